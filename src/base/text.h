@@ -1,0 +1,38 @@
+/* text.h: turn values, and bytes that users chose, into text that is safe to show. */
+#ifndef MW_BASE_TEXT_H
+#define MW_BASE_TEXT_H
+
+#include <stdint.h>
+
+#include "base/buf.h"
+
+/* Returned by value, so that `text_duration(ns).text` can be an argument of printf. */
+struct phrase {
+    char text[32];
+};
+
+struct phrase text_duration(int64_t span_ns); /* 250ms, 1.5s, 2m */
+struct phrase text_size(uint64_t bytes);      /* 512, 64K, 1.5M */
+
+bool text_is_utf8(struct span text);
+
+/* Appends `text` with control characters (C1 and direction overrides too) and bad UTF-8 written
+ * as escapes, so that it stays on one line and cannot steer a terminal. */
+void text_escape(struct buf *out, struct span text);
+
+/* Like text_escape, but newlines and tabs stay: for tracebacks and stacks. */
+void text_escape_lines(struct buf *out, struct span text);
+
+/* Appends `text` as valid UTF-8, with U+FFFD for each bad byte. */
+void text_repair(struct buf *out, struct span text);
+
+/* Copies as much as fits without splitting a character. Always ends `out` with a NUL. */
+void text_copy(char *out, size_t capacity, struct span text);
+
+/* Matches `*`, `?` and `[...]` as fnmatch(3) does with no flags, so `*` crosses `/` and `.`. */
+bool text_glob(const char *glob, const char *text);
+
+/* The edit distance between two names, for "did you mean". */
+size_t text_distance(struct span a, struct span b);
+
+#endif

@@ -1,0 +1,14 @@
+/* title.h: what ps shows for this process. */
+#ifndef MW_BASE_TITLE_H
+#define MW_BASE_TITLE_H
+
+#include "base/util.h"
+
+/* Claims the memory of the arguments and the environment, moving both elsewhere. Returns the
+ * moved arguments. Call it first in main. */
+char **title_init(int argc, char **argv);
+
+/* Shows "mwpool: " and the text. */
+void title_set(const char *format, ...) PRINTF_LIKE(1, 2);
+
+#endif

@@ -1,0 +1,64 @@
+/* child.h: how a child of the supervisor starts, and what a template and a worker say to the
+ * supervisor over their links. These may be another program than the supervisor, and they run
+ * users' code, so the supervisor doubts all that they send. */
+#ifndef MW_CHANNEL_CHILD_H
+#define MW_CHANNEL_CHILD_H
+
+#include <stdint.h>
+
+/* The router and templates are exec'ed in a session of their own, with SIGKILL as their parent's
+ * death signal, TERM, INT and HUP doing nothing, and these descriptors after the standard three. */
+enum {
+    CHILD_LINK_FD = 3,
+    CHILD_LOG_FD,    /* for log_open_relay */
+    CHILD_MEMORY_FD, /* its own status page and evidence area; checks CHANNEL_LAYOUT */
+    CHILD_FD_END,
+};
+
+/* The supervisor's pid, in every child's environment and so in their descendants'. */
+#define SUPERVISOR_VARIABLE "MWPOOL_SUPERVISOR"
+
+/* The BRIEF is an encoded map; the supervisor applies `env` and `directory` before the exec.
+ *
+ *   pool: str               generation: uint        preload, strict_fork: bool
+ *   modules: [str]          the full paths of the .so files, the built-in modules' too
+ *   exec: {method: str}     commands, for the exec module, which is then among the modules
+ *   python: str or nil      MODULE[:APP] or /full/path.py[:APP]
+ *   config: any             the pool's `config`, or nil
+ *   max_message, max_memory, timeout_ns, close_timeout_ns, log_level: uint     log_json: bool
+ *
+ * The METHODS are an encoded array of maps:
+ *
+ *   name, doc: str          deferred, idempotent: bool
+ *   timeout_ns, stall_timeout_ns, kill_on_cancel_ns, max_in_flight: uint, 0 where not declared
+ */
+enum to_child {
+    TO_TEMPLATE_BRIEF = 1, /* first, and once */
+    TO_TEMPLATE_FORK,      /* fork_order, then the worker's link, its memory and its end of the
+                              bell. Body: the path of its $TMPDIR. Only after LOADED. */
+    TO_CHILD_CLOSE,        /* close the resources and exit 0 */
+};
+
+enum from_child {
+    FROM_TEMPLATE_LOADED = 1,
+    FROM_CHILD_FAILED,  /* Body: why it cannot boot, as text; the first line is the summary. It
+                           then closes what it had opened and exits 1. The template sends it on
+                           the worker's link if it cannot fork. */
+    FROM_WORKER_FORKED, /* forked. Sent by the process between template and worker, before that
+                           exits, so even a stillborn worker has a pid. */
+    FROM_WORKER_READY,  /* Body: METHODS. It is the supervisor's child by now, leads a session,
+                           and is a subreaper, so that its descendants stay below it. */
+    FROM_WORKER_WORN,   /* Body: why, as text. It has passed max_requests or max_memory, and
+                           serves on until its replacement is ready. */
+};
+
+struct fork_order {
+    uint32_t index;        /* $MWPOOL_WORKER_INDEX */
+    uint64_t max_requests; /* with the jitter applied; 0 is never */
+};
+
+struct forked {
+    int32_t pid;
+};
+
+#endif

@@ -1,0 +1,120 @@
+/* records.h: what the router and a worker say to each other through the rings. A record's body
+ * is its head struct, if it has one, then the parts that the head measures, in the order of its
+ * members, then a last part that takes the rest. "Encoded" means one MessagePack value. The
+ * router checks everything; a record that breaks these rules costs the worker its life. */
+#ifndef MW_CHANNEL_RECORDS_H
+#define MW_CHANNEL_RECORDS_H
+
+#include <stdint.h>
+
+enum record_type {
+    /* RING_REQUESTS. The id is the attempt. */
+    RECORD_OFFER = 1, /* offer_head, method, meta, encoded params */
+
+    /* RING_CONTROL */
+    RECORD_CANCEL,      /* id: attempt. Its request has been answered; it should let go. It can
+                           arrive just after the attempt has ended, never before it has started. */
+    RECORD_ADMITTED,    /* id: attempt. The reply to a DESCRIBE with max_in_flight: go on. */
+    RECORD_TURNED_AWAY, /* id: attempt. The other reply: end it with RECORD_REQUEUE, unrun. */
+    RECORD_CALL_RESULT, /* id: call. Encoded result. Each call gets this or the next, once. */
+    RECORD_CALL_ERROR,  /* id: call. Encoded error map, as on the wire. */
+    RECORD_EVENT,       /* event_head, tag, encoded data. Once, however many globs match. */
+    RECORD_MISSED,      /* id: the number of events dropped at this place in the order */
+
+    /* RING_OUT. Each started attempt ends with exactly one of the first four, cancelled or not. */
+    RECORD_RESULT,    /* id: attempt. end_head, encoded result */
+    RECORD_ERROR,     /* id: attempt. error_head, message, type, traceback, encoded data or none */
+    RECORD_THROTTLED, /* id: attempt. It had no effect; slow the method down and try again. */
+    RECORD_REQUEUE,   /* id: attempt. Only after RECORD_TURNED_AWAY. */
+    RECORD_SKIPPED,   /* The worker came to a revoked offer, so it is taking offers again. Sent
+                         when no later offer in the ring could be started. */
+    RECORD_PROGRESS,  /* id: attempt. Encoded data, or none. */
+    RECORD_DESCRIBE,  /* id: attempt. describe_head, label, error_reply. With max_in_flight the
+                         worker waits for the reply, reading only the control ring. */
+    RECORD_CALL,      /* id: call, of the worker's choosing, never 0 or reused. call_head, method,
+                         meta, encoded params. Also reaches event.subscribe and the other
+                         built-in methods; subscriptions last until the worker goes. */
+    RECORD_GIVE_UP,   /* id: call. Cancels it; its answer still comes. */
+    RECORD_FIRE,      /* event_head, tag, encoded data */
+    RECORD_RETIRING,  /* The worker starts nothing more. Sent before the answer that it follows. */
+};
+
+enum {
+    CALLS_PER_WORKER_MAX = 16384, /* unanswered; a further one is answered `overloaded` */
+    CALL_DEPTH_MAX = 8,
+    LABEL_MAX = 63,
+    ERROR_REPLY_MAX = 64 * 1024,
+    /* Containers around each kind of value on the wire: the `enclosing` of scan_whole. */
+    AROUND_PARAMS = 1,
+    AROUND_RESULT = 1,
+    AROUND_ERROR_DATA = 2,
+    AROUND_EVENT_DATA = 2,
+    AROUND_PROGRESS = 3,
+};
+
+/* A request's id is this number in REQUEST_ID_FORMAT. */
+#define REQUEST_ID_FORMAT "%016" PRIx64
+#define REQUEST_ID_SIZE 17
+
+struct offer_head {
+    uint64_t request;
+    int64_t arrived_ns;
+    int64_t caller_deadline_ns; /* or NEVER */
+    int64_t timeout_ns;         /* of this attempt, from its start */
+    uint32_t slot;              /* for offer_start */
+    uint32_t attempt_number;    /* from 1 */
+    uint32_t method_size;
+    uint32_t meta_size;
+};
+
+struct end_head {
+    /* How long the attempt held the loop when it started; dispatch learns from it. */
+    int64_t held_ns;
+};
+
+struct error_head {
+    struct end_head end;
+    /* MW_HANDLER; or, with `started` false, MW_BAD_REQUEST or MW_NOT_FOUND; or MW_TOO_LARGE for
+     * a result; or the code of a nested call's error that the handler passes on. */
+    uint32_t code;
+    uint32_t started;
+    uint32_t message_size;
+    uint32_t type_size;
+    uint32_t traceback_size;
+    uint32_t unused;
+};
+
+enum {
+    DESCRIBE_IDEMPOTENT = 1,
+    DESCRIBE_NOT_IDEMPOTENT = 2,
+    DESCRIBE_ERROR_REPLY = 4, /* the last part replaces the listener's; empty means silence */
+};
+
+struct describe_head {
+    int64_t timeout_ns; /* from the attempt's start; 0 leaves it */
+    uint32_t flags;
+    uint32_t max_in_flight; /* of the label, which it needs; 0 is no limit */
+    uint32_t label_size;    /* 0 leaves it */
+    uint32_t unused;
+};
+
+enum {
+    CALL_BLOCKS = 1, /* the worker's loop stands still until the answer */
+};
+
+/* With a parent, the router applies the parent's deadline less a margin, its cancellation and
+ * its meta (unless the call has its own), and cancels the call when the parent's attempt ends. */
+struct call_head {
+    uint64_t parent;    /* an attempt, or 0 */
+    int64_t timeout_ns; /* 0 for none of its own */
+    uint32_t flags;
+    uint32_t method_size;
+    uint32_t meta_size;
+    uint32_t unused;
+};
+
+struct event_head {
+    uint32_t tag_size; /* 1 to TAG_MAX bytes of UTF-8 with no NUL, not starting with "mwpool/" */
+};
+
+#endif

@@ -1,0 +1,214 @@
+/* router_link.h: what the supervisor and the router say to each other over their link. Both run
+ * the same program image, so heads are plain structs; their strings end in NUL.
+ *
+ * The router is started from /proc/self/exe as `mwpool ROUTER_ARGUMENT`, with the descriptors of
+ * channel/child.h. It is told SETTINGS, each LISTEN, and ROUTES once there are some; until then
+ * requests for users' methods wait. The router keeps every attempt's deadline, so it tells the
+ * supervisor when to look; only the supervisor judges and kills. */
+#ifndef MW_CHANNEL_ROUTER_LINK_H
+#define MW_CHANNEL_ROUTER_LINK_H
+
+#include <sys/types.h>
+
+#include "base/log.h"
+#include "channel/records.h"
+#include "wire/message.h"
+
+#define ROUTER_ARGUMENT "--router"
+
+enum {
+    POOL_NAME_SIZE = 64,
+    INCIDENT_ID_SIZE = 32,
+    REASON_SIZE = 512,
+    CURVE_KEY_BYTES = 32,
+};
+
+enum to_router {
+    TO_ROUTER_SETTINGS = 1, /* router_settings. Again at each reload. */
+    TO_ROUTER_LISTEN,       /* listener_spec and the listening socket, which is non-blocking.
+                               Body: the parts that the spec measures, in its order. */
+    TO_ROUTER_ROUTES,       /* routes_head. Body: each pool_spec, then each method_spec. Replaces
+                               all routes at once; queued requests are routed again. */
+    TO_ROUTER_POOL_HEALTH,  /* pool_health */
+    TO_ROUTER_BOOTING,      /* worker_spec, once the pid is known */
+    TO_ROUTER_READY,        /* worker_ref, the channel's memory and the router's end of its bell.
+                               Only after the ROUTES that name its generation. */
+    TO_ROUTER_DRAIN,        /* worker_ref. Offer it nothing more, and report DRAINED. */
+    TO_ROUTER_CONDEMNED,    /* worker_fate. It is about to be killed. */
+    TO_ROUTER_GONE,         /* worker_fate. It has been reaped; the last word on every worker. */
+    TO_ROUTER_FIRE,         /* event_head. Body: tag, encoded data. One of the pool's own events. */
+    TO_ROUTER_REPLY,        /* ask_reply. Body: the encoded result, or the error's message. */
+    TO_ROUTER_PING,         /* answered with PONG */
+    TO_ROUTER_STOP,         /* Refuse new and queued outside requests, and report QUIET. */
+    TO_ROUTER_ABANDON,      /* After STOP: answer what is left `worker_lost`, and report QUIET. */
+    TO_ROUTER_EXIT,         /* Flush for at most a second, and exit 0. */
+};
+
+enum from_router {
+    FROM_ROUTER_UP = 1,   /* Its loop runs. A router that cannot go on logs why and exits 1. */
+    FROM_ROUTER_OVERDUE,  /* overdue: judge this worker. At most one stands for each worker. */
+    FROM_ROUTER_CLEARED,  /* worker_ref. What was overdue has ended; drop the suspicion. */
+    FROM_ROUTER_BLAME,    /* blame. Body: the request's encoded meta, or none. Once for each READY
+                             worker, in reply to the first of CONDEMNED and GONE. */
+    FROM_ROUTER_RETIRE,   /* retirement. The router has begun to drain it; replace it. */
+    FROM_ROUTER_DRAINED,  /* worker_ref. No attempt that can still end is on it; close it. */
+    FROM_ROUTER_PRESSURE, /* pressure. Requests wait for a worker; repeated while they do. */
+    FROM_ROUTER_ASK,      /* ask: an admin method that only the supervisor can answer */
+    FROM_ROUTER_PONG,
+    FROM_ROUTER_QUIET, /* Once: every request on a worker has been answered. */
+};
+
+struct router_settings {
+    pid_t supervisor_pid;
+    struct log_style log_style;
+    bool access_log;
+    uint64_t max_message;
+    uint64_t router_memory;
+    int64_t send_timeout_ns;
+    int64_t started_ns; /* when the supervisor started */
+};
+
+struct listener_spec {
+    char endpoint[256]; /* for messages */
+    bool zeromq;
+    bool tcp;
+    bool control; /* serves every method */
+    bool text_errors;
+    bool curve;
+    uint8_t secret_key[CURVE_KEY_BYTES];
+    char opaque_method[METHOD_NAME_MAX + 1]; /* "" for RPC */
+    uint32_t allow_size;                     /* globs, each ending in NUL; 0 if there is no list */
+    uint32_t client_keys_size;               /* CURVE_KEY_BYTES each */
+    uint32_t error_reply_size;
+};
+
+struct routes_head {
+    uint32_t pool_count;
+    uint32_t method_count;
+};
+
+struct pool_spec {
+    char name[POOL_NAME_SIZE];
+    uint32_t generation; /* the one that serves */
+    uint32_t concurrency;
+    uint32_t queue_limit;
+    uint32_t retries;
+    uint32_t quarantine_after;
+    uint64_t queue_bytes;
+    int64_t queue_timeout_ns;
+    int64_t timeout_ns;
+    int64_t close_timeout_ns;
+    int64_t quarantine_for_ns;
+};
+
+/* With the method's settings laid over what its code declares, and that over the pool's. */
+struct method_spec {
+    char name[METHOD_NAME_MAX + 1];
+    char doc[256];
+    uint32_t pool;          /* an index into this message's pools */
+    uint32_t max_in_flight; /* 0 is no limit, here and for the last three numbers */
+    int64_t timeout_ns;
+    int64_t stall_timeout_ns;
+    int64_t kill_on_cancel_ns;
+    double rate;
+    bool deferred;
+    bool idempotent;
+};
+
+/* Sent for each pool before its first worker, and whenever any of it changes. */
+struct pool_health {
+    char pool[POOL_NAME_SIZE];
+    uint32_t min_workers;
+    uint32_t max_workers;
+    bool backing_off;        /* with no worker ready, requests are then `unavailable` */
+    char fault[REASON_SIZE]; /* why it backs off, or "" */
+};
+
+struct worker_ref {
+    uint64_t worker; /* never 0 or reused. The router ignores one that it does not know. */
+};
+
+struct worker_spec {
+    uint64_t worker;
+    char pool[POOL_NAME_SIZE];
+    uint32_t generation;
+    uint32_t index;
+    pid_t pid;
+};
+
+enum fate_kind {
+    FATE_CLOSED,  /* it left when asked, or was killed at a stop: nobody is blamed */
+    FATE_CRASHED, /* it died unasked or passed kill_memory: the loop's holder is `crashed` */
+    FATE_WEDGED,  /* `attempt` is `wedged` */
+    FATE_CORRUPT, /* every request on it is `worker_lost` */
+};
+
+struct worker_fate {
+    uint64_t worker;
+    enum fate_kind kind;
+    uint64_t attempt;                /* for FATE_WEDGED; 0 for a hold that no request owns */
+    char incident[INCIDENT_ID_SIZE]; /* or "" */
+    char account[REASON_SIZE];       /* follows "worker 123 ": "was killed by SIGSEGV" */
+};
+
+enum overdue_kind {
+    OVERDUE_TIMEOUT, /* the attempt holds the loop past its timeout */
+    OVERDUE_STALL,   /* no progress report for stall_timeout */
+    OVERDUE_CANCEL,  /* still running kill_on_cancel after it was told */
+    OVERDUE_DEAF,    /* no attempt runs, yet an offer has lain unread for the pool's timeout */
+    OVERDUE_CORRUPT, /* it corrupted its channel: condemn it at once. Replaces any other. */
+};
+
+struct overdue {
+    uint64_t worker;
+    enum overdue_kind kind;
+    uint64_t attempt; /* 0 for the last two kinds */
+    int64_t limit_ns;
+};
+
+/* The request at fault. Never its parameters. */
+struct blame {
+    uint64_t worker;
+    bool had_work; /* some request had, or may have, started: this is no crash loop */
+    char request[REQUEST_ID_SIZE]; /* "" if none is to blame */
+    char method[METHOD_NAME_MAX + 1];
+    char label[LABEL_MAX + 1];
+    int64_t ran_ns;
+};
+
+struct retirement {
+    uint64_t worker;
+    /* A deferred handler had not let go by close_timeout, which is an incident; `culprit` and the
+     * body are then as for BLAME. Otherwise a handler asked for it. */
+    bool forgotten;
+    struct blame culprit;
+};
+
+struct pressure {
+    char pool[POOL_NAME_SIZE];
+    uint32_t waiting; /* requests that a further worker would start now */
+};
+
+enum ask_kind {
+    ASK_INCIDENTS, /* name: one id, or "" for all. Always an array. */
+    ASK_STACK,     /* number: a pid. The result is text. */
+    ASK_RELOAD,
+    ASK_SCALE, /* name: a pool, or "" for the only one; number..upto workers */
+    ASK_STOP,
+};
+
+/* Each gets one REPLY, in bounded time. */
+struct ask {
+    uint64_t id;
+    enum ask_kind kind;
+    char name[POOL_NAME_SIZE];
+    uint32_t number;
+    uint32_t upto;
+};
+
+struct ask_reply {
+    uint64_t id;
+    enum mw_code code;
+};
+
+#endif

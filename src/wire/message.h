@@ -1,0 +1,73 @@
+/* message.h: the MessagePack-RPC envelope and the error map. Parameters and results stay bytes. */
+#ifndef MW_WIRE_MESSAGE_H
+#define MW_WIRE_MESSAGE_H
+
+#include <mwpool/error.h>
+#include <stdint.h>
+
+#include "base/buf.h"
+
+enum {
+    METHOD_NAME_MAX = 255,
+    TAG_MAX = 1024, /* an event's tag, or a glob */
+    META_MAX = 4096,
+};
+
+#define NO_MSGID INT64_C(-1) /* nil on the wire */
+
+enum message_kind {
+    MESSAGE_REQUEST,
+    MESSAGE_ANSWER,
+    MESSAGE_NOTIFICATION,
+    MESSAGE_UNKNOWN,
+};
+
+struct message {
+    enum message_kind kind;
+    int64_t msgid;      /* a uint32, or NO_MSGID */
+    struct span method; /* 1 to METHOD_NAME_MAX bytes of UTF-8 with no NUL */
+    struct span params; /* an encoded array or map */
+    struct span meta;   /* an encoded map of strings to strings; empty if there is none */
+    int64_t timeout_ns; /* 0 if there is none; cut to a year */
+    struct span error;  /* encoded; empty if nil */
+    struct span result; /* encoded */
+};
+
+/* Splits one scanned value. Returns NULL, or a sentence that says what is wrong with it; `kind`
+ * and `msgid` are then set as far as they could be read. */
+const char *message_parse(struct span bytes, struct message *message);
+
+/* The msgid of a request of which only the start is at hand, or NO_MSGID. */
+int64_t message_peek_msgid(struct span start);
+
+bool message_meta_is_valid(struct span meta);
+
+/* Appends a request or a notification. */
+void message_pack_call(struct buf *out, const struct message *message);
+
+/* Appends all of an answer but its result; an empty `error` is nil. */
+void message_pack_answer_head(struct buf *out, int64_t msgid, struct span error);
+
+/* An error map. Members that are NULL, empty or 0 are left out. */
+struct wire_error {
+    enum mw_code code;
+    bool started;
+    struct span message;
+    const char *request;
+    const char *incident;
+    unsigned attempts;
+    struct span type;
+    struct span traceback;
+    struct span data; /* encoded */
+};
+
+/* Text is repaired if it is not UTF-8. */
+void error_pack(struct buf *out, const struct wire_error *error);
+
+/* As one string, "CODE: message". */
+void error_pack_text(struct buf *out, const struct wire_error *error);
+
+/* The inverse of mw_code_name. */
+bool error_code_named(struct span name, enum mw_code *code);
+
+#endif
