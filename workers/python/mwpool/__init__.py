@@ -1,0 +1,5 @@
+"""Write handlers for an mwpool server, and call them."""
+
+from .codec import Ext
+
+__all__ = ["Ext"]
