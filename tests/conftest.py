@@ -1,0 +1,51 @@
+"""The fixtures of every test that runs a real server. See tests/harness."""
+
+import resource
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Launcher, proc  # noqa: E402
+
+LOG_TAIL = 20_000
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with --full")
+    proc.adopt_orphans()
+    # Workers crash on purpose here; their cores would only cost time and disk.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+
+
+def pytest_collection_modifyitems(config, items):
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    if slow and not config.getoption("--full"):
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+@pytest.fixture
+def folder():
+    """A folder whose path, unlike tmp_path's, is short enough for socket files."""
+    path = Path(tempfile.mkdtemp(prefix="mw", dir="/tmp"))
+    yield path
+    shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture
+def serve(folder):
+    """Starts servers. Fails the test if one crashes, or leaves a process or a socket file."""
+    launcher = Launcher(folder)
+    yield launcher
+    faults = launcher.finish()
+    for server in launcher.servers:
+        print(f"--- {server.log_path.name}\n{server.log[-LOG_TAIL:]}")
+    assert not faults, "; ".join(faults)
