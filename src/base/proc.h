@@ -1,0 +1,74 @@
+/* proc.h: what /proc says about other processes. Kernels and sandboxes differ in what they show,
+ * so each fact may be missing. Nothing here waits for the process that it looks at, except
+ * proc_private_bytes, which needs the lock on its memory map. */
+#ifndef MW_BASE_PROC_H
+#define MW_BASE_PROC_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/buf.h"
+
+#define PROC_UNKNOWN INT64_C(-1)
+
+/* From one read of a stat file. */
+struct proc_stat {
+    pid_t pid;
+    pid_t parent;
+    pid_t session;
+    char state;           /* R, S, D, T, t, Z and so on */
+    char name[16];        /* of the user's choosing: escape it */
+    uint64_t start_ticks; /* with the pid, names one process for ever */
+    int64_t cpu_ns;       /* to the clock tick; of all threads, if this is a process */
+    int64_t threads;
+};
+
+/* A process's main thread at one moment. */
+struct proc_sample {
+    int64_t taken_ns;
+    struct proc_stat stat;
+    int64_t run_ns;  /* on a CPU, or PROC_UNKNOWN */
+    int64_t wait_ns; /* waiting for one, or PROC_UNKNOWN; credited only when it next runs */
+    pid_t tracer;    /* 0 if none */
+    int64_t syscall; /* the one that it waits in, or PROC_UNKNOWN */
+    char wchan[48];  /* the kernel function that it waits in, or "" */
+};
+
+struct proc_thread {
+    struct proc_stat stat;    /* `pid` is the thread's id */
+    uint64_t blocked_signals; /* bit N - 1 is signal N */
+};
+
+/* Each is false if there is no such process. */
+bool proc_stat(pid_t pid, struct proc_stat *stat);
+bool proc_sample(pid_t pid, struct proc_sample *sample);
+
+/* Cheap, and never less than the private memory: look at this first. Or PROC_UNKNOWN. */
+int64_t proc_resident_bytes(pid_t pid);
+
+/* Resident memory that no other process shares, or PROC_UNKNOWN. Walks the page tables. */
+int64_t proc_private_bytes(pid_t pid);
+
+/* Fills in up to `capacity` threads, the main one first. Returns how many there are in all. */
+size_t proc_threads(pid_t pid, struct proc_thread *threads, size_t capacity);
+
+/* Appends at most `limit` bytes of /proc/PID/NAME. False with errno. */
+bool proc_read(pid_t pid, const char *name, struct buf *out, size_t limit);
+
+/* Every process that we can see, by rising pid. Not all kernels list a process's children, so
+ * this is the way to find them. It costs one read for each process on the machine. */
+struct proc_table {
+    struct proc_stat *rows;
+    size_t count;
+};
+
+/* False with errno, and the table is then empty. */
+bool proc_table_read(struct proc_table *table);
+void proc_table_release(struct proc_table *table);
+
+/* Sends SIGKILL to `root`, to its descendants and to the rest of any session that it leads. They
+ * are stopped first, so that none escapes by forking or by losing its parent. The caller must not
+ * have reaped `root`. Waits for nothing. Returns the number signalled besides `root`. */
+size_t proc_kill_tree(pid_t root);
+
+#endif
