@@ -1,0 +1,57 @@
+"""The exception that a failed call raises, in a client or in a handler."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class Error(Exception):
+    """A call was answered with an error.
+
+    `code` is the wire's name for it, such as "timeout". `started` is False only if the handler
+    never ran and never will, so that the call is safe to repeat. The rest are None where they do
+    not apply; `type`, `data` and `traceback` describe a handler's own error.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        started: bool = True,
+        *,
+        request: str | None = None,
+        incident: str | None = None,
+        attempts: int | None = None,
+        type: str | None = None,
+        data: Any = None,
+        traceback: str | None = None,
+    ) -> None:
+        super().__init__(code, message, started)
+        self.code = code
+        self.message = message
+        self.started = started
+        self.request = request
+        self.incident = incident
+        self.attempts = attempts
+        self.type = type
+        self.data = data
+        self.traceback = traceback
+
+    def __str__(self) -> str:
+        kind = f"{self.code} ({self.type})" if self.type else self.code
+        incident = f" (incident {self.incident})" if self.incident else ""
+        return f"{kind}: {self.message}{incident}"
+
+    @classmethod
+    def from_wire(cls, error: object) -> Error:
+        """Make one from a decoded error map, or from the string of an `errors: text` listener."""
+        if isinstance(error, dict):
+            members = ("request", "incident", "attempts", "type", "data", "traceback")
+            return cls(
+                str(error.get("code", "handler")),
+                str(error.get("message", "")),
+                error.get("started") is not False,
+                **{name: error.get(name) for name in members},
+            )
+        code, colon, message = str(error).partition(": ")
+        return cls(code, message) if colon else cls("handler", code)
