@@ -1,0 +1,68 @@
+/* host.h: how a language's runtime becomes a template and its workers. The host is a program that
+ * the supervisor starts as a template, with the worker runtime linked in. It declares methods and
+ * resources, and serves them, through worker.h; a failed load or open gives its traceback to
+ * mw_boot_error. This header is not installed, and changes with the runtime. */
+#ifndef MWPOOL_HOST_H
+#define MWPOOL_HOST_H
+
+#include <mwpool/worker.h>
+#include <sys/types.h>
+
+/* Any member may be NULL. All run on the main thread, between `acquire` and `release`. */
+struct mw_host {
+    /* Loads the code that mw_setting("python") names, after the C modules: in the template, or
+     * with `preload: false` in each worker. False after mw_boot_error. */
+    bool (*load)(void);
+
+    /* In the template, once: all is loaded, shared resources are open, and forks come next. */
+    void (*preloaded)(void);
+
+    /* In place of fork(2), and like it. Called twice for each worker. */
+    pid_t (*fork)(void);
+
+    /* In a new worker, before it loads or opens anything; mw_loop works, and MWPOOL_WORKER_INDEX
+     * and TMPDIR are in the C environment. False after mw_boot_error. */
+    bool (*forked)(void);
+
+    /* In the template, once, before `load`: `signal_number` asks for the stacks, and text written
+     * to `fd`, which never blocks, is shown beside the native ones. A handler of the host's must
+     * chain to the one that it replaces. Both numbers stay good in the workers. */
+    void (*arm_stacks)(int signal_number, int fd);
+
+    /* From the loop, when the stacks of a live worker are wanted: may call mw_host_note. */
+    void (*notes)(void);
+
+    /* In a ready worker: calls mw_host_turn until it says MW_TURN_CLOSE. */
+    void (*serve)(void);
+
+    /* Around every sleep and every blocking wait, those inside worker.h's functions too. */
+    void (*release)(void);
+    void (*acquire)(void);
+};
+
+/* Runs the template. Returns an exit status, in the template and in each worker, once that has
+ * closed its resources. `argv` is the process's own, whose memory becomes its title; with NULL
+ * the runtime finds that memory for itself. */
+MW_PUBLIC int mw_host_main(const struct mw_host *host, int argc, char **argv);
+
+enum mw_turn {
+    MW_TURN_DONE,
+    MW_TURN_BLOCKING, /* a blocking request is next: turn again with `may_block` */
+    MW_TURN_CLOSE,    /* return from `serve`; further turns are allowed, and start nothing */
+};
+
+/* One iteration of the loop: sleeps for `timeout_ns` at most (without limit if negative, and not
+ * at all if there is work), runs the callbacks that are due, then starts a batch of requests.
+ * Without `may_block` no blocking handler is run, and its request stays unstarted. A signal ends
+ * the sleep. Handlers must not call this. */
+MW_PUBLIC enum mw_turn mw_host_turn(int64_t timeout_ns, bool may_block);
+
+/* Inside `notes`: adds text to show beside the native stacks, such as chains of coroutines. */
+MW_PUBLIC void mw_host_note(const char *text, size_t size);
+
+/* Whether this process was forked by a handler, and so must leave rather than serve. */
+MW_PUBLIC bool mw_host_is_stray(void);
+
+/* mw_hold and mw_holder, in worker.h, name the request whose coroutine is running. */
+
+#endif
