@@ -1,0 +1,59 @@
+# One Makefile for the whole tree. Each folder lists its own files in its local.mk.
+
+ACLOCAL_AMFLAGS = -I m4
+
+PUBLIC_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include $(MSGPACK_CFLAGS)
+AM_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src $(ZMQ_CFLAGS) $(YAML_CFLAGS) \
+	$(JANSSON_CFLAGS) $(DW_CFLAGS) $(SYSTEMD_CFLAGS) $(CMOCKA_CFLAGS) $(JEMALLOC_CFLAGS) \
+	$(filter-out -D%,$(NCURSES_CFLAGS))
+# libev's watcher macros pun types. Unwind tables give a wedged worker its stack.
+AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -fno-strict-aliasing -ffunction-sections \
+	-fasynchronous-unwind-tables -fstack-protector-strong $(WARNING_CFLAGS) $(SANITIZER_CFLAGS)
+AM_LDFLAGS = -Wl,--as-needed,--gc-sections,-z,relro,-z,now
+
+# Only for executables: a library that brings jemalloc along cannot be loaded with dlopen.
+PROGRAM_LINK_FLAGS = $(AM_LDFLAGS) $(ALLOCATOR_LDFLAGS)
+MODULE_LINK_FLAGS = $(AM_LDFLAGS) -module -avoid-version -shared
+
+# src/base/paths.c knows these two, and their places in the build tree: modules/.libs and python.
+moduledir = $(pkglibdir)/modules
+pyruntimedir = $(pkglibdir)/python
+
+bin_PROGRAMS =
+pkglibexec_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+EXTRA_PROGRAMS =
+lib_LTLIBRARIES =
+module_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+pkginclude_HEADERS = include/mwpool/error.h
+noinst_DATA =
+dist_doc_DATA = LICENSE
+dist_man_MANS =
+EXTRA_DIST = .clang-format .clang-tidy pyproject.toml
+CLEANFILES =
+PHONY_TARGETS =
+
+include src/base/local.mk
+include src/wire/local.mk
+include src/channel/local.mk
+include src/config/local.mk
+include src/supervisor/local.mk
+include src/router/local.mk
+include src/worker/local.mk
+include src/client/local.mk
+include src/cli/local.mk
+include workers/local.mk
+include tests/unit/local.mk
+include tests/scenario/local.mk
+include stress/local.mk
+include contrib/local.mk
+include docs/local.mk
+
+# Every private header goes into the tarball, so the lists above need name only .c files.
+EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/, \
+	src/*/*.h src/*/*/*.h workers/*/*.h tests/*/*.h stress/*.h stress/*/*.h)))
+
+.PHONY: $(PHONY_TARGETS)

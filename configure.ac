@@ -1,0 +1,94 @@
+AC_PREREQ([2.69])
+AC_INIT([mwpool], [0.1.0])
+AC_CONFIG_SRCDIR([include/mwpool/error.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([build_config.h])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_SYS_LARGEFILE
+AC_PROG_LN_S
+AM_PROG_AR
+LT_INIT([disable-static pic-only])
+m4_ifndef([PKG_PROG_PKG_CONFIG],
+    [m4_fatal([pkg-config is missing; on Debian or Ubuntu: sudo apt-get install pkg-config])])
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+
+AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([mwpool runs only on Linux])])
+
+dnl Compiler options
+
+MW_WARNINGS([-Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wwrite-strings -Wpointer-arith
+    -Wstrict-prototypes -Wmissing-prototypes -Wold-style-definition -Wimplicit-fallthrough
+    -Wduplicated-cond -Wlogical-op -Wno-missing-field-initializers
+    -Werror=implicit-function-declaration])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
+
+AC_ARG_ENABLE([sanitizers],
+    [AS_HELP_STRING([--enable-sanitizers=LIST],
+        [build with address,undefined or with thread; implies --without-jemalloc])],
+    [], [enable_sanitizers=no])
+AS_IF([test "$enable_sanitizers" = yes], [enable_sanitizers=address,undefined])
+AS_IF([test "$enable_sanitizers" != no], [
+    SANITIZER_CFLAGS="-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"
+    with_jemalloc=no
+    AC_MSG_CHECKING([whether $CC can build with -fsanitize=$enable_sanitizers])
+    mw_saved_CFLAGS=$CFLAGS
+    CFLAGS="$CFLAGS $SANITIZER_CFLAGS"
+    AC_LINK_IFELSE([AC_LANG_PROGRAM()], [AC_MSG_RESULT([yes])],
+        [AC_MSG_ERROR([it cannot; --enable-sanitizers takes address,undefined or thread])])
+    CFLAGS=$mw_saved_CFLAGS
+])
+AC_SUBST([SANITIZER_CFLAGS])
+AC_SUBST([SANITIZERS], [$enable_sanitizers])
+
+dnl Required libraries
+
+AC_CHECK_HEADER([ev.h], [AC_CHECK_LIB([ev], [ev_loop_new], [EV_LIBS=-lev])])
+AS_IF([test -z "$EV_LIBS"], [MW_MISSING([libev], [libev-dev])])
+AC_SUBST([EV_LIBS])
+AC_CHECK_HEADER([uthash.h], [], [MW_MISSING([uthash], [uthash-dev])])
+
+dnl msgpack-c changed its pkg-config name in 6.0.
+PKG_CHECK_EXISTS([msgpack-c], [mw_msgpack=msgpack-c], [mw_msgpack=msgpack])
+AC_SUBST([MSGPACK_PACKAGE], [$mw_msgpack])
+MW_REQUIRE([MSGPACK], [$mw_msgpack], [msgpack-c], [libmsgpack-dev])
+MW_REQUIRE([ZMQ], [libzmq >= 4.3], [libzmq 4.3 or later], [libzmq3-dev])
+MW_REQUIRE([YAML], [yaml-0.1], [libyaml], [libyaml-dev])
+MW_REQUIRE([JANSSON], [jansson], [jansson], [libjansson-dev])
+MW_REQUIRE([DW], [libdw], [libdw], [libdw-dev])
+MW_REQUIRE([SYSTEMD], [libsystemd], [libsystemd], [libsystemd-dev])
+MW_REQUIRE([NCURSES], [ncursesw], [ncurses], [libncurses-dev])
+MW_REQUIRE([CMOCKA], [cmocka], [cmocka], [libcmocka-dev])
+
+AC_ARG_WITH([jemalloc],
+    [AS_HELP_STRING([--without-jemalloc], [use the C library's allocator, as valgrind needs])])
+AS_IF([test "$with_jemalloc" != no], [
+    MW_REQUIRE([JEMALLOC], [jemalloc], [jemalloc], [libjemalloc-dev])
+    dnl The linker would drop a library of which the program names no symbol. One word, so that
+    dnl libtool cannot reorder it.
+    ALLOCATOR_LDFLAGS="$($PKG_CONFIG --silence-errors --libs-only-L jemalloc)"
+    ALLOCATOR_LDFLAGS="$ALLOCATOR_LDFLAGS -Wl,--push-state,--no-as-needed,-ljemalloc,--pop-state"
+    AC_DEFINE([HAVE_JEMALLOC], [1], [Whether the executables allocate with jemalloc.])
+])
+AC_SUBST([ALLOCATOR_LDFLAGS])
+
+MW_STOP_IF_MISSING
+
+dnl Optional libraries: each is linked by one module, which is left out without it.
+
+MW_OPTIONAL([PYTHON], [python3 >= 3.9], [Python workers], [python3-dev])
+
+dnl The programs find each other by relative paths, so an installed tree can be moved.
+
+MW_DEFINE_FROM_BINDIR([BIN_TO_PKGLIBEXEC], [$libexecdir/$PACKAGE])
+MW_DEFINE_FROM_BINDIR([BIN_TO_PKGLIB], [$libdir/$PACKAGE])
+
+AC_CONFIG_FILES([Makefile mwpool.pc:src/client/mwpool.pc.in])
+AC_OUTPUT
+MW_REPORT_LEFT_OUT

@@ -1,0 +1,2 @@
+# Scripts, examples and packaging.
+EXTRA_DIST += contrib/packages.txt

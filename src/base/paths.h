@@ -1,0 +1,21 @@
+/* paths.h: find the files that come with the mwpool program, in the build tree or installed. */
+#ifndef MW_BASE_PATHS_H
+#define MW_BASE_PATHS_H
+
+#include <stdbool.h>
+
+/* Call once at start: after an upgrade on disk the executable no longer has a name. False with
+ * errno if /proc does not say where it is. */
+bool paths_init(void);
+
+/* These are full paths; whether the file is there is for its user to find out and report. */
+const char *paths_template(void);       /* the program mwpool-template */
+const char *paths_python_runtime(void); /* the folder that holds the package `mwpool` */
+
+/* The .so of a built-in module. A name with a slash is a path already. The caller frees it. */
+char *paths_module(const char *name);
+
+/* `path` as seen from `folder`, with symbolic links left alone. The caller frees it. */
+char *paths_join(const char *folder, const char *path);
+
+#endif

@@ -1,0 +1,3 @@
+# The status page and the rings.
+noinst_LTLIBRARIES += libchannel.la
+libchannel_la_SOURCES =

@@ -1,0 +1,99 @@
+/* main.c: the mwpool program's entry, which picks the subcommand. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/title.h"
+#include "build_config.h"
+#include "cli/cli.h"
+
+/* In the order of the help. X(name) stands for `command_name`, which name.c defines. */
+/* clang-format off */
+#define COMMANDS(X) \
+    X(keygen)
+/* clang-format on */
+
+#define DECLARE(name) extern const struct command command_##name;
+#define ADDRESS(name) &command_##name,
+
+COMMANDS(DECLARE)
+
+static const struct command *const commands[] = {COMMANDS(ADDRESS)};
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: mwpool COMMAND [OPTION]... [ARGUMENT]...\n"
+          "A prefork worker pool: every request gets one answer, in bounded time.\n\n",
+          out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
+    fputs("\n'mwpool COMMAND --help' describes a command; 'mwpool --version' shows the version.\n"
+          "Exit status: 0 done, 1 failed, 2 bad usage or configuration, 3 no server.\n",
+          out);
+}
+
+static enum exit_status run_command(int argc, char **argv)
+{
+    const struct command *nearest = NULL;
+    size_t least = 3; /* any further is no slip of the fingers */
+
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        size_t distance = text_distance(span_of(argv[0]), span_of(commands[i]->name));
+
+        if (strcmp(argv[0], commands[i]->name) == 0)
+            return cli_run(commands[i], argc, argv);
+        if (distance < least) {
+            least = distance;
+            nearest = commands[i];
+        }
+    }
+    if (nearest != NULL)
+        return cli_fail(STATUS_USAGE, "no command \"%s\"; did you mean \"%s\"?", argv[0],
+                        nearest->name);
+    return cli_fail(STATUS_USAGE, "no command \"%s\"; see 'mwpool --help'", argv[0]);
+}
+
+static enum exit_status dispatch(int argc, char **argv)
+{
+    static char help_option[] = "--help";
+
+    if (argc < 2) {
+        print_help(stderr);
+        return STATUS_USAGE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts(PACKAGE_STRING);
+        return STATUS_DONE;
+    }
+    if (strcmp(argv[1], "help") != 0 && strcmp(argv[1], "--help") != 0 &&
+        strcmp(argv[1], "-h") != 0)
+        return run_command(argc - 1, argv + 1);
+    if (argc > 2)
+        return run_command(2, (char *[]){argv[2], help_option, NULL});
+    print_help(stdout);
+    return STATUS_DONE;
+}
+
+/* If one of the three were closed, a socket would take its number and get our output. */
+static bool fill_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return false;
+    }
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    argv = title_init(argc, argv);
+    if (!fill_standard_descriptors())
+        return cli_fail(STATUS_FAILED, "cannot open /dev/null: %s", strerror(errno));
+
+    enum exit_status status = dispatch(argc, argv);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == STATUS_DONE)
+        return cli_fail(STATUS_FAILED, "cannot write the output: %s", strerror(errno));
+    return status;
+}

@@ -1,0 +1,161 @@
+/* config.h: the settings of one server, from its file and its flags. Loading checks everything
+ * that can be checked without running users' code, and fills in every default. Paths are full. A
+ * `where` is "FILE:LINE", or the flag, for messages. */
+#ifndef MW_CONFIG_CONFIG_H
+#define MW_CONFIG_CONFIG_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/log.h"
+#include "wire/endpoint.h"
+
+enum {
+    CONFIG_WORKERS_MAX = 1024, /* in one pool */
+    CONFIG_KEY_BYTES = 32,
+};
+
+#define CONFIG_NO_GROUP ((gid_t)-1)
+
+/* A NULL follows the last item, unless there are none. */
+struct strings {
+    char **items;
+    size_t count;
+};
+
+enum config_auth {
+    AUTH_NONE,
+    AUTH_CURVE,
+};
+
+struct config_listener {
+    char *where;
+    char *name; /* the endpoint as text, with a full path; no two listeners share one */
+    struct endpoint endpoint;
+    bool has_mode;
+    mode_t mode;
+    gid_t group;          /* or CONFIG_NO_GROUP */
+    struct strings allow; /* globs; none if there is no list */
+    bool text_errors;
+    bool has_auth; /* an activated socket that turns out not to be local needs it */
+    enum config_auth auth;
+    uint8_t secret_key[CONFIG_KEY_BYTES];
+    struct buf client_keys; /* CONFIG_KEY_BYTES each */
+    char *opaque;           /* a method, or NULL */
+    struct buf error_reply; /* the file's bytes */
+};
+
+/* What is set here wins over what the method's code declares. */
+struct config_method {
+    char *where;
+    char *name;
+    int64_t timeout_ns;
+    int64_t stall_timeout_ns;
+    int64_t kill_on_cancel_ns;
+    uint32_t max_in_flight;
+    double rate;
+    bool idempotent;
+    bool has_timeout;
+    bool has_stall_timeout;
+    bool has_kill_on_cancel;
+    bool has_max_in_flight;
+    bool has_rate;
+    bool has_idempotent;
+};
+
+struct worker_range {
+    uint32_t min;
+    uint32_t max;
+};
+
+struct config_pool {
+    char *where;
+    char *name; /* at most 63 of A-Z a-z 0-9 _ . - */
+
+    struct strings modules; /* for paths_module; has "exec" if there are commands */
+    struct strings exec;    /* METHOD=COMMAND; the method has no "=" */
+    char *python;           /* MODULE[:APP], /full/path.py[:APP] or NULL */
+    char *interpreter;      /* set with `python`: a full path, or a name to find on $PATH */
+    struct strings serve;   /* globs; at least one */
+    struct strings env;     /* NAME=VALUE */
+    char *directory;        /* always set */
+    struct buf config;      /* one encoded value; nil if there is none */
+    bool preload;
+    bool strict_fork;
+
+    struct worker_range workers;
+    int64_t timeout_ns;
+    int64_t boot_timeout_ns;
+    int64_t close_timeout_ns;
+    uint32_t concurrency;
+    uint32_t queue_limit;
+    uint64_t queue_bytes;
+    int64_t queue_timeout_ns;
+    uint32_t retries;
+    uint32_t quarantine_after;
+    int64_t quarantine_for_ns;
+    uint32_t max_requests;
+    uint64_t max_memory;
+    uint64_t kill_memory;
+
+    struct config_method *methods;
+    size_t method_count;
+};
+
+struct config_user {
+    char *name; /* NULL if privileges are kept */
+    char *home;
+    uid_t uid;
+    gid_t gid;
+};
+
+struct config {
+    char *state_dir; /* it may not exist yet */
+    struct config_user user;
+    int64_t shutdown_timeout_ns;
+    int64_t send_timeout_ns;
+    int64_t router_timeout_ns;
+    uint64_t max_message;
+    uint64_t router_memory;
+    struct log_style log_style;
+    bool access_log;
+
+    struct config_listener *listeners; /* the control socket is not among them */
+    size_t listener_count;
+    struct config_pool *pools; /* at least one */
+    size_t pool_count;
+};
+
+/* One flag of `serve`: `name` is "listen", "workers", "timeout", "module", "python", "exec",
+ * "state-dir" or "set". */
+struct config_flag {
+    const char *name;
+    const char *value;
+};
+
+/* Where the settings come from. A reload loads the same source again. */
+struct config_source {
+    const char *file;   /* or NULL */
+    const char *folder; /* the working directory at start, to which `file` and flags are relative */
+    const struct config_flag *flags;
+    size_t flag_count;
+};
+
+/* NULL on failure, with one line appended to `why`, which holds users' text unescaped. */
+struct config *config_load(const struct config_source *source, struct buf *why);
+void config_destroy(struct config **configp);
+
+/* These return NULL if there is none. */
+const struct config_pool *config_find_pool(const struct config *config, const char *name);
+const struct config_method *config_find_method(const struct config_pool *pool, const char *name);
+
+/* The state folder where no setting names one: $MWPOOL_STATE_DIR, else $STATE_DIRECTORY, else
+ * `mwpool` in the XDG state folder. NULL if the user has no home. The caller frees it. */
+char *config_default_state_dir(void);
+
+/* Each returns NULL, or what the text should have been, such as "a duration such as 250ms". */
+const char *config_parse_duration(const char *text, int64_t *span_ns);
+const char *config_parse_size(const char *text, uint64_t *bytes);
+const char *config_parse_workers(const char *text, struct worker_range *range);
+
+#endif

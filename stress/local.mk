@@ -1,0 +1,1 @@
+# mwpool-stress and the benchmarks.

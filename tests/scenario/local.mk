@@ -1,0 +1,6 @@
+# The tests that drive real processes; contrib/check runs them with pytest. What they need built
+# goes in check_PROGRAMS or, for a module, in check_LTLIBRARIES with TEST_MODULE_LINK_FLAGS.
+# Without -rpath, libtool would make an archive of a library that is never installed.
+TEST_MODULE_LINK_FLAGS = $(MODULE_LINK_FLAGS) -rpath /nowhere
+
+EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/tests/*.py $(srcdir)/tests/*/*.py))

@@ -1,0 +1,8 @@
+# The cmocka tests. `UNIT_TESTS += tests/unit/test_NAME` builds test_NAME.c with UNIT_LIBS. A test
+# of another library adds `tests_unit_test_NAME_LDADD = librouter.la $(UNIT_LIBS)`.
+UNIT_LIBS = libchannel.la libwire.la libbase.la $(CMOCKA_LIBS)
+LDADD = $(UNIT_LIBS)
+check_PROGRAMS += $(UNIT_TESTS)
+TESTS = $(UNIT_TESTS)
+
+UNIT_TESTS =
