@@ -153,9 +153,4 @@ const struct config_method *config_find_method(const struct config_pool *pool, c
  * `mwpool` in the XDG state folder. NULL if the user has no home. The caller frees it. */
 char *config_default_state_dir(void);
 
-/* Each returns NULL, or what the text should have been, such as "a duration such as 250ms". */
-const char *config_parse_duration(const char *text, int64_t *span_ns);
-const char *config_parse_size(const char *text, uint64_t *bytes);
-const char *config_parse_workers(const char *text, struct worker_range *range);
-
 #endif
