@@ -1,0 +1,190 @@
+/* bell.c: the socket beside a channel. Each packet on it is a number: 0 only wakes the other
+ * side, and any other is the serial of the parcel whose memfd comes with it. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/fd.h"
+#include "channel/layout.h"
+
+enum {
+    PARCELS_MAX = 1024, /* several times what the socket holds */
+    PACKETS_PER_HEARING = 64,
+};
+
+#define PARCEL_BYTES_MAX ((size_t)UINT32_MAX)
+
+int channel_bell_fd(const struct channel *channel)
+{
+    return channel->bell_fd;
+}
+
+static bool send_packet(struct channel *channel, uint64_t serial, int fd)
+{
+    const struct span packet = {(const char *)&serial, sizeof(serial)};
+
+    return fd_send(channel->bell_fd, &packet, 1, &fd, fd >= 0 ? 1 : 0);
+}
+
+/* channel_wake and channel_sleep each store, fence, then load what the other stored. So either
+ * the sleeper sees the new cursor or the waker sees the flag, and no wake-up is lost. The fence
+ * is an exchange on a private word, which ThreadSanitizer understands too. */
+static void fence(void)
+{
+#ifdef __SANITIZE_THREAD__
+    _Atomic int word = 0;
+    (void)atomic_exchange(&word, 1);
+#else
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
+void channel_wake(struct channel *channel)
+{
+    bool has_put = channel->has_put;
+
+    if (!has_put && !channel->has_got)
+        return;
+    channel->has_put = channel->has_got = false;
+    fence();
+    if (!channel->peer->asleep || !(has_put || channel->peer->wants_room))
+        return;
+    /* A full bell is ringing already, and a closed one has nobody to wake. After any other
+     * failure the flag goes back, so that the next call tries again. */
+    if (atomic_exchange(&channel->peer->asleep, 0) && !send_packet(channel, 0, -1) &&
+        errno != EAGAIN && errno != EPIPE) {
+        channel->peer->asleep = 1;
+        channel->has_put = true;
+    }
+}
+
+static bool has_reason_to_rise(struct channel *channel, unsigned rings)
+{
+    bool rise = false;
+
+    for (enum ring_id id = 0; id < RING_COUNT; id++) {
+        const struct ring *ring = &channel->rings[id];
+
+        if ((rings & (1U << id)) != 0 && channel_has_input(channel, id))
+            rise = true;
+        if ((channel->full_rings & (1U << id)) != 0 && ring->shared->read != ring->other) {
+            channel->full_rings &= ~(1U << id);
+            rise = true;
+        }
+    }
+    return rise;
+}
+
+bool channel_sleep(struct channel *channel, unsigned rings)
+{
+    atomic_store_explicit(&channel->me->wants_room, channel->full_rings != 0, memory_order_relaxed);
+    atomic_store_explicit(&channel->me->asleep, 1, memory_order_release);
+    fence();
+    if (!has_reason_to_rise(channel, rings))
+        return true;
+    channel_rise(channel);
+    return false;
+}
+
+void channel_rise(struct channel *channel)
+{
+    atomic_store_explicit(&channel->me->asleep, 0, memory_order_relaxed);
+}
+
+/* Mapped at once, so that waiting parcels take no descriptors. */
+static bool keep_parcel(struct channel *channel, uint64_t serial, int fd)
+{
+    struct parcel *parcel = channel->parcel_count < PARCELS_MAX ? malloc(sizeof(*parcel)) : NULL;
+
+    if (parcel == NULL || !fd_map_sealed(fd, PARCEL_BYTES_MAX, &parcel->mapping)) {
+        free(parcel);
+        return false;
+    }
+    parcel->serial = serial;
+    TAILQ_INSERT_TAIL(&channel->parcels, parcel, entry);
+    channel->parcel_count++;
+    return true;
+}
+
+static enum channel_result receive_packet(struct channel *channel, uint64_t *serial)
+{
+    int fds[FD_PASS_MAX];
+    ssize_t size = fd_receive(channel->bell_fd, serial, sizeof(*serial), fds);
+
+    if (size < 0 && errno == EMSGSIZE)
+        return CHANNEL_CORRUPT;
+    if (size < 0)
+        return errno == EAGAIN ? CHANNEL_AGAIN : CHANNEL_FAILED;
+    bool valid =
+        size == (ssize_t)sizeof(*serial) && (*serial == 0 || keep_parcel(channel, *serial, fds[0]));
+    for (size_t i = 0; i < FD_PASS_MAX; i++)
+        fd_close(&fds[i]);
+    if (size == 0)
+        return CHANNEL_FAILED;
+    return valid ? CHANNEL_OK : CHANNEL_CORRUPT;
+}
+
+enum channel_result channel_hear(struct channel *channel)
+{
+    enum channel_result result = CHANNEL_OK;
+    uint64_t serial = 1;
+
+    /* A plain ring is nearly always the last packet: stopping there saves a system call. */
+    for (int i = 0; i < PACKETS_PER_HEARING && result == CHANNEL_OK && serial != 0; i++)
+        result = receive_packet(channel, &serial);
+    return result == CHANNEL_AGAIN ? CHANNEL_OK : result;
+}
+
+enum channel_result parcel_send(struct channel *channel, const struct span *parts,
+                                size_t part_count, uint64_t *serial)
+{
+    int fd = fd_seal(parts, part_count);
+
+    if (fd < 0)
+        return CHANNEL_FAILED;
+    *serial = ++channel->parcels_sent;
+    bool sent = send_packet(channel, *serial, fd);
+    fd_close(&fd);
+    if (sent)
+        return CHANNEL_OK;
+    return errno == EAGAIN ? CHANNEL_AGAIN : CHANNEL_FAILED;
+}
+
+static struct span take_parcel(struct channel *channel, struct parcel *parcel)
+{
+    struct span mapping = parcel->mapping;
+
+    TAILQ_REMOVE(&channel->parcels, parcel, entry);
+    channel->parcel_count--;
+    free(parcel);
+    return mapping;
+}
+
+enum channel_result parcel_claim(struct channel *channel, uint64_t serial, struct span *mapping)
+{
+    /* A parcel is sent before its record is published, so it is here or in the socket. */
+    for (int i = 0; i < PARCELS_MAX; i++) {
+        struct parcel *parcel;
+        uint64_t received;
+
+        TAILQ_FOREACH (parcel, &channel->parcels, entry) {
+            if (parcel->serial == serial) {
+                *mapping = take_parcel(channel, parcel);
+                return CHANNEL_OK;
+            }
+        }
+        if (receive_packet(channel, &received) != CHANNEL_OK)
+            break;
+    }
+    return CHANNEL_CORRUPT;
+}
+
+void parcel_discard_all(struct channel *channel)
+{
+    struct parcel *next;
+
+    for (struct parcel *parcel = TAILQ_FIRST(&channel->parcels); parcel != NULL; parcel = next) {
+        next = TAILQ_NEXT(parcel, entry);
+        struct span mapping = take_parcel(channel, parcel);
+        fd_unmap(&mapping);
+    }
+}

@@ -1,0 +1,149 @@
+/* ring.c: put records into a ring and get them out. One side writes each ring and the other reads
+ * it, so a release store of a cursor is all the locking there is. */
+#include "base/fd.h"
+#include "channel/layout.h"
+
+/* Ahead of each record's bytes in a ring. Those of a large record are its parcel's serial. */
+struct frame {
+    uint32_t size;
+    uint16_t type;
+    uint16_t large;
+    uint64_t id;
+};
+
+static void copy_in(struct ring *ring, const void *data, size_t size)
+{
+    size_t at = ring->own & (ring->size - 1);
+    size_t before_end = ring->size - at;
+
+    if (size > before_end) {
+        memcpy(ring->bytes + at, data, before_end);
+        memcpy(ring->bytes, (const char *)data + before_end, size - before_end);
+    } else if (size > 0) {
+        memcpy(ring->bytes + at, data, size);
+    }
+    ring->own += size;
+}
+
+static void copy_out(struct ring *ring, void *data, size_t size)
+{
+    size_t at = ring->own & (ring->size - 1);
+    size_t before_end = ring->size - at;
+
+    if (size > before_end) {
+        memcpy(data, ring->bytes + at, before_end);
+        memcpy((char *)data + before_end, ring->bytes, size - before_end);
+    } else {
+        memcpy(data, ring->bytes + at, size);
+    }
+    ring->own += size;
+}
+
+/* The reader's cursor is fetched only when the ring seems full, which spares its cache line. */
+static enum channel_result find_room(struct ring *ring, size_t size, bool fetch)
+{
+    if (fetch || ring->own - ring->other + size > ring->size) {
+        uint64_t read = atomic_load_explicit(&ring->shared->read, memory_order_acquire);
+
+        if (read < ring->other || read > ring->own)
+            return CHANNEL_CORRUPT;
+        ring->other = read;
+    }
+    return ring->own - ring->other + size > ring->size ? CHANNEL_AGAIN : CHANNEL_OK;
+}
+
+enum channel_result channel_put(struct channel *channel, enum ring_id ring_id, uint32_t type,
+                                uint64_t id, const struct span *parts, size_t part_count)
+{
+    struct ring *ring = &channel->rings[ring_id];
+    uint64_t serial = 0;
+    const struct span serial_part = {(const char *)&serial, sizeof(serial)};
+    size_t size = 0;
+
+    for (size_t i = 0; i < part_count; i++)
+        size += parts[i].size;
+    bool large = size > RECORD_INLINE_MAX;
+    struct frame frame = {(uint32_t)(large ? sizeof(serial) : size), (uint16_t)type, large, id};
+
+    /* A parcel can find the bell full. Room there is also told by the reader's cursor moving, so
+     * that must be fresh before the try. */
+    enum channel_result result = find_room(ring, sizeof(frame) + frame.size, large);
+    if (result == CHANNEL_OK && large) {
+        result = parcel_send(channel, parts, part_count, &serial);
+        parts = &serial_part;
+        part_count = 1;
+    }
+    if (result == CHANNEL_AGAIN)
+        channel->full_rings |= 1U << ring_id;
+    if (result != CHANNEL_OK)
+        return result;
+
+    copy_in(ring, &frame, sizeof(frame));
+    for (size_t i = 0; i < part_count; i++)
+        copy_in(ring, parts[i].data, parts[i].size);
+    atomic_store_explicit(&ring->shared->written, ring->own, memory_order_release);
+    channel->has_put = true;
+    return CHANNEL_OK;
+}
+
+static enum channel_result find_input(struct ring *ring)
+{
+    if (ring->own == ring->other) {
+        uint64_t written = atomic_load_explicit(&ring->shared->written, memory_order_acquire);
+
+        if (written == ring->own)
+            return CHANNEL_AGAIN;
+        if (written - ring->own > ring->size)
+            return CHANNEL_CORRUPT;
+        ring->other = written;
+    }
+    return ring->other - ring->own < sizeof(struct frame) ? CHANNEL_CORRUPT : CHANNEL_OK;
+}
+
+enum channel_result channel_get(struct channel *channel, enum ring_id ring_id,
+                                struct record *record, struct record_scratch *scratch)
+{
+    struct ring *ring = &channel->rings[ring_id];
+    struct frame frame;
+    uint64_t serial;
+
+    enum channel_result result = find_input(ring);
+    if (result != CHANNEL_OK)
+        return result;
+    copy_out(ring, &frame, sizeof(frame));
+    if (frame.size > RECORD_INLINE_MAX || frame.size > ring->other - ring->own ||
+        (frame.large && frame.size != sizeof(serial)))
+        return CHANNEL_CORRUPT;
+    copy_out(ring, scratch->bytes, frame.size);
+
+    *record = (struct record){frame.type, frame.id, {scratch->bytes, frame.size}, {0}};
+    if (frame.large) {
+        memcpy(&serial, scratch->bytes, sizeof(serial));
+        result = parcel_claim(channel, serial, &record->mapping);
+        record->body = record->mapping;
+    }
+    atomic_store_explicit(&ring->shared->read, ring->own, memory_order_release);
+    channel->has_got = true;
+    return result;
+}
+
+void record_release(struct record *record)
+{
+    fd_unmap(&record->mapping);
+}
+
+bool channel_has_input(const struct channel *channel, enum ring_id ring_id)
+{
+    const struct ring *ring = &channel->rings[ring_id];
+
+    return atomic_load_explicit(&ring->shared->written, memory_order_acquire) != ring->own;
+}
+
+bool channel_worker_has_input(const struct channel *channel, uint64_t *progress)
+{
+    const struct shared_cursors *requests = channel->rings[RING_REQUESTS].shared;
+    const struct shared_cursors *control = channel->rings[RING_CONTROL].shared;
+
+    *progress = requests->read + control->read;
+    return requests->read != requests->written || control->read != control->written;
+}
