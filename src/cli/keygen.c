@@ -19,10 +19,10 @@ static bool write_certificate(const char *path, const char *public_key, const ch
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, secret_key != NULL ? 0600 : 0644);
     bool ok = fd >= 0;
 
-    ok = ok && dprintf(fd, "# ZeroMQ CURVE %s\nmetadata\ncurve\n    public-key = \"%s\"\n",
-                       secret_key != NULL ? "secret certificate: keep it private"
-                                          : "public certificate",
-                       public_key) > 0;
+    ok = ok &&
+         dprintf(fd, "# ZeroMQ CURVE %s\nmetadata\ncurve\n    public-key = \"%s\"\n",
+                 secret_key != NULL ? "secret certificate: keep it private" : "public certificate",
+                 public_key) > 0;
     if (secret_key != NULL)
         ok = ok && dprintf(fd, "    secret-key = \"%s\"\n", secret_key) > 0;
     ok = ok && fsync(fd) == 0;

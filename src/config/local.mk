@@ -2,3 +2,24 @@
 noinst_LTLIBRARIES += libconfig.la
 libconfig_la_LIBADD = $(YAML_LIBS) $(ZMQ_LIBS)
 libconfig_la_SOURCES =
+libconfig_la_SOURCES += src/config/config.c
+libconfig_la_SOURCES += src/config/cpus.c
+libconfig_la_SOURCES += src/config/document.c
+libconfig_la_SOURCES += src/config/encode.c
+libconfig_la_SOURCES += src/config/file.c
+libconfig_la_SOURCES += src/config/flags.c
+libconfig_la_SOURCES += src/config/keys.c
+libconfig_la_SOURCES += src/config/listeners.c
+libconfig_la_SOURCES += src/config/node.c
+libconfig_la_SOURCES += src/config/pools.c
+libconfig_la_SOURCES += src/config/section.c
+libconfig_la_SOURCES += src/config/settings.c
+libconfig_la_SOURCES += src/config/values.c
+
+check_PROGRAMS += src/config/reference
+src_config_reference_LDADD = libconfig.la libwire.la libbase.la
+
+PHONY_TARGETS += reference
+reference: src/config/reference
+	src/config/reference <$(srcdir)/docs/configuration.md >configuration.md.new
+	mv configuration.md.new $(srcdir)/docs/configuration.md

@@ -1,0 +1,175 @@
+/* config.c: load and free a configuration: the file, then the flags over it, then the table. Runs
+ * in the supervisor. */
+#include "config/config.h"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/paths.h"
+#include "config/document.h"
+#include "config/file.h"
+#include "config/settings.h"
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value != NULL && value[0] != '\0' ? value : NULL;
+}
+
+char *config_default_state_dir(void)
+{
+    const char *ours = variable("MWPOOL_STATE_DIR");
+    const char *systemd = variable("STATE_DIRECTORY"); /* a list, with colons */
+    const char *xdg = variable("XDG_STATE_HOME");
+    const char *home = variable("HOME");
+
+    if (ours != NULL)
+        return xstrdup(ours);
+    if (systemd != NULL)
+        return xmemdup(systemd, strcspn(systemd, ":"));
+    if (xdg != NULL && xdg[0] == '/')
+        return paths_join(xdg, "mwpool");
+    if (home == NULL) {
+        const struct passwd *entry = getpwuid(geteuid());
+
+        home = entry != NULL ? entry->pw_dir : NULL;
+    }
+    return home != NULL ? paths_join(home, ".local/state/mwpool") : NULL;
+}
+
+static bool complete_state_dir(struct config *config, const char *folder, struct buf *why)
+{
+    if (config->state_dir != NULL)
+        return true;
+
+    char *state_dir = config_default_state_dir();
+    if (state_dir == NULL) {
+        buf_printf(why, "this user has no home for the state folder; name one with --state-dir");
+        return false;
+    }
+    config->state_dir = paths_join(folder, state_dir);
+    free(state_dir);
+    return true;
+}
+
+static bool read_file(struct tree *tree, const char *path, struct origin origin)
+{
+    struct buf text = {0};
+    const char *problem = config_read_file(path, DOCUMENT_BYTES_MAX, &text);
+    bool ok = problem == NULL ? document_parse(tree, buf_span(&text), origin)
+                              : tree_refuse(tree, origin, "cannot read it: %s", problem);
+
+    buf_release(&text);
+    return ok;
+}
+
+static bool read_tree(struct tree *tree, const struct config_source *source, struct origin origin,
+                      struct config *config)
+{
+    if (tree->root == NULL)
+        tree->root = node_create(tree, NODE_MAP, origin);
+    return (tree->root->kind != NODE_MAP || flags_apply(tree, source)) &&
+           section_read(tree, &section_server, tree->root, config);
+}
+
+/* Symbolic links stay, so that a reload follows one that a deployment has switched. */
+static char *folder_of(const char *path)
+{
+    size_t size = (size_t)(strrchr(path, '/') - path);
+
+    return xmemdup(path, MAX(size, 1));
+}
+
+struct config *config_load(const struct config_source *source, struct buf *why)
+{
+    struct config *config = xcalloc(1, sizeof(*config));
+    struct tree tree = {.why = why};
+    char *path = source->file != NULL ? paths_join(source->folder, source->file) : NULL;
+    char *folder = path != NULL ? folder_of(path) : xstrdup(source->folder);
+    struct origin origin = {path != NULL ? source->file : "the command line", 0, folder};
+
+    if ((path != NULL && !read_file(&tree, path, origin)) ||
+        !read_tree(&tree, source, origin, config) ||
+        !complete_state_dir(config, source->folder, why))
+        config_destroy(&config);
+    tree_release(&tree);
+    free(folder);
+    free(path);
+    return config;
+}
+
+static void release_strings(struct strings *strings)
+{
+    for (size_t i = 0; i < strings->count; i++)
+        free(strings->items[i]);
+    free(strings->items);
+}
+
+static void release_listener(struct config_listener *listener)
+{
+    free(listener->where);
+    free(listener->name);
+    free(listener->opaque);
+    release_strings(&listener->allow);
+    buf_release(&listener->client_keys);
+    buf_release(&listener->error_reply);
+    explicit_bzero(listener->secret_key, sizeof(listener->secret_key));
+}
+
+static void release_pool(struct config_pool *pool)
+{
+    for (size_t i = 0; i < pool->method_count; i++) {
+        free(pool->methods[i].where);
+        free(pool->methods[i].name);
+    }
+    free(pool->methods);
+    free(pool->where);
+    free(pool->name);
+    free(pool->python);
+    free(pool->interpreter);
+    free(pool->directory);
+    release_strings(&pool->modules);
+    release_strings(&pool->exec);
+    release_strings(&pool->serve);
+    release_strings(&pool->env);
+    buf_release(&pool->config);
+}
+
+void config_destroy(struct config **configp)
+{
+    struct config *config = *configp;
+
+    if (config == NULL)
+        return;
+    *configp = NULL;
+    for (size_t i = 0; i < config->listener_count; i++)
+        release_listener(&config->listeners[i]);
+    for (size_t i = 0; i < config->pool_count; i++)
+        release_pool(&config->pools[i]);
+    free(config->listeners);
+    free(config->pools);
+    free(config->state_dir);
+    free(config->user.name);
+    free(config->user.home);
+    free(config);
+}
+
+const struct config_pool *config_find_pool(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->pool_count; i++) {
+        if (strcmp(config->pools[i].name, name) == 0)
+            return &config->pools[i];
+    }
+    return NULL;
+}
+
+const struct config_method *config_find_method(const struct config_pool *pool, const char *name)
+{
+    for (size_t i = 0; i < pool->method_count; i++) {
+        if (strcmp(pool->methods[i].name, name) == 0)
+            return &pool->methods[i];
+    }
+    return NULL;
+}

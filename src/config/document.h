@@ -1,0 +1,12 @@
+/* document.h: read YAML into the tree. */
+#ifndef MW_CONFIG_DOCUMENT_H
+#define MW_CONFIG_DOCUMENT_H
+
+#include "config/node.h"
+
+#define DOCUMENT_BYTES_MAX (4 * MIB)
+
+/* Sets the root, unless the text holds no value. Aliases and merge keys become copies. */
+bool document_parse(struct tree *tree, struct span text, struct origin origin);
+
+#endif

@@ -1,0 +1,97 @@
+/* encode.c: turn a pool's `config` into MessagePack, typing plain scalars by YAML 1.2's core
+ * schema, in any letter case. Runs in the supervisor. */
+#include <errno.h>
+#include <math.h>
+#include <strings.h>
+
+#include "config/settings.h"
+#include "wire/pack.h"
+
+#define DIGITS "0123456789"
+
+static bool consists_of(const char *text, const char *characters)
+{
+    return text[0] != '\0' && text[strspn(text, characters)] == '\0';
+}
+
+static bool encode_integer(const struct reading *reading, const char *digits, int base)
+{
+    errno = 0;
+    if (digits[0] == '-')
+        pack_int(reading->field, strtoll(digits, NULL, base));
+    else
+        pack_uint(reading->field, strtoull(digits, NULL, base));
+    return errno != ERANGE ||
+           reading_refuse(reading, "it does not fit in 64 bits; put it in quotes to make it text");
+}
+
+static bool parse_float(const char *text, const char *magnitude, double *value)
+{
+    char *end = NULL;
+
+    if (strcasecmp(magnitude, ".inf") == 0 || strcasecmp(text, ".nan") == 0) {
+        *value = copysign(strtod(magnitude + 1, NULL), text[0] == '-' ? -1 : 1);
+        return true;
+    }
+    *value = strtod(text, &end);
+    return consists_of(text, DIGITS "+-.eE") && *end == '\0';
+}
+
+static bool encode_plain(const struct reading *reading)
+{
+    const char *text = reading->node->text;
+    const char *magnitude = text + (text[0] == '-' || text[0] == '+');
+    double number = 0;
+
+    if (consists_of(magnitude, DIGITS) && magnitude[0] == '0' && magnitude[1] != '\0')
+        return reading_refuse(reading, "a leading 0 is ambiguous; put it in quotes, drop the 0, "
+                                       "or write octal as 0o755");
+    if (consists_of(magnitude, DIGITS))
+        return encode_integer(reading, text, 10);
+    if (strncmp(text, "0o", 2) == 0 && consists_of(text + 2, "01234567"))
+        return encode_integer(reading, text + 2, 8);
+    if (strncmp(text, "0x", 2) == 0 && consists_of(text + 2, DIGITS "abcdefABCDEF"))
+        return encode_integer(reading, text + 2, 16);
+
+    if (node_is_null(reading->node))
+        pack_nil(reading->field);
+    else if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
+        pack_bool(reading->field, strcasecmp(text, "true") == 0);
+    else if (parse_float(text, magnitude, &number))
+        pack_double(reading->field, number);
+    else
+        pack_text(reading->field, text);
+    return true;
+}
+
+static bool encode(const struct reading *reading)
+{
+    const struct node *node = reading->node;
+    struct reading item = *reading;
+
+    if (node->kind == NODE_SCALAR && !node->quoted)
+        return encode_plain(reading);
+    if (node->kind == NODE_SCALAR)
+        pack_text(reading->field, node->text);
+    else if (node->kind == NODE_LIST)
+        pack_array(reading->field, node->count);
+    else
+        pack_map(reading->field, node->count);
+    for (size_t i = 0; i < node->count; i++) {
+        item.node = node->items[i];
+        if (node->kind == NODE_MAP)
+            pack_text(reading->field, item.node->key->text);
+        if (!encode(&item))
+            return false;
+    }
+    return true;
+}
+
+static bool read_any(const struct reading *reading)
+{
+    const struct buf *out = reading->field;
+
+    return encode(reading) && (!out->failed || reading_refuse(reading, "out of memory"));
+}
+
+const struct value_type type_any = {"any YAML", SHAPE_ANY, read_any};

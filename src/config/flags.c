@@ -1,0 +1,153 @@
+/* flags.c: write the flags of `serve` into the tree, where they replace what the file says and are
+ * then read like the rest. Runs in the supervisor. */
+#include "base/alloc.h"
+#include "config/settings.h"
+
+#define FLAG_POOL "default"
+
+struct flag {
+    const char *option;
+    const char *setting; /* NULL for --set */
+};
+
+static const struct flag flags[] = {
+    {"--listen", "listen"},  {"--workers", "workers"},     {"--timeout", "timeout"},
+    {"--module", "modules"}, {"--python", "python"},       {"--exec", "exec"},
+    {"--set", NULL},         {"--state-dir", "state_dir"},
+};
+
+static const struct flag *flag_named(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if (strcmp(flags[i].option + strlen("--"), name) == 0)
+            return &flags[i];
+    }
+    return NULL;
+}
+
+/* The item at `key`, which is added as an empty map if there is none. */
+static struct node *item_at(struct tree *tree, struct node *map, const char *key,
+                            struct origin origin)
+{
+    struct node *item = node_find(map, key);
+
+    if (item == NULL) {
+        item = node_create(tree, NODE_MAP, origin);
+        node_add(map, node_create_scalar(tree, span_of(key), origin), item);
+    } else if (node_is_null(item)) {
+        node_reset(item, NODE_MAP, item->origin);
+    }
+    return item;
+}
+
+static bool names_code(const struct config_source *source)
+{
+    for (size_t i = 0; i < source->flag_count; i++) {
+        const char *name = source->flags[i].name;
+
+        if (strcmp(name, "module") == 0 || strcmp(name, "python") == 0 || strcmp(name, "exec") == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The pool that flags describe. NULL, and refused, if a flag would add one by accident. */
+static struct node *flag_pool(struct tree *tree, const struct config_source *source,
+                              struct origin origin)
+{
+    struct node *pools = node_find(tree->root, "pools");
+    struct node *pool = NULL;
+
+    if (pools->kind == NODE_MAP && node_find(pools, FLAG_POOL) == NULL && !names_code(source)) {
+        tree_refuse(tree, origin, "flags describe the pool \"" FLAG_POOL "\", and %s has none",
+                    source->file);
+        return NULL;
+    }
+    pool = pools->kind == NODE_MAP ? item_at(tree, pools, FLAG_POOL, origin) : pools;
+    if (pool->kind == NODE_MAP)
+        return pool;
+    tree_refuse(tree, pool->origin, "expected a map, as in {NAME: VALUE}");
+    return NULL;
+}
+
+/* Splits KEY=VALUE: returns the key, and leaves the value. */
+static struct node *take_key(struct tree *tree, const char **value, struct origin origin)
+{
+    const char *start = *value;
+    const char *equals = strchr(start, '=');
+
+    if (equals == NULL || equals == start) {
+        tree_refuse(tree, origin, "\"%.80s\": expected %s", start,
+                    strcmp(origin.name, "--exec") == 0 ? "METHOD=COMMAND" : "KEY=VALUE");
+        return NULL;
+    }
+    *value = equals + 1;
+    return node_create_scalar(tree, (struct span){start, (size_t)(equals - start)}, origin);
+}
+
+/* Repeated flags add up to a list or a map; otherwise the last one wins. */
+static bool assign(struct tree *tree, struct node *node, enum value_shape shape, const char *value,
+                   struct origin origin)
+{
+    enum node_kind kind = shape == SHAPE_MAP ? NODE_MAP : NODE_LIST;
+    const struct node *key = NULL;
+
+    if (shape == SHAPE_PLAIN) {
+        node_reset(node, NODE_SCALAR, origin);
+        node->text = xstrdup(value);
+        return true;
+    }
+    if (node->origin.line > 0 || node->kind != kind)
+        node_reset(node, kind, origin);
+    if (shape == SHAPE_MAP) {
+        key = take_key(tree, &value, origin);
+        if (key == NULL)
+            return false;
+        if (node_find(node, key->text) != NULL)
+            return tree_refuse(tree, origin, "\"%.80s\" is given twice", key->text);
+    }
+    node_add(node, key, node_create_scalar(tree, span_of(value), origin));
+    return true;
+}
+
+static bool apply(struct tree *tree, const struct config_source *source,
+                  const struct config_flag *given)
+{
+    const struct flag *flag = flag_named(given->name);
+    const char *value = given->value;
+
+    if (flag == NULL)
+        return tree_refuse(tree, (struct origin){given->name}, "there is no such flag");
+
+    struct origin origin = {flag->option, 0, source->folder};
+    const struct node *key = flag->setting != NULL
+                                 ? node_create_scalar(tree, span_of(flag->setting), origin)
+                                 : take_key(tree, &value, origin);
+    if (key == NULL)
+        return false;
+
+    const struct setting *of_server = section_find(&section_server, key->text);
+    const struct setting *setting = of_server ? of_server : section_find(&section_pool, key->text);
+    if (setting == NULL)
+        return section_refuse_key(tree, key, &section_server, &section_pool);
+
+    enum value_shape shape = setting->type->shape;
+    if (flag->setting == NULL && shape != SHAPE_PLAIN && shape != SHAPE_LIST)
+        return tree_refuse(tree, origin, "%s is no plain setting; put it in a file", key->text);
+
+    struct node *map = of_server != NULL ? tree->root : flag_pool(tree, source, origin);
+    return map != NULL && assign(tree, item_at(tree, map, key->text, origin), shape, value, origin);
+}
+
+bool flags_apply(struct tree *tree, const struct config_source *source)
+{
+    struct node *pools = item_at(tree, tree->root, "pools", tree->root->origin);
+
+    if (pools->kind == NODE_MAP && pools->count == 0)
+        item_at(tree, pools, FLAG_POOL, pools->origin);
+    for (size_t i = 0; i < source->flag_count; i++) {
+        if (!apply(tree, source, &source->flags[i]))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,13 @@
+/* keys.h: read CURVE keys: lines of Z85, or ZeroMQ certificates. On failure these append a
+ * sentence to `why`, which never quotes the file. */
+#ifndef MW_CONFIG_KEYS_H
+#define MW_CONFIG_KEYS_H
+
+#include "config/config.h"
+
+bool keys_read_secret(const char *path, uint8_t key[CONFIG_KEY_BYTES], struct buf *why);
+
+/* Appends the public keys in a folder's *.pub and *.key files to `keys`, ordered by file name. */
+bool keys_read_folder(const char *folder, struct buf *keys, struct buf *why);
+
+#endif

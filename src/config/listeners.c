@@ -1,0 +1,208 @@
+/* listeners.c: read `listen`, and refuse what would be unsafe or meaningless. Runs in the
+ * supervisor. */
+#include <grp.h>
+#include <strings.h>
+
+#include "base/alloc.h"
+#include "base/units.h"
+#include "config/file.h"
+#include "config/keys.h"
+#include "config/settings.h"
+
+enum {
+    LISTENERS_MAX = 128,
+    REPLY_FILE_MAX = 64 * 1024,
+};
+
+static bool read_endpoint(const struct reading *reading)
+{
+    const struct node *node = reading->node;
+    struct endpoint *endpoint = reading->field;
+    struct endpoint_text why;
+
+    if (!endpoint_parse(node->text, node->origin.folder, endpoint, &why))
+        return tree_refuse(reading->tree, node->origin, "%s", why.text);
+    if (endpoint->kind == ENDPOINT_HTTP || endpoint->kind == ENDPOINT_NATS)
+        return reading_refuse(reading, "%s is not supported by this version",
+                              endpoint->kind == ENDPOINT_HTTP ? "http" : "nats");
+    return true;
+}
+
+static bool read_mode(const struct reading *reading)
+{
+    const char *digits = reading->node->text;
+
+    if (strncasecmp(digits, "0o", 2) == 0)
+        digits += 2;
+    else if (strlen(digits) == 4 && digits[0] == '0')
+        digits++;
+    if (strlen(digits) != 3 || strspn(digits, "01234567") != 3)
+        return reading_refuse(reading, "expected three octal digits, as in 0660");
+    *(mode_t *)reading->field = (mode_t)strtoul(digits, NULL, 8);
+    return true;
+}
+
+static bool read_group(const struct reading *reading)
+{
+    const struct group *entry = getgrnam(reading->node->text);
+    uint32_t number = 0;
+
+    if (entry == NULL && units_parse_count(reading->node->text, &number) != NULL)
+        return reading_refuse(reading, "there is no such group");
+    *(gid_t *)reading->field = entry != NULL ? entry->gr_gid : number;
+    return true;
+}
+
+static bool read_errors(const struct reading *reading)
+{
+    int choice = reading_choice(reading, (const char *const[]){"map", "text", NULL});
+
+    *(bool *)reading->field = choice == 1;
+    return choice >= 0;
+}
+
+static bool read_auth(const struct reading *reading)
+{
+    if (strcasecmp(reading->node->text, "token") == 0)
+        return reading_refuse(reading, "it is not supported by this version");
+
+    int choice = reading_choice(reading, (const char *const[]){"none", "curve", NULL});
+    *(enum config_auth *)reading->field = choice == 1 ? AUTH_CURVE : AUTH_NONE;
+    return choice >= 0;
+}
+
+static bool read_secret_key(const struct reading *reading)
+{
+    struct buf why = {0};
+    char *path = reading_path(reading);
+    bool ok = keys_read_secret(path, reading->field, &why) ||
+              tree_refuse(reading->tree, reading->node->origin, "key: %s", buf_text(&why));
+
+    free(path);
+    buf_release(&why);
+    return ok;
+}
+
+static bool read_client_keys(const struct reading *reading)
+{
+    struct buf why = {0};
+    char *path = reading_path(reading);
+    bool ok = keys_read_folder(path, reading->field, &why) ||
+              tree_refuse(reading->tree, reading->node->origin, "clients: %s", buf_text(&why));
+
+    free(path);
+    buf_release(&why);
+    return ok;
+}
+
+static bool read_method_name(const struct reading *reading)
+{
+    *(char **)reading->field = xstrdup(reading->node->text);
+    return reading_check_method(reading, reading->node->text);
+}
+
+static bool read_reply_file(const struct reading *reading)
+{
+    char *path = reading_path(reading);
+    const char *problem = config_read_file(path, REPLY_FILE_MAX, reading->field);
+    bool ok = problem == NULL || reading_refuse(reading, "cannot read %s: %s", path, problem);
+
+    free(path);
+    return ok;
+}
+
+/* Refuses a setting that is there though it does not apply. */
+static bool only_with(struct tree *tree, const struct node *map, const char *key, bool applies,
+                      const char *condition)
+{
+    const struct node *node = node_find(map, key);
+
+    return applies || node == NULL ||
+           tree_refuse(tree, node->origin, "%s applies only to %s", key, condition);
+}
+
+static bool check_auth(struct tree *tree, const struct node *map,
+                       const struct config_listener *listener)
+{
+    const struct endpoint *endpoint = &listener->endpoint;
+    bool curve = listener->auth == AUTH_CURVE;
+
+    if (!listener->has_auth && endpoint->kind != ENDPOINT_SYSTEMD &&
+        !endpoint_is_loopback(endpoint))
+        return tree_refuse(tree, map->origin,
+                           "%s can be reached from other machines, so the file must name its "
+                           "auth: %s\"auth: none\" lets in anyone who can connect",
+                           listener->name,
+                           endpoint_is_zmq(endpoint) ? "\"auth: curve\" checks keys, and " : "");
+    if (curve && !endpoint_is_zmq(endpoint))
+        return tree_refuse(tree, map->origin, "auth: curve is for ZeroMQ, which %s is not",
+                           listener->name);
+    if (curve && (node_find(map, "key") == NULL || node_find(map, "clients") == NULL))
+        return tree_refuse(tree, map->origin, "auth: curve needs both key and clients");
+    return only_with(tree, map, "key", curve, "auth: curve") &&
+           only_with(tree, map, "clients", curve, "auth: curve");
+}
+
+static bool check_listener(struct tree *tree, const struct node *map,
+                           const struct config_listener *listener)
+{
+    bool is_file = endpoint_is_file(&listener->endpoint);
+
+    return check_auth(tree, map, listener) &&
+           only_with(tree, map, "mode", is_file, "a socket file") &&
+           only_with(tree, map, "group", is_file, "a socket file") &&
+           only_with(tree, map, "error_reply", listener->opaque != NULL, "an opaque listener");
+}
+
+/* A bare endpoint is short for {endpoint: ...}. */
+static const struct node *as_map(struct tree *tree, const struct node *node)
+{
+    if (node->kind != NODE_SCALAR)
+        return node;
+
+    struct node *map = node_create(tree, NODE_MAP, node->origin);
+    node_add(map, node_create_scalar(tree, span_of("endpoint"), node->origin),
+             node_create_scalar(tree, span_of(node->text), node->origin));
+    return map;
+}
+
+static bool read_listener(const struct reading *item)
+{
+    struct config *config = item->field;
+    const struct node *map = as_map(item->tree, item->node);
+
+    if (config->listener_count == LISTENERS_MAX)
+        return reading_refuse(item, "a server has at most %d listeners", LISTENERS_MAX);
+    config->listeners =
+        xreallocarray(config->listeners, config->listener_count + 1, sizeof(*config->listeners));
+
+    struct config_listener *listener = &config->listeners[config->listener_count++];
+    *listener = (struct config_listener){origin_text(map->origin), .group = CONFIG_NO_GROUP};
+    if (!section_read(item->tree, &section_listener, map, listener))
+        return false;
+    if (node_find(map, "endpoint") == NULL)
+        return tree_refuse(item->tree, map->origin, "a listener needs an endpoint");
+    listener->name = xstrdup(endpoint_format(&listener->endpoint).text);
+    for (const struct config_listener *other = config->listeners; other < listener; other++) {
+        if (strcmp(other->name, listener->name) == 0)
+            return tree_refuse(item->tree, map->origin, "%s is listed twice; also at %s",
+                               listener->name, other->where);
+    }
+    return check_listener(item->tree, map, listener);
+}
+
+static bool read_listeners(const struct reading *reading)
+{
+    return reading_each(reading, read_listener);
+}
+
+const struct value_type type_listeners = {"list", SHAPE_LIST, read_listeners};
+const struct value_type type_endpoint = {"endpoint", SHAPE_PLAIN, read_endpoint};
+const struct value_type type_mode = {"octal", SHAPE_PLAIN, read_mode};
+const struct value_type type_group = {"group", SHAPE_PLAIN, read_group};
+const struct value_type type_errors = {"map or text", SHAPE_PLAIN, read_errors};
+const struct value_type type_auth = {"none or curve", SHAPE_PLAIN, read_auth};
+const struct value_type type_secret_key = {"file", SHAPE_PLAIN, read_secret_key};
+const struct value_type type_client_keys = {"folder", SHAPE_PLAIN, read_client_keys};
+const struct value_type type_method_name = {"method", SHAPE_PLAIN, read_method_name};
+const struct value_type type_reply_file = {"file", SHAPE_PLAIN, read_reply_file};

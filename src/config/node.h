@@ -1,0 +1,67 @@
+/* node.h: the tree that the file and the flags are both read into, before it has a meaning. */
+#ifndef MW_CONFIG_NODE_H
+#define MW_CONFIG_NODE_H
+
+#include <uthash.h>
+
+#include "base/buf.h"
+
+enum node_kind {
+    NODE_SCALAR,
+    NODE_LIST,
+    NODE_MAP,
+};
+
+struct origin {
+    const char *name;   /* the file, or the flag */
+    unsigned line;      /* 0 for a flag */
+    const char *folder; /* what a path written here is relative to */
+};
+
+struct node {
+    enum node_kind kind;
+    struct origin origin;
+    char *text;
+    bool quoted; /* a string, whatever it looks like */
+
+    struct node **items; /* of a list or a map, in order */
+    size_t count;
+    struct node *index; /* of a map: its items by key */
+
+    const struct node *key; /* a scalar, if this is an item of a map */
+    UT_hash_handle hh;
+    struct node *older;
+};
+
+/* Owns every node, and hears the first complaint about one. */
+struct tree {
+    struct node *root;
+    struct node *newest;
+    struct buf *why;
+};
+
+void tree_release(struct tree *tree);
+
+/* Says "FILE:LINE: " and the message. False, so that a reader can return it. */
+bool tree_refuse(struct tree *tree, struct origin origin, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+/* "FILE:LINE", or the flag. The caller frees it. */
+char *origin_text(struct origin origin);
+
+struct node *node_create(struct tree *tree, enum node_kind kind, struct origin origin);
+struct node *node_create_scalar(struct tree *tree, struct span text, struct origin origin);
+
+/* `key` is NULL for a list. In a map it must be new. */
+void node_add(struct node *parent, const struct node *key, struct node *item);
+
+/* Empties a node and gives it another kind and origin. It keeps its place in its parent. */
+void node_reset(struct node *node, enum node_kind kind, struct origin origin);
+
+/* NULL if there is no such key, or `map` is NULL or no map. */
+struct node *node_find(const struct node *map, const char *key);
+
+/* Nothing at all, `~` or `null`. */
+bool node_is_null(const struct node *node);
+
+#endif

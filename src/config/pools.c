@@ -1,0 +1,194 @@
+/* pools.c: read `pools`: each one's code, environment and methods. Runs in the supervisor. */
+#include <ctype.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "config/cpus.h"
+#include "config/settings.h"
+
+enum {
+    POOLS_MAX = 256,
+    POOL_NAME_MAX = 63,
+};
+
+static bool read_module(const struct reading *item)
+{
+    const char *name = reading_text(item);
+    struct strings *modules = item->field;
+
+    if (name == NULL)
+        return false;
+    if (strchr(name, '/') != NULL || text_glob("*.so", name))
+        strings_add(modules, reading_path(item));
+    else if (strcmp(name, "test") == 0 || strcmp(name, "fault") == 0)
+        strings_add(modules, xstrdup(name));
+    else
+        return reading_refuse(item, "expected test, fault or the path of a .so file");
+    return true;
+}
+
+static bool read_modules(const struct reading *reading)
+{
+    return reading_each(reading, read_module);
+}
+
+static bool read_command(const struct reading *item)
+{
+    const char *method = item->node->key->text;
+    const char *command = reading_text(item);
+
+    if (command == NULL || !reading_check_method(item, method))
+        return false;
+    if (strchr(method, '=') != NULL)
+        return reading_refuse(item, "the method's name cannot hold \"=\"");
+    strings_add(item->field, xasprintf("%s=%s", method, command));
+    return true;
+}
+
+static bool read_commands(const struct reading *reading)
+{
+    return reading_each(reading, read_command);
+}
+
+static bool read_variable(const struct reading *item)
+{
+    const char *name = item->node->key->text;
+
+    if (name[0] == '\0' || strchr(name, '=') != NULL)
+        return reading_refuse(item, "\"%.80s\" cannot be a variable's name", name);
+    if (item->node->kind != NODE_SCALAR)
+        return reading_refuse(item, "the value of %.80s must be text; put it in quotes", name);
+    strings_add(item->field, xasprintf("%s=%s", name, item->node->text));
+    return true;
+}
+
+static bool read_environment(const struct reading *reading)
+{
+    return reading_each(reading, read_variable);
+}
+
+static bool read_python(const struct reading *reading)
+{
+    const char *text = reading->node->text;
+    bool is_file = strchr(text, '/') != NULL || text_glob("*.py", text) || strstr(text, ".py:");
+
+    *(char **)reading->field = is_file ? reading_path(reading) : xstrdup(text);
+    return true;
+}
+
+static bool read_interpreter(const struct reading *reading)
+{
+    const char *text = reading->node->text;
+
+    *(char **)reading->field = strchr(text, '/') != NULL ? reading_path(reading) : xstrdup(text);
+    return true;
+}
+
+static bool read_method(const struct reading *item)
+{
+    struct config_pool *pool = item->field;
+    const struct node *key = item->node->key;
+    struct config_method *method = &pool->methods[pool->method_count++];
+
+    method->where = origin_text(key->origin);
+    method->name = xstrdup(key->text);
+    return reading_check_method(item, key->text) &&
+           section_read(item->tree, &section_method, item->node, method);
+}
+
+static bool read_methods(const struct reading *reading)
+{
+    struct config_pool *pool = reading->field;
+
+    pool->methods = xcalloc(reading->node->count, sizeof(*pool->methods));
+    return reading_each(reading, read_method);
+}
+
+static char *default_interpreter(void)
+{
+    const char *environment = getenv("VIRTUAL_ENV");
+
+    if (environment != NULL && environment[0] == '/')
+        return xasprintf("%s/bin/python", environment);
+    return xstrdup("python3");
+}
+
+/* Where the code was named, since module names and commands are looked up from there. */
+static const char *default_directory(const struct node *map)
+{
+    const struct node *code = node_find(map, "python");
+
+    if (code == NULL)
+        code = node_find(map, "exec");
+    return (code != NULL ? code : map)->origin.folder;
+}
+
+/* The defaults that depend on other settings, or on the machine. */
+static void complete(struct config_pool *pool, const struct node *map)
+{
+    if (pool->exec.count > 0)
+        strings_add(&pool->modules, xstrdup("exec"));
+    if (pool->modules.count == 0 && pool->python == NULL)
+        strings_add(&pool->modules, xstrdup("test"));
+    if (pool->python != NULL && pool->interpreter == NULL)
+        pool->interpreter = default_interpreter();
+    if (pool->directory == NULL)
+        pool->directory = xstrdup(default_directory(map));
+    if (pool->workers.max == 0) {
+        uint32_t usable = cpus_usable();
+
+        pool->workers.min = pool->workers.max = CLAMP(usable, 2, CONFIG_WORKERS_MAX);
+    }
+}
+
+/* It ends up in paths, process titles and metrics. */
+static bool is_pool_name(const char *name)
+{
+    size_t length = 0;
+
+    while (isalnum((unsigned char)name[length]) || name[length] == '_' ||
+           (length > 0 && (name[length] == '-' || name[length] == '.')))
+        length++;
+    return name[length] == '\0' && length > 0 && length <= POOL_NAME_MAX;
+}
+
+static bool read_pool(const struct reading *item)
+{
+    struct config *config = item->field;
+    const struct node *key = item->node->key;
+    struct config_pool *pool = &config->pools[config->pool_count++];
+
+    pool->where = origin_text(key->origin);
+    pool->name = xstrdup(key->text);
+    if (!is_pool_name(key->text))
+        return tree_refuse(item->tree, key->origin,
+                           "\"%.80s\" cannot name a pool: use up to %d letters, digits and _, "
+                           "with - or . after the first",
+                           key->text, POOL_NAME_MAX);
+    if (item->node->kind != NODE_MAP && section_find(&section_pool, key->text) != NULL)
+        return tree_refuse(item->tree, key->origin,
+                           "%s is a pool's setting; put a name, such as default:, above it",
+                           key->text);
+    if (!section_read(item->tree, &section_pool, item->node, pool))
+        return false;
+    complete(pool, item->node);
+    return true;
+}
+
+static bool read_pools(const struct reading *reading)
+{
+    struct config *config = reading->field;
+
+    if (reading->node->count > POOLS_MAX)
+        return reading_refuse(reading, "a server has at most %d pools", POOLS_MAX);
+    config->pools = xcalloc(reading->node->count, sizeof(*config->pools));
+    return reading_each(reading, read_pool);
+}
+
+const struct value_type type_pools = {"map", SHAPE_MAP, read_pools};
+const struct value_type type_modules = {"list", SHAPE_LIST, read_modules};
+const struct value_type type_commands = {"map", SHAPE_MAP, read_commands};
+const struct value_type type_python = {"module or file", SHAPE_PLAIN, read_python};
+const struct value_type type_interpreter = {"program", SHAPE_PLAIN, read_interpreter};
+const struct value_type type_environment = {"map", SHAPE_MAP, read_environment};
+const struct value_type type_methods = {"map", SHAPE_MAP, read_methods};

@@ -1,0 +1,137 @@
+/* section.c: read a map into a struct, by the table. Runs in the supervisor. */
+#include <ctype.h>
+
+#include "base/text.h"
+#include "config/settings.h"
+
+enum {
+    SHOWN_MAX = 80 /* bytes of a user's text in a message */
+};
+
+const struct setting *section_find(const struct section *section, const char *name)
+{
+    for (size_t i = 0; i < section->count; i++) {
+        if (strcmp(section->settings[i].name, name) == 0)
+            return &section->settings[i];
+    }
+    return NULL;
+}
+
+struct suggestion {
+    const char *name;
+    size_t distance;
+};
+
+static void suggest(struct suggestion *best, const struct section *section, const char *key)
+{
+    char folded[SHOWN_MAX] = "";
+
+    for (size_t i = 0; key[i] != '\0' && i < sizeof(folded) - 1; i++)
+        folded[i] = (char)tolower((unsigned char)key[i]);
+    for (size_t i = 0; section != NULL && i < section->count; i++) {
+        size_t distance = text_distance(span_of(folded), span_of(section->settings[i].name));
+
+        if (distance < best->distance)
+            *best = (struct suggestion){section->settings[i].name, distance};
+    }
+}
+
+bool section_refuse_key(struct tree *tree, const struct node *key, const struct section *section,
+                        const struct section *other)
+{
+    static const struct {
+        const struct section *section;
+        const char *place;
+    } homes[] = {
+        {&section_server, "at the top of the file, not indented"},
+        {&section_pool, "under pools: NAME:"},
+        {&section_listener, "in an item of listen:"},
+        {&section_method, "under pools: NAME: methods: METHOD:"},
+    };
+    struct suggestion best = {.distance = SIZE_MAX};
+
+    if (strcmp(key->text, "jobs") == 0 || strcmp(key->text, "token_file") == 0)
+        return tree_refuse(tree, key->origin, "%s is not supported by this version", key->text);
+    for (size_t i = 0; i < COUNT_OF(homes); i++) {
+        if (section_find(homes[i].section, key->text) != NULL)
+            return tree_refuse(tree, key->origin, "%s is a %s's setting; it belongs %s", key->text,
+                               homes[i].section->name, homes[i].place);
+    }
+    suggest(&best, section, key->text);
+    suggest(&best, other, key->text);
+    return tree_refuse(tree, key->origin, "unknown setting \"%.*s\"; %s \"%s\"%s", SHOWN_MAX,
+                       key->text, best.distance <= 3 ? "did you mean" : "the nearest is", best.name,
+                       best.distance <= 3 ? "?" : "");
+}
+
+bool reading_refuse(const struct reading *reading, const char *format, ...)
+{
+    const struct node *node = reading->node;
+    va_list args;
+
+    tree_refuse(reading->tree, node->origin, "%s: ", reading->setting->name);
+    if (node->kind == NODE_SCALAR && node->text[0] != '\0')
+        buf_printf(reading->tree->why, "\"%.*s\": ", SHOWN_MAX, node->text);
+    va_start(args, format);
+    buf_vprintf(reading->tree->why, format, args);
+    va_end(args);
+    return false;
+}
+
+bool reading_each(const struct reading *reading, bool (*read)(const struct reading *item))
+{
+    const struct node *node = reading->node;
+    struct reading item = *reading;
+
+    if (node_is_null(node))
+        return true;
+    if (reading->setting->type->shape == SHAPE_LIST && node->kind != NODE_LIST)
+        return read(reading);
+    if (reading->setting->type->shape == SHAPE_MAP && node->kind != NODE_MAP)
+        return reading_refuse(reading, "expected a map, as in {NAME: VALUE}");
+    for (size_t i = 0; i < node->count; i++) {
+        item.node = node->items[i];
+        if (!read(&item))
+            return false;
+    }
+    return true;
+}
+
+static bool read_setting(struct tree *tree, const struct setting *setting, const struct node *node,
+                         char *object)
+{
+    struct reading reading = {tree, setting, node, object + setting->offset};
+
+    if (setting->type->shape == SHAPE_PLAIN && reading_text(&reading) == NULL)
+        return false;
+    if (setting->mark_offset != 0)
+        *(bool *)(object + setting->mark_offset) = true;
+    return setting->type->read(&reading);
+}
+
+bool section_read(struct tree *tree, const struct section *section, const struct node *map,
+                  void *object)
+{
+    if (map->kind != NODE_MAP && !node_is_null(map))
+        return tree_refuse(tree, map->origin, "expected a %s's settings, each as NAME: VALUE",
+                           section->name);
+    for (size_t i = 0; i < map->count; i++) {
+        const struct node *item = map->items[i];
+        const struct setting *setting = section_find(section, item->key->text);
+
+        if (setting == NULL)
+            return section_refuse_key(tree, item->key, section, NULL);
+        if (!read_setting(tree, setting, item, object))
+            return false;
+    }
+    for (size_t i = 0; i < section->count; i++) {
+        const struct setting *setting = &section->settings[i];
+
+        if (setting->initial == NULL || node_find(map, setting->name) != NULL)
+            continue;
+        if (!read_setting(tree, setting,
+                          node_create_scalar(tree, span_of(setting->initial), map->origin), object))
+            return false;
+    }
+    return true;
+}

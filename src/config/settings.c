@@ -1,0 +1,136 @@
+/* settings.c: every setting: its name, type, place, default, description and bounds. After a
+ * change here, `make reference` brings docs/configuration.md up to date. */
+#include "config/settings.h"
+
+#define TIME_LIMIT .least = "1ms", .most = "365d"
+#define MEMORY_LIMIT .least = "1M", .most = "16T"
+
+#define AT(member) offsetof(struct config, member)
+static const struct setting server_settings[] = {
+    {"state_dir", &type_path, AT(state_dir), NULL,
+     "The folder for the control socket and the incident records. See below for the default."},
+    {"user", &type_user, AT(user), NULL,
+     "Run as this user, by name or number, once the listeners are bound."},
+    {"shutdown_timeout", &type_duration, AT(shutdown_timeout_ns), "30s",
+     "How long a stop waits for requests that have started.", .least = "0", .most = "365d"},
+    {"max_message", &type_size, AT(max_message), "64M", "The largest request or answer.",
+     .least = "256", .most = "1G"},
+    {"send_timeout", &type_duration, AT(send_timeout_ns), "60s",
+     "A stream that reads nothing of its answers for this long is closed.", TIME_LIMIT},
+    {"router_memory", &type_size, AT(router_memory), "2G", "Past this the router is replaced.",
+     MEMORY_LIMIT},
+    {"router_timeout", &type_duration, AT(router_timeout_ns), "5s",
+     "A router that holds its loop for this long is replaced.", .least = "50ms", .most = "365d"},
+    {"log_format", &type_log_format, AT(log_style.json), "text", "The form of the log's lines."},
+    {"log_level", &type_log_level, AT(log_style.level), "info", "The least that is logged."},
+    {"access_log", &type_bool, AT(access_log), "false", "Log a line for every answer."},
+    {"listen", &type_listeners, 0, NULL,
+     "Where to listen, besides the control socket: each an endpoint, or a listener's settings."},
+    {"pools", &type_pools, 0, NULL, "Each pool's name and settings. Default: one, `default`."},
+};
+#undef AT
+
+#define AT(member) offsetof(struct config_listener, member)
+static const struct setting listener_settings[] = {
+    {"endpoint", &type_endpoint, AT(endpoint), NULL,
+     "`unix:PATH`, `tcp://HOST:PORT`, `zmq+ipc://PATH`, `zmq+tcp://HOST:PORT` or `systemd:NAME`."},
+    {"mode", &type_mode, AT(mode), NULL, "The permissions of a socket file, such as `0660`.",
+     .mark_offset = AT(has_mode)},
+    {"group", &type_group, AT(group), NULL, "The group of a socket file, by name or number."},
+    {"allow", &type_globs, AT(allow), NULL,
+     "The only methods served here. Default: all but the admin methods."},
+    {"errors", &type_errors, AT(text_errors), "map",
+     "With `text`, an error is the string `CODE: message`."},
+    {"auth", &type_auth, AT(auth), NULL,
+     "Required unless the endpoint is a socket file or loopback. `curve` is for ZeroMQ.",
+     .mark_offset = AT(has_auth)},
+    {"key", &type_secret_key, AT(secret_key), NULL, "For `curve`: the server's secret key."},
+    {"clients", &type_client_keys, AT(client_keys), NULL,
+     "For `curve`: the public keys of the clients that may connect."},
+    {"opaque", &type_method_name, AT(opaque), NULL,
+     "Speak no RPC: each message is this method's one binary argument, and its result the reply."},
+    {"error_reply", &type_reply_file, AT(error_reply), NULL,
+     "For `opaque`: the reply that stands for any error, at most 64K. Default: no reply."},
+};
+#undef AT
+
+#define AT(member) offsetof(struct config_pool, member)
+static const struct setting pool_settings[] = {
+    {"modules", &type_modules, AT(modules), NULL,
+     "`test`, `fault`, or paths of `.so` files. Default: `test`, if no other code is named."},
+    {"python", &type_python, AT(python), NULL, "`MODULE[:APP]` or `FILE.py[:APP]`."},
+    {"interpreter", &type_interpreter, AT(interpreter), NULL,
+     "For `python`. Default: the active virtual environment's, else `python3`."},
+    {"exec", &type_commands, AT(exec), NULL, "Methods, each with the command that it runs."},
+    {"serve", &type_globs, AT(serve), "*", "Which of the code's methods this pool takes."},
+    {"env", &type_environment, AT(env), NULL, "Variables to add to the workers' environment."},
+    {"directory", &type_folder, AT(directory), NULL,
+     "The workers' working directory. Default: the file's folder, or for flags the current one."},
+    {"config", &type_any, AT(config), "null", "Handed to the pool's code."},
+    {"preload", &type_bool, AT(preload), "true",
+     "Load the code once, before the fork. Turn it off for a library that cannot survive one."},
+    {"strict_fork", &type_bool, AT(strict_fork), "false",
+     "Fail the boot if loading leaves a thread or an undeclared socket."},
+    {"workers", &type_workers, AT(workers), NULL,
+     "How many, up to 1024; a range grows with load. Default: the usable CPUs, at least 2."},
+    {"timeout", &type_duration, AT(timeout_ns), "30s", "The limit on one attempt, from its start.",
+     TIME_LIMIT},
+    {"boot_timeout", &type_duration, AT(boot_timeout_ns), "60s",
+     "The limit on loading the code, and on starting a worker.", TIME_LIMIT},
+    {"close_timeout", &type_duration, AT(close_timeout_ns), "5s",
+     "The limit on closing a resource, and on letting go of a request that has timed out.",
+     TIME_LIMIT},
+    {"concurrency", &type_count, AT(concurrency), "100", "Deferred requests per worker.",
+     .least = "1", .most = "1000000"},
+    {"queue_limit", &type_count, AT(queue_limit), "10000",
+     "Requests that may wait; further ones are `overloaded`.", .least = "1", .most = "100000000"},
+    {"queue_bytes", &type_size, AT(queue_bytes), "256M", "The same limit, in bytes.", .least = "1K",
+     .most = "1T"},
+    {"queue_timeout", &type_duration, AT(queue_timeout_ns), "60s",
+     "A request that waits this long is `overloaded`.", TIME_LIMIT},
+    {"retries", &type_count, AT(retries), "1",
+     "Further attempts at an idempotent method whose worker was lost.", .least = "0",
+     .most = "100"},
+    {"quarantine_after", &type_count, AT(quarantine_after), "3",
+     "Refuse a method and its parameters once they have killed this many workers.", .least = "1",
+     .most = "1000000", .zero_is_off = true},
+    {"quarantine_for", &type_duration, AT(quarantine_for_ns), "60s", "How long they are refused.",
+     TIME_LIMIT},
+    {"max_requests", &type_count, AT(max_requests), "0",
+     "Recycle a worker after about this many requests.", .least = "1", .most = "1000000000",
+     .zero_is_off = true},
+    {"max_memory", &type_size, AT(max_memory), "0",
+     "Recycle a worker whose private memory passes this, after its request.", MEMORY_LIMIT,
+     .zero_is_off = true},
+    {"kill_memory", &type_size, AT(kill_memory), "0",
+     "Kill a worker whose private memory passes this, during its request.", MEMORY_LIMIT,
+     .zero_is_off = true},
+    {"methods", &type_methods, 0, NULL, "Methods by name, each with its own settings."},
+};
+#undef AT
+
+#define AT(member) offsetof(struct config_method, member)
+static const struct setting method_settings[] = {
+    {"timeout", &type_duration, AT(timeout_ns), NULL, "Replaces the pool's.", TIME_LIMIT,
+     .mark_offset = AT(has_timeout)},
+    {"stall_timeout", &type_duration, AT(stall_timeout_ns), NULL,
+     "The longest gap between the handler's progress reports.", TIME_LIMIT, .zero_is_off = true,
+     .mark_offset = AT(has_stall_timeout)},
+    {"kill_on_cancel", &type_duration, AT(kill_on_cancel_ns), NULL,
+     "Kill a worker that still runs a request this long after it was cancelled.", TIME_LIMIT,
+     .zero_is_off = true, .mark_offset = AT(has_kill_on_cancel)},
+    {"idempotent", &type_bool, AT(idempotent), NULL, "It is safe to run again.",
+     .mark_offset = AT(has_idempotent)},
+    {"max_in_flight", &type_count, AT(max_in_flight), NULL,
+     "How many may run at once in the whole pool.", .least = "1", .most = "1000000",
+     .zero_is_off = true, .mark_offset = AT(has_max_in_flight)},
+    {"rate", &type_rate, AT(rate), NULL, "How many may start in a second in the whole pool.",
+     .least = "0.00001", .most = "10000000", .zero_is_off = true, .mark_offset = AT(has_rate)},
+};
+#undef AT
+
+const struct section section_server = {"server", server_settings, COUNT_OF(server_settings)};
+const struct section section_listener = {"listener", listener_settings,
+                                         COUNT_OF(listener_settings)};
+const struct section section_pool = {"pool", pool_settings, COUNT_OF(pool_settings)};
+const struct section section_method = {"method", method_settings, COUNT_OF(method_settings)};

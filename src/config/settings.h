@@ -1,0 +1,98 @@
+/* settings.h: the one table behind the file, the flags and the reference, and how it is read. */
+#ifndef MW_CONFIG_SETTINGS_H
+#define MW_CONFIG_SETTINGS_H
+
+#include "config/config.h"
+#include "config/node.h"
+
+struct setting;
+
+/* One setting's value on its way into a struct. */
+struct reading {
+    struct tree *tree;
+    const struct setting *setting;
+    const struct node *node;
+    void *field;
+};
+
+enum value_shape {
+    SHAPE_PLAIN, /* one scalar */
+    SHAPE_LIST,  /* a lone item may stand for a list of one */
+    SHAPE_MAP,
+    SHAPE_ANY,
+};
+
+struct value_type {
+    const char *name; /* for the reference */
+    enum value_shape shape;
+    bool (*read)(const struct reading *reading);
+};
+
+struct setting {
+    const char *name;
+    const struct value_type *type;
+    size_t offset;
+    const char *initial; /* the default, as the file would spell it; or NULL */
+    const char *doc;
+    const char *least; /* the bounds of a number, spelled the same way */
+    const char *most;
+    bool zero_is_off;   /* 0 is allowed too */
+    size_t mark_offset; /* of a bool that says that it was set; 0 if there is none */
+};
+
+/* The settings of one kind of struct. */
+struct section {
+    const char *name;
+    const struct setting *settings;
+    size_t count;
+};
+
+extern const struct section section_server, section_listener, section_pool, section_method;
+
+/* values.c */
+extern const struct value_type type_bool, type_count, type_duration, type_size, type_rate,
+    type_workers, type_path, type_folder, type_globs, type_log_format, type_log_level, type_user;
+/* listeners.c */
+extern const struct value_type type_listeners, type_endpoint, type_mode, type_group, type_errors,
+    type_auth, type_secret_key, type_client_keys, type_method_name, type_reply_file;
+/* pools.c */
+extern const struct value_type type_pools, type_modules, type_commands, type_python,
+    type_interpreter, type_environment, type_methods;
+/* encode.c */
+extern const struct value_type type_any;
+
+const struct setting *section_find(const struct section *section, const char *name);
+
+/* Fills `object` from `map`, and the rest with the defaults. */
+bool section_read(struct tree *tree, const struct section *section, const struct node *map,
+                  void *object);
+
+/* Refuses a key that neither section has, with the best advice there is. `other` may be NULL. */
+bool section_refuse_key(struct tree *tree, const struct node *key, const struct section *section,
+                        const struct section *other);
+
+/* Refuses with the setting's name and, if it is a scalar, its value before the message. */
+bool reading_refuse(const struct reading *reading, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Calls `read` for each item of a list or a map, with that item as the node. */
+bool reading_each(const struct reading *reading, bool (*read)(const struct reading *item));
+
+/* The node's text; or NULL, and refused, if it is empty, null or no scalar. */
+const char *reading_text(const struct reading *reading);
+
+/* The same as a full path, which the caller frees. */
+char *reading_path(const struct reading *reading);
+
+/* The index of the node's text among `words`, which end in NULL; or -1, and refused. */
+int reading_choice(const struct reading *reading, const char *const *words);
+
+/* Refuses a `name` that no request could carry. */
+bool reading_check_method(const struct reading *reading, const char *name);
+
+/* Takes over `item`. */
+void strings_add(struct strings *strings, char *item);
+
+/* Lays the flags over the tree, whose root is a map. */
+bool flags_apply(struct tree *tree, const struct config_source *source);
+
+#endif
