@@ -4,10 +4,13 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/clock.h"
 
 enum {
     PARTS_MAX = 8,
@@ -27,6 +30,22 @@ void fd_close(int *fd)
         (void)close(*fd); /* Linux frees the descriptor whatever close returns */
     *fd = -1;
     errno = saved;
+}
+
+bool fd_wait(int fd, short events, int64_t deadline_ns)
+{
+    struct pollfd watched = {.fd = fd, .events = events};
+
+    while (clock_now_ns() < deadline_ns) {
+        int ready = poll(&watched, 1, clock_poll_ms(deadline_ns));
+
+        if (ready > 0)
+            return true;
+        if (ready < 0 && errno != EINTR)
+            return false;
+    }
+    errno = ETIMEDOUT;
+    return false;
 }
 
 bool fd_send(int socket, const struct span *parts, size_t part_count, const int *fds,

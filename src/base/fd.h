@@ -2,6 +2,7 @@
 #ifndef MW_BASE_FD_H
 #define MW_BASE_FD_H
 
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "base/buf.h"
@@ -12,6 +13,10 @@ enum {
 
 /* Closes *fd unless it is -1, and makes it -1. Keeps errno. */
 void fd_close(int *fd);
+
+/* Waits for one of poll(2)'s `events`, an error or a hang-up. False once the deadline has passed.
+ */
+bool fd_wait(int fd, short events, int64_t deadline_ns);
 
 /* Sends the parts as one packet with `fd_count` descriptors. Never blocks or raises SIGPIPE. */
 bool fd_send(int socket, const struct span *parts, size_t part_count, const int *fds,

@@ -38,14 +38,15 @@ void link_destroy(struct link **linkp);
 /* Lets a loop drive the link. NULL detaches. */
 void link_attach(struct link *link, struct ev_loop *loop);
 
-/* The descriptors stay the caller's. False if the peer is gone or the queue is full. */
+/* The descriptors stay the caller's. False if the peer is gone or the queue is full. A body over
+ * 16K takes the place of one descriptor, and may be up to 256M. */
 bool link_send(struct link *link, const struct link_message *message);
 
 /* Hands over the messages that are waiting now, up to a fixed number. */
 void link_receive(struct link *link);
 
 /* Without a loop: sends what is queued, then waits for one message and hands it over. False if
- * the deadline came first. */
+ * the deadline came first, or the handler has already been told of the end. */
 bool link_wait(struct link *link, int64_t deadline_ns);
 
 /* Sends what is queued, waiting until the deadline at most. */

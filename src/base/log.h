@@ -31,7 +31,8 @@ struct log_field {
     struct span value;
 };
 
-/* Until one of the two log_open calls, lines go straight to standard error. */
+/* Until one of the two log_open calls, lines go straight to standard error. This one ignores the
+ * signals by which a write could stop or end the process: PIPE, TTOU and XFSZ. */
 void log_open_stderr(void);
 
 /* When the socket is full, a line waits up to `patience_ms` for room; 0 for the router. */
@@ -43,7 +44,8 @@ void log_set_style(struct log_style style);
 bool log_wants(enum log_level level);
 
 /* From now on lines are batched, and written before the loop sleeps or when the sink has room
- * again. Without a loop each line is written at once. NULL detaches. */
+ * again. Warnings, errors and other threads' lines are written at once, as all are without a
+ * loop. The log does not keep the loop running. NULL detaches, as a fork does in the child. */
 void log_attach(struct ev_loop *loop);
 
 /* In the supervisor: takes the lines that are waiting on its end of the relay socket. */

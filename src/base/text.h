@@ -14,6 +14,9 @@ struct phrase {
 struct phrase text_duration(int64_t span_ns); /* 250ms, 1.5s, 2m */
 struct phrase text_size(uint64_t bytes);      /* 512, 64K, 1.5M */
 
+/* RFC 3339 in UTC, with 0 to 9 `digits` after the point; empty outside the years 0 to 9999. */
+struct phrase text_date(int64_t seconds, uint32_t nanoseconds, int digits);
+
 bool text_is_utf8(struct span text);
 
 /* Appends `text` with control characters (C1 and direction overrides too) and bad UTF-8 written
@@ -23,8 +26,14 @@ void text_escape(struct buf *out, struct span text);
 /* Like text_escape, but newlines and tabs stay: for tracebacks and stacks. */
 void text_escape_lines(struct buf *out, struct span text);
 
+/* Appends `text` as a JSON string that is as safe to show, with U+FFFD for each bad byte. */
+void text_quote(struct buf *out, struct span text);
+
 /* Appends `text` as valid UTF-8, with U+FFFD for each bad byte. */
 void text_repair(struct buf *out, struct span text);
+
+/* At most `size` bytes from the start, without splitting a character. */
+struct span text_prefix(struct span text, size_t size);
 
 /* Copies as much as fits without splitting a character. Always ends `out` with a NUL. */
 void text_copy(char *out, size_t capacity, struct span text);
@@ -32,7 +41,8 @@ void text_copy(char *out, size_t capacity, struct span text);
 /* Matches `*`, `?` and `[...]` as fnmatch(3) does with no flags, so `*` crosses `/` and `.`. */
 bool text_glob(const char *glob, const char *text);
 
-/* The edit distance between two names, for "did you mean". */
+/* The edit distance between two names, for "did you mean". A swap of neighbours is one edit, and
+ * past the first 255 bytes only the lengths count. */
 size_t text_distance(struct span a, struct span b);
 
 #endif

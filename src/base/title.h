@@ -8,7 +8,8 @@
  * moved arguments. Call it first in main. */
 char **title_init(int argc, char **argv);
 
-/* Shows "mwpool: " and the text. */
+/* Shows "mwpool: " and the text, as far as there is room. In a program whose main is not ours, such
+ * as an interpreter, it takes the memory of the arguments alone, which must have been copied. */
 void title_set(const char *format, ...) PRINTF_LIKE(1, 2);
 
 #endif

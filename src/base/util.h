@@ -11,6 +11,7 @@
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)
 #define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 #define UNUSED __attribute__((unused))
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 
 #define KIB ((size_t)1024)
 #define MIB (1024 * KIB)

@@ -48,7 +48,7 @@ void message_pack_call(struct buf *out, const struct message *message);
 /* Appends all of an answer but its result; an empty `error` is nil. */
 void message_pack_answer_head(struct buf *out, int64_t msgid, struct span error);
 
-/* An error map. Members that are NULL, empty or 0 are left out. */
+/* An error map. After the first three, members that are NULL, empty or 0 are left out. */
 struct wire_error {
     enum mw_code code;
     bool started;

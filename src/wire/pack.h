@@ -21,6 +21,7 @@ void pack_map(struct buf *out, size_t count);
 
 /* A C string, repaired if it is not UTF-8, so that no client fails to decode it. NULL is nil. */
 void pack_text(struct buf *out, const char *text);
+void pack_repaired(struct buf *out, struct span text);
 
 /* A key and its value, inside a map. */
 void pack_key_text(struct buf *out, const char *key, const char *text);

@@ -25,7 +25,7 @@ struct scanner {
     size_t offset;
     uint64_t owed; /* values still to come in all open containers */
     unsigned depth;
-    uint64_t left[SCAN_DEPTH_MAX];
+    uint64_t owed_outside[SCAN_DEPTH_MAX]; /* for each open container */
 };
 
 static inline void scan_reset(struct scanner *scanner)

@@ -1,0 +1,216 @@
+/* message.c: split and build the MessagePack-RPC envelope. */
+#include "wire/message.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+#include "wire/token.h"
+
+#define YEAR (SECOND * 86400 * 365)
+
+static bool read_msgid(struct span *rest, int64_t *msgid)
+{
+    uint64_t value = 0;
+
+    if (!read_uint(rest, &value) || value > UINT32_MAX)
+        return false;
+    *msgid = (int64_t)value;
+    return true;
+}
+
+/* The message was scanned, so its last value is all that is left and need not be walked. */
+static bool take_value(struct span *rest, bool last, struct span *value)
+{
+    if (!last)
+        return read_value(rest, value);
+    *value = *rest;
+    return rest->size > 0;
+}
+
+static const char *parse_method(struct span *rest, struct message *message)
+{
+    struct span name;
+
+    if (!read_str(rest, &name))
+        return "the method's name must be a string";
+    if (name.size == 0 || name.size > METHOD_NAME_MAX)
+        return "the method's name must be 1 to 255 bytes long";
+    if (memchr(name.data, '\0', name.size) != NULL || !text_is_utf8(name))
+        return "the method's name must be UTF-8 with no NUL";
+    message->method = name;
+    return NULL;
+}
+
+static const char *parse_call(struct span *rest, bool has_options, struct message *message)
+{
+    const char *problem = parse_method(rest, message);
+
+    if (problem != NULL)
+        return problem;
+
+    enum token_type type = token_peek(*rest).type;
+    if ((type != TOKEN_ARRAY && type != TOKEN_MAP) ||
+        !take_value(rest, !has_options, &message->params))
+        return "params must be an array, or a map of named arguments";
+    return NULL;
+}
+
+static const char *parse_timeout(struct span value, struct message *message)
+{
+    double timeout_ms = 0;
+
+    if (!read_number(&value, &timeout_ms) || isnan(timeout_ms) || timeout_ms < 0)
+        return "the option timeout_ms must be a number that is not negative";
+
+    /* A deadline of 0 has passed already; it is not the same as none. */
+    double timeout_ns = timeout_ms * (double)MILLISECOND;
+    message->timeout_ns = timeout_ns >= (double)YEAR ? YEAR : MAX((int64_t)timeout_ns, 1);
+    return NULL;
+}
+
+static const char *parse_option(struct span key, struct span value, struct message *message)
+{
+    struct span name;
+
+    if (!read_str(&key, &name) || read_nil(&value))
+        return NULL;
+    if (span_is(name, "timeout_ms"))
+        return parse_timeout(value, message);
+    if (!span_is(name, "meta"))
+        return NULL;
+    if (!message_meta_is_valid(value))
+        return "the option meta must be a map of UTF-8 strings to strings, of at most 4096 bytes";
+    message->meta = value;
+    return NULL;
+}
+
+static const char *parse_options(struct span rest, struct message *message)
+{
+    const char *problem = NULL;
+    uint32_t count = 0;
+
+    if (!read_nil(&rest) && !read_map(&rest, &count))
+        return "a request's fifth element must be a map of options";
+    for (; count > 0 && problem == NULL; count--) {
+        struct span key;
+        struct span value;
+
+        if (!read_value(&rest, &key) || !read_value(&rest, &value))
+            return "the options are cut short";
+        problem = parse_option(key, value, message);
+    }
+    return problem;
+}
+
+static const char *parse_request(struct span rest, uint32_t count, struct message *message)
+{
+    bool numbered = read_msgid(&rest, &message->msgid);
+
+    if (count != 4 && count != 5)
+        return "a request is [0, msgid, method, params], which a map of options may follow";
+    if (!numbered)
+        return "msgid must be an integer from 0 to 4294967295";
+
+    const char *problem = parse_call(&rest, count == 5, message);
+    return problem == NULL && count == 5 ? parse_options(rest, message) : problem;
+}
+
+static const char *parse_answer(struct span rest, uint32_t count, struct message *message)
+{
+    bool numbered = read_nil(&rest) || read_msgid(&rest, &message->msgid);
+
+    if (count != 4 || !numbered || (!read_nil(&rest) && !read_value(&rest, &message->error)) ||
+        !take_value(&rest, true, &message->result))
+        return "an answer is [1, msgid, error, result]";
+    return NULL;
+}
+
+const char *message_parse(struct span bytes, struct message *message)
+{
+    static const struct message unknown = {.kind = MESSAGE_UNKNOWN, .msgid = NO_MSGID};
+    uint32_t count = 0;
+    uint64_t kind = 0;
+
+    *message = unknown;
+    if (!read_array(&bytes, &count))
+        return "a message must be a MessagePack array, such as [0, msgid, method, params]";
+    if (!read_uint(&bytes, &kind) || kind >= MESSAGE_UNKNOWN)
+        return "a message must start with 0 (request), 1 (answer) or 2 (notification)";
+    message->kind = (enum message_kind)kind;
+    if (kind == MESSAGE_REQUEST)
+        return parse_request(bytes, count, message);
+    if (kind == MESSAGE_ANSWER)
+        return parse_answer(bytes, count, message);
+    if (count != 3)
+        return "a notification is [2, method, params]";
+    return parse_call(&bytes, false, message);
+}
+
+int64_t message_peek_msgid(struct span start)
+{
+    uint32_t count = 0;
+    uint64_t kind = 0;
+    int64_t msgid = NO_MSGID;
+
+    if (read_array(&start, &count) && count >= 2 && read_uint(&start, &kind) &&
+        kind == MESSAGE_REQUEST && read_msgid(&start, &msgid))
+        return msgid;
+    return NO_MSGID;
+}
+
+bool message_meta_is_valid(struct span meta)
+{
+    uint32_t count = 0;
+
+    if (meta.size > META_MAX || !read_map(&meta, &count))
+        return false;
+    for (uint64_t left = 2 * (uint64_t)count; left > 0; left--) {
+        struct span text;
+
+        if (!read_str(&meta, &text) || !text_is_utf8(text))
+            return false;
+    }
+    return meta.size == 0;
+}
+
+void message_pack_call(struct buf *out, const struct message *message)
+{
+    bool request = message->kind == MESSAGE_REQUEST;
+    bool timed = request && message->timeout_ns > 0;
+    bool has_meta = request && message->meta.size > 0;
+
+    pack_array(out, 3 + (size_t)request + (size_t)(timed || has_meta));
+    pack_uint(out, message->kind);
+    if (request)
+        pack_uint(out, (uint64_t)message->msgid);
+    pack_str(out, message->method);
+    if (message->params.size == 0)
+        pack_array(out, 0);
+    buf_append(out, message->params.data, message->params.size);
+    if (timed || has_meta)
+        pack_map(out, (size_t)timed + (size_t)has_meta);
+    if (timed)
+        pack_key_uint(out, "timeout_ms", (uint64_t)((message->timeout_ns - 1) / MILLISECOND) + 1);
+    if (has_meta) {
+        pack_text(out, "meta");
+        buf_append(out, message->meta.data, message->meta.size);
+    }
+}
+
+void message_pack_answer_head(struct buf *out, int64_t msgid, struct span error)
+{
+    static const unsigned char array_of_four[] = {0x94, MESSAGE_ANSWER};
+
+    buf_append(out, array_of_four, sizeof(array_of_four));
+    if (msgid == NO_MSGID)
+        pack_nil(out);
+    else
+        pack_uint(out, (uint64_t)msgid);
+    if (error.size == 0)
+        pack_nil(out);
+    else
+        buf_append(out, error.data, error.size);
+}
