@@ -10,26 +10,15 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Launcher, proc  # noqa: E402
+from harness.probe import Probe  # noqa: E402
 
 LOG_TAIL = 20_000
 
 
-def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="also run the tests marked slow")
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: runs only with --full")
+def pytest_configure():
     proc.adopt_orphans()
     # Workers crash on purpose here; their cores would only cost time and disk.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-
-
-def pytest_collection_modifyitems(config, items):
-    slow = [item for item in items if item.get_closest_marker("slow")]
-    if slow and not config.getoption("--full"):
-        config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if item not in slow]
 
 
 @pytest.fixture
@@ -49,3 +38,9 @@ def serve(folder):
     for server in launcher.servers:
         print(f"--- {server.log_path.name}\n{server.log[-LOG_TAIL:]}")
     assert not faults, "; ".join(faults)
+
+
+@pytest.fixture
+def probe(folder):
+    """For `serve(modules=probe.modules)`: handlers whose runs the test can count and hold."""
+    return Probe(folder)

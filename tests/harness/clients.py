@@ -192,7 +192,8 @@ class ZmqClient(Client):
     def __init__(self, endpoint, kind=zmq.DEALER, **options):
         super().__init__()
         self.socket = zmq.Context.instance().socket(kind)
-        defaults = {"linger": 0, "ipv6": "[" in endpoint, "sndtimeo": int(PATIENCE * 1000)}
+        wait_ms = int(PATIENCE * 1000)
+        defaults = {"linger": 0, "ipv6": "[" in endpoint, "sndtimeo": wait_ms, "rcvtimeo": wait_ms}
         for name, value in (defaults | options).items():
             setattr(self.socket, name, value)
         self.socket.connect(endpoint.removeprefix("zmq+"))

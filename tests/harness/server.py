@@ -57,10 +57,9 @@ class Server:
         self._first_router = None
         self._clients = []
         with log_path.open("ab") as log:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self.process = subprocess.Popen(
-                command, env=environment(env), start_new_session=True, **(streams | popen)
-            )
+            usual = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            usual["start_new_session"] = True
+            self.process = subprocess.Popen(command, env=environment(env), **(usual | popen))
         self.pid = self.process.pid
 
     def connect(self, endpoint=None, **options):

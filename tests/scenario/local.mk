@@ -4,3 +4,9 @@
 TEST_MODULE_LINK_FLAGS = $(MODULE_LINK_FLAGS) -rpath /nowhere
 
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/tests/*.py $(srcdir)/tests/*/*.py))
+
+check_LTLIBRARIES += tests/modules/probe.la
+tests_modules_probe_la_SOURCES = tests/modules/probe.c
+tests_modules_probe_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+tests_modules_probe_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)
+tests_modules_probe_la_LIBADD = $(EV_LIBS)
