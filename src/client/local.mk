@@ -1,10 +1,25 @@
 # The client core, which the command line links too, and libmwpool around it.
 noinst_LTLIBRARIES += libclient.la
+libclient_la_LIBADD = $(ZMQ_LIBS) $(EV_LIBS)
 libclient_la_SOURCES =
+libclient_la_SOURCES += src/client/api_calls.c
+libclient_la_SOURCES += src/client/api_events.c
+libclient_la_SOURCES += src/client/api_loop.c
+libclient_la_SOURCES += src/client/calls.c
+libclient_la_SOURCES += src/client/connection.c
+libclient_la_SOURCES += src/client/core.c
+libclient_la_SOURCES += src/client/handle.c
+libclient_la_SOURCES += src/client/lookup.c
+libclient_la_SOURCES += src/client/stream.c
+libclient_la_SOURCES += src/client/subscriptions.c
+libclient_la_SOURCES += src/client/transport.c
+libclient_la_SOURCES += src/client/zeromq.c
 
+# nodelete: a name lookup's thread and the fork handler may outlive a dlclose.
 lib_LTLIBRARIES += libmwpool.la
 libmwpool_la_SOURCES =
 libmwpool_la_LIBADD = libclient.la libwire.la libbase.la
-libmwpool_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0
+libmwpool_la_LDFLAGS = $(AM_LDFLAGS) -Wl,-z,nodelete -version-info 0:0:0
 
+pkginclude_HEADERS += include/mwpool/answer.h include/mwpool/client.h
 pkgconfig_DATA = mwpool.pc

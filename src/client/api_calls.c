@@ -1,0 +1,257 @@
+/* api_calls.c: the public functions that make calls. Runs in libmwpool. Checks all that the user
+ * passes, because one malformed message would cost every call on the connection. */
+#include "base/clock.h"
+#include "base/text.h"
+#include "client/handle.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+#include "wire/scan.h"
+
+/* A checked call, before it is queued. */
+struct request {
+    struct message message;
+    struct buf meta;
+    int64_t now_ns;
+    int64_t deadline_ns;
+};
+
+static enum mw_code check_params(struct span params)
+{
+    enum scan_result verdict = scan_whole(params, 1);
+    uint32_t count;
+
+    if (verdict == SCAN_TOO_DEEP)
+        return client_fail(MW_TOO_LARGE, "the parameters are nested too deeply");
+    if (verdict != SCAN_DONE || (!read_array(&params, &count) && !read_map(&params, &count)))
+        return client_fail(MW_BAD_REQUEST, "the parameters must be one MessagePack array or map");
+    return MW_OK;
+}
+
+static enum mw_code pack_meta(struct buf *out, const char *const *meta)
+{
+    size_t count = 0;
+
+    while (meta[count] != NULL)
+        count++;
+    if (count % 2 != 0)
+        return client_fail(MW_BAD_REQUEST, "the last key of meta has no value");
+    pack_map(out, count / 2);
+    for (size_t i = 0; i < count; i++)
+        pack_text(out, meta[i]);
+    if (out->failed)
+        return client_fail(MW_OVERLOADED, "out of memory");
+    if (out->size > META_MAX)
+        return client_fail(MW_TOO_LARGE, "meta may take at most %d bytes", META_MAX);
+    return MW_OK;
+}
+
+/* The caller releases `request->meta`, whatever the outcome. */
+static enum mw_code prepare(struct request *request, const struct mw_client *client,
+                            const char *method, struct span params,
+                            const struct mw_client_call_options *options)
+{
+    struct mw_client_call_options given;
+    struct message *message = &request->message;
+
+    *request = (struct request){.now_ns = clock_now_ns()};
+    if (!client_read_options(&given, sizeof given, options))
+        return MW_BAD_REQUEST;
+    request->deadline_ns = request->now_ns + (given.timeout_ms > 0 ? given.timeout_ms * MILLISECOND
+                                                                   : client->settings.timeout_ns);
+    message->method = span_of(method != NULL ? method : "");
+    if (message->method.size == 0 || message->method.size > METHOD_NAME_MAX ||
+        !text_is_utf8(message->method))
+        return client_fail(MW_BAD_REQUEST, "a method's name must be 1 to %d bytes of UTF-8",
+                           METHOD_NAME_MAX);
+    message->params = params.data != NULL ? params : span_of("\x90");
+
+    enum mw_code code = check_params(message->params);
+    if (code == MW_OK && given.meta != NULL)
+        code = pack_meta(&request->meta, given.meta);
+    message->meta = buf_span(&request->meta);
+    return code;
+}
+
+enum mw_code client_check_room(const struct core *core, size_t size)
+{
+    const struct client_settings *settings = core->connection.settings;
+    const struct calls *calls = &core->calls;
+
+    if (size > settings->max_message)
+        return client_fail(MW_TOO_LARGE, "the call takes %zu bytes, and max_message is %zu", size,
+                           settings->max_message);
+    if (calls->count >= settings->max_pending)
+        return client_fail(MW_OVERLOADED, "this client has its max_pending of %zu calls pending",
+                           settings->max_pending);
+    if (calls->count > 0 && calls->size + size > settings->max_pending_size)
+        return client_fail(MW_OVERLOADED,
+                           "this client's pending calls would pass max_pending_size, %zu bytes",
+                           settings->max_pending_size);
+    return MW_OK;
+}
+
+static enum mw_code add_call(struct core *core, enum call_kind kind, const struct message *message,
+                             int64_t deadline_ns, struct call **call)
+{
+    *call = calls_add(&core->calls, kind, message, deadline_ns);
+    if (*call != NULL)
+        return MW_OK;
+    client_fail(MW_OVERLOADED, "out of memory");
+    return MW_OVERLOADED;
+}
+
+/* With MW_OK the core is locked and the call queued. */
+static enum mw_code submit(struct mw_client *client, const struct request *request,
+                           enum call_kind kind, struct core **core, struct call **call)
+{
+    const struct message *message = &request->message;
+    size_t size = message->method.size + message->params.size + message->meta.size;
+    enum mw_code code = client_enter(client, core);
+
+    if (code != MW_OK)
+        return code;
+    code = client_check_room(*core, size);
+    if (code == MW_OVERLOADED) {
+        /* Without a loop, nothing else would ever make room. */
+        core_send_now(*core, request->now_ns);
+        code = client_check_room(*core, size);
+    }
+    if (code == MW_OK)
+        code = add_call(*core, kind, message, request->deadline_ns, call);
+    if (code != MW_OK)
+        client_leave(*core);
+    return code;
+}
+
+static bool has_ended(UNUSED struct core *core, void *call)
+{
+    return ((struct call *)call)->state == CALL_ENDED;
+}
+
+static struct mw_answer *await(struct core *core, struct call *call, int64_t now_ns)
+{
+    core_send_now(core, now_ns);
+    /* It has a deadline of its own, at which it ends. */
+    while (!core_wait(core, has_ended, call, clock_now_ns() + 60 * SECOND))
+        continue;
+    return calls_finish(&core->calls, call);
+}
+
+struct mw_answer *mw_client_call(struct mw_client *client, const char *method, const void *params,
+                                 size_t params_size, const struct mw_client_call_options *options)
+{
+    struct request request;
+    struct core *core;
+    struct call *call;
+    enum mw_code code =
+        prepare(&request, client, method, (struct span){params, params_size}, options);
+
+    if (code == MW_OK)
+        code = submit(client, &request, CALL_AWAITED, &core, &call);
+    buf_release(&request.meta);
+    if (code != MW_OK)
+        return answer_failure(code, false, "%s", mw_client_error());
+
+    struct mw_answer *answer = await(core, call, request.now_ns);
+    client_leave(core);
+    return answer;
+}
+
+enum mw_code mw_client_start(struct mw_client *client, const char *method, const void *params,
+                             size_t params_size, const struct mw_client_call_options *options,
+                             mw_answer_callback *callback, void *context, uint32_t *call)
+{
+    struct request request;
+    struct core *core;
+    struct call *queued;
+
+    if (callback == NULL)
+        return client_fail(MW_BAD_REQUEST, "a call needs a callback; or use mw_client_notify");
+
+    enum mw_code code =
+        prepare(&request, client, method, (struct span){params, params_size}, options);
+    if (code == MW_OK)
+        code = submit(client, &request, CALL_CALLBACK, &core, &queued);
+    buf_release(&request.meta);
+    if (code != MW_OK)
+        return code;
+    queued->callback = callback;
+    queued->context = context;
+    if (call != NULL)
+        *call = queued->id;
+    core_send_soon(core, request.now_ns);
+    client_leave(core);
+    return MW_OK;
+}
+
+void mw_client_cancel(struct mw_client *client, uint32_t call)
+{
+    struct core *core;
+
+    if (client_enter(client, &core) != MW_OK)
+        return;
+
+    struct call *found = calls_find(&core->calls, call);
+    if (found != NULL && found->kind == CALL_CALLBACK) {
+        int64_t now_ns = clock_now_ns();
+
+        calls_cancel(&core->calls, found, now_ns);
+        core_send_soon(core, now_ns);
+    }
+    client_leave(core);
+}
+
+enum mw_code mw_client_notify(struct mw_client *client, const char *method, const void *params,
+                              size_t params_size)
+{
+    struct request request;
+    struct core *core;
+    struct call *call;
+    enum mw_code code = prepare(&request, client, method, (struct span){params, params_size}, NULL);
+
+    if (code == MW_OK)
+        code = submit(client, &request, CALL_NOTIFICATION, &core, &call);
+    if (code != MW_OK)
+        return code;
+    core_send_soon(core, request.now_ns);
+    client_leave(core);
+    return MW_OK;
+}
+
+enum mw_code client_round_trip(struct core *core, int64_t timeout_ns, bool fail_fast)
+{
+    /* No call has msgid 0, so this does nothing. Even a refusal shows that it was read. */
+    struct message nothing = {.method = span_of("pool.cancel"), .params = {"\x91\x00", 2}};
+    int64_t now_ns = clock_now_ns();
+    struct call *call;
+
+    if (add_call(core, CALL_AWAITED, &nothing, now_ns + timeout_ns, &call) != MW_OK)
+        return MW_OVERLOADED;
+    call->fail_fast |= fail_fast;
+
+    struct mw_answer *answer = await(core, call, now_ns);
+    enum mw_code code = mw_answer_code(answer);
+    if (code == MW_TIMEOUT || code == MW_DISCONNECTED || code == MW_CANCELLED)
+        client_fail(code, "%s", mw_answer_message(answer));
+    else
+        code = MW_OK;
+    mw_answer_free(answer);
+    return code;
+}
+
+enum mw_code mw_client_flush(struct mw_client *client, uint32_t timeout_ms)
+{
+    struct core *core;
+    enum mw_code code = client_enter(client, &core);
+
+    if (code != MW_OK)
+        return code;
+    code = client_round_trip(core, MAX(timeout_ms, 1) * MILLISECOND, false);
+    if (code == MW_OK && core->calls.notification_lost)
+        code = client_fail(MW_DISCONNECTED, "a notification or an event may not have reached %s",
+                           client->settings.name.text);
+    if (code == MW_DISCONNECTED)
+        core->calls.notification_lost = false;
+    client_leave(core);
+    return code;
+}
