@@ -41,6 +41,7 @@ include src/wire/local.mk
 include src/channel/local.mk
 include src/config/local.mk
 include src/supervisor/local.mk
+include src/supervisor/evidence/local.mk
 include src/router/local.mk
 include src/worker/local.mk
 include src/client/local.mk

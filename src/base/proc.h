@@ -37,6 +37,7 @@ struct proc_sample {
 struct proc_thread {
     struct proc_stat stat;    /* `pid` is the thread's id */
     uint64_t blocked_signals; /* bit N - 1 is signal N */
+    uint64_t caught_signals;
 };
 
 /* Each is false if there is no such process. */

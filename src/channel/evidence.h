@@ -52,7 +52,8 @@ struct evidence_area {
     } crash;
 
     struct evidence_stack stacks[EVIDENCE_THREADS];
-    char maps[EVIDENCE_MAPS_BYTES]; /* after a crash, the lines of /proc/self/maps that name files */
+    char
+        maps[EVIDENCE_MAPS_BYTES]; /* after a crash, the lines of /proc/self/maps that name files */
 };
 
 _Static_assert(sizeof(struct evidence_area) <= EVIDENCE_NOTES_AT, "the notes follow the area");

@@ -3,3 +3,4 @@ noinst_LTLIBRARIES += libchannel.la
 libchannel_la_SOURCES =
 libchannel_la_SOURCES += src/channel/bell.c src/channel/memory.c src/channel/offer.c \
 	src/channel/ring.c
+libchannel_la_SOURCES += src/channel/evidence.c

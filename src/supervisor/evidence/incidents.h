@@ -6,7 +6,8 @@
  *   incident_blame           before or after that callback, when the router has spoken
  *
  * The incident then completes by itself: one log line, the `completed` hook, and the store. Every
- * step has a deadline, nothing here blocks, and no callback comes from within these calls. */
+ * step has a deadline and nothing here blocks. No hook comes from within these calls, but for the
+ * reply that refuses an ask. */
 #ifndef MW_SUPERVISOR_EVIDENCE_INCIDENTS_H
 #define MW_SUPERVISOR_EVIDENCE_INCIDENTS_H
 
@@ -75,7 +76,7 @@ struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir,
                                    const struct incident_hooks *hooks);
 
 /* At stop, outside the loop: completes what is open and saves it, until the deadline at most. It
- * calls no hook, and reaps the helpers that it ends. */
+ * calls no hook. incidents_destroy then reaps the helpers. */
 void incidents_flush(struct incidents *incidents, int64_t deadline_ns);
 void incidents_destroy(struct incidents **incidentsp);
 

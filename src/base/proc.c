@@ -1,0 +1,316 @@
+/* proc.c: read and parse the files under /proc. */
+#include "base/proc.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+
+enum {
+    SMALL_FILE_BYTES = 4096,
+    STATUS_BYTES_MAX = 1024 * 1024, /* it lists every group of the user's */
+    KILL_ROUNDS_MAX = 16,
+};
+
+/* Fields of a stat file, numbered as in proc(5). */
+enum {
+    STAT_PARENT = 4,
+    STAT_SESSION = 6,
+    STAT_USER_TICKS = 14,
+    STAT_SYSTEM_TICKS = 15,
+    STAT_THREADS = 20,
+    STAT_START = 22,
+};
+
+static int open_file(pid_t pid, const char *name)
+{
+    char path[96];
+
+    (void)snprintf(path, sizeof(path), "/proc/%d/%s", (int)pid, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+/* The kernel hands over a small file in one read. */
+static bool read_small(pid_t pid, const char *name, char text[SMALL_FILE_BYTES])
+{
+    int fd = open_file(pid, name);
+    ssize_t size = fd < 0 ? -1 : TEMP_FAILURE_RETRY(read(fd, text, SMALL_FILE_BYTES - 1));
+
+    fd_close(&fd);
+    text[MAX(size, 0)] = '\0';
+    return size > 0;
+}
+
+bool proc_read(pid_t pid, const char *name, struct buf *out, size_t limit)
+{
+    int fd = open_file(pid, name);
+    ssize_t size = fd < 0 ? -1 : 1;
+
+    while (size > 0 && limit > 0) {
+        size_t wanted = MIN(limit, (size_t)SMALL_FILE_BYTES);
+        char *end = buf_reserve(out, wanted);
+
+        size = end == NULL ? -1 : TEMP_FAILURE_RETRY(read(fd, end, wanted));
+        if (size > 0) {
+            buf_commit(out, (size_t)size);
+            limit -= (size_t)size;
+        }
+    }
+    fd_close(&fd);
+    return size >= 0;
+}
+
+/* The number after `label`, which starts with a newline; 0 if there is none. */
+static uint64_t labelled(const char *text, const char *label, int base)
+{
+    const char *at = strstr(text, label);
+
+    return at == NULL ? 0 : strtoull(at + strlen(label), NULL, base);
+}
+
+static bool read_stat(pid_t pid, const char *name, struct proc_stat *stat)
+{
+    char text[SMALL_FILE_BYTES];
+    int64_t fields[STAT_START + 1] = {0};
+
+    if (!read_small(pid, name, text))
+        return false;
+
+    /* The name may hold spaces and parentheses of its own. */
+    const char *open = strchr(text, '(');
+    const char *close = strrchr(text, ')');
+
+    if (open == NULL || close == NULL || close < open || strlen(close) < 4)
+        return false;
+
+    const char *rest = close + 3;
+
+    for (size_t i = STAT_PARENT; i < COUNT_OF(fields); i++) {
+        char *end;
+
+        fields[i] = strtoll(rest, &end, 10);
+        rest = end;
+    }
+    *stat = (struct proc_stat){
+        .pid = (pid_t)strtol(text, NULL, 10),
+        .parent = (pid_t)fields[STAT_PARENT],
+        .session = (pid_t)fields[STAT_SESSION],
+        .state = close[2],
+        .start_ticks = (uint64_t)fields[STAT_START],
+        .cpu_ns =
+            (fields[STAT_USER_TICKS] + fields[STAT_SYSTEM_TICKS]) * (SECOND / sysconf(_SC_CLK_TCK)),
+        .threads = fields[STAT_THREADS],
+    };
+    memcpy(stat->name, open + 1, MIN((size_t)(close - open - 1), sizeof(stat->name) - 1));
+    return true;
+}
+
+bool proc_stat(pid_t pid, struct proc_stat *stat)
+{
+    return read_stat(pid, "stat", stat);
+}
+
+bool proc_sample(pid_t pid, struct proc_sample *sample)
+{
+    char text[SMALL_FILE_BYTES];
+    struct buf status = {0};
+
+    *sample = (struct proc_sample){
+        .taken_ns = clock_now_ns(),
+        .run_ns = PROC_UNKNOWN,
+        .wait_ns = PROC_UNKNOWN,
+        .syscall = PROC_UNKNOWN,
+    };
+    if (!proc_stat(pid, &sample->stat))
+        return false;
+    /* A kernel that keeps no such figures may show zeros. */
+    if (read_small(pid, "schedstat", text) && text[0] != '0') {
+        char *rest;
+
+        sample->run_ns = strtoll(text, &rest, 10);
+        sample->wait_ns = strtoll(rest, NULL, 10);
+    }
+    if (proc_read(pid, "status", &status, SMALL_FILE_BYTES))
+        sample->tracer = (pid_t)labelled(buf_text(&status), "\nTracerPid:", 10);
+    buf_release(&status);
+    if (sample->stat.state == 'R')
+        return true;
+    if (read_small(pid, "syscall", text) && text[0] >= '0' && text[0] <= '9')
+        sample->syscall = strtoll(text, NULL, 10);
+    if (read_small(pid, "wchan", text) && text[0] != '0')
+        memcpy(sample->wchan, text, strnlen(text, sizeof(sample->wchan) - 1));
+    return true;
+}
+
+int64_t proc_resident_bytes(pid_t pid)
+{
+    char text[SMALL_FILE_BYTES];
+    const char *second = read_small(pid, "statm", text) ? strchr(text, ' ') : NULL;
+
+    return second == NULL ? PROC_UNKNOWN : strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE);
+}
+
+int64_t proc_private_bytes(pid_t pid)
+{
+    char text[SMALL_FILE_BYTES];
+
+    if (!read_small(pid, "smaps_rollup", text))
+        return PROC_UNKNOWN;
+
+    uint64_t kib = labelled(text, "\nPrivate_Clean:", 10) + labelled(text, "\nPrivate_Dirty:", 10);
+
+    return (int64_t)(kib * KIB);
+}
+
+/* The next entry whose name is a number; 0 at the end. */
+static pid_t next_id(DIR *folder)
+{
+    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
+        if (entry->d_name[0] >= '1' && entry->d_name[0] <= '9')
+            return (pid_t)strtol(entry->d_name, NULL, 10);
+    }
+    return 0;
+}
+
+static bool read_thread(pid_t pid, pid_t id, struct proc_thread *thread)
+{
+    char name[48];
+    struct buf status = {0};
+
+    (void)snprintf(name, sizeof(name), "task/%d/stat", (int)id);
+    if (!read_stat(pid, name, &thread->stat))
+        return false;
+    (void)snprintf(name, sizeof(name), "task/%d/status", (int)id);
+
+    bool found = proc_read(pid, name, &status, STATUS_BYTES_MAX);
+
+    thread->blocked_signals = labelled(buf_text(&status), "\nSigBlk:", 16);
+    thread->caught_signals = labelled(buf_text(&status), "\nSigCgt:", 16);
+    buf_release(&status);
+    return found;
+}
+
+size_t proc_threads(pid_t pid, struct proc_thread *threads, size_t capacity)
+{
+    char path[48];
+    size_t count = 0;
+
+    (void)snprintf(path, sizeof(path), "/proc/%d/task", (int)pid);
+
+    DIR *folder = opendir(path);
+
+    if (folder == NULL)
+        return 0;
+    /* The kernel lists the main thread first. */
+    for (pid_t id; (id = next_id(folder)) != 0;) {
+        if (count >= capacity || read_thread(pid, id, &threads[count]))
+            count++;
+    }
+    closedir(folder);
+    return count;
+}
+
+bool proc_table_read(struct proc_table *table)
+{
+    DIR *folder = opendir("/proc");
+    struct buf rows = {0};
+
+    *table = (struct proc_table){0};
+    if (folder == NULL)
+        return false;
+    for (pid_t pid; (pid = next_id(folder)) != 0;) {
+        struct proc_stat row;
+
+        if (proc_stat(pid, &row))
+            buf_append(&rows, &row, sizeof(row));
+    }
+    closedir(folder);
+    if (rows.failed) {
+        buf_release(&rows);
+        errno = ENOMEM;
+        return false;
+    }
+    table->rows = (struct proc_stat *)(void *)rows.data;
+    table->count = rows.size / sizeof(struct proc_stat);
+    return true;
+}
+
+void proc_table_release(struct proc_table *table)
+{
+    free(table->rows);
+    *table = (struct proc_table){0};
+}
+
+static int compare_pid(const void *key, const void *row)
+{
+    return *(const pid_t *)key - ((const struct proc_stat *)row)->pid;
+}
+
+static bool descends_from(const struct proc_table *table, const struct proc_stat *row, pid_t root)
+{
+    /* The table is not one instant's, so reused pids could make a circle. */
+    for (size_t steps = 0; row != NULL && steps < table->count; steps++) {
+        if (row->parent == root || row->session == root)
+            return true;
+        row = bsearch(&row->parent, table->rows, table->count, sizeof(*row), compare_pid);
+    }
+    return false;
+}
+
+/* Stops the descendants that are not yet in `stopped`, a list of pids, and adds them to it. */
+static void stop_descendants(pid_t root, struct buf *stopped)
+{
+    struct proc_table table;
+
+    if (!proc_table_read(&table))
+        return;
+    for (size_t i = 0; i < table.count; i++) {
+        const struct proc_stat *row = &table.rows[i];
+        const pid_t *known = (const pid_t *)(const void *)stopped->data;
+        size_t left = stopped->size / sizeof(pid_t);
+
+        if (row->pid == root || !descends_from(&table, row, root))
+            continue;
+        while (left > 0 && known[left - 1] != row->pid)
+            left--;
+        if (left == 0 && kill(row->pid, SIGSTOP) == 0) {
+            buf_append(stopped, &row->pid, sizeof(row->pid));
+            if (stopped->failed)
+                (void)kill(row->pid, SIGKILL);
+        }
+    }
+    proc_table_release(&table);
+}
+
+size_t proc_kill_tree(pid_t root)
+{
+    struct buf stopped = {0};
+
+    if (root <= 1 || kill(root, SIGSTOP) != 0)
+        return 0;
+    /* A process with a signal pending cannot complete a fork, so a round that finds nobody new
+     * has found them all. */
+    for (int round = 0; round < KILL_ROUNDS_MAX; round++) {
+        size_t size_before = stopped.size;
+
+        stop_descendants(root, &stopped);
+        if (stopped.size == size_before)
+            break;
+    }
+
+    const pid_t *pids = (const pid_t *)(const void *)stopped.data;
+    size_t count = stopped.size / sizeof(pid_t);
+
+    /* Youngest first: a parent's death would wake its stopped group with SIGCONT. */
+    for (size_t i = count; i > 0; i--)
+        (void)kill(pids[i - 1], SIGKILL);
+    (void)kill(root, SIGKILL);
+    buf_release(&stopped);
+    return count;
+}

@@ -1,0 +1,386 @@
+/* incidents.c: carry each incident from the verdict to the store, and answer those who ask about
+ * them. Runs in the supervisor. Owns the open incidents and the asks in hand. */
+#include "supervisor/evidence/incidents.h"
+
+#include <assert.h>
+#include <ev.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "supervisor/evidence/helper.h"
+#include "supervisor/evidence/inquiry.h"
+#include "supervisor/evidence/record.h"
+#include "supervisor/evidence/report.h"
+#include "supervisor/evidence/store.h"
+#include "wire/pack.h"
+
+#define BLAME_LIMIT_NS SECOND
+#define ASK_LIMIT_NS (5 * SECOND)
+
+enum {
+    ASKS_MAX = 64,
+};
+
+/* Open until it has its stack and its blame, each of which comes or is given up in time. */
+struct incident {
+    TAILQ_ENTRY(incident) entry;
+    struct incidents *set;
+    struct incident_record record;
+    struct inquiry *inquiry;
+    bool awaits_blame;
+    bool owes_release;
+    uint64_t cookie;
+    ev_timer review;
+};
+
+struct question {
+    TAILQ_ENTRY(question) entry;
+    struct incidents *set;
+    uint64_t ask;
+    bool for_stack;
+    bool dropped;           /* its asker has gone, but its inquiry has yet to finish */
+    char *id;               /* "" for all */
+    uint64_t last_sequence; /* incidents opened after the question are not waited for */
+    ev_timer patience;
+};
+
+struct incidents {
+    struct ev_loop *loop;
+    struct incident_hooks hooks;
+    struct store *store;
+    struct inquiries *inquiries;
+    TAILQ_HEAD(, incident) open; /* by rising sequence */
+    TAILQ_HEAD(, question) questions;
+    size_t question_count;
+    uint64_t last_sequence;
+    bool flushing;
+};
+
+static void set_timer(struct ev_loop *loop, ev_timer *timer, int64_t after_ns)
+{
+    ev_timer_stop(loop, timer);
+    ev_timer_set(timer, clock_seconds(after_ns), 0);
+    ev_timer_start(loop, timer);
+}
+
+static struct incident *find_open(const struct incidents *incidents, const char *id)
+{
+    struct incident *incident;
+
+    TAILQ_FOREACH (incident, &incidents->open, entry) {
+        if (strcmp(incident->record.id.text, id) == 0)
+            break;
+    }
+    return incident;
+}
+
+static void question_free(struct question *question)
+{
+    ev_timer_stop(question->set->loop, &question->patience);
+    TAILQ_REMOVE(&question->set->questions, question, entry);
+    question->set->question_count--;
+    free(question->id);
+    free(question);
+}
+
+static void question_reply(struct question *question, enum mw_code code, struct buf *body)
+{
+    const struct incident_hooks *hooks = &question->set->hooks;
+    bool wanted = !question->dropped && !question->set->flushing;
+    uint64_t ask = question->ask;
+
+    question_free(question);
+    if (wanted && body->failed)
+        hooks->reply(hooks->owner, ask, MW_OVERLOADED, span_of("the supervisor is out of memory"));
+    else if (wanted)
+        hooks->reply(hooks->owner, ask, code, buf_span(body));
+    buf_release(body);
+}
+
+static bool asks_for(const struct question *question, const struct incident_id *id)
+{
+    return question->id[0] == '\0' || strcmp(question->id, id->text) == 0;
+}
+
+static bool question_waits(const struct question *question)
+{
+    const struct incident *incident;
+
+    TAILQ_FOREACH (incident, &question->set->open, entry) {
+        if (incident->record.sequence <= question->last_sequence &&
+            asks_for(question, &incident->record.id))
+            return true;
+    }
+    return false;
+}
+
+/* Appends the stored and the overdue open ones, merged in order. Returns how many. */
+static size_t pack_matches(const struct question *question, struct buf *out)
+{
+    const struct stored *stored = store_oldest(question->set->store);
+    const struct incident *open = TAILQ_FIRST(&question->set->open);
+    size_t count = 0;
+
+    while (stored != NULL || open != NULL) {
+        if (open == NULL || (stored != NULL && stored->sequence < open->record.sequence)) {
+            if (asks_for(question, &stored->id)) {
+                buf_append(out, stored->record, stored->size);
+                count++;
+            }
+            stored = TAILQ_NEXT(stored, entry);
+        } else {
+            if (open->record.sequence <= question->last_sequence &&
+                asks_for(question, &open->record.id)) {
+                incident_record_pack(&open->record, out, false);
+                count++;
+            }
+            open = TAILQ_NEXT(open, entry);
+        }
+    }
+    return count;
+}
+
+static void on_question_due(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
+{
+    struct question *question = CONTAINER_OF(watcher, struct question, patience);
+    struct buf records = {0};
+    struct buf body = {0};
+    size_t count = pack_matches(question, &records);
+    bool found = count > 0 || question->id[0] == '\0';
+
+    if (found) {
+        pack_array(&body, count);
+        buf_append(&body, records.data, records.size);
+        body.failed = body.failed || records.failed;
+    } else {
+        buf_printf(&body, "there is no incident \"%s\"; only the newest are kept", question->id);
+    }
+    buf_release(&records);
+    question_reply(question, found ? MW_OK : MW_NOT_FOUND, &body);
+}
+
+static void incident_free(struct incident *incident)
+{
+    ev_timer_stop(incident->set->loop, &incident->review);
+    TAILQ_REMOVE(&incident->set->open, incident, entry);
+    incident_record_release(&incident->record);
+    free(incident);
+}
+
+static void incident_complete(struct incident *incident)
+{
+    struct incidents *incidents = incident->set;
+    struct incident_record *record = &incident->record;
+    enum incident_kind kind = record->kind;
+    struct buf packed = {0};
+    struct question *question;
+
+    if (record->stack == NULL)
+        record->stack = xstrdup(NO_STACK "there was no process to take it from\n");
+    incident_record_log(record);
+    incident_record_pack(record, &packed, false);
+    if (!packed.failed)
+        store_add(incidents->store, record->id.text, record->sequence, buf_span(&packed));
+    buf_clear(&packed);
+    incident_record_pack(record, &packed, true);
+    incident_free(incident);
+    TAILQ_FOREACH (question, &incidents->questions, entry) {
+        if (!question->for_stack && !question_waits(question))
+            set_timer(incidents->loop, &question->patience, 0);
+    }
+    if (!packed.failed && !incidents->flushing)
+        incidents->hooks.completed(incidents->hooks.owner, kind, buf_span(&packed));
+    buf_release(&packed);
+}
+
+static void on_review(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
+{
+    struct incident *incident = CONTAINER_OF(watcher, struct incident, review);
+
+    incident->awaits_blame = false;
+    if (incident->inquiry == NULL)
+        incident_complete(incident);
+}
+
+struct incident_id incident_open(struct incidents *incidents, const struct incident_facts *facts)
+{
+    struct incident *incident = xcalloc(1, sizeof(*incident));
+
+    incident->set = incidents;
+    incident->awaits_blame = facts->awaits_blame;
+    incident_record_init(&incident->record, facts, ++incidents->last_sequence, clock_wall_ns());
+    TAILQ_INSERT_TAIL(&incidents->open, incident, entry);
+    ev_init(&incident->review, on_review);
+    set_timer(incidents->loop, &incident->review, facts->awaits_blame ? BLAME_LIMIT_NS : 0);
+    return incident->record.id;
+}
+
+static void on_subject_released(void *owner)
+{
+    const struct incident *incident = owner;
+    const struct incidents *incidents = incident->set;
+
+    if (incident->owes_release && !incidents->flushing)
+        incidents->hooks.released(incidents->hooks.owner, incident->cookie);
+}
+
+static void on_evidence(void *owner, const char *stack, const char *place)
+{
+    struct incident *incident = owner;
+
+    incident->inquiry = NULL;
+    incident->record.stack = xstrdup(stack);
+    incident->record.place = place[0] != '\0' ? xstrdup(place) : NULL;
+    if (!incident->awaits_blame)
+        incident_complete(incident);
+}
+
+void incident_take_evidence(struct incidents *incidents, const char *id,
+                            const struct subject *subject, uint64_t cookie)
+{
+    static const struct inquiry_hooks hooks = {on_subject_released, on_evidence};
+    struct incident *incident = find_open(incidents, id);
+
+    assert(incident != NULL && incident->inquiry == NULL && incident->record.stack == NULL);
+    incident->owes_release = !subject->dead;
+    incident->cookie = cookie;
+    incident->inquiry = inquiry_start(incidents->inquiries, subject, &hooks, incident);
+}
+
+void incident_blame(struct incidents *incidents, const char *id, const struct blame *blame,
+                    struct span meta)
+{
+    struct incident *incident = find_open(incidents, id);
+
+    if (incident == NULL)
+        return;
+    if (blame != NULL)
+        incident_record_blame(&incident->record, blame, meta);
+    set_timer(incidents->loop, &incident->review, 0);
+}
+
+/* NULL, with the ask refused, if there are too many. */
+static struct question *question_create(struct incidents *incidents, uint64_t ask)
+{
+    if (incidents->question_count == ASKS_MAX) {
+        incidents->hooks.reply(incidents->hooks.owner, ask, MW_OVERLOADED,
+                               span_of("too many requests for incidents and stacks are waiting"));
+        return NULL;
+    }
+
+    struct question *question = xcalloc(1, sizeof(*question));
+
+    question->set = incidents;
+    question->ask = ask;
+    question->last_sequence = incidents->last_sequence;
+    ev_init(&question->patience, on_question_due);
+    TAILQ_INSERT_TAIL(&incidents->questions, question, entry);
+    incidents->question_count++;
+    return question;
+}
+
+void incidents_ask(struct incidents *incidents, uint64_t ask, const char *id)
+{
+    struct question *question = question_create(incidents, ask);
+    const struct incident *incident = find_open(incidents, id);
+
+    if (question == NULL)
+        return;
+    question->id = xstrdup(id);
+    if (incident != NULL && incident->inquiry != NULL)
+        inquiry_hurry(incident->inquiry);
+    set_timer(incidents->loop, &question->patience, question_waits(question) ? ASK_LIMIT_NS : 0);
+}
+
+static void on_stack(void *owner, const char *stack, const char *place UNUSED)
+{
+    struct buf body = {0};
+
+    pack_text(&body, stack);
+    question_reply(owner, MW_OK, &body);
+}
+
+void incidents_ask_stack(struct incidents *incidents, uint64_t ask, const struct subject *subject)
+{
+    static const struct inquiry_hooks hooks = {.finished = on_stack};
+    struct question *question = question_create(incidents, ask);
+
+    if (question == NULL)
+        return;
+    question->for_stack = true;
+    inquiry_hurry(inquiry_start(incidents->inquiries, subject, &hooks, question));
+}
+
+void incidents_drop_asks(struct incidents *incidents)
+{
+    struct question *question;
+
+    TAILQ_FOREACH (question, &incidents->questions, entry)
+        question->dropped = true;
+}
+
+bool incidents_owns_pid(const struct incidents *incidents, pid_t pid)
+{
+    return helpers_own(inquiries_helpers(incidents->inquiries), pid) ||
+           helpers_own(store_helpers(incidents->store), pid);
+}
+
+bool incidents_reaped(struct incidents *incidents, pid_t pid)
+{
+    return helpers_reaped(inquiries_helpers(incidents->inquiries), pid) ||
+           helpers_reaped(store_helpers(incidents->store), pid);
+}
+
+struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir,
+                                   const struct incident_hooks *hooks)
+{
+    struct incidents *incidents = xcalloc(1, sizeof(*incidents));
+    char *folder = state_dir == NULL ? NULL : xasprintf("%s/incidents", state_dir);
+
+    incidents->loop = loop;
+    incidents->hooks = *hooks;
+    incidents->store = store_open(loop, folder);
+    incidents->inquiries = inquiries_create(loop);
+    incidents->last_sequence = store_last_sequence(incidents->store);
+    TAILQ_INIT(&incidents->open);
+    TAILQ_INIT(&incidents->questions);
+    free(folder);
+    return incidents;
+}
+
+void incidents_flush(struct incidents *incidents, int64_t deadline_ns)
+{
+    int64_t now_ns = clock_now_ns();
+
+    incidents->flushing = true;
+    /* A record without names is better than no record, so part of the time is kept for saving. */
+    inquiries_finish(incidents->inquiries, now_ns + (deadline_ns - now_ns) / 3 * 2);
+    for (struct incident *incident = TAILQ_FIRST(&incidents->open), *next; incident != NULL;
+         incident = next) {
+        next = TAILQ_NEXT(incident, entry);
+        incident_complete(incident);
+    }
+    store_flush(incidents->store, deadline_ns);
+}
+
+void incidents_destroy(struct incidents **incidentsp)
+{
+    struct incidents *incidents = *incidentsp;
+
+    if (incidents == NULL)
+        return;
+    *incidentsp = NULL;
+    inquiries_destroy(&incidents->inquiries);
+    store_close(&incidents->store);
+    for (struct incident *incident = TAILQ_FIRST(&incidents->open), *next; incident != NULL;
+         incident = next) {
+        next = TAILQ_NEXT(incident, entry);
+        incident_free(incident);
+    }
+    for (struct question *question = TAILQ_FIRST(&incidents->questions), *next; question != NULL;
+         question = next) {
+        next = TAILQ_NEXT(question, entry);
+        question_free(question);
+    }
+    free(incidents);
+}

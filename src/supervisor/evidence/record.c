@@ -1,0 +1,231 @@
+/* record.c: put an incident into words. Runs in the supervisor. */
+#include "supervisor/evidence/record.h"
+
+#include <inttypes.h>
+#include <mwpool/json.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/utsname.h>
+#include <time.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "wire/pack.h"
+
+#define DETAIL_MAX (32 * KIB)
+
+enum {
+    SUMMARY_MEMBERS = 16,
+    LONG_MEMBERS = 5,
+    PROC_MEMBERS = 10,
+};
+
+static const char *const kind_names[] = {
+    [INCIDENT_WEDGED] = "wedged",
+    [INCIDENT_CRASHED] = "crashed",
+    [INCIDENT_BOOT_FAILED] = "boot_failed",
+    [INCIDENT_CLOSE_HUNG] = "close_hung",
+};
+
+static char *copy_unless_empty(const char *text, size_t limit)
+{
+    return text == NULL || text[0] == '\0' ? NULL : xmemdup(text, strnlen(text, limit));
+}
+
+static struct phrase format_utc(int64_t wall_ns, const char *format)
+{
+    struct phrase phrase = {""};
+    time_t seconds = wall_ns / SECOND;
+    struct tm parts;
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wformat-nonliteral"
+    if (gmtime_r(&seconds, &parts) != NULL)
+        (void)strftime(phrase.text, sizeof(phrase.text), format, &parts);
+#pragma GCC diagnostic pop
+    return phrase;
+}
+
+void incident_record_init(struct incident_record *record, const struct incident_facts *facts,
+                          uint64_t sequence, int64_t wall_ns)
+{
+    *record = (struct incident_record){
+        .sequence = sequence,
+        .wall_ns = wall_ns,
+        .kind = facts->kind,
+        .role = xstrdup(facts->role),
+        .pool = copy_unless_empty(facts->pool, POOL_NAME_SIZE),
+        .pid = facts->pid,
+        .generation = facts->generation,
+        .account = xmemdup(facts->account, strnlen(facts->account, REASON_SIZE)),
+        .limit_ns = facts->limit_ns,
+        .duration_ns = facts->duration_ns,
+        .diagnosis = facts->diagnosis,
+    };
+    if (facts->detail.size > 0) {
+        /* The end of a traceback says the most. */
+        size_t size = MIN(facts->detail.size, DETAIL_MAX);
+
+        record->detail = xmemdup(facts->detail.data + facts->detail.size - size, size);
+    }
+    (void)snprintf(record->id.text, sizeof(record->id.text), "%.15s-%" PRIu32,
+                   format_utc(wall_ns, "%Y%m%d-%H%M%S").text, (uint32_t)sequence);
+}
+
+void incident_record_release(struct incident_record *record)
+{
+    free(record->role);
+    free(record->pool);
+    free(record->account);
+    free(record->detail);
+    free(record->request);
+    free(record->method);
+    free(record->label);
+    buf_release(&record->meta);
+    free(record->stack);
+    free(record->place);
+}
+
+/* The store is JSON, which cannot hold every map that a caller may send: one that repeats a key,
+ * say. Such a map is kept as text, so that it cannot make the record unreadable. */
+static void keep_meta(struct buf *out, struct span meta)
+{
+    char *json = meta.size == 0 ? NULL : mw_json_from_msgpack(meta.data, meta.size, 0);
+    size_t size = 0;
+    void *back = json == NULL ? NULL : mw_json_to_msgpack(json, strlen(json), &size, NULL);
+
+    if (back != NULL && message_meta_is_valid((struct span){back, size})) {
+        buf_append(out, back, size);
+    } else if (json != NULL) {
+        pack_map(out, 1);
+        pack_key_text(out, "as_sent", json);
+    }
+    free(back);
+    free(json);
+}
+
+void incident_record_blame(struct incident_record *record, const struct blame *blame,
+                           struct span meta)
+{
+    if (blame->request[0] == '\0' || record->request != NULL)
+        return;
+    record->request = copy_unless_empty(blame->request, sizeof(blame->request));
+    record->method = copy_unless_empty(blame->method, sizeof(blame->method));
+    record->label = copy_unless_empty(blame->label, sizeof(blame->label));
+    if (blame->ran_ns > 0)
+        record->duration_ns = blame->ran_ns;
+    keep_meta(&record->meta, meta);
+}
+
+static void pack_key_if(struct buf *out, const char *key, bool known, int64_t value)
+{
+    pack_text(out, key);
+    if (known)
+        pack_int(out, value);
+    else
+        pack_nil(out);
+}
+
+static void pack_proc(struct buf *out, const struct diagnosis *diagnosis)
+{
+    const struct proc_sample *sample = &diagnosis->sample;
+    bool sampled = sample->stat.state != '\0';
+    bool measured = diagnosis->window_ns > 0;
+
+    pack_text(out, "proc");
+    if (!sampled && diagnosis->private_bytes == 0) {
+        pack_nil(out);
+        return;
+    }
+    pack_map(out, PROC_MEMBERS);
+    pack_key_text(out, "state", sampled ? (char[]){sample->stat.state, '\0'} : NULL);
+    pack_key_text(out, "wchan", sample->wchan[0] != '\0' ? sample->wchan : NULL);
+    pack_key_if(out, "syscall", sampled && sample->syscall != PROC_UNKNOWN, sample->syscall);
+    pack_key_if(out, "threads", sampled, sample->stat.threads);
+    pack_key_if(out, "tracer", sample->tracer != 0, sample->tracer);
+    pack_key_if(out, "cpu_percent", measured,
+                measured ? diagnosis->ran_ns * 100 / diagnosis->window_ns : 0);
+    pack_key_if(out, "sampled_ms", measured, diagnosis->window_ns / MILLISECOND);
+    pack_key_if(out, "private_bytes", diagnosis->private_bytes > 0,
+                (int64_t)diagnosis->private_bytes);
+    pack_key_bool(out, "starved", diagnosis->starved);
+    pack_key_bool(out, "uninterruptible", diagnosis->uninterruptible);
+}
+
+static void pack_platform(struct buf *out)
+{
+    struct utsname system = {0};
+    char text[sizeof(system)];
+
+    (void)uname(&system);
+    (void)snprintf(text, sizeof(text), "%s %s %s", system.sysname, system.release, system.machine);
+    pack_key_text(out, "platform", text);
+}
+
+void incident_record_pack(const struct incident_record *record, struct buf *out, bool summary)
+{
+    char time[64];
+
+    (void)snprintf(time, sizeof(time), "%s.%03dZ",
+                   format_utc(record->wall_ns, "%Y-%m-%dT%H:%M:%S").text,
+                   (int)(record->wall_ns % SECOND / MILLISECOND));
+    pack_map(out, SUMMARY_MEMBERS + (summary ? 0 : LONG_MEMBERS));
+    pack_key_text(out, "id", record->id.text);
+    pack_key_text(out, "time", time);
+    pack_key_text(out, "kind", kind_names[record->kind]);
+    pack_key_text(out, "diagnosis", diagnosis_name(record->diagnosis.kind));
+    pack_key_text(out, "pool", record->pool);
+    pack_key_uint(out, "generation", record->generation);
+    pack_key_text(out, "role", record->role);
+    pack_key_uint(out, "pid", (uint64_t)record->pid);
+    pack_key_text(out, "account", record->account);
+    pack_key_text(out, "method", record->method);
+    pack_key_text(out, "label", record->label);
+    pack_key_text(out, "request", record->request);
+    pack_text(out, "meta");
+    if (record->meta.size > 0 && !record->meta.failed)
+        buf_append(out, record->meta.data, record->meta.size);
+    else
+        pack_map(out, 0);
+    pack_key_if(out, "limit_ms", record->limit_ns > 0, record->limit_ns / MILLISECOND);
+    pack_key_if(out, "duration_ms", record->duration_ns > 0, record->duration_ns / MILLISECOND);
+    pack_key_text(out, "place", record->place);
+    if (summary)
+        return;
+    pack_proc(out, &record->diagnosis);
+    pack_key_text(out, "detail", record->detail);
+    pack_key_text(out, "stack",
+                  record->stack != NULL ? record->stack : "the stack is still being taken\n");
+    pack_key_text(out, "version", PACKAGE_VERSION);
+    pack_platform(out);
+}
+
+void incident_record_log(const struct incident_record *record)
+{
+    struct phrase duration = text_duration(record->duration_ns);
+    char *meta = record->meta.size == 0
+                     ? NULL
+                     : mw_json_from_msgpack(record->meta.data, record->meta.size, MW_JSON_COMPACT);
+    const char *const pairs[][2] = {
+        {"incident", record->id.text},
+        {"kind", kind_names[record->kind]},
+        {"pool", record->pool},
+        {"method", record->method},
+        {"label", record->label},
+        {"request", record->request},
+        {"duration", record->duration_ns > 0 ? duration.text : NULL},
+        {"diagnosis", diagnosis_name(record->diagnosis.kind)},
+        {"meta", meta},
+    };
+    struct log_field fields[COUNT_OF(pairs)];
+    size_t count = 0;
+
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        if (pairs[i][1] != NULL)
+            fields[count++] = (struct log_field){span_of(pairs[i][0]), span_of(pairs[i][1])};
+    }
+    log_write(LEVEL_ERROR, fields, count, "%s %d %s%s%s", record->role, (int)record->pid,
+              record->account, record->place != NULL ? ", at " : "",
+              record->place != NULL ? record->place : "");
+    free(meta);
+}

@@ -1,0 +1,349 @@
+/* store.c: keep the newest incidents. The supervisor holds them all in memory and reads the folder
+ * only at its start; a helper does the writing, so a slow, full or read-only disk holds nobody up.
+ *
+ * Each is a file ID.json: {"format": 1, "sequence": N, "incident": {...}}. A file that cannot be
+ * read as that is left alone, since a newer version may want it back. */
+#include "supervisor/evidence/store.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <ev.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <mwpool/json.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "supervisor/evidence/helper.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+
+#define SUFFIX ".json"
+#define PARTIAL_NAME ".partial"
+#define FILE_BYTES_MAX (2 * MIB)
+#define WRITE_LIMIT_NS (30 * SECOND)
+#define WRITE_GAP_NS (100 * MILLISECOND) /* in a storm, one helper saves many records */
+#define RETRY_GAP_NS (10 * SECOND)
+
+enum {
+    FORMAT = 1,
+    WRITERS_MAX = 4, /* one at work, and killed ones that a dead disk does not let go */
+};
+
+struct store {
+    struct ev_loop *loop;
+    char *folder;
+    TAILQ_HEAD(stored_list, stored) list;
+    size_t count;
+    size_t bytes;
+    void *skipped; /* a tsearch tree of the names of files that are not ours to remove */
+    struct helpers *writers;
+    ev_timer gap;
+    bool writing;
+    bool unsaved;
+    bool failing;
+};
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+static void drop(struct store *store, struct stored *stored)
+{
+    TAILQ_REMOVE(&store->list, stored, entry);
+    store->count--;
+    store->bytes -= stored->size;
+    free(stored);
+}
+
+static void remember(struct store *store, const char *id, uint64_t sequence, struct span record)
+{
+    struct stored *stored = xmalloc(sizeof(*stored) + record.size);
+    struct stored *earlier = TAILQ_LAST(&store->list, stored_list);
+
+    *stored = (struct stored){.sequence = sequence, .size = record.size};
+    (void)snprintf(stored->id.text, sizeof(stored->id.text), "%s", id);
+    memcpy(stored->record, record.data, record.size);
+    while (earlier != NULL && earlier->sequence > sequence)
+        earlier = TAILQ_PREV(earlier, stored_list, entry);
+    if (earlier == NULL)
+        TAILQ_INSERT_HEAD(&store->list, stored, entry);
+    else
+        TAILQ_INSERT_AFTER(&store->list, earlier, stored, entry);
+    store->count++;
+    store->bytes += record.size;
+    for (struct stored *oldest = TAILQ_FIRST(&store->list), *next;
+         oldest != NULL && (store->count > STORE_RECORDS_MAX || store->bytes > STORE_BYTES_MAX);
+         oldest = next) {
+        next = TAILQ_NEXT(oldest, entry);
+        drop(store, oldest);
+    }
+}
+
+/* False if `name` is not that of a record's file. */
+static bool id_in_name(const char *name, struct incident_id *id)
+{
+    size_t size = strspn(name, "0123456789-");
+
+    if (size == 0 || size >= sizeof(id->text) || strcmp(name + size, SUFFIX) != 0)
+        return false;
+    memcpy(id->text, name, size);
+    id->text[size] = '\0';
+    return true;
+}
+
+/* This and the next return why the file is no use, or NULL. */
+static const char *load_value(struct store *store, const char *id, struct span file)
+{
+    struct span value;
+    struct span record;
+    struct span own_id;
+    uint64_t format;
+    uint64_t sequence;
+
+    if (!read_member(file, "format", &value) || !read_uint(&value, &format) || format == 0)
+        return "it does not say its format";
+    if (format > FORMAT)
+        return "a newer version of mwpool wrote it";
+    if (!read_member(file, "sequence", &value) || !read_uint(&value, &sequence) ||
+        sequence > INT64_MAX || !read_member(file, "incident", &record) ||
+        !read_member(record, "id", &value) || !read_str(&value, &own_id) || !span_is(own_id, id))
+        return "it does not hold the incident that it is named for";
+    remember(store, id, sequence, record);
+    return NULL;
+}
+
+static const char *load_file(struct store *store, int folder_fd, const char *name, const char *id)
+{
+    int fd = openat(folder_fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) != 0) {
+        fd_close(&fd);
+        return strerror(errno);
+    }
+
+    size_t size = MIN((size_t)status.st_size, FILE_BYTES_MAX);
+    char *text = xmalloc(size + 1);
+    ssize_t got = read(fd, text, size);
+    void *value = got < 0 ? NULL : mw_json_to_msgpack(text, (size_t)got, &size, NULL);
+    const char *fault = got < 0 ? strerror(errno) : "it is not valid JSON";
+
+    if (value != NULL)
+        fault = load_value(store, id, (struct span){value, size});
+    free(value);
+    free(text);
+    fd_close(&fd);
+    return fault;
+}
+
+static void load(struct store *store)
+{
+    DIR *folder = opendir(store->folder);
+    struct incident_id id;
+
+    if (folder == NULL) {
+        if (errno != ENOENT)
+            log_warning("cannot read earlier incidents in %s: %s", store->folder, strerror(errno));
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
+        const char *name = entry->d_name;
+        const char *fault =
+            id_in_name(name, &id) ? load_file(store, dirfd(folder), name, id.text) : NULL;
+
+        if (fault != NULL) {
+            log_warning("skipped the incident %s/%s: %s", store->folder, name, fault);
+            (void)tsearch(xstrdup(name), &store->skipped, compare_names);
+        }
+    }
+    closedir(folder);
+}
+
+/* In the helper, as are the next two. False with errno. */
+static bool save_file(int folder_fd, const char *name, const struct stored *stored)
+{
+    struct buf value = {0};
+
+    pack_map(&value, 3);
+    pack_key_uint(&value, "format", FORMAT);
+    pack_key_uint(&value, "sequence", stored->sequence);
+    pack_text(&value, "incident");
+    buf_append(&value, stored->record, stored->size);
+
+    char *text = mw_json_from_msgpack(value.data, value.size, MW_JSON_PRETTY);
+    int flags = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW;
+    int fd = text == NULL ? -1 : openat(folder_fd, PARTIAL_NAME, flags, S_IRUSR | S_IWUSR);
+    bool written = fd >= 0 && helper_write(fd, span_of(text)) && helper_write(fd, span_of("\n"));
+    bool saved = fd >= 0 && close(fd) == 0 && written &&
+                 renameat(folder_fd, PARTIAL_NAME, folder_fd, name) == 0;
+    int saved_errno = errno;
+
+    if (!saved)
+        (void)unlinkat(folder_fd, PARTIAL_NAME, 0);
+    free(text);
+    buf_release(&value);
+    errno = saved_errno;
+    return saved;
+}
+
+static void remove_dropped(const struct store *store, DIR *folder)
+{
+    void *kept = NULL; /* never freed: the helper is about to exit */
+    const struct stored *stored;
+    struct incident_id id;
+
+    TAILQ_FOREACH (stored, &store->list, entry) {
+        if (tsearch(stored->id.text, &kept, compare_names) == NULL)
+            return;
+    }
+    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
+        if (id_in_name(entry->d_name, &id) && tfind(id.text, &kept, compare_names) == NULL &&
+            tfind(entry->d_name, &store->skipped, compare_names) == NULL)
+            (void)unlinkat(dirfd(folder), entry->d_name, 0); /* the next helper tries again */
+    }
+}
+
+/* Makes the folder match the memory, whatever earlier helpers got done. Sends an errno, or 0. */
+static void write_folder(void *owner, int socket)
+{
+    const struct store *store = owner;
+    DIR *folder =
+        mkdir(store->folder, S_IRWXU) == 0 || errno == EEXIST ? opendir(store->folder) : NULL;
+    int error = folder == NULL ? errno : 0;
+
+    if (folder != NULL) {
+        remove_dropped(store, folder);
+        for (const struct stored *stored = TAILQ_LAST(&store->list, stored_list);
+             stored != NULL && error == 0; stored = TAILQ_PREV(stored, stored_list, entry)) {
+            char name[NAME_MAX];
+
+            (void)snprintf(name, sizeof(name), "%s" SUFFIX, stored->id.text);
+            if (faccessat(dirfd(folder), name, F_OK, 0) != 0 &&
+                !save_file(dirfd(folder), name, stored))
+                error = errno;
+        }
+        closedir(folder);
+    }
+    (void)helper_write(socket, (struct span){(const char *)&error, sizeof(error)});
+}
+
+static void note_outcome(struct store *store, int error)
+{
+    if (error != 0 && !store->failing)
+        log_warning("cannot save incidents in %s: %s; they are kept in memory until it works again",
+                    store->folder, strerror(error));
+    else if (error == 0 && store->failing)
+        log_info("incidents are saved in %s again", store->folder);
+    store->failing = error != 0;
+    store->unsaved = store->unsaved || store->failing;
+    store->gap.repeat = clock_seconds(store->failing ? RETRY_GAP_NS : WRITE_GAP_NS);
+    ev_timer_again(store->loop, &store->gap);
+}
+
+static void on_written(void *owner, struct span output)
+{
+    struct store *store = owner;
+    int error = ETIMEDOUT;
+
+    if (output.size == sizeof(error))
+        memcpy(&error, output.data, sizeof(error));
+    store->writing = false;
+    note_outcome(store, error);
+}
+
+static void start_writer(struct store *store)
+{
+    const struct helper_task task = {
+        .owner = store,
+        .keep_fd = -1,
+        .limit_ns = WRITE_LIMIT_NS,
+        .output_max = sizeof(int),
+        .work = write_folder,
+        .ended = on_written,
+    };
+
+    ev_timer_stop(store->loop, &store->gap);
+    if (!store->unsaved || store->writing)
+        return;
+    store->unsaved = false;
+    store->writing = helper_start(store->writers, &task) != NULL;
+    if (!store->writing)
+        note_outcome(store, errno);
+}
+
+static void on_gap(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
+{
+    start_writer(CONTAINER_OF(watcher, struct store, gap));
+}
+
+struct store *store_open(struct ev_loop *loop, const char *folder)
+{
+    struct store *store = xcalloc(1, sizeof(*store));
+
+    store->loop = loop;
+    store->writers = helpers_create(loop, WRITERS_MAX);
+    TAILQ_INIT(&store->list);
+    ev_init(&store->gap, on_gap);
+    if (folder != NULL) {
+        store->folder = xstrdup(folder);
+        load(store);
+    }
+    return store;
+}
+
+void store_close(struct store **storep)
+{
+    struct store *store = *storep;
+
+    if (store == NULL)
+        return;
+    *storep = NULL;
+    ev_timer_stop(store->loop, &store->gap);
+    helpers_destroy(&store->writers);
+    for (struct stored *stored = TAILQ_FIRST(&store->list), *next; stored != NULL; stored = next) {
+        next = TAILQ_NEXT(stored, entry);
+        free(stored);
+    }
+    tdestroy(store->skipped, free);
+    free(store->folder);
+    free(store);
+}
+
+void store_add(struct store *store, const char *id, uint64_t sequence, struct span record)
+{
+    remember(store, id, sequence, record);
+    store->unsaved = store->folder != NULL;
+    if (!ev_is_active(&store->gap))
+        start_writer(store);
+}
+
+const struct stored *store_oldest(const struct store *store)
+{
+    return TAILQ_FIRST(&store->list);
+}
+
+uint64_t store_last_sequence(const struct store *store)
+{
+    const struct stored *newest = TAILQ_LAST(&store->list, stored_list);
+
+    return newest == NULL ? 0 : newest->sequence;
+}
+
+void store_flush(struct store *store, int64_t deadline_ns)
+{
+    helpers_finish(store->writers, deadline_ns);
+    start_writer(store);
+    helpers_finish(store->writers, deadline_ns);
+}
+
+struct helpers *store_helpers(const struct store *store)
+{
+    return store->writers;
+}

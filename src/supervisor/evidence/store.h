@@ -1,0 +1,40 @@
+/* store.h: the newest incidents, in memory, with a copy on disk that a helper keeps in step. */
+#ifndef MW_SUPERVISOR_EVIDENCE_STORE_H
+#define MW_SUPERVISOR_EVIDENCE_STORE_H
+
+#include <sys/queue.h>
+
+#include "supervisor/evidence/incidents.h"
+
+#define STORE_RECORDS_MAX 1000
+#define STORE_BYTES_MAX (8 * MIB)
+
+struct store;
+
+struct stored {
+    TAILQ_ENTRY(stored) entry;
+    struct incident_id id;
+    uint64_t sequence;
+    size_t size;
+    char record[]; /* an encoded map */
+};
+
+/* Reads what `folder` holds; it need not exist yet. With NULL, nothing goes to disk. */
+struct store *store_open(struct ev_loop *loop, const char *folder);
+void store_close(struct store **storep);
+
+/* Copies the record, and drops the oldest ones if the store is then too large. */
+void store_add(struct store *store, const char *id, uint64_t sequence, struct span record);
+
+/* The others follow through TAILQ_NEXT, by rising sequence. */
+const struct stored *store_oldest(const struct store *store);
+
+/* The highest that it holds, or 0. */
+uint64_t store_last_sequence(const struct store *store);
+
+/* Without the loop: saves what is unsaved, waiting until the deadline at most. */
+void store_flush(struct store *store, int64_t deadline_ns);
+
+struct helpers *store_helpers(const struct store *store);
+
+#endif
