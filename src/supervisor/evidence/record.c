@@ -10,6 +10,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "build_config.h"
 #include "wire/pack.h"
 
 #define DETAIL_MAX (32 * KIB)
