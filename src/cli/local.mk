@@ -7,3 +7,4 @@ mwpool_LDFLAGS = $(PROGRAM_LINK_FLAGS)
 mwpool_SOURCES = src/cli/main.c
 mwpool_SOURCES += src/cli/options.c
 mwpool_SOURCES += src/cli/keygen.c
+mwpool_SOURCES += src/cli/serve.c

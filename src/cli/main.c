@@ -9,9 +9,11 @@
 #include "build_config.h"
 #include "cli/cli.h"
 
-/* In the order of the help. X(name) stands for `command_name`, which name.c defines. */
+/* In the order of the help. X(name) stands for `command_name`, which a file here defines. */
 /* clang-format off */
 #define COMMANDS(X) \
+    X(serve) \
+    X(check) \
     X(keygen)
 /* clang-format on */
 
