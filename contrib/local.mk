@@ -1,2 +1,10 @@
 # Scripts, examples and packaging.
 EXTRA_DIST += contrib/packages.txt
+EXTRA_DIST += contrib/check contrib/common.sh
+EXTRA_DIST += contrib/lint contrib/lint-requirements.txt contrib/lint_includes.py
+
+# How contrib/lint has clang-tidy compile a file.
+PHONY_TARGETS += lint-flags
+lint-flags: build_config.h
+	@echo -std=gnu11 $(DEFS) -I$(abs_builddir) $(patsubst -I%,-isystem%,$(PYTHON_CFLAGS)) \
+	    $(subst -I$(top_srcdir)/,-I$(abs_top_srcdir)/,$(AM_CPPFLAGS))

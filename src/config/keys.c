@@ -40,7 +40,6 @@ static bool decode(const char *text, size_t length, struct buf *keys)
 static bool read_line(const char *line, const char *label, struct buf *keys)
 {
     line += strspn(line, BLANKS);
-    /* Before comments are skipped: `#` is one of Z85's characters. */
     if (decode(line, strcspn(line, BLANKS), keys))
         return true;
     if (strncmp(line, label, strlen(label)) != 0)

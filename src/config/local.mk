@@ -17,6 +17,7 @@ libconfig_la_SOURCES += src/config/settings.c
 libconfig_la_SOURCES += src/config/values.c
 
 check_PROGRAMS += src/config/reference
+src_config_reference_SOURCES = src/config/reference.c
 src_config_reference_LDADD = libconfig.la libwire.la libbase.la
 
 PHONY_TARGETS += reference

@@ -6,3 +6,5 @@ check_PROGRAMS += $(UNIT_TESTS)
 TESTS = $(UNIT_TESTS)
 
 UNIT_TESTS =
+UNIT_TESTS += tests/unit/test_config
+tests_unit_test_config_LDADD = libconfig.la $(UNIT_LIBS)
