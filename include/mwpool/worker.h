@@ -137,6 +137,9 @@ MW_PUBLIC msgpack_object mw_encoded(const void *data, size_t size);
 #define MW_ARRAY(...) mw_array(MW_LIST_(msgpack_object, __VA_ARGS__))
 #define MW_MAP(...) mw_map(MW_LIST_(msgpack_object_kv, __VA_ARGS__))
 
+/* A string must be UTF-8; other text goes as bytes. */
+MW_PUBLIC bool mw_is_utf8(const char *text, size_t size);
+
 /* The value of a string key; nil if there is none, or if `map` is no map. */
 MW_PUBLIC msgpack_object mw_member(msgpack_object map, const char *key);
 

@@ -1,6 +1,29 @@
 # The worker runtime, which mwpool-template and the Python extension both hold.
 noinst_LTLIBRARIES += libworker.la
 libworker_la_SOURCES =
+libworker_la_SOURCES += src/worker/args.c
+libworker_la_SOURCES += src/worker/audit.c
+libworker_la_SOURCES += src/worker/brief.c
+libworker_la_SOURCES += src/worker/calls.c
+libworker_la_SOURCES += src/worker/events.c
+libworker_la_SOURCES += src/worker/handler.c
+libworker_la_SOURCES += src/worker/inbox.c
+libworker_la_SOURCES += src/worker/loop.c
+libworker_la_SOURCES += src/worker/methods.c
+libworker_la_SOURCES += src/worker/modules.c
+libworker_la_SOURCES += src/worker/offers.c
+libworker_la_SOURCES += src/worker/orphans.c
+libworker_la_SOURCES += src/worker/outbox.c
+libworker_la_SOURCES += src/worker/process.c
+libworker_la_SOURCES += src/worker/reply.c
+libworker_la_SOURCES += src/worker/request.c
+libworker_la_SOURCES += src/worker/resources.c
+libworker_la_SOURCES += src/worker/runtime.c
+libworker_la_SOURCES += src/worker/template.c
+libworker_la_SOURCES += src/worker/upkeep.c
+libworker_la_SOURCES += src/worker/value.c
+libworker_la_SOURCES += src/worker/wait.c
+libworker_la_SOURCES += src/worker/worker.c
 
 WORKER_LIBS = libworker.la libchannel.la libwire.la libbase.la
 
@@ -10,3 +33,6 @@ mwpool_template_SOURCES = src/worker/main.c
 mwpool_template_LDADD = $(WORKER_LIBS)
 mwpool_template_LDFLAGS = $(PROGRAM_LINK_FLAGS) -export-dynamic \
 	-Wl,--whole-archive,.libs/libworker.a,.libs/libwire.a,--no-whole-archive
+
+pkginclude_HEADERS += include/mwpool/worker.h
+EXTRA_DIST += include/mwpool/host.h

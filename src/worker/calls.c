@@ -1,0 +1,277 @@
+/* calls.c: nested calls. Runs in a worker. The router applies a parent's deadline, cancellation
+ * and meta, and answers every call once; this file matches answers to whoever awaits them. */
+#include "worker/calls.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "wire/answer.h"
+#include "wire/message.h"
+#include "wire/read.h"
+#include "worker/outbox.h"
+#include "worker/value.h"
+#include "worker/wait.h"
+
+#define CALL_ENVELOPE_BYTES 8
+
+struct call {
+    uint64_t id;
+    struct mw_request *parent;
+    struct mw_answer *answer; /* once it has come */
+    bool given_up;
+
+    /* Who awaits it: one of these, or nobody any more. */
+    bool blocks;
+    mw_answer_callback *callback;
+    call_hook *hook;
+
+    void *context;
+    uint64_t cookie;
+    struct delivery delivery;
+    UT_hash_handle hh;
+};
+
+/* What is to be called, as the user gave it. */
+struct order {
+    const char *method;
+    msgpack_object params;
+    struct mw_call_options options;
+};
+
+static struct call *calls;
+static uint64_t last_id;
+
+static struct call *find(uint64_t id)
+{
+    struct call *call;
+
+    HASH_FIND(hh, calls, &id, sizeof(id), call);
+    return call;
+}
+
+static void destroy(struct call *call)
+{
+    HASH_DELETE(hh, calls, call);
+    mw_answer_free(call->answer);
+    free(call);
+}
+
+static void deliver(struct delivery *delivery)
+{
+    struct call *call = CONTAINER_OF(delivery, struct call, delivery);
+
+    request_enter_callback(request_find(call->parent));
+    call->callback(call->context, call->answer);
+    request_leave_callback();
+    destroy(call);
+}
+
+static void complete(struct call *call, struct mw_answer *answer)
+{
+    call->answer = answer;
+    if (call->callback != NULL) {
+        call->delivery.deliver = deliver;
+        inbox_post(&call->delivery);
+    } else if (!call->blocks) {
+        if (call->hook != NULL)
+            call->hook(call->cookie, answer);
+        destroy(call);
+    }
+}
+
+void calls_settle(uint64_t id, struct span error, struct span result)
+{
+    struct call *call = find(id);
+
+    if (call != NULL && call->answer == NULL)
+        complete(call, answer_create(error, result));
+}
+
+void calls_fail(uint64_t id, enum mw_code code, const char *why)
+{
+    struct call *call = find(id);
+
+    if (call != NULL && call->answer == NULL)
+        complete(call, answer_failure(code, false, "%s", why));
+}
+
+void calls_fail_all(enum mw_code code, const char *why)
+{
+    struct call *call, *next;
+
+    HASH_ITER (hh, calls, call, next) {
+        if (call->answer == NULL)
+            complete(call, answer_failure(code, true, "%s", why));
+    }
+}
+
+static enum mw_code encode_meta(const msgpack_object *meta, char space[META_MAX], size_t *size)
+{
+    struct span encoded;
+
+    *size = 0;
+    if (meta->type == MSGPACK_OBJECT_NIL)
+        return MW_OK;
+    if (value_encode(meta, AROUND_PARAMS + 1, 0, &encoded) != MW_OK || encoded.size > META_MAX ||
+        !message_meta_is_valid(encoded))
+        return refuse(MW_BAD_REQUEST, "a call's meta must be a map of strings, within %d bytes",
+                      META_MAX);
+    memcpy(space, encoded.data, encoded.size);
+    *size = encoded.size;
+    return MW_OK;
+}
+
+static enum mw_code encode_params(const struct order *order, size_t beside, struct span *encoded)
+{
+    msgpack_object params =
+        order->params.type == MSGPACK_OBJECT_NIL ? mw_array(NULL, 0) : order->params;
+    enum mw_code code = value_encode(&params, AROUND_PARAMS, beside, encoded);
+    uint32_t count;
+
+    if (code != MW_OK)
+        return refuse(code, "the list of arguments for %s %s", order->method, mw_last_error());
+
+    struct span rest = *encoded;
+    if (!read_array(&rest, &count) && !read_map(&rest, &count))
+        return refuse(MW_BAD_REQUEST, "the arguments for %s must be an array or a map",
+                      order->method);
+    return MW_OK;
+}
+
+/* On MW_OK a copy of `model` is in the table as `last_id`, or has been answered already. */
+static enum mw_code place(const struct call *model, const struct order *order)
+{
+    const struct request *parent = request_find(model->parent);
+    char meta_space[META_MAX];
+    struct span meta = {meta_space, 0}, params;
+
+    if (model->parent != NULL && parent == NULL)
+        return refuse(MW_DENIED, "a call's parent request has already been answered");
+    if (!name_is_valid(order->method, METHOD_NAME_MAX))
+        return refuse(MW_BAD_REQUEST, "a method's name must be 1 to %d bytes of UTF-8",
+                      METHOD_NAME_MAX);
+    if (HASH_COUNT(calls) >= CALLS_PER_WORKER_MAX)
+        return explain(MW_OVERLOADED, "this worker has %d calls unanswered", CALLS_PER_WORKER_MAX);
+
+    struct span method = span_of(order->method);
+    enum mw_code code = encode_meta(&order->options.meta, meta_space, &meta.size);
+    if (code == MW_OK)
+        code = encode_params(order, CALL_ENVELOPE_BYTES + method.size + meta.size, &params);
+    if (code != MW_OK)
+        return code;
+
+    struct call_head head = {
+        .parent = parent != NULL ? parent->attempt : 0,
+        .timeout_ns = user_ms_to_ns(order->options.timeout_ms),
+        .flags = model->blocks ? CALL_BLOCKS : 0,
+        .method_size = (uint32_t)method.size,
+        .meta_size = (uint32_t)meta.size,
+    };
+    struct call *call = xmalloc(sizeof(*call));
+    *call = *model;
+    call->id = ++last_id;
+    HASH_ADD(hh, calls, id, sizeof(call->id), call);
+    code = outbox_try(RECORD_CALL, call->id, (struct span[]){HEAD_PART(head), method, meta, params},
+                      4);
+    if (code != MW_OK)
+        destroy(call);
+    return code;
+}
+
+enum mw_code calls_ask(const char *method, const char *argument, call_hook *hook, uint64_t cookie)
+{
+    return place(&(struct call){.hook = hook, .cookie = cookie},
+                 &(struct order){.method = method, .params = MW_ARRAY(mw_text(argument))});
+}
+
+static struct order order_of(const char *method, msgpack_object params,
+                             const struct mw_call_options *options)
+{
+    struct order order = {.method = method, .params = params};
+
+    copy_versioned(&order.options, sizeof(order.options), options,
+                   options != NULL ? options->size : 0);
+    return order;
+}
+
+static void give_up(struct call *call)
+{
+    if (call->answer == NULL && !call->given_up)
+        outbox_send(RECORD_GIVE_UP, call->id, NULL, 0);
+    call->given_up = true;
+}
+
+static bool is_answered(void *call)
+{
+    return ((const struct call *)call)->answer != NULL;
+}
+
+static struct mw_answer *await(struct call *call, int64_t deadline_ns)
+{
+    enum mw_code code = wait_for(
+        &(struct wait){.is_over = is_answered, .context = call, .deadline_ns = deadline_ns});
+    struct mw_answer *answer = call->answer;
+
+    if (answer != NULL) {
+        call->answer = NULL;
+        destroy(call);
+        return answer;
+    }
+    answer = answer_failure(code, true, "no answer came: %s", mw_last_error());
+    give_up(call);
+    call->blocks = false;
+    return answer;
+}
+
+struct mw_answer *mw_call(struct mw_request *parent, const char *method, msgpack_object params,
+                          const struct mw_call_options *options)
+{
+    struct order order = order_of(method, params, options);
+
+    if (!runtime_admits(__func__, MAY_BLOCK))
+        return answer_failure(MW_DENIED, false, "%s", mw_last_error());
+    runtime_lock();
+
+    int64_t deadline_ns = wait_deadline_ns(request_find(parent), order.options.timeout_ms);
+    if (parent == NULL && order.options.timeout_ms <= 0)
+        order.options.timeout_ms = MAX(clock_poll_ms(deadline_ns), 1);
+
+    enum mw_code code = place(&(struct call){.parent = parent, .blocks = true}, &order);
+    struct mw_answer *answer = code == MW_OK ? await(find(last_id), deadline_ns + ROUTER_GRACE_NS)
+                                             : answer_failure(code, false, "%s", mw_last_error());
+    runtime_unlock();
+    return answer;
+}
+
+enum mw_code mw_call_start(struct mw_request *parent, const char *method, msgpack_object params,
+                           const struct mw_call_options *options, mw_answer_callback *callback,
+                           void *context, uint64_t *call)
+{
+    struct order order = order_of(method, params, options);
+
+    if (!runtime_admits(__func__, MAIN_THREAD))
+        return MW_DENIED;
+    if (runtime.stage == STAGE_CLOSED)
+        return refuse(MW_UNAVAILABLE, "%s: the worker's loop has stopped for good", __func__);
+    runtime_lock();
+
+    enum mw_code code =
+        place(&(struct call){.parent = parent, .callback = callback, .context = context}, &order);
+    if (code == MW_OK && call != NULL)
+        *call = last_id;
+    runtime_unlock();
+    return code;
+}
+
+enum mw_code mw_call_cancel(uint64_t id)
+{
+    if (!runtime_admits(__func__, MAIN_THREAD))
+        return MW_DENIED;
+    runtime_lock();
+
+    struct call *call = find(id);
+    if (call != NULL)
+        give_up(call);
+    runtime_unlock();
+    return MW_OK;
+}

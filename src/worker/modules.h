@@ -1,0 +1,17 @@
+/* modules.h: load the pool's code, and call its hooks. */
+#ifndef MW_WORKER_MODULES_H
+#define MW_WORKER_MODULES_H
+
+#include <stdbool.h>
+
+/* The C modules, then the host's code. False after mw_boot_error. */
+bool modules_load(void);
+
+/* Whether the public `function`, which declares something, may be used now. */
+bool modules_admit(const char *function);
+
+/* Calls the `draining` hooks, the first time only. */
+void modules_tell_draining(void);
+bool modules_are_drained(void);
+
+#endif

@@ -1,0 +1,130 @@
+/* offers.c: the path from the request ring to a handler. Runs in a worker. For a blocking handler
+ * it makes no system call and no allocation. */
+#include "worker/offers.h"
+
+#include <ev.h>
+
+#include "worker/methods.h"
+#include "worker/outbox.h"
+#include "worker/reply.h"
+
+/* After this long the loop's own timers and descriptors get their turn. */
+#define BATCH_NS MILLISECOND
+
+enum {
+    BATCH_MAX = 512
+};
+
+static struct record_scratch scratch;
+static struct offer offer;
+static bool in_hand;
+static bool skipped; /* the last offer had been revoked, and the router does not know we saw it */
+
+static void answer_not_found(struct mw_request *request)
+{
+    MW_FAIL(request, .code = MW_NOT_FOUND, .not_started = true,
+            .message = "the worker's code has no such method");
+}
+
+static const struct mw_method unknown_method = {.name = "", .handler = answer_not_found};
+
+bool offers_are_welcome(void)
+{
+    return runtime.stage == STAGE_SERVING && !runtime.retiring && !runtime.router_gone &&
+           !outbox_owes() && !atomic_load_explicit(&runtime.page->condemned, memory_order_relaxed);
+}
+
+bool offers_have_one_in_hand(void)
+{
+    return in_hand;
+}
+
+static void split(void)
+{
+    struct span body = offer.record.body;
+
+    if (offer.record.type != RECORD_OFFER || body.size < sizeof(offer.head))
+        runtime_check_channel(CHANNEL_CORRUPT);
+    memcpy(&offer.head, body.data, sizeof(offer.head));
+
+    uint64_t params_at =
+        (uint64_t)sizeof(offer.head) + offer.head.method_size + offer.head.meta_size;
+    if (params_at >= body.size || offer.head.slot >= OFFER_SLOTS)
+        runtime_check_channel(CHANNEL_CORRUPT);
+    offer.method_name = (struct span){body.data + sizeof(offer.head), offer.head.method_size};
+    offer.meta =
+        (struct span){offer.method_name.data + offer.head.method_size, offer.head.meta_size};
+    offer.params = (struct span){body.data + params_at, body.size - (size_t)params_at};
+    offer.method = methods_find(offer.method_name);
+    if (offer.method == NULL)
+        offer.method = &unknown_method;
+}
+
+static bool fetch(void)
+{
+    if (in_hand)
+        return true;
+
+    enum channel_result result =
+        channel_get(runtime.channel, RING_REQUESTS, &offer.record, &scratch);
+    runtime_check_channel(result);
+    in_hand = result == CHANNEL_OK;
+    if (in_hand)
+        split();
+    return in_hand;
+}
+
+static void answer_for_silent_handler(struct request *request)
+{
+    if (request->cancelled)
+        explain(MW_CANCELLED, "the request was cancelled");
+    else
+        refuse(MW_HANDLER, "the blocking handler of %s returned without answering",
+               request->method->name);
+    reply_failure(request, &(struct mw_failure){.type = "no_answer", .message = mw_last_error()});
+}
+
+/* Returns the time at which the handler returned. */
+static int64_t run(int64_t now_ns)
+{
+    const struct mw_method *method = offer.method;
+    struct request *request = request_begin(&offer, now_ns);
+    struct mw_request *handle = request->handle;
+
+    runtime_unlock();
+    if (method->deferred)
+        ev_now_update(runtime.loop); /* its timers count from now */
+    method->handler(handle);
+    runtime_leave_if_stray();
+    runtime_lock();
+    if (!request->ended && !method->deferred)
+        answer_for_silent_handler(request);
+    now_ns = clock_now_ns();
+    request_leave_handler(request, now_ns);
+    return now_ns;
+}
+
+bool offers_run(bool may_block)
+{
+    int64_t now_ns = clock_now_ns();
+    int64_t until_ns = now_ns + BATCH_NS;
+    bool held_back = false;
+
+    for (int i = 0; i < BATCH_MAX && now_ns < until_ns && offers_are_welcome() && fetch(); i++) {
+        held_back = !may_block && !offer.method->deferred;
+        if (held_back)
+            break;
+        in_hand = false;
+        skipped = !offer_start(runtime.channel, offer.head.slot, offer.record.id, now_ns);
+        if (skipped)
+            record_release(&offer.record);
+        else
+            now_ns = run(now_ns);
+    }
+    if (skipped && !in_hand && !channel_has_input(runtime.channel, RING_REQUESTS)) {
+        outbox_send(RECORD_SKIPPED, 0, NULL, 0);
+        skipped = false;
+    }
+    channel_wake(runtime.channel);
+    return !held_back;
+}

@@ -1,0 +1,98 @@
+/* process.c: what a template and a worker are to the kernel. */
+#include "worker/process.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "channel/child.h"
+#include "worker/runtime.h"
+
+#define ADOPTION_PATIENCE_NS (60 * SECOND)
+#define FIRST_NAP_NS (20 * MICROSECOND)
+#define LONGEST_NAP_NS MILLISECOND
+
+/* The first three are the supervisor's to act on; a broken pipe is an error code. */
+static const int quiet_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGPIPE};
+
+static pid_t supervisor;
+static _Thread_local bool forking;
+
+/* A handler rather than SIG_IGN, which every program that a handler runs would inherit. */
+static void do_nothing(int number UNUSED)
+{
+}
+
+static void restore_signals(void)
+{
+    for (size_t i = 0; i < COUNT_OF(quiet_signals); i++) {
+        struct sigaction now;
+
+        if (sigaction(quiet_signals[i], NULL, &now) == 0 && now.sa_handler == do_nothing)
+            (void)signal(quiet_signals[i], SIG_DFL);
+    }
+}
+
+static void after_fork_in_child(void)
+{
+    runtime_drop_page();
+    if (forking || runtime.stray)
+        return;
+    runtime.stray = true;
+    restore_signals();
+    fd_close(&runtime.link_fd);
+    if (runtime.channel != NULL)
+        (void)close(channel_bell_fd(runtime.channel));
+}
+
+bool process_prepare(void)
+{
+    const char *pid = getenv(SUPERVISOR_VARIABLE);
+    struct sigaction quiet = {.sa_handler = do_nothing, .sa_flags = SA_RESTART};
+    sigset_t none;
+
+    supervisor = pid != NULL ? (pid_t)strtol(pid, NULL, 10) : getppid();
+    for (size_t i = 0; i < COUNT_OF(quiet_signals); i++) {
+        if (sigaction(quiet_signals[i], &quiet, NULL) != 0)
+            return false;
+    }
+    sigemptyset(&none);
+    errno = pthread_sigmask(SIG_SETMASK, &none, NULL);
+    if (errno == 0)
+        errno = pthread_atfork(NULL, NULL, after_fork_in_child);
+    return errno == 0;
+}
+
+pid_t process_fork(void)
+{
+    (void)fflush(NULL); /* or each worker would write the template's output again */
+    forking = true;
+
+    pid_t pid = runtime.host.fork != NULL ? runtime.host.fork() : fork();
+    forking = false;
+    return pid;
+}
+
+bool process_become_worker(pid_t middle)
+{
+    int64_t deadline_ns = clock_now_ns() + ADOPTION_PATIENCE_NS;
+
+    /* A death signal set sooner would fire when the middle process exits. */
+    for (long nap_ns = FIRST_NAP_NS; getppid() == middle && clock_now_ns() < deadline_ns;
+         nap_ns = MIN(nap_ns * 2, LONGEST_NAP_NS))
+        (void)nanosleep(&(struct timespec){.tv_nsec = nap_ns}, NULL);
+    if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 ||
+        prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) {
+        mw_boot_error("cannot set up the worker's process: %s", strerror(errno));
+        return false;
+    }
+    if (getppid() != supervisor) {
+        mw_boot_error("the worker was adopted by process %d, not by the supervisor", getppid());
+        return false;
+    }
+    return true;
+}

@@ -1,0 +1,172 @@
+/* reply.c: every way in which a handler answers. Runs in a worker, on any thread. */
+#include "worker/reply.h"
+
+#include "worker/brief.h"
+#include "worker/outbox.h"
+#include "worker/value.h"
+
+#define MESSAGE_MAX (16 * KIB)
+#define TYPE_MAX ((size_t)255)
+#define TRACEBACK_MAX (64 * KIB)
+
+/* The bytes that the router puts around a result, and around an error's parts. */
+#define RESULT_ENVELOPE_BYTES 8
+#define ERROR_ENVELOPE_BYTES 160
+
+static struct end_head end_of(const struct request *request, int64_t now_ns)
+{
+    return (struct end_head){request->in_handler ? now_ns - request->started_ns : request->held_ns};
+}
+
+static struct span start_of(const char *text, size_t limit)
+{
+    limit = MIN(limit, brief.max_message / 4);
+    return text != NULL ? (struct span){text, strnlen(text, limit)} : span_of("");
+}
+
+/* A traceback says the most at its end. */
+static struct span tail_of(const char *text, size_t limit)
+{
+    struct span whole = span_of(text != NULL ? text : "");
+    size_t size = MIN(whole.size, MIN(limit, brief.max_message / 4));
+
+    return (struct span){whole.data + whole.size - size, size};
+}
+
+enum mw_code reply_failure(struct request *request, const struct mw_failure *failure)
+{
+    struct span message = start_of(failure->message, MESSAGE_MAX);
+    struct span type = start_of(failure->type, TYPE_MAX);
+    struct span traceback = tail_of(failure->traceback, TRACEBACK_MAX);
+    struct span data = {0};
+    bool known = failure->code > MW_OK && failure->code <= MW_DISCONNECTED;
+    bool refused = failure->code == MW_BAD_REQUEST || failure->code == MW_NOT_FOUND;
+    enum mw_code code = MW_OK;
+
+    if (message.size == 0)
+        message = span_of("the handler failed");
+    if (failure->data.type != MSGPACK_OBJECT_NIL)
+        code =
+            value_encode(&failure->data, AROUND_ERROR_DATA,
+                         ERROR_ENVELOPE_BYTES + message.size + type.size + traceback.size, &data);
+    if (code != MW_OK)
+        data.size = 0;
+
+    int64_t now_ns = clock_now_ns();
+    struct error_head head = {
+        .end = end_of(request, now_ns),
+        .code = known ? failure->code : MW_HANDLER,
+        .started = !(refused && failure->not_started),
+        .message_size = (uint32_t)message.size,
+        .type_size = (uint32_t)type.size,
+        .traceback_size = (uint32_t)traceback.size,
+    };
+    outbox_send(RECORD_ERROR, request->attempt,
+                (struct span[]){HEAD_PART(head), message, type, traceback, data}, 5);
+    if (code != MW_OK)
+        refuse(code, "the data of an error of %s %s, and was left out", request->method->name,
+               mw_last_error());
+    request_end(request, now_ns);
+    return code;
+}
+
+static enum mw_code reply_result(struct request *request, const msgpack_object *result)
+{
+    struct span encoded;
+    enum mw_code code = value_encode(result, AROUND_RESULT, RESULT_ENVELOPE_BYTES, &encoded);
+
+    if (code != MW_OK) {
+        refuse(code, "the result of %s %s", request->method->name, mw_last_error());
+        reply_failure(request, &(struct mw_failure){
+                                   .code = code == MW_TOO_LARGE ? MW_TOO_LARGE : MW_HANDLER,
+                                   .type = code == MW_TOO_LARGE ? NULL : "bad_result",
+                                   .message = mw_last_error(),
+                               });
+        return code;
+    }
+
+    int64_t now_ns = clock_now_ns();
+    struct end_head head = end_of(request, now_ns);
+    outbox_send(RECORD_RESULT, request->attempt, (struct span[]){HEAD_PART(head), encoded}, 2);
+    request_end(request, now_ns);
+    return MW_OK;
+}
+
+enum mw_code mw_return(struct mw_request *handle, msgpack_object result)
+{
+    struct request *request = request_lock(handle, __func__, ANY_THREAD);
+
+    if (request == NULL)
+        return MW_DENIED;
+
+    enum mw_code code = reply_result(request, &result);
+    runtime_unlock();
+    return code;
+}
+
+static enum mw_code fail(struct mw_request *handle, const char *function,
+                         const struct mw_failure *failure)
+{
+    struct request *request = request_lock(handle, function, ANY_THREAD);
+
+    if (request == NULL)
+        return MW_DENIED;
+
+    enum mw_code code = reply_failure(request, failure);
+    runtime_unlock();
+    return code;
+}
+
+enum mw_code mw_fail_with(struct mw_request *request, const struct mw_failure *failure)
+{
+    struct mw_failure copy;
+
+    copy_versioned(&copy, sizeof(copy), failure, failure != NULL ? failure->size : 0);
+    return fail(request, __func__, &copy);
+}
+
+enum mw_code mw_fail(struct mw_request *request, const char *type, const char *format, ...)
+{
+    struct buf message = {0};
+    va_list args;
+
+    va_start(args, format);
+    buf_vprintf(&message, format, args);
+    va_end(args);
+
+    enum mw_code code =
+        fail(request, __func__, &(struct mw_failure){.type = type, .message = buf_text(&message)});
+    buf_release(&message);
+    return code;
+}
+
+enum mw_code mw_pass_on(struct mw_request *request, const struct mw_answer *answer)
+{
+    size_t size;
+    const void *result = mw_answer_result_bytes(answer, &size);
+
+    if (result != NULL)
+        return mw_return(request, mw_encoded(result, size));
+
+    const msgpack_object *data = mw_answer_data(answer);
+    return fail(request, __func__,
+                &(struct mw_failure){
+                    .code = mw_answer_code(answer),
+                    .message = mw_answer_message(answer),
+                    .type = mw_answer_type(answer),
+                    .traceback = mw_answer_traceback(answer),
+                    .data = data != NULL ? *data : mw_nil(),
+                });
+}
+
+enum mw_code mw_throttled(struct mw_request *handle)
+{
+    struct request *request = request_lock(handle, __func__, ANY_THREAD);
+
+    if (request == NULL)
+        return MW_DENIED;
+    outbox_send(RECORD_THROTTLED, request->attempt, NULL, 0);
+    request_end(request, clock_now_ns());
+    runtime_unlock();
+    return MW_OK;
+}

@@ -1,0 +1,290 @@
+/* request.c: the table of requests in hand. Runs in a worker. Places in it are used again and
+ * never freed, so a request costs no allocation; the pool's `concurrency` bounds their number. */
+#include "worker/request.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+
+/* A handle is a place in the table, below a count of the uses of that place. */
+#define PLACE_BITS 20
+#define ONE_USE ((uintptr_t)1 << PLACE_BITS)
+
+enum {
+    ZONE_CHUNK_BYTES = 1024,
+    KEPT_COPY_BYTES = 4096,
+};
+
+static struct request **places;
+static size_t place_count;
+static SLIST_HEAD(, request) free_places;
+static struct request *deferred; /* by attempt, oldest first */
+static struct request *blocking;
+static struct request *holder;
+
+static struct mw_request *handle_of(uintptr_t number)
+{
+    return (struct mw_request *)number; /* NOLINT(performance-no-int-to-ptr): never followed */
+}
+
+static struct request *take_place(void)
+{
+    struct request *request = SLIST_FIRST(&free_places);
+
+    if (request != NULL) {
+        SLIST_REMOVE_HEAD(&free_places, in_free);
+    } else {
+        assert(place_count < ONE_USE);
+        request = xcalloc(1, sizeof(*request));
+        request->handle = handle_of(place_count);
+        places = xreallocarray(places, place_count + 1, sizeof(struct request *));
+        places[place_count++] = request;
+    }
+
+    uintptr_t number = (uintptr_t)request->handle + ONE_USE;
+    request->handle = handle_of(number >= ONE_USE ? number : number + ONE_USE);
+    return request;
+}
+
+static void free_place(struct request *request)
+{
+    if (request->mapping.data != NULL)
+        record_release(&(struct record){.mapping = request->mapping});
+    if (request->copy.size > KEPT_COPY_BYTES)
+        buf_release(&request->copy);
+    if (request->zone != NULL && (request->has_params || request->has_info))
+        msgpack_zone_clear(request->zone);
+    SLIST_INSERT_HEAD(&free_places, request, in_free);
+}
+
+/* The next offer will overwrite the scratch space. */
+static void copy_out(struct request *request)
+{
+    buf_clear(&request->copy);
+    buf_append(&request->copy, request->meta.data, request->meta.size);
+    buf_append(&request->copy, request->params.data, request->params.size);
+    if (request->copy.failed)
+        abort(); /* as xmalloc would */
+    request->meta.data = request->copy.data;
+    request->params.data = request->copy.data + request->meta.size;
+}
+
+struct request *request_begin(struct offer *offer, int64_t now_ns)
+{
+    struct request *request = take_place();
+
+    request->method = offer->method;
+    request->attempt = offer->record.id;
+    request->head = offer->head;
+    request->meta = offer->meta;
+    request->params = offer->params;
+    request->mapping = offer->record.mapping;
+    request->started_ns = now_ns;
+    request->in_handler = true;
+    request->ended = request->cancelled = request->has_params = request->has_info = false;
+    request->on_cancel = NULL;
+    if (request->method->deferred) {
+        if (request->mapping.data == NULL)
+            copy_out(request);
+        HASH_ADD(hh, deferred, attempt, sizeof(request->attempt), request);
+    } else {
+        blocking = request;
+    }
+    request_hold(request, now_ns);
+    return request;
+}
+
+void request_leave_handler(struct request *request, int64_t now_ns)
+{
+    request->in_handler = false;
+    request->held_ns = now_ns - request->started_ns;
+    request_hold(NULL, now_ns);
+    if (request->ended)
+        free_place(request);
+}
+
+void request_end(struct request *request, int64_t now_ns)
+{
+    request->ended = true;
+    inbox_withdraw(&request->cancellation);
+    if (request == blocking)
+        blocking = NULL;
+    else
+        HASH_DELETE(hh, deferred, request);
+    if (request == holder)
+        request_hold(NULL, now_ns);
+    atomic_store_explicit(&runtime.page->served,
+                          atomic_load_explicit(&runtime.page->served, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+    if (!request->in_handler)
+        free_place(request);
+}
+
+struct request *request_find(const struct mw_request *handle)
+{
+    size_t place = (uintptr_t)handle % ONE_USE;
+    struct request *request = place < place_count ? places[place] : NULL;
+
+    return request != NULL && request->handle == handle && !request->ended ? request : NULL;
+}
+
+struct request *request_lock(const struct mw_request *handle, const char *function,
+                             enum caller_rule rule)
+{
+    if (!runtime_admits(function, rule))
+        return NULL;
+    runtime_lock();
+
+    struct request *request = request_find(handle);
+    if (request == NULL) {
+        runtime_unlock();
+        refuse(MW_DENIED, "%s: %s", function,
+               handle != NULL ? "the request has already been answered" : "the request is NULL");
+    }
+    return request;
+}
+
+void request_hold(struct request *request, int64_t now_ns)
+{
+    holder = request;
+    page_stamp(runtime.page, request != NULL ? request->attempt : 0, now_ns);
+}
+
+void request_enter_callback(struct request *request)
+{
+    request_hold(request, clock_now_ns());
+    runtime_unlock();
+}
+
+void request_leave_callback(void)
+{
+    runtime_leave_if_stray();
+    runtime_lock();
+    request_hold(NULL, clock_now_ns());
+}
+
+void mw_hold(struct mw_request *handle)
+{
+    if (!runtime_admits(__func__, MAIN_THREAD))
+        return;
+    runtime_lock();
+
+    struct request *request = request_find(handle);
+    if (request != holder)
+        request_hold(request, clock_now_ns());
+    runtime_unlock();
+}
+
+struct mw_request *mw_holder(void)
+{
+    if (runtime.stray)
+        return NULL;
+    runtime_lock();
+
+    struct mw_request *handle = holder != NULL ? holder->handle : NULL;
+    runtime_unlock();
+    return handle;
+}
+
+int64_t request_deadline_ns(const struct request *request)
+{
+    int64_t left_ns = request->head.caller_deadline_ns - request->started_ns;
+
+    return request->started_ns + MIN(left_ns, request->head.timeout_ns);
+}
+
+int64_t request_oldest_start_ns(void)
+{
+    if (deferred != NULL)
+        return deferred->started_ns;
+    return blocking != NULL ? blocking->started_ns : NEVER;
+}
+
+static msgpack_zone *zone_of(struct request *request)
+{
+    if (request->zone == NULL)
+        request->zone = msgpack_zone_new(ZONE_CHUNK_BYTES);
+    return request->zone;
+}
+
+void *request_allocate(struct request *request, size_t size)
+{
+    return zone_of(request) != NULL ? msgpack_zone_malloc(request->zone, size) : NULL;
+}
+
+bool request_decode(struct request *request, struct span encoded, msgpack_object *value)
+{
+    return zone_of(request) != NULL &&
+           msgpack_unpack(encoded.data, encoded.size, NULL, request->zone, value) ==
+               MSGPACK_UNPACK_SUCCESS;
+}
+
+static struct request *find_attempt(uint64_t attempt)
+{
+    struct request *request;
+
+    if (blocking != NULL && blocking->attempt == attempt)
+        return blocking;
+    HASH_FIND(hh, deferred, &attempt, sizeof(attempt), request);
+    return request;
+}
+
+static void deliver_cancellation(struct delivery *delivery)
+{
+    struct request *request = CONTAINER_OF(delivery, struct request, cancellation);
+    mw_cancel_callback *callback = request->on_cancel;
+    struct mw_request *handle = request->handle;
+    void *context = request->cancel_context;
+
+    request_enter_callback(request);
+    callback(context, handle);
+    request_leave_callback();
+}
+
+static void post_cancellation(struct request *request)
+{
+    inbox_withdraw(&request->cancellation);
+    request->cancellation.deliver = deliver_cancellation;
+    if (request->cancelled && request->on_cancel != NULL)
+        inbox_post(&request->cancellation);
+}
+
+void request_cancel(uint64_t attempt)
+{
+    struct request *request = find_attempt(attempt);
+
+    if (request != NULL && !request->cancelled) {
+        request->cancelled = true;
+        post_cancellation(request);
+    }
+}
+
+void request_cancel_all(void)
+{
+    if (blocking != NULL)
+        request_cancel(blocking->attempt);
+    for (const struct request *request = deferred; request != NULL; request = request->hh.next)
+        request_cancel(request->attempt);
+}
+
+enum mw_code mw_on_cancel(struct mw_request *handle, mw_cancel_callback *callback, void *context)
+{
+    struct request *request = request_lock(handle, __func__, MAIN_THREAD);
+
+    if (request == NULL)
+        return MW_DENIED;
+    request->on_cancel = callback;
+    request->cancel_context = context;
+    post_cancellation(request);
+    runtime_unlock();
+    return MW_OK;
+}
+
+void request_note_admission(uint64_t attempt, bool granted)
+{
+    struct request *request = find_attempt(attempt);
+
+    if (request != NULL)
+        request->admission = granted ? ADMISSION_GRANTED : ADMISSION_REFUSED;
+}

@@ -1,0 +1,91 @@
+/* request.h: the attempts that this worker has in hand. Users' code knows each by a handle, which
+ * finds nothing once the attempt has ended. All under the lock, unless said otherwise. */
+#ifndef MW_WORKER_REQUEST_H
+#define MW_WORKER_REQUEST_H
+
+#include <uthash.h>
+
+#include "worker/inbox.h"
+
+/* An offer's record, split. */
+struct offer {
+    struct record record;
+    struct offer_head head;
+    struct span method_name, meta, params;
+    const struct mw_method *method; /* or NULL */
+};
+
+enum admission {
+    ADMISSION_PENDING,
+    ADMISSION_GRANTED,
+    ADMISSION_REFUSED,
+};
+
+struct request {
+    struct mw_request *handle;
+    const struct mw_method *method;
+    uint64_t attempt;
+    struct offer_head head;
+    struct span meta, params;
+    int64_t started_ns;
+    int64_t held_ns; /* by its handler, once that has returned */
+    bool in_handler, ended, cancelled;
+    enum admission admission;
+
+    mw_cancel_callback *on_cancel;
+    void *cancel_context;
+    struct delivery cancellation;
+
+    /* Made when first asked for. */
+    bool has_params, has_info;
+    msgpack_object decoded_params;
+    struct mw_info info;
+    char id[REQUEST_ID_SIZE];
+
+    /* Memory, most of which the next request in this place uses again. */
+    struct span mapping;
+    struct buf copy;
+    msgpack_zone *zone;
+
+    SLIST_ENTRY(request) in_free;
+    UT_hash_handle hh; /* deferred ones, by attempt */
+};
+
+/* Takes over the offer's record. The request holds the loop, and is in its handler. */
+struct request *request_begin(struct offer *offer, int64_t now_ns);
+
+/* Its handler has returned. */
+void request_leave_handler(struct request *request, int64_t now_ns);
+
+/* Its last record has been sent. */
+void request_end(struct request *request, int64_t now_ns);
+
+/* NULL if it has ended. */
+struct request *request_find(const struct mw_request *handle);
+
+/* Not under the lock: checks the caller, then returns the request with the lock taken. NULL, with
+ * no lock, after refusing the public `function`, which returns MW_DENIED. */
+struct request *request_lock(const struct mw_request *handle, const char *function,
+                             enum caller_rule rule);
+
+/* Says on the page that `request`, or nobody, holds the loop. */
+void request_hold(struct request *request, int64_t now_ns);
+
+/* Around a callback for `request`, or for none: drops the lock, then takes it again. */
+void request_enter_callback(struct request *request);
+void request_leave_callback(void);
+
+int64_t request_deadline_ns(const struct request *request);
+
+/* When the oldest request in hand started, or NEVER. */
+int64_t request_oldest_start_ns(void);
+
+/* Memory and decoded values that last as long as the request; NULL or false without memory. */
+void *request_allocate(struct request *request, size_t size);
+bool request_decode(struct request *request, struct span encoded, msgpack_object *value);
+
+void request_cancel(uint64_t attempt);
+void request_cancel_all(void);
+void request_note_admission(uint64_t attempt, bool granted);
+
+#endif

@@ -1,0 +1,223 @@
+/* runtime.c: the state that a template or a worker shares, and how it reports failure. */
+#include "worker/runtime.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "channel/child.h"
+
+#define TELL_PATIENCE_NS (5 * SECOND)
+#define YEAR_MS (INT64_C(365) * 24 * 3600 * 1000)
+#define BOOT_ERROR_MAX (64 * KIB)
+
+static struct status_page no_page;
+static _Thread_local bool is_main_thread;
+static _Thread_local char last_error[512];
+static struct buf boot_error;
+
+struct runtime runtime = {
+    .lock = PTHREAD_MUTEX_INITIALIZER,
+    .link_fd = -1,
+    .page = &no_page,
+    .nudge_fd = -1,
+};
+
+void runtime_claim_main_thread(void)
+{
+    is_main_thread = true;
+}
+
+bool runtime_on_main_thread(void)
+{
+    return is_main_thread;
+}
+
+void runtime_drop_page(void)
+{
+    runtime.page = &no_page;
+}
+
+void runtime_release(void)
+{
+    if (runtime.host.release != NULL)
+        runtime.host.release();
+}
+
+void runtime_acquire(void)
+{
+    if (runtime.host.acquire != NULL)
+        runtime.host.acquire();
+}
+
+void runtime_nudge(void)
+{
+    int saved = errno;
+
+    (void)eventfd_write(runtime.nudge_fd, 1); /* fails only when it is readable already */
+    errno = saved;
+}
+
+void runtime_clear_nudge(void)
+{
+    eventfd_t count;
+
+    (void)eventfd_read(runtime.nudge_fd, &count); /* fails only when it is clear already */
+}
+
+void runtime_step(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    (void)vsnprintf(runtime.page->step, sizeof(runtime.page->step), format, args);
+    va_end(args);
+    page_stamp(runtime.page, 0, clock_now_ns());
+}
+
+void runtime_check_channel(enum channel_result result)
+{
+    if (result != CHANNEL_CORRUPT)
+        return;
+    log_error("something in this worker has overwritten its channel; exiting");
+    _exit(EX_SOFTWARE);
+}
+
+void runtime_leave_if_stray(void)
+{
+    if (runtime.stray)
+        _exit(EXIT_SUCCESS);
+}
+
+bool mw_host_is_stray(void)
+{
+    return runtime.stray;
+}
+
+/* Through a copy, since the last error may be one of the arguments. */
+PRINTF_LIKE(1, 0) static void set_last_error(const char *format, va_list args)
+{
+    char text[sizeof(last_error)];
+
+    (void)vsnprintf(text, sizeof(text), format, args);
+    memcpy(last_error, text, strlen(text) + 1);
+}
+
+enum mw_code explain(enum mw_code code, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    set_last_error(format, args);
+    va_end(args);
+    return code;
+}
+
+enum mw_code refuse(enum mw_code code, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    set_last_error(format, args);
+    va_end(args);
+    log_warning("%s", last_error);
+    return code;
+}
+
+const char *mw_last_error(void)
+{
+    return last_error;
+}
+
+bool runtime_admits(const char *function, enum caller_rule rule)
+{
+    const char *where;
+
+    if (runtime.stray)
+        where = "in a forked child";
+    else if (runtime.stage == STAGE_TEMPLATE)
+        where = "in the template, before any worker is forked";
+    else if (rule != ANY_THREAD && !is_main_thread)
+        where = "from another thread than the worker's main one";
+    else if (rule == MAY_BLOCK && runtime.stage == STAGE_BOOTING)
+        where = "before the worker is ready, because it blocks";
+    else
+        return true;
+    refuse(MW_DENIED, "%s cannot be used %s", function, where);
+    return false;
+}
+
+void copy_versioned(void *ours, size_t our_size, const void *theirs, size_t their_size)
+{
+    memset(ours, 0, our_size);
+    if (theirs != NULL)
+        memcpy(ours, theirs, MIN(our_size, their_size));
+}
+
+int64_t user_ms_to_ns(int64_t span_ms)
+{
+    return CLAMP(span_ms, 0, YEAR_MS) * MILLISECOND;
+}
+
+bool name_is_valid(const char *text, size_t limit)
+{
+    size_t size = text != NULL ? strnlen(text, limit + 1) : 0;
+
+    return size > 0 && size <= limit && text_is_utf8((struct span){text, size});
+}
+
+void mw_boot_error(const char *format, ...)
+{
+    struct buf text = {0};
+    va_list args;
+
+    va_start(args, format);
+    buf_vprintf(&text, format, args);
+    va_end(args);
+    explain(MW_UNAVAILABLE, "%s", buf_text(&text));
+    if (boot_has_failed()) { /* the first reason is the cause */
+        buf_release(&text);
+        return;
+    }
+    boot_error = text;
+    if (boot_error.size == 0)
+        buf_printf(&boot_error, "no reason was given");
+}
+
+bool boot_has_failed(void)
+{
+    return boot_error.size > 0;
+}
+
+void boot_blame(const char *format, ...)
+{
+    struct buf text = {0};
+    va_list args;
+
+    va_start(args, format);
+    buf_vprintf(&text, format, args);
+    va_end(args);
+    if (boot_has_failed())
+        buf_printf(&text, ": %s", buf_text(&boot_error));
+    buf_release(&boot_error);
+    boot_error = text;
+}
+
+void boot_report_failure(void)
+{
+    struct span reason = {boot_error.data, MIN(boot_error.size, BOOT_ERROR_MAX)};
+
+    if (!runtime_tell(FROM_CHILD_FAILED, reason))
+        log_error("cannot boot: %s", buf_text(&boot_error));
+}
+
+bool runtime_tell(uint32_t type, struct span body)
+{
+    return link_send(runtime.link, &(struct link_message){.type = type, .body = body}) &&
+           link_flush(runtime.link, clock_now_ns() + TELL_PATIENCE_NS);
+}

@@ -1,0 +1,183 @@
+/* upkeep.c: measure a worker's memory and report its wear. Runs in a worker, on one timer. */
+#include "worker/upkeep.h"
+
+#include <dlfcn.h>
+#include <ev.h>
+#include <inttypes.h>
+#include <malloc.h>
+#include <unistd.h>
+
+#include "base/proc.h"
+#include "base/text.h"
+#include "channel/child.h"
+#include "worker/brief.h"
+#include "worker/orphans.h"
+#include "worker/runtime.h"
+
+#define SOON_NS (100 * MILLISECOND)
+#define PERIOD_NS SECOND
+
+enum {
+    /* Measuring walks the page tables. These are how many times its cost must pass before the
+     * next: for the figures, and for a check against max_memory. */
+    FIGURES_SPACING = 200,
+    LIMIT_SPACING = 20,
+};
+
+typedef int mallctl_function(const char *name, void *old, size_t *old_size, void *new,
+                             size_t new_size);
+
+static ev_timer timer;
+static uint64_t request_limit;
+static bool worn;
+static bool stirred;       /* there has been activity since the timer last fired */
+static int64_t resting_ns; /* once idle: the timer's present interval; else 0 */
+static int64_t next_check_ns;
+
+/* jemalloc's control function. A language host may run without it. */
+static mallctl_function *find_mallctl(void)
+{
+    static mallctl_function *function;
+    static bool looked;
+
+    if (!looked)
+        function = (mallctl_function *)dlsym(RTLD_DEFAULT, "mallctl");
+    looked = true;
+    return function;
+}
+
+void upkeep_purge(void)
+{
+    mallctl_function *mallctl = find_mallctl();
+
+    if (mallctl == NULL) {
+        (void)malloc_trim(0);
+        return;
+    }
+    /* A failure only leaves the memory where it is. 4096 stands for every arena. */
+    (void)mallctl("thread.tcache.flush", NULL, NULL, NULL, 0);
+    (void)mallctl("arena.4096.purge", NULL, NULL, NULL, 0);
+}
+
+static uint64_t allocator_figure(const char *name)
+{
+    size_t value, size = sizeof(value);
+
+    return find_mallctl()(name, &value, &size, NULL, 0) == 0 ? value : 0;
+}
+
+static uint64_t measure_private(void)
+{
+    int64_t bytes = proc_private_bytes(getpid());
+
+    runtime.page->private_bytes = (uint64_t)MAX(bytes, 0);
+    return (uint64_t)MAX(bytes, 0);
+}
+
+static void publish_figures(void)
+{
+    uint64_t epoch = 1;
+
+    measure_private();
+    if (find_mallctl() == NULL || find_mallctl()("epoch", NULL, NULL, &epoch, sizeof(epoch)) != 0)
+        return;
+    runtime.page->allocated_bytes = allocator_figure("stats.allocated");
+    runtime.page->resident_bytes = allocator_figure("stats.resident");
+}
+
+PRINTF_LIKE(1, 2) static void report_wear(const char *format, ...)
+{
+    struct buf why = {0};
+    va_list args;
+
+    va_start(args, format);
+    buf_vprintf(&why, format, args);
+    va_end(args);
+    worn = link_send(runtime.link,
+                     &(struct link_message){.type = FROM_WORKER_WORN, .body = buf_span(&why)});
+    buf_release(&why);
+}
+
+/* From the cheapest test to the dearest. Memory that is merely cached does not count. */
+static bool is_over_max_memory(void)
+{
+    int64_t resident = proc_resident_bytes(getpid());
+
+    if ((resident >= 0 && (uint64_t)resident <= brief.max_memory) ||
+        measure_private() <= brief.max_memory)
+        return false;
+    upkeep_purge();
+    return measure_private() > brief.max_memory;
+}
+
+static void check_memory(bool now)
+{
+    /* One that has served nothing would only be replaced by another as large. */
+    if (worn || brief.max_memory == 0 || runtime.page->served == 0)
+        return;
+
+    int64_t began_ns = clock_now_ns();
+    if (!now && began_ns < next_check_ns)
+        return;
+    if (is_over_max_memory())
+        report_wear("has %s of private memory, past max_memory (%s)",
+                    text_size(runtime.page->private_bytes).text, text_size(brief.max_memory).text);
+    next_check_ns = began_ns + (clock_now_ns() - began_ns) * LIMIT_SPACING;
+}
+
+static void arm(int64_t after_ns)
+{
+    ev_timer_stop(runtime.loop, &timer);
+    ev_now_update(runtime.loop);
+    ev_timer_set(&timer, clock_seconds(after_ns), 0);
+    ev_timer_start(runtime.loop, &timer);
+}
+
+static void on_timer(struct ev_loop *loop UNUSED, ev_timer *watcher UNUSED, int events UNUSED)
+{
+    runtime_leave_if_stray();
+    if (runtime.stage != STAGE_SERVING)
+        return;
+
+    int64_t began_ns = clock_now_ns();
+    bool has_children = orphans_reap();
+    if (resting_ns == 0) {
+        if (!stirred)
+            upkeep_purge();
+        publish_figures();
+        check_memory(true);
+    }
+    if (stirred) {
+        stirred = false;
+        arm(MAX(PERIOD_NS, (clock_now_ns() - began_ns) * FIGURES_SPACING));
+        return;
+    }
+    /* Children may yet leave zombies: look again, ever more rarely. */
+    resting_ns = resting_ns == 0 ? PERIOD_NS : MIN(resting_ns, NEVER / 4) * 2;
+    if (has_children)
+        arm(resting_ns);
+}
+
+void upkeep_note_activity(void)
+{
+    uint64_t served = runtime.page->served;
+
+    if (runtime.stage != STAGE_SERVING)
+        return;
+    stirred = true;
+    if (resting_ns != 0) {
+        resting_ns = 0;
+        arm(SOON_NS);
+    }
+    if (!worn && request_limit > 0 && served >= request_limit)
+        report_wear("has served %" PRIu64 " requests, past max_requests", served);
+    check_memory(false);
+}
+
+void upkeep_start(uint64_t max_requests)
+{
+    request_limit = max_requests;
+    orphans_note_own_children();
+    ev_timer_init(&timer, on_timer, 0, 0);
+    arm(SOON_NS);
+}

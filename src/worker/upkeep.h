@@ -1,0 +1,15 @@
+/* upkeep.h: a worker's care of itself: memory figures, wear, and orphans. It follows activity,
+ * and dies down when there is none. */
+#ifndef MW_WORKER_UPKEEP_H
+#define MW_WORKER_UPKEEP_H
+
+#include <stdint.h>
+
+/* `max_requests` is 0 for never. */
+void upkeep_start(uint64_t max_requests);
+void upkeep_note_activity(void);
+
+/* Gives freed memory back to the system. */
+void upkeep_purge(void);
+
+#endif

@@ -1,0 +1,125 @@
+/* wait.c: block a worker's main thread, without re-entering its loop. */
+#include "worker/wait.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "worker/brief.h"
+#include "worker/outbox.h"
+
+#define MARGIN_MAX_NS (50 * MILLISECOND)
+
+enum {
+    BELL,
+    NUDGE,
+    OWN_FDS,
+    FEW_FDS = 8,
+};
+
+static int64_t less_margin(int64_t span_ns)
+{
+    return span_ns - CLAMP(span_ns / 10, 0, MARGIN_MAX_NS);
+}
+
+int64_t wait_deadline_ns(const struct request *request, int64_t timeout_ms)
+{
+    int64_t now_ns = clock_now_ns();
+    int64_t own_ns = timeout_ms > 0 ? now_ns + user_ms_to_ns(timeout_ms) : NEVER;
+
+    if (request == NULL)
+        return timeout_ms > 0 ? own_ns : now_ns + less_margin(brief.timeout_ns);
+    return MIN(own_ns, request->started_ns +
+                           less_margin(request_deadline_ns(request) - request->started_ns));
+}
+
+static int poll_unlocked(struct pollfd *fds, size_t count, int timeout_ms)
+{
+    runtime_unlock();
+    runtime_release();
+
+    int ready = poll(fds, count, timeout_ms);
+    int error = errno;
+    runtime_acquire();
+    runtime_lock();
+    errno = error;
+    return ready < 0 && error == EINTR ? 0 : ready;
+}
+
+/* Returns how many of the wait's own descriptors are ready, or -1 with errno. */
+static int sleep_once(const struct wait *wait)
+{
+    struct pollfd few[FEW_FDS];
+    size_t count = OWN_FDS + wait->fd_count;
+    struct pollfd *fds = count <= FEW_FDS ? few : xcalloc(count, sizeof(*fds));
+    bool may_sleep = channel_sleep(runtime.channel, 1U << RING_CONTROL);
+
+    fds[BELL] = (struct pollfd){.fd = channel_bell_fd(runtime.channel), .events = POLLIN};
+    fds[NUDGE] = (struct pollfd){.fd = runtime.nudge_fd, .events = POLLIN};
+    for (size_t i = 0; i < wait->fd_count; i++)
+        fds[OWN_FDS + i] = (struct pollfd){.fd = wait->fds[i].fd, .events = wait->fds[i].events};
+
+    int ready = poll_unlocked(fds, count, may_sleep ? clock_poll_ms(wait->deadline_ns) : 0);
+    channel_rise(runtime.channel);
+    if (fds[BELL].revents != 0) {
+        ready--;
+        inbox_hear_bell();
+    }
+    if (fds[NUDGE].revents != 0) {
+        ready--;
+        runtime_clear_nudge();
+    }
+    for (size_t i = 0; i < wait->fd_count; i++)
+        wait->fds[i].revents = fds[OWN_FDS + i].revents;
+    if (fds != few)
+        free(fds);
+    return ready;
+}
+
+static bool is_cancelled(const struct mw_request *handle)
+{
+    const struct request *request = request_find(handle);
+
+    return handle != NULL && (request == NULL || request->cancelled);
+}
+
+enum mw_code wait_for(const struct wait *wait)
+{
+    for (;;) {
+        outbox_flush();
+        inbox_collect();
+        if (wait->is_over != NULL && wait->is_over(wait->context))
+            return MW_OK;
+        if (is_cancelled(wait->request))
+            return explain(MW_CANCELLED, "the request was cancelled");
+        if (runtime.router_gone)
+            return explain(MW_UNAVAILABLE, "the router is gone");
+        if (clock_now_ns() >= wait->deadline_ns)
+            return explain(MW_TIMEOUT, "the wait reached its deadline");
+
+        int ready = sleep_once(wait);
+        if (ready < 0)
+            return refuse(MW_UNAVAILABLE, "cannot wait: %s", strerror(errno));
+        if (ready > 0)
+            return MW_OK;
+    }
+}
+
+enum mw_code mw_poll(struct mw_request *handle, struct pollfd *fds, size_t count,
+                     int64_t timeout_ms)
+{
+    const struct request *request = request_lock(handle, __func__, MAY_BLOCK);
+
+    if (request == NULL)
+        return MW_DENIED;
+
+    enum mw_code code = wait_for(&(struct wait){
+        .deadline_ns = wait_deadline_ns(request, timeout_ms),
+        .request = handle,
+        .fds = fds,
+        .fd_count = count,
+    });
+    runtime_unlock();
+    return code;
+}
