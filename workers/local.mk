@@ -4,3 +4,19 @@
 #   modules_NAME_la_SOURCES = workers/NAME/NAME.c
 #   modules_NAME_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 #   modules_NAME_la_LDFLAGS = $(MODULE_LINK_FLAGS)
+
+module_LTLIBRARIES += modules/test.la
+modules_test_la_SOURCES = workers/test/test.c
+modules_test_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+modules_test_la_LDFLAGS = $(MODULE_LINK_FLAGS)
+modules_test_la_LIBADD = $(EV_LIBS)
+
+module_LTLIBRARIES += modules/fault.la
+modules_fault_la_SOURCES = workers/fault/fault.c
+modules_fault_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+modules_fault_la_LDFLAGS = $(MODULE_LINK_FLAGS)
+
+module_LTLIBRARIES += modules/exec.la
+modules_exec_la_SOURCES = workers/exec/exec.c workers/exec/run.c workers/exec/tree.c workers/exec/words.c
+modules_exec_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+modules_exec_la_LDFLAGS = $(MODULE_LINK_FLAGS)
