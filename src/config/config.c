@@ -54,15 +54,12 @@ static bool complete_state_dir(struct config *config, const char *folder, struct
     return true;
 }
 
-static bool read_file(struct tree *tree, const char *path, struct origin origin)
+static bool read_file(struct tree *tree, const char *path, struct origin origin, struct buf *text)
 {
-    struct buf text = {0};
-    const char *problem = config_read_file(path, DOCUMENT_BYTES_MAX, &text);
-    bool ok = problem == NULL ? document_parse(tree, buf_span(&text), origin)
-                              : tree_refuse(tree, origin, "cannot read it: %s", problem);
+    const char *problem = config_read_file(path, DOCUMENT_BYTES_MAX, text);
 
-    buf_release(&text);
-    return ok;
+    return problem == NULL ? document_parse(tree, buf_span(text), origin)
+                           : tree_refuse(tree, origin, "cannot read it: %s", problem);
 }
 
 static bool read_tree(struct tree *tree, const struct config_source *source, struct origin origin,
@@ -86,14 +83,18 @@ struct config *config_load(const struct config_source *source, struct buf *why)
 {
     struct config *config = xcalloc(1, sizeof(*config));
     struct tree tree = {.why = why};
+    struct buf text = {0};
     char *path = source->file != NULL ? paths_join(source->folder, source->file) : NULL;
     char *folder = path != NULL ? folder_of(path) : xstrdup(source->folder);
     struct origin origin = {path != NULL ? source->file : "the command line", 0, folder};
 
-    if ((path != NULL && !read_file(&tree, path, origin)) ||
+    if ((path != NULL && !read_file(&tree, path, origin, &text)) ||
         !read_tree(&tree, source, origin, config) ||
-        !complete_state_dir(config, source->folder, why))
+        !complete_state_dir(config, source->folder, why)) {
+        document_mention_invisibles(buf_span(&text), why);
         config_destroy(&config);
+    }
+    buf_release(&text);
     tree_release(&tree);
     free(folder);
     free(path);

@@ -30,11 +30,18 @@ struct reader {
 
 static struct node *read_node(struct reader *reader, unsigned depth);
 
+static unsigned line_at(struct span text, size_t offset)
+{
+    unsigned line = 1;
+
+    for (size_t i = 0; i < MIN(offset, text.size); i++)
+        line += text.data[i] == '\n';
+    return line;
+}
+
 static bool refuse_encoding(struct reader *reader)
 {
-    reader->origin.line = 1;
-    for (size_t i = 0; i < MIN(reader->parser.problem_offset, reader->text.size); i++)
-        reader->origin.line += reader->text.data[i] == '\n';
+    reader->origin.line = line_at(reader->text, reader->parser.problem_offset);
     return tree_refuse(reader->tree, reader->origin, "%s; save the file as UTF-8 text",
                        reader->parser.problem);
 }
@@ -50,6 +57,8 @@ static bool refuse_syntax(struct reader *reader)
     reader->origin.line = (unsigned)parser->problem_mark.line + 1;
     if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
         return tree_refuse(reader->tree, reader->origin, "a tab; YAML is indented with spaces");
+    if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '`')
+        return tree_refuse(reader->tree, reader->origin, "a backquote; is this Markdown's fence?");
     if (parser->context == NULL)
         return tree_refuse(reader->tree, reader->origin, "bad YAML: %s", parser->problem);
     return tree_refuse(reader->tree, reader->origin, "bad YAML: %s, %s from line %zu%s",
@@ -310,12 +319,22 @@ static void forget_anchors(struct reader *reader)
     }
 }
 
+void document_mention_invisibles(struct span text, struct buf *why)
+{
+    const char *found = text.size > 0 ? memmem(text.data, text.size, "\xc2\xa0", 2) : NULL;
+
+    if (found != NULL)
+        buf_printf(why, " (line %u has a no-break space, which is no space to YAML)",
+                   line_at(text, (size_t)(found - text.data)));
+}
+
 bool document_parse(struct tree *tree, struct span text, struct origin origin)
 {
     struct reader reader = {.tree = tree, .text = text, .origin = origin};
 
+    /* Most likely a write that failed or is not done: a reload must not take it for a wish. */
     if (text.size == 0)
-        return true;
+        return tree_refuse(tree, origin, "the file is empty; write {} to take every default");
     if (!yaml_parser_initialize(&reader.parser))
         return tree_refuse(tree, origin, "out of memory");
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text.data, text.size);

@@ -95,7 +95,7 @@ static void assert_inside(const char *path, const char *rest)
     assert_string_equal(path, expected);
 }
 
-static void test_an_empty_file_gives_the_defaults(void **state UNUSED)
+static void test_a_file_of_comments_gives_the_defaults(void **state UNUSED)
 {
     const struct config_pool *pool = load("# nothing\n", NULL);
 
@@ -155,12 +155,13 @@ static void test_flags_replace_the_file_and_add_up(void **state UNUSED)
 
 static void test_bad_flags_are_named(void **state UNUSED)
 {
-    assert_refused("", FLAGS({"timeout", "soon"}), "--timeout: timeout: \"soon\": expected a dur");
-    assert_refused("", FLAGS({"set", "retrys=2"}), "did you mean \"retries\"?");
-    assert_refused("", FLAGS({"set", "retries"}), "--set: \"retries\": expected KEY=VALUE");
-    assert_refused("", FLAGS({"set", "env=A"}), "env is no plain setting");
-    assert_refused("", FLAGS({"exec", "a=x"}, {"exec", "a=y"}), "\"a\" is given twice");
-    assert_refused("", FLAGS({"listen", "tcp://0.0.0.0:1"}), "must name its auth");
+    assert_refused("{}", FLAGS({"timeout", "soon"}),
+                   "--timeout: timeout: \"soon\": expected a dur");
+    assert_refused("{}", FLAGS({"set", "retrys=2"}), "did you mean \"retries\"?");
+    assert_refused("{}", FLAGS({"set", "retries"}), "--set: \"retries\": expected KEY=VALUE");
+    assert_refused("{}", FLAGS({"set", "env=A"}), "env is no plain setting");
+    assert_refused("{}", FLAGS({"exec", "a=x"}, {"exec", "a=y"}), "\"a\" is given twice");
+    assert_refused("{}", FLAGS({"listen", "tcp://0.0.0.0:1"}), "must name its auth");
     assert_refused("pools: {web: {}}", FLAGS({"workers", "2"}), "etc/a.yaml has none");
     assert_refused("pools: [a]", FLAGS({"workers", "2"}), "a.yaml:1: expected a map");
 }
@@ -239,6 +240,9 @@ static void test_mistakes_get_their_line_and_cause(void **state UNUSED)
         {"user: !secret x", "the tag !secret"},
         {"user: \"ro\\0ot\"", "NUL"},
         {"user: root\n---\nuser: root", ":3: a second document"},
+        {"", "etc/a.yaml: the file is empty"},
+        {"```yaml\nuser: root\n```", ":1: a backquote"},
+        {"#\nuser:\xc2\xa0root\npools: {}", "line 2 has a no-break space"},
         {"just words", ":1: expected a server's settings"},
         {"max_message:", "max_message: the value is missing"},
         {"max_message: [1]", "expected one value, not a list"},
@@ -360,7 +364,7 @@ static void test_the_state_folder_in_order(void **state UNUSED)
         assert_int_equal(setenv(steps[i][0], "", 1), 0);
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
         assert_int_equal(setenv(steps[i][0], steps[i][1], 1), 0);
-        load("", NULL);
+        load("{}", NULL);
         assert_string_equal(config->state_dir, steps[i][2]);
     }
     load("state_dir: ~/f", NULL);
@@ -391,7 +395,7 @@ static void test_the_tightest_cgroup_quota_counts(void **state UNUSED)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(test_an_empty_file_gives_the_defaults),
+        TEST(test_a_file_of_comments_gives_the_defaults),
         TEST(test_paths_are_relative_to_where_they_were_written),
         TEST(test_flags_replace_the_file_and_add_up),
         TEST(test_bad_flags_are_named),
