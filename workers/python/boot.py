@@ -1,0 +1,57 @@
+"""The program that a Python pool's template runs, in the user's own interpreter.
+
+Old interpreters must be able to parse this file, to be told that they are too old.
+"""
+
+import os
+import sys
+
+FOLDER = os.path.dirname(os.path.realpath(__file__))
+OLDEST = (3, 9)
+
+
+def check_version():
+    # type: () -> None
+    if tuple(sys.version_info) < OLDEST:
+        version = sys.version.split()[0]
+        sys.exit("mwpool needs Python 3.9 or later, but " + sys.executable + " is " + version)
+
+
+def preload_sanitizer():
+    # type: () -> None
+    """An extension built with a sanitizer needs its runtime loaded first, so start again."""
+    path = os.path.join(FOLDER, "sanitizer-runtime.so")
+    if not os.path.exists(path):
+        return
+    if os.environ.get("LD_PRELOAD") != path:
+        os.execve(sys.executable, [sys.executable, __file__], dict(os.environ, LD_PRELOAD=path))
+    del os.environ["LD_PRELOAD"]  # handlers' subprocesses have no use for it
+
+
+def import_own_package():
+    # type: () -> None
+    """Import the mwpool beside this file, whatever other one is installed, and expose no more."""
+    import importlib.util
+
+    for name in [name for name in sys.modules if name.partition(".")[0] == "mwpool"]:
+        del sys.modules[name]  # a sitecustomize or a .pth file got there first
+    spec = importlib.util.spec_from_file_location(
+        "mwpool", os.path.join(FOLDER, "mwpool", "__init__.py")
+    )
+    assert spec and spec.loader
+    sys.modules["mwpool"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["mwpool"])
+
+
+check_version()
+sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != FOLDER]
+# Cached bytecode is matched by size and whole seconds, so it could hide an edit from a reload.
+sys.dont_write_bytecode = True
+import_own_package()  # also for the children that multiprocessing spawns, which import this file
+
+if __name__ == "__main__":
+    preload_sanitizer()
+
+    from mwpool._worker import template
+
+    template.main()

@@ -1,0 +1,40 @@
+/* codec.h: Python values to and from MessagePack. The plain types are converted in C; the rest of
+ * the table is in mwpool/codec.py. Callers hold the GIL, and a failure sets a Python exception. */
+#ifndef MW_PYTHON_CODEC_H
+#define MW_PYTHON_CODEC_H
+
+#include <Python.h>
+#include <msgpack.h>
+#include <stdbool.h>
+
+/* Finds mwpool.codec. No value may encode to more than `max_bytes`. */
+bool codec_init(size_t max_bytes);
+
+/* The App's hooks; either may be None. */
+void codec_set_hooks(PyObject *encode, PyObject *decode);
+
+/* Fills `out`, which the caller then passes to codec_release. Raises OverflowError for a value
+ * that is too large or too deep. */
+bool codec_encode(PyObject *value, msgpack_sbuffer *out);
+void codec_release(msgpack_sbuffer *out);
+
+/* `data` is one value that the router has checked. */
+PyObject *codec_decode(const void *data, size_t size);
+PyObject *codec_decode_object(const msgpack_object *value);
+
+/* The members of a map, which does not itself pass through the hook. */
+PyObject *codec_decode_members(const msgpack_object_map *map);
+
+/* Gives a tuple in `*args`, and in `*keywords` a dict, or NULL if the parameters are an array. */
+bool codec_decode_params(const void *data, size_t size, PyObject **args, PyObject **keywords);
+
+/* What encode.c and decode.c share. */
+struct codec {
+    PyObject *simplify, *revive, *as_key, *ext_type; /* from mwpool.codec */
+    PyObject *encode_hook, *decode_hook;             /* or None */
+    size_t max_bytes;
+};
+
+extern struct codec codec;
+
+#endif

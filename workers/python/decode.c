@@ -1,0 +1,155 @@
+/* decode.c: MessagePack to Python values. Runs in a worker, on any thread that holds the GIL.
+ * The router has checked the counts and the depth, so msgpack-c may allocate by them. */
+#include "codec.h"
+
+/* Kept between values, so that a small one costs no allocation. It is taken out while in use,
+ * since a hook can let another thread in. */
+static msgpack_zone *spare;
+
+/* Fills a new list or tuple, or drops it. */
+static PyObject *fill(PyObject *sequence, int (*set_item)(PyObject *, Py_ssize_t, PyObject *),
+                      const msgpack_object_array *array)
+{
+    for (uint32_t i = 0; sequence != NULL && i < array->size; i++) {
+        PyObject *item = codec_decode_object(&array->ptr[i]);
+
+        if (item == NULL || set_item(sequence, i, item) != 0)
+            Py_CLEAR(sequence);
+    }
+    return sequence;
+}
+
+static PyObject *decode_key(const msgpack_object *value)
+{
+    PyObject *key = codec_decode_object(value);
+
+    if (key == NULL || (value->type != MSGPACK_OBJECT_ARRAY && value->type != MSGPACK_OBJECT_MAP))
+        return key;
+    PyObject *hashable = PyObject_CallFunctionObjArgs(codec.as_key, key, NULL);
+    Py_DECREF(key);
+    return hashable;
+}
+
+PyObject *codec_decode_members(const msgpack_object_map *map)
+{
+    PyObject *dict = PyDict_New();
+
+    for (uint32_t i = 0; dict != NULL && i < map->size; i++) {
+        PyObject *key = decode_key(&map->ptr[i].key);
+        PyObject *item = key != NULL ? codec_decode_object(&map->ptr[i].val) : NULL;
+
+        if (item == NULL || PyDict_SetItem(dict, key, item) != 0)
+            Py_CLEAR(dict);
+        Py_XDECREF(key);
+        Py_XDECREF(item);
+    }
+    return dict;
+}
+
+static PyObject *decode_map(const msgpack_object_map *map)
+{
+    PyObject *dict = codec_decode_members(map);
+
+    if (dict == NULL || codec.decode_hook == Py_None)
+        return dict;
+    PyObject *replacement = PyObject_CallFunctionObjArgs(codec.decode_hook, dict, NULL);
+    Py_DECREF(dict);
+    return replacement;
+}
+
+PyObject *codec_decode_object(const msgpack_object *value)
+{
+    const msgpack_object_union *via = &value->via;
+
+    switch (value->type) {
+    case MSGPACK_OBJECT_NIL:
+        break;
+    case MSGPACK_OBJECT_BOOLEAN:
+        return PyBool_FromLong(via->boolean);
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+        return PyLong_FromUnsignedLongLong(via->u64);
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
+        return PyLong_FromLongLong(via->i64);
+    case MSGPACK_OBJECT_FLOAT32:
+    case MSGPACK_OBJECT_FLOAT64:
+        return PyFloat_FromDouble(via->f64);
+    case MSGPACK_OBJECT_STR:
+        return PyUnicode_DecodeUTF8(via->str.ptr, via->str.size, NULL);
+    case MSGPACK_OBJECT_BIN:
+        return PyBytes_FromStringAndSize(via->bin.ptr, via->bin.size);
+    case MSGPACK_OBJECT_ARRAY:
+        return fill(PyList_New(via->array.size), PyList_SetItem, &via->array);
+    case MSGPACK_OBJECT_MAP:
+        return decode_map(&via->map);
+    case MSGPACK_OBJECT_EXT:
+        return PyObject_CallFunction(codec.revive, "iy#O", (int)via->ext.type, via->ext.ptr,
+                                     (Py_ssize_t)via->ext.size, codec.decode_hook);
+    }
+    Py_RETURN_NONE;
+}
+
+static void release_zone(msgpack_zone *zone)
+{
+    if (spare != NULL) {
+        msgpack_zone_free(zone);
+        return;
+    }
+    msgpack_zone_clear(zone);
+    spare = zone;
+}
+
+/* Returns the zone that holds the containers of `*value`. */
+static msgpack_zone *unpack(const void *data, size_t size, msgpack_object *value)
+{
+    msgpack_zone *zone = spare != NULL ? spare : msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+
+    spare = NULL;
+    if (zone == NULL) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+    msgpack_unpack_return outcome = msgpack_unpack(data, size, NULL, zone, value);
+    if (outcome == MSGPACK_UNPACK_SUCCESS)
+        return zone;
+    release_zone(zone);
+    if (outcome == MSGPACK_UNPACK_NOMEM_ERROR)
+        PyErr_NoMemory();
+    else
+        PyErr_SetString(PyExc_ValueError, "it is not one MessagePack value");
+    return NULL;
+}
+
+PyObject *codec_decode(const void *data, size_t size)
+{
+    msgpack_object value;
+    msgpack_zone *zone = unpack(data, size, &value);
+
+    if (zone == NULL)
+        return NULL;
+    PyObject *decoded = codec_decode_object(&value);
+    release_zone(zone);
+    return decoded;
+}
+
+bool codec_decode_params(const void *data, size_t size, PyObject **args, PyObject **keywords)
+{
+    msgpack_object params;
+    msgpack_zone *zone = unpack(data, size, &params);
+
+    *args = NULL;
+    *keywords = NULL;
+    if (zone == NULL)
+        return false;
+    if (params.type == MSGPACK_OBJECT_ARRAY) {
+        *args = fill(PyTuple_New(params.via.array.size), PyTuple_SetItem, &params.via.array);
+    } else if (params.type == MSGPACK_OBJECT_MAP) {
+        *keywords = codec_decode_members(&params.via.map);
+        *args = *keywords != NULL ? PyTuple_New(0) : NULL;
+    } else {
+        PyErr_SetString(PyExc_ValueError, "they are neither an array nor a map");
+    }
+    release_zone(zone);
+    if (*args == NULL)
+        Py_CLEAR(*keywords);
+    return *args != NULL;
+}

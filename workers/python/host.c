@@ -1,0 +1,201 @@
+/* host.c: make this interpreter a template, by passing the runtime's events to Python. Runs in the
+ * template and its workers. The main thread holds the GIL except while the runtime sleeps. */
+#include <errno.h>
+
+#include "native.h"
+
+PyObject *template;
+
+static PyThreadState *sleeper;
+
+PyObject *host_take_exception(void)
+{
+    PyObject *type = NULL;
+    PyObject *exception = NULL;
+    PyObject *traceback = NULL;
+
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    PyException_SetTraceback(exception, traceback != NULL ? traceback : Py_None);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
+}
+
+bool host_settle(PyObject *result)
+{
+    if (result != NULL) {
+        Py_DECREF(result);
+        return true;
+    }
+    result = PyObject_CallMethod(template, "uncaught", "N", host_take_exception());
+    if (result == NULL)
+        PyErr_WriteUnraisable(template);
+    Py_XDECREF(result);
+    return false;
+}
+
+/* Like host_settle, for a step of the boot, which an exception fails. */
+static bool boot_step(PyObject *result)
+{
+    if (result != NULL)
+        return host_settle(result);
+    PyObject *why = PyObject_CallMethod(template, "boot_failure", "N", host_take_exception());
+    mw_boot_error("%s", why != NULL ? PyBytes_AsString(why) : "Python raised an exception");
+    host_settle(why);
+    return false;
+}
+
+static bool on_load(void)
+{
+    return boot_step(codec_init(mw_setting("max_message").via.u64)
+                         ? PyObject_CallMethod(template, "load", NULL)
+                         : NULL);
+}
+
+static void on_preloaded(void)
+{
+    host_settle(PyObject_CallMethod(template, "preloaded", NULL));
+}
+
+static pid_t on_fork(void)
+{
+    PyObject *result = PyObject_CallMethod(template, "fork", NULL);
+    long pid = result != NULL ? PyLong_AsLong(result) : -EAGAIN;
+
+    host_settle(result);
+    if (pid >= 0)
+        return (pid_t)pid;
+    errno = (int)-pid;
+    return -1;
+}
+
+static bool on_forked(void)
+{
+    return boot_step(PyObject_CallMethod(template, "forked", "yy", getenv("MWPOOL_WORKER_INDEX"),
+                                         getenv("TMPDIR")));
+}
+
+static void on_arm_stacks(int signal_number, int fd)
+{
+    host_settle(PyObject_CallMethod(template, "arm_stacks", "ii", signal_number, fd));
+}
+
+static void on_notes(void)
+{
+    PyObject *text = PyObject_CallMethod(template, "notes", NULL);
+
+    if (text != NULL)
+        mw_host_note(PyBytes_AsString(text), (size_t)Py_SIZE(text));
+    host_settle(text);
+}
+
+static void on_release(void)
+{
+    sleeper = PyEval_SaveThread();
+}
+
+static void on_acquire(void)
+{
+    PyEval_RestoreThread(sleeper);
+}
+
+static PyObject *run(PyObject *self UNUSED, PyObject *module)
+{
+    static const struct mw_host host = {
+        .load = on_load,
+        .preloaded = on_preloaded,
+        .fork = on_fork,
+        .forked = on_forked,
+        .arm_stacks = on_arm_stacks,
+        .notes = on_notes,
+        .serve = serve_run,
+        .release = on_release,
+        .acquire = on_acquire,
+    };
+
+    Py_INCREF(module);
+    template = module;
+    return PyLong_FromLong(mw_host_main(&host, 0, NULL));
+}
+
+static void *open_resource(void *resource)
+{
+    return boot_step(PyObject_CallMethod(resource, "open", NULL)) ? resource : NULL;
+}
+
+static void close_resource(void *resource, void *context UNUSED)
+{
+    host_settle(PyObject_CallMethod(resource, "close", NULL));
+}
+
+static PyObject *add_resource(PyObject *self UNUSED, PyObject *args)
+{
+    struct mw_resource resource = {.open = open_resource, .close = close_resource};
+    PyObject *object = NULL;
+    int shared = 0;
+
+    if (!PyArg_ParseTuple(args, "sOp", &resource.name, &object, &shared))
+        return NULL;
+    Py_INCREF(object);
+    resource.context = object;
+    resource.shared = shared;
+    if (!mw_add_resource(&resource, sizeof(resource)))
+        return PyErr_Format(PyExc_ValueError, "%s", mw_last_error());
+    Py_RETURN_NONE;
+}
+
+static PyObject *setting(PyObject *self UNUSED, PyObject *args)
+{
+    const char *name = NULL;
+
+    if (!PyArg_ParseTuple(args, "s", &name))
+        return NULL;
+    msgpack_object value = mw_setting(name);
+    return codec_decode_object(&value);
+}
+
+static PyObject *set_hooks(PyObject *self UNUSED, PyObject *args)
+{
+    PyObject *encode = NULL;
+    PyObject *decode = NULL;
+
+    if (!PyArg_ParseTuple(args, "OO", &encode, &decode))
+        return NULL;
+    codec_set_hooks(encode, decode);
+    Py_RETURN_NONE;
+}
+
+static PyObject *is_stray(PyObject *self UNUSED, PyObject *none UNUSED)
+{
+    return PyBool_FromLong(mw_host_is_stray());
+}
+
+PyMethodDef host_functions[] = {
+    {"run", run, METH_O, NULL},
+    {"add_resource", add_resource, METH_VARARGS, NULL},
+    {"setting", setting, METH_VARARGS, NULL},
+    {"set_hooks", set_hooks, METH_VARARGS, NULL},
+    {"is_stray", is_stray, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+MW_PUBLIC PyObject *PyInit__native(void);
+
+PyObject *PyInit__native(void)
+{
+    static PyModuleDef definition = {
+        .m_base = PyModuleDef_HEAD_INIT,
+        .m_name = "mwpool._worker._native",
+        .m_size = -1,
+        .m_methods = host_functions,
+    };
+    PyObject *module = PyModule_Create(&definition);
+
+    codec_set_hooks(Py_None, Py_None);
+    if (module != NULL && (PyModule_AddFunctions(module, serve_functions) != 0 ||
+                           PyModule_AddFunctions(module, request_functions) != 0 ||
+                           PyModule_AddFunctions(module, call_functions) != 0))
+        Py_CLEAR(module);
+    return module;
+}

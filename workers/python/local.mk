@@ -1,0 +1,47 @@
+# The Python runtime: boot.py, the package mwpool, and the extension inside it. The build tree's
+# python/ has the same shape as the installed folder.
+PY_BOOT = $(srcdir)/workers/python/boot.py
+PY_PACKAGE = $(wildcard $(addprefix $(srcdir)/workers/python/mwpool/,*.py py.typed))
+PY_WORKER = $(wildcard $(addprefix $(srcdir)/workers/python/mwpool/_worker/,*.py *.pyi))
+PY_FILES = $(patsubst $(srcdir)/workers/%,%,$(PY_BOOT) $(PY_PACKAGE) $(PY_WORKER))
+EXTRA_DIST += $(addprefix workers/,$(PY_FILES))
+
+if HAVE_PYTHON
+pypackagedir = $(pyruntimedir)/mwpool
+pyworkerdir = $(pypackagedir)/_worker
+pyruntime_DATA = $(PY_BOOT)
+pypackage_DATA = $(PY_PACKAGE)
+pyworker_DATA = $(PY_WORKER)
+
+# One binary for every Python from 3.9 on, so it links to no libpython.
+pyworker_LTLIBRARIES = workers/python/_native.la
+workers_python__native_la_SOURCES = \
+	workers/python/call.c \
+	workers/python/codec.c \
+	workers/python/decode.c \
+	workers/python/encode.c \
+	workers/python/host.c \
+	workers/python/request.c \
+	workers/python/serve.c
+workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) $(patsubst -I%,-isystem %,$(PYTHON_CFLAGS)) \
+	-DPy_LIMITED_API=0x03090000 -DPY_SSIZE_T_CLEAN
+workers_python__native_la_LIBADD = $(WORKER_LIBS)
+workers_python__native_la_LDFLAGS = $(MODULE_LINK_FLAGS)
+
+PY_BUILT = $(PY_FILES) python/mwpool/_worker/_native.so
+noinst_DATA += $(PY_BUILT)
+CLEANFILES += $(PY_BUILT) python/sanitizer-runtime.so
+
+$(PY_FILES): python/%: $(srcdir)/workers/python/%
+	$(AM_V_at)$(MKDIR_P) $(@D) && cp -f $< $@
+
+# boot.py preloads sanitizer-runtime.so, where there is one.
+PY_SANITIZER = $(if $(findstring address,$(SANITIZERS)),libasan.so,$(if \
+	$(findstring thread,$(SANITIZERS)),libtsan.so))
+
+python/mwpool/_worker/_native.so: workers/python/_native.la
+	$(AM_V_at)$(MKDIR_P) $(@D) && rm -f $@ python/sanitizer-runtime.so
+	$(AM_V_at)$(if $(PY_SANITIZER),ln -s "$$($(CC) -print-file-name=$(PY_SANITIZER))" \
+		python/sanitizer-runtime.so,:)
+	$(AM_V_at)cp workers/python/.libs/_native.so $@
+endif

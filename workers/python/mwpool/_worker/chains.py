@@ -1,0 +1,30 @@
+"""Say where a suspended task is waiting. No thread's stack shows that."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from .failures import is_ours
+
+_FRAMES_MAX = 64
+# The attributes for its frame and for what it awaits, of each kind of suspended code.
+_LINKS = (("cr_frame", "cr_await"), ("gi_frame", "gi_yieldfrom"), ("ag_frame", "ag_await"))
+
+
+def describe(task: asyncio.Task[Any]) -> str:
+    """The task's chain of coroutines, in the form and order of the threads' stacks beside it."""
+    chain = [frame for frame in _frames(task.get_coro()) if not is_ours(frame.f_code.co_filename)]
+    lines = [
+        f'  File "{frame.f_code.co_filename}", line {frame.f_lineno} in {frame.f_code.co_name}'
+        for frame in reversed(chain[-_FRAMES_MAX:])
+    ]
+    return "\n".join([f"{task.get_name()} (most recent await first):", *lines])
+
+
+def _frames(suspended: object) -> Iterator[FrameType]:
+    while links := next((links for links in _LINKS if getattr(suspended, links[0], None)), None):
+        yield getattr(suspended, links[0])
+        suspended = getattr(suspended, links[1])

@@ -1,0 +1,15 @@
+"""Which request the running code works for."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+
+from . import _native
+
+# Set in a request's task, and so inherited by the tasks and callbacks that it starts.
+owner: ContextVar[int] = ContextVar("mwpool.request", default=0)
+
+
+def request() -> int:
+    """Its handle, or 0. The threads of a worker that runs a plain function work for that one."""
+    return owner.get() or _native.running()

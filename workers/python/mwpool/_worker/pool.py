@@ -1,0 +1,99 @@
+"""The pool as a handler's code reaches it, behind the functions of mwpool.handler."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ..errors import Error
+from ..handler import Request
+from ..resource import Resource
+from . import _native, current
+from .failures import TurnedAway
+
+if TYPE_CHECKING:
+    from .loop import Loop
+
+
+class Pool:
+    loop: Loop | None = None  # in a worker whose code has coroutines
+
+    def open(self) -> None:
+        """Make the loop. It is the first of a worker's resources, and so the last to close."""
+        from .loop import Loop
+
+        self.loop = Loop()
+        Resource._run = self.loop.run_until_complete
+
+    def close(self) -> None:
+        if self.loop is not None:
+            self.loop.finish()
+
+    def request(self) -> Request:
+        handle = current.request()
+        info = _native.info(handle) if handle else None
+        if info is None:
+            raise RuntimeError("there is no request here: this code runs outside one, or after it")
+        return Request(*info, _handle=handle)
+
+    def cancelled(self, handle: int) -> bool:
+        return _native.cancelled(handle)
+
+    def config(self) -> Any:
+        return _native.setting("config")
+
+    def progress(self, data: Any) -> None:
+        if handle := _live_request():
+            _native.progress(handle, data)
+
+    def retire(self) -> None:
+        _native.retire()
+
+    def fire(self, tag: str, data: Any) -> bool:
+        return _native.fire(tag, data)
+
+    def describe(
+        self,
+        label: str | None,
+        timeout_ms: int,
+        idempotent: bool | None,
+        error_reply: bytes | None,
+        max_in_flight: int,
+    ) -> None:
+        handle = self.request()._handle
+        if not _native.describe(handle, label, timeout_ms, idempotent, error_reply, max_in_flight):
+            raise TurnedAway
+
+    def call(self, method: str, params: object, timeout_ms: int) -> Any:
+        return _result_of(_native.call(_live_request(), method, params, timeout_ms))
+
+    async def acall(self, method: str, params: object, timeout_ms: int) -> Any:
+        # Under a plain function's own asyncio.run, or a resource's opening, the runtime's loop
+        # stands still and could never deliver the answer.
+        if self.loop is None or not self.loop.in_turn:
+            return self.call(method, params, timeout_ms)
+        future = self.loop.create_future()
+
+        def answered(answer: tuple[bool, bytes]) -> None:
+            if not future.done():
+                future.set_result(answer)
+
+        number = _native.call(_live_request(), method, params, timeout_ms, answered)
+        try:
+            return _result_of(await future)
+        finally:
+            if future.cancelled():
+                _native.give_up(number)
+
+
+def _live_request() -> int:
+    """0 for a background task that has outlived the request that started it."""
+    handle = current.request()
+    return handle if handle and _native.info(handle) else 0
+
+
+def _result_of(answer: tuple[bool, bytes]) -> Any:
+    failed, encoded = answer
+    value = _native.decode(encoded)
+    if failed:
+        raise Error.from_wire(value)
+    return value

@@ -1,0 +1,115 @@
+"""The life of a Python template and its workers. The extension calls each function by its name."""
+
+from __future__ import annotations
+
+import atexit
+import errno
+import faulthandler
+import gc
+import inspect
+import logging
+import os
+import sys
+from typing import NoReturn
+
+from .. import handler
+from ..app import App
+from ..errors import Error
+from ..resource import Resource
+from . import _native, around, failures, loader, logs
+from .failures import call_failed, ending, uncaught, undecodable, unencodable
+from .pool import Pool
+
+__all__ = ["call_failed", "ending", "main", "uncaught", "undecodable", "unencodable"]
+
+_pool = Pool()
+
+
+def main() -> NoReturn:
+    handler._pool = _pool
+    Resource._pooled = True
+    logs.capture_output()
+    status = _native.run(sys.modules[__name__])
+    # Not Python's own way out, which waits for threads without a deadline, and would have each
+    # worker finalize what it shares with the template.
+    atexit._run_exitfuncs()
+    logging.shutdown()
+    logs.finish_lines()
+    os._exit(status)
+
+
+def arm_stacks(signal_number: int, fd: int) -> None:
+    """These handlers are in C, so they answer while other C code holds the GIL."""
+    faulthandler.register(signal_number, fd, all_threads=True, chain=True)
+    faulthandler.enable(fd)
+
+
+def notes() -> bytes:
+    return b"" if _pool.loop is None else logs.c_text(_pool.loop.report())
+
+
+def load() -> None:
+    app = loader.load(_native.setting("python"))
+    logs.capture_logging()
+    logs.finish_lines()
+    _native.set_hooks(app._encode, app._decode)
+    if _has_coroutines(app):
+        __import__(f"{__package__}.loop")  # now, so that the workers share asyncio's memory
+        _native.add_resource("asyncio loop", _pool, False)
+    for resource in app._resources:
+        _native.add_resource(resource.name, resource, resource.shared)
+    for method in app._methods.values():
+        _native.add_method(
+            method.name,
+            around.wrap(method, app._arounds),
+            logs.c_text((inspect.getdoc(method.function) or "").partition("\n")[0]),
+            around.is_coroutine(method.function),
+            method.idempotent,
+            method.max_in_flight,
+            method.timeout_ms,
+            method.stall_timeout_ms,
+            method.kill_on_cancel_ms,
+        )
+
+
+def _has_coroutines(app: App) -> bool:
+    return any(resource._is_async for resource in app._resources) or any(
+        around.is_coroutine(method.function) for method in app._methods.values()
+    )
+
+
+def boot_failure(error: BaseException) -> bytes:
+    """A line that says why, then the traceback."""
+    logs.finish_lines()
+    if isinstance(error, loader.LoadError):
+        return logs.c_text(str(error))
+    summary = failures.summary_of(error).partition("\n")[0]
+    return logs.c_text(f"{summary}\n{failures.traceback_of(error)}".rstrip())
+
+
+def preloaded() -> None:
+    """A collection writes to every object that it visits, and so would unshare them all."""
+    gc.freeze()
+
+
+def fork() -> int:
+    """Through os.fork, which renews locks and seeds. A failure is the negative errno."""
+    try:
+        return os.fork()
+    except OSError as error:
+        return -(error.errno or errno.EAGAIN)
+
+
+def forked(index: bytes | None, temporary_folder: bytes | None) -> None:
+    atexit._clear()  # those so far clean up after the template
+    for name, value in ((b"MWPOOL_WORKER_INDEX", index), (b"TMPDIR", temporary_folder)):
+        if value is not None:
+            os.environb[name] = value
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile)["tempdir"] = None
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()  # unlike `random`, it would repeat itself in every worker
+
+
+def refuse(code: str, why: bytes) -> NoReturn:
+    raise Error(code, why.decode(errors="replace"), started=False)

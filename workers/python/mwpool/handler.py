@@ -1,0 +1,153 @@
+"""What a handler can ask of its pool.
+
+Outside a pool, as in a unit test, there is a stand-in request, calls are answered `unavailable`,
+and the rest does nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ._limits import count, milliseconds
+from .errors import Error
+
+if TYPE_CHECKING:
+    from ._worker.pool import Pool
+
+_pool: Pool | None = None  # set by the template
+
+
+class HandlerError(Exception):
+    """Raise it to answer with a `handler` error of your own `type`, and `data` for programs."""
+
+    def __init__(self, type: str, message: str = "", data: Any = None) -> None:
+        super().__init__(type, message, data)
+        self.type = type
+        self.message = message
+        self.data = data
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else str(self.type)
+
+
+class Throttled(Exception):
+    """Raise it when this attempt had no effect: the pool slows the method down and tries again."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The request that a handler is serving."""
+
+    id: str = ""
+    method: str = ""
+    attempt: int = 1
+    waited: float = 0.0  # seconds from its arrival to this start
+    deadline: float = math.inf  # on the clock of time.monotonic()
+    meta: Mapping[str, str] = field(default_factory=dict)
+    job: str | None = None  # None for a direct call
+    _handle: int = field(default=0, repr=False)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether nobody waits for the answer any more. Any thread may ask."""
+        return _pool is not None and _pool.cancelled(self._handle)
+
+
+def request() -> Request:
+    """The request that this code is serving. Raises RuntimeError in a pool if there is none."""
+    return Request() if _pool is None else _pool.request()
+
+
+def config() -> Any:
+    """The pool's `config` setting, or None."""
+    return None if _pool is None else _pool.config()
+
+
+def progress(data: Any = None) -> None:
+    """Say that the request is getting on, which restarts its stall_timeout."""
+    if _pool is not None:
+        _pool.progress(data)
+
+
+def retire() -> None:
+    """Have this worker replaced once its requests are answered."""
+    if _pool is not None:
+        _pool.retire()
+
+
+def fire(tag: str, data: Any = None) -> bool:
+    """Publish an event, without ever blocking. False if it was dropped for want of room."""
+    return _pool is not None and _pool.fire(tag, data)
+
+
+def describe(
+    *,
+    label: str | None = None,
+    timeout: float | None = None,
+    idempotent: bool | None = None,
+    error_reply: bytes | None = None,
+    max_in_flight: int | None = None,
+) -> None:
+    """Say what kind of work this request turned out to be. It holds even if the worker then dies.
+
+    With `max_in_flight`, call it before any effect: if the label is at that limit, this does not
+    return, and the request goes back to the queue.
+    """
+    timeout_ms = milliseconds("timeout", timeout)
+    limit = count("max_in_flight", max_in_flight)
+    if limit and not label:
+        raise ValueError("max_in_flight is the limit of a label, so it needs one")
+    if _pool is not None:
+        idempotent = None if idempotent is None else bool(idempotent)
+        _pool.describe(label, timeout_ms, idempotent, error_reply, limit)
+
+
+class Options:
+    """Calls with a timeout of their own, within what is left of the request's."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self._timeout_ms = milliseconds("timeout", timeout)
+
+    def call(self, method: str, /, *args: Any, **keywords: Any) -> Any:
+        """As mwpool.call."""
+        params = _params(args, keywords)
+        return _pool_for(method).call(method, params, self._timeout_ms)
+
+    async def acall(self, method: str, /, *args: Any, **keywords: Any) -> Any:
+        """As mwpool.acall."""
+        params = _params(args, keywords)
+        return await _pool_for(method).acall(method, params, self._timeout_ms)
+
+
+def options(*, timeout: float | None = None) -> Options:
+    """Options for a nested call: mwpool.options(timeout=2).call("user.get", 7)."""
+    return Options(timeout)
+
+
+def call(method: str, /, *args: Any, **keywords: Any) -> Any:
+    """Call another method and block for its result. Raises mwpool.Error.
+
+    The call inherits this request's deadline, cancellation and meta.
+    """
+    return Options(None).call(method, *args, **keywords)
+
+
+async def acall(method: str, /, *args: Any, **keywords: Any) -> Any:
+    """Like call, but the worker's other coroutines go on meanwhile."""
+    return await Options(None).acall(method, *args, **keywords)
+
+
+def _params(args: tuple[Any, ...], keywords: dict[str, Any]) -> object:
+    if args and keywords:
+        raise TypeError("a call's arguments are all by position or all by name, not some of each")
+    return keywords or args
+
+
+def _pool_for(method: str) -> Pool:
+    if _pool is None:
+        message = f'cannot call "{method}": this code is not running in a pool; use a mwpool.Client'
+        raise Error("unavailable", message, started=False)
+    return _pool

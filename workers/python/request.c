@@ -1,0 +1,184 @@
+/* request.c: let Python code read, describe and answer a request. Runs in a worker. */
+#include "native.h"
+
+/* mwpool._worker.logs's unfinished lines, which must go out before their request ends. */
+static PyObject *unfinished_lines;
+
+int request_from_int(PyObject *handle, void *request)
+{
+    *(struct mw_request **)request = PyLong_AsVoidPtr(handle);
+    return PyErr_Occurred() == NULL;
+}
+
+PyObject *request_outcome(enum mw_code code)
+{
+    if (code == MW_OK)
+        Py_RETURN_NONE;
+    return PyObject_CallMethod(template, "refuse", "sy", mw_code_name(code), mw_last_error());
+}
+
+void request_report(const char *function, struct mw_request *request)
+{
+    PyObject *exception = host_take_exception();
+
+    host_settle(
+        PyObject_CallMethod(template, function, "NN", PyLong_FromVoidPtr(request), exception));
+}
+
+void request_answer(struct mw_request *request, PyObject *result)
+{
+    msgpack_sbuffer encoded;
+
+    if (mw_host_is_stray() || (unfinished_lines != NULL && PyDict_Size(unfinished_lines) > 0))
+        host_settle(PyObject_CallMethod(template, "ending", "N", PyLong_FromVoidPtr(request)));
+    if (!codec_encode(result, &encoded)) {
+        request_report("unencodable", request);
+        return;
+    }
+    mw_return(request, mw_encoded(encoded.data, encoded.size));
+    codec_release(&encoded);
+}
+
+static PyObject *answer(PyObject *self UNUSED, PyObject *args)
+{
+    struct mw_request *request = NULL;
+    PyObject *result = NULL;
+
+    if (!PyArg_ParseTuple(args, "O&O", request_from_int, &request, &result))
+        return NULL;
+    request_answer(request, result);
+    Py_RETURN_NONE;
+}
+
+static enum mw_code code_named(const char *name)
+{
+    static const enum mw_code codes[] = {MW_BAD_REQUEST, MW_TOO_LARGE, MW_CANCELLED};
+
+    for (size_t i = 0; i < sizeof(codes) / sizeof(codes[0]); i++) {
+        if (strcmp(name, mw_code_name(codes[i])) == 0)
+            return codes[i];
+    }
+    return MW_HANDLER;
+}
+
+static PyObject *fail(PyObject *self UNUSED, PyObject *args)
+{
+    struct mw_failure failure = {.size = sizeof(failure)};
+    struct mw_request *request = NULL;
+    const char *code = NULL;
+    PyObject *data = Py_None;
+    msgpack_sbuffer encoded;
+
+    if (!PyArg_ParseTuple(args, "O&sy|yyO", request_from_int, &request, &code, &failure.message,
+                          &failure.type, &failure.traceback, &data) ||
+        !codec_encode(data, &encoded))
+        return NULL;
+    failure.code = code_named(code);
+    failure.not_started = failure.code == MW_BAD_REQUEST;
+    if (data != Py_None)
+        failure.data = mw_encoded(encoded.data, encoded.size);
+    mw_fail_with(request, &failure);
+    codec_release(&encoded);
+    Py_RETURN_NONE;
+}
+
+static PyObject *throttled(PyObject *self UNUSED, PyObject *handle)
+{
+    mw_throttled(PyLong_AsVoidPtr(handle));
+    Py_RETURN_NONE;
+}
+
+static PyObject *info(PyObject *self UNUSED, PyObject *handle)
+{
+    const struct mw_info *facts = mw_info(PyLong_AsVoidPtr(handle));
+
+    if (facts == NULL)
+        Py_RETURN_NONE;
+    return Py_BuildValue("ssIddN", facts->id, facts->method, facts->attempt,
+                         (double)facts->waited_ns / 1e9, (double)facts->deadline_ns / 1e9,
+                         codec_decode_members(&facts->meta.via.map));
+}
+
+static PyObject *cancelled(PyObject *self UNUSED, PyObject *handle)
+{
+    return PyBool_FromLong(mw_cancelled(PyLong_AsVoidPtr(handle)));
+}
+
+static PyObject *hold(PyObject *self UNUSED, PyObject *handle)
+{
+    mw_hold(PyLong_AsVoidPtr(handle));
+    Py_RETURN_NONE;
+}
+
+static PyObject *progress(PyObject *self UNUSED, PyObject *args)
+{
+    struct mw_request *request = NULL;
+    PyObject *data = NULL;
+    msgpack_sbuffer encoded;
+
+    if (!PyArg_ParseTuple(args, "O&O", request_from_int, &request, &data) ||
+        !codec_encode(data, &encoded))
+        return NULL;
+    enum mw_code code =
+        mw_progress(request, data == Py_None ? mw_nil() : mw_encoded(encoded.data, encoded.size));
+    codec_release(&encoded);
+    /* Progress is advice: a full ring is no reason to fail the work that it reports on. */
+    return request_outcome(code == MW_OVERLOADED ? MW_OK : code);
+}
+
+static PyObject *describe(PyObject *self UNUSED, PyObject *args)
+{
+    struct mw_description description = {.size = sizeof(description)};
+    struct mw_request *request = NULL;
+    long long timeout_ms = 0;
+    PyObject *idempotent = NULL;
+    const char *error_reply = NULL;
+    Py_ssize_t error_reply_size = 0;
+
+    if (!PyArg_ParseTuple(args, "O&zLOz#I", request_from_int, &request, &description.label,
+                          &timeout_ms, &idempotent, &error_reply, &error_reply_size,
+                          &description.max_in_flight))
+        return NULL;
+    description.timeout_ms = timeout_ms;
+    description.idempotent = idempotent == Py_True;
+    description.not_idempotent = idempotent == Py_False;
+    description.error_reply = error_reply;
+    description.error_reply_size = (size_t)error_reply_size;
+    enum mw_code code = mw_describe(request, &description);
+    if (code == MW_OK || code == MW_OVERLOADED)
+        return PyBool_FromLong(code == MW_OK);
+    return request_outcome(code);
+}
+
+static PyObject *retire(PyObject *self UNUSED, PyObject *none UNUSED)
+{
+    return request_outcome(mw_retire());
+}
+
+static PyObject *write_log(PyObject *self UNUSED, PyObject *args)
+{
+    struct mw_request *request = NULL;
+    int level = 0;
+    const char *text = NULL;
+
+    if (!PyArg_ParseTuple(args, "O&iy", request_from_int, &request, &level, &text))
+        return NULL;
+    mw_log(request, (enum mw_log_level)level, "%s", text);
+    Py_RETURN_NONE;
+}
+
+static PyObject *watch_lines(PyObject *self UNUSED, PyObject *lines)
+{
+    Py_INCREF(lines);
+    unfinished_lines = lines;
+    Py_RETURN_NONE;
+}
+
+PyMethodDef request_functions[] = {
+    {"answer", answer, METH_VARARGS, NULL},     {"fail", fail, METH_VARARGS, NULL},
+    {"throttled", throttled, METH_O, NULL},     {"info", info, METH_O, NULL},
+    {"cancelled", cancelled, METH_O, NULL},     {"hold", hold, METH_O, NULL},
+    {"progress", progress, METH_VARARGS, NULL}, {"describe", describe, METH_VARARGS, NULL},
+    {"retire", retire, METH_NOARGS, NULL},      {"log", write_log, METH_VARARGS, NULL},
+    {"watch_lines", watch_lines, METH_O, NULL}, {NULL, NULL, 0, NULL},
+};

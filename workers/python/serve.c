@@ -1,0 +1,154 @@
+/* serve.c: a Python worker's main loop, and the way from a request to its function. The runtime's
+ * loop is the only one that sleeps. Where there are coroutines, asyncio gets a turn between its
+ * turns, so a plain function never runs inside asyncio and pays nothing for it. */
+#include <ev.h>
+
+#include "native.h"
+
+static struct mw_request *running; /* whose function is being called */
+
+/* The worker's mwpool._worker.loop.Loop, if it has one. */
+static struct {
+    PyObject *turn, *start, *cancel; /* its methods */
+    ev_io selector;
+    bool readable;
+} coroutines;
+
+/* The function's result; or NULL, and the request has been answered. */
+static PyObject *call_function(struct mw_request *request)
+{
+    PyObject *function = mw_context(request);
+    PyObject *args = NULL;
+    PyObject *keywords = NULL;
+    size_t size = 0;
+    const char *params = mw_params_encoded(request, &size);
+
+    if (!codec_decode_params(params, size, &args, &keywords)) {
+        request_report("undecodable", request);
+        return NULL;
+    }
+    running = request;
+    PyObject *result = PyObject_Call(function, args, keywords);
+    running = NULL;
+    if (result == NULL) {
+        PyObject *exception = host_take_exception();
+
+        host_settle(PyObject_CallMethod(template, "call_failed", "NNOOO",
+                                        PyLong_FromVoidPtr(request), exception, function, args,
+                                        keywords != NULL ? keywords : Py_None));
+    }
+    Py_DECREF(args);
+    Py_XDECREF(keywords);
+    return result;
+}
+
+static void handle_plain(struct mw_request *request)
+{
+    PyObject *result = call_function(request);
+
+    if (result == NULL)
+        return;
+    request_answer(request, result);
+    Py_DECREF(result);
+}
+
+static void on_cancel(struct mw_request *request, void *context UNUSED)
+{
+    host_settle(PyObject_CallFunction(coroutines.cancel, "N", PyLong_FromVoidPtr(request)));
+}
+
+static void handle_coroutine(struct mw_request *request)
+{
+    PyObject *awaitable = call_function(request);
+
+    if (awaitable == NULL)
+        return;
+    mw_on_cancel(request, on_cancel, NULL);
+    host_settle(
+        PyObject_CallFunction(coroutines.start, "NN", PyLong_FromVoidPtr(request), awaitable));
+}
+
+/* Returns how long asyncio can wait for its next turn; negative if without limit. */
+static int64_t turn_coroutines(void)
+{
+    PyObject *readable = coroutines.readable ? Py_True : Py_False;
+
+    coroutines.readable = false;
+    PyObject *delay = PyObject_CallFunctionObjArgs(coroutines.turn, readable, NULL);
+    int64_t delay_ns = delay != NULL ? PyLong_AsLongLong(delay) : 0;
+
+    host_settle(delay);
+    return delay_ns;
+}
+
+void serve_run(void)
+{
+    int64_t timeout_ns = 0;
+
+    while (mw_host_turn(timeout_ns, true) != MW_TURN_CLOSE) {
+        if (PyErr_CheckSignals() != 0)
+            host_settle(NULL);
+        timeout_ns = coroutines.turn != NULL ? turn_coroutines() : -1;
+    }
+    if (coroutines.turn != NULL)
+        ev_io_stop(mw_loop(), &coroutines.selector);
+}
+
+static void on_selector(struct ev_loop *loop UNUSED, ev_io *watcher UNUSED, int events UNUSED)
+{
+    coroutines.readable = true;
+}
+
+static PyObject *attach_loop(PyObject *self UNUSED, PyObject *args)
+{
+    int fd = -1;
+
+    if (!PyArg_ParseTuple(args, "iOOO", &fd, &coroutines.turn, &coroutines.start,
+                          &coroutines.cancel))
+        return NULL;
+    Py_INCREF(coroutines.turn);
+    Py_INCREF(coroutines.start);
+    Py_INCREF(coroutines.cancel);
+    ev_io_init(&coroutines.selector, on_selector, fd, EV_READ);
+    ev_io_start(mw_loop(), &coroutines.selector);
+    Py_RETURN_NONE;
+}
+
+static PyObject *add_method(PyObject *self UNUSED, PyObject *args)
+{
+    struct mw_method method = {0};
+    PyObject *function = NULL;
+    int deferred = 0;
+    int idempotent = 0;
+    long long timeout_ms = 0;
+    long long stall_timeout_ms = 0;
+    long long kill_on_cancel_ms = 0;
+
+    if (!PyArg_ParseTuple(args, "sOyppILLL", &method.name, &function, &method.doc, &deferred,
+                          &idempotent, &method.max_in_flight, &timeout_ms, &stall_timeout_ms,
+                          &kill_on_cancel_ms))
+        return NULL;
+    Py_INCREF(function);
+    method.context = function;
+    method.handler = deferred ? handle_coroutine : handle_plain;
+    method.deferred = deferred;
+    method.idempotent = idempotent;
+    method.timeout_ms = timeout_ms;
+    method.stall_timeout_ms = stall_timeout_ms;
+    method.kill_on_cancel_ms = kill_on_cancel_ms;
+    if (!mw_add_method(&method, sizeof(method)))
+        return PyErr_Format(PyExc_ValueError, "%s", mw_last_error());
+    Py_RETURN_NONE;
+}
+
+static PyObject *running_request(PyObject *self UNUSED, PyObject *none UNUSED)
+{
+    return PyLong_FromVoidPtr(running);
+}
+
+PyMethodDef serve_functions[] = {
+    {"add_method", add_method, METH_VARARGS, NULL},
+    {"attach_loop", attach_loop, METH_VARARGS, NULL},
+    {"running", running_request, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
