@@ -52,7 +52,7 @@ static void handle_plain(struct mw_request *request)
     Py_DECREF(result);
 }
 
-static void on_cancel(struct mw_request *request, void *context UNUSED)
+static void on_cancel(void *context UNUSED, struct mw_request *request)
 {
     host_settle(PyObject_CallFunction(coroutines.cancel, "N", PyLong_FromVoidPtr(request)));
 }
