@@ -14,6 +14,17 @@
 #define COMMANDS(X) \
     X(serve) \
     X(check) \
+    X(call) \
+    X(map) \
+    X(status) \
+    X(top) \
+    X(methods) \
+    X(events) \
+    X(fire) \
+    X(reload) \
+    X(scale) \
+    X(quarantine) \
+    X(stop) \
     X(keygen)
 /* clang-format on */
 

@@ -264,24 +264,53 @@ static void fail(struct mw_json_error *error, int code, const char *message)
     errno = code;
 }
 
-static void fail_to_load(struct mw_json_error *error, const json_error_t *fault)
+/* jansson stops at the first value that it cannot hold, as in the UUID 123e4567-e89b-..., before
+ * it knows whether the text is JSON at all. With no more than two digits in a row, it goes on. */
+static bool has_json_syntax(struct span text)
 {
-    struct buf message = {0};
-    int code = EINVAL;
+    struct buf tamed = {0};
+    json_error_t fault;
 
+    for (struct span rest = text; rest.size > 0;) {
+        const char *start = rest.data;
+        struct span number = next_number(&rest);
+        size_t run = 0;
+
+        buf_append(&tamed, start, (size_t)(number.data - start));
+        for (size_t i = 0; i < number.size; i++) {
+            run = is_digit(number.data[i]) ? run + 1 : 0;
+            if (run <= 2)
+                buf_append(&tamed, &number.data[i], 1);
+        }
+    }
+
+    json_t *root = json_loadb(tamed.data, tamed.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
+    json_decref(root);
+    buf_release(&tamed);
+    return root != NULL;
+}
+
+static int errno_for(const json_error_t *fault, struct span text)
+{
     switch (json_error_code(fault)) {
     case json_error_out_of_memory:
-        code = ENOMEM;
-        break;
+        return ENOMEM;
     case json_error_stack_overflow:
     case json_error_null_byte_in_key:
+        return ERANGE;
     case json_error_duplicate_key:
     case json_error_numeric_overflow:
-        code = ERANGE;
-        break;
+        return has_json_syntax(text) ? ERANGE : EINVAL;
     default:
-        break;
+        return EINVAL;
     }
+}
+
+static void fail_to_load(struct mw_json_error *error, const json_error_t *fault, struct span text)
+{
+    const int code = errno_for(fault, text);
+    struct buf message = {0};
+
     buf_printf(&message, "line %d, column %d: ", fault->line, fault->column);
     text_escape(&message, span_of(fault->text));
     fail(error, code, buf_text(&message));
@@ -305,7 +334,7 @@ void *mw_json_to_msgpack(const char *text, size_t size, size_t *packed_size,
         root = load_hiding_uint64(input, &fault);
     }
     if (root == NULL) {
-        fail_to_load(error, &fault);
+        fail_to_load(error, &fault, input);
         return NULL;
     }
     pack_json(&reader, root, 0);

@@ -1,0 +1,88 @@
+/* argument.c: pack the words of a command line, and lines of input. */
+#include "cli/argument.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "cli/remote.h"
+#include "wire/pack.h"
+
+enum {
+    CHUNK = 64 * KIB
+};
+
+bool argument_pack_text(struct buf *out, struct span text, struct mw_json_error *error)
+{
+    size_t size = 0;
+    char *packed = mw_json_to_msgpack(text.data, text.size, &size, error);
+
+    if (packed == NULL && errno != EINVAL)
+        return false;
+    if (packed != NULL)
+        buf_append(out, packed, size);
+    else if (text_is_utf8(text))
+        pack_str(out, text);
+    else
+        pack_bin(out, text);
+    free(packed);
+    return true;
+}
+
+/* 0, or an errno. */
+static int read_to_end(int fd, struct buf *bytes)
+{
+    struct stat file;
+
+    if (fstat(fd, &file) == 0 && file.st_size > (off_t)REMOTE_MESSAGE_MAX)
+        return EFBIG;
+    while (bytes->size <= REMOTE_MESSAGE_MAX) {
+        char *end = buf_reserve(bytes, CHUNK);
+
+        if (end == NULL)
+            return ENOMEM;
+
+        ssize_t size = read(fd, end, CHUNK);
+        if (size == 0)
+            return 0;
+        if (size > 0)
+            buf_commit(bytes, (size_t)size);
+        else if (errno != EINTR)
+            return errno;
+    }
+    return EFBIG;
+}
+
+static enum exit_status pack_file(struct buf *out, const char *path)
+{
+    struct buf bytes = {0};
+    int fd = strcmp(path, "-") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                    : open(path, O_RDONLY | O_CLOEXEC);
+    int failure = fd < 0 ? errno : read_to_end(fd, &bytes);
+
+    fd_close(&fd);
+    if (failure == 0)
+        pack_bin(out, buf_span(&bytes));
+    buf_release(&bytes);
+    if (failure != 0)
+        return cli_fail(STATUS_USAGE, "cannot read %s: %s", path, strerror(failure));
+    return STATUS_DONE;
+}
+
+enum exit_status argument_pack(struct buf *out, const char *word)
+{
+    struct mw_json_error error;
+    enum exit_status status = STATUS_DONE;
+
+    if (word[0] == '@' && word[1] != '\0')
+        status = pack_file(out, word + 1);
+    else if (!argument_pack_text(out, span_of(word), &error))
+        status = cli_fail(STATUS_USAGE,
+                          "cannot convert the JSON %.60s (%s); in double quotes it is a string",
+                          word, error.message);
+    return out->failed ? cli_fail(STATUS_FAILED, "out of memory") : status;
+}

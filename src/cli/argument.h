@@ -1,0 +1,16 @@
+/* argument.h: turn what a user typed into a MessagePack value. */
+#ifndef MW_CLI_ARGUMENT_H
+#define MW_CLI_ARGUMENT_H
+
+#include <mwpool/json.h>
+
+#include "cli/cli.h"
+
+/* JSON if it parses, else a string, or binary if it is not UTF-8. False for JSON that cannot be
+ * converted, which would be a surprise as a string. */
+bool argument_pack_text(struct buf *out, struct span text, struct mw_json_error *error);
+
+/* The same, but @FILE is that file's bytes and @- is standard input. Says why it fails. */
+enum exit_status argument_pack(struct buf *out, const char *word);
+
+#endif

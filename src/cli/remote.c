@@ -1,0 +1,182 @@
+/* remote.c: find the server and call it, for the client commands. */
+#include "cli/remote.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/units.h"
+#include "cli/view.h"
+#include "config/config.h"
+
+#define SERVICE_STATE_DIR "/var/lib/mwpool"
+#define CONTROL_SOCKET "control.sock"
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value != NULL && *value != '\0' ? value : NULL;
+}
+
+/* A folder that we may not look into counts, so that the error says so. */
+static bool may_hold_server(const char *folder)
+{
+    char *path = xasprintf("%s/" CONTROL_SOCKET, folder);
+    bool found = access(path, F_OK) == 0 || errno == EACCES;
+
+    free(path);
+    return found;
+}
+
+/* A flag wins over the environment. The service is never tried in place of a folder that was
+ * named: `mwpool stop` would stop the wrong server. */
+static char *find_endpoint(const struct invocation *invocation)
+{
+    if (cli_has(invocation, "connect"))
+        return xstrdup(cli_value(invocation, "connect"));
+    if (cli_has(invocation, "state-dir"))
+        return xasprintf("unix:%s/" CONTROL_SOCKET, cli_value(invocation, "state-dir"));
+    if (variable("MWPOOL_CONNECT") != NULL)
+        return xstrdup(variable("MWPOOL_CONNECT"));
+
+    char *folder = config_default_state_dir();
+    bool named = variable("MWPOOL_STATE_DIR") != NULL || variable("STATE_DIRECTORY") != NULL;
+    bool service = folder == NULL ||
+                   (!named && !may_hold_server(folder) && may_hold_server(SERVICE_STATE_DIR));
+    char *endpoint = xasprintf("unix:%s/" CONTROL_SOCKET, service ? SERVICE_STATE_DIR : folder);
+    free(folder);
+    return endpoint;
+}
+
+static const char *parse_timeout(const char *text, int64_t *timeout_ns)
+{
+    const char *problem = units_parse_duration(text, timeout_ns);
+
+    if (problem == NULL && (*timeout_ns < MILLISECOND || *timeout_ns > 24 * REMOTE_PATIENT))
+        return "it must be from 1ms to 24d";
+    return problem;
+}
+
+enum exit_status remote_open(struct remote *remote, const struct invocation *invocation,
+                             int64_t default_timeout_ns)
+{
+    const char *timeout = cli_value(invocation, "timeout");
+
+    *remote = (struct remote){.endpoint = find_endpoint(invocation),
+                              .timeout_ns = default_timeout_ns,
+                              .json = cli_has(invocation, "json")};
+
+    const char *problem = timeout != NULL ? parse_timeout(timeout, &remote->timeout_ns) : NULL;
+    if (problem != NULL)
+        return cli_misuse(invocation, "--timeout %s: %s", timeout, problem);
+
+    const struct mw_client_options options = {
+        .size = sizeof(options),
+        .timeout_ms = (uint32_t)(remote->timeout_ns / MILLISECOND),
+        .fail_fast = true,
+        .max_message = REMOTE_MESSAGE_MAX,
+        .max_pending_size = REMOTE_MESSAGE_MAX,
+    };
+    remote->client = mw_client_open(remote->endpoint, &options);
+    if (remote->client == NULL)
+        return cli_fail(STATUS_USAGE, "%s", mw_client_error());
+    return STATUS_DONE;
+}
+
+void remote_close(struct remote *remote)
+{
+    mw_client_close(remote->client);
+    free(remote->endpoint);
+    *remote = (struct remote){0};
+}
+
+struct span remote_result(const struct mw_answer *answer)
+{
+    struct span result = {0};
+
+    result.data = mw_answer_result_bytes(answer, &result.size);
+    return result;
+}
+
+bool remote_is_absent(const struct mw_answer *answer)
+{
+    return mw_answer_code(answer) == MW_DISCONNECTED && !mw_answer_started(answer);
+}
+
+static void explain(const struct mw_answer *answer)
+{
+    const char *type = mw_answer_type(answer);
+    const char *incident = mw_answer_incident(answer);
+    const char *traceback = mw_answer_traceback(answer);
+    struct buf out = {0};
+
+    buf_printf(&out, "mwpool: %s: ", mw_code_name(mw_answer_code(answer)));
+    if (type != NULL) {
+        text_escape(&out, span_of(type));
+        buf_printf(&out, ": ");
+    }
+    view_lines(&out, span_of(mw_answer_message(answer)));
+    if (traceback != NULL)
+        view_lines(&out, span_of(traceback));
+    if (incident != NULL) {
+        buf_printf(&out, "See 'mwpool incidents ");
+        text_escape(&out, span_of(incident));
+        buf_printf(&out, "'.\n");
+    }
+    fputs(buf_text(&out), stderr);
+    buf_release(&out);
+}
+
+enum exit_status remote_check(const struct remote *remote, const struct mw_answer *answer)
+{
+    if (mw_answer_code(answer) == MW_OK)
+        return STATUS_DONE;
+    if (remote->json) {
+        struct buf out = {0};
+
+        view_answer(&out, answer);
+        (void)view_print(&out); /* the status is a failure either way */
+    }
+    if (remote_is_absent(answer))
+        return cli_fail(STATUS_NO_SERVER, "no server: %s", mw_answer_message(answer));
+    explain(answer);
+    return STATUS_FAILED;
+}
+
+enum exit_status remote_call(const struct remote *remote, const char *method, struct span params,
+                             struct buf *result)
+{
+    struct mw_answer *answer =
+        mw_client_call(remote->client, method, params.data, params.size, NULL);
+    enum exit_status status = remote_check(remote, answer);
+    struct span bytes = remote_result(answer);
+
+    buf_append(result, bytes.data, bytes.size);
+    mw_answer_free(answer);
+    return result->failed ? cli_fail(STATUS_FAILED, "out of memory") : status;
+}
+
+enum exit_status remote_show(const struct invocation *invocation, const char *method,
+                             struct span params, int64_t default_timeout_ns, remote_view *view)
+{
+    struct remote remote;
+    struct buf result = {0};
+    struct buf out = {0};
+    enum exit_status status = remote_open(&remote, invocation, default_timeout_ns);
+
+    if (status == STATUS_DONE)
+        status = remote_call(&remote, method, params, &result);
+    if (status == STATUS_DONE) {
+        if (remote.json)
+            view_result(&out, buf_span(&result));
+        else if (view != NULL)
+            view(&out, buf_span(&result));
+        status = view_print(&out);
+    }
+    buf_release(&result);
+    remote_close(&remote);
+    return status;
+}

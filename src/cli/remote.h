@@ -1,0 +1,53 @@
+/* remote.h: what the client commands share: finding the server, calling it, and turning an error
+ * into a message and an exit status. A function that does not return STATUS_DONE has said why. */
+#ifndef MW_CLI_REMOTE_H
+#define MW_CLI_REMOTE_H
+
+#include <mwpool/client.h>
+
+#include "base/clock.h"
+#include "cli/cli.h"
+
+/* How long a command waits when --timeout does not say. */
+#define REMOTE_QUICK (10 * SECOND)      /* for what the router answers by itself */
+#define REMOTE_SLOW (600 * SECOND)      /* for workers to boot or to drain */
+#define REMOTE_PATIENT (86400 * SECOND) /* for a handler, whose limits are the server's to set */
+
+#define REMOTE_MESSAGE_MAX (1024 * MIB)
+#define NO_PARAMS ((struct span){0})
+
+struct remote {
+    struct mw_client *client;
+    char *endpoint;
+    int64_t timeout_ns;
+    bool json;
+};
+
+/* Reads cli_client_options. Does not connect yet. Call remote_close whatever it returns. */
+enum exit_status remote_open(struct remote *remote, const struct invocation *invocation,
+                             int64_t default_timeout_ns);
+void remote_close(struct remote *remote);
+
+/* The encoded result; empty after an error. */
+struct span remote_result(const struct mw_answer *answer);
+
+/* Whether the call failed because no server could be reached. */
+bool remote_is_absent(const struct mw_answer *answer);
+
+/* Reports the answer if it is an error: on standard error, and with --json as {"error": ...} on
+ * standard output too. */
+enum exit_status remote_check(const struct remote *remote, const struct mw_answer *answer);
+
+/* Calls, checks, and appends the encoded result. */
+enum exit_status remote_call(const struct remote *remote, const char *method, struct span params,
+                             struct buf *result);
+
+/* Appends a result as people read it. */
+typedef void remote_view(struct buf *out, struct span result);
+
+/* A whole command: one call, whose result is printed as JSON with --json, and otherwise through
+ * `view`, unless that is NULL. */
+enum exit_status remote_show(const struct invocation *invocation, const char *method,
+                             struct span params, int64_t default_timeout_ns, remote_view *view);
+
+#endif

@@ -1,0 +1,189 @@
+/* status.c: `mwpool status` shows the server, its pools, their workers and their methods. */
+#include "cli/status.h"
+
+#include <inttypes.h>
+
+#include "cli/remote.h"
+#include "cli/view.h"
+#include "wire/read.h"
+
+enum {
+    INDENT = 2
+};
+
+static void add_count(struct table *table, struct span map, const char *key)
+{
+    table_printf(table, "%" PRIu64, member_uint(map, key));
+}
+
+static void add_duration(struct table *table, struct span map, const char *key)
+{
+    table_printf(table, "%s", member_duration(map, key).text);
+}
+
+static void add_size(struct table *table, struct span map, const char *key)
+{
+    uint64_t bytes = member_uint(map, key);
+
+    table_printf(table, "%s", bytes > 0 ? text_size(bytes).text : "");
+}
+
+static void add_work(struct table *table, struct span worker)
+{
+    struct span method = member_text(worker, "method");
+    struct span label = member_text(worker, "label");
+
+    if (label.size == 0)
+        table_text(table, method);
+    else
+        table_printf(table, "%.*s [%.*s]", (int)method.size, method.data, (int)label.size,
+                     label.data);
+}
+
+static void view_workers(struct buf *out, struct span workers)
+{
+    struct table table = {(const char *const[]){">PID", ">GEN", "STATE", ">AGE", ">SERVED",
+                                                ">ACTIVE", ">PRIVATE", ">HEAP", ">RESIDENT",
+                                                ">BUSY", "METHOD", NULL}};
+    struct span worker;
+
+    while (read_value(&workers, &worker)) {
+        struct span memory = member_value(worker, "memory");
+
+        add_count(&table, worker, "pid");
+        add_count(&table, worker, "generation");
+        table_text(&table, member_text(worker, "state"));
+        add_duration(&table, worker, "age");
+        add_count(&table, worker, "served");
+        add_count(&table, worker, "in_flight");
+        add_size(&table, memory, "private");
+        add_size(&table, memory, "allocated");
+        add_size(&table, memory, "resident");
+        add_duration(&table, worker, "busy_for");
+        add_work(&table, worker);
+    }
+    table_finish(&table, out, INDENT);
+}
+
+static void add_errors(struct table *table, struct span errors)
+{
+    struct buf text = {0};
+    struct span code;
+    uint32_t pairs = 0;
+    uint64_t count = 0;
+
+    if (read_map(&errors, &pairs))
+        while (read_str(&errors, &code) && read_uint(&errors, &count))
+            buf_printf(&text, "%s%" PRIu64 " %.*s", text.size > 0 ? ", " : "", count,
+                       (int)code.size, code.data);
+    table_text(table, buf_span(&text));
+    buf_release(&text);
+}
+
+/* A label's row has only the first two figures. */
+static void add_figures(struct table *table, struct span row, bool label)
+{
+    static const char *const percentiles[] = {"p50", "p90", "p99", "max"};
+
+    add_count(table, row, "in_flight");
+    add_count(table, row, "queued");
+    if (label) {
+        table_printf(table, "-");
+        table_printf(table, "-");
+    } else {
+        add_count(table, row, "answered");
+        table_printf(table, "%.1f", member_number(row, "rate"));
+    }
+    for (size_t i = 0; i < COUNT_OF(percentiles); i++)
+        add_duration(table, member_value(row, "latency"), percentiles[i]);
+    add_errors(table, member_value(row, "errors"));
+}
+
+/* Methods that nobody has called are left to `mwpool methods`. */
+static void view_methods(struct buf *out, struct span methods)
+{
+    struct table table = {(const char *const[]){"METHOD", ">ACTIVE", ">QUEUED", ">ANSWERED",
+                                                ">RATE/S", ">P50", ">P90", ">P99", ">MAX", "ERRORS",
+                                                NULL}};
+    struct span method;
+    struct span label;
+
+    while (read_value(&methods, &method)) {
+        struct span labels = items_of(member_value(method, "labels"));
+
+        if (member_uint(method, "answered") == 0 && member_uint(method, "in_flight") == 0 &&
+            member_uint(method, "queued") == 0)
+            continue;
+        table_text(&table, member_text(method, "name"));
+        add_figures(&table, method, false);
+        while (read_value(&labels, &label)) {
+            struct span name = member_text(label, "name");
+
+            table_printf(&table, "  [%.*s]", (int)name.size, name.data);
+            add_figures(&table, label, true);
+        }
+    }
+    if (table.cells.size > 0)
+        buf_printf(out, "\n");
+    table_finish(&table, out, INDENT);
+}
+
+static void view_pool(struct buf *out, struct span pool)
+{
+    struct span ready_value = member_value(pool, "ready");
+    struct span fault = member_text(pool, "fault");
+    uint64_t low = member_uint(pool, "min_workers");
+    uint64_t high = member_uint(pool, "max_workers");
+    bool ready = false;
+
+    buf_printf(out, "\nPool ");
+    text_escape(out, member_text(pool, "name"));
+    buf_printf(out, ": %s, generation %" PRIu64 ", workers %" PRIu64,
+               read_bool(&ready_value, &ready) && ready ? "ready" : "not ready",
+               member_uint(pool, "generation"), low);
+    if (high != low)
+        buf_printf(out, "..%" PRIu64, high);
+    buf_printf(out, ", queued %" PRIu64, member_uint(pool, "queued"));
+    if (member_uint(pool, "queued_bytes") >= KIB)
+        buf_printf(out, " (%s)", text_size(member_uint(pool, "queued_bytes")).text);
+    buf_printf(out, "\n");
+    if (fault.size > 0) {
+        buf_printf(out, "Fault: ");
+        view_lines(out, fault);
+    }
+    view_workers(out, items_of(member_value(pool, "workers")));
+    view_methods(out, items_of(member_value(pool, "methods")));
+}
+
+void status_view(struct buf *out, struct span status)
+{
+    struct span requests = member_value(status, "requests");
+    struct span events = member_value(status, "events");
+    struct span pool;
+
+    buf_printf(out, "Server %" PRIu64 ": ", member_uint(status, "pid"));
+    text_escape(out, member_text(status, "state"));
+    buf_printf(out, ", up %s, router %" PRIu64 ", connections %" PRIu64 "\n",
+               member_duration(status, "uptime").text, member_uint(status, "router_pid"),
+               member_uint(status, "connections"));
+    buf_printf(out,
+               "Requests: %" PRIu64 " accepted, %" PRIu64 " answered, %" PRIu64 " discarded. "
+               "Events: %" PRIu64 " fired, %" PRIu64 " missed.\n",
+               member_uint(requests, "accepted"), member_uint(requests, "answered"),
+               member_uint(status, "discarded"), member_uint(events, "fired"),
+               member_uint(events, "missed"));
+    for (struct span rest = items_of(member_value(status, "pools")); read_value(&rest, &pool);)
+        view_pool(out, pool);
+}
+
+static enum exit_status show_status(const struct invocation *invocation)
+{
+    return remote_show(invocation, "pool.status", NO_PARAMS, REMOTE_QUICK, status_view);
+}
+
+const struct command command_status = {
+    .name = "status",
+    .summary = "show the pools, their workers and their methods",
+    .shared_options = cli_client_options,
+    .run = show_status,
+};

@@ -1,0 +1,107 @@
+/* stop.c: `mwpool stop` tells the server to drain, and waits until it has gone. */
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "cli/remote.h"
+#include "cli/view.h"
+#include "wire/endpoint.h"
+
+enum {
+    PROBE_PAUSE_MS = 20,
+    PROBE_TIMEOUT_MS = 1000,
+};
+
+/* The process that made a listening socket file, as our PID namespace numbers it; 0 if unknown. */
+static pid_t listener_pid(const char *text)
+{
+    struct endpoint endpoint;
+    struct endpoint_text why;
+    struct endpoint_addresses addresses;
+    struct ucred peer = {0};
+    socklen_t size = sizeof(peer);
+
+    if (!endpoint_parse(text, NULL, &endpoint, &why) || endpoint.kind != ENDPOINT_UNIX ||
+        !endpoint_resolve(&endpoint, &addresses, &why))
+        return 0;
+
+    const struct endpoint_address *address = &addresses.items[0];
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || connect(fd, (const struct sockaddr *)&address->storage, address->size) != 0 ||
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+        peer.pid = 0;
+    fd_close(&fd);
+    return peer.pid;
+}
+
+/* A pidfd for the supervisor, or -1. The pid that the server reports may belong to another
+ * machine or namespace, and the socket's maker may be systemd, so the two must agree. */
+static int open_supervisor(const struct remote *remote)
+{
+    pid_t pid = listener_pid(remote->endpoint);
+
+    if (pid <= 0)
+        return -1;
+
+    struct mw_answer *answer = mw_client_call(remote->client, "pool.status", NULL, 0, NULL);
+    bool agreed = member_uint(remote_result(answer), "pid") == (uint64_t)pid;
+    mw_answer_free(answer);
+    return agreed ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
+}
+
+static bool wait_until_unreachable(const struct remote *remote, int64_t deadline_ns)
+{
+    const struct mw_client_call_options options = {sizeof(options), PROBE_TIMEOUT_MS};
+    bool gone = false;
+
+    while (!gone && clock_now_ns() < deadline_ns) {
+        (void)poll(NULL, 0, PROBE_PAUSE_MS);
+
+        struct mw_answer *answer =
+            mw_client_call(remote->client, "pool.methods", NULL, 0, &options);
+        gone = remote_is_absent(answer);
+        mw_answer_free(answer);
+    }
+    return gone;
+}
+
+static enum exit_status stop_and_wait(const struct remote *remote)
+{
+    const int64_t deadline_ns = clock_now_ns() + remote->timeout_ns;
+    int supervisor = open_supervisor(remote);
+    struct buf result = {0};
+    struct buf out = {0};
+    enum exit_status status = remote_call(remote, "pool.stop", NO_PARAMS, &result);
+
+    if (status == STATUS_DONE && !(supervisor >= 0 ? fd_wait(supervisor, POLLIN, deadline_ns)
+                                                   : wait_until_unreachable(remote, deadline_ns)))
+        status = cli_fail(STATUS_FAILED, "the server is still stopping after %s",
+                          text_duration(remote->timeout_ns).text);
+    if (status == STATUS_DONE && remote->json) {
+        view_result(&out, buf_span(&result));
+        status = view_print(&out);
+    }
+    buf_release(&result);
+    fd_close(&supervisor);
+    return status;
+}
+
+static enum exit_status stop(const struct invocation *invocation)
+{
+    struct remote remote;
+    enum exit_status status = remote_open(&remote, invocation, REMOTE_SLOW);
+
+    if (status == STATUS_DONE)
+        status = stop_and_wait(&remote);
+    remote_close(&remote);
+    return status;
+}
+
+const struct command command_stop = {
+    .name = "stop",
+    .summary = "stop the server, and wait until it has gone",
+    .details = "Requests that have started get the server's shutdown_timeout to finish.",
+    .shared_options = cli_client_options,
+    .run = stop,
+};

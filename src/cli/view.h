@@ -1,0 +1,49 @@
+/* view.h: turn a server's answers into text for people. Whatever came from the server is escaped.
+ * A member that is missing or of another type reads as empty or 0, so that a server of another
+ * version still gives a readable page. */
+#ifndef MW_CLI_VIEW_H
+#define MW_CLI_VIEW_H
+
+#include <mwpool/answer.h>
+
+#include "base/text.h"
+#include "cli/cli.h"
+
+/* Members of an encoded map. */
+struct span member_value(struct span map, const char *key); /* still encoded */
+struct span member_text(struct span map, const char *key);
+uint64_t member_uint(struct span map, const char *key);
+double member_number(struct span map, const char *key);
+struct phrase member_duration(struct span map, const char *key); /* from seconds; "-" if none */
+
+/* The items of an encoded array, to be taken with read_value until it fails. */
+struct span items_of(struct span array);
+
+/* An encoded value as JSON on one line, with no newline. */
+void view_json(struct buf *out, struct span value);
+
+/* A command's whole output as JSON: indented on a terminal, and otherwise one line. */
+void view_result(struct buf *out, struct span value);
+
+/* One line: {"result": ...} or {"error": ...}. */
+void view_answer(struct buf *out, const struct mw_answer *answer);
+
+/* Text of several lines, ending with a newline. */
+void view_lines(struct buf *out, struct span text);
+
+/* Writes `out` to standard output and releases it. */
+enum exit_status view_print(struct buf *out);
+
+/* Columns as wide as their cells. Cells are added row by row. */
+struct table {
+    const char *const *headings; /* up to a NULL; one that starts with '>' is aligned right */
+    struct buf cells;
+};
+
+void table_text(struct table *table, struct span text); /* "-" if it is empty */
+void table_printf(struct table *table, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Appends the table, unless it has no rows, and releases it. */
+void table_finish(struct table *table, struct buf *out, int indent);
+
+#endif
