@@ -15,6 +15,8 @@ def check_version():
     if tuple(sys.version_info) < OLDEST:
         version = sys.version.split()[0]
         sys.exit("mwpool needs Python 3.9 or later, but " + sys.executable + " is " + version)
+    if sys.implementation.name != "cpython" or "t" in sys.abiflags:
+        sys.exit("mwpool needs CPython with the GIL, which " + sys.executable + " is not")
 
 
 def preload_sanitizer():

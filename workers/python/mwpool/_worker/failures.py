@@ -75,7 +75,7 @@ def leave_stray(error: BaseException | None) -> NoReturn:
     if status is not None and not isinstance(status, int):
         logs.write(0, logs.ERROR, traceback_of(error) if error else "")
         status = 1
-    logs.finish_lines()
+    logs.flush()
     os._exit((status or 0) & 0xFF)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import logging
 import os
@@ -35,9 +36,9 @@ def _write_line(request: int, line: bytes) -> None:
 
 
 def finish_lines(request: int | None = None) -> None:
-    """Write the lines that lack their end: one request's, or all."""
+    """Write the lines that lack their end: all, or all but those of other requests in hand."""
     for key in list(_unfinished):
-        if request in (None, key[0]):
+        if request in (None, key[0]) or _native.info(key[0]) is None:
             _write_line(key[0], _unfinished.pop(key, b""))
 
 
@@ -84,6 +85,15 @@ class _Handler(logging.Handler):
 def _open_stream(fd: int, name: str) -> Any:
     lines: Any = _Lines(fd, name)
     return io.TextIOWrapper(lines, "utf-8", "backslashreplace", write_through=True)
+
+
+def flush() -> None:
+    """Before the process exits. Users' code may have replaced, closed or bypassed our streams."""
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            if stream is not None:
+                stream.flush()
+    finish_lines()
 
 
 def capture_output() -> None:

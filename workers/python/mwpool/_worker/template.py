@@ -34,7 +34,7 @@ def main() -> NoReturn:
     # worker finalize what it shares with the template.
     atexit._run_exitfuncs()
     logging.shutdown()
-    logs.finish_lines()
+    logs.flush()
     os._exit(status)
 
 
