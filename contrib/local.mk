@@ -1,5 +1,6 @@
 # Scripts, examples and packaging.
 EXTRA_DIST += contrib/packages.txt
+EXTRA_DIST += contrib/examples/bank.py contrib/examples/thumbnails.py
 EXTRA_DIST += contrib/check contrib/common.sh
 EXTRA_DIST += contrib/lint contrib/lint-requirements.txt contrib/lint_includes.py
 
