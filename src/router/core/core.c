@@ -1,0 +1,153 @@
+/* core.c: one turn of the router's policy, and the end of its life. */
+#include "router/core/internal.h"
+
+/* While attempts run the router looks at the clock this often, so that it notices a freeze. */
+#define HEARTBEAT_NS (50 * MILLISECOND)
+
+void core_init(struct core *core, uint64_t first_request)
+{
+    core->last_request = first_request;
+    core->offer_timer.fire = offer_patrol;
+    core->deadlock_timer.fire = deadlock_break;
+    TAILQ_INIT(&core->pools);
+    TAILQ_INIT(&core->active);
+    TAILQ_INIT(&core->offering);
+    TAILQ_INIT(&core->asked);
+    TAILQ_INIT(&core->calls);
+    TAILQ_INIT(&core->subscribers);
+    routes_init_pool(&core->limbo);
+}
+
+void core_release(struct core *core)
+{
+    core->stopping = true;
+    quarantine_clear(core);
+    routes_replace(core, NULL, 0, NULL, 0);
+    timers_release(&core->timers);
+}
+
+static bool any_pool_dirty(const struct core *core)
+{
+    const struct pool *pool;
+
+    TAILQ_FOREACH (pool, &core->pools, entry)
+        if (pool->dirty)
+            return true;
+    return false;
+}
+
+static bool has_fallen_quiet(const struct core *core)
+{
+    return core->stopping && !core->quiet && core->unanswered == core->asked_count;
+}
+
+void core_turn(struct core *core)
+{
+    struct worker *worker;
+    struct timer *timer;
+    struct pool *pool;
+
+    TAILQ_FOREACH (worker, &core->active, active_entry) {
+        records_read(worker);
+        control_ring_flush(worker);
+        worker->crowded = false;
+        worker_refresh(worker);
+    }
+    while ((timer = timers_take_due(&core->timers, core->now_ns)) != NULL)
+        timer->fire(core, timer);
+    TAILQ_FOREACH (pool, &core->pools, entry)
+        if (pool->dirty)
+            dispatch_pool(core, pool);
+    TAILQ_FOREACH (worker, &core->active, active_entry)
+        channel_wake(worker->channel);
+
+    if (has_fallen_quiet(core)) {
+        core->quiet = true;
+        core->tell(core, FROM_ROUTER_QUIET, NO_SPAN, NO_SPAN);
+    }
+}
+
+bool core_sleep(struct core *core)
+{
+    struct worker *next;
+
+    for (struct worker *worker = TAILQ_FIRST(&core->active); worker != NULL; worker = next) {
+        next = TAILQ_NEXT(worker, active_entry);
+        channel_wake(worker->channel);
+        if (worker->corrupt || worker->state == WORKER_DYING ||
+            channel_sleep(worker->channel, 1U << RING_OUT)) {
+            TAILQ_REMOVE(&core->active, worker, active_entry);
+            worker->is_active = false;
+        }
+    }
+    return TAILQ_EMPTY(&core->active) && !any_pool_dirty(core) && !has_fallen_quiet(core);
+}
+
+int64_t core_next_deadline_ns(const struct core *core)
+{
+    int64_t due_ns = timers_next_ns(&core->timers);
+
+    return core->attempt_count > 0 ? MIN(due_ns, core->now_ns + HEARTBEAT_NS) : due_ns;
+}
+
+static void postpone(int64_t *moment_ns, int64_t by_ns, int64_t now_ns)
+{
+    if (*moment_ns != 0)
+        *moment_ns = MIN(*moment_ns + by_ns, now_ns);
+}
+
+void core_excuse_freeze(struct core *core, int64_t frozen_ns)
+{
+    for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next) {
+        struct request *request;
+
+        offer_harvest(worker);
+        TAILQ_FOREACH (request, &worker->started, entry) {
+            postpone(&request->attempt.started_ns, frozen_ns, core->now_ns);
+            postpone(&request->attempt.progress_ns, frozen_ns, core->now_ns);
+            postpone(&request->attempt.told_ns, frozen_ns, core->now_ns);
+            postpone(&request->attempt.expired_ns, frozen_ns, core->now_ns);
+            deadline_update(core, request);
+        }
+        if (worker->deaf_timer.place != 0)
+            timer_set(&core->timers, &worker->deaf_timer, worker->deaf_timer.due_ns + frozen_ns);
+    }
+}
+
+static void review_all_queues(struct core *core)
+{
+    struct pool *pool;
+
+    for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
+        offer_withdraw_all(worker);
+    TAILQ_FOREACH (pool, &core->pools, entry)
+        admit_review(core, pool);
+    admit_review(core, &core->limbo);
+}
+
+void core_stop(struct core *core)
+{
+    core->stopping = true;
+    review_all_queues(core);
+}
+
+void core_abandon(struct core *core)
+{
+    core_stop(core);
+    /* Each nested call ends with the outside request at the top of its chain. */
+    for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next) {
+        struct request *request;
+
+        records_read(worker);
+        TAILQ_FOREACH (request, &worker->started, entry)
+            request_fail(request, MW_WORKER_LOST, "the server stopped before this request ended");
+    }
+}
+
+void core_finish(struct core *core)
+{
+    core_abandon(core);
+    while (!TAILQ_EMPTY(&core->asked))
+        request_fail(TAILQ_FIRST(&core->asked), MW_UNAVAILABLE, "the server has stopped");
+    core->finished = true;
+}

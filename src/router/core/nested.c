@@ -1,0 +1,76 @@
+/* nested.c: take a call from a worker, and give it what it inherits from the request behind it. */
+#include "base/text.h"
+#include "router/core/internal.h"
+#include "wire/read.h"
+#include "wire/scan.h"
+
+/* A nested call ends this much before its parent, so that the parent can still answer. */
+#define MARGIN_MAX_NS (100 * MILLISECOND)
+#define CALL_TIMEOUT_MAX_NS (SECOND * 3600 * 24 * 365)
+
+static bool is_method_name(struct span name)
+{
+    return name.size > 0 && name.size <= METHOD_NAME_MAX &&
+           memchr(name.data, '\0', name.size) == NULL && text_is_utf8(name);
+}
+
+static bool is_params(struct span params)
+{
+    struct span rest = params;
+    uint32_t count;
+
+    return (read_array(&rest, &count) || read_map(&rest, &count)) &&
+           scan_whole(params, AROUND_PARAMS) == SCAN_DONE;
+}
+
+/* False if the call has been refused. */
+static bool inherit(struct call *call, struct request *parent)
+{
+    if (parent == NULL || parent->client == NULL) {
+        admit_refusal(call, MW_CANCELLED, "the request that made this call has ended");
+        return false;
+    }
+    if (parent->depth >= CALL_DEPTH_MAX) {
+        admit_refusal(call, MW_TOO_LARGE, "calls may nest %d deep at most", CALL_DEPTH_MAX);
+        return false;
+    }
+    int64_t left_ns = deadline_of_attempt(parent) - call->client->core->now_ns;
+    left_ns -= MIN(left_ns / 5, MARGIN_MAX_NS);
+    if (left_ns <= 0) {
+        admit_refusal(call, MW_TIMEOUT, "the request that made this call has no time left");
+        return false;
+    }
+    call->parent = parent;
+    call->timeout_ns = call->timeout_ns > 0 ? MIN(call->timeout_ns, left_ns) : left_ns;
+    if (call->meta.size == 0)
+        call->meta = parent->meta;
+    return true;
+}
+
+bool nested_take_call(struct worker *worker, const struct record *record)
+{
+    struct call call = {
+        .client = &worker->client, .caller = worker, .to.msgid = (int64_t)record->id};
+    struct call_head head;
+
+    call.params = record->body;
+    if (!records_take_head(&call.params, &head, sizeof(head)) ||
+        !records_take(&call.params, head.method_size, &call.method) ||
+        !records_take(&call.params, head.meta_size, &call.meta) || !is_method_name(call.method) ||
+        (call.meta.size > 0 && !message_meta_is_valid(call.meta)) || !is_params(call.params))
+        return false;
+    call.timeout_ns = CLAMP(head.timeout_ns, 0, CALL_TIMEOUT_MAX_NS);
+    call.blocks = (head.flags & CALL_BLOCKS) != 0;
+
+    if (worker->client.request_count >= CALLS_PER_WORKER_MAX) {
+        admit_refusal(&call, MW_OVERLOADED, "this worker has %d calls unanswered",
+                      CALLS_PER_WORKER_MAX);
+        return true;
+    }
+    if (head.parent != 0 && !inherit(&call, attempt_find(worker, head.parent)))
+        return true;
+    admit_call(&call);
+    if (worker->blocked_on != NULL)
+        offer_withdraw_all(worker);
+    return true;
+}

@@ -1,0 +1,243 @@
+/* records.c: act on what a worker publishes. Nothing in a record is believed until it has been
+ * checked; each handler returns false for one that no correct worker would write. */
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "router/core/internal.h"
+#include "wire/scan.h"
+
+/* More than a full ring, so that a dead worker's is emptied; and a bound on a chatty one's turn. */
+enum {
+    RECORDS_PER_READ = 20000,
+};
+
+#define DESCRIBED_TIMEOUT_MAX_NS (SECOND * 3600 * 24 * 365)
+
+bool records_take(struct span *rest, size_t size, struct span *part)
+{
+    if (size > rest->size)
+        return false;
+    *part = (struct span){rest->data, size};
+    *rest = (struct span){rest->data + size, rest->size - size};
+    return true;
+}
+
+bool records_take_head(struct span *rest, void *head, size_t size)
+{
+    struct span part;
+
+    if (!records_take(rest, size, &part))
+        return false;
+    memcpy(head, part.data, size);
+    return true;
+}
+
+static bool is_value(struct span bytes, unsigned enclosing)
+{
+    return scan_whole(bytes, enclosing) == SCAN_DONE;
+}
+
+/* The common case is the oldest offer, answered before it was ever seen to start. */
+static struct request *find_ending(struct worker *worker, uint64_t id)
+{
+    struct request *request = TAILQ_FIRST(&worker->offers);
+
+    if (request == NULL || request->attempt.id != id)
+        return attempt_find(worker, id);
+    request->attempts++;
+    request->attempt.started_ns = request->attempt.offered_ns;
+    worker->had_work = true;
+    return request;
+}
+
+/* Ends the attempt. Returns its request if that still wants an answer. */
+static struct request *end(struct worker *worker, struct request *request)
+{
+    if (worker->stalled)
+        worker_set_stalled(worker, false);
+    return attempt_end(request) ? request : NULL;
+}
+
+static bool finish(struct worker *worker, uint64_t id, const struct end_head *head,
+                   struct wire_error *error, struct span result)
+{
+    struct core *core = worker_core(worker);
+    struct request *request = find_ending(worker, id);
+
+    if (request == NULL)
+        return false;
+    dispatch_learn_cost(request->method, head->held_ns);
+    quarantine_forgive(core, request);
+    if (error == NULL)
+        gate_ease(core, &request->method->gate);
+    else
+        error->started |= request->attempts > 1;
+    if (end(worker, request) != NULL)
+        request_answer(request, error, result);
+    return true;
+}
+
+static bool take_result(struct worker *worker, const struct record *record)
+{
+    struct span rest = record->body;
+    struct end_head head;
+
+    return records_take_head(&rest, &head, sizeof(head)) && is_value(rest, AROUND_RESULT) &&
+           finish(worker, record->id, &head, NULL, rest);
+}
+
+static bool take_error(struct worker *worker, const struct record *record)
+{
+    struct span rest = record->body;
+    struct wire_error error = {0};
+    struct error_head head;
+
+    if (!records_take_head(&rest, &head, sizeof(head)) || head.code == MW_OK ||
+        head.code >= CODE_COUNT || !records_take(&rest, head.message_size, &error.message) ||
+        !records_take(&rest, head.type_size, &error.type) ||
+        !records_take(&rest, head.traceback_size, &error.traceback) ||
+        (rest.size > 0 && !is_value(rest, AROUND_ERROR_DATA)))
+        return false;
+    error.code = head.code;
+    error.started = head.started || (head.code != MW_BAD_REQUEST && head.code != MW_NOT_FOUND);
+    error.data = rest;
+    return finish(worker, record->id, &head.end, &error, NO_SPAN);
+}
+
+/* The attempt had no effect. Its request waits again, under the queue_timeout that it had. */
+static bool take_give_back(struct worker *worker, const struct record *record)
+{
+    struct request *request = find_ending(worker, record->id);
+
+    if (request == NULL)
+        return false;
+    if (record->type == RECORD_THROTTLED)
+        gate_throttle(worker_core(worker), &request->method->gate, request->attempt.started_ns);
+    else if (!request->attempt.turned_away)
+        return false;
+    if (end(worker, request) != NULL)
+        admit_request(request);
+    return true;
+}
+
+static bool take_skipped(struct worker *worker, UNUSED const struct record *record)
+{
+    worker_set_stalled(worker, false);
+    return true;
+}
+
+static bool take_progress(struct worker *worker, const struct record *record)
+{
+    struct core *core = worker_core(worker);
+    struct request *request = attempt_find(worker, record->id);
+
+    if (record->body.size > 0 && !is_value(record->body, AROUND_PROGRESS))
+        return false;
+    if (request == NULL || request->client == NULL)
+        return true;
+    request->attempt.progress_ns = core->now_ns;
+    if (worker->suspected && worker->suspect == record->id &&
+        core->now_ns < deadline_of_attempt(request))
+        worker_clear_suspicion(worker);
+    deadline_update(core, request);
+    events_fire_progress(core, request, record->body);
+    return true;
+}
+
+static void describe(struct core *core, struct request *request, const struct describe_head *head,
+                     struct span error_reply)
+{
+    if (head->timeout_ns > 0) {
+        request->attempt.timeout_ns = MIN(head->timeout_ns, DESCRIBED_TIMEOUT_MAX_NS);
+        deadline_update(core, request);
+    }
+    if ((head->flags & (DESCRIBE_IDEMPOTENT | DESCRIBE_NOT_IDEMPOTENT)) != 0)
+        request->attempt.idempotent = (head->flags & DESCRIBE_NOT_IDEMPOTENT) == 0;
+    if ((head->flags & DESCRIBE_ERROR_REPLY) != 0) {
+        free(request->error_reply);
+        request->error_reply = xmemdup(error_reply.data, error_reply.size);
+        request->to.error_reply = (struct span){request->error_reply, error_reply.size};
+    }
+}
+
+static bool take_describe(struct worker *worker, const struct record *record)
+{
+    struct core *core = worker_core(worker);
+    struct request *request = attempt_find(worker, record->id);
+    struct span rest = record->body;
+    struct describe_head head;
+    struct span label;
+
+    if (request == NULL || !records_take_head(&rest, &head, sizeof(head)) ||
+        head.label_size > LABEL_MAX || !records_take(&rest, head.label_size, &label) ||
+        rest.size > ERROR_REPLY_MAX)
+        return false;
+    describe(core, request, &head, rest);
+    if (label.size == 0 && request->label != NULL)
+        label = span_of(request->label->name);
+    if (label.size > 0)
+        request->attempt.turned_away = !gate_label(core, request, label, head.max_in_flight);
+    if (head.max_in_flight > 0)
+        control_ring_signal(worker,
+                            request->attempt.turned_away ? RECORD_TURNED_AWAY : RECORD_ADMITTED,
+                            record->id);
+    return true;
+}
+
+static bool take_give_up(struct worker *worker, const struct record *record)
+{
+    client_cancel(&worker->client, (int64_t)record->id);
+    return true;
+}
+
+static bool take_fire(struct worker *worker, const struct record *record)
+{
+    struct span rest = record->body;
+    struct event_head head;
+    struct span tag;
+
+    if (!records_take_head(&rest, &head, sizeof(head)) ||
+        !records_take(&rest, head.tag_size, &tag) || events_check_tag(tag) != NULL ||
+        events_tag_is_reserved(tag) || !is_value(rest, AROUND_EVENT_DATA))
+        return false;
+    events_fire(worker_core(worker), tag, rest);
+    return true;
+}
+
+static bool take_retiring(struct worker *worker, UNUSED const struct record *record)
+{
+    worker_retire(worker, NULL);
+    return true;
+}
+
+static bool (*const takers[])(struct worker *, const struct record *) = {
+    [RECORD_RESULT] = take_result,       [RECORD_ERROR] = take_error,
+    [RECORD_THROTTLED] = take_give_back, [RECORD_REQUEUE] = take_give_back,
+    [RECORD_SKIPPED] = take_skipped,     [RECORD_PROGRESS] = take_progress,
+    [RECORD_DESCRIBE] = take_describe,   [RECORD_CALL] = nested_take_call,
+    [RECORD_GIVE_UP] = take_give_up,     [RECORD_FIRE] = take_fire,
+    [RECORD_RETIRING] = take_retiring,
+};
+
+void records_read(struct worker *worker)
+{
+    struct record_scratch *scratch = &worker_core(worker)->scratch;
+    struct record record;
+
+    if (worker->channel == NULL || worker->state == WORKER_DYING)
+        return;
+    for (int i = 0; i < RECORDS_PER_READ && !worker->corrupt; i++) {
+        enum channel_result result = channel_get(worker->channel, RING_OUT, &record, scratch);
+
+        if (result == CHANNEL_AGAIN)
+            return;
+        if (result != CHANNEL_OK) {
+            worker_mark_corrupt(worker, "broke the framing of its ring");
+            return;
+        }
+        if (record.type >= COUNT_OF(takers) || takers[record.type] == NULL ||
+            !takers[record.type](worker, &record))
+            worker_mark_corrupt(worker, "published a record that makes no sense");
+        record_release(&record);
+    }
+}

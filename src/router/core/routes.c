@@ -1,0 +1,142 @@
+/* routes.c: which pool serves each method. Pools and methods keep their identity, and so their
+ * counts and queues, from one set of routes to the next. */
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "router/core/internal.h"
+
+void routes_init_pool(struct pool *pool)
+{
+    /* These hold until routes name the pool, and so for requests that come before the first. */
+    pool->spec.queue_limit = 10000;
+    pool->spec.queue_bytes = 256 * MIB;
+    pool->spec.queue_timeout_ns = 60 * SECOND;
+    pool->pressure_timer.fire = dispatch_report_pressure;
+    queue_init(&pool->nested);
+    queue_init(&pool->main);
+    TAILQ_INIT(&pool->ready);
+    TAILQ_INIT(&pool->flows);
+    TAILQ_INIT(&pool->workers);
+    TAILQ_INIT(&pool->idle);
+}
+
+struct pool *routes_pool_named(struct core *core, const char *name)
+{
+    struct pool *pool;
+
+    TAILQ_FOREACH (pool, &core->pools, entry)
+        if (strcmp(pool->spec.name, name) == 0)
+            return pool;
+    pool = xcalloc(1, sizeof(*pool));
+    routes_init_pool(pool);
+    text_copy(pool->spec.name, sizeof(pool->spec.name), span_of(name));
+    TAILQ_INSERT_TAIL(&core->pools, pool, entry);
+    return pool;
+}
+
+struct method *routes_find(struct core *core, struct span name)
+{
+    struct method *method = core->last_method;
+
+    /* Calls come in runs of one method, and a comparison is cheaper than a hash. */
+    if (method == NULL || method->hh.keylen != name.size ||
+        memcmp(method->spec.name, name.data, name.size) != 0) {
+        HASH_FIND(hh, core->methods, name.data, name.size, method);
+        core->last_method = method;
+    }
+    return method != NULL && method->pool != NULL ? method : NULL;
+}
+
+static void route_method(struct core *core, const struct method_spec *spec, struct pool *pool)
+{
+    struct method *method;
+
+    HASH_FIND_STR(core->methods, spec->name, method);
+    if (method == NULL) {
+        method = xcalloc(1, sizeof(*method));
+        method->spec = *spec;
+        gate_init(&method->gate);
+        HASH_ADD_STR(core->methods, spec.name, method);
+    }
+    method->spec = *spec;
+    method->pool = pool;
+    method->gate.limit = spec->max_in_flight;
+    method->gate.interval_ns = spec->rate > 0 ? (int64_t)((double)SECOND / spec->rate) : 0;
+    gate_update(core, &method->gate);
+}
+
+/* Leaves every request that has not started LOOSE, in `waiting`. */
+static void recall_all(struct core *core, struct request_list *waiting)
+{
+    struct pool *pool;
+
+    for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
+        offer_withdraw_all(worker);
+    TAILQ_FOREACH (pool, &core->pools, entry)
+        queue_take_all(pool, waiting);
+    queue_take_all(&core->limbo, waiting);
+}
+
+void routes_replace(struct core *core, const struct pool_spec *pools, size_t pool_count,
+                    const struct method_spec *methods, size_t method_count)
+{
+    struct request_list waiting = TAILQ_HEAD_INITIALIZER(waiting);
+    struct pool *pool;
+
+    recall_all(core, &waiting);
+    TAILQ_FOREACH (pool, &core->pools, entry)
+        pool->routed = false;
+    for (struct method *method = core->methods; method != NULL; method = method->hh.next)
+        method->pool = NULL;
+
+    for (size_t i = 0; i < pool_count; i++) {
+        pool = routes_pool_named(core, pools[i].name);
+        pool->spec = pools[i];
+        pool->routed = true;
+    }
+    for (size_t i = 0; i < method_count; i++)
+        route_method(core, &methods[i], routes_pool_named(core, pools[methods[i].pool].name));
+    core->routed = true;
+
+    for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
+        worker_refresh(worker);
+    admit_again(core, &waiting);
+    routes_sweep(core);
+}
+
+void routes_set_health(struct core *core, const struct pool_health *health)
+{
+    struct pool *pool = routes_pool_named(core, health->pool);
+
+    pool->health = *health;
+    pool->dirty = true;
+    if (health->backing_off)
+        admit_review(core, pool);
+}
+
+void routes_sweep(struct core *core)
+{
+    struct method *method;
+    struct method *next_method;
+    struct pool *next_pool;
+
+    core->last_method = NULL;
+    HASH_ITER (hh, core->methods, method, next_method) {
+        if (method->pool != NULL || method->users > 0 || method->strike_count > 0)
+            continue;
+        timer_stop(&core->timers, &method->gate.timer);
+        HASH_DELETE(hh, core->methods, method);
+        free(method);
+    }
+    for (struct pool *pool = TAILQ_FIRST(&core->pools); pool != NULL; pool = next_pool) {
+        next_pool = TAILQ_NEXT(pool, entry);
+        /* One that has never been routed is booting, and its health must be kept. */
+        bool is_new = pool->spec.generation == 0 && !core->stopping;
+        if (pool->routed || is_new || !TAILQ_EMPTY(&pool->workers))
+            continue;
+        timer_stop(&core->timers, &pool->pressure_timer);
+        TAILQ_REMOVE(&core->pools, pool, entry);
+        free(pool);
+    }
+}

@@ -1,0 +1,336 @@
+/* types.h: what the router knows. Everything in this folder is policy: it has no socket, loop or
+ * clock of its own. Calls come in through admit_call and records through the workers' channels;
+ * answers leave through each client's ops and reports through `tell`; the time is `now_ns`. */
+#ifndef MW_ROUTER_CORE_TYPES_H
+#define MW_ROUTER_CORE_TYPES_H
+
+#include <sys/queue.h>
+#include <uthash.h>
+
+#include "channel/channel.h"
+#include "channel/router_link.h"
+#include "router/core/stats.h"
+#include "router/core/timer.h"
+
+struct client;
+struct request;
+struct worker;
+
+TAILQ_HEAD(request_list, request);
+TAILQ_HEAD(worker_list, worker);
+TAILQ_HEAD(flow_list, flow);
+
+/* Where an answer goes within its client. */
+struct reply_to {
+    int64_t msgid; /* for a worker, its call's id */
+    bool notification;
+    struct span envelope;    /* ZeroMQ's frames before the message */
+    struct span error_reply; /* what an opaque listener sends for any error */
+};
+
+/* A call as it arrives. Its bytes are borrowed. */
+struct call {
+    struct client *client;
+    struct reply_to to;
+    struct span method;
+    struct span params;
+    struct span meta;
+    int64_t timeout_ns;
+    struct worker *caller;  /* if a worker made it */
+    struct request *parent; /* the request on whose behalf it did */
+    bool blocks;            /* the caller's loop waits for it */
+};
+
+struct event {
+    const char *tag;
+    struct span data;
+    struct span notification; /* as the wire carries it */
+};
+
+/* None of these may call back into the core, other than client_set_unsent. */
+struct client_ops {
+    /* `error` is NULL on success. */
+    void (*answer)(struct client *client, const struct reply_to *to, const struct wire_error *error,
+                   struct span result);
+    void (*event)(struct client *client, const struct event *event);
+    void (*missed)(struct client *client, uint64_t count);
+    /* Its last request has been answered. */
+    void (*settled)(struct client *client);
+    size_t congested_bytes; /* past this much unsent, its queued requests do not start */
+};
+
+/* What a listener lets its clients call. */
+struct access {
+    bool everything;
+    struct span allow; /* globs, each ending in NUL; empty if there is no list */
+};
+
+/* A stream connection, a ZeroMQ peer, or a worker that makes calls. */
+struct client {
+    struct core *core;
+    const struct client_ops *ops;
+    const struct access *access;
+    const char *origin; /* for the access log */
+    bool gone;
+    bool congested;
+    size_t unsent_bytes;
+
+    struct request_list requests; /* not yet answered */
+    size_t request_count;
+    bool cancels;             /* it has cancelled before, so `by_msgid` is kept */
+    struct request *by_msgid; /* a table */
+    struct flow_list flows;
+
+    char **globs; /* its subscriptions */
+    size_t glob_count;
+    uint64_t missed; /* events dropped that it has not been told of */
+    TAILQ_ENTRY(client) subscriber_entry;
+};
+
+/* One client's requests in one queue, oldest first. It exists only while it has some. */
+struct flow {
+    struct queue *queue;
+    struct client *client;
+    struct request_list requests;
+    size_t count;
+    size_t bytes;
+    bool paused;
+    TAILQ_ENTRY(flow) turn_entry;
+    TAILQ_ENTRY(flow) client_entry;
+    TAILQ_ENTRY(flow) pool_entry;
+};
+
+/* Requests that wait, served one client at a time in turn. */
+struct queue {
+    struct pool *pool;
+    struct flow_list turns; /* the flows that are not paused */
+    size_t count;
+    bool shut;   /* by its gate */
+    bool listed; /* in its pool's `ready` */
+    TAILQ_ENTRY(queue) ready_entry;
+};
+
+/* A limit on how many attempts of one method or label run, or on how often they start. */
+struct gate {
+    struct queue queue;
+    uint32_t limit; /* 0 is none */
+    uint32_t in_flight;
+    int64_t interval_ns; /* from `rate` */
+    int64_t backoff_ns;  /* from throttling */
+    int64_t backed_off_ns;
+    int64_t next_start_ns;
+    struct timer timer;
+    bool can_progress; /* deadlock.c */
+};
+
+/* A kind of work within a method, named by its handler. It exists while a request bears it. */
+struct label {
+    char name[LABEL_MAX + 1];
+    size_t users;
+    struct gate gate;
+    UT_hash_handle hh;
+};
+
+struct method {
+    struct method_spec spec;
+    struct pool *pool; /* NULL once a reload has removed it */
+    size_t users;      /* requests that point here */
+    size_t queued;
+    int64_t cost_ns; /* how long it is expected to hold a worker */
+    bool cost_known;
+    size_t strike_count;
+    struct gate gate;
+    struct label *labels; /* a table */
+    struct stats stats;
+    UT_hash_handle hh;
+};
+
+struct pool {
+    struct pool_spec spec;
+    struct pool_health health;
+    bool routed; /* named in the current routes */
+    bool dirty;  /* dispatch may find something to do */
+
+    struct queue nested; /* goes ahead of the others */
+    struct queue main;
+    TAILQ_HEAD(, queue) ready; /* the main and gates' queues that can give a request */
+    struct flow_list flows;
+    size_t flow_count;
+    struct flow *heaviest; /* a hint */
+    size_t waiting;        /* queued, or offered behind other work */
+    size_t waiting_bytes;
+
+    struct worker_list workers;
+    struct worker_list idle; /* the most recently used first */
+    struct worker *current;  /* the last one offered to */
+    size_t responsive;       /* serving workers that are not stalled */
+    struct timer pressure_timer;
+
+    bool can_progress; /* deadlock.c */
+    bool awaited;
+    TAILQ_ENTRY(pool) entry;
+};
+
+enum worker_state {
+    WORKER_BOOTING,
+    WORKER_SERVING,
+    WORKER_DRAINING,
+    WORKER_DYING,
+};
+
+struct worker {
+    struct worker_spec spec;
+    struct pool *pool;
+    enum worker_state state;
+    int64_t born_ns;
+    struct channel *channel; /* NULL while it boots */
+    void *watcher;           /* belongs to whoever listens to the bell */
+
+    struct request_list offers; /* not yet seen to start, in order */
+    struct request_list started;
+    struct request *by_attempt; /* a table of `started` */
+    uint32_t next_offer;
+    size_t attempt_count; /* offered and started */
+    size_t deferred_count;
+    size_t holding_count;   /* started blocking attempts */
+    size_t forgotten_count; /* attempts that it will never let go */
+    int64_t backlog_ns;     /* the expected cost of its offers */
+
+    bool stalled; /* it let an offer lie, and has not been heard from since */
+    bool crowded; /* its request ring is full */
+    bool corrupt;
+    bool had_work;
+    bool drained; /* and the supervisor has been told */
+    bool suspected;
+    uint64_t suspect; /* the attempt reported overdue, or 0 */
+    struct timer deaf_timer;
+    struct worker_fate fate; /* once it is dying */
+
+    struct client client;
+    struct buf control_backlog;
+    struct request *blocked_on;
+
+    bool is_idle; /* these four say which lists and counts it is in */
+    bool is_responsive;
+    bool is_active;
+    bool is_offering;
+    TAILQ_ENTRY(worker) pool_entry;
+    TAILQ_ENTRY(worker) idle_entry;
+    TAILQ_ENTRY(worker) active_entry;
+    TAILQ_ENTRY(worker) offering_entry;
+    UT_hash_handle hh;
+};
+
+/* One try of a request on one worker. It outlasts the answer, until the worker lets go or dies. */
+struct attempt {
+    uint64_t id;
+    struct worker *worker;
+    uint32_t offer_number;
+    bool deferred;
+    bool idempotent;
+    bool turned_away;
+    bool forgotten;
+    enum mw_code verdict; /* once its worker is dying */
+    int64_t cost_ns;
+    int64_t timeout_ns;
+    int64_t offered_ns;
+    int64_t started_ns;
+    int64_t progress_ns;
+    int64_t told_ns;    /* when it was told to let go, or 0 */
+    int64_t expired_ns; /* when a deferred one passed its limit with the loop turning, or 0 */
+};
+
+enum request_state {
+    REQUEST_LOOSE, /* between two places */
+    REQUEST_QUEUED,
+    REQUEST_OFFERED,
+    REQUEST_STARTED,
+    REQUEST_ASKED, /* of the supervisor */
+};
+
+/* It is freed once it has been answered and has no attempt. */
+struct request {
+    uint64_t id;
+    enum request_state state;
+    struct client *client; /* NULL once answered */
+    struct reply_to to;
+    struct span name;
+    struct span params;
+    struct span meta;
+
+    struct method *method; /* NULL before the first routes, and if ASKED */
+    struct label *label;
+    struct pool *pool;
+    struct flow *flow;
+    bool counts_as_waiting;
+    bool goes_alone; /* it was taken back from behind slow work: do not queue it behind more */
+    uint16_t moves;
+    uint32_t attempts; /* that started */
+    uint32_t retries;
+    char *error_reply; /* from `describe`; `to` points at it */
+
+    int64_t arrived_ns;
+    int64_t caller_deadline_ns;
+    int64_t queue_deadline_ns;
+    struct timer timer;
+    struct attempt attempt;
+
+    struct worker *caller;
+    struct request *parent;
+    struct request_list children;
+    unsigned depth;    /* 0 for an outside request */
+    bool can_progress; /* deadlock.c */
+
+    TAILQ_ENTRY(request) entry; /* in a flow, a worker's list, or the asked */
+    TAILQ_ENTRY(request) client_entry;
+    TAILQ_ENTRY(request) child_entry;
+    TAILQ_ENTRY(request) call_entry;
+    UT_hash_handle msgid_hh;
+    UT_hash_handle attempt_hh;
+    char bytes[];
+};
+
+struct core {
+    int64_t now_ns;
+    void (*tell)(struct core *core, enum from_router type, struct span head, struct span body);
+    struct router_settings settings;
+    size_t connections; /* kept by the transports */
+
+    bool routed; /* the first routes have come */
+    bool stopping;
+    bool quiet;
+    bool finished; /* the supervisor answers no more */
+
+    struct timers timers;
+    struct timer offer_timer;
+    struct timer deadlock_timer;
+    struct method *methods; /* a table */
+    struct method *last_method;
+    TAILQ_HEAD(, pool) pools;
+    struct pool limbo;           /* holds requests until the first routes */
+    struct worker *workers;      /* a table */
+    struct worker_list active;   /* whose bell is not armed */
+    struct worker_list offering; /* that may have offers */
+    struct request_list asked;
+    size_t asked_count;
+    struct request_list calls; /* unanswered, and made by workers */
+    TAILQ_HEAD(, client) subscribers;
+    struct strike *strikes; /* a table */
+
+    uint64_t last_request;
+    uint64_t last_attempt;
+    size_t unanswered;
+    size_t attempt_count;
+    uint64_t accepted;
+    uint64_t answered;
+    uint64_t discarded;
+    uint64_t events_fired;
+    uint64_t events_missed;
+
+    struct record_scratch scratch;
+};
+
+#define SPAN_OF(object) ((struct span){(const char *)&(object), sizeof(object)})
+#define NO_SPAN ((struct span){0})
+
+#endif

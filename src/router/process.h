@@ -1,0 +1,39 @@
+/* process.h: the router process: the core, with a loop, a link and transports around it. */
+#ifndef MW_ROUTER_PROCESS_H
+#define MW_ROUTER_PROCESS_H
+
+#include <ev.h>
+
+#include "base/link.h"
+#include "router/core/core.h"
+
+struct streams;
+struct zeromq;
+
+struct router {
+    struct core core;
+    struct ev_loop *loop;
+    struct link *link;
+    struct channel *memory; /* its own status page */
+    struct streams *streams;
+    struct zeromq *zeromq; /* NULL until there is such a listener */
+
+    ev_prepare before_poll;
+    ev_check after_poll;
+    ev_idle again;
+    ev_timer alarm;
+    int64_t alarm_ns;
+    int64_t wake_by_ns; /* when the next turn should begin at the latest */
+    int64_t exit_by_ns; /* NEVER until it is told to exit */
+    int status;
+};
+
+/* router.c: ends the loop, once answers are flushed or the deadline has passed. */
+void router_exit(struct router *router, int status, int64_t deadline_ns);
+
+/* orders.c */
+void orders_take(void *owner, struct link_message *message);
+void orders_report(struct core *core, enum from_router type, struct span head, struct span body);
+void orders_drop_workers(struct router *router);
+
+#endif
