@@ -7,7 +7,9 @@
 #include "base/text.h"
 #include "base/title.h"
 #include "build_config.h"
+#include "channel/router_link.h"
 #include "cli/cli.h"
+#include "router/router.h"
 
 /* In the order of the help. X(name) stands for `command_name`, which a file here defines. */
 /* clang-format off */
@@ -102,6 +104,8 @@ static bool fill_standard_descriptors(void)
 int main(int argc, char **argv)
 {
     argv = title_init(argc, argv);
+    if (argc == 2 && strcmp(argv[1], ROUTER_ARGUMENT) == 0)
+        return router_main();
     if (!fill_standard_descriptors())
         return cli_fail(STATUS_FAILED, "cannot open /dev/null: %s", strerror(errno));
 
