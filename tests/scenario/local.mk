@@ -10,3 +10,8 @@ tests_modules_probe_la_SOURCES = tests/modules/probe.c
 tests_modules_probe_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 tests_modules_probe_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)
 tests_modules_probe_la_LIBADD = $(EV_LIBS)
+
+check_LTLIBRARIES += tests/modules/stuck.la
+tests_modules_stuck_la_SOURCES = tests/modules/stuck.c
+tests_modules_stuck_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+tests_modules_stuck_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)
