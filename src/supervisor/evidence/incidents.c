@@ -8,10 +8,10 @@
 
 #include "base/alloc.h"
 #include "supervisor/evidence/helper.h"
-#include "supervisor/evidence/inquiry.h"
 #include "supervisor/evidence/record.h"
 #include "supervisor/evidence/report.h"
 #include "supervisor/evidence/store.h"
+#include "supervisor/evidence/survey.h"
 #include "wire/pack.h"
 
 #define BLAME_LIMIT_NS SECOND
@@ -26,7 +26,7 @@ struct incident {
     TAILQ_ENTRY(incident) entry;
     struct incidents *set;
     struct incident_record record;
-    struct inquiry *inquiry;
+    struct survey *survey;
     bool awaits_blame;
     bool owes_release;
     uint64_t cookie;
@@ -38,7 +38,7 @@ struct question {
     struct incidents *set;
     uint64_t ask;
     bool for_stack;
-    bool dropped;           /* its asker has gone, but its inquiry has yet to finish */
+    bool dropped;           /* its asker has gone, but its survey has yet to finish */
     char *id;               /* "" for all */
     uint64_t last_sequence; /* incidents opened after the question are not waited for */
     ev_timer patience;
@@ -48,7 +48,7 @@ struct incidents {
     struct ev_loop *loop;
     struct incident_hooks hooks;
     struct store *store;
-    struct inquiries *inquiries;
+    struct surveys *surveys;
     TAILQ_HEAD(, incident) open; /* by rising sequence */
     TAILQ_HEAD(, question) questions;
     size_t question_count;
@@ -198,7 +198,7 @@ static void on_review(struct ev_loop *loop UNUSED, ev_timer *watcher, int events
     struct incident *incident = CONTAINER_OF(watcher, struct incident, review);
 
     incident->awaits_blame = false;
-    if (incident->inquiry == NULL)
+    if (incident->survey == NULL)
         incident_complete(incident);
 }
 
@@ -228,7 +228,7 @@ static void on_evidence(void *owner, const char *stack, const char *place)
 {
     struct incident *incident = owner;
 
-    incident->inquiry = NULL;
+    incident->survey = NULL;
     incident->record.stack = xstrdup(stack);
     incident->record.place = place[0] != '\0' ? xstrdup(place) : NULL;
     if (!incident->awaits_blame)
@@ -238,13 +238,13 @@ static void on_evidence(void *owner, const char *stack, const char *place)
 void incident_take_evidence(struct incidents *incidents, const char *id,
                             const struct subject *subject, uint64_t cookie)
 {
-    static const struct inquiry_hooks hooks = {on_subject_released, on_evidence};
+    static const struct survey_hooks hooks = {on_subject_released, on_evidence};
     struct incident *incident = find_open(incidents, id);
 
-    assert(incident != NULL && incident->inquiry == NULL && incident->record.stack == NULL);
+    assert(incident != NULL && incident->survey == NULL && incident->record.stack == NULL);
     incident->owes_release = !subject->dead;
     incident->cookie = cookie;
-    incident->inquiry = inquiry_start(incidents->inquiries, subject, &hooks, incident);
+    incident->survey = survey_start(incidents->surveys, subject, &hooks, incident);
 }
 
 void incident_blame(struct incidents *incidents, const char *id, const struct blame *blame,
@@ -287,8 +287,8 @@ void incidents_ask(struct incidents *incidents, uint64_t ask, const char *id)
     if (question == NULL)
         return;
     question->id = xstrdup(id);
-    if (incident != NULL && incident->inquiry != NULL)
-        inquiry_hurry(incident->inquiry);
+    if (incident != NULL && incident->survey != NULL)
+        survey_hurry(incident->survey);
     set_timer(incidents->loop, &question->patience, question_waits(question) ? ASK_LIMIT_NS : 0);
 }
 
@@ -302,13 +302,13 @@ static void on_stack(void *owner, const char *stack, const char *place UNUSED)
 
 void incidents_ask_stack(struct incidents *incidents, uint64_t ask, const struct subject *subject)
 {
-    static const struct inquiry_hooks hooks = {.finished = on_stack};
+    static const struct survey_hooks hooks = {.finished = on_stack};
     struct question *question = question_create(incidents, ask);
 
     if (question == NULL)
         return;
     question->for_stack = true;
-    inquiry_hurry(inquiry_start(incidents->inquiries, subject, &hooks, question));
+    survey_hurry(survey_start(incidents->surveys, subject, &hooks, question));
 }
 
 void incidents_drop_asks(struct incidents *incidents)
@@ -321,13 +321,13 @@ void incidents_drop_asks(struct incidents *incidents)
 
 bool incidents_owns_pid(const struct incidents *incidents, pid_t pid)
 {
-    return helpers_own(inquiries_helpers(incidents->inquiries), pid) ||
+    return helpers_own(surveys_helpers(incidents->surveys), pid) ||
            helpers_own(store_helpers(incidents->store), pid);
 }
 
 bool incidents_reaped(struct incidents *incidents, pid_t pid)
 {
-    return helpers_reaped(inquiries_helpers(incidents->inquiries), pid) ||
+    return helpers_reaped(surveys_helpers(incidents->surveys), pid) ||
            helpers_reaped(store_helpers(incidents->store), pid);
 }
 
@@ -340,7 +340,7 @@ struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir,
     incidents->loop = loop;
     incidents->hooks = *hooks;
     incidents->store = store_open(loop, folder);
-    incidents->inquiries = inquiries_create(loop);
+    incidents->surveys = surveys_create(loop);
     incidents->last_sequence = store_last_sequence(incidents->store);
     TAILQ_INIT(&incidents->open);
     TAILQ_INIT(&incidents->questions);
@@ -354,7 +354,7 @@ void incidents_flush(struct incidents *incidents, int64_t deadline_ns)
 
     incidents->flushing = true;
     /* A record without names is better than no record, so part of the time is kept for saving. */
-    inquiries_finish(incidents->inquiries, now_ns + (deadline_ns - now_ns) / 3 * 2);
+    surveys_finish(incidents->surveys, now_ns + (deadline_ns - now_ns) / 3 * 2);
     for (struct incident *incident = TAILQ_FIRST(&incidents->open), *next; incident != NULL;
          incident = next) {
         next = TAILQ_NEXT(incident, entry);
@@ -370,7 +370,7 @@ void incidents_destroy(struct incidents **incidentsp)
     if (incidents == NULL)
         return;
     *incidentsp = NULL;
-    inquiries_destroy(&incidents->inquiries);
+    surveys_destroy(&incidents->surveys);
     store_close(&incidents->store);
     for (struct incident *incident = TAILQ_FIRST(&incidents->open), *next; incident != NULL;
          incident = next) {
