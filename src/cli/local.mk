@@ -25,3 +25,5 @@ mwpool_SOURCES += src/cli/stop.c
 mwpool_SOURCES += src/cli/table.c
 mwpool_SOURCES += src/cli/top.c
 mwpool_SOURCES += src/cli/view.c
+mwpool_SOURCES += src/cli/incidents.c
+mwpool_SOURCES += src/cli/stack.c

@@ -20,6 +20,8 @@
     X(map) \
     X(status) \
     X(top) \
+    X(incidents) \
+    X(stack) \
     X(methods) \
     X(events) \
     X(fire) \

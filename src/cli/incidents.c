@@ -1,0 +1,167 @@
+/* incidents.c: `mwpool incidents` lists what has gone wrong, or reports on one incident. */
+#include <inttypes.h>
+
+#include "cli/remote.h"
+#include "cli/view.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+
+static struct phrase member_milliseconds(struct span map, const char *key)
+{
+    uint64_t count = MIN(member_uint(map, key), (uint64_t)(NEVER / MILLISECOND));
+
+    return count == 0 ? (struct phrase){""} : text_duration((int64_t)count * MILLISECOND);
+}
+
+static void view_list(struct buf *out, struct span result)
+{
+    struct table table = {(const char *const[]){"ID", "KIND", "DIAGNOSIS", "POOL", ">PID", "METHOD",
+                                                ">AFTER", "WHERE", NULL}};
+    struct span incident;
+
+    if (items_of(result).size == 0)
+        buf_printf(out, "No incidents.\n");
+    for (struct span rest = items_of(result); read_value(&rest, &incident);) {
+        struct span place = member_text(incident, "place");
+
+        table_text(&table, member_text(incident, "id"));
+        table_text(&table, member_text(incident, "kind"));
+        table_text(&table, member_text(incident, "diagnosis"));
+        table_text(&table, member_text(incident, "pool"));
+        table_printf(&table, "%" PRIu64, member_uint(incident, "pid"));
+        table_text(&table, member_text(incident, "method"));
+        table_text(&table, span_of(member_milliseconds(incident, "duration_ms").text));
+        table_text(&table, place.size > 0 ? place : member_text(incident, "account"));
+    }
+    table_finish(&table, out, 0);
+}
+
+static void add_text(struct buf *out, const char *before, struct span text)
+{
+    if (text.size == 0)
+        return;
+    buf_printf(out, "%s", before);
+    text_escape(out, text);
+}
+
+static void start_line(struct buf *out, const char *heading)
+{
+    buf_printf(out, "\n  %-11s", heading);
+}
+
+static void add_line(struct buf *out, const char *heading, struct span text)
+{
+    if (text.size == 0)
+        return;
+    start_line(out, heading);
+    text_escape(out, text);
+}
+
+static bool member_is_true(struct span map, const char *key)
+{
+    struct span encoded = member_value(map, key);
+    bool value = false;
+
+    return read_bool(&encoded, &value) && value;
+}
+
+static void add_diagnosis(struct buf *out, struct span incident)
+{
+    struct span proc = member_value(incident, "proc");
+    struct span syscall = member_value(proc, "syscall");
+    uint64_t sampled_ms = member_uint(proc, "sampled_ms");
+    uint64_t private_bytes = member_uint(proc, "private_bytes");
+    uint64_t number;
+
+    if (member_text(incident, "diagnosis").size == 0)
+        return;
+    add_line(out, "Diagnosis", member_text(incident, "diagnosis"));
+    add_text(out, ", state ", member_text(proc, "state"));
+    add_text(out, ", in ", member_text(proc, "wchan"));
+    if (read_uint(&syscall, &number))
+        buf_printf(out, ", system call %" PRIu64, number);
+    if (sampled_ms > 0)
+        buf_printf(out, ", %" PRIu64 "%% CPU over %" PRIu64 "ms", member_uint(proc, "cpu_percent"),
+                   sampled_ms);
+    if (private_bytes > 0)
+        buf_printf(out, ", %s of private memory", text_size(private_bytes).text);
+    if (member_is_true(proc, "starved"))
+        buf_printf(out, ", starved of CPU");
+    if (member_uint(proc, "tracer") != 0)
+        buf_printf(out, ", traced by %" PRIu64, member_uint(proc, "tracer"));
+}
+
+static void add_request(struct buf *out, struct span incident)
+{
+    struct span meta = member_value(incident, "meta");
+    struct span members = meta;
+    uint32_t count;
+
+    add_line(out, "Method", member_text(incident, "method"));
+    add_line(out, "Label", member_text(incident, "label"));
+    add_line(out, "Request", member_text(incident, "request"));
+    if (read_map(&members, &count) && count > 0) {
+        start_line(out, "Meta");
+        view_json(out, meta);
+    }
+    add_line(out, "After", span_of(member_milliseconds(incident, "duration_ms").text));
+    add_line(out, "Limit", span_of(member_milliseconds(incident, "limit_ms").text));
+}
+
+static void view_report(struct buf *out, struct span result)
+{
+    struct span rest = items_of(result);
+    struct span incident;
+
+    if (!read_value(&rest, &incident))
+        return;
+    add_text(out, "Incident ", member_text(incident, "id"));
+    add_text(out, ": ", member_text(incident, "role"));
+    buf_printf(out, " %" PRIu64, member_uint(incident, "pid"));
+    add_text(out, " ", member_text(incident, "account"));
+    buf_printf(out, "\n");
+    add_line(out, "Time", member_text(incident, "time"));
+    add_line(out, "Kind", member_text(incident, "kind"));
+    add_diagnosis(out, incident);
+    add_line(out, "Where", member_text(incident, "place"));
+    add_request(out, incident);
+    add_line(out, "Pool", member_text(incident, "pool"));
+    if (member_text(incident, "pool").size > 0)
+        buf_printf(out, ", generation %" PRIu64, member_uint(incident, "generation"));
+    add_line(out, "Version", member_text(incident, "version"));
+    add_text(out, " on ", member_text(incident, "platform"));
+    buf_printf(out, "\n\n");
+    if (member_text(incident, "detail").size > 0) {
+        view_lines(out, member_text(incident, "detail"));
+        buf_printf(out, "\n");
+    }
+    view_lines(out, member_text(incident, "stack"));
+}
+
+static enum exit_status incidents(const struct invocation *invocation)
+{
+    bool one = invocation->operand_count > 0;
+    struct buf params = {0};
+
+    if (one && invocation->operands[0][0] == '\0')
+        return cli_misuse(invocation, "the incident's id is empty");
+    pack_array(&params, one ? 1 : 0);
+    if (one)
+        pack_text(&params, invocation->operands[0]);
+
+    enum exit_status status = remote_show(invocation, "pool.incidents", buf_span(&params),
+                                          REMOTE_QUICK, one ? view_report : view_list);
+
+    buf_release(&params);
+    return status;
+}
+
+const struct command command_incidents = {
+    .name = "incidents",
+    .operands = "[ID]",
+    .summary = "list wedges, crashes and failed boots, or report on one",
+    .details = "The newest comes last. An id starts with the date and time, in UTC.",
+    .max_operands = 1,
+    .shared_options = cli_client_options,
+    .run = incidents,
+};
