@@ -13,3 +13,11 @@ UNIT_TESTS += tests/unit/test_diagnosis
 tests_unit_test_diagnosis_LDADD = libsupervisor.la $(UNIT_LIBS)
 UNIT_TESTS += tests/unit/test_incidents
 tests_unit_test_incidents_LDADD = libsupervisor.la $(UNIT_LIBS)
+
+UNIT_TESTS += tests/unit/test_channel tests/unit/test_router_policy \
+	tests/unit/test_router_simulation
+check_LTLIBRARIES += tests/unit/librouter_rig.la
+tests_unit_librouter_rig_la_SOURCES = tests/unit/router_rig.c
+tests_unit_librouter_rig_la_LIBADD = librouter.la
+tests_unit_test_router_policy_LDADD = tests/unit/librouter_rig.la $(UNIT_LIBS)
+tests_unit_test_router_simulation_LDADD = tests/unit/librouter_rig.la $(UNIT_LIBS)

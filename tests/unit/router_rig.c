@@ -1,0 +1,339 @@
+/* router_rig.c: stand in for the router's clients, its workers and the supervisor. */
+#include "router_rig.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include <cmocka.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+
+static const struct access everything = {.everything = true};
+static struct record_scratch scratch;
+
+static struct rig *rig_of(struct client *client)
+{
+    return CONTAINER_OF(client->core, struct rig, core);
+}
+
+static void note_answer(struct client *client, const struct reply_to *to,
+                        const struct wire_error *error, UNUSED struct span result)
+{
+    struct rig_call *call = &rig_of(client)->calls[to->msgid];
+
+    assert_ptr_equal(client, &rig_of(client)->clients[call->client]);
+    assert_int_equal(++call->answers, 1);
+    call->answered_ns = client->core->now_ns;
+    call->code = error != NULL ? error->code : MW_OK;
+    call->started = error == NULL || error->started;
+}
+
+static void note_event(struct client *client, UNUSED const struct event *event)
+{
+    rig_of(client)->events++;
+}
+
+static void note_missed(struct client *client, uint64_t count)
+{
+    rig_of(client)->missed += count;
+}
+
+static void note_settled(struct client *client)
+{
+    assert_true(TAILQ_EMPTY(&client->flows));
+}
+
+static const struct client_ops ops = {note_answer, note_event, note_missed, note_settled, MIB};
+
+static void note_about_worker(struct rig_worker *worker, enum from_router type, const void *head)
+{
+    if (type == FROM_ROUTER_OVERDUE) {
+        worker->suspicion = *(const struct overdue *)head;
+        assert_true(!worker->overdue || worker->suspicion.kind == OVERDUE_CORRUPT);
+    }
+    if (type == FROM_ROUTER_OVERDUE || type == FROM_ROUTER_CLEARED)
+        worker->overdue = type == FROM_ROUTER_OVERDUE;
+    if (type == FROM_ROUTER_BLAME) {
+        assert_int_equal(worker->blame.worker, 0);
+        worker->blame = *(const struct blame *)head;
+    }
+    worker->retiring |= type == FROM_ROUTER_RETIRE;
+    worker->drained |= type == FROM_ROUTER_DRAINED;
+}
+
+static void note_report(struct core *core, enum from_router type, struct span head,
+                        UNUSED struct span body)
+{
+    struct rig *rig = CONTAINER_OF(core, struct rig, core);
+    uint64_t id;
+
+    if (type == FROM_ROUTER_QUIET) {
+        rig->quiet = true;
+    } else if (type == FROM_ROUTER_PRESSURE) {
+        rig->pressure = ((const struct pressure *)(const void *)head.data)->waiting;
+    } else {
+        memcpy(&id, head.data, sizeof(id));
+        for (size_t i = 0; i < RIG_WORKERS_MAX; i++)
+            if (rig->workers[i].id == id)
+                note_about_worker(&rig->workers[i], type, head.data);
+    }
+}
+
+struct rig *rig_create(void)
+{
+    struct rig *rig = xcalloc(1, sizeof(*rig));
+
+    log_set_style((struct log_style){.level = LEVEL_ERROR});
+    core_init(&rig->core, 0);
+    rig->core.tell = note_report;
+    rig->core.now_ns = 1000 * SECOND;
+    rig->core.settings.max_message = MIB;
+    for (size_t i = 0; i < RIG_CLIENTS; i++)
+        client_init(&rig->clients[i], &rig->core, &ops, &everything, "test");
+    for (size_t i = 0; i < COUNT_OF(rig->pools); i++)
+        rig->pools[i] = (struct pool_spec){
+            .name = {(char)('a' + i)},
+            .generation = 1,
+            .concurrency = 4,
+            .queue_limit = 100,
+            .retries = 1,
+            .queue_bytes = MIB,
+            .queue_timeout_ns = 2 * SECOND,
+            .timeout_ns = SECOND,
+            .close_timeout_ns = SECOND,
+            .quarantine_for_ns = 60 * SECOND,
+        };
+    return rig;
+}
+
+void rig_destroy(struct rig *rig)
+{
+    const struct pool *pool;
+
+    core_finish(&rig->core);
+    for (size_t i = 0; i < RIG_WORKERS_MAX; i++)
+        if (rig->workers[i].id != 0)
+            rig_reap(rig, &rig->workers[i], FATE_CLOSED);
+    for (int i = 0; i < rig->call_count; i++)
+        assert_int_equal(rig->calls[i].answers, 1);
+    for (size_t i = 0; i < RIG_CLIENTS; i++)
+        client_close(&rig->clients[i]);
+    assert_int_equal(rig->core.accepted, rig->core.answered);
+    assert_int_equal(rig->core.attempt_count + rig->core.unanswered, 0);
+    TAILQ_FOREACH (pool, &rig->core.pools, entry)
+        assert_int_equal(pool->waiting + pool->waiting_bytes + pool->responsive, 0);
+    for (const struct method *m = rig->core.methods; m != NULL; m = m->hh.next)
+        assert_int_equal(m->users + m->queued + m->gate.in_flight + HASH_COUNT(m->labels), 0);
+    core_release(&rig->core);
+    free(rig);
+}
+
+struct method_spec *rig_method(struct rig *rig, const char *name, uint32_t pool)
+{
+    struct method_spec *spec = &rig->methods[rig->method_count++];
+
+    *spec = (struct method_spec){.pool = pool, .timeout_ns = SECOND};
+    text_copy(spec->name, sizeof(spec->name), span_of(name));
+    return spec;
+}
+
+void rig_route(struct rig *rig, uint32_t workers_per_pool)
+{
+    for (size_t i = 0; i < COUNT_OF(rig->pools); i++) {
+        const struct pool_health health = {{rig->pools[i].name[0]}, 1, workers_per_pool};
+
+        routes_set_health(&rig->core, &health);
+    }
+    routes_replace(&rig->core, rig->pools, COUNT_OF(rig->pools), rig->methods, rig->method_count);
+}
+
+struct rig_worker *rig_spawn(struct rig *rig, uint32_t pool)
+{
+    const struct worker_spec spec = {
+        ++rig->last_worker, {rig->pools[pool].name[0]}, rig->pools[pool].generation, 0, 1};
+    struct rig_worker *worker = rig->workers;
+    int memory = channel_make_memory();
+    int bell[2];
+
+    while (worker->id != 0)
+        assert_true(++worker < rig->workers + RIG_WORKERS_MAX);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, bell), 0);
+    *worker = (struct rig_worker){spec.worker, channel_open(memory, bell[0], SIDE_WORKER)};
+    assert_non_null(worker->channel);
+    assert_true(channel_sleep(worker->channel, 0));
+    worker_add(&rig->core, &spec);
+    worker_ready(worker_find(&rig->core, spec.worker), channel_open(memory, bell[1], SIDE_ROUTER));
+    fd_close(&memory);
+    return worker;
+}
+
+void rig_condemn(struct rig *rig, struct rig_worker *worker, enum fate_kind kind, uint64_t attempt)
+{
+    const struct worker_fate fate = {worker->id, kind, attempt, "i-1", "was lost"};
+
+    loss_condemned(worker_find(&rig->core, worker->id), &fate);
+}
+
+void rig_reap(struct rig *rig, struct rig_worker *worker, enum fate_kind kind)
+{
+    const struct worker_fate fate = {worker->id, kind, 0, "i-1", "was lost"};
+
+    loss_gone(worker_find(&rig->core, worker->id), &fate);
+    assert_int_equal(worker->blame.worker, worker->id);
+    channel_close(&worker->channel);
+    worker->id = 0;
+}
+
+int rig_send(struct rig *rig, int client, const char *method, int64_t timeout_ns)
+{
+    struct buf params = {0};
+    int msgid = rig->call_count++;
+
+    assert_true(msgid < RIG_CALLS_MAX);
+    rig->calls[msgid] = (struct rig_call){client, method, rig->core.now_ns};
+    pack_array(&params, 1);
+    pack_int(&params, msgid);
+    admit_call(&(struct call){.client = &rig->clients[client],
+                              .to.msgid = msgid,
+                              .method = span_of(method),
+                              .params = buf_span(&params),
+                              .timeout_ns = timeout_ns});
+    buf_release(&params);
+    return msgid;
+}
+
+void rig_send_builtin(struct rig *rig, int client, const char *method, struct span params)
+{
+    admit_call(&(struct call){.client = &rig->clients[client],
+                              .to.notification = true,
+                              .method = span_of(method),
+                              .params = params});
+}
+
+void rig_cancel(struct rig *rig, int call)
+{
+    struct buf params = {0};
+
+    pack_array(&params, 1);
+    pack_int(&params, call);
+    rig_send_builtin(rig, rig->calls[call].client, "pool.cancel", buf_span(&params));
+    buf_release(&params);
+}
+
+void rig_settle(struct rig *rig)
+{
+    /* As the loop would, only a worker that has rung is listened to: a lost wake-up shows. */
+    for (struct rig_worker *w = rig->workers; w < rig->workers + RIG_WORKERS_MAX; w++) {
+        struct worker *worker = w->id != 0 ? worker_find(&rig->core, w->id) : NULL;
+        char byte;
+
+        if (worker != NULL &&
+            recv(channel_bell_fd(worker->channel), &byte, 1, MSG_PEEK | MSG_DONTWAIT) > 0)
+            worker_hear(worker);
+    }
+    int turns = 0;
+    do {
+        assert_true(++turns < 10);
+        core_turn(&rig->core);
+    } while (!core_sleep(&rig->core));
+}
+
+void rig_advance(struct rig *rig, int64_t span_ns)
+{
+    const int64_t end_ns = rig->core.now_ns + span_ns;
+
+    rig_settle(rig);
+    while (rig->core.now_ns < end_ns) {
+        int64_t due_ns = core_next_deadline_ns(&rig->core);
+
+        assert_true(due_ns > rig->core.now_ns); /* or the real loop would spin */
+        rig->core.now_ns = MIN(due_ns, end_ns);
+        rig_settle(rig);
+    }
+}
+
+static struct rig_start describe_offer(struct rig *rig, const struct record *record,
+                                       const struct offer_head *head)
+{
+    const struct span name = {record->body.data + sizeof(*head), head->method_size};
+    struct span params = {name.data + name.size, record->body.size - sizeof(*head) - name.size};
+    struct rig_start start = {record->id, -1, rig->methods};
+    uint32_t count;
+    uint64_t call;
+
+    while (!span_is(name, start.method->name))
+        start.method++;
+    if (read_array(&params, &count) && read_uint(&params, &call))
+        start.call = (int)call;
+    return start;
+}
+
+struct rig_start rig_start_next(struct rig *rig, struct rig_worker *worker)
+{
+    struct record record;
+    bool skipped = false;
+
+    while (channel_get(worker->channel, RING_REQUESTS, &record, &scratch) == CHANNEL_OK) {
+        const struct offer_head *head = (const void *)record.body.data;
+
+        if (offer_start(worker->channel, head->slot, record.id, rig->core.now_ns)) {
+            page_stamp(channel_page(worker->channel), record.id, rig->core.now_ns);
+            return describe_offer(rig, &record, head);
+        }
+        skipped = true;
+    }
+    if (skipped)
+        rig_publish(worker, RECORD_SKIPPED, 0, NO_SPAN, NO_SPAN);
+    return (struct rig_start){0};
+}
+
+void rig_publish(struct rig_worker *worker, enum record_type type, uint64_t id, struct span head,
+                 struct span rest)
+{
+    const struct span parts[] = {head, rest};
+
+    assert_int_equal(channel_put(worker->channel, RING_OUT, type, id, parts, 2), CHANNEL_OK);
+    channel_wake(worker->channel);
+}
+
+void rig_finish(struct rig_worker *worker, uint64_t attempt, int64_t held_ns)
+{
+    const struct end_head head = {held_ns};
+
+    rig_publish(worker, RECORD_RESULT, attempt, SPAN_OF(head), span_of("\xc3"));
+    if (channel_page(worker->channel)->holder == attempt)
+        page_rest(channel_page(worker->channel));
+}
+
+void rig_call_from(struct rig_worker *worker, uint64_t call, uint64_t parent, const char *method)
+{
+    const struct call_head head = {parent, 0, CALL_BLOCKS, (uint32_t)strlen(method)};
+    struct buf rest = {0};
+
+    buf_append(&rest, method, strlen(method));
+    pack_array(&rest, 0);
+    rig_publish(worker, RECORD_CALL, call, SPAN_OF(head), buf_span(&rest));
+    buf_release(&rest);
+}
+
+uint32_t rig_next_control(struct rig_worker *worker, uint64_t *id, enum mw_code *code)
+{
+    struct record record;
+    struct span value;
+    struct span name;
+
+    if (channel_get(worker->channel, RING_CONTROL, &record, &scratch) != CHANNEL_OK)
+        return 0;
+    *id = record.id;
+    *code = MW_OK;
+    if (record.type == RECORD_CALL_ERROR)
+        assert_true(read_member(record.body, "code", &value) && read_str(&value, &name) &&
+                    error_code_named(name, code));
+    return record.type;
+}

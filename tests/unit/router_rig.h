@@ -1,0 +1,88 @@
+/* router_rig.h: the router's core on a fake clock, with real channels whose other ends the test
+ * plays by hand, and a record of every answer and report. */
+#ifndef MW_TESTS_ROUTER_RIG_H
+#define MW_TESTS_ROUTER_RIG_H
+
+#include "router/core/core.h"
+
+enum {
+    RIG_CLIENTS = 4,
+    RIG_CALLS_MAX = 4096,
+    RIG_WORKERS_MAX = 16,
+};
+
+struct rig_call {
+    int client;
+    const char *method;
+    int64_t sent_ns;
+    int64_t answered_ns;
+    int answers;
+    enum mw_code code;
+    bool started;
+};
+
+struct rig_worker {
+    uint64_t id; /* 0 for a free place */
+    struct channel *channel;
+    bool overdue;
+    struct overdue suspicion;
+    bool retiring;
+    bool drained;
+    struct blame blame;
+};
+
+struct rig {
+    struct core core;
+    struct client clients[RIG_CLIENTS];
+    struct rig_call calls[RIG_CALLS_MAX]; /* by msgid, which is also each call's one argument */
+    int call_count;
+    struct rig_worker workers[RIG_WORKERS_MAX];
+    uint64_t last_worker;
+    struct pool_spec pools[2];
+    struct method_spec methods[8];
+    size_t method_count;
+    uint64_t events;
+    uint64_t missed;
+    uint32_t pressure;
+    bool quiet;
+};
+
+/* An offer that a worker has started. */
+struct rig_start {
+    uint64_t attempt; /* 0 if there was none */
+    int call;
+    const struct method_spec *method;
+};
+
+/* Pools "a" and "b", with a timeout of 1 s and a queue_timeout of 2 s, and no methods yet. */
+struct rig *rig_create(void);
+
+/* Asserts that every call was answered once and that nothing is left on the books. */
+void rig_destroy(struct rig *rig);
+
+struct method_spec *rig_method(struct rig *rig, const char *name, uint32_t pool);
+void rig_route(struct rig *rig, uint32_t workers_per_pool);
+struct rig_worker *rig_spawn(struct rig *rig, uint32_t pool);
+void rig_condemn(struct rig *rig, struct rig_worker *worker, enum fate_kind kind, uint64_t attempt);
+void rig_reap(struct rig *rig, struct rig_worker *worker, enum fate_kind kind);
+
+int rig_send(struct rig *rig, int client, const char *method, int64_t timeout_ns);
+void rig_send_builtin(struct rig *rig, int client, const char *method, struct span params);
+void rig_cancel(struct rig *rig, int call);
+
+/* Runs turns until the core would sleep. */
+void rig_settle(struct rig *rig);
+
+/* Moves the clock on, through each deadline on the way. */
+void rig_advance(struct rig *rig, int64_t span_ns);
+
+struct rig_start rig_start_next(struct rig *rig, struct rig_worker *worker);
+void rig_publish(struct rig_worker *worker, enum record_type type, uint64_t id, struct span head,
+                 struct span rest);
+void rig_finish(struct rig_worker *worker, uint64_t attempt, int64_t held_ns);
+void rig_call_from(struct rig_worker *worker, uint64_t call, uint64_t parent, const char *method);
+
+/* The type of the next control record, or 0; for an error, its code too. */
+uint32_t rig_next_control(struct rig_worker *worker, uint64_t *id, enum mw_code *code);
+
+#endif
