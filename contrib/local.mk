@@ -9,3 +9,4 @@ PHONY_TARGETS += lint-flags
 lint-flags: build_config.h
 	@echo -std=gnu11 $(DEFS) -I$(abs_builddir) $(patsubst -I%,-isystem%,$(PYTHON_CFLAGS)) \
 	    $(subst -I$(top_srcdir)/,-I$(abs_top_srcdir)/,$(AM_CPPFLAGS))
+EXTRA_DIST += contrib/examples/calc.c contrib/examples/notes.c contrib/examples/notes.yaml
