@@ -1,0 +1,39 @@
+/* casualty.h: the end of a child: the sentence, the evidence, the account of its exit, and whether
+ * it was part of a crash loop. */
+#ifndef MW_SUPERVISOR_CASUALTY_H
+#define MW_SUPERVISOR_CASUALTY_H
+
+#include "supervisor/model.h"
+
+struct sentence {
+    enum fate_kind fate;
+    enum incident_kind kind;
+    uint64_t attempt;
+    const char *account; /* follows "worker 123 " */
+    int64_t limit_ns;
+    int64_t duration_ns;
+    struct diagnosis diagnosis;
+};
+
+/* Has its requests answered and its replacement started, then takes its stacks and kills it. */
+void casualty_condemn(struct child *child, const struct sentence *sentence);
+
+/* Records a deferred request that never ended. Its worker closes once the stacks are taken. */
+void casualty_forgotten(struct child *worker, const struct blame *culprit, struct span meta);
+
+/* The router's word on a condemned or dead worker; NULL if the router is gone. */
+void casualty_blame(struct child *worker, const struct blame *blame, struct span meta);
+
+/* Whether its end, were it to come now, might be part of a crash loop. */
+bool casualty_is_unproven(const struct child *child);
+
+/* The life cycle's DO_EXAMINE and DO_BURY. */
+void casualty_examine(struct child *child);
+void casualty_bury(struct child *child);
+
+/* For struct incident_hooks. */
+void casualty_released(void *owner, uint64_t child_id);
+
+struct subject casualty_subject(const struct child *child);
+
+#endif

@@ -1,0 +1,20 @@
+/* listeners.h: the listening sockets, which the supervisor holds so that they outlive a router. */
+#ifndef MW_SUPERVISOR_LISTENERS_H
+#define MW_SUPERVISOR_LISTENERS_H
+
+#include "config/config.h"
+
+/* These return false after logging why. `config` must outlive the listeners. */
+bool listeners_open(const struct config *config);
+bool listeners_open_control(const char *state_dir);
+
+/* Logs a line for each. */
+void listeners_report(void);
+
+/* Hands each to a new router. */
+void listeners_send(void);
+
+/* Also removes the socket files that were made here. */
+void listeners_close(void);
+
+#endif

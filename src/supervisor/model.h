@@ -1,0 +1,179 @@
+/* model.h: what the supervisor knows: its children, grouped into generations and pools.
+ *
+ * Callbacks record what has happened and do only what cannot wait. Before the loop sleeps,
+ * supervisor.c compares what is with what should be, and acts on the difference. Nothing here is
+ * freed at any other time, so a callback never finds its object gone. */
+#ifndef MW_SUPERVISOR_MODEL_H
+#define MW_SUPERVISOR_MODEL_H
+
+#include <sys/queue.h>
+
+#include "base/link.h"
+#include "channel/channel.h"
+#include "config/config.h"
+#include "supervisor/alarm.h"
+#include "supervisor/evidence/incidents.h"
+#include "supervisor/policy/backoff.h"
+#include "supervisor/policy/lifecycle.h"
+#include "supervisor/policy/verdict.h"
+#include "supervisor/supervisor.h"
+
+enum role {
+    ROLE_ROUTER,
+    ROLE_TEMPLATE,
+    ROLE_WORKER,
+};
+
+enum charge {
+    CHARGE_NONE,
+    /* Brought by the router, and only the router withdraws them. */
+    CHARGE_TIMEOUT,
+    CHARGE_STALL,
+    CHARGE_CANCEL,
+    CHARGE_DEAF,
+    /* Found by the watchdog's rounds. */
+    CHARGE_HOLD,
+    CHARGE_UNREAD,
+    CHARGE_STOPPED,
+    /* A state's deadline has passed. */
+    CHARGE_FORK,
+    CHARGE_BOOT,
+    CHARGE_DRAIN,
+    CHARGE_CLOSE,
+};
+
+struct suspicion {
+    enum charge charge;
+    uint64_t attempt;
+    uint64_t mark; /* changes if the child moves on; what it is depends on the charge */
+    struct inquiry inquiry;
+    struct proc_sample sample; /* the start of the window */
+    struct alarm alarm;
+};
+
+/* What the watchdog's last round saw. The times are our own, never the child's word. */
+struct observation {
+    int64_t looked_ns;
+    int64_t stamp; /* the page's held_since_ns */
+    int64_t held_since_ns;
+    uint64_t progress;
+    int64_t stuck_since_ns; /* with unread input, or stopped; 0 if it is not */
+    uint64_t served;
+    int64_t used_ns;
+};
+
+struct child {
+    TAILQ_ENTRY(child) entry;
+    TAILQ_ENTRY(child) sibling;    /* a worker's place in its generation */
+    struct generation *generation; /* NULL for the router */
+    enum role role;
+    uint64_t id;
+    pid_t pid; /* 0 until it is forked */
+    uint64_t start_ticks;
+    int64_t born_ns;
+    int64_t ready_ns; /* 0 if it never was */
+
+    struct lifecycle life;
+    struct child_limits limits;
+    struct alarm deadline;
+    struct link *link;
+    int memory_fd;
+    struct channel *channel;
+    struct observation seen;
+    struct suspicion suspicion;
+
+    bool sent_away; /* we asked for its end */
+    bool condemned;
+    bool judged;        /* it is known whether its end was part of a crash loop */
+    int wait_status;    /* once it is reaped */
+    struct buf failure; /* why it could not boot, in its own words */
+    struct worker_fate fate;
+
+    /* Only for workers. */
+    uint32_t index;
+    int bell_fd;   /* the router's end, kept open so that a router's death does not end a worker */
+    char *scratch; /* its $TMPDIR, or NULL */
+    bool worn;
+    bool announced; /* the present router knows of it */
+    bool routed;    /* and has its channel, and has not yet sent its BLAME */
+    bool drained;
+    bool examined; /* stacks are being taken, so it must not close yet */
+};
+
+TAILQ_HEAD(child_list, child);
+
+/* One start of a pool's template, and the workers forked from it. */
+struct generation {
+    TAILQ_ENTRY(generation) entry;
+    struct pool *pool;
+    uint32_t number;
+    const struct config_pool *config; /* NULL once it is retired */
+    struct child_limits limits;
+    int64_t timeout_ns;
+    uint64_t kill_memory;
+
+    struct child *template; /* stays, dead or alive; NULL if it could not be started */
+    struct child_list workers;
+    int64_t forked_ns; /* when the template last forked */
+
+    /* A seat is a $MWPOOL_WORKER_INDEX that should have a worker. */
+    struct worker_range range;
+    bool seats[CONFIG_WORKERS_MAX];
+    uint32_t seat_count;
+    int64_t resized_ns;
+
+    bool launched;      /* its first workers have been ordered */
+    int64_t ready_ns;   /* when the first of them was ready, or 0 */
+    struct buf methods; /* that worker's METHODS */
+    struct buf failure; /* why it may never serve; the first line is the summary */
+};
+
+struct pool {
+    TAILQ_ENTRY(pool) entry;
+    char name[POOL_NAME_SIZE];
+    uint32_t last_generation;
+    TAILQ_HEAD(, generation) generations;
+    struct generation *serving; /* or NULL */
+    struct generation *next;    /* booting to take its place, or NULL */
+    struct backoff backoff;
+    char fault[REASON_SIZE];
+    struct pool_health told; /* what the present router has heard */
+};
+
+enum phase {
+    PHASE_BOOTING,
+    PHASE_SERVING,
+    PHASE_DRAINING, /* started requests go on */
+    PHASE_CLOSING,  /* workers close, then their templates */
+    PHASE_FLUSHING, /* the router sends its last answers */
+    PHASE_DONE,
+};
+
+struct supervisor {
+    struct ev_loop *loop;
+    struct supervisor_options options;
+    bool checking; /* for `mwpool check`: no router, no listener and no state folder */
+    enum phase phase;
+    int exit_status;
+    int64_t started_ns;
+    int log_fd; /* the children's end of the log relay */
+
+    struct config *config;
+    struct config *first_config; /* what was applied once, at start; may be `config` */
+    struct incidents *incidents;
+    struct pause pause;
+    struct alarm wake; /* for whatever must be reconsidered at a time */
+
+    struct child_list children;
+    struct child *router; /* NULL while there is none that may serve */
+    TAILQ_HEAD(, pool) pools;
+};
+
+extern struct supervisor supervisor;
+
+static inline bool supervisor_is_stopping(void)
+{
+    return supervisor.phase >= PHASE_DRAINING;
+}
+
+#endif

@@ -1,0 +1,31 @@
+/* pool.h: keeps each pool at strength: replacing, recycling, growing, shrinking, backing off. */
+#ifndef MW_SUPERVISOR_POOL_H
+#define MW_SUPERVISOR_POOL_H
+
+#include "supervisor/model.h"
+
+struct pool *pool_named(const char *name); /* or NULL */
+struct pool *pool_create(const char *name);
+void pool_destroy(struct pool *pool);
+
+/* Orders the workers that are missing and dismisses those that have been relieved. */
+void pool_staff(struct pool *pool);
+
+/* That, and all that can wait until the loop is about to sleep. May free the pool. */
+void pool_tend(struct pool *pool);
+
+/* A worker or a template has ended unasked, or been condemned. */
+void pool_lost_child(struct child *child, bool stillborn);
+
+/* Whether this child's failure to boot says anything that the last one's did not. */
+bool pool_failure_is_news(const struct child *child);
+
+/* Counts a failure to start against the pool. */
+void pool_strike(struct pool *pool, int64_t born_ns, const char *fault);
+
+void pool_grow(struct pool *pool, uint32_t waiting);
+void pool_scale(struct pool *pool, struct worker_range range);
+
+struct pool_health pool_health(const struct pool *pool);
+
+#endif

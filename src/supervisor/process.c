@@ -1,0 +1,177 @@
+/* process.c: set up the supervisor's process, and undo that in each child that it starts. */
+#include "supervisor/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "channel/child.h"
+#include "supervisor/child.h"
+
+/* The hard limit may be a billion, and some libraries size a table by the soft one. */
+#define DESCRIPTORS_WANTED ((rlim_t)1 << 20)
+
+/* Templates get this back: users' code may use select(2). */
+static struct rlimit inherited_descriptors;
+
+int process_prepare(void)
+{
+    static const int read_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD, SIGCONT};
+    sigset_t set;
+
+    if (getrlimit(RLIMIT_NOFILE, &inherited_descriptors) < 0 ||
+        prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        return -1;
+
+    struct rlimit raised = inherited_descriptors;
+    raised.rlim_cur = MIN(raised.rlim_max, DESCRIPTORS_WANTED);
+    if (setrlimit(RLIMIT_NOFILE, &raised) < 0)
+        log_warning("cannot raise the limit on open files: %s", strerror(errno));
+
+    signal(SIGCHLD, SIG_DFL); /* if it was inherited as ignored, exits would leave no status */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    sigemptyset(&set);
+    for (size_t i = 0; i < COUNT_OF(read_signals); i++)
+        sigaddset(&set, read_signals[i]);
+    if (sigprocmask(SIG_BLOCK, &set, NULL) < 0)
+        return -1;
+    return signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+bool process_drop_privileges(const struct config_user *user)
+{
+    if (user->name == NULL || (getuid() == user->uid && geteuid() == user->uid))
+        return true;
+    if (initgroups(user->name, user->gid) < 0 || setresgid(user->gid, user->gid, user->gid) < 0 ||
+        setresuid(user->uid, user->uid, user->uid) < 0) {
+        log_error("cannot become user %s: %s; `user` needs a server started as root", user->name,
+                  strerror(errno));
+        return false;
+    }
+    /* The change of user cleared this, which would close /proc/self to us. */
+    if (prctl(PR_SET_DUMPABLE, 1) < 0 || setenv("USER", user->name, 1) < 0 ||
+        setenv("LOGNAME", user->name, 1) < 0 ||
+        (user->home != NULL && setenv("HOME", user->home, 1) < 0)) {
+        log_error("cannot take on the environment of user %s: %s", user->name, strerror(errno));
+        return false;
+    }
+    return true;
+}
+
+static pid_t fork_bound(void)
+{
+    pid_t parent = getpid();
+    pid_t pid = fork();
+
+    if (pid == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
+        _exit(1);
+    return pid;
+}
+
+pid_t process_fork_helper(void)
+{
+    pid_t pid = fork_bound();
+
+    if (pid == 0)
+        closefrom(STDERR_FILENO + 1);
+    return pid;
+}
+
+static void reset_signals(void)
+{
+    sigset_t none;
+
+    for (int number = 1; number < NSIG; number++) {
+        bool ours = number == SIGTERM || number == SIGINT || number == SIGHUP;
+
+        signal(number, ours ? SIG_IGN : SIG_DFL);
+    }
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static bool place_descriptors(int link_fd, int memory_fd)
+{
+    int fds[] = {link_fd, supervisor.log_fd, memory_fd};
+    int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+
+    if (null_fd >= 0 && dup2(null_fd, STDIN_FILENO) < 0)
+        return false;
+    /* First out of the way, since one may sit where another belongs. */
+    for (size_t i = 0; i < COUNT_OF(fds); i++) {
+        fds[i] = fcntl(fds[i], F_DUPFD, CHILD_FD_END);
+        if (fds[i] < 0)
+            return false;
+    }
+    for (size_t i = 0; i < COUNT_OF(fds); i++) {
+        if (dup2(fds[i], CHILD_LINK_FD + (int)i) < 0)
+            return false;
+    }
+    closefrom(CHILD_FD_END);
+    return true;
+}
+
+static bool set_environment(const struct strings *env)
+{
+    static const char *const ours_alone[] = {"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"};
+    char pid[16];
+
+    for (size_t i = 0; i < COUNT_OF(ours_alone); i++)
+        unsetenv(ours_alone[i]);
+    for (size_t i = 0; env != NULL && i < env->count; i++) {
+        if (putenv(env->items[i]) != 0)
+            return false;
+    }
+    snprintf(pid, sizeof(pid), "%d", getppid());
+    return setenv(SUPERVISOR_VARIABLE, pid, 1) == 0;
+}
+
+static void ignore_message(void *owner UNUSED, struct link_message *message UNUSED)
+{
+}
+
+static _Noreturn void fail_child(enum role role, int link_fd, const char *verb, const char *object)
+{
+    char *text = xasprintf("cannot %s %s: %s", verb, object, strerror(errno));
+    struct link *link = role == ROLE_TEMPLATE ? link_create(link_fd, ignore_message, NULL) : NULL;
+    struct link_message message = {.type = FROM_CHILD_FAILED, .body = span_of(text)};
+
+    if (link == NULL || !link_send(link, &message) || !link_flush(link, clock_now_ns() + SECOND))
+        dprintf(STDERR_FILENO, "mwpool: %s\n", text);
+    _exit(1);
+}
+
+static _Noreturn void become(const struct child *child, int link_fd, const struct program *program)
+{
+    enum role role = child->role;
+
+    if (setsid() < 0 || !place_descriptors(link_fd, child->memory_fd))
+        fail_child(role, link_fd, "prepare", program->path);
+    reset_signals();
+    if (!set_environment(program->env) ||
+        (role == ROLE_TEMPLATE && setrlimit(RLIMIT_NOFILE, &inherited_descriptors) < 0))
+        fail_child(role, CHILD_LINK_FD, "prepare", program->path);
+    if (program->directory != NULL && chdir(program->directory) < 0)
+        fail_child(role, CHILD_LINK_FD, "enter the directory", program->directory);
+    execvp(program->path, (char *const *)program->arguments);
+    fail_child(role, CHILD_LINK_FD, "run", program->path);
+}
+
+bool process_spawn(struct child *child, int link_fd, const struct program *program)
+{
+    pid_t pid = fork_bound();
+
+    if (pid == 0)
+        become(child, link_fd, program);
+    if (pid > 0)
+        child_set_pid(child, pid);
+    return pid > 0;
+}

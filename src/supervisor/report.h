@@ -1,0 +1,16 @@
+/* report.h: tells the log and subscribers how a boot or a reload came out. */
+#ifndef MW_SUPERVISOR_REPORT_H
+#define MW_SUPERVISOR_REPORT_H
+
+#include "base/buf.h"
+
+void report_ready(void);
+
+/* Logs all the lines of `why`, such as a traceback, the first after the headline. */
+void report_failure(const char *headline, const char *why);
+
+/* After a reload has committed. Appends the encoded result of pool.reload. */
+void report_reload(struct buf *result);
+void report_rollback_event(const char *why);
+
+#endif

@@ -1,0 +1,222 @@
+/* supervisor.c: the supervisor's start, loop and end. */
+#include "supervisor/supervisor.h"
+
+#include <errno.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/title.h"
+#include "supervisor/casualty.h"
+#include "supervisor/listeners.h"
+#include "supervisor/notify.h"
+#include "supervisor/pool.h"
+#include "supervisor/process.h"
+#include "supervisor/rollout.h"
+#include "supervisor/router_child.h"
+#include "supervisor/scratch.h"
+#include "supervisor/state_dir.h"
+#include "supervisor/stop.h"
+#include "supervisor/sweep.h"
+#include "supervisor/watch.h"
+#include "supervisor/watchdog.h"
+
+/* For each of the chores that follow the loop. */
+#define CHORE_LIMIT_NS SECOND
+
+struct supervisor supervisor;
+
+static struct {
+    int lock_fd;
+    int signal_fd;
+    int relay_fd;
+    ev_io signals;
+    ev_io relay;
+    ev_prepare before_sleep;
+    bool signalled;
+} own = {.lock_fd = -1, .signal_fd = -1, .relay_fd = -1};
+
+static void take_signal(uint32_t number)
+{
+    if (number == SIGCHLD) {
+        log_collect(own.relay_fd); /* a child's last lines come before the line about its exit */
+        sweep_reap();
+    } else if (number == SIGCONT) {
+        watchdog_continued();
+    } else if (number == SIGHUP && !supervisor.checking) {
+        rollout_reload(0);
+    } else if (own.signalled) {
+        stop_at_once();
+    } else {
+        own.signalled = true;
+        stop_begin(supervisor.checking ? 1 : 0);
+    }
+}
+
+static void on_signals(struct ev_loop *loop UNUSED, ev_io *io, int events UNUSED)
+{
+    struct signalfd_siginfo infos[8];
+    ssize_t size = read(io->fd, infos, sizeof(infos));
+
+    for (ssize_t i = 0; i < size / (ssize_t)sizeof(infos[0]); i++)
+        take_signal(infos[i].ssi_signo);
+}
+
+static void on_relay(struct ev_loop *loop UNUSED, ev_io *io, int events UNUSED)
+{
+    log_collect(io->fd);
+}
+
+/* To have woken is enough: the rest happens before the loop sleeps again. */
+static void on_wake(void *owner UNUSED)
+{
+}
+
+static void before_sleep(struct ev_loop *loop, ev_prepare *prepare UNUSED, int events UNUSED)
+{
+    router_tend();
+    rollout_advance();
+    for (struct pool *pool = TAILQ_FIRST(&supervisor.pools), *next; pool != NULL; pool = next) {
+        next = TAILQ_NEXT(pool, entry);
+        pool_tend(pool);
+    }
+    stop_advance();
+    notify_status();
+    if (supervisor.phase == PHASE_DONE)
+        ev_break(loop, EVBREAK_ALL);
+}
+
+static void on_incident(void *owner UNUSED, enum incident_kind kind UNUSED, struct span summary)
+{
+    router_fire("mwpool/incident", summary);
+}
+
+static void on_reply(void *owner UNUSED, uint64_t ask, enum mw_code code, struct span body)
+{
+    router_reply(ask, code, body);
+}
+
+/* The control socket is made after the change of user, so that it proves the folder usable. */
+static bool claim_addresses(const struct config *config)
+{
+    own.lock_fd = state_dir_lock(config->state_dir, &config->user);
+    if (own.lock_fd < 0 || !listeners_open(config) || !process_drop_privileges(&config->user) ||
+        !listeners_open_control(config->state_dir))
+        return false;
+    listeners_report();
+    return true;
+}
+
+static bool prepare(void)
+{
+    int relay[2];
+
+    own.signal_fd = process_prepare();
+    if (own.signal_fd < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, relay) < 0) {
+        log_error("cannot start: %s", strerror(errno));
+        return false;
+    }
+    own.relay_fd = relay[0];
+    supervisor.log_fd = relay[1];
+    supervisor.loop = ev_loop_new(EVFLAG_NOENV | EVFLAG_NOSIGMASK);
+    if (supervisor.loop == NULL) {
+        log_error("cannot start an event loop: %s", strerror(errno));
+        return false;
+    }
+    if (supervisor.checking)
+        return geteuid() != 0 || process_drop_privileges(&supervisor.config->user);
+    return claim_addresses(supervisor.config) && (!supervisor.options.watch || watch_start());
+}
+
+static void start_watchers(struct ev_loop *loop)
+{
+    ev_io_init(&own.signals, on_signals, own.signal_fd, EV_READ);
+    ev_io_start(loop, &own.signals);
+    ev_io_init(&own.relay, on_relay, own.relay_fd, EV_READ);
+    ev_io_start(loop, &own.relay);
+    /* Ahead of the log's own, which writes the lines that this one makes. */
+    ev_prepare_init(&own.before_sleep, before_sleep);
+    ev_set_priority(&own.before_sleep, EV_MAXPRI);
+    ev_prepare_start(loop, &own.before_sleep);
+    alarm_init(&supervisor.wake, loop, on_wake, NULL);
+    log_attach(loop);
+}
+
+static void run(void)
+{
+    static const struct incident_hooks hooks = {NULL, casualty_released, on_incident, on_reply};
+    const char *state_dir = supervisor.checking ? NULL : supervisor.config->state_dir;
+
+    start_watchers(supervisor.loop);
+    supervisor.incidents = incidents_create(supervisor.loop, state_dir, &hooks);
+    scratch_start(state_dir);
+    sweep_start();
+    watchdog_start();
+    notify_start();
+    rollout_boot();
+
+    ev_run(supervisor.loop, 0);
+
+    notify_finish();
+    watchdog_stop();
+    router_release();
+    while (!TAILQ_EMPTY(&supervisor.pools))
+        pool_destroy(TAILQ_FIRST(&supervisor.pools));
+    incidents_flush(supervisor.incidents, clock_now_ns() + 2 * CHORE_LIMIT_NS);
+    sweep_finish(clock_now_ns() + CHORE_LIMIT_NS);
+    scratch_finish(clock_now_ns() + CHORE_LIMIT_NS);
+    incidents_destroy(&supervisor.incidents);
+    log_collect(own.relay_fd);
+    if (supervisor.exit_status == 0)
+        log_info("stopped");
+}
+
+static void release(void)
+{
+    watch_finish();
+    listeners_close();
+    fd_close(&own.lock_fd); /* after the control socket has gone, or we might remove the next one */
+    log_attach(NULL);
+    log_flush(clock_now_ns() + CHORE_LIMIT_NS);
+    if (supervisor.loop != NULL)
+        ev_loop_destroy(supervisor.loop);
+    fd_close(&own.signal_fd);
+    fd_close(&own.relay_fd);
+    fd_close(&supervisor.log_fd);
+    if (supervisor.config != supervisor.first_config)
+        config_destroy(&supervisor.config);
+    config_destroy(&supervisor.first_config);
+}
+
+static int supervise(struct config *config, struct log_style log_style)
+{
+    supervisor.config = supervisor.first_config = config;
+    supervisor.started_ns = clock_now_ns();
+    supervisor.log_fd = -1;
+    TAILQ_INIT(&supervisor.children);
+    TAILQ_INIT(&supervisor.pools);
+    log_open_stderr();
+    log_identify("supervisor", NULL);
+    log_set_style(log_style);
+
+    if (prepare())
+        run();
+    else
+        supervisor.exit_status = 1;
+    release();
+    return supervisor.exit_status;
+}
+
+int supervisor_serve(struct config *config, const struct supervisor_options *options)
+{
+    supervisor.options = *options;
+    title_set("supervisor (%s)", config->state_dir);
+    return supervise(config, config->log_style);
+}
+
+int supervisor_check(struct config *config)
+{
+    supervisor.checking = true;
+    title_set("check");
+    return supervise(config, (struct log_style){LEVEL_WARNING, config->log_style.json});
+}

@@ -1,0 +1,123 @@
+/* worker_child.c: order a worker from its template, and hear what the worker says. Runs in the
+ * supervisor. A worker runs users' code, so all that it says is doubted. */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "channel/child.h"
+#include "supervisor/child.h"
+#include "supervisor/generation.h"
+#include "supervisor/scratch.h"
+
+#define WORN_REASON_MAX ((size_t)200)
+
+/* A new worker is our child already, or still that of its template's child. */
+static bool is_new_descendant(pid_t pid)
+{
+    struct proc_stat stat;
+    struct proc_stat parent;
+
+    if (pid <= 1 || child_with_pid(pid) != NULL || !proc_stat(pid, &stat))
+        return false;
+    if (stat.parent == getpid())
+        return true;
+    if (proc_stat(stat.parent, &parent) &&
+        (parent.parent == getpid() || child_with_pid(parent.parent) != NULL))
+        return true;
+    return proc_stat(pid, &stat) && stat.parent == getpid(); /* adopted between the looks */
+}
+
+static void take_pid(struct child *worker, const struct forked *forked)
+{
+    if (worker->pid != 0)
+        return;
+    if (forked == NULL || !is_new_descendant(forked->pid)) {
+        child_event(worker, ON_BROKE);
+        return;
+    }
+    worker->generation->forked_ns = clock_now_ns();
+    child_set_pid(worker, forked->pid);
+    child_event(worker, ON_FORKED);
+}
+
+static void take_ready(struct child *worker, struct span methods)
+{
+    struct generation *generation = worker->generation;
+
+    child_event(worker, ON_READY);
+    if (worker->life.state == CHILD_SERVING && generation->ready_ns == 0) {
+        generation->ready_ns = worker->ready_ns;
+        buf_append(&generation->methods, methods.data, methods.size);
+    }
+}
+
+static void take_worn(struct child *worker, struct span why)
+{
+    if (worker->worn || worker->life.state != CHILD_SERVING)
+        return;
+    worker->worn = true;
+    log_info("%s is being recycled: %.*s", child_name(worker).text,
+             (int)MIN(why.size, WORN_REASON_MAX), why.size > 0 ? why.data : "");
+}
+
+static void on_message(void *owner, struct link_message *message)
+{
+    if (child_take_bad_news(owner, message))
+        return;
+    if (message->type == FROM_WORKER_FORKED)
+        take_pid(owner, LINK_HEAD_AS(message, struct forked));
+    else if (message->type == FROM_WORKER_READY)
+        take_ready(owner, message->body);
+    else if (message->type == FROM_WORKER_WORN)
+        take_worn(owner, message->body);
+}
+
+/* Up to a tenth more, so that workers that start together do not all wear out together. */
+static uint64_t add_jitter(uint32_t max_requests)
+{
+    return (uint64_t)max_requests + arc4random_uniform(max_requests / 10 + 1);
+}
+
+static bool send_order(struct child *worker, int link_fd)
+{
+    const struct generation *generation = worker->generation;
+    int bell[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, bell) < 0)
+        return false;
+    worker->bell_fd = bell[0];
+    worker->scratch = scratch_make();
+
+    struct fork_order order;
+    memset(&order, 0, sizeof(order));
+    order.index = worker->index;
+    order.max_requests = add_jitter(generation->config->max_requests);
+    struct link_message message = {
+        .type = TO_TEMPLATE_FORK,
+        .head = LINK_HEAD(order),
+        .body = span_of(worker->scratch != NULL ? worker->scratch : "/tmp"),
+        .fds = {link_fd, worker->memory_fd, bell[1]},
+        .fd_count = 3,
+    };
+    bool sent = link_send(generation->template->link, &message);
+    fd_close(&bell[1]);
+    return sent;
+}
+
+bool generation_order_worker(struct generation *generation, uint32_t index)
+{
+    int link_fd = -1;
+    struct child *worker =
+        child_create(ROLE_WORKER, generation, &generation->limits, on_message, &link_fd);
+
+    if (worker == NULL)
+        return false;
+    worker->index = index;
+    if (!send_order(worker, link_fd)) {
+        scratch_discard(&worker->scratch);
+        child_destroy(&worker);
+    }
+    fd_close(&link_fd);
+    return worker != NULL;
+}
