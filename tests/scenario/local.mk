@@ -15,3 +15,19 @@ check_LTLIBRARIES += tests/modules/stuck.la
 tests_modules_stuck_la_SOURCES = tests/modules/stuck.c
 tests_modules_stuck_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 tests_modules_stuck_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)
+
+check_LTLIBRARIES += tests/modules/api.la
+tests_modules_api_la_SOURCES = tests/modules/api.c
+tests_modules_api_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+tests_modules_api_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)
+tests_modules_api_la_LIBADD = $(EV_LIBS)
+
+check_LTLIBRARIES += tests/modules/nest.la
+tests_modules_nest_la_SOURCES = tests/modules/nest.c
+tests_modules_nest_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+tests_modules_nest_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)
+
+check_LTLIBRARIES += tests/modules/held.la
+tests_modules_held_la_SOURCES = tests/modules/held.c
+tests_modules_held_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+tests_modules_held_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)
