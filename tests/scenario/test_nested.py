@@ -116,7 +116,9 @@ def test_a_handler_waits_for_one_event_and_no_longer_than_it_may(start):
 def test_a_subscription_that_is_not_read_is_bounded_and_counts_its_gap(start):
     client = start().connect()
     assert client.call("a.start_hoarding")
-    for answer in client.gather([client.send("event.fire", "flood", bytes(20_000)) for _ in range(1000)]):
+    for answer in client.gather(
+        [client.send("event.fire", "flood", bytes(20_000)) for _ in range(1000)]
+    ):
         answer.unwrap()
     kept, missed = client.call("a.count_hoard", 1000)
     assert kept + missed == 1000

@@ -165,7 +165,9 @@ def test_the_example_stores_pushes_and_fires_from_every_worker(notes):
         client = pool.connect()
         client.call("event.subscribe", "notes/*")
         texts = [f"'; note {number}" for number in range(10)]
-        ids = [each.unwrap() for each in client.gather([client.send("notes.add", t) for t in texts])]
+        ids = [
+            each.unwrap() for each in client.gather([client.send("notes.add", t) for t in texts])
+        ]
         assert [client.call("notes.get", each) for each in ids] == texts
         assert {feed.recv_string() for _ in texts} == set(texts)
         assert {client.event()[1]["id"] for _ in texts} == set(ids)
