@@ -52,6 +52,12 @@ def traceback_of(error: BaseException) -> str:
     return f"{text[: _TRACEBACK_CHARS_MAX // 2]}\n[...]\n{text[-_TRACEBACK_CHARS_MAX // 2 :]}"
 
 
+def account_of(error: BaseException) -> str:
+    """A line that says what it is, then the traceback, whose end a log may cut off."""
+    summary = summary_of(error).partition("\n")[0]
+    return f"{summary}\n{traceback_of(error)}".rstrip()
+
+
 def signature_of(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Signature | None:
     try:
         return inspect.signature(function, follow_wrapped=follow_wrapped)
@@ -115,7 +121,7 @@ def raised(request: int, error: BaseException) -> None:
         _native.retire()
         _fail(request, error, "SystemExit", message)
     else:
-        logs.write(request, logs.WARNING, f"the handler raised\n{traceback_of(error)}".rstrip())
+        logs.write(request, logs.WARNING, f"the handler raised {account_of(error)}")
         data = _nested_error(error) if isinstance(error, Error) else None
         _fail(request, error, type(error).__name__, message_of(error), data)
 
@@ -154,6 +160,6 @@ def uncaught(error: BaseException) -> None:
     """An exception that belongs to no request: from a signal handler, a task or a close."""
     if _native.is_stray():
         leave_stray(error)
-    logs.write(0, logs.ERROR, f"uncaught {summary_of(error)}\n{traceback_of(error)}".rstrip())
+    logs.write(0, logs.ERROR, f"uncaught {account_of(error)}")
     if isinstance(error, SystemExit):
         _native.retire()

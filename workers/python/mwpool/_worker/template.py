@@ -83,8 +83,7 @@ def boot_failure(error: BaseException) -> bytes:
     logs.finish_lines()
     if isinstance(error, loader.LoadError):
         return logs.c_text(str(error))
-    summary = failures.summary_of(error).partition("\n")[0]
-    return logs.c_text(f"{summary}\n{failures.traceback_of(error)}".rstrip())
+    return logs.c_text(failures.account_of(error))
 
 
 def preloaded() -> None:
