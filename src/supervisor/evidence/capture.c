@@ -256,8 +256,6 @@ void capture_take(struct capture *capture, const struct subject *subject)
 {
     void *threads =
         mmap(NULL, THREADS_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    struct channel *channel =
-        subject->memory_fd < 0 ? NULL : channel_open(subject->memory_fd, -1, SIDE_WATCHER);
 
     *capture = (struct capture){
         .threads = threads == MAP_FAILED ? NULL : threads,
@@ -265,7 +263,13 @@ void capture_take(struct capture *capture, const struct subject *subject)
     };
     if (capture->threads == NULL) {
         capture->failure = "there was no memory to take one";
-    } else if (channel != NULL) {
+        return;
+    }
+
+    struct channel *channel =
+        subject->memory_fd < 0 ? NULL : channel_open(subject->memory_fd, -1, SIDE_WATCHER);
+
+    if (channel != NULL) {
         struct witness witness = {subject->pid, subject->memory_fd, channel_evidence(channel)};
 
         capture->carries_on = !subject->dead && !channel_page(channel)->condemned;

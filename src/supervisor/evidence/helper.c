@@ -41,6 +41,7 @@ struct helpers {
     struct ev_loop *loop;
     LIST_HEAD(, helper) list;
     size_t count;
+    size_t at_work; /* those that have not ended */
     size_t limit;
 };
 
@@ -74,6 +75,7 @@ static void helper_kill(struct helper *helper)
 static void helper_end(struct helper *helper)
 {
     helper_kill(helper);
+    helper->set->at_work--;
     helper->task.ended(helper->task.owner, buf_span(&helper->output));
     if (helper->pid == 0)
         helper_free(helper);
@@ -186,6 +188,7 @@ struct helper *helper_start(struct helpers *helpers, const struct helper_task *t
     *helper = (struct helper){.set = helpers, .task = *task, .pid = pid, .fd = ends[0]};
     LIST_INSERT_HEAD(&helpers->list, helper, entry);
     helpers->count++;
+    helpers->at_work++;
     ev_io_init(&helper->readable, on_readable, helper->fd, EV_READ);
     ev_io_start(helpers->loop, &helper->readable);
     ev_init(&helper->deadline, on_deadline);
@@ -200,20 +203,9 @@ void helper_nudge(struct helper *helper, int64_t limit_ns)
     helper_allow(helper, limit_ns);
 }
 
-static struct helper *first_at_work(const struct helpers *helpers)
-{
-    struct helper *helper;
-
-    LIST_FOREACH (helper, &helpers->list, entry) {
-        if (helper->fd >= 0)
-            break;
-    }
-    return helper;
-}
-
 void helpers_finish(struct helpers *helpers, int64_t deadline_ns)
 {
-    while (first_at_work(helpers) != NULL) {
+    while (helpers->at_work > 0) {
         bool in_time = helper_pause(deadline_ns);
 
         for (struct helper *helper = LIST_FIRST(&helpers->list), *next; helper != NULL;
