@@ -49,6 +49,7 @@ include src/cli/local.mk
 include workers/local.mk
 include tests/unit/local.mk
 include tests/scenario/local.mk
+include tests/fuzz/local.mk
 include stress/local.mk
 include contrib/local.mk
 include docs/local.mk

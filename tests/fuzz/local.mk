@@ -1,0 +1,20 @@
+# `make fuzz` runs the libFuzzer target for FUZZ_SECONDS. It is compiled apart from the rest,
+# because it needs clang and its own instrumentation. The corpus stays in the build folder.
+FUZZ_CC = clang
+FUZZ_SECONDS = 20
+FUZZ_FILES = $(addprefix $(srcdir)/, tests/fuzz/fuzz_wire.c tests/fuzz/wire_properties.c \
+	src/base/buf.c src/base/text.c $(libwire_la_SOURCES))
+
+EXTRA_DIST += tests/fuzz/fuzz_wire.c tests/fuzz/wire.dict
+CLEANFILES += tests/fuzz/fuzz_wire
+
+tests/fuzz/fuzz_wire: $(FUZZ_FILES) $(wildcard $(srcdir)/src/base/*.h $(srcdir)/src/wire/*.h)
+	$(AM_V_CCLD)$(MKDIR_P) tests/fuzz && $(FUZZ_CC) -g -O1 -fsanitize=fuzzer,address,undefined \
+		-fno-sanitize-recover=all $(AM_CPPFLAGS) -o $@ $(FUZZ_FILES) $(libwire_la_LIBADD)
+
+PHONY_TARGETS += fuzz
+fuzz: tests/fuzz/fuzz_wire
+	$(MKDIR_P) tests/fuzz/corpus
+	tests/fuzz/fuzz_wire -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -timeout=10 -verbosity=0 \
+		-print_final_stats=1 -dict=$(srcdir)/tests/fuzz/wire.dict -artifact_prefix=tests/fuzz/ \
+		tests/fuzz/corpus

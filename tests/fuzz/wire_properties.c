@@ -1,0 +1,147 @@
+/* wire_properties.c: compare the scanner with msgpack-c and with itself, and round-trip messages.
+ */
+#include "wire_properties.h"
+
+#include <errno.h>
+#include <mwpool/json.h>
+#include <stdlib.h>
+
+#include "wire/message.h"
+#include "wire/read.h"
+#include "wire/scan.h"
+
+/* msgpack-c allocates what a count claims, so it sees only what fits in this. */
+#define LIMIT (64 * KIB)
+
+#define REQUIRE(condition)                                                                         \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            return #condition;                                                                     \
+    } while (0)
+
+static bool same(struct span a, struct span b)
+{
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+static enum scan_result scan_bytewise(struct scanner *scanner, struct span input)
+{
+    enum scan_result result = SCAN_MORE;
+
+    for (size_t size = 0; size <= input.size && result == SCAN_MORE; size++)
+        result = scan_next(scanner, (struct span){input.data, size}, LIMIT);
+    return result;
+}
+
+static unsigned depth_of(const msgpack_object *object)
+{
+    unsigned deepest = 0;
+
+    if (object->type != MSGPACK_OBJECT_ARRAY && object->type != MSGPACK_OBJECT_MAP)
+        return 0;
+    for (uint32_t i = 0; i < object->via.array.size; i++) {
+        bool map = object->type == MSGPACK_OBJECT_MAP;
+        unsigned first = depth_of(map ? &object->via.map.ptr[i].key : &object->via.array.ptr[i]);
+        unsigned second = map ? depth_of(&object->via.map.ptr[i].val) : 0;
+
+        deepest = MAX(deepest, MAX(first, second));
+    }
+    return deepest + 1;
+}
+
+static const char *compare_with_library(struct span input, enum scan_result result, size_t end)
+{
+    msgpack_unpacked unpacked;
+    size_t offset = 0;
+
+    /* Past the thirtieth container the scanner has checked no count, so the library must not look.
+     */
+    if (result == SCAN_TOO_LARGE || result == SCAN_TOO_DEEP)
+        return NULL;
+    msgpack_unpacked_init(&unpacked);
+    msgpack_unpack_return verdict = msgpack_unpack_next(&unpacked, input.data, input.size, &offset);
+    unsigned depth = verdict == MSGPACK_UNPACK_SUCCESS ? depth_of(&unpacked.data) : 0;
+    msgpack_unpacked_destroy(&unpacked);
+
+    REQUIRE((result == SCAN_MORE) == (verdict == MSGPACK_UNPACK_CONTINUE));
+    REQUIRE((result == SCAN_MALFORMED) == (verdict == MSGPACK_UNPACK_PARSE_ERROR));
+    if (result != SCAN_DONE)
+        return NULL;
+    REQUIRE(verdict == MSGPACK_UNPACK_SUCCESS && offset == end && depth <= SCAN_DEPTH_MAX);
+    REQUIRE(scan_whole((struct span){input.data, end}, SCAN_DEPTH_MAX - depth) == SCAN_DONE);
+    REQUIRE(depth == 0 || scan_whole(input, SCAN_DEPTH_MAX - depth + 1) == SCAN_TOO_DEEP);
+    return NULL;
+}
+
+static const char *compare_messages(const struct message *first, struct span packed)
+{
+    struct message again;
+
+    REQUIRE(scan_whole(packed, 0) == SCAN_DONE && message_parse(packed, &again) == NULL);
+    REQUIRE(again.kind == first->kind && again.msgid == first->msgid);
+    REQUIRE(same(again.method, first->method) && same(again.params, first->params));
+    REQUIRE(same(again.error, first->error) && same(again.result, first->result));
+    REQUIRE(same(again.meta, first->meta) && again.timeout_ns >= first->timeout_ns);
+    return NULL;
+}
+
+static const char *check_message(struct span value)
+{
+    struct message message;
+    struct buf packed = {0};
+
+    if (message_parse(value, &message) != NULL)
+        return NULL;
+    REQUIRE(message.kind != MESSAGE_REQUEST || message_peek_msgid(value) == message.msgid);
+    if (message.kind == MESSAGE_ANSWER) {
+        message_pack_answer_head(&packed, message.msgid, message.error);
+        buf_append(&packed, message.result.data, message.result.size);
+    } else {
+        message_pack_call(&packed, &message);
+    }
+
+    const char *broken = compare_messages(&message, buf_span(&packed));
+    buf_release(&packed);
+    return broken;
+}
+
+static const char *check_json(struct span value)
+{
+    char *text = mw_json_from_msgpack(value.data, value.size, 0);
+    size_t size = 0;
+
+    REQUIRE(text != NULL);
+
+    /* It may be JSON that cannot come back, as with a repeated key, but it must be JSON. */
+    void *back = mw_json_to_msgpack(text, strlen(text), &size, NULL);
+    bool is_json = back != NULL || errno == ERANGE;
+    free(back);
+    free(text);
+    REQUIRE(is_json);
+    return NULL;
+}
+
+const char *wire_broken_property(struct span input)
+{
+    struct scanner at_once = {0};
+    struct scanner bytewise = {0};
+    const enum scan_result result = scan_next(&at_once, input, LIMIT);
+    const struct span value = {input.data, at_once.offset};
+    struct span rest = input;
+    struct span skipped = {0};
+    const bool whole = read_value(&rest, &skipped);
+    struct message unscanned;
+
+    REQUIRE(scan_bytewise(&bytewise, input) == result && bytewise.offset == at_once.offset);
+    REQUIRE(!whole || (result != SCAN_MORE && result != SCAN_MALFORMED));
+    REQUIRE(result != SCAN_TOO_LARGE || !whole || skipped.size > LIMIT);
+    REQUIRE(result != SCAN_DONE || (whole && skipped.size == value.size));
+    (void)message_parse(input, &unscanned); /* stays in bounds even so */
+    (void)message_peek_msgid(input);
+
+    const char *broken = compare_with_library(input, result, at_once.offset);
+    if (broken != NULL || result != SCAN_DONE)
+        return broken;
+    broken = check_message(value);
+    return broken != NULL ? broken : check_json(value);
+}
