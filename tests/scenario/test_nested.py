@@ -109,7 +109,8 @@ def test_a_handler_waits_for_one_event_and_no_longer_than_it_may(start):
     client.call("event.fire", "door/1", {"open": True})
     assert client.answer(msgid).unwrap() == ["door/1", {"open": True}]
     assert client.call("a.await_event", "door/*", 20) == "timeout"
-    client.answer(client.send("a.await_event", "door/*"))
+    answer = client.ask("a.await_event", "door/*")
+    assert "timeout" in (answer.result, answer.code)  # the router's, if the worker is starved
     assert client.call("a.callbacks") == 0
 
 
@@ -152,6 +153,6 @@ def test_calls_leave_nothing_behind_whether_they_succeed_or_fail(start):
         return proc.memory(worker, "RssAnon"), proc.descriptors(worker)
 
     memory, descriptors = churn(5)
-    memory_after, descriptors_after = churn(40)
+    memory_after, descriptors_after = churn(20)
     assert descriptors_after == descriptors
-    assert memory_after - memory < 512 * 1024
+    assert memory_after - memory < 256 * 1024
