@@ -1,1 +1,2 @@
 # mwpool-stress and the benchmarks.
+include stress/bench/local.mk

@@ -1,0 +1,233 @@
+"""What the benchmark suites share: servers that end with them, a client, medians and the table."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Callable
+
+import msgpack
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("MWPOOL_BUILD", SOURCE / "build")).resolve()
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
+PATIENCE = 60.0
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def wait_until(condition: Callable[[], object], what: str, patience: float = PATIENCE) -> None:
+    deadline = time.monotonic() + patience
+    while True:
+        with contextlib.suppress(OSError):
+            if condition():
+                return
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(0.01)
+
+
+def wait_for_port(port: int) -> None:
+    def accepts() -> bool:
+        socket.create_connection(("127.0.0.1", port), 1).close()
+        return True
+
+    wait_until(accepts, f"port {port}")
+
+
+class Client:
+    """MessagePack-RPC over the control socket, with nothing between a call and the wire."""
+
+    def __init__(self, path: Path) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(PATIENCE)
+        try:
+            self.socket.connect(str(path))
+        except OSError:
+            self.socket.close()
+            raise
+        self.unpacker = msgpack.Unpacker(strict_map_key=False)
+        self.msgid = 0
+
+    def send(self, method: str, *args: object) -> int:
+        self.msgid += 1
+        self.socket.sendall(msgpack.packb([0, self.msgid, method, args]))
+        return self.msgid
+
+    def receive(self) -> list[Any]:
+        """The next message; an answer is [1, msgid, error, result]."""
+        while True:
+            for message in self.unpacker:
+                return list(message)
+            data = self.socket.recv(1 << 16)
+            if not data:
+                raise ConnectionError("the server closed the connection")
+            self.unpacker.feed(data)
+
+    def call(self, method: str, *args: object) -> Any:
+        self.send(method, *args)
+        _, _, error, result = self.receive()
+        if error is not None:
+            raise RuntimeError(f"{method}: {error}")
+        return result
+
+
+class Pool:
+    """A running mwpool with a stream and a ZeroMQ listener on loopback."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self.state_dir = state_dir
+        self.stream_port = free_port()
+        self.zeromq_port = free_port()
+
+    @contextlib.contextmanager
+    def connect(self) -> Iterator[Client]:
+        client = Client(self.state_dir / "control.sock")
+        with client.socket:
+            yield client
+
+    def status(self) -> Any:
+        with self.connect() as client:
+            return client.call("pool.status")
+
+    def worker_pids(self) -> list[int]:
+        pool = next(pool for pool in self.status()["pools"] if pool["name"] == "default")
+        return [worker["pid"] for worker in pool["workers"]]
+
+    def is_whole(self) -> bool:
+        status = self.status()
+        return status["state"] == "serving" and all(
+            sum(worker["state"] == "idle" for worker in pool["workers"]) >= pool["min_workers"]
+            for pool in status["pools"]
+        )
+
+
+class Rig(contextlib.ExitStack):
+    """Starts servers, and ends them all when its block ends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="mwbench-")))
+
+    def start(self, *command: object, **options: Any) -> subprocess.Popen[bytes]:
+        with (self.folder / "log").open("ab") as log:
+            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **options}
+            process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
+        self.callback(self._end, process)
+        return process
+
+    @staticmethod
+    def _end(process: subprocess.Popen[bytes]) -> None:
+        with process:
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    def pool(self, *flags: object) -> Pool:
+        pool = Pool(Path(tempfile.mkdtemp(dir=self.folder)))
+        self.start(
+            *(BUILD / "mwpool", "serve", "--state-dir", pool.state_dir),
+            *("--listen", f"tcp://127.0.0.1:{pool.stream_port}"),
+            *("--listen", f"zmq+tcp://127.0.0.1:{pool.zeromq_port}"),
+            *flags,
+        )
+        wait_until(pool.is_whole, "the pool to boot")
+        return pool
+
+    def peer(self, *words: object) -> None:
+        output = self.start(BUILD / "stress/bench/peer", *words, stdout=subprocess.PIPE).stdout
+        if not (output and select.select([output], [], [], PATIENCE)[0] and output.readline()):
+            raise RuntimeError(f"peer {words[0]} did not start")
+
+    def lone_router(self) -> int:
+        port = free_port()
+        self.peer("router", port)
+        return port
+
+    def zmq_proxy(self, size: int = 64, workers: int = 4) -> int:
+        port = free_port()
+        path = self.folder / f"proxy-{port}"
+        self.peer("proxy", port, path)
+        for _ in range(workers):
+            self.peer("rep", path, size)
+        return port
+
+    def nats(self, responders: int = 4, subject: str = "test.echo") -> int:
+        port = free_port()
+        self.start("/usr/sbin/nats-server", "--addr", "127.0.0.1", "--port", port)
+        wait_for_port(port)
+        for _ in range(responders):
+            self.peer("nats", port, subject)
+        return port
+
+
+def load_command(mode: str, protocol: str, port: int, **settings: object) -> list[str]:
+    pairs = [f"{name}={value}" for name, value in settings.items()]
+    return [str(BUILD / "stress/bench/load"), mode, protocol, str(port), *pairs]
+
+
+def load(mode: str, protocol: str, port: int, **settings: object) -> dict[str, float]:
+    """One run of the load generator: its rate, p50 and p99."""
+    command = load_command(mode, protocol, port, **settings)
+    return dict(json.loads(subprocess.check_output(command, timeout=10 * PATIENCE)))
+
+
+def echo_rate(protocol: str, port: int, **settings: object) -> Callable[[], float]:
+    return lambda: load("echo", protocol, port, **settings)["rate"]
+
+
+def medians(runs: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
+    """The contenders take turns, so that a drift in the machine's speed meets them all."""
+    results: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            results[name].append(run())
+    return {name: statistics.median(values) for name, values in results.items()}
+
+
+def percentile(values: Sequence[float], fraction: float) -> float:
+    return sorted(values)[min(int(len(values) * fraction), len(values) - 1)]
+
+
+def memory_kib(pid: int, *fields: str) -> int:
+    """The sum of some lines of smaps_rollup, such as Pss or Private_Dirty."""
+    lines = (line.split() for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
+    return sum(int(words[1]) for words in lines if words[0].rstrip(":") in fields)
+
+
+def heading(text: str) -> None:
+    print(f"\n{text}", flush=True)
+
+
+def show(
+    name: str, value: float, unit: str, least: float | None = None, most: float | None = None
+) -> None:
+    """One figure, and its target if it has one."""
+    number = f"{value:,.0f}" if abs(value) >= 1000 or isinstance(value, int) else f"{value:.2f}"
+    verdict = ""
+    if least is not None:
+        verdict = f"target at least {least:g}: {'met' if value >= least else 'MISSED'}"
+    if most is not None:
+        verdict = f"target at most {most:g}: {'met' if value <= most else 'MISSED'}"
+    print(f"  {name:<52}{number:>12} {unit:<8}{verdict}".rstrip(), flush=True)
+
+
+def show_all(figures: Mapping[str, float], unit: str) -> None:
+    for name, value in figures.items():
+        show(name, value, unit)

@@ -1,0 +1,229 @@
+/* talk.c: speak MessagePack-RPC, ZeroMQ and NATS for the load generator. */
+#include "talk.h"
+
+#include <err.h>
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <zmq.h>
+
+#include "wire/message.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+#include "wire/scan.h"
+
+enum {
+    PATIENCE_MS = 10000,
+};
+
+static void open_zeromq(struct talk *talk, int port)
+{
+    char endpoint[64];
+
+    (void)snprintf(endpoint, sizeof(endpoint), "tcp://127.0.0.1:%d", port);
+    talk->socket = zmq_socket(zmq_ctx_new(), ZMQ_DEALER);
+    if (talk->socket == NULL || zmq_connect(talk->socket, endpoint) != 0)
+        err(1, "%s", endpoint);
+}
+
+void talk_open(struct talk *talk, enum protocol protocol, int port)
+{
+    const struct sockaddr_in address = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
+    const int on = 1;
+
+    *talk = (struct talk){.protocol = protocol, .fd = -1};
+    if (protocol == PROTOCOL_ZEROMQ) {
+        open_zeromq(talk, port);
+        return;
+    }
+    talk->fd = socket(AF_INET, SOCK_STREAM, 0);
+    if (talk->fd < 0 || setsockopt(talk->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) != 0 ||
+        connect(talk->fd, (const struct sockaddr *)&address, sizeof(address)) != 0)
+        err(1, "port %d", port);
+    if (protocol == PROTOCOL_NATS)
+        buf_printf(&talk->out, "CONNECT {\"verbose\":false}\r\nSUB reply 1\r\n");
+}
+
+static void nats_publish(struct talk *talk, const char *subjects, struct span payload)
+{
+    char head[300];
+    int size = snprintf(head, sizeof(head), "PUB %s %zu\r\n", subjects, payload.size);
+
+    buf_append(&talk->out, head, (size_t)size);
+    buf_append(&talk->out, payload.data, payload.size);
+    buf_append(&talk->out, "\r\n", 2);
+}
+
+void talk_request(struct talk *talk, const char *method, struct span payload)
+{
+    static uint32_t msgid;
+
+    if (talk->protocol == PROTOCOL_NATS) {
+        char subjects[METHOD_NAME_MAX + sizeof(" reply")];
+
+        (void)snprintf(subjects, sizeof(subjects), "%s reply", method);
+        nats_publish(talk, subjects, payload);
+        return;
+    }
+    pack_array(&talk->out, 4);
+    pack_uint(&talk->out, MESSAGE_REQUEST);
+    pack_uint(&talk->out, ++msgid);
+    pack_str(&talk->out, span_of(method));
+    pack_array(&talk->out, 1);
+    pack_bin(&talk->out, payload);
+    if (talk->protocol != PROTOCOL_ZEROMQ)
+        return;
+    if (zmq_send(talk->socket, "", 0, ZMQ_SNDMORE) < 0 ||
+        zmq_send(talk->socket, talk->out.data, talk->out.size, 0) < 0)
+        err(1, "zmq_send");
+    buf_clear(&talk->out);
+}
+
+void talk_publish(struct talk *talk, struct span payload)
+{
+    if (talk->protocol == PROTOCOL_NATS) {
+        nats_publish(talk, "news", payload);
+        return;
+    }
+    pack_array(&talk->out, 3);
+    pack_uint(&talk->out, MESSAGE_NOTIFICATION);
+    pack_str(&talk->out, span_of("event.fire"));
+    pack_array(&talk->out, 2);
+    pack_str(&talk->out, span_of("news"));
+    pack_bin(&talk->out, payload);
+}
+
+static void read_some(struct talk *talk)
+{
+    const size_t size = CLAMP(2 * talk->in.size, 64 * KIB, MIB);
+    char *space = buf_reserve(&talk->in, size);
+    ssize_t received = space != NULL ? recv(talk->fd, space, size, MSG_DONTWAIT) : -1;
+
+    if (received == 0 || (received < 0 && errno != EAGAIN))
+        errx(1, "the server closed the connection");
+    buf_commit(&talk->in, (size_t)MAX(received, 0));
+}
+
+static bool wait_for(struct talk *talk, short events, int timeout_ms)
+{
+    return poll(&(struct pollfd){talk->fd, events, 0}, 1, timeout_ms) == 1;
+}
+
+void talk_subscribe(struct talk *talk)
+{
+    static const char request[] = "\x94\x00\x01\xaf"
+                                  "event.subscribe\x91\xa4news";
+    const struct span reply =
+        span_of(talk->protocol == PROTOCOL_NATS ? "PONG\r\n" : "\x94\x01\x01\xc0\xc3");
+
+    if (talk->protocol == PROTOCOL_NATS)
+        buf_printf(&talk->out, "SUB news 2\r\nPING\r\n");
+    else
+        buf_append(&talk->out, request, sizeof(request) - 1);
+    talk_flush(talk);
+    while (talk->in.size == 0 ||
+           memmem(talk->in.data, talk->in.size, reply.data, reply.size) == NULL) {
+        if (!wait_for(talk, POLLIN, PATIENCE_MS))
+            errx(1, "the subscription was not confirmed");
+        read_some(talk);
+    }
+    buf_clear(&talk->in);
+}
+
+void talk_flush(struct talk *talk)
+{
+    while (talk->out.size > 0) {
+        ssize_t sent = send(talk->fd, talk->out.data, talk->out.size, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+        if (sent < 0 && (errno != EAGAIN || !wait_for(talk, POLLOUT, PATIENCE_MS)))
+            err(1, "send");
+        buf_consume(&talk->out, (size_t)MAX(sent, 0));
+    }
+}
+
+/* The peers without a pool send the request back as it is; an event has its tag first. */
+static struct span payload_of(struct span bytes)
+{
+    struct message message;
+    struct span payload;
+    uint32_t count;
+
+    if (message_parse(bytes, &message) != NULL || message.error.size > 0)
+        errx(1, "a call failed");
+    struct span rest = message.kind == MESSAGE_ANSWER ? message.result : message.params;
+    if (message.kind != MESSAGE_ANSWER && read_array(&rest, &count))
+        (void)read_str(&rest, &payload);
+    if (!read_bin(&rest, &payload))
+        errx(1, "a message has no payload");
+    return payload;
+}
+
+static bool take_rpc(struct talk *talk, talk_handler *handler, void *context)
+{
+    struct scanner scanner;
+
+    scan_reset(&scanner);
+    enum scan_result result = scan_next(&scanner, buf_span(&talk->in), SIZE_MAX / 2);
+    if (result == SCAN_MORE)
+        return false;
+    if (result != SCAN_DONE)
+        errx(1, "the server sent no MessagePack");
+    handler(context, talk, payload_of((struct span){talk->in.data, scanner.offset}));
+    buf_consume(&talk->in, scanner.offset);
+    return true;
+}
+
+static bool take_nats(struct talk *talk, talk_handler *handler, void *context)
+{
+    const char *line = talk->in.data;
+    const char *end = memchr(line, '\n', talk->in.size);
+
+    if (end == NULL)
+        return false;
+    size_t size = (size_t)(end + 1 - line);
+    if (line[0] == 'M') {
+        const struct span payload = {end + 1, strtoul(memrchr(line, ' ', size), NULL, 10)};
+
+        size += payload.size + 2;
+        if (size > talk->in.size)
+            return false;
+        handler(context, talk, payload);
+    } else if (line[0] == '-') {
+        errx(1, "NATS says %.*s", (int)size, line);
+    } else if (line[0] == 'P' && line[1] == 'I') {
+        buf_printf(&talk->out, "PONG\r\n");
+    }
+    buf_consume(&talk->in, size);
+    return true;
+}
+
+static void receive_zeromq(struct talk *talk, int timeout_ms, talk_handler *handler, void *context)
+{
+    zmq_msg_t frame;
+
+    if (zmq_msg_init(&frame) != 0 ||
+        zmq_setsockopt(talk->socket, ZMQ_RCVTIMEO, &timeout_ms, sizeof(timeout_ms)) != 0)
+        err(1, "zmq_setsockopt");
+    if (zmq_msg_recv(&frame, talk->socket, 0) >= 0 && zmq_msg_recv(&frame, talk->socket, 0) >= 0)
+        handler(context, talk,
+                payload_of((struct span){zmq_msg_data(&frame), zmq_msg_size(&frame)}));
+    (void)zmq_msg_close(&frame);
+}
+
+void talk_receive(struct talk *talk, int timeout_ms, talk_handler *handler, void *context)
+{
+    if (talk->protocol == PROTOCOL_ZEROMQ) {
+        receive_zeromq(talk, timeout_ms, handler, context);
+        return;
+    }
+    if (timeout_ms > 0 && !wait_for(talk, POLLIN, timeout_ms))
+        return;
+    read_some(talk);
+    while (talk->in.size > 0 &&
+           (talk->protocol == PROTOCOL_NATS ? take_nats : take_rpc)(talk, handler, context))
+        ;
+}
