@@ -29,3 +29,7 @@ UNIT_TESTS += tests/unit/test_text
 UNIT_TESTS += tests/unit/test_link
 UNIT_TESTS += tests/unit/test_log
 tests_unit_test_scan_SOURCES = tests/unit/test_scan.c tests/fuzz/wire_properties.c
+
+UNIT_TESTS += tests/unit/test_supervisor_policy tests/unit/test_supervisor_simulation
+tests_unit_test_supervisor_policy_LDADD = libsupervisor.la $(UNIT_LIBS)
+tests_unit_test_supervisor_simulation_LDADD = libsupervisor.la $(UNIT_LIBS)
