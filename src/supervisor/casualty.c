@@ -203,6 +203,9 @@ static bool deserves_incident(const struct child *child)
         return WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL;
     if (child->ready_ns != 0 || child->role == ROLE_ROUTER)
         return true;
+    /* The line that says why the server cannot start gives the child's own words. */
+    if (supervisor.phase == PHASE_BOOTING && child->failure.size > 0)
+        return false;
     return child->pid != 0 && pool_failure_is_news(child);
 }
 
@@ -222,7 +225,8 @@ void casualty_bury(struct child *child)
         seal_fate(child, &sentence, recorded);
         buf_release(&account);
     }
-    log_exit(child);
+    if (!recorded)
+        log_exit(child); /* otherwise the incident's line says how it ended */
     spread_news(child, TO_ROUTER_GONE);
     if (recorded) {
         struct subject subject = casualty_subject(child);
