@@ -163,3 +163,14 @@ def test_the_stack_of_a_process_outside_the_pool_is_refused(serve):
     assert "not_found" in done.stderr
     for bad in ("worker", "-1", "0", "12x", "99999999999"):
         assert pool.cli("stack", bad).returncode == 2
+
+
+def test_the_place_of_a_python_wedge_is_the_users_line_not_the_librarys(serve, folder):
+    (folder / "tasks.py").write_text(
+        "import threading\n\ndef wait():\n    threading.Event().wait()\n"
+    )
+    incident = incident_of(serve(python="tasks.py", workers=1, timeout=TIMEOUT), "tasks.wait")
+    assert incident["place"] == "wait (tasks.py:4)"
+    assert incident["stack"].count("Current thread") == 1
+    assert "threading.py" in incident["stack"]
+    assert "offers_run" in incident["stack"]

@@ -70,6 +70,20 @@ struct module *modules_find(const struct modules *modules, uint64_t address)
     return NULL;
 }
 
+bool module_is_system_library(const struct module *module)
+{
+    static const char *const prefixes[] = {"libc.so", "libc-",    "libpthread", "libm.so",
+                                           "ld-",     "libgcc",   "libstdc++",  "libjemalloc",
+                                           "libasan", "libubsan", "[vdso]"};
+    const char *name = basename(module->path);
+
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* Opening a device or a pipe could have effects, or block. */
 static int open_regular(const char *path)
 {
@@ -160,11 +174,21 @@ static int find_elf(Dwfl_Module *handle UNUSED, void **user, const char *name UN
     return fcntl(module->fd, F_DUPFD_CLOEXEC, 0);
 }
 
+/* The C library's separate debug file, where one is installed, takes longer to unpack than all else
+ * together, and its exported names say enough. */
+static int find_debuginfo(Dwfl_Module *handle, void **user, const char *name, Dwarf_Addr base,
+                          const char *file_name, const char *link, GElf_Word checksum, char **found)
+{
+    if (module_is_system_library(*user))
+        return -1;
+    return dwfl_standard_find_debuginfo(handle, user, name, base, file_name, link, checksum, found);
+}
+
 Dwfl *modules_debug(struct modules *modules)
 {
     static const Dwfl_Callbacks callbacks = {
         .find_elf = find_elf,
-        .find_debuginfo = dwfl_standard_find_debuginfo,
+        .find_debuginfo = find_debuginfo,
     };
     Dwfl *dwfl = unsetenv("DEBUGINFOD_URLS") == 0 ? dwfl_begin(&callbacks) : NULL;
 

@@ -37,6 +37,9 @@ void modules_release(struct modules *modules);
 
 struct module *modules_find(const struct modules *modules, uint64_t address);
 
+/* The C library and its like. */
+bool module_is_system_library(const struct module *module);
+
 /* Opens its file, once. A deleted one can be opened only while a holder lives. */
 void module_open(struct module *module);
 

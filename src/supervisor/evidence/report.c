@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/text.h"
 
@@ -12,28 +13,6 @@ enum {
     INLINED_MAX = 16,
     CUT_NOTICE_BYTES = 32,
 };
-
-static const char *base_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash == NULL ? path : slash + 1;
-}
-
-/* Where code waits is rarely news; who made it wait is. */
-static bool is_system_library(const struct module *module)
-{
-    static const char *const prefixes[] = {"libc.so", "libc-",    "libpthread", "libm.so",
-                                           "ld-",     "libgcc",   "libstdc++",  "libjemalloc",
-                                           "libasan", "libubsan", "[vdso]"};
-    const char *name = base_name(module->path);
-
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
-            return true;
-    }
-    return false;
-}
 
 /* Cuts at the end of a line, so never inside a character or an escape. */
 static void cut_lines(struct buf *text, size_t limit)
@@ -53,14 +32,14 @@ static void write_source(struct buf *out, const struct source *source, bool brie
     if (source->file == NULL)
         return;
     buf_printf(out, brief ? " (" : " at ");
-    text_escape(out, span_of(brief ? base_name(source->file) : source->file));
+    text_escape(out, span_of(brief ? basename(source->file) : source->file));
     buf_printf(out, ":%d%s", source->line, brief ? ")" : "");
 }
 
 static void write_address(struct buf *out, const struct module *module, uint64_t address)
 {
     if (module != NULL) {
-        text_escape(out, span_of(base_name(module->path)));
+        text_escape(out, span_of(basename(module->path)));
         buf_printf(out, "+");
     }
     buf_printf(out, "0x%" PRIx64, address - (module != NULL ? module->start : 0));
@@ -94,8 +73,9 @@ static void write_frame(const struct writer *writer, const struct captured_threa
             write_address(out, module, address);
         buf_printf(out, "]\n");
     }
+    /* Where code waits is rarely news; who made it wait is. */
     if (place->size > 0 || thread != writer->capture->threads || writer->capture->carries_on ||
-        module == NULL || is_system_library(module))
+        module == NULL || module_is_system_library(module))
         return;
     if (sources[count - 1].function != NULL)
         write_source(place, &sources[count - 1], true);
@@ -171,29 +151,38 @@ static void write_thread(const struct writer *writer, const struct captured_thre
         write_frames(writer, thread);
 }
 
-/* Python's faulthandler: "Current thread ...", then lines of:   File "PATH", line 7 in NAME */
+/* A line of Python's faulthandler:   File "PATH", line 7 in NAME */
+struct python_frame {
+    char path[512];
+    char line[16];
+    char function[128];
+};
+
+static bool parse_python_frame(const char *newline, struct python_frame *frame)
+{
+    return newline != NULL && strncmp(newline, "\n  ", 3) == 0 &&
+           sscanf(newline, " File \"%511[^\"\n]\", line %15[0-9] in %127[^\n]", frame->path,
+                  frame->line, frame->function) == 3;
+}
+
+/* The innermost frame outside installed libraries; if the handler is one itself, the innermost. */
 static void place_from_notes(struct buf *place, const char *notes)
 {
     const char *thread = strstr(notes, "Current thread");
-    const char *file = thread == NULL ? NULL : strchr(thread, '\n');
+    struct python_frame frame;
 
-    if (file == NULL || strncmp(file, "\n  File \"", strlen("\n  File \"")) != 0)
-        return;
-    file += strlen("\n  File \"");
+    for (const char *at = thread == NULL ? NULL : strchr(thread, '\n');
+         parse_python_frame(at, &frame) && strstr(frame.path, "/mwpool/_worker/") == NULL;
+         at = strchr(at + 1, '\n')) {
+        bool installed = strstr(frame.path, "/lib/python") != NULL || frame.path[0] == '<';
 
-    const char *end = strchrnul(file, '\n');
-    const char *quote = memmem(file, (size_t)(end - file), "\", line ", strlen("\", line "));
-    const char *line = quote == NULL ? NULL : quote + strlen("\", line ");
-    const char *in = line == NULL ? NULL : memmem(line, (size_t)(end - line), " in ", 4);
-
-    if (in == NULL)
-        return;
-
-    const char *slash = memrchr(file, '/', (size_t)(quote - file));
-
-    file = slash == NULL ? file : slash + 1;
-    buf_printf(place, "%.*s (%.*s:%.*s)", (int)(end - in - 4), in + 4, (int)(quote - file), file,
-               (int)(in - line), line);
+        if (installed && place->size > 0)
+            continue;
+        buf_clear(place);
+        buf_printf(place, "%s (%s:%s)", frame.function, basename(frame.path), frame.line);
+        if (!installed)
+            return;
+    }
 }
 
 static void write_notes(struct report *report, const struct capture *capture)

@@ -18,7 +18,7 @@
 
 enum {
     HELPERS_MAX = 64,
-    NAMING_MAX = 2,
+    NAMING_MAX = 4,
     NAMING_NICENESS = 10,
 };
 
