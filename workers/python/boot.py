@@ -22,7 +22,7 @@ def check_version():
 def preload_sanitizer():
     # type: () -> None
     """An extension built with a sanitizer needs its runtime loaded first, so start again."""
-    path = os.path.join(FOLDER, "sanitizer-runtime.so")
+    path = os.path.realpath(os.path.join(FOLDER, "sanitizer-runtime.so"))
     if not os.path.exists(path):
         return
     if os.environ.get("LD_PRELOAD") != path:
