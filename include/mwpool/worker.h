@@ -99,6 +99,10 @@ MW_PUBLIC void *mw_resource(const char *name);
  * "exec"; nil for another name. Any thread. */
 MW_PUBLIC msgpack_object mw_setting(const char *name);
 
+/* The non-blocking listening socket of a service such as the gateway; otherwise -1. The supervisor
+ * holds it too, so connections wait while a worker is replaced. Never shut it down. */
+MW_PUBLIC int mw_listener(void);
+
 /* The worker's libev loop, from the opening of per-worker resources on. Never run it yourself. */
 MW_PUBLIC struct ev_loop *mw_loop(void);
 

@@ -33,7 +33,7 @@ enum {
  *   timeout_ns, stall_timeout_ns, kill_on_cancel_ns, max_in_flight: uint, 0 where not declared
  */
 enum to_child {
-    TO_TEMPLATE_BRIEF = 1, /* first, and once */
+    TO_TEMPLATE_BRIEF = 1, /* first, and once; for a service, with its listening socket */
     TO_TEMPLATE_FORK,      /* fork_order, then the worker's link, its memory and its end of the
                               bell. Body: the path of its $TMPDIR. Only after LOADED. */
     TO_CHILD_CLOSE,        /* close the resources and exit 0 */

@@ -120,6 +120,7 @@ struct pool_health {
     char pool[POOL_NAME_SIZE];
     uint32_t min_workers;
     uint32_t max_workers;
+    bool service;            /* its workers may call every method */
     bool backing_off;        /* with no worker ready, requests are then `unavailable` */
     char fault[REASON_SIZE]; /* why it backs off, or "" */
 };

@@ -149,6 +149,9 @@ void config_destroy(struct config **configp)
         release_listener(&config->listeners[i]);
     for (size_t i = 0; i < config->pool_count; i++)
         release_pool(&config->pools[i]);
+    for (size_t i = 0; i < config->service_count; i++)
+        release_pool(&config->services[i]);
+    free(config->services);
     free(config->listeners);
     free(config->pools);
     free(config->state_dir);

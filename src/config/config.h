@@ -16,6 +16,7 @@ enum {
 };
 
 #define CONFIG_NO_GROUP ((gid_t)-1)
+#define CONFIG_SERVICE_PREFIX "mwpool." /* of the names of services' pools */
 
 /* A NULL follows the last item, unless there are none. */
 struct strings {
@@ -83,6 +84,9 @@ struct config_pool {
     bool preload;
     bool strict_fork;
 
+    bool service;         /* the server's own: it may call any method and serve reserved ones */
+    const char *listener; /* the name of the listener whose socket the service is given, or NULL */
+
     struct worker_range workers;
     int64_t timeout_ns;
     int64_t boot_timeout_ns;
@@ -124,6 +128,8 @@ struct config {
     size_t listener_count;
     struct config_pool *pools; /* at least one */
     size_t pool_count;
+    struct config_pool *services; /* started once, and left running by a reload */
+    size_t service_count;
 };
 
 /* One flag of `serve`: `name` is "listen", "workers", "timeout", "module", "python", "exec",

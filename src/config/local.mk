@@ -24,3 +24,4 @@ PHONY_TARGETS += reference
 reference: src/config/reference
 	src/config/reference <$(srcdir)/docs/configuration.md >configuration.md.new
 	mv configuration.md.new $(srcdir)/docs/configuration.md
+libconfig_la_SOURCES += src/config/services.c

@@ -165,6 +165,9 @@ static bool read_pool(const struct reading *item)
                            "\"%.80s\" cannot name a pool: use up to %d letters, digits and _, "
                            "with - or . after the first",
                            key->text, POOL_NAME_MAX);
+    if (text_glob(CONFIG_SERVICE_PREFIX "*", key->text))
+        return tree_refuse(item->tree, key->origin, "pools named %s* are the server's own",
+                           CONFIG_SERVICE_PREFIX);
     if (item->node->kind != NODE_MAP && section_find(&section_pool, key->text) != NULL)
         return tree_refuse(item->tree, key->origin,
                            "%s is a pool's setting; put a name, such as default:, above it",

@@ -92,6 +92,10 @@ bool reading_check_method(const struct reading *reading, const char *name);
 /* Takes over `item`. */
 void strings_add(struct strings *strings, char *item);
 
+/* services.c. The pointer lasts until the next call. */
+struct config_pool *services_add(struct tree *tree, struct config *config, const char *name,
+                                 const char *module);
+
 /* Lays the flags over the tree, whose root is a map. */
 bool flags_apply(struct tree *tree, const struct config_source *source);
 

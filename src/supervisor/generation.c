@@ -9,6 +9,7 @@
 #include "base/paths.h"
 #include "channel/child.h"
 #include "supervisor/child.h"
+#include "supervisor/listeners.h"
 #include "supervisor/process.h"
 #include "supervisor/scratch.h"
 #include "supervisor/sweep.h"
@@ -98,7 +99,11 @@ static struct child *start_template(struct generation *generation, const struct 
 
     struct buf brief = {0};
     pack_brief(&brief, generation, settings);
-    struct link_message message = {.type = TO_TEMPLATE_BRIEF, .body = buf_span(&brief)};
+    int listener = listeners_socket(generation->config->listener);
+    struct link_message message = {.type = TO_TEMPLATE_BRIEF,
+                                   .body = buf_span(&brief),
+                                   .fds = {listener},
+                                   .fd_count = listener >= 0};
     if (!link_send(template->link, &message) ||
         !spawn_template(template, link_fd, generation->config))
         child_destroy(&template);

@@ -289,7 +289,19 @@ static void send_listener(const struct listener *listener)
 void listeners_send(void)
 {
     for (size_t i = 0; i < listeners.count; i++)
-        send_listener(&listeners.items[i]);
+        if (listeners.items[i].endpoint.kind != ENDPOINT_HTTP)
+            send_listener(&listeners.items[i]);
+}
+
+int listeners_socket(const char *name)
+{
+    for (size_t i = 0; name != NULL && i < listeners.count; i++) {
+        const char *other = listeners.items[i].config->name;
+
+        if (other != NULL && strcmp(other, name) == 0)
+            return listeners.items[i].fd;
+    }
+    return -1;
 }
 
 void listeners_close(void)

@@ -11,7 +11,10 @@ bool listeners_open_control(const char *state_dir);
 /* Logs a line for each. */
 void listeners_report(void);
 
-/* Hands each to a new router. */
+/* The socket of the listener with this name, or -1. It stays ours. */
+int listeners_socket(const char *name);
+
+/* Hands each to a new router, except those that a service takes. */
 void listeners_send(void);
 
 /* Also removes the socket files that were made here. */

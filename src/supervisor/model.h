@@ -131,6 +131,7 @@ struct generation {
 struct pool {
     TAILQ_ENTRY(pool) entry;
     char name[POOL_NAME_SIZE];
+    bool service;
     uint32_t last_generation;
     TAILQ_HEAD(, generation) generations;
     struct generation *serving; /* or NULL */

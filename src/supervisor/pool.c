@@ -307,6 +307,7 @@ struct pool_health pool_health(const struct pool *pool)
 
     memset(&health, 0, sizeof(health)); /* it is compared as bytes */
     memcpy(health.pool, pool->name, sizeof(health.pool));
+    health.service = pool->service;
     health.min_workers = generation->range.min;
     health.max_workers = generation->range.max;
     health.backing_off = backoff_is_looping(&pool->backoff);

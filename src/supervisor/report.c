@@ -14,8 +14,8 @@ void report_ready(void)
     unsigned workers = 0;
 
     TAILQ_FOREACH (pool, &supervisor.pools, entry) {
-        pools++;
-        workers += pool->serving->seat_count;
+        pools += !pool->service;
+        workers += pool->service ? 0 : pool->serving->seat_count;
     }
     log_info("ready: %u worker%s in %u pool%s, after %s", workers, workers == 1 ? "" : "s", pools,
              pools == 1 ? "" : "s", text_duration(clock_now_ns() - supervisor.started_ns).text);
@@ -94,7 +94,7 @@ static void pack_pools(struct buf *out)
 
     pack_array(out, supervisor.config->pool_count);
     TAILQ_FOREACH (pool, &supervisor.pools, entry) {
-        if (pool->serving == NULL)
+        if (pool->serving == NULL || pool->service)
             continue;
         log_info("reloaded: pool %s serves generation %u", pool->name, pool->serving->number);
         pack_map(out, 2);

@@ -32,6 +32,16 @@ static void answer(struct asks *asks, enum mw_code code, struct span body)
     asks->count = 0;
 }
 
+static void start_services(const struct config *config)
+{
+    for (size_t i = 0; i < config->service_count; i++) {
+        struct pool *pool = pool_create(config->services[i].name);
+
+        pool->service = true;
+        generation_start(pool, config, &config->services[i], config->services[i].workers);
+    }
+}
+
 static void start_all(struct config *config)
 {
     struct pool *pool;
@@ -86,14 +96,19 @@ static void fail_all(const char *why)
     watch_refresh();
 }
 
-/* With `only`, the other pools stay as they are. Without, those with no next generation go. */
+/* With `only`, the other pools stay as they are. Without, those with no next generation go,
+ * except for the services. */
+static bool changes(const struct pool *pool, const struct pool *only)
+{
+    return only != NULL ? pool == only : !pool->service || pool->next != NULL;
+}
+
 static bool build_routes(struct routes *routes, const struct pool *only, struct buf *why)
 {
     struct pool *pool;
 
     TAILQ_FOREACH (pool, &supervisor.pools, entry) {
-        const struct generation *generation =
-            only == NULL || pool == only ? pool->next : pool->serving;
+        const struct generation *generation = changes(pool, only) ? pool->next : pool->serving;
 
         if (generation != NULL && !routes_add(routes, generation, why))
             return false;
@@ -114,7 +129,7 @@ static bool commit(const struct pool *only, struct buf *why)
     TAILQ_FOREACH (pool, &supervisor.pools, entry) {
         struct generation *old = pool->serving;
 
-        if (only == NULL || pool == only) {
+        if (changes(pool, only)) {
             pool->serving = pool->next;
             pool->next = old;
         }
@@ -123,7 +138,7 @@ static bool commit(const struct pool *only, struct buf *why)
     }
     router_set_routes(&routes);
     TAILQ_FOREACH (pool, &supervisor.pools, entry) {
-        if (only == NULL || pool == only)
+        if (changes(pool, only))
             generation_retire(&pool->next);
     }
     return true;
@@ -258,6 +273,8 @@ void rollout_advance(void)
 void rollout_boot(void)
 {
     start_all(supervisor.config);
+    if (!supervisor.checking)
+        start_services(supervisor.config);
 }
 
 void rollout_reload(uint64_t ask)

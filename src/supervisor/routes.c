@@ -129,7 +129,7 @@ static bool add_methods(struct routes *routes, const struct generation *generati
         }
         if (!is_served(pool, spec.name))
             continue;
-        if (is_reserved(spec.name)) {
+        if (is_reserved(spec.name) && !pool->service) {
             buf_printf(why,
                        "pool %s: cannot serve \"%s\": names that start with pool., event. or job. "
                        "are reserved",
@@ -178,7 +178,7 @@ bool routes_add(struct routes *routes, const struct generation *generation, stru
 
     if (!add_methods(routes, generation, why))
         return false;
-    if (routes_head(routes).method_count == first)
+    if (routes_head(routes).method_count == first && !pool->service)
         log_warning("pool %s serves no method", pool->name);
     for (size_t i = 0; i < pool->method_count; i++) {
         if (!check_setting(routes, first, pool, &pool->methods[i], why))

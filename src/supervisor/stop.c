@@ -22,6 +22,7 @@ static struct {
     bool abandoned;
     bool quiet;
     bool hurried;
+    bool services_retired;
 } stop;
 
 static void enter(enum phase phase)
@@ -66,12 +67,15 @@ static void abandon_requests(void)
     stop.abandoned = true;
 }
 
-static void retire_pools(void)
+/* Users' pools close first, so that the services see the last of their answers and events. */
+static void retire_pools(bool services_too)
 {
     struct pool *pool;
 
     TAILQ_FOREACH (pool, &supervisor.pools, entry)
-        generation_retire(&pool->serving);
+        if (services_too || !pool->service)
+            generation_retire(&pool->serving);
+    stop.services_retired = services_too;
     enter(PHASE_CLOSING);
 }
 
@@ -91,23 +95,23 @@ void stop_at_once(void)
         return;
     log_warning("stopping at once");
     stop.hurried = true;
-    if (supervisor.phase == PHASE_DRAINING) {
+    if (supervisor.phase == PHASE_DRAINING)
         abandon_requests();
-        retire_pools();
-    }
+    if (supervisor.phase <= PHASE_CLOSING)
+        retire_pools(true);
     kill_pools();
 }
 
 static void advance_draining(void)
 {
     if (stop.quiet || supervisor.router == NULL) {
-        retire_pools();
+        retire_pools(false);
     } else if (has_come(stop.abandon_ns)) {
         if (!stop.abandoned)
             log_warning("shutdown_timeout has passed; the requests that are left are lost");
         abandon_requests();
         if (has_come(stop.abandon_ns + GRACE_NS))
-            retire_pools();
+            retire_pools(false);
     }
 }
 
@@ -118,13 +122,16 @@ static void advance_closing(void)
     struct child *child;
 
     TAILQ_FOREACH (child, &supervisor.children, entry) {
-        if (child->role == ROLE_ROUTER || !child_is_present(child))
+        if (child->role == ROLE_ROUTER || !child_is_present(child) ||
+            (child->generation->pool->service && !stop.services_retired))
             continue;
         close_ns = MAX(close_ns, child->limits.close_ns);
         if (child->life.state == CHILD_DRAINING && !child->drained && has_come(let_go_ns))
             child_kill(child);
     }
-    if (close_ns == 0)
+    if (close_ns == 0 && !stop.services_retired)
+        retire_pools(true);
+    else if (close_ns == 0)
         enter(PHASE_FLUSHING);
     else if (has_come(let_go_ns + CLOSE_TIMEOUTS_IN_ALL * close_ns + SECOND))
         kill_pools();

@@ -16,6 +16,11 @@ msgpack_object mw_setting(const char *name)
     return mw_member(settings.data, name);
 }
 
+int mw_listener(void)
+{
+    return brief.listener_fd;
+}
+
 static uint64_t number(const char *name)
 {
     msgpack_object value = mw_setting(name);

@@ -16,6 +16,7 @@ struct brief {
     uint64_t max_memory;
     int64_t timeout_ns;
     int64_t close_timeout_ns;
+    int listener_fd; /* a service's, or -1 */
 };
 
 extern struct brief brief;

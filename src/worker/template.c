@@ -48,12 +48,20 @@ static void take_birth(struct link_message *message)
     message->fds[0] = message->fds[1] = message->fds[2] = -1;
 }
 
+static void take_brief(struct link_message *message)
+{
+    if (!brief_adopt(message->body))
+        return;
+    brief.listener_fd = message->fd_count > 0 ? message->fds[0] : -1;
+    message->fds[0] = -1;
+}
+
 static void on_link_message(void *owner UNUSED, struct link_message *message)
 {
     if (message == NULL || message->type == TO_CHILD_CLOSE)
         closing = true;
     else if (message->type == TO_TEMPLATE_BRIEF)
-        brief_adopt(message->body);
+        take_brief(message);
     else if (message->type == TO_TEMPLATE_FORK)
         take_birth(message);
 }

@@ -127,6 +127,8 @@ static void review_all_queues(struct core *core)
 
 void core_stop(struct core *core)
 {
+    if (!core->stopping)
+        events_fire(core, span_of("mwpool/stopping"), span_of("\x80")); /* an empty map */
     core->stopping = true;
     review_all_queues(core);
 }

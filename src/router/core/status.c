@@ -143,8 +143,9 @@ static bool pack_workers(const struct core *core, struct pool *pool, struct buf 
 
 static void pack_pool(const struct core *core, struct pool *pool, struct buf *out)
 {
-    pack_map(out, 10);
+    pack_map(out, 11);
     pack_key_text(out, "name", pool->spec.name);
+    pack_key_bool(out, "service", pool->health.service);
     pack_key_uint(out, "generation", pool->spec.generation);
     bool ready = pack_workers(core, pool, out);
     pack_key_bool(out, "ready", ready);

@@ -6,6 +6,7 @@
 #include "router/core/internal.h"
 
 static const struct access worker_access = {0};
+static const struct access service_access = {.everything = true};
 
 struct worker *worker_find(struct core *core, uint64_t id)
 {
@@ -25,7 +26,8 @@ void worker_add(struct core *core, const struct worker_spec *spec)
     worker->deaf_timer.fire = deadline_fire_deaf;
     TAILQ_INIT(&worker->offers);
     TAILQ_INIT(&worker->started);
-    client_init(&worker->client, core, &control_ring_ops, &worker_access, "worker");
+    client_init(&worker->client, core, &control_ring_ops,
+                worker->pool->health.service ? &service_access : &worker_access, worker->spec.pool);
     TAILQ_INSERT_TAIL(&worker->pool->workers, worker, pool_entry);
     HASH_ADD(hh, core->workers, spec.worker, sizeof(spec->worker), worker);
 }
