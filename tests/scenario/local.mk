@@ -31,3 +31,8 @@ check_LTLIBRARIES += tests/modules/held.la
 tests_modules_held_la_SOURCES = tests/modules/held.c
 tests_modules_held_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 tests_modules_held_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)
+
+check_LTLIBRARIES += tests/modules/service.la
+tests_modules_service_la_SOURCES = tests/modules/service.c
+tests_modules_service_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+tests_modules_service_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)

@@ -156,3 +156,16 @@ def test_calls_leave_nothing_behind_whether_they_succeed_or_fail(start):
     memory_after, descriptors_after = churn(20)
     assert descriptors_after == descriptors
     assert memory_after - memory < 256 * 1024
+
+
+def test_a_service_subscribes_at_boot_and_finishes_its_calls_before_it_closes(serve):
+    service = {"modules": [find_module("service")], "workers": 1}
+    pool = serve(config={"pools": {"own": service, "leaf": {"modules": ["test"], "workers": 1}}})
+    pool.wait_log("mw_call cannot be used before the worker is ready")
+    client = pool.connect()
+    client.call("event.subscribe", "service/done")
+    client.call("event.fire", "service/order", ["tea"])
+    assert client.event()[1] == "tea"
+    client.call("service.retire")
+    pool.wait_log("awaited call: ok")
+    pool.wait_log("abandoned call: cancelled")
