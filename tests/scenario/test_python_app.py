@@ -135,6 +135,17 @@ def test_around_wraps_every_request_and_sees_its_exception(serve, kind):
     assert client.call("get", "seen") == ["get", "inner"] * 2
 
 
+@pytest.mark.parametrize(("how", "status"), [("return", 0), ("exit", 7)])
+def test_a_handlers_child_does_not_finish_its_parents_around(serve, how, status):
+    source = f"""{RESOURCES}
+    @app.around
+    def transaction():
+        yield from tracked("transaction")
+    """
+    assert serve_python(serve, source).call("fork", how) == status
+    assert notes(serve.folder).count("close transaction") == 1
+
+
 HANDLERS = """
     import asyncio, concurrent.futures, logging, os, sys, time
     import mwpool

@@ -8,9 +8,25 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from ..app import Method
-from .failures import WrongArguments, misfit, signature_of
+from . import _native
+from .failures import WrongArguments, leave_stray, misfit, signature_of
 
 Function = Callable[..., Any]
+
+
+class _Fence:
+    """Ends a handler's forked child before it reaches the second half of an `around`, where it
+    would commit or roll back its parent's work."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if _native.is_stray():
+            leave_stray(error)
+
+
+_FENCE = _Fence()
 
 
 def is_coroutine(function: Function) -> bool:
@@ -53,7 +69,7 @@ def _wrap_plain(function: Function, around: Function) -> Function:
     manager = contextmanager(around)
 
     def wrapped(*args: Any, **keywords: Any) -> Any:
-        with manager():
+        with manager(), _FENCE:
             return function(*args, **keywords)
 
     return wrapped
@@ -63,11 +79,12 @@ def _wrap_coroutine(function: Function, around: Function) -> Function:
     manager, async_manager = contextmanager(around), asynccontextmanager(around)
 
     async def wrapped(*args: Any, **keywords: Any) -> Any:
-        with manager():
+        with manager(), _FENCE:
             return await function(*args, **keywords)
 
     async def async_wrapped(*args: Any, **keywords: Any) -> Any:
         async with async_manager():
-            return await function(*args, **keywords)
+            with _FENCE:
+                return await function(*args, **keywords)
 
     return async_wrapped if inspect.isasyncgenfunction(around) else wrapped
