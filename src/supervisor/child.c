@@ -10,6 +10,7 @@
 #include "base/alloc.h"
 #include "channel/child.h"
 #include "supervisor/casualty.h"
+#include "supervisor/heir.h"
 #include "supervisor/router_child.h"
 #include "supervisor/watchdog.h"
 
@@ -82,6 +83,8 @@ void child_destroy(struct child **childp)
     TAILQ_REMOVE(&supervisor.children, child, entry);
     if (child->role == ROLE_WORKER)
         TAILQ_REMOVE(&child->generation->workers, child, sibling);
+    if (child->pid != 0)
+        heir_remove_session(child->pid);
     alarm_set(&child->deadline, NEVER);
     watchdog_acquit(child);
     link_destroy(&child->link);
@@ -99,6 +102,7 @@ void child_set_pid(struct child *child, pid_t pid)
     struct proc_stat stat;
 
     child->pid = pid;
+    heir_add_session(pid);
     child->start_ticks = proc_stat(pid, &stat) ? stat.start_ticks : UINT64_MAX;
 }
 

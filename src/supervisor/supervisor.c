@@ -8,6 +8,7 @@
 
 #include "base/title.h"
 #include "supervisor/casualty.h"
+#include "supervisor/heir.h"
 #include "supervisor/listeners.h"
 #include "supervisor/notify.h"
 #include "supervisor/pool.h"
@@ -147,6 +148,7 @@ static void run(void)
     static const struct incident_hooks hooks = {NULL, casualty_released, on_incident, on_reply};
     const char *state_dir = supervisor.checking ? NULL : supervisor.config->state_dir;
 
+    heir_start();
     start_watchers(supervisor.loop);
     supervisor.incidents = incidents_create(supervisor.loop, state_dir, &hooks);
     scratch_start(state_dir);
@@ -166,6 +168,7 @@ static void run(void)
     sweep_finish(clock_now_ns() + CHORE_LIMIT_NS);
     scratch_finish(clock_now_ns() + CHORE_LIMIT_NS);
     incidents_destroy(&supervisor.incidents);
+    heir_finish();
     log_collect(own.relay_fd);
     if (supervisor.exit_status == 0)
         log_info("stopped");

@@ -11,6 +11,7 @@
 
 #include "channel/child.h"
 #include "supervisor/child.h"
+#include "supervisor/heir.h"
 #include "supervisor/scratch.h"
 
 /* The replacement has the CPU first, and deaths that come together share one sweep. */
@@ -52,7 +53,8 @@ static void reap(pid_t pid)
     if (child != NULL) {
         child->wait_status = status;
         child_event(child, ON_EXITED);
-    } else if (!incidents_reaped(supervisor.incidents, pid) && !scratch_reaped(pid)) {
+    } else if (!incidents_reaped(supervisor.incidents, pid) && !scratch_reaped(pid) &&
+               !heir_reaped(pid)) {
         log_debug("reaped process %d, which is none of the pool's own", pid);
     }
 }
@@ -99,7 +101,7 @@ static bool is_orphan(const struct proc_stat *row)
     pid_t self = getpid();
 
     if (row->parent != self || row->state == 'Z' || row->start_ticks < sweep.since_ticks ||
-        child_with_pid(row->pid) != NULL || is_spared_session(row->session) ||
+        child_with_pid(row->pid) != NULL || heir_is(row->pid) || is_spared_session(row->session) ||
         incidents_owns_pid(supervisor.incidents, row->pid))
         return false;
     /* PID 1 inherits the orphans of the whole container. In a plain fork of a worker, the title
