@@ -29,9 +29,14 @@ static inline struct span span_of(const char *text)
     return (struct span){text, strlen(text)};
 }
 
+static inline bool span_equal(struct span a, struct span b)
+{
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
 static inline bool span_is(struct span span, const char *text)
 {
-    return span.size == strlen(text) && (span.size == 0 || memcmp(span.data, text, span.size) == 0);
+    return span_equal(span, span_of(text));
 }
 
 static inline struct span buf_span(const struct buf *buf)

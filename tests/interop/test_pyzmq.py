@@ -93,6 +93,7 @@ def test_a_client_behind_a_proxy_cannot_cancel_its_neighbours_request(pool, prox
     owner, neighbour = pool.connect(proxy), pool.connect(proxy)
     neighbour.call("test.ping")
     held, _ = probe.hold(owner)
-    neighbour.ask("pool.cancel", held)
+    assert neighbour.call("pool.cancel", held) is False
+    assert owner.call("pool.cancel", held) is True
+    assert owner.answer(held).code == "cancelled"
     probe.release()
-    assert owner.answer(held).code == "ok"

@@ -78,7 +78,7 @@ static void serve_cancel(const struct call *call)
 
     if (builtin_argument(call, 0, "msgid", &value) && read_uint(&value, &msgid) &&
         msgid <= UINT32_MAX)
-        answer_bool(call, client_cancel(call->client, (int64_t)msgid));
+        answer_bool(call, client_cancel(call->client, (int64_t)msgid, call->to.envelope));
     else
         admit_refusal(call, MW_BAD_REQUEST, "pool.cancel takes the msgid of a request");
 }

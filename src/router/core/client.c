@@ -18,9 +18,23 @@ void client_answer(struct client *client, const struct reply_to *to, const struc
         client->ops->answer(client, to, error, result);
 }
 
+/* Callers behind a ZeroMQ proxy are one client, and only their envelopes tell their msgids apart.
+ */
+static unsigned hash_call(int64_t msgid, struct span envelope)
+{
+    unsigned of_msgid, of_envelope;
+
+    HASH_VALUE(&msgid, sizeof(msgid), of_msgid);
+    HASH_VALUE(envelope.data, envelope.size, of_envelope);
+    return of_msgid ^ of_envelope;
+}
+
 static void index_request(struct client *client, struct request *request)
 {
-    HASH_ADD(msgid_hh, client->by_msgid, to.msgid, sizeof(request->to.msgid), request);
+    unsigned hash = hash_call(request->to.msgid, request->to.envelope);
+
+    HASH_ADD_BYHASHVALUE(msgid_hh, client->by_msgid, to.msgid, sizeof(request->to.msgid), hash,
+                         request);
 }
 
 void client_add_request(struct client *client, struct request *request)
@@ -44,8 +58,9 @@ void client_remove_request(struct client *client, struct request *request)
         client->ops->settled(client);
 }
 
-bool client_cancel(struct client *client, int64_t msgid)
+bool client_cancel(struct client *client, int64_t msgid, struct span envelope)
 {
+    unsigned hash = hash_call(msgid, envelope);
     struct request *request;
 
     /* Most clients never cancel, and are spared the table. */
@@ -55,8 +70,8 @@ bool client_cancel(struct client *client, int64_t msgid)
             if (!request->to.notification)
                 index_request(client, request);
     }
-    HASH_FIND(msgid_hh, client->by_msgid, &msgid, sizeof(msgid), request);
-    if (request == NULL)
+    HASH_FIND_BYHASHVALUE(msgid_hh, client->by_msgid, &msgid, sizeof(msgid), hash, request);
+    if (request == NULL || !span_equal(request->to.envelope, envelope))
         return false;
     request_fail(request, MW_CANCELLED, "the caller cancelled this request");
     return true;

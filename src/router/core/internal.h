@@ -20,7 +20,7 @@ void client_answer(struct client *client, const struct reply_to *to, const struc
                    struct span result);
 void client_add_request(struct client *client, struct request *request);
 void client_remove_request(struct client *client, struct request *request);
-bool client_cancel(struct client *client, int64_t msgid);
+bool client_cancel(struct client *client, int64_t msgid, struct span envelope);
 bool client_may_call(const struct client *client, struct span method, bool admin);
 
 /* access_log.c */

@@ -186,7 +186,7 @@ static bool take_describe(struct worker *worker, const struct record *record)
 
 static bool take_give_up(struct worker *worker, const struct record *record)
 {
-    client_cancel(&worker->client, (int64_t)record->id);
+    client_cancel(&worker->client, (int64_t)record->id, (struct span){0});
     return true;
 }
 
