@@ -6,10 +6,12 @@
 #include <limits.h>
 #include <mwpool/worker.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -245,6 +247,24 @@ static void probe_run_program(struct mw_request *request)
     mw_return(request, mw_int(waitpid(child, NULL, 0)));
 }
 
+/* Spins at the lowest priority, on one CPU with a child that spins too. The rival has to be a
+ * child: the kernel's autogroups would shield this worker from a process in another session. */
+static void probe_starve(struct mw_request *request)
+{
+    int cpu = sched_getcpu();
+    cpu_set_t one;
+
+    (void)request;
+    CPU_ZERO(&one);
+    CPU_SET((size_t)cpu, &one);
+    if (sched_setaffinity(0, sizeof(one), &one) != 0)
+        abort();
+    if (fork() != 0 && setpriority(PRIO_PROCESS, 0, PRIO_MAX) != 0)
+        abort();
+    for (;;) {
+    }
+}
+
 static void *answer_with_thread_id(void *request)
 {
     sigset_t all;
@@ -299,4 +319,5 @@ MW_MODULE(.load = load, .resources = MW_RESOURCES({.name = "birth", .open = be_b
               {.name = "probe.getenv", .handler = probe_getenv},
               {.name = "probe.wall_clock", .handler = probe_wall_clock},
               {.name = "probe.run_program", .handler = probe_run_program},
+              {.name = "probe.starve", .handler = probe_starve},
               {.name = "probe.start_thread", .handler = probe_start_thread, .deferred = true}));

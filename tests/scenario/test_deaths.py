@@ -60,9 +60,10 @@ def test_a_worker_that_corrupts_its_channel_harms_only_itself(serve):
     client = pool.connect()
     for number in range(3):
         before = pool.worker_pids()
-        error = client.error("fault.scribble", number)
-        assert error["code"] in ("worker_lost", "crashed", "wedged")
-        assert error["started"] is True
+        answer = client.ask("fault.scribble", number)
+        # Its answer may get through before the damage is seen. It must never pass for unstarted.
+        assert answer.code in ("ok", "worker_lost", "crashed")
+        assert answer.code == "ok" or answer.error["started"] is True
         wait_until(lambda before=before: len(pool.worker_pids() & before) == 1, "one worker to go")
         pool.wait_ready()
         assert client.call("test.ping") is True

@@ -76,7 +76,7 @@ def test_requests_offered_to_a_worker_that_turns_busy_move_to_a_free_one(serve, 
     client.gather([client.send("probe.run", "warm", "answer") for _ in range(300)])
     probe.raise_flag("held")
     actions = ["answer"] * 20 + ["hold"] + ["answer"] * 200
-    sent, data = zip(*(client.encode("probe.run", "held", each) for each in actions), strict=True)
+    sent, data = zip(*(client.encode("probe.run", "held", each) for each in actions))
     client.write(b"".join(data))
     assert {answer.code for answer in client.gather(sent[:20] + sent[21:])} == {"ok"}
     assert client.pending == {sent[20]}

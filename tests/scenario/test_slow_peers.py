@@ -47,7 +47,8 @@ def test_a_flood_of_tiny_requests_is_held_to_a_cap(serve):
 def test_small_requests_for_large_answers_wait_for_their_reader(serve, probe):
     pool = serve(modules=probe.modules)
     client = pool.connect()
-    sent = [client.send("probe.bytes", MIB // 2) for _ in range(600)]
+    sent, data = zip(*(client.encode("probe.bytes", MIB // 2) for _ in range(600)))
+    client.write(b"".join(data))
     holds_for(0.5, lambda: pool.call("test.ping"))
     assert pool.pool()["queued"] > 0
     for msgid in sent:

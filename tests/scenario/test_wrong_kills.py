@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -18,7 +17,8 @@ def test_a_stepped_wall_clock_kills_nobody_and_moves_no_deadline(serve, folder, 
     offset = folder / "offset"
     offset.write_text("+0")
     fake = {
-        "LD_PRELOAD": library,
+        # libfaketime deadlocks in jemalloc's start-up, so glibc's allocator goes in front of that.
+        "LD_PRELOAD": f"{library} libc_malloc_debug.so.0",
         "FAKETIME_TIMESTAMP_FILE": offset,
         "FAKETIME_NO_CACHE": 1,
         "FAKETIME_DONT_FAKE_MONOTONIC": 1,
@@ -148,31 +148,12 @@ def test_a_worker_under_a_debugger_is_spared_and_its_caller_still_answered(serve
     assert pool.incidents() == []
 
 
-@pytest.fixture
-def starve():
-    """Makes a process share one CPU with a busy one of higher priority."""
-    cpu = {max(os.sched_getaffinity(0))}
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as hog:
-        os.sched_setaffinity(hog.pid, cpu)
-
-        def apply(pid):
-            os.sched_setaffinity(pid, cpu)
-            os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
-
-        yield apply
-        hog.kill()
-
-
-def test_a_worker_starved_of_cpu_gets_extra_time_but_not_for_ever(serve, starve):
-    # In the test's own session, or the kernel's autogroups would shield it from the busy process.
-    pool = serve(
-        modules=["test", "fault"], workers=1, timeout=1, popen={"start_new_session": False}
-    )
+def test_a_worker_starved_of_cpu_gets_extra_time_but_not_for_ever(serve, probe):
+    pool = serve(modules=probe.modules, workers=1, timeout="500ms")
     client = pool.connect()
     pid = client.call("test.pid")
-    starve(pid)
-    assert client.error("fault.spin")["code"] == "timeout"
-    assert proc.alive(pid)
+    assert client.error("probe.starve")["code"] == "timeout"
     pool.wait_log(pid, "starved")
-    pool.wait_incidents()
+    holds_for(0.5, lambda: proc.alive(pid))
+    assert pool.wait_incidents()[0]["pid"] == pid
     assert client.call("test.pid") != pid
