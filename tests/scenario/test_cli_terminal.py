@@ -1,0 +1,86 @@
+"""What the client commands draw on a real terminal, which is tmux."""
+
+import os
+import shlex
+import subprocess
+
+import pytest
+from harness import MWPOOL, PATIENCE, wait_until
+from harness.build import environment
+
+
+class Terminal:
+    """A tmux server of its own, with one pane that runs one command and then shows its status."""
+
+    def __init__(self, socket):
+        self.socket = socket
+
+    def tmux(self, *args):
+        command = ["tmux", "-f", os.devnull, "-u", "-S", self.socket, *args]
+        env = environment({"LC_ALL": "C.UTF-8", "SHELL": "/bin/sh"})
+        return subprocess.check_output(command, env=env, text=True, timeout=PATIENCE)
+
+    def run(self, pool, arguments):
+        program = shlex.join(["env", f"MWPOOL_CONNECT={pool.control}", str(MWPOOL)])
+        line = f"{program} {arguments}; echo exit=$?; read ignored"
+        self.tmux("new-session", "-d", "-x", "120", "-y", "30", line)
+
+    def screen(self):
+        return self.tmux("capture-pane", "-p")
+
+    def wait_for(self, text):
+        wait_until(lambda: str(text) in self.screen(), f"{text!r} on the screen")
+
+
+@pytest.fixture
+def terminal(folder, serve):
+    """It needs `serve` so that it ends first: that fixture looks for processes left behind."""
+    terminal = Terminal(folder / "tmux")
+    yield terminal
+    terminal.tmux("kill-server")
+    terminal.socket.unlink(missing_ok=True)
+
+
+def test_top_follows_the_pool_scrolls_and_quits(serve, terminal):
+    pool = serve(workers=2)
+    terminal.run(pool, "top --interval 50ms")
+    for pid in pool.worker_pids():
+        terminal.wait_for(pid)
+    assert "test.ping" not in terminal.screen()
+    pool.call("test.ping")
+    terminal.wait_for("test.ping")
+
+    terminal.tmux("resize-window", "-x", "40", "-y", "4")
+    wait_until(lambda: "q quits" in terminal.screen() and "test.ping" not in terminal.screen())
+    terminal.tmux("send-keys", "End")
+    terminal.wait_for("test.ping")
+    terminal.tmux("send-keys", "q")
+    terminal.wait_for("exit=0")
+
+
+def test_top_outlives_a_restart_of_the_server(serve, terminal):
+    pool = serve(workers=1)
+    terminal.run(pool, "top --interval 50ms")
+    terminal.wait_for(f"Server {pool.pid}")
+    pool.stop()
+    terminal.wait_for("NO ANSWER")
+    terminal.wait_for(f"Server {serve(workers=1, state_dir=pool.state_dir).pid}")
+
+
+def test_top_without_a_terminal_points_to_status(serve):
+    done = serve(workers=1).cli("top")
+    assert done.returncode == 2
+    assert "mwpool status" in done.stderr
+
+
+def test_a_raw_result_cannot_steer_the_terminal(serve, terminal):
+    terminal.run(serve(workers=1), "call --raw test.echo " + shlex.quote('"a\\u001b[2Jb"'))
+    terminal.wait_for("a\\x1b[2Jb")
+
+
+def test_map_shows_its_progress_beside_its_answers(serve, terminal, folder):
+    (folder / "input").write_text("0\n0.3\nnever\n")
+    terminal.run(serve(workers=1), f"map test.sleep < {folder}/input")
+    terminal.wait_for("exit=1")
+    assert terminal.screen().splitlines()[:2] == ['{"result": true}'] * 2
+    assert "100%  3 done, 1 failed" in terminal.screen()
