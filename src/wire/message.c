@@ -11,11 +11,18 @@
 
 #define YEAR (SECOND * 86400 * 365)
 
-static bool read_msgid(struct span *rest, int64_t *msgid)
+enum {
+    ARRAY_OF_FOUR = 0x94,
+    NIL = 0xc0,
+    UINT8 = 0xcc, /* uint16 and uint32 follow it */
+    ANSWER_HEAD_MAX = 8,
+};
+
+static ALWAYS_INLINE bool read_msgid(struct span *rest, int64_t *msgid)
 {
     uint64_t value = 0;
 
-    if (!read_uint(rest, &value) || value > UINT32_MAX)
+    if (!token_take_uint(rest, &value) || value > UINT32_MAX)
         return false;
     *msgid = (int64_t)value;
     return true;
@@ -30,15 +37,24 @@ static bool take_value(struct span *rest, bool last, struct span *value)
     return rest->size > 0;
 }
 
+/* Nearly every name is ASCII, which one short loop shows. */
+static bool is_clean_name(struct span name)
+{
+    for (size_t i = 0; i < name.size; i++)
+        if ((signed char)name.data[i] <= 0)
+            return memchr(name.data, '\0', name.size) == NULL && text_is_utf8(name);
+    return true;
+}
+
 static const char *parse_method(struct span *rest, struct message *message)
 {
     struct span name;
 
-    if (!read_str(rest, &name))
+    if (!token_take_bytes(rest, TOKEN_STR, &name))
         return "the method's name must be a string";
     if (name.size == 0 || name.size > METHOD_NAME_MAX)
         return "the method's name must be 1 to 255 bytes long";
-    if (memchr(name.data, '\0', name.size) != NULL || !text_is_utf8(name))
+    if (!is_clean_name(name))
         return "the method's name must be UTF-8 with no NUL";
     message->method = name;
     return NULL;
@@ -135,9 +151,9 @@ const char *message_parse(struct span bytes, struct message *message)
     uint64_t kind = 0;
 
     *message = unknown;
-    if (!read_array(&bytes, &count))
+    if (!token_take_count(&bytes, TOKEN_ARRAY, &count))
         return "a message must be a MessagePack array, such as [0, msgid, method, params]";
-    if (!read_uint(&bytes, &kind) || kind >= MESSAGE_UNKNOWN)
+    if (!token_take_uint(&bytes, &kind) || kind >= MESSAGE_UNKNOWN)
         return "a message must start with 0 (request), 1 (answer) or 2 (notification)";
     message->kind = (enum message_kind)kind;
     if (kind == MESSAGE_REQUEST)
@@ -200,17 +216,34 @@ void message_pack_call(struct buf *out, const struct message *message)
     }
 }
 
+/* The shortest form, as msgpack-c's packer would choose. Returns the end. */
+static unsigned char *put_msgid(unsigned char *at, int64_t msgid)
+{
+    if (msgid <= INT8_MAX) {
+        *at++ = msgid == NO_MSGID ? NIL : (unsigned char)msgid;
+        return at;
+    }
+
+    unsigned step = (unsigned)(msgid > UINT8_MAX) + (unsigned)(msgid > UINT16_MAX);
+    *at++ = (unsigned char)(UINT8 + step);
+    for (unsigned left = 1U << step; left > 0; left--)
+        *at++ = (unsigned char)(msgid >> 8 * (left - 1));
+    return at;
+}
+
+/* Written in place, because the router does it for every answer. */
 void message_pack_answer_head(struct buf *out, int64_t msgid, struct span error)
 {
-    static const unsigned char array_of_four[] = {0x94, MESSAGE_ANSWER};
+    unsigned char *start = (unsigned char *)buf_reserve(out, ANSWER_HEAD_MAX);
 
-    buf_append(out, array_of_four, sizeof(array_of_four));
-    if (msgid == NO_MSGID)
-        pack_nil(out);
-    else
-        pack_uint(out, (uint64_t)msgid);
+    if (start == NULL)
+        return;
+    start[0] = ARRAY_OF_FOUR;
+    start[1] = MESSAGE_ANSWER;
+
+    unsigned char *end = put_msgid(start + 2, msgid);
     if (error.size == 0)
-        pack_nil(out);
-    else
-        buf_append(out, error.data, error.size);
+        *end++ = NIL;
+    buf_commit(out, (size_t)(end - start));
+    buf_append(out, error.data, error.size);
 }

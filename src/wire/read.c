@@ -3,58 +3,18 @@
 
 #include "wire/token.h"
 
-static ALWAYS_INLINE void advance(struct span *rest, size_t size)
-{
-    rest->data += size;
-    rest->size -= size;
-}
-
-static ALWAYS_INLINE bool take_head(struct span *rest, enum token_type type, uint64_t *value)
-{
-    struct token token = token_peek(*rest);
-
-    if (token.type != type)
-        return false;
-    *value = token.value;
-    advance(rest, token.head);
-    return true;
-}
-
-static ALWAYS_INLINE bool take_bytes(struct span *rest, enum token_type type, struct span *value)
-{
-    struct token token = token_peek(*rest);
-
-    if (token.type != type || token.value > rest->size - token.head)
-        return false;
-
-    struct span bytes = {rest->data + token.head, token.value};
-    advance(rest, token.head + token.value);
-    *value = bytes;
-    return true;
-}
-
-static ALWAYS_INLINE bool take_count(struct span *rest, enum token_type type, uint32_t *count)
-{
-    uint64_t value = 0;
-
-    if (!take_head(rest, type, &value))
-        return false;
-    *count = (uint32_t)value;
-    return true;
-}
-
 bool read_nil(struct span *rest)
 {
     uint64_t ignored = 0;
 
-    return take_head(rest, TOKEN_NIL, &ignored);
+    return token_take_head(rest, TOKEN_NIL, &ignored);
 }
 
 bool read_bool(struct span *rest, bool *value)
 {
     uint64_t bit = 0;
 
-    if (!take_head(rest, TOKEN_BOOL, &bit))
+    if (!token_take_head(rest, TOKEN_BOOL, &bit))
         return false;
     *value = bit != 0;
     return true;
@@ -62,13 +22,7 @@ bool read_bool(struct span *rest, bool *value)
 
 bool read_uint(struct span *rest, uint64_t *value)
 {
-    struct token token = token_peek(*rest);
-
-    if (token.type != TOKEN_UINT && (token.type != TOKEN_INT || (int64_t)token.value < 0))
-        return false;
-    *value = token.value;
-    advance(rest, token.head);
-    return true;
+    return token_take_uint(rest, value);
 }
 
 bool read_number(struct span *rest, double *value)
@@ -94,28 +48,28 @@ bool read_number(struct span *rest, double *value)
     default:
         return false;
     }
-    advance(rest, token.head);
+    token_advance(rest, token.head);
     return true;
 }
 
 bool read_str(struct span *rest, struct span *value)
 {
-    return take_bytes(rest, TOKEN_STR, value);
+    return token_take_bytes(rest, TOKEN_STR, value);
 }
 
 bool read_bin(struct span *rest, struct span *value)
 {
-    return take_bytes(rest, TOKEN_BIN, value);
+    return token_take_bytes(rest, TOKEN_BIN, value);
 }
 
 bool read_array(struct span *rest, uint32_t *count)
 {
-    return take_count(rest, TOKEN_ARRAY, count);
+    return token_take_count(rest, TOKEN_ARRAY, count);
 }
 
 bool read_map(struct span *rest, uint32_t *count)
 {
-    return take_count(rest, TOKEN_MAP, count);
+    return token_take_count(rest, TOKEN_MAP, count);
 }
 
 bool read_value(struct span *rest, struct span *value)
@@ -127,7 +81,7 @@ bool read_value(struct span *rest, struct span *value)
 
         if (token.type == TOKEN_INVALID || token_size(token) > after.size || owed > after.size)
             return false;
-        advance(&after, token_size(token));
+        token_advance(&after, token_size(token));
         owed += token_children(token);
     }
 

@@ -47,6 +47,11 @@ static ALWAYS_INLINE struct token token_wide(struct span input, enum token_type 
                           type == TOKEN_INT ? (uint64_t)((int64_t)bits >> unused) : bits >> unused};
 }
 
+static ALWAYS_INLINE struct token token_fixed_ext(struct span input, unsigned size)
+{
+    return input.size < 2 ? (struct token){TOKEN_SHORT, 2, 0} : (struct token){TOKEN_EXT, 2, size};
+}
+
 static ALWAYS_INLINE struct token token_peek(struct span input)
 {
     if (input.size == 0)
@@ -85,8 +90,11 @@ static ALWAYS_INLINE struct token token_peek(struct span input)
     case 0xd1: return token_wide(input, TOKEN_INT, 2);
     case 0xd2: return token_wide(input, TOKEN_INT, 4);
     case 0xd3: return token_wide(input, TOKEN_INT, 8);
-    case 0xd4: case 0xd5: case 0xd6: case 0xd7: case 0xd8:
-        return (struct token){input.size < 2 ? TOKEN_SHORT : TOKEN_EXT, 2, 1U << (first - 0xd4)};
+    case 0xd4: return token_fixed_ext(input, 1);
+    case 0xd5: return token_fixed_ext(input, 2);
+    case 0xd6: return token_fixed_ext(input, 4);
+    case 0xd7: return token_fixed_ext(input, 8);
+    case 0xd8: return token_fixed_ext(input, 16);
     case 0xd9: return token_wide(input, TOKEN_STR, 1);
     case 0xda: return token_wide(input, TOKEN_STR, 2);
     case 0xdb: return token_wide(input, TOKEN_STR, 4);
@@ -113,6 +121,60 @@ static ALWAYS_INLINE uint64_t token_children(struct token token)
     if (token.type == TOKEN_MAP)
         return 2 * token.value;
     return token.type == TOKEN_ARRAY ? token.value : 0;
+}
+
+/* What read.h is made of, for the envelope to use inline. */
+
+static ALWAYS_INLINE void token_advance(struct span *rest, size_t size)
+{
+    rest->data += size;
+    rest->size -= size;
+}
+
+static ALWAYS_INLINE bool token_take_head(struct span *rest, enum token_type type, uint64_t *value)
+{
+    struct token token = token_peek(*rest);
+
+    if (token.type != type)
+        return false;
+    *value = token.value;
+    token_advance(rest, token.head);
+    return true;
+}
+
+static ALWAYS_INLINE bool token_take_bytes(struct span *rest, enum token_type type,
+                                           struct span *value)
+{
+    struct token token = token_peek(*rest);
+
+    if (token.type != type || token.value > rest->size - token.head)
+        return false;
+
+    struct span bytes = {rest->data + token.head, token.value};
+    token_advance(rest, token.head + token.value);
+    *value = bytes;
+    return true;
+}
+
+static ALWAYS_INLINE bool token_take_count(struct span *rest, enum token_type type, uint32_t *count)
+{
+    uint64_t value = 0;
+
+    if (!token_take_head(rest, type, &value))
+        return false;
+    *count = (uint32_t)value;
+    return true;
+}
+
+static ALWAYS_INLINE bool token_take_uint(struct span *rest, uint64_t *value)
+{
+    struct token token = token_peek(*rest);
+
+    if (token.type != TOKEN_UINT && (token.type != TOKEN_INT || (int64_t)token.value < 0))
+        return false;
+    *value = token.value;
+    token_advance(rest, token.head);
+    return true;
 }
 
 #endif

@@ -1,3 +1,7 @@
+# The same properties on seeded input, with the unit tests.
+UNIT_TESTS += tests/fuzz/test_scan
+tests_fuzz_test_scan_SOURCES = tests/fuzz/test_scan.c tests/fuzz/wire_properties.c
+
 # `make fuzz` runs the libFuzzer target for FUZZ_SECONDS. It is compiled apart from the rest,
 # because it needs clang and its own instrumentation. The corpus stays in the build folder.
 FUZZ_CC = clang

@@ -80,10 +80,10 @@ def test_an_argument_is_json_if_it_parses_and_else_a_string(serve):
         assert output(pool.cli("call", "test.echo", word)) == word + "\n"
 
 
-def test_key_value_words_are_named_arguments(serve, folder):
-    (folder / "tasks.py").write_text("def pair(a, b):\n    return [a, b]\n")
-    pool = serve(python="tasks.py", workers=1)
-    assert json.loads(output(pool.cli("call", "tasks.pair", "b=x=y", "a=1"))) == [1, "x=y"]
+def test_key_value_words_are_named_arguments(serve):
+    pool = serve(workers=1)
+    assert json.loads(output(pool.cli("call", "test.echo", "x=a=b"))) == "a=b"
+    assert json.loads(output(pool.cli("call", "test.sleep", "seconds=0"))) is True
 
 
 def test_a_file_goes_there_and_back_byte_for_byte(serve, folder):

@@ -21,14 +21,12 @@ tests_unit_librouter_rig_la_SOURCES = tests/unit/router_rig.c
 tests_unit_librouter_rig_la_LIBADD = librouter.la
 tests_unit_test_router_policy_LDADD = tests/unit/librouter_rig.la $(UNIT_LIBS)
 tests_unit_test_router_simulation_LDADD = tests/unit/librouter_rig.la $(UNIT_LIBS)
-UNIT_TESTS += tests/unit/test_scan
 UNIT_TESTS += tests/unit/test_message
 UNIT_TESTS += tests/unit/test_json
 UNIT_TESTS += tests/unit/test_endpoint
 UNIT_TESTS += tests/unit/test_text
 UNIT_TESTS += tests/unit/test_link
 UNIT_TESTS += tests/unit/test_log
-tests_unit_test_scan_SOURCES = tests/unit/test_scan.c tests/fuzz/wire_properties.c
 
 UNIT_TESTS += tests/unit/test_supervisor_policy tests/unit/test_supervisor_simulation
 tests_unit_test_supervisor_policy_LDADD = libsupervisor.la $(UNIT_LIBS)

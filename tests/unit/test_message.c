@@ -128,6 +128,24 @@ static void an_error_has_only_the_members_that_apply_and_valid_text(UNUSED void 
     assert_packed(&out, "[1,null,\"x\",null]");
 }
 
+static void an_answers_head_is_what_the_packer_would_write(UNUSED void **state)
+{
+    static const uint32_t msgids[] = {0, 127, 128, 255, 256, 65535, 65536, 0x01020304, UINT32_MAX};
+    struct buf head = {0};
+    struct buf expected = {0};
+
+    for (size_t i = 0; i < COUNT_OF(msgids); i++) {
+        message_pack_answer_head(&head, msgids[i], (struct span){0});
+        pack_array(&expected, 4);
+        pack_uint(&expected, MESSAGE_ANSWER);
+        pack_uint(&expected, msgids[i]);
+        pack_nil(&expected);
+    }
+    assert_span_equal(buf_span(&head), buf_span(&expected));
+    buf_release(&head);
+    buf_release(&expected);
+}
+
 static void every_code_has_a_name_that_leads_back_to_it(UNUSED void **state)
 {
     enum mw_code found = MW_OK;
@@ -164,6 +182,7 @@ int main(void)
         cmocka_unit_test(each_malformed_message_is_explained_and_keeps_its_msgid),
         cmocka_unit_test(the_msgid_is_found_in_the_start_of_a_request),
         cmocka_unit_test(an_error_has_only_the_members_that_apply_and_valid_text),
+        cmocka_unit_test(an_answers_head_is_what_the_packer_would_write),
         cmocka_unit_test(every_code_has_a_name_that_leads_back_to_it),
         cmocka_unit_test(a_reader_that_fails_leaves_its_input_alone),
     };

@@ -7,11 +7,12 @@
 #include <cmocka.h>
 #include <stdlib.h>
 
-#include "../fuzz/wire_properties.h"
 #include "base/alloc.h"
-#include "bytes.h"
 #include "wire/pack.h"
 #include "wire/scan.h"
+#include "wire_properties.h"
+
+#define BYTES(literal) ((struct span){literal, sizeof(literal) - 1})
 
 static enum scan_result scan_once(struct span input, size_t limit)
 {
