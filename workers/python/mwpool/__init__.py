@@ -1,5 +1,8 @@
 """Write handlers for an mwpool server, and call them."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from .app import App
 from .codec import Ext
 from .errors import Error
@@ -19,13 +22,38 @@ from .handler import (
 )
 from .resource import Resource
 
+if TYPE_CHECKING:
+    from .client import Client, Subscription
+    from .client_async import AsyncClient, AsyncSubscription
+    from .client_events import Event
+else:
+    # Loaded on first use: most workers need no client, and most clients no asyncio.
+    _LAZY = {
+        "AsyncClient": ".client_async",
+        "AsyncSubscription": ".client_async",
+        "Client": ".client",
+        "Event": ".client_events",
+        "Subscription": ".client",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name], __name__), name)
+
+
 __all__ = [
     "App",
+    "AsyncClient",
+    "AsyncSubscription",
+    "Client",
     "Error",
+    "Event",
     "Ext",
     "HandlerError",
     "Request",
     "Resource",
+    "Subscription",
     "Throttled",
     "acall",
     "call",

@@ -1,0 +1,165 @@
+"""What both clients share: options, checks on what users pass, and a driver per process."""
+
+from __future__ import annotations
+
+import copy
+import os
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+from . import codec
+from .client_calls import Call
+from .client_engine import Engine
+from .client_events import Event, Inbox
+from .client_settings import Settings, check_timeout, parse_endpoint, parse_keys
+from .errors import Error
+
+_MIB = 1024 * 1024
+_METHOD_MAX = 255
+_TAG_MAX = 1024
+_META_MAX = 4096
+_RESERVED_PREFIX = "mwpool/"
+
+Driver = TypeVar("Driver")
+Self = TypeVar("Self", bound="BaseClient[Any]")
+
+
+def check_name(what: str, text: str, limit: int = _TAG_MAX) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"{what} must be a string, not {type(text).__name__}")
+    if not 0 < len(text.encode()) <= limit or "\0" in text:
+        raise Error("bad_request", f"{what} must be 1 to {limit} bytes, with no NUL", False)
+    return text
+
+
+def take_event(engine: Engine, inbox: Inbox) -> Callable[[], Event]:
+    """Take the next event now, or raise. What it returns decodes it, which needs no lock."""
+    held = inbox.take()
+    if held is None:
+        raise engine.inboxes.silence(inbox)
+    tag, data, missed = held
+    return lambda: Event(tag, codec.unpack(data, engine.settings.decode), missed)
+
+
+class _Handle(Generic[Driver]):
+    """What a client and its `options` views have in common.
+
+    A forked child gets a driver of its own. The parent's is never touched again there: its lock
+    may be held, and its socket is the parent's.
+    """
+
+    def __init__(self, settings: Settings, make: Callable[[Engine], Driver], kind: str) -> None:
+        self.settings = settings
+        self.closed = False
+        self.drivers: dict[int, Driver] = {}
+        self._make = make
+        self._kind = kind
+        self._pid = os.getpid()
+
+    def driver(self) -> Driver:
+        if self.closed:
+            raise Error("cancelled", "the client was closed", False)
+        pid = os.getpid()
+        return self.drivers.get(pid) or self.drivers.setdefault(
+            pid, self._make(Engine(self.settings))
+        )
+
+    def close(self) -> Driver | None:
+        """The driver that is left to be closed, if there is one."""
+        was_closed, self.closed = self.closed, True
+        return None if was_closed else self.drivers.get(os.getpid())
+
+    def __del__(self, getpid: Callable[[], int] = os.getpid, warn: Any = warnings.warn) -> None:
+        if not self.closed and (getpid() == self._pid or getpid() in self.drivers):
+            name = self.settings.endpoint.name
+            warn(f"unclosed mwpool.{self._kind} of {name}", ResourceWarning, source=self)
+
+
+class BaseClient(Generic[Driver]):
+    _make_driver: Callable[[Engine], Driver]
+
+    def __init__(
+        self,
+        endpoint: str,
+        *,
+        timeout: float = 60.0,
+        fail_fast: bool = False,
+        encode: codec.Hook | None = None,
+        decode: codec.Hook | None = None,
+        curve_server_key: str | bytes | None = None,
+        curve_secret_key: str | bytes | None = None,
+        max_message: int = 64 * _MIB,
+        max_pending: int = 65536,
+        max_pending_size: int = 256 * _MIB,
+        max_event_size: int = 16 * _MIB,
+    ) -> None:
+        """Does no I/O: the connection is made when first needed, and again whenever it is lost.
+
+        `timeout` is each call's deadline in seconds. With `fail_fast`, a call does not wait for a
+        server to appear, but raises `disconnected`, not started.
+        """
+        place = parse_endpoint(endpoint)
+        self._timeout = check_timeout(timeout)
+        self._meta: dict[str, str] = {}
+        self._encoded_meta = b""
+        codec.pack(None)  # if msgpack is missing, say so now
+        self._settings = Settings(
+            place,
+            self._timeout,
+            fail_fast,
+            parse_keys(place, curve_server_key, curve_secret_key),
+            encode,
+            decode,
+            max_message,
+            max_pending,
+            max_pending_size,
+            max_event_size,
+        )
+        self._handle = _Handle(self._settings, self._make_driver, type(self).__name__)
+
+    def __repr__(self) -> str:
+        return f"<mwpool.{type(self).__name__} of {self.endpoint}>"
+
+    @property
+    def endpoint(self) -> str:
+        return self._settings.endpoint.name
+
+    def options(
+        self: Self, *, timeout: float | None = None, meta: Mapping[str, str] | None = None
+    ) -> Self:
+        """A view of this client, on the same connection, with another deadline or more meta."""
+        view = copy.copy(self)
+        if timeout is not None:
+            view._timeout = check_timeout(timeout)
+        if meta:
+            if not all(isinstance(text, str) for pair in meta.items() for text in pair):
+                raise TypeError("the keys and values of meta must be strings")
+            view._meta = {**self._meta, **meta}
+            encoded = codec.pack(view._meta)
+            if len(encoded) > _META_MAX:
+                raise Error("too_large", f"meta may take at most {_META_MAX} bytes", False)
+            view._encoded_meta = codec.pack("meta") + encoded
+        return view
+
+    def _prepare(
+        self, method: str, args: tuple[Any, ...], keywords: dict[str, Any], answered: bool = True
+    ) -> Call:
+        if args and keywords:
+            raise TypeError("a call takes arguments by position or by name, not both")
+        check_name("a method's name", method, _METHOD_MAX)
+        body = codec.pack((method, keywords or args), self._settings.encode)[1:]
+        return Call(body, time.monotonic() + self._timeout, self._encoded_meta, answered)
+
+    def _prepare_fire(self, tag: str, data: Any) -> Call:
+        # The server would refuse it too, but nobody hears the refusal of a notification.
+        if check_name("a tag", tag).startswith(_RESERVED_PREFIX):
+            raise Error("denied", f"only the pool fires tags under {_RESERVED_PREFIX}", False)
+        return self._prepare("event.fire", (tag, data), {}, answered=False)
+
+
+def event_deadline(timeout: float | None, default: float) -> float:
+    """A timeout of 0 takes only what has already arrived."""
+    seconds = default if timeout is None else timeout and check_timeout(timeout)
+    return time.monotonic() + seconds

@@ -1,0 +1,214 @@
+"""The life cycle of a client's calls. Nothing here blocks or locks.
+
+    queued -> staged -> sent -> ended
+
+A staged call is in the transport's buffer, at least in part. The server cannot have started it,
+so it is queued again if the connection is lost. A sent one never is.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from . import codec
+from .client_connection import Connection
+from .client_settings import Settings
+from .client_transport import NOT_RPC, Transport
+from .errors import Error
+
+# The server knows the deadline too, and its answer says more than ours could.
+GRACE = 0.25
+# Looking for expired calls visits them all, so it is not done more often than this.
+_EXPIRY_GRAIN = 0.01
+_BATCH_SIZE = 64 * 1024
+_NIL = 0xC0
+_UINT_SIZES = {0xCC: 1, 0xCD: 2, 0xCE: 4, 0xCF: 8}
+_REQUEST_HEAD = struct.Struct(">3sI")
+_TIMEOUT_OPTION = struct.Struct(">B12sQ")
+
+
+class Call:
+    """`body` is the encoded method and params, and `meta` the encoded key and map, if any."""
+
+    id = 0
+    position = 0  # of its end in the transport's output, once it is staged
+    fail_fast = False
+    this_connection = False  # it means nothing to the next one
+    outcome: bytes | Error | None = None  # the answer's encoded error and result, or our own error
+    on_end: Callable[[Call], None] | None = None
+
+    def __init__(self, body: bytes, deadline: float, meta: bytes = b"", answered: bool = True):
+        self.body = body
+        self.meta = meta
+        self.answered = answered
+        self.deadline = self.give_up_at = deadline
+
+    def error(self) -> Error | None:
+        outcome = self.outcome
+        if not isinstance(outcome, bytes):
+            return outcome
+        return None if outcome[0] == _NIL else Error.from_wire(codec.unpack(b"\x92" + outcome)[0])
+
+    def result(self, decode: codec.Hook | None) -> Any:
+        if error := self.error():
+            raise error
+        assert isinstance(self.outcome, bytes)
+        return codec.unpack(memoryview(self.outcome)[1:], decode)
+
+    def encode(self, now: float) -> bytes:
+        if not self.answered:
+            return b"\x93\x02" + self.body
+        timeout_ms = math.ceil((self.deadline - now) * 1000)
+        options = _TIMEOUT_OPTION.pack(0x82 if self.meta else 0x81, b"\xaatimeout_ms\xcf", timeout_ms)
+        return b"".join((_REQUEST_HEAD.pack(b"\x95\x00\xce", self.id), self.body, options, self.meta))
+
+
+class Calls:
+    def __init__(self, settings: Settings, connection: Connection) -> None:
+        self.queued: OrderedDict[int, Call] = OrderedDict()
+        self.expiry = math.inf  # no call gives up before this
+        self.notification_lost = False
+        self._settings = settings
+        self._connection = connection
+        self._all: dict[int, Call] = {}
+        self._staged: OrderedDict[int, Call] = OrderedDict()
+        self._size = 0
+        self._last_id = 0
+        # Places in the transport's output. An answer proves that all before its call was read.
+        self._read_position = self._notification_position = self._cancel_position = 0
+
+    def has_room(self, size: int) -> bool:
+        limits = self._settings
+        return not self._all or (
+            len(self._all) < limits.max_pending and self._size + size <= limits.max_pending_size
+        )
+
+    def add(self, call: Call) -> Call:
+        while not call.id or call.id in self._all:
+            call.id = self._last_id = (self._last_id + 1) % 2**32
+        call.fail_fast |= self._settings.fail_fast
+        self.expiry = min(self.expiry, call.deadline)
+        self._size += len(call.body)
+        self._all[call.id] = self.queued[call.id] = call
+        return call
+
+    def _end(self, call: Call, outcome: bytes | Error) -> None:
+        """The one place where a call ends."""
+        call.outcome = outcome
+        self.queued.pop(call.id, None)
+        self._staged.pop(call.id, None)
+        if self._all.pop(call.id, None):
+            self._size -= len(call.body)
+        if not call.answered and isinstance(outcome, Error):
+            self.notification_lost = True
+        if call.on_end:
+            call.on_end(call)
+
+    def unreachable(self, code: str) -> Error:
+        name = self._settings.endpoint.name
+        return Error(code, f"cannot reach a server at {name}: {self._connection.why}", False)
+
+    def _overdue(self, call: Call) -> Error:
+        if call.position:
+            name = self._settings.endpoint.name
+            return Error("timeout", f"the server at {name} did not answer by the deadline")
+        if not self._connection.transport:
+            return self.unreachable("timeout")
+        return Error("timeout", "the deadline passed before the call could be sent", False)
+
+    def write(self, transport: Transport, now: float) -> None:
+        """Write as much as the transport takes."""
+        while True:
+            while self.queued and transport.position - transport.written < _BATCH_SIZE:
+                self._stage(next(iter(self.queued.values())), transport, now)
+            if transport.position == transport.written:
+                return
+            transport.write()
+            self._note_written(transport.written)
+            if transport.position > transport.written:
+                return
+
+    def _stage(self, call: Call, transport: Transport, now: float) -> None:
+        if now >= call.deadline:
+            self._end(call, self._overdue(call))
+            return
+        message = call.encode(now)
+        call.position = transport.position + len(message)
+        call.give_up_at = call.deadline + GRACE
+        self._staged[call.id] = self.queued.pop(call.id)
+        transport.put(message)
+
+    def _note_written(self, written: int) -> None:
+        while self._staged and (call := next(iter(self._staged.values()))).position <= written:
+            del self._staged[call.id]
+            if not call.answered:
+                self._notification_position = call.position
+                self._end(call, b"")
+
+    def answer(self, message: bytes) -> None:
+        """Take a message that starts as an answer does."""
+        first = message[2]
+        if first == _NIL:  # about the connection itself, which the server then closes
+            raise ConnectionError(Error.from_wire(codec.unpack(message)[2]).message)
+        end = 3 + _UINT_SIZES.get(first, 0)
+        if (first >= 0x80 and end == 3) or len(message) < end + 2:
+            raise ConnectionError(NOT_RPC)
+        call = self._all.get(first if end == 3 else int.from_bytes(message[3:end], "big"))
+        if call and call.position:
+            self._read_position = max(self._read_position, call.position)
+            self._end(call, message[end:])
+
+    def _send_cancel(self, call: Call) -> None:
+        """This goes straight into the buffer, which stays bounded as each call gets at most one."""
+        transport = self._connection.transport
+        if transport and call.position and call.answered:
+            transport.put(codec.pack([2, "pool.cancel", [call.id]]))
+            transport.busy = True
+            self._cancel_position = transport.position
+
+    def abandon(self, call: Call, why: str = "the call was cancelled") -> None:
+        """End a call now, and tell the server."""
+        if call.outcome is None:
+            self._send_cancel(call)
+            self._end(call, Error("cancelled", why, call.position > 0))
+
+    def abandon_all(self, notifications: bool) -> None:
+        for call in list(self._all.values()):
+            if call.answered or notifications:
+                self.abandon(call, "the client was closed")
+
+    def expire(self, now: float) -> None:
+        for call in [call for call in self._all.values() if now >= call.give_up_at]:
+            self._send_cancel(call)  # a server that reads it late would count its time afresh
+            self._end(call, self._overdue(call))
+        soonest = min((call.give_up_at for call in self._all.values()), default=math.inf)
+        self.expiry = max(soonest, now + _EXPIRY_GRAIN)
+
+    def disconnect(self, staged_were_sent: bool) -> None:
+        name, why = self._settings.endpoint.name, self._connection.why
+        message = f"the connection to {name} ended before the answer came: {why}"
+        for call in list(self._all.values()):
+            sent = call.position > 0 and (staged_were_sent or call.id not in self._staged)
+            if sent or call.this_connection:
+                self._end(call, Error("disconnected", message, sent))
+        while self._staged:
+            _, call = self._staged.popitem()
+            call.position, call.give_up_at = 0, call.deadline
+            self.expiry = min(self.expiry, call.deadline)
+            self.queued[call.id] = call
+            self.queued.move_to_end(call.id, last=False)
+        self.notification_lost |= self._notification_position > self._read_position
+        self._read_position = self._notification_position = self._cancel_position = 0
+
+    def fail_fast(self) -> None:
+        for call in [call for call in self.queued.values() if call.fail_fast]:
+            self._end(call, self.unreachable("disconnected"))
+
+    def unconfirmed(self) -> bool:
+        """Whether the server may have yet to read a notification or a cancellation."""
+        told = max(self._notification_position, self._cancel_position)
+        return bool(self.queued or self._staged) or told > self._read_position

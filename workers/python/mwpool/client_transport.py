@@ -1,0 +1,311 @@
+"""Carry whole messages over one socket, from connecting until its end.
+
+A transport never blocks and never reconnects, so it is always known which connection a message
+went to. Each method raises OSError when the transport has ended.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import errno
+import importlib
+import os
+import select
+import socket
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import codec
+
+NOT_RPC = "what it sent is not MessagePack-RPC"
+_ENVELOPE_ALLOWANCE = 64 * 1024
+_READ_SIZE = 64 * 1024
+_READ_BATCH = 256
+# Keepalive finds a host that has vanished under an idle subscriber: idle, interval, probes.
+_KEEPALIVE = (30, 10, 3)
+# In effect never. With -1, libzmq drops the answers that came just before a disconnect.
+_RECONNECT_MS = 24 * 3600 * 1000
+
+Address = tuple[int, Any]  # a family, and what connect() takes in it
+
+
+class OwnedSocket(socket.socket):
+    """A socket that a forked child neither closes nor warns of."""
+
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        self._pid = os.getpid()
+        super().__init__(*args, **keywords)
+        self.setblocking(False)
+
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
+        if getpid() == self._pid:
+            self.close()
+
+
+def socket_pair() -> tuple[OwnedSocket, OwnedSocket]:
+    first, second = socket.socketpair()
+    return OwnedSocket(fileno=first.detach()), OwnedSocket(fileno=second.detach())
+
+
+def import_zmq() -> Any:
+    try:
+        return importlib.import_module("zmq")
+    except ImportError as error:
+        raise ImportError("ZeroMQ endpoints need pyzmq, which mwpool[zmq] brings") from error
+
+
+@dataclass(frozen=True)
+class CurveKeys:
+    server: bytes
+    public: bytes
+    secret: bytes = field(repr=False)
+
+
+class Transport(abc.ABC):
+    def __init__(self) -> None:
+        self.connected = False
+        self.busy = False  # there may be more to do now, even if polling stays silent
+        self.position = 0  # bytes put
+        self.written = 0  # of those, bytes that the socket has taken
+
+    @abc.abstractmethod
+    def watch(self) -> dict[int, int]:
+        """The descriptors to poll, each with its events."""
+
+    @abc.abstractmethod
+    def check_connect(self) -> None: ...
+
+    @abc.abstractmethod
+    def put(self, message: bytes) -> None: ...
+
+    @abc.abstractmethod
+    def write(self) -> None: ...
+
+    @abc.abstractmethod
+    def read(self, deliver: Callable[[bytes], None]) -> None:
+        """Hand over a bounded amount of what has arrived."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+
+class Stream(Transport):
+    """For unix: and tcp:// endpoints."""
+
+    def __init__(self, address: Address, max_message: int) -> None:
+        super().__init__()
+        self._limit = max_message + _ENVELOPE_ALLOWANCE
+        # Only finds where messages end, so that one that cannot be decoded fails only its call.
+        self._framer = codec.unpacker(max_buffer_size=self._limit + _READ_SIZE)
+        self._incomplete: type[Exception] = importlib.import_module("msgpack").OutOfData
+        self._framed = 0
+        self._in = bytearray()
+        self._out = bytearray()
+        self._write_error: OSError | None = None
+        self._socket = OwnedSocket(address[0], socket.SOCK_STREAM)
+        try:
+            if address[0] != socket.AF_UNIX:
+                self._tune_tcp()
+            error = self._socket.connect_ex(address[1])
+            if error not in (0, errno.EINPROGRESS):
+                raise OSError(error, os.strerror(error))
+        except BaseException:
+            self._socket.close()
+            raise
+
+    def _tune_tcp(self) -> None:
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        names = (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT)
+        for name, value in zip(names, _KEEPALIVE):
+            self._socket.setsockopt(socket.IPPROTO_TCP, name, value)
+
+    def watch(self) -> dict[int, int]:
+        writing = self._out or not self.connected
+        return {self._socket.fileno(): select.POLLIN | (select.POLLOUT if writing else 0)}
+
+    def check_connect(self) -> None:
+        poller = select.poll()
+        poller.register(self._socket, select.POLLOUT)
+        if poller.poll(0):
+            if error := self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                raise OSError(error, os.strerror(error))
+            self.connected = True
+
+    def put(self, message: bytes) -> None:
+        self._out += message
+        self.position += len(message)
+
+    def write(self) -> None:
+        if self._write_error:
+            return
+        try:
+            sent = self._socket.send(self._out, socket.MSG_NOSIGNAL)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            if error.errno is None:
+                raise  # a signal handler's own exception
+            # The server may have said why it closed, and may have answered other calls.
+            self._write_error, self.busy = error, True
+            return
+        self.written += sent
+        del self._out[:sent]
+
+    def read(self, deliver: Callable[[bytes], None]) -> None:
+        try:
+            data = self._socket.recv(_READ_SIZE)
+        except BlockingIOError:
+            if self._write_error:
+                raise self._write_error from None
+            self.busy = False
+            return
+        if not data:
+            raise ConnectionError("the server closed it")
+        self.busy = len(data) == _READ_SIZE or self._write_error is not None
+        self._in += data
+        self._framer.feed(data)
+        while self._in and (size := self._next_size()):
+            message = bytes(self._in[:size])
+            del self._in[:size]
+            deliver(message)
+
+    def _next_size(self) -> int:
+        """The size of the first message, or 0 while it is incomplete."""
+        try:
+            self._framer.skip()
+        except ValueError:
+            raise ConnectionError(NOT_RPC) from None
+        except self._incomplete:
+            if len(self._in) > self._limit:
+                raise ConnectionError(
+                    "it sent a message larger than this client's max_message"
+                ) from None
+            return 0
+        start, self._framed = self._framed, self._framer.tell()
+        return self._framed - start
+
+    def close(self) -> None:
+        # A forked child may still hold the descriptor, and close alone would then end nothing.
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+
+
+class ZeroMQ(Transport):
+    """For zmq+ipc:// and zmq+tcp:// endpoints.
+
+    libzmq would reconnect unseen, and so hide that answers have been lost. Here the monitor's
+    first report of trouble ends the transport.
+    """
+
+    # Held here until closed, because pyzmq's finalizer would end the context, which can block.
+    _open: set[ZeroMQ] = set()
+
+    def __init__(self, address: Address, max_message: int, keys: CurveKeys | None) -> None:
+        super().__init__()
+        self._zmq = import_zmq()
+        self._out: deque[bytes] = deque()
+        self._trouble: str | None = None
+        self._context: Any = None
+        self._open.add(self)
+        try:
+            self._context = self._zmq.Context()
+            self._connect(address, max_message, keys)
+        except self._zmq.ZMQError as error:
+            self.close()
+            raise ConnectionError(str(error)) from None
+
+    def _connect(self, address: Address, max_message: int, keys: CurveKeys | None) -> None:
+        zmq = self._zmq
+        family, place = address
+        self._context.linger = 0
+        self._dealer = dealer = self._context.socket(zmq.DEALER)
+        dealer.reconnect_ivl = _RECONNECT_MS
+        dealer.maxmsgsize = max_message + _ENVELOPE_ALLOWANCE
+        dealer.ipv6 = int(family == socket.AF_INET6)
+        dealer.tcp_keepalive = 1
+        dealer.tcp_keepalive_idle, dealer.tcp_keepalive_intvl, dealer.tcp_keepalive_cnt = _KEEPALIVE
+        if keys:
+            dealer.curve_serverkey = keys.server
+            dealer.curve_publickey = keys.public
+            dealer.curve_secretkey = keys.secret
+        self._monitor = dealer.get_monitor_socket(
+            zmq.EVENT_HANDSHAKE_SUCCEEDED
+            | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+            | zmq.EVENT_CONNECT_RETRIED
+            | zmq.EVENT_DISCONNECTED
+        )
+        self._watch = dict.fromkeys((dealer.get(zmq.FD), self._monitor.get(zmq.FD)), select.POLLIN)
+        if family == socket.AF_UNIX:
+            dealer.connect(f"ipc://{place}")
+        else:
+            host = f"[{place[0]}]" if family == socket.AF_INET6 else place[0]
+            dealer.connect(f"tcp://{host}:{place[1]}")
+
+    def watch(self) -> dict[int, int]:
+        return self._watch
+
+    def _events(self, zmq_socket: Any) -> int:
+        events: int = zmq_socket.get(self._zmq.EVENTS)
+        return events
+
+    def _read_monitor(self) -> None:
+        zmq = self._zmq
+        while self._events(self._monitor) & zmq.POLLIN:
+            event = memoryview(self._monitor.recv_multipart(zmq.DONTWAIT)[0])[:2].cast("H")[0]
+            if self._trouble:
+                continue
+            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self.connected = True
+            elif self.connected:
+                self._trouble = "the server closed it"
+            elif event == zmq.EVENT_CONNECT_RETRIED:
+                self._trouble = "nothing accepts connections there"
+            elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                self._trouble = "the server does not accept this client's CURVE key"
+            else:
+                self._trouble = "the ZeroMQ handshake failed; check the kind of listener and the keys"
+
+    def _update_busy(self) -> None:
+        """ZMQ_FD signals only changes, and any use of the socket may have swallowed one."""
+        wanted = self._zmq.POLLIN | (self._zmq.POLLOUT if self._out else 0)
+        self.busy = bool(self._events(self._dealer) & wanted or self._trouble)
+
+    def check_connect(self) -> None:
+        self._read_monitor()
+        self._update_busy()
+        if self._trouble:
+            raise ConnectionError(self._trouble)
+
+    def put(self, message: bytes) -> None:
+        self._out.append(message)
+        self.position += len(message)
+
+    def write(self) -> None:
+        with contextlib.suppress(self._zmq.Again):
+            while self._out and not self._trouble:
+                self._dealer.send(self._out[0], self._zmq.DONTWAIT)
+                self.written += len(self._out.popleft())
+        self._update_busy()
+
+    def read(self, deliver: Callable[[bytes], None]) -> None:
+        self._read_monitor()
+        try:
+            for _ in range(_READ_BATCH):
+                deliver(self._dealer.recv_multipart(self._zmq.DONTWAIT)[-1])
+        except self._zmq.Again:
+            if self._trouble:
+                raise ConnectionError(self._trouble) from None
+        self._update_busy()
+
+    def close(self) -> None:
+        if hasattr(self, "_monitor"):
+            # First: a report for a monitor that is gone would block the I/O thread.
+            self._dealer.disable_monitor()
+        if self._context is not None:
+            self._context.destroy(linger=0)
+        self._open.discard(self)
