@@ -35,7 +35,6 @@ class _Waiter:
 class _Driver:
     """Shares an engine between threads. Of those that are blocked, one polls for all."""
 
-
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.pid = os.getpid()
@@ -77,7 +76,9 @@ class _Driver:
         waiter = _Waiter(condition)
         try:
             while (poller := self._take_turn(waiter, deadline)) is not None:
-                events = poller.poll(min(max(waiter.due - time.monotonic(), 0), _LONGEST_POLL) * 1e3)
+                events = poller.poll(
+                    min(max(waiter.due - time.monotonic(), 0), _LONGEST_POLL) * 1e3
+                )
                 self.run(self._after_poll, waiter, events)
                 if condition() or time.monotonic() >= deadline:
                     return

@@ -63,8 +63,12 @@ class Call:
         if not self.answered:
             return b"\x93\x02" + self.body
         timeout_ms = math.ceil((self.deadline - now) * 1000)
-        options = _TIMEOUT_OPTION.pack(0x82 if self.meta else 0x81, b"\xaatimeout_ms\xcf", timeout_ms)
-        return b"".join((_REQUEST_HEAD.pack(b"\x95\x00\xce", self.id), self.body, options, self.meta))
+        options = _TIMEOUT_OPTION.pack(
+            0x82 if self.meta else 0x81, b"\xaatimeout_ms\xcf", timeout_ms
+        )
+        return b"".join(
+            (_REQUEST_HEAD.pack(b"\x95\x00\xce", self.id), self.body, options, self.meta)
+        )
 
 
 class Calls:

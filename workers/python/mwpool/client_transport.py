@@ -268,7 +268,9 @@ class ZeroMQ(Transport):
             elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
                 self._trouble = "the server does not accept this client's CURVE key"
             else:
-                self._trouble = "the ZeroMQ handshake failed; check the kind of listener and the keys"
+                self._trouble = (
+                    "the ZeroMQ handshake failed; check the kind of listener and the keys"
+                )
 
     def _update_busy(self) -> None:
         """ZMQ_FD signals only changes, and any use of the socket may have swallowed one."""

@@ -1,9 +1,9 @@
 """Run a real pool for a test.
 
-    pool = mwpool.testing.fixture("tasks.py")
+pool = mwpool.testing.fixture("tasks.py")
 
-    def test_add(pool):
-        assert pool.call("tasks.add", 1, 2) == 3
+def test_add(pool):
+    assert pool.call("tasks.add", 1, 2) == 3
 """
 
 from __future__ import annotations
