@@ -261,8 +261,9 @@ def test_an_unclosed_zeromq_client_does_not_hold_up_exit(serve):
 @both_transports
 def test_calls_and_connections_leave_nothing_behind(serve, kind):
     start(serve, endpoint := serve.endpoint(kind))
+    places = [endpoint, serve.endpoint(kind)]
     descriptors = len(os.listdir("/proc/self/fd"))
-    for place in [endpoint, serve.endpoint(kind)] * 20:
+    for place in places * 20:
         with mwpool.Client(place, fail_fast=True) as client:
             failure(client.call, "no.such")
     assert len(os.listdir("/proc/self/fd")) <= descriptors

@@ -20,6 +20,8 @@ _MIB = 1024 * 1024
 _METHOD_MAX = 255
 _TAG_MAX = 1024
 _META_MAX = 4096
+_DEPTH_MAX = 29  # of parameters; the envelope is the thirtieth
+_CONTAINERS = (list, tuple, dict)
 _RESERVED_PREFIX = "mwpool/"
 
 Driver = TypeVar("Driver")
@@ -32,6 +34,21 @@ def check_name(what: str, text: str, limit: int = _TAG_MAX) -> str:
     if not 0 < len(text.encode()) <= limit or "\0" in text:
         raise Error("bad_request", f"{what} must be 1 to {limit} bytes, with no NUL", False)
     return text
+
+
+def _check_depth(params: object) -> None:
+    """The server would close the connection, and so fail the other calls on it too."""
+    level: list[Any] = [params]
+    for _ in range(_DEPTH_MAX):
+        level = [
+            item
+            for each in level
+            for item in (each.values() if isinstance(each, dict) else each)
+            if isinstance(item, _CONTAINERS)
+        ]
+        if not level:
+            return
+    raise Error("too_large", f"the parameters nest more than {_DEPTH_MAX} deep", False)
 
 
 def take_event(engine: Engine, inbox: Inbox) -> Callable[[], Event]:
@@ -150,6 +167,8 @@ class BaseClient(Generic[Driver]):
             raise TypeError("a call takes arguments by position or by name, not both")
         check_name("a method's name", method, _METHOD_MAX)
         body = codec.pack((method, keywords or args), self._settings.encode)[1:]
+        if len(body) - len(method) > _DEPTH_MAX:
+            _check_depth(keywords or args)
         return Call(body, time.monotonic() + self._timeout, self._encoded_meta, answered)
 
     def _prepare_fire(self, tag: str, data: Any) -> Call:

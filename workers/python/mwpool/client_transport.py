@@ -185,8 +185,9 @@ class Stream(Transport):
                     "it sent a message larger than this client's max_message"
                 ) from None
             return 0
-        start, self._framed = self._framed, self._framer.tell()
-        return self._framed - start
+        size: int = self._framer.tell() - self._framed
+        self._framed += size
+        return size
 
     def close(self) -> None:
         # A forked child may still hold the descriptor, and close alone would then end nothing.
