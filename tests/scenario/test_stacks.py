@@ -19,6 +19,11 @@ def start(serve, module=None, **settings):
     return serve(**{"modules": modules, "workers": 1, "timeout": TIMEOUT} | settings)
 
 
+def without_ptrace(error=errno.EPERM):
+    # LeakSanitizer's check at exit needs ptrace itself.
+    return {"popen": confine.denying("ptrace", error), "env": {"LSAN_OPTIONS": "detect_leaks=0"}}
+
+
 def incident_of(pool, method, code="wedged"):
     error = pool.connect().error(method)
     assert error["code"] == code
@@ -56,13 +61,13 @@ def test_each_kind_of_wedge_yields_its_diagnosis_and_stack(serve, name, diagnosi
 
 @pytest.mark.parametrize("name", ["deadlock", "spin", "stop"])
 def test_stacks_need_no_ptrace(serve, name):
-    pool = start(serve, popen=confine.denying("ptrace"))
+    pool = start(serve, **without_ptrace())
     assert f"fault_{name} at " in incident_of(pool, f"fault.{name}")["stack"]
 
 
 @pytest.mark.parametrize("error", [errno.EPERM, None], ids=["refused", "fatal"])
 def test_with_signals_masked_and_no_ptrace_the_record_says_why_it_has_no_stack(serve, error):
-    pool = start(serve, popen=confine.denying("ptrace", error))
+    pool = start(serve, **without_ptrace(error))
     watch = Stopwatch()
     incident = incident_of(pool, "fault.mask")
     wait_until(lambda: not proc.alive(incident["pid"]), "the worker to die")
@@ -122,7 +127,7 @@ def test_a_worker_killed_outright_is_recorded_with_the_reason_for_no_stack(serve
 
 @pytest.mark.parametrize("ptrace", [True, False], ids=["ptrace", "signal"])
 def test_a_slow_worker_carries_on_after_its_stack_is_taken(serve, folder, ptrace):
-    pool = start(serve, timeout="60s", popen={} if ptrace else confine.denying("ptrace"))
+    pool = start(serve, timeout="60s", **({} if ptrace else without_ptrace()))
     client = pool.connect()
     nap = client.send("stuck.nap", str(folder / "wake"))
     (pid,) = pool.wait_busy("stuck.nap")
@@ -137,7 +142,7 @@ def test_a_slow_worker_carries_on_after_its_stack_is_taken(serve, folder, ptrace
 
 
 def test_many_askers_at_once_each_get_the_stack(serve):
-    pool = start(serve, timeout="60s", popen=confine.denying("ptrace"))
+    pool = start(serve, timeout="60s", **without_ptrace())
     pool.connect().send("stuck.wait")
     (pid,) = pool.wait_busy("stuck.wait")
     client = pool.connect()
