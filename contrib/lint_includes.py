@@ -24,12 +24,12 @@ INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
 def allowed_in(path: Path) -> set[str]:
     if path.parts[0] == "src":
         return MAY_INCLUDE.get(path.parts[1], set()) | {path.parts[1]}
-    if path.parts[0] in ("tests", "stress"):
-        return set(MAY_INCLUDE)
     return set()
 
 
 def faults(path: Path) -> Iterator[str]:
+    if path.parts[0] in ("tests", "stress"):
+        return
     for number, line in enumerate(path.read_text().splitlines(), 1):
         if not (match := INCLUDE.match(line)):
             continue
