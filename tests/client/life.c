@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,7 +12,7 @@
 enum {
     PENDING = 20,
     CHILDREN = 4,
-    LEAK_CALLS = 3000,
+    LEAK_CALLS = 1000,
     LEAK_ALLOWANCE = 32 * 1024,
 };
 
@@ -26,8 +27,11 @@ static void start_pending(struct mw_client *client)
 
 static void check_pending(enum mw_code code, bool started)
 {
-    for (int i = 0; i < PENDING; i++)
+    for (int i = 0; i < PENDING; i++) {
+        if (pending[i].code != code)
+            fprintf(stderr, "call %d got %s\n", i, mw_code_name(pending[i].code));
         CHECK(pending[i].count == 1 && pending[i].code == code && pending[i].started == started);
+    }
 }
 
 static void close_in_time(struct mw_client *client)

@@ -40,6 +40,8 @@ class Rig:
         self.router = self.pool.router_pid()
 
     def kill(self):
+        # Frozen first, or it might outlive the workers and answer for them.
+        os.kill(self.router, signal.SIGSTOP)
         self.pool.kill()
         wait_until(lambda: os.waitpid(self.router, os.WNOHANG)[0], "the router to die")
 
@@ -264,3 +266,30 @@ def test_the_manuals_example_builds_with_pkg_config_and_runs(serve, folder):
     output_of("cc", "-Wall", "-Werror", "-o", folder / "example", folder / "example.c", *flags)
     library_path = f"LD_LIBRARY_PATH={LIBRARY.parent}"
     assert output_of("env", "-C", folder, library_path, "./example") == "42\npong\n"
+
+
+RELAY_MODULE = """
+#include <mwpool/client.h>
+#include <mwpool/worker.h>
+#include <stdlib.h>
+
+static void relay(struct mw_request *request)
+{
+    struct mw_client *client = mw_client_open(getenv("OTHER"), NULL);
+    struct mw_answer *answer = mw_client_call(client, "test.ping", NULL, 0, NULL);
+
+    mw_pass_on(request, answer);
+    mw_answer_free(answer);
+    mw_client_close(client);
+}
+
+MW_MODULE(.methods = MW_METHODS({.name = "relay", .handler = relay}));
+"""
+
+
+def test_a_handler_module_can_link_the_library_and_pass_its_answers_on(serve, folder):
+    other = serve(workers=1)
+    flags = [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
+    module = compile_module(RELAY_MODULE, folder / "relay.so", *flags)
+    pool = serve(modules=[module], workers=1, env={"OTHER": other.control})
+    assert pool.call("relay") is True

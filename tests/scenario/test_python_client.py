@@ -164,6 +164,7 @@ def test_an_outage_fails_what_was_sent_and_keeps_the_rest(serve, kind):
         events = client.subscribe("a/*")
         sent = threads.submit(verdict, client.call, "test.sleep", 600)
         wait_unanswered(pool, 1)
+        os.kill(pool.router_pid(), signal.SIGSTOP)  # or it might answer for its dying workers
         pool.kill()
         assert sent.result() == ("disconnected", True)
         client.fire("a/later")
