@@ -55,7 +55,7 @@ def test_work_that_outlasts_shutdown_timeout_is_answered_worker_lost(serve, meth
     pool = serve(modules=["fault"], shutdown_timeout="300ms", close_timeout="300ms")
     client = pool.connect()
     msgid = client.send(method)
-    wait_until(lambda: pool.workers(state="busy"), "the request to start")
+    pool.wait_busy(method)
     watch = Stopwatch()
     pool.signal(signal.SIGTERM)
     error = client.answer(msgid).error
