@@ -21,6 +21,7 @@ static struct {
     size_t used;      /* by the arguments or an earlier title; the environment past it is intact */
     char **arguments; /* the copies, which live as long as the process */
     char **environment;
+    char **editable; /* the list that `environ` starts as */
 } area;
 
 /* Copies the strings, and claims those that directly follow what is claimed already. */
@@ -40,6 +41,17 @@ static char **move_strings(char **strings)
     return copies;
 }
 
+/* unsetenv edits the list in place, and would leave a string that nothing points to. */
+static char **copy_list(char **strings)
+{
+    size_t count = 0;
+
+    while (strings[count] != NULL)
+        count++;
+    area.editable = xcalloc(count + 1, sizeof(*strings));
+    return memcpy(area.editable, strings, count * sizeof(*strings));
+}
+
 static void move_program_name(void)
 {
     program_invocation_name = xstrdup(program_invocation_name);
@@ -53,8 +65,10 @@ char **title_init(int argc, char **argv)
     area.start = argv[0];
     area.arguments = move_strings(argv);
     area.used = area.size;
-    if (environ != NULL)
-        environ = area.environment = move_strings(environ);
+    if (environ != NULL) {
+        area.environment = move_strings(environ);
+        environ = copy_list(area.environment);
+    }
     move_program_name();
     return area.arguments;
 }
