@@ -22,6 +22,7 @@
 static struct {
     struct alarm alarm;
     uint64_t since_ticks; /* what is older cannot be an orphan of the dead */
+    int64_t since_ns;     /* the same moment, on the finer clock */
     unsigned repeats;
 } sweep;
 
@@ -96,6 +97,27 @@ static bool file_has(pid_t pid, const char *name, const char *text)
     return found;
 }
 
+/* In a plain fork of a worker, the title may have taken the environment's place. */
+static bool comes_from_worker(pid_t pid)
+{
+    return file_has(pid, "environ", "MWPOOL_WORKER_INDEX=") ||
+           file_has(pid, "cmdline", "mwpool: worker");
+}
+
+/* A daemon that a newer template starts is our child from birth, and younger than the old workers
+ * whose ends follow. */
+static bool may_serve_newer_template(const struct proc_stat *row)
+{
+    struct child *child;
+
+    TAILQ_FOREACH (child, &supervisor.children, entry) {
+        if (child->role == ROLE_TEMPLATE && child->generation->config != NULL &&
+            child->born_ns > sweep.since_ns && child->start_ticks <= row->start_ticks)
+            return !comes_from_worker(row->pid);
+    }
+    return false;
+}
+
 static bool is_orphan(const struct proc_stat *row)
 {
     pid_t self = getpid();
@@ -104,10 +126,11 @@ static bool is_orphan(const struct proc_stat *row)
         child_with_pid(row->pid) != NULL || heir_is(row->pid) || is_spared_session(row->session) ||
         incidents_owns_pid(supervisor.incidents, row->pid))
         return false;
-    /* PID 1 inherits the orphans of the whole container. In a plain fork of a worker, the title
-     * has taken the environment's place. */
+    if (may_serve_newer_template(row))
+        return false;
+    /* PID 1 inherits the orphans of the whole container. */
     return self != 1 || file_has(row->pid, "environ", SUPERVISOR_VARIABLE "=") ||
-           file_has(row->pid, "cmdline", "mwpool: worker");
+           comes_from_worker(row->pid);
 }
 
 static size_t kill_orphans(void)
@@ -133,6 +156,7 @@ static void on_alarm(void *owner UNUSED)
         return;
     }
     sweep.since_ticks = UINT64_MAX;
+    sweep.since_ns = NEVER;
     sweep.repeats = 0;
     scratch_clear();
 }
@@ -141,12 +165,15 @@ void sweep_start(void)
 {
     alarm_init(&sweep.alarm, supervisor.loop, on_alarm, NULL);
     sweep.since_ticks = UINT64_MAX;
+    sweep.since_ns = NEVER;
 }
 
 void sweep_after(struct child *dead)
 {
-    if (dead->pid != 0)
+    if (dead->pid != 0) {
         sweep.since_ticks = MIN(sweep.since_ticks, dead->start_ticks);
+        sweep.since_ns = MIN(sweep.since_ns, dead->born_ns);
+    }
     scratch_discard(&dead->scratch);
     alarm_hasten(&sweep.alarm, clock_now_ns() + SWEEP_DELAY_NS);
 }

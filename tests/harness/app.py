@@ -7,6 +7,7 @@ from harness.build import BUILD, compile_module
 SOURCE = """
 #include <fcntl.h>
 #include <mwpool/worker.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 __attribute__((constructor)) static void load(void) { %s; }

@@ -157,6 +157,15 @@ def test_a_reload_asked_for_during_another_sees_the_later_code(serve, folder):
     assert client.call("app.version") == 3
 
 
+def test_a_daemon_that_the_code_starts_lasts_as_long_as_its_generation(serve, folder):
+    daemon = "setsid sleep 600 & echo $! >> daemons"
+    pool = serve(modules=[deploy(folder, 1, f'(void)system("sleep 0.02; {daemon}")')])
+    pool.call("pool.reload")
+    old, new = map(int, (folder / "daemons").read_text().split())
+    wait_until(lambda: not proc.alive(old), "the old daemon to go")
+    holds_for(0.3, lambda: proc.alive(new))
+
+
 def test_a_stop_ends_a_reload_that_hangs(serve, folder):
     pool = serve(modules=[deploy(folder, 1)])
     client = pool.connect()

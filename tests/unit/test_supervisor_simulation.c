@@ -201,10 +201,8 @@ static void step_world(struct world *world)
 
     if (seated != NULL && (seated->dismissed || seated->life.state >= CHILD_CONDEMNED))
         seated = NULL;
-    if (world->now_ns == STOP_NS) {
-        assert_non_null(seated);
-        assert_int_equal(seated->life.state, CHILD_SERVING);
-    }
+    if (world->now_ns == STOP_NS)
+        assert_true(seated != NULL && seated->life.state == CHILD_SERVING);
     if (seated == NULL && world->now_ns < STOP_NS && world->now_ns >= world->backoff.resume_ns)
         spawn(world);
     else if (seated != NULL &&
