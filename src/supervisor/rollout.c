@@ -5,8 +5,8 @@
 #include "supervisor/child.h"
 #include "supervisor/generation.h"
 #include "supervisor/notify.h"
+#include "supervisor/outcome.h"
 #include "supervisor/pool.h"
-#include "supervisor/report.h"
 #include "supervisor/router_child.h"
 #include "supervisor/stop.h"
 #include "supervisor/watch.h"
@@ -85,12 +85,12 @@ static void fail_all(const char *why)
 {
     give_up();
     if (supervisor.phase == PHASE_BOOTING) {
-        report_failure("cannot start", why);
+        outcome_failure("cannot start", why);
         stop_begin(1);
         return;
     }
-    report_failure("the reload failed, and nothing has changed", why);
-    report_rollback_event(why);
+    outcome_failure("the reload failed, and nothing has changed", why);
+    outcome_rollback_event(why);
     answer(&rollout.waiting, MW_UNAVAILABLE, span_of(why));
     notify_ready();
     watch_refresh();
@@ -150,7 +150,7 @@ static void finish_boot(void)
     if (supervisor.checking)
         stop_begin(0);
     else
-        report_ready();
+        outcome_ready();
 }
 
 static void finish_reload(void)
@@ -159,7 +159,7 @@ static void finish_reload(void)
 
     log_set_style(supervisor.config->log_style);
     router_send_settings();
-    report_reload(&result);
+    outcome_reload(&result);
     answer(&rollout.waiting, MW_OK, buf_span(&result));
     buf_release(&result);
 }

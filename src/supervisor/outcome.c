@@ -1,5 +1,5 @@
-/* report.c: say how a boot or a reload came out. Runs in the supervisor. */
-#include "supervisor/report.h"
+/* outcome.c: say how a boot or a reload came out. Runs in the supervisor. */
+#include "supervisor/outcome.h"
 
 #include "base/text.h"
 #include "supervisor/router_child.h"
@@ -7,7 +7,7 @@
 
 #define RELOAD_TAG "mwpool/reload"
 
-void report_ready(void)
+void outcome_ready(void)
 {
     const struct pool *pool;
     unsigned pools = 0;
@@ -21,7 +21,7 @@ void report_ready(void)
              pools == 1 ? "" : "s", text_duration(clock_now_ns() - supervisor.started_ns).text);
 }
 
-void report_failure(const char *headline, const char *why)
+void outcome_failure(const char *headline, const char *why)
 {
     size_t size = strcspn(why, "\n");
 
@@ -103,7 +103,7 @@ static void pack_pools(struct buf *out)
     }
 }
 
-void report_reload(struct buf *result)
+void outcome_reload(struct buf *result)
 {
     struct buf members = {0};
     struct buf event = {0};
@@ -123,7 +123,7 @@ void report_reload(struct buf *result)
     buf_release(&members);
 }
 
-void report_rollback_event(const char *why)
+void outcome_rollback_event(const char *why)
 {
     struct buf event = {0};
 
