@@ -7,6 +7,7 @@ EXTRA_DIST += contrib/lint contrib/lint-requirements.txt contrib/lint_includes.p
 # How contrib/lint has clang-tidy compile a file.
 PHONY_TARGETS += lint-flags
 lint-flags: build_config.h
-	@echo -std=gnu11 $(DEFS) -I$(abs_builddir) $(patsubst -I%,-isystem%,$(PYTHON_CFLAGS)) \
+	@echo -std=gnu11 $(DEFS) -I$(abs_builddir) -I$(abs_top_srcdir)/workers \
+	    $(patsubst -I%,-isystem%,$(PYTHON_CFLAGS)) \
 	    $(subst -I$(top_srcdir)/,-I$(abs_top_srcdir)/,$(AM_CPPFLAGS))
 EXTRA_DIST += contrib/examples/calc.c contrib/examples/notes.c contrib/examples/notes.yaml

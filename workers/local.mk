@@ -5,6 +5,13 @@
 #   modules_NAME_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 #   modules_NAME_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 
+# What services share. One that uses it takes SERVICE_CPPFLAGS, and adds libcommon.la to its LIBADD.
+SERVICE_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/workers
+noinst_LTLIBRARIES += libcommon.la
+libcommon_la_SOURCES = workers/common/body.c
+libcommon_la_CPPFLAGS = $(SERVICE_CPPFLAGS)
+libcommon_la_LIBADD = $(MSGPACK_LIBS)
+
 module_LTLIBRARIES += modules/test.la
 modules_test_la_SOURCES = workers/test/test.c
 modules_test_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)

@@ -144,6 +144,10 @@ MW_PUBLIC msgpack_object mw_encoded(const void *data, size_t size);
 /* A string must be UTF-8; other text goes as bytes. */
 MW_PUBLIC bool mw_is_utf8(const char *text, size_t size);
 
+/* For bytes from outside: MW_OK if they are one whole array or map that a call can carry,
+ * MW_TOO_LARGE if it nests too deep, else MW_BAD_REQUEST. Logs nothing. Any thread. */
+MW_PUBLIC enum mw_code mw_check_params(const void *data, size_t size);
+
 /* The value of a string key; nil if there is none, or if `map` is no map. */
 MW_PUBLIC msgpack_object mw_member(msgpack_object map, const char *key);
 

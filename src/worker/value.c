@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "wire/pack.h"
+#include "wire/read.h"
 #include "wire/scan.h"
 #include "worker/brief.h"
 #include "worker/runtime.h"
@@ -76,6 +77,20 @@ msgpack_object mw_map(const msgpack_object_kv *members, size_t count)
 bool mw_is_utf8(const char *text, size_t size)
 {
     return text_is_utf8((struct span){text, size});
+}
+
+enum mw_code mw_check_params(const void *data, size_t size)
+{
+    struct span params = {data, size}, rest = params;
+    uint32_t count;
+
+    if (!read_array(&rest, &count) && !read_map(&rest, &count))
+        return MW_BAD_REQUEST;
+
+    enum scan_result result = scan_whole(params, AROUND_PARAMS);
+    if (result == SCAN_DONE)
+        return MW_OK;
+    return result == SCAN_TOO_DEEP ? MW_TOO_LARGE : MW_BAD_REQUEST;
 }
 
 msgpack_object mw_member(msgpack_object map, const char *key)
