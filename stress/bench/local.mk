@@ -1,6 +1,9 @@
 # The benchmarks. `make bench` installs the peers, builds the load generator and runs every suite,
 # or those named in SUITES.
-EXTRA_PROGRAMS += stress/bench/load stress/bench/peer
+BENCH_TOOLS = stress/bench/endure stress/bench/load stress/bench/peer
+EXTRA_PROGRAMS += $(BENCH_TOOLS)
+stress_bench_endure_SOURCES = stress/bench/endure.c
+stress_bench_endure_LDADD = libclient.la libwire.la libbase.la
 stress_bench_load_SOURCES = stress/bench/load.c stress/bench/talk.c
 stress_bench_load_LDADD = libwire.la libbase.la $(ZMQ_LIBS)
 stress_bench_peer_SOURCES = stress/bench/peer.c
@@ -10,12 +13,12 @@ noinst_LTLIBRARIES += stress/bench/module.la
 stress_bench_module_la_SOURCES = stress/bench/module.c
 stress_bench_module_la_LDFLAGS = $(MODULE_LINK_FLAGS) -rpath $(abs_builddir)
 
-CLEANFILES += stress/bench/load stress/bench/peer
+CLEANFILES += $(BENCH_TOOLS)
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/stress/bench/*.py \
 	$(srcdir)/stress/bench/*/*.py))
 
 PHONY_TARGETS += bench
 bench: all
 	bash -c '. "$$0" && install_packages bench' $(abs_top_srcdir)/contrib/common.sh
-	$(MAKE) $(AM_MAKEFLAGS) stress/bench/load stress/bench/peer
+	$(MAKE) $(AM_MAKEFLAGS) $(BENCH_TOOLS)
 	MWPOOL_BUILD=$(abs_builddir) /usr/bin/python3 -B $(srcdir)/stress/bench/run.py $(SUITES)

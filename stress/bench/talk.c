@@ -205,8 +205,8 @@ static void receive_zeromq(struct talk *talk, int timeout_ms, talk_handler *hand
 {
     zmq_msg_t frame;
 
-    if (zmq_msg_init(&frame) != 0 ||
-        zmq_setsockopt(talk->socket, ZMQ_RCVTIMEO, &timeout_ms, sizeof(timeout_ms)) != 0)
+    (void)zmq_msg_init(&frame);
+    if (zmq_setsockopt(talk->socket, ZMQ_RCVTIMEO, &timeout_ms, sizeof(timeout_ms)) != 0)
         err(1, "zmq_setsockopt");
     if (zmq_msg_recv(&frame, talk->socket, 0) >= 0 && zmq_msg_recv(&frame, talk->socket, 0) >= 0)
         handler(context, talk,

@@ -1,0 +1,21 @@
+"""The handlers of the Python benchmarks. BENCH_PRELOAD_MB asks for that much in objects."""
+
+import os
+
+BYTES_PER_ROW = 400
+ROWS = [
+    {"id": number, "name": f"{number:0120}"}
+    for number in range(int(os.environ.get("BENCH_PRELOAD_MB", "0")) * 1_000_000 // BYTES_PER_ROW)
+]
+
+
+def echo(value: object) -> object:
+    return value
+
+
+async def echo_async(value: object) -> object:
+    return value
+
+
+def pid() -> int:
+    return os.getpid()

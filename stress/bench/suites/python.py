@@ -1,0 +1,115 @@
+"""Python handlers beside uWSGI, gunicorn and Celery, and what a large preloaded heap costs."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from typing import Callable
+
+from rig import (
+    PATIENCE,
+    SOURCE,
+    Rig,
+    echo_rate,
+    free_port,
+    heading,
+    load,
+    medians,
+    memory_kib,
+    show,
+    show_all,
+    wait_for_port,
+)
+
+from suites.watchdog import replacement_ms
+
+APPS = SOURCE / "stress/bench/apps"
+TASKS = ("--python", APPS / "tasks.py", "--set", f"interpreter={sys.executable}")
+PRIVATE = ("Private_Clean", "Private_Dirty")
+
+
+def wrk_rate(port: int) -> Callable[[], float]:
+    def measure() -> float:
+        command = ["wrk", "-t1", "-c64", "-d2s", f"http://127.0.0.1:{port}/"]
+        output = subprocess.check_output(command, text=True, timeout=PATIENCE)
+        rate = re.search(r"Requests/sec:\s*([\d.]+)", output)
+        assert rate and "Non-2xx" not in output, output
+        return float(rate[1])
+
+    wait_for_port(port)
+    return measure
+
+
+def uwsgi(rig: Rig) -> Callable[[], float]:
+    port = free_port()
+    rig.start(
+        *("uwsgi-core", "--plugin", "python3", "--http-socket", f"127.0.0.1:{port}", "--master"),
+        *("--processes", 4, "--wsgi-file", APPS / "wsgi_echo.py", "--disable-logging"),
+        *("--listen", 1024, "--die-on-term"),
+    )
+    return wrk_rate(port)
+
+
+def gunicorn(rig: Rig) -> Callable[[], float]:
+    port = free_port()
+    command = (sys.executable, "-B", "-m", "gunicorn", "-w", 4, "-b", f"127.0.0.1:{port}")
+    rig.start(*command, "wsgi_echo", cwd=APPS)
+    return wrk_rate(port)
+
+
+def celery(rig: Rig, *redis_flags: str) -> Callable[[], float]:
+    port = free_port()
+    redis = ("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", *redis_flags)
+    rig.start(*redis, cwd=rig.folder)
+    wait_for_port(port)
+    env = {**os.environ, "REDIS_URL": f"redis://127.0.0.1:{port}"}
+    worker = ("-m", "celery", "-A", "celery_echo", "worker", "--pool", "prefork", "-c", 4)
+    rig.start(sys.executable, "-B", *worker, cwd=APPS, env=env)
+    client = [sys.executable, "-B", "celery_echo.py"]
+    return lambda: float(subprocess.check_output(client, cwd=APPS, env=env, timeout=2 * PATIENCE))
+
+
+def compare(rig: Rig) -> None:
+    heading("64-byte echo in Python, 4 workers, 64 in flight")
+    port = rig.pool(*TASKS, "--workers", 4).stream_port
+    peers = {"uWSGI": uwsgi(rig), "gunicorn": gunicorn(rig), "Celery on Redis": celery(rig)}
+    ours = {
+        "mwpool, def": echo_rate("stream", port, in_flight=64, method="tasks.echo"),
+        "mwpool, async def": echo_rate("stream", port, in_flight=64, method="tasks.echo_async"),
+    }
+    rate = medians({**ours, **peers}, rounds=3)
+    show_all(rate, "/s")
+    best = max(rate[name] for name in peers)
+    show("def against the best peer", rate["mwpool, def"] / best, "x", 10)
+    show("async def against the best peer", rate["mwpool, async def"] / best, "x")
+
+
+def measure_growth(rig: Rig) -> None:
+    heading("Growth of one Python worker's private memory")
+    pool = rig.pool(*TASKS, "--workers", 1)
+    (pid,) = pool.worker_pids()
+    for method in ("tasks.echo", "tasks.echo_async"):
+        load("echo", "stream", pool.stream_port, in_flight=64, method=method)
+        before, calls = memory_kib(pid, *PRIVATE), 0
+        while calls < 1_000_000:
+            calls += int(load("echo", "stream", pool.stream_port, in_flight=64, method=method)["sent"])
+        show(f"{calls:,} calls of {method}", memory_kib(pid, *PRIVATE) - before, "KiB", most=256)
+
+
+def measure_preload(rig: Rig) -> None:
+    heading("One Python worker with 200 MB of preloaded objects")
+    settings = rig.folder / "preload.yaml"
+    settings.write_text("pools: {default: {env: {BENCH_PRELOAD_MB: '200'}}}\n")
+    pool = rig.pool("-c", settings, *TASKS, "--workers", 1)
+    show("serves again, median of 15", replacement_ms(pool, "tasks.pid", 15), "ms", most=50)
+    time.sleep(2)
+    (pid,) = pool.worker_pids()
+    show("resident", memory_kib(pid, "Rss") / 1024, "MiB")
+    show("private, when idle", memory_kib(pid, *PRIVATE) / 1024, "MiB", most=10)
+
+
+def run() -> None:
+    for measure in (compare, measure_growth, measure_preload):
+        with Rig() as rig:
+            measure(rig)
