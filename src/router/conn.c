@@ -42,13 +42,14 @@ static void send_answer(struct client *client, const struct reply_to *to,
         note_output(conn);
 }
 
-static void send_event(struct client *client, const struct event *event)
+static void send_event(struct client *client, UNUSED struct span envelope,
+                       const struct event *event)
 {
     buf_append(&conn_of(client)->out, event->notification.data, event->notification.size);
     note_output(conn_of(client));
 }
 
-static void send_missed(struct client *client, uint64_t count)
+static void send_missed(struct client *client, UNUSED struct span envelope, uint64_t count)
 {
     rpc_pack_missed(&conn_of(client)->out, count);
     note_output(conn_of(client));

@@ -164,19 +164,17 @@ static void send_answer(struct client *client, const struct reply_to *to,
         send_packed(peer, to->envelope);
 }
 
-static void send_event(struct client *client, const struct event *event)
+static void send_event(struct client *client, struct span envelope, const struct event *event)
 {
-    struct peer *peer = peer_of(client);
-
-    send_message(peer, buf_span(&peer->event_envelope), event->notification);
+    send_message(peer_of(client), envelope, event->notification);
 }
 
-static void send_missed(struct client *client, uint64_t count)
+static void send_missed(struct client *client, struct span envelope, uint64_t count)
 {
     struct peer *peer = peer_of(client);
 
     rpc_pack_missed(&peer->port->zeromq->message, count);
-    send_packed(peer, buf_span(&peer->event_envelope));
+    send_packed(peer, envelope);
 }
 
 static void settle(struct client *client)
@@ -193,8 +191,8 @@ static const struct client_ops peer_ops = {
 static void probe_subscribers(struct port *port)
 {
     for (struct peer *peer = port->peers; peer != NULL; peer = peer->hh.next)
-        if (peer->client.glob_count > 0 && peer->backlog.size == 0)
-            send_missed(&peer->client, 0);
+        if (peer->backlog.size == 0)
+            events_probe(&peer->client);
     port->probe_at = 2 * (size_t)HASH_COUNT(port->peers);
 }
 
@@ -274,7 +272,6 @@ static void peer_destroy(struct peer *peer)
     HASH_DELETE(hh, peer->port->peers, peer);
     if (peer->given != NULL)
         in_transit_drop(peer->given, 1);
-    buf_release(&peer->event_envelope);
     free(peer);
 }
 
@@ -298,6 +295,6 @@ void peer_flush(struct peer *peer)
 
     TAILQ_REMOVE(&peer->port->zeromq->dirty, peer, dirty_entry);
     peer->dirty = false;
-    if (peer->client.request_count == 0 && peer->client.glob_count == 0)
+    if (peer->client.request_count == 0 && peer->client.subscriber_count == 0)
         peer_destroy(peer);
 }

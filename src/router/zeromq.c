@@ -168,7 +168,6 @@ static void take_message(struct peer *peer, struct span envelope, struct span by
 {
     const struct listener *listener = &peer->port->listener;
     const struct arrival arrival = {&peer->client, listener, envelope, bytes};
-    const size_t subscriptions = peer->client.glob_count;
     enum scan_result result = SCAN_DONE;
 
     if (bytes.size > peer->client.core->settings.max_message)
@@ -179,12 +178,6 @@ static void take_message(struct peer *peer, struct span envelope, struct span by
         rpc_take(&arrival);
     else
         rpc_refuse_unscanned(&arrival, result);
-
-    /* Events go back the way that the subscription came. */
-    if (peer->client.glob_count > subscriptions) {
-        buf_clear(&peer->event_envelope);
-        buf_append(&peer->event_envelope, envelope.data, envelope.size);
-    }
 }
 
 /* Leaves the last frame in `frame`. False if the others are too many or too long to send back. */

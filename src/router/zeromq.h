@@ -25,7 +25,6 @@ struct peer {
     struct port *port;
     struct buf backlog;       /* messages that libzmq has no room for */
     struct in_transit *given; /* the large ones that libzmq holds; NULL until the first */
-    struct buf event_envelope;
     int64_t sent_ns;
     bool unreachable;
     bool discarding;

@@ -208,7 +208,8 @@ static void receive_zeromq(struct talk *talk, int timeout_ms, talk_handler *hand
     (void)zmq_msg_init(&frame);
     if (zmq_setsockopt(talk->socket, ZMQ_RCVTIMEO, &timeout_ms, sizeof(timeout_ms)) != 0)
         err(1, "zmq_setsockopt");
-    if (zmq_msg_recv(&frame, talk->socket, 0) >= 0 && zmq_msg_recv(&frame, talk->socket, 0) >= 0)
+    bool has_delimiter = zmq_msg_recv(&frame, talk->socket, 0) >= 0;
+    if (has_delimiter && zmq_msg_recv(&frame, talk->socket, 0) >= 0)
         handler(context, talk,
                 payload_of((struct span){zmq_msg_data(&frame), zmq_msg_size(&frame)}));
     (void)zmq_msg_close(&frame);

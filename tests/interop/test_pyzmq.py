@@ -97,3 +97,14 @@ def test_a_client_behind_a_proxy_cannot_cancel_its_neighbours_request(pool, prox
     assert owner.call("pool.cancel", held) is True
     assert owner.answer(held).code == "cancelled"
     probe.release()
+
+
+def test_clients_behind_one_proxy_get_only_the_events_they_subscribed_to(pool, proxy):
+    clients = {tag: pool.connect(proxy) for tag in ("left", "right")}
+    for tag, client in clients.items():
+        client.call("event.subscribe", tag)
+        client.call("event.subscribe", "both")
+    for tag in ("left", "right", "both"):
+        pool.call("event.fire", tag, None)
+    for tag, client in clients.items():
+        assert [client.event()[0], client.event()[0]] == [tag, "both"]

@@ -34,12 +34,13 @@ static void note_answer(struct client *client, const struct reply_to *to,
     call->started = error == NULL || error->started;
 }
 
-static void note_event(struct client *client, UNUSED const struct event *event)
+static void note_event(struct client *client, UNUSED struct span envelope,
+                       UNUSED const struct event *event)
 {
     rig_of(client)->events++;
 }
 
-static void note_missed(struct client *client, uint64_t count)
+static void note_missed(struct client *client, UNUSED struct span envelope, uint64_t count)
 {
     rig_of(client)->missed += count;
 }

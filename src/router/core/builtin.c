@@ -118,12 +118,10 @@ static void serve_subscribe(const struct call *call)
 
     if (!take_tag(call, "glob", &glob))
         return;
-    if (events_subscribe(call->client, glob))
+    if (events_subscribe(call, glob))
         answer_bool(call, true);
     else
-        admit_refusal(call, MW_TOO_LARGE,
-                      "this connection has %zu subscriptions, which is the most",
-                      call->client->glob_count);
+        admit_refusal(call, MW_TOO_LARGE, "this connection has too many subscriptions");
 }
 
 static void serve_unsubscribe(const struct call *call)
@@ -132,7 +130,7 @@ static void serve_unsubscribe(const struct call *call)
 
     if (!take_tag(call, "glob", &glob))
         return;
-    events_unsubscribe(call->client, glob);
+    events_unsubscribe(call, glob);
     answer_bool(call, true);
 }
 

@@ -8,6 +8,7 @@ void client_init(struct client *client, struct core *core, const struct client_o
     *client = (struct client){.core = core, .ops = ops, .access = access, .origin = origin};
     TAILQ_INIT(&client->requests);
     TAILQ_INIT(&client->flows);
+    TAILQ_INIT(&client->subscribers);
 }
 
 void client_answer(struct client *client, const struct reply_to *to, const struct wire_error *error,

@@ -113,7 +113,8 @@ static void send_answer(struct client *client, const struct reply_to *to,
     buf_release(&map);
 }
 
-static void send_event(struct client *client, const struct event *event)
+static void send_event(struct client *client, UNUSED struct span envelope,
+                       const struct event *event)
 {
     const struct event_head head = {(uint32_t)strlen(event->tag)};
     const struct span parts[] = {SPAN_OF(head), span_of(event->tag), event->data};
@@ -121,7 +122,7 @@ static void send_event(struct client *client, const struct event *event)
     send_record(worker_of(client), RECORD_EVENT, 0, parts, COUNT_OF(parts));
 }
 
-static void send_missed(struct client *client, uint64_t count)
+static void send_missed(struct client *client, UNUSED struct span envelope, uint64_t count)
 {
     control_ring_signal(worker_of(client), RECORD_MISSED, count);
 }

@@ -43,6 +43,9 @@ void client_set_unsent(struct client *client, size_t bytes);
 
 /* events.c: call when some of a client's output has gone, to tell it what it missed. */
 void events_catch_up(struct client *client);
+
+/* Tells each of the client's subscribers what it has missed, even if that is nothing. */
+void events_probe(struct client *client);
 void events_fire(struct core *core, struct span tag, struct span data);
 
 /* routes.c */

@@ -11,6 +11,18 @@
 
 enum {
     GLOBS_MAX = 256,
+    SUBSCRIBERS_PER_CLIENT_MAX = 1024,
+};
+
+/* Whoever subscribed. A client has one, unless it is a ZeroMQ proxy with many callers behind it. */
+struct subscriber {
+    struct client *client;
+    struct span envelope;
+    char **globs;
+    size_t glob_count;
+    uint64_t missed; /* events dropped that it has not been told of */
+    TAILQ_ENTRY(subscriber) entry;
+    TAILQ_ENTRY(subscriber) client_entry;
 };
 
 const char *events_check_tag(struct span tag)
@@ -29,67 +41,121 @@ bool events_tag_is_reserved(struct span tag)
     return tag.size >= prefix.size && memcmp(tag.data, prefix.data, prefix.size) == 0;
 }
 
-static size_t find_glob(const struct client *client, struct span glob)
+static struct subscriber *subscriber_find(const struct call *call)
 {
-    size_t i = 0;
+    struct subscriber *subscriber;
 
-    while (i < client->glob_count && !span_is(glob, client->globs[i]))
-        i++;
-    return i;
+    TAILQ_FOREACH (subscriber, &call->client->subscribers, client_entry)
+        if (span_equal(subscriber->envelope, call->to.envelope))
+            return subscriber;
+    return NULL;
 }
 
-bool events_subscribe(struct client *client, struct span glob)
+static struct subscriber *subscriber_create(struct client *client, struct span envelope)
 {
-    if (find_glob(client, glob) < client->glob_count)
-        return true;
-    if (client->glob_count == GLOBS_MAX)
+    struct subscriber *subscriber = xcalloc(1, sizeof(*subscriber));
+
+    subscriber->client = client;
+    subscriber->envelope = (struct span){xmemdup(envelope.data, envelope.size), envelope.size};
+    TAILQ_INSERT_TAIL(&client->core->subscribers, subscriber, entry);
+    TAILQ_INSERT_TAIL(&client->subscribers, subscriber, client_entry);
+    client->subscriber_count++;
+    return subscriber;
+}
+
+static void subscriber_destroy(struct subscriber *subscriber)
+{
+    struct client *client = subscriber->client;
+
+    TAILQ_REMOVE(&client->core->subscribers, subscriber, entry);
+    TAILQ_REMOVE(&client->subscribers, subscriber, client_entry);
+    client->subscriber_count--;
+    for (size_t i = 0; i < subscriber->glob_count; i++)
+        free(subscriber->globs[i]);
+    free(subscriber->globs);
+    free((char *)subscriber->envelope.data);
+    free(subscriber);
+}
+
+static char **find_glob(const struct subscriber *subscriber, struct span glob)
+{
+    for (size_t i = 0; i < subscriber->glob_count; i++)
+        if (span_is(glob, subscriber->globs[i]))
+            return &subscriber->globs[i];
+    return NULL;
+}
+
+bool events_subscribe(const struct call *call, struct span glob)
+{
+    struct subscriber *subscriber = subscriber_find(call);
+
+    if (subscriber == NULL && call->client->subscriber_count == SUBSCRIBERS_PER_CLIENT_MAX)
         return false;
-    if (client->glob_count == 0)
-        TAILQ_INSERT_TAIL(&client->core->subscribers, client, subscriber_entry);
-    client->globs = xreallocarray(client->globs, client->glob_count + 1, sizeof(char *));
-    client->globs[client->glob_count++] = xmemdup(glob.data, glob.size);
+    if (subscriber == NULL)
+        subscriber = subscriber_create(call->client, call->to.envelope);
+    if (find_glob(subscriber, glob) != NULL)
+        return true;
+    if (subscriber->glob_count == GLOBS_MAX)
+        return false;
+    subscriber->globs =
+        xreallocarray(subscriber->globs, subscriber->glob_count + 1, sizeof(char *));
+    subscriber->globs[subscriber->glob_count++] = xmemdup(glob.data, glob.size);
     return true;
 }
 
-static void remove_glob(struct client *client, size_t index)
+void events_unsubscribe(const struct call *call, struct span glob)
 {
-    free(client->globs[index]);
-    client->globs[index] = client->globs[--client->glob_count];
-    if (client->glob_count > 0)
+    struct subscriber *subscriber = subscriber_find(call);
+    char **found = subscriber != NULL ? find_glob(subscriber, glob) : NULL;
+
+    if (found == NULL)
         return;
-    TAILQ_REMOVE(&client->core->subscribers, client, subscriber_entry);
-    free(client->globs);
-    client->globs = NULL;
-}
-
-void events_unsubscribe(struct client *client, struct span glob)
-{
-    size_t index = find_glob(client, glob);
-
-    if (index < client->glob_count)
-        remove_glob(client, index);
+    free(*found);
+    *found = subscriber->globs[--subscriber->glob_count];
+    if (subscriber->glob_count == 0)
+        subscriber_destroy(subscriber);
 }
 
 void events_unsubscribe_all(struct client *client)
 {
-    while (client->glob_count > 0)
-        remove_glob(client, client->glob_count - 1);
+    struct subscriber *next;
+
+    for (struct subscriber *each = TAILQ_FIRST(&client->subscribers); each != NULL; each = next) {
+        next = TAILQ_NEXT(each, client_entry);
+        subscriber_destroy(each);
+    }
+}
+
+static void tell_missed(struct subscriber *subscriber)
+{
+    subscriber->client->ops->missed(subscriber->client, subscriber->envelope, subscriber->missed);
+    subscriber->missed = 0;
+}
+
+void events_probe(struct client *client)
+{
+    struct subscriber *subscriber;
+
+    TAILQ_FOREACH (subscriber, &client->subscribers, client_entry)
+        tell_missed(subscriber);
 }
 
 void events_catch_up(struct client *client)
 {
-    uint64_t missed = client->missed;
+    struct subscriber *subscriber;
 
-    if (missed == 0 || client->gone || client->unsent_bytes >= UNSENT_MAX_BYTES)
+    if (!client->has_missed || client->unsent_bytes >= UNSENT_MAX_BYTES)
         return;
-    client->missed = 0;
-    client->ops->missed(client, missed);
+    client->has_missed = false;
+    TAILQ_FOREACH (subscriber, &client->subscribers, client_entry)
+        if (subscriber->missed > 0)
+            tell_missed(subscriber);
 }
 
-static bool wants(const struct client *client, const char *tag)
+static bool wants(const struct subscriber *subscriber, const char *tag)
 {
-    for (size_t i = 0; i < client->glob_count; i++)
-        if (text_glob(client->globs[i], tag))
+    for (size_t i = 0; i < subscriber->glob_count; i++)
+        if (text_glob(subscriber->globs[i], tag))
             return true;
     return false;
 }
@@ -110,21 +176,24 @@ void events_fire(struct core *core, struct span tag, struct span data)
     char text[TAG_MAX + 1];
     struct event event = {.tag = text, .data = data};
     struct buf notification = {0};
-    struct client *client;
+    struct subscriber *subscriber;
 
     core->events_fired++;
     text_copy(text, sizeof(text), tag);
-    TAILQ_FOREACH (client, &core->subscribers, subscriber_entry) {
-        if (!wants(client, text))
+    TAILQ_FOREACH (subscriber, &core->subscribers, entry) {
+        struct client *client = subscriber->client;
+
+        if (!wants(subscriber, text))
             continue;
         if (notification.size == 0)
             event.notification = pack_notification(&notification, tag, data);
         if (client->unsent_bytes >= UNSENT_MAX_BYTES || notification.failed) {
-            client->missed++;
+            subscriber->missed++;
+            client->has_missed = true;
             core->events_missed++;
         } else {
             events_catch_up(client);
-            client->ops->event(client, &event);
+            client->ops->event(client, subscriber->envelope, &event);
         }
     }
     buf_release(&notification);
@@ -141,7 +210,7 @@ static void pack_key_encoded(struct buf *out, const char *key, struct span value
 
 static void fire_and_release(struct core *core, const char *tag, struct buf *data)
 {
-    if (!data->failed)
+    if (data->data != NULL && !data->failed)
         events_fire(core, span_of(tag), buf_span(data));
     buf_release(data);
 }

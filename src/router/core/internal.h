@@ -183,8 +183,8 @@ void routes_sweep(struct core *core);
 /* events.c */
 const char *events_check_tag(struct span tag);
 bool events_tag_is_reserved(struct span tag);
-bool events_subscribe(struct client *client, struct span glob);
-void events_unsubscribe(struct client *client, struct span glob);
+bool events_subscribe(const struct call *call, struct span glob);
+void events_unsubscribe(const struct call *call, struct span glob);
 void events_unsubscribe_all(struct client *client);
 void events_fire_progress(struct core *core, const struct request *request, struct span data);
 void events_fire_worker(const struct worker *worker, const char *tag, const char *account);

@@ -19,6 +19,7 @@ struct worker;
 TAILQ_HEAD(request_list, request);
 TAILQ_HEAD(worker_list, worker);
 TAILQ_HEAD(flow_list, flow);
+TAILQ_HEAD(subscriber_list, subscriber);
 
 /* Where an answer goes within its client. */
 struct reply_to {
@@ -52,8 +53,8 @@ struct client_ops {
     /* `error` is NULL on success. */
     void (*answer)(struct client *client, const struct reply_to *to, const struct wire_error *error,
                    struct span result);
-    void (*event)(struct client *client, const struct event *event);
-    void (*missed)(struct client *client, uint64_t count);
+    void (*event)(struct client *client, struct span envelope, const struct event *event);
+    void (*missed)(struct client *client, struct span envelope, uint64_t count);
     /* Its last request has been answered. */
     void (*settled)(struct client *client);
     size_t congested_bytes; /* past this much unsent, its queued requests do not start */
@@ -81,10 +82,9 @@ struct client {
     struct request *by_msgid; /* a table */
     struct flow_list flows;
 
-    char **globs; /* its subscriptions */
-    size_t glob_count;
-    uint64_t missed; /* events dropped that it has not been told of */
-    TAILQ_ENTRY(client) subscriber_entry;
+    struct subscriber_list subscribers;
+    size_t subscriber_count;
+    bool has_missed; /* one of them has a gap to be told of */
 };
 
 /* One client's requests in one queue, oldest first. It exists only while it has some. */
@@ -314,7 +314,7 @@ struct core {
     struct request_list asked;
     size_t asked_count;
     struct request_list calls; /* unanswered, and made by workers */
-    TAILQ_HEAD(, client) subscribers;
+    struct subscriber_list subscribers;
     struct strike *strikes; /* a table */
 
     uint64_t last_request;

@@ -21,7 +21,9 @@ def run() -> None:
             return rates
 
         rate = measure(64)
-        show("ZeroMQ against the lone ROUTER", rate["mwpool, ZeroMQ"] / rate["lone ROUTER"], "x", 0.9)
+        show(
+            "ZeroMQ against the lone ROUTER", rate["mwpool, ZeroMQ"] / rate["lone ROUTER"], "x", 0.9
+        )
         show("ZeroMQ against zmq_proxy", rate["mwpool, ZeroMQ"] / rate["zmq_proxy"], "x")
         show("stream against NATS", rate["mwpool, stream"] / rate["NATS"], "x", 3)
         rate = measure(1)

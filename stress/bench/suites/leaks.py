@@ -16,7 +16,9 @@ def run() -> None:
         endpoints = [f"unix:{pool.state_dir}/control.sock", f"unix:{rig.folder}/nobody.sock"]
 
         def endure() -> bytes:
-            output = subprocess.check_output([BUILD / "stress/bench/endure", *endpoints], timeout=300)
+            output = subprocess.check_output(
+                [BUILD / "stress/bench/endure", *endpoints], timeout=300
+            )
             time.sleep(2)  # for the last connection to close, and the worker to go idle
             return output
 

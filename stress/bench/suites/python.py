@@ -93,7 +93,9 @@ def measure_growth(rig: Rig) -> None:
         load("echo", "stream", pool.stream_port, in_flight=64, method=method)
         before, calls = memory_kib(pid, *PRIVATE), 0
         while calls < 1_000_000:
-            calls += int(load("echo", "stream", pool.stream_port, in_flight=64, method=method)["sent"])
+            calls += int(
+                load("echo", "stream", pool.stream_port, in_flight=64, method=method)["sent"]
+            )
         show(f"{calls:,} calls of {method}", memory_kib(pid, *PRIVATE) - before, "KiB", most=256)
 
 

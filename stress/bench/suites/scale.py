@@ -15,7 +15,9 @@ def run() -> None:
             {
                 "4 workers, 1 connection": echo_rate("stream", small.stream_port, in_flight=64),
                 "256 workers": echo_rate("stream", large.stream_port, in_flight=64),
-                "64 connections": echo_rate("stream", small.stream_port, in_flight=64, connections=64),
+                "64 connections": echo_rate(
+                    "stream", small.stream_port, in_flight=64, connections=64
+                ),
                 "5,000 connections": echo_rate(
                     "stream", small.stream_port, in_flight=64, connections=5000
                 ),
@@ -25,7 +27,9 @@ def run() -> None:
         base = rate["4 workers, 1 connection"]
         show("256 workers against 4", rate["256 workers"] / base, "x", 0.7)
         show("5,000 connections against 1", rate["5,000 connections"] / base, "x", 0.7)
-        show("5,000 connections against 64", rate["5,000 connections"] / rate["64 connections"], "x")
+        show(
+            "5,000 connections against 64", rate["5,000 connections"] / rate["64 connections"], "x"
+        )
 
         heading("Memory (PSS) of an idle C worker, in a pool of 4")
         fresh = [memory_kib(pid, "Pss") for pid in rig.pool("--workers", 4).worker_pids()]

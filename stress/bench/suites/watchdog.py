@@ -93,7 +93,12 @@ def measure_cost(rig: Rig) -> None:
     before, began = cpu_seconds([supervisor]), time.monotonic()
     rate = medians({"watched": watched, "unwatched": unwatched}, rounds=11)
     share = 2 * (cpu_seconds([supervisor]) - before) / (time.monotonic() - began)
-    show("throughput lost to the watchdog", 100 * (1 - rate["watched"] / rate["unwatched"]), "%", most=2)
+    show(
+        "throughput lost to the watchdog",
+        100 * (1 - rate["watched"] / rate["unwatched"]),
+        "%",
+        most=2,
+    )
     show("CPU of the supervisor under full load", 100 * share, "%")
 
 
