@@ -164,7 +164,7 @@ static void a_retry_waits_until_the_old_worker_is_dead(void **state)
     rig_advance(rig, 1);
     assert_true(wedged->overdue);
     rig_condemn(rig, wedged, FATE_WEDGED, attempt);
-    rig_advance(rig, 100 * MILLISECOND);
+    rig_advance(rig, 600 * MILLISECOND);
     assert_int_equal(rig_start_next(rig, spare).attempt, 0);
     rig_reap(rig, wedged, FATE_WEDGED);
     assert_int_equal(start(rig, spare).call, call);
@@ -172,7 +172,7 @@ static void a_retry_waits_until_the_old_worker_is_dead(void **state)
     assert_answer(rig, call, MW_CRASHED, true);
 }
 
-static void a_worker_that_will_not_die_does_not_delay_the_answer(void **state)
+static void a_retry_gives_up_on_a_worker_that_will_not_die(void **state)
 {
     struct rig *rig = *state;
 
@@ -183,7 +183,7 @@ static void a_worker_that_will_not_die_does_not_delay_the_answer(void **state)
     uint64_t attempt = start(rig, worker).attempt;
     rig_advance(rig, SECOND);
     rig_condemn(rig, worker, FATE_WEDGED, attempt);
-    rig_advance(rig, 250 * MILLISECOND);
+    rig_advance(rig, SECOND);
     assert_answer(rig, call, MW_WEDGED, true);
 }
 
@@ -358,7 +358,7 @@ int main(void)
         RIGGED(an_answer_published_before_a_death_is_delivered),
         RIGGED(only_the_holder_is_blamed),
         RIGGED(a_retry_waits_until_the_old_worker_is_dead),
-        RIGGED(a_worker_that_will_not_die_does_not_delay_the_answer),
+        RIGGED(a_retry_gives_up_on_a_worker_that_will_not_die),
         RIGGED(a_freeze_is_not_held_against_an_attempt),
         RIGGED(a_deferred_handler_that_never_lets_go_costs_its_worker),
         RIGGED(a_limited_method_leaves_workers_for_others),

@@ -6,6 +6,10 @@
 /* A deferred handler that is caught holding the loop at its deadline may be in the middle of one
  * short step. It has to hold it this long to count as wedged. */
 #define WEDGE_PROOF_NS (100 * MILLISECOND)
+
+/* How long a retry waits for its old worker to die, which is first given time to leave its stacks.
+ * The wait comes out of the retry's queue_timeout, so the promised bound holds. */
+#define DEATH_WAIT_NS SECOND
 #define RECHECK_NS (10 * MILLISECOND)
 #define RECHECK_SLOW_NS (250 * MILLISECOND)
 
@@ -69,6 +73,10 @@ static int64_t answer_due_ns(const struct request *request)
 {
     if (request->client == NULL)
         return NEVER;
+    if (request->state == REQUEST_STARTED && request->attempt.doomed_ns != 0)
+        return MIN(request->caller_deadline_ns,
+                   request->attempt.doomed_ns +
+                       MIN(DEATH_WAIT_NS, request->pool->spec.queue_timeout_ns));
     if (request->state == REQUEST_STARTED)
         return MIN(request->caller_deadline_ns, nearest_limit(request).due_ns + VERDICT_WAIT_NS);
     return MIN(request->caller_deadline_ns, request->queue_deadline_ns);

@@ -106,6 +106,7 @@ void loss_condemned(struct worker *worker, const struct worker_fate *fate)
     report_blame(worker, culprit);
     TAILQ_FOREACH (request, &worker->started, entry) {
         request->attempt.verdict = verdict_on(worker, request == culprit);
+        request->attempt.doomed_ns = worker_core(worker)->now_ns;
         if (!may_run_again(request))
             loss_answer(request);
         deadline_update(worker_core(worker), request);
@@ -115,7 +116,7 @@ void loss_condemned(struct worker *worker, const struct worker_fate *fate)
 static void retry(struct core *core, struct request *request)
 {
     request->retries++;
-    request->queue_deadline_ns = 0;
+    request->queue_deadline_ns = request->attempt.doomed_ns + request->pool->spec.queue_timeout_ns;
     if (!quarantine_refuses(core, request))
         admit_request(request);
 }

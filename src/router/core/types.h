@@ -231,6 +231,7 @@ struct attempt {
     bool turned_away;
     bool forgotten;
     enum mw_code verdict; /* once its worker is dying */
+    int64_t doomed_ns;    /* since when */
     int64_t cost_ns;
     int64_t timeout_ns;
     int64_t offered_ns;
