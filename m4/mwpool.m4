@@ -42,6 +42,7 @@ AC_DEFUN([MW_OPTIONAL], [
         ])
     ])
     AM_CONDITIONAL([HAVE_$1], [test "$mw_found" = yes])
+    AS_IF([test "$mw_found" = yes], [AC_DEFINE([HAVE_$1], [1], [Whether the build includes $3.])])
     m4_popdef([mw_name])
 ])
 

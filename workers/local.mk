@@ -28,3 +28,12 @@ modules_exec_la_SOURCES = workers/exec/exec.c workers/exec/run.c workers/exec/tr
 modules_exec_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 modules_exec_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 include workers/python/local.mk
+
+if HAVE_CURL
+module_LTLIBRARIES += modules/http.la
+modules_http_la_SOURCES = workers/http/engine.c workers/http/headers.c workers/http/http.c \
+	workers/http/query.c workers/http/response.c workers/http/target.c
+modules_http_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) $(CURL_CFLAGS)
+modules_http_la_LDFLAGS = $(MODULE_LINK_FLAGS)
+modules_http_la_LIBADD = $(CURL_LIBS) $(EV_LIBS)
+endif

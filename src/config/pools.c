@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "build_config.h"
 #include "config/cpus.h"
 #include "config/settings.h"
 
@@ -18,12 +19,16 @@ static bool read_module(const struct reading *item)
 
     if (name == NULL)
         return false;
+#ifndef HAVE_CURL
+    if (strcmp(name, "http") == 0)
+        return reading_refuse(item, "this mwpool was built without libcurl, which http needs");
+#endif
     if (strchr(name, '/') != NULL || text_glob("*.so", name))
         strings_add(modules, reading_path(item));
-    else if (strcmp(name, "test") == 0 || strcmp(name, "fault") == 0)
+    else if (strcmp(name, "test") == 0 || strcmp(name, "fault") == 0 || strcmp(name, "http") == 0)
         strings_add(modules, xstrdup(name));
     else
-        return reading_refuse(item, "expected test, fault or the path of a .so file");
+        return reading_refuse(item, "expected test, fault, http or the path of a .so file");
     return true;
 }
 

@@ -57,7 +57,7 @@ static const struct setting listener_settings[] = {
 #define AT(member) offsetof(struct config_pool, member)
 static const struct setting pool_settings[] = {
     {"modules", &type_modules, AT(modules), NULL,
-     "`test`, `fault`, or paths of `.so` files. Default: `test`, if no other code is named."},
+     "`test`, `fault`, `http`, or `.so` files. Default: `test`, if no other code is named."},
     {"python", &type_python, AT(python), NULL, "`MODULE[:APP]` or `FILE.py[:APP]`."},
     {"interpreter", &type_interpreter, AT(interpreter), NULL,
      "For `python`. Default: the active virtual environment's, else `python3`."},

@@ -256,7 +256,7 @@ static void test_mistakes_get_their_line_and_cause(void **state UNUSED)
         {POOL "timeout: 0", "it must be from 1ms to 365d"},
         {POOL "timeout: -1s", "negative"},
         {POOL "max_memory: 512", "from 1M to 16T, or 0 for off"},
-        {POOL "modules: [tset]", "expected test, fault or the path"},
+        {POOL "modules: [tset]", "expected test, fault, http or the path"},
         {POOL "directory: nowhere", "No such file"},
         {POOL "env: [A=1]", "expected a map"},
         {POOL "config: {mode: 0755}", "a leading 0 is ambiguous"},

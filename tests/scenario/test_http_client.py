@@ -1,0 +1,248 @@
+"""http.query against real servers on loopback."""
+
+import base64
+import ssl
+import subprocess
+import threading
+from urllib.parse import quote
+
+import pytest
+from harness import PATIENCE, Stopwatch, proc, wait_until
+from harness.origin import Origin
+
+OK = "HTTP/1.1 200 OK\r\n"
+BASIC = "Basic " + base64.b64encode(b"ada:p:w").decode()
+
+
+class Web:
+    def __init__(self, serve, env=None, **settings):
+        env = {"no_proxy": "*"} | (env or {})
+        self.pool = serve(modules=["http"], workers=1, env=env, **settings)
+        self.client = self.pool.connect()
+
+    def send(self, url, **arguments):
+        return self.client.send("http.query", params={"url": url} | arguments)
+
+    def query(self, url, **arguments):
+        return self.client.answer(self.send(url, **arguments)).unwrap()
+
+    def error(self, url, **arguments):
+        return self.client.error("http.query", params={"url": url} | arguments)
+
+    def failure(self, url, **arguments):
+        error = self.error(url, **arguments)
+        assert error["code"] == "handler", error
+        return error["type"]
+
+
+@pytest.fixture
+def origin():
+    with Origin() as server:
+        yield server
+
+
+@pytest.fixture
+def web(serve):
+    return Web(serve)
+
+
+def raw(text):
+    return quote(text, safe="", encoding="latin-1")
+
+
+def test_any_status_is_a_result(web, origin):
+    for status in (200, 302, 401, 404, 500):
+        result = web.query(url := f"{origin.url}/status/{status}")
+        assert (result["status"], result["body"], result["url"]) == (status, b"\xff\0body", url)
+        assert result["headers"]["content-length"] == "6"
+    assert len(origin.seen) == 5
+
+
+def test_methods_bodies_and_headers_arrive_as_given(web, origin):
+    url = f"{origin.url}/ok"
+    large = b"\0\xff" * 1_000_000
+    web.query(url, body="é", headers={"Content-Type": "text/plain", "X-Empty": ""})
+    web.query(url, body="")
+    web.query(url, method="put", body=large)
+    web.query(url, method="DELETE")
+    web.query(url, method="POST")
+    assert web.query(f"{origin.url}/size/99", method="HEAD", max_size=1)["body"] == b""
+    methods = ["POST", "POST", "PUT", "DELETE", "POST", "HEAD"]
+    assert [seen.method for seen in origin.seen] == methods
+    assert [seen.body for seen in origin.seen] == ["é".encode(), b"", large, b"", b"", b""]
+    assert origin.seen[0].headers.get_all("Content-Type") == ["text/plain"]
+    assert origin.seen[0].headers["X-Empty"] == ""
+    assert "Expect" not in origin.seen[2].headers
+
+
+def test_response_headers_are_joined_and_named_in_lower_case(web, origin):
+    interim = "HTTP/1.1 103 Early Hints\r\nLink: early\r\n\r\n"
+    fields = "A: 1\r\nSet-Cookie: x\r\na:  2 \r\n more\r\nSet-Cookie: y\r\nB: \xe9\r\nC:\r\n\r\n"
+    headers = web.query(f"{origin.url}/raw/{raw(interim + OK + fields)}")["headers"]
+    assert headers == {"a": "1, 2 more", "set-cookie": "x\ny", "b": b"\xe9", "c": ""}
+
+
+def test_connections_are_reused_but_credentials_are_not(web, origin):
+    web.query(f"{origin.url}/ok", username="ada", password="p:w")
+    web.query(f"{origin.url}/ok", body="x")
+    web.query(f"{origin.url}/ok", username="ada", password="")
+    assert len({seen.peer_port for seen in origin.seen}) == 1
+    assert [seen.headers["Authorization"] for seen in origin.seen] == [BASIC, None, None]
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_a_request_on_a_reused_connection_that_drops_is_not_sent_again(web, origin, method):
+    web.query(f"{origin.url}/ok")
+    assert web.failure(f"{origin.url}/raw/", method=method) == "connection"
+    assert origin.requests == ["GET /ok", f"{method} /raw/"]
+
+
+def test_one_worker_makes_many_calls_at_once(web, origin):
+    origin.barrier = threading.Barrier(80)
+    answers = web.client.gather([web.send(f"{origin.url}/meet") for _ in range(80)])
+    assert [answer.unwrap()["status"] for answer in answers] == [200] * 80
+
+
+def test_redirects_are_followed_according_to_the_method(web, origin):
+    for status in (300, 301, 302, 303, 307, 308):
+        url = f"{origin.url}/redirect/{status}/ok"
+        for method, body, follows in [
+            ("GET", None, status != 300),
+            ("POST", "k=v", status in (301, 302, 303)),
+            ("PUT", "k=v", False),
+        ]:
+            result = web.query(url, method=method, body=body, headers={"Content-Type": "a/b"})
+            if follows:
+                assert (result["body"], result["url"]) == (b"{}", f"{origin.url}/ok")
+                assert (origin.seen[-1].method, origin.seen[-1].body) == ("GET", b"")
+            else:
+                assert (result["status"], result["body"], result["url"]) == (status, b"moved", url)
+            if follows and body:
+                assert "Content-Type" not in origin.seen[-1].headers
+
+
+def test_the_eleventh_redirect_is_the_result(web, origin):
+    assert web.query(f"{origin.url}{'/redirect/302' * 10}/ok")["status"] == 200
+    assert web.query(f"{origin.url}{'/redirect/302' * 11}/ok")["status"] == 302
+    assert len(origin.seen) == 22
+
+
+def test_credentials_never_follow_a_redirect_to_another_server(web, origin):
+    secrets = {"Cookie": "c", "X-Api-Key": "k"}
+    with Origin() as other:
+        path = f"/redirect/302/redirect/302/={other.url}/redirect/302/={origin.url}/ok"
+        for url, arguments in [
+            (origin.url, {"username": "ada", "password": "p:w"}),
+            (origin.url.replace("//", "//ada:p%3Aw@"), {}),
+            (origin.url, {"headers": secrets | {"Accept": "a/b", "Authorization": BASIC}}),
+        ]:
+            origin.seen.clear()
+            result = web.query(url + path, **{"headers": secrets | {"Accept": "a/b"}} | arguments)
+            assert result["url"] == f"{origin.url}/ok"
+            names = ("Authorization", "Cookie", "X-Api-Key", "Accept")
+            sent = [
+                [seen.headers[name] for name in names] for seen in origin.seen + other.seen[-1:]
+            ]
+            assert sent == [[BASIC, "c", "k", "a/b"]] * 2 + [[None, None, None, "a/b"]] * 2
+
+
+def test_only_http_and_https_are_spoken(web, origin, folder):
+    (folder / "note").write_text("private")
+    address = origin.url.removeprefix("http://")
+    bad = ["", f"file://{folder}/note", f"ftp://{address}/", f"{address}/ok", "http://"]
+    bad += [f"http:///{address}/ok", f"{origin.url}/ok\r\nX: y", "http://127.0.0.1:99999/"]
+    assert [web.failure(url) for url in bad] == ["bad_url"] * len(bad)
+    assert origin.seen == []
+    result = web.query(f"{origin.url}/redirect/302/=file://{folder}/note")
+    assert (result["status"], result["body"]) == (302, b"moved")
+
+
+def test_arguments_that_could_forge_a_request_are_refused(web, origin):
+    for arguments, words in [
+        ({"headers": {"X": "a\r\nY: b"}}, "control character"),
+        ({"headers": {"X: a\r\nY": "b"}}, "a name must be"),
+        ({"headers": {"X": 1}}, "must be a string"),
+        ({"headers": {"Content-Length": "0"}}, "Content-Length"),
+        ({"headers": {"X": "x" * 70_000}}, "64K"),
+        ({"method": "GET /other"}, "one word"),
+        ({"method": "HEAD", "body": "x"}, "no body"),
+        ({"timeout": -1}, "timeout"),
+        ({"timeout": float("nan")}, "timeout"),
+    ]:
+        error = web.error(f"{origin.url}/ok", **arguments)
+        assert (error["code"], error["started"]) == ("bad_request", False)
+        assert words in error["message"]
+    assert origin.seen == []
+
+
+def test_a_refused_or_cut_connection_fails_without_showing_secrets(serve, web, origin):
+    port = serve.port()
+    error = web.error(f"http://ada:secret@127.0.0.1:{port}/secret?secret")
+    assert error["type"] == "connection"
+    assert f"127.0.0.1:{port}" in error["message"] and "secret" not in error["message"]
+    for reply in ("", "nonsense\r\n", OK + "Content-Length: 9\r\n\r\nhalf"):
+        assert web.failure(f"{origin.url}/raw/{raw(reply)}") == "connection"
+
+
+@pytest.mark.parametrize("sent", ["", OK + "Content-Length: 9\r\n\r\nhalf"], ids=["head", "body"])
+def test_a_stalled_response_times_out_and_its_socket_is_closed(web, origin, sent):
+    watch = Stopwatch()
+    assert web.failure(f"{origin.url}/redirect/302/hang/{raw(sent)}", timeout=0.3) == "timeout"
+    watch.assert_at(0.3)
+    assert origin.left.wait(PATIENCE)
+
+
+def test_a_call_ends_by_the_pools_timeout_and_costs_no_worker(serve, origin):
+    web = Web(serve, timeout="500ms")
+    pids = web.pool.worker_pids()
+    watch = Stopwatch()
+    error = web.error(f"{origin.url}/hang/", timeout=600)
+    watch.assert_within(0.5)
+    # On a busy machine the pool's own answer may come first.
+    assert error.get("type", error["code"]) == "timeout"
+    assert origin.left.wait(PATIENCE)
+    assert web.query(f"{origin.url}/ok")["status"] == 200
+    assert web.pool.worker_pids() == pids
+
+
+def test_cancelled_calls_close_their_sockets_and_free_the_worker(serve, origin):
+    web = Web(serve, concurrency=12)
+    web.failure(f"{origin.url}/raw/")
+    [pid] = web.pool.worker_pids()
+    descriptors = len(proc.descriptors(pid))
+    hung = [web.send(f"{origin.url}/hang/") for _ in range(12)]
+    wait_until(lambda: len(origin.seen) == 13, "the calls to arrive")
+    for msgid in hung:
+        web.client.call("pool.cancel", msgid)
+    assert {answer.code for answer in web.client.gather(hung)} == {"cancelled"}
+    wait_until(lambda: len(proc.descriptors(pid)) <= descriptors, "the sockets to close")
+    assert web.query(f"{origin.url}/ok")["status"] == 200
+    assert web.pool.worker_pids() == {pid}
+
+
+def test_responses_are_bounded(web, origin):
+    assert len(web.query(f"{origin.url}/size/1000", max_size=1000)["body"]) == 1000
+    assert web.failure(f"{origin.url}/size/1001", max_size=1000) == "too_large"
+    for start, piece in [
+        (OK + "\r\n", "x" * 8000),
+        (OK, "XN: y\r\n"),
+        (OK, "X: y\r\n"),
+        (OK + "X: ", "y" * 8000),
+        ("", "HTTP/1.1 103 Early Hints\r\n\r\n"),
+    ]:
+        assert web.failure(f"{origin.url}/flood/{raw(start)}/{raw(piece)}") == "too_large"
+
+
+def test_certificates_are_verified(serve, web, folder):
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    options = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), *options], check=True, capture_output=True, timeout=PATIENCE)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    trusting = Web(serve, env={"SSL_CERT_FILE": certificate})
+    with Origin(tls) as origin:
+        assert web.failure(f"{origin.url}/ok") == "tls"
+        assert trusting.failure(f"https://localhost:{origin.server_port}/ok") == "tls"
+        assert origin.seen == []
+        assert trusting.query(f"{origin.url}/ok")["body"] == b"{}"

@@ -1,0 +1,293 @@
+/* query.c: carry one HTTP call to its answer. Runs in workers. Redirects are followed here rather
+ * than by libcurl, whose rules for methods and credentials are not ours. */
+#include "query.h"
+
+#include <ev.h>
+#include <stdlib.h>
+
+#include "headers.h"
+#include "response.h"
+#include "target.h"
+
+#define REDIRECTS_MAX 10
+/* A request is never sent twice, so a connection must not be reused just as its server gives up
+ * on it. Many do after five seconds. */
+#define CONNECTION_IDLE_MAX_S 3L
+
+struct query {
+    struct mw_request *request;
+    struct engine *engine;
+    struct query_order order; /* as the redirects have left it */
+    ev_timer timer;
+    struct target first;
+    struct target redirected;
+    const struct target *target; /* one of those two */
+    unsigned redirects;
+    bool left_server; /* for good: a stranger must not steer credentials, even back home */
+    bool dropped_body;
+
+    /* The transfer under way. */
+    CURL *easy;
+    struct curl_slist *headers;
+    struct response response;
+    bool sent;
+    char detail[CURL_ERROR_SIZE];
+};
+
+static void end_transfer(struct query *query)
+{
+    if (query->easy != NULL)
+        engine_remove(query->engine, query->easy);
+    curl_easy_cleanup(query->easy);
+    curl_slist_free_all(query->headers);
+    response_clear(&query->response);
+    query->easy = NULL;
+    query->headers = NULL;
+    query->sent = false;
+}
+
+static void query_destroy(struct query *query)
+{
+    ev_timer_stop(mw_loop(), &query->timer);
+    end_transfer(query);
+    target_release(&query->first);
+    target_release(&query->redirected);
+    free(query);
+}
+
+/* Messages name the server alone, since a path or a query string is often a secret. */
+static void fail(struct query *query, const char *type, const char *why)
+{
+    mw_fail(query->request, type, "%s:%s: %s", query->target->host, query->target->port, why);
+    query_destroy(query);
+}
+
+/* When a reused connection dies with no reply, libcurl sends the request again on a new one,
+ * though the server may have acted on it. */
+static int forbid_resending(void *context, char *peer, char *local, int peer_port, int local_port)
+{
+    struct query *query = context;
+    bool again = query->sent;
+
+    (void)peer, (void)local, (void)peer_port, (void)local_port;
+    query->sent = true;
+    return again ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+#define SET(option, value) (curl_easy_setopt(query->easy, CURLOPT_##option, value) == CURLE_OK)
+
+static bool set_transport(struct query *query)
+{
+    const char *ca_file = getenv("SSL_CERT_FILE"), *ca_folder = getenv("SSL_CERT_DIR");
+
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    /* Abandon a slow name lookup rather than hold the loop until it ends. */
+    if (!SET(QUICK_EXIT, 1L))
+        return false;
+#endif
+    /* Under HTTP/2 calls would share a socket, and ending one could not close it. */
+    return SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) && SET(NOSIGNAL, 1L) &&
+           SET(MAXAGE_CONN, CONNECTION_IDLE_MAX_S) && SET(TCP_KEEPALIVE, 1L) &&
+           (ca_file == NULL || ca_file[0] == '\0' || SET(CAINFO, ca_file)) &&
+           (ca_folder == NULL || ca_folder[0] == '\0' || SET(CAPATH, ca_folder));
+}
+
+static bool set_callbacks(struct query *query)
+{
+    return SET(PRIVATE, query) && SET(ERRORBUFFER, query->detail) &&
+           SET(PREREQFUNCTION, forbid_resending) && SET(PREREQDATA, query) &&
+           SET(HEADERFUNCTION, response_take_line) && SET(HEADERDATA, &query->response) &&
+           SET(WRITEFUNCTION, response_take_body) && SET(WRITEDATA, &query->response);
+}
+
+static bool method_is(const struct query *query, const char *method)
+{
+    return strcmp(query->order.method, method) == 0;
+}
+
+static bool set_method(struct query *query)
+{
+    msgpack_object_bin body = query->order.body;
+
+    if (method_is(query, "HEAD"))
+        return SET(NOBODY, 1L);
+    if (body.ptr == NULL &&
+        (method_is(query, "POST") || method_is(query, "PUT") || method_is(query, "PATCH")))
+        body.ptr = "";
+    if (body.ptr != NULL &&
+        !(SET(POSTFIELDSIZE_LARGE, (curl_off_t)body.size) && SET(POSTFIELDS, body.ptr)))
+        return false;
+    return SET(CUSTOMREQUEST, query->order.method) &&
+           SET(MAXFILESIZE_LARGE, (curl_off_t)query->order.body_bytes_max);
+}
+
+static bool set_message(struct query *query)
+{
+    const struct query_order *order = &query->order;
+
+    query->headers = headers_list(order->headers, query->left_server, query->dropped_body);
+    if (order->username != NULL && !query->left_server &&
+        !(SET(USERNAME, order->username) && SET(PASSWORD, order->password)))
+        return false;
+    return query->headers != NULL && SET(HTTPHEADER, query->headers) &&
+           SET(URL, query->target->url) && SET(USERAGENT, "mwpool") && set_method(query);
+}
+
+static void begin_transfer(struct query *query)
+{
+    query->easy = curl_easy_init();
+    if (query->easy == NULL || !set_transport(query) || !set_callbacks(query) ||
+        !set_message(query) || !engine_add(query->engine, query->easy))
+        fail(query, "connection", "libcurl could not set up the request");
+}
+
+static bool keeps_method(long status)
+{
+    return status == 307 || status == 308;
+}
+
+static bool may_follow(const struct query *query, long status)
+{
+    bool moved = status >= 301 && status <= 303;
+
+    if (query->redirects == REDIRECTS_MAX)
+        return false;
+    if (method_is(query, "GET") || method_is(query, "HEAD"))
+        return moved || keeps_method(status);
+    return moved && method_is(query, "POST");
+}
+
+/* Turns the query to where the response points, if that is a redirect to follow. */
+static bool redirect(struct query *query, long status)
+{
+    char *location = NULL;
+    struct target next;
+
+    curl_easy_getinfo(query->easy, CURLINFO_REDIRECT_URL, &location);
+    if (location == NULL || !may_follow(query, status))
+        return false;
+    if (target_parse(&next, location) != NULL) {
+        target_release(&next);
+        return false;
+    }
+    end_transfer(query);
+    if (!target_is_same_server(query->target, &next))
+        query->left_server = true;
+    target_release(&query->redirected);
+    query->redirected = next;
+    query->target = &query->redirected;
+    query->redirects++;
+    if (!keeps_method(status)) {
+        query->order.method = method_is(query, "HEAD") ? "HEAD" : "GET";
+        query->order.body = (msgpack_object_bin){0};
+        query->dropped_body = true;
+    }
+    return true;
+}
+
+static const char *type_of(CURLcode result)
+{
+    switch (result) {
+    case CURLE_URL_MALFORMAT:
+        return "bad_url";
+    case CURLE_OPERATION_TIMEDOUT:
+        return "timeout";
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+    case CURLE_SSL_CIPHER:
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_SSL_ISSUER_ERROR:
+        return "tls";
+    default:
+        return "connection";
+    }
+}
+
+static void fail_transfer(struct query *query, CURLcode result)
+{
+    enum response_fault fault = query->response.fault;
+
+    if (fault == RESPONSE_BODY_TOO_LARGE || result == CURLE_FILESIZE_EXCEEDED) {
+        snprintf(query->detail, sizeof(query->detail), "the body is larger than %zu bytes",
+                 query->order.body_bytes_max);
+        fail(query, "too_large", query->detail);
+    } else if (fault == RESPONSE_HEAD_TOO_LARGE) {
+        fail(query, "too_large", "the headers are larger than 64K, or more than 256");
+    } else if (fault == RESPONSE_NO_MEMORY || result == CURLE_OUT_OF_MEMORY) {
+        /* libcurl says this of one overlong header line, too. */
+        fail(query, "too_large", "there is no room for the response");
+    } else if (result == CURLE_ABORTED_BY_CALLBACK) {
+        fail(query, "connection", "the server closed the connection with no reply");
+    } else {
+        fail(query, type_of(result),
+             query->detail[0] != '\0' ? query->detail : curl_easy_strerror(result));
+    }
+}
+
+void query_on_transfer(CURL *easy, CURLcode result)
+{
+    char *context = NULL;
+    long status = 0;
+
+    curl_easy_getinfo(easy, CURLINFO_PRIVATE, &context);
+    curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
+
+    struct query *query = (struct query *)context;
+    if (result != CURLE_OK) {
+        fail_transfer(query, result);
+    } else if (redirect(query, status)) {
+        begin_transfer(query);
+    } else {
+        response_send(&query->response, query->request, status, query->target->url);
+        query_destroy(query);
+    }
+}
+
+static void on_timeout(struct ev_loop *loop, ev_timer *timer, int events)
+{
+    struct query *query = timer->data;
+
+    (void)loop, (void)events;
+    snprintf(query->detail, sizeof(query->detail), "%s within %.4g s",
+             query->response.head_bytes > 0 ? "the response did not end" : "no response",
+             query->order.timeout_s);
+    fail(query, "timeout", query->detail);
+}
+
+static void on_cancel(void *context, struct mw_request *request)
+{
+    query_destroy(context);
+    MW_FAIL(request, .code = MW_CANCELLED, .message = "the call was cancelled");
+}
+
+void query_start(struct engine *engine, struct mw_request *request, const struct query_order *order)
+{
+    struct query *query = malloc(sizeof(*query));
+
+    if (query == NULL) {
+        mw_fail(request, "connection", "the worker is out of memory");
+        return;
+    }
+    *query = (struct query){.request = request,
+                            .engine = engine,
+                            .order = *order,
+                            .target = &query->first,
+                            .response.body_bytes_max = order->body_bytes_max};
+    ev_timer_init(&query->timer, on_timeout, order->timeout_s, 0);
+    query->timer.data = query;
+
+    const char *fault = target_parse(&query->first, order->url);
+    if (fault != NULL) {
+        mw_fail(request, "bad_url", "the URL cannot be used: %s", fault);
+        query_destroy(query);
+        return;
+    }
+    if (order->username == NULL) {
+        query->order.username = query->first.username;
+        query->order.password = query->first.password;
+    }
+    ev_now_update(mw_loop());
+    ev_timer_start(mw_loop(), &query->timer);
+    mw_on_cancel(request, on_cancel, query);
+    begin_transfer(query);
+}

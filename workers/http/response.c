@@ -1,0 +1,156 @@
+/* response.c: gather an HTTP response's header fields and body. Runs in workers. */
+#include "response.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+struct field {
+    char *name; /* in lower case */
+    char *value;
+    size_t value_size;
+};
+
+static void drop_fields(struct response *response)
+{
+    for (size_t i = 0; i < response->field_count; i++) {
+        free(response->fields[i].name);
+        free(response->fields[i].value);
+    }
+    response->field_count = 0;
+}
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r' || c == '\n';
+}
+
+/* Adds the text, trimmed, to the value; after `joint` if there is a value already. */
+static enum response_fault extend(struct field *field, const char *joint, const char *text,
+                                  size_t size)
+{
+    size_t joint_size = field->value_size > 0 ? strlen(joint) : 0;
+
+    while (size > 0 && is_blank(text[size - 1]))
+        size--;
+    while (size > 0 && is_blank(text[0]))
+        text++, size--;
+    if (size == 0)
+        return RESPONSE_SOUND;
+
+    char *value = realloc(field->value, field->value_size + joint_size + size);
+    if (value == NULL)
+        return RESPONSE_NO_MEMORY;
+    memcpy(mempcpy(value + field->value_size, joint, joint_size), text, size);
+    field->value = value;
+    field->value_size += joint_size + size;
+    return RESPONSE_SOUND;
+}
+
+/* Points `latest` at the field of that name, which is added if it is new. */
+static enum response_fault select_field(struct response *response, const char *name, size_t size)
+{
+    for (response->latest = 0; response->latest < response->field_count; response->latest++) {
+        const char *known = response->fields[response->latest].name;
+
+        if (strncasecmp(known, name, size) == 0 && strlen(known) == size)
+            return RESPONSE_SOUND;
+    }
+    if (response->field_count == RESPONSE_FIELDS_MAX)
+        return RESPONSE_HEAD_TOO_LARGE;
+    if (response->fields == NULL)
+        response->fields = malloc(RESPONSE_FIELDS_MAX * sizeof(*response->fields));
+
+    char *copy = response->fields != NULL ? strndup(name, size) : NULL;
+    if (copy == NULL)
+        return RESPONSE_NO_MEMORY;
+    for (char *c = copy; *c != '\0'; c++) {
+        if (*c >= 'A' && *c <= 'Z')
+            *c += 'a' - 'A';
+    }
+    response->fields[response->field_count++] = (struct field){.name = copy};
+    return RESPONSE_SOUND;
+}
+
+static enum response_fault read_line(struct response *response, const char *line, size_t size)
+{
+    static const char status_line[] = "HTTP/";
+    const char *colon = memchr(line, ':', size);
+
+    response->head_bytes += size;
+    if (response->head_bytes > RESPONSE_HEAD_BYTES_MAX)
+        return RESPONSE_HEAD_TOO_LARGE;
+    if (size >= strlen(status_line) && memcmp(line, status_line, strlen(status_line)) == 0) {
+        drop_fields(response); /* they were an interim response's, or a proxy's */
+        return RESPONSE_SOUND;
+    }
+    if (size > 0 && is_blank(line[0]) && response->field_count > 0)
+        return extend(&response->fields[response->latest], " ", line, size);
+    if (colon == NULL)
+        return RESPONSE_SOUND;
+
+    size_t name_size = (size_t)(colon - line);
+    enum response_fault fault = select_field(response, line, name_size);
+    if (fault != RESPONSE_SOUND)
+        return fault;
+
+    /* A cookie's date has a comma in it, so cookies could not be told apart by one. */
+    struct field *field = &response->fields[response->latest];
+    return extend(field, strcmp(field->name, "set-cookie") == 0 ? "\n" : ", ", colon + 1,
+                  size - name_size - 1);
+}
+
+size_t response_take_line(char *line, size_t one, size_t size, void *context)
+{
+    struct response *response = context;
+
+    (void)one;
+    response->fault = read_line(response, line, size);
+    return response->fault == RESPONSE_SOUND ? size : 0;
+}
+
+size_t response_take_body(char *data, size_t one, size_t size, void *context)
+{
+    struct response *response = context;
+
+    (void)one;
+    if (size > response->body_bytes_max - response->body.size)
+        response->fault = RESPONSE_BODY_TOO_LARGE;
+    else if (size > 0 && msgpack_sbuffer_write(&response->body, data, size) != 0)
+        response->fault = RESPONSE_NO_MEMORY;
+    return response->fault == RESPONSE_SOUND ? size : 0;
+}
+
+static msgpack_object text_or_bytes(const char *data, size_t size)
+{
+    if (size == 0)
+        return mw_text("");
+    return mw_is_utf8(data, size) ? mw_string(data, size) : mw_bytes(data, size);
+}
+
+void response_send(const struct response *response, struct mw_request *request, long status,
+                   const char *url)
+{
+    const char *body = response->body.size > 0 ? response->body.data : "";
+    msgpack_object_kv headers[RESPONSE_FIELDS_MAX];
+    size_t count = 0;
+
+    for (size_t i = 0; i < response->field_count; i++) {
+        const struct field *field = &response->fields[i];
+
+        if (mw_is_utf8(field->name, strlen(field->name)))
+            headers[count++] = (msgpack_object_kv){mw_text(field->name),
+                                                   text_or_bytes(field->value, field->value_size)};
+    }
+    mw_return(request, MW_MAP({mw_text("status"), mw_int(status)},
+                              {mw_text("headers"), mw_map(headers, count)},
+                              {mw_text("body"), mw_bytes(body, response->body.size)},
+                              {mw_text("url"), text_or_bytes(url, strlen(url))}));
+}
+
+void response_clear(struct response *response)
+{
+    drop_fields(response);
+    free(response->fields);
+    msgpack_sbuffer_destroy(&response->body);
+    *response = (struct response){.body_bytes_max = response->body_bytes_max};
+}

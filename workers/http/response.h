@@ -1,0 +1,39 @@
+/* response.h: one HTTP response, gathered within bounds. */
+#ifndef MW_HTTP_RESPONSE_H
+#define MW_HTTP_RESPONSE_H
+
+#include <mwpool/worker.h>
+
+#define RESPONSE_HEAD_BYTES_MAX ((size_t)64 * 1024)
+#define RESPONSE_FIELDS_MAX 256
+
+enum response_fault {
+    RESPONSE_SOUND,
+    RESPONSE_HEAD_TOO_LARGE,
+    RESPONSE_BODY_TOO_LARGE,
+    RESPONSE_NO_MEMORY,
+};
+
+/* Zeroed, with `body_bytes_max` set, it is ready for use. */
+struct response {
+    size_t body_bytes_max;
+    enum response_fault fault;
+    msgpack_sbuffer body;
+    struct field *fields;
+    size_t field_count;
+    size_t latest;     /* the field that a folded line continues */
+    size_t head_bytes; /* interim responses and trailers included */
+};
+
+/* libcurl's header and write callbacks. A short count means that `fault` is set. */
+size_t response_take_line(char *line, size_t one, size_t size, void *context);
+size_t response_take_body(char *data, size_t one, size_t size, void *context);
+
+/* Answers the request with it. */
+void response_send(const struct response *response, struct mw_request *request, long status,
+                   const char *url);
+
+/* Frees what it holds, and leaves it ready for the next response. */
+void response_clear(struct response *response);
+
+#endif
