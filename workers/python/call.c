@@ -1,4 +1,4 @@
-/* call.c: let Python code call other methods and fire events. Runs in a worker. */
+/* call.c: let Python code call other methods. Runs in a worker. */
 #include "native.h"
 
 /* Whether it failed, and the encoded error or result. Decoding is left to the caller, in whose
@@ -77,25 +77,9 @@ static PyObject *decode(PyObject *self UNUSED, PyObject *encoded)
     return bytes != NULL ? codec_decode(bytes, (size_t)Py_SIZE(encoded)) : NULL;
 }
 
-static PyObject *fire(PyObject *self UNUSED, PyObject *args)
-{
-    const char *tag = NULL;
-    PyObject *data = NULL;
-    msgpack_sbuffer encoded;
-
-    if (!PyArg_ParseTuple(args, "sO:fire", &tag, &data) || !codec_encode(data, &encoded))
-        return NULL;
-    enum mw_code code = mw_fire(tag, mw_encoded(encoded.data, encoded.size));
-    codec_release(&encoded);
-    if (code == MW_OK || code == MW_OVERLOADED)
-        return PyBool_FromLong(code == MW_OK);
-    return request_outcome(code);
-}
-
 PyMethodDef call_functions[] = {
     {"call", call, METH_VARARGS, NULL},
     {"give_up", give_up, METH_O, NULL},
     {"decode", decode, METH_O, NULL},
-    {"fire", fire, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -195,7 +195,8 @@ PyObject *PyInit__native(void)
     codec_set_hooks(Py_None, Py_None);
     if (module != NULL && (PyModule_AddFunctions(module, serve_functions) != 0 ||
                            PyModule_AddFunctions(module, request_functions) != 0 ||
-                           PyModule_AddFunctions(module, call_functions) != 0))
+                           PyModule_AddFunctions(module, call_functions) != 0 ||
+                           PyModule_AddFunctions(module, event_functions) != 0))
         Py_CLEAR(module);
     return module;
 }

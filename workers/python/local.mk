@@ -20,6 +20,7 @@ workers_python__native_la_SOURCES = \
 	workers/python/codec.c \
 	workers/python/decode.c \
 	workers/python/encode.c \
+	workers/python/event.c \
 	workers/python/host.c \
 	workers/python/request.c \
 	workers/python/serve.c

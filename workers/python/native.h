@@ -10,7 +10,8 @@
 
 #define UNUSED __attribute__((unused))
 
-extern PyMethodDef host_functions[], serve_functions[], request_functions[], call_functions[];
+extern PyMethodDef host_functions[], serve_functions[], request_functions[], call_functions[],
+    event_functions[];
 
 /* The module mwpool._worker.template, whose functions the runtime's events call. */
 extern PyObject *template;

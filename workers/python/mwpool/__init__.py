@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from .app import App
 from .codec import Ext
 from .errors import Error
+from .event import Event
 from .handler import (
     HandlerError,
     Request,
@@ -19,20 +20,19 @@ from .handler import (
     progress,
     request,
     retire,
+    subscribe,
 )
 from .resource import Resource
 
 if TYPE_CHECKING:
     from .client import Client, Subscription
     from .client_async import AsyncClient, AsyncSubscription
-    from .client_events import Event
 else:
     # Loaded on first use: most workers need no client, and most clients no asyncio.
     _LAZY = {
         "AsyncClient": ".client_async",
         "AsyncSubscription": ".client_async",
         "Client": ".client",
-        "Event": ".client_events",
         "Subscription": ".client",
     }
 
@@ -64,4 +64,5 @@ __all__ = [
     "progress",
     "request",
     "retire",
+    "subscribe",
 ]

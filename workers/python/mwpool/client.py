@@ -15,9 +15,10 @@ from typing import Any
 from .client_base import BaseClient, check_name, event_deadline, take_event
 from .client_calls import Call
 from .client_engine import Engine
-from .client_events import Event, Inbox
+from .client_events import Inbox
 from .client_transport import socket_pair
 from .errors import Error
+from .event import Event
 
 _LONGEST_POLL = 3600.0
 

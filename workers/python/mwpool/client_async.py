@@ -13,8 +13,9 @@ from typing import Any
 from .client_base import BaseClient, check_name, event_deadline, take_event
 from .client_calls import Call
 from .client_engine import Engine
-from .client_events import Event, Inbox
+from .client_events import Inbox
 from .errors import Error
+from .event import Event
 
 # Calls made in one turn of the loop are written together, but no more than so many wait for that.
 _BATCH = 256

@@ -12,9 +12,10 @@ from typing import Any, Generic, TypeVar
 from . import codec
 from .client_calls import Call
 from .client_engine import Engine
-from .client_events import Event, Inbox
+from .client_events import Inbox
 from .client_settings import Settings, check_timeout, parse_endpoint, parse_keys
 from .errors import Error
+from .event import Event
 
 _MIB = 1024 * 1024
 _METHOD_MAX = 255

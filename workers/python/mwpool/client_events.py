@@ -7,31 +7,19 @@ import math
 import re
 import time
 from collections import deque
-from dataclasses import dataclass
-from typing import Any, ClassVar
 
 from . import codec
 from .client_calls import Call, Calls
 from .client_connection import Connection
 from .client_settings import Settings
 from .errors import Error
+from .event import Event
 
 _RETRY = 1.0
 _EVENT_OVERHEAD = 200  # about what holding one costs besides its bytes
 _EVENT_HEAD = b"\x93\x02\xa5event\x92"
 _MISSED_HEAD = b"\x93\x02\xacevent.missed"
 _STR_LENGTH_SIZES = {0xD9: 1, 0xDA: 2, 0xDB: 4}
-
-
-@dataclass(frozen=True)
-class Event:
-    """An event; or, if `missed` is not 0, a gap of that many at this place, with an empty tag."""
-
-    UNKNOWN: ClassVar[int] = -1  # as `missed`: the connection was lost, so nobody counted
-
-    tag: str
-    data: Any
-    missed: int = 0
 
 
 def _compile_glob(glob: str) -> re.Pattern[str]:

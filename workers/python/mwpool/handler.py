@@ -15,6 +15,7 @@ from ._limits import count, milliseconds
 from .errors import Error
 
 if TYPE_CHECKING:
+    from ._worker.events import AsyncEvents, Events
     from ._worker.pool import Pool
 
 _pool: Pool | None = None  # set by the template
@@ -81,6 +82,35 @@ def retire() -> None:
 def fire(tag: str, data: Any = None) -> bool:
     """Publish an event, without ever blocking. False if it was dropped for want of room."""
     return _pool is not None and _pool.fire(tag, data)
+
+
+class Subscribing:
+    """A subscription that lasts for one `with` or `async with` block."""
+
+    def __init__(self, glob: str) -> None:
+        self._glob = glob
+        self._entered: list[Events | AsyncEvents] = []
+
+    def __enter__(self) -> Events:
+        events = _pool_for("event.subscribe").events(self._glob)
+        self._entered.append(events)
+        return events
+
+    def __exit__(self, *_: object) -> None:
+        self._entered.pop().close()
+
+    async def __aenter__(self) -> AsyncEvents:
+        events = _pool_for("event.subscribe").async_events(self._glob)
+        self._entered.append(events)
+        return events
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+
+def subscribe(glob: str) -> Subscribing:
+    """Receive the events that match, from the start of the block on, through its `next`."""
+    return Subscribing(glob)
 
 
 def describe(

@@ -13,3 +13,9 @@ owner: ContextVar[int] = ContextVar("mwpool.request", default=0)
 def request() -> int:
     """Its handle, or 0. The threads of a worker that runs a plain function work for that one."""
     return owner.get() or _native.running()
+
+
+def live_request() -> int:
+    """0 for a background task that has outlived the request that started it."""
+    handle = request()
+    return handle if handle and _native.info(handle) else 0

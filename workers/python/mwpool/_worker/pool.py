@@ -8,6 +8,7 @@ from ..errors import Error
 from ..handler import Request
 from ..resource import Resource
 from . import _native, current
+from .events import AsyncEvents, Events
 from .failures import TurnedAway
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Pool:
         return _native.setting("config")
 
     def progress(self, data: Any) -> None:
-        if handle := _live_request():
+        if handle := current.live_request():
             _native.progress(handle, data)
 
     def retire(self) -> None:
@@ -50,6 +51,12 @@ class Pool:
 
     def fire(self, tag: str, data: Any) -> bool:
         return _native.fire(tag, data)
+
+    def events(self, glob: str) -> Events:
+        return Events(glob)
+
+    def async_events(self, glob: str) -> AsyncEvents:
+        return AsyncEvents(glob, self.loop)
 
     def describe(
         self,
@@ -64,7 +71,7 @@ class Pool:
             raise TurnedAway
 
     def call(self, method: str, params: object, timeout_ms: int) -> Any:
-        return _result_of(_native.call(_live_request(), method, params, timeout_ms))
+        return _result_of(_native.call(current.live_request(), method, params, timeout_ms))
 
     async def acall(self, method: str, params: object, timeout_ms: int) -> Any:
         # Under a plain function's own asyncio.run, or a resource's opening, the runtime's loop
@@ -77,18 +84,12 @@ class Pool:
             if not future.done():
                 future.set_result(answer)
 
-        number = _native.call(_live_request(), method, params, timeout_ms, answered)
+        number = _native.call(current.live_request(), method, params, timeout_ms, answered)
         try:
             return _result_of(await future)
         finally:
             if future.cancelled():
                 _native.give_up(number)
-
-
-def _live_request() -> int:
-    """0 for a background task that has outlived the request that started it."""
-    handle = current.request()
-    return handle if handle and _native.info(handle) else 0
 
 
 def _result_of(answer: tuple[bool, bytes]) -> Any:
