@@ -1,7 +1,7 @@
 # Scripts, examples and packaging.
 EXTRA_DIST += contrib/packages.txt
 EXTRA_DIST += contrib/examples/bank.py contrib/examples/thumbnails.py
-EXTRA_DIST += contrib/check contrib/common.sh contrib/quickstart
+EXTRA_DIST += contrib/check contrib/common.sh contrib/environment contrib/quickstart
 EXTRA_DIST += contrib/lint contrib/lint-requirements.txt contrib/lint_includes.py
 
 # How contrib/lint has clang-tidy compile a file.

@@ -6,6 +6,9 @@ import subprocess
 import sys
 import textwrap
 from functools import cache
+from pathlib import Path
+
+from harness.build import ROOT
 
 
 def write_code(folder, source, name="tasks.py"):
@@ -37,3 +40,10 @@ def interpreters():
     named = [path for path in os.environ.get("MWPOOL_TEST_PYTHONS", "").split(os.pathsep) if path]
     oldest = shutil.which("python3.9")
     return [sys.executable, *named, *([oldest] if oldest and _runs(oldest) else [])]
+
+
+@cache
+def virtual_environment(name):
+    """The folder of one that holds tests/environments/NAME.txt. It is made on first use."""
+    command = [ROOT / "contrib/environment", name]
+    return Path(subprocess.check_output(command, text=True, timeout=1200).strip())

@@ -3,7 +3,8 @@
 # Without -rpath, libtool would make an archive of a library that is never installed.
 TEST_MODULE_LINK_FLAGS = $(MODULE_LINK_FLAGS) -rpath /nowhere
 
-EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/tests/*.py $(srcdir)/tests/*/*.py))
+EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/tests/*.py $(srcdir)/tests/*/*.py \
+	$(srcdir)/tests/environments/*.txt))
 
 check_LTLIBRARIES += tests/modules/probe.la
 tests_modules_probe_la_SOURCES = tests/modules/probe.c
