@@ -52,6 +52,7 @@ include tests/scenario/local.mk
 include tests/fuzz/local.mk
 include stress/local.mk
 include contrib/local.mk
+include contrib/kingpin/local.mk
 include docs/local.mk
 
 # Every private header goes into the tarball, so the lists above need name only .c files.

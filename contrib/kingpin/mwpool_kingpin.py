@@ -1,0 +1,263 @@
+"""Hosts Kingpin's actors, one at a time, in a worker of `mwpool run`.
+
+The plan keeps conditions, timeouts and warn_on_failure to itself, and stops an actor by having its
+worker killed. Kingpin needs Python 3.11, but this file must load in older ones to say so.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import contextlib
+import importlib
+import inspect
+import logging
+import os
+import sys
+from collections.abc import Coroutine, Iterator
+from types import TracebackType
+from typing import Any, TypeVar
+
+import mwpool
+
+T = TypeVar("T")
+
+WORST_FIRST = ("unrecoverable", "unexpected", "recoverable")
+ACTOR_PREFIXES = ("kingpin.actors.", "", "actors.")
+PRELOADED_MODULES = ("aws.cloudformation", "aws.iam", "aws.s3")
+MESSAGE_CHARS_MAX = 4096
+
+Group: Any = getattr(builtins, "BaseExceptionGroup", None)
+
+app = mwpool.App()
+
+
+class PatientTaskGroup:
+    """asyncio.TaskGroup, except that a failure cancels nothing.
+
+    An AWS call cannot be taken back: cancelling its task only hides how it ended, or drops it from
+    the thread pool's queue and leaves the change half made.
+    """
+
+    def __init__(self) -> None:
+        self._open = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._errors: list[BaseException] = []
+
+    async def __aenter__(self) -> PatientTaskGroup:
+        self._open = True
+        return self
+
+    def create_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> asyncio.Task[T]:
+        if not self._open:
+            coro.close()
+            raise RuntimeError("the TaskGroup is not active")
+        task = asyncio.create_task(coro, **options)
+        self._tasks.add(task)
+        task.add_done_callback(self._on_done)
+        return task
+
+    def _on_done(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()) is not None:
+            self._errors.append(error)
+
+    async def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        # A cancellation from outside, such as the actor's own asyncio.timeout, still counts.
+        interruption = None if isinstance(error, Exception) else error
+        while self._tasks:
+            if interruption is not None:
+                for task in self._tasks:
+                    task.cancel()
+            try:
+                await asyncio.wait(self._tasks)
+            except asyncio.CancelledError as cancelled:
+                interruption = cancelled
+        self._open = False
+        if isinstance(error, Exception):
+            self._errors.append(error)
+        if self._errors:
+            raise Group("unhandled errors in a TaskGroup", self._errors) from None
+        if interruption is not None:
+            raise interruption
+
+
+def _preload() -> str | None:
+    """Import Kingpin before the fork. If that fails, return what to do about it."""
+    vars(asyncio)["TaskGroup"] = PatientTaskGroup
+    for name in ("boto", "botocore"):  # as Kingpin's command does; their debug lines hold keys
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    # Our own folder's files must not hide a user's modules.
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+    try:
+        importlib.import_module("kingpin.actors.base")
+    except Exception as error:
+        advice = "activate a virtual environment of Python 3.11 or later, and run"
+        return (
+            f"this actor needs Kingpin, which {sys.executable} cannot import ({error}); "
+            f"{advice}: pip install kingpin"
+        )
+    for name in PRELOADED_MODULES:
+        with contextlib.suppress(Exception):  # an actor that needs it will meet the error again
+            importlib.import_module(f"kingpin.actors.{name}")
+    return None
+
+
+WHY_NO_KINGPIN = _preload()
+
+
+@app.resource
+def kingpin_loop() -> asyncio.AbstractEventLoop:
+    """One for the worker's life, since Kingpin's API queues are global and bound to the first."""
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    return loop
+
+
+def _class_of(error: BaseException) -> str:
+    from kingpin.actors import exceptions
+
+    if isinstance(error, exceptions.UnrecoverableActorFailure):
+        return "unrecoverable"
+    return "recoverable" if isinstance(error, exceptions.RecoverableActorFailure) else "unexpected"
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """The actor's own exception, where Kingpin has put another in its place."""
+    from kingpin.actors.exceptions import ActorException
+
+    if type(error) is ActorException and error.args == (error.__cause__,):
+        return error.__cause__ or error
+    # Kingpin names the author of an actor that fails unexpectedly, and fails itself if it cannot.
+    if isinstance(error, AttributeError) and getattr(error, "name", None) == "__author__":
+        return error.__context__ or error
+    return error
+
+
+def _message_of(error: BaseException) -> str:
+    from kingpin.exceptions import KingpinException
+
+    error = _unwrapped(error)
+    text = str(error)
+    if not text or not isinstance(error, KingpinException):
+        text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    return text[:MESSAGE_CHARS_MAX].encode(errors="backslashreplace").decode()
+
+
+def _members(error: BaseException, seen: set[int]) -> Iterator[BaseException]:
+    """Every failure, once. Of a group Kingpin raises just the first, with the group as cause."""
+    if id(error) in seen:
+        return
+    seen.add(id(error))
+    if isinstance(error, Group):
+        for member in error.exceptions:
+            yield from _members(member, seen)
+    else:
+        yield error
+    if isinstance(error.__cause__, Group):
+        yield from _members(error.__cause__, seen)
+
+
+def _failure(error: BaseException) -> mwpool.HandlerError:
+    failures = [
+        {"class": _class_of(member), "message": _message_of(member)}
+        for member in _members(error, set())
+    ]
+    worst = min(failures, key=lambda failure: WORST_FIRST.index(failure["class"]))
+    return mwpool.HandlerError(worst["class"], worst["message"], failures)
+
+
+def _why_not_importable(actor: str) -> str:
+    """Kingpin says the same of a misspelt name as of a module that lacks a dependency."""
+    for prefix in ACTOR_PREFIXES:
+        module, _, name = (prefix + actor).rpartition(".")
+        try:
+            if module and not hasattr(importlib.import_module(module), name):
+                return f"{module} has no class {name}"
+        except Exception as error:
+            missing = error.name if isinstance(error, ModuleNotFoundError) else None
+            if not f"{module}.".startswith(f"{missing}."):
+                return f"importing {module} raised {_message_of(error)}"
+    return "no such module is in Kingpin or on PYTHONPATH"
+
+
+def _check_actor(actor: str) -> type:
+    from kingpin.actors import exceptions, utils
+
+    try:
+        found: type = utils.get_actor_class(actor)
+    except (exceptions.InvalidActor, ValueError):  # the latter for a name with no dot
+        message = f'cannot import the actor "{actor}": {_why_not_importable(actor)}'
+        raise exceptions.InvalidActor(message) from None
+    if not hasattr(found, "execute"):
+        raise exceptions.InvalidActor(f'"{actor}" is not an actor: it has no execute method')
+    return found
+
+
+async def _construct(definition: dict[str, Any], dry: bool) -> Any:
+    """A coroutine because Kingpin builds its actors inside the running loop."""
+    from kingpin.actors.utils import get_actor
+
+    _check_actor(definition["actor"])
+    return get_actor({"options": {}, **definition, "timeout": 0}, dry=dry)
+
+
+async def _execute(definition: dict[str, Any], dry: bool) -> None:
+    actor = await _construct(definition, dry)
+    await actor.execute()
+
+
+class _Complaints(logging.Handler):
+    """Kingpin only counts bad options in its exception. What is wrong with them, it logs."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.CRITICAL)
+        self.lines: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append(record.getMessage())
+
+
+@contextlib.contextmanager
+def _as_load_fault() -> Iterator[None]:
+    if WHY_NO_KINGPIN is not None:
+        raise mwpool.HandlerError("load", WHY_NO_KINGPIN)
+    complaints = _Complaints()
+    logging.getLogger().addHandler(complaints)
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        message = " ".join([_message_of(error), *complaints.lines])
+        raise mwpool.HandlerError("load", message) from None
+    finally:
+        logging.getLogger().removeHandler(complaints)
+
+
+@app.method("kingpin.build")
+def build(definition: dict[str, Any], dry: bool = False) -> dict[str, str]:
+    """Checks an actor's definition, and answers its class and description."""
+    with _as_load_fault():
+        actor = kingpin_loop().run_until_complete(_construct(definition, dry))
+        return {"class": type(actor).__name__, "desc": str(actor)}
+
+
+@app.method("kingpin.run")
+def run(definition: dict[str, Any], dry: bool = False) -> None:
+    """Runs an actor. An error has the worst class as its type, and every failure as its data."""
+    if WHY_NO_KINGPIN is not None:
+        raise mwpool.HandlerError("load", WHY_NO_KINGPIN)
+    try:
+        kingpin_loop().run_until_complete(_execute(definition, dry))
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            mwpool.retire()  # sys.exit() stops the loop with the actor's other tasks half done
+        raise _failure(error) from None
+
+
+@app.method("kingpin.explain")
+def explain(actor: str) -> str:
+    """Answers an actor's help text."""
+    with _as_load_fault():
+        return inspect.cleandoc(_check_actor(actor).__doc__ or f"{actor} has no help text.")
