@@ -45,6 +45,7 @@ include src/supervisor/evidence/local.mk
 include src/router/local.mk
 include src/worker/local.mk
 include src/client/local.mk
+include src/plan/local.mk
 include src/cli/local.mk
 include workers/local.mk
 include tests/unit/local.mk

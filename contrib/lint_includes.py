@@ -16,7 +16,8 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "router": {"base", "wire", "channel"},
     "worker": {"base", "wire", "channel"},
     "supervisor": {"base", "wire", "channel", "config"},
-    "cli": {"base", "wire", "channel", "config", "client", "router", "supervisor"},
+    "plan": {"base", "wire", "config"},
+    "cli": {"base", "wire", "channel", "config", "client", "plan", "router", "supervisor"},
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
 

@@ -1,7 +1,7 @@
 # The mwpool program: the command line, the supervisor and the router. It links no shared library
 # of ours, so it runs in place with no libtool wrapper.
 bin_PROGRAMS += mwpool
-mwpool_LDADD = libsupervisor.la librouter.la libconfig.la libclient.la libchannel.la libwire.la \
+mwpool_LDADD = libplan.la libsupervisor.la librouter.la libconfig.la libclient.la libchannel.la libwire.la \
 	libbase.la $(NCURSES_LIBS)
 mwpool_LDFLAGS = $(PROGRAM_LINK_FLAGS)
 mwpool_SOURCES = src/cli/main.c
@@ -19,6 +19,7 @@ mwpool_SOURCES += src/cli/progress.c
 mwpool_SOURCES += src/cli/quarantine.c
 mwpool_SOURCES += src/cli/reload.c
 mwpool_SOURCES += src/cli/remote.c
+mwpool_SOURCES += src/cli/run.c
 mwpool_SOURCES += src/cli/scale.c
 mwpool_SOURCES += src/cli/status.c
 mwpool_SOURCES += src/cli/stop.c

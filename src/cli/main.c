@@ -18,6 +18,7 @@
     X(check) \
     X(call) \
     X(map) \
+    X(run) \
     X(status) \
     X(top) \
     X(incidents) \

@@ -1,0 +1,165 @@
+/* console.c: write the log and the live picture. Runs in `mwpool run`. Unlike a server's log, this
+ * one drops nothing: it is the record of a deployment, and so it waits for its reader. */
+#include "plan/console.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "plan/waiting.h"
+
+#define ERASE_BELOW "\r\033[J"
+#define WRAP_OFF "\033[?7l"
+#define WRAP_ON "\033[?7h"
+#define LOOK_GAP_NS (100 * MILLISECOND)
+
+static const struct {
+    const char *name;
+    const char *color;
+} levels[] = {
+    [LEVEL_DEBUG] = {"debug", "\033[34m"},
+    [LEVEL_INFO] = {"info", "\033[32m"},
+    [LEVEL_WARNING] = {"warning", "\033[33m"},
+    [LEVEL_ERROR] = {"error", "\033[31m"},
+};
+
+static struct {
+    int fd;
+    enum log_level least;
+    bool color;
+    bool is_terminal;
+    bool has_picture; /* the cursor then rests at its top */
+    bool abandoned;
+} console = {STDERR_FILENO, LEVEL_INFO};
+
+void console_open(enum log_level least, bool color)
+{
+    const char *terminal = getenv("TERM");
+
+    console.fd = color ? STDOUT_FILENO : STDERR_FILENO;
+    console.least = least;
+    console.color = color;
+    console.is_terminal = isatty(console.fd) && terminal != NULL && strcmp(terminal, "dumb") != 0;
+}
+
+/* After a signal, a reader that has stalled no longer holds up the exit. */
+static void put(struct buf *out)
+{
+    while (out->size > 0 && !console.abandoned) {
+        if (!fd_wait(console.fd, POLLOUT, clock_now_ns() + LOOK_GAP_NS)) {
+            console.abandoned = waiting_signal() != 0;
+            continue;
+        }
+
+        ssize_t size = write(console.fd, out->data, MIN(out->size, (size_t)PIPE_BUF));
+        if (size < 0 && errno != EINTR && errno != EAGAIN)
+            break;
+        buf_consume(out, (size_t)MAX(size, 0));
+    }
+    buf_release(out);
+}
+
+bool console_wants(enum log_level level)
+{
+    return level >= console.least;
+}
+
+/* Further lines are indented, so that none can pass for a line of the log. */
+static void append_message(struct buf *out, struct span message)
+{
+    while (message.size > 0) {
+        const char *end = memchr(message.data, '\n', message.size);
+        size_t size = end != NULL ? (size_t)(end - message.data) : message.size;
+
+        text_escape_lines(out, (struct span){message.data, size});
+        size += end != NULL;
+        message = (struct span){message.data + size, message.size - size};
+        if (message.size > 0)
+            buf_printf(out, "\n%17s", "| ");
+    }
+}
+
+void console_say(enum log_level level, const char *format, ...)
+{
+    const time_t now = time(NULL);
+    struct buf message = {0};
+    struct buf out = {0};
+    struct tm local = {0};
+    va_list args;
+
+    if (!console_wants(level))
+        return;
+    va_start(args, format);
+    buf_vprintf(&message, format, args);
+    va_end(args);
+    localtime_r(&now, &local);
+    buf_printf(&out, "%s%s%02d:%02d:%02d %-7s ", console.has_picture ? ERASE_BELOW : "",
+               console.color ? levels[level].color : "", local.tm_hour, local.tm_min, local.tm_sec,
+               levels[level].name);
+    append_message(&out, buf_span(&message));
+    buf_printf(&out, "%s\n", console.color ? "\033[0m" : "");
+    console.has_picture = false;
+    put(&out);
+    buf_release(&message);
+}
+
+const char *console_level_name(enum log_level level)
+{
+    return levels[level].name;
+}
+
+bool console_parse_level(const char *name, enum log_level *level)
+{
+    if (strcasecmp(name, "warn") == 0)
+        name = "warning";
+    else if (strcasecmp(name, "critical") == 0 || strcasecmp(name, "fatal") == 0)
+        name = "error";
+    for (size_t i = 0; i < COUNT_OF(levels); i++) {
+        if (strcasecmp(name, levels[i].name) == 0) {
+            *level = (enum log_level)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool console_is_terminal(void)
+{
+    return console.is_terminal;
+}
+
+/* A job in the background draws nothing over the shell's prompt. */
+unsigned console_rows(void)
+{
+    struct winsize size;
+
+    if (!console.is_terminal || ioctl(console.fd, TIOCGWINSZ, &size) != 0)
+        return 0;
+
+    pid_t foreground = tcgetpgrp(console.fd);
+    if (foreground >= 0 && foreground != getpgrp())
+        return 0;
+    return (size.ws_row > 0 ? size.ws_row : 24U) / 2;
+}
+
+void console_draw(struct span lines)
+{
+    struct buf out = {0};
+    size_t rows = 0;
+
+    if (lines.size == 0 && !console.has_picture)
+        return;
+    for (size_t i = 0; i < lines.size; i++)
+        rows += lines.data[i] == '\n';
+    buf_printf(&out, ERASE_BELOW);
+    if (rows > 0)
+        buf_printf(&out, WRAP_OFF "%.*s" WRAP_ON "\033[%zuA", (int)lines.size, lines.data, rows);
+    console.has_picture = rows > 0;
+    put(&out);
+}

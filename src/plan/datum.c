@@ -1,0 +1,176 @@
+/* datum.c: read and spell a plan's values. Runs in `mwpool run`. */
+#include "plan/datum.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "wire/pack.h"
+
+enum truth datum_truth_of_word(const char *word)
+{
+    static const char *const pairs[][2] = {
+        {"false", "true"}, {"no", "yes"}, {"f", "t"}, {"0", "1"}};
+
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        if (strcasecmp(word, pairs[i][0]) == 0)
+            return TRUTH_FALSE;
+        if (strcasecmp(word, pairs[i][1]) == 0)
+            return TRUTH_TRUE;
+    }
+    return TRUTH_UNKNOWN;
+}
+
+enum truth datum_truth(const json_t *value)
+{
+    if (json_is_boolean(value))
+        return json_is_true(value) ? TRUTH_TRUE : TRUTH_FALSE;
+    return json_is_string(value) ? datum_truth_of_word(json_string_value(value)) : TRUTH_UNKNOWN;
+}
+
+bool datum_number(const json_t *value, double *number)
+{
+    const char *text = json_string_value(value);
+    char *end;
+
+    if (text == NULL) {
+        *number = json_number_value(value);
+        return json_is_number(value);
+    }
+    *number = strtod(text, &end);
+    return end != text && end[strspn(end, " \t\r\n")] == '\0' && strpbrk(text, "xX") == NULL &&
+           isfinite(*number);
+}
+
+const char *datum_type_name(const json_t *value)
+{
+    static const char *const names[] = {
+        [JSON_OBJECT] = "a map",       [JSON_ARRAY] = "a list",   [JSON_STRING] = "a string",
+        [JSON_INTEGER] = "an integer", [JSON_REAL] = "a decimal", [JSON_TRUE] = "a boolean",
+        [JSON_FALSE] = "a boolean",    [JSON_NULL] = "null",
+    };
+
+    return names[json_typeof(value)];
+}
+
+/* The fewest digits that read back the same, with an exponent only where Python uses one. */
+static void print_real(struct buf *out, double number)
+{
+    char text[32];
+    int decimals = -1;
+
+    do {
+        snprintf(text, sizeof(text), "%.*e", ++decimals, number);
+    } while (decimals < DBL_DECIMAL_DIG - 1 && strtod(text, NULL) != number);
+
+    int exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
+    if (exponent < -4 || exponent >= 16)
+        buf_printf(out, "%s", text);
+    else
+        buf_printf(out, "%.*f", MAX(decimals - exponent, 1), number);
+}
+
+static void print_quoted(struct buf *out, const char *text)
+{
+    char quote = strchr(text, '\'') != NULL && strchr(text, '"') == NULL ? '"' : '\'';
+
+    buf_append(out, &quote, 1);
+    for (; *text != '\0'; text++) {
+        if (*text == quote || *text == '\\')
+            buf_printf(out, "\\%c", *text);
+        else if (*text == '\n' || *text == '\r' || *text == '\t')
+            buf_printf(out, "\\%c", *text == '\n' ? 'n' : *text == '\r' ? 'r' : 't');
+        else if ((unsigned char)*text < ' ' || *text == 0x7f)
+            buf_printf(out, "\\x%02x", *text);
+        else
+            buf_append(out, text, 1);
+    }
+    buf_append(out, &quote, 1);
+}
+
+static void print_item(struct buf *out, const json_t *value)
+{
+    if (json_is_string(value))
+        print_quoted(out, json_string_value(value));
+    else
+        datum_print(out, value);
+}
+
+static void print_list(struct buf *out, const json_t *list)
+{
+    buf_printf(out, "[");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        buf_printf(out, "%s", i > 0 ? ", " : "");
+        print_item(out, json_array_get(list, i));
+    }
+    buf_printf(out, "]");
+}
+
+static void print_map(struct buf *out, const json_t *map)
+{
+    const char *separator = "";
+    const char *key;
+    json_t *value;
+
+    buf_printf(out, "{");
+    json_object_foreach ((json_t *)map, key, value) {
+        buf_printf(out, "%s", separator);
+        print_quoted(out, key);
+        buf_printf(out, ": ");
+        print_item(out, value);
+        separator = ", ";
+    }
+    buf_printf(out, "}");
+}
+
+void datum_print(struct buf *out, const json_t *value)
+{
+    if (json_is_string(value))
+        buf_append(out, json_string_value(value), json_string_length(value));
+    else if (json_is_integer(value))
+        buf_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    else if (json_is_real(value))
+        print_real(out, json_real_value(value));
+    else if (json_is_array(value))
+        print_list(out, value);
+    else if (json_is_object(value))
+        print_map(out, value);
+    else
+        buf_printf(out, "%s",
+                   json_is_true(value)    ? "True"
+                   : json_is_false(value) ? "False"
+                                          : "None");
+}
+
+void datum_pack(struct buf *out, const json_t *value)
+{
+    const char *key;
+    json_t *member;
+
+    if (json_is_object(value)) {
+        pack_map(out, json_object_size(value));
+        json_object_foreach ((json_t *)value, key, member) {
+            pack_text(out, key);
+            datum_pack(out, member);
+        }
+    } else if (json_is_array(value)) {
+        pack_array(out, json_array_size(value));
+        for (size_t i = 0; i < json_array_size(value); i++)
+            datum_pack(out, json_array_get(value, i));
+    } else if (json_is_integer(value)) {
+        pack_int(out, json_integer_value(value));
+    } else if (json_is_real(value)) {
+        pack_double(out, json_real_value(value));
+    } else if (json_is_boolean(value)) {
+        pack_bool(out, json_is_true(value));
+    } else {
+        pack_text(out, json_string_value(value));
+    }
+}
+
+const char *datum_text(const json_t *map, const char *key)
+{
+    return json_string_value(json_object_get(map, key));
+}

@@ -1,0 +1,137 @@
+/* kind_hosted.c: every actor that is not built in, as calls to a Python worker that hosts Kingpin.
+ * Runs in `mwpool run`. */
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "plan/datum.h"
+#include "plan/pass.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+
+#define BUILD_LIMIT_NS (120 * SECOND)
+
+/* The limit, the condition and warn_on_failure are applied on this side. */
+static void pack_request(struct buf *out, const struct actor *actor, bool dry)
+{
+    pack_map(out, 2);
+    pack_key_bool(out, "dry", dry);
+    pack_text(out, "definition");
+    pack_map(out, actor->written_desc != NULL ? 5 : 4);
+    pack_key_text(out, "actor", actor->class_name);
+    if (actor->written_desc != NULL)
+        pack_key_text(out, "desc", actor->written_desc);
+    pack_key_uint(out, "timeout", 0);
+    pack_text(out, "options");
+    datum_pack(out, actor->options);
+    pack_text(out, "init_tokens");
+    datum_pack(out, actor->tokens);
+}
+
+static struct span text_member(struct span map, const char *key)
+{
+    struct span text = span_of("");
+    struct span value;
+
+    if (read_member(map, key, &value))
+        read_str(&value, &text);
+    return text;
+}
+
+static bool prepare(struct actor *actor, struct backends *backends, bool dry, struct buf *why)
+{
+    struct buf params = {0};
+
+    pack_request(&params, actor, dry);
+
+    struct mw_answer *answer = backends_call(backends, BACKEND_HOSTED, "kingpin.build",
+                                             buf_span(&params), BUILD_LIMIT_NS, why);
+    buf_release(&params);
+    if (answer == NULL)
+        return false;
+
+    struct span desc = text_member(backends_result(answer), "desc");
+    if (actor->desc == NULL && desc.size > 0)
+        actor->desc = xmemdup(desc.data, desc.size);
+    mw_answer_free(answer);
+    return true;
+}
+
+static void start(struct actor *actor)
+{
+    struct buf params = {0};
+
+    pack_request(&params, actor, pass_is_dry(actor));
+    pass_call(actor, BACKEND_HOSTED_METHOD, buf_span(&params));
+    buf_release(&params);
+}
+
+/* Returns the worst class among them, which is success if the error lists none. */
+static enum outcome record_failures(struct actor *actor, const struct mw_answer *answer)
+{
+    enum outcome worst = OUTCOME_SUCCESS;
+    struct span error;
+    struct span list;
+    struct span failure;
+    uint32_t count;
+
+    error.data = mw_answer_error_bytes(answer, &error.size);
+    if (!read_member(error, "data", &list) || !read_array(&list, &count))
+        return worst;
+    while (read_value(&list, &failure)) {
+        enum outcome outcome = outcome_named(text_member(failure, "class"), OUTCOME_UNEXPECTED);
+
+        pass_report(actor, outcome, text_member(failure, "message"));
+        worst = MAX(worst, outcome);
+    }
+    return worst;
+}
+
+static void answered(struct actor *actor, const struct mw_answer *answer)
+{
+    const char *type = mw_answer_type(answer);
+
+    if (mw_answer_code(answer) == MW_OK) {
+        pass_finish(actor, OUTCOME_SUCCESS);
+    } else if (mw_answer_code(answer) != MW_HANDLER) {
+        pass_fail(actor, OUTCOME_UNEXPECTED, "%s%s", mw_answer_message(answer),
+                  mw_answer_started(answer) ? "; the actor may have done part of its work" : "");
+    } else {
+        enum outcome outcome = outcome_named(span_of(type != NULL ? type : ""), OUTCOME_UNEXPECTED);
+        enum outcome worst = record_failures(actor, answer);
+
+        if (worst == OUTCOME_SUCCESS)
+            pass_report(actor, outcome, span_of(mw_answer_message(answer)));
+        pass_finish(actor, MAX(outcome, worst));
+    }
+}
+
+bool kind_explain_hosted(struct buf *out, struct backends *backends, const char *name)
+{
+    struct buf params = {0};
+    struct span help;
+
+    pack_map(&params, 1);
+    pack_key_text(&params, "actor", name);
+
+    struct mw_answer *answer = backends_call(backends, BACKEND_HOSTED, "kingpin.explain",
+                                             buf_span(&params), BUILD_LIMIT_NS, out);
+    buf_release(&params);
+    if (answer == NULL)
+        return false;
+
+    struct span result = backends_result(answer);
+    if (read_str(&result, &help))
+        text_escape_lines(out, help);
+    buf_append(out, "\n", 1);
+    mw_answer_free(answer);
+    return true;
+}
+
+const struct actor_kind kind_hosted = {
+    .backend = BACKEND_HOSTED,
+    .calls_when_dry = true,
+    .prepare = prepare,
+    .start = start,
+    .answered = answered,
+};

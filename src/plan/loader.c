@@ -1,0 +1,142 @@
+/* loader.c: read files and fill in contexts, within one allowance for the whole plan, since macros
+ * and contexts multiply what is written. Runs in `mwpool run`. */
+#include "plan/loader.h"
+
+#include "base/text.h"
+#include "config/file.h"
+#include "plan/script.h"
+#include "plan/waiting.h"
+
+#define BYTES_MAX (256 * MIB)
+#define DOWNLOAD_LIMIT_NS (30 * SECOND)
+
+enum {
+    FILES_MAX = 20000,
+    VALUE_BYTES = 64, /* about what a value costs besides its text */
+};
+
+bool loader_refuse(struct loader *loader, const struct actor *actor, const char *format, ...)
+{
+    va_list args;
+
+    if (actor->parent != NULL) {
+        actor_place(loader->why, actor);
+        buf_printf(loader->why, ": ");
+    }
+    va_start(args, format);
+    buf_vprintf(loader->why, format, args);
+    va_end(args);
+    return false;
+}
+
+bool loader_spend(struct loader *loader, const struct actor *actor, size_t bytes)
+{
+    loader->bytes += VALUE_BYTES + bytes;
+    if (waiting_signal() != 0)
+        return loader_refuse(loader, actor, "interrupted");
+    return loader->bytes <= BYTES_MAX ||
+           loader_refuse(loader, actor, "with its macros and contexts, the plan is larger than %s",
+                         text_size(BYTES_MAX).text);
+}
+
+static bool fill_string(struct loader *loader, const struct actor *actor, const char *text,
+                        const struct filling *filling, struct buf *out)
+{
+    const size_t size = strlen(text);
+    struct span missing;
+
+    buf_clear(out);
+    buf_append(out, text, size);
+
+    enum fill_result result = fill_text(out, filling, &missing);
+    if (result == FILL_MISSING)
+        return loader_refuse(loader, actor, "no context gives %.*s a value",
+                             (int)MIN(missing.size, 80), missing.data);
+    if (result == FILL_TOO_LARGE)
+        return loader_refuse(loader, actor, "with its contexts, a string is larger than %s",
+                             text_size(filling->limit).text);
+    return loader_spend(loader, actor, MAX(size, out->size));
+}
+
+static json_t *fill_value(struct loader *loader, const struct actor *actor, const json_t *value,
+                          const struct filling *filling)
+{
+    struct buf text = {0};
+    bool done = json_is_string(value)
+                    ? fill_string(loader, actor, json_string_value(value), filling, &text)
+                    : loader_spend(loader, actor, 0);
+    json_t *copy = json_is_string(value)   ? json_string_nocheck(buf_text(&text))
+                   : json_is_object(value) ? json_object()
+                   : json_is_array(value)  ? json_array()
+                                           : json_incref((json_t *)value);
+    const char *key;
+    json_t *member;
+
+    for (size_t i = 0; done && i < json_array_size(value); i++) {
+        member = fill_value(loader, actor, json_array_get(value, i), filling);
+        done = json_array_append_new(copy, member) == 0;
+    }
+    json_object_foreach ((json_t *)value, key, member) {
+        done = done && fill_string(loader, actor, key, filling, &text) &&
+               json_object_set_new_nocheck(copy, buf_text(&text),
+                                           fill_value(loader, actor, member, filling)) == 0;
+    }
+    buf_release(&text);
+    if (done)
+        return copy;
+    json_decref(copy);
+    return NULL;
+}
+
+json_t *loader_fill(struct loader *loader, const struct actor *actor, const json_t *value,
+                    const struct scope *contexts, enum fill_step last_step)
+{
+    const struct filling filling = {'{', '}', contexts, last_step, SCRIPT_BYTES_MAX};
+
+    return fill_value(loader, actor, value, &filling);
+}
+
+static bool download(struct loader *loader, const struct actor *actor, const char *url,
+                     struct buf *text)
+{
+    struct buf why = {0};
+    int64_t limit_ns = 0;
+
+    if (!actor_read_limit(actor->timeout, &limit_ns) || limit_ns == 0)
+        limit_ns = DOWNLOAD_LIMIT_NS;
+
+    bool done = kind_http_download(text, loader->loading->backends, url, limit_ns, &why) ||
+                loader_refuse(loader, actor, "cannot download %s: %s", url, buf_text(&why));
+    buf_release(&why);
+    return done;
+}
+
+static bool fetch(struct loader *loader, const struct actor *actor, const char *name,
+                  struct buf *text)
+{
+    if (++loader->files > FILES_MAX)
+        return loader_refuse(loader, actor, "the plan loads files more than %d times", FILES_MAX);
+    if (script_is_remote(name))
+        return download(loader, actor, name, text);
+
+    const char *problem = config_read_file(name, SCRIPT_BYTES_MAX, text);
+    return problem == NULL || loader_refuse(loader, actor, "cannot read %s: %s", name, problem);
+}
+
+json_t *loader_read(struct loader *loader, const struct actor *actor, const char *name,
+                    const json_t *tokens)
+{
+    struct script_fault fault = {0};
+    struct buf text = {0};
+    json_t *root = NULL;
+
+    if (fetch(loader, actor, name, &text) && loader_spend(loader, actor, text.size)) {
+        root = script_parse(name, &text, tokens, &fault);
+        if (root == NULL && fault.line > 0)
+            loader_refuse(loader, actor, "%s:%zu: %s", name, fault.line, fault.cause);
+        else if (root == NULL)
+            loader_refuse(loader, actor, "%s: %s", name, fault.cause);
+    }
+    buf_release(&text);
+    return root;
+}

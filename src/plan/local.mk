@@ -1,0 +1,24 @@
+# Plans: load and run Kingpin scripts.
+noinst_LTLIBRARIES += libplan.la
+libplan_la_LIBADD = $(JANSSON_LIBS) $(YAML_LIBS) $(EV_LIBS)
+libplan_la_SOURCES =
+libplan_la_SOURCES += src/plan/actor.c
+libplan_la_SOURCES += src/plan/backend.c
+libplan_la_SOURCES += src/plan/console.c
+libplan_la_SOURCES += src/plan/datum.c
+libplan_la_SOURCES += src/plan/fill.c
+libplan_la_SOURCES += src/plan/kind_call.c
+libplan_la_SOURCES += src/plan/kind_hosted.c
+libplan_la_SOURCES += src/plan/kind_http.c
+libplan_la_SOURCES += src/plan/kinds.c
+libplan_la_SOURCES += src/plan/load.c
+libplan_la_SOURCES += src/plan/loader.c
+libplan_la_SOURCES += src/plan/pass.c
+libplan_la_SOURCES += src/plan/plan.c
+libplan_la_SOURCES += src/plan/private_pool.c
+libplan_la_SOURCES += src/plan/report.c
+libplan_la_SOURCES += src/plan/schema.c
+libplan_la_SOURCES += src/plan/script.c
+libplan_la_SOURCES += src/plan/waiting.c
+libplan_la_SOURCES += src/plan/yaml_read.c
+libplan_la_SOURCES += src/plan/yaml_scalar.c

@@ -1,0 +1,181 @@
+/* script.c: decode a file, fill in its tokens and parse it. Runs in `mwpool run`. */
+#include "plan/script.h"
+
+#include <iconv.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "plan/fill.h"
+
+json_t *script_refuse(struct script_fault *fault, size_t line, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(fault->cause, sizeof(fault->cause), format, args);
+    va_end(args);
+    fault->line = line;
+    return NULL;
+}
+
+size_t script_line_at(struct span text, size_t offset)
+{
+    size_t line = 1;
+
+    for (size_t i = 0; i < MIN(offset, text.size); i++)
+        line += text.data[i] == '\n';
+    return line;
+}
+
+bool script_is_remote(const char *name)
+{
+    return strncasecmp(name, "http://", 7) == 0 || strncasecmp(name, "https://", 8) == 0;
+}
+
+static bool has_extension(const char *name, const char *extension)
+{
+    size_t length = script_is_remote(name) ? strcspn(name, "?#") : strlen(name);
+    size_t size = strlen(extension);
+
+    return length >= size && strncasecmp(name + length - size, extension, size) == 0;
+}
+
+static bool starts_with(const struct buf *text, const char *mark)
+{
+    return text->size >= strlen(mark) && memcmp(text->data, mark, strlen(mark)) == 0;
+}
+
+static bool convert_utf16(struct buf *text)
+{
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+
+    if ((intptr_t)converter == -1)
+        return false;
+
+    struct buf out = {0};
+    size_t capacity = 2 * text->size;
+    char *from = text->data;
+    char *to = buf_reserve(&out, capacity);
+    size_t left = text->size;
+    size_t room = capacity;
+    bool done = to != NULL && iconv(converter, &from, &left, &to, &room) != (size_t)-1;
+    iconv_close(converter);
+    buf_commit(&out, capacity - room);
+    buf_release(text);
+    *text = out;
+    return done;
+}
+
+/* The first line that is not UTF-8 text, or 0. */
+static size_t find_bad_line(struct span text)
+{
+    for (size_t line = 1; text.size > 0; line++) {
+        const char *end = memchr(text.data, '\n', text.size);
+        size_t size = end != NULL ? (size_t)(end - text.data) + 1 : text.size;
+
+        if (!text_is_utf8((struct span){text.data, size}) || memchr(text.data, '\0', size) != NULL)
+            return line;
+        text = (struct span){text.data + size, text.size - size};
+    }
+    return 0;
+}
+
+static bool decode(struct buf *text, struct script_fault *fault)
+{
+    if ((starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff")) && !convert_utf16(text))
+        return script_refuse(fault, 0, "bad UTF-16; save the file as UTF-8");
+    if (starts_with(text, "\xef\xbb\xbf"))
+        buf_consume(text, 3);
+
+    size_t line = find_bad_line(buf_span(text));
+    return line == 0 ||
+           script_refuse(fault, line, "this is not UTF-8 text; save the file as UTF-8");
+}
+
+static bool fill_tokens(struct buf *text, const json_t *tokens, struct script_fault *fault)
+{
+    const struct scope scope = {NULL, tokens};
+    const struct filling filling = {'%', '%', &scope, FILL_ESCAPES, SCRIPT_BYTES_MAX};
+    struct span missing;
+    enum fill_result result = fill_text(text, &filling, &missing);
+
+    if (result == FILL_TOO_LARGE)
+        return script_refuse(fault, 0, "with its tokens it is larger than %s",
+                             text_size(SCRIPT_BYTES_MAX).text);
+    if (result == FILL_DONE)
+        return true;
+
+    int size = (int)MIN(missing.size - 2, 80);
+    return script_refuse(fault, script_line_at(buf_span(text), (size_t)(missing.data - text->data)),
+                         "the token %%%.*s%% has no value; set it, or write \\%%%.*s\\%% for the "
+                         "text itself",
+                         size, missing.data + 1, size, missing.data + 1);
+}
+
+static bool is_deeper_than(const json_t *value, unsigned depth)
+{
+    const char *key;
+    json_t *member;
+
+    if (depth == 0)
+        return true;
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        if (is_deeper_than(json_array_get(value, i), depth - 1))
+            return true;
+    }
+    json_object_foreach ((json_t *)value, key, member) {
+        if (is_deeper_than(member, depth - 1))
+            return true;
+    }
+    return false;
+}
+
+/* What people most often mean by the character at which the parser gave up. */
+static const char *json_hint(struct span text, size_t position)
+{
+    size_t at = MIN(position, text.size);
+
+    if (at == 0)
+        return "";
+
+    char last = text.data[--at];
+    while (at > 0 && strchr(" \t\r\n", text.data[at - 1]) != NULL)
+        at--;
+    if ((last == '}' || last == ']') && at > 0 && text.data[at - 1] == ',')
+        return "; JSON allows no trailing comma";
+    if (last == '/' || last == '#')
+        return "; JSON has no comments, but a YAML plan may";
+    return last == '\'' || (unsigned char)last >= 0x80 ? "; JSON quotes with a plain \"" : "";
+}
+
+static json_t *parse_json(struct span text, struct script_fault *fault)
+{
+    json_error_t error;
+    json_t *root = json_loadb(text.data, text.size, JSON_DECODE_ANY, &error);
+
+    if (root == NULL && json_error_code(&error) == json_error_null_character)
+        return script_refuse(fault, (size_t)error.line, "a string may not hold U+0000");
+    if (root == NULL && json_error_code(&error) != json_error_stack_overflow)
+        return script_refuse(fault, (size_t)MAX(error.line, 0), "bad JSON at column %d: %s%s",
+                             error.column, error.text, json_hint(text, (size_t)error.position));
+    if (root != NULL && !is_deeper_than(root, SCRIPT_DEPTH_MAX))
+        return root;
+    json_decref(root);
+    return script_refuse(fault, 0, "nested more than %d deep", SCRIPT_DEPTH_MAX);
+}
+
+json_t *script_parse(const char *name, struct buf *text, const json_t *tokens,
+                     struct script_fault *fault)
+{
+    bool is_json = has_extension(name, ".json");
+
+    if (!is_json && !has_extension(name, ".yaml") && !has_extension(name, ".yml"))
+        return script_refuse(fault, 0, "the name must end in .json, .yaml or .yml");
+    if (!decode(text, fault) || !fill_tokens(text, tokens, fault))
+        return NULL;
+    if (text->size == 0)
+        return script_refuse(fault, 0, "the file is empty");
+    return (is_json ? parse_json : script_parse_yaml)(buf_span(text), fault);
+}
