@@ -1,2 +1,40 @@
-# mwpool-stress and the benchmarks.
+# mwpool-stress, the module that its pools load, and the benchmarks.
+bin_PROGRAMS += mwpool-stress
+mwpool_stress_LDADD = libclient.la libwire.la libbase.la
+mwpool_stress_LDFLAGS = $(PROGRAM_LINK_FLAGS)
+mwpool_stress_SOURCES =
+mwpool_stress_SOURCES += stress/census.c
+mwpool_stress_SOURCES += stress/family.c
+mwpool_stress_SOURCES += stress/figures.c
+mwpool_stress_SOURCES += stress/havoc.c
+mwpool_stress_SOURCES += stress/histogram.c
+mwpool_stress_SOURCES += stress/judge.c
+mwpool_stress_SOURCES += stress/lane_library.c
+mwpool_stress_SOURCES += stress/lane_stream.c
+mwpool_stress_SOURCES += stress/lane_zeromq.c
+mwpool_stress_SOURCES += stress/ledger.c
+mwpool_stress_SOURCES += stress/main.c
+mwpool_stress_SOURCES += stress/mix.c
+mwpool_stress_SOURCES += stress/options.c
+mwpool_stress_SOURCES += stress/report_html.c
+mwpool_stress_SOURCES += stress/report_text.c
+mwpool_stress_SOURCES += stress/run.c
+mwpool_stress_SOURCES += stress/scenarios/capacity.c
+mwpool_stress_SOURCES += stress/scenarios/chaos.c
+mwpool_stress_SOURCES += stress/scenarios/fork.c
+mwpool_stress_SOURCES += stress/scenarios/nested.c
+mwpool_stress_SOURCES += stress/scenarios/overload.c
+mwpool_stress_SOURCES += stress/scenarios/reload.c
+mwpool_stress_SOURCES += stress/scenarios/shutdown.c
+mwpool_stress_SOURCES += stress/server.c
+mwpool_stress_SOURCES += stress/setup.c
+mwpool_stress_SOURCES += stress/traffic.c
+mwpool_stress_SOURCES += stress/verdict.c
+
+module_LTLIBRARIES += modules/stress.la
+modules_stress_la_SOURCES = stress/module.c
+modules_stress_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+modules_stress_la_LDFLAGS = $(MODULE_LINK_FLAGS)
+modules_stress_la_LIBADD = $(EV_LIBS)
+
 include stress/bench/local.mk

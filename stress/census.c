@@ -1,0 +1,155 @@
+/* census.c: sample the server's processes, and look for growth. */
+#include "census.h"
+
+#include <dirent.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "family.h"
+#include "run.h"
+#include "server.h"
+#include "verdict.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#define MEMORY_ALLOWANCE (1024 * MIB) /* it keeps freed memory, and looks for leaks itself */
+#else
+#define MEMORY_ALLOWANCE (16 * MIB)
+#endif
+
+enum {
+    SAMPLES_MAX = 256,
+    SAMPLES_NEEDED = 6,
+    DESCRIPTOR_ALLOWANCE = 32,
+};
+
+enum gauge {
+    GAUGE_SUPERVISOR, /* private bytes */
+    GAUGE_ROUTER,
+    GAUGE_WORKERS, /* and every other process */
+    GAUGE_DESCRIPTORS,
+    GAUGE_PROCESSES,
+    GAUGE_COUNT,
+};
+
+struct sample {
+    int64_t taken_ns;
+    pid_t router;
+    int64_t gauges[GAUGE_COUNT];
+};
+
+static struct sample samples[SAMPLES_MAX];
+static size_t sample_count;
+static int64_t gap_ns = 200 * MILLISECOND, due_ns;
+
+static int64_t count_descriptors(pid_t pid)
+{
+    char path[32];
+    int64_t count = 0;
+
+    snprintf(path, sizeof(path), "/proc/%d/fd", (int)pid);
+
+    DIR *folder = opendir(path);
+    if (folder == NULL)
+        return 0;
+    for (const struct dirent *item; (item = readdir(folder)) != NULL;)
+        count += item->d_name[0] != '.';
+    closedir(folder);
+    return count;
+}
+
+static void take_sample(struct sample *sample)
+{
+    struct proc_table family;
+
+    family_read(&family);
+    *sample = (struct sample){run.now_ns, .gauges[GAUGE_PROCESSES] = (int64_t)family.count};
+    for (size_t i = 0; i < family.count; i++) {
+        const pid_t pid = family.rows[i].pid;
+        const int64_t bytes = proc_private_bytes(pid);
+        enum gauge gauge = pid == server_pid() ? GAUGE_SUPERVISOR : GAUGE_WORKERS;
+
+        if (family_has_role(pid, "router")) {
+            gauge = GAUGE_ROUTER;
+            sample->router = pid;
+        }
+        sample->gauges[gauge] += MAX(bytes, 0);
+        if (gauge != GAUGE_WORKERS)
+            sample->gauges[GAUGE_DESCRIPTORS] += count_descriptors(pid);
+    }
+    proc_table_release(&family);
+}
+
+void census_tick(void)
+{
+    if (!run.sending || run.stop_ns != NEVER || run.now_ns < due_ns)
+        return;
+    if (sample_count == SAMPLES_MAX) {
+        sample_count /= 2;
+        gap_ns *= 2;
+        for (size_t i = 0; i < sample_count; i++)
+            samples[i] = samples[2 * i];
+    }
+    take_sample(&samples[sample_count++]);
+
+    /* Traffic waits meanwhile, so the census may have a twentieth of the time at most. */
+    const int64_t took_ns = clock_now_ns() - run.now_ns;
+    due_ns = run.now_ns + CLAMP(20 * took_ns, gap_ns, 5 * gap_ns);
+}
+
+/* How far the floor of the last third is above the peak of the first: bursts do not count. */
+static int64_t growth(const struct sample *first, size_t count, enum gauge gauge)
+{
+    int64_t early_peak = 0, late_floor = INT64_MAX;
+
+    for (size_t i = 0; i < count / 3; i++) {
+        early_peak = MAX(early_peak, first[i].gauges[gauge]);
+        late_floor = MIN(late_floor, first[count - 1 - i].gauges[gauge]);
+    }
+    return late_floor - early_peak;
+}
+
+void census_check_growth(void)
+{
+    size_t start = sample_count;
+
+    /* The first quarter is for warming up. */
+    while (start > sample_count / 4 &&
+           samples[start - 1].router == samples[sample_count - 1].router)
+        start--;
+
+    const struct sample *first = &samples[start];
+    const size_t count = sample_count - start;
+    if (count < SAMPLES_NEEDED)
+        return;
+    for (enum gauge gauge = GAUGE_SUPERVISOR; gauge <= GAUGE_ROUTER; gauge++) {
+        const int64_t bytes = growth(first, count, gauge);
+
+        if (bytes > (int64_t)MEMORY_ALLOWANCE + run.memory_in_play)
+            verdict_add(VIOLATION_MEMORY, NULL, "the %s grew by %s under a steady load",
+                        gauge == GAUGE_ROUTER ? "router" : "supervisor",
+                        text_size((uint64_t)bytes).text);
+    }
+
+    const int64_t descriptors = growth(first, count, GAUGE_DESCRIPTORS);
+    if (descriptors > DESCRIPTOR_ALLOWANCE + 4 * (int64_t)run.options.workers)
+        verdict_add(VIOLATION_DESCRIPTORS, NULL,
+                    "the supervisor and the router gained %" PRId64 " descriptors", descriptors);
+}
+
+json_t *census_list(void)
+{
+    static const char *const names[GAUGE_COUNT] = {"supervisor", "router", "workers", "descriptors",
+                                                   "processes"};
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < sample_count; i++) {
+        json_t *item =
+            json_pack("{sf}", "seconds", clock_seconds(samples[i].taken_ns - run.started_ns));
+
+        for (int gauge = 0; gauge < GAUGE_COUNT; gauge++)
+            json_object_set_new(item, names[gauge], json_integer(samples[i].gauges[gauge]));
+        json_array_append_new(list, item);
+    }
+    return list;
+}

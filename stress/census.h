@@ -1,0 +1,16 @@
+/* census.h: the server's memory and descriptors over time, as /proc shows them. */
+#ifndef MW_STRESS_CENSUS_H
+#define MW_STRESS_CENSUS_H
+
+#include <jansson.h>
+
+/* Takes a sample if one is due. */
+void census_tick(void);
+
+/* Compares the start and the end of the last router's time under load. */
+void census_check_growth(void);
+
+/* [{seconds, supervisor, router, workers, descriptors, processes}], with sizes in bytes. */
+json_t *census_list(void);
+
+#endif

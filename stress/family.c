@@ -1,0 +1,105 @@
+/* family.c: find our descendants in /proc, and signal them without a race. */
+#include "family.h"
+
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+
+enum {
+    GENERATIONS_MAX = 64,
+    KILL_ROUNDS = 10,
+};
+
+static bool is_ours(struct proc_stat process)
+{
+    const pid_t self = getpid();
+
+    for (int i = 0; i < GENERATIONS_MAX && process.parent != self; i++) {
+        if (process.parent <= 1 || !proc_stat(process.parent, &process))
+            return false;
+    }
+    return process.parent == self;
+}
+
+void family_read(struct proc_table *family)
+{
+    struct proc_stat self = {0};
+    size_t kept = 0;
+
+    (void)proc_stat(getpid(), &self);
+    (void)proc_table_read(family);
+    for (size_t i = 0; i < family->count; i++) {
+        const struct proc_stat row = family->rows[i];
+
+        if (row.start_ticks >= self.start_ticks && row.state != 'Z' && is_ours(row))
+            family->rows[kept++] = row;
+    }
+    family->count = kept;
+}
+
+bool family_has_role(pid_t pid, const char *role)
+{
+    static const char prefix[] = "mwpool: ";
+    struct buf title = {0};
+    const bool has = proc_read(pid, "cmdline", &title, 64) &&
+                     strncmp(buf_text(&title), prefix, strlen(prefix)) == 0 &&
+                     strncmp(buf_text(&title) + strlen(prefix), role, strlen(role)) == 0;
+
+    buf_release(&title);
+    return has;
+}
+
+pid_t family_find(const char *role)
+{
+    struct proc_table family;
+    struct proc_stat newest = {0};
+
+    family_read(&family);
+    for (size_t i = 0; i < family.count; i++) {
+        const struct proc_stat *row = &family.rows[i];
+
+        /* A child has its parent's title for a moment, but does not lead a session so soon. */
+        if (row->start_ticks >= newest.start_ticks && row->session == row->pid &&
+            family_has_role(row->pid, role))
+            newest = *row;
+    }
+    proc_table_release(&family);
+    return newest.pid;
+}
+
+/* The pidfd comes first. If the id passes to another process after that, signals go nowhere. */
+int family_open(pid_t pid)
+{
+    int pidfd = pid > 0 ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
+    struct proc_stat process;
+
+    if (pidfd >= 0 && !(proc_stat(pid, &process) && process.state != 'Z' && is_ours(process)))
+        fd_close(&pidfd);
+    return pidfd;
+}
+
+bool family_signal(int pidfd, int signal_number)
+{
+    return pidfd >= 0 && syscall(SYS_pidfd_send_signal, pidfd, signal_number, NULL, 0) == 0;
+}
+
+void family_kill_all(void)
+{
+    size_t found = 1;
+
+    for (int round = 0; round < KILL_ROUNDS && found > 0; round++) {
+        struct proc_table family;
+
+        family_read(&family);
+        found = family.count;
+        for (size_t i = 0; i < found; i++) {
+            int pidfd = family_open(family.rows[i].pid);
+
+            family_signal(pidfd, SIGKILL);
+            fd_close(&pidfd);
+        }
+        proc_table_release(&family);
+    }
+}

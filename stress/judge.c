@@ -1,0 +1,199 @@
+/* judge.c: decide whether an outcome was allowed. */
+#include "judge.h"
+
+#include "scenario.h"
+#include "verdict.h"
+
+/* How long a harmed worker may still be offered work, on a busy machine. */
+#define NOTICE SECOND
+
+enum {
+    SIGNALS_KEPT = 256,
+    LOST_TO_A_SCRIBBLE = 256, /* no worker holds more offers */
+};
+
+/* One hop's failure, as its caller heard it. */
+struct failure {
+    const struct entry *entry;
+    unsigned hop;
+    enum mw_code code;
+    bool started;
+};
+
+static int64_t signals_ns[SIGNALS_KEPT]; /* 0 once one has excused a failure */
+static uint64_t signal_count, scribble_losses;
+static int64_t crowded_ns, abandoned_ns;
+static uint64_t abandoned;
+
+void judge_note_load(uint32_t in_flight)
+{
+    /* The server may not have noticed yet that a request's caller has left. */
+    if (abandoned > 0 && run.now_ns - abandoned_ns > run.queue_timeout_ns)
+        abandoned = 0;
+    if (in_flight + abandoned >= run.queue_limit)
+        crowded_ns = run.now_ns;
+}
+
+void judge_note_abandoned(uint32_t count)
+{
+    abandoned += count;
+    abandoned_ns = run.now_ns;
+}
+
+void judge_note_signal(void)
+{
+    signals_ns[signal_count++ % SIGNALS_KEPT] = run.now_ns;
+}
+
+static const struct witness_hop *hop_of(const struct entry *entry, unsigned hop)
+{
+    return &witness_slot(run.witness, entry->serial)->hops[hop];
+}
+
+bool judge_has_run(const struct entry *entry)
+{
+    return run.witness != NULL && hop_of(entry, 0)->runs > 0;
+}
+
+/* A blocking request has been answered before the next one starts, so a fault cannot touch it. */
+static bool was_harmed(const struct witness_hop *hop, uint32_t worker)
+{
+    const unsigned fatal = HARM_SIGNAL | HARM_SCRIBBLE | (hop->exposed ? HARM_FAULT : 0);
+
+    return (witness_worker(run.witness, worker)->harm & fatal) != 0;
+}
+
+/* A signal can land between the start of an attempt and its record, but of only one attempt. */
+static bool spend_signal(const struct entry *entry)
+{
+    for (uint64_t i = 0; i < SIGNALS_KEPT; i++) {
+        int64_t *signal_ns = &signals_ns[(signal_count + i) % SIGNALS_KEPT];
+
+        if (*signal_ns != 0 && *signal_ns + NOTICE >= entry->sent_ns) {
+            *signal_ns = 0;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* An overwritten channel no longer proves that its offers were not started. */
+static bool spend_scribble(const struct entry *entry)
+{
+    return run.witness->scribbled_ns + NOTICE >= entry->sent_ns &&
+           ++scribble_losses <= run.witness->scribbles * LOST_TO_A_SCRIBBLE;
+}
+
+static bool loss_explains(const struct failure *failure)
+{
+    const struct witness_hop *hop = hop_of(failure->entry, failure->hop);
+    const enum mw_code code = failure->code;
+
+    if (!failure->started ||
+        (code != MW_WORKER_LOST && code != MW_CRASHED && code != MW_WEDGED && code != MW_TIMEOUT))
+        return false;
+    if (hop->runs > 0)
+        return was_harmed(hop, hop->last_worker) ||
+               (failure->entry->order.method->idempotent && was_harmed(hop, hop->first_worker));
+    return (code == MW_WORKER_LOST && spend_scribble(failure->entry)) ||
+           spend_signal(failure->entry);
+}
+
+static bool limit_explains(const struct failure *failure)
+{
+    const struct entry *entry = failure->entry;
+    const int64_t age_ns = run.now_ns - entry->sent_ns, deadline_ns = entry->order.deadline_ns;
+    const bool is_nested = failure->hop > 0, is_stopping = run.stop_ns != NEVER;
+
+    switch (failure->code) {
+    case MW_OVERLOADED:
+        return age_ns >= run.queue_timeout_ns || crowded_ns >= entry->sent_ns;
+    case MW_TIMEOUT: /* a nested call's deadline is a little before its parent's */
+        return (deadline_ns > 0 && (age_ns >= deadline_ns || is_nested)) ||
+               (entry->order.method->nature == NATURE_HANGS && age_ns >= FAULT_TIMEOUT);
+    case MW_CANCELLED:
+        return entry->cancelled || (is_nested && deadline_ns > 0);
+    case MW_DEADLOCK:
+        return is_nested;
+    case MW_UNAVAILABLE:
+        return is_stopping;
+    case MW_WORKER_LOST:
+        return is_stopping &&
+               (run.stop_hurried || run.now_ns - run.stop_ns >= run.shutdown_timeout_ns);
+    default:
+        return false;
+    }
+}
+
+void judge_failure(const struct entry *entry, const struct mw_answer *error)
+{
+    struct failure failure = {entry, 0, mw_answer_code(error), mw_answer_started(error)};
+
+    /* A handler fails when its own call does, so follow the chain to the first cause. */
+    while (failure.code == MW_HANDLER && failure.hop + 1 < WITNESS_HOPS) {
+        const struct witness_hop *next = hop_of(entry, failure.hop + 1);
+
+        if (next->answers == 0)
+            break;
+        failure = (struct failure){entry, failure.hop + 1, next->code, next->started};
+    }
+    if (run.stop_killed || limit_explains(&failure) || loss_explains(&failure))
+        return;
+
+    const struct witness_hop *hop = hop_of(entry, failure.hop);
+    verdict_add(VIOLATION_UNEXPLAINED, entry,
+                "hop %u failed with %s (\"%s\") after %u runs, the last in process %d; no fault or "
+                "limit explains that",
+                failure.hop, mw_code_name(failure.code), mw_answer_message(error),
+                (unsigned)hop->runs, (int)witness_worker(run.witness, hop->last_worker)->pid);
+}
+
+void judge_success(const struct entry *entry)
+{
+    const struct witness_hop *hop = hop_of(entry, 0);
+
+    if (hop->runs == 0)
+        verdict_add(VIOLATION_WRONG, entry, "it succeeded, but no handler ran");
+    else if (entry->order.method->nature > NATURE_MILD)
+        verdict_add(VIOLATION_WRONG, entry, "it succeeded, but its handler never answers");
+    else if (run.options.scenario->inspect != NULL)
+        run.options.scenario->inspect(entry, witness_worker(run.witness, hop->last_worker));
+}
+
+void judge_runs(const struct entry *entry)
+{
+    for (unsigned i = 0; i < WITNESS_HOPS; i++) {
+        const struct witness_hop *hop = hop_of(entry, i);
+        const unsigned runs = hop->runs;
+        const bool said_unstarted = i == 0
+                                        ? entry->said_unstarted
+                                        : hop->answers > 0 && hop->code != MW_OK && !hop->started;
+
+        if (runs > 0 && said_unstarted)
+            verdict_add(VIOLATION_FALSE_UNSTARTED, entry, "hop %u ran, despite `started: false`",
+                        i);
+        if (runs > (entry->order.method->idempotent ? RETRIES + 1 : 1))
+            verdict_add(VIOLATION_RAN_TWICE, entry, "hop %u ran %u times", i, runs);
+        else if (runs > 1 && !was_harmed(hop, hop->first_worker))
+            verdict_add(VIOLATION_RAN_TWICE, entry, "it was retried, but its worker was unharmed");
+        if (hop->answers > 1)
+            verdict_add(VIOLATION_REPEATED, entry, "hop %u was answered a second time", i);
+    }
+}
+
+void judge_closes(uint32_t after)
+{
+    const uint32_t last = run.witness->worker_count;
+
+    if (last - after > WITNESS_WORKERS)
+        after = last - WITNESS_WORKERS;
+    for (uint32_t number = after + 1; number <= last; number++) {
+        const struct witness_worker *worker = witness_worker(run.witness, number);
+
+        if (worker->closes > 1 || (worker->closes == 0 && worker->served && worker->harm == 0))
+            verdict_add(VIOLATION_RESOURCE, NULL, "worker %d closed its resource %u times",
+                        (int)worker->pid, (unsigned)worker->closes);
+    }
+    if (atomic_exchange(&run.witness->foreign_closes, 0) > 0)
+        verdict_add(VIOLATION_RESOURCE, NULL, "a process closed a resource that another opened");
+}

@@ -1,0 +1,21 @@
+/* mix.h: the requests that scenarios choose from. */
+#ifndef MW_STRESS_MIX_H
+#define MW_STRESS_MIX_H
+
+#include "ledger.h"
+
+extern const struct method method_work, method_defer, method_nest, method_relay, method_fork;
+
+/* Every fault.* method; the list ends at an entry with no name. */
+extern const struct method mix_faults[];
+
+/* Blocking or deferred, idempotent or not, mostly small and quick, sometimes with a deadline. */
+void mix_ordinary(struct order *order);
+
+/* One time in `gap`, makes the order a fault, each in its turn. */
+bool mix_fault(struct order *order, uint32_t gap);
+
+/* A chain of up to three nested calls. */
+void mix_nested(struct order *order);
+
+#endif

@@ -1,0 +1,186 @@
+/* run.c: turn the loop, and decide when the run is over. */
+#include "run.h"
+
+#include <ev.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "census.h"
+#include "figures.h"
+#include "scenario.h"
+#include "server.h"
+#include "traffic.h"
+#include "verdict.h"
+
+#define TICK (10 * MILLISECOND)
+#define STALL (500 * MILLISECOND)
+#define REDRAW_EVERY (100 * MILLISECOND)
+#define BAR "####################"
+#define ERASE_LINE "\r\033[K"
+
+struct run run;
+
+static ev_timer ticker;
+static ev_signal endings[3];
+static int64_t ticked_ns, redraw_ns = NEVER;
+
+/* SplitMix64. */
+uint32_t dice_roll(struct dice *dice, uint32_t sides)
+{
+    uint64_t bits = dice->state += UINT64_C(0x9e3779b97f4a7c15);
+
+    bits = (bits ^ (bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
+    bits = (bits ^ (bits >> 27)) * UINT64_C(0x94d049bb133111eb);
+    return (uint32_t)(((bits >> 32) * sides) >> 32);
+}
+
+int64_t run_soon(int64_t mean_ns)
+{
+    return run.now_ns + mean_ns / 1000 * (500 + dice_roll(&run.event_dice, 1000));
+}
+
+double run_progress(void)
+{
+    const struct options *options = &run.options;
+    double by_time = 0, by_count = 0;
+
+    if (options->duration_ns > 0)
+        by_time = (double)(run.now_ns - run.started_ns) / (double)options->duration_ns;
+    if (options->requests > 0)
+        by_count = (double)figures.sent / options->requests;
+    return MIN(MAX(by_time, by_count), 1.0);
+}
+
+bool run_is_over(void)
+{
+    return run.interrupted || verdict_count() > 0 || run_progress() >= 1;
+}
+
+static void draw_progress(void)
+{
+    const int width = (int)strlen(BAR);
+
+    fprintf(stderr, ERASE_LINE "%s [%-*.*s] %3d%%  %" PRIu64 " requests, %" PRIu64 " faults",
+            run.options.scenario->name, width, (int)(run_progress() * width), BAR,
+            (int)(run_progress() * 100), figures.sent, figures.faults);
+    redraw_ns = run.now_ns + REDRAW_EVERY;
+}
+
+static void erase_progress(void)
+{
+    if (redraw_ns != NEVER)
+        fputs(ERASE_LINE, stderr);
+}
+
+static void on_tick(struct ev_loop *loop UNUSED, ev_timer *timer UNUSED, int events UNUSED)
+{
+    run.now_ns = clock_now_ns();
+    if (run.now_ns - ticked_ns > STALL)
+        run.stall_ns = run.now_ns;
+    ticked_ns = run.now_ns;
+    if (run.witness != NULL) {
+        server_tick();
+        census_tick();
+    }
+    traffic_tick();
+    if (run.sending && !run_is_over() && run.options.scenario->tick != NULL)
+        run.options.scenario->tick();
+    if (run.now_ns >= redraw_ns)
+        draw_progress();
+}
+
+static void on_ending(struct ev_loop *loop UNUSED, ev_signal *watcher UNUSED, int events UNUSED)
+{
+    if (run.interrupted)
+        run_abort(STATUS_FAILED, "interrupted twice, so there is no verdict");
+    run.interrupted = true;
+}
+
+void run_init(void)
+{
+    static const int numbers[COUNT_OF(endings)] = {SIGINT, SIGTERM, SIGHUP};
+    const char *terminal = getenv("TERM");
+
+    run.loop = ev_loop_new(EVFLAG_NOENV);
+    if (run.loop == NULL)
+        run_abort(STATUS_USAGE, "cannot make an event loop");
+    run.started_ns = run.now_ns = ticked_ns = clock_now_ns();
+    run.request_dice.state = run.options.seed;
+    run.event_dice.state = ~(uint64_t)run.options.seed;
+    run.queue_limit = 2 * IN_FLIGHT_MAX;
+    run.queue_timeout_ns = 3 * run.options.timeout_ns;
+    run.shutdown_timeout_ns = run.options.timeout_ns;
+    run.stop_ns = NEVER;
+    ev_timer_init(&ticker, on_tick, clock_seconds(TICK), clock_seconds(TICK));
+    ev_set_priority(&ticker, EV_MINPRI); /* read what has come before calling it overdue */
+    ev_timer_start(run.loop, &ticker);
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        ev_signal_init(&endings[i], on_ending, numbers[i]);
+        ev_signal_start(run.loop, &endings[i]);
+    }
+    if (isatty(STDERR_FILENO) && terminal != NULL && strcmp(terminal, "dumb") != 0)
+        redraw_ns = 0;
+}
+
+void run_turn(void)
+{
+    run.now_ns = clock_now_ns();
+    ev_run(run.loop, traffic_pump() ? EVRUN_NOWAIT : EVRUN_ONCE);
+}
+
+bool run_until(bool (*done)(void), int64_t deadline_ns)
+{
+    while (!done() && run.now_ns < deadline_ns)
+        run_turn();
+    return done();
+}
+
+void run_traffic(void)
+{
+    run.sending = true;
+    run_until(run_is_over, NEVER);
+    run.sending = false;
+    figures.unsent = traffic_unsent();
+    traffic_calm();
+    run_until(ledger_is_settled, NEVER); /* each entry has a deadline of its own */
+}
+
+void run_usual(void)
+{
+    server_start();
+    if (server_await_ready()) {
+        traffic_open();
+        run.started_ns = run.now_ns; /* the boot is not part of the duration */
+        run_traffic();
+        census_check_growth();
+        traffic_close();
+    }
+    server_stop(SIGTERM);
+    server_await_exit();
+}
+
+void run_finish(void)
+{
+    erase_progress();
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        ev_signal_stop(run.loop, &endings[i]);
+}
+
+void run_abort(enum exit_status status, const char *format, ...)
+{
+    struct buf plain = {0}, safe = {0};
+    va_list args;
+
+    va_start(args, format);
+    buf_vprintf(&plain, format, args);
+    va_end(args);
+    text_escape_lines(&safe, buf_span(&plain));
+    erase_progress();
+    fprintf(stderr, "mwpool-stress: %s\n", buf_text(&safe));
+    server_discard();
+    _exit((int)status);
+}

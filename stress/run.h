@@ -1,0 +1,75 @@
+/* run.h: the one run of this process: its loop, its clock, its dice, and what it has done to the
+ * server, which is all that may excuse a failure. */
+#ifndef MW_STRESS_RUN_H
+#define MW_STRESS_RUN_H
+
+#include "base/clock.h"
+#include "options.h"
+#include "witness.h"
+
+#define FAULT_TIMEOUT (50 * MILLISECOND) /* of the methods that never answer */
+#define VERDICT_GRACE (250 * MILLISECOND)
+#define RETRIES 1
+
+struct dice {
+    uint64_t state;
+};
+
+struct run {
+    struct options options;
+    struct ev_loop *loop;
+    struct witness *witness; /* NULL with --connect */
+    int64_t started_ns;
+    int64_t now_ns;
+    bool sending;
+    bool interrupted;
+
+    /* Two, so that the Nth request is the same however the timing falls. */
+    struct dice request_dice, event_dice;
+
+    /* The pool's limits. A scenario's `configure` may change them. */
+    uint32_t queue_limit;
+    int64_t queue_timeout_ns, shutdown_timeout_ns;
+    int64_t memory_in_play; /* bytes that the load itself may make the router hold */
+
+    /* When a router that we killed or stopped was last alive; NEVER while it still is. */
+    int64_t outage_ns;
+    int64_t stop_ns;   /* when the server was told to stop; NEVER if it has not been */
+    bool stop_hurried; /* it was told twice */
+    bool stop_killed;  /* the supervisor was killed */
+    int64_t stall_ns;  /* the end of the last gap in which this process did not run */
+};
+
+extern struct run run;
+
+/* From 0 to `sides` - 1. */
+uint32_t dice_roll(struct dice *dice, uint32_t sides);
+
+/* Between half of `mean_ns` and one and a half times it, from now. */
+int64_t run_soon(int64_t mean_ns);
+
+void run_init(void);
+void run_finish(void);
+
+/* Sends what is due, and handles what has come; sleeps for 10 ms at most. */
+void run_turn(void);
+
+/* Turns until `done` holds, which is the result, or until the deadline. */
+bool run_until(bool (*done)(void), int64_t deadline_ns);
+
+/* From 0 to 1. */
+double run_progress(void);
+
+/* Whether enough has been sent, or there is a violation, or the user has interrupted. */
+bool run_is_over(void);
+
+/* Sends until the run is over, then waits for every answer. */
+void run_traffic(void);
+
+/* Starts the server, runs the traffic, and stops the server. */
+void run_usual(void);
+
+/* For what keeps the run from being made at all: says so, ends the server, and exits. */
+PRINTF_LIKE(2, 3) _Noreturn void run_abort(enum exit_status status, const char *format, ...);
+
+#endif

@@ -1,0 +1,40 @@
+/* scenario.h: what a scenario supplies. To add one, write a file in scenarios/, declare it here,
+ * and list it in options.c and local.mk. */
+#ifndef MW_STRESS_SCENARIO_H
+#define MW_STRESS_SCENARIO_H
+
+#include <jansson.h>
+
+#include "ledger.h"
+#include "run.h"
+
+/* All but the name and the summary may be NULL. */
+struct scenario {
+    const char *name;
+    const char *summary;
+
+    /* Changes the server's settings, or those of its pool `default`, each time they are written. */
+    void (*configure)(json_t *server, json_t *pool);
+
+    /* Fills in the next request for this lane. Without it, all are mix_ordinary's. */
+    void (*choose)(struct order *order, const struct lane *lane);
+
+    /* About every 10 ms while requests are being sent. */
+    void (*tick)(void);
+
+    /* Looks at a request that succeeded, and at the worker that really ran it. */
+    void (*inspect)(const struct entry *entry, const struct witness_worker *worker);
+
+    /* The whole run, in place of run_usual. */
+    void (*drive)(void);
+};
+
+extern const struct scenario scenario_capacity;
+extern const struct scenario scenario_chaos;
+extern const struct scenario scenario_fork;
+extern const struct scenario scenario_nested;
+extern const struct scenario scenario_overload;
+extern const struct scenario scenario_reload;
+extern const struct scenario scenario_shutdown;
+
+#endif

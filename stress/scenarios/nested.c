@@ -1,0 +1,47 @@
+/* nested.c: chains of blocking and deferred calls within one pool, whose workers come and go. */
+#include <signal.h>
+
+#include "../havoc.h"
+#include "../mix.h"
+#include "../scenario.h"
+#include "../traffic.h"
+
+#define KILL_GAP (100 * MILLISECOND)
+
+enum {
+    FAULT_GAP = 1500
+};
+
+static void configure(json_t *server UNUSED, json_t *pool)
+{
+    json_object_set_new(pool, "max_requests", json_integer(5000));
+}
+
+static void choose(struct order *order, const struct lane *lane UNUSED)
+{
+    if (mix_fault(order, FAULT_GAP))
+        return;
+    if (dice_roll(&run.request_dice, 4) == 0)
+        mix_nested(order);
+    else
+        mix_ordinary(order);
+}
+
+/* No STOP: a caller that waits on a stopped worker would rightly time out, with all that it holds.
+ */
+static void tick(void)
+{
+    static int64_t due_ns;
+
+    traffic_cancel_any();
+    if (run.now_ns >= due_ns && havoc_worker(SIGKILL))
+        due_ns = run_soon(KILL_GAP);
+}
+
+const struct scenario scenario_nested = {
+    .name = "nested",
+    .summary = "handlers that call each other, with cancels, deadlocks and deaths",
+    .configure = configure,
+    .choose = choose,
+    .tick = tick,
+};

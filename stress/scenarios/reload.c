@@ -1,0 +1,119 @@
+/* reload.c: reload two pools under load, again and again, with good settings and bad. No request
+ * may fail, none may meet old code after a reload, and a bad edition must serve in neither pool. */
+#include <mwpool/client.h>
+#include <signal.h>
+
+#include "../figures.h"
+#include "../mix.h"
+#include "../scenario.h"
+#include "../server.h"
+#include "../verdict.h"
+
+#define RELOAD_GAP (60 * MILLISECOND)
+
+enum {
+    /* Of each so many editions, the last three are bad, each in its own way. */
+    EDITION_CYCLE = 8,
+    FIRST_BAD = 5,
+};
+
+static struct mw_client *control;
+static int64_t due_ns; /* NEVER during a reload */
+static uint32_t committed_edition;
+static int64_t committed_ns;
+
+static bool is_bad(uint32_t edition)
+{
+    return edition % EDITION_CYCLE >= FIRST_BAD;
+}
+
+static void configure(json_t *server, json_t *pool)
+{
+    json_t *second = json_deep_copy(pool), *config = json_object_get(second, "config");
+
+    json_object_set_new(pool, "serve",
+                        json_pack("[sss]", "stress.work", "stress.again", "fault.*"));
+    json_object_set_new(second, "serve",
+                        json_pack("[sss]", "stress.defer*", "stress.nest", "stress.relay"));
+    json_object_del(second, "methods");
+    json_object_set_new(second, "workers", json_integer(2 + setup.edition % 2));
+    json_object_set_new(json_object_get(server, "pools"), "second", second);
+    if (setup.edition % EDITION_CYCLE == FIRST_BAD)
+        json_object_set_new(config, "fail_to_load", json_true());
+    else if (setup.edition % EDITION_CYCLE == FIRST_BAD + 1)
+        json_object_set_new(config, "fail_to_open", json_true());
+    else if (is_bad(setup.edition))
+        json_object_set_new(second, "no_such_setting", json_true());
+}
+
+static void choose(struct order *order, const struct lane *lane UNUSED)
+{
+    if (dice_roll(&run.request_dice, 100) == 0)
+        mix_nested(order);
+    else
+        mix_ordinary(order);
+}
+
+static void on_reloaded(void *context UNUSED, const struct mw_answer *answer)
+{
+    const enum mw_code code = mw_answer_code(answer);
+
+    if (!run.sending)
+        return;
+    if (code != (is_bad(setup.edition) ? MW_UNAVAILABLE : MW_OK))
+        verdict_add(VIOLATION_RELOAD, NULL, "a reload of %s settings was answered %s: %s",
+                    is_bad(setup.edition) ? "bad" : "good", mw_code_name(code),
+                    mw_answer_message(answer));
+    if (code == MW_OK) {
+        committed_edition = setup.edition;
+        committed_ns = clock_now_ns();
+    }
+    figures_add_fault(code == MW_OK ? "reload" : "rollback");
+    figures_add_mark(code == MW_OK ? "reload" : "rollback");
+    due_ns = run_soon(RELOAD_GAP);
+}
+
+static void tick(void)
+{
+    if (run.now_ns < due_ns)
+        return;
+    due_ns = NEVER;
+    setup_write_settings();
+    if (dice_roll(&run.event_dice, 4) == 0)
+        server_signal(SIGHUP); /* so that the call finds a reload under way */
+    if (control == NULL) {
+        control = mw_client_open(endpoint_format(&setup.endpoints[LISTENER_CONTROL]).text, NULL);
+        if (control == NULL || mw_client_attach(control, run.loop) != MW_OK)
+            run_abort(STATUS_USAGE, "cannot make a client: %s", mw_client_error());
+    }
+    if (mw_client_start(control, "pool.reload", NULL, 0, NULL, on_reloaded, NULL, NULL) != MW_OK)
+        run_abort(STATUS_USAGE, "cannot ask for a reload: %s", mw_client_error());
+}
+
+static void inspect(const struct entry *entry, const struct witness_worker *worker)
+{
+    const uint32_t edition = worker->edition;
+
+    if (is_bad(edition))
+        verdict_add(VIOLATION_RELOAD, entry, "it ran on edition %u, which was rolled back",
+                    edition);
+    else if (edition < committed_edition && entry->sent_ns > committed_ns)
+        verdict_add(VIOLATION_RELOAD, entry, "it ran on edition %u, after the reload to %u",
+                    edition, committed_edition);
+}
+
+static void drive(void)
+{
+    run_usual();
+    mw_client_close(control);
+}
+
+const struct scenario scenario_reload = {
+    .name = "reload",
+    .summary = "good and bad reloads under load",
+    .configure = configure,
+    .choose = choose,
+    .tick = tick,
+    .inspect = inspect,
+    .drive = drive,
+};

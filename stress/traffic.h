@@ -1,0 +1,44 @@
+/* traffic.h: keep the lanes connected and full of requests. */
+#ifndef MW_STRESS_TRAFFIC_H
+#define MW_STRESS_TRAFFIC_H
+
+#include "lane.h"
+
+/* Names the user's pool. */
+void traffic_aim(const struct target *target);
+
+/* Connects every lane: to the user's pool, or over all the listeners of our own server. */
+void traffic_open(void);
+
+/* What is still unanswered counts as cut off by the server. */
+void traffic_close(void);
+
+/* Serves the lanes that are awake. True if there is more to do at once. */
+bool traffic_pump(void);
+void traffic_tick(void);
+
+/* The lane has room, or has been changed. */
+void traffic_wake(struct lane *lane);
+
+/* Ends the lane's connection, because the server has, or as a rude client would. */
+void traffic_lose(struct lane *lane);
+void traffic_hang_up(struct lane *lane);
+
+/* ZeroMQ shows no disconnect, so its lanes have to be told that their router has gone. */
+void traffic_lose_zeromq(void);
+
+/* After the server has exited: whether all that it sent has been read. */
+bool traffic_has_ended(void);
+
+/* Makes every lane read again. */
+void traffic_calm(void);
+
+struct lane *traffic_any_lane(void);
+
+/* Cancels a recent request. */
+void traffic_cancel_any(void);
+
+/* With --rate: the requests whose time came, but for which there was no room. */
+uint64_t traffic_unsent(void);
+
+#endif

@@ -1,0 +1,68 @@
+/* verdict.c: keep the violations. */
+#include "verdict.h"
+
+#include "base/text.h"
+#include "lane.h"
+#include "run.h"
+
+enum {
+    KEPT_OF_A_KIND = 5,
+    DETAIL_MAX = 1000,
+};
+
+static const char *const names[] = {
+    [VIOLATION_MISSING] = "missing_answer",
+    [VIOLATION_REPEATED] = "repeated_answer",
+    [VIOLATION_LATE] = "late_answer",
+    [VIOLATION_WRONG] = "wrong_answer",
+    [VIOLATION_FALSE_UNSTARTED] = "false_not_started",
+    [VIOLATION_RAN_TWICE] = "second_run",
+    [VIOLATION_UNEXPLAINED] = "unexplained_failure",
+    [VIOLATION_LEFT_PROCESS] = "process_left",
+    [VIOLATION_LEFT_SOCKET] = "socket_left",
+    [VIOLATION_MEMORY] = "memory_growth",
+    [VIOLATION_DESCRIPTORS] = "descriptor_growth",
+    [VIOLATION_RESOURCE] = "bad_close",
+    [VIOLATION_RELOAD] = "bad_reload",
+    [VIOLATION_SERVER] = "server_failure",
+};
+
+static uint64_t total, by_kind[COUNT_OF(names)];
+
+json_t *verdict_list(void)
+{
+    static json_t *list;
+
+    if (list == NULL)
+        list = json_array();
+    return list;
+}
+
+uint64_t verdict_count(void)
+{
+    return total;
+}
+
+void verdict_add(enum violation kind, const struct entry *entry, const char *format, ...)
+{
+    struct buf plain = {0}, safe = {0};
+    va_list args;
+
+    total++;
+    if (++by_kind[kind] > KEPT_OF_A_KIND)
+        return;
+    va_start(args, format);
+    buf_vprintf(&plain, format, args);
+    va_end(args);
+    text_escape(&safe, text_prefix(buf_span(&plain), DETAIL_MAX));
+
+    json_t *item = json_pack("{ss sf ss}", "kind", names[kind], "seconds",
+                             clock_seconds(run.now_ns - run.started_ns), "detail", buf_text(&safe));
+    if (entry != NULL)
+        json_object_update_new(item, json_pack("{sI ss ss}", "request", (json_int_t)entry->serial,
+                                               "method", entry->order.method->name, "transport",
+                                               entry->lane->transport->name));
+    json_array_append_new(verdict_list(), item);
+    buf_release(&plain);
+    buf_release(&safe);
+}

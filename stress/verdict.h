@@ -1,0 +1,38 @@
+/* verdict.h: the ways in which a server can break its promise, and the first few that it did. */
+#ifndef MW_STRESS_VERDICT_H
+#define MW_STRESS_VERDICT_H
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/util.h"
+
+struct entry;
+
+enum violation {
+    VIOLATION_MISSING,
+    VIOLATION_REPEATED,
+    VIOLATION_LATE,
+    VIOLATION_WRONG,
+    VIOLATION_FALSE_UNSTARTED,
+    VIOLATION_RAN_TWICE,
+    VIOLATION_UNEXPLAINED,
+    VIOLATION_LEFT_PROCESS,
+    VIOLATION_LEFT_SOCKET,
+    VIOLATION_MEMORY,
+    VIOLATION_DESCRIPTORS,
+    VIOLATION_RESOURCE,
+    VIOLATION_RELOAD,
+    VIOLATION_SERVER,
+};
+
+/* `entry` is the request concerned, or NULL. */
+void verdict_add(enum violation kind, const struct entry *entry, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+uint64_t verdict_count(void);
+
+/* [{kind, seconds, request, method, transport, detail}], lent. */
+json_t *verdict_list(void);
+
+#endif
