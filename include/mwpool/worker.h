@@ -203,6 +203,7 @@ struct mw_info {
     int64_t waited_ns;   /* from its arrival to this start */
     int64_t deadline_ns; /* on CLOCK_MONOTONIC: its timeout, or its caller's deadline if sooner */
     msgpack_object meta; /* a map of strings, perhaps empty */
+    const char *job;     /* the id of the job that this is an attempt at; NULL for a direct call */
 };
 
 /* NULL, with no complaint, once the request has ended. */
@@ -291,6 +292,15 @@ struct mw_call_options {
     size_t size; /* sizeof(struct mw_call_options) */
     int64_t timeout_ms;
     msgpack_object meta; /* a map of strings, in place of the parent's */
+
+    /* An id of up to 255 bytes makes the call background work; for mw_call_start with no parent.
+     * It waits for a worker without limit, takes no room in the queue and makes way for calls, so
+     * start no more than the `slots` that pool.methods gives. Its answer, even to mw_call_cancel,
+     * comes only once its handler has let go or died. While an earlier attempt with this id may
+     * still be running, it is refused as `overloaded`. The pool never runs it again after a lost
+     * worker: that is for the caller to decide. */
+    const char *job;
+    uint32_t earlier_attempts; /* at that job; the handler's `attempt` counts on from here */
 };
 
 /* Blocks the worker until the answer, which is never NULL and is the caller's to free. `params`
@@ -309,7 +319,8 @@ MW_PUBLIC enum mw_code mw_call_cancel(uint64_t call);
 
 /* ---- Events ---- */
 
-/* Never blocks: with no room it is MW_OVERLOADED, and is counted. Any thread. */
+/* Never blocks: with no room it is MW_OVERLOADED, and is counted. Only a service may fire a tag
+ * that starts with "mwpool/". Any thread. */
 MW_PUBLIC enum mw_code mw_fire(const char *tag, msgpack_object data);
 
 /* Subscribes, ahead of whatever this worker fires or calls next. With no callback, events are

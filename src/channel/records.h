@@ -9,7 +9,7 @@
 
 enum record_type {
     /* RING_REQUESTS. The id is the attempt. */
-    RECORD_OFFER = 1, /* offer_head, method, meta, encoded params */
+    RECORD_OFFER = 1, /* offer_head, job, method, meta, encoded params */
 
     /* RING_CONTROL */
     RECORD_CANCEL,      /* id: attempt. Its request has been answered; it should let go. It can
@@ -31,18 +31,19 @@ enum record_type {
     RECORD_PROGRESS,  /* id: attempt. Encoded data, or none. */
     RECORD_DESCRIBE,  /* id: attempt. describe_head, label, error_reply. With max_in_flight the
                          worker waits for the reply, reading only the control ring. */
-    RECORD_CALL,      /* id: call, of the worker's choosing, never 0 or reused. call_head, method,
-                         meta, encoded params. Also reaches event.subscribe and the other
-                         built-in methods; subscriptions last until the worker goes. */
-    RECORD_GIVE_UP,   /* id: call. Cancels it; its answer still comes. */
-    RECORD_FIRE,      /* event_head, tag, encoded data */
-    RECORD_RETIRING,  /* The worker starts nothing more. Sent before the answer that it follows. */
+    RECORD_CALL, /* id: call, of the worker's choosing, never 0 or reused. call_head, job, method,
+                    meta, encoded params. Also reaches event.subscribe and the other
+                    built-in methods; subscriptions last until the worker goes. */
+    RECORD_GIVE_UP,  /* id: call. Cancels it; its answer still comes. */
+    RECORD_FIRE,     /* event_head, tag, encoded data */
+    RECORD_RETIRING, /* The worker starts nothing more. Sent before the answer that it follows. */
 };
 
 enum {
     CALLS_PER_WORKER_MAX = 16384, /* unanswered; a further one is answered `overloaded` */
     CALL_DEPTH_MAX = 8,
     LABEL_MAX = 63,
+    JOB_ID_MAX = 255,
     ERROR_REPLY_MAX = 64 * 1024,
     /* Containers around each kind of value on the wire: the `enclosing` of scan_whole. */
     AROUND_PARAMS = 1,
@@ -63,7 +64,8 @@ struct offer_head {
     int64_t timeout_ns;         /* of this attempt, from its start */
     uint32_t slot;              /* for offer_start */
     uint32_t attempt_number;    /* from 1 */
-    uint32_t method_size;
+    uint16_t job_size;
+    uint16_t method_size;
     uint32_t meta_size;
 };
 
@@ -108,13 +110,15 @@ struct call_head {
     uint64_t parent;    /* an attempt, or 0 */
     int64_t timeout_ns; /* 0 for none of its own */
     uint32_t flags;
+    uint32_t job_size; /* not 0 makes it background work, which has no parent and never blocks */
     uint32_t method_size;
     uint32_t meta_size;
+    uint32_t earlier_attempts; /* at the job */
     uint32_t unused;
 };
 
 struct event_head {
-    uint32_t tag_size; /* 1 to TAG_MAX bytes of UTF-8 with no NUL, not starting with "mwpool/" */
+    uint32_t tag_size; /* 1 to TAG_MAX bytes of UTF-8, no NUL; only a service fires "mwpool/" */
 };
 
 #endif

@@ -122,6 +122,7 @@ struct pool_health {
     uint32_t max_workers;
     bool service;            /* its workers may call every method */
     bool backing_off;        /* with no worker ready, requests are then `unavailable` */
+    bool has_orphans;        /* workers of a lost router, which may still be running its requests */
     char fault[REASON_SIZE]; /* why it backs off, or "" */
 };
 

@@ -50,9 +50,10 @@ static void pack_brief(struct buf *out, const struct generation *generation,
 {
     const struct config_pool *config = generation->config;
 
-    pack_map(out, 14);
+    pack_map(out, 15);
     pack_key_text(out, "pool", config->name);
     pack_key_uint(out, "generation", generation->number);
+    pack_key_bool(out, "service", config->service);
     pack_key_bool(out, "preload", config->preload);
     pack_key_bool(out, "strict_fork", config->strict_fork);
     pack_text(out, "modules");

@@ -95,6 +95,7 @@ struct child {
     char *scratch; /* its $TMPDIR, or NULL */
     bool worn;
     bool announced; /* the present router knows of it */
+    bool orphaned;  /* its router was lost */
     bool routed;    /* and has its channel, and has not yet sent its BLAME */
     bool drained;
     bool examined; /* stacks are being taken, so it must not close yet */

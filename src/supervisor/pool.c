@@ -300,6 +300,20 @@ void pool_scale(struct pool *pool, struct worker_range range)
     log_info("pool %s is scaled to %u..%u workers", pool->name, range.min, range.max);
 }
 
+static bool has_orphans(const struct pool *pool)
+{
+    const struct generation *generation;
+    const struct child *worker;
+
+    TAILQ_FOREACH (generation, &pool->generations, entry) {
+        TAILQ_FOREACH (worker, &generation->workers, sibling) {
+            if (worker->orphaned && child_is_present(worker))
+                return true;
+        }
+    }
+    return false;
+}
+
 struct pool_health pool_health(const struct pool *pool)
 {
     const struct generation *generation = pool->serving != NULL ? pool->serving : pool->next;
@@ -307,6 +321,7 @@ struct pool_health pool_health(const struct pool *pool)
 
     memset(&health, 0, sizeof(health)); /* it is compared as bytes */
     memcpy(health.pool, pool->name, sizeof(health.pool));
+    health.has_orphans = has_orphans(pool);
     health.service = pool->service;
     health.min_workers = generation->range.min;
     health.max_workers = generation->range.max;

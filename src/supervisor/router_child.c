@@ -89,7 +89,7 @@ static void send_health(struct pool *pool)
     const struct pool_health *told = &pool->told;
     if (told->pool[0] != '\0' && health.min_workers == told->min_workers &&
         health.max_workers == told->max_workers && health.backing_off == told->backing_off &&
-        strcmp(health.fault, told->fault) == 0)
+        health.has_orphans == told->has_orphans && strcmp(health.fault, told->fault) == 0)
         return;
     pool->told = health;
     router_send(TO_ROUTER_POOL_HEALTH, LINK_HEAD(health), (struct span){0});
@@ -192,6 +192,7 @@ static void release_worker(struct child *worker)
     if (!was_routed)
         return;
     worker->routed = false;
+    worker->orphaned = true;
     watchdog_cleared(worker);
     if (worker->condemned || worker->life.state == CHILD_GONE)
         casualty_blame(worker, NULL, (struct span){0});

@@ -48,6 +48,7 @@ bool brief_adopt(struct span encoded)
     brief = (struct brief){
         .pool = xmemdup(pool.ptr, pool.size),
         .generation = number("generation"),
+        .service = flag("service"),
         .preload = flag("preload"),
         .strict_fork = flag("strict_fork"),
         .max_message = (size_t)number("max_message"),

@@ -10,6 +10,7 @@
 struct brief {
     char *pool;
     uint64_t generation;
+    bool service;
     bool preload;
     bool strict_fork;
     size_t max_message;

@@ -150,10 +150,15 @@ static enum mw_code place(const struct call *model, const struct order *order)
     if (!name_is_valid(order->method, METHOD_NAME_MAX))
         return refuse(MW_BAD_REQUEST, "a method's name must be 1 to %d bytes of UTF-8",
                       METHOD_NAME_MAX);
+    if (order->options.job != NULL && !name_is_valid(order->options.job, JOB_ID_MAX))
+        return refuse(MW_BAD_REQUEST, "a job's id must be 1 to %d bytes of UTF-8", JOB_ID_MAX);
+    if (order->options.job != NULL && (model->blocks || parent != NULL))
+        return refuse(MW_BAD_REQUEST, "a job is started with mw_call_start, and has no parent");
     if (HASH_COUNT(calls) >= CALLS_PER_WORKER_MAX)
         return explain(MW_OVERLOADED, "this worker has %d calls unanswered", CALLS_PER_WORKER_MAX);
 
     struct span method = span_of(order->method);
+    struct span job = span_of(order->options.job != NULL ? order->options.job : "");
     enum mw_code code = encode_meta(&order->options.meta, meta_space, &meta.size);
     if (code == MW_OK)
         code = encode_params(order, CALL_ENVELOPE_BYTES + method.size + meta.size, &params);
@@ -164,6 +169,8 @@ static enum mw_code place(const struct call *model, const struct order *order)
         .parent = parent != NULL ? parent->attempt : 0,
         .timeout_ns = user_ms_to_ns(order->options.timeout_ms),
         .flags = model->blocks ? CALL_BLOCKS : 0,
+        .job_size = (uint32_t)job.size,
+        .earlier_attempts = order->options.earlier_attempts,
         .method_size = (uint32_t)method.size,
         .meta_size = (uint32_t)meta.size,
     };
@@ -171,8 +178,8 @@ static enum mw_code place(const struct call *model, const struct order *order)
     *call = *model;
     call->id = ++last_id;
     HASH_ADD(hh, calls, id, sizeof(call->id), call);
-    code = outbox_try(RECORD_CALL, call->id, (struct span[]){HEAD_PART(head), method, meta, params},
-                      4);
+    code = outbox_try(RECORD_CALL, call->id,
+                      (struct span[]){HEAD_PART(head), job, method, meta, params}, 5);
     if (code != MW_OK)
         destroy(call);
     return code;

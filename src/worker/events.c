@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "wire/answer.h"
 #include "wire/message.h"
+#include "worker/brief.h"
 #include "worker/calls.h"
 #include "worker/outbox.h"
 #include "worker/value.h"
@@ -54,7 +55,7 @@ enum mw_code mw_fire(const char *tag, msgpack_object data)
         return MW_DENIED;
     if (!name_is_valid(tag, TAG_MAX))
         return refuse(MW_BAD_REQUEST, "an event's tag must be 1 to %d bytes of UTF-8", TAG_MAX);
-    if (strncmp(tag, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0)
+    if (!brief.service && strncmp(tag, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0)
         return refuse(MW_DENIED, "the tag \"%s\" is reserved: only the pool fires %s*", tag,
                       RESERVED_PREFIX);
 

@@ -20,6 +20,7 @@ static void fill_info(struct request *request)
     *info = (struct mw_info){
         .id = request->id,
         .method = request->method->name,
+        .job = request->job[0] != '\0' ? request->job : NULL,
         .attempt = request->head.attempt_number,
         .waited_ns = MAX(request->started_ns - request->head.arrived_ns, 0),
         .deadline_ns = request_deadline_ns(request),

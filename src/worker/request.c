@@ -77,6 +77,8 @@ struct request *request_begin(struct offer *offer, int64_t now_ns)
     request->method = offer->method;
     request->attempt = offer->record.id;
     request->head = offer->head;
+    memcpy(request->job, offer->job.data, offer->job.size);
+    request->job[offer->job.size] = '\0';
     request->meta = offer->meta;
     request->params = offer->params;
     request->mapping = offer->record.mapping;

@@ -11,7 +11,7 @@
 struct offer {
     struct record record;
     struct offer_head head;
-    struct span method_name, meta, params;
+    struct span job, method_name, meta, params;
     const struct mw_method *method; /* or NULL */
 };
 
@@ -41,6 +41,7 @@ struct request {
     msgpack_object decoded_params;
     struct mw_info info;
     char id[REQUEST_ID_SIZE];
+    char job[JOB_ID_MAX + 1];
 
     /* Memory, most of which the next request in this place uses again. */
     struct span mapping;

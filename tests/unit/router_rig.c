@@ -262,8 +262,10 @@ void rig_advance(struct rig *rig, int64_t span_ns)
 static struct rig_start describe_offer(struct rig *rig, const struct record *record,
                                        const struct offer_head *head)
 {
-    const struct span name = {record->body.data + sizeof(*head), head->method_size};
-    struct span params = {name.data + name.size, record->body.size - sizeof(*head) - name.size};
+    const struct span name = {record->body.data + sizeof(*head) + head->job_size,
+                              head->method_size};
+    struct span params = {name.data + name.size,
+                          record->body.size - sizeof(*head) - head->job_size - name.size};
     struct rig_start start = {record->id, -1, rig->methods};
     uint32_t count;
     uint64_t call;
@@ -314,10 +316,23 @@ void rig_finish(struct rig_worker *worker, uint64_t attempt, int64_t held_ns)
 
 void rig_call_from(struct rig_worker *worker, uint64_t call, uint64_t parent, const char *method)
 {
-    const struct call_head head = {parent, 0, CALL_BLOCKS, (uint32_t)strlen(method)};
+    const struct call_head head = {
+        .parent = parent, .flags = CALL_BLOCKS, .method_size = (uint32_t)strlen(method)};
     struct buf rest = {0};
 
     buf_append(&rest, method, strlen(method));
+    pack_array(&rest, 0);
+    rig_publish(worker, RECORD_CALL, call, SPAN_OF(head), buf_span(&rest));
+    buf_release(&rest);
+}
+
+void rig_feed_from(struct rig_worker *worker, uint64_t call, const char *job, const char *method)
+{
+    const struct call_head head = {.job_size = (uint32_t)strlen(job),
+                                   .method_size = (uint32_t)strlen(method)};
+    struct buf rest = {0};
+
+    buf_printf(&rest, "%s%s", job, method);
     pack_array(&rest, 0);
     rig_publish(worker, RECORD_CALL, call, SPAN_OF(head), buf_span(&rest));
     buf_release(&rest);

@@ -346,6 +346,91 @@ static void percentiles_are_within_a_bucket(UNUSED void **state)
     assert_int_equal(stats_latency_ns(&stats, 0.5, 120 * SECOND), 0);
 }
 
+static void a_job_outwaits_queue_timeout_and_takes_no_room(void **state)
+{
+    struct rig *rig = *state;
+
+    rig->pools[0].queue_limit = 1;
+    rig_method(rig, "work", 0);
+    rig_route(rig, 1);
+    struct rig_worker *feeder = rig_spawn(rig, 1);
+    rig_feed_from(feeder, 1, "first", "work");
+    rig_feed_from(feeder, 2, "second", "work");
+    rig_advance(rig, 100 * SECOND);
+    int fits = rig_send(rig, 0, "work", 0);
+    assert_answer(rig, rig_send(rig, 0, "work", 0), MW_OVERLOADED, false);
+    assert_control(feeder, 0, MW_OK);
+
+    struct rig_worker *worker = rig_spawn(rig, 0);
+    assert_int_equal(serve_one(rig, worker, SECOND), -1);
+    assert_int_equal(serve_one(rig, worker, SECOND), fits);
+    assert_control(feeder, RECORD_CALL_RESULT, MW_OK);
+}
+
+static void a_job_fails_only_once_its_attempt_has_ended(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_method(rig, "work", 0)->idempotent = true;
+    rig_route(rig, 2);
+    struct rig_worker *feeder = rig_spawn(rig, 1);
+    struct rig_worker *worker = rig_spawn(rig, 0);
+    rig_feed_from(feeder, 1, "job", "work");
+    rig_condemn(rig, worker, FATE_WEDGED, start(rig, worker).attempt);
+    rig_advance(rig, 10 * SECOND);
+    assert_control(feeder, 0, MW_OK);
+    rig_reap(rig, worker, FATE_WEDGED);
+    assert_control(feeder, RECORD_CALL_ERROR, MW_WEDGED);
+}
+
+static void a_job_cannot_overlap_the_attempt_of_a_lost_feeder(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_method(rig, "work", 0);
+    rig_route(rig, 2);
+    struct rig_worker *feeder = rig_spawn(rig, 1);
+    struct rig_worker *worker = rig_spawn(rig, 0);
+    rig_feed_from(feeder, 1, "job", "work");
+    uint64_t attempt = start(rig, worker).attempt;
+    rig_reap(rig, feeder, FATE_CLOSED);
+
+    feeder = rig_spawn(rig, 1);
+    rig_feed_from(feeder, 1, "job", "work");
+    rig_settle(rig);
+    assert_control(feeder, RECORD_CALL_ERROR, MW_OVERLOADED);
+    rig_finish(worker, attempt, 0);
+    rig_settle(rig);
+    rig_feed_from(feeder, 2, "job", "work");
+    serve_one(rig, worker, 0);
+    assert_control(feeder, RECORD_CALL_RESULT, MW_OK);
+}
+
+static void jobs_leave_a_worker_free_once_a_call_has_waited(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_method(rig, "work", 0)->timeout_ns = 1000 * SECOND;
+    rig_route(rig, 2);
+    struct rig_worker *feeder = rig_spawn(rig, 1);
+    struct rig_worker *busy = rig_spawn(rig, 0);
+    struct rig_worker *spare = rig_spawn(rig, 0);
+    rig_feed_from(feeder, 1, "first", "work");
+    rig_feed_from(feeder, 2, "second", "work");
+    rig_feed_from(feeder, 3, "third", "work");
+    start(rig, busy);
+    uint64_t attempt = start(rig, spare).attempt;
+
+    int call = rig_send(rig, 0, "work", 0);
+    rig_settle(rig);
+    rig_finish(spare, attempt, SECOND);
+    assert_int_equal(serve_one(rig, spare, SECOND), call);
+    rig_advance(rig, 59 * SECOND);
+    assert_int_equal(rig_start_next(rig, spare).attempt, 0);
+    rig_advance(rig, SECOND);
+    assert_int_equal(serve_one(rig, spare, SECOND), -1);
+}
+
 #define RIGGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -367,6 +452,10 @@ int main(void)
         RIGGED(a_pool_that_can_grow_asks_for_a_worker_instead),
         RIGGED(a_slow_subscriber_is_told_exactly_what_it_missed),
         RIGGED(queued_requests_follow_new_routes),
+        RIGGED(a_job_outwaits_queue_timeout_and_takes_no_room),
+        RIGGED(a_job_fails_only_once_its_attempt_has_ended),
+        RIGGED(a_job_cannot_overlap_the_attempt_of_a_lost_feeder),
+        RIGGED(jobs_leave_a_worker_free_once_a_call_has_waited),
         cmocka_unit_test(percentiles_are_within_a_bucket),
     };
 

@@ -94,9 +94,9 @@ static PyObject *info(PyObject *self UNUSED, PyObject *handle)
 
     if (facts == NULL)
         Py_RETURN_NONE;
-    return Py_BuildValue("ssIddN", facts->id, facts->method, facts->attempt,
+    return Py_BuildValue("ssIddNz", facts->id, facts->method, facts->attempt,
                          (double)facts->waited_ns / 1e9, (double)facts->deadline_ns / 1e9,
-                         codec_decode_members(&facts->meta.via.map));
+                         codec_decode_members(&facts->meta.via.map), facts->job);
 }
 
 static PyObject *cancelled(PyObject *self UNUSED, PyObject *handle)

@@ -76,6 +76,8 @@ static struct queue *queue_for(struct core *core, struct request *request)
     struct gate *gate = gate_in_the_way(request);
     if (gate != NULL)
         return &gate->queue;
+    if (is_background(request))
+        return &request->pool->background.queue;
     return request->parent != NULL ? &request->pool->nested : &request->pool->main;
 }
 
@@ -86,7 +88,9 @@ void admit_request(struct request *request)
     if (turn_down(core, request))
         return;
     struct queue *queue = queue_for(core, request);
-    if (request->queue_deadline_ns == 0)
+    if (is_background(request))
+        request->queue_deadline_ns = NEVER;
+    else if (request->queue_deadline_ns == 0)
         request->queue_deadline_ns = core->now_ns + request->pool->spec.queue_timeout_ns;
     queue_push(queue, request);
     deadline_update(core, request);
@@ -149,6 +153,8 @@ void admit_call(const struct call *call)
                       (int)call->method.size, call->method.data);
         return;
     }
+    if (call->job.size > 0 && background_refuses(call, method))
+        return;
     core->accepted++;
     struct request *request = request_create(call);
     struct pool *pool = method != NULL ? method->pool : &core->limbo;

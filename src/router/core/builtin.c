@@ -158,12 +158,18 @@ static bool may_call(const struct client *client, const struct builtin *builtin)
            client_may_call(client, span_of(builtin->name), builtin->audience == ADMIN);
 }
 
-static void pack_method(struct buf *out, const char *name, const char *pool, const char *doc)
+/* `method` is NULL for one that is built in. */
+static void pack_method(struct buf *out, const char *name, const char *doc,
+                        const struct method *method)
 {
-    pack_map(out, 3);
+    pack_map(out, 7);
     pack_key_text(out, "name", name);
-    pack_key_text(out, "pool", pool);
+    pack_key_text(out, "pool", method != NULL ? method->pool->spec.name : NULL);
     pack_key_text(out, "doc", doc);
+    pack_key_bool(out, "idempotent", method != NULL && method->spec.idempotent);
+    pack_key_bool(out, "deferred", method != NULL && method->spec.deferred);
+    pack_key_uint(out, "retries", method != NULL ? method->pool->spec.retries : 0);
+    pack_key_uint(out, "slots", method != NULL ? background_slots(method) : 0);
 }
 
 static void serve_methods(const struct call *call)
@@ -174,13 +180,13 @@ static void serve_methods(const struct call *call)
 
     for (struct method *m = call->client->core->methods; m != NULL; m = m->hh.next) {
         if (m->pool != NULL && client_may_call(call->client, span_of(m->spec.name), false)) {
-            pack_method(&items, m->spec.name, m->pool->spec.name, m->spec.doc);
+            pack_method(&items, m->spec.name, m->spec.doc, m);
             count++;
         }
     }
     for (size_t i = 0; i < COUNT_OF(builtins); i++) {
         if (may_call(call->client, &builtins[i])) {
-            pack_method(&items, builtins[i].name, NULL, builtins[i].doc);
+            pack_method(&items, builtins[i].name, builtins[i].doc, NULL);
             count++;
         }
     }

@@ -79,6 +79,11 @@ void control_ring_signal(struct worker *worker, enum record_type type, uint64_t 
     send_record(worker, type, id, NULL, 0);
 }
 
+void control_ring_error(struct worker *worker, int64_t call, struct span encoded)
+{
+    send_record(worker, RECORD_CALL_ERROR, (uint64_t)call, &encoded, 1);
+}
+
 void control_ring_flush(struct worker *worker)
 {
     struct buf *backlog = &worker->control_backlog;

@@ -120,7 +120,7 @@ static bool dispatch_next(struct core *core, struct pool *pool, struct queue *qu
         queue_push(&gate->queue, request);
         return true;
     }
-    if (core->now_ns >= request->timer.due_ns) {
+    if (core->now_ns >= MIN(request->caller_deadline_ns, request->queue_deadline_ns)) {
         deadline_fire(core, &request->timer);
         return true;
     }
@@ -132,9 +132,16 @@ static bool dispatch_next(struct core *core, struct pool *pool, struct queue *qu
     if (worker == NULL)
         return false;
     queue_pop(queue);
+    if (!is_background(request))
+        pool->called_ns = core->now_ns;
     pool->current = worker;
     hand_over(worker, request, cost_ns);
     return true;
+}
+
+static bool calls_wait_behind_jobs(const struct pool *pool)
+{
+    return pool->background.in_flight > 0 && pool->waiting > 0;
 }
 
 void dispatch_pool(struct core *core, struct pool *pool)
@@ -145,6 +152,8 @@ void dispatch_pool(struct core *core, struct pool *pool)
         return;
     while ((queue = next_queue(pool)) != NULL && dispatch_next(core, pool, queue))
         ;
+    if (queue != NULL && pool->background.limit == 0 && calls_wait_behind_jobs(pool))
+        background_make_way(core, pool);
     pool->dirty = false;
     if (queue != NULL && pool->health.max_workers > pool->health.min_workers)
         timer_hasten(&core->timers, &pool->pressure_timer, core->now_ns + PRESSURE_AFTER_NS);
@@ -160,7 +169,7 @@ static size_t demand(const struct core *core, const struct pool *pool, const str
     if (first == NULL || core->now_ns - first->arrived_ns < PRESSURE_AFTER_NS)
         return 0;
     size_t count = queue->count;
-    if (queue != &pool->main && queue != &pool->nested) {
+    if (queue != &pool->main && queue != &pool->nested && queue != &pool->background.queue) {
         const struct gate *gate = CONTAINER_OF(queue, struct gate, queue);
 
         count = MIN(count, gate->limit != 0 ? gate->limit - gate->in_flight : 1);

@@ -219,13 +219,18 @@ void events_fire_progress(struct core *core, const struct request *request, stru
 {
     struct buf out = {0};
 
-    pack_map(&out, 5);
+    pack_map(&out, is_background(request) ? 6 : 5);
+    if (is_background(request)) {
+        pack_text(&out, "job");
+        pack_str(&out, request->job);
+    }
     pack_key_text(&out, "request", request_id_text(request->id).text);
     pack_key_text(&out, "method", request->method->spec.name);
     pack_key_text(&out, "pool", request->pool->spec.name);
     pack_key_encoded(&out, "meta", request->meta);
     pack_key_encoded(&out, "data", data);
-    fire_and_release(core, "mwpool/progress", &out);
+    fire_and_release(core, is_background(request) ? "mwpool/job/progress" : "mwpool/progress",
+                     &out);
 }
 
 void events_fire_worker(const struct worker *worker, const char *tag, const char *account)

@@ -46,7 +46,11 @@ struct gate *gate_in_the_way(const struct request *request)
 {
     if (request->label != NULL && stops(&request->label->gate, request))
         return &request->label->gate;
-    return stops(&request->method->gate, request) ? &request->method->gate : NULL;
+    if (stops(&request->method->gate, request))
+        return &request->method->gate;
+    return is_background(request) && request->pool->background.queue.shut
+               ? &request->pool->background
+               : NULL;
 }
 
 static void count_in(struct core *core, struct gate *gate, int change)
@@ -66,6 +70,8 @@ void gate_enter(struct core *core, struct request *request)
         gate->next_start_ns = (on_time ? gate->next_start_ns : core->now_ns) + gap_ns;
     }
     count_in(core, gate, 1);
+    if (is_background(request))
+        background_enter(core, request);
     if (request->label != NULL)
         count_in(core, &request->label->gate, 1);
 }
@@ -73,6 +79,8 @@ void gate_enter(struct core *core, struct request *request)
 void gate_leave(struct core *core, struct request *request)
 {
     count_in(core, &request->method->gate, -1);
+    if (is_background(request))
+        background_leave(core, request);
     if (request->label != NULL)
         count_in(core, &request->label->gate, -1);
 }

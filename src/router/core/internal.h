@@ -54,6 +54,31 @@ void admit_again(struct core *core, struct request_list *requests);
 void admit_review(struct core *core, struct pool *pool);
 void admit_result(const struct call *call, struct span result);
 
+/* background.c */
+static inline bool is_background(const struct request *request)
+{
+    return request->job.size > 0;
+}
+
+/* How many attempts of a routed method can run at once. */
+uint32_t background_slots(const struct method *method);
+
+/* Answers the call, and returns true, if an earlier attempt at its job may still be running. */
+bool background_refuses(const struct call *call, const struct method *method);
+
+/* From a request's birth until it is freed, which is when a withheld error is delivered. */
+void background_begin(struct core *core, struct request *request);
+void background_withhold(struct request *request, const struct wire_error *error);
+void background_end(struct core *core, struct request *request);
+
+/* Around each attempt. */
+void background_enter(struct core *core, struct request *request);
+void background_leave(struct core *core, struct request *request);
+
+/* A call waits behind jobs: from now on, and while calls keep coming, jobs leave them room. */
+void background_make_way(struct core *core, struct pool *pool);
+void background_end_reserve(struct core *core, struct timer *timer);
+
 /* queue.c */
 void queue_init(struct queue *queue);
 void queue_push(struct queue *queue, struct request *request);
@@ -158,6 +183,7 @@ bool nested_take_call(struct worker *worker, const struct record *record);
 /* control_ring.c */
 extern const struct client_ops control_ring_ops;
 void control_ring_signal(struct worker *worker, enum record_type type, uint64_t id);
+void control_ring_error(struct worker *worker, int64_t call, struct span encoded);
 void control_ring_flush(struct worker *worker);
 
 /* deadlock.c */

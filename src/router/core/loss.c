@@ -48,7 +48,7 @@ static bool may_run_again(const struct request *request)
 {
     const struct worker *worker = request->attempt.worker;
 
-    return request->client != NULL && request->attempt.idempotent &&
+    return request->client != NULL && request->attempt.idempotent && !is_background(request) &&
            request->retries < worker->pool->spec.retries &&
            !(worker_core(worker)->stopping && request->parent == NULL);
 }

@@ -8,10 +8,10 @@
 #define MARGIN_MAX_NS (100 * MILLISECOND)
 #define CALL_TIMEOUT_MAX_NS (SECOND * 3600 * 24 * 365)
 
-static bool is_method_name(struct span name)
+static bool is_name(struct span name, size_t size_max)
 {
-    return name.size > 0 && name.size <= METHOD_NAME_MAX &&
-           memchr(name.data, '\0', name.size) == NULL && text_is_utf8(name);
+    return name.size > 0 && name.size <= size_max && memchr(name.data, '\0', name.size) == NULL &&
+           text_is_utf8(name);
 }
 
 static bool is_params(struct span params)
@@ -55,12 +55,17 @@ bool nested_take_call(struct worker *worker, const struct record *record)
 
     call.params = record->body;
     if (!records_take_head(&call.params, &head, sizeof(head)) ||
+        !records_take(&call.params, head.job_size, &call.job) ||
         !records_take(&call.params, head.method_size, &call.method) ||
-        !records_take(&call.params, head.meta_size, &call.meta) || !is_method_name(call.method) ||
+        !records_take(&call.params, head.meta_size, &call.meta) ||
+        !is_name(call.method, METHOD_NAME_MAX) ||
         (call.meta.size > 0 && !message_meta_is_valid(call.meta)) || !is_params(call.params))
         return false;
     call.timeout_ns = CLAMP(head.timeout_ns, 0, CALL_TIMEOUT_MAX_NS);
     call.blocks = (head.flags & CALL_BLOCKS) != 0;
+    call.earlier_attempts = head.earlier_attempts;
+    if (call.job.size > 0 && (!is_name(call.job, JOB_ID_MAX) || call.blocks || head.parent != 0))
+        return false;
 
     if (worker->client.request_count >= CALLS_PER_WORKER_MAX) {
         admit_refusal(&call, MW_OVERLOADED, "this worker has %d calls unanswered",

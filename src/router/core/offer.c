@@ -21,14 +21,16 @@ enum channel_result offer_make(struct worker *worker, struct request *request, i
         .caller_deadline_ns = request->caller_deadline_ns,
         .timeout_ns = request->method->spec.timeout_ns,
         .slot = worker->next_offer % OFFER_SLOTS,
-        .attempt_number = request->attempts + 1,
-        .method_size = (uint32_t)request->name.size,
+        .attempt_number = request->earlier_attempts + request->attempts + 1,
+        .job_size = (uint16_t)request->job.size,
+        .method_size = (uint16_t)request->name.size,
         .meta_size = (uint32_t)request->meta.size,
     };
-    /* The name, the meta and the parameters lie one after the other. */
+    /* The job, the name, the meta and the parameters lie one after the other. */
     const struct span parts[] = {
         SPAN_OF(head),
-        {request->name.data, request->name.size + request->meta.size + request->params.size},
+        {request->job.data,
+         request->job.size + request->name.size + request->meta.size + request->params.size},
     };
 
     worker_activate(worker);

@@ -29,15 +29,16 @@ static void relist(struct queue *queue)
         TAILQ_REMOVE(&pool->ready, queue, ready_entry);
 }
 
-static struct flow *flow_for(struct queue *queue, struct client *client)
+static struct flow *flow_for(struct queue *queue, struct client *client, bool background)
 {
     struct flow *flow;
 
     TAILQ_FOREACH (flow, &client->flows, client_entry)
-        if (flow->queue == queue)
+        if (flow->queue == queue && flow->background == background)
             return flow;
     flow = xmalloc(sizeof(*flow));
-    *flow = (struct flow){.queue = queue, .client = client, .paused = client->congested};
+    *flow = (struct flow){
+        .queue = queue, .client = client, .paused = client->congested, .background = background};
     TAILQ_INIT(&flow->requests);
     TAILQ_INSERT_TAIL(&client->flows, flow, client_entry);
     TAILQ_INSERT_TAIL(&queue->pool->flows, flow, pool_entry);
@@ -76,6 +77,8 @@ static void weigh(struct pool *pool, struct flow *flow)
 {
     const struct flow *heaviest = pool->heaviest;
 
+    if (flow->background)
+        return;
     if (heaviest == NULL ||
         (heaviest != flow &&
          weight(pool, flow->count, flow->bytes) >= weight(pool, heaviest->count, heaviest->bytes)))
@@ -104,7 +107,7 @@ void queue_count_waiting(struct request *request, bool waiting)
 {
     struct pool *pool = request->pool;
 
-    if (request->counts_as_waiting == waiting)
+    if (request->counts_as_waiting == waiting || is_background(request))
         return;
     request->counts_as_waiting = waiting;
     if (waiting) {
@@ -122,7 +125,7 @@ void queue_push(struct queue *queue, struct request *request)
     assert(queue->pool == NULL || queue->pool == request->pool);
     queue->pool = request->pool;
 
-    struct flow *flow = flow_for(queue, request->client);
+    struct flow *flow = flow_for(queue, request->client, is_background(request));
     insert_in_order(flow, request);
     if (request->moves > 0 && !flow->paused) {
         TAILQ_REMOVE(&queue->turns, flow, turn_entry);
@@ -228,5 +231,5 @@ struct request *queue_pick_victim(struct pool *pool)
     if (flow == NULL || weight(pool, flow->count + 1, flow->bytes) < average)
         TAILQ_FOREACH (flow, &pool->flows, pool_entry)
             weigh(pool, flow);
-    return TAILQ_LAST(&pool->heaviest->requests, request_list);
+    return pool->heaviest != NULL ? TAILQ_LAST(&pool->heaviest->requests, request_list) : NULL;
 }

@@ -198,7 +198,8 @@ static bool take_fire(struct worker *worker, const struct record *record)
 
     if (!records_take_head(&rest, &head, sizeof(head)) ||
         !records_take(&rest, head.tag_size, &tag) || events_check_tag(tag) != NULL ||
-        events_tag_is_reserved(tag) || !is_value(rest, AROUND_EVENT_DATA))
+        (events_tag_is_reserved(tag) && !worker->pool->health.service) ||
+        !is_value(rest, AROUND_EVENT_DATA))
         return false;
     events_fire(worker_core(worker), tag, rest);
     return true;

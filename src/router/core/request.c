@@ -28,7 +28,10 @@ static struct span keep(char **next, struct span bytes)
 static void adopt(struct request *request, const struct call *call)
 {
     request->caller = call->caller;
-    TAILQ_INSERT_TAIL(&call->client->core->calls, request, call_entry);
+    if (is_background(request))
+        background_begin(call->client->core, request);
+    else
+        TAILQ_INSERT_TAIL(&call->client->core->calls, request, call_entry);
     if (call->parent != NULL) {
         request->parent = call->parent;
         request->depth = call->parent->depth + 1;
@@ -42,7 +45,8 @@ static void adopt(struct request *request, const struct call *call)
 
 static void disown(struct core *core, struct request *request)
 {
-    TAILQ_REMOVE(&core->calls, request, call_entry);
+    if (!is_background(request))
+        TAILQ_REMOVE(&core->calls, request, call_entry);
     if (request->parent != NULL)
         TAILQ_REMOVE(&request->parent->children, request, child_entry);
     if (request->caller->blocked_on == request) {
@@ -56,7 +60,7 @@ static void disown(struct core *core, struct request *request)
 struct request *request_create(const struct call *call)
 {
     struct core *core = call->client->core;
-    struct request *request = xmalloc(sizeof(*request) + call->to.envelope.size +
+    struct request *request = xmalloc(sizeof(*request) + call->to.envelope.size + call->job.size +
                                       call->method.size + call->meta.size + call->params.size);
     char *next = request->bytes;
 
@@ -64,11 +68,13 @@ struct request *request_create(const struct call *call)
         .id = ++core->last_request,
         .client = call->client,
         .to = call->to,
+        .earlier_attempts = call->earlier_attempts,
         .arrived_ns = core->now_ns,
         .caller_deadline_ns = call->timeout_ns > 0 ? core->now_ns + call->timeout_ns : NEVER,
         .timer.fire = deadline_fire,
     };
     request->to.envelope = keep(&next, call->to.envelope);
+    request->job = keep(&next, call->job);
     request->name = keep(&next, call->method);
     request->meta = keep(&next, call->meta);
     request->params = keep(&next, call->params);
@@ -94,6 +100,8 @@ void request_destroy(struct core *core, struct request *request)
         gate_drop_label(core, request);
         request->method->users--;
     }
+    if (is_background(request))
+        background_end(core, request);
     free(request->error_reply);
     free(request);
 }
@@ -136,7 +144,10 @@ void request_answer(struct request *request, struct wire_error *error, struct sp
         error->attempts = request->attempts;
     }
     account(core, request, error);
-    client_answer(client, &request->to, error, result);
+    if (is_background(request) && request->state == REQUEST_STARTED)
+        background_withhold(request, error);
+    else
+        client_answer(client, &request->to, error, result);
     if (error != NULL)
         error->request = NULL;
     request->client = NULL;

@@ -13,6 +13,8 @@ void routes_init_pool(struct pool *pool)
     pool->spec.queue_bytes = 256 * MIB;
     pool->spec.queue_timeout_ns = 60 * SECOND;
     pool->pressure_timer.fire = dispatch_report_pressure;
+    pool->reserve_timer.fire = background_end_reserve;
+    gate_init(&pool->background);
     queue_init(&pool->nested);
     queue_init(&pool->main);
     TAILQ_INIT(&pool->ready);
@@ -110,6 +112,8 @@ void routes_set_health(struct core *core, const struct pool_health *health)
     struct pool *pool = routes_pool_named(core, health->pool);
 
     pool->health = *health;
+    if (pool->background.limit != 0)
+        background_make_way(core, pool);
     pool->dirty = true;
     if (health->backing_off)
         admit_review(core, pool);
@@ -136,6 +140,7 @@ void routes_sweep(struct core *core)
         if (pool->routed || is_new || !TAILQ_EMPTY(&pool->workers))
             continue;
         timer_stop(&core->timers, &pool->pressure_timer);
+        timer_stop(&core->timers, &pool->reserve_timer);
         TAILQ_REMOVE(&core->pools, pool, entry);
         free(pool);
     }

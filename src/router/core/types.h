@@ -40,6 +40,8 @@ struct call {
     struct worker *caller;  /* if a worker made it */
     struct request *parent; /* the request on whose behalf it did */
     bool blocks;            /* the caller's loop waits for it */
+    struct span job;        /* if it is background work */
+    uint32_t earlier_attempts;
 };
 
 struct event {
@@ -95,6 +97,7 @@ struct flow {
     size_t count;
     size_t bytes;
     bool paused;
+    bool background; /* its requests are jobs, and are never shed */
     TAILQ_ENTRY(flow) turn_entry;
     TAILQ_ENTRY(flow) client_entry;
     TAILQ_ENTRY(flow) pool_entry;
@@ -166,6 +169,10 @@ struct pool {
     size_t responsive;       /* serving workers that are not stalled */
     struct timer pressure_timer;
 
+    struct gate background; /* has a limit only while room is reserved for calls */
+    struct timer reserve_timer;
+    int64_t called_ns; /* when it last dispatched a request that is no job */
+
     bool can_progress; /* deadlock.c */
     bool awaited;
     TAILQ_ENTRY(pool) entry;
@@ -226,6 +233,7 @@ struct attempt {
     uint64_t id;
     struct worker *worker;
     uint32_t offer_number;
+    uint32_t places; /* that it takes at the background gate */
     bool deferred;
     bool idempotent;
     bool turned_away;
@@ -255,6 +263,7 @@ struct request {
     enum request_state state;
     struct client *client; /* NULL once answered */
     struct reply_to to;
+    struct span job; /* empty unless it is background work */
     struct span name;
     struct span params;
     struct span meta;
@@ -268,7 +277,10 @@ struct request {
     uint16_t moves;
     uint32_t attempts; /* that started */
     uint32_t retries;
-    char *error_reply; /* from `describe`; `to` points at it */
+    uint32_t earlier_attempts; /* at its job */
+    struct buf withheld;       /* a job's error, until its attempt has ended */
+    uint64_t withheld_from;    /* a worker's id */
+    char *error_reply;         /* from `describe`; `to` points at it */
 
     int64_t arrived_ns;
     int64_t caller_deadline_ns;
@@ -288,6 +300,7 @@ struct request {
     TAILQ_ENTRY(request) call_entry;
     UT_hash_handle msgid_hh;
     UT_hash_handle attempt_hh;
+    UT_hash_handle job_hh;
     char bytes[];
 };
 
@@ -314,8 +327,9 @@ struct core {
     struct worker_list offering; /* that may have offers */
     struct request_list asked;
     size_t asked_count;
-    struct request_list calls; /* unanswered, and made by workers */
     struct subscriber_list subscribers;
+    struct request_list calls; /* unanswered, made by workers, and no jobs */
+    struct request *jobs;      /* a table of the background requests */
     struct strike *strikes; /* a table */
 
     uint64_t last_request;
