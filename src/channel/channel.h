@@ -1,7 +1,7 @@
 /* channel.h: the shared memory between the router and one worker, and the socket beside it.
  *
  * Three rings carry records, each in one direction. The socket, the bell, wakes a side that
- * sleeps and carries the memfds of records too large for a ring. Each side keeps its own cursors
+ * sleeps and carries the memfds of the very largest records. Each side keeps its own cursors
  * and copies a record out before looking at it, so nothing that the other side writes can do more
  * than make channel_get say CHANNEL_CORRUPT. A side that has threads brings its own lock. */
 #ifndef MW_CHANNEL_CHANNEL_H
@@ -35,11 +35,17 @@ enum {
     OFFER_SLOTS = 128, /* offers whose fate the router has not yet seen */
 };
 
+/* Where the body of a record too large for the scratch space is, until record_release. */
+struct record_storage {
+    struct span bytes;
+    bool mapped; /* rather than allocated */
+};
+
 struct record {
-    uint32_t type;       /* enum record_type */
-    uint64_t id;         /* an attempt or a call, as the type says */
-    struct span body;    /* aligned for any head; in the scratch space, or in `mapping` */
-    struct span mapping; /* of a large record, until record_release */
+    uint32_t type;    /* enum record_type */
+    uint64_t id;      /* an attempt or a call, as the type says */
+    struct span body; /* aligned for any head; in the scratch space, or in `storage` */
+    struct record_storage storage;
 };
 
 struct record_scratch {
@@ -76,6 +82,11 @@ enum channel_result channel_put(struct channel *channel, enum ring_id ring, uint
 enum channel_result channel_get(struct channel *channel, enum ring_id ring, struct record *record,
                                 struct record_scratch *scratch);
 void record_release(struct record *record);
+
+/* Gives back the memory that large records used, once they have been read. Call it a while after
+ * the last one: using that memory again costs as much as it did the first time. */
+void channel_trim(struct channel *channel);
+bool channel_can_trim(const struct channel *channel);
 
 /* Whether channel_get would find something. No system call. */
 bool channel_has_input(const struct channel *channel, enum ring_id ring);

@@ -13,6 +13,7 @@ enum {
     REQUEST_RING_BYTES = 128 * 1024, /* ring sizes are powers of two */
     CONTROL_RING_BYTES = 256 * 1024,
     OUT_RING_BYTES = 256 * 1024,
+    ANNEX_BYTES = 4 * 1024 * 1024, /* untouched, and so free, until it is needed */
 };
 
 /* Cursors count bytes and never wrap. Each has a line of its own, as each has its own writer. */
@@ -41,7 +42,8 @@ struct shared {
     char out_bytes[OUT_RING_BYTES];
 };
 
-#define EVIDENCE_OFFSET roundup(sizeof(struct shared), (size_t)LARGEST_PAGE)
+#define ANNEXES_OFFSET roundup(sizeof(struct shared), (size_t)LARGEST_PAGE)
+#define EVIDENCE_OFFSET (ANNEXES_OFFSET + (size_t)RING_COUNT * ANNEX_BYTES)
 #define MEMORY_BYTES (EVIDENCE_OFFSET + EVIDENCE_BYTES)
 
 /* This side either writes a ring or reads it. */
@@ -51,6 +53,15 @@ struct ring {
     struct shared_cursors *shared;
     uint64_t own;   /* this side's cursor: the shared one is only ever a copy of it */
     uint64_t other; /* the other side's, as last seen and checked */
+
+    char *annex;
+    size_t annex_filled;    /* by this side */
+    uint64_t annex_read_at; /* the reader's cursor once it has taken all of that */
+};
+
+struct annex_place {
+    uint32_t offset;
+    uint32_t size;
 };
 
 /* A large record's body, which has come over the bell ahead of its place in a ring. */
@@ -74,6 +85,12 @@ struct channel {
     size_t parcel_count;
     TAILQ_HEAD(, parcel) parcels;
 };
+
+/* False if there is no room. */
+bool annex_put(struct ring *ring, const struct span *parts, size_t part_count, size_t size,
+               struct annex_place *place);
+enum channel_result annex_get(const struct ring *ring, struct annex_place place,
+                              struct record_storage *storage);
 
 /* Sends a large record's body over the bell, and gives the serial by which to claim it. */
 enum channel_result parcel_send(struct channel *channel, const struct span *parts,

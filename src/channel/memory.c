@@ -47,6 +47,7 @@ static void find_ring(struct channel *channel, enum ring_id id, char *bytes, siz
 {
     channel->rings[id].bytes = bytes;
     channel->rings[id].size = size;
+    channel->rings[id].annex = (char *)channel->shared + ANNEXES_OFFSET + (size_t)id * ANNEX_BYTES;
     channel->rings[id].shared = &channel->shared->cursors[id];
 }
 

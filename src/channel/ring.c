@@ -1,13 +1,27 @@
 /* ring.c: put records into a ring and get them out. One side writes each ring and the other reads
  * it, so a release store of a cursor is all the locking there is. */
+#include <stdlib.h>
+
 #include "base/fd.h"
 #include "channel/layout.h"
 
-/* Ahead of each record's bytes in a ring. Those of a large record are its parcel's serial. */
+enum carriage {
+    IN_RING,
+    IN_ANNEX,
+    IN_PARCEL,
+};
+
+/* What stands in the ring for the body of a large record. */
+union ticket {
+    struct annex_place place;
+    uint64_t serial;
+};
+
+/* Ahead of each record's body, or its ticket. */
 struct frame {
     uint32_t size;
     uint16_t type;
-    uint16_t large;
+    uint16_t carriage;
     uint64_t id;
 };
 
@@ -52,25 +66,38 @@ static enum channel_result find_room(struct ring *ring, size_t size, bool fetch)
     return ring->own - ring->other + size > ring->size ? CHANNEL_AGAIN : CHANNEL_OK;
 }
 
+static enum channel_result put_large(struct channel *channel, struct ring *ring,
+                                     struct frame *frame, const struct span *parts,
+                                     size_t part_count, size_t size, union ticket *ticket)
+{
+    if (annex_put(ring, parts, part_count, size, &ticket->place)) {
+        frame->carriage = IN_ANNEX;
+        ring->annex_read_at = ring->own + sizeof(*frame) + sizeof(*ticket);
+        return CHANNEL_OK;
+    }
+    frame->carriage = IN_PARCEL;
+    return parcel_send(channel, parts, part_count, &ticket->serial);
+}
+
 enum channel_result channel_put(struct channel *channel, enum ring_id ring_id, uint32_t type,
                                 uint64_t id, const struct span *parts, size_t part_count)
 {
     struct ring *ring = &channel->rings[ring_id];
-    uint64_t serial = 0;
-    const struct span serial_part = {(const char *)&serial, sizeof(serial)};
+    union ticket ticket = {.serial = 0};
+    const struct span ticket_part = {(const char *)&ticket, sizeof(ticket)};
     size_t size = 0;
 
     for (size_t i = 0; i < part_count; i++)
         size += parts[i].size;
     bool large = size > RECORD_INLINE_MAX;
-    struct frame frame = {(uint32_t)(large ? sizeof(serial) : size), (uint16_t)type, large, id};
+    struct frame frame = {(uint32_t)(large ? sizeof(ticket) : size), (uint16_t)type, IN_RING, id};
 
-    /* A parcel can find the bell full. Room there is also told by the reader's cursor moving, so
-     * that must be fresh before the try. */
+    /* The reader's cursor also tells of room in the annex and on the bell, so for a large record
+     * it must be fresh. */
     enum channel_result result = find_room(ring, sizeof(frame) + frame.size, large);
     if (result == CHANNEL_OK && large) {
-        result = parcel_send(channel, parts, part_count, &serial);
-        parts = &serial_part;
+        result = put_large(channel, ring, &frame, parts, part_count, size, &ticket);
+        parts = &ticket_part;
         part_count = 1;
     }
     if (result == CHANNEL_AGAIN)
@@ -100,28 +127,39 @@ static enum channel_result find_input(struct ring *ring)
     return ring->other - ring->own < sizeof(struct frame) ? CHANNEL_CORRUPT : CHANNEL_OK;
 }
 
+static enum channel_result get_large(struct channel *channel, const struct ring *ring,
+                                     const struct frame *frame, struct record *record)
+{
+    union ticket ticket;
+
+    if (frame->size != sizeof(ticket))
+        return CHANNEL_CORRUPT;
+    memcpy(&ticket, record->body.data, sizeof(ticket));
+    record->storage.mapped = frame->carriage != IN_ANNEX;
+    enum channel_result result = record->storage.mapped
+                                     ? parcel_claim(channel, ticket.serial, &record->storage.bytes)
+                                     : annex_get(ring, ticket.place, &record->storage);
+    record->body = record->storage.bytes;
+    return result;
+}
+
 enum channel_result channel_get(struct channel *channel, enum ring_id ring_id,
                                 struct record *record, struct record_scratch *scratch)
 {
     struct ring *ring = &channel->rings[ring_id];
     struct frame frame;
-    uint64_t serial;
 
     enum channel_result result = find_input(ring);
     if (result != CHANNEL_OK)
         return result;
     copy_out(ring, &frame, sizeof(frame));
-    if (frame.size > RECORD_INLINE_MAX || frame.size > ring->other - ring->own ||
-        (frame.large && frame.size != sizeof(serial)))
+    if (frame.size > RECORD_INLINE_MAX || frame.size > ring->other - ring->own)
         return CHANNEL_CORRUPT;
     copy_out(ring, scratch->bytes, frame.size);
 
-    *record = (struct record){frame.type, frame.id, {scratch->bytes, frame.size}, {0}};
-    if (frame.large) {
-        memcpy(&serial, scratch->bytes, sizeof(serial));
-        result = parcel_claim(channel, serial, &record->mapping);
-        record->body = record->mapping;
-    }
+    *record = (struct record){frame.type, frame.id, {scratch->bytes, frame.size}};
+    if (frame.carriage != IN_RING)
+        result = get_large(channel, ring, &frame, record);
     atomic_store_explicit(&ring->shared->read, ring->own, memory_order_release);
     channel->has_got = true;
     return result;
@@ -129,7 +167,11 @@ enum channel_result channel_get(struct channel *channel, enum ring_id ring_id,
 
 void record_release(struct record *record)
 {
-    fd_unmap(&record->mapping);
+    if (record->storage.mapped)
+        fd_unmap(&record->storage.bytes);
+    else if (record->storage.bytes.data != NULL)
+        free((char *)record->storage.bytes.data);
+    record->storage = (struct record_storage){0};
 }
 
 bool channel_has_input(const struct channel *channel, enum ring_id ring_id)

@@ -38,8 +38,10 @@ static void send_answer(struct client *client, const struct reply_to *to,
 {
     struct conn *conn = conn_of(client);
 
-    if (rpc_pack_answer(&conn->out, conn->listener, to, error, result))
-        note_output(conn);
+    if (!rpc_pack_answer(&conn->out, conn->listener, to, error, &result))
+        return;
+    buf_append(&conn->out, result.data, result.size);
+    note_output(conn);
 }
 
 static void send_event(struct client *client, UNUSED struct span envelope,

@@ -26,6 +26,13 @@ struct large_message {
     char bytes[];
 };
 
+/* A message's last frame is its head and then its tail. */
+struct outgoing {
+    struct span envelope;
+    struct span head;
+    struct span tail;
+};
+
 /* Ahead of each message in a backlog. */
 struct waiting_message {
     size_t envelope_size;
@@ -74,22 +81,46 @@ static bool send_frame(struct peer *peer, struct span bytes, int flags)
     return sent >= 0;
 }
 
-static bool send_large(struct peer *peer, struct span body)
+static bool make_large(struct peer *peer, zmq_msg_t *frame, size_t size)
 {
-    struct large_message *message = xmalloc(sizeof(*message) + body.size);
-    zmq_msg_t frame;
-    int sent;
+    struct large_message *message = xmalloc(sizeof(*message) + size);
 
     if (peer->given == NULL) {
         peer->given = xmalloc(sizeof(*peer->given));
         atomic_init(&peer->given->bytes, 1);
     }
-    peer->given->bytes += body.size;
-    *message = (struct large_message){peer->given, body.size};
-    memcpy(message->bytes, body.data, body.size);
-    if (zmq_msg_init_data(&frame, message->bytes, body.size, free_large, message) != 0) {
-        free_large(NULL, message);
-        return send_frame(peer, body, 0);
+    *message = (struct large_message){peer->given, size};
+    if (zmq_msg_init_data(frame, message->bytes, size, free_large, message) != 0) {
+        free(message);
+        return false;
+    }
+    peer->given->bytes += size;
+    return true;
+}
+
+static bool make_body(struct peer *peer, zmq_msg_t *frame, const struct outgoing *message)
+{
+    const size_t size = message->head.size + message->tail.size;
+
+    if (size >= LARGE_BYTES ? !make_large(peer, frame, size) : zmq_msg_init_size(frame, size) != 0)
+        return false;
+    char *bytes = zmq_msg_data(frame);
+    if (message->head.size > 0)
+        memcpy(bytes, message->head.data, message->head.size);
+    if (message->tail.size > 0)
+        memcpy(bytes + message->head.size, message->tail.data, message->tail.size);
+    return true;
+}
+
+static bool send_body(struct peer *peer, const struct outgoing *message)
+{
+    zmq_msg_t frame;
+    int sent;
+
+    /* The message has been begun, and must be ended. */
+    if (!make_body(peer, &frame, message)) {
+        send_frame(peer, NO_SPAN, 0);
+        return false;
     }
     do
         sent = zmq_msg_send(&frame, peer->port->socket.handle, ZMQ_DONTWAIT);
@@ -99,8 +130,9 @@ static bool send_large(struct peer *peer, struct span body)
 }
 
 /* False if the message has to wait. Only the first frame is ever refused for want of room. */
-static bool try_send(struct peer *peer, struct span envelope, struct span body)
+static bool try_send(struct peer *peer, const struct outgoing *message)
 {
+    const struct span envelope = message->envelope;
     bool sent = true;
 
     if (in_transit_bytes(peer) >= IN_TRANSIT_MAX_BYTES)
@@ -115,44 +147,47 @@ static bool try_send(struct peer *peer, struct span envelope, struct span body)
 
         sent &= send_frame(peer, frame, ZMQ_SNDMORE);
     }
-    sent &= body.size >= LARGE_BYTES ? send_large(peer, body) : send_frame(peer, body, 0);
-    if (!sent)
+    if (!send_body(peer, message) || !sent)
         log_error("%s: a message was lost: %s", peer->client.origin, zmq_strerror(errno));
     peer->sent_ns = peer->client.core->now_ns;
     return true;
 }
 
-static void send_message(struct peer *peer, struct span envelope, struct span body)
+static void send_message(struct peer *peer, const struct outgoing *message)
 {
-    const struct waiting_message waiting = {envelope.size, body.size};
+    const struct waiting_message waiting = {message->envelope.size,
+                                            message->head.size + message->tail.size};
 
     peer_mark_dirty(peer);
     if (peer->backlog.size == 0) {
-        if (try_send(peer, envelope, body))
+        if (try_send(peer, message))
             return;
         peer->sent_ns = peer->client.core->now_ns;
     }
-    if (buf_reserve(&peer->backlog, sizeof(waiting) + envelope.size + body.size) == NULL) {
+    if (buf_reserve(&peer->backlog, sizeof(waiting) + waiting.envelope_size + waiting.body_size) ==
+        NULL) {
         peer->unreachable = true;
         return;
     }
     buf_append(&peer->backlog, &waiting, sizeof(waiting));
-    buf_append(&peer->backlog, envelope.data, envelope.size);
-    buf_append(&peer->backlog, body.data, body.size);
+    buf_append(&peer->backlog, message->envelope.data, message->envelope.size);
+    buf_append(&peer->backlog, message->head.data, message->head.size);
+    buf_append(&peer->backlog, message->tail.data, message->tail.size);
     client_set_unsent(&peer->client, peer->backlog.size);
 }
 
-static void send_packed(struct peer *peer, struct span envelope)
+/* Sends what has been packed into the shared buffer, followed by `tail`. */
+static void send_packed(struct peer *peer, struct span envelope, struct span tail)
 {
-    struct buf *message = &peer->port->zeromq->message;
+    struct buf *head = &peer->port->zeromq->message;
 
-    if (message->failed)
+    if (head->failed)
         log_error("%s: a message was lost: out of memory", peer->client.origin);
     else
-        send_message(peer, envelope, buf_span(message));
-    if (message->size > 4 * MIB)
-        buf_release(message);
-    buf_clear(message);
+        send_message(peer, &(struct outgoing){envelope, buf_span(head), tail});
+    if (head->size > LARGE_BYTES)
+        buf_release(head);
+    buf_clear(head);
 }
 
 static void send_answer(struct client *client, const struct reply_to *to,
@@ -160,13 +195,13 @@ static void send_answer(struct client *client, const struct reply_to *to,
 {
     struct peer *peer = peer_of(client);
 
-    if (rpc_pack_answer(&peer->port->zeromq->message, &peer->port->listener, to, error, result))
-        send_packed(peer, to->envelope);
+    if (rpc_pack_answer(&peer->port->zeromq->message, &peer->port->listener, to, error, &result))
+        send_packed(peer, to->envelope, result);
 }
 
 static void send_event(struct client *client, struct span envelope, const struct event *event)
 {
-    send_message(peer_of(client), envelope, event->notification);
+    send_packed(peer_of(client), envelope, event->notification);
 }
 
 static void send_missed(struct client *client, struct span envelope, uint64_t count)
@@ -174,7 +209,7 @@ static void send_missed(struct client *client, struct span envelope, uint64_t co
     struct peer *peer = peer_of(client);
 
     rpc_pack_missed(&peer->port->zeromq->message, count);
-    send_packed(peer, envelope);
+    send_packed(peer, envelope, NO_SPAN);
 }
 
 static void settle(struct client *client)
@@ -254,8 +289,8 @@ static void send_backlog(struct peer *peer)
     while (backlog->size > 0 && !peer->unreachable) {
         memcpy(&waiting, backlog->data, sizeof(waiting));
         const struct span envelope = {backlog->data + sizeof(waiting), waiting.envelope_size};
-        if (!try_send(peer, envelope,
-                      (struct span){envelope.data + envelope.size, waiting.body_size}))
+        const struct span body = {envelope.data + envelope.size, waiting.body_size};
+        if (!try_send(peer, &(struct outgoing){envelope, body}))
             break;
         buf_consume(backlog, sizeof(waiting) + envelope.size + waiting.body_size);
     }

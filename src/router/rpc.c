@@ -99,29 +99,30 @@ void rpc_refuse_unscanned(const struct arrival *arrival, enum scan_result result
         admit_refusal(&call, MW_BAD_REQUEST, "this is not one MessagePack-RPC message");
 }
 
-static bool pack_opaque(struct buf *out, const struct reply_to *to, bool failed, struct span result)
+static bool unwrap_opaque(const struct reply_to *to, bool failed, struct span *result)
 {
-    struct span bytes = to->error_reply;
+    struct span encoded = *result;
 
-    if (!failed && read_nil(&result))
+    if (!failed && read_nil(&encoded))
         return false;
-    bool has_result = !failed && (read_bin(&result, &bytes) || read_str(&result, &bytes));
-    buf_append(out, bytes.data, bytes.size);
-    return has_result || bytes.size > 0;
+    if (!failed && (read_bin(&encoded, result) || read_str(&encoded, result)))
+        return true;
+    *result = to->error_reply;
+    return result->size > 0;
 }
 
 bool rpc_pack_answer(struct buf *out, const struct listener *listener, const struct reply_to *to,
-                     const struct wire_error *error, struct span result)
+                     const struct wire_error *error, struct span *result)
 {
     struct buf encoded = {0};
 
     if (listener_is_opaque(listener))
-        return pack_opaque(out, to, error != NULL, result);
+        return unwrap_opaque(to, error != NULL, result);
     if (error == NULL) {
         message_pack_answer_head(out, to->msgid, NO_SPAN);
-        buf_append(out, result.data, result.size);
         return true;
     }
+    *result = NO_SPAN;
     if (listener->spec.text_errors)
         error_pack_text(&encoded, error);
     else

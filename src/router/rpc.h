@@ -35,9 +35,10 @@ void rpc_take(const struct arrival *arrival);
 void rpc_refuse(const struct arrival *arrival, enum mw_code code, const char *why);
 void rpc_refuse_unscanned(const struct arrival *arrival, enum scan_result result);
 
-/* Appends an answer. False if the listener sends nothing for it. */
+/* Appends the start of an answer, and leaves in `result` the bytes that follow it, so that a large
+ * one is copied once. False if the listener sends nothing for it. */
 bool rpc_pack_answer(struct buf *out, const struct listener *listener, const struct reply_to *to,
-                     const struct wire_error *error, struct span result);
+                     const struct wire_error *error, struct span *result);
 void rpc_pack_missed(struct buf *out, uint64_t count);
 
 #endif

@@ -49,8 +49,7 @@ static struct request *take_place(void)
 
 static void free_place(struct request *request)
 {
-    if (request->mapping.data != NULL)
-        record_release(&(struct record){.mapping = request->mapping});
+    record_release(&(struct record){.storage = request->storage});
     if (request->copy.size > KEPT_COPY_BYTES)
         buf_release(&request->copy);
     if (request->zone != NULL && (request->has_params || request->has_info))
@@ -81,13 +80,13 @@ struct request *request_begin(struct offer *offer, int64_t now_ns)
     request->job[offer->job.size] = '\0';
     request->meta = offer->meta;
     request->params = offer->params;
-    request->mapping = offer->record.mapping;
+    request->storage = offer->record.storage;
     request->started_ns = now_ns;
     request->in_handler = true;
     request->ended = request->cancelled = request->has_params = request->has_info = false;
     request->on_cancel = NULL;
     if (request->method->deferred) {
-        if (request->mapping.data == NULL)
+        if (request->storage.bytes.data == NULL)
             copy_out(request);
         HASH_ADD(hh, deferred, attempt, sizeof(request->attempt), request);
     } else {

@@ -44,7 +44,7 @@ struct request {
     char job[JOB_ID_MAX + 1];
 
     /* Memory, most of which the next request in this place uses again. */
-    struct span mapping;
+    struct record_storage storage;
     struct buf copy;
     msgpack_zone *zone;
 

@@ -133,6 +133,14 @@ static void arm(int64_t after_ns)
     ev_timer_start(runtime.loop, &timer);
 }
 
+static void give_memory_back(void)
+{
+    runtime_lock();
+    channel_trim(runtime.channel);
+    runtime_unlock();
+    upkeep_purge();
+}
+
 static void on_timer(struct ev_loop *loop UNUSED, ev_timer *watcher UNUSED, int events UNUSED)
 {
     runtime_leave_if_stray();
@@ -143,7 +151,7 @@ static void on_timer(struct ev_loop *loop UNUSED, ev_timer *watcher UNUSED, int 
     bool has_children = orphans_reap();
     if (resting_ns == 0) {
         if (!stirred)
-            upkeep_purge();
+            give_memory_back();
         publish_figures();
         check_memory(true);
     }

@@ -118,6 +118,32 @@ static void records_arrive_whole_and_in_order(UNUSED void **state)
     close_pair(&pair);
 }
 
+/* With the annex full, parcels take over; read, it starts over, and can be given back. */
+static void large_records_overflow_from_the_annex_into_parcels(UNUSED void **state)
+{
+    struct pair pair = open_pair();
+    const struct span body = {pattern, LARGE};
+    const int fit = ANNEX_BYTES / LARGE;
+    struct record record;
+
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < fit + 3; i++)
+            assert_int_equal(channel_put(pair.router, RING_CONTROL, 1, 1, &body, 1), CHANNEL_OK);
+        channel_trim(pair.router);
+        for (int i = 0; i < fit + 3; i++) {
+            assert_int_equal(channel_get(pair.worker, RING_CONTROL, &record, &scratch), CHANNEL_OK);
+            assert_int_equal(record.storage.mapped, i >= fit);
+            assert_true(span_equal(record.body, body));
+            record_release(&record);
+        }
+    }
+    assert_true(channel_can_trim(pair.router));
+    channel_trim(pair.router);
+    assert_false(channel_can_trim(pair.router));
+    assert_int_equal(pair.worker->rings[RING_CONTROL].annex[1], 0);
+    close_pair(&pair);
+}
+
 static void only_a_sleeper_is_rung_and_only_once(UNUSED void **state)
 {
     struct pair pair = open_pair();
@@ -231,7 +257,7 @@ static void corruption_is_reported_and_never_read_past(UNUSED void **state)
         scribble(pair.worker->shared, &seed);
         while ((result = channel_get(pair.router, RING_OUT, &record, &scratch)) == CHANNEL_OK) {
             assert_true(record.body.size <=
-                        (record.mapping.data != NULL ? LARGE : RECORD_INLINE_MAX));
+                        (record.storage.bytes.data != NULL ? ANNEX_BYTES : RECORD_INLINE_MAX));
             assert_true(++read <= OUT_RING_BYTES / 16);
             record_release(&record);
         }
@@ -259,6 +285,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(records_arrive_whole_and_in_order),
+        cmocka_unit_test(large_records_overflow_from_the_annex_into_parcels),
         cmocka_unit_test(only_a_sleeper_is_rung_and_only_once),
         cmocka_unit_test(no_wake_up_is_lost_between_threads),
         cmocka_unit_test(an_offer_is_started_or_revoked_never_both),

@@ -3,6 +3,7 @@
 
 /* While attempts run the router looks at the clock this often, so that it notices a freeze. */
 #define HEARTBEAT_NS (50 * MILLISECOND)
+#define TRIM_AFTER_NS SECOND
 
 void core_init(struct core *core, uint64_t first_request)
 {
@@ -74,6 +75,8 @@ bool core_sleep(struct core *core)
     for (struct worker *worker = TAILQ_FIRST(&core->active); worker != NULL; worker = next) {
         next = TAILQ_NEXT(worker, active_entry);
         channel_wake(worker->channel);
+        if (channel_can_trim(worker->channel))
+            timer_set(&core->timers, &worker->trim_timer, core->now_ns + TRIM_AFTER_NS);
         if (worker->corrupt || worker->state == WORKER_DYING ||
             channel_sleep(worker->channel, 1U << RING_OUT)) {
             TAILQ_REMOVE(&core->active, worker, active_entry);

@@ -211,6 +211,7 @@ struct worker {
     bool suspected;
     uint64_t suspect; /* the attempt reported overdue, or 0 */
     struct timer deaf_timer;
+    struct timer trim_timer;
     struct worker_fate fate; /* once it is dying */
 
     struct client client;

@@ -16,6 +16,11 @@ struct worker *worker_find(struct core *core, uint64_t id)
     return worker;
 }
 
+static void trim(UNUSED struct core *core, struct timer *timer)
+{
+    channel_trim(CONTAINER_OF(timer, struct worker, trim_timer)->channel);
+}
+
 void worker_add(struct core *core, const struct worker_spec *spec)
 {
     struct worker *worker = xcalloc(1, sizeof(*worker));
@@ -24,6 +29,7 @@ void worker_add(struct core *core, const struct worker_spec *spec)
     worker->pool = routes_pool_named(core, spec->pool);
     worker->born_ns = core->now_ns;
     worker->deaf_timer.fire = deadline_fire_deaf;
+    worker->trim_timer.fire = trim;
     TAILQ_INIT(&worker->offers);
     TAILQ_INIT(&worker->started);
     client_init(&worker->client, core, &control_ring_ops,
@@ -198,6 +204,7 @@ void worker_destroy(struct worker *worker)
     TAILQ_REMOVE(&pool->workers, worker, pool_entry);
     HASH_DELETE(hh, core->workers, worker);
     timer_stop(&core->timers, &worker->deaf_timer);
+    timer_stop(&core->timers, &worker->trim_timer);
     buf_release(&worker->control_backlog);
     channel_close(&worker->channel);
     free(worker);
