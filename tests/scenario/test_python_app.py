@@ -2,11 +2,12 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
-from harness import BUILD, PATIENCE, run_cli, wait_until
+from harness import BUILD, PATIENCE, holds_for, run_cli, wait_until
 from harness.python import serve_python, write_code
 
 RESOURCES = """
@@ -342,3 +343,30 @@ def test_declared_functions_stay_ordinary_outside_a_pool(folder):
     command = [sys.executable, "-B", "-c", script]
     assert subprocess.check_output(command, cwd=folder, env=env, timeout=60) == b"unavailable\n"
     assert notes(folder) == ["open db", "open model", "close model", "close db", "atexit"]
+
+
+def test_kinds_that_share_a_limit_keep_their_own_labels(serve):
+    source = """
+        import time
+        import mwpool
+
+        def hold(kind):
+            mwpool.describe(label="slow", max_in_flight=1)
+            mwpool.describe(label=kind)
+            mwpool.describe(timeout=120)
+            time.sleep(120)
+    """
+    pool = serve_python(serve, source, workers=2)
+    client = pool.connect()
+
+    def running():
+        return {each["label"]: each["pid"] for each in pool.workers(state="busy")}
+
+    first = client.send("tasks.hold", "first")
+    pid = wait_until(lambda: running().get("first"))
+    client.send("tasks.hold", "second")
+    holds_for(0.5, lambda: "second" not in running())
+    os.kill(pid, signal.SIGKILL)
+    assert client.answer(first).code == "crashed"
+    assert pool.wait_incidents()[0]["label"] == "first"
+    os.kill(wait_until(lambda: running().get("second")), signal.SIGKILL)

@@ -126,6 +126,8 @@ void gate_drop_label(struct core *core, struct request *request)
     struct label *label = request->label;
 
     request->label = NULL;
+    free(request->sublabel);
+    request->sublabel = NULL;
     if (label == NULL || --label->users > 0)
         return;
     timer_stop(&core->timers, &label->gate.timer);
@@ -135,6 +137,14 @@ void gate_drop_label(struct core *core, struct request *request)
 
 bool gate_label(struct core *core, struct request *request, struct span name, uint32_t limit)
 {
+    if (limit == 0 && request->label != NULL && request->label->gate.limit != 0) {
+        char *sublabel = xcalloc(1, LABEL_MAX + 1);
+
+        memcpy(sublabel, name.data, name.size);
+        free(request->sublabel);
+        request->sublabel = sublabel;
+        return true;
+    }
     struct label *label = use_label(request->method, name);
     /* One that was let through this label's gate has its place already. */
     bool has_place = label == request->label && limit == label->gate.limit;
@@ -148,4 +158,11 @@ bool gate_label(struct core *core, struct request *request, struct span name, ui
     bool fits = limit == 0 || has_place || !gate_is_full(&label->gate);
     count_in(core, &label->gate, 1);
     return fits;
+}
+
+const char *gate_label_name(const struct request *request)
+{
+    if (request->sublabel != NULL)
+        return request->sublabel;
+    return request->label != NULL ? request->label->name : NULL;
 }

@@ -108,9 +108,13 @@ void gate_leave(struct core *core, struct request *request);
 void gate_throttle(struct core *core, struct gate *gate, int64_t started_ns);
 void gate_ease(struct core *core, struct gate *gate);
 
-/* Gives a STARTED request a label. False if that puts the label over its limit. */
+/* Gives a STARTED request a label. False if that puts the label over its limit. A request under a
+ * label with a limit keeps that place when it is given one with none, and only changes its name. */
 bool gate_label(struct core *core, struct request *request, struct span name, uint32_t limit);
 void gate_drop_label(struct core *core, struct request *request);
+
+/* What status and incidents show; NULL if it has no label. */
+const char *gate_label_name(const struct request *request);
 
 /* dispatch.c */
 void dispatch_pool(struct core *core, struct pool *pool);

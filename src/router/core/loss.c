@@ -14,7 +14,7 @@ struct blame loss_blame(const struct worker *worker, const struct request *culpr
     memcpy(blame.request, request_id_text(culprit->id).text, sizeof(blame.request));
     text_copy(blame.method, sizeof(blame.method), culprit->name);
     if (culprit->label != NULL)
-        memcpy(blame.label, culprit->label->name, sizeof(blame.label));
+        memcpy(blame.label, gate_label_name(culprit), sizeof(blame.label));
     blame.ran_ns = worker_core(worker)->now_ns - culprit->attempt.started_ns;
     return blame;
 }

@@ -174,7 +174,7 @@ static bool take_describe(struct worker *worker, const struct record *record)
         return false;
     describe(core, request, &head, rest);
     if (label.size == 0 && request->label != NULL)
-        label = span_of(request->label->name);
+        label = span_of(gate_label_name(request));
     if (label.size > 0)
         request->attempt.turned_away = !gate_label(core, request, label, head.max_in_flight);
     if (head.max_in_flight > 0)

@@ -45,7 +45,7 @@ static void pack_worker(const struct core *core, struct worker *worker, struct b
     pack_key_uint(out, "generation", worker->spec.generation);
     pack_key_text(out, "state", state_name(worker));
     pack_key_text(out, "method", runs ? request->method->spec.name : NULL);
-    pack_key_text(out, "label", runs && request->label != NULL ? request->label->name : NULL);
+    pack_key_text(out, "label", runs ? gate_label_name(request) : NULL);
     pack_key_uint(out, "served", page->served);
     pack_key_uint(out, "in_flight", worker->attempt_count);
     pack_key_uint(out, "events_dropped", page->events_dropped);

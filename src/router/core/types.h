@@ -271,6 +271,7 @@ struct request {
 
     struct method *method; /* NULL before the first routes, and if ASKED */
     struct label *label;
+    char *sublabel; /* what it is called while it has a place under a label with a limit */
     struct pool *pool;
     struct flow *flow;
     bool counts_as_waiting;
