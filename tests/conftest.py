@@ -10,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Launcher, proc  # noqa: E402
+from harness.plans import Planner  # noqa: E402
 from harness.probe import Probe  # noqa: E402
 
 LOG_TAIL = 20_000
@@ -55,3 +56,9 @@ def serve(folder):
 def probe(folder):
     """For `serve(modules=probe.modules)`: handlers whose runs the test can count and hold."""
     return Probe(folder)
+
+
+@pytest.fixture
+def plans(serve):
+    """Runs `mwpool run`. It needs `serve`, which looks for processes left behind."""
+    return Planner(serve.folder)

@@ -177,5 +177,8 @@ json_t *script_parse(const char *name, struct buf *text, const json_t *tokens,
         return NULL;
     if (text->size == 0)
         return script_refuse(fault, 0, "the file is empty");
+    if (starts_with(text, "```"))
+        return script_refuse(fault, 1,
+                             "this is Markdown's fence; take it out, and the last one too");
     return (is_json ? parse_json : script_parse_yaml)(buf_span(text), fault);
 }

@@ -2,11 +2,13 @@
 
 import os
 import shlex
+import signal
 import subprocess
 
 import pytest
-from harness import MWPOOL, PATIENCE, wait_until
+from harness import MWPOOL, PATIENCE, proc, wait_until
 from harness.build import environment
+from harness.plans import nap, together
 
 
 class Terminal:
@@ -84,3 +86,16 @@ def test_map_shows_its_progress_beside_its_answers(serve, terminal, folder):
     terminal.wait_for("exit=1")
     assert terminal.screen().splitlines()[:2] == ['{"result": true}'] * 2
     assert "100%  3 done, 1 failed" in terminal.screen()
+
+
+def test_run_draws_the_running_actors_and_clears_them_at_ctrl_c(serve, terminal, plans):
+    acts = nap(0, desc="quick"), nap(600, desc="slow {N}", timeout=900)
+    plan = together(*acts, contexts=[{"N": n} for n in range(40)], desc="Fleet")
+    terminal.run(serve(), f"run --script {plans.folder / plans.write('plan.json', plan)}")
+    for text in ("    Fleet  40/80", "      slow 0 ", "s of 15m", "and 29 more"):
+        terminal.wait_for(text)
+    assert "quick" not in terminal.screen()
+    (pane,) = terminal.tmux("list-panes", "-F", "#{pane_pid}").split()
+    os.kill(proc.children(pane)[0], signal.SIGINT)
+    terminal.wait_for("exit=130")
+    assert "Fleet" not in terminal.screen()

@@ -1,4 +1,4 @@
-"""A short run of the libFuzzer target. `make fuzz FUZZ_SECONDS=N` makes a long one."""
+"""Short runs of the libFuzzer targets. `make fuzz fuzz-plan FUZZ_SECONDS=N` makes long ones."""
 
 import subprocess
 
@@ -7,9 +7,10 @@ from harness import BUILD
 
 
 @pytest.mark.slow
-def test_no_input_breaks_the_scanner_the_envelope_or_json():
+@pytest.mark.parametrize("target", ["fuzz", "fuzz-plan"])
+def test_no_input_breaks_the_wire_or_the_reading_of_plans(target):
     done = subprocess.run(
-        ["make", "-C", BUILD, "fuzz", "FUZZ_SECONDS=10"],
+        ["make", "-C", BUILD, target, "FUZZ_SECONDS=10"],
         capture_output=True,
         errors="replace",
         timeout=600,
