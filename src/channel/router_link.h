@@ -24,7 +24,7 @@ enum {
 };
 
 enum to_router {
-    TO_ROUTER_SETTINGS = 1, /* router_settings. Again at each reload. */
+    TO_ROUTER_SETTINGS = 1, /* router_settings. Again at each reload and incident. */
     TO_ROUTER_LISTEN,       /* listener_spec and the listening socket, which is non-blocking.
                                Body: the parts that the spec measures, in its order. */
     TO_ROUTER_ROUTES,       /* routes_head. Body: each pool_spec, then each method_spec. Replaces
@@ -58,6 +58,11 @@ enum from_router {
     FROM_ROUTER_QUIET, /* Once: every request on a worker has been answered. */
 };
 
+/* Since the supervisor started. */
+struct incident_counts {
+    uint64_t wedged, crashed, boot_failed, close_hung;
+};
+
 struct router_settings {
     pid_t supervisor_pid;
     struct log_style log_style;
@@ -66,6 +71,7 @@ struct router_settings {
     uint64_t router_memory;
     int64_t send_timeout_ns;
     int64_t started_ns; /* when the supervisor started */
+    struct incident_counts incidents;
 };
 
 struct listener_spec {

@@ -12,4 +12,4 @@ librouter_la_SOURCES = \
 	src/router/core/nested.c src/router/core/offer.c src/router/core/quarantine.c \
 	src/router/core/queue.c src/router/core/records.c src/router/core/request.c \
 	src/router/core/routes.c src/router/core/stats.c src/router/core/status.c \
-	src/router/core/timer.c src/router/core/worker.c
+	src/router/core/health.c src/router/core/timer.c src/router/core/worker.c

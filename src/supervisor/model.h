@@ -162,6 +162,7 @@ struct supervisor {
 
     struct config *config;
     struct config *first_config; /* what was applied once, at start; may be `config` */
+    struct incident_counts incident_counts;
     struct incidents *incidents;
     struct pause pause;
     struct alarm wake; /* for whatever must be reconsidered at a time */

@@ -57,6 +57,7 @@ void router_send_settings(void)
     settings.router_memory = config->router_memory;
     settings.send_timeout_ns = config->send_timeout_ns;
     settings.started_ns = supervisor.started_ns;
+    settings.incidents = supervisor.incident_counts;
     router_send(TO_ROUTER_SETTINGS, LINK_HEAD(settings), (struct span){0});
 }
 

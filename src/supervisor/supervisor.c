@@ -87,8 +87,15 @@ static void before_sleep(struct ev_loop *loop, ev_prepare *prepare UNUSED, int e
         ev_break(loop, EVBREAK_ALL);
 }
 
-static void on_incident(void *owner UNUSED, enum incident_kind kind UNUSED, struct span summary)
+static void on_incident(void *owner UNUSED, enum incident_kind kind, struct span summary)
 {
+    struct incident_counts *counts = &supervisor.incident_counts;
+
+    counts->wedged += kind == INCIDENT_WEDGED;
+    counts->crashed += kind == INCIDENT_CRASHED;
+    counts->boot_failed += kind == INCIDENT_BOOT_FAILED;
+    counts->close_hung += kind == INCIDENT_CLOSE_HUNG;
+    router_send_settings();
     router_fire("mwpool/incident", summary);
 }
 

@@ -20,6 +20,7 @@ ADMIN = [
     "pool.stop",
     "pool.stack",
     "pool.quarantine",
+    "pool.health",
     "pool.quarantine_clear",
 ]
 AS_ROOT = pytest.mark.skipif(os.getuid() != 0, reason="needs root")

@@ -51,6 +51,8 @@ void attempt_mark_started(struct request *request, int64_t started_ns)
     request->attempts++;
     attempt->started_ns = CLAMP(started_ns, attempt->offered_ns, core->now_ns);
     attempt->progress_ns = attempt->started_ns;
+    if (request->attempts == 1)
+        histogram_record(&request->method->stats.waited, attempt->started_ns - request->arrived_ns);
     TAILQ_INSERT_TAIL(&worker->started, request, entry);
     HASH_ADD(attempt_hh, worker->by_attempt, attempt.id, sizeof(attempt->id), request);
     worker->holding_count += !attempt->deferred;

@@ -50,8 +50,18 @@ static void answer_and_release(const struct call *call, struct buf *result)
 static void serve_status(const struct call *call)
 {
     struct buf result = {0};
+    struct span value;
+    bool histograms = builtin_argument(call, 0, "histograms", &value) && span_is(value, "\xc3");
 
-    status_pack(call->client->core, &result);
+    status_pack(call->client->core, histograms, &result);
+    answer_and_release(call, &result);
+}
+
+static void serve_health(const struct call *call)
+{
+    struct buf result = {0};
+
+    health_pack(call->client->core, &result);
     answer_and_release(call, &result);
 }
 
@@ -141,6 +151,7 @@ static const struct builtin builtins[] = {
     {"event.subscribe", ALLOWED, serve_subscribe, "Receive the events that match: [glob]."},
     {"event.unsubscribe", ALLOWED, serve_unsubscribe, "End a subscription: [glob]."},
     {"pool.cancel", ANYONE, serve_cancel, "Cancel a request of this connection: [msgid]."},
+    {"pool.health", ADMIN, serve_health, "Say whether every pool could serve a call now."},
     {"pool.incidents", ADMIN, admin_incidents, "List the incidents, or one: [id]."},
     {"pool.methods", ALLOWED, serve_methods, "List the methods that this connection may call."},
     {"pool.quarantine", ADMIN, serve_quarantine, "List the quarantined calls."},

@@ -235,6 +235,11 @@ void admin_stop(const struct call *call);
 void admin_forget(struct core *core, struct request *request);
 
 /* status.c */
-void status_pack(struct core *core, struct buf *out);
+void status_pack(struct core *core, bool histograms, struct buf *out);
+
+/* health.c */
+const char *health_obstacle(const struct core *core, struct pool *pool); /* NULL if it can serve */
+const char *health_state(const struct core *core);
+void health_pack(struct core *core, struct buf *out);
 
 #endif

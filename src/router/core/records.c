@@ -37,14 +37,18 @@ static bool is_value(struct span bytes, unsigned enclosing)
     return scan_whole(bytes, enclosing) == SCAN_DONE;
 }
 
-/* The common case is the oldest offer, answered before it was ever seen to start. */
-static struct request *find_ending(struct worker *worker, uint64_t id)
+/* The common case is the oldest offer, answered before it was ever seen to start. Its start is then
+ * taken to be `held_ns` ago, which spares a look at the offer's shared slot. */
+static struct request *find_ending(struct worker *worker, uint64_t id, int64_t held_ns)
 {
     struct request *request = TAILQ_FIRST(&worker->offers);
 
     if (request == NULL || request->attempt.id != id)
         return attempt_find(worker, id);
-    request->attempts++;
+
+    int64_t waited_ns = worker_core(worker)->now_ns - request->arrived_ns;
+    if (++request->attempts == 1)
+        histogram_record(&request->method->stats.waited, waited_ns - CLAMP(held_ns, 0, waited_ns));
     request->attempt.started_ns = request->attempt.offered_ns;
     worker->had_work = true;
     return request;
@@ -62,7 +66,7 @@ static bool finish(struct worker *worker, uint64_t id, const struct end_head *he
                    struct wire_error *error, struct span result)
 {
     struct core *core = worker_core(worker);
-    struct request *request = find_ending(worker, id);
+    struct request *request = find_ending(worker, id, head->held_ns);
 
     if (request == NULL)
         return false;
@@ -107,7 +111,7 @@ static bool take_error(struct worker *worker, const struct record *record)
 /* The attempt had no effect. Its request waits again, under the queue_timeout that it had. */
 static bool take_give_back(struct worker *worker, const struct record *record)
 {
-    struct request *request = find_ending(worker, record->id);
+    struct request *request = find_ending(worker, record->id, 0);
 
     if (request == NULL)
         return false;

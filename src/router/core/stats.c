@@ -13,6 +13,24 @@ enum {
     STEP_BITS = 3, /* LATENCY_STEPS is two to this power */
 };
 
+const int64_t histogram_bounds_ns[HISTOGRAM_BOUNDS] = {
+    100 * MICROSECOND, 500 * MICROSECOND, MILLISECOND,      5 * MILLISECOND,
+    10 * MILLISECOND,  25 * MILLISECOND,  50 * MILLISECOND, 100 * MILLISECOND,
+    250 * MILLISECOND, 500 * MILLISECOND, SECOND,           2500 * MILLISECOND,
+    5 * SECOND,        10 * SECOND,       30 * SECOND,      120 * SECOND,
+};
+
+/* From the short end: the more requests there are to count, the sooner the search ends. */
+void histogram_record(struct histogram *histogram, int64_t span_ns)
+{
+    size_t bucket = 0;
+
+    while (bucket < HISTOGRAM_BOUNDS && span_ns > histogram_bounds_ns[bucket])
+        bucket++;
+    histogram->buckets[bucket]++;
+    histogram->sum_ns += (double)span_ns;
+}
+
 /* Like a tiny float of the microseconds: an exponent, then the three bits after the first. */
 static size_t bucket_of(int64_t span_ns)
 {
@@ -37,6 +55,7 @@ void stats_record(struct stats *stats, enum mw_code code, int64_t took_ns, int64
     struct latency_window *window = &stats->windows[now_ns / WINDOW_NS % 2];
 
     stats->by_code[code]++;
+    histogram_record(&stats->took, took_ns);
     if (second->second != now_ns / SECOND)
         *second = (struct second_count){.second = now_ns / SECOND};
     second->count++;

@@ -1,4 +1,4 @@
-/* stats.h: one method's counts, recent rate and recent latency. */
+/* stats.h: one method's counts, histograms, recent rate and recent latency. */
 #ifndef MW_ROUTER_CORE_STATS_H
 #define MW_ROUTER_CORE_STATS_H
 
@@ -10,6 +10,16 @@ enum {
     LATENCY_STEPS = 8, /* in each doubling, so a percentile is within an eighth of the truth */
     LATENCY_BUCKETS = 40 * LATENCY_STEPS,
     RATE_SECONDS = 5,
+    HISTOGRAM_BOUNDS = 16,
+};
+
+/* Each bucket's greatest span, in rising order. */
+extern const int64_t histogram_bounds_ns[HISTOGRAM_BOUNDS];
+
+/* Since the router started. */
+struct histogram {
+    double sum_ns; /* an integer would overflow within a month of a long queue */
+    uint64_t buckets[HISTOGRAM_BOUNDS + 1];
 };
 
 struct latency_window {
@@ -25,9 +35,13 @@ struct second_count {
 
 struct stats {
     uint64_t by_code[CODE_COUNT];
+    struct histogram took;
+    struct histogram waited; /* from arrival to the first start */
     struct second_count seconds[RATE_SECONDS];
     struct latency_window windows[2];
 };
+
+void histogram_record(struct histogram *histogram, int64_t span_ns);
 
 void stats_record(struct stats *stats, enum mw_code code, int64_t took_ns, int64_t now_ns);
 

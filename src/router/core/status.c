@@ -90,9 +90,32 @@ static void pack_latency(const struct stats *stats, int64_t now_ns, struct buf *
                         clock_seconds(stats_latency_ns(stats, points[i].fraction, now_ns)));
 }
 
-static void pack_method(const struct core *core, const struct method *method, struct buf *out)
+static void pack_histogram(const char *name, const struct histogram *histogram, struct buf *out)
 {
-    pack_map(out, 8);
+    uint64_t count = 0;
+
+    pack_text(out, name);
+    pack_map(out, 3);
+    pack_text(out, "buckets");
+    pack_array(out, HISTOGRAM_BOUNDS);
+    for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++) {
+        count += histogram->buckets[i];
+        pack_array(out, 2);
+        pack_double(out, clock_seconds(histogram_bounds_ns[i]));
+        pack_uint(out, count);
+    }
+    pack_key_uint(out, "count", count + histogram->buckets[HISTOGRAM_BOUNDS]);
+    pack_key_double(out, "sum", histogram->sum_ns / (double)SECOND);
+}
+
+static void pack_method(const struct core *core, const struct method *method, bool histograms,
+                        struct buf *out)
+{
+    pack_map(out, histograms ? 10 : 8);
+    if (histograms) {
+        pack_histogram("took", &method->stats.took, out);
+        pack_histogram("waited", &method->stats.waited, out);
+    }
     pack_key_text(out, "name", method->spec.name);
     pack_key_uint(out, "in_flight", method->gate.in_flight);
     pack_key_uint(out, "queued", method->queued);
@@ -109,7 +132,8 @@ static void pack_method(const struct core *core, const struct method *method, st
     }
 }
 
-static void pack_methods(const struct core *core, const struct pool *pool, struct buf *out)
+static void pack_methods(const struct core *core, const struct pool *pool, bool histograms,
+                         struct buf *out)
 {
     const struct method *method;
     size_t count = 0;
@@ -120,7 +144,7 @@ static void pack_methods(const struct core *core, const struct pool *pool, struc
     pack_array(out, count);
     for (method = core->methods; method != NULL; method = method->hh.next)
         if (method->pool == pool)
-            pack_method(core, method, out);
+            pack_method(core, method, histograms, out);
 }
 
 /* Returns whether any of them serves. */
@@ -141,20 +165,21 @@ static bool pack_workers(const struct core *core, struct pool *pool, struct buf 
     return ready;
 }
 
-static void pack_pool(const struct core *core, struct pool *pool, struct buf *out)
+static void pack_pool(const struct core *core, struct pool *pool, bool histograms, struct buf *out)
 {
-    pack_map(out, 11);
+    pack_map(out, 12);
     pack_key_text(out, "name", pool->spec.name);
     pack_key_bool(out, "service", pool->health.service);
     pack_key_uint(out, "generation", pool->spec.generation);
     bool ready = pack_workers(core, pool, out);
     pack_key_bool(out, "ready", ready);
+    pack_key_text(out, "obstacle", health_obstacle(core, pool));
     pack_key_text(out, "fault", pool->health.fault[0] != '\0' ? pool->health.fault : NULL);
     pack_key_uint(out, "queued", pool->waiting);
     pack_key_uint(out, "queued_bytes", pool->waiting_bytes);
     pack_key_uint(out, "min_workers", pool->health.min_workers);
     pack_key_uint(out, "max_workers", pool->health.max_workers);
-    pack_methods(core, pool, out);
+    pack_methods(core, pool, histograms, out);
 }
 
 /* A pool that a failed reload would have added is not shown once its workers have gone. */
@@ -163,7 +188,7 @@ static bool is_shown(const struct core *core, const struct pool *pool)
     return pool->routed || !core->routed || !TAILQ_EMPTY(&pool->workers);
 }
 
-static void pack_pools(struct core *core, struct buf *out)
+static void pack_pools(struct core *core, bool histograms, struct buf *out)
 {
     struct pool *pool;
     size_t count = 0;
@@ -174,18 +199,26 @@ static void pack_pools(struct core *core, struct buf *out)
     pack_array(out, count);
     TAILQ_FOREACH (pool, &core->pools, entry)
         if (is_shown(core, pool))
-            pack_pool(core, pool, out);
+            pack_pool(core, pool, histograms, out);
 }
 
-void status_pack(struct core *core, struct buf *out)
+static void pack_incidents(const struct incident_counts *counts, struct buf *out)
 {
-    const char *running = core->routed ? "serving" : "booting";
+    pack_text(out, "incidents");
+    pack_map(out, 4);
+    pack_key_uint(out, "wedged", counts->wedged);
+    pack_key_uint(out, "crashed", counts->crashed);
+    pack_key_uint(out, "boot_failed", counts->boot_failed);
+    pack_key_uint(out, "close_hung", counts->close_hung);
+}
 
-    pack_map(out, 9);
+void status_pack(struct core *core, bool histograms, struct buf *out)
+{
+    pack_map(out, 10);
     pack_key_uint(out, "pid", (uint64_t)core->settings.supervisor_pid);
     pack_key_uint(out, "router_pid", (uint64_t)getpid());
     pack_key_double(out, "uptime", clock_seconds(core->now_ns - core->settings.started_ns));
-    pack_key_text(out, "state", core->stopping ? "stopping" : running);
+    pack_key_text(out, "state", health_state(core));
     pack_key_uint(out, "connections", core->connections);
     pack_key_uint(out, "discarded", core->discarded);
     pack_text(out, "requests");
@@ -196,5 +229,6 @@ void status_pack(struct core *core, struct buf *out)
     pack_map(out, 2);
     pack_key_uint(out, "fired", core->events_fired);
     pack_key_uint(out, "missed", core->events_missed);
-    pack_pools(core, out);
+    pack_incidents(&core->settings.incidents, out);
+    pack_pools(core, histograms, out);
 }

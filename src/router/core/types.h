@@ -211,6 +211,8 @@ struct worker {
     bool suspected;
     uint64_t suspect; /* the attempt reported overdue, or 0 */
     struct timer deaf_timer;
+    int64_t nudged_ns; /* health.c */
+    uint64_t progress_at_nudge;
     struct timer trim_timer;
     struct worker_fate fate; /* once it is dying */
 
