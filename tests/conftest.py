@@ -1,5 +1,6 @@
 """The fixtures of every test that runs a real server. See tests/harness."""
 
+import contextlib
 import resource
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Launcher, proc  # noqa: E402
+from harness.gateway import Gateway  # noqa: E402
 from harness.plans import Planner  # noqa: E402
 from harness.probe import Probe  # noqa: E402
 
@@ -62,3 +64,10 @@ def probe(folder):
 def plans(serve):
     """Runs `mwpool run`. It needs `serve`, which looks for processes left behind."""
     return Planner(serve.folder)
+
+
+@pytest.fixture
+def gateway(serve):
+    """Starts servers with an http:// listener, and closes the test's connections to them."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **settings: stack.enter_context(Gateway(serve, *args, **settings))

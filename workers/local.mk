@@ -27,6 +27,7 @@ module_LTLIBRARIES += modules/exec.la
 modules_exec_la_SOURCES = workers/exec/exec.c workers/exec/run.c workers/exec/tree.c workers/exec/words.c
 modules_exec_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 modules_exec_la_LDFLAGS = $(MODULE_LINK_FLAGS)
+include workers/gateway/local.mk
 include workers/python/local.mk
 
 if HAVE_CURL

@@ -94,6 +94,8 @@ struct config *config_load(const struct config_source *source, struct buf *why)
         document_mention_invisibles(buf_span(&text), why);
         config_destroy(&config);
     }
+    if (config != NULL)
+        gateway_add_services(&tree, config);
     buf_release(&text);
     tree_release(&tree);
     free(folder);
@@ -113,7 +115,10 @@ static void release_listener(struct config_listener *listener)
     free(listener->where);
     free(listener->name);
     free(listener->opaque);
+    free(listener->tls_certificate);
+    free(listener->tls_key);
     release_strings(&listener->allow);
+    release_strings(&listener->tokens);
     buf_release(&listener->client_keys);
     buf_release(&listener->error_reply);
     explicit_bzero(listener->secret_key, sizeof(listener->secret_key));

@@ -27,6 +27,7 @@ struct strings {
 enum config_auth {
     AUTH_NONE,
     AUTH_CURVE,
+    AUTH_TOKEN,
 };
 
 struct config_listener {
@@ -44,6 +45,10 @@ struct config_listener {
     struct buf client_keys; /* CONFIG_KEY_BYTES each */
     char *opaque;           /* a method, or NULL */
     struct buf error_reply; /* the file's bytes */
+    struct strings tokens;
+    char *tls_certificate; /* PEM text, or NULL */
+    char *tls_key;
+    uint64_t max_body;
 };
 
 /* What is set here wins over what the method's code declares. */

@@ -22,9 +22,10 @@ static bool read_endpoint(const struct reading *reading)
 
     if (!endpoint_parse(node->text, node->origin.folder, endpoint, &why))
         return tree_refuse(reading->tree, node->origin, "%s", why.text);
-    if (endpoint->kind == ENDPOINT_HTTP || endpoint->kind == ENDPOINT_NATS)
-        return reading_refuse(reading, "%s is not supported by this version",
-                              endpoint->kind == ENDPOINT_HTTP ? "http" : "nats");
+    if (endpoint->kind == ENDPOINT_HTTP && gateway_absence() != NULL)
+        return reading_refuse(reading, "%s", gateway_absence());
+    if (endpoint->kind == ENDPOINT_NATS)
+        return reading_refuse(reading, "nats is not supported by this version");
     return true;
 }
 
@@ -63,11 +64,11 @@ static bool read_errors(const struct reading *reading)
 
 static bool read_auth(const struct reading *reading)
 {
-    if (strcasecmp(reading->node->text, "token") == 0)
-        return reading_refuse(reading, "it is not supported by this version");
+    static const char *const words[] = {
+        [AUTH_NONE] = "none", [AUTH_CURVE] = "curve", [AUTH_TOKEN] = "token", NULL};
+    int choice = reading_choice(reading, words);
 
-    int choice = reading_choice(reading, (const char *const[]){"none", "curve", NULL});
-    *(enum config_auth *)reading->field = choice == 1 ? AUTH_CURVE : AUTH_NONE;
+    *(enum config_auth *)reading->field = choice >= 0 ? (enum config_auth)choice : AUTH_NONE;
     return choice >= 0;
 }
 
@@ -121,6 +122,13 @@ static bool only_with(struct tree *tree, const struct node *map, const char *key
            tree_refuse(tree, node->origin, "%s applies only to %s", key, condition);
 }
 
+static const char *auth_advice(const struct endpoint *endpoint)
+{
+    if (endpoint->kind == ENDPOINT_HTTP)
+        return "\"auth: token\" checks bearer tokens, and ";
+    return endpoint_is_zmq(endpoint) ? "\"auth: curve\" checks keys, and " : "";
+}
+
 static bool check_auth(struct tree *tree, const struct node *map,
                        const struct config_listener *listener)
 {
@@ -132,8 +140,7 @@ static bool check_auth(struct tree *tree, const struct node *map,
         return tree_refuse(tree, map->origin,
                            "%s can be reached from other machines, so the file must name its "
                            "auth: %s\"auth: none\" lets in anyone who can connect",
-                           listener->name,
-                           endpoint_is_zmq(endpoint) ? "\"auth: curve\" checks keys, and " : "");
+                           listener->name, auth_advice(endpoint));
     if (curve && !endpoint_is_zmq(endpoint))
         return tree_refuse(tree, map->origin, "auth: curve is for ZeroMQ, which %s is not",
                            listener->name);
@@ -143,12 +150,33 @@ static bool check_auth(struct tree *tree, const struct node *map,
            only_with(tree, map, "clients", curve, "auth: curve");
 }
 
+static bool check_http(struct tree *tree, const struct node *map,
+                       const struct config_listener *listener)
+{
+    bool http = listener->endpoint.kind == ENDPOINT_HTTP;
+    bool token = listener->auth == AUTH_TOKEN;
+
+    if (token && !http)
+        return tree_refuse(tree, map->origin, "auth: token is for HTTP, which %s is not",
+                           listener->name);
+    if (token && listener->tokens.count == 0)
+        return tree_refuse(tree, map->origin, "auth: token needs a token_file");
+    if (http && (listener->tls_certificate == NULL) != (listener->tls_key == NULL))
+        return tree_refuse(tree, map->origin, "TLS needs both tls_certificate and tls_key");
+    return only_with(tree, map, "token_file", token, "auth: token") &&
+           only_with(tree, map, "tls_certificate", http, "an http:// listener") &&
+           only_with(tree, map, "tls_key", http, "an http:// listener") &&
+           only_with(tree, map, "max_body", http, "an http:// listener") &&
+           only_with(tree, map, "errors", !http, "a stream or ZeroMQ") &&
+           only_with(tree, map, "opaque", !http, "a stream or ZeroMQ");
+}
+
 static bool check_listener(struct tree *tree, const struct node *map,
                            const struct config_listener *listener)
 {
     bool is_file = endpoint_is_file(&listener->endpoint);
 
-    return check_auth(tree, map, listener) &&
+    return check_auth(tree, map, listener) && check_http(tree, map, listener) &&
            only_with(tree, map, "mode", is_file, "a socket file") &&
            only_with(tree, map, "group", is_file, "a socket file") &&
            only_with(tree, map, "error_reply", listener->opaque != NULL, "an opaque listener");
@@ -201,7 +229,7 @@ const struct value_type type_endpoint = {"endpoint", SHAPE_PLAIN, read_endpoint}
 const struct value_type type_mode = {"octal", SHAPE_PLAIN, read_mode};
 const struct value_type type_group = {"group", SHAPE_PLAIN, read_group};
 const struct value_type type_errors = {"map or text", SHAPE_PLAIN, read_errors};
-const struct value_type type_auth = {"none or curve", SHAPE_PLAIN, read_auth};
+const struct value_type type_auth = {"none, curve or token", SHAPE_PLAIN, read_auth};
 const struct value_type type_secret_key = {"file", SHAPE_PLAIN, read_secret_key};
 const struct value_type type_client_keys = {"folder", SHAPE_PLAIN, read_client_keys};
 const struct value_type type_method_name = {"method", SHAPE_PLAIN, read_method_name};

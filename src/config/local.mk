@@ -8,6 +8,7 @@ libconfig_la_SOURCES += src/config/document.c
 libconfig_la_SOURCES += src/config/encode.c
 libconfig_la_SOURCES += src/config/file.c
 libconfig_la_SOURCES += src/config/flags.c
+libconfig_la_SOURCES += src/config/gateway.c
 libconfig_la_SOURCES += src/config/keys.c
 libconfig_la_SOURCES += src/config/listeners.c
 libconfig_la_SOURCES += src/config/node.c

@@ -33,7 +33,8 @@ static const struct setting server_settings[] = {
 #define AT(member) offsetof(struct config_listener, member)
 static const struct setting listener_settings[] = {
     {"endpoint", &type_endpoint, AT(endpoint), NULL,
-     "`unix:PATH`, `tcp://HOST:PORT`, `zmq+ipc://PATH`, `zmq+tcp://HOST:PORT` or `systemd:NAME`."},
+     "`unix:PATH`, `tcp://HOST:PORT`, `zmq+ipc://PATH`, `zmq+tcp://HOST:PORT`, "
+     "`http://HOST:PORT` or `systemd:NAME`."},
     {"mode", &type_mode, AT(mode), NULL, "The permissions of a socket file, such as `0660`.",
      .mark_offset = AT(has_mode)},
     {"group", &type_group, AT(group), NULL, "The group of a socket file, by name or number."},
@@ -42,11 +43,20 @@ static const struct setting listener_settings[] = {
     {"errors", &type_errors, AT(text_errors), "map",
      "With `text`, an error is the string `CODE: message`."},
     {"auth", &type_auth, AT(auth), NULL,
-     "Required unless the endpoint is a socket file or loopback. `curve` is for ZeroMQ.",
+     "Required unless the endpoint is a socket file or loopback. `curve` is for ZeroMQ, "
+     "`token` for HTTP.",
      .mark_offset = AT(has_auth)},
     {"key", &type_secret_key, AT(secret_key), NULL, "For `curve`: the server's secret key."},
     {"clients", &type_client_keys, AT(client_keys), NULL,
      "For `curve`: the public keys of the clients that may connect."},
+    {"token_file", &type_tokens, AT(tokens), NULL,
+     "For `token`: the bearer tokens that are accepted, one a line."},
+    {"tls_certificate", &type_certificate, AT(tls_certificate), NULL,
+     "For HTTP: serve only TLS, with this certificate and its chain, in PEM."},
+    {"tls_key", &type_private_key, AT(tls_key), NULL, "That certificate's private key, in PEM."},
+    {"max_body", &type_size, AT(max_body), "8M",
+     "For HTTP: the largest request body. `max_message` limits it too.", .least = "1",
+     .most = "1G"},
     {"opaque", &type_method_name, AT(opaque), NULL,
      "Speak no RPC: each message is this method's one binary argument, and its result the reply."},
     {"error_reply", &type_reply_file, AT(error_reply), NULL,

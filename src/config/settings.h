@@ -55,6 +55,8 @@ extern const struct value_type type_bool, type_count, type_duration, type_size, 
 /* listeners.c */
 extern const struct value_type type_listeners, type_endpoint, type_mode, type_group, type_errors,
     type_auth, type_secret_key, type_client_keys, type_method_name, type_reply_file;
+/* gateway.c */
+extern const struct value_type type_tokens, type_certificate, type_private_key;
 /* pools.c */
 extern const struct value_type type_pools, type_modules, type_commands, type_python,
     type_interpreter, type_environment, type_methods;
@@ -95,6 +97,10 @@ void strings_add(struct strings *strings, char *item);
 /* services.c. The pointer lasts until the next call. */
 struct config_pool *services_add(struct tree *tree, struct config *config, const char *name,
                                  const char *module);
+
+/* gateway.c. Why this build cannot serve http://, or NULL if it can. */
+const char *gateway_absence(void);
+void gateway_add_services(struct tree *tree, struct config *config);
 
 /* Lays the flags over the tree, whose root is a map. */
 bool flags_apply(struct tree *tree, const struct config_source *source);

@@ -43,17 +43,24 @@ static bool same_bytes(const struct buf *a, const struct buf *b)
     return a->size == b->size && (a->size == 0 || memcmp(a->data, b->data, a->size) == 0);
 }
 
+static bool same_strings(const struct strings *a, const struct strings *b)
+{
+    bool same = a->count == b->count;
+
+    for (size_t i = 0; same && i < a->count; i++)
+        same = same_text(a->items[i], b->items[i]);
+    return same;
+}
+
 static bool same_listener(const struct config_listener *a, const struct config_listener *b)
 {
-    bool same = same_text(a->name, b->name) && a->has_mode == b->has_mode && a->mode == b->mode &&
-                a->group == b->group && a->text_errors == b->text_errors && a->auth == b->auth &&
-                memcmp(a->secret_key, b->secret_key, sizeof(a->secret_key)) == 0 &&
-                same_bytes(&a->client_keys, &b->client_keys) && same_text(a->opaque, b->opaque) &&
-                same_bytes(&a->error_reply, &b->error_reply) && a->allow.count == b->allow.count;
-
-    for (size_t i = 0; same && i < a->allow.count; i++)
-        same = same_text(a->allow.items[i], b->allow.items[i]);
-    return same;
+    return same_text(a->name, b->name) && a->has_mode == b->has_mode && a->mode == b->mode &&
+           a->group == b->group && a->text_errors == b->text_errors && a->auth == b->auth &&
+           memcmp(a->secret_key, b->secret_key, sizeof(a->secret_key)) == 0 &&
+           same_bytes(&a->client_keys, &b->client_keys) && same_text(a->opaque, b->opaque) &&
+           same_bytes(&a->error_reply, &b->error_reply) && same_strings(&a->allow, &b->allow) &&
+           same_strings(&a->tokens, &b->tokens) && a->max_body == b->max_body &&
+           same_text(a->tls_certificate, b->tls_certificate) && same_text(a->tls_key, b->tls_key);
 }
 
 static bool same_listeners(const struct config *a, const struct config *b)

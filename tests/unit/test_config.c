@@ -273,8 +273,7 @@ static void test_unsafe_or_meaningless_listeners_are_refused(void **state UNUSED
     static const char *const cases[][2] = {
         {"listen: zmq+tcp://192.0.2.1:1", "must name its auth"},
         {"listen: 'tcp://[::]:1'", "must name its auth"},
-        {"listen: http://127.0.0.1:1", "http is not supported"},
-        {"listen: {endpoint: 'unix:a', auth: token}", "\"token\": it is not supported"},
+        {"listen: {endpoint: 'unix:a', auth: token}", "is for HTTP"},
         {"listen: {endpoint: 'unix:a', auth: curve}", "is for ZeroMQ"},
         {"listen: {endpoint: 'zmq+ipc://a', auth: curve}", "needs both key and clients"},
         {"listen: {endpoint: 'unix:a', allow: []}", "an empty list"},

@@ -1,0 +1,42 @@
+# Alert rules for Prometheus. They expect the scrape job to be named mwpool.
+groups:
+  - name: mwpool
+    rules:
+      - alert: MwpoolDown
+        expr: up{job="mwpool"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+      - alert: MwpoolCannotServe
+        expr: mwpool_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has no worker to take a call; see mwpool status"
+      - alert: MwpoolIncident
+        expr: increase(mwpool_incidents_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "An incident of kind {{ $labels.kind }}; see mwpool incidents"
+      - alert: MwpoolRequestsFail
+        # Callers' own mistakes and cancellations do not count.
+        expr: >
+          sum without (code) (rate(mwpool_requests_total{code!~"ok|bad_request|too_large|not_found|denied|cancelled"}[5m]))
+          / sum without (code) (rate(mwpool_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.method }} fail"
+      - alert: MwpoolSlowQueue
+        expr: >
+          histogram_quantile(0.9, sum without (method) (rate(mwpool_queue_wait_seconds_bucket[5m]))) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A tenth of the requests to pool {{ $labels.pool }} wait more than 5 s to start"
+      - alert: MwpoolJobsFail
+        expr: delta(mwpool_jobs{state="failed"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs have failed; see mwpool job list"

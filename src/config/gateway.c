@@ -1,0 +1,141 @@
+/* gateway.c: read what only an http:// listener has, and give each such listener a gateway. Runs
+ * in the supervisor, which reads the secrets before it gives up its privileges. */
+#include <ctype.h>
+
+#include "base/alloc.h"
+#include "build_config.h"
+#include "config/file.h"
+#include "config/settings.h"
+#include "wire/pack.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define SECRET_FILE_MAX (64 * KIB)
+
+/* The file's text without its byte order mark; or NULL, and refused. */
+static const char *read_text(const struct reading *reading, struct buf *file)
+{
+    char *path = reading_path(reading);
+    const char *problem = config_read_file(path, SECRET_FILE_MAX, file);
+
+    if (problem == NULL && strlen(buf_text(file)) != file->size)
+        problem = "it is not plain text; save it as UTF-8";
+    if (problem != NULL)
+        reading_refuse(reading, "cannot read %s: %s", path, problem);
+    free(path);
+    if (problem != NULL)
+        return NULL;
+
+    const char *text = buf_text(file);
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    return strncmp(text, BYTE_ORDER_MARK, mark) == 0 ? text + mark : text;
+}
+
+static bool take_tokens(const struct reading *reading, const char *text)
+{
+    struct strings *tokens = reading->field;
+
+    for (text += strspn(text, " \t\r\n"); *text != '\0'; text += strspn(text, " \t\r\n")) {
+        const char *start = text;
+
+        if (*text == '#') {
+            text += strcspn(text, "\r\n");
+            continue;
+        }
+        while (isgraph((unsigned char)*text))
+            text++;
+        strings_add(tokens, xmemdup(start, (size_t)(text - start)));
+        text += strspn(text, " \t");
+        if (strchr("\r\n", *text) == NULL)
+            return reading_refuse(reading, "each line must be one token, in ASCII with no spaces");
+    }
+    return tokens->count > 0 || reading_refuse(reading, "the file holds no token");
+}
+
+static bool read_tokens(const struct reading *reading)
+{
+    struct buf file = {0};
+    const char *text = read_text(reading, &file);
+    bool ok = text != NULL && take_tokens(reading, text);
+
+    buf_release(&file);
+    return ok;
+}
+
+static bool read_pem(const struct reading *reading, const char *label)
+{
+    struct buf file = {0};
+    const char *text = read_text(reading, &file);
+    bool ok = text != NULL;
+
+    if (ok && strstr(text, label) == NULL)
+        ok = reading_refuse(reading, "the file is not PEM, with a line that ends \"%s\"", label);
+    if (ok && strstr(text, "ENCRYPTED") != NULL)
+        ok = reading_refuse(reading, "the key must not have a passphrase");
+    if (ok)
+        *(char **)reading->field = xstrdup(text);
+    buf_release(&file);
+    return ok;
+}
+
+static bool read_certificate(const struct reading *reading)
+{
+    return read_pem(reading, "CERTIFICATE-----");
+}
+
+static bool read_private_key(const struct reading *reading)
+{
+    return read_pem(reading, "PRIVATE KEY-----");
+}
+
+const struct value_type type_tokens = {"file", SHAPE_PLAIN, read_tokens};
+const struct value_type type_certificate = {"file", SHAPE_PLAIN, read_certificate};
+const struct value_type type_private_key = {"file", SHAPE_PLAIN, read_private_key};
+
+const char *gateway_absence(void)
+{
+#ifdef HAVE_MICROHTTPD
+    return NULL;
+#else
+    return "this build has no HTTP gateway, which needs libmicrohttpd";
+#endif
+}
+
+static void pack_strings(struct buf *out, const char *key, const struct strings *strings)
+{
+    pack_text(out, key);
+    pack_array(out, strings->count);
+    for (size_t i = 0; i < strings->count; i++)
+        pack_text(out, strings->items[i]);
+}
+
+/* As workers/gateway/settings.c reads it. */
+static void pack_settings(struct buf *out, const struct config *config,
+                          const struct config_listener *listener)
+{
+    pack_map(out, 7);
+    pack_strings(out, "allow", &listener->allow);
+    pack_strings(out, "tokens", &listener->tokens);
+    pack_key_text(out, "tls_certificate", listener->tls_certificate);
+    pack_key_text(out, "tls_key", listener->tls_key);
+    pack_key_bool(out, "loopback", endpoint_is_loopback(&listener->endpoint));
+    pack_key_uint(out, "max_body", MIN(listener->max_body, config->max_message));
+    pack_key_uint(out, "send_timeout_ns", (uint64_t)config->send_timeout_ns);
+}
+
+void gateway_add_services(struct tree *tree, struct config *config)
+{
+    unsigned count = 0;
+
+    for (size_t i = 0; i < config->listener_count; i++) {
+        const struct config_listener *listener = &config->listeners[i];
+
+        if (listener->endpoint.kind != ENDPOINT_HTTP)
+            continue;
+
+        char *name = ++count == 1 ? xstrdup("gateway") : xasprintf("gateway-%u", count);
+        struct config_pool *pool = services_add(tree, config, name, "gateway");
+        pool->listener = listener->name;
+        pack_settings(&pool->config, config, listener);
+        free(name);
+    }
+}

@@ -1,0 +1,122 @@
+"""A server with an http:// listener, and plain HTTP clients of it."""
+
+import contextlib
+import http.client
+import json
+import re
+import socket
+from dataclasses import dataclass
+
+from harness.waiting import PATIENCE
+
+JSON = {"Content-Type": "application/json"}
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @classmethod
+    def read(cls, sock):
+        with http.client.HTTPResponse(sock) as response:
+            response.begin()
+            return cls(response.status, response.headers, response.read())
+
+    @property
+    def result(self):
+        assert self.status in (200, 202), self.body
+        return json.loads(self.body)["result"]
+
+    @property
+    def error(self):
+        return json.loads(self.body)["error"]
+
+    @property
+    def refusal(self):
+        return self.status, self.error["code"]
+
+
+class Stream:
+    """The server-sent events of one request."""
+
+    def __init__(self, sock):
+        self.response = http.client.HTTPResponse(sock)
+        self.response.begin()
+
+    def next(self):
+        """The next event's type and data, or None at the end."""
+        fields = {}
+        while line := self.response.readline().decode():
+            if line == "\n" and fields:
+                return fields.get("event", "message"), json.loads(fields["data"])
+            name, _, value = line.rstrip("\n").partition(": ")
+            if value:
+                fields[name] = value
+        return None
+
+
+class Gateway(contextlib.ExitStack):
+    """`listener` has the listener's settings; other keywords go to `serve`."""
+
+    def __init__(self, serve, listener=None, start=None, **settings):
+        super().__init__()
+        self.port = serve.port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.headers = {}
+        self.tls = None
+        self.pool = (start or serve)(listen=[{"endpoint": self.url} | (listener or {})], **settings)
+
+    @property
+    def pid(self):
+        (pid,) = self.pool.worker_pids("mwpool.gateway")
+        return pid
+
+    def connect(self):
+        sock = socket.create_connection(("127.0.0.1", self.port), PATIENCE)
+        if self.tls:
+            sock = self.tls.wrap_socket(sock, server_hostname="localhost")
+        return self.enter_context(sock)
+
+    def encode(self, verb, path, body=b"", headers=None):
+        """A header whose value is None is left out."""
+        fields = {"Host": f"127.0.0.1:{self.port}", "Content-Length": len(body)}
+        fields |= (JSON if body else {}) | self.headers | (headers or {})
+        lines = "".join(f"{k}: {v}\r\n" for k, v in fields.items() if v is not None)
+        return f"{verb} {path} HTTP/1.1\r\n{lines}\r\n".encode() + body
+
+    def send(self, *request, **keywords):
+        sock = self.connect()
+        sock.sendall(self.encode(*request, **keywords))
+        return sock
+
+    def request(self, *request, **keywords):
+        with self.send(*request, **keywords) as sock:
+            return Reply.read(sock)
+
+    def get(self, path, headers=None):
+        return self.request("GET", path, headers=headers)
+
+    def post(self, path, value, headers=None):
+        return self.request("POST", path, json.dumps(value).encode(), headers)
+
+    def start(self, method, *args):
+        """The socket of a call, for Reply.read."""
+        return self.send("POST", f"/call/{method}", json.dumps(args).encode())
+
+    def call(self, method, *args, headers=None):
+        return self.post(f"/call/{method}", args, headers)
+
+    def events(self, query=""):
+        stream = Stream(self.send("GET", f"/events{query}"))
+        self.enter_context(stream.response)
+        assert stream.response.status == 200
+        return stream
+
+    def metrics(self):
+        """Each series, as it is written, with its value."""
+        reply = self.get("/metrics")
+        assert reply.status == 200, reply.body
+        samples = re.findall(r"^(mwpool_.*) (\S+)$", reply.body.decode(), re.MULTILINE)
+        return {series: float(value) for series, value in samples}

@@ -1,0 +1,109 @@
+"""The gateway's probes and metrics."""
+
+import os
+import signal
+import subprocess
+
+from harness import PATIENCE, Stopwatch, holds_for, wait_until
+
+
+def obstacle(http):
+    reply = http.get("/readyz")
+    return None if reply.status == 200 else reply.error["message"]
+
+
+def test_readiness_fails_while_every_worker_is_wedged_and_metrics_go_on(gateway, probe):
+    http = gateway(modules=probe.modules)
+    client = http.pool.connect()
+    probe.hold(client)
+    holds_for(1.2, lambda: not obstacle(http), "readiness with one worker free")
+    probe.hold(client)
+    client.send("test.ping")
+    assert wait_until(lambda: obstacle(http)) == 'pool "default" cannot serve: every worker is held'
+    assert http.get("/readyz").status == 503 and http.get("/healthz").result
+    metrics = http.metrics()
+    assert metrics['mwpool_ready{pool="default"}'] == 0
+    assert metrics['mwpool_workers{pool="default",state="busy"}'] == 2
+    assert metrics['mwpool_queued{pool="default"}'] == 1
+    probe.release()
+    wait_until(lambda: not obstacle(http))
+
+
+def test_readiness_holds_while_a_busy_pool_gets_through_its_queue(gateway):
+    http = gateway(workers=1)
+    client = http.pool.connect()
+    for _ in range(100):
+        client.send("test.work", 0.02)
+    holds_for(1.5, lambda: not obstacle(http))
+
+
+def test_readiness_fails_when_deferred_requests_fill_every_place(gateway):
+    http = gateway(workers=1, concurrency=1)
+    call = http.start("test.sleep", 600)
+    wait_until(lambda: obstacle(http))
+    call.close()
+    wait_until(lambda: not obstacle(http))
+
+
+def test_readiness_fails_when_an_idle_worker_is_frozen(gateway):
+    http = gateway(workers=1)
+    (pid,) = http.pool.worker_pids()
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: obstacle(http), timeout=5)
+    os.kill(pid, signal.SIGCONT)
+    wait_until(lambda: not obstacle(http))
+
+
+def test_the_probes_fail_in_time_when_the_router_is_frozen(gateway):
+    http = gateway(router_timeout="60s")
+    router = http.pool.router_pid()
+    os.kill(router, signal.SIGSTOP)
+    watch = Stopwatch()
+    reply = http.get("/healthz")
+    os.kill(router, signal.SIGCONT)
+    watch.assert_within(2.25)
+    assert reply.refusal == (503, "unavailable")
+    assert http.get("/healthz").result
+
+
+def test_metrics_count_and_time_each_methods_requests(gateway):
+    http = gateway(modules=["test", "fault"], workers=1)
+    client = http.pool.connect()
+    client.gather([client.send("test.work", 0.3), client.send("test.ping")])
+    http.call("test.echo")
+    http.call("fault.crash")
+    http.pool.wait_incidents()
+    metrics = http.metrics()
+
+    def of(family, method, more=""):
+        return metrics[f'mwpool_{family}{{pool="default",method="{method}"{more}}}']
+
+    assert of("requests_total", "test.work", ',code="ok"') == 1
+    assert of("requests_total", "test.echo", ',code="ok"') == 0
+    assert of("requests_total", "test.echo", ',code="bad_request"') == 1
+    assert of("request_seconds_bucket", "test.work", ',le="0.25"') == 0
+    assert of("request_seconds_bucket", "test.work", ',le="120"') == 1
+    assert 0.3 <= of("request_seconds_sum", "test.work") < PATIENCE
+    assert of("queue_wait_seconds_count", "test.ping") == 1
+    assert of("queue_wait_seconds_sum", "test.ping") > 0.1
+    assert metrics['mwpool_incidents_total{kind="crashed"}'] == 1
+    assert metrics['mwpool_http_responses_total{status="502"}'] == 1
+    wait_until(lambda: http.metrics().get('mwpool_worker_memory_bytes{pool="default",worker="0"}'))
+
+
+def test_made_up_names_make_no_labels(gateway):
+    http = gateway()
+    http.call("no.such")
+    http.metrics()
+    before = set(http.metrics())
+    for number in range(50):
+        http.call(f"made.up{number}")
+    assert set(http.metrics()) == before
+
+
+def test_promtool_accepts_the_metrics_whatever_a_method_is_called(gateway):
+    http = gateway(exec={'a"b\\c': "true"})
+    assert http.call("a%22b%5Cc").result == ""
+    text = http.get("/metrics").body
+    assert rb'method="a\"b\\c"' in text
+    subprocess.run(["promtool", "check", "metrics"], input=text, check=True, timeout=60)

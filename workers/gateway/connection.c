@@ -1,0 +1,296 @@
+/* connection.c: take each connection through its requests, and drop one that costs too much. Runs
+ * in the gateway. libmicrohttpd owns the sockets, so to drop one is to shut it down. */
+#include "gateway/connection.h"
+
+#include <math.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+#include <time.h>
+
+#include "gateway/events.h"
+#include "gateway/gateway.h"
+#include "gateway/routes.h"
+#include "gateway/settings.h"
+
+#define BUDGET_BYTES ((size_t)256 << 20)
+#define SLOWEST_BYTES_A_SECOND 16384.0 /* each of so many earns a body one more second */
+
+enum phase {
+    PHASE_IDLE,     /* until a request's head has come */
+    PHASE_READING,  /* its body */
+    PHASE_SERVING,  /* no reply yet */
+    PHASE_REPLYING, /* under libmicrohttpd's own timeout */
+};
+
+struct connection {
+    struct exchange exchange;
+    int fd;
+    enum phase phase;
+    double deadline_seconds;
+    size_t held_bytes;
+    bool suspended;
+    bool dropped;
+    TAILQ_ENTRY(connection) entry;
+};
+
+/* The one that has gone longest without finishing a request is first. */
+static TAILQ_HEAD(, connection) connections = TAILQ_HEAD_INITIALIZER(connections);
+static size_t count;
+static size_t held_bytes;
+
+static double now_seconds(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+void connection_set_patience(struct connection *connection, double seconds)
+{
+    connection->deadline_seconds = now_seconds() + seconds;
+}
+
+static void enter(struct connection *connection, enum phase phase)
+{
+    connection->phase = phase;
+    if (phase == PHASE_IDLE || phase == PHASE_READING)
+        connection_set_patience(connection, settings.send_timeout_seconds);
+    else
+        connection->deadline_seconds = INFINITY;
+}
+
+static void drop(struct connection *connection)
+{
+    held_bytes -= connection->held_bytes;
+    connection->held_bytes = 0;
+    connection->dropped = true;
+    (void)shutdown(connection->fd, SHUT_RDWR); /* it fails only if the peer was quicker */
+}
+
+bool connection_is_gone(const struct connection *connection)
+{
+    return connection->dropped;
+}
+
+/* One holder alone is bounded by max_body or max_message, which may be set above the budget. */
+static void keep_to_budget(void)
+{
+    while (held_bytes > BUDGET_BYTES) {
+        struct connection *largest = TAILQ_FIRST(&connections), *each;
+
+        TAILQ_FOREACH (each, &connections, entry)
+            if (each->held_bytes > largest->held_bytes)
+                largest = each;
+        if (largest == NULL || held_bytes - largest->held_bytes <= BUDGET_BYTES)
+            return;
+        drop(largest);
+    }
+}
+
+void connection_hold(struct connection *connection, size_t bytes)
+{
+    bool grows = bytes > connection->held_bytes;
+
+    if (connection->dropped)
+        return;
+    held_bytes = held_bytes - connection->held_bytes + bytes;
+    connection->held_bytes = bytes;
+    if (grows)
+        keep_to_budget();
+}
+
+/* Silent connections must not keep out those that have something to ask. */
+static void make_room(void)
+{
+    struct connection *each;
+
+    TAILQ_FOREACH (each, &connections, entry) {
+        if (!each->dropped && each->phase <= PHASE_READING) {
+            drop(each);
+            return;
+        }
+    }
+}
+
+static struct connection *create(struct MHD_Connection *http)
+{
+    struct connection *connection = calloc(1, sizeof(*connection));
+
+    if (connection == NULL)
+        return NULL;
+    if (++count >= gateway.connection_limit)
+        make_room();
+    connection->exchange = (struct exchange){.connection = connection, .http = http};
+    connection->fd = MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    enter(connection, PHASE_IDLE);
+    TAILQ_INSERT_TAIL(&connections, connection, entry);
+    return connection;
+}
+
+void connection_on_change(void *context, struct MHD_Connection *http, void **socket_context,
+                          enum MHD_ConnectionNotificationCode change)
+{
+    struct connection *connection = *socket_context;
+
+    (void)context;
+    if (change == MHD_CONNECTION_NOTIFY_STARTED) {
+        *socket_context = create(http);
+    } else if (connection != NULL) {
+        exchange_release(&connection->exchange);
+        TAILQ_REMOVE(&connections, connection, entry);
+        free(connection);
+        *socket_context = NULL;
+        if (count-- >= gateway.connection_limit)
+            gateway.run_is_due = true; /* to accept again */
+    }
+}
+
+void connection_suspend(struct connection *connection)
+{
+    connection->suspended = true;
+    MHD_suspend_connection(connection->exchange.http);
+}
+
+void connection_resume(struct connection *connection)
+{
+    if (!connection->suspended)
+        return;
+    connection->suspended = false;
+    MHD_resume_connection(connection->exchange.http);
+    gateway.run_is_due = true; /* its descriptor does not say so */
+}
+
+static enum MHD_Result send_reply(struct connection *connection)
+{
+    struct exchange *exchange = &connection->exchange;
+
+    enter(connection, PHASE_REPLYING);
+    if (exchange->response == NULL)
+        return MHD_NO;
+    if (gateway.draining)
+        exchange_add_header(exchange, MHD_HTTP_HEADER_CONNECTION, "close");
+    return MHD_queue_response(exchange->http, exchange->status, exchange->response);
+}
+
+static void refuse_size(struct exchange *exchange)
+{
+    exchange_refuse(exchange, MW_TOO_LARGE, "the body is larger than max_body, %zu bytes",
+                    settings.max_body);
+}
+
+/* A reply before the body's end closes the connection, and the client may never read it. So a
+ * refusal waits, unless the body is too large to wait for, or the client waits to be asked. */
+static enum MHD_Result take_head(struct connection *connection, const char *verb, const char *url)
+{
+    struct exchange *exchange = &connection->exchange;
+
+    enter(connection, PHASE_READING);
+    bool welcome = exchange_read_headers(exchange) && routes_admit(exchange, verb, url);
+    const char *length = exchange->headers[HEADER_CONTENT_LENGTH];
+    bool too_large = length != NULL && strtoull(length, NULL, 10) > settings.max_body;
+
+    if (welcome && too_large)
+        refuse_size(exchange);
+    if (too_large || (!welcome && exchange->headers[HEADER_EXPECT] != NULL))
+        return send_reply(connection);
+    return MHD_YES;
+}
+
+static void take_data(struct connection *connection, const char *data, size_t size)
+{
+    struct exchange *exchange = &connection->exchange;
+
+    if (exchange->status != 0)
+        return;
+    if (size > settings.max_body - exchange->payload.size) {
+        refuse_size(exchange);
+    } else if (msgpack_sbuffer_write(&exchange->payload, data, size) != 0) {
+        exchange_refuse(exchange, MW_OVERLOADED, "the gateway is out of memory");
+    } else {
+        connection->deadline_seconds += (double)size / SLOWEST_BYTES_A_SECOND;
+        connection_hold(connection, exchange->payload.size);
+    }
+}
+
+enum MHD_Result connection_on_request(void *context, struct MHD_Connection *http, const char *url,
+                                      const char *verb, const char *version, const char *data,
+                                      size_t *size, void **request_context)
+{
+    struct connection *connection =
+        MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+
+    (void)context, (void)version;
+    if (connection == NULL || connection->dropped)
+        return MHD_NO;
+    if (*request_context == NULL) {
+        *request_context = connection;
+        return take_head(connection, verb, url);
+    }
+    if (*size > 0) {
+        take_data(connection, data, *size);
+        *size = 0;
+        return MHD_YES;
+    }
+    if (connection->exchange.status == 0 && connection->phase == PHASE_READING) {
+        enter(connection, PHASE_SERVING);
+        routes_serve(&connection->exchange);
+    }
+    if (connection->exchange.status != 0)
+        return send_reply(connection);
+    connection_suspend(connection);
+    return MHD_YES;
+}
+
+void connection_on_completed(void *context, struct MHD_Connection *http, void **request_context,
+                             enum MHD_RequestTerminationCode reason)
+{
+    struct connection *connection = *request_context;
+
+    (void)context, (void)http, (void)reason;
+    if (connection == NULL)
+        return;
+    *request_context = NULL;
+    exchange_release(&connection->exchange);
+    enter(connection, PHASE_IDLE);
+    TAILQ_REMOVE(&connections, connection, entry);
+    TAILQ_INSERT_TAIL(&connections, connection, entry);
+}
+
+static bool has_hung_up(const struct connection *connection)
+{
+    return poll(&(struct pollfd){connection->fd, POLLRDHUP}, 1, 0) > 0;
+}
+
+void connections_sweep(void)
+{
+    const double now = now_seconds();
+    struct connection *each;
+
+    TAILQ_FOREACH (each, &connections, entry) {
+        if (now > each->deadline_seconds && each->phase == PHASE_SERVING) {
+            exchange_give_up(&each->exchange);
+        } else if (now > each->deadline_seconds) {
+            drop(each);
+        } else if (each->suspended && has_hung_up(each)) {
+            exchange_cancel(&each->exchange);
+            events_end(&each->exchange);
+        }
+    }
+}
+
+size_t connections_count(void)
+{
+    return count;
+}
+
+bool connections_are_idle(void)
+{
+    const struct connection *each;
+
+    TAILQ_FOREACH (each, &connections, entry)
+        if (each->phase != PHASE_IDLE)
+            return false;
+    return true;
+}
