@@ -50,7 +50,7 @@ struct command {
     enum exit_status (*run)(const struct invocation *invocation);
 };
 
-/* --connect, --state-dir, --timeout and --json. */
+/* --connect, --state-dir, --key, --server-key, --timeout and --json. */
 extern const struct cli_option cli_client_options[];
 
 /* Parses a command's arguments, of which the first is its name, and runs it or shows its help. */

@@ -8,10 +8,7 @@
 
 #include "base/alloc.h"
 #include "cli/cli.h"
-
-enum {
-    Z85_KEY_SIZE = 41
-};
+#include "config/keys.h"
 
 /* Never replaces a file, and leaves none behind if it fails. `secret_key` may be NULL. */
 static bool write_certificate(const char *path, const char *public_key, const char *secret_key)

@@ -19,6 +19,8 @@ enum {
 const struct cli_option cli_client_options[] = {
     {"connect", "ENDPOINT", "the server (default: $MWPOOL_CONNECT, else the control socket)"},
     {"state-dir", "DIR", "the state folder that holds the control socket"},
+    {"key", "FILE", "for CURVE: this client's secret key"},
+    {"server-key", "FILE", "for CURVE: the server's public key"},
     {"timeout", "DURATION", "give up after this long"},
     {"json", NULL, "print JSON"},
     {0},

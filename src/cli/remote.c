@@ -5,11 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <zmq.h>
 
 #include "base/alloc.h"
 #include "base/units.h"
 #include "cli/view.h"
 #include "config/config.h"
+#include "config/keys.h"
 
 #define SERVICE_STATE_DIR "/var/lib/mwpool"
 #define CONTROL_SOCKET "control.sock"
@@ -60,6 +62,54 @@ static const char *parse_timeout(const char *text, int64_t *timeout_ns)
     return problem;
 }
 
+/* In Z85. Both are empty if there are none. */
+struct curve_keys {
+    char secret[Z85_KEY_SIZE];
+    char server[Z85_KEY_SIZE];
+};
+
+static enum exit_status read_curve_keys(const struct invocation *invocation,
+                                        struct curve_keys *keys)
+{
+    const char *secret_path = cli_value(invocation, "key");
+    const char *server_path = cli_value(invocation, "server-key");
+    uint8_t secret[CONFIG_KEY_BYTES];
+    uint8_t server[CONFIG_KEY_BYTES];
+    struct buf why = {0};
+    enum exit_status status = STATUS_DONE;
+
+    if ((secret_path == NULL) != (server_path == NULL))
+        return cli_misuse(invocation, "CURVE needs both --key and --server-key");
+    if (secret_path == NULL)
+        return STATUS_DONE;
+    if (keys_read_secret(secret_path, secret, &why) &&
+        keys_read_public(server_path, server, &why)) {
+        zmq_z85_encode(keys->secret, secret, sizeof(secret));
+        zmq_z85_encode(keys->server, server, sizeof(server));
+    } else {
+        status = cli_fail(STATUS_USAGE, "%s", buf_text(&why));
+    }
+    explicit_bzero(secret, sizeof(secret));
+    buf_release(&why);
+    return status;
+}
+
+static enum exit_status open_client(struct remote *remote, const struct curve_keys *keys)
+{
+    const struct mw_client_options options = {
+        .size = sizeof(options),
+        .timeout_ms = (uint32_t)(remote->timeout_ns / MILLISECOND),
+        .fail_fast = true,
+        .max_message = REMOTE_MESSAGE_MAX,
+        .max_pending_size = REMOTE_MESSAGE_MAX,
+        .curve_server_key = keys->server[0] != '\0' ? keys->server : NULL,
+        .curve_secret_key = keys->secret[0] != '\0' ? keys->secret : NULL,
+    };
+
+    remote->client = mw_client_open(remote->endpoint, &options);
+    return remote->client != NULL ? STATUS_DONE : cli_fail(STATUS_USAGE, "%s", mw_client_error());
+}
+
 enum exit_status remote_open(struct remote *remote, const struct invocation *invocation,
                              int64_t default_timeout_ns)
 {
@@ -73,17 +123,12 @@ enum exit_status remote_open(struct remote *remote, const struct invocation *inv
     if (problem != NULL)
         return cli_misuse(invocation, "--timeout %s: %s", timeout, problem);
 
-    const struct mw_client_options options = {
-        .size = sizeof(options),
-        .timeout_ms = (uint32_t)(remote->timeout_ns / MILLISECOND),
-        .fail_fast = true,
-        .max_message = REMOTE_MESSAGE_MAX,
-        .max_pending_size = REMOTE_MESSAGE_MAX,
-    };
-    remote->client = mw_client_open(remote->endpoint, &options);
-    if (remote->client == NULL)
-        return cli_fail(STATUS_USAGE, "%s", mw_client_error());
-    return STATUS_DONE;
+    struct curve_keys keys = {0};
+    enum exit_status status = read_curve_keys(invocation, &keys);
+    if (status == STATUS_DONE)
+        status = open_client(remote, &keys);
+    explicit_bzero(&keys, sizeof(keys));
+    return status;
 }
 
 void remote_close(struct remote *remote)

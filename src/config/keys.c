@@ -1,4 +1,4 @@
-/* keys.c: read CURVE keys from files. Runs in the supervisor, and needs no ZeroMQ context. */
+/* keys.c: read CURVE keys from files. Runs in the mwpool program, with no ZeroMQ context. */
 #include "config/keys.h"
 
 #include <dirent.h>
@@ -14,13 +14,12 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
-    Z85_KEY_LENGTH = 40,
     CLIENTS_MAX = 65536,
 };
 
 static bool decode(const char *text, size_t length, struct buf *keys)
 {
-    char z85[Z85_KEY_LENGTH + 1] = "";
+    char z85[Z85_KEY_SIZE] = "";
     uint8_t key[CONFIG_KEY_BYTES];
 
     if (length != Z85_KEY_LENGTH)
@@ -77,10 +76,10 @@ static bool read_keys(const char *path, const char *label, struct buf *keys, str
     return problem == NULL && keys->size > before;
 }
 
-bool keys_read_secret(const char *path, uint8_t key[CONFIG_KEY_BYTES], struct buf *why)
+static bool read_one(const char *path, const char *label, uint8_t *key, struct buf *why)
 {
     struct buf keys = {0};
-    bool ok = read_keys(path, "secret-key", &keys, why);
+    bool ok = read_keys(path, label, &keys, why);
 
     if (ok && keys.size != CONFIG_KEY_BYTES) {
         buf_printf(why, "%s holds more than one key", path);
@@ -92,6 +91,16 @@ bool keys_read_secret(const char *path, uint8_t key[CONFIG_KEY_BYTES], struct bu
         explicit_bzero(keys.data, keys.size);
     buf_release(&keys);
     return ok;
+}
+
+bool keys_read_secret(const char *path, uint8_t key[CONFIG_KEY_BYTES], struct buf *why)
+{
+    return read_one(path, "secret-key", key, why);
+}
+
+bool keys_read_public(const char *path, uint8_t key[CONFIG_KEY_BYTES], struct buf *why)
+{
+    return read_one(path, "public-key", key, why);
 }
 
 /* pyzmq writes each NAME.key_secret beside its NAME.key. */

@@ -5,7 +5,14 @@
 
 #include "config/config.h"
 
+enum {
+    Z85_KEY_LENGTH = 40,
+    Z85_KEY_SIZE,
+};
+
+/* The file must hold exactly one key. */
 bool keys_read_secret(const char *path, uint8_t key[CONFIG_KEY_BYTES], struct buf *why);
+bool keys_read_public(const char *path, uint8_t key[CONFIG_KEY_BYTES], struct buf *why);
 
 /* Appends the public keys in a folder's *.pub and *.key files to `keys`, ordered by file name. */
 bool keys_read_folder(const char *folder, struct buf *keys, struct buf *why);

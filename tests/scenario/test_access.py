@@ -153,6 +153,38 @@ def test_curve_serves_a_listed_key_and_no_other(serve, probe, key):
     assert probe.runs("stranger") == []
 
 
+@pytest.fixture
+def keyed(serve, folder):
+    """A listener that lets in alice, with keys from `mwpool keygen`; and a way to call it."""
+    for name in ("server", "alice", "bob"):
+        assert run_cli("keygen", name, cwd=folder).returncode == 0
+    (folder / "clients.d").mkdir()
+    (folder / "alice.pub").rename(folder / "clients.d/alice.pub")
+    endpoint = serve.endpoint("zmq+tcp")
+    listener = {"endpoint": endpoint, "auth": "curve", "key": "server.key", "clients": "clients.d"}
+    serve(listen=[listener])
+    return lambda keys: run_cli("call", "--connect", endpoint, "test.ping", *keys, cwd=folder)
+
+
+def test_the_command_line_gets_in_with_the_keys_that_keygen_made(keyed):
+    done = keyed(["--key", "alice.key", "--server-key", "server.pub"])
+    assert (done.returncode, done.stdout) == (0, "true\n")
+
+
+def test_the_command_line_says_what_is_wrong_with_its_keys(keyed):
+    for keys, status, words in [
+        ("--key bob.key --server-key server.pub", 3, "does not accept this client's CURVE key"),
+        ("--key alice.key --server-key bob.pub", 3, "check the kind of listener and the keys"),
+        ("", 3, "check the kind of listener and the keys"),
+        ("--key alice.key", 2, "both --key and --server-key"),
+        ("--key bob.pub --server-key server.pub", 2, "bob.pub holds no secret-key"),
+        ("--key alice.key --server-key lost.pub", 2, "lost.pub: No such file"),
+    ]:
+        done = keyed(keys.split())
+        assert (done.returncode, done.stdout) == (status, ""), keys
+        assert words in done.stderr
+
+
 def test_errors_come_as_text_where_the_listener_says_so(serve):
     endpoint = serve.endpoint()
     pool = serve(listen=[{"endpoint": endpoint, "errors": "text"}], modules=["test", "fault"])
