@@ -72,9 +72,12 @@ static struct config *reread(void *source, struct buf *why)
 static enum exit_status serve_config(const struct invocation *invocation, struct config *config,
                                      struct config_source *source)
 {
-    struct supervisor_options options = {reread, source, cli_has(invocation, "watch")};
+    char *path = source->file != NULL ? paths_join(source->folder, source->file) : NULL;
+    struct supervisor_options options = {reread, source, cli_has(invocation, "watch"), path};
+    int status = supervisor_serve(config, &options);
 
-    return supervisor_serve(config, &options) == 0 ? STATUS_DONE : STATUS_FAILED;
+    free(path);
+    return status == 0 ? STATUS_DONE : STATUS_FAILED;
 }
 
 static enum exit_status check_config(const struct invocation *invocation, struct config *config,
@@ -113,7 +116,7 @@ const struct command command_serve = {
                "TERM or INT drains and exits; a second one stops at once. HUP reloads.",
     .options = setting_options,
     .shared_options =
-        (const struct cli_option[]){{"watch", NULL, "reload when the code changes"}, {0}},
+        (const struct cli_option[]){{"watch", NULL, "reload when the code or the file changes"}, {0}},
     .run = serve,
 };
 

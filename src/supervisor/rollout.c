@@ -93,7 +93,6 @@ static void fail_all(const char *why)
     outcome_rollback_event(why);
     answer(&rollout.waiting, MW_UNAVAILABLE, span_of(why));
     notify_ready();
-    watch_refresh();
 }
 
 /* With `only`, the other pools stay as they are. Without, those with no next generation go,
@@ -175,7 +174,6 @@ static void finish_all(void)
     else
         finish_reload();
     notify_ready();
-    watch_refresh();
 }
 
 static void advance_all(void)
@@ -242,10 +240,12 @@ static void start_reload(void)
     notify_reloading();
 
     struct config *config = supervisor.options.reread(supervisor.options.context, &why);
-    if (config != NULL)
+    if (config != NULL) {
+        watch_follow(config);
         start_all(config);
-    else
+    } else {
         fail_all(buf_text(&why));
+    }
     buf_release(&why);
     alarm_hasten(&supervisor.wake, clock_now_ns());
 }

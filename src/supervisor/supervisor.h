@@ -13,7 +13,8 @@ struct supervisor_options {
     /* Reads the file and the flags again, for a reload. NULL, with the reason in `error`. */
     struct config *(*reread)(void *context, struct buf *error);
     void *context;
-    bool watch; /* reload when the code changes */
+    bool watch;                /* reload when the code or the settings change */
+    const char *settings_path; /* in full, for `watch`; or NULL */
 };
 
 /* Takes over `config` and serves until told to stop: 0, or 1 if it could not start. */

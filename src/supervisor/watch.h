@@ -1,14 +1,17 @@
-/* watch.h: for --watch: reloads when a pool's modules or Python files change. */
+/* watch.h: for --watch: reloads when the settings file, a module or a Python file changes. */
 #ifndef MW_SUPERVISOR_WATCH_H
 #define MW_SUPERVISOR_WATCH_H
 
 #include <stdbool.h>
 
+struct config;
+
 /* False after logging why. */
 bool watch_start(void);
 
-/* Adds the folders that the present settings name. Does nothing unless it was started. */
-void watch_refresh(void);
+/* Turns to the code that these settings name, before it is loaded. If it then fails to boot, it is
+ * still the code whose mending is worth a reload. Does nothing unless it was started. */
+void watch_follow(const struct config *config);
 void watch_finish(void);
 
 #endif

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import struct
+import sys
 
 import pytest
 from harness import ROOT, Server, holds_for, proc, wait_until
@@ -185,6 +186,51 @@ def test_watch_reloads_when_a_module_changes_and_outlasts_a_broken_one(serve, fo
     assert pool.call("app.version") == 1
     deploy(folder, 3)
     wait_until(lambda: pool.call("app.version") == 3, "the new code")
+
+
+def test_watch_follows_the_settings_to_new_code_that_is_mended_later(serve, folder):
+    pool = serve("--watch", workers=1)
+    (folder / "new").mkdir()
+    rewrite(pool, pools={"default": {"modules": [deploy(folder / "new", 1, "_exit(1)")]}})
+    pool.wait_log("the reload failed")
+    assert pool.call("test.ping") is True
+    deploy(folder / "new", 2)
+    pool.wait_log("reloaded")
+    assert pool.call("app.version") == 2
+
+
+def test_watch_sees_through_a_link_to_the_settings(serve, folder):
+    (folder / "real").mkdir()
+    real = folder / "real/other-name.yaml"
+    real.write_text("pools: {default: {workers: 1}}")
+    (folder / "link.yaml").symlink_to(real)
+    pool = serve("--watch", "-c", "link.yaml")
+    real.write_text("pools: {default: {workers: 3}}")
+    wait_until(lambda: pool.pool()["min_workers"] == 3, "the new size")
+
+
+def test_watch_sees_python_in_old_folders_and_in_one_that_is_moved_in_whole(serve, folder):
+    def put(path, text):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+
+    put("app/tasks.py", "import parts.deep.it\ndef version(): return parts.deep.it.VERSION\n")
+    put("app/parts/deep/it.py", "VERSION = 1")
+    pool = serve("--watch", python="app/tasks.py", interpreter=sys.executable, workers=1)
+    generation = pool.pool()["generation"]
+    for other in (".venv/lib.py", "site-packages/lib.py", "data/notes.txt", ".#tasks.py"):
+        put(f"app/{other}", "")
+    holds_for(0.5, lambda: not pool.log_lines("reloading"))
+    assert pool.pool()["generation"] == generation
+
+    put("app/parts/deep/it.py", "VERSION = 2")
+    wait_until(lambda: pool.call("tasks.version") == 2, "the edit")
+    put("staged/deep/it.py", "VERSION = 3")
+    (folder / "app/parts").rename(folder / "retired")
+    (folder / "staged").rename(folder / "app/parts")
+    wait_until(lambda: pool.call("tasks.version") == 3, "the new folder")
+    put("app/parts/deep/it.py", "VERSION = 4")
+    wait_until(lambda: pool.call("tasks.version") == 4, "an edit in the new folder")
 
 
 @pytest.fixture
