@@ -19,6 +19,9 @@ MODULE_LINK_FLAGS = $(AM_LDFLAGS) -module -avoid-version -shared
 moduledir = $(pkglibdir)/modules
 pyruntimedir = $(pkglibdir)/python
 
+# For files that name installed paths, which are not known until make runs.
+FILL_IN = $(SED) $(foreach name,VERSION bindir docdir sysconfdir,-e 's|@$(name)[@]|$($(name))|g')
+
 bin_PROGRAMS =
 pkglibexec_PROGRAMS =
 noinst_PROGRAMS =
@@ -31,7 +34,6 @@ check_LTLIBRARIES =
 pkginclude_HEADERS = include/mwpool/error.h
 noinst_DATA =
 dist_doc_DATA = LICENSE
-dist_man_MANS =
 EXTRA_DIST = .clang-format .clang-tidy pyproject.toml
 CLEANFILES =
 PHONY_TARGETS =
@@ -54,6 +56,7 @@ include tests/fuzz/local.mk
 include stress/local.mk
 include contrib/local.mk
 include contrib/kingpin/local.mk
+include contrib/service/local.mk
 include docs/local.mk
 
 # Every private header goes into the tarball, so the lists above need name only .c files.

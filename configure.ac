@@ -10,6 +10,7 @@ AM_SILENT_RULES([yes])
 AC_PROG_CC
 AC_SYS_LARGEFILE
 AC_PROG_LN_S
+AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 AM_PROG_AR
 LT_INIT([disable-static pic-only])
 m4_ifndef([PKG_PROG_PKG_CONFIG],
