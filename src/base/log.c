@@ -341,28 +341,48 @@ static struct span format_message(char text[LOG_MESSAGE_MAX], const char *format
     return (struct span){text, kept + 3};
 }
 
-void log_write(enum log_level level, const struct log_field *fields, size_t field_count,
-               const char *format, ...)
+/* Fills in the line's message. */
+PRINTF_LIKE(3, 0)
+static void write_line(struct log_repeat line, bool limited, const char *format, va_list args)
 {
     const int saved = errno;
-    const bool urgent = level >= LEVEL_WARNING;
     char text[LOG_MESSAGE_MAX];
-    va_list args;
 
-    if (!log_wants(level))
+    if (!log_wants(line.level))
         return;
-    va_start(args, format);
-    const struct log_repeat line = {(uintptr_t)__builtin_return_address(0), level,
-                                    format_message(text, format, args), fields, field_count};
-    va_end(args);
+    line.message = format_message(text, format, args);
 
     lock();
     int64_t now_ns = clock_now_ns();
     report_suppressed(now_ns);
-    if (!urgent || log_limit_admit(&limit, &line, now_ns))
-        enqueue((struct log_line){
-            .level = level, .message = line.message, .fields = fields, .field_count = field_count});
-    write_or_batch(urgent);
+    if (!limited || log_limit_admit(&limit, &line, now_ns))
+        enqueue((struct log_line){.level = line.level,
+                                  .message = line.message,
+                                  .fields = line.fields,
+                                  .field_count = line.field_count});
+    write_or_batch(line.level >= LEVEL_WARNING);
     unlock();
     errno = saved;
+}
+
+void log_write(enum log_level level, const struct log_field *fields, size_t field_count,
+               const char *format, ...)
+{
+    const uintptr_t site = (uintptr_t)__builtin_return_address(0);
+    va_list args;
+
+    va_start(args, format);
+    write_line((struct log_repeat){site, level, .fields = fields, .field_count = field_count},
+               level >= LEVEL_WARNING, format, args);
+    va_end(args);
+}
+
+void log_routine(const char *format, ...)
+{
+    const uintptr_t site = (uintptr_t)__builtin_return_address(0);
+    va_list args;
+
+    va_start(args, format);
+    write_line((struct log_repeat){site, LEVEL_INFO}, true, format, args);
+    va_end(args);
 }

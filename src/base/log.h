@@ -57,6 +57,9 @@ void log_flush(int64_t deadline_ns);
 void log_write(enum log_level level, const struct log_field *fields, size_t field_count,
                const char *format, ...) PRINTF_LIKE(4, 5);
 
+/* An info line that traffic can cause without end, and that is therefore rate-limited too. */
+void log_routine(const char *format, ...) PRINTF_LIKE(1, 2);
+
 #define log_debug(...) log_write(LEVEL_DEBUG, NULL, 0, __VA_ARGS__)
 #define log_info(...) log_write(LEVEL_INFO, NULL, 0, __VA_ARGS__)
 #define log_warning(...) log_write(LEVEL_WARNING, NULL, 0, __VA_ARGS__)

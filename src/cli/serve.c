@@ -116,7 +116,8 @@ const struct command command_serve = {
                "TERM or INT drains and exits; a second one stops at once. HUP reloads.",
     .options = setting_options,
     .shared_options =
-        (const struct cli_option[]){{"watch", NULL, "reload when the code or the file changes"}, {0}},
+        (const struct cli_option[]){{"watch", NULL, "reload when the code or the file changes"},
+                                    {0}},
     .run = serve,
 };
 

@@ -186,10 +186,10 @@ static void log_exit(const struct child *child)
     if (child->pid == 0)
         return;
     describe_status(&status, child);
-    if (child->condemned)
-        log_info("%s %s, as asked by the watchdog", child_name(child).text, buf_text(&status));
+    if (child->condemned) /* its incident's line has said why */
+        log_debug("%s %s, as asked by the watchdog", child_name(child).text, buf_text(&status));
     else if (child->sent_away)
-        log_info("%s %s, as asked", child_name(child).text, buf_text(&status));
+        log_routine("%s %s, as asked", child_name(child).text, buf_text(&status));
     else
         log_warning("%s %s, unasked", child_name(child).text, buf_text(&status));
     buf_release(&status);

@@ -116,7 +116,7 @@ static void take_retirement(struct child *worker, const struct retirement *retir
     if (state != CHILD_SERVING && state != CHILD_DRAINING)
         return;
     if (!retirement->forgotten)
-        log_info("%s is being recycled: a handler asked for it", child_name(worker).text);
+        log_routine("%s is being recycled: a handler asked for it", child_name(worker).text);
     child_event(worker, ON_DRAIN);
     pool_staff(worker->generation->pool);
     if (retirement->forgotten && !worker->examined)

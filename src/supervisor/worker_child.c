@@ -57,8 +57,8 @@ static void take_worn(struct child *worker, struct span why)
     if (worker->worn || worker->life.state != CHILD_SERVING)
         return;
     worker->worn = true;
-    log_info("%s is being recycled: %.*s", child_name(worker).text,
-             (int)MIN(why.size, WORN_REASON_MAX), why.size > 0 ? why.data : "");
+    log_routine("%s is being recycled: %.*s", child_name(worker).text,
+                (int)MIN(why.size, WORN_REASON_MAX), why.size > 0 ? why.data : "");
 }
 
 static void on_message(void *owner, struct link_message *message)

@@ -31,6 +31,15 @@ def test_each_exit_is_logged_once_with_its_cause(serve):
         assert len(pool.log_lines(pid, cause)) == 1
 
 
+def test_a_wedged_worker_costs_one_line(serve):
+    pool = serve(modules=["test", "fault"], workers=1, timeout="200ms")
+    pid = pool.call("test.pid")
+    assert pool.connect().error("fault.block")["code"] == "wedged"
+    pool.wait_ready(without={pid})
+    assert pool.stop() == 0
+    assert len(pool.log_lines(f"worker {pid} ")) == 1
+
+
 def test_an_orderly_life_logs_no_warning(serve):
     pool = serve(log_format="json", listen=[serve.endpoint("zmq+ipc")])
     pool.call("test.ping")

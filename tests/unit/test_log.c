@@ -233,6 +233,28 @@ static void relayed_junk_becomes_one_harmless_line(UNUSED void **state)
     assert_string_equal(text, "\\x1b[2J\n");
 }
 
+static void routine_lines_are_limited_and_other_info_lines_are_not(UNUSED void **state)
+{
+    unsigned plain = 0;
+    unsigned routine = 0;
+    int sink[2];
+
+    assert_return_code(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sink), 0);
+    log_open_relay(sink[1], 0);
+    for (int i = 0; i < 10 * LOG_TEXT_BURST; i++) {
+        static char text[LOG_LINE_MAX];
+
+        log_info("plain");
+        log_routine("routine");
+        for (ssize_t size; (size = recv(sink[0], text, sizeof(text), MSG_DONTWAIT)) > 0;) {
+            plain += memmem(text, (size_t)size, "]: plain", strlen("]: plain")) != NULL;
+            routine += memmem(text, (size_t)size, "]: routine", strlen("]: routine")) != NULL;
+        }
+    }
+    assert_int_equal(plain, 10 * LOG_TEXT_BURST);
+    assert_in_range(routine, LOG_TEXT_BURST, 2 * LOG_TEXT_BURST);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -246,6 +268,7 @@ int main(void)
         cmocka_unit_test(a_terminal_that_takes_nothing_blocks_nobody),
         cmocka_unit_test(a_pipe_that_cannot_be_reopened_blocks_nobody),
         cmocka_unit_test(relayed_junk_becomes_one_harmless_line),
+        cmocka_unit_test(routine_lines_are_limited_and_other_info_lines_are_not),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
