@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from harness import holds_for, wait_until
+from harness import MWPOOL, compile_module, holds_for, wait_until
 from harness.app import WAIT_AT_GATE, deploy
 from harness.load import Load
 
@@ -113,3 +113,31 @@ def test_a_replacement_inherits_the_index(serve):
     os.kill(victim, signal.SIGKILL)
     pool.wait_ready(without={victim})
     assert sorted(each["index"] for each in pool.workers()) == [0, 1, 2]
+
+
+HOARD = """
+#include <mwpool/worker.h>
+#include <stdlib.h>
+#include <string.h>
+
+void *hoard;
+static void keep(struct mw_request *request)
+{
+    hoard = memset(malloc(32 << 20), 1, 32 << 20);
+    mw_return(request, mw_int(0));
+}
+MW_MODULE(.methods = MW_METHODS({.name = "hoard.keep", .handler = keep}));
+"""
+
+
+@pytest.mark.skipif(b"libjemalloc.so" not in MWPOOL.read_bytes(), reason="built without jemalloc")
+def test_status_shows_what_a_worker_has_allocated(serve, folder):
+    def figures():
+        heading, row = (line.split() for line in pool.cli("status").stdout.splitlines()[4:6])
+        cells = [dict(zip(heading, row))[name] for name in ("PRIVATE", "HEAP", "RESIDENT")]
+        return [float(cell[:-1]) if cell.endswith("M") else 0 for cell in cells]
+
+    pool = serve(modules=[compile_module(HOARD, folder / "hoard.so")], workers=1)
+    assert max(figures()) < 32
+    pool.call("hoard.keep")
+    wait_until(lambda: all(32 <= each < 48 for each in figures()), "32M more in each column")
