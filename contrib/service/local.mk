@@ -24,13 +24,17 @@ mwpool.conf: contrib/service/sysusers.conf
 contrib/completion/mwpool-stress: contrib/completion/mwpool
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && cp -f $< $@
 
+DEB_BUILD_DEPENDS = $$($(AWK) '$$1 == "build" && /-dev$$/ {printf "%s, ", $$2}' contrib/packages.txt)
+
 # Builds from the tarball, so nothing of this tree's configuration gets into the packages.
 PHONY_TARGETS += deb
 deb: dist
 	rm -rf deb && mkdir deb && tar -C deb -xzf $(distdir).tar.gz
 	cd deb/$(distdir) && cp -R contrib/debian debian && \
-	    $(FILL_IN) -e "s/@DATE[@]/$$(date -R -r configure.ac)/" debian/changelog.in \
-	        >debian/changelog && \
+	    for file in changelog control; do \
+	        $(FILL_IN) -e "s/@DATE[@]/$$(date -R -r configure.ac)/" \
+	            -e "s/@LIBRARIES[@]/$(DEB_BUILD_DEPENDS)/" debian/$$file.in >debian/$$file || exit; \
+	    done && \
 	    env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --build=binary --no-sign
 	rm -rf deb/$(distdir)
 

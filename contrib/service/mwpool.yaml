@@ -1,6 +1,6 @@
 # The settings of the mwpool service; see mwpool.yaml(5). After a change:
 #
-#     mwpool check -c /etc/mwpool/mwpool.yaml && mwpool reload
+#     sudo -u mwpool mwpool check -c /etc/mwpool/mwpool.yaml && sudo mwpool reload
 #
 # A change to `listen` needs a restart.
 

@@ -105,7 +105,7 @@ def test_from_a_tarball_that_passes_distcheck_and_lacks_no_file(shell, folder):
 
 def test_from_debian_packages_that_lintian_accepts(shell, folder):
     require_mount_namespace()
-    shell(f"""
+    shell("""
         ./configure --quiet
         DEB_BUILD_OPTIONS="nocheck noautodbgsym parallel=$(nproc)" make -s deb
         mv deb ..
