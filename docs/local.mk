@@ -12,7 +12,7 @@ EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(MAN_FILES))
 
 man_MANS = mwpool.yaml.5
 if !CROSS_COMPILING
-man_MANS += mwpool.1
+man_MANS += mwpool.1 mwpool-stress.1
 endif
 CLEANFILES += $(man_MANS)
 
@@ -22,6 +22,10 @@ mwpool.1: mwpool$(EXEEXT) $(MAN_FILES) Makefile
 	    ./mwpool $$command --help || exit; \
 	done >$@.help
 	$(AM_V_at)$(MAN_AWK) -f $(MAN_FOLDER)/help.awk -v titled=1 $@.help >$@.body && $(MAN_FRAME)
+
+mwpool-stress.1: mwpool-stress$(EXEEXT) $(MAN_FILES) Makefile
+	$(AM_V_GEN)./mwpool-stress --help >$@.help
+	$(AM_V_at)$(MAN_AWK) -f $(MAN_FOLDER)/help.awk $@.help >$@.body && $(MAN_FRAME)
 
 mwpool.yaml.5: docs/configuration.md $(MAN_FILES) Makefile
 	$(AM_V_GEN)$(MAN_AWK) -f $(MAN_FOLDER)/markdown.awk $< >$@.body && $(MAN_FRAME)

@@ -4,14 +4,25 @@
 /^Usage: / {
     if (titled)
         print ".SS " literal($3)
-    print ".nf\n.B " literal(substr($0, length("Usage: ") + 1)) "\n.fi\n.PP"
+    print (titled ? "" : ".SH SYNOPSIS\n") "\\fB" literal(substr($0, length("Usage: ") + 1)) "\\fR"
     inside = "usage"
     next
 }
 
 inside == "usage" && /^ / {
-    sub(/^ +(or: +)?/, "")
-    print ".nf\n.B " literal($0) "\n.fi\n.PP"
+    sub(/^ +/, "")
+    print ".br\n\\fB" literal($0) "\\fR"
+    next
+}
+
+inside == "usage" {
+    print titled ? ".PP" : ".SH DESCRIPTION"
+    inside = "text"
+}
+
+# A line such as "Options:", above a list.
+!titled && /^[A-Z].*:$/ {
+    print ".SS " literal(substr($0, 1, length($0) - 1))
     next
 }
 
@@ -39,7 +50,7 @@ inside == "usage" && /^ / {
 }
 
 {
-    if (inside != "text" && inside != "usage" && !(inside == "list" && /^ /))
+    if (inside != "text" && !(inside == "list" && /^ /))
         print ".PP"
     if (!/^ /)
         inside = "text"

@@ -34,12 +34,21 @@ def render(page):
     return " ".join(done.stdout.split())
 
 
-def test_the_man_page_has_every_line_of_every_commands_help():
-    page = render("mwpool.1").replace("- ", "-")
+def stress_help():
+    return subprocess.check_output([BUILD / "mwpool-stress", "--help"], text=True, timeout=PATIENCE)
+
+
+def assert_has_every_line(page, text):
+    for line in text.splitlines():
+        line = " ".join(line.removeprefix("Usage:").removesuffix(":").replace("`", "").split())
+        assert "--help" in line or line in page
+
+
+def test_the_man_pages_have_every_line_of_the_help():
+    page = render("mwpool.1")
     for command in commands():
-        for line in run_cli(command, "--help").stdout.splitlines():
-            line = " ".join(line.removeprefix("Usage:").replace("`", "").split())
-            assert "--help" in line or line.replace("- ", "-") in page
+        assert_has_every_line(page, run_cli(command, "--help").stdout)
+    assert_has_every_line(render("mwpool-stress.1"), stress_help())
 
 
 def test_the_settings_page_has_every_setting_with_its_default():
@@ -74,6 +83,11 @@ def test_every_command_and_option_is_offered(complete):
     for command in commands():
         options = set(OPTIONS.findall(run_cli(command, "--help").stdout))
         assert complete("mwpool", command, "--") == options >= {"--help"}
+
+
+def test_the_stress_tools_options_and_scenarios_are_offered(complete):
+    assert complete("mwpool-stress", "--") == set(re.findall(r"--[a-z]+", stress_help()))
+    assert complete("mwpool-stress", "--scenario", "") >= {"chaos", "reload"}
 
 
 def test_values_are_offered_by_their_kind(complete, folder):
