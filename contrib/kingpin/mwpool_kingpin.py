@@ -9,12 +9,16 @@ from __future__ import annotations
 import asyncio
 import builtins
 import contextlib
+import gc
 import importlib
 import inspect
 import logging
 import os
 import sys
+import threading
+import time
 from collections.abc import Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -26,6 +30,7 @@ WORST_FIRST = ("unrecoverable", "unexpected", "recoverable")
 ACTOR_PREFIXES = ("kingpin.actors.", "", "actors.")
 PRELOADED_MODULES = ("aws.cloudformation", "aws.iam", "aws.s3")
 MESSAGE_CHARS_MAX = 4096
+CLOSE_SECONDS_MAX = 0.5
 
 Group: Any = getattr(builtins, "BaseExceptionGroup", None)
 
@@ -108,12 +113,45 @@ def _preload() -> str | None:
 WHY_NO_KINGPIN = _preload()
 
 
+def _end_threads() -> None:
+    """Kingpin leaves its thread pools to the interpreter's exit, which a worker never reaches."""
+    owners = [module for name, module in sys.modules.items() if name.startswith("kingpin.")]
+    owners.append(getattr(sys.modules.get("kingpin.actors.base"), "HTTPBaseActor", builtins))
+    for owner in owners:
+        for value in vars(owner).values():
+            if isinstance(value, ThreadPoolExecutor):
+                value.shutdown(wait=False, cancel_futures=True)
+    deadline = time.monotonic() + CLOSE_SECONDS_MAX
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+def _close_aws_connections() -> None:
+    """Actors never close their boto3 clients, and closing one leaves its sockets to a finalizer."""
+    if urllib3 := sys.modules.get("urllib3"):
+        for value in gc.get_objects():
+            if issubclass(type(value), urllib3.HTTPConnectionPool):
+                value.close()
+
+
+def _close_loop(loop: asyncio.AbstractEventLoop) -> None:
+    if tasks := asyncio.all_tasks(loop):
+        for task in tasks:
+            task.cancel()
+        loop.run_until_complete(asyncio.wait(tasks, timeout=CLOSE_SECONDS_MAX))
+    loop.close()
+
+
 @app.resource
-def kingpin_loop() -> asyncio.AbstractEventLoop:
+def kingpin_loop() -> Iterator[asyncio.AbstractEventLoop]:
     """One for the worker's life, since Kingpin's API queues are global and bound to the first."""
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
-    return loop
+    yield loop
+    _close_loop(loop)
+    _end_threads()
+    _close_aws_connections()
 
 
 def _class_of(error: BaseException) -> str:
