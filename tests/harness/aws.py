@@ -27,6 +27,7 @@ def fake_aws_environment(endpoint):
         "AWS_SESSION_TOKEN": "testing",
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_ENDPOINT_URL": endpoint,
+        "AWS_DEFAULT_REGION": REGION,
         "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
@@ -80,6 +81,7 @@ class Moto:
 class Call(NamedTuple):
     action: str  # such as CreateUser; for S3, such as "PUT /bucket?tagging"
     form: dict
+    is_retry: bool  # one of boto3's own
 
 
 def refusal(code, status=400):
@@ -94,7 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         form = dict(parse_qsl(body.decode())) if self.command == "POST" else {}
-        call = Call(form.get("Action", f"{self.command} {self.path}"), form)
+        is_retry = not re.search(r"attempt=1\b", self.headers["amz-sdk-request"])
+        call = Call(form.get("Action", f"{self.command} {self.path}"), form, is_retry)
         self.server.calls.append(call)
 
         def forward():
