@@ -1,0 +1,91 @@
+"""A Python echo of JSON through HTTP, beside uWSGI, under one wrk command."""
+
+import json
+import re
+import subprocess
+import urllib.request
+from functools import partial
+
+from rig import PATIENCE, Rig, free_port, heading, medians, show, show_all, wait_for_port
+
+WORKERS = 4
+SECONDS = 2
+TEXT = "x" * 64
+
+# uWSGI's application does what the gateway does for ours: it reads and writes the JSON.
+CODE = """
+import json
+
+def echo(x):
+    return x
+
+def _application(environ, start_response):
+    params = json.loads(environ["wsgi.input"].read())
+    body = json.dumps({"result": echo(*params)}).encode()
+    headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
+    start_response("200 OK", headers)
+    return [body]
+"""
+SCRIPT = f"""
+wrk.method = "POST"
+wrk.headers["Content-Type"] = "application/json"
+wrk.body = '["{TEXT}"]'
+"""
+
+# Its ways to serve HTTP by itself. --http11-socket is left out: it gives a worker to one
+# connection for as long as that lasts, and the other connections get nothing.
+UWSGI_MODES = {
+    "uWSGI, --http-socket": ["--http-socket"],
+    "uWSGI, --http with keep-alive": ["--plugin=http", "--http-keepalive=60", "--http"],
+}
+
+
+def url(port: int) -> str:
+    return f"http://127.0.0.1:{port}/call/tasks.echo"
+
+
+def check_echo(port: int) -> None:
+    request = urllib.request.Request(
+        url(port), json.dumps([TEXT]).encode(), {"Content-Type": "application/json"}
+    )
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(request, timeout=PATIENCE) as reply:
+        if json.load(reply) != {"result": TEXT}:
+            raise RuntimeError(f"port {port} does not echo")
+
+
+def wrk(rig: Rig, port: int) -> float:
+    command = ["wrk", "-t1", "-c64", f"-d{SECONDS}s", "-s", str(rig.folder / "post.lua"), url(port)]
+    report = subprocess.check_output(command, text=True, timeout=PATIENCE)
+    rate = re.search(r"Requests/sec:\s*([\d.]+)", report)
+    if rate is None or "Non-2xx" in report:
+        raise RuntimeError(f"wrk met errors:\n{report}")
+    return float(rate[1])
+
+
+def run() -> None:
+    with Rig() as rig:
+        code = rig.folder / "tasks.py"
+        code.write_text(CODE)
+        (rig.folder / "post.lua").write_text(SCRIPT)
+        ports = {"mwpool": free_port()}
+        rig.pool(
+            *("--workers", WORKERS, "--python", code, "--set", "interpreter=/usr/bin/python3"),
+            *("--listen", f"http://127.0.0.1:{ports['mwpool']}"),
+        )
+        for name, flags in UWSGI_MODES.items():
+            ports[name] = free_port()
+            rig.start(
+                *("uwsgi_python3", "--master", "--processes", WORKERS, "--die-on-term"),
+                *("--disable-logging", "--listen", 1024, "--callable", "_application"),
+                *("--wsgi-file", code, *flags, f"127.0.0.1:{ports[name]}"),
+            )
+            wait_for_port(ports[name])
+        for port in ports.values():
+            check_echo(port)
+
+        heading(f"64-byte Python echo over HTTP, {WORKERS} workers, wrk -t1 -c64")
+        rates = medians({name: partial(wrk, rig, port) for name, port in ports.items()})
+        show_all(rates, "/s")
+        best = max(rates[name] for name in UWSGI_MODES)
+        show("against the faster uWSGI", rates["mwpool"] / best, "x", 1.5)
