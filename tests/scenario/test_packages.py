@@ -91,7 +91,7 @@ def test_from_a_git_url(shell, folder):
 def test_from_a_tarball_that_passes_distcheck_and_lacks_no_file(shell, folder):
     shell(f"""
         ./configure --quiet
-        {MAKE} -s distcheck DISTCHECK_CONFIGURE_FLAGS=CFLAGS=-O0
+        {MAKE} -s distcheck VERBOSE=1 DISTCHECK_CONFIGURE_FLAGS=CFLAGS=-O0
         git ls-files | grep -v '^\\.\\(git\\|ci\\)' | sort >../tracked
         tar -tf mwpool-*.tar.gz | cut -d/ -f2- | sort | comm -23 ../tracked - >../left-out
         mv mwpool-*.tar.gz ..

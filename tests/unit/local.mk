@@ -13,6 +13,8 @@ UNIT_TESTS += tests/unit/test_diagnosis
 tests_unit_test_diagnosis_LDADD = libsupervisor.la $(UNIT_LIBS)
 UNIT_TESTS += tests/unit/test_incidents
 tests_unit_test_incidents_LDADD = libsupervisor.la $(UNIT_LIBS)
+# It looks for its own lines in stacks, whatever CFLAGS the builder has chosen.
+tests_unit_test_incidents_CFLAGS = $(AM_CFLAGS) -g
 
 UNIT_TESTS += tests/unit/test_channel tests/unit/test_router_policy \
 	tests/unit/test_router_simulation
