@@ -29,3 +29,4 @@ mwpool-stress.1: mwpool-stress$(EXEEXT) $(MAN_FILES) Makefile
 
 mwpool.yaml.5: docs/configuration.md $(MAN_FILES) Makefile
 	$(AM_V_GEN)$(MAN_AWK) -f $(MAN_FOLDER)/markdown.awk $< >$@.body && $(MAN_FRAME)
+dist_doc_DATA += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.png))

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 
 #include "base/text.h"
@@ -34,13 +35,17 @@ enum gauge {
 
 struct sample {
     int64_t taken_ns;
-    pid_t router;
+    pid_t supervisor, router;
     int64_t gauges[GAUGE_COUNT];
 };
 
 static struct sample samples[SAMPLES_MAX];
 static size_t sample_count;
 static int64_t gap_ns = 200 * MILLISECOND, due_ns;
+
+/* While it runs, the thread owns the sample after the last. */
+static pthread_t sampler;
+static bool is_sampling;
 
 static int64_t count_descriptors(pid_t pid)
 {
@@ -58,16 +63,17 @@ static int64_t count_descriptors(pid_t pid)
     return count;
 }
 
-static void take_sample(struct sample *sample)
+static void *take_sample(void *argument)
 {
+    struct sample *sample = argument;
     struct proc_table family;
 
     family_read(&family);
-    *sample = (struct sample){run.now_ns, .gauges[GAUGE_PROCESSES] = (int64_t)family.count};
+    sample->gauges[GAUGE_PROCESSES] = (int64_t)family.count;
     for (size_t i = 0; i < family.count; i++) {
         const pid_t pid = family.rows[i].pid;
         const int64_t bytes = proc_private_bytes(pid);
-        enum gauge gauge = pid == server_pid() ? GAUGE_SUPERVISOR : GAUGE_WORKERS;
+        enum gauge gauge = pid == sample->supervisor ? GAUGE_SUPERVISOR : GAUGE_WORKERS;
 
         if (family_has_role(pid, "router")) {
             gauge = GAUGE_ROUTER;
@@ -78,11 +84,29 @@ static void take_sample(struct sample *sample)
             sample->gauges[GAUGE_DESCRIPTORS] += count_descriptors(pid);
     }
     proc_table_release(&family);
+    return NULL;
+}
+
+static void keep_sample(void)
+{
+    is_sampling = false;
+    sample_count++;
+    /* A slow census is taken less often, to leave the CPUs to the pool. */
+    due_ns = run.now_ns +
+             CLAMP(4 * (run.now_ns - samples[sample_count - 1].taken_ns), gap_ns, 4 * gap_ns);
+}
+
+void census_finish(void)
+{
+    if (is_sampling && pthread_join(sampler, NULL) == 0)
+        keep_sample();
 }
 
 void census_tick(void)
 {
-    if (!run.sending || run.stop_ns != NEVER || run.now_ns < due_ns)
+    if (is_sampling && pthread_tryjoin_np(sampler, NULL) == 0)
+        keep_sample();
+    if (is_sampling || !run.sending || run.stop_ns != NEVER || run.now_ns < due_ns)
         return;
     if (sample_count == SAMPLES_MAX) {
         sample_count /= 2;
@@ -90,11 +114,8 @@ void census_tick(void)
         for (size_t i = 0; i < sample_count; i++)
             samples[i] = samples[2 * i];
     }
-    take_sample(&samples[sample_count++]);
-
-    /* Traffic waits meanwhile, so the census may have a twentieth of the time at most. */
-    const int64_t took_ns = clock_now_ns() - run.now_ns;
-    due_ns = run.now_ns + CLAMP(20 * took_ns, gap_ns, 5 * gap_ns);
+    samples[sample_count] = (struct sample){run.now_ns, server_pid()};
+    is_sampling = pthread_create(&sampler, NULL, take_sample, &samples[sample_count]) == 0;
 }
 
 /* How far the floor of the last third is above the peak of the first: bursts do not count. */

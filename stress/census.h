@@ -4,8 +4,11 @@
 
 #include <jansson.h>
 
-/* Takes a sample if one is due. */
+/* Has a sample taken if one is due. Reading /proc is slow, so that is done on a thread. */
 void census_tick(void);
+
+/* Waits for the sample that is being taken. */
+void census_finish(void);
 
 /* Compares the start and the end of the last router's time under load. */
 void census_check_growth(void);

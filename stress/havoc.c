@@ -65,7 +65,8 @@ static void on_router_end(struct ev_loop *loop, ev_io *watcher, int events UNUSE
 {
     ev_io_stop(loop, watcher);
     close(watcher->fd);
-    run.outage_ns = run.now_ns = clock_now_ns();
+    run_read_clock();
+    run.outage_ns = run.now_ns;
     traffic_lose_zeromq();
 
     /* Its workers go with it, and need not close. */

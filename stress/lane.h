@@ -31,6 +31,7 @@ struct lane {
     uint32_t open_count;
     bool connected;
     int64_t proven_ns;  /* the connection is known to have had a live router since then */
+    int64_t heard_ns;   /* its first answer, which shows that it has been accepted; or NEVER */
     int64_t reading_ns; /* when it was last made to read again */
 
     /* A scenario may change these, and must then call traffic_wake. */

@@ -12,7 +12,7 @@ static void on_answer(void *context, const struct mw_answer *answer)
 
     if (the_lane == NULL)
         return;
-    run.now_ns = clock_now_ns();
+    run_read_clock();
     result.data = mw_answer_result_bytes(answer, &result.size);
     ledger_answer(the_lane, (uint32_t)(uintptr_t)context,
                   mw_answer_code(answer) != MW_OK ? answer : NULL, result);

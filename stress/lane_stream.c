@@ -56,7 +56,7 @@ static void on_readable(struct ev_loop *loop UNUSED, ev_io *watcher, int events 
 
     if (size < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    run.now_ns = clock_now_ns();
+    run_read_clock();
     if (size > 0)
         buf_append(&lane->input, chunk, (size_t)size);
     if (lane->input.failed)

@@ -15,7 +15,7 @@ static void zeromq_flush(struct lane *lane)
     zmq_msg_init(&frame);
     while (!lane->deaf) {
         if (zmq_msg_recv(&frame, lane->socket, ZMQ_DONTWAIT) >= 0) {
-            run.now_ns = clock_now_ns();
+            run_read_clock();
             ledger_receive(lane, (struct span){zmq_msg_data(&frame), zmq_msg_size(&frame)});
         } else if (errno != EINTR) {
             break;

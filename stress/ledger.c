@@ -79,6 +79,7 @@ struct entry *ledger_open(struct lane *lane, const struct order *order, int64_t 
         .serial = last_serial,
         .sent_ns = run.now_ns,
         .intended_ns = intended_ns,
+        .lost_ns = run.lost_ns,
         .state = ENTRY_OPEN,
     };
     if (run.witness != NULL) {
@@ -111,7 +112,8 @@ static int64_t bound_ns(const struct entry *entry)
     const int64_t timeout_ns =
         order->method->nature == NATURE_HANGS ? FAULT_TIMEOUT : run.options.timeout_ns;
 
-    if (order->deadline_ns > 0)
+    /* A deadline counts from the arrival, and a new connection may wait long in the backlog. */
+    if (order->deadline_ns > 0 && (entry->sent_ns >= entry->lane->heard_ns || run.witness == NULL))
         return order->deadline_ns + VERDICT_GRACE;
     return (order->method->idempotent ? RETRIES + 1 : 1) *
            (run.queue_timeout_ns + timeout_ns + VERDICT_GRACE);
@@ -122,8 +124,8 @@ static int64_t waited_ns(const struct entry *entry)
 {
     const int64_t outage_ns = run.outage_ns != NEVER ? run.outage_ns : 0;
 
-    return run.now_ns -
-           MAX(MAX(entry->sent_ns, entry->lane->reading_ns), MAX(outage_ns, run.stall_ns));
+    return run.now_ns - MAX(MAX(entry->sent_ns, entry->lane->reading_ns), outage_ns) -
+           (run.lost_ns - entry->lost_ns);
 }
 
 static bool is_own_result(const struct entry *entry, struct span result)
@@ -150,6 +152,7 @@ static void cut_off(struct entry *entry)
         verdict_add(VIOLATION_MISSING, entry, "its connection was closed for no reason");
     else if (is_orderly_stop && judge_has_run(entry))
         verdict_add(VIOLATION_MISSING, entry, "it ran, and the server stopped without answering");
+    entry->lane->heard_ns = NEVER;
     figures.cut_off++;
     settle(entry, ENTRY_DROPPED);
 }
@@ -169,6 +172,7 @@ static void accept_answer(struct entry *entry, const struct mw_answer *error, st
     else if (run.witness != NULL)
         judge_success(entry);
     entry->lane->proven_ns = MAX(entry->lane->proven_ns, entry->sent_ns);
+    entry->lane->heard_ns = MIN(entry->lane->heard_ns, run.now_ns);
     figures_add_answer(entry, error);
     settle(entry, ENTRY_ANSWERED);
 }

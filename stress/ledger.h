@@ -49,6 +49,7 @@ struct entry {
     uint64_t serial; /* its low half is the msgid */
     int64_t sent_ns;
     int64_t intended_ns; /* latency counts from here */
+    int64_t lost_ns;     /* run.lost_ns when it was sent */
     uint32_t call;       /* libmwpool's number for it */
     enum entry_state state;
     bool cancelled;

@@ -17,7 +17,7 @@
 #include "verdict.h"
 
 #define TICK (10 * MILLISECOND)
-#define STALL (500 * MILLISECOND)
+#define STALL (50 * MILLISECOND)
 #define REDRAW_EVERY (100 * MILLISECOND)
 #define BAR "####################"
 #define ERASE_LINE "\r\033[K"
@@ -26,7 +26,7 @@ struct run run;
 
 static ev_timer ticker;
 static ev_signal endings[3];
-static int64_t ticked_ns, redraw_ns = NEVER;
+static int64_t ticked_ns, lost_by_tick_ns, redraw_ns = NEVER;
 
 /* SplitMix64. */
 uint32_t dice_roll(struct dice *dice, uint32_t sides)
@@ -36,6 +36,12 @@ uint32_t dice_roll(struct dice *dice, uint32_t sides)
     bits = (bits ^ (bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
     bits = (bits ^ (bits >> 27)) * UINT64_C(0x94d049bb133111eb);
     return (uint32_t)(((bits >> 32) * sides) >> 32);
+}
+
+void run_read_clock(void)
+{
+    run.now_ns = clock_now_ns();
+    run.lost_ns = lost_by_tick_ns + MAX(run.now_ns - ticked_ns - STALL, 0);
 }
 
 int64_t run_soon(int64_t mean_ns)
@@ -78,10 +84,9 @@ static void erase_progress(void)
 
 static void on_tick(struct ev_loop *loop UNUSED, ev_timer *timer UNUSED, int events UNUSED)
 {
-    run.now_ns = clock_now_ns();
-    if (run.now_ns - ticked_ns > STALL)
-        run.stall_ns = run.now_ns;
+    run_read_clock();
     ticked_ns = run.now_ns;
+    lost_by_tick_ns = run.lost_ns;
     if (run.witness != NULL) {
         server_tick();
         census_tick();
@@ -128,7 +133,7 @@ void run_init(void)
 
 void run_turn(void)
 {
-    run.now_ns = clock_now_ns();
+    run_read_clock();
     ev_run(run.loop, traffic_pump() ? EVRUN_NOWAIT : EVRUN_ONCE);
 }
 
@@ -166,6 +171,7 @@ void run_usual(void)
 void run_finish(void)
 {
     erase_progress();
+    census_finish();
     for (size_t i = 0; i < COUNT_OF(endings); i++)
         ev_signal_stop(run.loop, &endings[i]);
 }

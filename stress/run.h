@@ -37,13 +37,16 @@ struct run {
     int64_t stop_ns;   /* when the server was told to stop; NEVER if it has not been */
     bool stop_hurried; /* it was told twice */
     bool stop_killed;  /* the supervisor was killed */
-    int64_t stall_ns;  /* the end of the last gap in which this process did not run */
+    int64_t lost_ns;   /* in all, while this process was held up: the server is not to blame */
 };
 
 extern struct run run;
 
 /* From 0 to `sides` - 1. */
 uint32_t dice_roll(struct dice *dice, uint32_t sides);
+
+/* Sets run.now_ns, and notices if the loop has been held up. */
+void run_read_clock(void);
 
 /* Between half of `mean_ns` and one and a half times it, from now. */
 int64_t run_soon(int64_t mean_ns);

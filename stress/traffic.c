@@ -36,7 +36,8 @@ static void lane_connect(struct lane *lane)
 {
     if (lane->transport->open(lane)) {
         lane->connected = true;
-        lane->proven_ns = run.now_ns;
+        lane->proven_ns = clock_now_ns();
+        lane->heard_ns = NEVER;
         figures.connections = MAX(figures.connections, connected_count + 1);
         connected_count++;
         traffic_wake(lane);
@@ -153,7 +154,7 @@ void traffic_open(void)
         make_lanes();
     for (uint32_t i = 0; i < lane_count; i++)
         lane_connect(&lanes[i]);
-    run.now_ns = clock_now_ns();
+    run_read_clock();
 }
 
 void traffic_close(void)
@@ -221,7 +222,7 @@ bool traffic_pump(void)
         TAILQ_REMOVE(&awake, lane, link);
         lane->awake = false;
         awake_count--;
-        run.now_ns = clock_now_ns();
+        run_read_clock();
         while (run.options.rate == 0 && may_send(lane))
             send_one(lane, run.now_ns);
         if (lane->connected)

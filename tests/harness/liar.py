@@ -1,0 +1,140 @@
+"""A stand-in for `mwpool serve -c FILE` that tells one lie, named in $LIE.
+
+It runs the real server, $REAL_SERVER, and stands between it and the clients of the unix listener.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import msgpack
+
+LIE = os.environ["LIE"]
+AFTER = 20  # honest answers
+LATE_BY = 2.8  # past a short deadline and its allowances, but not so long as to be missing
+SPARE_MSGID = 0xFFFFFFF0
+hoard = []
+
+
+def refusal(code, started):
+    return {"code": code, "message": "a lie", "started": started}
+
+
+class Relay:
+    """One client's connection. The lie is told of one request, the victim."""
+
+    def __init__(self, client, real_path):
+        self.client = client
+        self.server = socket.socket(socket.AF_UNIX)
+        self.server.connect(real_path)
+        self.lock = threading.Lock()
+        self.count = 0
+        self.victim = None
+        self.previous_result = None
+        for source, take in ((client, self.on_request), (self.server, self.on_answer)):
+            threading.Thread(target=self.pump, args=(source, take), daemon=True).start()
+
+    def pump(self, source, take):
+        unpacker = msgpack.Unpacker()
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                unpacker.feed(data)
+                for message in unpacker:
+                    take(message)
+
+    def reply(self, *answer):
+        with self.lock:
+            self.client.sendall(msgpack.packb([1, *answer]))
+
+    def suits(self, request):
+        has_deadline = len(request) == 5
+        return request[2] == "stress.work" and has_deadline == (LIE in ("drop", "delay"))
+
+    def on_request(self, request):
+        self.count += 1
+        if LIE == "hoard":
+            time.sleep(0.02)
+        if self.victim is None and self.count > AFTER and self.suits(request):
+            self.victim = msgid = request[1]
+            Path(os.environ["VICTIM_FILE"]).write_text(str(msgid))
+            if LIE == "run_twice":
+                self.server.sendall(msgpack.packb([0, SPARE_MSGID, *request[2:]]))
+            elif LIE == "invent":
+                return self.reply(msgid, None, [msgid, request[3][3]])
+            elif LIE == "fail_unrun":
+                return self.reply(msgid, refusal("overloaded", False), None)
+            elif LIE == "refuse_then_run":
+                self.reply(msgid, refusal("timeout", False), None)
+                time.sleep(0.2)
+            elif LIE == "hang_up":
+                return self.client.shutdown(socket.SHUT_RDWR)
+        return self.server.sendall(msgpack.packb(request))
+
+    def on_answer(self, answer):
+        _, msgid, error, result = answer
+        lie = LIE if msgid == self.victim else None
+        if msgid == SPARE_MSGID or lie in ("drop", "refuse_then_run"):
+            return
+        if lie == "delay":
+            threading.Timer(LATE_BY, self.reply, answer[1:]).start()
+        elif lie == "swap":
+            self.reply(msgid, None, self.previous_result)
+        elif lie == "deny_the_run":
+            self.reply(msgid, refusal("overloaded", False), None)
+        elif lie == "blame_the_worker":
+            self.reply(msgid, refusal("handler", True), None)
+        else:
+            self.reply(msgid, error, result)
+        if lie == "repeat":
+            self.reply(msgid, error, result)
+        self.previous_result = result or self.previous_result
+
+
+def accept_all(path, real_path):
+    while not os.path.exists(real_path):
+        time.sleep(0.01)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(path)
+    listener.listen()
+    while True:
+        Relay(listener.accept()[0], real_path)
+
+
+def grow():
+    for _ in range(200):
+        hoard.append((b"x" * 1_000_000, [os.dup(0) for _ in range(4)]))
+        time.sleep(0.05)
+
+
+def main():
+    settings_path = Path(sys.argv[3])
+    settings = json.loads(settings_path.read_text())
+    path = settings["listen"][0].removeprefix("unix:")
+    settings["listen"][0] += ".real"
+    # The server never sees a later edition, so every reload is a lie.
+    copy = settings_path.with_name("real.yaml")
+    copy.write_text(json.dumps(settings))
+    server = subprocess.Popen([os.environ["REAL_SERVER"], "serve", "-c", copy])
+    stop = server.kill if LIE == "skip_closing" else server.terminate
+    signal.signal(signal.SIGTERM, lambda *_: stop())
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    threading.Thread(target=accept_all, args=(path, path + ".real"), daemon=True).start()
+    if LIE == "hoard":
+        threading.Thread(target=grow, daemon=True).start()
+    if LIE == "leave_process":
+        subprocess.Popen(["sleep", "60"], start_new_session=True)
+    server.wait()
+    if LIE != "leave_socket":
+        os.unlink(path)
+    os._exit(1 if LIE == "exit_badly" else 0)
+
+
+if __name__ == "__main__":
+    main()

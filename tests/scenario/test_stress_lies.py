@@ -1,0 +1,89 @@
+"""mwpool-stress can fail: a stand-in for the server tells one lie, and must be caught at it."""
+
+import shlex
+import shutil
+import sys
+
+import pytest
+from harness import MWPOOL, ROOT, SANITIZED
+from harness.stress import run_stress, stress_figures
+
+SMALL = ("--seed", 7, "--workers", 2, "--connections", 1, "--concurrency", 4)
+USUAL = ("--scenario", "fork", "--requests", 1500)
+
+
+def stand_in(folder, lie):
+    """The arguments and the environment that put the liar in the server's place."""
+    program = folder / "liar"
+    liar = shlex.join([sys.executable, str(ROOT / "tests/harness/liar.py")])
+    program.write_text(f'#!/bin/sh\nexec {liar} "$@"\n')
+    program.chmod(0o755)
+    env = {"LIE": lie, "REAL_SERVER": MWPOOL, "VICTIM_FILE": folder / "victim"}
+    return ("--server", program, *SMALL), env
+
+
+def violations(folder, lie, *args):
+    common, env = stand_in(folder, lie)
+    return stress_figures(folder, *common, *(args or USUAL), status=1, env=env)["violations"]
+
+
+def test_an_honest_stand_in_passes(folder, serve):
+    common, env = stand_in(folder, "none")
+    assert stress_figures(folder, *common, *USUAL, env=env)["requests"]["sent"] == 1500
+
+
+@pytest.mark.parametrize(
+    "lie, kind",
+    [
+        ("drop", "missing_answer"),
+        ("repeat", "repeated_answer"),
+        ("delay", "late_answer"),
+        ("swap", "wrong_answer"),
+        ("invent", "wrong_answer"),
+        ("deny_the_run", "false_not_started"),
+        ("refuse_then_run", "false_not_started"),
+        ("run_twice", "second_run"),
+        ("fail_unrun", "unexplained_failure"),
+        ("blame_the_worker", "unexplained_failure"),
+        ("hang_up", "missing_answer"),
+    ],
+)
+def test_a_lie_about_a_request_is_caught_and_the_request_named(folder, serve, lie, kind):
+    found = {(each["kind"], each.get("request")) for each in violations(folder, lie)}
+    assert (kind, int((folder / "victim").read_text())) in found
+
+
+@pytest.mark.parametrize(
+    "lie, kind",
+    [
+        ("leave_process", "process_left"),
+        ("leave_socket", "socket_left"),
+        ("skip_closing", "bad_close"),
+        ("exit_badly", "server_failure"),
+    ],
+)
+def test_an_unclean_end_is_caught(folder, serve, lie, kind):
+    assert kind in {each["kind"] for each in violations(folder, lie)}
+    shutil.rmtree(*folder.glob("mwpool-stress.*"))  # or the fixture would catch it too
+
+
+def test_growth_is_caught(folder, serve):
+    found = violations(folder, "hoard", "--scenario", "fork", "--duration", "10s")
+    expected = {"descriptor_growth"} if SANITIZED else {"descriptor_growth", "memory_growth"}
+    assert {each["kind"] for each in found} == expected
+
+
+def test_a_reload_that_changes_nothing_is_caught(folder, serve):
+    found = violations(folder, "none", "--scenario", "reload", "--duration", "60s")
+    assert {each["kind"] for each in found} == {"bad_reload"}
+
+
+def test_a_failure_names_the_seed_and_keeps_the_log(folder, serve):
+    common, env = stand_in(folder, "repeat")
+    done = run_stress(folder, *common, *USUAL, "--report", folder / "page.html", env=env)
+    assert done.returncode == 1
+    for text in done.stdout, (folder / "page.html").read_text():
+        assert "FAILED: 1 violation with --scenario fork --seed 7" in text
+        assert f"request {(folder / 'victim').read_text()} (stress.work, stream)" in text
+    (log,) = folder.glob("mwpool-stress.*/server.log")
+    assert str(log.parent) in done.stdout
