@@ -252,11 +252,19 @@ static int compare_pid(const void *key, const void *row)
     return *(const pid_t *)key - ((const struct proc_stat *)row)->pid;
 }
 
-static bool descends_from(const struct proc_table *table, const struct proc_stat *row, pid_t root)
+static bool is_among(const pid_t *pids, size_t count, pid_t pid)
+{
+    while (count > 0 && pids[count - 1] != pid)
+        count--;
+    return count > 0;
+}
+
+static bool descends_from(const struct proc_table *table, const struct proc_stat *row,
+                          const pid_t *roots, size_t root_count)
 {
     /* The table is not one instant's, so reused pids could make a circle. */
     for (size_t steps = 0; row != NULL && steps < table->count; steps++) {
-        if (row->parent == root || row->session == root)
+        if (is_among(roots, root_count, row->parent) || is_among(roots, root_count, row->session))
             return true;
         row = bsearch(&row->parent, table->rows, table->count, sizeof(*row), compare_pid);
     }
@@ -264,7 +272,7 @@ static bool descends_from(const struct proc_table *table, const struct proc_stat
 }
 
 /* Stops the descendants that are not yet in `stopped`, a list of pids, and adds them to it. */
-static void stop_descendants(pid_t root, struct buf *stopped)
+static void stop_descendants(const pid_t *roots, size_t root_count, struct buf *stopped)
 {
     struct proc_table table;
 
@@ -273,13 +281,12 @@ static void stop_descendants(pid_t root, struct buf *stopped)
     for (size_t i = 0; i < table.count; i++) {
         const struct proc_stat *row = &table.rows[i];
         const pid_t *known = (const pid_t *)(const void *)stopped->data;
-        size_t left = stopped->size / sizeof(pid_t);
 
-        if (row->pid == root || !descends_from(&table, row, root))
+        if (is_among(roots, root_count, row->pid) ||
+            !descends_from(&table, row, roots, root_count) ||
+            is_among(known, stopped->size / sizeof(pid_t), row->pid))
             continue;
-        while (left > 0 && known[left - 1] != row->pid)
-            left--;
-        if (left == 0 && kill(row->pid, SIGSTOP) == 0) {
+        if (kill(row->pid, SIGSTOP) == 0) {
             buf_append(stopped, &row->pid, sizeof(row->pid));
             if (stopped->failed)
                 (void)kill(row->pid, SIGKILL);
@@ -288,18 +295,21 @@ static void stop_descendants(pid_t root, struct buf *stopped)
     proc_table_release(&table);
 }
 
-size_t proc_kill_tree(pid_t root)
+size_t proc_kill_trees(pid_t *roots, size_t root_count)
 {
     struct buf stopped = {0};
+    size_t living = 0;
 
-    if (root <= 1 || kill(root, SIGSTOP) != 0)
-        return 0;
+    for (size_t i = 0; i < root_count; i++) {
+        if (roots[i] > 1 && kill(roots[i], SIGSTOP) == 0)
+            roots[living++] = roots[i];
+    }
     /* A process with a signal pending cannot complete a fork, so a round that finds nobody new
      * has found them all. */
-    for (int round = 0; round < KILL_ROUNDS_MAX; round++) {
+    for (int round = 0; living > 0 && round < KILL_ROUNDS_MAX; round++) {
         size_t size_before = stopped.size;
 
-        stop_descendants(root, &stopped);
+        stop_descendants(roots, living, &stopped);
         if (stopped.size == size_before)
             break;
     }
@@ -310,7 +320,13 @@ size_t proc_kill_tree(pid_t root)
     /* Youngest first: a parent's death would wake its stopped group with SIGCONT. */
     for (size_t i = count; i > 0; i--)
         (void)kill(pids[i - 1], SIGKILL);
-    (void)kill(root, SIGKILL);
+    for (size_t i = 0; i < living; i++)
+        (void)kill(roots[i], SIGKILL);
     buf_release(&stopped);
     return count;
+}
+
+size_t proc_kill_tree(pid_t root)
+{
+    return proc_kill_trees(&root, 1);
 }

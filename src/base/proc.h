@@ -72,4 +72,7 @@ void proc_table_release(struct proc_table *table);
  * have reaped `root`. Waits for nothing. Returns the number signalled besides `root`. */
 size_t proc_kill_tree(pid_t root);
 
+/* The same for many, at the cost of one: each round reads the table once. Overwrites `roots`. */
+size_t proc_kill_trees(pid_t *roots, size_t root_count);
+
 #endif

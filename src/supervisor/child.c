@@ -12,6 +12,7 @@
 #include "supervisor/casualty.h"
 #include "supervisor/heir.h"
 #include "supervisor/router_child.h"
+#include "supervisor/sweep.h"
 #include "supervisor/watchdog.h"
 
 #define FAILURE_TEXT_MAX (32 * KIB)
@@ -140,7 +141,7 @@ static void act(struct child *child, enum child_action action)
         casualty_examine(child);
         break;
     case DO_KILL:
-        proc_kill_tree(child->pid);
+        sweep_kill(child->pid);
         break;
     case DO_ABANDON:
         log_warning("%s has not died of SIGKILL; it is probably stuck in the kernel, and nothing "

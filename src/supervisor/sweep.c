@@ -17,6 +17,7 @@
 /* The replacement has the CPU first, and deaths that come together share one sweep. */
 #define SWEEP_DELAY_NS (10 * MILLISECOND)
 #define SWEEPS_MAX 50U
+#define DOOMED_MAX 1024U
 #define ENVIRONMENT_MAX MIB
 
 static struct {
@@ -25,6 +26,29 @@ static struct {
     int64_t since_ns;     /* the same moment, on the finer clock */
     unsigned repeats;
 } sweep;
+
+static struct {
+    struct alarm alarm;
+    pid_t pids[DOOMED_MAX]; /* of children that have not been reaped */
+    size_t count;
+} doomed;
+
+static void kill_doomed(void *owner UNUSED)
+{
+    proc_kill_trees(doomed.pids, doomed.count);
+    doomed.count = 0;
+    alarm_set(&doomed.alarm, NEVER);
+}
+
+void sweep_kill(pid_t pid)
+{
+    if (pid <= 1 || kill(pid, SIGSTOP) != 0)
+        return;
+    if (doomed.count == DOOMED_MAX)
+        kill_doomed(NULL);
+    doomed.pids[doomed.count++] = pid;
+    alarm_hasten(&doomed.alarm, clock_now_ns());
+}
 
 /* A worker can die, or be adopted, before we have read the message that gives its pid. */
 static void learn_new_pids(void)
@@ -48,6 +72,7 @@ static void reap(pid_t pid)
     /* Only until it is reaped is its number sure to name its own process group. */
     if (child != NULL && child->role == ROLE_WORKER)
         kill(-pid, SIGKILL);
+    kill_doomed(NULL); /* it may be one of them */
 
     int status = 0;
     waitpid(pid, &status, WNOHANG);
@@ -142,9 +167,12 @@ static size_t kill_orphans(void)
         return 0;
     learn_new_pids();
     for (size_t i = 0; i < table.count; i++) {
-        if (is_orphan(&table.rows[i]))
-            count += 1 + proc_kill_tree(table.rows[i].pid);
+        if (is_orphan(&table.rows[i])) {
+            sweep_kill(table.rows[i].pid);
+            count++;
+        }
     }
+    kill_doomed(NULL);
     proc_table_release(&table);
     return count;
 }
@@ -164,6 +192,7 @@ static void on_alarm(void *owner UNUSED)
 void sweep_start(void)
 {
     alarm_init(&sweep.alarm, supervisor.loop, on_alarm, NULL);
+    alarm_init(&doomed.alarm, supervisor.loop, kill_doomed, NULL);
     sweep.since_ticks = UINT64_MAX;
     sweep.since_ns = NEVER;
 }
@@ -183,6 +212,7 @@ void sweep_finish(int64_t deadline_ns)
     struct proc_stat self;
     size_t killed;
 
+    kill_doomed(NULL);
     alarm_set(&sweep.alarm, NEVER);
     sweep.since_ticks = proc_stat(getpid(), &self) ? self.start_ticks : 0;
     do {

@@ -6,6 +6,10 @@
 
 void sweep_start(void);
 
+/* Stops a child now, and kills it with its descendants before the loop next sleeps. Finding them
+ * means reading all of /proc, so children that are killed together share one reading. */
+void sweep_kill(pid_t pid);
+
 /* On SIGCHLD. Reaps strangers too. */
 void sweep_reap(void);
 

@@ -110,6 +110,26 @@ def test_a_dead_router_is_replaced_behind_listeners_that_stay_open(serve, probe)
     wait_until(lambda: not any(map(proc.alive, workers)), "the old workers to go")
 
 
+def test_killing_many_workers_at_once_does_not_read_proc_once_for_each(serve):
+    """That took time in the square of the pool's size, in which the watchdog stood still."""
+    size = 120
+    pool = serve(modules=["fault"], workers=size, close_timeout="200ms")
+    pool.router_may_restart = True
+    supervisor, client = pool.status()["pid"], pool.connect()
+    for _ in range(size):
+        client.send("fault.block")
+    workers = pool.wait_busy("fault.block", size)
+
+    def reads():
+        return int(proc.read(supervisor, f"task/{supervisor}/io").split("syscr:")[1].split()[0])
+
+    processes = sum(name.isdigit() for name in os.listdir("/proc"))
+    before = reads()
+    os.kill(pool.router_pid(), signal.SIGKILL)
+    wait_until(lambda: not any(map(proc.alive, workers)), "the old workers to go")
+    assert reads() - before < size * processes / 2
+
+
 def test_nothing_outlives_a_killed_supervisor_and_its_successor_serves_alone(serve, probe):
     listen = [serve.endpoint(kind) for kind in ("tcp", "unix", "zmq+tcp", "zmq+ipc")]
     first = serve(listen=listen, modules=probe.modules, workers=3)
