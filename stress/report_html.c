@@ -7,7 +7,7 @@ enum {
     WIDTH = 540,
     HEIGHT = 210,
     LEFT = 52,
-    RIGHT = WIDTH - 18,
+    RIGHT = WIDTH - 24,
     TOP = 10,
     BOTTOM = HEIGHT - 36,
     SERIES_MAX = 3,
