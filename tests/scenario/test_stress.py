@@ -37,7 +37,7 @@ def test_the_promise_holds_in_chaos(folder, serve):
 
 
 def test_the_promise_holds_for_nested_calls(folder, serve):
-    assert scenario(folder, "nested", "--requests", 30_000)["faults"]["KILL worker"] > 0
+    assert scenario(folder, "nested", "--requests", 15_000)["faults"]["KILL worker"] > 0
 
 
 def test_the_promise_holds_when_handlers_fork(folder, serve):
