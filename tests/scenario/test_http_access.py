@@ -224,7 +224,9 @@ def test_clients_that_dribble_are_closed_but_a_slow_answer_is_awaited(gateway):
 
 def test_a_client_that_reads_nothing_is_closed(gateway):
     http = gateway(send_timeout="500ms")
-    http.send("POST", "/call/test.echo", bytes(8 << 20), {"Content-Type": "application/octet-stream"})
+    http.send(
+        "POST", "/call/test.echo", bytes(8 << 20), {"Content-Type": "application/octet-stream"}
+    )
     wait_until(lambda: http.metrics()["mwpool_http_connections"] == 1)
 
 

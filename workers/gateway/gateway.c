@@ -17,6 +17,7 @@
 enum {
     CONNECTIONS_MAX = 10000,
     SPARE_DESCRIPTORS = 64,
+    CONNECTION_BYTES = 16 * 1024, /* bounds a head; libmicrohttpd clears it after each request */
 };
 
 struct gateway gateway;
@@ -131,6 +132,7 @@ static struct MHD_Daemon *start_server(void)
         MHD_OPTION_NOTIFY_COMPLETED, connection_on_completed, NULL,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_escaped, NULL,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)gateway.connection_limit,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)settings.send_timeout_seconds + 1,
         MHD_OPTION_STRICT_FOR_CLIENT, 1,
         MHD_OPTION_ARRAY, tls_options,
