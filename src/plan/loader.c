@@ -58,17 +58,20 @@ static bool fill_string(struct loader *loader, const struct actor *actor, const 
     return loader_spend(loader, actor, MAX(size, out->size));
 }
 
-static json_t *fill_value(struct loader *loader, const struct actor *actor, const json_t *value,
-                          const struct filling *filling)
+static bool has_bracket(const char *text)
 {
+    return text != NULL && strchr(text, '{') != NULL;
+}
+
+static json_t *fill_value(struct loader *loader, const struct actor *actor, const json_t *value,
+                          const struct filling *filling);
+
+static json_t *fill_container(struct loader *loader, const struct actor *actor, const json_t *value,
+                              const struct filling *filling)
+{
+    json_t *copy = json_is_object(value) ? json_object() : json_array();
     struct buf text = {0};
-    bool done = json_is_string(value)
-                    ? fill_string(loader, actor, json_string_value(value), filling, &text)
-                    : loader_spend(loader, actor, 0);
-    json_t *copy = json_is_string(value)   ? json_string_nocheck(buf_text(&text))
-                   : json_is_object(value) ? json_object()
-                   : json_is_array(value)  ? json_array()
-                                           : json_incref((json_t *)value);
+    bool done = true;
     const char *key;
     json_t *member;
 
@@ -77,8 +80,12 @@ static json_t *fill_value(struct loader *loader, const struct actor *actor, cons
         done = json_array_append_new(copy, member) == 0;
     }
     json_object_foreach ((json_t *)value, key, member) {
-        done = done && fill_string(loader, actor, key, filling, &text) &&
-               json_object_set_new_nocheck(copy, buf_text(&text),
+        bool changes = has_bracket(key);
+
+        done = done &&
+               (changes ? fill_string(loader, actor, key, filling, &text)
+                        : loader_spend(loader, actor, strlen(key))) &&
+               json_object_set_new_nocheck(copy, changes ? buf_text(&text) : key,
                                            fill_value(loader, actor, member, filling)) == 0;
     }
     buf_release(&text);
@@ -86,6 +93,25 @@ static json_t *fill_value(struct loader *loader, const struct actor *actor, cons
         return copy;
     json_decref(copy);
     return NULL;
+}
+
+/* A scalar with nothing to fill in is shared, not copied. */
+static json_t *fill_value(struct loader *loader, const struct actor *actor, const json_t *value,
+                          const struct filling *filling)
+{
+    if (has_bracket(json_string_value(value))) {
+        struct buf text = {0};
+        bool done = fill_string(loader, actor, json_string_value(value), filling, &text);
+        json_t *copy = done ? json_string_nocheck(buf_text(&text)) : NULL;
+
+        buf_release(&text);
+        return copy;
+    }
+    if (!loader_spend(loader, actor, json_string_length(value)))
+        return NULL;
+    if (json_is_object(value) || json_is_array(value))
+        return fill_container(loader, actor, value, filling);
+    return json_incref((json_t *)value);
 }
 
 json_t *loader_fill(struct loader *loader, const struct actor *actor, const json_t *value,

@@ -187,7 +187,11 @@ def test_a_note_cannot_steer_the_terminal_or_forge_a_line(plans):
 
 def test_pool_call_runs_a_handler_once_and_not_when_dry(plans, serve, probe):
     pool = serve(modules=probe.modules)
-    plan = [call("probe.run", "job", "ok"), call("test.echo", {"$bytes": "AAE="}), call("pool.status")]
+    plan = [
+        call("probe.run", "job", "ok"),
+        call("test.echo", {"$bytes": "AAE="}),
+        call("pool.status"),
+    ]
     plans.run(plan, "--connect", pool.control, "--dry")
     assert not probe.runs("job")
     log = plans.run(plan, "--connect", pool.control).stderr
