@@ -29,7 +29,7 @@ static void view_list(struct buf *out, struct span result)
         table_text(&table, member_text(incident, "diagnosis"));
         table_text(&table, member_text(incident, "pool"));
         table_printf(&table, "%" PRIu64, member_uint(incident, "pid"));
-        table_text(&table, member_text(incident, "method"));
+        table_work(&table, incident);
         table_text(&table, span_of(member_milliseconds(incident, "duration_ms").text));
         table_text(&table, place.size > 0 ? place : member_text(incident, "account"));
     }

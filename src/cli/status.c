@@ -28,18 +28,6 @@ static void add_size(struct table *table, struct span map, const char *key)
     table_printf(table, "%s", bytes > 0 ? text_size(bytes).text : "");
 }
 
-static void add_work(struct table *table, struct span worker)
-{
-    struct span method = member_text(worker, "method");
-    struct span label = member_text(worker, "label");
-
-    if (label.size == 0)
-        table_text(table, method);
-    else
-        table_printf(table, "%.*s [%.*s]", (int)method.size, method.data, (int)label.size,
-                     label.data);
-}
-
 static void view_workers(struct buf *out, struct span workers)
 {
     struct table table = {(const char *const[]){">PID", ">GEN", "STATE", ">AGE", ">SERVED",
@@ -60,7 +48,7 @@ static void view_workers(struct buf *out, struct span workers)
         add_size(&table, memory, "allocated");
         add_size(&table, memory, "resident");
         add_duration(&table, worker, "busy_for");
-        add_work(&table, worker);
+        table_work(&table, worker);
     }
     table_finish(&table, out, INDENT);
 }

@@ -105,3 +105,15 @@ void table_finish(struct table *table, struct buf *out, int indent)
         freelocale(utf8);
     buf_release(&table->cells);
 }
+
+void table_work(struct table *table, struct span row)
+{
+    struct span method = member_text(row, "method");
+    struct span label = member_text(row, "label");
+
+    if (label.size == 0)
+        table_text(table, method);
+    else
+        table_printf(table, "%.*s [%.*s]", (int)method.size, method.data, (int)label.size,
+                     label.data);
+}

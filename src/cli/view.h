@@ -42,6 +42,7 @@ struct table {
 
 void table_text(struct table *table, struct span text); /* "-" if it is empty */
 void table_printf(struct table *table, const char *format, ...) PRINTF_LIKE(2, 3);
+void table_work(struct table *table, struct span row); /* the map's method, and its label */
 
 /* Appends the table, unless it has no rows, and releases it. */
 void table_finish(struct table *table, struct buf *out, int indent);

@@ -369,4 +369,5 @@ def test_kinds_that_share_a_limit_keep_their_own_labels(serve):
     os.kill(pid, signal.SIGKILL)
     assert client.answer(first).code == "crashed"
     assert pool.wait_incidents()[0]["label"] == "first"
+    assert "tasks.hold [first]" in pool.cli("incidents").stdout
     os.kill(wait_until(lambda: running().get("second")), signal.SIGKILL)
