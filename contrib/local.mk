@@ -11,3 +11,5 @@ lint-flags: build_config.h
 	    $(patsubst -I%,-isystem%,$(PYTHON_CFLAGS)) \
 	    $(subst -I$(top_srcdir)/,-I$(abs_top_srcdir)/,$(AM_CPPFLAGS))
 EXTRA_DIST += contrib/examples/calc.c contrib/examples/notes.c contrib/examples/notes.yaml
+EXTRA_DIST += contrib/salt/pyproject.toml $(patsubst $(srcdir)/%,%,$(wildcard \
+	$(srcdir)/contrib/salt/mwpool_salt/*.py $(srcdir)/tests/interop/salt_extensions/*/*.py))

@@ -1,0 +1,5 @@
+"""`python -m mwpool_salt` is `mwpool-salt-master`."""
+
+from .command import main
+
+main()
