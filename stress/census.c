@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "family.h"
+#include "figures.h"
 #include "run.h"
 #include "server.h"
 #include "verdict.h"
@@ -143,6 +144,7 @@ void census_check_growth(void)
     const size_t count = sample_count - start;
     if (count < SAMPLES_NEEDED)
         return;
+    figures.growth_checked = true;
     for (enum gauge gauge = GAUGE_SUPERVISOR; gauge <= GAUGE_ROUTER; gauge++) {
         const int64_t bytes = growth(first, count, gauge);
 

@@ -198,8 +198,9 @@ static json_t *subject(void)
         return json_pack("{so so sf ss}", "endpoint", safe_string(options->connect), "method",
                          safe_string(options->method), "rate", options->rate, "first_error",
                          buf_text(&first_error));
-    return json_pack("{sI si sI so}", "seed", (json_int_t)options->seed, "workers",
-                     (int)options->workers, "starts", (json_int_t)figures.starts, "folder",
+    return json_pack("{sb sI si sI so}", "growth_checked", figures.growth_checked, "seed",
+                     (json_int_t)options->seed, "workers", (int)options->workers, "starts",
+                     (json_int_t)figures.starts, "folder",
                      figures_have_passed() ? json_null() : safe_string(setup.folder));
 }
 

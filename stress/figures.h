@@ -13,7 +13,8 @@ struct figures {
     uint64_t abandoned;    /* by a hang-up of our own */
     uint64_t unsent;
     uint64_t faults, starts;
-    uint32_t connections;   /* the most at once */
+    uint32_t connections; /* the most at once */
+    bool growth_checked;
     int64_t last_served_ns; /* when the newest request that has succeeded was sent */
 };
 

@@ -101,6 +101,12 @@ static void write_faults(struct buf *out, json_t *root)
     put_tally(out, json_object_get(root, "faults"));
 }
 
+static void write_growth(struct buf *out, json_t *root)
+{
+    if (json_is_false(json_object_get(root, "growth_checked")))
+        buf_printf(out, "not checked: no router lived through enough samples");
+}
+
 static void write_folder(struct buf *out, json_t *root)
 {
     if (report_string(root, "folder") != NULL)
@@ -108,9 +114,16 @@ static void write_folder(struct buf *out, json_t *root)
 }
 
 const struct report_row report_rows[] = {
-    {"Run", write_run},         {"Requests", write_requests}, {"Throughput", write_throughput},
-    {"Latency", write_latency}, {"Errors", write_errors},     {"First error", write_first_error},
-    {"Faults", write_faults},   {"Evidence", write_folder},   {NULL},
+    {"Run", write_run},
+    {"Requests", write_requests},
+    {"Throughput", write_throughput},
+    {"Latency", write_latency},
+    {"Errors", write_errors},
+    {"First error", write_first_error},
+    {"Faults", write_faults},
+    {"Growth", write_growth},
+    {"Evidence", write_folder},
+    {NULL},
 };
 
 void report_headline(struct buf *out, json_t *root)

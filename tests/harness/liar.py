@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import msgpack
+import proc
 
 LIE = os.environ["LIE"]
 AFTER = 20  # honest answers
@@ -110,7 +111,14 @@ def accept_all(path, real_path):
 def grow():
     for _ in range(200):
         hoard.append((b"x" * 1_000_000, [os.dup(0) for _ in range(4)]))
-        time.sleep(0.05)
+        time.sleep(float(os.environ["GROW_FOR"]) / 200)
+
+
+def stop(server):
+    for child in proc.children(server.pid) if LIE == "skip_closing" else ():
+        if "mwpool: worker" in proc.read(child, "cmdline"):
+            os.kill(child, signal.SIGKILL)
+    server.terminate()
 
 
 def main():
@@ -122,8 +130,7 @@ def main():
     copy = settings_path.with_name("real.yaml")
     copy.write_text(json.dumps(settings))
     server = subprocess.Popen([os.environ["REAL_SERVER"], "serve", "-c", copy])
-    stop = server.kill if LIE == "skip_closing" else server.terminate
-    signal.signal(signal.SIGTERM, lambda *_: stop())
+    signal.signal(signal.SIGTERM, lambda *_: stop(server))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     threading.Thread(target=accept_all, args=(path, path + ".real"), daemon=True).start()
     if LIE == "hoard":

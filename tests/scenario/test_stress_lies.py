@@ -1,5 +1,6 @@
 """mwpool-stress can fail: a stand-in for the server tells one lie, and must be caught at it."""
 
+import json
 import shlex
 import shutil
 import sys
@@ -63,12 +64,21 @@ def test_a_lie_about_a_request_is_caught_and_the_request_named(folder, serve, li
     ],
 )
 def test_an_unclean_end_is_caught(folder, serve, lie, kind):
-    assert kind in {each["kind"] for each in violations(folder, lie)}
+    found = violations(folder, lie, "--scenario", "overload", "--duration", "2s")  # it kills none
+    assert kind in {each["kind"] for each in found}
     shutil.rmtree(*folder.glob("mwpool-stress.*"))  # or the fixture would catch it too
 
 
 def test_growth_is_caught(folder, serve):
-    found = violations(folder, "hoard", "--scenario", "fork", "--duration", "10s")
+    common, env = stand_in(folder, "hoard")
+    for seconds in 6, 60:  # a busy machine needs longer for its samples
+        load = ("--scenario", "fork", "--duration", seconds, "--json")
+        done = run_stress(folder, *common, *load, env=env | {"GROW_FOR": seconds})
+        figures = json.loads(done.stdout)
+        if figures["growth_checked"]:
+            break
+    found = figures["violations"]
+    assert done.returncode == 1
     expected = {"descriptor_growth"} if SANITIZED else {"descriptor_growth", "memory_growth"}
     assert {each["kind"] for each in found} == expected
 
