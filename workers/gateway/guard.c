@@ -3,12 +3,10 @@
 #include "gateway/guard.h"
 
 #include <arpa/inet.h>
-#include <fnmatch.h>
 #include <strings.h>
 
+#include "common/allow.h"
 #include "gateway/settings.h"
-
-#define ADMIN_PREFIX "pool."
 
 static bool starts_with(const char *text, const char *prefix)
 {
@@ -87,53 +85,30 @@ bool guard_check_caller(struct exchange *exchange)
     return false;
 }
 
-static bool is_listed(const char *method, const char *glob_prefix)
-{
-    for (char **glob = settings.allow; *glob != NULL; glob++)
-        if (starts_with(*glob, glob_prefix) && fnmatch(*glob, method, 0) == 0)
-            return true;
-    return false;
-}
-
 bool guard_check_listed(struct exchange *exchange, const char *method)
 {
-    return settings.allow[0] == NULL || is_listed(method, "") ||
+    return allow_lists(settings.allow, method) ||
            exchange_refuse(exchange, MW_DENIED, "this listener's allow list does not name \"%s\"",
                            method);
 }
 
-/* These would act on the gateway's own connection, and so on all of its clients. */
-static bool acts_on_connection(const char *method)
-{
-    return strcmp(method, "pool.cancel") == 0 || strcmp(method, "event.subscribe") == 0 ||
-           strcmp(method, "event.unsubscribe") == 0;
-}
-
-static bool is_admin(const char *method)
-{
-    return starts_with(method, ADMIN_PREFIX) && strcmp(method, "pool.methods") != 0;
-}
-
 bool guard_permits(const char *method)
 {
-    if (acts_on_connection(method))
-        return false;
-    /* A broad glob such as "*" must not hand out the power to stop the server. */
-    if (is_admin(method))
-        return is_listed(method, ADMIN_PREFIX);
-    return settings.allow[0] == NULL || is_listed(method, "");
+    return allow_method(settings.allow, method) == ALLOW_YES;
 }
 
 bool guard_check_call(struct exchange *exchange, const char *method)
 {
-    if (guard_permits(method))
+    const enum allowance allowance = allow_method(settings.allow, method);
+
+    if (allowance == ALLOW_YES)
         return true;
-    if (acts_on_connection(method))
+    if (allowance == ALLOW_NEVER)
         return exchange_refuse(exchange, MW_DENIED,
                                "%s is not served over HTTP: GET /events subscribes, and hanging "
                                "up cancels",
                                method);
-    if (is_admin(method))
+    if (allowance == ALLOW_ADMIN)
         return exchange_refuse(exchange, MW_DENIED,
                                "%s is served only on the control socket, or where `allow` names it",
                                method);

@@ -1,0 +1,40 @@
+/* values.c: see values.h. Runs in a service's worker. */
+#include "common/values.h"
+
+#include <sys/param.h>
+
+/* Comparing larger maps in any order would be slow. */
+#define UNORDERED_MAX 512
+
+/* Some languages' maps have no order of their own. */
+static bool same_members(msgpack_object_map a, msgpack_object_map b)
+{
+    for (uint32_t i = 0; i < a.size; i++) {
+        uint32_t place = i;
+
+        for (uint32_t tried = 1; !msgpack_object_equal(a.ptr[i].key, b.ptr[place].key); tried++) {
+            if (tried == b.size || b.size > UNORDERED_MAX)
+                return false;
+            place = (place + 1) % b.size;
+        }
+        if (!values_are_same(a.ptr[i].val, b.ptr[place].val))
+            return false;
+    }
+    return true;
+}
+
+bool values_are_same(msgpack_object a, msgpack_object b)
+{
+    if (a.type != b.type)
+        return false;
+    if (a.type == MSGPACK_OBJECT_MAP)
+        return a.via.map.size == b.via.map.size && same_members(a.via.map, b.via.map);
+    if (a.type == MSGPACK_OBJECT_FLOAT32 || a.type == MSGPACK_OBJECT_FLOAT64)
+        return a.via.u64 == b.via.u64; /* NaN too is the same as itself */
+    if (a.type != MSGPACK_OBJECT_ARRAY)
+        return msgpack_object_equal(a, b);
+    for (uint32_t i = 0; i < MIN(a.via.array.size, b.via.array.size); i++)
+        if (!values_are_same(a.via.array.ptr[i], b.via.array.ptr[i]))
+            return false;
+    return a.via.array.size == b.via.array.size;
+}
