@@ -87,6 +87,7 @@ MW_OPTIONAL([PYTHON], [python3 >= 3.9], [Python workers], [python3-dev])
 MW_OPTIONAL([MICROHTTPD], [libmicrohttpd >= 0.9.74], [the HTTP gateway], [libmicrohttpd-dev])
 AM_COND_IF([HAVE_MICROHTTPD], [AC_DEFINE([HAVE_MICROHTTPD], [1], [Whether the gateway is built.])])
 MW_OPTIONAL([CURL], [libcurl >= 7.80], [the HTTP client], [libcurl4-openssl-dev])
+MW_OPTIONAL([NATS], [libnats >= 3.4], [the NATS bridge], [libnats-dev])
 
 dnl The programs find each other by relative paths, so an installed tree can be moved.
 

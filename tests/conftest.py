@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import Launcher, proc  # noqa: E402
 from harness.gateway import Gateway  # noqa: E402
+from harness.nats import Network  # noqa: E402
 from harness.plans import Planner  # noqa: E402
 from harness.probe import Probe  # noqa: E402
 
@@ -71,3 +72,10 @@ def gateway(serve):
     """Starts servers with an http:// listener, and closes the test's connections to them."""
     with contextlib.ExitStack() as stack:
         yield lambda *args, **settings: stack.enter_context(Gateway(serve, *args, **settings))
+
+
+@pytest.fixture
+def network(serve):
+    """NATS servers on loopback, and pools that are bridged to them."""
+    with Network(serve) as nodes:
+        yield nodes

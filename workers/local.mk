@@ -12,6 +12,8 @@ libcommon_la_SOURCES = workers/common/allow.c workers/common/body.c workers/comm
 libcommon_la_CPPFLAGS = $(SERVICE_CPPFLAGS)
 libcommon_la_LIBADD = $(MSGPACK_LIBS)
 
+include workers/nats/local.mk
+
 module_LTLIBRARIES += modules/test.la
 modules_test_la_SOURCES = workers/test/test.c
 modules_test_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)

@@ -79,6 +79,13 @@ const char *paths_python_runtime(void)
     return python_folder;
 }
 
+char *paths_relay(void)
+{
+    const char *sibling = paths_template();
+
+    return xasprintf("%.*s/mwpool-nats", (int)(strrchr(sibling, '/') - sibling), sibling);
+}
+
 char *paths_module(const char *name)
 {
     assert(modules_folder != NULL);

@@ -12,6 +12,9 @@ bool paths_init(void);
 const char *paths_template(void);       /* the program mwpool-template */
 const char *paths_python_runtime(void); /* the folder that holds the package `mwpool` */
 
+/* The program mwpool-nats. The caller frees it. */
+char *paths_relay(void);
+
 /* The .so of a built-in module. A name with a slash is a path already. The caller frees it. */
 char *paths_module(const char *name);
 

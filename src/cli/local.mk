@@ -17,6 +17,7 @@ mwpool_SOURCES += src/cli/map.c
 mwpool_SOURCES += src/cli/methods.c
 mwpool_SOURCES += src/cli/progress.c
 mwpool_SOURCES += src/cli/quarantine.c
+mwpool_SOURCES += src/cli/relay.c
 mwpool_SOURCES += src/cli/reload.c
 mwpool_SOURCES += src/cli/remote.c
 mwpool_SOURCES += src/cli/run.c

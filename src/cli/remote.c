@@ -4,12 +4,15 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 #include <zmq.h>
 
 #include "base/alloc.h"
 #include "base/units.h"
+#include "cli/relay.h"
 #include "cli/view.h"
+#include "client/handle.h"
 #include "config/config.h"
 #include "config/keys.h"
 
@@ -106,7 +109,11 @@ static enum exit_status open_client(struct remote *remote, const struct curve_ke
         .curve_secret_key = keys->secret[0] != '\0' ? keys->secret : NULL,
     };
 
-    remote->client = mw_client_open(remote->endpoint, &options);
+    const bool is_nats = strncasecmp(remote->endpoint, "nats:", strlen("nats:")) == 0;
+    const char *absence = is_nats ? relay_absence() : NULL;
+    if (absence != NULL)
+        return cli_fail(STATUS_USAGE, "%s", absence);
+    remote->client = client_open_through(is_nats ? relay_dial : NULL, remote->endpoint, &options);
     return remote->client != NULL ? STATUS_DONE : cli_fail(STATUS_USAGE, "%s", mw_client_error());
 }
 

@@ -82,6 +82,10 @@ static void find_addresses(struct connection *connection)
 {
     const struct endpoint *endpoint = &connection->settings->endpoint;
 
+    if (connection->settings->dial != NULL) {
+        connection->addresses = (struct endpoint_addresses){.count = 1}; /* one attempt */
+        return;
+    }
     if (!endpoint_needs_lookup(endpoint)) {
         if (!endpoint_resolve(endpoint, &connection->addresses, &connection->why))
             connection->addresses.count = 0;

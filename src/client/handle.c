@@ -76,7 +76,7 @@ static enum mw_code read_endpoint(struct client_settings *settings, const char *
         return client_fail(MW_BAD_REQUEST, "%s", why.text);
     settings->name = endpoint_format(endpoint);
     if (endpoint->kind == ENDPOINT_UNIX || endpoint->kind == ENDPOINT_TCP ||
-        endpoint_is_zmq(endpoint))
+        endpoint_is_zmq(endpoint) || settings->dial != NULL)
         return MW_OK;
     return client_fail(MW_BAD_REQUEST,
                        "cannot connect to %s: this client speaks unix:, tcp://, zmq+ipc:// and "
@@ -124,7 +124,8 @@ static void free_client(struct mw_client *client)
     free(client);
 }
 
-struct mw_client *mw_client_open(const char *endpoint, const struct mw_client_options *options)
+struct mw_client *client_open_through(client_dial *dial, const char *endpoint,
+                                      const struct mw_client_options *options)
 {
     struct mw_client_options given;
 
@@ -137,6 +138,7 @@ struct mw_client *mw_client_open(const char *endpoint, const struct mw_client_op
         return NULL;
     }
     client->settings = (struct client_settings){
+        .dial = dial,
         .timeout_ns = given.timeout_ms > 0 ? given.timeout_ms * MILLISECOND : DEFAULT_TIMEOUT_NS,
         .fail_fast = given.fail_fast,
         .max_message = limit_or(given.max_message, DEFAULT_MAX_MESSAGE),
@@ -150,6 +152,11 @@ struct mw_client *mw_client_open(const char *endpoint, const struct mw_client_op
         return NULL;
     }
     return client;
+}
+
+struct mw_client *mw_client_open(const char *endpoint, const struct mw_client_options *options)
+{
+    return client_open_through(NULL, endpoint, options);
 }
 
 static void abandon(struct core *core)

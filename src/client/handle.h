@@ -12,6 +12,10 @@ struct mw_client {
     _Atomic(struct core *) core; /* made on first use, in each process */
 };
 
+/* mw_client_open, for an endpoint of any kind that `dial` can reach. */
+struct mw_client *client_open_through(client_dial *dial, const char *endpoint,
+                                      const struct mw_client_options *options);
+
 /* Locks the client's core. Anything but MW_OK has set the error, and locked nothing. */
 enum mw_code client_enter(struct mw_client *client, struct core **core);
 

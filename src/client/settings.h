@@ -10,7 +10,13 @@ enum {
     ENVELOPE_ALLOWANCE = 64 * 1024,
 };
 
+struct client_settings;
+
+/* Gives a connected, non-blocking stream socket for the endpoint; or -1, and why. */
+typedef int client_dial(const struct client_settings *settings, struct endpoint_text *why);
+
 struct client_settings {
+    client_dial *dial; /* NULL, unless the command line knows a way that the library does not */
     struct endpoint endpoint;
     struct endpoint_text name;
     int64_t timeout_ns;

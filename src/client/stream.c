@@ -41,6 +41,16 @@ static void tune_tcp(int fd)
         (void)setsockopt(fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
 }
 
+static void open_by_dial(struct transport *transport, const struct client_settings *settings)
+{
+    struct endpoint_text why;
+
+    stream_of(transport)->fd = settings->dial(settings, &why);
+    transport->watch[0] = (struct pollfd){.fd = stream_of(transport)->fd, .events = POLLOUT};
+    if (transport->watch[0].fd < 0)
+        transport_end(transport, why.text);
+}
+
 static void stream_open(struct transport *transport, const struct client_settings *settings,
                         const struct endpoint_address *address)
 {
@@ -48,6 +58,10 @@ static void stream_open(struct transport *transport, const struct client_setting
     int family = address->storage.ss_family;
 
     stream->limit = settings->max_message + ENVELOPE_ALLOWANCE;
+    if (settings->dial != NULL) {
+        open_by_dial(transport, settings);
+        return;
+    }
     stream->fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (stream->fd < 0) {
         transport_end_errno(transport, errno);

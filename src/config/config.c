@@ -96,6 +96,8 @@ struct config *config_load(const struct config_source *source, struct buf *why)
     }
     if (config != NULL)
         gateway_add_services(&tree, config);
+    if (config != NULL)
+        bridge_add_services(&tree, config);
     buf_release(&text);
     tree_release(&tree);
     free(folder);
@@ -110,8 +112,25 @@ static void release_strings(struct strings *strings)
     free(strings->items);
 }
 
+static void release_nats(struct config_nats *nats)
+{
+    release_strings(&nats->servers);
+    release_strings(&nats->events);
+    free(nats->user);
+    free(nats->password_file);
+    free(nats->token_file);
+    free(nats->credentials_file);
+    free(nats->nkey);
+    free(nats->nkey_file);
+    free(nats->tls_ca);
+    free(nats->tls_certificate);
+    free(nats->tls_key);
+    buf_release(&nats->encoded);
+}
+
 static void release_listener(struct config_listener *listener)
 {
+    release_nats(&listener->nats);
     free(listener->where);
     free(listener->name);
     free(listener->opaque);

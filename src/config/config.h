@@ -30,6 +30,26 @@ enum config_auth {
     AUTH_TOKEN,
 };
 
+/* What only a nats:// listener has. */
+struct config_nats {
+    struct strings servers; /* URLs */
+    struct strings events;  /* globs */
+    char *user;
+    char *password_file;
+    char *token_file;
+    char *credentials_file;
+    char *nkey;
+    char *nkey_file;
+    bool tls;
+    char *tls_ca;
+    char *tls_certificate;
+    char *tls_key;
+    int64_t job_lease_ns;
+    int64_t job_keep_ns;
+    uint32_t job_replicas;
+    struct buf encoded; /* all that its bridge is told */
+};
+
 struct config_listener {
     char *where;
     char *name; /* the endpoint as text, with a full path; no two listeners share one */
@@ -49,6 +69,7 @@ struct config_listener {
     char *tls_certificate; /* PEM text, or NULL */
     char *tls_key;
     uint64_t max_body;
+    struct config_nats nats;
 };
 
 /* What is set here wins over what the method's code declares. */

@@ -24,8 +24,6 @@ static bool read_endpoint(const struct reading *reading)
         return tree_refuse(reading->tree, node->origin, "%s", why.text);
     if (endpoint->kind == ENDPOINT_HTTP && gateway_absence() != NULL)
         return reading_refuse(reading, "%s", gateway_absence());
-    if (endpoint->kind == ENDPOINT_NATS)
-        return reading_refuse(reading, "nats is not supported by this version");
     return true;
 }
 
@@ -177,6 +175,8 @@ static bool check_listener(struct tree *tree, const struct node *map,
     bool is_file = endpoint_is_file(&listener->endpoint);
 
     return check_auth(tree, map, listener) && check_http(tree, map, listener) &&
+           only_with(tree, map, "nats", listener->endpoint.kind == ENDPOINT_NATS,
+                     "a nats:// listener") &&
            only_with(tree, map, "mode", is_file, "a socket file") &&
            only_with(tree, map, "group", is_file, "a socket file") &&
            only_with(tree, map, "error_reply", listener->opaque != NULL, "an opaque listener");
@@ -216,6 +216,8 @@ static bool read_listener(const struct reading *item)
             return tree_refuse(item->tree, map->origin, "%s is listed twice; also at %s",
                                listener->name, other->where);
     }
+    if (listener->endpoint.kind == ENDPOINT_NATS && !bridge_complete(item->tree, map, listener))
+        return false;
     return check_listener(item->tree, map, listener);
 }
 

@@ -2,6 +2,7 @@
 noinst_LTLIBRARIES += libconfig.la
 libconfig_la_LIBADD = $(YAML_LIBS) $(ZMQ_LIBS)
 libconfig_la_SOURCES =
+libconfig_la_SOURCES += src/config/bridge.c
 libconfig_la_SOURCES += src/config/config.c
 libconfig_la_SOURCES += src/config/cpus.c
 libconfig_la_SOURCES += src/config/document.c

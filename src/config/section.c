@@ -46,6 +46,7 @@ bool section_refuse_key(struct tree *tree, const struct node *key, const struct 
         {&section_server, "at the top of the file, not indented"},
         {&section_pool, "under pools: NAME:"},
         {&section_listener, "in an item of listen:"},
+        {&section_nats, "under nats: in an item of listen:"},
         {&section_method, "under pools: NAME: methods: METHOD:"},
     };
     struct suggestion best = {.distance = SIZE_MAX};

@@ -34,7 +34,7 @@ static const struct setting server_settings[] = {
 static const struct setting listener_settings[] = {
     {"endpoint", &type_endpoint, AT(endpoint), NULL,
      "`unix:PATH`, `tcp://HOST:PORT`, `zmq+ipc://PATH`, `zmq+tcp://HOST:PORT`, "
-     "`http://HOST:PORT` or `systemd:NAME`."},
+     "`http://HOST:PORT`, `nats://HOST:PORT/PREFIX` or `systemd:NAME`."},
     {"mode", &type_mode, AT(mode), NULL, "The permissions of a socket file, such as `0660`.",
      .mark_offset = AT(has_mode)},
     {"group", &type_group, AT(group), NULL, "The group of a socket file, by name or number."},
@@ -57,10 +57,39 @@ static const struct setting listener_settings[] = {
     {"max_body", &type_size, AT(max_body), "8M",
      "For HTTP: the largest request body. `max_message` limits it too.", .least = "1",
      .most = "1G"},
+    {"nats", &type_nats, AT(nats), NULL, "For NATS: credentials, TLS, events and jobs; see below."},
     {"opaque", &type_method_name, AT(opaque), NULL,
      "Speak no RPC: each message is this method's one binary argument, and its result the reply."},
     {"error_reply", &type_reply_file, AT(error_reply), NULL,
      "For `opaque`: the reply that stands for any error, at most 64K. Default: no reply."},
+};
+#undef AT
+
+#define AT(member) offsetof(struct config_nats, member)
+static const struct setting nats_settings[] = {
+    {"servers", &type_nats_servers, AT(servers), NULL,
+     "Further servers of the same cluster, each `HOST:PORT`."},
+    {"user", &type_text, AT(user), NULL, "The NATS user's name."},
+    {"password_file", &type_file_name, AT(password_file), NULL, "Holds that user's password."},
+    {"token_file", &type_file_name, AT(token_file), NULL, "Holds the NATS server's token."},
+    {"credentials_file", &type_file_name, AT(credentials_file), NULL,
+     "A `.creds` file, with a user's JWT and seed."},
+    {"nkey", &type_text, AT(nkey), NULL, "A user's public NKey."},
+    {"nkey_file", &type_file_name, AT(nkey_file), NULL, "Holds that NKey's seed."},
+    {"tls", &type_bool, AT(tls), "false", "Insist on TLS, as each of the next three does too."},
+    {"tls_ca", &type_file_name, AT(tls_ca), NULL,
+     "The authorities that may vouch for the NATS server, in PEM. Default: the system's."},
+    {"tls_certificate", &type_file_name, AT(tls_certificate), NULL,
+     "The client certificate to show, in PEM."},
+    {"tls_key", &type_file_name, AT(tls_key), NULL, "That certificate's private key, in PEM."},
+    {"events", &type_globs, AT(events), NULL, "The events to publish. Default: none."},
+    {"job_lease", &type_duration, AT(job_lease_ns), "30s",
+     "A job whose server is silent for this long goes to another.", .least = "1s", .most = "1h"},
+    {"job_keep", &type_duration, AT(job_keep_ns), "7d", "How long a job is kept once it has ended.",
+     .least = "1s", .most = "3650d"},
+    {"job_replicas", &type_count, AT(job_replicas), NULL,
+     "Copies of each job, if this server creates the streams. Default: 3 in a cluster, else 1.",
+     .least = "1", .most = "5"},
 };
 #undef AT
 
@@ -142,5 +171,6 @@ static const struct setting method_settings[] = {
 const struct section section_server = {"server", server_settings, COUNT_OF(server_settings)};
 const struct section section_listener = {"listener", listener_settings,
                                          COUNT_OF(listener_settings)};
+const struct section section_nats = {"NATS listener", nats_settings, COUNT_OF(nats_settings)};
 const struct section section_pool = {"pool", pool_settings, COUNT_OF(pool_settings)};
 const struct section section_method = {"method", method_settings, COUNT_OF(method_settings)};

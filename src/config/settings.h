@@ -47,7 +47,8 @@ struct section {
     size_t count;
 };
 
-extern const struct section section_server, section_listener, section_pool, section_method;
+extern const struct section section_server, section_listener, section_nats, section_pool,
+    section_method;
 
 /* values.c */
 extern const struct value_type type_bool, type_count, type_duration, type_size, type_rate,
@@ -57,6 +58,8 @@ extern const struct value_type type_listeners, type_endpoint, type_mode, type_gr
     type_auth, type_secret_key, type_client_keys, type_method_name, type_reply_file;
 /* gateway.c */
 extern const struct value_type type_tokens, type_certificate, type_private_key;
+/* bridge.c */
+extern const struct value_type type_nats, type_nats_servers, type_text, type_file_name;
 /* pools.c */
 extern const struct value_type type_pools, type_modules, type_commands, type_python,
     type_interpreter, type_environment, type_methods;
@@ -101,6 +104,10 @@ struct config_pool *services_add(struct tree *tree, struct config *config, const
 /* gateway.c. Why this build cannot serve http://, or NULL if it can. */
 const char *gateway_absence(void);
 void gateway_add_services(struct tree *tree, struct config *config);
+
+/* bridge.c. The first checks a nats:// listener that has been read, and fills in the rest. */
+bool bridge_complete(struct tree *tree, const struct node *map, struct config_listener *listener);
+void bridge_add_services(struct tree *tree, struct config *config);
 
 /* Lays the flags over the tree, whose root is a map. */
 bool flags_apply(struct tree *tree, const struct config_source *source);

@@ -218,6 +218,8 @@ bool listeners_open(const struct config *config)
     for (size_t i = 0; opened && i < config->listener_count; i++) {
         const struct config_listener *each = &config->listeners[i];
 
+        if (each->endpoint.kind == ENDPOINT_NATS)
+            continue; /* its bridge connects out */
         opened = each->endpoint.kind == ENDPOINT_SYSTEMD ? open_activated(each, names, count)
                                                          : open_bound(each, &config->user);
     }

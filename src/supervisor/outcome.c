@@ -60,6 +60,7 @@ static bool same_listener(const struct config_listener *a, const struct config_l
            same_bytes(&a->client_keys, &b->client_keys) && same_text(a->opaque, b->opaque) &&
            same_bytes(&a->error_reply, &b->error_reply) && same_strings(&a->allow, &b->allow) &&
            same_strings(&a->tokens, &b->tokens) && a->max_body == b->max_body &&
+           same_bytes(&a->nats.encoded, &b->nats.encoded) &&
            same_text(a->tls_certificate, b->tls_certificate) && same_text(a->tls_key, b->tls_key);
 }
 

@@ -1,0 +1,160 @@
+/* jetstream.c: match JetStream's responses to our requests. Runs in the bridge. */
+#include "nats/jetstream.h"
+
+#include <ev.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <uthash.h>
+
+#include "nats/util.h"
+
+#define PATIENCE_S 10.0
+#define RESEND_S 2.0
+#define BUSY_PAUSE_S 0.25
+
+enum {
+    JETSTREAM_NO_LEADER = 10008,
+    ABSENCES_MAX = 12, /* while a leader is elected or a stream is made, nothing is there */
+};
+
+struct request {
+    uint64_t number;
+    char *subject, *reply, *header_text, *data;
+    struct publication what;
+    response_callback *callback;
+    void *context;
+    double deadline;
+    unsigned absences;
+    ev_timer timer;
+    UT_hash_handle hh;
+};
+
+static struct {
+    char *inbox;
+    struct request *requests;
+    uint64_t last_number;
+} jetstream;
+
+static void finish(struct request *request, const struct response *response)
+{
+    ev_timer_stop(mw_loop(), &request->timer);
+    HASH_DELETE(hh, jetstream.requests, request);
+    request->callback(request->context, response);
+    free(request->subject);
+    free(request->reply);
+    free(request->header_text);
+    free(request->data);
+    free(request);
+}
+
+static void wait_for(struct request *request, double seconds)
+{
+    request->timer.repeat = seconds;
+    ev_timer_again(mw_loop(), &request->timer);
+}
+
+static void send_request(struct request *request)
+{
+    if (link_is_up())
+        link_publish(&request->what);
+    wait_for(request, RESEND_S);
+}
+
+static void on_silence(struct ev_loop *loop UNUSED, ev_timer *timer, int events UNUSED)
+{
+    struct request *request = timer->data;
+
+    if (now_s() < request->deadline)
+        send_request(request);
+    else
+        finish(request, &(struct response){link_is_up() ? "JetStream does not respond"
+                                                        : "NATS cannot be reached"});
+}
+
+static void take_body(struct request *request, msgpack_object body)
+{
+    const msgpack_object error = mw_member(body, "error");
+    char *trouble = text_of(mw_member(error, "description"));
+    struct response response = {trouble, integer_of(mw_member(error, "err_code")), body};
+
+    if (error.type != MSGPACK_OBJECT_NIL && trouble == NULL)
+        response.trouble = "JetStream refuses";
+    if (response.code == JETSTREAM_NO_LEADER ||
+        (response.code == JETSTREAM_NO_STREAM && ++request->absences < ABSENCES_MAX))
+        wait_for(request, BUSY_PAUSE_S);
+    else
+        finish(request, &response);
+    free(trouble);
+}
+
+static void receive(natsMsg *message)
+{
+    uint64_t number = strtoull(natsMsg_GetSubject(message) + strlen(jetstream.inbox), NULL, 10);
+    struct request *request;
+    msgpack_object body;
+
+    HASH_FIND(hh, jetstream.requests, &number, sizeof(number), request);
+    if (request == NULL)
+        return;
+    if (natsMsg_IsNoResponders(message)) {
+        if (++request->absences < ABSENCES_MAX)
+            wait_for(request, BUSY_PAUSE_S);
+        else
+            finish(request, &(struct response){"JetStream is not enabled, or has no leader",
+                                               JETSTREAM_ABSENT});
+        return;
+    }
+
+    msgpack_zone *zone = must(msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE));
+    if (mw_json_to_object(natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message), zone,
+                          &body, NULL))
+        take_body(request, body);
+    else
+        finish(request, &(struct response){"JetStream's response is not JSON"});
+    msgpack_zone_free(zone);
+}
+
+void jetstream_open(void)
+{
+    jetstream.inbox = formatted("_INBOX.%s.", token_create().text);
+    link_listen(formatted("%s*", jetstream.inbox), receive);
+}
+
+void jetstream_send(const struct publication *what, response_callback *callback, void *context)
+{
+    struct request *request = zeroed(sizeof(*request));
+
+    request->number = ++jetstream.last_number;
+    request->what = *what;
+    request->what.subject = request->subject = must(strdup(what->subject));
+    request->what.reply = request->reply =
+        formatted("%s%" PRIu64, jetstream.inbox, request->number);
+    request->what.data = request->data = copy_bytes(what->data, what->size);
+    if (what->header != NULL)
+        request->what.header_text = request->header_text = must(strdup(what->header_text));
+    request->callback = callback;
+    request->context = context;
+    request->deadline = now_s() + PATIENCE_S;
+    ev_init(&request->timer, on_silence);
+    request->timer.data = request;
+    HASH_ADD(hh, jetstream.requests, number, sizeof(request->number), request);
+    send_request(request);
+}
+
+void jetstream_ask(const char *verb, const char *name, msgpack_object request,
+                   response_callback *callback, void *context)
+{
+    char *subject = formatted("$JS.API.%s.%s", verb, name);
+    char *json = must(mw_json_from_object(&request, MW_JSON_COMPACT));
+
+    jetstream_send(&(struct publication){.subject = subject, .data = json, .size = strlen(json)},
+                   callback, context);
+    free(json);
+    free(subject);
+}
+
+void jetstream_resend(void)
+{
+    for (struct request *each = jetstream.requests; each != NULL; each = each->hh.next)
+        send_request(each);
+}

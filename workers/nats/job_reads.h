@@ -1,0 +1,14 @@
+/* job_reads.h: the job methods that change nothing. Each takes over its call. */
+#ifndef MW_NATS_JOB_READS_H
+#define MW_NATS_JOB_READS_H
+
+#include "nats/calls.h"
+
+void job_get(struct call *call, struct body params, msgpack_object meta);
+void job_wait(struct call *call, struct body params, msgpack_object meta);
+void job_list(struct call *call, struct body params, msgpack_object meta);
+
+/* Some server has changed the job's record. */
+void job_reads_notice(const char *id);
+
+#endif

@@ -1,0 +1,41 @@
+/* ledger.h: the bucket of job records. Every change is a compare-and-swap, so that servers need no
+ * other agreement. Callbacks run from the loop, and are only lent the job. */
+#ifndef MW_NATS_LEDGER_H
+#define MW_NATS_LEDGER_H
+
+#include "nats/job.h"
+
+/* Changes the job and returns true, or returns false to leave it. It runs again after a conflict,
+ * and may then find its own change, which was stored after all. What it puts in the job must last
+ * until the end of the edit. */
+typedef bool ledger_decision(void *context, struct job *job);
+
+/* With `trouble`, `job` is NULL, and the change may or may not have been stored. */
+typedef void ledger_callback(void *context, const struct job *job, const char *trouble);
+
+struct ledger_edit {
+    const char *id;
+    ledger_decision *decide; /* NULL only reads */
+    ledger_callback *done;
+    void *context;
+    int64_t known_revision; /* a read from before this is stale, and is made again */
+};
+
+void ledger_edit(const struct ledger_edit *edit);
+
+/* Whether the job could be stored, with `spare` bytes left. */
+bool ledger_fits(const struct job *job, size_t spare);
+
+/* Reads the first record at `revision` or after it; its own revision is 0 if there is none. */
+void ledger_next(int64_t revision, ledger_callback *done, void *context);
+
+/* Tells every server, this one too, to look at the job again. */
+void ledger_announce(const char *id);
+
+/* Fires the event that says how the job has ended, and announces it. */
+void ledger_announce_end(const char *id, const struct job *job);
+
+/* Removes the records of jobs that ended more than job_keep ago, if it is time to. */
+void ledger_sweep(void);
+
+#endif

@@ -1,0 +1,33 @@
+/* streams.h: what shared jobs need in JetStream, made by whichever server comes first: a work queue
+ * of tickets, with a consumer for each pool, and a key-value bucket of records. */
+#ifndef MW_NATS_STREAMS_H
+#define MW_NATS_STREAMS_H
+
+#include "nats/jetstream.h"
+
+struct stream_names {
+    char *queue;         /* the work queue's stream */
+    char *bucket;        /* the bucket's stream */
+    char *key_prefix;    /* of a record's subject */
+    char *ticket_prefix; /* of a ticket's subject; the pool follows */
+    char *notices;       /* the subject on which servers say that a job has changed */
+};
+
+extern struct stream_names streams;
+
+/* `on_progress` runs whenever something has been made. */
+void streams_open(void (*on_progress)(void));
+
+/* Makes the next thing that is missing, if it is time to try. */
+void streams_prepare(void);
+
+/* They may have gone, as with a NATS server that has lost its files. */
+void streams_doubt(void);
+
+/* Notes a response that says so. */
+void streams_observe(const struct response *response);
+
+/* Why there can be no jobs now, or NULL. While the first attempt is under way, it is NULL. */
+const char *streams_trouble(void);
+
+#endif
