@@ -79,7 +79,7 @@ def test_results_errors_and_meta_arrive_whole(serve, kind):
 
 def test_bad_use_is_refused_with_its_cause(serve):
     for endpoint, cause in [
-        ("nats://127.0.0.1:1/x", "not nats"),
+        ("nats://127.0.0.1:1", "subject prefix"),
         ("http://127.0.0.1:1", "not http"),
         ("tcp://127.0.0.1", "HOST:PORT"),
         ("unix:" + "x" * 200, "107"),

@@ -13,7 +13,7 @@ from . import codec
 from .client_calls import Call
 from .client_engine import Engine
 from .client_events import Inbox
-from .client_settings import Settings, check_timeout, parse_endpoint, parse_keys
+from .client_settings import Settings, check_timeout, parse_endpoint, parse_keys, parse_nats_options
 from .errors import Error
 from .event import Event
 
@@ -108,6 +108,7 @@ class BaseClient(Generic[Driver]):
         decode: codec.Hook | None = None,
         curve_server_key: str | bytes | None = None,
         curve_secret_key: str | bytes | None = None,
+        nats_options: Mapping[str, Any] | None = None,
         max_message: int = 64 * _MIB,
         max_pending: int = 65536,
         max_pending_size: int = 256 * _MIB,
@@ -116,7 +117,8 @@ class BaseClient(Generic[Driver]):
         """Does no I/O: the connection is made when first needed, and again whenever it is lost.
 
         `timeout` is each call's deadline in seconds. With `fail_fast`, a call does not wait for a
-        server to appear, but raises `disconnected`, not started.
+        server to appear, but raises `disconnected`, not started. `nats_options` are keywords for
+        nats-py's `connect`, such as `user_credentials` or `tls`.
         """
         place = parse_endpoint(endpoint)
         self._timeout = check_timeout(timeout)
@@ -134,6 +136,7 @@ class BaseClient(Generic[Driver]):
             max_pending,
             max_pending_size,
             max_event_size,
+            parse_nats_options(place, nats_options),
         )
         self._handle = _Handle(self._settings, self._make_driver, type(self).__name__)
 

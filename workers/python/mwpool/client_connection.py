@@ -24,7 +24,7 @@ def reason(error: BaseException) -> str:
 
 def _known_addresses(endpoint: Endpoint) -> list[Address]:
     """Those that need no resolver."""
-    if endpoint.path:
+    if endpoint.path or endpoint.prefix:  # nats-py looks its own names up
         return [(socket.AF_UNIX, endpoint.path)]
     hosts = ["127.0.0.1", "::1"] if endpoint.host.lower() == "localhost" else [endpoint.host]
     families = {4: socket.AF_INET, 6: socket.AF_INET6}
@@ -126,6 +126,10 @@ class Connection:
 
     def _open(self, address: Address) -> Transport:
         settings = self._settings
+        if settings.endpoint.prefix:
+            from .client_nats import Nats  # only here, since it brings asyncio
+
+            return Nats(settings)
         if settings.endpoint.zeromq:
             return ZeroMQ(address, settings.max_message, settings.keys)
         return Stream(address, settings.max_message)

@@ -5,14 +5,19 @@ from __future__ import annotations
 import math
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from .client_transport import CurveKeys, import_zmq
+from .client_transport import CurveKeys, import_nats, import_zmq
 from .codec import Hook
 
 _PATH_MAX = 107
 _TIMEOUT_MAX = 365 * 86400.0
-_FORMS = "unix:PATH, tcp://HOST:PORT, zmq+ipc://PATH and zmq+tcp://HOST:PORT"
+_FORMS = (
+    "unix:PATH, tcp://HOST:PORT, zmq+ipc://PATH, zmq+tcp://HOST:PORT and nats://HOST:PORT/PREFIX"
+)
+_PREFIX = re.compile(r"[\w-]+(\.[\w-]+)*", re.ASCII)
 _HOST_AND_PORT = re.compile(r"(?:\[([^\]\s]+)\]|([^:/\[\]\s]+)):([0-9]{1,5})")
 _Z85_KEY = re.compile(rb"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")
 
@@ -24,6 +29,7 @@ class Endpoint:
     path: str = ""
     host: str = ""
     port: int = 0
+    prefix: str = ""  # of NATS subjects
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Settings:
     max_pending: int
     max_pending_size: int
     max_event_size: int
+    nats: Mapping[str, Any] = field(repr=False)
 
     def __post_init__(self) -> None:
         for name in ("max_message", "max_pending", "max_pending_size", "max_event_size"):
@@ -58,11 +65,16 @@ def parse_endpoint(text: str) -> Endpoint:
             if rest and "\0" not in path and len(os.fsencode(path)) <= _PATH_MAX:
                 return Endpoint(text, zeromq, path=path)
         raise ValueError(f"{text!r} needs a socket's path of 1 to {_PATH_MAX} bytes")
-    if scheme in ("tcp", "zmq+tcp"):
+    prefix = ""
+    if scheme == "nats":
+        rest, _, prefix = rest.partition("/")
+        if not _PREFIX.fullmatch(prefix):
+            raise ValueError(f"{text!r} needs a subject prefix, as in nats://HOST:PORT/PREFIX")
+    if scheme in ("tcp", "zmq+tcp", "nats"):
         match = _HOST_AND_PORT.fullmatch(rest)
         if not match or not 0 < int(match[3]) < 65536:
             raise ValueError(f"{text!r} needs HOST:PORT, with a port from 1 to 65535")
-        return Endpoint(text, zeromq, host=match[1] or match[2], port=int(match[3]))
+        return Endpoint(text, zeromq, host=match[1] or match[2], port=int(match[3]), prefix=prefix)
     other = f", not {scheme}" if rest else ""
     raise ValueError(f"cannot connect to {text!r}: this client speaks {_FORMS}{other}")
 
@@ -77,6 +89,14 @@ def parse_keys(
         raise ValueError(f"CURVE keys need a ZeroMQ endpoint, and {endpoint.name} is not one")
     secret = _parse_key("curve_secret_key", secret)
     return CurveKeys(_parse_key("curve_server_key", server), zmq.curve_public(secret), secret)
+
+
+def parse_nats_options(endpoint: Endpoint, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    if endpoint.prefix:
+        import_nats()
+    elif options is not None:
+        raise ValueError(f"nats_options need a nats:// endpoint, and {endpoint.name} is not one")
+    return dict(options or {})
 
 
 def _parse_key(name: str, key: str | bytes | None) -> bytes:

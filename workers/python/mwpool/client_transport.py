@@ -57,6 +57,13 @@ def import_zmq() -> Any:
         raise ImportError("ZeroMQ endpoints need pyzmq, which mwpool[zmq] brings") from error
 
 
+def import_nats() -> Any:
+    try:
+        return importlib.import_module("nats")
+    except ImportError as error:
+        raise ImportError("nats:// endpoints need nats-py, which mwpool[nats] brings") from error
+
+
 @dataclass(frozen=True)
 class CurveKeys:
     server: bytes
@@ -105,6 +112,9 @@ class Stream(Transport):
         self._in = bytearray()
         self._out = bytearray()
         self._write_error: OSError | None = None
+        self._open(address)
+
+    def _open(self, address: Address) -> None:
         self._socket = OwnedSocket(address[0], socket.SOCK_STREAM)
         try:
             if address[0] != socket.AF_UNIX:

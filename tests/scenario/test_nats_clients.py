@@ -1,0 +1,144 @@
+"""nats:// from the command line and from the Python client."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import MWPOOL, ROOT, Stopwatch, run_cli, wait_until
+from harness.build import environment
+from harness.nats import import_from_environment
+
+sys.path.insert(0, str(ROOT / "workers/python"))
+
+import mwpool
+
+
+@pytest.fixture
+def node(network):
+    import_from_environment("nats")
+    return network.node("max_payload: 65536", jetstream=True)
+
+
+def refusal(work, *args):
+    with pytest.raises(mwpool.Error) as caught:
+        work(*args)
+    return caught.value.code, caught.value.started
+
+
+def test_the_program_does_not_link_libnats():
+    assert "libnats" not in subprocess.check_output(["ldd", MWPOOL], text=True)
+
+
+def test_the_commands_call_through_nats(network, node):
+    def cli(*args, **keywords):
+        return run_cli(*args, "--connect", node.endpoint(), **keywords)
+
+    absent = cli("call", "test.ping")
+    assert absent.returncode == 3 and "no server has this prefix" in absent.stderr
+    network.pool()
+    network.client()
+    assert json.loads(cli("call", "test.echo", '{"a": [1]}').stdout) == {"a": [1]}
+    lines = cli("map", "test.echo", input="".join(f"{n}\n" for n in range(200))).stdout
+    assert [json.loads(line)["result"] for line in lines.splitlines()] == list(range(200))
+    assert "test.echo" in cli("methods").stdout
+    for code, *args in [
+        ("denied", "status"),
+        ("not_found", "call", "no.such"),
+        ("bad_request", "call", "a b"),
+        ("too_large", "call", "test.echo", "x" * 70000),
+        ("timeout", "call", "test.sleep", 60, "--timeout", "500ms"),
+    ]:
+        done = cli(*args)
+        assert done.returncode == 1 and f"mwpool: {code}" in done.stderr
+    node.stop()
+    assert cli("call", "test.ping").returncode == 3
+
+
+def test_the_events_command_hears_what_is_mirrored(network, node, folder):
+    pool = network.pool(nats={"events": "*"})
+    output = folder / "events"
+    command = [MWPOOL, "events", "user/*", "--json", "--connect", node.endpoint()]
+
+    def heard():
+        pool.call("event.fire", "other", 0)
+        pool.call("event.fire", "user/new", 7)
+        return "\n" in output.read_text()
+
+    with output.open("w") as out, subprocess.Popen(command, stdout=out, env=environment()) as cli:
+        try:
+            wait_until(heard, "an event")
+        finally:
+            cli.terminate()
+    event = json.loads(output.read_text().splitlines()[0])
+    assert (event["tag"], event["data"]) == ("user/new", 7)
+
+
+def test_the_python_clients_call_through_nats(network, node):
+    async def gather():
+        async with mwpool.AsyncClient(node.endpoint()) as client:
+            return await asyncio.gather(*(client.call("test.echo", n) for n in range(100)))
+
+    with mwpool.Client(node.endpoint(), fail_fast=True) as client:
+        assert refusal(client.call, "test.ping") == ("disconnected", False)
+        client.fire("unheard", 1)
+        assert refusal(client.flush)[0] == "disconnected"
+        network.pool(nats={"events": "user/*"})
+        network.client()
+        assert client.call("test.echo", {1: b"\0" * 60000}) == {1: b"\0" * 60000}
+        assert refusal(client.call, "no.such") == ("not_found", False)
+        assert refusal(client.call, "a.*") == ("bad_request", False)
+        assert refusal(client.call, "test.echo", bytes(65500)) == ("too_large", False)
+        assert refusal(client.options(timeout=0.3).call, "test.sleep", 60)[0] == "timeout"
+        with client.subscribe("user/*") as events:
+            client.fire("user/new", b"\1")
+            assert events.next().data == b"\1"
+        assert asyncio.run(gather()) == list(range(100))
+        node.stop()
+        assert refusal(client.call, "test.ping")[0] == "disconnected"
+
+
+def test_the_clients_wait_while_every_server_is_saturated(network, node, probe):
+    pool = network.pool(modules=probe.modules, workers=1, log_level="debug")
+    asked = network.client()
+    probe.hold(pool.connect())
+    pool.wait_log("leaves the queue group")
+    with mwpool.Client(node.endpoint(), fail_fast=True) as client, ThreadPoolExecutor() as threads:
+        hasty = client.options(timeout=0.5).call
+        wait_until(lambda: refusal(hasty, "test.ping") == ("overloaded", False))
+        patient = threads.submit(client.call, "test.ping")
+        command = threads.submit(run_cli, "call", "test.ping", "--connect", node.endpoint())
+        assert asked.call("pool.methods") and not patient.done()
+        short = run_cli("call", "test.ping", "--connect", node.endpoint(), "--timeout", "1s")
+        assert "mwpool: overloaded" in short.stderr
+        probe.release()
+        assert patient.result() is True and command.result().stdout == "true\n"
+
+
+def test_the_clients_tell_a_dead_server_from_a_slow_one(network, node, probe):
+    doomed = network.pool(modules=probe.modules)
+    network.client()
+    network.pool(listener={"endpoint": node.endpoint("slow")})
+    probe.raise_flag("held")
+
+    def both(threads, endpoint, *call):
+        def from_python():
+            with mwpool.Client(endpoint) as client:
+                return client.call(*call)
+
+        command = threads.submit(run_cli, "call", *call, "--connect", endpoint, timeout=60)
+        return threads.submit(from_python), command
+
+    wait_until(lambda: not run_cli("methods", "--connect", node.endpoint("slow")).returncode)
+    with ThreadPoolExecutor(4) as threads:
+        slow = both(threads, node.endpoint("slow"), "test.sleep", 11)
+        lost = both(threads, node.endpoint(), "probe.run", "held", "hold")
+        probe.wait_runs("held", 2)
+        watch = Stopwatch()
+        doomed.kill()
+        assert refusal(lost[0].result) == ("disconnected", True)
+        assert lost[1].result().returncode == 1 and "silent" in lost[1].result().stderr
+        watch.assert_within(10)
+        assert slow[0].result() is True and slow[1].result().stdout == "true\n"

@@ -1,0 +1,300 @@
+"""Reach nats:// endpoints, through nats-py.
+
+nats-py needs an asyncio loop, so a relay on a thread of its own serves the client's MessagePack-RPC
+over a socket pair. It never reconnects: replies may have been lost, and the client must know.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import contextlib
+import importlib
+import json
+import math
+import os
+import re
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from . import codec
+from .client_settings import Settings
+from .client_transport import Address, OwnedSocket, Stream, import_nats, socket_pair
+
+# A server pulses every second while it has a call.
+_SILENCE = 10.0
+_RESEND = 0.1
+_CLOSE_PATIENCE = 0.25
+_READ_SIZE = 64 * 1024
+_BACKLOG_MAX = 16 * 1024 * 1024
+# Every server refuses this, however busy it is, which shows that one is there.
+_PROBE = "pool.cancel"
+_RESULT_HEAD = b"\x81\xa6result"
+_ERROR_HEAD = b"\x81\xa5error"
+_NOT_A_SUBJECT = re.compile(r"\s|(^|\.)[*>]?(\.|$)")
+
+
+class _Refusal(Exception):
+    """Its arguments are an error's code, message and `started`."""
+
+
+def _nobody_took(reply: Any) -> bool:
+    return not reply.data and (reply.headers or {}).get("Status") == "503"
+
+
+def _revive(members: dict[str, Any]) -> Any:
+    """Undoes the forms in which JSON carries what it has no type for."""
+    if list(members) == ["$bytes"]:
+        return base64.b64decode(members["$bytes"])
+    if list(members) == ["$float"]:
+        return float(members["$float"])
+    if list(members) == ["$ext"]:
+        return codec.Ext(members["$ext"][0], base64.b64decode(members["$ext"][1]))
+    return members
+
+
+def _split(message: bytes) -> list[bytes]:
+    """The items of an array, still encoded."""
+    unpacker = codec.unpacker(max_buffer_size=len(message))
+    unpacker.feed(message)
+    items = []
+    for _ in range(unpacker.read_array_header()):
+        start = unpacker.tell()
+        unpacker.skip()
+        items.append(message[start : unpacker.tell()])
+    return items
+
+
+class _Relay:
+    def __init__(self, settings: Settings, end: OwnedSocket) -> None:
+        self.why = ""  # it ended
+        self._settings = settings
+        self._prefix = settings.endpoint.prefix
+        self._end = end
+        self._inbox = f"_INBOX.{os.urandom(16).hex()}"
+        self._replies: dict[str, asyncio.Queue[Any]] = {}
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._hears_events = False
+        self._notification_lost = False
+
+    def run(self) -> None:
+        with self._end:
+            try:
+                asyncio.run(self._main())
+            except Exception as error:
+                self._note(error)
+
+    def _note(self, error: BaseException) -> None:
+        self.why = self.why or getattr(error, "strerror", None) or str(error) or repr(error)
+
+    async def _main(self) -> None:
+        self._nats = import_nats().NATS()
+        reader, self._writer = await asyncio.open_connection(sock=self._end)
+        try:
+            await self._connect()
+            self._writer.write(b"\n")
+            await self._serve(reader)
+        except Exception as error:
+            self._note(error)
+        finally:
+            self._writer.transport.abort()
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(self._nats.close(), _CLOSE_PATIENCE)
+
+    async def _connect(self) -> None:
+        async def on_error(error: Exception) -> None:
+            self._note(error)
+            self._writer.close()
+
+        async def on_closed() -> None:
+            self._note(ConnectionError("the NATS server closed it"))
+            self._writer.close()
+
+        endpoint = self._settings.endpoint
+        host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
+        usual = {"servers": [f"nats://{host}:{endpoint.port}"], "name": "mwpool client"}
+        ours = {"allow_reconnect": False, "error_cb": on_error, "closed_cb": on_closed}
+        await self._nats.connect(**{**usual, "ping_interval": 5, **self._settings.nats, **ours})
+        await self._nats.subscribe(f"{self._inbox}.*", cb=self._on_reply)
+
+    async def _serve(self, reader: asyncio.StreamReader) -> None:
+        framer = codec.unpacker(max_buffer_size=self._settings.max_message + 2 * _READ_SIZE)
+        incomplete = importlib.import_module("msgpack").OutOfData
+        held, taken = bytearray(), 0
+        while data := await reader.read(_READ_SIZE):
+            held += data
+            framer.feed(data)
+            with contextlib.suppress(incomplete):
+                while held:
+                    framer.skip()
+                    size, taken = framer.tell() - taken, framer.tell()
+                    message, held[:size] = bytes(held[:size]), b""
+                    await self._take(_split(message))
+
+    async def _take(self, items: list[bytes]) -> None:
+        if len(items) == 3:
+            await self._notify(codec.unpack(items[1]), items[2])
+            return
+        msgid = codec.unpack(items[1])
+        work = self._call(codec.unpack(items[2]), items[3], codec.unpack(items[4]))
+        self._tasks[msgid] = task = asyncio.ensure_future(self._answer(items[1], work))
+        task.add_done_callback(lambda _: (work.close(), self._tasks.pop(msgid, None)))
+        await asyncio.sleep(0)  # it is published before whatever follows
+
+    async def _notify(self, method: str, params: bytes) -> None:
+        if method == "pool.cancel":
+            if task := self._tasks.get(codec.unpack(params)[0]):
+                task.cancel()
+            return
+        try:
+            await self._publish(method, params, "notified", {})
+        except _Refusal:
+            self._notification_lost = True
+
+    async def _answer(self, msgid: bytes, work: Coroutine[None, None, bytes]) -> None:
+        try:
+            outcome = await work
+        except _Refusal as refusal:
+            outcome = codec.pack(dict(zip(("code", "message", "started"), refusal.args))) + b"\xc0"
+        except Exception as error:
+            self._note(error)
+            self._writer.close()
+            return
+        self._write(b"\x94\x01" + msgid + outcome)
+
+    def _write(self, message: bytes) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(message)
+
+    async def _call(self, method: str, params: bytes, options: dict[str, Any]) -> bytes:
+        """The encoded error and result."""
+        if method == "event.subscribe" and not self._hears_events:
+            self._hears_events = True
+            await self._nats.subscribe(f"{self._prefix}-events.>", cb=self._on_event)
+        token = os.urandom(8).hex()
+        self._replies[token] = asyncio.Queue()
+        try:
+            if method in ("event.subscribe", "event.unsubscribe", "pool.cancel"):
+                return await self._catch_up(token, reports_loss=method == "pool.cancel")
+            return await self._request(token, method, params, options)
+        finally:
+            del self._replies[token]
+
+    async def _catch_up(self, token: str, reports_loss: bool) -> bytes:
+        """A message to ourselves comes back after whatever NATS has to say of earlier ones."""
+        await self._nats.publish(f"{self._inbox}.{token}", b".")
+        await self._next_reply(token)
+        if reports_loss and self._notification_lost:
+            self._notification_lost = False
+            raise _Refusal("disconnected", "a notification or an event reached no server", False)
+        return b"\xc0\xc3"
+
+    async def _request(self, token: str, method: str, params: bytes, options: Any) -> bytes:
+        deadline = time.monotonic() + options["timeout_ms"] / 1000
+        headers = {"Mwpool-Pulse": "1"}
+        if "meta" in options:
+            headers["Mwpool-Meta"] = json.dumps(options["meta"])
+        while True:
+            headers["X-Timeout-Ms"] = str(max(math.ceil((deadline - time.monotonic()) * 1e3), 1))
+            await self._publish(method, params, token, headers)
+            reply = await self._next_reply(token)
+            if not _nobody_took(reply):
+                return self._outcome(reply.data)
+            await self._await_room(token, deadline)
+
+    async def _await_room(self, token: str, deadline: float) -> None:
+        await self._publish(_PROBE, b"", token, {})
+        absent = _nobody_took(await self._next_reply(token))
+        is_late = time.monotonic() + 2 * _RESEND >= deadline
+        if absent and (is_late or self._settings.fail_fast):
+            raise _Refusal("disconnected", "NATS is there, but no server has this prefix", False)
+        if is_late:
+            raise _Refusal("overloaded", "no server had room for the call", False)
+        await asyncio.sleep(_RESEND)
+
+    @staticmethod
+    def _outcome(data: bytes) -> bytes:
+        with contextlib.suppress(Exception):
+            if data.startswith(_RESULT_HEAD):
+                return b"\xc0" + _split(b"\x91" + data[len(_RESULT_HEAD) :])[0]
+            if data.startswith(_ERROR_HEAD):
+                return _split(b"\x91" + data[len(_ERROR_HEAD) :])[0] + b"\xc0"
+        raise _Refusal("disconnected", "what answered on that subject is not mwpool", True)
+
+    async def _publish(self, method: str, data: bytes, token: str, headers: dict[str, str]) -> None:
+        if _NOT_A_SUBJECT.search(method):
+            raise _Refusal("bad_request", f"{method!r} cannot be part of a NATS subject", False)
+        headers = {"Content-Type": "application/msgpack", **headers}
+        # The server counts the headers too, and closes a connection that sends too much.
+        size = len(data) + 12 + sum(len(name) + len(text) + 4 for name, text in headers.items())
+        if size > (limit := self._nats.max_payload):
+            why = f"the call takes {size} bytes, and the NATS server's max_payload is {limit}"
+            raise _Refusal("too_large", why, False)
+        reply = f"{self._inbox}.{token}"
+        await self._nats.publish(f"{self._prefix}.{method}", data, reply=reply, headers=headers)
+
+    async def _next_reply(self, token: str) -> Any:
+        """The next that is not a pulse."""
+        while True:
+            try:
+                reply = await asyncio.wait_for(self._replies[token].get(), _SILENCE)
+            except asyncio.TimeoutError:
+                why = "the server that took the call has gone silent"
+                raise _Refusal("disconnected", why, True) from None
+            if reply.data or _nobody_took(reply):
+                return reply
+
+    async def _on_reply(self, reply: Any) -> None:
+        token = reply.subject.rpartition(".")[2]
+        if token in self._replies:
+            self._replies[token].put_nowait(reply)
+        elif token == "notified" and _nobody_took(reply):
+            self._notification_lost = True
+
+    async def _on_event(self, message: Any) -> None:
+        """The client sorts the events by its own globs."""
+        if self._writer.transport.get_write_buffer_size() > _BACKLOG_MAX:
+            self._note(ConnectionError("this client has fallen too far behind with its events"))
+            self._writer.close()
+        with contextlib.suppress(ValueError, TypeError, LookupError):
+            event = json.loads(message.data, object_hook=_revive)
+            if "tag" in event:
+                self._write(codec.pack([2, "event", [str(event["tag"]), event["data"]]]))
+            else:
+                self._write(codec.pack([2, "event.missed", [int(event["missed"])]]))
+
+
+class Nats(Stream):
+    """For nats:// endpoints: a stream to the relay, which sends one byte once it has connected."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        super().__init__((socket.AF_UNIX, None), settings.max_message)
+
+    def _open(self, address: Address) -> None:
+        self._socket, theirs = socket_pair()
+        self._relay = _Relay(self._settings, theirs)
+        self._thread = threading.Thread(target=self._relay.run, name="mwpool-nats", daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            raise ConnectionError(str(error)) from None
+
+    def watch(self) -> dict[int, int]:
+        return super().watch() if self.connected else {self._socket.fileno(): select.POLLIN}
+
+    def check_connect(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if not self._socket.recv(1):
+                raise ConnectionError(self._relay.why or "the NATS server closed it")
+            self.connected = True
+
+    def read(self, deliver: Callable[[bytes], None]) -> None:
+        try:
+            super().read(deliver)
+        except ConnectionError as error:
+            raise ConnectionError(self._relay.why or str(error)) from None
