@@ -1,6 +1,6 @@
 /* load.c: the benchmarks' load generator. It checks every answer, and prints its figures as JSON.
  *
- *     load echo|mixed|fanout stream|zeromq|nats PORT [NAME=VALUE]...
+ *     load echo|mixed|fanout stream|zeromq|nats|nats-bytes PORT [NAME=VALUE]...
  */
 #include <err.h>
 #include <stdio.h>
@@ -234,11 +234,11 @@ int main(int argc, char **argv)
 {
     static const char *const modes[] = {"echo", "mixed", "fanout"};
     static void (*const runs[])(struct load *) = {run_echo, run_mixed, run_fanout};
-    static const char *const protocols[] = {"stream", "zeromq", "nats"};
+    static const char *const protocols[] = {"stream", "zeromq", "nats", "nats-bytes"};
     static struct load load;
 
     if (argc < 4)
-        errx(2, "usage: load echo|mixed|fanout stream|zeromq|nats PORT [NAME=VALUE]...");
+        errx(2, "usage: load echo|mixed|fanout stream|zeromq|nats|nats-bytes PORT [NAME=VALUE]...");
     load.settings = argv + 4;
     load.method = text_setting(&load, "method", "test.echo");
     load.size = MAX(setting(&load, "size", "64"), sizeof(struct payload_head));

@@ -44,14 +44,22 @@ void talk_open(struct talk *talk, enum protocol protocol, int port)
     if (talk->fd < 0 || setsockopt(talk->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) != 0 ||
         connect(talk->fd, (const struct sockaddr *)&address, sizeof(address)) != 0)
         err(1, "port %d", port);
-    if (protocol == PROTOCOL_NATS)
-        buf_printf(&talk->out, "CONNECT {\"verbose\":false}\r\nSUB reply 1\r\n");
+    talk->headers = "";
+    if (protocol == PROTOCOL_NATS_BYTES) {
+        talk->protocol = PROTOCOL_NATS;
+        talk->headers = "NATS/1.0\r\nContent-Type: application/octet-stream\r\n\r\n";
+    }
+    if (talk->protocol == PROTOCOL_NATS)
+        buf_printf(&talk->out, "CONNECT {\"verbose\":false,\"headers\":true}\r\nSUB reply 1\r\n");
 }
 
 static void nats_publish(struct talk *talk, const char *subjects, struct span payload)
 {
-    char head[300];
-    int size = snprintf(head, sizeof(head), "PUB %s %zu\r\n", subjects, payload.size);
+    const size_t extra = strlen(talk->headers);
+    char head[400];
+    int size = extra == 0 ? snprintf(head, sizeof(head), "PUB %s %zu\r\n", subjects, payload.size)
+                          : snprintf(head, sizeof(head), "HPUB %s %zu %zu\r\n%s", subjects, extra,
+                                     extra + payload.size, talk->headers);
 
     buf_append(&talk->out, head, (size_t)size);
     buf_append(&talk->out, payload.data, payload.size);
@@ -185,13 +193,16 @@ static bool take_nats(struct talk *talk, talk_handler *handler, void *context)
     if (end == NULL)
         return false;
     size_t size = (size_t)(end + 1 - line);
-    if (line[0] == 'M') {
-        const struct span payload = {end + 1, strtoul(memrchr(line, ' ', size), NULL, 10)};
+    if (line[0] == 'M' || line[0] == 'H') {
+        const char *last = memrchr(line, ' ', size);
+        const size_t total = strtoul(last, NULL, 10);
+        const size_t headers =
+            line[0] == 'H' ? strtoul(memrchr(line, ' ', (size_t)(last - line)), NULL, 10) : 0;
 
-        size += payload.size + 2;
+        size += total + 2;
         if (size > talk->in.size)
             return false;
-        handler(context, talk, payload);
+        handler(context, talk, (struct span){end + 1 + headers, total - headers});
     } else if (line[0] == '-') {
         errx(1, "NATS says %.*s", (int)size, line);
     } else if (line[0] == 'P' && line[1] == 'I') {

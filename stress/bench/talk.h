@@ -11,9 +11,11 @@ enum protocol {
     PROTOCOL_STREAM, /* MessagePack-RPC over TCP */
     PROTOCOL_ZEROMQ, /* the same messages from a DEALER, with a REQ's envelope */
     PROTOCOL_NATS,
+    PROTOCOL_NATS_BYTES, /* requests have the header that tells the bridge that they are bytes */
 };
 
 struct talk {
+    const char *headers; /* of each NATS message; "" for none */
     enum protocol protocol;
     int fd;
     void *socket;
