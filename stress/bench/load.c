@@ -222,19 +222,19 @@ static void report(struct load *load)
                  clock_seconds(samples_ns[load->sample_count * 99 / 100]));
 }
 
-static size_t choose(const char *word, const char *const choices[3])
+static size_t choose(const char *word, const char *const *choices)
 {
-    for (size_t i = 0; i < 3; i++)
+    for (size_t i = 0; choices[i] != NULL; i++)
         if (strcmp(word, choices[i]) == 0)
             return i;
-    errx(2, "\"%s\" is not %s, %s or %s", word, choices[0], choices[1], choices[2]);
+    errx(2, "\"%s\" is neither a mode nor a protocol in its place", word);
 }
 
 int main(int argc, char **argv)
 {
-    static const char *const modes[] = {"echo", "mixed", "fanout"};
+    static const char *const modes[] = {"echo", "mixed", "fanout", NULL};
     static void (*const runs[])(struct load *) = {run_echo, run_mixed, run_fanout};
-    static const char *const protocols[] = {"stream", "zeromq", "nats", "nats-bytes"};
+    static const char *const protocols[] = {"stream", "zeromq", "nats", "nats-bytes", NULL};
     static struct load load;
 
     if (argc < 4)

@@ -244,8 +244,10 @@ static void update_memberships(void)
 
 static void disconnect(void)
 {
-    while (courier.memberships != NULL)
-        leave(courier.memberships, false);
+    struct membership *membership, *next;
+
+    HASH_ITER (hh, courier.memberships, membership, next)
+        leave(membership, false);
     for (size_t i = 0; i < exchange.listen_count; i++) {
         natsSubscription_Destroy(courier.listens[i]);
         courier.listens[i] = NULL;

@@ -72,9 +72,9 @@ static void end_wait(struct waiter *waiter, const struct job *job, const char *t
     struct errand *errand = &waiter->errand;
 
     LIST_REMOVE(waiter, entry);
-    if (!errand_found(errand, job, trouble, false))
-        return;
-    if (job->state >= JOB_DONE || now_s() >= waiter->show_at)
+    if (job == NULL || job->revision == 0)
+        (void)errand_found(errand, job, trouble, false);
+    else if (job->state >= JOB_DONE || now_s() >= waiter->show_at)
         errand_show(errand, job);
     else if (group_has_left())
         errand_fail(errand, MW_UNAVAILABLE, false, "this server is stopping; the job goes on");
