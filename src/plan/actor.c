@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "plan/datum.h"
+#include "plan/script.h"
 
 static const char *const outcome_names[] = {
     [OUTCOME_SUCCESS] = "success",
@@ -56,11 +57,14 @@ void actor_place(struct buf *out, const struct actor *actor)
     if (parent == NULL) {
         buf_printf(out, "the command line");
     } else if (parent->kind == &kind_macro) {
+        char *name = script_shown_name(datum_text(parent->options, "macro"));
+
         if (parent->parent != NULL) {
             actor_place(out, parent);
             buf_printf(out, " > ");
         }
-        buf_printf(out, "%s", datum_text(parent->options, "macro"));
+        buf_printf(out, "%s", name);
+        free(name);
     } else {
         actor_place(out, parent);
         buf_printf(out, "%s%zu", parent->position > 0 && parent->context == 0 ? "." : ", act ",

@@ -93,15 +93,12 @@ static void pack_query(struct buf *out, const json_t *options, const char *type,
     }
 }
 
-/* A password in the URL stays out of the log. */
 static void announce(struct actor *actor, const char *method, const char *url)
 {
-    const char *slashes = strstr(url, "://");
-    const char *host = slashes != NULL ? slashes + 3 : url;
-    const char *at = memrchr(host, '@', strcspn(host, "/?#"));
+    char *shown = script_shown_url(url);
 
-    pass_say(actor, LEVEL_INFO, "%s%s %.*s%s", pass_is_dry(actor) ? "would send " : "", method,
-             (int)(host - url), url, at != NULL ? at + 1 : host);
+    pass_say(actor, LEVEL_INFO, "%s%s %s", pass_is_dry(actor) ? "would send " : "", method, shown);
+    free(shown);
 }
 
 static void start(struct actor *actor)

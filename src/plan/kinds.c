@@ -1,8 +1,11 @@
 /* kinds.c: the list of built-in actors, and those that need no pool. Runs in `mwpool run`. */
+#include <stdlib.h>
+
 #include "base/alloc.h"
 #include "base/text.h"
 #include "plan/datum.h"
 #include "plan/pass.h"
+#include "plan/script.h"
 
 #define KINGPIN_PREFIX "kingpin.actors."
 #define ACTS_OPTION                                                                                \
@@ -45,25 +48,21 @@ const struct actor_kind kind_async = {
     .prepare = prepare_async,
 };
 
-static void default_desc(struct actor *actor, const char *before, const char *option,
-                         const char *after)
-{
-    struct buf value = {0};
-
-    datum_print(&value, json_object_get(actor->options, option));
-    if (actor->desc == NULL)
-        actor->desc = xasprintf("%s%s%s", before, buf_text(&value), after);
-    buf_release(&value);
-}
-
 static bool prepare_macro(struct actor *actor, struct backends *backends UNUSED, bool dry UNUSED,
                           struct buf *why)
 {
-    default_desc(actor, "Macro: ", "macro", "");
-    if (datum_text(actor->options, "macro") != NULL)
-        return true;
-    buf_printf(why, "the option macro names no file");
-    return false;
+    const char *name = datum_text(actor->options, "macro");
+
+    if (name == NULL) {
+        buf_printf(why, "the option macro names no file");
+        return false;
+    }
+    char *shown = script_shown_name(name);
+
+    if (actor->desc == NULL)
+        actor->desc = xasprintf("Macro: %s", shown);
+    free(shown);
+    return true;
 }
 
 const struct actor_kind kind_macro = {
@@ -105,7 +104,12 @@ const struct actor_kind kind_note = {
 static bool prepare_sleep(struct actor *actor, struct backends *backends UNUSED, bool dry UNUSED,
                           struct buf *why UNUSED)
 {
-    default_desc(actor, "Sleep ", "sleep", "s");
+    struct buf seconds = {0};
+
+    datum_print(&seconds, json_object_get(actor->options, "sleep"));
+    if (actor->desc == NULL)
+        actor->desc = xasprintf("Sleep %ss", buf_text(&seconds));
+    buf_release(&seconds);
     return true;
 }
 

@@ -8,6 +8,7 @@
 #include "plan/datum.h"
 #include "plan/loader.h"
 #include "plan/schema.h"
+#include "plan/script.h"
 
 enum {
     ACTORS_MAX = 200000,
@@ -245,8 +246,13 @@ static bool build_macro(struct loader *loader, struct actor *macro, struct setti
         macro->tokens = json_copy(setting.tokens);
         json_object_update(macro->tokens, own_tokens);
     }
-    if (includes_itself(macro))
-        return loader_refuse(loader, macro, "%s includes itself", name);
+    if (includes_itself(macro)) {
+        char *shown = script_shown_name(name);
+
+        loader_refuse(loader, macro, "%s includes itself", shown);
+        free(shown);
+        return false;
+    }
 
     json_t *root = loader_read(loader, macro, name, macro->tokens);
     if (root == NULL)

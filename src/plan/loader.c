@@ -2,6 +2,8 @@
  * and contexts multiply what is written. Runs in `mwpool run`. */
 #include "plan/loader.h"
 
+#include <stdlib.h>
+
 #include "base/text.h"
 #include "config/file.h"
 #include "plan/script.h"
@@ -123,7 +125,7 @@ json_t *loader_fill(struct loader *loader, const struct actor *actor, const json
 }
 
 static bool download(struct loader *loader, const struct actor *actor, const char *url,
-                     struct buf *text)
+                     const char *shown, struct buf *text)
 {
     struct buf why = {0};
     int64_t limit_ns = 0;
@@ -132,21 +134,21 @@ static bool download(struct loader *loader, const struct actor *actor, const cha
         limit_ns = DOWNLOAD_LIMIT_NS;
 
     bool done = kind_http_download(text, loader->loading->backends, url, limit_ns, &why) ||
-                loader_refuse(loader, actor, "cannot download %s: %s", url, buf_text(&why));
+                loader_refuse(loader, actor, "cannot download %s: %s", shown, buf_text(&why));
     buf_release(&why);
     return done;
 }
 
 static bool fetch(struct loader *loader, const struct actor *actor, const char *name,
-                  struct buf *text)
+                  const char *shown, struct buf *text)
 {
     if (++loader->files > FILES_MAX)
         return loader_refuse(loader, actor, "the plan loads files more than %d times", FILES_MAX);
     if (script_is_remote(name))
-        return download(loader, actor, name, text);
+        return download(loader, actor, name, shown, text);
 
     const char *problem = config_read_file(name, SCRIPT_BYTES_MAX, text);
-    return problem == NULL || loader_refuse(loader, actor, "cannot read %s: %s", name, problem);
+    return problem == NULL || loader_refuse(loader, actor, "cannot read %s: %s", shown, problem);
 }
 
 json_t *loader_read(struct loader *loader, const struct actor *actor, const char *name,
@@ -154,15 +156,17 @@ json_t *loader_read(struct loader *loader, const struct actor *actor, const char
 {
     struct script_fault fault = {0};
     struct buf text = {0};
+    char *shown = script_shown_name(name);
     json_t *root = NULL;
 
-    if (fetch(loader, actor, name, &text) && loader_spend(loader, actor, text.size)) {
+    if (fetch(loader, actor, name, shown, &text) && loader_spend(loader, actor, text.size)) {
         root = script_parse(name, &text, tokens, &fault);
         if (root == NULL && fault.line > 0)
-            loader_refuse(loader, actor, "%s:%zu: %s", name, fault.line, fault.cause);
+            loader_refuse(loader, actor, "%s:%zu: %s", shown, fault.line, fault.cause);
         else if (root == NULL)
-            loader_refuse(loader, actor, "%s: %s", name, fault.cause);
+            loader_refuse(loader, actor, "%s: %s", shown, fault.cause);
     }
     buf_release(&text);
+    free(shown);
     return root;
 }

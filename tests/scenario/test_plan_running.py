@@ -132,6 +132,28 @@ def test_a_macro_is_downloaded_within_its_timeout(plans, origin):
     assert "more than 200ms" in plans.fault(macro(f"{origin.url}/hang", timeout=0.2))
 
 
+def test_a_password_in_a_url_is_in_no_message(plans, origin):
+    url = origin.url.replace("//", "//ann:hunter2@")
+
+    def served(text, extension=".json"):
+        reply = quote(f"HTTP/1.0 200 OK\r\n\r\n{text}", safe="")
+        return f"{url}/raw/{reply}{extension}"
+
+    failing = served(json.dumps(BUG) + "\n#", ".yaml")
+    logs = [
+        plans.cli("-D", "-a", "misc.Macro", "-o", f"macro={failing}", status=2).stderr,
+        plans.cli("-s", served("["), status=2).stderr,
+        plans.fault(macro(f"{url}/status/404")),
+        plans.fault(sync(contexts=f"{url}/status/404")),
+        plans.fault(macro(url.replace("http", "sftp"))),
+        plans.run(get(url.replace("hunter2", "x/hunter2")), "--dry").stderr,
+    ]
+    assert len(origin.seen) == 4
+    assert all(seen.headers["Authorization"] for seen in origin.seen)
+    for log in logs:
+        assert origin.url.removeprefix("http") in log and "hunter2" not in log
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_everything_and_leaves_nothing(plans, origin, number):
     stuck = get(f"{origin.url}/hang", warn_on_failure=True)
