@@ -236,16 +236,31 @@ static bool includes_itself(const struct actor *macro)
     return false;
 }
 
+/* A macro with tokens of its own keeps a copy of all that it inherits. */
+static bool add_own_tokens(struct loader *loader, struct actor *macro, json_t *inherited)
+{
+    json_t *own = json_object_get(macro->options, "tokens");
+    const char *name;
+    json_t *value;
+
+    if (json_object_size(own) == 0)
+        return true;
+    json_object_foreach (inherited, name, value) {
+        if (!loader_spend(loader, macro, strlen(name)))
+            return false;
+    }
+    json_decref(macro->tokens);
+    macro->tokens = json_copy(inherited);
+    json_object_update(macro->tokens, own);
+    return true;
+}
+
 static bool build_macro(struct loader *loader, struct actor *macro, struct setting setting)
 {
     const char *name = datum_text(macro->options, "macro");
-    json_t *own_tokens = json_object_get(macro->options, "tokens");
 
-    if (json_object_size(own_tokens) > 0) {
-        json_decref(macro->tokens);
-        macro->tokens = json_copy(setting.tokens);
-        json_object_update(macro->tokens, own_tokens);
-    }
+    if (!add_own_tokens(loader, macro, setting.tokens))
+        return false;
     if (includes_itself(macro)) {
         char *shown = script_shown_name(name);
 

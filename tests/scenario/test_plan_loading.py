@@ -173,6 +173,13 @@ def test_macros_that_double_at_each_level_are_refused(plans):
     assert "loads files more than 20000 times" in plans.fault(macro("0.json"))
 
 
+def test_tokens_that_many_macros_inherit_count_towards_the_limit(plans):
+    tokens = {f"{number}{'T' * 10_000}": "" for number in range(100)}
+    plans.write("empty.json", [])
+    plans.write("many.json", [macro("empty.json", {"OWN": 1})] * 300)
+    assert "the plan is larger than 256M" in plans.fault(macro("many.json", tokens))
+
+
 def test_the_orgchart_has_every_actor_under_its_parent(plans, folder):
     plans.run([nap(5, condition=False), note("x")], "--build-only", "--orgchart", "chart.json")
     chart = json.loads((folder / "chart.json").read_text())
