@@ -371,3 +371,20 @@ def test_kinds_that_share_a_limit_keep_their_own_labels(serve):
     assert pool.wait_incidents()[0]["label"] == "first"
     assert "tasks.hold [first]" in pool.cli("incidents").stdout
     os.kill(wait_until(lambda: running().get("second")), signal.SIGKILL)
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_an_exception_that_cannot_be_read_is_still_the_answer(serve, kind):
+    source = f"""
+        import mwpool
+
+        class Declined(mwpool.HandlerError):
+            def __init__(self, card):
+                self.card = card
+
+        {kind} pay():
+            raise Declined("visa")
+        """
+    error = serve_python(serve, source, timeout="5s").connect().error("tasks.pay")
+    assert (error["code"], error.get("type")) == ("handler", "Declined")
+    assert "no attribute 'type'" in error["message"]

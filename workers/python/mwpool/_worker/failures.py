@@ -109,6 +109,16 @@ def raised(request: int, error: BaseException) -> None:
     logs.finish_lines(request)
     if _native.info(request) is None:  # it was turned away
         return
+    try:
+        _answer_raised(request, error)
+    except Exception as trouble:  # from the exception's own code, such as a missing attribute
+        kind = type(error).__name__
+        why = f"the handler raised {kind}, and reading that raised {summary_of(trouble)}"
+        logs.write(request, logs.WARNING, why)
+        _native.fail(request, "handler", c_text(why), c_text(kind))
+
+
+def _answer_raised(request: int, error: BaseException) -> None:
     if isinstance(error, WrongArguments):
         _native.fail(request, "bad_request", c_text(str(error)))
     elif isinstance(error, Throttled):
