@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -137,6 +139,8 @@ def test_the_clients_tell_a_dead_server_from_a_slow_one(network, node, probe):
         lost = both(threads, node.endpoint(), "probe.run", "held", "hold")
         probe.wait_runs("held", 2)
         watch = Stopwatch()
+        # The bridge first: in its last moment it could still answer `worker_lost`.
+        os.kill(*doomed.worker_pids("mwpool.nats"), signal.SIGKILL)
         doomed.kill()
         assert refusal(lost[0].result) == ("disconnected", True)
         assert lost[1].result().returncode == 1 and "silent" in lost[1].result().stderr
