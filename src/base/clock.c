@@ -22,6 +22,11 @@ int64_t clock_wall_ns(void)
     return read_ns(CLOCK_REALTIME);
 }
 
+int64_t clock_worked_ns(void)
+{
+    return read_ns(CLOCK_THREAD_CPUTIME_ID);
+}
+
 int clock_poll_ms(int64_t deadline_ns)
 {
     int64_t left_ns = deadline_ns - clock_now_ns();

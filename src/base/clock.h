@@ -15,6 +15,9 @@ int64_t clock_now_ns(void);
 /* For dates that people read; never for deadlines. */
 int64_t clock_wall_ns(void);
 
+/* The CPU time that this thread has used. Unlike the others, it costs a system call. */
+int64_t clock_worked_ns(void);
+
 /* The time left until a deadline as poll(2) wants it: rounded up, and never negative. */
 int clock_poll_ms(int64_t deadline_ns);
 

@@ -24,6 +24,8 @@ struct router {
     ev_timer alarm;
     int64_t alarm_ns;
     int64_t wake_by_ns; /* when the next turn should begin at the latest */
+    int64_t sampled_ns; /* when `worked_ns` was read */
+    int64_t worked_ns;  /* the loop's CPU time */
     int64_t exit_by_ns; /* NEVER until it is told to exit */
     int status;
 };

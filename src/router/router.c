@@ -16,8 +16,10 @@
 #include "router/stream.h"
 #include "router/zeromq.h"
 
-/* A turn that begins this late means that the process was frozen, not merely busy. */
+/* A turn that begins this late, beyond the time spent working, means that the process was frozen.
+ * Work is no excuse, or a router that stayed busy would put its deadlines off for ever. */
 #define FREEZE_NS (150 * MILLISECOND)
+#define SAMPLE_GAP_NS (10 * MILLISECOND) /* the most earlier work that can count against a freeze */
 
 void router_exit(struct router *router, int status, int64_t deadline_ns)
 {
@@ -31,8 +33,16 @@ static void read_clock(struct router *router)
     struct core *core = &router->core;
 
     core->now_ns = clock_now_ns();
-    if (core->now_ns - FREEZE_NS > router->wake_by_ns)
-        core_excuse_freeze(core, core->now_ns - router->wake_by_ns);
+    if (core->now_ns - router->sampled_ns >= SAMPLE_GAP_NS) {
+        int64_t worked_ns = clock_worked_ns();
+        int64_t late_ns = MAX(core->now_ns - router->wake_by_ns, 0);
+        int64_t frozen_ns = late_ns - (worked_ns - router->worked_ns);
+
+        if (frozen_ns > FREEZE_NS)
+            core_excuse_freeze(core, frozen_ns);
+        router->sampled_ns = core->now_ns;
+        router->worked_ns = worked_ns;
+    }
     router->wake_by_ns = core->now_ns;
 }
 

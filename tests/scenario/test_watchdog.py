@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import SANITIZED, Stopwatch, holds_for, proc, wait_until
+from harness import SANITIZED, Stopwatch, holds_for, pack, proc, wait_until
 
 PTRACE_SEIZE = 0x4206
 WAIT_ALL = 0x40000000
@@ -218,6 +218,26 @@ def test_a_wedged_template_is_replaced(serve):
     wait_until(lambda: not proc.alive(template), "the template to be killed")
     pool.wait_ready()
     assert pool.call("test.ping") is True
+
+
+def test_a_busy_router_does_not_take_its_long_turns_for_a_freeze(serve):
+    pool = serve(modules=["test", "fault"], workers=1, timeout="1s", router_timeout="60s")
+    for subscriber in [pool.connect() for _ in range(20)]:
+        subscriber.gather([subscriber.send("event.subscribe", f"*x{n}") for n in range(256)])
+    # One read's worth of events, each of which has to be compared with every glob.
+    batch = pack([2, "event.fire", ["a" * 200]]) * 300
+    router, client, flooder = pool.router_pid(), pool.connect(), pool.connect()
+    forgotten = client.send("fault.forget")
+    wait_until(lambda: client.poll() or client.answers or pool.workers()[0]["method"], "its start")
+    worked = proc.cpu_seconds(router)
+    batches = 0
+    while forgotten not in client.answers:
+        # In the router's own work, so that it holds on a machine of any speed and load.
+        assert batches < 10 or proc.cpu_seconds(router) - worked < 3, "the deadline keeps moving"
+        flooder.write(batch)
+        batches += 1
+        client.poll()
+    assert client.answer(forgotten).code == "timeout"
 
 
 def test_a_stuck_supervisor_does_not_cost_the_caller_its_answer(serve):
