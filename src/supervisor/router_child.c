@@ -164,8 +164,18 @@ void router_inform(void)
     }
 }
 
+static void forget_health_told(void)
+{
+    struct pool *pool;
+
+    TAILQ_FOREACH (pool, &supervisor.pools, entry)
+        pool->told = (struct pool_health){0};
+}
+
 void router_set_routes(struct routes *routes)
 {
+    /* The router forgets a pool with no routes and no workers, and these may bring it back. */
+    forget_health_told();
     routes_release(&state.routes);
     state.routes = *routes;
     state.routes_sent = false;
@@ -206,7 +216,6 @@ static void release_worker(struct child *worker)
 void router_lost(struct child *router, bool stillborn)
 {
     struct child *child;
-    struct pool *pool;
 
     if (router != supervisor.router)
         return;
@@ -214,8 +223,7 @@ void router_lost(struct child *router, bool stillborn)
     link_destroy(&router->link);
     incidents_drop_asks(supervisor.incidents);
     rollout_forget_asks();
-    TAILQ_FOREACH (pool, &supervisor.pools, entry)
-        pool->told = (struct pool_health){0};
+    forget_health_told();
     TAILQ_FOREACH (child, &supervisor.children, entry)
         release_worker(child);
     if (stillborn)

@@ -8,7 +8,7 @@ import struct
 import sys
 
 import pytest
-from harness import ROOT, Server, holds_for, proc, wait_until
+from harness import ROOT, Server, find_module, holds_for, proc, wait_until
 from harness.app import WAIT_AT_GATE, copy_programs, deploy
 from harness.load import Load
 
@@ -130,6 +130,27 @@ def test_pools_are_added_and_removed(serve, folder):
     assert pool.connect().error("test.ping")["code"] == "not_found"
     wait_until(lambda: not proc.alive(gone), "the removed pool to go")
     assert len(pool.worker_pids("new")) == 3
+
+
+def test_a_pool_put_back_while_its_old_worker_drains_keeps_its_size(serve, folder, probe):
+    other = {"other": {"modules": ["test"], "workers": 1}}
+    pool = serve(pools=other | {"back": {"modules": [find_module("probe")], "workers": 1}})
+    client = pool.connect()
+    held, old = probe.hold(client)
+    rewrite(pool, pools=other)
+    pool.call("pool.reload")
+
+    slow = deploy(folder, 2, f'close(creat("loading", 0600)); {WAIT_AT_GATE}')
+    (folder / "gate").touch()
+    rewrite(pool, pools=other | {"back": {"modules": [slow], "workers": 1}})
+    reload = client.send("pool.reload")
+    wait_until((folder / "loading").exists, "the reload to load its code")
+    probe.release()
+    assert client.answer(held).code == "ok"
+    wait_until(lambda: len(pool.status()["pools"]) == 1, f"worker {old} to go")
+    (folder / "gate").unlink()
+    client.answer(reload).unwrap()
+    assert (pool.pool("back")["min_workers"], pool.pool("back")["max_workers"]) == (1, 1)
 
 
 def test_hup_applies_new_settings_and_names_those_that_need_a_restart(serve, probe):
