@@ -132,6 +132,20 @@ static void an_answer_published_before_a_death_is_delivered(void **state)
     assert_answer(rig, call, MW_OK, true);
 }
 
+/* The supervisor keeps a worker that it has handed over until it hears who is to blame. */
+static void a_worker_whose_channel_never_opened_is_accounted_for(void **state)
+{
+    struct rig *rig = *state;
+    struct rig_worker *worker = rig->workers;
+
+    rig_route(rig, 1);
+    worker->id = ++rig->last_worker;
+    worker_add(&rig->core, &(struct worker_spec){worker->id, "a", 1, 0, 1});
+    rig_condemn(rig, worker, FATE_CORRUPT, 0);
+    assert_int_equal(worker->blame.worker, worker->id);
+    assert_false(worker->blame.had_work);
+}
+
 static void only_the_holder_is_blamed(void **state)
 {
     struct rig *rig = *state;
@@ -441,6 +455,7 @@ int main(void)
         RIGGED(offers_behind_a_blocked_request_move_in_order),
         RIGGED(blocking_work_keeps_away_from_deferred_work),
         RIGGED(an_answer_published_before_a_death_is_delivered),
+        RIGGED(a_worker_whose_channel_never_opened_is_accounted_for),
         RIGGED(only_the_holder_is_blamed),
         RIGGED(a_retry_waits_until_the_old_worker_is_dead),
         RIGGED(a_retry_gives_up_on_a_worker_that_will_not_die),

@@ -97,8 +97,10 @@ void loss_condemned(struct worker *worker, const struct worker_fate *fate)
     worker->state = WORKER_DYING;
     worker->fate = *fate;
     worker_refresh(worker);
-    if (worker->channel == NULL)
+    if (worker->channel == NULL) {
+        report_blame(worker, NULL); /* awaited if the channel came, but could not be opened */
         return;
+    }
     offer_withdraw_all(worker);
     client_close(&worker->client);
 
