@@ -19,7 +19,9 @@
 /* A turn that begins this late, beyond the time spent working, means that the process was frozen.
  * Work is no excuse, or a router that stayed busy would put its deadlines off for ever. */
 #define FREEZE_NS (150 * MILLISECOND)
-#define SAMPLE_GAP_NS (10 * MILLISECOND) /* the most earlier work that can count against a freeze */
+
+/* CPU time is read this often, so no more earlier work than this counts against a freeze. */
+#define SAMPLE_GAP_NS (10 * MILLISECOND)
 
 void router_exit(struct router *router, int status, int64_t deadline_ns)
 {
