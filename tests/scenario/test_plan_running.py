@@ -124,6 +124,15 @@ def test_http_failures_have_their_classes(plans, origin, serve):
     assert classes == {"1": "unrecoverable"} | dict.fromkeys("234", "unexpected")
 
 
+def test_a_body_is_json_if_pythons_parser_takes_it(plans, origin):
+    good = ["[NaN, -Infinity, 1e999, true]", r'{"\u0000": "\ud83d \\u \" e"}']
+    bad = ["[nan]", "[NaNa]", r'"\ud8"', "[1e]", '"\\', "{}\0"]
+    replies = [quote(f"HTTP/1.0 200 OK\r\n\r\n{body}", safe="") for body in good + bad]
+    urls = [f"{origin.url}/raw/{reply}".replace("%", "{P}") for reply in replies]
+    log = plans.run(together(*map(get, urls), contexts=[{"P": "%"}]), status=2).stderr
+    assert sorted(re.findall(r"act (\d) .* is not JSON", log)) == list("345678")
+
+
 def test_a_macro_is_downloaded_within_its_timeout(plans, origin):
     reply = quote("HTTP/1.0 200 OK\r\n\r\n" + json.dumps(note("far %WHO%")) + "\n#.yaml", safe="")
     done = plans.cli("-s", f"{origin.url}/raw/{reply}", env={"WHO": "away"})
