@@ -137,13 +137,16 @@ static bool make_folder(struct private_pool *pool)
     return true;
 }
 
+/* We read no answers while we are suspended, or while the log waits for its reader. */
 static bool write_settings(const char *path, const char *pool)
 {
     FILE *file = fopen(path, "wxe");
 
     if (file == NULL)
         return false;
-    fprintf(file, "log_format: json\nlog_level: %s\nshutdown_timeout: 0\npools:\n  default: %s\n",
+    fprintf(file,
+            "log_format: json\nlog_level: %s\nshutdown_timeout: 0\nsend_timeout: 365d\n"
+            "pools:\n  default: %s\n",
             console_wants(LEVEL_DEBUG) ? "debug" : "info", pool);
     return fclose(file) == 0;
 }

@@ -197,6 +197,16 @@ def test_the_private_pool_ends_when_the_command_is_killed(plans, origin):
         path.unlink()
 
 
+def test_the_private_pool_waits_for_a_command_that_is_suspended(plans, origin):
+    """By its settings, since the default takes a minute to show."""
+    with plans.start(get(f"{origin.url}/hang")) as run:
+        wait_until(lambda: origin.seen)
+        settings = (plans.leftovers()[0] / "pool.yaml").read_text()
+        run.terminate()
+        run.communicate(timeout=PATIENCE)
+    assert "send_timeout: 365d" in settings.splitlines()
+
+
 def test_the_death_of_the_private_pool_fails_the_actor(plans, origin):
     with plans.start(get(f"{origin.url}/hang")) as run:
         wait_until(lambda: origin.seen)
