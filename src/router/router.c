@@ -23,6 +23,9 @@
 /* CPU time is read this often, so no more earlier work than this counts against a freeze. */
 #define SAMPLE_GAP_NS (10 * MILLISECOND)
 
+/* Nothing wakes the loop when the kernel has sent the last answers. */
+#define FLUSH_LOOK_NS (5 * MILLISECOND)
+
 void router_exit(struct router *router, int status, int64_t deadline_ns)
 {
     if (router->exit_by_ns == NEVER)
@@ -95,8 +98,8 @@ static void before_poll(struct ev_loop *loop, ev_prepare *watcher, UNUSED int ev
         ev_idle_start(loop, &router->again);
     } else {
         ev_idle_stop(loop, &router->again);
-        router->wake_by_ns =
-            MAX(MIN(core_next_deadline_ns(core), router->exit_by_ns), core->now_ns);
+        int64_t look_ns = router->exit_by_ns != NEVER ? core->now_ns + FLUSH_LOOK_NS : NEVER;
+        router->wake_by_ns = MAX(MIN(core_next_deadline_ns(core), look_ns), core->now_ns);
         set_alarm(router, router->wake_by_ns);
         page_rest(channel_page(router->memory));
     }

@@ -1,10 +1,12 @@
 /* streams.c: accept stream connections, and keep them as a whole within the router's descriptors
  * and memory. */
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -185,12 +187,21 @@ void streams_flush(struct streams *streams)
         shed_largest(streams, budget);
 }
 
+/* Closing a TCP socket with unread input resets it, which throws away what is not yet sent. */
+static bool kernel_has_unsent(const struct conn *conn)
+{
+    int bytes = 0;
+
+    return conn->fd >= 0 && conn->listener->spec.tcp && ioctl(conn->fd, SIOCOUTQNSD, &bytes) == 0 &&
+           bytes > 0;
+}
+
 bool streams_have_unsent(const struct streams *streams)
 {
     const struct conn *conn;
 
     TAILQ_FOREACH (conn, &streams->conns, entry)
-        if (conn->out.size > 0)
+        if (conn->out.size > 0 || kernel_has_unsent(conn))
             return true;
     return false;
 }

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from harness import Stopwatch, proc, wait_until
@@ -123,3 +124,17 @@ def test_a_client_that_does_not_read_does_not_hold_the_stop(serve, probe, kind):
     watch = Stopwatch()
     assert pool.stop() == 0
     watch.assert_within(1)
+
+
+def test_unread_input_at_a_stop_does_not_cost_a_tcp_client_its_last_answer(serve):
+    endpoint = serve.endpoint("tcp")
+    pool = serve(listen=[endpoint])
+    client = pool.connect(endpoint)
+    payload = bytes(1 << 20)  # more than the client's kernel takes, less than the server's
+    sent = client.send("test.echo", payload)
+    wait_until(lambda: sum(w["served"] for w in pool.workers()), "it")
+    pool.signal(signal.SIGTERM)
+    pool.wait_log("template", "exited")
+    time.sleep(0.2)  # within the router's second; one that does not wait has closed by now
+    client.notify("test.ping")
+    assert client.answer(sent).unwrap() == payload
