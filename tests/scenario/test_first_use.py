@@ -53,3 +53,13 @@ def test_an_installed_tree_serves_from_wherever_it_is_put(serve, folder, monkeyp
     assert pool.call("test.ping") is True
     assert pool.call("calc.add", 1, 2) == 3
     assert pool.call("tasks.home").startswith(str(tree))
+
+
+def test_configure_names_every_missing_library_and_its_package(folder):
+    env = os.environ | {"PKG_CONFIG_LIBDIR": str(folder), "PKG_CONFIG_PATH": ""}
+    done = subprocess.run(
+        [ROOT / "configure"], cwd=folder, env=env, capture_output=True, text=True, timeout=150
+    )
+    assert done.returncode != 0
+    for words in ("libzmq", "msgpack", "apt-get install", "libzmq3-dev", "libmsgpack-dev"):
+        assert words in done.stderr
