@@ -40,10 +40,12 @@ void conn_give_up_input(struct conn *conn, enum mw_code code, const char *why)
 /* Takes whole messages off the front of `rest`. False if the framing is lost. */
 static bool parse(struct conn *conn, struct span *rest)
 {
-    const size_t limit = conn->client.core->settings.max_message;
+    const struct core *core = conn->client.core;
+    const size_t limit = core->settings.max_message;
+    const uint64_t effort = core->effort;
     enum scan_result result = SCAN_DONE;
 
-    while (rest->size > 0 && !conn->client.congested) {
+    while (rest->size > 0 && !conn->client.congested && !core_wants_a_break(core, effort)) {
         result = can_start_message(conn, (uint8_t)rest->data[0])
                      ? scan_next(&conn->scanner, *rest, limit)
                      : SCAN_MALFORMED;

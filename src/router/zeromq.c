@@ -224,19 +224,28 @@ static bool receive_one(struct port *port, zmq_msg_t *frame)
     return true;
 }
 
+static void receive_batch(struct port *port)
+{
+    const struct core *core = port->zeromq->core;
+    const uint64_t effort = core->effort;
+    zmq_msg_t frame;
+
+    (void)zmq_msg_init(&frame); /* documented never to fail */
+    for (int i = 0; i < MESSAGES_PER_TURN && !core_wants_a_break(core, effort); i++)
+        if (!receive_one(port, &frame))
+            break;
+    (void)zmq_msg_close(&frame);
+}
+
 void zeromq_receive(struct zeromq *zeromq)
 {
     struct port *port;
-    zmq_msg_t frame;
 
     if (zeromq->zap.stirred)
         zap_serve(zeromq);
-    (void)zmq_msg_init(&frame); /* documented never to fail */
     SLIST_FOREACH (port, &zeromq->ports, entry)
-        for (int i = 0; i < MESSAGES_PER_TURN && port->socket.stirred && receive_one(port, &frame);
-             i++)
-            ;
-    (void)zmq_msg_close(&frame);
+        if (port->socket.stirred)
+            receive_batch(port);
 }
 
 bool zeromq_flush(struct zeromq *zeromq)

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness import wait_until
+from harness import pack, proc, wait_until
 
 
 def subscriber(pool, *globs, endpoint=None, **options):
@@ -136,3 +136,23 @@ def test_the_pool_announces_progress(serve, probe):
     reports = [client.event()[1] for _ in range(3)]
     assert [report["data"] for report in reports] == [0, 1, 2]
     assert len({report["request"] for report in reports}) == 1
+
+
+def test_costly_globs_are_limited_and_a_flood_against_them_holds_up_nobody(serve):
+    pool = serve()
+    greedy = subscriber(pool, *(f"*{'a' * 500}{n}" for n in range(4)))
+    assert greedy.error("event.subscribe", f"*{'a' * 500}4")["code"] == "too_large"
+    assert greedy.call("event.subscribe", "a" * 500 + "*") is True
+    assert greedy.call("event.unsubscribe", "a" * 500 + "*") is True
+    first, flooder, last = clients = [pool.connect() for _ in range(3)]
+    status = [client.call("pool.status") for client in clients][-1]
+    # All three are read in one turn, and the flood before one of the others.
+    os.kill(status["router_pid"], signal.SIGSTOP)
+    wait_until(lambda: proc.state(status["router_pid"]) == "T", "the router to stop")
+    asked = {first: first.send("pool.status")}
+    flooder.write(pack([2, "event.fire", ["a" * 1000]]) * 60)
+    asked[last] = last.send("pool.status")
+    os.kill(status["router_pid"], signal.SIGCONT)
+    fired = [client.answer(msgid).unwrap()["events"]["fired"] for client, msgid in asked.items()]
+    assert 0 < max(fired) - status["events"]["fired"] < 60
+    assert flooder.call("pool.status")["events"]["fired"] - status["events"]["fired"] >= 60

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import SANITIZED, Stopwatch, holds_for, pack, proc, wait_until
+from harness import SANITIZED, Stopwatch, holds_for, proc, wait_until
 
 PTRACE_SEIZE = 0x4206
 WAIT_ALL = 0x40000000
@@ -222,10 +222,12 @@ def test_a_wedged_template_is_replaced(serve):
 
 def test_a_busy_router_does_not_take_its_long_turns_for_a_freeze(serve):
     pool = serve(modules=["test", "fault"], workers=1, timeout="1s", router_timeout="60s")
-    for subscriber in [pool.connect() for _ in range(20)]:
-        subscriber.gather([subscriber.send("event.subscribe", f"*x{n}") for n in range(256)])
-    # One read's worth of events, each of which has to be compared with every glob.
-    batch = pack([2, "event.fire", ["a" * 200]]) * 300
+    for subscriber in [pool.connect() for _ in range(120)]:
+        subscriber.gather(
+            [subscriber.send("event.subscribe", f"*{'a' * 500}{n}") for n in range(4)]
+        )
+    # One event that is as costly to match as the limits allow. Flooding it makes every turn long.
+    tag = "a" * 1000
     router, client, flooder = pool.router_pid(), pool.connect(), pool.connect()
     forgotten = client.send("fault.forget")
     wait_until(lambda: client.poll() or client.answers or pool.workers()[0]["method"], "its start")
@@ -234,7 +236,7 @@ def test_a_busy_router_does_not_take_its_long_turns_for_a_freeze(serve):
     while forgotten not in client.answers:
         # In the router's own work, so that it holds on a machine of any speed and load.
         assert batches < 10 or proc.cpu_seconds(router) - worked < 3, "the deadline keeps moving"
-        flooder.write(batch)
+        flooder.call("event.fire", tag, None)
         batches += 1
         client.poll()
     assert client.answer(forgotten).code == "timeout"

@@ -128,10 +128,11 @@ static void serve_subscribe(const struct call *call)
 
     if (!take_tag(call, "glob", &glob))
         return;
-    if (events_subscribe(call, glob))
+    const char *problem = events_subscribe(call, glob);
+    if (problem == NULL)
         answer_bool(call, true);
     else
-        admit_refusal(call, MW_TOO_LARGE, "this connection has too many subscriptions");
+        admit_refusal(call, MW_TOO_LARGE, "%s", problem);
 }
 
 static void serve_unsubscribe(const struct call *call)

@@ -49,7 +49,7 @@ void core_turn(struct core *core)
     struct pool *pool;
 
     TAILQ_FOREACH (worker, &core->active, active_entry) {
-        records_read(worker);
+        records_read_some(worker);
         control_ring_flush(worker);
         worker->crowded = false;
         worker_refresh(worker);

@@ -25,6 +25,13 @@ void core_stop(struct core *core);
 void core_abandon(struct core *core);
 void core_finish(struct core *core);
 
+/* A message can cost far more than its size, so whoever reads a batch of them asks this after each,
+ * with the core's `effort` from before the first, and leaves the rest for the next turn. */
+static inline bool core_wants_a_break(const struct core *core, uint64_t effort_before)
+{
+    return core->effort - effort_before > 5 * MILLISECOND;
+}
+
 /* admit.c: takes a call, which will get exactly one answer. */
 void admit_call(const struct call *call);
 

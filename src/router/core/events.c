@@ -12,6 +12,10 @@
 enum {
     GLOBS_MAX = 256,
     SUBSCRIBERS_PER_CLIENT_MAX = 1024,
+    /* Matching a pattern can take its length times the tag's, which these bound for one event. */
+    PATTERN_BYTES_MAX = 2048,
+    ALL_PATTERN_BYTES_MAX = 256 * 1024,
+    GLOB_EFFORT = 10,
 };
 
 /* Whoever subscribed. A client has one, unless it is a ZeroMQ proxy with many callers behind it. */
@@ -20,6 +24,7 @@ struct subscriber {
     struct span envelope;
     char **globs;
     size_t glob_count;
+    size_t pattern_bytes;
     uint64_t missed; /* events dropped that it has not been told of */
     TAILQ_ENTRY(subscriber) entry;
     TAILQ_ENTRY(subscriber) client_entry;
@@ -39,6 +44,20 @@ bool events_tag_is_reserved(struct span tag)
     const struct span prefix = span_of("mwpool/");
 
     return tag.size >= prefix.size && memcmp(tag.data, prefix.data, prefix.size) == 0;
+}
+
+/* A name, or a prefix and a star, is no pattern: it is matched by one comparison. */
+static size_t pattern_bytes_of(const char *glob)
+{
+    const char *rest = glob + strcspn(glob, "*?[\\");
+
+    return rest[0] == '\0' || strcmp(rest, "*") == 0 ? 0 : strlen(glob);
+}
+
+static void count_patterns(struct subscriber *subscriber, ssize_t bytes)
+{
+    subscriber->pattern_bytes += (size_t)bytes;
+    subscriber->client->core->pattern_bytes += (size_t)bytes;
 }
 
 static struct subscriber *subscriber_find(const struct call *call)
@@ -70,6 +89,7 @@ static void subscriber_destroy(struct subscriber *subscriber)
     TAILQ_REMOVE(&client->core->subscribers, subscriber, entry);
     TAILQ_REMOVE(&client->subscribers, subscriber, client_entry);
     client->subscriber_count--;
+    count_patterns(subscriber, -(ssize_t)subscriber->pattern_bytes);
     for (size_t i = 0; i < subscriber->glob_count; i++)
         free(subscriber->globs[i]);
     free(subscriber->globs);
@@ -85,22 +105,38 @@ static char **find_glob(const struct subscriber *subscriber, struct span glob)
     return NULL;
 }
 
-bool events_subscribe(const struct call *call, struct span glob)
+static const char *check_room(const struct client *client, const struct subscriber *subscriber,
+                              size_t pattern_bytes)
+{
+    if (subscriber == NULL ? client->subscriber_count == SUBSCRIBERS_PER_CLIENT_MAX
+                           : subscriber->glob_count == GLOBS_MAX)
+        return "this connection has too many subscriptions";
+    if (subscriber != NULL && subscriber->pattern_bytes + pattern_bytes > PATTERN_BYTES_MAX)
+        return "a subscriber may have 2K of globs that are more than a prefix and a star";
+    if (client->core->pattern_bytes + pattern_bytes > ALL_PATTERN_BYTES_MAX)
+        return "the server has 256K of globs that are more than a prefix and a star";
+    return NULL;
+}
+
+const char *events_subscribe(const struct call *call, struct span glob)
 {
     struct subscriber *subscriber = subscriber_find(call);
 
-    if (subscriber == NULL && call->client->subscriber_count == SUBSCRIBERS_PER_CLIENT_MAX)
-        return false;
+    if (subscriber != NULL && find_glob(subscriber, glob) != NULL)
+        return NULL;
+    char *text = xmemdup(glob.data, glob.size);
+    const char *problem = check_room(call->client, subscriber, pattern_bytes_of(text));
+    if (problem != NULL) {
+        free(text);
+        return problem;
+    }
     if (subscriber == NULL)
         subscriber = subscriber_create(call->client, call->to.envelope);
-    if (find_glob(subscriber, glob) != NULL)
-        return true;
-    if (subscriber->glob_count == GLOBS_MAX)
-        return false;
     subscriber->globs =
         xreallocarray(subscriber->globs, subscriber->glob_count + 1, sizeof(char *));
-    subscriber->globs[subscriber->glob_count++] = xmemdup(glob.data, glob.size);
-    return true;
+    subscriber->globs[subscriber->glob_count++] = text;
+    count_patterns(subscriber, (ssize_t)pattern_bytes_of(text));
+    return NULL;
 }
 
 void events_unsubscribe(const struct call *call, struct span glob)
@@ -110,6 +146,7 @@ void events_unsubscribe(const struct call *call, struct span glob)
 
     if (found == NULL)
         return;
+    count_patterns(subscriber, -(ssize_t)pattern_bytes_of(*found));
     free(*found);
     *found = subscriber->globs[--subscriber->glob_count];
     if (subscriber->glob_count == 0)
@@ -183,6 +220,7 @@ void events_fire(struct core *core, struct span tag, struct span data)
     TAILQ_FOREACH (subscriber, &core->subscribers, entry) {
         struct client *client = subscriber->client;
 
+        core->effort += subscriber->glob_count * GLOB_EFFORT + subscriber->pattern_bytes * tag.size;
         if (!wants(subscriber, text))
             continue;
         if (notification.size == 0)

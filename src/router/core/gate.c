@@ -1,5 +1,6 @@
 /* gate.c: hold back one method or label for max_in_flight, rate or throttling, while the rest of
  * the pool's work goes past it. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -146,6 +147,7 @@ bool gate_label(struct core *core, struct request *request, struct span name, ui
         return true;
     }
     struct label *label = use_label(request->method, name);
+    assert(label != NULL);
     /* One that was let through this label's gate has its place already. */
     bool has_place = label == request->label && limit == label->gate.limit;
 

@@ -177,6 +177,9 @@ void loss_answer(struct request *request);
 /* records.c: acts on all that the worker has published. */
 void records_read(struct worker *worker);
 
+/* The same, but it leaves the rest if that takes long. */
+void records_read_some(struct worker *worker);
+
 /* Splits `size` bytes off the front of a record's body. False if there are fewer. */
 bool records_take(struct span *rest, size_t size, struct span *part);
 bool records_take_head(struct span *rest, void *head, size_t size);
@@ -213,7 +216,9 @@ void routes_sweep(struct core *core);
 /* events.c */
 const char *events_check_tag(struct span tag);
 bool events_tag_is_reserved(struct span tag);
-bool events_subscribe(const struct call *call, struct span glob);
+
+/* NULL, or the limit that stands in the way. */
+const char *events_subscribe(const struct call *call, struct span glob);
 void events_unsubscribe(const struct call *call, struct span glob);
 void events_unsubscribe_all(struct client *client);
 void events_fire_progress(struct core *core, const struct request *request, struct span data);

@@ -224,8 +224,9 @@ static bool (*const takers[])(struct worker *, const struct record *) = {
     [RECORD_RETIRING] = take_retiring,
 };
 
-void records_read(struct worker *worker)
+static void read_records(struct worker *worker, bool takes_breaks)
 {
+    const uint64_t effort = worker_core(worker)->effort;
     struct record_scratch *scratch = &worker_core(worker)->scratch;
     struct record record;
 
@@ -244,5 +245,17 @@ void records_read(struct worker *worker)
             !takers[record.type](worker, &record))
             worker_mark_corrupt(worker, "published a record that makes no sense");
         record_release(&record);
+        if (takes_breaks && core_wants_a_break(worker_core(worker), effort))
+            return;
     }
+}
+
+void records_read(struct worker *worker)
+{
+    read_records(worker, false);
+}
+
+void records_read_some(struct worker *worker)
+{
+    read_records(worker, true);
 }

@@ -334,7 +334,7 @@ struct core {
     struct subscriber_list subscribers;
     struct request_list calls; /* unanswered, made by workers, and no jobs */
     struct request *jobs;      /* a table of the background requests */
-    struct strike *strikes; /* a table */
+    struct strike *strikes;    /* a table */
 
     uint64_t last_request;
     uint64_t last_attempt;
@@ -345,6 +345,8 @@ struct core {
     uint64_t discarded;
     uint64_t events_fired;
     uint64_t events_missed;
+    uint64_t effort;      /* spent on matching events, in about nanoseconds at worst */
+    size_t pattern_bytes; /* of all subscribers */
 
     struct record_scratch scratch;
 };
