@@ -54,7 +54,7 @@ bool havoc_worker(int signal_number)
 
 bool havoc_template(int signal_number)
 {
-    int pidfd = family_open(family_find("template"));
+    int pidfd = family_open(family_find("template default"));
     const bool sent = strike(pidfd, signal_number, "KILL template", "STOP template");
 
     fd_close(&pidfd);

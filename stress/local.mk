@@ -22,6 +22,7 @@ mwpool_stress_SOURCES += stress/run.c
 mwpool_stress_SOURCES += stress/scenarios/capacity.c
 mwpool_stress_SOURCES += stress/scenarios/chaos.c
 mwpool_stress_SOURCES += stress/scenarios/fork.c
+mwpool_stress_SOURCES += stress/scenarios/jobs.c
 mwpool_stress_SOURCES += stress/scenarios/nested.c
 mwpool_stress_SOURCES += stress/scenarios/overload.c
 mwpool_stress_SOURCES += stress/scenarios/reload.c

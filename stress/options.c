@@ -15,8 +15,8 @@
 #include "wire/read.h"
 
 static const struct scenario *const scenarios[] = {
-    &scenario_chaos,    &scenario_nested, &scenario_fork,
-    &scenario_shutdown, &scenario_reload, &scenario_overload,
+    &scenario_chaos,  &scenario_nested,   &scenario_fork, &scenario_shutdown,
+    &scenario_reload, &scenario_overload, &scenario_jobs,
 };
 
 static const struct option flags[] = {

@@ -32,6 +32,7 @@ struct scenario {
 extern const struct scenario scenario_capacity;
 extern const struct scenario scenario_chaos;
 extern const struct scenario scenario_fork;
+extern const struct scenario scenario_jobs;
 extern const struct scenario scenario_nested;
 extern const struct scenario scenario_overload;
 extern const struct scenario scenario_reload;

@@ -24,6 +24,7 @@ static const char *const names[] = {
     [VIOLATION_DESCRIPTORS] = "descriptor_growth",
     [VIOLATION_RESOURCE] = "bad_close",
     [VIOLATION_RELOAD] = "bad_reload",
+    [VIOLATION_LOST_JOB] = "lost_job",
     [VIOLATION_SERVER] = "server_failure",
 };
 

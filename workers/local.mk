@@ -31,6 +31,7 @@ modules_exec_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 modules_exec_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 include workers/gateway/local.mk
 include workers/python/local.mk
+include workers/store/local.mk
 
 if HAVE_CURL
 module_LTLIBRARIES += modules/http.la

@@ -1,6 +1,7 @@
 /* argument.c: pack the words of a command line, and lines of input. */
 #include "cli/argument.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -85,4 +86,41 @@ enum exit_status argument_pack(struct buf *out, const char *word)
                           "cannot convert the JSON %.60s (%s); in double quotes it is a string",
                           word, error.message);
     return out->failed ? cli_fail(STATUS_FAILED, "out of memory") : status;
+}
+
+/* The KEY of KEY=VALUE; empty unless that is an identifier, so that a URL stays a string. */
+static struct span key_of(const char *word)
+{
+    size_t size = 0;
+
+    while (isalnum((unsigned char)word[size]) || word[size] == '_')
+        size++;
+    return (struct span){word, word[size] == '=' && !isdigit((unsigned char)word[0]) ? size : 0};
+}
+
+enum exit_status argument_pack_params(const struct invocation *invocation, int first,
+                                      struct buf *params)
+{
+    char *const *words = invocation->operands + first;
+    const size_t count = (size_t)(invocation->operand_count - first);
+    const bool named = count > 0 && key_of(words[0]).size > 0;
+    enum exit_status status = STATUS_DONE;
+
+    (named ? pack_map : pack_array)(params, count);
+    for (size_t i = 0; i < count && status == STATUS_DONE; i++) {
+        struct span key = key_of(words[i]);
+
+        if ((key.size > 0) != named)
+            return cli_misuse(invocation,
+                              "arguments are all positional or all KEY=VALUE; to pass %s as a "
+                              "string, put it in double quotes",
+                              named ? words[0] : words[i]);
+        for (size_t earlier = 0; named && earlier < i; earlier++)
+            if (strncmp(words[earlier], key.data, key.size + 1) == 0)
+                return cli_misuse(invocation, "%.*s is given twice", (int)key.size, key.data);
+        if (named)
+            pack_str(params, key);
+        status = argument_pack(params, words[i] + (named ? key.size + 1 : 0));
+    }
+    return status;
 }

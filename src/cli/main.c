@@ -19,6 +19,7 @@
     X(call) \
     X(map) \
     X(run) \
+    X(job) \
     X(status) \
     X(top) \
     X(incidents) \

@@ -30,15 +30,21 @@ void progress_start(struct progress *progress, int input_fd)
         progress->bytes_total = (uint64_t)(file.st_size - position);
 }
 
+void progress_add_bar(struct buf *line, double share)
+{
+    const int width = (int)strlen(BAR);
+
+    buf_printf(line, "[%-*.*s] %3d%%  ", width, (int)(share * width), BAR, (int)(share * 100));
+}
+
 static void describe(const struct progress *progress, struct buf *line)
 {
     const double seconds = clock_seconds(MAX(clock_now_ns() - progress->started_ns, 1));
-    const int width = (int)strlen(BAR);
     double share = 0;
 
     if (progress->bytes_total > 0) {
         share = MIN((double)progress->bytes_done / (double)progress->bytes_total, 1.0);
-        buf_printf(line, "[%-*.*s] %3d%%  ", width, (int)(share * width), BAR, (int)(share * 100));
+        progress_add_bar(line, share);
     }
     buf_printf(line, "%" PRIu64 " done, %" PRIu64 " failed, %.1f/s", progress->done,
                progress->failed, (double)progress->done / seconds);
@@ -49,18 +55,24 @@ static void describe(const struct progress *progress, struct buf *line)
     }
 }
 
-static void draw(struct progress *progress)
+void progress_show(struct progress *progress, const char *line)
 {
     struct winsize screen = {0};
-    struct buf line = {0};
 
     if (ioctl(STDERR_FILENO, TIOCGWINSZ, &screen) != 0 || screen.ws_col == 0)
         screen.ws_col = 80;
-    describe(progress, &line);
-    fprintf(stderr, "\r%.*s" ERASE_TO_END, screen.ws_col - 1, buf_text(&line));
-    buf_release(&line);
+    fprintf(stderr, "\r%.*s" ERASE_TO_END, screen.ws_col - 1, line);
     progress->visible = true;
     progress->due_ns = clock_now_ns() + REDRAW_EVERY;
+}
+
+static void draw(struct progress *progress)
+{
+    struct buf line = {0};
+
+    describe(progress, &line);
+    progress_show(progress, buf_text(&line));
+    buf_release(&line);
 }
 
 void progress_update(struct progress *progress)

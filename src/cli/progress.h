@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/buf.h"
+
 struct progress {
     uint64_t done; /* the owner keeps these three up to date */
     uint64_t failed;
@@ -20,6 +22,10 @@ void progress_start(struct progress *progress, int input_fd);
 
 /* Draws the line if it is due. */
 void progress_update(struct progress *progress);
+
+/* For a line of the caller's own: appends a bar and a percentage; draws the line. */
+void progress_add_bar(struct buf *line, double share);
+void progress_show(struct progress *progress, const char *line);
 
 /* Makes way for other output to the terminal. */
 void progress_hide(struct progress *progress);

@@ -90,7 +90,7 @@ struct config *config_load(const struct config_source *source, struct buf *why)
 
     if ((path != NULL && !read_file(&tree, path, origin, &text)) ||
         !read_tree(&tree, source, origin, config) ||
-        !complete_state_dir(config, source->folder, why)) {
+        !complete_state_dir(config, source->folder, why) || !jobs_add_store(&tree, config)) {
         document_mention_invisibles(buf_span(&text), why);
         config_destroy(&config);
     }
@@ -175,6 +175,7 @@ void config_destroy(struct config **configp)
         release_pool(&config->pools[i]);
     for (size_t i = 0; i < config->service_count; i++)
         release_pool(&config->services[i]);
+    release_strings(&config->jobs.events);
     free(config->services);
     free(config->listeners);
     free(config->pools);

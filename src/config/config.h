@@ -139,6 +139,12 @@ struct config_user {
     gid_t gid;
 };
 
+struct config_jobs {
+    int64_t keep_ns;
+    uint64_t max_size;
+    struct strings events; /* globs */
+};
+
 struct config {
     char *state_dir; /* it may not exist yet */
     struct config_user user;
@@ -149,6 +155,7 @@ struct config {
     uint64_t router_memory;
     struct log_style log_style;
     bool access_log;
+    struct config_jobs jobs;
 
     struct config_listener *listeners; /* the control socket is not among them */
     size_t listener_count;
@@ -180,6 +187,8 @@ void config_destroy(struct config **configp);
 /* These return NULL if there is none. */
 const struct config_pool *config_find_pool(const struct config *config, const char *name);
 const struct config_method *config_find_method(const struct config_pool *pool, const char *name);
+
+bool config_jobs_are_same(const struct config_jobs *a, const struct config_jobs *b);
 
 /* The state folder where no setting names one: $MWPOOL_STATE_DIR, else $STATE_DIRECTORY, else
  * `mwpool` in the XDG state folder. NULL if the user has no home. The caller frees it. */

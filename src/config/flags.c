@@ -4,6 +4,7 @@
 #include "config/settings.h"
 
 #define FLAG_POOL "default"
+#define JOBS_PREFIX "jobs."
 
 struct flag {
     const char *option;
@@ -110,6 +111,20 @@ static bool assign(struct tree *tree, struct node *node, enum value_shape shape,
     return true;
 }
 
+static bool apply_to_jobs(struct tree *tree, const char *name, const char *value,
+                          struct origin origin)
+{
+    const struct setting *setting = section_find(&section_jobs, name);
+    struct node *jobs = item_at(tree, tree->root, "jobs", origin);
+
+    if (setting == NULL)
+        return section_refuse_key(tree, node_create_scalar(tree, span_of(name), origin),
+                                  &section_jobs, NULL);
+    /* What is no map is refused when it is read. */
+    return jobs->kind != NODE_MAP ||
+           assign(tree, item_at(tree, jobs, name, origin), setting->type->shape, value, origin);
+}
+
 static bool apply(struct tree *tree, const struct config_source *source,
                   const struct config_flag *given)
 {
@@ -125,6 +140,8 @@ static bool apply(struct tree *tree, const struct config_source *source,
                                  : take_key(tree, &value, origin);
     if (key == NULL)
         return false;
+    if (strncmp(key->text, JOBS_PREFIX, strlen(JOBS_PREFIX)) == 0)
+        return apply_to_jobs(tree, key->text + strlen(JOBS_PREFIX), value, origin);
 
     const struct setting *of_server = section_find(&section_server, key->text);
     const struct setting *setting = of_server ? of_server : section_find(&section_pool, key->text);

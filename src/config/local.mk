@@ -27,3 +27,4 @@ reference: src/config/reference
 	src/config/reference <$(srcdir)/docs/configuration.md >configuration.md.new
 	mv configuration.md.new $(srcdir)/docs/configuration.md
 libconfig_la_SOURCES += src/config/services.c
+libconfig_la_SOURCES += src/config/jobs.c

@@ -20,7 +20,8 @@ static void print_setting(const struct setting *setting)
 static const struct section *section_marked(const char *line)
 {
     static const struct section *const sections[] = {&section_server, &section_listener,
-                                                     &section_nats, &section_pool, &section_method};
+                                                     &section_nats,   &section_pool,
+                                                     &section_method, &section_jobs};
     char marker[128];
 
     for (size_t i = 0; i < COUNT_OF(sections); i++) {

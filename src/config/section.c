@@ -48,10 +48,11 @@ bool section_refuse_key(struct tree *tree, const struct node *key, const struct 
         {&section_listener, "in an item of listen:"},
         {&section_nats, "under nats: in an item of listen:"},
         {&section_method, "under pools: NAME: methods: METHOD:"},
+        {&section_jobs, "under jobs:"},
     };
     struct suggestion best = {.distance = SIZE_MAX};
 
-    if (strcmp(key->text, "jobs") == 0 || strcmp(key->text, "token_file") == 0)
+    if (strcmp(key->text, "token_file") == 0)
         return tree_refuse(tree, key->origin, "%s is not supported by this version", key->text);
     for (size_t i = 0; i < COUNT_OF(homes); i++) {
         if (section_find(homes[i].section, key->text) != NULL)

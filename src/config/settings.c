@@ -8,7 +8,7 @@
 #define AT(member) offsetof(struct config, member)
 static const struct setting server_settings[] = {
     {"state_dir", &type_path, AT(state_dir), NULL,
-     "The folder for the control socket and the incident records. See below for the default."},
+     "The folder for the control socket, incidents and jobs. See below for the default."},
     {"user", &type_user, AT(user), NULL,
      "Run as this user, by name or number, once the listeners are bound."},
     {"shutdown_timeout", &type_duration, AT(shutdown_timeout_ns), "30s",
@@ -24,6 +24,7 @@ static const struct setting server_settings[] = {
     {"log_format", &type_log_format, AT(log_style.json), "text", "The form of the log's lines."},
     {"log_level", &type_log_level, AT(log_style.level), "info", "The least that is logged."},
     {"access_log", &type_bool, AT(access_log), "false", "Log a line for every answer."},
+    {"jobs", &type_jobs, AT(jobs), NULL, "The job store's settings."},
     {"listen", &type_listeners, 0, NULL,
      "Where to listen, besides the control socket: each an endpoint, or a listener's settings."},
     {"pools", &type_pools, 0, NULL, "Each pool's name and settings. Default: one, `default`."},
@@ -168,6 +169,17 @@ static const struct setting method_settings[] = {
 };
 #undef AT
 
+#define AT(member) offsetof(struct config_jobs, member)
+static const struct setting jobs_settings[] = {
+    {"keep", &type_duration, AT(keep_ns), "7d",
+     "How long events, and jobs that have ended, are kept.", .least = "1s", .most = "3650d"},
+    {"max_size", &type_size, AT(max_size), "1G", "Past this the oldest of them are dropped sooner.",
+     .least = "256K", .most = "16T"},
+    {"events", &type_tag_globs, AT(events), NULL, "The tags of the events to keep. Default: none."},
+};
+#undef AT
+
+const struct section section_jobs = {"job store", jobs_settings, COUNT_OF(jobs_settings)};
 const struct section section_server = {"server", server_settings, COUNT_OF(server_settings)};
 const struct section section_listener = {"listener", listener_settings,
                                          COUNT_OF(listener_settings)};

@@ -48,7 +48,7 @@ struct section {
 };
 
 extern const struct section section_server, section_listener, section_nats, section_pool,
-    section_method;
+    section_method, section_jobs;
 
 /* values.c */
 extern const struct value_type type_bool, type_count, type_duration, type_size, type_rate,
@@ -63,6 +63,8 @@ extern const struct value_type type_nats, type_nats_servers, type_text, type_fil
 /* pools.c */
 extern const struct value_type type_pools, type_modules, type_commands, type_python,
     type_interpreter, type_environment, type_methods;
+/* jobs.c */
+extern const struct value_type type_jobs, type_tag_globs;
 /* encode.c */
 extern const struct value_type type_any;
 
@@ -108,6 +110,9 @@ void gateway_add_services(struct tree *tree, struct config *config);
 /* bridge.c. The first checks a nats:// listener that has been read, and fills in the rest. */
 bool bridge_complete(struct tree *tree, const struct node *map, struct config_listener *listener);
 void bridge_add_services(struct tree *tree, struct config *config);
+
+/* jobs.c. Adds the store's pool, if this build has a store. The state folder must be known. */
+bool jobs_add_store(struct tree *tree, struct config *config);
 
 /* Lays the flags over the tree, whose root is a map. */
 bool flags_apply(struct tree *tree, const struct config_source *source);

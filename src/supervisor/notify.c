@@ -87,7 +87,8 @@ void notify_status(void)
         clock_now_ns() < notify.status_due_ns)
         return;
     TAILQ_FOREACH (child, &supervisor.children, entry)
-        workers += child->routed && child->life.state == CHILD_SERVING;
+        workers += child->routed && child->life.state == CHILD_SERVING &&
+                   !child->generation->pool->service;
     snprintf(status, sizeof(status), "STATUS=Serving with %u worker%s", workers,
              workers == 1 ? "" : "s");
     TAILQ_FOREACH (pool, &supervisor.pools, entry) {

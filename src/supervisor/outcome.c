@@ -80,7 +80,7 @@ static void pack_needs_restart(struct buf *out)
 {
     const struct config *applied = supervisor.first_config;
     const struct config *wanted = supervisor.config;
-    const char *names[3];
+    const char *names[4];
     size_t count = 0;
 
     if (!same_text(applied->state_dir, wanted->state_dir))
@@ -89,6 +89,8 @@ static void pack_needs_restart(struct buf *out)
         names[count++] = "user";
     if (!same_listeners(applied, wanted))
         names[count++] = "listen";
+    if (!config_jobs_are_same(&applied->jobs, &wanted->jobs))
+        names[count++] = "jobs";
     pack_array(out, count);
     for (size_t i = 0; i < count; i++) {
         log_warning("the change to `%s` needs a restart", names[i]);

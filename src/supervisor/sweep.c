@@ -130,14 +130,15 @@ static bool comes_from_worker(pid_t pid)
 }
 
 /* A daemon that a newer template starts is our child from birth, and younger than the old workers
- * whose ends follow. */
+ * whose ends follow. A service starts none. */
 static bool may_serve_newer_template(const struct proc_stat *row)
 {
     struct child *child;
 
     TAILQ_FOREACH (child, &supervisor.children, entry) {
         if (child->role == ROLE_TEMPLATE && child->generation->config != NULL &&
-            child->born_ns > sweep.since_ns && child->start_ticks <= row->start_ticks)
+            !child->generation->pool->service && child->born_ns > sweep.since_ns &&
+            child->start_ticks <= row->start_ticks)
             return !comes_from_worker(row->pid);
     }
     return false;

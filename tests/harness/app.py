@@ -35,4 +35,7 @@ def copy_programs(folder):
     # By libbase.la the program knows that its template lies beside it.
     for name in ("mwpool", "mwpool-template", "libbase.la"):
         shutil.copy(BUILD / name, folder)
+    (folder / "modules/.libs").mkdir(parents=True, exist_ok=True)
+    for store in BUILD.glob("modules/.libs/store.so"):
+        shutil.copy(store, folder / "modules/.libs")
     return folder / "mwpool"

@@ -93,7 +93,10 @@ class Server:
         return self.status()["router_pid"]
 
     def template_pids(self):
-        return [pid for pid in proc.children(self.pid) if "template" in proc.title(pid)]
+        """Those of users' pools, not the services'."""
+        titles = {pid: proc.title(pid) for pid in proc.children(self.pid)}
+        templates = [pid for pid, title in titles.items() if "template" in title]
+        return [pid for pid in templates if "template mwpool." not in titles[pid]]
 
     def incidents(self):
         return self.call("pool.incidents")

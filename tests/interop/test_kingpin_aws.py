@@ -76,7 +76,8 @@ class Plans:
     def workers(self):
         """The live workers of this test's plan."""
         titles = {pid: proc.title(pid) for pid in proc.descendants(os.getpid())}
-        return [pid for pid, title in titles.items() if title.startswith("mwpool: worker")]
+        workers = [pid for pid, title in titles.items() if title.startswith("mwpool: worker")]
+        return [pid for pid in workers if "mwpool.store" not in titles[pid]]
 
 
 @pytest.fixture

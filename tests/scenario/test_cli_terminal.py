@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from harness import MWPOOL, PATIENCE, proc, wait_until
 from harness.build import environment
+from harness.jobs import hold, release, serve_tasks, store_pid
 from harness.plans import nap, together
 
 
@@ -54,8 +55,9 @@ def test_top_follows_the_pool_scrolls_and_quits(serve, terminal):
 
     terminal.tmux("resize-window", "-x", "40", "-y", "4")
     wait_until(lambda: "q quits" in terminal.screen() and "test.ping" not in terminal.screen())
+    assert "mwpool.store" not in terminal.screen()
     terminal.tmux("send-keys", "End")
-    terminal.wait_for("test.ping")
+    terminal.wait_for(store_pid(pool))
     terminal.tmux("send-keys", "q")
     terminal.wait_for("exit=0")
 
@@ -99,3 +101,12 @@ def test_run_draws_the_running_actors_and_clears_them_at_ctrl_c(serve, terminal,
     os.kill(proc.children(pane)[0], signal.SIGINT)
     terminal.wait_for("exit=130")
     assert "Fleet" not in terminal.screen()
+
+
+def test_job_wait_draws_a_bar_and_then_the_result(serve, terminal, folder):
+    pool = serve_tasks(serve)
+    hold(pool, folder, "steps", "report")
+    terminal.run(pool, "job wait report")
+    terminal.wait_for("[###############     ]  75%")
+    release(folder, "report")
+    terminal.wait_for('"report"\nexit=0')

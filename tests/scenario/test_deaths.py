@@ -203,6 +203,6 @@ def test_as_pid_1_it_reaps_replaces_and_stops(serve, probe):
     assert client.error("fault.orphan")["code"] == "wedged"
     assert client.error("fault.crash")["code"] == "crashed"
     pool.wait_ready()
-    wait_until(lambda: len(proc.descendants(init)) == 4, "a router, a template and two workers")
+    wait_until(lambda: len(proc.descendants(init)) == 6, "a router, two templates, three workers")
     os.kill(init, signal.SIGTERM)
     assert pool.wait_exit() == 0

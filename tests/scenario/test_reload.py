@@ -147,7 +147,10 @@ def test_a_pool_put_back_while_its_old_worker_drains_keeps_its_size(serve, folde
     wait_until((folder / "loading").exists, "the reload to load its code")
     probe.release()
     assert client.answer(held).code == "ok"
-    wait_until(lambda: len(pool.status()["pools"]) == 1, f"worker {old} to go")
+    wait_until(
+        lambda: all(each["name"] != "back" for each in pool.status()["pools"]),
+        f"worker {old} to go",
+    )
     (folder / "gate").unlink()
     client.answer(reload).unwrap()
     assert (pool.pool("back")["min_workers"], pool.pool("back")["max_workers"]) == (1, 1)

@@ -27,7 +27,7 @@ def scenario(folder, name, *args):
 
 def test_the_promise_holds_in_chaos(folder, serve):
     pool = serve(modules=["fault"], workers=1)
-    faults = {method["name"] for method in pool.call("pool.methods") if method["pool"]}
+    faults = {each["name"] for each in pool.call("pool.methods") if each["pool"] == "default"}
     signals = {
         f"{how} {whom}" for how in ("KILL", "STOP") for whom in ("worker", "template", "router")
     }
@@ -46,6 +46,11 @@ def test_the_promise_holds_when_handlers_fork(folder, serve):
 
 def test_the_promise_holds_through_starts_and_stops(folder, serve):
     assert scenario(folder, "shutdown", "--duration", "8s", "--workers", 3)["starts"] > 1
+
+
+def test_no_job_is_lost_or_run_twice_when_everything_is_killed(folder, serve):
+    figures = scenario(folder, "jobs", "--requests", 1500, "--workers", 3)
+    assert figures["faults"]["everything killed"] > 0
 
 
 def test_the_promise_holds_through_reloads(folder, serve):

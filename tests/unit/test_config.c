@@ -249,7 +249,7 @@ static void test_mistakes_get_their_line_and_cause(void **state UNUSED)
         {"max_message: 9G", "it must be from 256 to 1G"},
         {"access_log: maybe", "expected true or false"},
         {"user: no-such-user-here", "no such user"},
-        {"jobs: {keep: 7d}", "jobs is not supported"},
+        {"keep: 7d", "it belongs under jobs:"},
         {"pools: {../x: {}}", "cannot name a pool"},
         {POOL "workers: 0", ":3: workers: \"0\": it must be from 1 to 1024"},
         {POOL "workers: 100000", "it must be from 1 to 1024"},

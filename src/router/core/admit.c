@@ -2,7 +2,9 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "build_config.h"
 #include "router/core/internal.h"
+#include "wire/read.h"
 
 static void answer_at_once(const struct call *call, struct wire_error *error, struct span result)
 {
@@ -137,10 +139,23 @@ static void shed_load(struct core *core, struct pool *pool)
     }
 }
 
+/* What a client may not call, it may not have the store call for it. */
+static bool find_denied(const struct call *call, struct span *method)
+{
+    struct span value;
+
+    *method = call->method;
+    if (!client_may_call(call->client, *method, false))
+        return true;
+    return span_is(call->method, "job.submit") && builtin_argument(call, 0, "method", &value) &&
+           read_str(&value, method) && !client_may_call(call->client, *method, false);
+}
+
 void admit_call(const struct call *call)
 {
     struct core *core = call->client->core;
     struct method *method = routes_find(core, call->method);
+    struct span denied;
 
     if (call->client->gone && !call->to.notification) {
         admit_refusal(call, MW_CANCELLED, "the caller hung up");
@@ -148,9 +163,16 @@ void admit_call(const struct call *call)
     }
     if (method == NULL && builtin_serve(call))
         return;
-    if (!client_may_call(call->client, call->method, false)) {
+#ifndef HAVE_SQLITE
+    if (call->method.size > 4 && memcmp(call->method.data, "job.", 4) == 0) {
+        admit_refusal(call, MW_NOT_FOUND,
+                      "this mwpool was built without SQLite, so it has no job store");
+        return;
+    }
+#endif
+    if (find_denied(call, &denied)) {
         admit_refusal(call, MW_DENIED, "this listener's allow list does not name \"%.*s\"",
-                      (int)call->method.size, call->method.data);
+                      (int)MIN(denied.size, (size_t)METHOD_NAME_MAX), denied.data);
         return;
     }
     if (call->job.size > 0 && background_refuses(call, method))

@@ -27,12 +27,16 @@ from .resource import Resource
 if TYPE_CHECKING:
     from .client import Client, Subscription
     from .client_async import AsyncClient, AsyncSubscription
+    from .client_jobs import AsyncJob, Job, JobStatus
 else:
     # Loaded on first use: most workers need no client, and most clients no asyncio.
     _LAZY = {
         "AsyncClient": ".client_async",
+        "AsyncJob": ".client_jobs",
         "AsyncSubscription": ".client_async",
         "Client": ".client",
+        "Job": ".client_jobs",
+        "JobStatus": ".client_jobs",
         "Subscription": ".client",
     }
 
@@ -45,12 +49,15 @@ else:
 __all__ = [
     "App",
     "AsyncClient",
+    "AsyncJob",
     "AsyncSubscription",
     "Client",
     "Error",
     "Event",
     "Ext",
     "HandlerError",
+    "Job",
+    "JobStatus",
     "Request",
     "Resource",
     "Subscription",

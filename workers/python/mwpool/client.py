@@ -16,6 +16,7 @@ from .client_base import BaseClient, check_name, event_deadline, take_event
 from .client_calls import Call
 from .client_engine import Engine
 from .client_events import Inbox
+from .client_jobs import Job
 from .client_transport import socket_pair
 from .errors import Error
 from .event import Event
@@ -210,6 +211,14 @@ class Client(BaseClient[_Driver]):
         call = self._prepare(method, args, keywords)
         self._handle.driver().call(call)
         return call.result(self._settings.decode)
+
+    def submit(self, method: str, /, *args: Any, **keywords: Any) -> Job:
+        """Store a job, to be run when there is room. Returns once it is on the server's disk."""
+        return self.job(self.call("job.submit", *self._submission(method, args, keywords)))
+
+    def job(self, job_id: str) -> Job:
+        """A handle on a job that was submitted earlier. Does no I/O."""
+        return Job(self, job_id, self._timeout)
 
     def notify(self, method: str, /, *args: Any, **keywords: Any) -> None:
         """Have a method run, with no answer and no waiting."""

@@ -14,6 +14,7 @@ from .client_base import BaseClient, check_name, event_deadline, take_event
 from .client_calls import Call
 from .client_engine import Engine
 from .client_events import Inbox
+from .client_jobs import AsyncJob
 from .errors import Error
 from .event import Event
 
@@ -209,6 +210,14 @@ class AsyncClient(BaseClient[_Driver]):
         call = driver.engine.submit(self._prepare(method, args, keywords))
         await driver.finish(call)
         return call.result(self._settings.decode)
+
+    async def submit(self, method: str, /, *args: Any, **keywords: Any) -> AsyncJob:
+        """Store a job, to be run when there is room. Returns once it is on the server's disk."""
+        return self.job(await self.call("job.submit", *self._submission(method, args, keywords)))
+
+    def job(self, job_id: str) -> AsyncJob:
+        """A handle on a job that was submitted earlier. Does no I/O."""
+        return AsyncJob(self, job_id, self._timeout)
 
     async def notify(self, method: str, /, *args: Any, **keywords: Any) -> None:
         """Have a method run, with no answer and no waiting."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 import time
 import warnings
@@ -124,6 +125,7 @@ class BaseClient(Generic[Driver]):
         self._timeout = check_timeout(timeout)
         self._meta: dict[str, str] = {}
         self._encoded_meta = b""
+        self._job_options: dict[str, Any] = {}
         codec.pack(None)  # if msgpack is missing, say so now
         self._settings = Settings(
             place,
@@ -148,10 +150,27 @@ class BaseClient(Generic[Driver]):
         return self._settings.endpoint.name
 
     def options(
-        self: Self, *, timeout: float | None = None, meta: Mapping[str, str] | None = None
+        self: Self,
+        *,
+        timeout: float | None = None,
+        meta: Mapping[str, str] | None = None,
+        id: str | None = None,
+        delay: float | None = None,
+        retries: int | None = None,
+        backoff: float | None = None,
     ) -> Self:
-        """A view of this client, on the same connection, with another deadline or more meta."""
+        """A view of this client, on the same connection, with another deadline or more meta.
+
+        The rest are for `submit`: the job's id, the seconds before it may start, its further
+        attempts after a handler's error, and the seconds before the first of those.
+        """
         view = copy.copy(self)
+        given = {"id": id, "retries": retries}
+        for name, seconds in (("delay", delay), ("backoff", backoff)):
+            if seconds is not None and not 0 <= seconds < math.inf:
+                raise ValueError(f"{name} must be a number of seconds from 0 up, not {seconds}")
+            given[f"{name}_ms"] = None if seconds is None else math.ceil(seconds * 1000)
+        view._job_options = self._job_options | {k: v for k, v in given.items() if v is not None}
         if timeout is not None:
             view._timeout = check_timeout(timeout)
         if meta:
@@ -174,6 +193,15 @@ class BaseClient(Generic[Driver]):
         if len(body) - len(method) > _DEPTH_MAX:
             _check_depth(keywords or args)
         return Call(body, time.monotonic() + self._timeout, self._encoded_meta, answered)
+
+    def _submission(
+        self, method: str, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Any, ...]:
+        """The parameters of job.submit."""
+        if args and keywords:
+            raise TypeError("a job takes arguments by position or by name, not both")
+        check_name("a method's name", method, _METHOD_MAX)
+        return method, keywords or args, self._job_options
 
     def _prepare_fire(self, tag: str, data: Any) -> Call:
         # The server would refuse it too, but nobody hears the refusal of a notification.

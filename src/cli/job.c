@@ -1,0 +1,189 @@
+/* job.c: `mwpool job` submits durable jobs, and looks after them. */
+#include "cli/job.h"
+
+#include "base/units.h"
+#include "cli/argument.h"
+#include "cli/view.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+
+struct action {
+    const char *name;
+    const char *operand; /* NULL if it takes none */
+    const char *options; /* those of the command's own that it takes */
+    enum exit_status (*run)(const struct invocation *invocation, const struct remote *remote);
+};
+
+static enum exit_status pack_milliseconds(const struct invocation *invocation, struct buf *out,
+                                          const char *option, const char *key)
+{
+    const char *text = cli_value(invocation, option);
+    int64_t duration_ns = 0;
+    const char *problem = text != NULL ? units_parse_duration(text, &duration_ns) : NULL;
+
+    if (problem != NULL)
+        return cli_misuse(invocation, "--%s %s: %s", option, text, problem);
+    pack_text(out, key);
+    if (text != NULL)
+        pack_int(out, duration_ns / MILLISECOND);
+    else
+        pack_nil(out);
+    return STATUS_DONE;
+}
+
+static enum exit_status pack_options(const struct invocation *invocation, struct buf *out)
+{
+    const char *text = cli_value(invocation, "retries");
+    uint32_t retries = 0;
+
+    if (text != NULL && units_parse_count(text, &retries) != NULL)
+        return cli_misuse(invocation, "--retries %s: expected a whole number", text);
+    pack_map(out, 4);
+    pack_key_text(out, "id", cli_value(invocation, "id"));
+    pack_key_uint(out, "retries", retries);
+
+    enum exit_status status = pack_milliseconds(invocation, out, "delay", "delay_ms");
+    return status == STATUS_DONE ? pack_milliseconds(invocation, out, "backoff", "backoff_ms")
+                                 : status;
+}
+
+static enum exit_status print_id(const struct remote *remote, struct span id)
+{
+    struct buf out = {0};
+    struct span text;
+
+    if (remote->json || !read_str(&id, &text))
+        view_result(&out, id);
+    else
+        view_lines(&out, text);
+    return view_print(&out);
+}
+
+static enum exit_status submit(const struct invocation *invocation, const struct remote *remote)
+{
+    struct buf params = {0};
+    struct buf id = {0};
+
+    pack_array(&params, 3);
+    pack_text(&params, invocation->operands[1]);
+
+    enum exit_status status = argument_pack_params(invocation, 2, &params);
+    if (status == STATUS_DONE)
+        status = pack_options(invocation, &params);
+    if (status == STATUS_DONE)
+        status = remote_call(remote, "job.submit", buf_span(&params), &id);
+    if (status == STATUS_DONE)
+        status = cli_has(invocation, "wait") ? job_wait(invocation, remote, buf_span(&id))
+                                             : print_id(remote, buf_span(&id));
+    buf_release(&params);
+    buf_release(&id);
+    return status;
+}
+
+/* get, cancel and retry are each one call, named as the action is. */
+static enum exit_status show(const struct invocation *invocation, const struct remote *remote)
+{
+    struct buf method = {0}, params = {0}, job = {0}, out = {0};
+
+    buf_printf(&method, "job.%s", invocation->operands[0]);
+    pack_array(&params, 1);
+    pack_text(&params, invocation->operands[1]);
+
+    enum exit_status status = remote_call(remote, buf_text(&method), buf_span(&params), &job);
+    if (status == STATUS_DONE) {
+        view_result(&out, buf_span(&job));
+        status = view_print(&out);
+    }
+    buf_release(&method);
+    buf_release(&params);
+    buf_release(&job);
+    return status;
+}
+
+static enum exit_status wait_for_job(const struct invocation *invocation,
+                                     const struct remote *remote)
+{
+    struct buf id = {0};
+
+    pack_text(&id, invocation->operands[1]);
+
+    enum exit_status status = job_wait(invocation, remote, buf_span(&id));
+    buf_release(&id);
+    return status;
+}
+
+static const struct action actions[] = {
+    {"submit", "METHOD", "id delay retries backoff wait", submit},
+    {"get", "ID", "", show},
+    {"wait", "ID", "", wait_for_job},
+    {"list", NULL, "state method since until limit", job_list},
+    {"cancel", "ID", "", show},
+    {"retry", "ID", "", show},
+};
+
+static enum exit_status check_usage(const struct invocation *invocation,
+                                    const struct action *action)
+{
+    const int wanted = action->operand != NULL ? 2 : 1;
+
+    if (invocation->operand_count < wanted)
+        return cli_misuse(invocation, "job %s needs its %s", action->name, action->operand);
+    if (invocation->operand_count > wanted && action->run != submit)
+        return cli_misuse(invocation, "job %s does not take \"%s\"", action->name,
+                          invocation->operands[wanted]);
+    for (const struct cli_option *option = invocation->command->options; option->name; option++) {
+        if (cli_has(invocation, option->name) && strstr(action->options, option->name) == NULL)
+            return cli_misuse(invocation, "job %s does not take --%s", action->name, option->name);
+    }
+    return STATUS_DONE;
+}
+
+static enum exit_status job(const struct invocation *invocation)
+{
+    const struct action *action = actions;
+    struct remote remote;
+
+    while (action < actions + COUNT_OF(actions) &&
+           strcmp(action->name, invocation->operands[0]) != 0)
+        action++;
+    if (action == actions + COUNT_OF(actions))
+        return cli_misuse(invocation, "\"%s\": expected submit, get, wait, list, cancel or retry",
+                          invocation->operands[0]);
+
+    enum exit_status status = check_usage(invocation, action);
+    if (status != STATUS_DONE)
+        return status;
+    status = remote_open(&remote, invocation, REMOTE_SLOW);
+    if (status == STATUS_DONE)
+        status = action->run(invocation, &remote);
+    remote_close(&remote);
+    return status;
+}
+
+const struct command command_job = {
+    .name = "job",
+    .operands =
+        "submit METHOD [ARG | KEY=VALUE]... | get ID | wait ID | list | cancel ID | retry ID",
+    .summary = "submit a durable job, or look after one",
+    .details =
+        "submit takes arguments as `call` does, and prints the job's id once that is on disk.\n"
+        "wait prints the job's result, and exits 1 if it has failed or was cancelled. A TIME is\n"
+        "a duration before now, such as 2h, or a date and time such as 2026-01-31T12:00:00Z.",
+    .min_operands = 1,
+    .max_operands = ANY_NUMBER,
+    .options =
+        (const struct cli_option[]){
+            {"id", "ID", "submit: name the job, so that to repeat the command is safe"},
+            {"delay", "DURATION", "submit: start no sooner than this"},
+            {"retries", "N", "submit: further attempts after a handler's error (default: 0)"},
+            {"backoff", "DURATION", "submit: the pause before the first of them (default: 1s)"},
+            {"wait", NULL, "submit: go on to wait for the result"},
+            {"state", "STATE", "list: only queued, running, done, failed or cancelled jobs"},
+            {"method", "METHOD", "list: only this method's"},
+            {"since", "TIME", "list: only those submitted since then"},
+            {"until", "TIME", "list: only those submitted before then"},
+            {"limit", "N", "list: the newest N (default: 100; 0 is all)"},
+            {0}},
+    .shared_options = cli_client_options,
+    .run = job,
+};

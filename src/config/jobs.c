@@ -1,0 +1,94 @@
+/* jobs.c: the `jobs` settings, and the pool of the store that they are for. Runs in the supervisor.
+ */
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "build_config.h"
+#include "config/settings.h"
+#include "wire/message.h"
+#include "wire/pack.h"
+
+#ifdef HAVE_SQLITE
+static const bool has_store = true;
+#else
+static const bool has_store = false;
+#endif
+
+enum {
+    EVENT_GLOBS_MAX = 200,
+    STORE_CONCURRENCY = 1000000, /* each job.wait takes a place */
+    STORE_QUEUE_LIMIT = 100000,  /* the store takes nothing while it syncs */
+    STORE_RETRIES = 3,           /* a job.wait outlives so many stores */
+};
+
+static bool read_jobs(const struct reading *reading)
+{
+    if (!has_store)
+        return reading_refuse(reading,
+                              "this mwpool was built without SQLite, so it has no job store");
+    if (reading->node->kind != NODE_MAP && !node_is_null(reading->node))
+        return reading_refuse(reading, "expected a map, as in {keep: 7d}");
+    return section_read(reading->tree, &section_jobs, reading->node, reading->field);
+}
+
+static bool read_tag_glob(const struct reading *item)
+{
+    const struct strings *globs = item->field;
+    const char *glob = reading_text(item);
+
+    if (glob == NULL)
+        return false;
+    if (strlen(glob) > TAG_MAX || !text_is_utf8(span_of(glob)))
+        return reading_refuse(item, "a glob is at most %d bytes of UTF-8", TAG_MAX);
+    if (globs->count == EVENT_GLOBS_MAX)
+        return reading_refuse(item, "there may be %d globs at most", EVENT_GLOBS_MAX);
+    strings_add(item->field, xstrdup(glob));
+    return true;
+}
+
+static bool read_tag_globs(const struct reading *reading)
+{
+    return reading_each(reading, read_tag_glob);
+}
+
+const struct value_type type_jobs = {"map", SHAPE_MAP, read_jobs};
+const struct value_type type_tag_globs = {"list of globs", SHAPE_LIST, read_tag_globs};
+
+bool jobs_add_store(struct tree *tree, struct config *config)
+{
+    struct config_jobs *jobs = &config->jobs;
+
+    if (!has_store)
+        return true;
+    if (node_find(tree->root, "jobs") == NULL &&
+        !section_read(tree, &section_jobs, node_create(tree, NODE_MAP, tree->root->origin), jobs))
+        return false;
+
+    struct config_pool *pool = services_add(tree, config, "store", "store");
+    pool->concurrency = STORE_CONCURRENCY;
+    pool->queue_limit = STORE_QUEUE_LIMIT;
+    pool->queue_bytes = MAX(pool->queue_bytes, 2 * config->max_message);
+    pool->retries = STORE_RETRIES;
+
+    struct buf *out = &pool->config;
+    pack_map(out, 4);
+    pack_text(out, "state_dir");
+    pack_bin(out, span_of(config->state_dir));
+    pack_key_uint(out, "keep_ms", (uint64_t)(jobs->keep_ns / MILLISECOND));
+    pack_key_uint(out, "max_size", jobs->max_size);
+    pack_text(out, "events");
+    pack_array(out, jobs->events.count);
+    for (size_t i = 0; i < jobs->events.count; i++)
+        pack_text(out, jobs->events.items[i]);
+    return true;
+}
+
+bool config_jobs_are_same(const struct config_jobs *a, const struct config_jobs *b)
+{
+    bool same = a->keep_ns == b->keep_ns && a->max_size == b->max_size &&
+                a->events.count == b->events.count;
+
+    for (size_t i = 0; same && i < a->events.count; i++)
+        same = strcmp(a->events.items[i], b->events.items[i]) == 0;
+    return same;
+}

@@ -1,0 +1,256 @@
+/* jobs.c: keep durable jobs in flight, and kill every process of the server, again and again. A job
+ * that was acknowledged must end, and one that is not idempotent must never run twice. */
+#include <inttypes.h>
+#include <mwpool/client.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "../family.h"
+#include "../figures.h"
+#include "../scenario.h"
+#include "../server.h"
+#include "../verdict.h"
+#include "wire/answer.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+
+#define LIFE (60 * MILLISECOND) /* of a server once it has ended a job, on average */
+#define PATIENCE (30 * SECOND)  /* for the next job to end */
+
+enum {
+    TRACKS = 64,
+    WORK_MICROSECONDS_MAX = 500,
+    COUNTED_MAX = 1000000, /* with more, retention may have dropped some */
+};
+
+static const struct kind {
+    const char *method;
+    bool idempotent;
+} kinds[] = {{"stress.work", false},
+             {"stress.again", true},
+             {"stress.defer", false},
+             {"stress.defer_again", true}};
+
+/* One job after another: submit, wait, judge. What a kill cuts off is asked again. */
+struct track {
+    uint64_t serial; /* 0 between jobs */
+    uint32_t microseconds;
+    int64_t begun_ns;
+    bool acknowledged;
+    bool asking;
+};
+
+static struct track tracks[TRACKS];
+static struct mw_client *client;
+static uint64_t kills, blocking_in_doubt;
+static int64_t ended_ns; /* the last job */
+
+static const struct kind *kind_of(uint64_t serial)
+{
+    return &kinds[serial % COUNT_OF(kinds)];
+}
+
+static unsigned runs_of(uint64_t serial)
+{
+    return witness_slot(run.witness, serial)->hops[0].runs;
+}
+
+static void check_runs(uint64_t serial)
+{
+    if (!kind_of(serial)->idempotent && runs_of(serial) > 1)
+        verdict_add(VIOLATION_RAN_TWICE, NULL, "job %" PRIu64 " (%s) ran %u times", serial,
+                    kind_of(serial)->method, runs_of(serial));
+}
+
+static void begin_job(struct track *track)
+{
+    *track = (struct track){++figures.sent, dice_roll(&run.request_dice, WORK_MICROSECONDS_MAX),
+                            run.now_ns};
+    if (track->serial > WITNESS_SLOTS)
+        check_runs(track->serial - WITNESS_SLOTS);
+    *witness_slot(run.witness, track->serial) = (struct witness_slot){.serial = track->serial};
+}
+
+static void count(const struct track *track, struct span error)
+{
+    static const struct method ordinary = {.nature = NATURE_ORDINARY};
+    const struct entry entry = {
+        .order.method = &ordinary, .sent_ns = track->begun_ns, .intended_ns = track->begun_ns};
+    struct mw_answer *failure = error.size > 0 ? answer_create(error, (struct span){0}) : NULL;
+
+    figures_add_answer(&entry, failure);
+    mw_answer_free(failure);
+}
+
+static void judge(const struct track *track, struct span job)
+{
+    const uint64_t serial = track->serial;
+    struct span result = {0}, error = {0}, code = {0};
+    uint64_t echoed = 0;
+    uint32_t length = 0;
+
+    check_runs(serial);
+    if (read_member(job, "result", &result) && read_array(&result, &length)) {
+        count(track, error);
+        if (!read_uint(&result, &echoed) || echoed != serial || runs_of(serial) == 0)
+            verdict_add(VIOLATION_WRONG, NULL, "job %" PRIu64 " has a result that is not its own",
+                        serial);
+        return;
+    }
+    (void)read_member(job, "error", &error);
+    count(track, error);
+    blocking_in_doubt += kind_of(serial) == &kinds[0];
+    if (!read_member(error, "code", &error) || !read_str(&error, &code) ||
+        !span_is(code, "worker_lost") || kind_of(serial)->idempotent)
+        verdict_add(VIOLATION_UNEXPLAINED, NULL, "job %" PRIu64 " (%s) failed with \"%.*s\"",
+                    serial, kind_of(serial)->method, (int)code.size, code.data);
+    else if (blocking_in_doubt > kills * run.options.workers)
+        verdict_add(VIOLATION_UNEXPLAINED, NULL, "more jobs are in doubt than the pool had slots");
+}
+
+static void on_answer(void *context, const struct mw_answer *answer)
+{
+    struct track *track = context;
+    const enum mw_code code = mw_answer_code(answer);
+    struct span job = {0};
+
+    track->asking = false;
+    job.data = mw_answer_result_bytes(answer, &job.size);
+    if (code == MW_OK && !track->acknowledged) {
+        track->acknowledged = true;
+    } else if (code == MW_OK) {
+        judge(track, job);
+        track->serial = 0;
+        ended_ns = clock_now_ns();
+    } else if (run.stop_ns == NEVER || (code != MW_DISCONNECTED && code != MW_CANCELLED)) {
+        verdict_add(code == MW_NOT_FOUND ? VIOLATION_LOST_JOB : VIOLATION_UNEXPLAINED, NULL,
+                    "job %" PRIu64 ": %s", track->serial, mw_answer_message(answer));
+    }
+}
+
+static void pack_submit(struct buf *out, const struct track *track, const char *id)
+{
+    pack_array(out, 3);
+    pack_text(out, kind_of(track->serial)->method);
+    pack_array(out, 4);
+    pack_uint(out, track->microseconds);
+    pack_uint(out, track->serial);
+    pack_uint(out, 0);
+    pack_text(out, "");
+    pack_map(out, 1);
+    pack_key_text(out, "id", id);
+}
+
+static void ask(struct track *track)
+{
+    struct buf params = {0};
+    char id[32];
+
+    (void)snprintf(id, sizeof(id), "%" PRIu64, track->serial);
+    if (track->acknowledged) {
+        pack_array(&params, 1);
+        pack_text(&params, id);
+    } else {
+        pack_submit(&params, track, id);
+    }
+    track->asking =
+        mw_client_start(client, track->acknowledged ? "job.wait" : "job.submit", params.data,
+                        params.size, NULL, on_answer, track, NULL) == MW_OK;
+    buf_release(&params);
+}
+
+/* Returns whether any job is still to end. */
+static bool turn(bool begins_jobs)
+{
+    bool busy = false;
+
+    for (struct track *track = tracks; track < tracks + TRACKS; track++) {
+        if (track->serial == 0 && begins_jobs && !run_is_over())
+            begin_job(track);
+        if (track->serial != 0 && !track->asking)
+            ask(track);
+        busy |= track->serial != 0;
+    }
+    run_turn();
+    if (run.now_ns - ended_ns > PATIENCE)
+        verdict_add(VIOLATION_MISSING, NULL, "no job has ended for %d s", (int)(PATIENCE / SECOND));
+    return busy && verdict_count() == 0;
+}
+
+static bool start(void)
+{
+    server_start();
+    if (!server_await_ready())
+        return false;
+    client = mw_client_open(endpoint_format(&setup.endpoints[LISTENER_CONTROL]).text, NULL);
+    if (client == NULL || mw_client_attach(client, run.loop) != MW_OK)
+        run_abort(STATUS_USAGE, "%s", mw_client_error());
+    ended_ns = run.now_ns;
+    return true;
+}
+
+static void stop(int signal_number)
+{
+    server_stop(signal_number);
+    if (signal_number == SIGKILL) {
+        family_kill_all();
+        figures_add_fault("everything killed");
+        kills++;
+    }
+    mw_client_close(client);
+    client = NULL;
+    server_await_exit();
+}
+
+/* One kill in eight comes at once, while the store is still recovering from the last. */
+static void load_for_a_while(void)
+{
+    const int64_t began_ns = ended_ns;
+    const bool at_once = dice_roll(&run.event_dice, 8) == 0;
+
+    while (!at_once && ended_ns == began_ns && turn(true))
+        continue;
+    for (int64_t end_ns = run_soon(at_once ? LIFE / 20 : LIFE); run.now_ns < end_ns && turn(true);)
+        continue;
+}
+
+/* A job that had ended must not have gone, or run again, at a later kill. */
+static void audit(void)
+{
+    struct mw_answer *answer = mw_client_call(client, "job.counts", NULL, 0, NULL);
+    struct span counts = {0}, value;
+    uint64_t done = 0, failed = 0;
+
+    counts.data = mw_answer_result_bytes(answer, &counts.size);
+    if (read_member(counts, "done", &value) && read_uint(&value, &done) &&
+        read_member(counts, "failed", &value))
+        (void)read_uint(&value, &failed);
+    if (figures.sent <= COUNTED_MAX && (done != figures.succeeded || failed != figures.failed))
+        verdict_add(VIOLATION_LOST_JOB, NULL,
+                    "the store has %" PRIu64 " jobs done and %" PRIu64 " failed, not %" PRIu64
+                    " and %" PRIu64,
+                    done, failed, figures.succeeded, figures.failed);
+    mw_answer_free(answer);
+    for (uint64_t serial = figures.sent; serial > 0 && figures.sent - serial < WITNESS_SLOTS;
+         serial--)
+        check_runs(serial);
+}
+
+static void drive(void)
+{
+    while (start() && (kills == 0 || !run_is_over())) {
+        load_for_a_while();
+        stop(SIGKILL);
+    }
+    while (client != NULL && turn(false))
+        continue;
+    if (client != NULL && verdict_count() == 0)
+        audit();
+    stop(SIGTERM);
+}
+
+const struct scenario scenario_jobs = {
+    .name = "jobs",
+    .summary = "durable jobs, while every process is killed again and again",
+    .drive = drive,
+};

@@ -1,0 +1,90 @@
+"""Kept events, and `mwpool events --since`."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+from harness import MWPOOL, PATIENCE, wait_until
+from harness.build import environment
+from harness.jobs import store_pid
+
+
+def history(pool, **wanted):
+    through = pool.call("event.mark", "test")
+    found, page = [], {"cursor": 0, "more": True}
+    while page["more"]:
+        page = pool.call("event.history", wanted | {"cursor": page["cursor"], "through": through})
+        found += page["events"]
+    return found
+
+
+def test_only_matching_events_are_kept_once_each_and_outlast_a_stop(serve, folder):
+    settings = {"state_dir": folder / "state", "jobs": {"events": ["audit/*", "*/login"]}}
+    pool = serve(**settings)
+    for tag in ("audit/login", "noise", "web/login"):
+        pool.call("event.fire", tag, None)
+    pool.stop()
+    cut = time.time()
+    pool = serve(**settings)
+    pool.call("event.fire", "audit/later", None)
+    assert [each["tag"] for each in history(pool)] == ["audit/login", "web/login", "audit/later"]
+    assert [each["tag"] for each in history(pool, since=cut)] == ["audit/later"]
+    assert pool.cli("events", "web/*", "--since", "1h", "-n", 1).stdout == "web/login null\n"
+
+
+def test_a_replay_hands_over_with_no_gap_or_repeat(serve, folder):
+    pool = serve(jobs={"events": ["audit/*"]})
+    client = pool.connect()
+    output = folder / "events"
+    fired = 0
+
+    def fire(count):
+        nonlocal fired
+        for fired in range(fired + 1, fired + count + 1):  # noqa: B020
+            client.notify("event.fire", "audit/n", fired)
+        client.call("event.fire", "unkept", None)
+
+    fire(3000)
+    command = [MWPOOL, "events", "--since", "1h", "--json", "--connect", pool.control]
+    with output.open("w") as file, subprocess.Popen(command, stdout=file, env=environment()) as cli:
+        try:
+            deadline = time.monotonic() + PATIENCE
+            while "unkept" not in output.read_text() and time.monotonic() < deadline:
+                fire(20)
+            fire(20)
+            wait_until(lambda: f'"data": {fired}}}' in output.read_text())
+        finally:
+            cli.terminate()
+    lines = [json.loads(line) for line in output.read_text().splitlines()]
+    assert [line["data"] for line in lines if line["tag"] != "unkept"] == list(range(1, fired + 1))
+
+
+def test_what_the_store_missed_is_replayed_as_a_gap(serve):
+    pool = serve(jobs={"events": ["audit/*"]})
+    client = pool.connect()
+    history(pool)
+    pid = store_pid(pool)
+    os.kill(pid, signal.SIGSTOP)
+    for _ in range(2000):
+        client.notify("event.fire", "audit/big", bytes(8000))
+    client.call("test.ping")
+    os.kill(pid, signal.SIGCONT)
+    wait_until(lambda: pool.call("event.history")["events"])
+    events = history(pool)
+    assert events[-1]["tag"] == "event.missed"
+    assert sum(each.get("missed", 1) for each in events) == 2000
+
+    os.kill(pid, signal.SIGKILL)
+    pool.wait_ready(without=[pid])
+    client.call("event.fire", "audit/after", 1)
+    done = pool.cli("events", "audit/after", "--since", "1h", "--json", "-n", 1)
+    *_, gap, event = map(json.loads, done.stdout.splitlines())
+    assert (gap, event["tag"]) == ({"missed": None}, "audit/after")
+
+
+def test_a_replay_with_nothing_kept_names_the_setting(serve):
+    done = serve().cli("events", "--since", "1h")
+    assert done.returncode == 1
+    assert "jobs.events" in done.stderr

@@ -1,0 +1,217 @@
+"""What becomes of jobs when processes die, the server stops, or the file goes wrong."""
+
+import contextlib
+import os
+import resource
+import signal
+import sqlite3
+import subprocess
+import time
+
+import pytest
+from harness import PATIENCE, ROOT, Stopwatch, holds_for, proc, wait_until
+from harness.jobs import hold, kill_everything, release, runs, serve_tasks, store_pid
+
+
+def edit(folder, script):
+    with contextlib.closing(sqlite3.connect(folder / "state" / "jobs.db")) as database:
+        database.executescript(script)
+
+
+def start_one_of_each(pool, folder):
+    pids = [hold(pool, folder, method, method) for method in ("once", "again")]
+    pool.call("job.submit", "once", ["queued"], {"id": "queued"})
+    return pids
+
+
+def assert_only_the_idempotent_ran_again(pool, folder):
+    release(folder, "once")
+    release(folder, "again")
+    lost = pool.call("job.wait", "once")
+    assert (lost["state"], lost["error"]["code"]) == ("failed", "worker_lost")
+    assert pool.call("job.wait", "again")["state"] == "done"
+    assert pool.call("job.wait", "queued")["state"] == "done"
+    assert [len(runs(folder, name)) for name in ("once", "again", "queued")] == [1, 2, 1]
+    pool.call("job.retry", "once")
+    assert pool.call("job.wait", "once")["result"] == "once"
+
+
+def test_a_crash_of_everything_loses_no_job(serve, folder):
+    pool = serve_tasks(serve, workers=2)
+    start_one_of_each(pool, folder)
+    kill_everything(pool)
+    assert_only_the_idempotent_ran_again(serve_tasks(serve, workers=2), folder)
+
+
+def test_a_stop_that_cuts_jobs_short_loses_none(serve, folder):
+    pool = serve_tasks(serve, workers=2, shutdown_timeout="50ms")
+    start_one_of_each(pool, folder)
+    assert pool.stop() == 0
+    assert_only_the_idempotent_ran_again(serve_tasks(serve, workers=2), folder)
+
+
+def test_a_lost_router_loses_no_job(serve, folder):
+    pool = serve_tasks(serve, workers=2)
+    pool.router_may_restart = True
+    old = [*start_one_of_each(pool, folder), store_pid(pool)]
+    os.kill(pool.router_pid(), signal.SIGKILL)
+    wait_until(lambda: not any(map(proc.alive, old)))
+    pool.wait_ready(without=old)
+    assert_only_the_idempotent_ran_again(pool, folder)
+
+
+def test_a_new_store_waits_for_the_attempts_of_the_old(serve, folder):
+    pool = serve_tasks(serve, workers=3)
+    client = pool.connect()
+    hold(pool, folder, "again", "again")
+    hold(pool, folder, "once", "once")
+    waiter = client.send("job.wait", "again")
+    client.call("job.submit", "once", ["queued"], {"id": "queued"})
+    client.call("job.wait", "queued")
+    os.kill(store_pid(pool), signal.SIGKILL)
+    assert client.call("job.wait", "once")["state"] == "failed"
+    holds_for(0.5, lambda: len(runs(folder, "again")) == 1)
+    assert_only_the_idempotent_ran_again(pool, folder)
+    assert client.answer(waiter).unwrap()["state"] == "done"
+
+
+def test_a_stop_finishes_running_jobs_and_is_not_held_up_by_waiters(serve, folder):
+    pool = serve_tasks(serve)
+    client = pool.connect()
+    hold(pool, folder, "once", "running")
+    client.call("job.submit", "once", ["queued"], {"id": "queued"})
+    running, queued = client.send("job.wait", "running"), client.send("job.wait", "queued")
+    client.call("job.get", "queued")
+    watch = Stopwatch()
+    pool.signal(signal.SIGTERM)
+    assert client.answer(queued).code == "unavailable"
+    release(folder, "running")
+    assert client.answer(running).unwrap()["state"] == "done"
+    assert pool.wait_exit() == 0
+    watch.assert_within(1)
+    assert runs(folder, "queued") == []
+    assert serve_tasks(serve).call("job.wait", "queued")["attempts"] == 1
+
+
+def test_a_job_whose_method_has_gone_fails_by_name(serve, folder):
+    pool = serve_tasks(serve)
+    pool.call("job.submit", "echo", [1], {"id": "a", "delay_ms": 10**6})
+    pool.call("job.cancel", "a")
+    pool.stop()
+    pool = serve(state_dir=folder / "state")
+    pool.call("job.retry", "a")
+    assert pool.call("job.wait", "a")["error"]["code"] == "not_found"
+
+
+def test_a_submit_is_answered_after_a_sync_that_it_shares(serve, folder):
+    pool = serve()
+    client = pool.connect()
+    later = ("job.submit", "test.ping", [], {"delay_ms": 10**6})
+    client.call(*later)
+    pid, log = store_pid(pool), folder / "syncs"
+    slowly = ["-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_enter=200000"]
+    with subprocess.Popen(["strace", "-q", *slowly, "-o", log, "-p", str(pid)]) as strace:
+        try:
+            wait_until(lambda: strace.poll() is not None or int(proc.status(pid)["TracerPid"]))
+            if strace.poll() is not None:
+                pytest.skip("strace may not attach here")
+            watch = Stopwatch()
+            client.call(*later)
+            assert watch.elapsed >= 0.2
+            assert all(a.unwrap() for a in client.gather([client.send(*later) for _ in range(200)]))
+        finally:
+            strace.terminate()
+            strace.wait(PATIENCE)
+    assert log.read_text().count("sync(") <= 20
+
+
+def test_a_file_of_version_1_is_read(serve, folder):
+    (folder / "state").mkdir(mode=0o700)
+    edit(folder, (ROOT / "tests/fixtures/jobs-1.sql").read_text())
+    # So that retention spares them.
+    now = int(time.time() * 1000)
+    edit(folder, f"UPDATE jobs SET ended = {now} WHERE ended; UPDATE events SET time = {now}")
+    pool = serve(state_dir=folder / "state", jobs={"events": "audit/*"})
+    assert pool.call("job.get", "done")["result"] == "hello"
+    assert pool.call("job.get", "cancelled")["error"]["code"] == "cancelled"
+    assert pool.call("job.wait", "delayed")["result"] == "later"
+    assert pool.call("job.counts")["done"] == 2
+    assert pool.call("event.history")["events"][0]["data"] == {"user": 7}
+
+
+def overwrite(folder, offset, data):
+    with (folder / "state" / "jobs.db").open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda folder: edit(folder, "PRAGMA user_version = 2"), "newer"),
+        (lambda folder: edit(folder, "PRAGMA application_id = 7"), "other program"),
+        (lambda folder: overwrite(folder, 0, b"no database at all"), "corrupt"),
+        (lambda folder: overwrite(folder, 4096, b"\xff" * 4096), "corrupt"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_named_and_left_untouched(serve, folder, spoil, words):
+    pool = serve(state_dir=folder / "state")
+    pool.call("job.submit", "test.ping", [])
+    pool.stop()
+    spoil(folder)
+    path = folder / "state" / "jobs.db"
+    before = path.read_bytes()
+    pool = serve(state_dir=folder / "state")
+    client = pool.connect()
+    for error in (client.error("job.submit", "test.ping", []), client.error("job.list")):
+        assert error["code"] == "unavailable"
+        assert words in error["message"]
+        assert str(path) in error["message"]
+    assert client.call("test.ping") is True
+    assert pool.wait_log(words, path)
+    assert path.rename(folder / "aside").read_bytes() == before
+    wait_until(lambda: client.ask("job.submit", "test.ping", []).error is None)
+
+
+def test_a_full_disk_refuses_submits_and_loses_nothing(serve, folder):
+    pool = serve_tasks(serve)
+    client = pool.connect()
+    hold(pool, folder, "once", "running")
+    limits = resource.prlimit(store_pid(pool), resource.RLIMIT_FSIZE)
+    resource.prlimit(store_pid(pool), resource.RLIMIT_FSIZE, (300_000, limits[1]))
+    answers = [client.ask("job.submit", "echo", [bytes(20_000)]) for _ in range(60)]
+    assert "disk is full" in answers[-1].error["message"]
+    kept = [answer.result for answer in answers if answer.error is None]
+    resource.prlimit(store_pid(pool), resource.RLIMIT_FSIZE, (1, limits[1]))
+    release(folder, "running")
+    wait_until(lambda: pool.workers(state="idle"))
+    assert client.call("job.get", kept[-1])["state"] == "queued"
+    resource.prlimit(store_pid(pool), resource.RLIMIT_FSIZE, limits)
+    assert {client.call("job.wait", job)["state"] for job in ["running", *kept]} == {"done"}
+    assert sum(client.call("job.counts").values()) == len(kept) + 1
+    assert len(runs(folder, "running")) == 1
+
+
+def test_old_jobs_and_events_go_but_never_one_that_has_not_ended(serve):
+    pool = serve("--set", "jobs.keep=1s", "--set", "jobs.events=audit/*")
+    waiting = pool.call("job.submit", "test.ping", [], {"delay_ms": 10**6})
+    pool.call("event.fire", "audit/a", 1)
+    done = pool.call("job.wait", pool.call("job.submit", "test.ping", []))["id"]
+    client = pool.connect()
+    wait_until(lambda: client.ask("job.get", done).code == "not_found")
+    assert client.call("event.history")["events"] == []
+    assert client.call("job.get", waiting)["state"] == "queued"
+
+
+def test_max_size_drops_what_has_ended_and_then_refuses(serve):
+    pool = serve(jobs={"max_size": "512K"})
+    client = pool.connect()
+    for _ in range(100):
+        job = client.call("job.wait", client.call("job.submit", "test.echo", [bytes(20_000)]))
+        assert job["state"] == "done"
+    later = ("job.submit", "test.echo", [bytes(20_000)], {"delay_ms": 10**6})
+    answers = [client.ask(*later) for _ in range(40)]
+    assert answers[15].error is None
+    assert (answers[-1].code, "max_size" in answers[-1].error["message"]) == ("overloaded", True)
+    pool.stop()
+    assert (pool.state_dir / "jobs.db").stat().st_size < 640 * 1024

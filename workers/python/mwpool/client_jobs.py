@@ -1,0 +1,138 @@
+"""Handles on durable jobs, for both clients."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+from .client_settings import check_timeout
+from .errors import Error
+
+if TYPE_CHECKING:
+    from .client import Client
+    from .client_async import AsyncClient
+
+# A wait asks again this often, so that a server that has silently gone is noticed.
+_LONGEST_ASK = 30.0
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """A job at one moment. Times are on the clock of time.time(), or None."""
+
+    id: str
+    method: str
+    state: str  # queued, running, done, failed or cancelled
+    attempts: int
+    progress: Any
+    result: Any
+    error: Error | None  # of its last attempt
+    submitted: float
+    due: float | None
+    started: float | None
+    ended: float | None
+
+
+def _status(record: dict[str, Any]) -> JobStatus:
+    members: dict[str, Any] = {each.name: record.get(each.name) for each in fields(JobStatus)}
+    if members["error"] is not None:
+        members["error"] = Error.from_wire(members["error"])
+    return JobStatus(**members)
+
+
+def _result(status: JobStatus) -> Any:
+    if status.error is not None:
+        raise status.error
+    return status.result
+
+
+class _Wait:
+    """The questions that make up one wait."""
+
+    def __init__(self, job_id: str, timeout: float | None, default: float) -> None:
+        seconds = default if timeout is None else timeout
+        self._id = job_id
+        self._seconds = seconds if seconds in (0, math.inf) else check_timeout(seconds)
+        self._deadline = time.monotonic() + self._seconds
+
+    def next_ask(self) -> float:
+        """How long the server may keep the next question."""
+        return min(max(self._deadline - time.monotonic(), 0), _LONGEST_ASK)
+
+    def is_over(self, status: JobStatus) -> bool:
+        if status.ended is None and time.monotonic() >= self._deadline:
+            why = f"job {self._id} is still {status.state} after {self._seconds:g}s; it goes on"
+            raise Error("timeout", why)
+        return status.ended is not None
+
+
+class Job:
+    """A job that is on the server's disk. Keep its `id` to find it again with `Client.job`."""
+
+    def __init__(self, client: Client, job_id: str, timeout: float) -> None:
+        self.id = job_id
+        self._client = client
+        self._timeout = timeout
+
+    def __repr__(self) -> str:
+        return f"<mwpool.Job {self.id}>"
+
+    def get(self) -> JobStatus:
+        return _status(self._client.call("job.get", self.id))
+
+    def wait(self, timeout: float | None = None) -> JobStatus:
+        """Its status once it has ended, however it has. Raises `timeout` if it has not in time."""
+        wait = _Wait(self.id, timeout, self._timeout)
+        while True:
+            ask = wait.next_ask()
+            client = self._client.options(timeout=ask + self._timeout)
+            status = _status(client.call("job.wait", self.id, math.ceil(ask * 1000)))
+            if wait.is_over(status):
+                return status
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Waits, then returns its result or raises its error."""
+        return _result(self.wait(timeout))
+
+    def cancel(self) -> JobStatus:
+        """Ends it, unless it has ended."""
+        return _status(self._client.call("job.cancel", self.id))
+
+    def retry(self) -> JobStatus:
+        """Queues it again, if it has failed or was cancelled."""
+        return _status(self._client.call("job.retry", self.id))
+
+
+class AsyncJob:
+    """As Job, for AsyncClient. Cancelling a task that waits leaves the job alone."""
+
+    def __init__(self, client: AsyncClient, job_id: str, timeout: float) -> None:
+        self.id = job_id
+        self._client = client
+        self._timeout = timeout
+
+    def __repr__(self) -> str:
+        return f"<mwpool.AsyncJob {self.id}>"
+
+    async def get(self) -> JobStatus:
+        return _status(await self._client.call("job.get", self.id))
+
+    async def wait(self, timeout: float | None = None) -> JobStatus:
+        wait = _Wait(self.id, timeout, self._timeout)
+        while True:
+            ask = wait.next_ask()
+            client = self._client.options(timeout=ask + self._timeout)
+            status = _status(await client.call("job.wait", self.id, math.ceil(ask * 1000)))
+            if wait.is_over(status):
+                return status
+
+    async def result(self, timeout: float | None = None) -> Any:
+        return _result(await self.wait(timeout))
+
+    async def cancel(self) -> JobStatus:
+        return _status(await self._client.call("job.cancel", self.id))
+
+    async def retry(self) -> JobStatus:
+        return _status(await self._client.call("job.retry", self.id))

@@ -1,0 +1,336 @@
+/* orders.c: check job.submit, job.cancel and job.retry, and carry them out in the next batch. */
+#include "orders.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/random.h>
+
+#include "batch.h"
+#include "outcomes.h"
+#include "record.h"
+#include "retention.h"
+#include "waiters.h"
+
+#define BACKOFF_DEFAULT_MS SECOND_MS
+
+enum {
+    ID_MAX = 255,
+    RETRIES_MAX = 1000000,
+    /* Maps up to this size are the same in any order; comparing larger ones so would be slow. */
+    UNORDERED_MAX = 512,
+};
+
+enum finding {
+    FOUND_NOTHING_TO_DO,
+    FOUND_WORK, /* and did it */
+    FOUND_CONFLICT,
+    FOUND_NO_ROOM,
+};
+
+struct order {
+    struct mw_request *request;
+    const struct order_kind *kind;
+    char *id;
+    enum finding finding;
+
+    const char *method; /* these are a submit's */
+    msgpack_object params;
+    int64_t delay_ms, retries, backoff_ms;
+    STAILQ_ENTRY(order) entry;
+};
+
+struct order_kind {
+    enum finding (*write)(const struct order *order);
+    void (*answer)(const struct order *order);
+};
+
+static STAILQ_HEAD(, order) orders = STAILQ_HEAD_INITIALIZER(orders);
+
+static void place(const struct order *order)
+{
+    struct order *copy = allocate(sizeof(*copy));
+
+    *copy = *order;
+    STAILQ_INSERT_TAIL(&orders, copy, entry);
+    batch_soon();
+}
+
+static bool same_value(msgpack_object a, msgpack_object b);
+
+/* Some languages' maps have no order of their own. */
+static bool same_members(msgpack_object_map a, msgpack_object_map b)
+{
+    for (uint32_t i = 0; i < a.size; i++) {
+        uint32_t place = i;
+
+        for (uint32_t tried = 1; !msgpack_object_equal(a.ptr[i].key, b.ptr[place].key); tried++) {
+            if (tried == b.size || b.size > UNORDERED_MAX)
+                return false;
+            place = (place + 1) % b.size;
+        }
+        if (!same_value(a.ptr[i].val, b.ptr[place].val))
+            return false;
+    }
+    return true;
+}
+
+static bool same_value(msgpack_object a, msgpack_object b)
+{
+    if (a.type != b.type)
+        return false;
+    if (a.type == MSGPACK_OBJECT_MAP)
+        return a.via.map.size == b.via.map.size && same_members(a.via.map, b.via.map);
+    if (a.type == MSGPACK_OBJECT_FLOAT32 || a.type == MSGPACK_OBJECT_FLOAT64)
+        return a.via.u64 == b.via.u64; /* NaN too is the same as itself */
+    if (a.type != MSGPACK_OBJECT_ARRAY)
+        return msgpack_object_equal(a, b);
+    for (uint32_t i = 0; i < MIN(a.via.array.size, b.via.array.size); i++)
+        if (!same_value(a.via.array.ptr[i], b.via.array.ptr[i]))
+            return false;
+    return a.via.array.size == b.via.array.size;
+}
+
+static bool is_same_job(const struct order *order, const char *method, msgpack_object_bin params)
+{
+    msgpack_unpacked stored;
+
+    msgpack_unpacked_init(&stored);
+    bool same =
+        strcmp(method, order->method) == 0 &&
+        msgpack_unpack_next(&stored, params.ptr, params.size, NULL) == MSGPACK_UNPACK_SUCCESS &&
+        same_value(stored.data, order->params);
+    msgpack_unpacked_destroy(&stored);
+    return same;
+}
+
+static void insert(const struct order *order, msgpack_object meta, msgpack_object params)
+{
+    const int64_t now_ms = wall_ms();
+    const bool delayed = order->delay_ms > 0;
+
+    DB_RUN("INSERT INTO jobs (id, method, state, submitted, due, retries, backoff) VALUES (?, ?, "
+           "?, ?, ?, ?, ?)",
+           mw_text(order->id), mw_text(order->method), mw_int(delayed ? JOB_DELAYED : JOB_QUEUED),
+           mw_int(now_ms), delayed ? mw_int(now_ms + order->delay_ms + 1) : mw_nil(),
+           mw_int(order->retries), mw_int(order->backoff_ms));
+    DB_RUN("INSERT INTO inputs VALUES (?, ?, ?)", mw_int(db_last_row()), meta, params);
+}
+
+static enum finding write_submit(const struct order *order)
+{
+    sqlite3_stmt *twin = DB_QUERY(
+        "SELECT method, params FROM jobs JOIN inputs USING (seq) WHERE id = ?", mw_text(order->id));
+    msgpack_sbuffer bytes = {0};
+
+    if (db_next(twin))
+        return is_same_job(order, db_text(twin, 0), db_bytes(twin, 1)) ? FOUND_NOTHING_TO_DO
+                                                                       : FOUND_CONFLICT;
+    encode(&bytes, mw_info(order->request)->meta);
+
+    size_t meta_size = bytes.size;
+    encode(&bytes, order->params);
+
+    bool fits = retention_make_room(bytes.size);
+    if (fits)
+        insert(order, mw_bytes(bytes.data, meta_size),
+               mw_bytes(bytes.data + meta_size, bytes.size - meta_size));
+    msgpack_sbuffer_destroy(&bytes);
+    return fits ? FOUND_WORK : FOUND_NO_ROOM;
+}
+
+static void answer_submit(const struct order *order)
+{
+    if (order->finding == FOUND_CONFLICT)
+        refuse(order->request, MW_BAD_REQUEST,
+               "the job \"%s\" exists, with another method or other parameters", order->id);
+    else if (order->finding == FOUND_NO_ROOM)
+        refuse(order->request, MW_OVERLOADED,
+               "the job store is full: jobs that have not ended leave no room within jobs.max_size "
+               "(%" PRId64 " bytes)",
+               settings.max_size);
+    else
+        mw_return(order->request, mw_text(order->id));
+}
+
+/* In order of time, so that the index grows at its end; and never a number to JSON. */
+static char *fresh_id(void)
+{
+    static uint32_t count;
+    char id[32];
+
+    if (count == 0 && getrandom(&count, sizeof(count), GRND_NONBLOCK) != sizeof(count))
+        count = (uint32_t)steady_us();
+    return copy_text(id, (size_t)snprintf(id, sizeof(id), "j%011" PRIx64 "%08" PRIx32,
+                                          (uint64_t)wall_ms(), ++count));
+}
+
+static bool check_method(struct mw_request *request, const char *name)
+{
+    const struct method *method = catalog_find(name);
+
+    if (method == NULL || !method->served)
+        catalog_expire();
+    if (!catalog_refresh()) {
+        refuse(request, MW_UNAVAILABLE, "the router did not list its methods");
+        return false;
+    }
+    method = catalog_find(name);
+    if (method != NULL && method->served)
+        return true;
+    if (method != NULL && method->is_servers)
+        refuse(request, MW_BAD_REQUEST, "%s is the server's own method, and cannot be a job", name);
+    else
+        refuse(request, MW_NOT_FOUND, "there is no method named \"%.255s\"", name);
+    return false;
+}
+
+static bool check_submit(const struct order *order)
+{
+    if (order->params.type != MSGPACK_OBJECT_ARRAY && order->params.type != MSGPACK_OBJECT_MAP)
+        refuse(order->request, MW_BAD_REQUEST, "params must be an array or a map");
+    else if (order->id != NULL && strlen(order->id) > ID_MAX)
+        refuse(order->request, MW_BAD_REQUEST, "id may be %d bytes long at most", ID_MAX);
+    else if (order->delay_ms > YEAR_MS || order->backoff_ms > YEAR_MS)
+        refuse(order->request, MW_BAD_REQUEST, "delay_ms and backoff_ms may be 365 days at most");
+    else if (order->retries > RETRIES_MAX)
+        refuse(order->request, MW_BAD_REQUEST, "retries may be %d at most", RETRIES_MAX);
+    else
+        return check_method(order->request, order->method);
+    return false;
+}
+
+void job_submit(struct mw_request *request)
+{
+    static const struct order_kind kind = {write_submit, answer_submit};
+    const char *method = NULL;
+    msgpack_object params = mw_array(NULL, 0), options = mw_nil();
+    char *id = NULL;
+    int64_t delay_ms = 0, retries = 0, backoff_ms = BACKOFF_DEFAULT_MS;
+
+    bool readable = MW_ARGS(request, MW_ARG(method), MW_OPTIONAL(params), MW_OPTIONAL(options)) &&
+                    READ_OPTIONS(request, options, TEXT_OPTION(id), MW_ARG(delay_ms),
+                                 MW_ARG(retries), MW_ARG(backoff_ms));
+    struct order order = {.request = request,
+                          .kind = &kind,
+                          .id = id,
+                          .method = method,
+                          .params = params,
+                          .delay_ms = delay_ms,
+                          .retries = retries,
+                          .backoff_ms = backoff_ms};
+    if (!readable || !check_submit(&order)) {
+        free(id);
+        return;
+    }
+    if (id == NULL)
+        order.id = fresh_id();
+    place(&order);
+}
+
+static enum finding write_cancel(const struct order *order)
+{
+    const struct attempt *attempt = attempt_find(order->id);
+    int64_t attempts =
+        db_number(DB_QUERY("SELECT attempts FROM jobs WHERE id = ?", mw_text(order->id)), 0);
+    msgpack_sbuffer error = {0};
+
+    outcomes_encode_error(&error, MW_CANCELLED, "the job was cancelled", attempts > 0);
+    int changed = DB_RUN("UPDATE jobs SET state = ?, due = NULL, ended = ?, error = ?, progress = "
+                         "coalesce(?, progress)"
+                         " WHERE id = ? AND ended IS NULL",
+                         mw_int(JOB_CANCELLED), mw_int(wall_ms()), mw_bytes(error.data, error.size),
+                         attempt != NULL ? mw_bytes(attempt->progress.data, attempt->progress.size)
+                                         : mw_nil(),
+                         mw_text(order->id));
+    msgpack_sbuffer_destroy(&error);
+    return changed > 0 ? FOUND_WORK : FOUND_NOTHING_TO_DO;
+}
+
+static void answer_cancel(const struct order *order)
+{
+    if (order->finding == FOUND_WORK)
+        waiters_announce_end(order->id);
+    record_answer(order->request, order->id);
+}
+
+static enum finding write_retry(const struct order *order)
+{
+    int64_t state =
+        db_number(DB_QUERY("SELECT state FROM jobs WHERE id = ?", mw_text(order->id)), JOB_QUEUED);
+
+    if (state <= JOB_DONE)
+        return state == JOB_DONE ? FOUND_CONFLICT : FOUND_NOTHING_TO_DO;
+    DB_RUN("UPDATE jobs SET state = ?, ended = NULL, failures = 0, losses = 0, progress = NULL, "
+           "error = NULL WHERE id = ?",
+           mw_int(JOB_QUEUED), mw_text(order->id));
+    return FOUND_WORK;
+}
+
+static void answer_retry(const struct order *order)
+{
+    if (order->finding == FOUND_CONFLICT)
+        refuse(order->request, MW_BAD_REQUEST,
+               "the job \"%s\" is done; only one that has failed or was cancelled can be retried",
+               order->id);
+    else
+        record_answer(order->request, order->id);
+}
+
+static const struct order_kind cancel_kind = {write_cancel, answer_cancel};
+static const struct order_kind retry_kind = {write_retry, answer_retry};
+
+static void place_for_job(struct mw_request *request, const struct order_kind *kind)
+{
+    const char *id = NULL;
+    struct record record;
+
+    if (!MW_ARGS(request, MW_ARG(id)) || !record_read_for(request, id, &record))
+        return;
+    db_finish();
+    place(&(struct order){.request = request, .kind = kind, .id = copy_text(id, strlen(id))});
+}
+
+void job_cancel(struct mw_request *request)
+{
+    place_for_job(request, &cancel_kind);
+}
+
+void job_retry(struct mw_request *request)
+{
+    place_for_job(request, &retry_kind);
+}
+
+void orders_write(void)
+{
+    struct order *order;
+
+    STAILQ_FOREACH (order, &orders, entry)
+        order->finding = order->kind->write(order);
+}
+
+void orders_stop_attempts(bool committed)
+{
+    const struct order *order;
+
+    STAILQ_FOREACH (order, &orders, entry) {
+        struct attempt *attempt = order->kind == &cancel_kind ? attempt_find(order->id) : NULL;
+
+        if (committed && attempt != NULL && order->finding == FOUND_WORK)
+            attempt_cancel(attempt);
+    }
+}
+
+void orders_settle(bool committed)
+{
+    struct order *order;
+
+    while ((order = STAILQ_FIRST(&orders)) != NULL) {
+        STAILQ_REMOVE_HEAD(&orders, entry);
+        if (committed)
+            order->kind->answer(order);
+        else
+            refuse(order->request, MW_UNAVAILABLE, "%s", db_trouble());
+        free(order->id);
+        free(order);
+    }
+}

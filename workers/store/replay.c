@@ -1,0 +1,94 @@
+/* replay.c: read kept events, a page at a time, oldest first. */
+#include "replay.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+
+#include "db.h"
+#include "history.h"
+
+#define PAGE_BYTES (256 * KIB)
+
+enum {
+    ROWS_PER_PAGE = 2000, /* looked at, whether or not they match */
+};
+
+struct range {
+    const char *glob;
+    double since;
+    int64_t cursor; /* the last row already seen */
+    int64_t through;
+};
+
+static void add_row(struct page *page, sqlite3_stmt *row, const char *glob)
+{
+    const msgpack_object_kv time = {mw_text("time"), time_value(sqlite3_column_int64(row, 1))};
+    const int64_t missed = sqlite3_column_int64(row, 3);
+
+    if (sqlite3_column_type(row, 2) == SQLITE_NULL) {
+        page_add(page, MW_MAP(time, {mw_text("tag"), mw_text("event.missed")},
+                              {mw_text("missed"), missed > 0 ? mw_int(missed) : mw_nil()}));
+    } else if (fnmatch(glob, db_text(row, 2), 0) == 0) {
+        msgpack_object_bin bytes = db_bytes(row, 4);
+        msgpack_unpacked data;
+
+        msgpack_unpacked_init(&data);
+        (void)msgpack_unpack_next(&data, bytes.ptr, bytes.size, NULL); /* or it stays nil */
+        page_add(page, MW_MAP(time, {mw_text("tag"), mw_text(db_text(row, 2))},
+                              {mw_text("data"), data.data}));
+        msgpack_unpacked_destroy(&data);
+    }
+}
+
+/* Moves the range's cursor on. Returns whether there may be more. */
+static bool fill_page(struct page *page, struct range *range)
+{
+    const size_t page_bytes = MIN(PAGE_BYTES, mw_setting("max_message").via.u64 / 2);
+
+    if (range->cursor == 0 && range->since > 0)
+        range->cursor = db_number(DB_QUERY("SELECT coalesce((SELECT seq - 1 FROM events WHERE time "
+                                           ">= ? ORDER BY time, seq LIMIT 1),"
+                                           " (SELECT max(seq) FROM events))",
+                                           mw_int(time_ms(range->since))),
+                                  0);
+
+    sqlite3_stmt *rows = DB_QUERY(
+        "SELECT seq, time, tag, missed, data FROM events WHERE seq > ? AND seq <= ? ORDER BY seq",
+        mw_int(range->cursor), mw_int(range->through));
+    for (int seen = 0; db_next(rows); seen++) {
+        if (seen == ROWS_PER_PAGE ||
+            (page->count > 0 && page->bytes.size + db_bytes(rows, 4).size > page_bytes))
+            return true;
+        add_row(page, rows, range->glob);
+        range->cursor = sqlite3_column_int64(rows, 0);
+    }
+    return false;
+}
+
+static void answer_page(struct mw_request *request, struct range range)
+{
+    struct page page = {0};
+
+    db_open();
+
+    bool more = fill_page(&page, &range);
+    if (db_finish_for(request))
+        mw_return(request, MW_MAP({mw_text("events"), page_value(&page)},
+                                  {mw_text("cursor"), mw_int(range.cursor)},
+                                  {mw_text("more"), mw_bool(more)}));
+    page_release(&page);
+}
+
+void event_history(struct mw_request *request)
+{
+    char *glob = NULL;
+    double since = 0;
+    int64_t cursor = 0, through = NEVER;
+    msgpack_object filter;
+
+    if (history_check_kept(request) && lone_map(request, &filter) &&
+        READ_OPTIONS(request, filter, TEXT_OPTION(glob), MW_ARG(since), MW_ARG(cursor),
+                     MW_ARG(through)))
+        answer_page(request, (struct range){glob != NULL ? glob : "*", since, cursor, through});
+    free(glob);
+}

@@ -1,0 +1,16 @@
+/* retention.h: keep the file bounded, by dropping the oldest of what has ended. */
+#ifndef MW_STORE_RETENTION_H
+#define MW_STORE_RETENTION_H
+
+#include "common.h"
+
+/* At the start of a batch: drops what is too old or too much. */
+void retention_write(void);
+
+/* False if so many bytes more would pass max_size, with nothing left to drop. */
+bool retention_make_room(size_t bytes);
+
+/* At its end: asks for a batch when the next thing expires. */
+void retention_plan(void);
+
+#endif

@@ -1,0 +1,15 @@
+/* waiters.h: job.wait, and the news that a job has ended. */
+#ifndef MW_STORE_WAITERS_H
+#define MW_STORE_WAITERS_H
+
+#include "common.h"
+
+void job_wait(struct mw_request *request);
+
+/* Once it is on disk: fires the event, and answers all who wait. */
+void waiters_announce_end(const char *id);
+
+/* During a stop: answers those whose job is not in flight, or they would hold it up. */
+void waiters_dismiss_idle(void);
+
+#endif
