@@ -8,7 +8,7 @@
 # What services share. One that uses it takes SERVICE_CPPFLAGS, and adds libcommon.la to its LIBADD.
 SERVICE_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/workers
 noinst_LTLIBRARIES += libcommon.la
-libcommon_la_SOURCES = workers/common/allow.c workers/common/body.c workers/common/values.c
+libcommon_la_SOURCES = workers/common/allow.c workers/common/body.c workers/common/util.c workers/common/values.c
 libcommon_la_CPPFLAGS = $(SERVICE_CPPFLAGS)
 libcommon_la_LIBADD = $(MSGPACK_LIBS)
 

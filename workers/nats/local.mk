@@ -21,5 +21,5 @@ modules_nats_la_LIBADD = libnatsshared.la libcommon.la $(EV_LIBS)
 pkglibexec_PROGRAMS += mwpool-nats
 mwpool_nats_SOURCES = workers/nats/relay.c workers/nats/relay_calls.c
 mwpool_nats_CPPFLAGS = $(NATS_CPPFLAGS)
-mwpool_nats_LDADD = libnatsshared.la $(WORKER_LIBS) $(EV_LIBS)
+mwpool_nats_LDADD = libnatsshared.la libcommon.la $(WORKER_LIBS) $(EV_LIBS)
 endif

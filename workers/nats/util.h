@@ -5,19 +5,7 @@
 #include <msgpack.h>
 #include <stdbool.h>
 
-#define UNUSED __attribute__((unused))
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#define MIB ((size_t)1 << 20)
-
-/* What these processes hold is bounded, and each has somebody to report its death; so they abort
- * when there is no memory. */
-void *must(void *allocated);
-void *zeroed(size_t size);
-char *copy_bytes(const void *data, size_t size); /* with a NUL after them */
-char *formatted(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* Appends the encoding of `value`, which must hold no mw_encoded. */
-void encode(msgpack_sbuffer *out, msgpack_object value);
+#include "common/util.h"
 
 bool is_text(msgpack_object value, const char *text);
 bool is_true(msgpack_object value);

@@ -17,7 +17,7 @@ static int64_t last_sent_us;
 struct attempt *attempt_create(int64_t seq, const char *id, struct method *method)
 {
     size_t size = strlen(id) + 1;
-    struct attempt *attempt = allocate(sizeof(*attempt) + size);
+    struct attempt *attempt = zeroed(sizeof(*attempt) + size);
 
     attempt->seq = seq;
     attempt->method = method;

@@ -49,7 +49,7 @@ struct method *catalog_get(const char *name)
     size_t size = strlen(name) + 1;
 
     if (method == NULL) {
-        method = allocate(sizeof(*method) + size);
+        method = zeroed(sizeof(*method) + size);
         memcpy(method->name, name, size);
         withdraw(method);
         HASH_ADD_STR(methods, name, method);
@@ -65,7 +65,7 @@ static struct lane *lane_of(msgpack_object_str pool, bool deferred)
     (void)snprintf(name, sizeof(name), "%d %.*s", deferred, (int)pool.size, pool.ptr);
     HASH_FIND_STR(lanes, name, lane);
     if (lane == NULL) {
-        lane = allocate(sizeof(*lane));
+        lane = zeroed(sizeof(*lane));
         memcpy(lane->name, name, strlen(name));
         HASH_ADD_STR(lanes, name, lane);
     }
@@ -76,7 +76,7 @@ static void learn(msgpack_object entry)
 {
     msgpack_object_str name = mw_member(entry, "name").via.str;
     msgpack_object pool = mw_member(entry, "pool");
-    char *text = copy_text(name.ptr, name.size);
+    char *text = copy_bytes(name.ptr, name.size);
     struct method *method = catalog_get(text);
 
     free(text);

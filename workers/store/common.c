@@ -9,15 +9,6 @@
 
 struct settings settings;
 
-static char *path_in(msgpack_object_bin folder, const char *name)
-{
-    char *path = NULL;
-
-    if (asprintf(&path, "%.*s/%s", (int)folder.size, folder.ptr, name) < 0)
-        abort();
-    return path;
-}
-
 bool settings_read(void)
 {
     msgpack_object config = mw_setting("config");
@@ -28,8 +19,8 @@ bool settings_read(void)
         return false;
     }
     settings = (struct settings){
-        .path = path_in(folder.via.bin, "jobs.db"),
-        .lock_path = path_in(folder.via.bin, "jobs.lock"),
+        .path = formatted("%.*s/jobs.db", (int)folder.via.bin.size, folder.via.bin.ptr),
+        .lock_path = formatted("%.*s/jobs.lock", (int)folder.via.bin.size, folder.via.bin.ptr),
         .keep_ms = mw_member(config, "keep_ms").via.i64,
         .max_size = mw_member(config, "max_size").via.i64,
         .events = mw_member(config, "events").via.array,
@@ -53,31 +44,6 @@ int64_t wall_ms(void)
 int64_t steady_us(void)
 {
     return read_clock_us(CLOCK_MONOTONIC);
-}
-
-void *allocate(size_t size)
-{
-    void *memory = calloc(1, size);
-
-    if (memory == NULL)
-        abort();
-    return memory;
-}
-
-char *copy_text(const char *text, size_t size)
-{
-    char *copy = allocate(size + 1);
-
-    return size > 0 ? memcpy(copy, text, size) : copy;
-}
-
-void encode(msgpack_sbuffer *out, msgpack_object value)
-{
-    msgpack_packer packer;
-
-    msgpack_packer_init(&packer, out, msgpack_sbuffer_write);
-    if (msgpack_pack_object(&packer, value) != 0)
-        abort();
 }
 
 void refuse(struct mw_request *request, enum mw_code code, const char *format, ...)
@@ -112,7 +78,7 @@ static const char *read_option(const struct mw_arg *arg, msgpack_object value)
             memchr(text.ptr, '\0', text.size) != NULL || !mw_is_utf8(text.ptr, text.size))
             return "a string that is not empty and has no NUL";
         free(*(char **)arg->variable);
-        *(char **)arg->variable = copy_text(text.ptr, text.size);
+        *(char **)arg->variable = copy_bytes(text.ptr, text.size);
     }
     return NULL;
 }

@@ -1,17 +1,15 @@
-/* common.h: what every file of the store uses: its settings, the time, memory and encoding. */
+/* common.h: what every file of the store uses: its settings, the time, options and pages. */
 #ifndef MW_STORE_COMMON_H
 #define MW_STORE_COMMON_H
 
 #include <mwpool/worker.h>
 #include <sys/param.h>
 
-#define UNUSED __attribute__((unused))
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#include "common/util.h"
+
 #define NEVER INT64_MAX
 #define SECOND_MS INT64_C(1000)
 #define YEAR_MS (SECOND_MS * 3600 * 24 * 365)
-#define KIB ((size_t)1024)
-#define MIB (1024 * KIB)
 
 struct settings {
     char *path;      /* of the database */
@@ -28,13 +26,6 @@ bool settings_read(void);
 
 int64_t wall_ms(void);   /* for what is stored */
 int64_t steady_us(void); /* for what is not */
-
-/* The store has no way on without memory, and loses nothing by being replaced: these abort. */
-void *allocate(size_t size); /* zeroed */
-char *copy_text(const char *text, size_t size);
-
-/* Appends the encoding of a value that holds no mw_encoded part. */
-void encode(msgpack_sbuffer *out, msgpack_object value);
 
 /* A sentence as an error of this code, of the type "store". */
 void refuse(struct mw_request *request, enum mw_code code, const char *format, ...) MW_PRINTF(3);

@@ -277,7 +277,7 @@ static sqlite3_stmt *prepare(const char *sql)
     check(sqlite3_prepare_v3(db.connection, sql, -1, SQLITE_PREPARE_PERSISTENT, &prepared, NULL));
     if (prepared == NULL)
         return NULL;
-    statement = allocate(sizeof(*statement) + size);
+    statement = zeroed(sizeof(*statement) + size);
     statement->prepared = prepared;
     memcpy(statement->sql, sql, size);
     HASH_ADD(hh, db.statements, sql, size, statement);

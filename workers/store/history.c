@@ -40,7 +40,7 @@ static bool listening, has_written;
 
 static struct entry *add_entry(void)
 {
-    last_entry = allocate(sizeof(*last_entry));
+    last_entry = zeroed(sizeof(*last_entry));
     last_entry->time_ms = wall_ms();
     STAILQ_INSERT_TAIL(&entries, last_entry, link);
     if (!batch_is_failing()) /* or each event would have all the others tried again */
@@ -145,7 +145,7 @@ void event_mark(struct mw_request *request)
         return;
     }
 
-    struct mark *mark = allocate(sizeof(*mark));
+    struct mark *mark = zeroed(sizeof(*mark));
     *mark = (struct mark){.request = request, .token = token};
     LIST_INSERT_HEAD(&marks, mark, link);
     mw_on_cancel(request, on_mark_cancelled, mark);
@@ -155,12 +155,12 @@ bool history_open(void)
 {
     const msgpack_object_array kept = settings.events;
 
-    globs = allocate((kept.size + 1) * sizeof(*globs));
+    globs = zeroed((kept.size + 1) * sizeof(*globs));
     listening = kept.size > 0;
 
     bool ok = !listening || mw_subscribe(MARK_TAG, on_mark, NULL, NULL) == MW_OK;
     for (uint32_t i = 0; ok && i < kept.size; i++) {
-        globs[i] = copy_text(kept.ptr[i].via.str.ptr, kept.ptr[i].via.str.size);
+        globs[i] = copy_bytes(kept.ptr[i].via.str.ptr, kept.ptr[i].via.str.size);
         ok = mw_subscribe(globs[i], on_event, globs[i], NULL) == MW_OK;
     }
     if (!ok)

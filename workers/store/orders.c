@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "batch.h"
+#include "common/values.h"
 #include "outcomes.h"
 #include "record.h"
 #include "retention.h"
@@ -16,8 +17,6 @@
 enum {
     ID_MAX = 255,
     RETRIES_MAX = 1000000,
-    /* Maps up to this size are the same in any order; comparing larger ones so would be slow. */
-    UNORDERED_MAX = 512,
 };
 
 enum finding {
@@ -48,46 +47,11 @@ static STAILQ_HEAD(, order) orders = STAILQ_HEAD_INITIALIZER(orders);
 
 static void place(const struct order *order)
 {
-    struct order *copy = allocate(sizeof(*copy));
+    struct order *copy = zeroed(sizeof(*copy));
 
     *copy = *order;
     STAILQ_INSERT_TAIL(&orders, copy, entry);
     batch_soon();
-}
-
-static bool same_value(msgpack_object a, msgpack_object b);
-
-/* Some languages' maps have no order of their own. */
-static bool same_members(msgpack_object_map a, msgpack_object_map b)
-{
-    for (uint32_t i = 0; i < a.size; i++) {
-        uint32_t place = i;
-
-        for (uint32_t tried = 1; !msgpack_object_equal(a.ptr[i].key, b.ptr[place].key); tried++) {
-            if (tried == b.size || b.size > UNORDERED_MAX)
-                return false;
-            place = (place + 1) % b.size;
-        }
-        if (!same_value(a.ptr[i].val, b.ptr[place].val))
-            return false;
-    }
-    return true;
-}
-
-static bool same_value(msgpack_object a, msgpack_object b)
-{
-    if (a.type != b.type)
-        return false;
-    if (a.type == MSGPACK_OBJECT_MAP)
-        return a.via.map.size == b.via.map.size && same_members(a.via.map, b.via.map);
-    if (a.type == MSGPACK_OBJECT_FLOAT32 || a.type == MSGPACK_OBJECT_FLOAT64)
-        return a.via.u64 == b.via.u64; /* NaN too is the same as itself */
-    if (a.type != MSGPACK_OBJECT_ARRAY)
-        return msgpack_object_equal(a, b);
-    for (uint32_t i = 0; i < MIN(a.via.array.size, b.via.array.size); i++)
-        if (!same_value(a.via.array.ptr[i], b.via.array.ptr[i]))
-            return false;
-    return a.via.array.size == b.via.array.size;
 }
 
 static bool is_same_job(const struct order *order, const char *method, msgpack_object_bin params)
@@ -98,7 +62,7 @@ static bool is_same_job(const struct order *order, const char *method, msgpack_o
     bool same =
         strcmp(method, order->method) == 0 &&
         msgpack_unpack_next(&stored, params.ptr, params.size, NULL) == MSGPACK_UNPACK_SUCCESS &&
-        same_value(stored.data, order->params);
+        values_are_same(stored.data, order->params);
     msgpack_unpacked_destroy(&stored);
     return same;
 }
@@ -160,8 +124,8 @@ static char *fresh_id(void)
 
     if (count == 0 && getrandom(&count, sizeof(count), GRND_NONBLOCK) != sizeof(count))
         count = (uint32_t)steady_us();
-    return copy_text(id, (size_t)snprintf(id, sizeof(id), "j%011" PRIx64 "%08" PRIx32,
-                                          (uint64_t)wall_ms(), ++count));
+    return copy_bytes(id, (size_t)snprintf(id, sizeof(id), "j%011" PRIx64 "%08" PRIx32,
+                                           (uint64_t)wall_ms(), ++count));
 }
 
 static bool check_method(struct mw_request *request, const char *name)
@@ -287,7 +251,7 @@ static void place_for_job(struct mw_request *request, const struct order_kind *k
     if (!MW_ARGS(request, MW_ARG(id)) || !record_read_for(request, id, &record))
         return;
     db_finish();
-    place(&(struct order){.request = request, .kind = kind, .id = copy_text(id, strlen(id))});
+    place(&(struct order){.request = request, .kind = kind, .id = copy_bytes(id, strlen(id))});
 }
 
 void job_cancel(struct mw_request *request)

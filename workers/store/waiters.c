@@ -66,12 +66,12 @@ static void on_patience_spent(struct ev_loop *loop UNUSED, ev_timer *timer, int 
 
 static void add_waiter(struct mw_request *request, const char *id, int64_t timeout_ms)
 {
-    struct waiter *waiter = allocate(sizeof(*waiter));
+    struct waiter *waiter = zeroed(sizeof(*waiter));
     struct watch *watch = find_watch(id);
     size_t size = strlen(id) + 1;
 
     if (watch == NULL) {
-        watch = allocate(sizeof(*watch) + size);
+        watch = zeroed(sizeof(*watch) + size);
         memcpy(watch->id, id, size);
         HASH_ADD_STR(watches, id, watch);
     }
