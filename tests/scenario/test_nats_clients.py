@@ -146,3 +146,19 @@ def test_the_clients_tell_a_dead_server_from_a_slow_one(network, node, probe):
         assert lost[1].result().returncode == 1 and "silent" in lost[1].result().stderr
         watch.assert_within(10)
         assert slow[0].result() is True and slow[1].result().stdout == "true\n"
+
+
+def test_the_command_and_the_python_handle_work_on_shared_jobs(network, node):
+    def job(*args):
+        done = run_cli("job", *args, "--connect", node.endpoint())
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    network.pool()
+    network.client()
+    submit = ("job", "submit", "test.echo", "7", "--id", "seven", "--connect", node.endpoint())
+    wait_until(lambda: run_cli(*submit).stdout == "seven\n", "the streams to be made")
+    assert json.loads(job("wait", "seven")) == 7
+    assert "seven" in job("list", "--state", "done")
+    with mwpool.Client(node.endpoint()) as client:
+        assert client.submit("test.echo", 8).result(timeout=30) == 8
