@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "wire/pack.h"
+#include "wire/read.h"
 
 /* The server knows the deadline too, and its answer says more than ours could. */
 #define GRACE_NS (250 * MILLISECOND)
@@ -217,6 +218,14 @@ void calls_write(struct calls *calls, int64_t now_ns)
     } while (transport->out.size == 0);
 }
 
+static bool is_closing(struct span error)
+{
+    struct span value;
+    bool closing = false;
+
+    return read_member(error, "closing", &value) && read_bool(&value, &closing) && closing;
+}
+
 void calls_answer(struct calls *calls, const struct message *answer)
 {
     struct call *call = calls_find(calls, (uint32_t)answer->msgid);
@@ -224,6 +233,8 @@ void calls_answer(struct calls *calls, const struct message *answer)
     if (call == NULL || call->state == CALL_QUEUED || call->kind == CALL_NOTIFICATION)
         return; /* we have given up on it already */
     calls->read_position = MAX(calls->read_position, call->end_position);
+    if (is_closing(answer->error))
+        calls->closing_position = call->end_position;
     end_call(calls, call, answer_create(answer->error, answer->result));
 }
 
@@ -284,9 +295,15 @@ void calls_expire(struct calls *calls, int64_t now_ns)
     each_call(calls, expire_call, now_ns);
 }
 
+static bool was_read(const struct calls *calls, const struct call *call)
+{
+    return call->state == CALL_SENT &&
+           (calls->closing_position == 0 || call->end_position <= calls->closing_position);
+}
+
 static void disconnect_call(struct calls *calls, struct call *call, UNUSED int64_t unused)
 {
-    bool sent = call->state == CALL_SENT;
+    bool sent = was_read(calls, call);
 
     if (call->cancelled)
         end_call(calls, call, answer_failure(MW_CANCELLED, sent, "the call was cancelled"));
@@ -304,11 +321,14 @@ void calls_disconnect(struct calls *calls)
     each_call(calls, disconnect_call, 0);
     while ((call = TAILQ_LAST(&calls->lists[CALL_STAGED], call_list)) != NULL)
         calls_move_to_front(calls, call);
+    while ((call = TAILQ_LAST(&calls->lists[CALL_SENT], call_list)) != NULL)
+        calls_move_to_front(calls, call);
     if (calls->notification_position > calls->read_position)
         calls->notification_lost = true;
     calls->read_position = 0;
     calls->notification_position = 0;
     calls->cancel_position = 0;
+    calls->closing_position = 0;
 }
 
 static void fail_call_fast(struct calls *calls, struct call *call, UNUSED int64_t unused)

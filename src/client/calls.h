@@ -3,7 +3,8 @@
  *     queued -> staged -> sent -> ended
  *
  * A staged call is in the transport's buffer, at least in part. The server cannot have started it,
- * so it is queued again if the connection is lost. A sent one never is. */
+ * so it is queued again if the connection is lost. A sent one is only if the server has said that
+ * it read nothing so far on. */
 #ifndef MW_CLIENT_CALLS_H
 #define MW_CLIENT_CALLS_H
 
@@ -64,6 +65,7 @@ struct calls {
     uint64_t read_position;
     uint64_t notification_position;
     uint64_t cancel_position;
+    uint64_t closing_position; /* the server has said that it reads no further; or 0 */
     bool notification_lost;
 };
 

@@ -13,6 +13,11 @@ static struct arrival arrival_of(struct conn *conn, struct span bytes)
     return (struct arrival){&conn->client, conn->listener, NO_SPAN, bytes};
 }
 
+static struct arrival last_arrival(struct conn *conn, struct span bytes)
+{
+    return (struct arrival){&conn->client, conn->listener, NO_SPAN, bytes, true};
+}
+
 /* Text is valid MessagePack, a number for each byte. Anything but an array ends the connection,
  * so that a request cannot be smuggled in the body of another protocol. */
 static bool can_start_message(const struct conn *conn, uint8_t first)
@@ -31,7 +36,7 @@ static void discard_input(struct conn *conn)
 
 void conn_give_up_input(struct conn *conn, enum mw_code code, const char *why)
 {
-    const struct arrival arrival = arrival_of(conn, buf_span(&conn->in));
+    const struct arrival arrival = last_arrival(conn, buf_span(&conn->in));
 
     rpc_refuse(&arrival, code, why);
     discard_input(conn);
@@ -61,7 +66,7 @@ static bool parse(struct conn *conn, struct span *rest)
     if (result == SCAN_DONE || result == SCAN_MORE)
         return true;
 
-    const struct arrival arrival = arrival_of(conn, *rest);
+    const struct arrival arrival = last_arrival(conn, *rest);
     rpc_refuse_unscanned(&arrival, result);
     discard_input(conn);
     return false;
@@ -81,7 +86,7 @@ static void end_input(struct conn *conn)
     struct epoll_event hangup = {.events = 0, .data.ptr = conn};
 
     if (conn->in.size > 0) {
-        const struct arrival arrival = arrival_of(conn, buf_span(&conn->in));
+        const struct arrival arrival = last_arrival(conn, buf_span(&conn->in));
 
         rpc_refuse_unscanned(&arrival, SCAN_MORE);
         buf_release(&conn->in);

@@ -31,7 +31,7 @@ static struct call call_from(const struct arrival *arrival, int64_t msgid)
 {
     return (struct call){
         .client = arrival->client,
-        .to = {msgid, false, arrival->envelope, arrival->listener->error_reply},
+        .to = {msgid, false, arrival->is_last, arrival->envelope, arrival->listener->error_reply},
     };
 }
 

@@ -20,6 +20,7 @@ struct arrival {
     const struct listener *listener;
     struct span envelope;
     struct span bytes;
+    bool is_last; /* the rest of its stream will be dropped */
 };
 
 void listener_init(struct listener *listener, const struct listener_spec *spec, struct span body);

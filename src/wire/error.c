@@ -48,7 +48,8 @@ void error_pack(struct buf *out, const struct wire_error *error)
         {"type", error->type},
         {"traceback", error->traceback},
     };
-    size_t count = 3 + (size_t)(error->attempts > 0) + (size_t)(error->data.size > 0);
+    size_t count =
+        3 + (size_t)(error->attempts > 0) + (size_t)(error->data.size > 0) + (size_t)error->closing;
 
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         count += texts[i].text.size > 0;
@@ -63,6 +64,8 @@ void error_pack(struct buf *out, const struct wire_error *error)
             pack_repaired(out, texts[i].text);
         }
     }
+    if (error->closing)
+        pack_key_bool(out, "closing", true);
     if (error->attempts > 0)
         pack_key_uint(out, "attempts", error->attempts);
     if (error->data.size > 0) {

@@ -59,6 +59,7 @@ struct wire_error {
     struct span type;
     struct span traceback;
     struct span data; /* encoded */
+    bool closing;     /* nothing that came after this message on its stream will be read */
 };
 
 /* Text is repaired if it is not UTF-8. */

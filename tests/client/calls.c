@@ -92,7 +92,11 @@ static void bad_use(void)
 static void server_limit(void)
 {
     struct mw_client *client = open_client(NULL);
+    struct outcome slow = {0};
 
+    /* This keeps the refusing connection open, so that the next call is written to it. */
+    CHECK(mw_client_start(client, "test.sleep", BYTES("\x91\x01"), NULL, record, &slow, NULL) ==
+          MW_OK);
     EXPECT(echo_large(client), MW_TOO_LARGE, false);
     check_echo(client, 1);
     mw_client_close(client);

@@ -436,3 +436,14 @@ def test_the_manuals_python_examples_run(serve, folder):
         "{'id': 7}\ntimeout\nuser/read\n",
         "[0, 1, 2]\nuser/read\n",
     ]
+
+
+def test_a_call_behind_one_that_was_too_large_is_sent_again(serve):
+    pool = serve(max_message="64K")
+    with ThreadPoolExecutor() as threads, mwpool.Client(pool.control) as client:
+        # This keeps the refusing connection open, so that the next call is written to it.
+        earlier = threads.submit(client.call, "test.sleep", 1)
+        wait_unanswered(pool, 1)
+        assert verdict(client.call, "test.echo", bytes(100_000)) == ("too_large", False)
+        assert client.call("test.echo", 1) == 1
+        assert earlier.result() is True

@@ -16,6 +16,7 @@ static void answer_at_once(const struct call *call, struct wire_error *error, st
     if (error != NULL) {
         id = request_id_text(request);
         error->request = id.text;
+        error->closing = call->to.closing;
     }
     if (core->settings.access_log)
         access_log_write(call, error, request, 0);

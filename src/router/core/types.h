@@ -25,6 +25,7 @@ TAILQ_HEAD(subscriber_list, subscriber);
 struct reply_to {
     int64_t msgid; /* for a worker, its call's id */
     bool notification;
+    bool closing;            /* the message has cost its stream the framing */
     struct span envelope;    /* ZeroMQ's frames before the message */
     struct span error_reply; /* what an opaque listener sends for any error */
 };

@@ -26,6 +26,8 @@ GRACE = 0.25
 _EXPIRY_GRAIN = 0.01
 _BATCH_SIZE = 64 * 1024
 _NIL = 0xC0
+_CLOSING = b"\xa7closing\xc3"  # looked for first, to spare decoding every error twice
+_REFUSAL_SIZE = 1024
 _UINT_SIZES = {0xCC: 1, 0xCD: 2, 0xCE: 4, 0xCF: 8}
 _REQUEST_HEAD = struct.Struct(">3sI")
 _TIMEOUT_OPTION = struct.Struct(">B12sQ")
@@ -84,6 +86,7 @@ class Calls:
         self._last_id = 0
         # Places in the transport's output. An answer proves that all before its call was read.
         self._read_position = self._notification_position = self._cancel_position = 0
+        self._closing_position = math.inf  # the server has said that it reads no further
 
     def has_room(self, size: int) -> bool:
         limits = self._settings
@@ -164,7 +167,14 @@ class Calls:
         call = self._all.get(first if end == 3 else int.from_bytes(message[3:end], "big"))
         if call and call.position:
             self._read_position = max(self._read_position, call.position)
+            if message[end] != _NIL and _CLOSING in message[end : end + _REFUSAL_SIZE]:
+                self._note_closing(call, message)
             self._end(call, message[end:])
+
+    def _note_closing(self, call: Call, message: bytes) -> None:
+        error = codec.unpack(message)[2]
+        if isinstance(error, dict) and error.get("closing") is True:
+            self._closing_position = call.position
 
     def _send_cancel(self, call: Call) -> None:
         """This goes straight into the buffer, which stays bounded as each call gets at most one."""
@@ -197,10 +207,12 @@ class Calls:
         message = f"the connection to {name} ended before the answer came: {why}"
         for call in list(self._all.values()):
             sent = call.position > 0 and (staged_were_sent or call.id not in self._staged)
+            sent = sent and call.position <= self._closing_position
             if sent or call.this_connection:
                 self._end(call, Error("disconnected", message, sent))
-        while self._staged:
-            _, call = self._staged.popitem()
+        self._staged.clear()
+        self._closing_position = math.inf
+        for call in reversed([call for call in self._all.values() if call.position]):
             call.position, call.give_up_at = 0, call.deadline
             self.expiry = min(self.expiry, call.deadline)
             self.queued[call.id] = call
