@@ -8,10 +8,16 @@
 
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
+/* msgpack-c gives an empty string no address, which memcmp and memchr must not see. */
+static const char *bytes_of(msgpack_object_str text)
+{
+    return text.size > 0 ? text.ptr : "";
+}
+
 bool is_text(msgpack_object value, const char *text)
 {
     return value.type == MSGPACK_OBJECT_STR && value.via.str.size == strlen(text) &&
-           memcmp(value.via.str.ptr, text, value.via.str.size) == 0;
+           memcmp(bytes_of(value.via.str), text, value.via.str.size) == 0;
 }
 
 bool is_true(msgpack_object value)
@@ -21,7 +27,8 @@ bool is_true(msgpack_object value)
 
 char *text_of(msgpack_object value)
 {
-    if (value.type != MSGPACK_OBJECT_STR || memchr(value.via.str.ptr, '\0', value.via.str.size))
+    if (value.type != MSGPACK_OBJECT_STR ||
+        memchr(bytes_of(value.via.str), '\0', value.via.str.size))
         return NULL;
     return copy_bytes(value.via.str.ptr, value.via.str.size);
 }
