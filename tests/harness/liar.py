@@ -22,6 +22,8 @@ AFTER = 20  # honest answers
 LATE_BY = 2.8  # past a short deadline and its allowances, but not so long as to be missing
 SPARE_MSGID = 0xFFFFFFF0
 hoard = []
+lie_is_whole = threading.Event()  # a stop must not get in between its halves
+lie_is_whole.set()
 
 
 def refusal(code, started):
@@ -72,6 +74,7 @@ class Relay:
             elif LIE == "fail_unrun":
                 return self.reply(msgid, refusal("overloaded", False), None)
             elif LIE == "refuse_then_run":
+                lie_is_whole.clear()
                 self.reply(msgid, refusal("timeout", False), None)
                 time.sleep(0.2)
             elif LIE == "hang_up":
@@ -81,6 +84,8 @@ class Relay:
     def on_answer(self, answer):
         _, msgid, error, result = answer
         lie = LIE if msgid == self.victim else None
+        if lie:
+            lie_is_whole.set()
         if msgid == SPARE_MSGID or lie in ("drop", "refuse_then_run"):
             return
         if lie == "delay":
@@ -115,6 +120,7 @@ def grow():
 
 
 def stop(server):
+    lie_is_whole.wait(10)
     for child in proc.children(server.pid) if LIE == "skip_closing" else ():
         if "mwpool: worker" in proc.read(child, "cmdline"):
             os.kill(child, signal.SIGKILL)

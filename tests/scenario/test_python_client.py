@@ -167,9 +167,10 @@ def test_an_outage_fails_what_was_sent_and_keeps_the_rest(serve, kind):
         os.kill(pool.router_pid(), signal.SIGSTOP)  # or it might answer for its dying workers
         pool.kill()
         assert sent.result() == ("disconnected", True)
+        # Until then its listener may still take a connection, and a call on that is in doubt.
+        wait_until(lambda: not serve.survivors(), "the old server to be gone")
         client.fire("a/later")
         waiting = threads.submit(client.call, "test.ping")
-        wait_until(lambda: not serve.survivors(), "the old server to be gone")
         pool = start(serve, endpoint)
         assert waiting.result() is True
         assert events.next().missed == mwpool.Event.UNKNOWN
