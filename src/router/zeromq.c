@@ -15,7 +15,7 @@
 #define RETRY_NS (10 * MILLISECOND)
 
 enum {
-    MESSAGES_PER_TURN = 256,
+    MESSAGES_PER_TURN = 32, /* few enough that workers start on a burst while the rest is read */
     ENVELOPE_MAX = 4096,
     QUEUED_MESSAGES = 1000, /* in libzmq, for each peer and each way */
 };
