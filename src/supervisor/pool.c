@@ -183,6 +183,11 @@ static void fill_seats(struct generation *generation, struct census *census)
         if (!generation_order_worker(generation, index)) {
             char fault[REASON_SIZE];
 
+            /* The template has died and we have yet to hear: one death, not one for each order. */
+            if (errno == EPIPE) {
+                child_event(generation->template, ON_BROKE);
+                return;
+            }
             snprintf(fault, sizeof(fault), "cannot start a worker: %s", strerror(errno));
             pool_strike(pool, now_ns, fault);
             return;

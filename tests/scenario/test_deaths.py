@@ -1,11 +1,16 @@
 """Any process may die. Its work is answered and it is replaced."""
 
+import ctypes
 import os
 import signal
+import socket
 import subprocess
 
 import pytest
 from harness import Stopwatch, holds_for, proc, wait_until
+
+PIDFD_GETFD = 438
+TEMPLATE_LINK_FD = 3
 
 
 @pytest.mark.parametrize(
@@ -206,3 +211,24 @@ def test_as_pid_1_it_reaps_replaces_and_stops(serve, probe):
     wait_until(lambda: len(proc.descendants(init)) == 6, "a router, two templates, three workers")
     os.kill(init, signal.SIGTERM)
     assert pool.wait_exit() == 0
+
+
+def test_orders_to_a_dying_template_are_no_crash_loop(serve, probe):
+    pool = serve(modules=probe.modules, workers=4, close_timeout="500ms")
+    client = pool.connect()
+    held = dict(probe.hold(client) for _ in range(4))
+    (template,) = pool.template_pids()
+    # Holds open the moment in which its link refuses orders and its death is not yet known.
+    os.kill(template, signal.SIGSTOP)
+    wait_until(lambda: proc.state(template) == "T", "the template to stop")
+    with open(os.pidfd_open(template)) as pidfd:
+        link_fd = ctypes.CDLL(None).syscall(PIDFD_GETFD, pidfd.fileno(), TEMPLATE_LINK_FD, 0)
+    if link_fd < 0:
+        pytest.skip("this machine does not lend a child's descriptors")
+    with socket.socket(fileno=link_fd) as link:
+        link.shutdown(socket.SHUT_RD)
+    for pid in held.values():
+        os.kill(pid, signal.SIGKILL)
+    assert {answer.code for answer in client.gather(held)} == {"crashed"}
+    assert client.call("test.ping") is True
+    assert not pool.log_lines("crash loop")
