@@ -101,7 +101,8 @@ static void end_input(struct conn *conn)
 
 static void take_input(struct conn *conn, struct span fresh)
 {
-    conn->read_ns = conn->client.core->now_ns;
+    /* It may have been sent after this turn began, and its deadlines must not count from before. */
+    conn->read_ns = conn->client.core->now_ns = clock_now_ns();
     if (conn->state != CONN_OPEN)
         return;
     if (conn->in.size > 0) {

@@ -210,6 +210,8 @@ static bool receive_one(struct port *port, zmq_msg_t *frame)
 {
     if (zmq_msg_recv(frame, port->socket.handle, ZMQ_DONTWAIT) < 0)
         return false;
+    /* It may have been sent after this turn began, and its deadlines must not count from before. */
+    port->zeromq->core->now_ns = clock_now_ns();
 
     struct peer *peer = peer_for(port, span_of_frame(frame));
     if (!receive_rest(port, frame)) {

@@ -1,11 +1,14 @@
 """Callers that give up: by a deadline of their own, by pool.cancel, or by hanging up."""
 
+import os
 import random
+import signal
 import socket
 import struct
+import time
 
 import pytest
-from harness import Stopwatch, holds_for, proc, wait_until
+from harness import PATIENCE, Stopwatch, holds_for, proc, wait_until
 
 
 def test_a_request_whose_deadline_passes_in_the_queue_never_runs(serve, probe):
@@ -152,3 +155,29 @@ def test_randomly_timed_cancels_lose_no_answer_and_no_slot(serve, probe, max_req
     assert len(ran) == len(set(ran))
     unstarted = {each.msgid for each in answers if each.error and not each.error["started"]}
     assert not {notes[msgid] for msgid in unstarted & notes.keys()} & set(ran)
+
+
+def test_a_deadline_does_not_count_from_before_its_request_was_sent(serve):
+    pool = serve(router_timeout="60s")
+    for subscriber in [pool.connect() for _ in range(120)]:
+        globs = (f"*{'a' * 500}{number}" for number in range(4))
+        subscriber.gather([subscriber.send("event.subscribe", glob) for glob in globs])
+    first, flooder, last = clients = [pool.connect() for _ in range(3)]
+    router = [client.call("pool.status") for client in clients][-1]["router_pid"]
+    # One turn reads all three, and the costly event before one of the others.
+    os.kill(router, signal.SIGSTOP)
+    wait_until(lambda: proc.state(router) == "T", "the router to stop")
+    worked = proc.cpu_seconds(router)
+    first.notify("pool.cancel", 0)
+    flooder.notify("event.fire", "a" * 1000, None)
+    last.notify("pool.cancel", 0)
+    os.kill(router, signal.SIGCONT)
+    wait_until(lambda: proc.cpu_seconds(router) - worked > 0.03, "the long turn to be under way")
+    began = time.monotonic()
+    sent = {client: client.send("test.sleep", 600, timeout_ms=1000) for client in (first, last)}
+    while not (first.answers or last.answers):
+        first.poll(0.001)
+        last.poll(0.001)
+        assert time.monotonic() - began < PATIENCE
+    assert time.monotonic() - began >= 1
+    assert {client.answer(msgid).code for client, msgid in sent.items()} == {"timeout"}
