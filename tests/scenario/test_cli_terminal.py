@@ -54,7 +54,9 @@ def test_top_follows_the_pool_scrolls_and_quits(serve, terminal):
     terminal.wait_for("test.ping")
 
     terminal.tmux("resize-window", "-x", "40", "-y", "4")
-    wait_until(lambda: "q quits" in terminal.screen() and "test.ping" not in terminal.screen())
+    # tmux crops the old picture first; only a redrawn one has both its first line and its last.
+    wait_until(lambda: all(text in terminal.screen() for text in (f"Server {pool.pid}", "q quits")))
+    assert "test.ping" not in terminal.screen()
     assert "mwpool.store" not in terminal.screen()
     terminal.tmux("send-keys", "End")
     terminal.wait_for(store_pid(pool))
