@@ -1,4 +1,4 @@
-/* codec.c: tie the C converters to the table of types in mwpool/codec.py. Runs in the template. */
+/* codec.c: tie the C converters to the table of types in mwpool/_codec.py. Runs in the template. */
 #include "codec.h"
 
 struct codec codec;
@@ -11,7 +11,7 @@ static bool find(PyObject *table, const char *name, PyObject **out)
 
 bool codec_init(size_t max_bytes)
 {
-    PyObject *table = PyImport_ImportModule("mwpool.codec");
+    PyObject *table = PyImport_ImportModule("mwpool._codec");
     bool found = table != NULL && find(table, "simplify", &codec.simplify) &&
                  find(table, "revive", &codec.revive) && find(table, "as_key", &codec.as_key) &&
                  find(table, "Ext", &codec.ext_type);

@@ -1,5 +1,5 @@
 /* codec.h: Python values to and from MessagePack. The plain types are converted in C; the rest of
- * the table is in mwpool/codec.py. Callers hold the GIL, and a failure sets a Python exception. */
+ * the table is in mwpool/_codec.py. Callers hold the GIL, and a failure sets a Python exception. */
 #ifndef MW_PYTHON_CODEC_H
 #define MW_PYTHON_CODEC_H
 
@@ -7,7 +7,7 @@
 #include <msgpack.h>
 #include <stdbool.h>
 
-/* Finds mwpool.codec. No value may encode to more than `max_bytes`. */
+/* Finds mwpool._codec. No value may encode to more than `max_bytes`. */
 bool codec_init(size_t max_bytes);
 
 /* The App's hooks; either may be None. */
@@ -30,7 +30,7 @@ bool codec_decode_params(const void *data, size_t size, PyObject **args, PyObjec
 
 /* What encode.c and decode.c share. */
 struct codec {
-    PyObject *simplify, *revive, *as_key, *ext_type; /* from mwpool.codec */
+    PyObject *simplify, *revive, *as_key, *ext_type; /* from mwpool._codec */
     PyObject *encode_hook, *decode_hook;             /* or None */
     size_t max_bytes;
 };

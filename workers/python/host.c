@@ -119,26 +119,29 @@ static PyObject *run(PyObject *self UNUSED, PyObject *module)
     return PyLong_FromLong(mw_host_main(&host, 0, NULL));
 }
 
-static void *open_resource(void *resource)
+/* `functions` is the pair that opens and closes it. */
+static void *open_resource(void *functions)
 {
-    return boot_step(PyObject_CallMethod(resource, "open", NULL)) ? resource : NULL;
+    return boot_step(PyObject_CallObject(PyTuple_GetItem(functions, 0), NULL)) ? functions : NULL;
 }
 
-static void close_resource(void *resource, void *context UNUSED)
+static void close_resource(void *functions, void *context UNUSED)
 {
-    host_settle(PyObject_CallMethod(resource, "close", NULL));
+    host_settle(PyObject_CallObject(PyTuple_GetItem(functions, 1), NULL));
 }
 
 static PyObject *add_resource(PyObject *self UNUSED, PyObject *args)
 {
     struct mw_resource resource = {.open = open_resource, .close = close_resource};
-    PyObject *object = NULL;
+    PyObject *opener = NULL;
+    PyObject *closer = NULL;
     int shared = 0;
 
-    if (!PyArg_ParseTuple(args, "sOp", &resource.name, &object, &shared))
+    if (!PyArg_ParseTuple(args, "sOOp", &resource.name, &opener, &closer, &shared))
         return NULL;
-    Py_INCREF(object);
-    resource.context = object;
+    resource.context = PyTuple_Pack(2, opener, closer);
+    if (resource.context == NULL)
+        return NULL;
     resource.shared = shared;
     if (!mw_add_resource(&resource, sizeof(resource)))
         return PyErr_Format(PyExc_ValueError, "%s", mw_last_error());

@@ -2,15 +2,18 @@
 # python/ has the same shape as the installed folder.
 PY_BOOT = $(srcdir)/workers/python/boot.py
 PY_PACKAGE = $(wildcard $(addprefix $(srcdir)/workers/python/mwpool/,*.py py.typed))
+PY_CLIENT = $(wildcard $(srcdir)/workers/python/mwpool/_client/*.py)
 PY_WORKER = $(wildcard $(addprefix $(srcdir)/workers/python/mwpool/_worker/,*.py *.pyi))
-PY_FILES = $(patsubst $(srcdir)/workers/%,%,$(PY_BOOT) $(PY_PACKAGE) $(PY_WORKER))
+PY_FILES = $(patsubst $(srcdir)/workers/%,%,$(PY_BOOT) $(PY_PACKAGE) $(PY_CLIENT) $(PY_WORKER))
 EXTRA_DIST += $(addprefix workers/,$(PY_FILES))
 
 if HAVE_PYTHON
 pypackagedir = $(pyruntimedir)/mwpool
+pyclientdir = $(pypackagedir)/_client
 pyworkerdir = $(pypackagedir)/_worker
 pyruntime_DATA = $(PY_BOOT)
 pypackage_DATA = $(PY_PACKAGE)
+pyclient_DATA = $(PY_CLIENT)
 pyworker_DATA = $(PY_WORKER)
 
 # One binary for every Python from 3.9 on, so it links to no libpython.

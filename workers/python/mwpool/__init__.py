@@ -1,13 +1,16 @@
-"""Write handlers for an mwpool server, and call them."""
+"""Write handlers for an mwpool server, and call them.
 
-import importlib
-from typing import TYPE_CHECKING
+The API is what `__all__` lists, here and in mwpool.testing.
+"""
 
-from .app import App
-from .codec import Ext
-from .errors import Error
-from .event import Event
-from .handler import (
+import importlib as _importlib
+import typing as _typing
+
+from ._app import App
+from ._codec import Ext
+from ._errors import Error
+from ._event import Event
+from ._handler import (
     HandlerError,
     Request,
     Throttled,
@@ -22,28 +25,31 @@ from .handler import (
     retire,
     subscribe,
 )
-from .resource import Resource
+from ._resource import Resource
 
-if TYPE_CHECKING:
-    from .client import Client, Subscription
-    from .client_async import AsyncClient, AsyncSubscription
-    from .client_jobs import AsyncJob, Job, JobStatus
+if _typing.TYPE_CHECKING:
+    from ._client.asynchronous import AsyncClient, AsyncSubscription
+    from ._client.blocking import Client, Subscription
+    from ._client.jobs import AsyncJob, Job, JobStatus
 else:
     # Loaded on first use: most workers need no client, and most clients no asyncio.
     _LAZY = {
-        "AsyncClient": ".client_async",
-        "AsyncJob": ".client_jobs",
-        "AsyncSubscription": ".client_async",
-        "Client": ".client",
-        "Job": ".client_jobs",
-        "JobStatus": ".client_jobs",
-        "Subscription": ".client",
+        "AsyncClient": "._client.asynchronous",
+        "AsyncJob": "._client.jobs",
+        "AsyncSubscription": "._client.asynchronous",
+        "Client": "._client.blocking",
+        "Job": "._client.jobs",
+        "JobStatus": "._client.jobs",
+        "Subscription": "._client.blocking",
     }
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_LAZY[name], __name__), name)
+        return getattr(_importlib.import_module(_LAZY[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LAZY]
 
 
 __all__ = [

@@ -21,8 +21,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .client import Client
-from .errors import Error
+from ._client.blocking import Client
+from ._errors import Error
+
+__all__ = ["fixture", "serve"]
 
 _BOOT_PATIENCE = 120.0  # beyond boot_timeout's default, so that the server reports first
 _STOP_PATIENCE = 10.0

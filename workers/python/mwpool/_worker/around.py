@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
-from ..app import Method
+from .._app import Method
 from . import _native
 from .failures import WrongArguments, leave_stray, misfit, signature_of
 

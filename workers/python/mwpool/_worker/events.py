@@ -6,9 +6,9 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING
 
+from .._errors import Error
+from .._event import Event
 from .._limits import milliseconds
-from ..errors import Error
-from ..event import Event
 from . import _native, current
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Events:
         timeout_ms = milliseconds("timeout", timeout)
         return _event(*_native.next_event(current.live_request(), self._number, timeout_ms))
 
-    def close(self) -> None:
+    def _close(self) -> None:
         _native.unsubscribe(self._number)
 
 
@@ -88,9 +88,9 @@ class AsyncEvents:
         except asyncio.TimeoutError:
             raise Error("timeout", f"no event came within {timeout} s", started=False) from None
 
-    def close(self) -> None:
+    def _close(self) -> None:
         if self._blocking is not None:
-            self._blocking.close()
+            self._blocking._close()
         else:
             _native.unsubscribe(self._number)
             del _callbacks[self._number]

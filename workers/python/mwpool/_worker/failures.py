@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ..errors import Error
-from ..handler import HandlerError, Throttled
+from .._errors import Error
+from .._handler import HandlerError, Throttled
 from . import _native, logs
 from .logs import c_text
 

@@ -10,7 +10,7 @@ import os
 import sys
 from types import ModuleType
 
-from ..app import App
+from .._app import App
 
 
 class LoadError(Exception):

@@ -1,12 +1,12 @@
-"""The pool as a handler's code reaches it, behind the functions of mwpool.handler."""
+"""The pool as a handler's code reaches it, behind the functions of _handler.py."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Error
-from ..handler import Request
-from ..resource import Resource
+from .._errors import error_from_wire
+from .._handler import Request
+from .._resource import Resource
 from . import _native, current
 from .events import AsyncEvents, Events
 from .failures import TurnedAway
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 class Pool:
     loop: Loop | None = None  # in a worker whose code has coroutines
 
-    def open(self) -> None:
-        """Make the loop. It is the first of a worker's resources, and so the last to close."""
+    def open_loop(self) -> None:
+        """The loop is the first of a worker's resources, and so the last to close."""
         from .loop import Loop
 
         self.loop = Loop()
         Resource._run = self.loop.run_until_complete
 
-    def close(self) -> None:
+    def close_loop(self) -> None:
         if self.loop is not None:
             self.loop.finish()
 
@@ -96,5 +96,5 @@ def _result_of(answer: tuple[bool, bytes]) -> Any:
     failed, encoded = answer
     value = _native.decode(encoded)
     if failed:
-        raise Error.from_wire(value)
+        raise error_from_wire(value)
     return value

@@ -12,10 +12,10 @@ import os
 import sys
 from typing import NoReturn
 
-from .. import handler
-from ..app import App
-from ..errors import Error
-from ..resource import Resource
+from .. import _handler
+from .._app import App
+from .._errors import Error
+from .._resource import Resource
 from . import _native, around, failures, loader, logs
 from .failures import call_failed, ending, uncaught, undecodable, unencodable
 from .pool import Pool
@@ -26,7 +26,7 @@ _pool = Pool()
 
 
 def main() -> NoReturn:
-    handler._pool = _pool
+    _handler._pool = _pool
     Resource._pooled = True
     logs.capture_output()
     status = _native.run(sys.modules[__name__])
@@ -55,9 +55,9 @@ def load() -> None:
     _native.set_hooks(app._encode, app._decode)
     if _has_coroutines(app):
         __import__(f"{__package__}.loop")  # now, so that the workers share asyncio's memory
-        _native.add_resource("asyncio loop", _pool, False)
+        _native.add_resource("asyncio loop", _pool.open_loop, _pool.close_loop, False)
     for resource in app._resources:
-        _native.add_resource(resource.name, resource, resource.shared)
+        _native.add_resource(resource._name, resource._open, resource._close, resource._shared)
     for method in app._methods.values():
         _native.add_method(
             method.name,

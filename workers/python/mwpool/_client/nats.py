@@ -21,9 +21,9 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from . import codec
-from .client_settings import Settings
-from .client_transport import Address, OwnedSocket, Stream, import_nats, socket_pair
+from .. import _codec as codec
+from .settings import Settings
+from .transport import Address, OwnedSocket, Stream, import_nats, socket_pair
 
 # A server pulses every second while it has a call.
 _SILENCE = 10.0

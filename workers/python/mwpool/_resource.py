@@ -35,31 +35,31 @@ class Resource(Generic[T]):
     _run: Callable[[Awaitable[Any]], Any] | None = None
 
     def __init__(self, function: Callable[[], Any], shared: bool) -> None:
-        self.name: str = function.__name__
-        self.shared = shared
+        self._name: str = function.__name__
+        self._shared = shared
         self.__doc__ = function.__doc__
         self.__wrapped__ = function  # for a unit test that wants a fresh one
         self._is_async = inspect.isasyncgenfunction(function) or inspect.iscoroutinefunction(
             function
         )
         if shared and self._is_async:
-            raise TypeError(f'the resource "{self.name}" is async, and no loop survives a fork')
+            raise TypeError(f'the resource "{self._name}" is async, and no loop survives a fork')
         self._value: T
         self._generator: Any = None
         self._pid = 0  # of the process that opened it
         self._opening = 0  # its place in the order
 
     def __call__(self) -> T:
-        if self._pid != os.getpid() and not (self.shared and self._pid):
-            if Resource._pooled and not self.shared and not self._pid:
+        if self._pid != os.getpid() and not (self._shared and self._pid):
+            if Resource._pooled and not self._shared and not self._pid:
                 raise RuntimeError(
-                    f'the resource "{self.name}" is not open: each worker opens it after the fork,'
+                    f'the resource "{self._name}" is not open: each worker opens it after the fork,'
                     " in the order declared, and closes it in reverse"
                 )
-            self.open()
+            self._open()
         return self._value
 
-    def open(self) -> None:
+    def _open(self) -> None:
         """Open it, unless this process has."""
         with _lock:
             if self._pid == os.getpid():
@@ -71,12 +71,12 @@ class Resource(Generic[T]):
             try:
                 self._value = self._advance(opened) if is_generator or self._is_async else opened
             except (StopIteration, StopAsyncIteration):
-                raise RuntimeError(f'the resource "{self.name}" did not yield') from None
+                raise RuntimeError(f'the resource "{self._name}" did not yield') from None
             self._generator = opened if is_generator else None
             self._pid = os.getpid()
             self._opening = next(_openings)
 
-    def close(self) -> None:
+    def _close(self) -> None:
         """Close it, if this process opened it."""
         with _lock:
             if self._pid != os.getpid():
@@ -85,24 +85,24 @@ class Resource(Generic[T]):
                 if self._generator is not None:
                     with contextlib.suppress(StopIteration, StopAsyncIteration):
                         self._advance(self._generator)
-                        raise RuntimeError(f'the resource "{self.name}" yielded twice')
+                        raise RuntimeError(f'the resource "{self._name}" yielded twice')
             finally:
                 self._pid, self._generator = 0, None
                 del self._value
-
-    @staticmethod
-    def close_all(resources: Iterable[Resource[Any]]) -> None:
-        """Close them in reverse order of opening, all of them even if one raises."""
-        with contextlib.ExitStack() as stack:
-            for resource in sorted(resources, key=lambda resource: resource._opening):
-                stack.callback(resource.close)
 
     def _advance(self, opened: Any) -> Any:
         if isinstance(opened, Generator):
             return next(opened)
         if Resource._run is None:
             raise RuntimeError(
-                f'the resource "{self.name}" is async, so only a worker can open it;'
-                f" a unit test can patch it, or drive {self.name}.__wrapped__()"
+                f'the resource "{self._name}" is async, so only a worker can open it;'
+                f" a unit test can patch it, or drive {self._name}.__wrapped__()"
             )
         return Resource._run(opened.__anext__() if inspect.isasyncgen(opened) else opened)
+
+
+def close_all(resources: Iterable[Resource[Any]]) -> None:
+    """Close them in reverse order of opening, all of them even if one raises."""
+    with contextlib.ExitStack() as stack:
+        for resource in sorted(resources, key=lambda resource: resource._opening):
+            stack.callback(resource._close)

@@ -14,11 +14,11 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from . import codec
-from .client_connection import Connection
-from .client_settings import Settings
-from .client_transport import NOT_RPC, Transport
-from .errors import Error
+from .. import _codec as codec
+from .._errors import Error, error_from_wire
+from .connection import Connection
+from .settings import Settings
+from .transport import NOT_RPC, Transport
 
 # The server knows the deadline too, and its answer says more than ours could.
 GRACE = 0.25
@@ -53,7 +53,7 @@ class Call:
         outcome = self.outcome
         if not isinstance(outcome, bytes):
             return outcome
-        return None if outcome[0] == _NIL else Error.from_wire(codec.unpack(b"\x92" + outcome)[0])
+        return None if outcome[0] == _NIL else error_from_wire(codec.unpack(b"\x92" + outcome)[0])
 
     def result(self, decode: codec.Hook | None) -> Any:
         if error := self.error():
@@ -160,7 +160,7 @@ class Calls:
         """Take a message that starts as an answer does."""
         first = message[2]
         if first == _NIL:  # about the connection itself, which the server then closes
-            raise ConnectionError(Error.from_wire(codec.unpack(message)[2]).message)
+            raise ConnectionError(error_from_wire(codec.unpack(message)[2]).message)
         end = 3 + _UINT_SIZES.get(first, 0)
         if (first >= 0x80 and end == 3) or len(message) < end + 2:
             raise ConnectionError(NOT_RPC)

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
+from ._codec import Hook
 from ._limits import count, milliseconds
-from .codec import Hook
-from .resource import Resource
+from ._resource import Resource, close_all
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -124,4 +124,4 @@ class App:
 
     def close(self) -> None:
         """Close the resources that were opened outside a pool, as by a unit test."""
-        Resource.close_all(self._resources)
+        close_all(self._resources)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 
-from .client_calls import Call, Calls
-from .client_connection import Connection, reason
-from .client_events import Inbox, Inboxes
-from .client_settings import Settings
-from .client_transport import NOT_RPC
-from .errors import Error
+from .._errors import Error
+from .calls import Call, Calls
+from .connection import Connection, reason
+from .events import Inbox, Inboxes
+from .settings import Settings
+from .transport import NOT_RPC
 
 # After this long without a read, look whether the server has gone before trusting it with a call:
 # one that was never sent can still be sent to its successor.

@@ -7,12 +7,12 @@ import time
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from .client_settings import check_timeout
-from .errors import Error
+from .._errors import Error, error_from_wire
+from .settings import check_timeout
 
 if TYPE_CHECKING:
-    from .client import Client
-    from .client_async import AsyncClient
+    from .asynchronous import AsyncClient
+    from .blocking import Client
 
 # A wait asks again this often, so that a server that has silently gone is noticed.
 _LONGEST_ASK = 30.0
@@ -38,7 +38,7 @@ class JobStatus:
 def _status(record: dict[str, Any]) -> JobStatus:
     members: dict[str, Any] = {each.name: record.get(each.name) for each in fields(JobStatus)}
     if members["error"] is not None:
-        members["error"] = Error.from_wire(members["error"])
+        members["error"] = error_from_wire(members["error"])
     return JobStatus(**members)
 
 

@@ -10,13 +10,13 @@ import time
 from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any
 
-from .client_base import BaseClient, check_name, event_deadline, take_event
-from .client_calls import Call
-from .client_engine import Engine
-from .client_events import Inbox
-from .client_jobs import AsyncJob
-from .errors import Error
-from .event import Event
+from .._errors import Error
+from .._event import Event
+from .base import BaseClient, check_name, event_deadline, take_event
+from .calls import Call
+from .engine import Engine
+from .events import Inbox
+from .jobs import AsyncJob
 
 # Calls made in one turn of the loop are written together, but no more than so many wait for that.
 _BATCH = 256

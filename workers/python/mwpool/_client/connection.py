@@ -10,8 +10,8 @@ import socket
 import threading
 from collections.abc import Callable
 
-from .client_settings import Endpoint, Settings
-from .client_transport import Address, Stream, Transport, ZeroMQ, socket_pair
+from .settings import Endpoint, Settings
+from .transport import Address, Stream, Transport, ZeroMQ, socket_pair
 
 _ADDRESS_PATIENCE = 5.0
 _BACK_OFF_MIN = 0.01
@@ -127,7 +127,7 @@ class Connection:
     def _open(self, address: Address) -> Transport:
         settings = self._settings
         if settings.endpoint.prefix:
-            from .client_nats import Nats  # only here, since it brings asyncio
+            from .nats import Nats  # only here, since it brings asyncio
 
             return Nats(settings)
         if settings.endpoint.zeromq:

@@ -8,12 +8,12 @@ import re
 import time
 from collections import deque
 
-from . import codec
-from .client_calls import Call, Calls
-from .client_connection import Connection
-from .client_settings import Settings
-from .errors import Error
-from .event import Event
+from .. import _codec as codec
+from .._errors import Error
+from .._event import Event
+from .calls import Call, Calls
+from .connection import Connection
+from .settings import Settings
 
 _RETRY = 1.0
 _EVENT_OVERHEAD = 200  # about what holding one costs besides its bytes

@@ -12,14 +12,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .client_base import BaseClient, check_name, event_deadline, take_event
-from .client_calls import Call
-from .client_engine import Engine
-from .client_events import Inbox
-from .client_jobs import Job
-from .client_transport import socket_pair
-from .errors import Error
-from .event import Event
+from .._errors import Error
+from .._event import Event
+from .base import BaseClient, check_name, event_deadline, take_event
+from .calls import Call
+from .engine import Engine
+from .events import Inbox
+from .jobs import Job
+from .transport import socket_pair
 
 _LONGEST_POLL = 3600.0
 

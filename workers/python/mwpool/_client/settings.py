@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .client_transport import CurveKeys, import_nats, import_zmq
-from .codec import Hook
+from .._codec import Hook
+from .transport import CurveKeys, import_nats, import_zmq
 
 _PATH_MAX = 107
 _TIMEOUT_MAX = 365 * 86400.0

@@ -13,6 +13,8 @@ class Error(Exception):
     not apply; `type`, `data` and `traceback` describe a handler's own error.
     """
 
+    __module__ = "mwpool"  # as tracebacks and pickles name it
+
     def __init__(
         self,
         code: str,
@@ -42,16 +44,16 @@ class Error(Exception):
         incident = f" (incident {self.incident})" if self.incident else ""
         return f"{kind}: {self.message}{incident}"
 
-    @classmethod
-    def from_wire(cls, error: object) -> Error:
-        """Make one from a decoded error map, or from the string of an `errors: text` listener."""
-        if isinstance(error, dict):
-            members = ("request", "incident", "attempts", "type", "data", "traceback")
-            return cls(
-                str(error.get("code", "handler")),
-                str(error.get("message", "")),
-                error.get("started") is not False,
-                **{name: error.get(name) for name in members},
-            )
-        code, colon, message = str(error).partition(": ")
-        return cls(code, message) if colon else cls("handler", code)
+
+def error_from_wire(error: object) -> Error:
+    """From a decoded error map, or from the string of an `errors: text` listener."""
+    if isinstance(error, dict):
+        members = ("request", "incident", "attempts", "type", "data", "traceback")
+        return Error(
+            str(error.get("code", "handler")),
+            str(error.get("message", "")),
+            error.get("started") is not False,
+            **{name: error.get(name) for name in members},
+        )
+    code, colon, message = str(error).partition(": ")
+    return Error(code, message) if colon else Error("handler", code)

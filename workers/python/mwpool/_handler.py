@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from ._errors import Error
 from ._limits import count, milliseconds
-from .errors import Error
 
 if TYPE_CHECKING:
     from ._worker.events import AsyncEvents, Events
@@ -23,6 +23,8 @@ _pool: Pool | None = None  # set by the template
 
 class HandlerError(Exception):
     """Raise it to answer with a `handler` error of your own `type`, and `data` for programs."""
+
+    __module__ = "mwpool"
 
     def __init__(self, type: str, message: str = "", data: Any = None) -> None:
         super().__init__(type, message, data)
@@ -36,6 +38,8 @@ class HandlerError(Exception):
 
 class Throttled(Exception):
     """Raise it when this attempt had no effect: the pool slows the method down and tries again."""
+
+    __module__ = "mwpool"
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ class Subscribing:
         return events
 
     def __exit__(self, *_: object) -> None:
-        self._entered.pop().close()
+        self._entered.pop()._close()
 
     async def __aenter__(self) -> AsyncEvents:
         events = _pool_for("event.subscribe").async_events(self._glob)

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import codec
+from .. import _codec as codec
 
 NOT_RPC = "what it sent is not MessagePack-RPC"
 _ENVELOPE_ALLOWANCE = 64 * 1024

@@ -10,13 +10,13 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
-from . import codec
-from .client_calls import Call
-from .client_engine import Engine
-from .client_events import Inbox
-from .client_settings import Settings, check_timeout, parse_endpoint, parse_keys, parse_nats_options
-from .errors import Error
-from .event import Event
+from .. import _codec as codec
+from .._errors import Error
+from .._event import Event
+from .calls import Call
+from .engine import Engine
+from .events import Inbox
+from .settings import Settings, check_timeout, parse_endpoint, parse_keys, parse_nats_options
 
 _MIB = 1024 * 1024
 _METHOD_MAX = 255

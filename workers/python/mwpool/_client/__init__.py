@@ -1,0 +1,1 @@
+"""The two clients, and the engine that they share."""
