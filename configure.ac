@@ -85,7 +85,6 @@ dnl Optional libraries: each is linked by one module, which is left out without 
 
 MW_OPTIONAL([PYTHON], [python3 >= 3.9], [Python workers], [python3-dev])
 MW_OPTIONAL([MICROHTTPD], [libmicrohttpd >= 0.9.74], [the HTTP gateway], [libmicrohttpd-dev])
-AM_COND_IF([HAVE_MICROHTTPD], [AC_DEFINE([HAVE_MICROHTTPD], [1], [Whether the gateway is built.])])
 MW_OPTIONAL([SQLITE], [sqlite3 >= 3.34], [the job store], [libsqlite3-dev])
 MW_OPTIONAL([CURL], [libcurl >= 7.80], [the HTTP client], [libcurl4-openssl-dev])
 MW_OPTIONAL([NATS], [libnats >= 3.4], [the NATS bridge], [libnats-dev])

@@ -1,8 +1,11 @@
 # Scripts, examples and packaging.
 EXTRA_DIST += contrib/packages.txt
 EXTRA_DIST += contrib/examples/bank.py contrib/examples/thumbnails.py
+EXTRA_DIST += contrib/examples/calc.c contrib/examples/notes.c contrib/examples/notes.yaml
 EXTRA_DIST += contrib/check contrib/common.sh contrib/environment contrib/quickstart
 EXTRA_DIST += contrib/lint contrib/lint-requirements.txt contrib/lint_includes.py
+EXTRA_DIST += contrib/salt/pyproject.toml $(patsubst $(srcdir)/%,%,$(wildcard \
+	$(srcdir)/contrib/salt/mwpool_salt/*.py $(srcdir)/tests/interop/salt_extensions/*/*.py))
 
 # How contrib/lint has clang-tidy compile a file.
 PHONY_TARGETS += lint-flags
@@ -10,6 +13,3 @@ lint-flags: build_config.h
 	@echo -std=gnu11 $(DEFS) -I$(abs_builddir) -I$(abs_top_srcdir)/workers \
 	    $(patsubst -I%,-isystem%,$(PYTHON_CFLAGS)) \
 	    $(subst -I$(top_srcdir)/,-I$(abs_top_srcdir)/,$(AM_CPPFLAGS))
-EXTRA_DIST += contrib/examples/calc.c contrib/examples/notes.c contrib/examples/notes.yaml
-EXTRA_DIST += contrib/salt/pyproject.toml $(patsubst $(srcdir)/%,%,$(wildcard \
-	$(srcdir)/contrib/salt/mwpool_salt/*.py $(srcdir)/tests/interop/salt_extensions/*/*.py))

@@ -1,5 +1,5 @@
 # The manual.
-dist_doc_DATA += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/docs/*.md))
+dist_doc_DATA += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.png))
 
 # A man page is a frame from docs/man around a body, which comes from the program's own help or
 # from the manual, so that neither can drift. A cross build cannot run the program, and has none.
@@ -29,4 +29,3 @@ mwpool-stress.1: mwpool-stress$(EXEEXT) $(MAN_FILES) Makefile
 
 mwpool.yaml.5: docs/configuration.md $(MAN_FILES) Makefile
 	$(AM_V_GEN)$(MAN_AWK) -f $(MAN_FOLDER)/markdown.awk $< >$@.body && $(MAN_FRAME)
-dist_doc_DATA += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.png))
