@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -117,4 +118,9 @@ void title_set(const char *format, ...)
     area.used = MAX(area.used, strlen(area.start) + 1);
     buf_release(&title);
     buf_release(&raw);
+}
+
+void title_set_short(const char *name)
+{
+    (void)prctl(PR_SET_NAME, name); /* it fails only on a bad address */
 }

@@ -12,4 +12,7 @@ char **title_init(int argc, char **argv);
  * as an interpreter, it takes the memory of the arguments alone, which must have been copied. */
 void title_set(const char *format, ...) PRINTF_LIKE(1, 2);
 
+/* The 15 bytes that top and perf show, which are otherwise those of whatever was executed. */
+void title_set_short(const char *name);
+
 #endif

@@ -177,6 +177,7 @@ int router_main(void)
     struct router *router = xcalloc(1, sizeof(*router));
 
     title_set("router");
+    title_set_short("mwpool-router");
     log_open_relay(CHILD_LOG_FD, 0);
     log_identify("router", NULL);
     core_init(&router->core, first_request_id());

@@ -57,6 +57,7 @@ static bool take_identity(const struct birth *birth)
 
     log_identify("worker", brief.pool);
     title_set("worker %s #%" PRIu32, brief.pool, birth->order.index);
+    title_set_short("mwpool-worker");
     (void)snprintf(index, sizeof(index), "%" PRIu32, birth->order.index);
     if (setenv("MWPOOL_WORKER_INDEX", index, 1) != 0 ||
         (birth->tmpdir[0] != '\0' && setenv("TMPDIR", birth->tmpdir, 1) != 0)) {

@@ -54,4 +54,5 @@ def test_each_process_says_what_it_is_and_is_the_supervisors_child(serve):
     assert "supervisor" in proc.title(pool.pid)
     for pid, role in roles.items():
         assert role in proc.title(pid)
+        assert proc.read(pid, "comm") == f"mwpool-{role}\n"
         assert proc.parent(pid) == pool.pid
