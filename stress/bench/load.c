@@ -31,6 +31,7 @@ struct load {
     const char *method;
     struct talk *talks;
     size_t talk_count;
+    size_t busy_count; /* the first of them, which carry the requests */
     size_t next_talk;
     int epoll_fd;
     char *payload;
@@ -83,18 +84,18 @@ static struct payload_head check_payload(const struct load *load, struct span pa
     return head;
 }
 
-/* Requests go round the connections, so that all of them are in use. */
+/* Requests go round the busy connections, so that all of them are in use. */
 static void send_request(struct load *load, size_t index, uint32_t work_us)
 {
     struct slot *slot = &load->slots[index];
-    struct talk *talk = &load->talks[load->next_talk++ % load->talk_count];
+    struct talk *talk = &load->talks[load->next_talk++ % load->busy_count];
 
     if (slot->head.number != 0)
         errx(1, "the server is too far behind");
     *slot = (struct slot){{++load->sent, (uint32_t)index, work_us}, load->now_ns};
     load->in_flight++;
     talk_request(talk, load->method, payload_with(load, &slot->head));
-    if (load->talk_count > 1)
+    if (load->busy_count > 1)
         talk_flush(talk);
 }
 
@@ -195,6 +196,7 @@ static void run_fanout(struct load *load)
 static void connect_all(struct load *load, enum protocol protocol, int port)
 {
     load->talk_count = setting(load, "connections", "1");
+    load->busy_count = load->talk_count - setting(load, "idle", "0");
     load->talks = xcalloc(load->talk_count, sizeof(struct talk));
     load->epoll_fd = epoll_create1(0);
     for (struct talk *talk = load->talks; talk < load->talks + load->talk_count; talk++) {

@@ -155,9 +155,10 @@ class Rig(contextlib.ExitStack):
         if not (output and select.select([output], [], [], PATIENCE)[0] and output.readline()):
             raise RuntimeError(f"peer {words[0]} did not start")
 
-    def lone_router(self) -> int:
+    def lone(self, kind: str) -> int:
+        """One process that echoes with no pool: "router" for ZeroMQ, or "tcp"."""
         port = free_port()
-        self.peer("router", port)
+        self.peer(kind, port)
         return port
 
     def zmq_proxy(self, size: int = 64, workers: int = 4) -> int:
