@@ -1,5 +1,7 @@
 # The manual.
 dist_doc_DATA += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.png))
+dist_doc_DATA += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/docs/*.md \
+	$(srcdir)/docs/*.png $(srcdir)/docs/*.svg))
 
 # A man page is a frame from docs/man around a body, which comes from the program's own help or
 # from the manual, so that neither can drift. A cross build cannot run the program, and has none.
