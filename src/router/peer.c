@@ -44,7 +44,7 @@ static struct peer *peer_of(struct client *client)
     return CONTAINER_OF(client, struct peer, client);
 }
 
-void peer_mark_dirty(struct peer *peer)
+static void mark_dirty(struct peer *peer)
 {
     if (peer->dirty)
         return;
@@ -158,7 +158,7 @@ static void send_message(struct peer *peer, const struct outgoing *message)
     const struct waiting_message waiting = {message->envelope.size,
                                             message->head.size + message->tail.size};
 
-    peer_mark_dirty(peer);
+    mark_dirty(peer);
     if (peer->backlog.size == 0) {
         if (try_send(peer, message))
             return;
@@ -214,7 +214,7 @@ static void send_missed(struct client *client, struct span envelope, uint64_t co
 
 static void settle(struct client *client)
 {
-    peer_mark_dirty(peer_of(client));
+    mark_dirty(peer_of(client));
 }
 
 static const struct client_ops peer_ops = {
@@ -257,7 +257,7 @@ struct peer *peer_for(struct port *port, struct span id)
         peer = peer_create(port, id);
     peer->client.gone = peer->unreachable = false; /* it may have come back under its old id */
     port->last_peer = peer;
-    peer_mark_dirty(peer);
+    mark_dirty(peer);
     return peer;
 }
 
@@ -278,7 +278,7 @@ void peer_close(struct peer *peer)
     buf_release(&peer->backlog);
     client_close(&peer->client);
     peer->unreachable = false;
-    peer_mark_dirty(peer);
+    mark_dirty(peer);
 }
 
 static void send_backlog(struct peer *peer)

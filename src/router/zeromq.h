@@ -75,7 +75,6 @@ bool zeromq_has_unsent(const struct zeromq *zeromq);
 
 /* peer.c */
 struct peer *peer_for(struct port *port, struct span id);
-void peer_mark_dirty(struct peer *peer);
 
 /* Whether a further request from it may run. */
 bool peer_admits(struct peer *peer);
