@@ -3,6 +3,8 @@
 #include "attempts.h"
 
 #include "batch.h"
+#include "clock.h"
+#include "common/util.h"
 #include "db.h"
 #include "feeder.h"
 #include "outcomes.h"

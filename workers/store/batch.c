@@ -3,8 +3,11 @@
 #include "batch.h"
 
 #include <ev.h>
+#include <sys/param.h>
 
 #include "attempts.h"
+#include "clock.h"
+#include "common/util.h"
 #include "db.h"
 #include "feeder.h"
 #include "history.h"

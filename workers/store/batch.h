@@ -3,7 +3,7 @@
 #ifndef MW_STORE_BATCH_H
 #define MW_STORE_BATCH_H
 
-#include "common.h"
+#include <mwpool/worker.h>
 
 void batch_open(void);
 

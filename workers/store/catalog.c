@@ -2,6 +2,10 @@
 #include "catalog.h"
 
 #include <stdio.h>
+#include <sys/param.h>
+
+#include "clock.h"
+#include "common/util.h"
 
 #define SERVICE_PREFIX "mwpool."
 #define ASK_TIMEOUT_MS 5000

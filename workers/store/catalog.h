@@ -2,9 +2,8 @@
 #ifndef MW_STORE_CATALOG_H
 #define MW_STORE_CATALOG_H
 
+#include <mwpool/worker.h>
 #include <uthash.h>
-
-#include "common.h"
 
 /* How long the catalog is believed. A reload is announced; a change of scale is not. */
 #define CATALOG_LIFE_MS 1000

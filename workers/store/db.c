@@ -13,7 +13,11 @@
 #include <unistd.h>
 #include <uthash.h>
 
+#include "clock.h"
+#include "common/util.h"
+#include "refusal.h"
 #include "schema.h"
+#include "settings.h"
 
 #define LOCK_PATIENCE_US 5000000 /* for the store that this one replaces to close */
 #define LOCK_PAUSE_US 5000

@@ -3,9 +3,8 @@
 #ifndef MW_STORE_DB_H
 #define MW_STORE_DB_H
 
+#include <mwpool/worker.h>
 #include <sqlite3.h>
-
-#include "common.h"
 
 /* Whether there is a file, or may be one. Until the first write there is none. */
 bool db_exists(void);

@@ -4,6 +4,8 @@
 
 #include "attempts.h"
 #include "batch.h"
+#include "clock.h"
+#include "common/util.h"
 #include "db.h"
 #include "outcomes.h"
 

@@ -2,7 +2,7 @@
 #ifndef MW_STORE_FEEDER_H
 #define MW_STORE_FEEDER_H
 
-#include "common.h"
+#include <mwpool/worker.h>
 
 /* Marks jobs as running; they are sent only once that is on disk. */
 void feeder_write(void);

@@ -5,10 +5,15 @@
 
 #include <fnmatch.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 
 #include "batch.h"
+#include "clock.h"
+#include "common/util.h"
 #include "db.h"
+#include "refusal.h"
+#include "settings.h"
 
 #define MARK_TAG "mwpool/history/mark"
 #define UNWRITTEN_BYTES_MAX (32 * MIB)

@@ -2,7 +2,7 @@
 #ifndef MW_STORE_HISTORY_H
 #define MW_STORE_HISTORY_H
 
-#include "common.h"
+#include <mwpool/worker.h>
 
 /* Subscribes. False after mw_boot_error. */
 bool history_open(void);

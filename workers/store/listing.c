@@ -4,8 +4,13 @@
 
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/param.h>
 
+#include "clock.h"
+#include "options.h"
+#include "page.h"
 #include "record.h"
+#include "refusal.h"
 
 enum {
     PAGE_DEFAULT = 100,
@@ -21,24 +26,16 @@ struct filter {
 };
 
 /* One walk for each state, which SQLite merges. ?1 is the states' bits. */
-#define WALK(state, also)                                                                          \
-    "SELECT seq FROM jobs WHERE ?1 >> " #state " & 1 AND state = " #state                          \
+/* clang-format off */
+#define WALK(state, also) \
+    "SELECT seq FROM jobs WHERE ?1 >> " #state " & 1 AND state = " #state \
     " AND seq >= ?2 AND seq < ?3" also
-#define PAGE(also)                                                                                 \
-    "SELECT " RECORD_BRIEF_COLUMNS                                                                 \
-    ", seq FROM jobs WHERE seq IN (" WALK(0, also) " UNION ALL " WALK(1, also) " UNION ALL " WALK( \
-        2,                                                                                         \
-        also) " UNION ALL " WALK(3,                                                                \
-                                 also) " UNION ALL " WALK(4,                                       \
-                                                          also) " UNION ALL " WALK(5,              \
-                                                                                   also) " ORDER " \
-                                                                                         "BY 1 "   \
-                                                                                         "DESC "   \
-                                                                                         "LIMIT "  \
-                                                                                         "?4) "    \
-                                                                                         "ORDER "  \
-                                                                                         "BY seq " \
-                                                                                         "DESC"
+#define PAGE(also) \
+    "SELECT " RECORD_BRIEF_COLUMNS ", seq FROM jobs WHERE seq IN (" \
+    WALK(0, also) " UNION ALL " WALK(1, also) " UNION ALL " WALK(2, also) " UNION ALL " \
+    WALK(3, also) " UNION ALL " WALK(4, also) " UNION ALL " WALK(5, also) \
+    " ORDER BY 1 DESC LIMIT ?4) ORDER BY seq DESC"
+/* clang-format on */
 
 static int64_t states_named(const char *name)
 {
@@ -73,11 +70,12 @@ static sqlite3_stmt *query_page(const struct filter *filter)
 
 static void answer_page(struct mw_request *request, const struct filter *filter)
 {
+    const bool has_file = db_exists();
     struct page page = {0};
     int64_t last = 0;
     bool has_more = false;
 
-    if (db_exists()) {
+    if (has_file) {
         db_open();
         for (sqlite3_stmt *rows = query_page(filter); !has_more && db_next(rows);) {
             struct record record;
@@ -90,7 +88,7 @@ static void answer_page(struct mw_request *request, const struct filter *filter)
             last = sqlite3_column_int64(rows, RECORD_BRIEF_MEMBERS);
         }
     }
-    if (!db_exists() || db_finish_for(request))
+    if (!has_file || db_finish_for(request))
         mw_return(request, MW_MAP({mw_text("jobs"), page_value(&page)},
                                   {mw_text("cursor"), has_more ? mw_int(last) : mw_nil()}));
     page_release(&page);

@@ -2,7 +2,7 @@
 #ifndef MW_STORE_LISTING_H
 #define MW_STORE_LISTING_H
 
-#include "common.h"
+#include <mwpool/worker.h>
 
 void job_list(struct mw_request *request);
 void job_counts(struct mw_request *request);

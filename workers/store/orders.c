@@ -6,10 +6,15 @@
 #include <sys/random.h>
 
 #include "batch.h"
+#include "clock.h"
+#include "common/util.h"
 #include "common/values.h"
+#include "options.h"
 #include "outcomes.h"
 #include "record.h"
+#include "refusal.h"
 #include "retention.h"
+#include "settings.h"
 #include "waiters.h"
 
 #define BACKOFF_DEFAULT_MS SECOND_MS

@@ -2,7 +2,7 @@
 #ifndef MW_STORE_ORDERS_H
 #define MW_STORE_ORDERS_H
 
-#include "common.h"
+#include <mwpool/worker.h>
 
 void job_submit(struct mw_request *request);
 void job_cancel(struct mw_request *request);

@@ -2,6 +2,10 @@
  * batch also judges the attempts that an earlier store left running. */
 #include "outcomes.h"
 
+#include <sys/param.h>
+
+#include "clock.h"
+#include "common/util.h"
 #include "db.h"
 #include "feeder.h"
 #include "waiters.h"

@@ -2,6 +2,8 @@
 #include "record.h"
 
 #include "attempts.h"
+#include "clock.h"
+#include "refusal.h"
 
 static msgpack_object time_at(sqlite3_stmt *row, int column)
 {

@@ -3,9 +3,14 @@
 
 #include <fnmatch.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
+#include "clock.h"
+#include "common/util.h"
 #include "db.h"
 #include "history.h"
+#include "options.h"
+#include "page.h"
 
 #define PAGE_BYTES (256 * KIB)
 

@@ -2,7 +2,7 @@
 #ifndef MW_STORE_REPLAY_H
 #define MW_STORE_REPLAY_H
 
-#include "common.h"
+#include <mwpool/worker.h>
 
 void event_history(struct mw_request *request);
 

@@ -1,8 +1,12 @@
 /* retention.c: drop ended jobs and events, oldest first. SQLite uses their pages again. */
 #include "retention.h"
 
+#include <sys/param.h>
+
 #include "batch.h"
+#include "clock.h"
 #include "db.h"
+#include "settings.h"
 
 /* Expiry is let run this late, so that it is done for many at a time. */
 #define GATHER_MS 500

@@ -2,7 +2,7 @@
 #ifndef MW_STORE_RETENTION_H
 #define MW_STORE_RETENTION_H
 
-#include "common.h"
+#include <mwpool/worker.h>
 
 /* At the start of a batch: drops what is too old or too much. */
 void retention_write(void);

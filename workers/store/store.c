@@ -5,6 +5,8 @@
 
 #include "attempts.h"
 #include "batch.h"
+#include "clock.h"
+#include "common/util.h"
 #include "db.h"
 #include "feeder.h"
 #include "history.h"
@@ -12,6 +14,7 @@
 #include "orders.h"
 #include "record.h"
 #include "replay.h"
+#include "settings.h"
 #include "waiters.h"
 
 static bool server_stops;

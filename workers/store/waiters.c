@@ -7,9 +7,12 @@
 
 #include "attempts.h"
 #include "batch.h"
+#include "clock.h"
+#include "common/util.h"
 #include "db.h"
 #include "feeder.h"
 #include "record.h"
+#include "refusal.h"
 
 struct waiter {
     struct mw_request *request;

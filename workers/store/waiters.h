@@ -2,7 +2,7 @@
 #ifndef MW_STORE_WAITERS_H
 #define MW_STORE_WAITERS_H
 
-#include "common.h"
+#include <mwpool/worker.h>
 
 void job_wait(struct mw_request *request);
 

@@ -1,61 +1,11 @@
-/* common.c: the store's settings, and small things that all its files need. */
-#include "common.h"
+/* options.c: check a map of options, and fill variables from it. */
+#include "options.h"
 
-#include <endian.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
-struct settings settings;
-
-bool settings_read(void)
-{
-    msgpack_object config = mw_setting("config");
-    msgpack_object folder = mw_member(config, "state_dir");
-
-    if (folder.type != MSGPACK_OBJECT_BIN) {
-        mw_boot_error("the module `store` is the server's own; it cannot be named in a pool");
-        return false;
-    }
-    settings = (struct settings){
-        .path = formatted("%.*s/jobs.db", (int)folder.via.bin.size, folder.via.bin.ptr),
-        .lock_path = formatted("%.*s/jobs.lock", (int)folder.via.bin.size, folder.via.bin.ptr),
-        .keep_ms = mw_member(config, "keep_ms").via.i64,
-        .max_size = mw_member(config, "max_size").via.i64,
-        .events = mw_member(config, "events").via.array,
-    };
-    return true;
-}
-
-static int64_t read_clock_us(clockid_t clock)
-{
-    struct timespec now = {0};
-
-    clock_gettime(clock, &now);
-    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
-
-int64_t wall_ms(void)
-{
-    return read_clock_us(CLOCK_REALTIME) / 1000;
-}
-
-int64_t steady_us(void)
-{
-    return read_clock_us(CLOCK_MONOTONIC);
-}
-
-void refuse(struct mw_request *request, enum mw_code code, const char *format, ...)
-{
-    char message[2048];
-    va_list args;
-
-    va_start(args, format);
-    (void)vsnprintf(message, sizeof(message), format, args);
-    va_end(args);
-    MW_FAIL(request, .code = code, .not_started = true, .type = "store", .message = message);
-}
+#include "common/util.h"
+#include "refusal.h"
 
 /* Returns what the value should have been, or NULL. */
 static const char *read_option(const struct mw_arg *arg, msgpack_object value)
@@ -136,40 +86,4 @@ bool lone_map(struct mw_request *request, msgpack_object *map)
         return false;
     *map = filter;
     return true;
-}
-
-/* An array with a 32-bit count, which page_value fills in. */
-static const char page_header[] = {(char)0xdd, 0, 0, 0, 0};
-
-void page_add(struct page *page, msgpack_object item)
-{
-    if (page->count++ == 0 &&
-        msgpack_sbuffer_write(&page->bytes, page_header, sizeof(page_header)) != 0)
-        abort();
-    encode(&page->bytes, item);
-}
-
-msgpack_object page_value(struct page *page)
-{
-    const uint32_t count = htobe32((uint32_t)page->count);
-
-    if (page->count == 0)
-        return mw_array(NULL, 0);
-    memcpy(page->bytes.data + 1, &count, sizeof(count));
-    return mw_encoded(page->bytes.data, page->bytes.size);
-}
-
-void page_release(struct page *page)
-{
-    msgpack_sbuffer_destroy(&page->bytes);
-}
-
-msgpack_object time_value(int64_t ms)
-{
-    return ms != 0 ? mw_double((double)ms / SECOND_MS) : mw_nil();
-}
-
-int64_t time_ms(double seconds)
-{
-    return (int64_t)(MIN(seconds, 1e15) * SECOND_MS + 0.5);
 }

@@ -1,0 +1,18 @@
+/* clock.h: the time, as the store keeps it and as its methods give it. */
+#ifndef MW_STORE_CLOCK_H
+#define MW_STORE_CLOCK_H
+
+#include <mwpool/worker.h>
+
+#define NEVER INT64_MAX
+#define SECOND_MS INT64_C(1000)
+#define YEAR_MS (SECOND_MS * 3600 * 24 * 365)
+
+int64_t wall_ms(void);   /* for what is stored */
+int64_t steady_us(void); /* for what is not */
+
+/* A time as the methods give and take it: seconds since 1970. 0 stands for none, and is nil. */
+msgpack_object time_value(int64_t ms);
+int64_t time_ms(double seconds);
+
+#endif
