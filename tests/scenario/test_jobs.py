@@ -97,6 +97,27 @@ def test_a_backlog_runs_oldest_first_and_does_not_starve_calls(serve, folder):
     assert order == sorted(order)
 
 
+def test_quick_jobs_are_not_sent_ahead_of_an_older_one(serve, folder):
+    pool = serve_tasks(serve)
+    for _ in range(3):
+        finish(pool, "again", "quick")
+    hold(pool, folder, "once", "first")
+    pool.call("job.submit", "once", ["older"])
+    newer = pool.call("job.submit", "again", ["newer"])
+    assert pool.call("job.get", newer)["state"] == "queued"
+    release(folder, "first")
+    pool.call("job.wait", newer)
+    assert runs(folder, "older")
+
+
+def test_a_method_at_its_own_limit_holds_up_no_other(serve, folder):
+    pool = serve_tasks(serve, workers=2, methods={"once": {"max_in_flight": 1}})
+    hold(pool, folder, "once", "first")
+    pool.call("job.submit", "once", ["older"])
+    assert finish(pool, "again", "newer")["state"] == "done"
+    release(folder, "first")
+
+
 def test_a_job_outwaits_queue_timeout(serve, folder):
     pool = serve_tasks(serve, queue_timeout="100ms")
     client = pool.connect()

@@ -124,6 +124,11 @@ void catalog_expire(void)
     expires_us = 0;
 }
 
+bool catalog_is_at_own_limit(const struct method *method)
+{
+    return method->slots < method->lane->slots && method->in_flight >= method->slots;
+}
+
 bool catalog_has_room(const struct method *method)
 {
     int64_t ahead = method->idempotent && method->quick ? AHEAD : 0;

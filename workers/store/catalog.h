@@ -39,6 +39,10 @@ struct method *catalog_find(const char *name);
 /* Never NULL. The jobs of a method that has gone are sent too, for the router to refuse. */
 struct method *catalog_get(const char *name);
 
+/* Whether it is max_in_flight that holds it back, rather than its pool. */
+bool catalog_is_at_own_limit(const struct method *method);
+
+/* A method that is quick and idempotent has more room than there are slots. */
 bool catalog_has_room(const struct method *method);
 
 /* Returns the lane, which is the one to give the slot back to. */

@@ -34,8 +34,8 @@ static struct method *find_waiting(void)
 
     for (;;) {
         sqlite3_stmt *head =
-            DB_QUERY("SELECT method, seq FROM jobs WHERE state = ? AND method > ? ORDER BY method, "
-                     "seq LIMIT 1",
+            DB_QUERY("SELECT method, seq FROM jobs WHERE state = ? AND method > ?"
+                     " ORDER BY method, seq LIMIT 1",
                      mw_int(JOB_QUEUED), mw_text(waiting != NULL ? waiting->name : ""));
         if (!db_next(head))
             return waiting;
@@ -47,13 +47,30 @@ static struct method *find_waiting(void)
     }
 }
 
+static bool is_ready(const struct method *method, int64_t now_us)
+{
+    return method->oldest != 0 && now_us >= method->resume_us;
+}
+
+/* Jobs that were sent ahead without end would keep that older one from ever finding a slot. */
+static bool is_behind_another(const struct method *method, const struct method *waiting,
+                              int64_t now_us)
+{
+    for (const struct method *other = waiting; other != NULL; other = other->next_waiting) {
+        if (other->lane == method->lane && is_ready(other, now_us) &&
+            other->oldest < method->oldest && !catalog_is_at_own_limit(other))
+            return true;
+    }
+    return false;
+}
+
 static struct method *pick(struct method *waiting, int64_t now_us)
 {
     struct method *best = NULL;
 
     for (struct method *method = waiting; method != NULL; method = method->next_waiting) {
-        if (method->oldest != 0 && now_us >= method->resume_us && catalog_has_room(method) &&
-            (best == NULL || method->oldest < best->oldest))
+        if (is_ready(method, now_us) && (best == NULL || method->oldest < best->oldest) &&
+            catalog_has_room(method) && !is_behind_another(method, waiting, now_us))
             best = method;
     }
     return best;
@@ -81,8 +98,8 @@ static int64_t claim(struct method *method, int64_t now_ms)
     attempt->number = sqlite3_column_int64(job, 1) + 1;
     attempt->lane = catalog_take_slot(method);
     STAILQ_INSERT_TAIL(&claimed, attempt, entry);
-    DB_RUN("UPDATE jobs SET state = ?, started = ?, attempts = attempts + 1, progress = NULL WHERE "
-           "seq = ?",
+    DB_RUN("UPDATE jobs SET state = ?, started = ?, attempts = attempts + 1, progress = NULL"
+           " WHERE seq = ?",
            mw_int(JOB_RUNNING), mw_int(now_ms), seq);
     return size;
 }
