@@ -84,6 +84,15 @@ def test_what_the_store_missed_is_replayed_as_a_gap(serve):
     assert (gap, event["tag"]) == ({"missed": None}, "audit/after")
 
 
+def test_an_event_that_no_page_can_carry_is_replayed_as_a_gap(serve):
+    pool = serve(jobs={"events": ["audit/*"]}, max_message="4K")
+    deep = [json.loads("[" * levels + "]" * levels) for levels in (26, 27)]
+    for data in (*deep, bytes(3900), bytes(4060), "last"):
+        pool.call("event.fire", "audit/a", data)
+    found = [each.get("missed") or each["data"] for each in history(pool)]
+    assert found == [deep[0], 1, bytes(3900), 1, "last"]
+
+
 def test_a_replay_with_nothing_kept_names_the_setting(serve):
     done = serve().cli("events", "--since", "1h")
     assert done.returncode == 1

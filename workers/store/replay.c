@@ -16,6 +16,7 @@
 
 enum {
     ROWS_PER_PAGE = 2000, /* looked at, whether or not they match */
+    PAGE_ENVELOPE_BYTES = 48, /* an answer and its page, apart from the events */
 };
 
 struct range {
@@ -25,24 +26,50 @@ struct range {
     int64_t through;
 };
 
+/* What could be fired may be too large, or nest too deep, with a page around it. */
+static bool fits_a_page(msgpack_object event)
+{
+    msgpack_sbuffer bytes = {0};
+
+    encode(&bytes, MW_ARRAY(MW_ARRAY(event))); /* as deep as in a page */
+
+    bool fits = bytes.size + PAGE_ENVELOPE_BYTES <= mw_setting("max_message").via.u64 &&
+                mw_check_params(bytes.data, bytes.size) == MW_OK;
+    msgpack_sbuffer_destroy(&bytes);
+    return fits;
+}
+
+static void add_gap(struct page *page, msgpack_object_kv time, int64_t missed)
+{
+    page_add(page, MW_MAP(time, {mw_text("tag"), mw_text("event.missed")},
+                          {mw_text("missed"), missed > 0 ? mw_int(missed) : mw_nil()}));
+}
+
+static void add_event(struct page *page, msgpack_object_kv time, const char *tag,
+                      msgpack_object_bin bytes)
+{
+    msgpack_unpacked data;
+
+    msgpack_unpacked_init(&data);
+    (void)msgpack_unpack_next(&data, bytes.ptr, bytes.size, NULL); /* or it stays nil */
+
+    const msgpack_object event =
+        MW_MAP(time, {mw_text("tag"), mw_text(tag)}, {mw_text("data"), data.data});
+    if (fits_a_page(event))
+        page_add(page, event);
+    else
+        add_gap(page, time, 1);
+    msgpack_unpacked_destroy(&data);
+}
+
 static void add_row(struct page *page, sqlite3_stmt *row, const char *glob)
 {
     const msgpack_object_kv time = {mw_text("time"), time_value(sqlite3_column_int64(row, 1))};
-    const int64_t missed = sqlite3_column_int64(row, 3);
 
-    if (sqlite3_column_type(row, 2) == SQLITE_NULL) {
-        page_add(page, MW_MAP(time, {mw_text("tag"), mw_text("event.missed")},
-                              {mw_text("missed"), missed > 0 ? mw_int(missed) : mw_nil()}));
-    } else if (fnmatch(glob, db_text(row, 2), 0) == 0) {
-        msgpack_object_bin bytes = db_bytes(row, 4);
-        msgpack_unpacked data;
-
-        msgpack_unpacked_init(&data);
-        (void)msgpack_unpack_next(&data, bytes.ptr, bytes.size, NULL); /* or it stays nil */
-        page_add(page, MW_MAP(time, {mw_text("tag"), mw_text(db_text(row, 2))},
-                              {mw_text("data"), data.data}));
-        msgpack_unpacked_destroy(&data);
-    }
+    if (sqlite3_column_type(row, 2) == SQLITE_NULL)
+        add_gap(page, time, sqlite3_column_int64(row, 3));
+    else if (fnmatch(glob, db_text(row, 2), 0) == 0)
+        add_event(page, time, db_text(row, 2), db_bytes(row, 4));
 }
 
 /* Moves the range's cursor on. Returns whether there may be more. */
@@ -51,8 +78,8 @@ static bool fill_page(struct page *page, struct range *range)
     const size_t page_bytes = MIN(PAGE_BYTES, mw_setting("max_message").via.u64 / 2);
 
     if (range->cursor == 0 && range->since > 0)
-        range->cursor = db_number(DB_QUERY("SELECT coalesce((SELECT seq - 1 FROM events WHERE time "
-                                           ">= ? ORDER BY time, seq LIMIT 1),"
+        range->cursor = db_number(DB_QUERY("SELECT coalesce((SELECT seq - 1 FROM events"
+                                           " WHERE time >= ? ORDER BY time, seq LIMIT 1),"
                                            " (SELECT max(seq) FROM events))",
                                            mw_int(time_ms(range->since))),
                                   0);
