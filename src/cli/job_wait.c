@@ -109,12 +109,16 @@ enum exit_status job_wait(const struct invocation *invocation, const struct remo
     progress_hide(&bar);
 
     enum exit_status status = remote_check(remote, answer);
-    struct span name = member_text(remote_result(answer), "id");
+    struct span name = span_of("");
+    (void)read_str(&id, &name);
     if (status == STATUS_DONE && has_ended(remote_result(answer)))
         status = report(remote, remote_result(answer));
     else if (status == STATUS_DONE)
         status = cli_fail(STATUS_FAILED, "timeout: job %.*s has not ended in %s; it goes on",
                           (int)name.size, name.data, text_duration(remote->timeout_ns).text);
+    else if (cli_has(invocation, "wait")) /* nothing else has told them its id */
+        cli_fail(status, "job %.*s was submitted; only the wait for it has failed", (int)name.size,
+                 name.data);
     mw_answer_free(answer);
     return status;
 }

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from harness import holds_for, proc, wait_until
 from harness.jobs import hold, release, runs, serve_tasks, store_pid
@@ -260,6 +261,16 @@ def test_the_commands_submit_wait_list_cancel_and_retry(serve):
     assert pool.cli("job", "list", "--until", "2001-02-03T04:05:06Z", "--json").stdout == "[]\n"
     for words in (["frob"], ["get"], ["get", "a", "--delay", "1s"], ["list", "--since", "then"]):
         assert pool.cli("job", *words).returncode == 2
+
+
+def test_a_submit_whose_wait_is_cut_short_names_its_job(serve):
+    pool = serve()
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(pool.cli, "job", "submit", "test.ping", "--delay", "1h", "--wait")
+        (job,) = wait_until(lambda: pool.call("job.list")["jobs"])
+        pool.stop()
+    assert waiting.result().returncode != 0
+    assert job["id"] in waiting.result().stderr
 
 
 def test_jobs_are_served_over_http_and_counted_in_the_metrics(gateway):
