@@ -62,6 +62,18 @@ static bool set_option(void *socket, int option, int value)
     return zmq_setsockopt(socket, option, &value, sizeof(value)) == 0;
 }
 
+static bool set_keys(void *socket)
+{
+    const struct options *options = &run.options;
+    char public_key[Z85_KEY_SIZE];
+
+    return options->secret_key[0] == '\0' ||
+           (zmq_curve_public(public_key, options->secret_key) == 0 &&
+            zmq_setsockopt(socket, ZMQ_CURVE_SERVERKEY, options->server_key, Z85_KEY_SIZE) == 0 &&
+            zmq_setsockopt(socket, ZMQ_CURVE_PUBLICKEY, public_key, Z85_KEY_SIZE) == 0 &&
+            zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY, options->secret_key, Z85_KEY_SIZE) == 0);
+}
+
 static bool zeromq_open(struct lane *lane)
 {
     const struct target *target = lane->target;
@@ -76,7 +88,7 @@ static bool zeromq_open(struct lane *lane)
         return false;
     if (!set_option(lane->socket, ZMQ_LINGER, 0) || !set_option(lane->socket, ZMQ_SNDHWM, 0) ||
         !set_option(lane->socket, ZMQ_IPV6, target->address.storage.ss_family == AF_INET6) ||
-        zmq_getsockopt(lane->socket, ZMQ_FD, &fd, &size) < 0 ||
+        !set_keys(lane->socket) || zmq_getsockopt(lane->socket, ZMQ_FD, &fd, &size) < 0 ||
         zmq_connect(lane->socket, endpoint_format_zmq(&target->endpoint).text) < 0)
         run_abort(STATUS_USAGE, "cannot set up a ZeroMQ socket: %s", zmq_strerror(errno));
     ev_io_init(&lane->reader, on_signalled, fd, EV_READ);

@@ -6,6 +6,7 @@
 #include <mwpool/json.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <zmq.h>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -35,6 +36,8 @@ static const struct option flags[] = {
     {"method", required_argument, NULL, 'm'},
     {"params", required_argument, NULL, 'p'},
     {"rate", required_argument, NULL, 'r'},
+    {"key", required_argument, NULL, 'K'},
+    {"server-key", required_argument, NULL, 'P'},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
     {NULL},
@@ -63,7 +66,9 @@ static void print_help(void)
          "  --server PROGRAM   the mwpool to test\n"
          "With --connect:\n"
          "  --params JSON      an array or an object of arguments\n"
-         "  --rate N           send N a second, however slowly the answers come\n\n"
+         "  --rate N           send N a second, however slowly the answers come\n"
+         "  --key FILE         for CURVE: this client's secret key\n"
+         "  --server-key FILE  for CURVE: the server's public key\n\n"
          "Exit status: 0 passed, 1 failed, 2 usage, 3 no server.");
 }
 
@@ -136,6 +141,18 @@ static void parse_params(struct options *options)
         refuse("--params takes an array or an object, such as '[%s]'", optarg);
 }
 
+static void parse_key(bool (*read_key)(const char *, uint8_t *, struct buf *),
+                      char text[Z85_KEY_SIZE])
+{
+    uint8_t key[CONFIG_KEY_BYTES];
+    struct buf why = {0};
+
+    if (!read_key(optarg, key, &why))
+        refuse("%s", buf_text(&why));
+    zmq_z85_encode(text, key, sizeof(key));
+    explicit_bzero(key, sizeof(key));
+}
+
 static void take_flag(struct options *options, int flag, const char *name)
 {
     /* clang-format off */
@@ -155,6 +172,8 @@ static void take_flag(struct options *options, int flag, const char *name)
     case 'm': options->method = optarg; break;
     case 'p': parse_params(options); break;
     case 'r': options->rate = parse_rate(); break;
+    case 'K': parse_key(keys_read_secret, options->secret_key); break;
+    case 'P': parse_key(keys_read_public, options->server_key); break;
     case 'h': print_help(); exit(STATUS_PASSED);
     default: puts("mwpool-stress " PACKAGE_VERSION); exit(STATUS_PASSED);
     }
@@ -180,12 +199,22 @@ static void settle_target(struct options *options)
     options->scenario = &scenario_capacity;
 }
 
+static void check_keys(const struct options *options)
+{
+    if ((options->secret_key[0] == '\0') != (options->server_key[0] == '\0'))
+        refuse("CURVE needs both --key and --server-key");
+    if (options->secret_key[0] != '\0' &&
+        (options->connect == NULL || !endpoint_is_zmq(&options->endpoint)))
+        refuse("--key and --server-key need --connect with a ZeroMQ endpoint");
+}
+
 static void settle(struct options *options)
 {
     if (options->connect != NULL)
         settle_target(options);
     else if (options->method != NULL || options->params.data != NULL || options->rate > 0)
         refuse("--method, --params and --rate need --connect");
+    check_keys(options);
     if (options->scenario == NULL)
         options->scenario = &scenario_chaos;
     if (options->duration_ns == 0 && options->requests == 0)

@@ -2,6 +2,7 @@
 #ifndef MW_STRESS_OPTIONS_H
 #define MW_STRESS_OPTIONS_H
 
+#include "config/keys.h"
 #include "wire/endpoint.h"
 
 enum exit_status {
@@ -31,6 +32,7 @@ struct options {
     struct endpoint endpoint;
     struct span params; /* encoded */
     double rate;        /* 0 for a closed loop */
+    char secret_key[Z85_KEY_SIZE], server_key[Z85_KEY_SIZE]; /* both "" without CURVE */
 };
 
 /* Exits after --help, or after saying what is wrong. */

@@ -20,6 +20,7 @@ static struct lane *lanes;
 static uint32_t lane_count, connected_count;
 static TAILQ_HEAD(, lane) awake = TAILQ_HEAD_INITIALIZER(awake);
 static uint32_t awake_count;
+static uint64_t losses;
 static struct target targets[LISTENER_COUNT];
 static ev_io pacer;
 
@@ -43,6 +44,8 @@ static void lane_connect(struct lane *lane)
         traffic_wake(lane);
     } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {
         run_abort(STATUS_USAGE, "cannot hold %u connections: %s", lane_count, strerror(errno));
+    } else {
+        losses++;
     }
 }
 
@@ -59,6 +62,12 @@ void traffic_lose(struct lane *lane)
 {
     ledger_cut_off(lane);
     lane_disconnect(lane);
+    losses++;
+}
+
+uint64_t traffic_losses(void)
+{
+    return losses;
 }
 
 void traffic_hang_up(struct lane *lane)

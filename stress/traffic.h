@@ -24,6 +24,9 @@ void traffic_wake(struct lane *lane);
 void traffic_lose(struct lane *lane);
 void traffic_hang_up(struct lane *lane);
 
+/* How many connections have been lost, or could not be made. */
+uint64_t traffic_losses(void);
+
 /* ZeroMQ shows no disconnect, so its lanes have to be told that their router has gone. */
 void traffic_lose_zeromq(void);
 

@@ -1,15 +1,18 @@
 /* capacity.c: load a pool of the user's with one method. It starts and signals nothing. */
 #include <errno.h>
+#include <mwpool/client.h>
 #include <poll.h>
 
 #include "../figures.h"
 #include "../scenario.h"
 #include "../traffic.h"
+#include "../verdict.h"
 #include "base/fd.h"
 
 #define CONNECT_PATIENCE (5 * SECOND)
 
 static struct method method;
+static struct endpoint_address server_address;
 
 static void choose(struct order *order, const struct lane *lane UNUSED)
 {
@@ -50,10 +53,50 @@ static struct endpoint_address find_server(void)
     run_abort(STATUS_NO_SERVER, "no server at %s: %s", run.options.connect, strerror(cause));
 }
 
+/* A bare ZeroMQ socket is silent about a handshake that fails; libmwpool says why. */
+static void check_handshake(void)
+{
+    const bool has_keys = run.options.secret_key[0] != '\0';
+    const struct mw_client_options options = {
+        .size = sizeof(options),
+        .timeout_ms = CONNECT_PATIENCE / MILLISECOND,
+        .fail_fast = true,
+        .curve_server_key = has_keys ? run.options.server_key : NULL,
+        .curve_secret_key = has_keys ? run.options.secret_key : NULL,
+    };
+    struct mw_client *client = mw_client_open(run.options.connect, &options);
+
+    if (client == NULL)
+        run_abort(STATUS_USAGE, "cannot make a client: %s", mw_client_error());
+
+    struct mw_answer *answer = mw_client_call(client, "pool.methods", NULL, 0, NULL);
+    if (mw_answer_code(answer) == MW_DISCONNECTED)
+        run_abort(STATUS_NO_SERVER, "no server: %s", mw_answer_message(answer));
+    mw_answer_free(answer);
+    mw_client_close(client);
+}
+
+/* Listeners outlive a router, so a connection is refused only once the server itself has gone. */
+static void tick(void)
+{
+    static uint64_t losses_seen;
+
+    if (traffic_losses() == losses_seen)
+        return;
+    losses_seen = traffic_losses();
+
+    const int cause = knock(&server_address);
+    if (cause == ECONNREFUSED || cause == ENOENT)
+        verdict_add(VIOLATION_SERVER, NULL, "the server has gone: %s", strerror(cause));
+}
+
 static void drive(void)
 {
     method.name = run.options.method;
-    traffic_aim(&(struct target){run.options.endpoint, find_server()});
+    server_address = find_server();
+    if (endpoint_is_zmq(&run.options.endpoint))
+        check_handshake();
+    traffic_aim(&(struct target){run.options.endpoint, server_address});
     traffic_open();
     run.started_ns = run.now_ns;
     run_traffic();
@@ -64,5 +107,6 @@ const struct scenario scenario_capacity = {
     .name = "capacity",
     .summary = "a pool of your own",
     .choose = choose,
+    .tick = tick,
     .drive = drive,
 };

@@ -86,7 +86,7 @@ def test_every_command_and_option_is_offered(complete):
 
 
 def test_the_stress_tools_options_and_scenarios_are_offered(complete):
-    assert complete("mwpool-stress", "--") == set(re.findall(r"--[a-z]+", stress_help()))
+    assert complete("mwpool-stress", "--") == set(re.findall(r"--[a-z-]+", stress_help()))
     assert complete("mwpool-stress", "--scenario", "") >= {"chaos", "reload"}
 
 

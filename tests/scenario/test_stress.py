@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import pytest
-from harness import PATIENCE, proc, wait_until
+from harness import PATIENCE, proc, run_cli, wait_until
 from harness.build import environment
 from harness.stress import STRESS, run_stress, stress_figures
 
@@ -103,6 +103,47 @@ def test_a_users_pool_is_loaded_and_not_harmed(folder, serve, kind):
     latency = list(figures["latency_ms"].values())
     assert latency == sorted(latency)
     assert latency[0] >= 5
+
+
+def test_a_curve_listener_is_reached_with_its_keys_and_no_others(folder, serve):
+    for name in ("server", "alice", "bob"):
+        assert run_cli("keygen", name, cwd=folder).returncode == 0
+    (folder / "clients.d").mkdir()
+    (folder / "alice.pub").rename(folder / "clients.d/alice.pub")
+    endpoint = serve.endpoint("zmq+tcp")
+    listener = {"endpoint": endpoint, "auth": "curve", "key": "server.key", "clients": "clients.d"}
+    serve(listen=[listener])
+    load = ("--connect", endpoint, "--method", "test.ping", "--requests", 100)
+
+    def keys(name):
+        return "--key", folder / f"{name}.key", "--server-key", folder / "server.pub"
+
+    assert stress_figures(folder, *load, *keys("alice"))["requests"]["succeeded"] == 100
+    for args, status, words in [
+        (keys("bob"), 3, "does not accept this client's CURVE key"),
+        ((), 3, "check the kind of listener and the keys"),
+        (keys("alice")[:2], 2, "both --key and --server-key"),
+        (keys("nobody"), 2, "nobody.key: No such file"),
+        ((*keys("alice"), "--connect", serve.endpoint()), 2, "with a ZeroMQ endpoint"),
+    ]:
+        done = run_stress(folder, *load, *args)
+        assert (done.returncode, words in done.stderr) == (status, True), done.stderr
+
+
+@pytest.mark.parametrize("kind", ["unix", "tcp"])
+def test_a_run_fails_and_ends_when_the_users_pool_goes_away(folder, serve, kind):
+    endpoint = serve.endpoint(kind)
+    pool = serve(listen=[endpoint], workers=1)
+    load = ["--connect", endpoint, "--method", "test.sleep", "--params", "[0.01]"]
+    command = [STRESS, *load, "--requests", "1000000"]
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True) as runner:
+        try:
+            wait_until(lambda: pool.workers()[0]["served"])
+            pool.stop()
+            output = runner.communicate(timeout=PATIENCE)[0]
+        finally:
+            runner.kill()
+    assert (runner.returncode, "the server has gone" in output) == (1, True)
 
 
 def test_an_open_loop_counts_latency_from_the_intended_time(folder, serve):
