@@ -36,6 +36,18 @@ TASKS = """
         mwpool.progress({"done": 3, "total": 4})
         return run(name)
 
+    @app.method("throttled", idempotent=True)
+    def throttled(name):
+        if os.path.exists(f"{name}.throttle"):
+            run(name)
+            raise mwpool.Throttled
+        return name
+
+    @app.method("large")
+    def large(name):
+        run(name)
+        return bytes(3 << 20)
+
     @app.method("about")
     def about():
         return [mwpool.request().job, dict(mwpool.request().meta)]

@@ -93,6 +93,40 @@ def test_a_stop_finishes_running_jobs_and_is_not_held_up_by_waiters(serve, folde
     assert serve_tasks(serve).call("job.wait", "queued")["attempts"] == 1
 
 
+def test_a_stop_keeps_an_idempotent_job_that_was_throttled(serve, folder):
+    pool = serve_tasks(serve)
+    (folder / "a.throttle").touch()
+    pool.call("job.submit", "throttled", ["a"], {"id": "a"})
+    wait_until(lambda: runs(folder, "a"))
+    assert pool.stop() == 0
+    (folder / "a.throttle").unlink()
+    assert serve_tasks(serve).call("job.wait", "a")["result"] == "a"
+
+
+def test_a_result_that_the_router_cannot_pass_on_costs_only_its_job(serve, folder):
+    """The first fills the stopped store's annex, and there is no descriptor for the second."""
+    pool = serve_tasks(serve, workers=2)
+    client, store, router = pool.connect(), store_pid(pool), pool.router_pid()
+    for name in "ab":
+        hold(pool, folder, "large", name)
+
+    def both_have_ended():
+        (default,) = (p for p in client.call("pool.status")["pools"] if p["name"] == "default")
+        return all(worker["served"] for worker in default["workers"])
+
+    assert not both_have_ended()
+    os.kill(store, signal.SIGSTOP)
+    limits = resource.prlimit(router, resource.RLIMIT_NOFILE)
+    resource.prlimit(router, resource.RLIMIT_NOFILE, (3, limits[1]))
+    for name in "ab":
+        release(folder, name)
+    wait_until(both_have_ended)
+    resource.prlimit(router, resource.RLIMIT_NOFILE, limits)
+    os.kill(store, signal.SIGCONT)
+    assert {client.call("job.wait", name)["state"] for name in "ab"} == {"done", "failed"}
+    assert client.call("job.wait", client.call("job.submit", "echo", [1]))["result"] == 1
+
+
 def test_a_job_whose_method_has_gone_fails_by_name(serve, folder):
     pool = serve_tasks(serve)
     pool.call("job.submit", "echo", [1], {"id": "a", "delay_ms": 10**6})
@@ -107,7 +141,9 @@ def test_a_submit_is_answered_after_a_sync_that_it_shares(serve, folder):
     pool = serve()
     client = pool.connect()
     later = ("job.submit", "test.ping", [], {"delay_ms": 10**6})
-    client.call(*later)
+    # The router hands over a millisecond's work at a time. It first judges the cost of a submit by
+    # the first one, which is slow, and on a busy machine so slow that each would come alone.
+    client.gather([client.send(*later) for _ in range(300)])
     pid, log = store_pid(pool), folder / "syncs"
     slowly = ["-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:delay_enter=200000"]
     with subprocess.Popen(["strace", "-q", *slowly, "-o", log, "-p", str(pid)]) as strace:
@@ -139,6 +175,20 @@ def test_a_file_of_version_1_is_read(serve, folder):
     assert pool.call("event.history")["events"][0]["data"] == {"user": 7}
 
 
+def schema_of(database):
+    with contextlib.closing(database):
+        return sorted(database.execute("SELECT name, sql FROM sqlite_master"))
+
+
+def test_a_new_file_has_the_schema_of_version_1(serve):
+    pool = serve()
+    pool.call("job.submit", "test.ping", [])
+    pool.stop()
+    fixture = sqlite3.connect(":memory:")
+    fixture.executescript((ROOT / "tests/fixtures/jobs-1.sql").read_text())
+    assert schema_of(sqlite3.connect(pool.state_dir / "jobs.db")) == schema_of(fixture)
+
+
 def overwrite(folder, offset, data):
     with (folder / "state" / "jobs.db").open("r+b") as file:
         file.seek(offset)
@@ -150,6 +200,7 @@ def overwrite(folder, offset, data):
     [
         (lambda folder: edit(folder, "PRAGMA user_version = 2"), "newer"),
         (lambda folder: edit(folder, "PRAGMA application_id = 7"), "other program"),
+        (lambda folder: edit(folder, "PRAGMA application_id=7; PRAGMA user_version=2"), "other"),
         (lambda folder: overwrite(folder, 0, b"no database at all"), "corrupt"),
         (lambda folder: overwrite(folder, 4096, b"\xff" * 4096), "corrupt"),
     ],
@@ -171,6 +222,62 @@ def test_a_file_that_cannot_be_used_is_named_and_left_untouched(serve, folder, s
     assert pool.wait_log(words, path)
     assert path.rename(folder / "aside").read_bytes() == before
     wait_until(lambda: client.ask("job.submit", "test.ping", []).error is None)
+
+
+def move_away(folder):
+    for path in sorted((folder / "state").glob("jobs.db*"), reverse=True):
+        path.rename(folder / path.name)
+
+
+def test_damage_in_a_large_file_ends_its_use_and_no_outcome_goes_to_the_next(serve, folder):
+    pool = serve_tasks(serve)
+    pool.call("job.submit", "once", ["old"], {"id": "old", "delay_ms": 10**6})
+    pool.call("job.cancel", "old")
+    pool.stop()
+    path = folder / "state" / "jobs.db"
+    edit(folder, "CREATE TABLE ballast AS SELECT zeroblob(33 << 20)")
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        query = "SELECT rootpage FROM sqlite_master WHERE name = 'jobs_by_submitted'"
+        (page,) = database.execute(query).fetchone()
+    overwrite(folder, (page - 1) * 4096, b"\xff" * 4096)
+
+    pool = serve_tasks(serve, workers=2)
+    client = pool.connect()
+    (folder / "old.hold").touch()
+    client.call("job.retry", "old")
+    wait_until(lambda: runs(folder, "old"))
+    assert "corrupt" in client.error("job.list", {"since": 1})["message"]
+    holds_for(0.5, lambda: client.ask("job.cancel", "old").code == "unavailable")
+
+    move_away(folder)
+    later = ("job.submit", "once", ["new"], {"id": "new", "delay_ms": 10**6})
+    wait_until(lambda: client.ask(*later).error is None)
+    release(folder, "old")
+    wait_until(lambda: not pool.workers(state="busy"))
+    client.call("job.wait", client.call("job.submit", "echo", [1]))
+    assert client.call("job.get", "new")["state"] == "queued"
+
+
+def test_a_job_is_never_acknowledged_into_a_file_that_has_been_moved(serve, folder):
+    pool = serve_tasks(serve, workers=2)
+    hold(pool, folder, "once", "old")
+    move_away(folder)
+    pool.call("job.submit", "once", ["new"], {"id": "new", "delay_ms": 10**6})
+    release(folder, "old")
+    pool.stop()
+    assert serve_tasks(serve).call("job.get", "new")["state"] == "queued"
+
+
+def test_a_file_that_is_put_in_place_has_its_running_jobs_judged(serve, folder):
+    pool = serve_tasks(serve)
+    hold(pool, folder, "once", "a")
+    edit(folder, f"VACUUM INTO '{folder}/backup'")
+    release(folder, "a")
+    pool.call("job.wait", "a")
+    move_away(folder)
+    (folder / "backup").rename(folder / "state" / "jobs.db")
+    pool.call("job.submit", "echo", [1])
+    assert pool.call("job.get", "a")["error"]["code"] == "worker_lost"
 
 
 def test_a_full_disk_refuses_submits_and_loses_nothing(serve, folder):
@@ -209,6 +316,7 @@ def test_max_size_drops_what_has_ended_and_then_refuses(serve):
     for _ in range(100):
         job = client.call("job.wait", client.call("job.submit", "test.echo", [bytes(20_000)]))
         assert job["state"] == "done"
+    assert client.error("job.submit", "test.echo", [bytes(600_000)])["code"] == "too_large"
     later = ("job.submit", "test.echo", [bytes(20_000)], {"delay_ms": 10**6})
     answers = [client.ask(*later) for _ in range(40)]
     assert answers[15].error is None

@@ -49,12 +49,19 @@ static void end(struct attempt *attempt)
     batch_soon();
 }
 
+/* Our own runtime says so, naming no request, when the router has gone or this worker closes. */
+static bool says_all_is_lost(const struct mw_answer *answer)
+{
+    const enum mw_code code = mw_answer_code(answer);
+
+    return (code == MW_UNAVAILABLE || code == MW_CANCELLED) && mw_answer_started(answer) &&
+           mw_answer_request(answer) == NULL;
+}
+
 static void on_answer(void *context, const struct mw_answer *answer)
 {
     struct attempt *attempt = context;
-    /* The router's errors name their request. Ours say only that it, or we, are going. */
-    bool is_lost = mw_answer_code(answer) != MW_OK && mw_answer_started(answer) &&
-                   mw_answer_request(answer) == NULL;
+    const bool is_lost = says_all_is_lost(answer);
 
     HASH_DELETE(hh, in_flight, attempt);
     awaited_count -= attempt->awaited;
@@ -104,9 +111,8 @@ struct attempt *attempt_find(const char *id)
     return attempt;
 }
 
-void attempt_cancel(struct attempt *attempt)
+void attempt_cancel(const struct attempt *attempt)
 {
-    attempt->cancelled = true;
     mw_call_cancel(attempt->call);
 }
 

@@ -16,8 +16,7 @@ struct attempt {
 
     uint64_t call;
     int64_t sent_us;
-    bool awaited;   /* it is expected back at once */
-    bool cancelled; /* its job has ended already */
+    bool awaited; /* it is expected back at once */
     msgpack_sbuffer progress;
 
     /* With neither of these, it was lost along with a server, a router or a store. */
@@ -40,7 +39,7 @@ void attempt_send(struct attempt *attempt);
 
 /* NULL unless the job is in flight. */
 struct attempt *attempt_find(const char *id);
-void attempt_cancel(struct attempt *attempt);
+void attempt_cancel(const struct attempt *attempt);
 
 void attempts_note_progress(void *context, const struct mw_event *event);
 bool attempts_end_shortly(void);

@@ -38,8 +38,7 @@ static void set_timer(int64_t delay_ms)
 /* The order matters: an attempt that has ended is past cancelling, and frees its slot. */
 static void write_all(void)
 {
-    db_open();
-    db_run(db_query("BEGIN IMMEDIATE", NULL, 0));
+    db_begin();
     retention_write();
     outcomes_write();
     orders_write();

@@ -37,10 +37,13 @@ static struct {
     int lock_fd;
     int64_t page_size;
     struct statement *statements; /* a table */
+    uint64_t openings;
+    int changes_before; /* this transaction */
     bool failed;
     bool unusable; /* the failure calls for opening it afresh */
     bool troubled; /* and that has been logged */
     int64_t reopen_us;
+    struct stat corrupt; /* the file that was last found to be so */
     char trouble[1024];
 } db = {.lock_fd = -1};
 
@@ -58,6 +61,24 @@ static MW_PRINTF(1) void fail(const char *format, ...)
     db.failed = true;
 }
 
+static void fail_as_corrupt(const char *detail)
+{
+    fail("is corrupt, and is left untouched: %s", detail);
+    db.unusable = true;
+    if (stat(settings.path, &db.corrupt) != 0)
+        db.corrupt = (struct stat){0};
+}
+
+/* To open it again would not show the damage in a large file, and jobs would be written to it. */
+static bool is_still_corrupt(void)
+{
+    struct stat file;
+
+    return db.corrupt.st_nlink > 0 && stat(settings.path, &file) == 0 &&
+           file.st_ino == db.corrupt.st_ino && file.st_mtim.tv_sec == db.corrupt.st_mtim.tv_sec &&
+           file.st_mtim.tv_nsec == db.corrupt.st_mtim.tv_nsec;
+}
+
 /* Call it straight after SQLite, whose errno it reads. */
 static void check(int result)
 {
@@ -67,7 +88,7 @@ static void check(int result)
     if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE)
         return;
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
-        fail("is corrupt, and is left untouched: %s", sqlite3_errmsg(db.connection));
+        fail_as_corrupt(sqlite3_errmsg(db.connection));
     else if (code == SQLITE_FULL)
         fail("cannot be written: the disk is full");
     else if (code == SQLITE_IOERR && (cause == ENOSPC || cause == EFBIG || cause == EDQUOT))
@@ -76,7 +97,7 @@ static void check(int result)
         fail("cannot be used: %s (%s)", sqlite3_errmsg(db.connection), strerror(cause));
     else
         fail("cannot be used: %s", sqlite3_errmsg(db.connection));
-    db.unusable |= code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_READONLY;
+    db.unusable |= code == SQLITE_READONLY;
 }
 
 static void execute(const char *sql)
@@ -122,7 +143,7 @@ static void check_soundness(void)
 
     sqlite3_stmt *verdict = db_query("PRAGMA quick_check(1)", NULL, 0);
     if (db_next(verdict) && strcmp(db_text(verdict, 0), "ok") != 0)
-        fail("is corrupt, and is left untouched: %s", db_text(verdict, 0));
+        fail_as_corrupt(db_text(verdict, 0));
 }
 
 /* Returns whether the file is still empty. */
@@ -134,7 +155,7 @@ static bool inspect(void)
     if (application == 0 && version == 0 &&
         db_number(db_query("SELECT count(*) FROM sqlite_master", NULL, 0), 0) == 0)
         return true;
-    if (version > SCHEMA_VERSION)
+    if (application == SCHEMA_APPLICATION_ID && version > SCHEMA_VERSION)
         fail("is from a newer mwpool, and is left untouched: it has version %" PRId64
              ", and this one reads version %d",
              version, SCHEMA_VERSION);
@@ -167,6 +188,7 @@ static void open_connection(void)
     if (is_empty)
         execute(schema_sql);
     db.page_size = db_number(db_query("PRAGMA page_size", NULL, 0), 0);
+    db.openings++;
 }
 
 static void close_connection(void)
@@ -194,7 +216,7 @@ void db_open(void)
 {
     if (db.connection != NULL)
         return;
-    if (steady_us() < db.reopen_us) {
+    if (steady_us() < db.reopen_us || is_still_corrupt()) {
         db.failed = true; /* for the same reason as before */
         return;
     }
@@ -202,6 +224,35 @@ void db_open(void)
     if (!db.failed)
         open_connection();
     db.unusable |= db.failed;
+}
+
+/* SQLite would go on writing to it, where the next store will not look. */
+static void let_go_if_moved(void)
+{
+    int has_moved = 0;
+
+    if (db.connection != NULL)
+        sqlite3_file_control(db.connection, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
+    if (!has_moved)
+        return;
+    mw_log(NULL, MW_LOG_WARNING, "the job store %s has been moved or removed, and its jobs with it",
+           settings.path);
+    /* So that it is whole without its log, which may have been left behind. */
+    sqlite3_wal_checkpoint_v2(db.connection, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    close_connection();
+}
+
+void db_begin(void)
+{
+    let_go_if_moved();
+    db_open();
+    db_run(db_query("BEGIN IMMEDIATE", NULL, 0));
+    db.changes_before = db.failed ? 0 : sqlite3_total_changes(db.connection);
+}
+
+uint64_t db_opening(void)
+{
+    return db.openings;
 }
 
 static void recover_from_failure(void)
@@ -232,7 +283,7 @@ bool db_finish(void)
         recover_from_failure();
         return false;
     }
-    if (writes && db.troubled && sqlite3_changes(db.connection) > 0) {
+    if (writes && db.troubled && sqlite3_total_changes(db.connection) != db.changes_before) {
         mw_log(NULL, MW_LOG_INFO, "the job store works again");
         db.troubled = false;
     }

@@ -12,6 +12,12 @@ bool db_exists(void);
 /* Opens the file unless it is open, creating it if need be. */
 void db_open(void);
 
+/* In place of db_open, for a session that writes. */
+void db_begin(void);
+
+/* From 1, and another number each time that the file is opened, since it may be another file. */
+uint64_t db_opening(void);
+
 /* Ends the session, and commits if it began a transaction. False, with nothing written, if any of
  * it failed; db_trouble then says why, and names the file. */
 bool db_finish(void);

@@ -41,7 +41,8 @@ static STAILQ_HEAD(, entry) entries = STAILQ_HEAD_INITIALIZER(entries);
 static struct entry *last_entry;
 static size_t unwritten_bytes;
 static LIST_HEAD(, mark) marks;
-static bool listening, has_written;
+static bool listening;
+static uint64_t written_opening; /* of the file, at the last commit */
 
 static struct entry *add_entry(void)
 {
@@ -197,6 +198,7 @@ static void write_entry(struct entry *entry)
 
 void history_write(void)
 {
+    const bool has_written = written_opening == db_opening();
     struct entry *entry = STAILQ_FIRST(&entries);
 
     if (!has_written && db_number(db_query("SELECT listening FROM history", NULL, 0), 0) != 0)
@@ -231,9 +233,10 @@ void history_settle(bool committed)
             refuse(entry->mark, MW_UNAVAILABLE, "%s", db_trouble());
         entry->mark = NULL;
     }
-    if (committed)
+    if (committed) {
         forget_entries();
-    has_written |= committed;
+        written_opening = db_opening();
+    }
 }
 
 void history_end(void)

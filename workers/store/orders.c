@@ -29,6 +29,7 @@ enum finding {
     FOUND_WORK, /* and did it */
     FOUND_CONFLICT,
     FOUND_NO_ROOM,
+    FOUND_TOO_LARGE, /* for there ever to be room */
 };
 
 struct order {
@@ -77,8 +78,8 @@ static void insert(const struct order *order, msgpack_object meta, msgpack_objec
     const int64_t now_ms = wall_ms();
     const bool delayed = order->delay_ms > 0;
 
-    DB_RUN("INSERT INTO jobs (id, method, state, submitted, due, retries, backoff) VALUES (?, ?, "
-           "?, ?, ?, ?, ?)",
+    DB_RUN("INSERT INTO jobs (id, method, state, submitted, due, retries, backoff)"
+           " VALUES (?, ?, ?, ?, ?, ?, ?)",
            mw_text(order->id), mw_text(order->method), mw_int(delayed ? JOB_DELAYED : JOB_QUEUED),
            mw_int(now_ms), delayed ? mw_int(now_ms + order->delay_ms + 1) : mw_nil(),
            mw_int(order->retries), mw_int(order->backoff_ms));
@@ -99,12 +100,16 @@ static enum finding write_submit(const struct order *order)
     size_t meta_size = bytes.size;
     encode(&bytes, order->params);
 
-    bool fits = retention_make_room(bytes.size);
-    if (fits)
+    enum finding finding = FOUND_WORK;
+    if (!retention_could_fit(bytes.size))
+        finding = FOUND_TOO_LARGE;
+    else if (!retention_make_room(bytes.size))
+        finding = FOUND_NO_ROOM;
+    else
         insert(order, mw_bytes(bytes.data, meta_size),
                mw_bytes(bytes.data + meta_size, bytes.size - meta_size));
     msgpack_sbuffer_destroy(&bytes);
-    return fits ? FOUND_WORK : FOUND_NO_ROOM;
+    return finding;
 }
 
 static void answer_submit(const struct order *order)
@@ -112,6 +117,9 @@ static void answer_submit(const struct order *order)
     if (order->finding == FOUND_CONFLICT)
         refuse(order->request, MW_BAD_REQUEST,
                "the job \"%s\" exists, with another method or other parameters", order->id);
+    else if (order->finding == FOUND_TOO_LARGE)
+        refuse(order->request, MW_TOO_LARGE,
+               "the job is larger than jobs.max_size (%" PRId64 " bytes)", settings.max_size);
     else if (order->finding == FOUND_NO_ROOM)
         refuse(order->request, MW_OVERLOADED,
                "the job store is full: jobs that have not ended leave no room within jobs.max_size "
@@ -204,9 +212,8 @@ static enum finding write_cancel(const struct order *order)
     msgpack_sbuffer error = {0};
 
     outcomes_encode_error(&error, MW_CANCELLED, "the job was cancelled", attempts > 0);
-    int changed = DB_RUN("UPDATE jobs SET state = ?, due = NULL, ended = ?, error = ?, progress = "
-                         "coalesce(?, progress)"
-                         " WHERE id = ? AND ended IS NULL",
+    int changed = DB_RUN("UPDATE jobs SET state = ?, due = NULL, ended = ?, error = ?,"
+                         " progress = coalesce(?, progress) WHERE id = ? AND ended IS NULL",
                          mw_int(JOB_CANCELLED), mw_int(wall_ms()), mw_bytes(error.data, error.size),
                          attempt != NULL ? mw_bytes(attempt->progress.data, attempt->progress.size)
                                          : mw_nil(),

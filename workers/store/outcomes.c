@@ -1,5 +1,5 @@
 /* outcomes.c: judge each attempt that has ended: its job is over, or is queued again. The first
- * batch also judges the attempts that an earlier store left running. */
+ * batch in a file also judges the attempts that an earlier store left running there. */
 #include "outcomes.h"
 
 #include <sys/param.h>
@@ -23,7 +23,7 @@ struct chances {
 
 static struct attempt_list ended = STAILQ_HEAD_INITIALIZER(ended);
 static struct attempt_list written = STAILQ_HEAD_INITIALIZER(written);
-static bool recovered;
+static uint64_t recovered_opening; /* of the file */
 
 void outcomes_add(struct attempt *attempt)
 {
@@ -38,15 +38,19 @@ void outcomes_encode_error(msgpack_sbuffer *out, enum mw_code code, const char *
                   {mw_text("message"), mw_text(message)}, {mw_text("started"), mw_bool(started)}));
 }
 
-/* Nothing is fed before this, so whatever the file shows as running is from an earlier store. */
+/* Nothing is fed before this, so a job that is running but not in flight is an earlier store's. */
 static void recover(void)
 {
     sqlite3_stmt *running =
         DB_QUERY("SELECT seq, id, method FROM jobs WHERE state = ?", mw_int(JOB_RUNNING));
 
-    while (db_next(running))
-        outcomes_add(attempt_create(sqlite3_column_int64(running, 0), db_text(running, 1),
-                                    catalog_get(db_text(running, 2))));
+    while (db_next(running)) {
+        if (attempt_find(db_text(running, 1)) == NULL)
+            outcomes_add(attempt_create(sqlite3_column_int64(running, 0), db_text(running, 1),
+                                        catalog_get(db_text(running, 2))));
+    }
+    if (!db_has_failed())
+        recovered_opening = db_opening();
 }
 
 static enum mw_code code_of(const struct attempt *attempt)
@@ -90,13 +94,15 @@ static int64_t next_attempt_ms(const struct attempt *attempt, struct chances *ch
 {
     const enum mw_code code = code_of(attempt);
     const bool lost_worker = code == MW_WORKER_LOST || code == MW_CRASHED || code == MW_WEDGED;
+    const bool met_stop =
+        feeder_has_stopped() && (code == MW_WORKER_LOST || code == MW_UNAVAILABLE);
     const bool idempotent = attempt->method->idempotent;
 
     if (attempt->refusal != MW_OK ||
         (attempt->answer != NULL && !mw_answer_started(attempt->answer)))
         return NEVER;
     /* The job is not to blame for a crash or a stop of the server. */
-    if (idempotent && (attempt->answer == NULL || (feeder_has_stopped() && code == MW_WORKER_LOST)))
+    if (idempotent && (attempt->answer == NULL || met_stop))
         return 0;
     if (idempotent && lost_worker && chances->losses < attempt->method->retries) {
         chances->losses++;
@@ -164,15 +170,24 @@ static void write_result(struct attempt *attempt)
     const void *result = mw_answer_result_bytes(attempt->answer, &size);
 
     attempt->verdict = JOB_DONE;
-    DB_RUN("UPDATE jobs SET state = ?, ended = ?, progress = ?, error = NULL, result = ? WHERE seq "
-           "= ?",
+    DB_RUN("UPDATE jobs SET state = ?, ended = ?, progress = ?, error = NULL, result = ?"
+           " WHERE seq = ?",
            mw_int(JOB_DONE), mw_int(wall_ms()), progress_of(attempt), mw_bytes(result, size),
            mw_int(attempt->seq));
 }
 
+/* Not if it was cancelled, or if the file is no longer the one that the attempt came from. */
+static bool is_job_running(const struct attempt *attempt)
+{
+    return db_number(DB_QUERY("SELECT state = ? FROM jobs WHERE seq = ? AND id = ?",
+                              mw_int(JOB_RUNNING), mw_int(attempt->seq), mw_text(attempt->id)),
+                     false);
+}
+
 static void write_one(struct attempt *attempt)
 {
-    if (attempt->cancelled)
+    attempt->verdict = JOB_QUEUED; /* nothing to announce */
+    if (!is_job_running(attempt))
         return;
     if (code_of(attempt) == MW_OK)
         write_result(attempt);
@@ -182,36 +197,39 @@ static void write_one(struct attempt *attempt)
         write_failure(attempt);
 }
 
-void outcomes_write(void)
+static void write_ended(void)
 {
     struct attempt *attempt;
 
-    /* Without the catalog, an idempotent job would be failed. */
-    if (!recovered && !feeder_has_stopped() && catalog_refresh()) {
-        recover();
-        recovered = !db_has_failed();
-    }
-    STAILQ_CONCAT(&written, &ended);
-    STAILQ_FOREACH (attempt, &written, entry)
+    STAILQ_FOREACH (attempt, &ended, entry)
         write_one(attempt);
+    STAILQ_CONCAT(&written, &ended);
+}
+
+void outcomes_write(void)
+{
+    write_ended();
+    /* Without the catalog, an idempotent job would be failed. */
+    if (!outcomes_have_recovered() && !feeder_has_stopped() && catalog_refresh()) {
+        recover();
+        write_ended();
+    }
 }
 
 bool outcomes_have_recovered(void)
 {
-    return recovered;
+    return recovered_opening == db_opening();
 }
 
 void outcomes_settle(bool committed)
 {
     struct attempt *attempt;
 
+    if (!committed)
+        STAILQ_CONCAT(&ended, &written);
     while ((attempt = STAILQ_FIRST(&written)) != NULL) {
         STAILQ_REMOVE_HEAD(&written, entry);
-        if (!committed && recovered) {
-            outcomes_add(attempt);
-            continue;
-        }
-        if (committed && attempt->verdict >= JOB_DONE)
+        if (attempt->verdict >= JOB_DONE)
             waiters_announce_end(attempt->id);
         attempt_destroy(attempt);
     }

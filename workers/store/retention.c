@@ -39,11 +39,11 @@ static int64_t find_oldest_ms(void)
 
 static int drop(int64_t until_ms, int most)
 {
-    return DB_RUN("DELETE FROM jobs WHERE seq IN (SELECT seq FROM jobs WHERE ended <= ? ORDER BY "
-                  "ended LIMIT ?)",
+    return DB_RUN("DELETE FROM jobs WHERE seq IN"
+                  " (SELECT seq FROM jobs WHERE ended <= ? ORDER BY ended LIMIT ?)",
                   mw_int(until_ms), mw_int(most)) +
-           DB_RUN("DELETE FROM events WHERE seq IN (SELECT seq FROM events WHERE time <= ? ORDER "
-                  "BY time LIMIT ?)",
+           DB_RUN("DELETE FROM events WHERE seq IN"
+                  " (SELECT seq FROM events WHERE time <= ? ORDER BY time LIMIT ?)",
                   mw_int(until_ms), mw_int(most));
 }
 
@@ -69,12 +69,15 @@ void retention_write(void)
     shrink_to(settings.max_size);
 }
 
+bool retention_could_fit(size_t bytes)
+{
+    return (int64_t)bytes + ROW_OVERHEAD_BYTES <= settings.max_size;
+}
+
 bool retention_make_room(size_t bytes)
 {
     const int64_t needed = (int64_t)bytes + ROW_OVERHEAD_BYTES;
 
-    if (needed > settings.max_size)
-        return false;
     if (used_bytes + needed > settings.max_size)
         measure();
     if (!shrink_to(settings.max_size - needed))
