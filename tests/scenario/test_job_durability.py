@@ -323,3 +323,15 @@ def test_max_size_drops_what_has_ended_and_then_refuses(serve):
     assert (answers[-1].code, "max_size" in answers[-1].error["message"]) == ("overloaded", True)
     pool.stop()
     assert (pool.state_dir / "jobs.db").stat().st_size < 640 * 1024
+
+
+def test_what_could_never_fit_does_not_empty_the_store(serve):
+    pool = serve_tasks(serve, jobs={"max_size": "512K", "events": ["audit/*"]})
+    earlier = pool.call("job.wait", pool.call("job.submit", "echo", [1]))
+    large = pool.call("job.wait", pool.call("job.submit", "large", ["a"]))
+    assert (large["state"], large["error"]["code"]) == ("failed", "too_large")
+    assert large["error"]["started"] is True
+    pool.call("event.fire", "audit/large", bytes(600_000))
+    pool.call("event.mark", "written")
+    assert [each["missed"] for each in pool.call("event.history")["events"]] == [1]
+    assert [pool.call("job.get", job["id"]) for job in (earlier, large)] == [earlier, large]

@@ -13,6 +13,7 @@
 #include "common/util.h"
 #include "db.h"
 #include "refusal.h"
+#include "retention.h"
 #include "settings.h"
 
 #define MARK_TAG "mwpool/history/mark"
@@ -94,13 +95,14 @@ static void on_event(void *glob, const struct mw_event *event)
     }
     if (first_match(tag) != glob || strcmp(tag, MARK_TAG) == 0)
         return;
+    mw_event_data_bytes(event, &size);
 
-    struct mw_event *copy = unwritten_bytes < UNWRITTEN_BYTES_MAX ? mw_event_copy(event) : NULL;
+    const bool has_room = unwritten_bytes < UNWRITTEN_BYTES_MAX && retention_could_fit(size);
+    struct mw_event *copy = has_room ? mw_event_copy(event) : NULL;
     if (copy == NULL) {
         add_gap(1);
         return;
     }
-    mw_event_data_bytes(copy, &size);
     unwritten_bytes += size + strlen(tag) + ENTRY_OVERHEAD_BYTES;
     add_entry()->event = copy;
 }

@@ -119,7 +119,8 @@ static void answer_submit(const struct order *order)
                "the job \"%s\" exists, with another method or other parameters", order->id);
     else if (order->finding == FOUND_TOO_LARGE)
         refuse(order->request, MW_TOO_LARGE,
-               "the job is larger than jobs.max_size (%" PRId64 " bytes)", settings.max_size);
+               "the job is too large for the store; jobs.max_size is %" PRId64 " bytes",
+               settings.max_size);
     else if (order->finding == FOUND_NO_ROOM)
         refuse(order->request, MW_OVERLOADED,
                "the job store is full: jobs that have not ended leave no room within jobs.max_size "

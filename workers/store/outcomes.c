@@ -8,6 +8,7 @@
 #include "common/util.h"
 #include "db.h"
 #include "feeder.h"
+#include "retention.h"
 #include "waiters.h"
 
 #define BACKOFF_MAX_MS (3600 * SECOND_MS)
@@ -53,8 +54,21 @@ static void recover(void)
         recovered_opening = db_opening();
 }
 
+static bool has_too_large_an_answer(const struct attempt *attempt)
+{
+    size_t result_size = 0, error_size = 0;
+
+    if (attempt->answer == NULL)
+        return false;
+    mw_answer_result_bytes(attempt->answer, &result_size);
+    mw_answer_error_bytes(attempt->answer, &error_size);
+    return !retention_could_fit(result_size + error_size);
+}
+
 static enum mw_code code_of(const struct attempt *attempt)
 {
+    if (has_too_large_an_answer(attempt))
+        return MW_TOO_LARGE;
     if (attempt->answer != NULL)
         return mw_answer_code(attempt->answer);
     return attempt->refusal != MW_OK ? attempt->refusal : MW_WORKER_LOST;
@@ -120,12 +134,17 @@ static msgpack_object error_of(const struct attempt *attempt, msgpack_sbuffer *s
 {
     size_t size = 0;
 
-    if (attempt->answer != NULL) {
+    if (attempt->answer != NULL && !has_too_large_an_answer(attempt)) {
         const void *error = mw_answer_error_bytes(attempt->answer, &size);
 
         return mw_bytes(error, size);
     }
-    if (attempt->refusal != MW_OK)
+    if (attempt->answer != NULL)
+        outcomes_encode_error(space, MW_TOO_LARGE,
+                              "the job ran, but its answer is too large for the store; see "
+                              "jobs.max_size",
+                              true);
+    else if (attempt->refusal != MW_OK)
         outcomes_encode_error(space, attempt->refusal,
                               "the stored job cannot be sent; has max_message been lowered?",
                               false);

@@ -5,11 +5,14 @@
 
 #include "batch.h"
 #include "clock.h"
+#include "common/util.h"
 #include "db.h"
 #include "settings.h"
 
 /* Expiry is let run this late, so that it is done for many at a time. */
 #define GATHER_MS 500
+/* SQLite refuses a row of 1,000,000,000 bytes, and with it the whole batch. */
+#define ROW_BYTES_MAX ((int64_t)(900 * MIB))
 
 enum {
     EXPIRED_PER_BATCH = 1000, /* so that a long backlog does not hold up the rest */
@@ -71,7 +74,7 @@ void retention_write(void)
 
 bool retention_could_fit(size_t bytes)
 {
-    return (int64_t)bytes + ROW_OVERHEAD_BYTES <= settings.max_size;
+    return (int64_t)bytes + ROW_OVERHEAD_BYTES <= MIN(settings.max_size, ROW_BYTES_MAX);
 }
 
 bool retention_make_room(size_t bytes)

@@ -7,7 +7,7 @@
 /* At the start of a batch: drops what is too old or too much. */
 void retention_write(void);
 
-/* Whether so many bytes are within max_size at all. Ask first, or all is dropped in vain. */
+/* Whether a value of so many bytes can be kept at all. Ask first, or all is dropped in vain. */
 bool retention_could_fit(size_t bytes);
 
 /* False if so many bytes more would pass max_size, with nothing left to drop. */
