@@ -14,6 +14,7 @@
 #include "orders.h"
 #include "outcomes.h"
 #include "retention.h"
+#include "waiters.h"
 
 #define AFTER_FAILURE_MS 250
 #define AFTER_FAILURE_MAX_MS 8000
@@ -62,6 +63,7 @@ static void commit(void)
     feeder_settle(committed);
     orders_settle(committed);
     outcomes_settle(committed);
+    waiters_settle(committed);
     history_settle(committed);
 }
 

@@ -54,6 +54,20 @@ static struct mw_request *release(struct waiter *waiter)
     return request;
 }
 
+/* Answers each of its waiters, which ends the watch too. */
+static void dismiss(struct watch *watch, void (*answer)(struct mw_request *request, const char *id))
+{
+    struct waiter *next = LIST_FIRST(&watch->waiters);
+
+    while (next != NULL) {
+        struct waiter *waiter = next;
+
+        next = LIST_NEXT(waiter, entry);
+        answer(waiter->request, waiter->watch->id);
+        release(waiter);
+    }
+}
+
 static void on_cancel(void *waiter, struct mw_request *request UNUSED)
 {
     refuse(release(waiter), MW_CANCELLED, "the wait was cancelled; the job goes on");
@@ -87,10 +101,10 @@ static void add_waiter(struct mw_request *request, const char *id, int64_t timeo
     mw_on_cancel(request, on_cancel, waiter);
 }
 
-static void refuse_for_stop(struct mw_request *request)
+static void refuse_for_stop(struct mw_request *request, const char *id)
 {
     refuse(request, MW_UNAVAILABLE,
-           "the server is stopping; the job is kept, and goes on after the next start");
+           "the server is stopping; the job \"%s\" is kept, and goes on after the next start", id);
 }
 
 void job_wait(struct mw_request *request)
@@ -105,7 +119,7 @@ void job_wait(struct mw_request *request)
     if (record.state >= JOB_DONE || timeout_ms <= 0)
         mw_return(request, record_value(&record));
     else if (feeder_has_stopped() && attempt_find(id) == NULL)
-        refuse_for_stop(request);
+        refuse_for_stop(request, id);
     else
         add_waiter(request, id, timeout_ms);
     db_finish();
@@ -139,6 +153,28 @@ void waiters_announce_end(const char *id)
         refuse(release(LIST_FIRST(&watch->waiters)), MW_UNAVAILABLE, "%s", db_trouble());
 }
 
+static bool is_still_to_end(const char *id)
+{
+    struct record record;
+    const bool is_open = record_read(id, &record) && record.state < JOB_DONE;
+
+    return db_finish() && is_open;
+}
+
+void waiters_settle(bool committed)
+{
+    static uint64_t checked_opening;
+    struct watch *watch, *next_watch;
+
+    if (!committed || checked_opening == db_opening())
+        return;
+    checked_opening = db_opening();
+    HASH_ITER (hh, watches, watch, next_watch) {
+        if (!is_still_to_end(watch->id))
+            dismiss(watch, record_answer);
+    }
+}
+
 void waiters_dismiss_idle(void)
 {
     struct watch *watch, *next_watch;
@@ -147,13 +183,7 @@ void waiters_dismiss_idle(void)
     if (batch_is_due())
         return;
     HASH_ITER (hh, watches, watch, next_watch) {
-        struct waiter *next = attempt_find(watch->id) == NULL ? LIST_FIRST(&watch->waiters) : NULL;
-
-        while (next != NULL) {
-            struct waiter *waiter = next;
-
-            next = LIST_NEXT(waiter, entry);
-            refuse_for_stop(release(waiter));
-        }
+        if (attempt_find(watch->id) == NULL)
+            dismiss(watch, refuse_for_stop);
     }
 }
