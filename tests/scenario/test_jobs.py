@@ -214,6 +214,13 @@ def test_the_list_is_paged_and_filtered(serve):
     assert "queued" in pool.connect().error("job.list", {"state": "lost"})["message"]
 
 
+def test_a_page_of_the_list_fits_max_message(serve):
+    pool = serve(max_message="4K")
+    client = pool.connect()
+    client.gather([client.send("job.submit", "test.ping", []) for _ in range(60)])
+    assert len(json.loads(pool.cli("job", "list", "--json").stdout)) == 60
+
+
 def test_a_wedged_store_delays_no_call_and_an_idle_one_never_wakes(serve):
     pool = serve()
     finish(pool, "test.ping")

@@ -71,6 +71,7 @@ static sqlite3_stmt *query_page(const struct filter *filter)
 static void answer_page(struct mw_request *request, const struct filter *filter)
 {
     const bool has_file = db_exists();
+    const size_t page_bytes = mw_setting("max_message").via.u64 / 2;
     struct page page = {0};
     int64_t last = 0;
     bool has_more = false;
@@ -80,7 +81,7 @@ static void answer_page(struct mw_request *request, const struct filter *filter)
         for (sqlite3_stmt *rows = query_page(filter); !has_more && db_next(rows);) {
             struct record record;
 
-            has_more = page.count == filter->limit;
+            has_more = page.count == filter->limit || page.bytes.size > page_bytes;
             if (has_more)
                 continue;
             record_from_row(rows, &record);
