@@ -171,8 +171,15 @@ def test_a_file_of_version_1_is_read(serve, folder):
     assert pool.call("job.get", "done")["result"] == "hello"
     assert pool.call("job.get", "cancelled")["error"]["code"] == "cancelled"
     assert pool.call("job.wait", "delayed")["result"] == "later"
-    assert pool.call("job.counts")["done"] == 2
-    assert pool.call("event.history")["events"][0]["data"] == {"user": 7}
+    assert pool.call("job.wait", "queued")["result"] == "next"
+    assert pool.call("job.wait", "running")["error"]["code"] == "worker_lost"
+    failed = pool.call("job.get", "failed")
+    assert (failed["state"], failed["attempts"], failed["progress"]) == ("failed", 2, [3, 4])
+    assert (failed["submitted"], failed["error"]["message"]) == (1798184562.101, "not yet")
+    counts = {"queued": 0, "running": 0, "done": 3, "failed": 2, "cancelled": 1}
+    assert pool.call("job.counts") == counts
+    event, gap = pool.call("event.history")["events"]
+    assert (event["data"], gap["missed"]) == ({"user": 7}, 12)
 
 
 def schema_of(database):
