@@ -238,6 +238,7 @@ static void audit(void)
 
 static void drive(void)
 {
+    run.options.concurrency = TRACKS; /* for the report */
     while (start() && (kills == 0 || !run_is_over())) {
         load_for_a_while();
         stop(SIGKILL);

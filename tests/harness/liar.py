@@ -8,6 +8,7 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -21,6 +22,10 @@ LIE = os.environ["LIE"]
 AFTER = 20  # honest answers
 LATE_BY = 2.8  # past a short deadline and its allowances, but not so long as to be missing
 SPARE_MSGID = 0xFFFFFFF0
+JOB_LIES = {  # each is told between a kill and the next start
+    "forget_jobs": "DELETE FROM jobs",
+    "rerun_jobs": "UPDATE jobs SET state = 0, ended = NULL",
+}
 hoard = []
 lie_is_whole = threading.Event()  # a stop must not get in between its halves
 lie_is_whole.set()
@@ -127,6 +132,12 @@ def stop(server):
     server.terminate()
 
 
+def tamper_with_jobs(path):
+    if LIE in JOB_LIES and path.exists():
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            database.executescript(JOB_LIES[LIE])
+
+
 def main():
     settings_path = Path(sys.argv[3])
     settings = json.loads(settings_path.read_text())
@@ -135,6 +146,7 @@ def main():
     # The server never sees a later edition, so every reload is a lie.
     copy = settings_path.with_name("real.yaml")
     copy.write_text(json.dumps(settings))
+    tamper_with_jobs(settings_path.parent / settings["state_dir"] / "jobs.db")
     server = subprocess.Popen([os.environ["REAL_SERVER"], "serve", "-c", copy])
     signal.signal(signal.SIGTERM, lambda *_: stop(server))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)

@@ -69,6 +69,12 @@ def test_an_unclean_end_is_caught(folder, serve, lie, kind):
     shutil.rmtree(*folder.glob("mwpool-stress.*"))  # or the fixture would catch it too
 
 
+@pytest.mark.parametrize("lie, kind", [("forget_jobs", "lost_job"), ("rerun_jobs", "second_run")])
+def test_a_store_that_breaks_its_word_is_caught(folder, serve, lie, kind):
+    found = violations(folder, lie, "--scenario", "jobs", "--requests", 200)
+    assert kind in {each["kind"] for each in found}
+
+
 def test_growth_is_caught(folder, serve):
     common, env = stand_in(folder, "hoard")
     for seconds in 6, 60:  # a busy machine needs longer for its samples
