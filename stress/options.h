@@ -32,6 +32,7 @@ struct options {
     struct endpoint endpoint;
     struct span params; /* encoded */
     double rate;        /* 0 for a closed loop */
+
     char secret_key[Z85_KEY_SIZE], server_key[Z85_KEY_SIZE]; /* both "" without CURVE */
 };
 

@@ -15,7 +15,7 @@
 #define PAGE_BYTES (256 * KIB)
 
 enum {
-    ROWS_PER_PAGE = 2000, /* looked at, whether or not they match */
+    ROWS_PER_PAGE = 2000,     /* looked at, whether or not they match */
     PAGE_ENVELOPE_BYTES = 48, /* an answer and its page, apart from the events */
 };
 
