@@ -27,7 +27,7 @@ def test_the_readme_serves_c_to_plain_zeromq(serve, folder):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", README, re.MULTILINE))
+    listed = set(re.findall(r"\| \[.*?\]\(docs/(.*?)\) \|", README))
     assert listed == {page.name for page in (ROOT / "docs").glob("*.md")}
 
 
