@@ -17,16 +17,17 @@ die() {
 
 # install_packages PURPOSE...: installs those of contrib/packages.txt that are not there yet.
 install_packages() {
-    local purpose package missing=() as_root=()
+    local purpose package kind missing=() services=() as_root=()
 
     if ! command -v dpkg-query >/dev/null; then
         say "This is not Debian or Ubuntu: install the likes of contrib/packages.txt yourself"
         return
     fi
-    while read -r purpose package _; do
+    while read -r purpose package kind; do
         [[ " $* " == *" $purpose "* && -n $package ]] || continue
-        [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) == *[ih]i* ]] ||
-            missing+=("$package")
+        [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) != *[ih]i* ]] || continue
+        missing+=("$package")
+        [[ $kind != service ]] || services+=("$package")
     done <"$root/contrib/packages.txt"
     ((${#missing[@]} > 0)) || return 0
 
@@ -41,6 +42,13 @@ install_packages() {
     # One broken source fails the update, though the others may have all that we need.
     "${apt[@]}" update || echo "apt-get update failed; trying the lists at hand" >&2
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+
+    # The tests start their own servers. Debian's would listen on the network from now on.
+    if ((${#services[@]} > 0)) && command -v systemctl >/dev/null; then
+        say "Turning off the new services: ${services[*]}"
+        quietly "${as_root[@]}" systemctl disable "${services[@]}"
+        [[ ! -d /run/systemd/system ]] || "${as_root[@]}" systemctl stop "${services[@]}"
+    fi
 }
 
 # quietly COMMAND...: shows its output only if it fails.
