@@ -3,10 +3,12 @@
 #include "gateway/connection.h"
 
 #include <math.h>
-#include <poll.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/queue.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "gateway/events.h"
 #include "gateway/gateway.h"
@@ -15,6 +17,10 @@
 
 #define BUDGET_BYTES ((size_t)256 << 20)
 #define SLOWEST_BYTES_A_SECOND 16384.0 /* each of so many earns a body one more second */
+
+enum {
+    HANG_UPS_PER_SWEEP = 4096
+};
 
 enum phase {
     PHASE_IDLE,     /* until a request's head has come */
@@ -38,6 +44,7 @@ struct connection {
 static TAILQ_HEAD(, connection) connections = TAILQ_HEAD_INITIALIZER(connections);
 static size_t count;
 static size_t held_bytes;
+static int hang_ups_fd = -1; /* an epoll set of every connection */
 
 static double now_seconds(void)
 {
@@ -126,6 +133,9 @@ static struct connection *create(struct MHD_Connection *http)
     connection->fd = MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     enter(connection, PHASE_IDLE);
     TAILQ_INSERT_TAIL(&connections, connection, entry);
+    if (epoll_ctl(hang_ups_fd, EPOLL_CTL_ADD, connection->fd,
+                  &(struct epoll_event){EPOLLRDHUP, {connection}}) != 0)
+        drop(connection);
     return connection;
 }
 
@@ -139,6 +149,7 @@ void connection_on_change(void *context, struct MHD_Connection *http, void **soc
         *socket_context = create(http);
     } else if (connection != NULL) {
         exchange_release(&connection->exchange);
+        (void)epoll_ctl(hang_ups_fd, EPOLL_CTL_DEL, connection->fd, NULL); /* unless never added */
         TAILQ_REMOVE(&connections, connection, entry);
         free(connection);
         *socket_context = NULL;
@@ -258,26 +269,48 @@ void connection_on_completed(void *context, struct MHD_Connection *http, void **
     TAILQ_INSERT_TAIL(&connections, connection, entry);
 }
 
-static bool has_hung_up(const struct connection *connection)
+/* libmicrohttpd sees no hang-up while a connection is suspended, nor one that comes together with
+ * the last bytes of an unfinished request. */
+static void take_hang_up(struct connection *connection)
 {
-    return poll(&(struct pollfd){connection->fd, POLLRDHUP}, 1, 0) > 0;
+    int unread = 0;
+
+    if (connection->suspended) {
+        exchange_cancel(&connection->exchange);
+        events_end(&connection->exchange);
+    } else if (connection->phase <= PHASE_READING &&
+               (ioctl(connection->fd, FIONREAD, &unread) != 0 || unread == 0)) {
+        drop(connection);
+    }
 }
 
 void connections_sweep(void)
 {
+    static struct epoll_event hang_ups[HANG_UPS_PER_SWEEP];
     const double now = now_seconds();
     struct connection *each;
 
     TAILQ_FOREACH (each, &connections, entry) {
-        if (now > each->deadline_seconds && each->phase == PHASE_SERVING) {
+        if (now > each->deadline_seconds && each->phase == PHASE_SERVING)
             exchange_give_up(&each->exchange);
-        } else if (now > each->deadline_seconds) {
+        else if (now > each->deadline_seconds)
             drop(each);
-        } else if (each->suspended && has_hung_up(each)) {
-            exchange_cancel(&each->exchange);
-            events_end(&each->exchange);
-        }
     }
+    for (int left = epoll_wait(hang_ups_fd, hang_ups, HANG_UPS_PER_SWEEP, 0); left > 0; left--)
+        take_hang_up(hang_ups[left - 1].data.ptr);
+}
+
+bool connections_open(void)
+{
+    hang_ups_fd = epoll_create1(EPOLL_CLOEXEC);
+    return hang_ups_fd >= 0;
+}
+
+void connections_close(void)
+{
+    if (hang_ups_fd >= 0)
+        (void)close(hang_ups_fd);
+    hang_ups_fd = -1;
 }
 
 size_t connections_count(void)

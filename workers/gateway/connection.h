@@ -25,8 +25,11 @@ void connection_set_patience(struct connection *connection, double seconds);
 /* Whether it has been dropped, so that nothing more can be sent on it. */
 bool connection_is_gone(const struct connection *connection);
 
-/* Enforces the deadlines, and looks for hang-ups, which libmicrohttpd does not see while a
- * connection is suspended. */
+/* Before the first connection, and after the last. False with errno. */
+bool connections_open(void);
+void connections_close(void);
+
+/* Enforces the deadlines, and looks for the hang-ups that libmicrohttpd misses. */
 void connections_sweep(void);
 
 size_t connections_count(void);

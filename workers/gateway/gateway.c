@@ -160,11 +160,12 @@ static void *open_server(void *context)
     gateway.connection_limit = claim_descriptors();
     if (mw_listener() < 0)
         return &gateway; /* `mwpool check` boots the code without listening */
-    server = start_server();
+    server = connections_open() ? start_server() : NULL;
     if (server == NULL) {
         mw_boot_error("cannot serve HTTP%s: %s",
                       settings.tls_key != NULL ? " with this tls_certificate and tls_key" : "",
                       complaint[0] != '\0' ? complaint : strerror(errno));
+        connections_close();
         return NULL;
     }
     start_watchers();
@@ -194,6 +195,7 @@ static void close_server(void *handle, void *context)
     ev_idle_stop(main_loop, &stay_awake);
     ev_timer_stop(main_loop, &sweeper);
     MHD_stop_daemon(server);
+    connections_close();
     server = NULL;
 }
 
