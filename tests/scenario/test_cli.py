@@ -14,6 +14,8 @@ COMMANDS = [
     ["map", "test.echo"],
     ["status"],
     ["top"],
+    ["incidents"],
+    ["stack", "1"],
     ["methods"],
     ["events"],
     ["fire", "tag"],
@@ -78,6 +80,11 @@ def test_an_argument_is_json_if_it_parses_and_else_a_string(serve):
         assert json.loads(output(pool.cli("call", "test.echo", word))) == word
     for word in values:
         assert output(pool.cli("call", "test.echo", word)) == word + "\n"
+
+
+def test_a_timestamp_is_rfc_3339_both_ways(serve):
+    moment = '{"$timestamp": "2001-02-03T05:05:06+01:00"}'
+    assert output(serve().cli("call", "test.echo", moment)) == '"2001-02-03T04:05:06Z"\n'
 
 
 def test_key_value_words_are_named_arguments(serve):

@@ -54,6 +54,29 @@ def test_readiness_fails_when_an_idle_worker_is_frozen(gateway):
     wait_until(lambda: not obstacle(http))
 
 
+def test_readiness_fails_while_no_worker_can_boot(gateway, probe):
+    http = gateway(modules=probe.modules, workers=1)
+    probe.raise_flag("crash_at_birth")
+    http.call("fault.exit")
+    holds_for(0.5, lambda: obstacle(http), "the probe's failure")
+    health = http.pool.call("pool.health")
+    assert (health["ready"], list(health["obstacles"])) == (False, ["default"])
+    probe.lower_flag("crash_at_birth")
+    wait_until(lambda: not obstacle(http))
+    assert http.call("test.ping").result is True
+
+
+def test_readiness_fails_while_the_queue_is_full(gateway, probe):
+    http = gateway(modules=probe.modules, workers=1, queue_limit=1)
+    client = http.pool.connect()
+    probe.hold(client)
+    client.send("test.ping")
+    assert client.error("test.ping")["code"] == "overloaded"
+    assert "queue" in obstacle(http)
+    probe.release()
+    wait_until(lambda: not obstacle(http))
+
+
 def test_the_probes_fail_in_time_when_the_router_is_frozen(gateway):
     http = gateway(router_timeout="60s")
     router = http.pool.router_pid()
