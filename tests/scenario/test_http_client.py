@@ -233,16 +233,49 @@ def test_responses_are_bounded(web, origin):
         assert web.failure(f"{origin.url}/flood/{raw(start)}/{raw(piece)}") == "too_large"
 
 
-def test_certificates_are_verified(serve, web, folder):
+def test_the_bodies_of_many_calls_are_bounded_together(serve, origin):
+    web = Web(serve, max_message="8K")
+    most = raw(OK + "Content-Length: 8000\r\n\r\n" + "x" * 7900)
+    hung = [web.send(f"{origin.url}/hang/{most}") for _ in range(17)]
+    wait_until(lambda: web.client.poll() or web.client.answers, "one call to be refused")
+    (refused,) = web.client.answers.values()
+    assert refused.error["type"] == "too_large" and "together" in refused.error["message"]
+    for msgid in hung:
+        web.client.notify("pool.cancel", msgid)
+    assert [answer.code for answer in web.client.gather(hung)].count("cancelled") == 16
+    wait_until(lambda: not web.pool.workers()[0]["in_flight"], "the calls to be let go")
+    for _ in range(20):
+        assert len(web.query(f"{origin.url}/size/7000")["body"]) == 7000
+
+
+@pytest.fixture
+def tls(folder):
+    """A server's side of TLS, for 127.0.0.1. Its certificate is certificate.pem."""
     key, certificate = folder / "key.pem", folder / "certificate.pem"
     command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
     options = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run([*command.split(), *options], check=True, capture_output=True, timeout=PATIENCE)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
-    trusting = Web(serve, env={"SSL_CERT_FILE": certificate})
+    return tls
+
+
+@pytest.fixture
+def trusting(serve, folder, tls):
+    return Web(serve, env={"SSL_CERT_FILE": folder / "certificate.pem"})
+
+
+def test_certificates_are_verified(web, trusting, tls):
     with Origin(tls) as origin:
         assert web.failure(f"{origin.url}/ok") == "tls"
         assert trusting.failure(f"https://localhost:{origin.server_port}/ok") == "tls"
         assert origin.seen == []
         assert trusting.query(f"{origin.url}/ok")["body"] == b"{}"
+
+
+def test_a_redirect_may_take_up_tls_but_not_drop_it(trusting, tls, origin):
+    with Origin(tls) as secure:
+        downgrade = f"{secure.url}/redirect/302/={origin.url}/ok"
+        result = trusting.query(f"{origin.url}/redirect/302/={downgrade}")
+    assert (result["status"], result["url"]) == (302, downgrade)
+    assert len(origin.seen) == 1

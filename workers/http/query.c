@@ -166,7 +166,8 @@ static bool redirect(struct query *query, long status)
     curl_easy_getinfo(query->easy, CURLINFO_REDIRECT_URL, &location);
     if (location == NULL || !may_follow(query, status))
         return false;
-    if (target_parse(&next, location) != NULL) {
+    /* What was asked for over TLS is neither sent nor believed without it. */
+    if (target_parse(&next, location) != NULL || (query->target->secure && !next.secure)) {
         target_release(&next);
         return false;
     }
@@ -213,6 +214,8 @@ static void fail_transfer(struct query *query, CURLcode result)
         fail(query, "too_large", query->detail);
     } else if (fault == RESPONSE_HEAD_TOO_LARGE) {
         fail(query, "too_large", "the headers are larger than 64K, or more than 256");
+    } else if (fault == RESPONSE_OVER_BUDGET) {
+        fail(query, "too_large", "the bodies that this worker is reading are too large together");
     } else if (fault == RESPONSE_NO_MEMORY || result == CURLE_OUT_OF_MEMORY) {
         /* libcurl says this of one overlong header line, too. */
         fail(query, "too_large", "there is no room for the response");

@@ -4,11 +4,15 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#define BUDGET_IN_MESSAGES 16 /* of max_message, for all of a worker's unfinished bodies */
+
 struct field {
     char *name; /* in lower case */
     char *value;
     size_t value_size;
 };
+
+static size_t held_bytes;
 
 static void drop_fields(struct response *response)
 {
@@ -115,8 +119,12 @@ size_t response_take_body(char *data, size_t one, size_t size, void *context)
     (void)one;
     if (size > response->body_bytes_max - response->body.size)
         response->fault = RESPONSE_BODY_TOO_LARGE;
+    else if (held_bytes + size > BUDGET_IN_MESSAGES * mw_setting("max_message").via.u64)
+        response->fault = RESPONSE_OVER_BUDGET;
     else if (size > 0 && msgpack_sbuffer_write(&response->body, data, size) != 0)
         response->fault = RESPONSE_NO_MEMORY;
+    else
+        held_bytes += size;
     return response->fault == RESPONSE_SOUND ? size : 0;
 }
 
@@ -151,6 +159,7 @@ void response_clear(struct response *response)
 {
     drop_fields(response);
     free(response->fields);
+    held_bytes -= response->body.size;
     msgpack_sbuffer_destroy(&response->body);
     *response = (struct response){.body_bytes_max = response->body_bytes_max};
 }

@@ -11,6 +11,7 @@ enum response_fault {
     RESPONSE_SOUND,
     RESPONSE_HEAD_TOO_LARGE,
     RESPONSE_BODY_TOO_LARGE,
+    RESPONSE_OVER_BUDGET, /* together with the worker's other bodies */
     RESPONSE_NO_MEMORY,
 };
 
