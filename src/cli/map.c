@@ -50,22 +50,24 @@ static struct span find_named(struct span array, struct span name)
     struct span entry;
 
     for (struct span rest = items_of(array); read_value(&rest, &entry);) {
-        struct span its = member_text(entry, "name");
-
-        if (its.size == name.size && memcmp(its.data, name.data, name.size) == 0)
+        if (span_equal(member_text(entry, "name"), name))
             return entry;
     }
     return span_of("");
 }
 
-/* How many workers the method's pool may have; 0 if the server will not say. */
-static uint64_t count_workers(const struct map *map)
+static struct mw_answer *ask_quickly(const struct remote *remote, const char *method)
 {
-    const uint32_t timeout_ms = (uint32_t)(MIN(map->remote.timeout_ns, REMOTE_QUICK) / MILLISECOND);
+    const uint32_t timeout_ms = (uint32_t)(MIN(remote->timeout_ns, REMOTE_QUICK) / MILLISECOND);
     const struct mw_client_call_options options = {sizeof(options), timeout_ms};
-    struct mw_answer *methods =
-        mw_client_call(map->remote.client, "pool.methods", NULL, 0, &options);
-    struct mw_answer *status = mw_client_call(map->remote.client, "pool.status", NULL, 0, &options);
+
+    return mw_client_call(remote->client, method, NULL, 0, &options);
+}
+
+/* How many workers the method's pool may have; 0 if the server will not say. */
+static uint64_t count_workers(const struct map *map, const struct mw_answer *methods)
+{
+    struct mw_answer *status = ask_quickly(&map->remote, "pool.status");
     struct span method = find_named(remote_result(methods), span_of(map->method));
     struct span pool =
         find_named(member_value(remote_result(status), "pools"), member_text(method, "pool"));
@@ -74,21 +76,8 @@ static uint64_t count_workers(const struct map *map)
     /* A built-in or unknown method has no pool, and gets its answers all the same. */
     if (workers == 0 && mw_answer_code(methods) == MW_OK && mw_answer_code(status) == MW_OK)
         workers = 1;
-    mw_answer_free(methods);
     mw_answer_free(status);
-    return workers;
-}
-
-/* Asks for something harmless, so that with no server the command fails before it reads. */
-static enum exit_status check_server(const struct remote *remote)
-{
-    const uint32_t timeout_ms = (uint32_t)(MIN(remote->timeout_ns, REMOTE_QUICK) / MILLISECOND);
-    const struct mw_client_call_options options = {sizeof(options), timeout_ms};
-    struct mw_answer *answer = mw_client_call(remote->client, "pool.methods", NULL, 0, &options);
-    enum exit_status status = remote_is_absent(answer) ? remote_check(remote, answer) : STATUS_DONE;
-
-    mw_answer_free(answer);
-    return status;
+    return MIN(workers, (uint64_t)JOBS_MAX);
 }
 
 static enum exit_status choose_jobs(struct map *map, const struct invocation *invocation)
@@ -105,11 +94,15 @@ static enum exit_status choose_jobs(struct map *map, const struct invocation *in
         return cli_misuse(invocation, "--jobs %s: expected 1 to %d, or a percentage such as 50%%",
                           text, JOBS_MAX);
 
-    enum exit_status status = check_server(&map->remote);
+    /* Asked in any case, so that with no server the command fails before it reads. */
+    struct mw_answer *methods = ask_quickly(&map->remote, "pool.methods");
+    enum exit_status status =
+        remote_is_absent(methods) ? remote_check(&map->remote, methods) : STATUS_DONE;
+    uint64_t workers = status == STATUS_DONE && percent ? count_workers(map, methods) : 0;
+
+    mw_answer_free(methods);
     if (status != STATUS_DONE || !percent)
         return status;
-
-    uint64_t workers = MIN(count_workers(map), (uint64_t)JOBS_MAX);
     if (workers == 0 && given != NULL)
         return cli_fail(STATUS_FAILED,
                         "--jobs %s needs pool.status, which %s did not give; "
