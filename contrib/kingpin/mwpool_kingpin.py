@@ -30,11 +30,15 @@ WORST_FIRST = ("unrecoverable", "unexpected", "recoverable")
 ACTOR_PREFIXES = ("kingpin.actors.", "", "actors.")
 PRELOADED_MODULES = ("aws.cloudformation", "aws.iam", "aws.s3")
 MESSAGE_CHARS_MAX = 4096
+HELD_FAILURES_MAX = 32
 CLOSE_SECONDS_MAX = 0.5
 
 Group: Any = getattr(builtins, "BaseExceptionGroup", None)
 
 app = mwpool.App()
+
+# The failures that each task group keeps to itself while it waits for its other tasks.
+_held: dict[PatientTaskGroup, list[BaseException]] = {}
 
 
 class PatientTaskGroup:
@@ -65,11 +69,18 @@ class PatientTaskGroup:
     def _on_done(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()) is not None:
-            self._errors.append(error)
+            self._hold(error)
+
+    def _hold(self, error: BaseException) -> None:
+        self._errors.append(error)
+        _held[self] = self._errors
+        _report_held()
 
     async def __aexit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if isinstance(error, Exception):
+            self._hold(error)
         # A cancellation from outside, such as the actor's own asyncio.timeout, still counts.
         interruption = None if isinstance(error, Exception) else error
         while self._tasks:
@@ -81,9 +92,9 @@ class PatientTaskGroup:
             except asyncio.CancelledError as cancelled:
                 interruption = cancelled
         self._open = False
-        if isinstance(error, Exception):
-            self._errors.append(error)
         if self._errors:
+            _held.pop(self, None)  # the actor may yet handle them
+            _report_held()
             raise Group("unhandled errors in a TaskGroup", self._errors) from None
         if interruption is not None:
             raise interruption
@@ -198,12 +209,25 @@ def _members(error: BaseException, seen: set[int]) -> Iterator[BaseException]:
         yield from _members(error.__cause__, seen)
 
 
+def _failures(*errors: BaseException) -> list[dict[str, str]]:
+    seen: set[int] = set()
+    members = (member for error in errors for member in _members(error, seen))
+    return [{"class": _class_of(member), "message": _message_of(member)} for member in members]
+
+
+def _rank(failure: dict[str, str]) -> int:
+    return WORST_FIRST.index(failure["class"])
+
+
+def _report_held() -> None:
+    """A timeout kills the worker unasked, and must not hide a worse failure that came before."""
+    failures = _failures(*(error for errors in _held.values() for error in errors))
+    mwpool.progress(sorted(failures, key=_rank)[:HELD_FAILURES_MAX])
+
+
 def _failure(error: BaseException) -> mwpool.HandlerError:
-    failures = [
-        {"class": _class_of(member), "message": _message_of(member)}
-        for member in _members(error, set())
-    ]
-    worst = min(failures, key=lambda failure: WORST_FIRST.index(failure["class"]))
+    failures = _failures(error)
+    worst = min(failures, key=_rank)
     return mwpool.HandlerError(worst["class"], worst["message"], failures)
 
 
@@ -286,6 +310,7 @@ def run(definition: dict[str, Any], dry: bool = False) -> None:
     """Runs an actor. An error has the worst class as its type, and every failure as its data."""
     if WHY_NO_KINGPIN is not None:
         raise mwpool.HandlerError("load", WHY_NO_KINGPIN)
+    _held.clear()  # of tasks that an earlier actor left behind
     try:
         kingpin_loop().run_until_complete(_execute(definition, dry))
     except BaseException as error:

@@ -48,6 +48,10 @@ struct actor_kind {
     /* A leaf's work, which ends in pass_finish, pass_fail, pass_sleep or pass_call. */
     void (*start)(struct actor *actor);
     void (*answered)(struct actor *actor, const struct mw_answer *answer);
+
+    /* Its call is about to be cancelled: reports what has failed so far, and returns the worst
+     * class of that. May be NULL. */
+    enum outcome (*cut_short)(struct actor *actor);
 };
 
 extern const struct actor_kind kind_sync, kind_async, kind_macro, kind_note, kind_sleep, kind_http,

@@ -2,7 +2,10 @@
  * `mwpool run`. Owns the private pools and their clients. */
 #include "plan/backend.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 #include <sys/resource.h>
 
 #include "base/alloc.h"
@@ -16,6 +19,7 @@
 #define POOL_SETTINGS                                                                              \
     "timeout: 365d, queue_timeout: 365d, queue_limit: 1000000, boot_timeout: 2m, retries: 0, "     \
     "quarantine_after: 0"
+#define ERRAND_KEY "errand" /* in a hosted call's meta, which its progress events repeat */
 #define KILL_LIMIT_NS (3 * SECOND)
 #define KILL_LOOK_GAP_NS (10 * MILLISECOND)
 
@@ -30,12 +34,14 @@ struct lane {
     struct mw_client *client;
     uint32_t room;
     uint32_t calls;
+    LIST_HEAD(, errand) errands; /* cancelled ones too, until their answers come */
 };
 
 struct backends {
     struct ev_loop *loop;
     const struct plan_settings *settings;
     struct lane lanes[BACKEND_COUNT];
+    uint64_t errand_count;
     int64_t killing_until_ns;
     uint32_t calls_at_look;
     bool looking;
@@ -48,6 +54,9 @@ struct errand {
     uint32_t call;
     mw_answer_callback *callback; /* NULL once it is cancelled */
     void *context;
+    char name[24];
+    struct buf progress;
+    LIST_ENTRY(errand) entry;
 };
 
 struct span backends_result(const struct mw_answer *answer)
@@ -187,6 +196,29 @@ static void start_hosted(struct backends *backends, struct lane *lane, struct bu
     free(settings);
 }
 
+static void on_progress(void *context, const struct mw_event *event)
+{
+    const struct lane *lane = context;
+    struct span data, meta, value, name;
+    struct errand *errand;
+
+    data.data = mw_event_data_bytes(event, &data.size);
+    if (!read_member(data, "meta", &meta) || !read_member(meta, ERRAND_KEY, &value) ||
+        !read_str(&value, &name))
+        return;
+    LIST_FOREACH (errand, &lane->errands, entry) {
+        if (span_is(name, errand->name)) {
+            buf_clear(&errand->progress);
+            buf_append(&errand->progress, data.data, data.size);
+        }
+    }
+}
+
+struct span backends_progress(const struct errand *errand)
+{
+    return errand->progress.size > 0 ? buf_span(&errand->progress) : span_of("");
+}
+
 bool backends_open(struct backends *backends, enum backend backend, struct buf *why)
 {
     const struct mw_client_options options = {.size = sizeof(options), .fail_fast = true};
@@ -203,7 +235,9 @@ bool backends_open(struct backends *backends, enum backend backend, struct buf *
             return false;
         lane->client = mw_client_open(private_pool_endpoint(lane->pool), &options);
     }
-    if (lane->client != NULL && mw_client_attach(lane->client, backends->loop) == MW_OK)
+    if (lane->client != NULL && mw_client_attach(lane->client, backends->loop) == MW_OK &&
+        (backend != BACKEND_HOSTED ||
+         mw_client_subscribe(lane->client, "mwpool/progress", on_progress, lane, NULL) == MW_OK))
         return true;
     buf_printf(why, "%s", mw_client_error());
     return false;
@@ -222,20 +256,25 @@ static void on_answer(void *context, const struct mw_answer *answer)
         errand->backends->lanes[errand->backend].calls--;
         errand->callback(errand->context, answer);
     }
+    LIST_REMOVE(errand, entry);
+    buf_release(&errand->progress);
     free(errand);
 }
 
 struct errand *backends_start(struct backends *backends, enum backend backend, const char *method,
                               struct span params, mw_answer_callback *callback, void *context)
 {
+    struct errand *errand = xmalloc(sizeof(*errand));
+    const char *const meta[] = {ERRAND_KEY, errand->name, NULL};
     /* The caller's own timer comes first. */
     const struct mw_client_call_options options = {
         .size = sizeof(options),
         .timeout_ms = (uint32_t)((BACKEND_LIMIT_NS + 60 * SECOND) / MILLISECOND),
+        .meta = backend == BACKEND_HOSTED ? meta : NULL,
     };
-    struct errand *errand = xmalloc(sizeof(*errand));
 
     *errand = (struct errand){backends, backend, 0, callback, context};
+    snprintf(errand->name, sizeof(errand->name), "%" PRIu64, ++backends->errand_count);
     if (mw_client_start(backends->lanes[backend].client, method,
                         params.size > 0 ? params.data : NULL, params.size, &options, on_answer,
                         errand, &errand->call) != MW_OK) {
@@ -243,6 +282,7 @@ struct errand *backends_start(struct backends *backends, enum backend backend, c
         return NULL;
     }
     backends->lanes[backend].calls++;
+    LIST_INSERT_HEAD(&backends->lanes[backend].errands, errand, entry);
     return errand;
 }
 

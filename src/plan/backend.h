@@ -38,6 +38,9 @@ struct errand *backends_start(struct backends *backends, enum backend backend, c
                               struct span params, mw_answer_callback *callback, void *context);
 void backends_cancel(struct errand **errandp);
 
+/* The latest mwpool/progress event of a hosted call, encoded; empty if there has been none. */
+struct span backends_progress(const struct errand *errand);
+
 /* Opens, calls and blocks. Either a successful answer, to be freed, or NULL with a reason. */
 struct mw_answer *backends_call(struct backends *backends, enum backend backend, const char *method,
                                 struct span params, int64_t limit_ns, struct buf *why);

@@ -85,19 +85,17 @@ static void append_message(struct buf *out, struct span message)
     }
 }
 
-void console_say(enum log_level level, const char *format, ...)
+void console_vsay(enum log_level level, const char *label, const char *format, va_list args)
 {
     const time_t now = time(NULL);
     struct buf message = {0};
     struct buf out = {0};
     struct tm local = {0};
-    va_list args;
 
     if (!console_wants(level))
         return;
-    va_start(args, format);
+    buf_printf(&message, "%s", label);
     buf_vprintf(&message, format, args);
-    va_end(args);
     localtime_r(&now, &local);
     buf_printf(&out, "%s%s%02d:%02d:%02d %-7s ", console.has_picture ? ERASE_BELOW : "",
                console.color ? levels[level].color : "", local.tm_hour, local.tm_min, local.tm_sec,
@@ -109,9 +107,13 @@ void console_say(enum log_level level, const char *format, ...)
     buf_release(&message);
 }
 
-const char *console_level_name(enum log_level level)
+void console_say(enum log_level level, const char *format, ...)
 {
-    return levels[level].name;
+    va_list args;
+
+    va_start(args, format);
+    console_vsay(level, "", format, args);
+    va_end(args);
 }
 
 bool console_parse_level(const char *name, enum log_level *level)

@@ -9,9 +9,9 @@ void console_open(enum log_level least, bool color);
 
 /* The message is escaped here, so callers pass users' text as it is. */
 void console_say(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
+void console_vsay(enum log_level level, const char *label, const char *format, va_list args)
+    PRINTF_LIKE(3, 0);
 bool console_wants(enum log_level level);
-
-const char *console_level_name(enum log_level level);
 
 /* Also takes Python's names, in any letter case. */
 bool console_parse_level(const char *name, enum log_level *level);

@@ -66,17 +66,15 @@ static void start(struct actor *actor)
     buf_release(&params);
 }
 
-/* Returns the worst class among them, which is success if the error lists none. */
-static enum outcome record_failures(struct actor *actor, const struct mw_answer *answer)
+/* Reports the failures in an encoded map's `data`. Returns their worst class; success if none. */
+static enum outcome record_failures(struct actor *actor, struct span map)
 {
     enum outcome worst = OUTCOME_SUCCESS;
-    struct span error;
     struct span list;
     struct span failure;
     uint32_t count;
 
-    error.data = mw_answer_error_bytes(answer, &error.size);
-    if (!read_member(error, "data", &list) || !read_array(&list, &count))
+    if (!read_member(map, "data", &list) || !read_array(&list, &count))
         return worst;
     while (read_value(&list, &failure)) {
         enum outcome outcome = outcome_named(text_member(failure, "class"), OUTCOME_UNEXPECTED);
@@ -90,7 +88,9 @@ static enum outcome record_failures(struct actor *actor, const struct mw_answer 
 static void answered(struct actor *actor, const struct mw_answer *answer)
 {
     const char *type = mw_answer_type(answer);
+    struct span error;
 
+    error.data = mw_answer_error_bytes(answer, &error.size);
     if (mw_answer_code(answer) == MW_OK) {
         pass_finish(actor, OUTCOME_SUCCESS);
     } else if (mw_answer_code(answer) != MW_HANDLER) {
@@ -98,12 +98,17 @@ static void answered(struct actor *actor, const struct mw_answer *answer)
                   mw_answer_started(answer) ? "; the actor may have done part of its work" : "");
     } else {
         enum outcome outcome = outcome_named(span_of(type != NULL ? type : ""), OUTCOME_UNEXPECTED);
-        enum outcome worst = record_failures(actor, answer);
+        enum outcome worst = record_failures(actor, error);
 
         if (worst == OUTCOME_SUCCESS)
             pass_report(actor, outcome, span_of(mw_answer_message(answer)));
         pass_finish(actor, MAX(outcome, worst));
     }
+}
+
+static enum outcome cut_short(struct actor *actor)
+{
+    return record_failures(actor, backends_progress(actor->errand));
 }
 
 bool kind_explain_hosted(struct buf *out, struct backends *backends, const char *name)
@@ -134,4 +139,5 @@ const struct actor_kind kind_hosted = {
     .prepare = prepare,
     .start = start,
     .answered = answered,
+    .cut_short = cut_short,
 };

@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/alloc.h"
 #include "base/text.h"
 #include "plan/datum.h"
+#include "plan/json_check.h"
 #include "plan/pass.h"
 #include "plan/script.h"
 #include "wire/pack.h"
@@ -137,44 +137,6 @@ static struct response response_of(const struct mw_answer *answer)
     return response;
 }
 
-/* Kingpin's parser takes values that jansson refuses: NaN, Infinity, any exponent and any \u
- * escape. Only the form matters here, so they are overwritten with plain ones. */
-static void tame_values(char *text)
-{
-    bool in_string = false;
-
-    for (char *at = text; *at != '\0'; at++) {
-        if (*at == '"') {
-            in_string = !in_string;
-        } else if (in_string && at[0] == '\\' && at[1] != '\0') {
-            if (*++at == 'u' && strspn(at + 1, "0123456789abcdefABCDEF") >= 4)
-                memset(at + 1, '1', 4);
-        } else if (!in_string && (*at == 'e' || *at == 'E')) {
-            char *digits = at + 1 + (at[1] == '+' || at[1] == '-');
-
-            memset(digits, '0', strspn(digits, "0123456789"));
-        } else if (!in_string && (strncmp(at, "NaN", 3) == 0 || strncmp(at, "Infinity", 8) == 0)) {
-            memset(at, ' ', *at == 'N' ? 3 : 8);
-            *at = '0';
-        }
-    }
-}
-
-static bool is_json(struct span body)
-{
-    size_t mark = body.size >= 3 && memcmp(body.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    char *text = xmemdup(body.data, body.size);
-
-    tame_values(text);
-    json_t *value =
-        json_loadb(text + mark, body.size - mark, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
-    bool parsed = value != NULL;
-
-    json_decref(value);
-    free(text);
-    return parsed;
-}
-
 static void answered(struct actor *actor, const struct mw_answer *answer)
 {
     const struct response response = response_of(answer);
@@ -188,7 +150,7 @@ static void answered(struct actor *actor, const struct mw_answer *answer)
                   mw_answer_message(answer));
     } else if (response.status == 401) {
         pass_fail(actor, OUTCOME_UNRECOVERABLE, "HTTP 401: the server refused the credentials");
-    } else if (response.status / 100 == 2 && !is_json(response.body)) {
+    } else if (response.status / 100 == 2 && !json_check(response.body)) {
         pass_fail(actor, OUTCOME_UNRECOVERABLE, "HTTP %" PRIu64 ", but the body is not JSON",
                   response.status);
     } else {

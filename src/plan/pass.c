@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "base/alloc.h"
 #include "base/text.h"
 #include "plan/console.h"
 #include "plan/report.h"
@@ -36,17 +37,13 @@ bool pass_is_dry(const struct actor *actor)
 
 void pass_say(const struct actor *actor, enum log_level level, const char *format, ...)
 {
-    struct buf message = {0};
+    char *label = xasprintf("[%s%s] ", pass_is_dry(actor) ? "DRY: " : "", actor->desc);
     va_list args;
 
-    if (!console_wants(level))
-        return;
     va_start(args, format);
-    buf_vprintf(&message, format, args);
+    console_vsay(level, label, format, args);
     va_end(args);
-    console_say(level, "[%s%s] %s", pass_is_dry(actor) ? "DRY: " : "", actor->desc,
-                buf_text(&message));
-    buf_release(&message);
+    free(label);
 }
 
 static enum backend backend_of(const struct actor *actor, bool dry)
@@ -161,8 +158,10 @@ static bool works_in_aws(const struct actor *actor)
  * beyond recovery, which a timeout must not hide from warn_on_failure. */
 static bool halt(struct actor *actor, bool *left_in_aws)
 {
-    bool is_lost = actor->worst == OUTCOME_UNRECOVERABLE;
+    if (actor->errand != NULL && actor->kind->cut_short != NULL)
+        actor->worst = actor->kind->cut_short(actor);
 
+    bool is_lost = actor->worst == OUTCOME_UNRECOVERABLE;
     *left_in_aws |= works_in_aws(actor);
     backends_cancel(&actor->errand);
     ev_timer_stop(actor->pass->loop, &actor->nap);
@@ -183,7 +182,10 @@ static void on_deadline(struct ev_loop *loop UNUSED, ev_timer *timer, int events
     struct buf message = {0};
     bool left_in_aws = false;
 
-    actor->worst = halt(actor, &left_in_aws) ? OUTCOME_UNRECOVERABLE : OUTCOME_RECOVERABLE;
+    if (halt(actor, &left_in_aws))
+        actor->worst = OUTCOME_UNRECOVERABLE;
+    else if (!actor_is_leaf(actor) || actor->worst == OUTCOME_SUCCESS)
+        actor->worst = OUTCOME_RECOVERABLE;
     buf_printf(&message, "timed out after %s and was stopped%s",
                text_duration(actor->limit_ns).text,
                left_in_aws ? "; AWS may still be working on what it was asked" : "");

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -17,6 +16,7 @@
 #include "base/proc.h"
 #include "plan/console.h"
 #include "plan/datum.h"
+#include "plan/folder.h"
 #include "plan/waiting.h"
 
 #define BOOT_LIMIT_NS (130 * SECOND) /* its own limit comes first, and says more */
@@ -24,13 +24,12 @@
 #define LINE_MAX_BYTES (64 * KIB)
 
 enum {
-    FOLDER_BASE_MAX = 64, /* a socket's path is short */
     FLAGS_MAX = 8,
 };
 
 struct private_pool {
     struct ev_loop *loop;
-    char *folder;
+    struct folder *folder;
     char *endpoint;
     pid_t pid;
     int output_fd;
@@ -121,22 +120,6 @@ static void on_exit_of_child(struct ev_loop *loop, ev_child *child, int events U
         continue;
 }
 
-static bool make_folder(struct private_pool *pool)
-{
-    const char *base = getenv("TMPDIR");
-    bool usable = base != NULL && base[0] == '/' && strlen(base) <= FOLDER_BASE_MAX &&
-                  access(base, W_OK) == 0;
-    char *folder = xasprintf("%s/mwpool-run.XXXXXX", usable ? base : "/tmp");
-
-    if (mkdtemp(folder) == NULL) {
-        free(folder);
-        return false;
-    }
-    pool->folder = folder;
-    pool->endpoint = xasprintf("unix:%s/control.sock", folder);
-    return true;
-}
-
 /* We read no answers while we are suspended, or while the log waits for its reader. */
 static bool write_settings(const char *path, const char *pool)
 {
@@ -155,7 +138,7 @@ static bool write_settings(const char *path, const char *pool)
 static bool open_notify(struct private_pool *pool, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    snprintf(address->sun_path, sizeof(address->sun_path), "%s/notify", pool->folder);
+    snprintf(address->sun_path, sizeof(address->sun_path), "%s/notify", pool->folder->path);
     pool->notify_fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     return pool->notify_fd >= 0 &&
            bind(pool->notify_fd, (struct sockaddr *)address, sizeof(*address)) == 0;
@@ -185,13 +168,14 @@ static void watch(struct private_pool *pool)
 
 static bool spawn(struct private_pool *pool, const char *settings, const char *const *flags)
 {
-    char *path = xasprintf("%s/pool.yaml", pool->folder);
+    char *path = xasprintf("%s/pool.yaml", pool->folder->path);
     const char *arguments[6 + FLAGS_MAX + 1] = {"mwpool", "serve",       "--config",
-                                                path,     "--state-dir", pool->folder};
+                                                path,     "--state-dir", pool->folder->path};
     const pid_t parent = getpid();
     struct sockaddr_un notify;
     int ends[2] = {-1, -1};
 
+    pool->endpoint = xasprintf("unix:%s/control.sock", pool->folder->path);
     for (size_t i = 0; i < FLAGS_MAX && flags[i] != NULL; i++)
         arguments[6 + i] = flags[i];
     if (write_settings(path, settings) && open_notify(pool, &notify) &&
@@ -214,7 +198,8 @@ struct private_pool *private_pool_start(struct ev_loop *loop, const char *settin
     struct private_pool *pool = xcalloc(1, sizeof(*pool));
 
     *pool = (struct private_pool){.loop = loop, .output_fd = -1, .notify_fd = -1};
-    if (!make_folder(pool) || !spawn(pool, settings, flags))
+    pool->folder = folder_create();
+    if (pool->folder == NULL || !spawn(pool, settings, flags))
         buf_printf(why, "cannot start a private pool: %s", strerror(errno));
     else if (!waiting_until(&pool->settled, clock_now_ns() + BOOT_LIMIT_NS) || pool->exited)
         buf_printf(why, "the private pool did not start:%s", buf_text(&pool->boot_errors));
@@ -248,12 +233,6 @@ static void end_server(struct private_pool *pool)
         console_say(LEVEL_WARNING, "the private pool, pid %d, cannot be killed", pool->pid);
 }
 
-static int remove_entry(const char *path, const struct stat *stat UNUSED, int type UNUSED,
-                        struct FTW *walk UNUSED)
-{
-    return remove(path);
-}
-
 void private_pool_destroy(struct private_pool **poolp)
 {
     struct private_pool *pool = *poolp;
@@ -268,12 +247,9 @@ void private_pool_destroy(struct private_pool **poolp)
     ev_child_stop(pool->loop, &pool->child);
     fd_close(&pool->output_fd);
     fd_close(&pool->notify_fd);
-    if (pool->folder != NULL &&
-        nftw(pool->folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) != 0)
-        console_say(LEVEL_WARNING, "cannot remove %s: %s", pool->folder, strerror(errno));
+    folder_destroy(&pool->folder);
     buf_release(&pool->unfinished_line);
     buf_release(&pool->boot_errors);
     free(pool->endpoint);
-    free(pool->folder);
     free(pool);
 }

@@ -53,6 +53,9 @@ class _Handler(BaseHTTPRequestHandler):
     def serve_size(self, size):
         self.reply(200, b"x" * int(size))
 
+    def serve_maps(self, count):
+        self.reply(200, b"[" + b"{}," * int(count) + b"{}]")
+
     def serve_redirect(self, argument):
         """/redirect/302/ok leads to /ok, and /redirect/302/=URL to the URL."""
         status, _, rest = argument.partition("/")

@@ -30,6 +30,25 @@ SUCCESSOR = """
         async def _execute(self):
             assert not os.path.exists(f"/proc/{open('pid').read()}/fd/0")
 """
+# Fails in one task, and hangs in that task's sibling or once it has handled the failure.
+HALF_FAILED = """
+    import asyncio
+    from kingpin.actors import base, exceptions
+
+    class Hang(base.BaseActor):
+        all_options = {"error": (str, "", ""), "handled": (bool, False, "")}
+
+        async def fail(self):
+            raise getattr(exceptions, self.option("error"), OSError)("the first task failed")
+
+        async def _execute(self):
+            try:
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(self.fail())
+                    group.create_task(asyncio.sleep(0 if self.option("handled") else 600))
+            except ExceptionGroup:
+                await asyncio.sleep(600)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -190,6 +209,27 @@ def test_warn_on_failure_hides_refusals_but_not_a_worse_failure_beside_them(plan
     assert "AccessDenied" in log and "ResponseParserError" in log
 
 
+@pytest.mark.parametrize(
+    ("error", "handled", "in_group", "status"),
+    [
+        ("InvalidCredentials", False, False, 2),
+        ("InvalidCredentials", False, True, 2),
+        ("InvalidCredentials", True, False, 0),
+        ("OSError", False, False, 2),
+        ("RecoverableActorFailure", False, False, 0),
+    ],
+)
+def test_a_timeout_does_not_hide_a_tasks_worse_failure(
+    plans, folder, error, handled, in_group, status
+):
+    write_code(folder, HALF_FAILED, "half.py")
+    plan = actor("half.Hang", error=error, handled=handled)
+    plan = actor("group.Sync", acts=[plan]) if in_group else plan
+    log = plans.run(plan | {"timeout": SLACK, "warn_on_failure": True}, status=status)
+    assert "timed out" in log
+    assert ("the first task failed" in log) != handled
+
+
 def test_a_worker_stuck_in_boto_is_killed_before_the_plan_goes_on(plans, aws, folder):
     def hold(call, forward):
         [pid] = plans.workers()
@@ -219,10 +259,17 @@ def test_throttled_calls_keep_kingpins_back_off_until_the_timeout(plans, aws):
     assert all(pause >= 0.25 * 2**index for index, pause in enumerate(pauses)), pauses
 
 
-def test_endless_stack_polling_times_out_and_says_that_aws_may_go_on(plans, aws):
+def test_endless_stack_polling_times_out_and_says_that_aws_may_go_on(plans, aws, moto):
+    # Fetched ahead, since on a busy machine moto alone can take the whole of the actor's time.
+    forms = {"ValidateTemplate": {"TemplateBody": json.dumps(TEMPLATE)}, "DescribeStacks": {}}
+    replies = {
+        action: moto.ask("cloudformation", Action=action, StackName="warm", **form)
+        for action, form in forms.items()
+    }
+
     def never_complete(call, forward):
-        status, headers, body = forward()
-        return status, headers, body.replace(b"CREATE_COMPLETE", b"DELETE_IN_PROGRESS")
+        body = replies[call.action].replace("CREATE_COMPLETE", "DELETE_IN_PROGRESS")
+        return 200, [], body.encode()
 
     aws.meddle = never_complete
     template = plans.write("template.json", TEMPLATE)

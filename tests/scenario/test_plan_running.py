@@ -8,7 +8,7 @@ import threading
 from urllib.parse import quote, urlencode
 
 import pytest
-from harness import PATIENCE, Stopwatch, proc, wait_until
+from harness import PATIENCE, SANITIZED, Stopwatch, proc, wait_until
 from harness.origin import Origin
 from harness.plans import act, get, macro, nap, note, notes, sync, together
 
@@ -125,12 +125,24 @@ def test_http_failures_have_their_classes(plans, origin, serve):
 
 
 def test_a_body_is_json_if_pythons_parser_takes_it(plans, origin):
-    good = ["[NaN, -Infinity, 1e999, true]", r'{"\u0000": "\ud83d \\u \" e"}']
-    bad = ["[nan]", "[NaNa]", r'"\ud8"', "[1e]", '"\\', "{}\0"]
+    good = ["[NaN, -Infinity, 1e999, true]", r'{"\u0000": "\ud83d \\u \" e"}', '\ufeff"é"\n']
+    good += ['{ "a" : [ ] , "a" : { } }', "-0.5E+1", "[" * 900 + "]" * 900]
+    bad = ["[nan]", "[NaNa]", "-NaN", r'"\ud8"', r'"\x"', '"\\', '"\t"', "{}\0", "", "{} {}"]
+    bad += ["[1e]", "01", "1.", ".5", "-", "[1,]", "[1}", "{1: 2}", '{"a"}', "[" * 3000]
     replies = [quote(f"HTTP/1.0 200 OK\r\n\r\n{body}", safe="") for body in good + bad]
     urls = [f"{origin.url}/raw/{reply}".replace("%", "{P}") for reply in replies]
     log = plans.run(together(*map(get, urls), contexts=[{"P": "%"}]), status=2).stderr
-    assert sorted(re.findall(r"act (\d) .* is not JSON", log)) == list("345678")
+    refused = sorted(map(int, re.findall(r"act (\d+) .* is not JSON", log)))
+    assert refused == list(range(len(good) + 1, len(urls) + 1))
+
+
+@pytest.mark.skipif(SANITIZED, reason="ASan's own memory would be measured")
+def test_checking_a_large_body_builds_nothing_from_it(plans, origin):
+    with plans.start([get(f"{origin.url}/maps/2000000"), get(f"{origin.url}/hang")]) as run:
+        wait_until(lambda: "GET /hang" in origin.requests)
+        peak = proc.memory(run.pid, "VmHWM")
+        run.terminate()
+    assert peak < 100 << 20
 
 
 def test_a_macro_is_downloaded_within_its_timeout(plans, origin):
@@ -187,14 +199,28 @@ def test_a_signal_is_heard_while_nobody_reads_the_log(plans):
         assert run.wait(PATIENCE) == 128 + signal.SIGTERM
 
 
-def test_the_private_pool_ends_when_the_command_is_killed(plans, origin):
+def test_a_killed_commands_pool_ends_and_the_next_run_removes_its_folder(plans, origin):
     with plans.start(get(f"{origin.url}/hang")) as run:
         wait_until(lambda: origin.seen)
         pids = proc.descendants(run.pid)
         run.kill()
     wait_until(lambda: not any(map(proc.alive, pids)))
-    for path in plans.folder.glob("mwpool-run.*/notify"):
-        path.unlink()
+    assert plans.leftovers()
+    plans.run(get(f"{origin.url}/ok"))
+    assert not plans.leftovers()
+
+
+def test_a_run_removes_no_folder_but_those_of_killed_ones(plans, origin):
+    stranger = plans.folder / "mwpool-run.backup"
+    stranger.mkdir()
+    with plans.start(get(f"{origin.url}/hang")) as first:
+        wait_until(lambda: origin.seen)
+        before = set(plans.leftovers())
+        with plans.start(get(f"{origin.url}/ok")) as second:
+            second.communicate(timeout=PATIENCE)
+        after = set(plans.leftovers())
+        first.terminate()
+    assert (second.returncode, len(before), after) == (0, 2, before)
 
 
 def test_the_private_pool_waits_for_a_command_that_is_suspended(plans, origin):
