@@ -43,7 +43,7 @@ struct mw_host {
 /* Runs the template. Returns an exit status, in the template and in each worker, once that has
  * closed its resources. `argv` is the process's own, whose memory becomes its title; with NULL
  * the runtime finds that memory for itself. */
-MW_PUBLIC int mw_host_main(const struct mw_host *host, int argc, char **argv);
+int mw_host_main(const struct mw_host *host, int argc, char **argv);
 
 enum mw_turn {
     MW_TURN_DONE,
@@ -55,14 +55,12 @@ enum mw_turn {
  * at all if there is work), runs the callbacks that are due, then starts a batch of requests.
  * Without `may_block` no blocking handler is run, and its request stays unstarted. A signal ends
  * the sleep. Handlers must not call this. */
-MW_PUBLIC enum mw_turn mw_host_turn(int64_t timeout_ns, bool may_block);
+enum mw_turn mw_host_turn(int64_t timeout_ns, bool may_block);
 
 /* Inside `notes`: adds text to show beside the native stacks, such as chains of coroutines. */
-MW_PUBLIC void mw_host_note(const char *text, size_t size);
+void mw_host_note(const char *text, size_t size);
 
 /* Whether this process was forked by a handler, and so must leave rather than serve. */
-MW_PUBLIC bool mw_host_is_stray(void);
-
-/* mw_hold and mw_holder, in worker.h, name the request whose coroutine is running. */
+bool mw_host_is_stray(void);
 
 #endif

@@ -12,7 +12,10 @@
  *
  * Functions belong to the worker's main thread unless they are marked "any thread". One that is
  * misused does no harm: it returns a code other than MW_OK (or false, or NULL), logs why, and
- * leaves the same sentence in mw_last_error. */
+ * leaves the same sentence in mw_last_error.
+ *
+ * A module keeps working with later releases: a struct that it fills in either carries its size or
+ * never grows. Names that end in an underscore are not for use. */
 #ifndef MWPOOL_WORKER_H
 #define MWPOOL_WORKER_H
 
@@ -95,31 +98,22 @@ MW_PUBLIC void mw_boot_error(const char *format, ...) MW_PRINTF(1);
  * in the worker itself. */
 MW_PUBLIC void *mw_resource(const char *name);
 
-/* The pool's "config", "pool", "generation", "max_message", "timeout_ns", "close_timeout_ns" or
- * "exec"; nil for another name. Any thread. */
+/* The pool's "config", its name ("pool") or its "max_message". Other names are not for modules.
+ * Any thread. */
 MW_PUBLIC msgpack_object mw_setting(const char *name);
-
-/* The non-blocking listening socket of a service such as the gateway; otherwise -1. The supervisor
- * holds it too, so connections wait while a worker is replaced. Never shut it down. */
-MW_PUBLIC int mw_listener(void);
 
 /* The worker's libev loop, from the opening of per-worker resources on. Never run it yourself. */
 MW_PUBLIC struct ev_loop *mw_loop(void);
 
 /* ---- Values: msgpack-c's objects, which point to their contents and own nothing ---- */
 
-static inline msgpack_object mw_object(msgpack_object_type type)
-{
-    msgpack_object object;
-
-    memset(&object, 0, sizeof(object));
-    object.type = type;
-    return object;
-}
-
 static inline msgpack_object mw_nil(void)
 {
-    return mw_object(MSGPACK_OBJECT_NIL);
+    msgpack_object nil;
+
+    memset(&nil, 0, sizeof(nil));
+    nil.type = MSGPACK_OBJECT_NIL;
+    return nil;
 }
 
 MW_PUBLIC msgpack_object mw_bool(bool value);
@@ -143,10 +137,6 @@ MW_PUBLIC msgpack_object mw_encoded(const void *data, size_t size);
 
 /* A string must be UTF-8; other text goes as bytes. */
 MW_PUBLIC bool mw_is_utf8(const char *text, size_t size);
-
-/* For bytes from outside: MW_OK if they are one whole array or map that a call can carry,
- * MW_TOO_LARGE if it nests too deep, else MW_BAD_REQUEST. Logs nothing. Any thread. */
-MW_PUBLIC enum mw_code mw_check_params(const void *data, size_t size);
 
 /* The value of a string key; nil if there is none, or if `map` is no map. */
 MW_PUBLIC msgpack_object mw_member(msgpack_object map, const char *key);
@@ -194,8 +184,9 @@ MW_PUBLIC bool mw_args(struct mw_request *request, const struct mw_arg *args, si
 
 /* All the arguments, an array or a map: decoded, or as the bytes that the caller sent. */
 MW_PUBLIC msgpack_object mw_params(struct mw_request *request);
-MW_PUBLIC const char *mw_params_encoded(struct mw_request *request, size_t *size);
+MW_PUBLIC const void *mw_params_bytes(struct mw_request *request, size_t *size);
 
+/* Later releases may add members at the end. */
 struct mw_info {
     const char *id;
     const char *method;
@@ -278,7 +269,6 @@ MW_PUBLIC enum mw_code mw_retire(void);
  * is nobody. Call it first and last in a libev callback that works for a request. Handlers and the
  * callbacks of this header need not. An answer, or the end of the loop's turn, ends the hold. */
 MW_PUBLIC void mw_hold(struct mw_request *request);
-MW_PUBLIC struct mw_request *mw_holder(void);
 
 /* Blocks like poll(2), but ends with MW_CANCELLED when the request is cancelled, and MW_TIMEOUT
  * just before its deadline, or after `timeout_ms` unless that is 0. */
@@ -286,21 +276,12 @@ MW_PUBLIC enum mw_code mw_poll(struct mw_request *request, struct pollfd *fds, s
                                int64_t timeout_ms);
 
 /* ---- Calling other methods. A call inherits the deadline, cancellation and meta of `parent`,
- * and is cancelled when that ends; a service's own calls have none. ---- */
+ * and is cancelled when that ends. With a NULL parent it inherits nothing. ---- */
 
 struct mw_call_options {
     size_t size; /* sizeof(struct mw_call_options) */
     int64_t timeout_ms;
     msgpack_object meta; /* a map of strings, in place of the parent's */
-
-    /* An id of up to 255 bytes makes the call background work; for mw_call_start with no parent.
-     * It waits for a worker without limit, takes no room in the queue and makes way for calls, so
-     * start no more than the `slots` that pool.methods gives. Its answer, even to mw_call_cancel,
-     * comes only once its handler has let go or died. While an earlier attempt with this id may
-     * still be running, it is refused as `overloaded`. The pool never runs it again after a lost
-     * worker: that is for the caller to decide. */
-    const char *job;
-    uint32_t earlier_attempts; /* at that job; the handler's `attempt` counts on from here */
 };
 
 /* Blocks the worker until the answer, which is never NULL and is the caller's to free. `params`
@@ -319,8 +300,8 @@ MW_PUBLIC enum mw_code mw_call_cancel(uint64_t call);
 
 /* ---- Events ---- */
 
-/* Never blocks: with no room it is MW_OVERLOADED, and is counted. Only a service may fire a tag
- * that starts with "mwpool/". Any thread. */
+/* Never blocks: with no room it is MW_OVERLOADED, and is counted. Tags that start with "mwpool/"
+ * are the pool's own. Any thread. */
 MW_PUBLIC enum mw_code mw_fire(const char *tag, msgpack_object data);
 
 /* Subscribes, ahead of whatever this worker fires or calls next. With no callback, events are

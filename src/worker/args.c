@@ -244,7 +244,7 @@ msgpack_object mw_params(struct mw_request *handle)
     return params;
 }
 
-const char *mw_params_encoded(struct mw_request *handle, size_t *size)
+const void *mw_params_bytes(struct mw_request *handle, size_t *size)
 {
     const struct request *request = request_lock(handle, __func__, ANY_THREAD);
     struct span params = {0};

@@ -1,7 +1,7 @@
 /* brief.c: decode the brief and keep it for good. Runs in the template; workers inherit it. */
 #include "worker/brief.h"
 
-#include <mwpool/worker.h>
+#include <mwpool/service.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -16,7 +16,7 @@ msgpack_object mw_setting(const char *name)
     return mw_member(settings.data, name);
 }
 
-int mw_listener(void)
+int mw_service_listener(void)
 {
     return brief.listener_fd;
 }

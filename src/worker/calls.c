@@ -2,6 +2,7 @@
  * and meta, and answers every call once; this file matches answers to whoever awaits them. */
 #include "worker/calls.h"
 
+#include <mwpool/service.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -36,6 +37,8 @@ struct order {
     const char *method;
     msgpack_object params;
     struct mw_call_options options;
+    struct span job; /* empty, unless this is an attempt at one */
+    uint32_t earlier_attempts;
 };
 
 static struct call *calls;
@@ -150,15 +153,10 @@ static enum mw_code place(const struct call *model, const struct order *order)
     if (!name_is_valid(order->method, METHOD_NAME_MAX))
         return refuse(MW_BAD_REQUEST, "a method's name must be 1 to %d bytes of UTF-8",
                       METHOD_NAME_MAX);
-    if (order->options.job != NULL && !name_is_valid(order->options.job, JOB_ID_MAX))
-        return refuse(MW_BAD_REQUEST, "a job's id must be 1 to %d bytes of UTF-8", JOB_ID_MAX);
-    if (order->options.job != NULL && (model->blocks || parent != NULL))
-        return refuse(MW_BAD_REQUEST, "a job is started with mw_call_start, and has no parent");
     if (HASH_COUNT(calls) >= CALLS_PER_WORKER_MAX)
         return explain(MW_OVERLOADED, "this worker has %d calls unanswered", CALLS_PER_WORKER_MAX);
 
     struct span method = span_of(order->method);
-    struct span job = span_of(order->options.job != NULL ? order->options.job : "");
     enum mw_code code = encode_meta(&order->options.meta, meta_space, &meta.size);
     if (code == MW_OK)
         code = encode_params(order, CALL_ENVELOPE_BYTES + method.size + meta.size, &params);
@@ -169,8 +167,8 @@ static enum mw_code place(const struct call *model, const struct order *order)
         .parent = parent != NULL ? parent->attempt : 0,
         .timeout_ns = user_ms_to_ns(order->options.timeout_ms),
         .flags = model->blocks ? CALL_BLOCKS : 0,
-        .job_size = (uint32_t)job.size,
-        .earlier_attempts = order->options.earlier_attempts,
+        .job_size = (uint32_t)order->job.size,
+        .earlier_attempts = order->earlier_attempts,
         .method_size = (uint32_t)method.size,
         .meta_size = (uint32_t)meta.size,
     };
@@ -179,7 +177,7 @@ static enum mw_code place(const struct call *model, const struct order *order)
     call->id = ++last_id;
     HASH_ADD(hh, calls, id, sizeof(call->id), call);
     code = outbox_try(RECORD_CALL, call->id,
-                      (struct span[]){HEAD_PART(head), job, method, meta, params}, 5);
+                      (struct span[]){HEAD_PART(head), order->job, method, meta, params}, 5);
     if (code != MW_OK)
         destroy(call);
     return code;
@@ -250,24 +248,46 @@ struct mw_answer *mw_call(struct mw_request *parent, const char *method, msgpack
     return answer;
 }
 
-enum mw_code mw_call_start(struct mw_request *parent, const char *method, msgpack_object params,
-                           const struct mw_call_options *options, mw_answer_callback *callback,
-                           void *context, uint64_t *call)
+static enum mw_code start(const char *function, const struct call *model, const struct order *order,
+                          uint64_t *call)
 {
-    struct order order = order_of(method, params, options);
-
-    if (!runtime_admits(__func__, MAIN_THREAD))
+    if (!runtime_admits(function, MAIN_THREAD))
         return MW_DENIED;
     if (runtime.stage == STAGE_CLOSED)
-        return refuse(MW_UNAVAILABLE, "%s: the worker's loop has stopped for good", __func__);
+        return refuse(MW_UNAVAILABLE, "%s: the worker's loop has stopped for good", function);
     runtime_lock();
 
-    enum mw_code code =
-        place(&(struct call){.parent = parent, .callback = callback, .context = context}, &order);
+    enum mw_code code = place(model, order);
     if (code == MW_OK && call != NULL)
         *call = last_id;
     runtime_unlock();
     return code;
+}
+
+enum mw_code mw_call_start(struct mw_request *parent, const char *method, msgpack_object params,
+                           const struct mw_call_options *options, mw_answer_callback *callback,
+                           void *context, uint64_t *call)
+{
+    struct call model = {.parent = parent, .callback = callback, .context = context};
+    struct order order = order_of(method, params, options);
+
+    return start(__func__, &model, &order, call);
+}
+
+enum mw_code mw_service_start_job(const struct mw_service_job *job, mw_answer_callback *callback,
+                                  void *context, uint64_t *call)
+{
+    if (!name_is_valid(job->id, JOB_ID_MAX))
+        return refuse(MW_BAD_REQUEST, "a job's id must be 1 to %d bytes of UTF-8", JOB_ID_MAX);
+
+    struct order order = {
+        .method = job->method,
+        .params = job->params,
+        .options.meta = job->meta,
+        .job = span_of(job->id),
+        .earlier_attempts = job->earlier_attempts,
+    };
+    return start(__func__, &(struct call){.callback = callback, .context = context}, &order, call);
 }
 
 enum mw_code mw_call_cancel(uint64_t id)

@@ -209,7 +209,8 @@ void mw_log(struct mw_request *request, enum mw_log_level level, const char *for
     va_start(args, format);
     buf_vprintf(&text, format, args);
     va_end(args);
-    log_write(ours, fields, tag_with_request(request != NULL ? request : mw_holder(), fields, id),
-              "%s", buf_text(&text));
+    if (request == NULL)
+        request = request_holder();
+    log_write(ours, fields, tag_with_request(request, fields, id), "%s", buf_text(&text));
     buf_release(&text);
 }

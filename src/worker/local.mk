@@ -35,4 +35,4 @@ mwpool_template_LDFLAGS = $(PROGRAM_LINK_FLAGS) -export-dynamic \
 	-Wl,--whole-archive,.libs/libworker.a,.libs/libwire.a,--no-whole-archive
 
 pkginclude_HEADERS += include/mwpool/worker.h
-EXTRA_DIST += include/mwpool/host.h
+EXTRA_DIST += include/mwpool/host.h include/mwpool/service.h

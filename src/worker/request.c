@@ -177,7 +177,7 @@ void mw_hold(struct mw_request *handle)
     runtime_unlock();
 }
 
-struct mw_request *mw_holder(void)
+struct mw_request *request_holder(void)
 {
     if (runtime.stray)
         return NULL;

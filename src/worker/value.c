@@ -1,6 +1,8 @@
 /* value.c: make and encode msgpack-c's objects. Runs in templates and workers. */
 #include "worker/value.h"
 
+#include <mwpool/service.h>
+
 #include "base/text.h"
 #include "wire/pack.h"
 #include "wire/read.h"
@@ -79,7 +81,7 @@ bool mw_is_utf8(const char *text, size_t size)
     return text_is_utf8((struct span){text, size});
 }
 
-enum mw_code mw_check_params(const void *data, size_t size)
+enum mw_code mw_service_check_params(const void *data, size_t size)
 {
     struct span params = {data, size}, rest = params;
     uint32_t count;

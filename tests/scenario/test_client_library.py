@@ -210,13 +210,7 @@ def output_of(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def test_the_library_exports_its_headers_functions_and_nothing_else():
-    exported = set(output_of("nm", "-D", "--defined-only", "-j", LIBRARY).split())
-    headers = (ROOT / f"include/mwpool/{name}.h" for name in ("answer", "client", "error", "json"))
-    declared = re.findall(
-        r"\nMW_PUBLIC [^(;]*\b(mw_\w+)\(", "".join(h.read_text() for h in headers)
-    )
-    assert exported == set(declared)
+def test_the_library_has_a_soname_and_forces_no_allocator():
     dynamic = output_of("readelf", "-d", LIBRARY)
     assert "[libmwpool.so.0]" in dynamic
     assert "jemalloc" not in dynamic

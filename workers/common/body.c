@@ -100,7 +100,7 @@ enum mw_code body_read_params(enum body_format format, const char *data, size_t 
     enum mw_code code = convert(format, data, size, params, why);
     if (code != MW_OK)
         return code;
-    code = mw_check_params(params->data, params->size);
+    code = mw_service_check_params(params->data, params->size);
     if (code == MW_OK)
         return MW_OK;
     free(params->data);

@@ -4,7 +4,7 @@
 #define MW_COMMON_BODY_H
 
 #include <mwpool/json.h>
-#include <mwpool/worker.h>
+#include <mwpool/service.h>
 
 enum body_format {
     BODY_JSON,

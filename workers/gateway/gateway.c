@@ -127,7 +127,7 @@ static struct MHD_Daemon *start_server(void)
     return MHD_start_daemon(flags | (tls ? MHD_USE_TLS : 0), 0, NULL, NULL,
         connection_on_request, NULL,
         MHD_OPTION_EXTERNAL_LOGGER, on_complaint, NULL,
-        MHD_OPTION_LISTEN_SOCKET, mw_listener(),
+        MHD_OPTION_LISTEN_SOCKET, mw_service_listener(),
         MHD_OPTION_NOTIFY_CONNECTION, connection_on_change, NULL,
         MHD_OPTION_NOTIFY_COMPLETED, connection_on_completed, NULL,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_escaped, NULL,
@@ -158,7 +158,7 @@ static void *open_server(void *context)
 {
     (void)context;
     gateway.connection_limit = claim_descriptors();
-    if (mw_listener() < 0)
+    if (mw_service_listener() < 0)
         return &gateway; /* `mwpool check` boots the code without listening */
     server = connections_open() ? start_server() : NULL;
     if (server == NULL) {

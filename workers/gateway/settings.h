@@ -2,7 +2,7 @@
 #ifndef MW_GATEWAY_SETTINGS_H
 #define MW_GATEWAY_SETTINGS_H
 
-#include <mwpool/worker.h>
+#include <mwpool/service.h>
 
 struct settings {
     char **allow;          /* globs, then NULL; none if there is no list */

@@ -2,7 +2,7 @@
 #ifndef MW_NATS_JOB_H
 #define MW_NATS_JOB_H
 
-#include <mwpool/worker.h>
+#include <mwpool/service.h>
 
 #define JOB_ID_MAX 255
 

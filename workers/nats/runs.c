@@ -111,17 +111,20 @@ static const struct method *method_of(const struct job *job)
 static void call(struct run *run, const struct job *job)
 {
     const struct method *method = method_of(job);
-    const struct mw_call_options options = {.size = sizeof(options),
-                                            .meta = job->meta,
-                                            .job = run->ticket.id,
-                                            .earlier_attempts = (uint32_t)(job->attempts - 1)};
 
     run->ending.code = MW_UNAVAILABLE;
     if (method != NULL && !group_has_left()) {
+        const struct mw_service_job attempt = {
+            .id = run->ticket.id,
+            .method = method->name,
+            .params = job->params,
+            .meta = job->meta,
+            .earlier_attempts = (uint32_t)(job->attempts - 1),
+        };
+
         set_weight(run, method->weight);
         run->ending.idempotent = method->idempotent;
-        run->ending.code =
-            mw_call_start(NULL, method->name, job->params, &options, on_answer, run, &run->call);
+        run->ending.code = mw_service_start_job(&attempt, on_answer, run, &run->call);
     }
     run->stage = run->ending.code == MW_OK ? STAGE_CALLING : STAGE_STORING;
     tickets_pull();

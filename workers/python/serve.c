@@ -21,7 +21,7 @@ static PyObject *call_function(struct mw_request *request)
     PyObject *args = NULL;
     PyObject *keywords = NULL;
     size_t size = 0;
-    const char *params = mw_params_encoded(request, &size);
+    const void *params = mw_params_bytes(request, &size);
 
     if (!codec_decode_params(params, size, &args, &keywords)) {
         request_report("undecodable", request);

@@ -2,6 +2,8 @@
  * that only once the handler has let go or died, so attempts at one job never overlap. */
 #include "attempts.h"
 
+#include <mwpool/service.h>
+
 #include "batch.h"
 #include "clock.h"
 #include "common/util.h"
@@ -80,14 +82,14 @@ static enum mw_code start_call(struct attempt *attempt)
     if (!db_next(inputs))
         return MW_UNAVAILABLE;
 
-    const struct mw_call_options options = {
-        .size = sizeof(options),
+    const struct mw_service_job job = {
+        .id = attempt->id,
+        .method = attempt->method->name,
         .meta = db_encoded(inputs, 0),
-        .job = attempt->id,
+        .params = db_encoded(inputs, 1),
         .earlier_attempts = (uint32_t)attempt->number - 1,
     };
-    return mw_call_start(NULL, attempt->method->name, db_encoded(inputs, 1), &options, on_answer,
-                         attempt, &attempt->call);
+    return mw_service_start_job(&job, on_answer, attempt, &attempt->call);
 }
 
 void attempt_send(struct attempt *attempt)

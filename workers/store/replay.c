@@ -2,6 +2,7 @@
 #include "replay.h"
 
 #include <fnmatch.h>
+#include <mwpool/service.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -34,7 +35,7 @@ static bool fits_a_page(msgpack_object event)
     encode(&bytes, MW_ARRAY(MW_ARRAY(event))); /* as deep as in a page */
 
     bool fits = bytes.size + PAGE_ENVELOPE_BYTES <= mw_setting("max_message").via.u64 &&
-                mw_check_params(bytes.data, bytes.size) == MW_OK;
+                mw_service_check_params(bytes.data, bytes.size) == MW_OK;
     msgpack_sbuffer_destroy(&bytes);
     return fits;
 }

@@ -23,7 +23,7 @@ static void test_ping(struct mw_request *request)
 static void test_echo(struct mw_request *request)
 {
     size_t size;
-    const char *params = mw_params_encoded(request, &size);
+    const char *params = mw_params_bytes(request, &size);
     msgpack_object x;
 
     if (params[0] == ARRAY_OF_ONE)
