@@ -2,6 +2,7 @@
  * passes, because one malformed message would cost every call on the connection. */
 #include "base/clock.h"
 #include "base/text.h"
+#include "base/versioned.h"
 #include "client/handle.h"
 #include "wire/pack.h"
 #include "wire/read.h"
@@ -51,11 +52,12 @@ static enum mw_code prepare(struct request *request, const struct mw_client *cli
                             const struct mw_client_call_options *options)
 {
     struct mw_client_call_options given;
+    const char *fault = VERSIONED_COPY(&given, options);
     struct message *message = &request->message;
 
     *request = (struct request){.now_ns = clock_now_ns()};
-    if (!client_read_options(&given, sizeof given, options))
-        return MW_BAD_REQUEST;
+    if (fault != NULL)
+        return client_fail(MW_BAD_REQUEST, "the call's options: %s", fault);
     request->deadline_ns = request->now_ns + (given.timeout_ms > 0 ? given.timeout_ms * MILLISECOND
                                                                    : client->settings.timeout_ns);
     message->method = span_of(method != NULL ? method : "");

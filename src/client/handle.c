@@ -9,6 +9,7 @@
 #include <zmq.h>
 
 #include "base/clock.h"
+#include "base/versioned.h"
 
 /* With a call's grace this stays within the second that mw_client_close promises. */
 #define CLOSE_PATIENCE_NS (700 * MILLISECOND)
@@ -17,7 +18,6 @@
 #define DEFAULT_MAX_PENDING ((size_t)65536)
 #define DEFAULT_MAX_PENDING_SIZE (256 * MIB)
 #define DEFAULT_MAX_EVENT_SIZE (16 * MIB)
-#define OPTIONS_SIZE_MAX (4 * KIB)
 
 static _Thread_local char last_error[1024];
 
@@ -38,28 +38,6 @@ enum mw_code client_fail(enum mw_code code, const char *format, ...)
     (void)vsnprintf(last_error, sizeof last_error, format, args);
     va_end(args);
     return code;
-}
-
-bool client_read_options(void *options, size_t size, const void *given)
-{
-    size_t given_size;
-
-    memset(options, 0, size);
-    if (given == NULL)
-        return true;
-    memcpy(&given_size, given, sizeof given_size);
-    if (given_size < sizeof given_size || given_size > OPTIONS_SIZE_MAX) {
-        client_fail(MW_BAD_REQUEST, "the options' `size` must be set to the size of the struct");
-        return false;
-    }
-    for (size_t i = size; i < given_size; i++) {
-        if (((const char *)given)[i] != 0) {
-            client_fail(MW_BAD_REQUEST, "an option is set that this libmwpool is too old to know");
-            return false;
-        }
-    }
-    memcpy(options, given, MIN(size, given_size));
-    return true;
 }
 
 static enum mw_code read_endpoint(struct client_settings *settings, const char *text)
@@ -128,9 +106,12 @@ struct mw_client *client_open_through(client_dial *dial, const char *endpoint,
                                       const struct mw_client_options *options)
 {
     struct mw_client_options given;
+    const char *fault = VERSIONED_COPY(&given, options);
 
-    if (!client_read_options(&given, sizeof given, options))
+    if (fault != NULL) {
+        client_fail(MW_BAD_REQUEST, "the client's options: %s", fault);
         return NULL;
+    }
 
     struct mw_client *client = calloc(1, sizeof *client);
     if (client == NULL) {

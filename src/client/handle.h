@@ -25,9 +25,6 @@ void client_leave(struct core *core);
 /* Sets this thread's error and returns `code`. */
 enum mw_code client_fail(enum mw_code code, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Copies a size-versioned struct into one of `size` bytes; what the caller's lacks is zeroed. */
-bool client_read_options(void *options, size_t size, const void *given);
-
 /* Refuses work of `size` bytes that would pass the limits on what is pending. */
 enum mw_code client_check_room(const struct core *core, size_t size);
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/versioned.h"
 #include "wire/answer.h"
 #include "wire/message.h"
 #include "wire/read.h"
@@ -37,6 +38,7 @@ struct order {
     const char *method;
     msgpack_object params;
     struct mw_call_options options;
+    const char *options_fault;
     struct span job; /* empty, unless this is an attempt at one */
     uint32_t earlier_attempts;
 };
@@ -153,6 +155,9 @@ static enum mw_code place(const struct call *model, const struct order *order)
     if (!name_is_valid(order->method, METHOD_NAME_MAX))
         return refuse(MW_BAD_REQUEST, "a method's name must be 1 to %d bytes of UTF-8",
                       METHOD_NAME_MAX);
+    if (order->options_fault != NULL)
+        return refuse(MW_BAD_REQUEST, "the options of a call to %s: %s", order->method,
+                      order->options_fault);
     if (HASH_COUNT(calls) >= CALLS_PER_WORKER_MAX)
         return explain(MW_OVERLOADED, "this worker has %d calls unanswered", CALLS_PER_WORKER_MAX);
 
@@ -194,8 +199,7 @@ static struct order order_of(const char *method, msgpack_object params,
 {
     struct order order = {.method = method, .params = params};
 
-    copy_versioned(&order.options, sizeof(order.options), options,
-                   options != NULL ? options->size : 0);
+    order.options_fault = VERSIONED_COPY(&order.options, options);
     return order;
 }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "base/versioned.h"
 #include "worker/outbox.h"
 #include "worker/request.h"
 #include "worker/value.h"
@@ -134,10 +135,12 @@ static bool description_is_settled(void *handle)
 enum mw_code mw_describe(struct mw_request *handle, const struct mw_description *description)
 {
     struct mw_description copy;
+    const char *fault = VERSIONED_COPY(&copy, description);
 
-    copy_versioned(&copy, sizeof(copy), description, description != NULL ? description->size : 0);
-    if (description_fault(&copy) != NULL)
-        return refuse(MW_BAD_REQUEST, "%s: %s", __func__, description_fault(&copy));
+    if (fault == NULL)
+        fault = description_fault(&copy);
+    if (fault != NULL)
+        return refuse(MW_BAD_REQUEST, "%s: %s", __func__, fault);
 
     struct request *request = request_lock(handle, __func__, MAY_BLOCK);
     if (request == NULL)

@@ -4,6 +4,7 @@
 #include <uthash.h>
 
 #include "base/alloc.h"
+#include "base/versioned.h"
 #include "wire/message.h"
 #include "wire/pack.h"
 #include "worker/modules.h"
@@ -26,9 +27,11 @@ const struct mw_method *methods_find(struct span name)
     return last != NULL ? &last->method : NULL;
 }
 
-static bool is_acceptable(const struct mw_method *method)
+static bool is_acceptable(const struct mw_method *method, const char *fault)
 {
-    if (!name_is_valid(method->name, METHOD_NAME_MAX))
+    if (fault != NULL)
+        mw_boot_error("cannot read a method: %s", fault);
+    else if (!name_is_valid(method->name, METHOD_NAME_MAX))
         mw_boot_error("a method's name must be 1 to %d bytes of UTF-8", METHOD_NAME_MAX);
     else if (method->handler == NULL)
         mw_boot_error("method \"%s\" has no handler", method->name);
@@ -45,9 +48,9 @@ static bool is_acceptable(const struct mw_method *method)
 bool mw_add_method(const struct mw_method *method, size_t size)
 {
     struct mw_method declared;
+    const char *fault = versioned_copy(&declared, sizeof(declared), method, size);
 
-    copy_versioned(&declared, sizeof(declared), method, size);
-    if (!modules_admit(__func__) || !is_acceptable(&declared))
+    if (!modules_admit(__func__) || !is_acceptable(&declared, fault))
         return false;
 
     struct entry *entry = xcalloc(1, sizeof(*entry));

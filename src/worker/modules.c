@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/versioned.h"
 #include "channel/evidence.h"
 #include "worker/runtime.h"
 
@@ -80,7 +81,11 @@ static bool load_module(const char *path)
     modules = xreallocarray(modules, module_count + 1, sizeof(*modules));
 
     struct mw_module *module = &modules[module_count++];
-    copy_versioned(module, sizeof(*module), table, table->size);
+    const char *fault = VERSIONED_COPY(module, table);
+    if (fault != NULL) {
+        mw_boot_error("cannot read its table: %s", fault);
+        return false;
+    }
     return declare(module) && (module->load == NULL || module->load()) && !boot_has_failed();
 }
 

@@ -1,6 +1,7 @@
 /* reply.c: every way in which a handler answers. Runs in a worker, on any thread. */
 #include "worker/reply.h"
 
+#include "base/versioned.h"
 #include "worker/brief.h"
 #include "worker/outbox.h"
 #include "worker/value.h"
@@ -120,9 +121,14 @@ static enum mw_code fail(struct mw_request *handle, const char *function,
 enum mw_code mw_fail_with(struct mw_request *request, const struct mw_failure *failure)
 {
     struct mw_failure copy;
+    const char *fault = VERSIONED_COPY(&copy, failure);
 
-    copy_versioned(&copy, sizeof(copy), failure, failure != NULL ? failure->size : 0);
-    return fail(request, __func__, &copy);
+    if (fault == NULL)
+        return fail(request, __func__, &copy);
+    refuse(MW_BAD_REQUEST, "%s: %s", __func__, fault);
+
+    enum mw_code code = mw_fail(request, "bad_result", "%s", mw_last_error());
+    return code == MW_OK ? MW_BAD_REQUEST : code;
 }
 
 enum mw_code mw_fail(struct mw_request *request, const char *type, const char *format, ...)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/versioned.h"
 #include "worker/modules.h"
 #include "worker/runtime.h"
 
@@ -35,9 +36,11 @@ static struct resource *find(const char *name)
     return NULL;
 }
 
-static bool is_acceptable(const struct mw_resource *resource)
+static bool is_acceptable(const struct mw_resource *resource, const char *fault)
 {
-    if (!name_is_valid(resource->name, RESOURCE_NAME_MAX))
+    if (fault != NULL)
+        mw_boot_error("cannot read a resource: %s", fault);
+    else if (!name_is_valid(resource->name, RESOURCE_NAME_MAX))
         mw_boot_error("a resource's name must be 1 to %d bytes of UTF-8", RESOURCE_NAME_MAX);
     else if (resource->open == NULL)
         mw_boot_error("resource \"%s\" has no open function", resource->name);
@@ -51,9 +54,9 @@ static bool is_acceptable(const struct mw_resource *resource)
 bool mw_add_resource(const struct mw_resource *resource, size_t size)
 {
     struct mw_resource copy;
+    const char *fault = versioned_copy(&copy, sizeof(copy), resource, size);
 
-    copy_versioned(&copy, sizeof(copy), resource, size);
-    if (!modules_admit(__func__) || !is_acceptable(&copy))
+    if (!modules_admit(__func__) || !is_acceptable(&copy, fault))
         return false;
 
     struct resource *added = xcalloc(1, sizeof(*added));

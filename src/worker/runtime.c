@@ -152,13 +152,6 @@ bool runtime_admits(const char *function, enum caller_rule rule)
     return false;
 }
 
-void copy_versioned(void *ours, size_t our_size, const void *theirs, size_t their_size)
-{
-    memset(ours, 0, our_size);
-    if (theirs != NULL)
-        memcpy(ours, theirs, MIN(our_size, their_size));
-}
-
 int64_t user_ms_to_ns(int64_t span_ms)
 {
     return CLAMP(span_ms, 0, YEAR_MS) * MILLISECOND;

@@ -86,9 +86,6 @@ enum caller_rule {
  * returns MW_DENIED. */
 bool runtime_admits(const char *function, enum caller_rule rule);
 
-/* Copies a size-versioned struct: members that the caller's version lacks are 0. */
-void copy_versioned(void *ours, size_t our_size, const void *theirs, size_t their_size);
-
 /* Milliseconds from a user as nanoseconds, between 0 and a year. */
 int64_t user_ms_to_ns(int64_t span_ms);
 

@@ -110,6 +110,18 @@ static void bad_result(struct mw_request *request)
         mw_return(request, MW_ARRAY(mw_encoded("\x01\x02", 2)));
 }
 
+/* Forgets the `size` of each struct in turn. */
+static void unsized(struct mw_request *request)
+{
+    struct mw_answer *answer =
+        mw_call(request, "test.ping", mw_nil(), &(struct mw_call_options){.timeout_ms = 1});
+
+    if (mw_answer_code(answer) == MW_BAD_REQUEST &&
+        mw_describe(request, &(struct mw_description){.label = "a"}) == MW_BAD_REQUEST)
+        mw_fail_with(request, &(struct mw_failure){.type = "teapot"});
+    mw_answer_free(answer);
+}
+
 static void zeros(struct mw_request *request)
 {
     int size;
@@ -288,6 +300,7 @@ static const struct mw_method methods[] = {
     {"api.twice", twice},
     {"api.stale", stale},
     {"api.bad_result", bad_result},
+    {"api.unsized", unsized},
     {"api.zeros", zeros},
     {"api.threaded", threaded, .deferred = true},
     {"api.wrong_thread", wrong_thread},

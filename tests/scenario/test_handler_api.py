@@ -88,6 +88,7 @@ def test_misuse_gets_a_clear_error_and_costs_no_worker(start):
         error = client.error("api.bad_result", kind)
         assert error["code"] == code
         assert reason in error["message"]
+    assert "`size` must be set" in client.error("api.unsized")["message"]
     error = client.error("api.zeros", 2**20)
     assert (error["code"], error["started"]) == ("too_large", True)
     assert "max_message" in error["message"]
@@ -227,12 +228,20 @@ def test_a_hold_from_inside_the_loop_is_blamed_on_its_request(start, method):
     assert (incident["kind"], incident["method"]) == ("wedged", method)
 
 
+FROM_A_LATER_RELEASE = """
+    static const struct { struct mw_method method; long more; } later = {{"a.b", f}, 1};
+    static bool load(void) { return mw_add_method(&later.method, sizeof(later)); }
+    MW_MODULE(.load = load);
+    """
+
+
 @pytest.mark.parametrize(
     ("table", "reason"),
     [
         ("int nothing;", "MW_MODULE"),
         ('MW_MODULE(.methods = MW_METHODS({"a.b"}));', '"a.b" has no handler'),
         ('MW_MODULE(.methods = MW_METHODS({"a.b", f}, {"a.b", f}));', '"a.b" is declared twice'),
+        (FROM_A_LATER_RELEASE, "too old to know"),
     ],
 )
 def test_a_bad_table_fails_the_boot_with_its_reason(serve, folder, table, reason):
