@@ -68,8 +68,8 @@ PYTHON = {
     "mwpool.AsyncClient": CLIENT_METHODS,
     "mwpool.Subscription": "close next",
     "mwpool.AsyncSubscription": "close next",
-    "mwpool.Job(None, '', 1)": "cancel get id result retry wait",
-    "mwpool.AsyncJob(None, '', 1)": "cancel get id result retry wait",
+    "mwpool.Client('unix:a').job('')": "cancel get id result retry wait",
+    "mwpool.AsyncClient('unix:a').job('')": "cancel get id result retry wait",
     "mwpool.JobStatus(*range(11))": """attempts due ended error id method progress result started
         state submitted""",
     "mwpool.Error('', '')": "attempts code data incident message request started traceback type",

@@ -2,10 +2,12 @@
 
 import asyncio
 import sys
+from types import SimpleNamespace
 
 import pytest
 from harness import ROOT
 from harness.jobs import serve_tasks
+from harness.python import serve_python
 
 sys.path.insert(0, str(ROOT / "workers/python"))
 
@@ -38,3 +40,28 @@ def test_the_asyncio_client_gives_a_handle(serve):
             assert (await late.wait()).state == (await late.get()).state == "done"
 
     asyncio.run(main(serve().control))
+
+
+def test_a_decode_hook_gets_users_data_and_none_of_the_pools_records(serve):
+    source = """
+        import types, mwpool
+        app = mwpool.App(decode=lambda members: types.SimpleNamespace(**members))
+
+        @app.method("fail")
+        def fail():
+            raise mwpool.HandlerError("Sold", data={"left": 0})
+
+        @app.method("relay")
+        async def relay():
+            try:
+                await mwpool.acall("fail")
+            except mwpool.Error as error:
+                return {"seen": [error.type, error.data.left, mwpool.config()["colour"]]}
+        """
+    pool = serve_python(serve, source, workers=2, pool={"config": {"colour": "red"}})
+    with mwpool.Client(pool.control, decode=lambda members: SimpleNamespace(**members)) as client:
+        assert client.submit("relay").result().seen == ["Sold", 0, "red"]
+        assert client.submit("fail").wait().error.data.left == 0
+        with pytest.raises(mwpool.Error) as failure:
+            client.call("fail")
+        assert failure.value.data.left == 0

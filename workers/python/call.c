@@ -77,9 +77,22 @@ static PyObject *decode(PyObject *self UNUSED, PyObject *encoded)
     return bytes != NULL ? codec_decode(bytes, (size_t)Py_SIZE(encoded)) : NULL;
 }
 
+/* The error map is the pool's, so only its members pass through the App's hook. */
+static PyObject *decode_error(PyObject *self UNUSED, PyObject *encoded)
+{
+    const char *bytes = PyBytes_AsString(encoded);
+    PyObject *no_items = NULL;
+    PyObject *members = NULL;
+
+    if (bytes != NULL && codec_decode_params(bytes, (size_t)Py_SIZE(encoded), &no_items, &members))
+        Py_DECREF(no_items);
+    return members;
+}
+
 PyMethodDef call_functions[] = {
     {"call", call, METH_VARARGS, NULL},
     {"give_up", give_up, METH_O, NULL},
     {"decode", decode, METH_O, NULL},
+    {"decode_error", decode_error, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

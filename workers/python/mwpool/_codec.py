@@ -54,6 +54,11 @@ def revive(code: int, data: bytes, decode: Hook | None = None) -> Any:
     return Ext(code, data) if decode is None else decode(Ext(code, data))
 
 
+def apply_hook(value: Any, decode: Hook | None) -> Any:
+    """For users' data inside a record of the pool's, which itself is decoded without the hook."""
+    return value if decode is None or value is None else unpack(pack(value), decode)
+
+
 def as_key(key: Any) -> Any:
     """Make a decoded map key hashable."""
     if isinstance(key, dict):

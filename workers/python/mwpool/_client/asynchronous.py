@@ -209,7 +209,7 @@ class AsyncClient(BaseClient[_Driver]):
         driver = self._driver()
         call = driver.engine.submit(self._prepare(method, args, keywords))
         await driver.finish(call)
-        return call.result(self._settings.decode)
+        return call.result(self._decode)
 
     async def submit(self, method: str, /, *args: Any, **keywords: Any) -> AsyncJob:
         """Store a job, to be run when there is room. Returns once it is on the server's disk."""
@@ -217,7 +217,7 @@ class AsyncClient(BaseClient[_Driver]):
 
     def job(self, job_id: str) -> AsyncJob:
         """A handle on a job that was submitted earlier. Does no I/O."""
-        return AsyncJob(self, job_id, self._timeout)
+        return AsyncJob(self, job_id)
 
     async def notify(self, method: str, /, *args: Any, **keywords: Any) -> None:
         """Have a method run, with no answer and no waiting."""

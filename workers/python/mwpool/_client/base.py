@@ -123,6 +123,7 @@ class BaseClient(Generic[Driver]):
         """
         place = parse_endpoint(endpoint)
         self._timeout = check_timeout(timeout)
+        self._decode = decode
         self._meta: dict[str, str] = {}
         self._encoded_meta = b""
         self._job_options: dict[str, Any] = {}

@@ -210,7 +210,7 @@ class Client(BaseClient[_Driver]):
         """The method's result. Raises Error if the answer is one."""
         call = self._prepare(method, args, keywords)
         self._handle.driver().call(call)
-        return call.result(self._settings.decode)
+        return call.result(self._decode)
 
     def submit(self, method: str, /, *args: Any, **keywords: Any) -> Job:
         """Store a job, to be run when there is room. Returns once it is on the server's disk."""
@@ -218,7 +218,7 @@ class Client(BaseClient[_Driver]):
 
     def job(self, job_id: str) -> Job:
         """A handle on a job that was submitted earlier. Does no I/O."""
-        return Job(self, job_id, self._timeout)
+        return Job(self, job_id)
 
     def notify(self, method: str, /, *args: Any, **keywords: Any) -> None:
         """Have a method run, with no answer and no waiting."""

@@ -57,6 +57,7 @@ class Call:
 
     def result(self, decode: codec.Hook | None) -> Any:
         if error := self.error():
+            error.data = codec.apply_hook(error.data, decode)
             raise error
         assert isinstance(self.outcome, bytes)
         return codec.unpack(memoryview(self.outcome)[1:], decode)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from .._codec import apply_hook
 from .._errors import Error, error_from_wire
 from .settings import check_timeout
 
 if TYPE_CHECKING:
-    from .asynchronous import AsyncClient
-    from .blocking import Client
+    from .asynchronous import AsyncClient  # noqa: F401
+    from .base import BaseClient
+    from .blocking import Client  # noqa: F401
+
+C = TypeVar("C", bound="BaseClient[Any]")
 
 # A wait asks again this often, so that a server that has silently gone is noticed.
 _LONGEST_ASK = 30.0
@@ -33,13 +38,6 @@ class JobStatus:
     due: float | None
     started: float | None
     ended: float | None
-
-
-def _status(record: dict[str, Any]) -> JobStatus:
-    members: dict[str, Any] = {each.name: record.get(each.name) for each in fields(JobStatus)}
-    if members["error"] is not None:
-        members["error"] = error_from_wire(members["error"])
-    return JobStatus(**members)
 
 
 def _result(status: JobStatus) -> Any:
@@ -68,19 +66,32 @@ class _Wait:
         return status.ended is not None
 
 
-class Job:
-    """A job that is on the server's disk. Keep its `id` to find it again with `Client.job`."""
-
-    def __init__(self, client: Client, job_id: str, timeout: float) -> None:
+class _BaseJob(Generic[C]):
+    def __init__(self, client: C, job_id: str) -> None:
         self.id = job_id
-        self._client = client
-        self._timeout = timeout
+        self._timeout = client._timeout
+        self._decode = client._decode
+        self._client: C = copy.copy(client)
+        self._client._decode = None
 
     def __repr__(self) -> str:
-        return f"<mwpool.Job {self.id}>"
+        return f"<mwpool.{type(self).__name__} {self.id}>"
+
+    def _status(self, record: dict[str, Any]) -> JobStatus:
+        members: dict[str, Any] = {each.name: record.get(each.name) for each in fields(JobStatus)}
+        for name in ("progress", "result"):
+            members[name] = apply_hook(members[name], self._decode)
+        if members["error"] is not None:
+            members["error"] = error = error_from_wire(members["error"])
+            error.data = apply_hook(error.data, self._decode)
+        return JobStatus(**members)
+
+
+class Job(_BaseJob["Client"]):
+    """A job that is on the server's disk. Keep its `id` to find it again with `Client.job`."""
 
     def get(self) -> JobStatus:
-        return _status(self._client.call("job.get", self.id))
+        return self._status(self._client.call("job.get", self.id))
 
     def wait(self, timeout: float | None = None) -> JobStatus:
         """Its status once it has ended, however it has. Raises `timeout` if it has not in time."""
@@ -88,7 +99,7 @@ class Job:
         while True:
             ask = wait.next_ask()
             client = self._client.options(timeout=ask + self._timeout)
-            status = _status(client.call("job.wait", self.id, math.ceil(ask * 1000)))
+            status = self._status(client.call("job.wait", self.id, math.ceil(ask * 1000)))
             if wait.is_over(status):
                 return status
 
@@ -98,33 +109,25 @@ class Job:
 
     def cancel(self) -> JobStatus:
         """Ends it, unless it has ended."""
-        return _status(self._client.call("job.cancel", self.id))
+        return self._status(self._client.call("job.cancel", self.id))
 
     def retry(self) -> JobStatus:
         """Queues it again, if it has failed or was cancelled."""
-        return _status(self._client.call("job.retry", self.id))
+        return self._status(self._client.call("job.retry", self.id))
 
 
-class AsyncJob:
+class AsyncJob(_BaseJob["AsyncClient"]):
     """As Job, for AsyncClient. Cancelling a task that waits leaves the job alone."""
 
-    def __init__(self, client: AsyncClient, job_id: str, timeout: float) -> None:
-        self.id = job_id
-        self._client = client
-        self._timeout = timeout
-
-    def __repr__(self) -> str:
-        return f"<mwpool.AsyncJob {self.id}>"
-
     async def get(self) -> JobStatus:
-        return _status(await self._client.call("job.get", self.id))
+        return self._status(await self._client.call("job.get", self.id))
 
     async def wait(self, timeout: float | None = None) -> JobStatus:
         wait = _Wait(self.id, timeout, self._timeout)
         while True:
             ask = wait.next_ask()
             client = self._client.options(timeout=ask + self._timeout)
-            status = _status(await client.call("job.wait", self.id, math.ceil(ask * 1000)))
+            status = self._status(await client.call("job.wait", self.id, math.ceil(ask * 1000)))
             if wait.is_over(status):
                 return status
 
@@ -132,7 +135,7 @@ class AsyncJob:
         return _result(await self.wait(timeout))
 
     async def cancel(self) -> JobStatus:
-        return _status(await self._client.call("job.cancel", self.id))
+        return self._status(await self._client.call("job.cancel", self.id))
 
     async def retry(self) -> JobStatus:
-        return _status(await self._client.call("job.retry", self.id))
+        return self._status(await self._client.call("job.retry", self.id))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import TYPE_CHECKING, Any
 
 from .._errors import error_from_wire
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 class Pool:
     loop: Loop | None = None  # in a worker whose code has coroutines
+    config_setting: Any = None
 
     def open_loop(self) -> None:
         """The loop is the first of a worker's resources, and so the last to close."""
@@ -40,7 +42,7 @@ class Pool:
         return _native.cancelled(handle)
 
     def config(self) -> Any:
-        return _native.setting("config")
+        return copy.deepcopy(self.config_setting)
 
     def progress(self, data: Any) -> None:
         if handle := current.live_request():
@@ -94,7 +96,6 @@ class Pool:
 
 def _result_of(answer: tuple[bool, bytes]) -> Any:
     failed, encoded = answer
-    value = _native.decode(encoded)
     if failed:
-        raise error_from_wire(value)
-    return value
+        raise error_from_wire(_native.decode_error(encoded))
+    return _native.decode(encoded)

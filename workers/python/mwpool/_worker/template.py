@@ -49,6 +49,7 @@ def notes() -> bytes:
 
 
 def load() -> None:
+    _pool.config_setting = _native.setting("config")  # before there is a hook to change it
     app = loader.load(_native.setting("python"))
     logs.capture_logging()
     logs.finish_lines()
