@@ -264,30 +264,46 @@ static void fail(struct mw_json_error *error, int code, const char *message)
     errno = code;
 }
 
-/* jansson stops at the first value that it cannot hold, as in the UUID 123e4567-e89b-..., before
- * it knows whether the text is JSON at all. With no more than two digits in a row, it goes on. */
-static bool has_json_syntax(struct span text)
+static void shorten_numbers(struct buf *out, struct span text)
 {
-    struct buf tamed = {0};
-    json_error_t fault;
-
     for (struct span rest = text; rest.size > 0;) {
         const char *start = rest.data;
         struct span number = next_number(&rest);
         size_t run = 0;
 
-        buf_append(&tamed, start, (size_t)(number.data - start));
+        buf_append(out, start, (size_t)(number.data - start));
         for (size_t i = 0; i < number.size; i++) {
             run = is_digit(number.data[i]) ? run + 1 : 0;
             if (run <= 2)
-                buf_append(&tamed, &number.data[i], 1);
+                buf_append(out, &number.data[i], 1);
         }
     }
+}
 
-    json_t *root = json_loadb(tamed.data, tamed.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
+static void replace_escaped_nuls(struct buf *text)
+{
+    const struct span nul = span_of("\\u0000");
+
+    for (size_t at = 0; at + nul.size <= text->size; at++)
+        if (memcmp(text->data + at, nul.data, nul.size) == 0)
+            text->data[at + nul.size - 1] = '1';
+}
+
+/* jansson stops at the first thing that it cannot hold, as in the UUID 123e4567-e89b-..., before it
+ * knows whether the text is JSON at all. A copy without such things lets it go on. Past its limit
+ * of nesting nobody can tell, and the text has the benefit of the doubt. */
+static bool has_json_syntax(struct span text)
+{
+    struct buf tamed = {0};
+    json_error_t fault;
+
+    shorten_numbers(&tamed, text);
+    replace_escaped_nuls(&tamed);
+
+    json_t *root = json_loadb(tamed.data, tamed.size, JSON_DECODE_ANY, &fault);
     json_decref(root);
     buf_release(&tamed);
-    return root != NULL;
+    return root != NULL || json_error_code(&fault) == json_error_stack_overflow;
 }
 
 static int errno_for(const json_error_t *fault, struct span text)
@@ -297,7 +313,6 @@ static int errno_for(const json_error_t *fault, struct span text)
         return ENOMEM;
     case json_error_stack_overflow:
     case json_error_null_byte_in_key:
-        return ERANGE;
     case json_error_duplicate_key:
     case json_error_numeric_overflow:
         return has_json_syntax(text) ? ERANGE : EINVAL;

@@ -89,6 +89,9 @@ static void text_that_is_not_json_is_told_from_json_that_cannot_be_converted(UNU
     assert_refused("18446744073709551616", ERANGE, "too big");
     assert_refused("[1e999]", ERANGE, "overflow");
     assert_refused("{\"a\":1,\"a\":2}", ERANGE, "duplicate");
+    assert_refused("{\"a\":1,\"a\":2,\"\\u0000\":3}", ERANGE, "duplicate");
+    assert_refused("{\"\\u0000\":1e999}", ERANGE, "NUL");
+    assert_refused("{\"\\u0000\":1} and so on", EINVAL, "NUL");
     assert_refused("{\"$bytes\":\"A\"}", ERANGE, "base64");
     assert_refused("{\"$bytes\":\"AA==AA\"}", ERANGE, "base64");
     assert_refused("{\"$ext\":[128,\"\"]}", ERANGE, "$ext");
