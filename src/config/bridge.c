@@ -92,17 +92,6 @@ static bool has_credentials(const struct config_nats *nats)
            nats->nkey != NULL || nats->tls_certificate != NULL;
 }
 
-static void pack_list(struct buf *out, const char *key, const char *first,
-                      const struct strings *rest)
-{
-    pack_text(out, key);
-    pack_array(out, (first != NULL) + rest->count);
-    if (first != NULL)
-        pack_text(out, first);
-    for (size_t i = 0; i < rest->count; i++)
-        pack_text(out, rest->items[i]);
-}
-
 /* As workers/nats reads it. */
 static void pack_settings(struct buf *out, const struct config_listener *listener)
 {
@@ -112,9 +101,13 @@ static void pack_settings(struct buf *out, const struct config_listener *listene
     pack_map(out, 18);
     pack_key_text(out, "endpoint", listener->name);
     pack_key_text(out, "prefix", listener->endpoint.path);
-    pack_list(out, "urls", url, &nats->servers);
-    pack_list(out, "allow", NULL, &listener->allow);
-    pack_list(out, "events", NULL, &nats->events);
+    pack_text(out, "urls");
+    pack_array(out, 1 + nats->servers.count);
+    pack_text(out, url);
+    for (size_t i = 0; i < nats->servers.count; i++)
+        pack_text(out, nats->servers.items[i]);
+    strings_pack(out, "allow", &listener->allow);
+    strings_pack(out, "events", &nats->events);
     pack_key_text(out, "user", nats->user);
     pack_key_text(out, "password_file", nats->password_file);
     pack_key_text(out, "token_file", nats->token_file);

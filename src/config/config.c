@@ -185,15 +185,6 @@ void config_destroy(struct config **configp)
     free(config);
 }
 
-const struct config_pool *config_find_pool(const struct config *config, const char *name)
-{
-    for (size_t i = 0; i < config->pool_count; i++) {
-        if (strcmp(config->pools[i].name, name) == 0)
-            return &config->pools[i];
-    }
-    return NULL;
-}
-
 const struct config_method *config_find_method(const struct config_pool *pool, const char *name)
 {
     for (size_t i = 0; i < pool->method_count; i++) {

@@ -184,11 +184,17 @@ struct config_source {
 struct config *config_load(const struct config_source *source, struct buf *why);
 void config_destroy(struct config **configp);
 
-/* These return NULL if there is none. */
-const struct config_pool *config_find_pool(const struct config *config, const char *name);
+/* NULL if there is none. */
 const struct config_method *config_find_method(const struct config_pool *pool, const char *name);
 
-bool config_jobs_are_same(const struct config_jobs *a, const struct config_jobs *b);
+struct setting_names {
+    const char *items[4];
+    size_t count;
+};
+
+/* Those of the settings that apply only at the start in which the two differ. */
+struct setting_names config_needs_restart(const struct config *applied,
+                                          const struct config *wanted);
 
 /* The state folder where no setting names one: $MWPOOL_STATE_DIR, else $STATE_DIRECTORY, else
  * `mwpool` in the XDG state folder. NULL if the user has no home. The caller frees it. */

@@ -100,21 +100,13 @@ const char *gateway_absence(void)
 #endif
 }
 
-static void pack_strings(struct buf *out, const char *key, const struct strings *strings)
-{
-    pack_text(out, key);
-    pack_array(out, strings->count);
-    for (size_t i = 0; i < strings->count; i++)
-        pack_text(out, strings->items[i]);
-}
-
 /* As workers/gateway/settings.c reads it. */
 static void pack_settings(struct buf *out, const struct config *config,
                           const struct config_listener *listener)
 {
     pack_map(out, 7);
-    pack_strings(out, "allow", &listener->allow);
-    pack_strings(out, "tokens", &listener->tokens);
+    strings_pack(out, "allow", &listener->allow);
+    strings_pack(out, "tokens", &listener->tokens);
     pack_key_text(out, "tls_certificate", listener->tls_certificate);
     pack_key_text(out, "tls_key", listener->tls_key);
     pack_key_bool(out, "loopback", endpoint_is_loopback(&listener->endpoint));

@@ -76,19 +76,6 @@ bool jobs_add_store(struct tree *tree, struct config *config)
     pack_bin(out, span_of(config->state_dir));
     pack_key_uint(out, "keep_ms", (uint64_t)(jobs->keep_ns / MILLISECOND));
     pack_key_uint(out, "max_size", jobs->max_size);
-    pack_text(out, "events");
-    pack_array(out, jobs->events.count);
-    for (size_t i = 0; i < jobs->events.count; i++)
-        pack_text(out, jobs->events.items[i]);
+    strings_pack(out, "events", &jobs->events);
     return true;
-}
-
-bool config_jobs_are_same(const struct config_jobs *a, const struct config_jobs *b)
-{
-    bool same = a->keep_ns == b->keep_ns && a->max_size == b->max_size &&
-                a->events.count == b->events.count;
-
-    for (size_t i = 0; same && i < a->events.count; i++)
-        same = strcmp(a->events.items[i], b->events.items[i]) == 0;
-    return same;
 }

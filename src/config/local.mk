@@ -3,6 +3,7 @@ noinst_LTLIBRARIES += libconfig.la
 libconfig_la_LIBADD = $(YAML_LIBS) $(ZMQ_LIBS)
 libconfig_la_SOURCES =
 libconfig_la_SOURCES += src/config/bridge.c
+libconfig_la_SOURCES += src/config/compare.c
 libconfig_la_SOURCES += src/config/config.c
 libconfig_la_SOURCES += src/config/cpus.c
 libconfig_la_SOURCES += src/config/document.c
@@ -10,11 +11,13 @@ libconfig_la_SOURCES += src/config/encode.c
 libconfig_la_SOURCES += src/config/file.c
 libconfig_la_SOURCES += src/config/flags.c
 libconfig_la_SOURCES += src/config/gateway.c
+libconfig_la_SOURCES += src/config/jobs.c
 libconfig_la_SOURCES += src/config/keys.c
 libconfig_la_SOURCES += src/config/listeners.c
 libconfig_la_SOURCES += src/config/node.c
 libconfig_la_SOURCES += src/config/pools.c
 libconfig_la_SOURCES += src/config/section.c
+libconfig_la_SOURCES += src/config/services.c
 libconfig_la_SOURCES += src/config/settings.c
 libconfig_la_SOURCES += src/config/values.c
 
@@ -26,5 +29,3 @@ PHONY_TARGETS += reference
 reference: src/config/reference
 	src/config/reference <$(srcdir)/docs/configuration.md >configuration.md.new
 	mv configuration.md.new $(srcdir)/docs/configuration.md
-libconfig_la_SOURCES += src/config/services.c
-libconfig_la_SOURCES += src/config/jobs.c

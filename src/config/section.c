@@ -52,8 +52,6 @@ bool section_refuse_key(struct tree *tree, const struct node *key, const struct 
     };
     struct suggestion best = {.distance = SIZE_MAX};
 
-    if (strcmp(key->text, "token_file") == 0)
-        return tree_refuse(tree, key->origin, "%s is not supported by this version", key->text);
     for (size_t i = 0; i < COUNT_OF(homes); i++) {
         if (section_find(homes[i].section, key->text) != NULL)
             return tree_refuse(tree, key->origin, "%s is a %s's setting; it belongs %s", key->text,

@@ -99,6 +99,9 @@ bool reading_check_method(const struct reading *reading, const char *name);
 /* Takes over `item`. */
 void strings_add(struct strings *strings, char *item);
 
+/* Appends them as one member of a map. */
+void strings_pack(struct buf *out, const char *key, const struct strings *strings);
+
 /* services.c. The pointer lasts until the next call. */
 struct config_pool *services_add(struct tree *tree, struct config *config, const char *name,
                                  const char *module);

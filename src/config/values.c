@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "config/settings.h"
 #include "wire/message.h"
+#include "wire/pack.h"
 
 void strings_add(struct strings *strings, char *item)
 {
@@ -17,6 +18,14 @@ void strings_add(struct strings *strings, char *item)
         strings->items = xreallocarray(strings->items, 2 * strings->count + 2, sizeof(char *));
     strings->items[strings->count++] = item;
     strings->items[strings->count] = NULL;
+}
+
+void strings_pack(struct buf *out, const char *key, const struct strings *strings)
+{
+    pack_text(out, key);
+    pack_array(out, strings->count);
+    for (size_t i = 0; i < strings->count; i++)
+        pack_text(out, strings->items[i]);
 }
 
 const char *reading_text(const struct reading *reading)

@@ -183,8 +183,8 @@ static void test_a_method_knows_what_was_set_and_where(void **state UNUSED)
 static void test_a_merge_gives_only_what_is_lacking(void **state UNUSED)
 {
     load("pools:\n  a: &base {workers: 3, retries: 2}\n  b: {<<: *base, workers: 5}", NULL);
-    assert_int_equal(config_find_pool(config, "b")->workers.max, 5);
-    assert_int_equal(config_find_pool(config, "b")->retries, 2);
+    assert_int_equal(config->pools[1].workers.max, 5);
+    assert_int_equal(config->pools[1].retries, 2);
 }
 
 static void test_config_keeps_its_types(void **state UNUSED)
