@@ -21,8 +21,7 @@ static struct {
 
 static void ping(void *owner UNUSED)
 {
-    if (router_is_up())
-        router_send(TO_ROUTER_PING, (struct span){0}, (struct span){0});
+    router_ping();
     alarm_set(&notify.ping, clock_now_ns() + notify.ping_gap_ns);
 }
 

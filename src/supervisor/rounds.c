@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "supervisor/casualty.h"
 #include "supervisor/child.h"
+#include "supervisor/router_child.h"
 #include "supervisor/watchdog.h"
 
 #define ROUND_GAP_NS SECOND
@@ -75,14 +76,17 @@ static int64_t check_stuck(struct child *child, enum charge charge, bool stuck, 
     return check_span(child, charge, child->seen.stuck_since_ns, limit_ns, now_ns);
 }
 
-/* A worker that says it is asleep, yet has input, has been stopped or has lost its bell. */
+/* A worker that says it is asleep, yet has input, has been stopped or has lost its bell; or it
+ * waits for the router to take its answers, so time in which that is silent does not count. */
 static int64_t check_input(struct child *worker, int64_t now_ns)
 {
     uint64_t progress = 0;
     bool unread = channel_worker_has_input(worker->channel, &progress) && worker->seen.stamp == 0 &&
                   worker->life.state == CHILD_SERVING;
 
-    if (progress != worker->seen.progress)
+    if (unread)
+        router_ping();
+    if (progress != worker->seen.progress || router_is_silent(now_ns))
         worker->seen.stuck_since_ns = 0;
     worker->seen.progress = progress;
     return check_stuck(worker, CHARGE_UNREAD, unread, worker->generation->timeout_ns, now_ns);

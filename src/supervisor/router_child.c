@@ -22,6 +22,7 @@ static struct {
     struct routes routes;
     bool routes_sent;
     bool missed_a_message;
+    int64_t pinged_ns; /* 0 if no ping is unanswered */
 } state;
 
 bool router_is_up(void)
@@ -42,6 +43,24 @@ void router_send_message(const struct link_message *message)
 void router_send(enum to_router type, struct span head, struct span body)
 {
     router_send_message(&(struct link_message){.type = type, .head = head, .body = body});
+}
+
+void router_ping(void)
+{
+    if (!router_is_up() || state.pinged_ns != 0)
+        return;
+    state.pinged_ns = clock_now_ns();
+    router_send(TO_ROUTER_PING, (struct span){0}, (struct span){0});
+}
+
+void router_ponged(void)
+{
+    state.pinged_ns = 0;
+}
+
+bool router_is_silent(int64_t now_ns)
+{
+    return state.pinged_ns != 0 && now_ns > state.pinged_ns;
 }
 
 void router_send_settings(void)
@@ -259,6 +278,7 @@ static void start(void)
     supervisor.router = router;
     state.routes_sent = false;
     state.missed_a_message = false;
+    state.pinged_ns = 0;
     router_send_settings();
     listeners_send();
 }

@@ -171,6 +171,7 @@ void router_on_message(void *router, struct link_message *message)
         take_ask(LINK_HEAD_AS(message, struct ask));
         break;
     case FROM_ROUTER_PONG:
+        router_ponged();
         notify_alive();
         break;
     case FROM_ROUTER_QUIET:

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, SANITIZED, Stopwatch, holds_for, proc, wait_until
+from harness import PATIENCE, SANITIZED, Stopwatch, compile_module, holds_for, proc, wait_until
 
 
 @pytest.mark.skipif(SANITIZED, reason="ASan must be the first library loaded")
@@ -157,3 +157,44 @@ def test_a_worker_starved_of_cpu_gets_extra_time_but_not_for_ever(serve, probe):
     holds_for(0.5, lambda: proc.alive(pid))
     assert pool.wait_incidents()[0]["pid"] == pid
     assert client.call("test.pid") != pid
+
+
+CHATTER = """
+#include <mwpool/worker.h>
+#include <unistd.h>
+
+static void fill_ring(struct mw_request *request)
+{
+    bool gated = false;
+
+    for (; access("gate", F_OK) == 0; gated = true)
+        usleep(2000);
+    while (gated && mw_fire("chatter", mw_int(0)) == MW_OK)
+        continue;
+    mw_return(request, mw_int(getpid()));
+}
+MW_MODULE(.methods = MW_METHODS({.name = "chatter.fill_ring", .handler = fill_ring}));
+"""
+
+
+def test_a_worker_that_waits_for_a_stalled_router_is_not_blamed(serve, folder):
+    pool = serve(
+        modules=["test", compile_module(CHATTER, folder / "chatter.so")],
+        workers=1,
+        timeout="300ms",
+        router_timeout="60s",
+        methods={"chatter.fill_ring": {"timeout": "60s"}},
+    )
+    client, router = pool.connect(), pool.router_pid()
+    for _ in range(200):  # it seems quick, so that the next request is offered behind it
+        pid = client.call("chatter.fill_ring")
+    (folder / "gate").touch()
+    sent = [client.send("chatter.fill_ring") for _ in range(2)]
+    pool.wait_busy("chatter.fill_ring")
+    os.kill(router, signal.SIGSTOP)
+    try:
+        (folder / "gate").unlink()
+        holds_for(2, lambda: proc.alive(pid), "the worker's life")
+    finally:
+        os.kill(router, signal.SIGCONT)
+    assert [answer.unwrap() for answer in client.gather(sent)] == [pid, pid]
