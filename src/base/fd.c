@@ -99,7 +99,7 @@ ssize_t fd_receive(int socket, void *data, size_t capacity, int fds[FD_PASS_MAX]
     return size;
 }
 
-static bool write_all(int fd, struct span rest)
+bool fd_write_all(int fd, struct span rest)
 {
     while (rest.size > 0) {
         ssize_t written = write(fd, rest.data, rest.size);
@@ -118,7 +118,7 @@ int fd_seal(const struct span *parts, size_t part_count)
     bool ok = fd >= 0;
 
     for (size_t i = 0; ok && i < part_count; i++)
-        ok = write_all(fd, parts[i]);
+        ok = fd_write_all(fd, parts[i]);
     if (!ok || fcntl(fd, F_ADD_SEALS, IMMUTABLE | F_SEAL_SEAL) != 0)
         fd_close(&fd);
     return fd;

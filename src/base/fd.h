@@ -26,6 +26,9 @@ bool fd_send(int socket, const struct span *parts, size_t part_count, const int 
  * are -1, and the others close on exec. A packet or descriptor that did not fit is EMSGSIZE. */
 ssize_t fd_receive(int socket, void *data, size_t capacity, int fds[FD_PASS_MAX]);
 
+/* Blocks for as long as the descriptor does. */
+bool fd_write_all(int fd, struct span rest);
+
 /* A memfd that holds the parts and that nobody can change; -1 on failure. */
 int fd_seal(const struct span *parts, size_t part_count);
 

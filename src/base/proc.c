@@ -15,6 +15,7 @@
 enum {
     SMALL_FILE_BYTES = 4096,
     STATUS_BYTES_MAX = 1024 * 1024, /* it lists every group of the user's */
+    ENVIRONMENT_BYTES_MAX = 1024 * 1024,
     KILL_ROUNDS_MAX = 16,
 };
 
@@ -66,12 +67,33 @@ bool proc_read(pid_t pid, const char *name, struct buf *out, size_t limit)
     return size >= 0;
 }
 
+int64_t proc_variable(pid_t pid, const char *name)
+{
+    struct buf environment = {0};
+    char label[64];
+    size_t size = (size_t)snprintf(label, sizeof(label), "%s=", name);
+
+    (void)proc_read(pid, "environ", &environment, ENVIRONMENT_BYTES_MAX); /* then it has none */
+
+    const char *text = buf_text(&environment);
+    const char *at = environment.failed ? NULL : memmem(text, environment.size, label, size);
+    int64_t number = at == NULL ? PROC_UNKNOWN : strtoll(at + size, NULL, 10);
+
+    buf_release(&environment);
+    return number;
+}
+
 /* The number after `label`, which starts with a newline; 0 if there is none. */
 static uint64_t labelled(const char *text, const char *label, int base)
 {
     const char *at = strstr(text, label);
 
     return at == NULL ? 0 : strtoull(at + strlen(label), NULL, base);
+}
+
+int64_t proc_tick_ns(void)
+{
+    return SECOND / sysconf(_SC_CLK_TCK);
 }
 
 static bool read_stat(pid_t pid, const char *name, struct proc_stat *stat)
@@ -103,8 +125,7 @@ static bool read_stat(pid_t pid, const char *name, struct proc_stat *stat)
         .session = (pid_t)fields[STAT_SESSION],
         .state = close[2],
         .start_ticks = (uint64_t)fields[STAT_START],
-        .cpu_ns =
-            (fields[STAT_USER_TICKS] + fields[STAT_SYSTEM_TICKS]) * (SECOND / sysconf(_SC_CLK_TCK)),
+        .cpu_ns = (fields[STAT_USER_TICKS] + fields[STAT_SYSTEM_TICKS]) * proc_tick_ns(),
         .threads = fields[STAT_THREADS],
     };
     memcpy(stat->name, open + 1, MIN((size_t)(close - open - 1), sizeof(stat->name) - 1));
@@ -124,18 +145,13 @@ bool proc_sample(pid_t pid, struct proc_sample *sample)
     *sample = (struct proc_sample){
         .taken_ns = clock_now_ns(),
         .run_ns = PROC_UNKNOWN,
-        .wait_ns = PROC_UNKNOWN,
         .syscall = PROC_UNKNOWN,
     };
     if (!proc_stat(pid, &sample->stat))
         return false;
     /* A kernel that keeps no such figures may show zeros. */
-    if (read_small(pid, "schedstat", text) && text[0] != '0') {
-        char *rest;
-
-        sample->run_ns = strtoll(text, &rest, 10);
-        sample->wait_ns = strtoll(rest, NULL, 10);
-    }
+    if (read_small(pid, "schedstat", text) && text[0] != '0')
+        sample->run_ns = strtoll(text, NULL, 10);
     if (proc_read(pid, "status", &status, SMALL_FILE_BYTES))
         sample->tracer = (pid_t)labelled(buf_text(&status), "\nTracerPid:", 10);
     buf_release(&status);

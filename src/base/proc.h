@@ -28,7 +28,6 @@ struct proc_sample {
     int64_t taken_ns;
     struct proc_stat stat;
     int64_t run_ns;  /* on a CPU, or PROC_UNKNOWN */
-    int64_t wait_ns; /* waiting for one, or PROC_UNKNOWN; credited only when it next runs */
     pid_t tracer;    /* 0 if none */
     int64_t syscall; /* the one that it waits in, or PROC_UNKNOWN */
     char wchan[48];  /* the kernel function that it waits in, or "" */
@@ -39,6 +38,9 @@ struct proc_thread {
     uint64_t blocked_signals; /* bit N - 1 is signal N */
     uint64_t caught_signals;
 };
+
+/* The unit of `start_ticks`. */
+int64_t proc_tick_ns(void);
 
 /* Each is false if there is no such process. */
 bool proc_stat(pid_t pid, struct proc_stat *stat);
@@ -55,6 +57,9 @@ size_t proc_threads(pid_t pid, struct proc_thread *threads, size_t capacity);
 
 /* Appends at most `limit` bytes of /proc/PID/NAME. False with errno. */
 bool proc_read(pid_t pid, const char *name, struct buf *out, size_t limit);
+
+/* The number in a variable of the environment that it was exec'ed with, or PROC_UNKNOWN. */
+int64_t proc_variable(pid_t pid, const char *name);
 
 /* Every process that we can see, by rising pid. Not all kernels list a process's children, so
  * this is the way to find them. It costs one read for each process on the machine. */

@@ -5,19 +5,19 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/log.h"
 #include "base/proc.h"
 #include "base/title.h"
 #include "channel/child.h"
 
 #define SESSIONS_MAX ((size_t)16384)
-#define ENVIRONMENT_MAX MIB
 #define SWEEPS_MAX 20
 #define SWEEP_GAP_MS 10
 #define STARTS_MAX 100U
@@ -56,39 +56,32 @@ void heir_remove_session(pid_t leader)
     replace_session(leader, 0);
 }
 
-/* A program that has left its session still bears our mark. */
-static bool is_marked(pid_t pid, pid_t supervisor_pid)
+static bool is_leftover(const struct proc_stat *row, const struct proc_stat *supervisor)
 {
-    struct buf environment = {0};
-    char mark[sizeof(SUPERVISOR_VARIABLE) + 16];
-    int size = snprintf(mark, sizeof(mark), SUPERVISOR_VARIABLE "=%d", supervisor_pid);
-    bool marked = proc_read(pid, "environ", &environment, ENVIRONMENT_MAX) &&
-                  environment.size > 0 &&
-                  memmem(environment.data, environment.size, mark, (size_t)size + 1) != NULL;
-
-    buf_release(&environment);
-    return marked;
+    if (row->pid == getpid() || row->state == 'Z' || row->start_ticks < supervisor->start_ticks)
+        return false;
+    /* A program that has left its session still bears our mark. */
+    return (row->session > 0 && find_session(row->session) != NULL) ||
+           proc_variable(row->pid, SUPERVISOR_VARIABLE) == supervisor->pid;
 }
 
 static bool kill_leftovers(const struct proc_stat *supervisor)
 {
     struct proc_table table;
-    bool found = false;
+    size_t count = 0;
 
-    proc_table_read(&table);
+    if (!proc_table_read(&table))
+        return true; /* worth another try */
+
+    pid_t *leftovers = xcalloc(table.count, sizeof(*leftovers));
     for (size_t i = 0; i < table.count; i++) {
-        const struct proc_stat *row = &table.rows[i];
-
-        if (row->pid == getpid() || row->state == 'Z' || row->start_ticks < supervisor->start_ticks)
-            continue;
-        if ((row->session > 0 && find_session(row->session) != NULL) ||
-            is_marked(row->pid, supervisor->pid)) {
-            proc_kill_tree(row->pid);
-            found = true;
-        }
+        if (is_leftover(&table.rows[i], supervisor))
+            leftovers[count++] = table.rows[i].pid;
     }
+    proc_kill_trees(leftovers, count);
+    free(leftovers);
     proc_table_release(&table);
-    return found;
+    return count > 0;
 }
 
 static _Noreturn void run(const struct proc_stat *supervisor)

@@ -7,6 +7,7 @@ libsupervisor_la_SOURCES += src/supervisor/casualty.c
 libsupervisor_la_SOURCES += src/supervisor/child.c
 libsupervisor_la_SOURCES += src/supervisor/generation.c
 libsupervisor_la_SOURCES += src/supervisor/heir.c
+libsupervisor_la_SOURCES += src/supervisor/helper.c
 libsupervisor_la_SOURCES += src/supervisor/listeners.c
 libsupervisor_la_SOURCES += src/supervisor/notify.c
 libsupervisor_la_SOURCES += src/supervisor/pool.c

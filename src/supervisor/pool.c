@@ -10,6 +10,7 @@
 #include "supervisor/casualty.h"
 #include "supervisor/child.h"
 #include "supervisor/generation.h"
+#include "supervisor/scratch.h"
 
 #define SHRINK_IDLE_NS (10 * SECOND)
 #define SHRINK_GAP_NS SECOND
@@ -178,7 +179,7 @@ static void fill_seats(struct generation *generation, struct census *census)
         if (!generation->seats[index] || seat > SEAT_WORN || (seat == SEAT_WORN && crowded))
             continue;
         /* In a crash loop, one worker at a time finds out whether it is over. */
-        if (backoff_is_looping(&pool->backoff) && census->starting > 0)
+        if ((backoff_is_looping(&pool->backoff) && census->starting > 0) || !scratch_prepare(1))
             return;
         if (!generation_order_worker(generation, index)) {
             char fault[REASON_SIZE];
@@ -201,7 +202,9 @@ void pool_staff(struct pool *pool)
     struct generation *serving = pool->serving;
     struct child *worker;
 
-    if (pool->next != NULL && !pool->next->launched && generation_can_fork(pool->next))
+    /* In this order, the folders are made while the template boots. */
+    if (pool->next != NULL && !pool->next->launched && scratch_prepare(pool->next->seat_count) &&
+        generation_can_fork(pool->next))
         launch(pool->next);
     if (serving == NULL)
         return;

@@ -14,6 +14,7 @@
 #include "base/alloc.h"
 #include "channel/child.h"
 #include "supervisor/child.h"
+#include "supervisor/helper.h"
 
 /* The hard limit may be a billion, and some libraries size a table by the soft one. */
 #define DESCRIPTORS_WANTED ((rlim_t)1 << 20)
@@ -66,25 +67,6 @@ bool process_drop_privileges(const struct config_user *user)
     return true;
 }
 
-static pid_t fork_bound(void)
-{
-    pid_t parent = getpid();
-    pid_t pid = fork();
-
-    if (pid == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
-        _exit(1);
-    return pid;
-}
-
-pid_t process_fork_helper(void)
-{
-    pid_t pid = fork_bound();
-
-    if (pid == 0)
-        closefrom(STDERR_FILENO + 1);
-    return pid;
-}
-
 static void reset_signals(void)
 {
     sigset_t none;
@@ -119,10 +101,18 @@ static bool place_descriptors(int link_fd, int memory_fd)
     return true;
 }
 
-static bool set_environment(const struct strings *env)
+static bool set_pid_variable(const char *name, pid_t pid)
 {
-    static const char *const ours_alone[] = {"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"};
-    char pid[16];
+    char text[16];
+
+    snprintf(text, sizeof(text), "%d", pid);
+    return setenv(name, text, 1) == 0;
+}
+
+static bool set_environment(enum role role, const struct strings *env)
+{
+    static const char *const ours_alone[] = {"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID",
+                                             WORKER_VARIABLE};
 
     for (size_t i = 0; i < COUNT_OF(ours_alone); i++)
         unsetenv(ours_alone[i]);
@@ -130,8 +120,8 @@ static bool set_environment(const struct strings *env)
         if (putenv(env->items[i]) != 0)
             return false;
     }
-    snprintf(pid, sizeof(pid), "%d", getppid());
-    return setenv(SUPERVISOR_VARIABLE, pid, 1) == 0;
+    return set_pid_variable(SUPERVISOR_VARIABLE, getppid()) &&
+           (role != ROLE_TEMPLATE || set_pid_variable(TEMPLATE_VARIABLE, getpid()));
 }
 
 static void ignore_message(void *owner UNUSED, struct link_message *message UNUSED)
@@ -156,7 +146,7 @@ static _Noreturn void become(const struct child *child, int link_fd, const struc
     if (setsid() < 0 || !place_descriptors(link_fd, child->memory_fd))
         fail_child(role, link_fd, "prepare", program->path);
     reset_signals();
-    if (!set_environment(program->env) ||
+    if (!set_environment(role, program->env) ||
         (role == ROLE_TEMPLATE && setrlimit(RLIMIT_NOFILE, &inherited_descriptors) < 0))
         fail_child(role, CHILD_LINK_FD, "prepare", program->path);
     if (program->directory != NULL && chdir(program->directory) < 0)
@@ -167,7 +157,7 @@ static _Noreturn void become(const struct child *child, int link_fd, const struc
 
 bool process_spawn(struct child *child, int link_fd, const struct program *program)
 {
-    pid_t pid = fork_bound();
+    pid_t pid = helper_fork();
 
     if (pid == 0)
         become(child, link_fd, program);

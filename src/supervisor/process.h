@@ -6,6 +6,10 @@
 
 #include "supervisor/model.h"
 
+/* These show in the environment of a program who started it. The first holds the template's pid. */
+#define TEMPLATE_VARIABLE "MWPOOL_TEMPLATE"
+#define WORKER_VARIABLE "MWPOOL_WORKER_INDEX"
+
 struct program {
     const char *path; /* looked for on $PATH if it has no slash */
     const char *const *arguments;
@@ -23,8 +27,5 @@ bool process_drop_privileges(const struct config_user *user);
 /* Starts the program as channel/child.h describes, and gives the child its pid. A failed exec is
  * reported by the child, as a failed boot. False with errno. */
 bool process_spawn(struct child *child, int link_fd, const struct program *program);
-
-/* Forks a short-lived helper, which dies with the supervisor and holds none of its descriptors. */
-pid_t process_fork_helper(void);
 
 #endif

@@ -12,18 +12,21 @@
 #include "channel/child.h"
 #include "supervisor/child.h"
 #include "supervisor/heir.h"
+#include "supervisor/helper.h"
+#include "supervisor/process.h"
 #include "supervisor/scratch.h"
 
 /* The replacement has the CPU first, and deaths that come together share one sweep. */
 #define SWEEP_DELAY_NS (10 * MILLISECOND)
 #define SWEEPS_MAX 50U
 #define DOOMED_MAX 1024U
-#define ENVIRONMENT_MAX MIB
+
+/* A daemon may still be detaching when the code that started it has loaded. */
+#define DETACH_LIMIT_NS (5 * SECOND)
 
 static struct {
     struct alarm alarm;
     uint64_t since_ticks; /* what is older cannot be an orphan of the dead */
-    int64_t since_ns;     /* the same moment, on the finer clock */
     unsigned repeats;
 } sweep;
 
@@ -79,8 +82,7 @@ static void reap(pid_t pid)
     if (child != NULL) {
         child->wait_status = status;
         child_event(child, ON_EXITED);
-    } else if (!incidents_reaped(supervisor.incidents, pid) && !scratch_reaped(pid) &&
-               !heir_reaped(pid)) {
+    } else if (!helper_reaped(pid) && !heir_reaped(pid)) {
         log_debug("reaped process %d, which is none of the pool's own", pid);
     }
 }
@@ -112,34 +114,40 @@ static bool is_spared_session(pid_t session)
     return session == getsid(0);
 }
 
-static bool file_has(pid_t pid, const char *name, const char *text)
-{
-    struct buf content = {0};
-    bool found = proc_read(pid, name, &content, ENVIRONMENT_MAX) && content.size > 0 &&
-                 memmem(content.data, content.size, text, strlen(text)) != NULL;
-
-    buf_release(&content);
-    return found;
-}
-
-/* In a plain fork of a worker, the title may have taken the environment's place. */
+/* A plain fork of a worker shows the template's environment, but has the worker's title. */
 static bool comes_from_worker(pid_t pid)
 {
-    return file_has(pid, "environ", "MWPOOL_WORKER_INDEX=") ||
-           file_has(pid, "cmdline", "mwpool: worker");
+    static const char title[] = "mwpool: worker";
+    struct buf command = {0};
+    bool titled = proc_read(pid, "cmdline", &command, strlen(title)) &&
+                  strcmp(buf_text(&command), title) == 0;
+
+    buf_release(&command);
+    return titled || proc_variable(pid, WORKER_VARIABLE) != PROC_UNKNOWN;
 }
 
-/* A daemon that a newer template starts is our child from birth, and younger than the old workers
- * whose ends follow. A service starts none. */
-static bool may_serve_newer_template(const struct proc_stat *row)
+static bool began_with_boot(const struct proc_stat *row, const struct child *template,
+                            int64_t grace_ns)
 {
+    int64_t boot_ns = template->ready_ns - template->born_ns + grace_ns;
+
+    return row->start_ticks >= template->start_ticks &&
+           (template->ready_ns == 0 ||
+            row->start_ticks - template->start_ticks <= (uint64_t)(boot_ns / proc_tick_ns()) + 1);
+}
+
+/* A daemon that preloaded code starts is our child from birth, and lasts as long as its generation.
+ * If it has cleared its environment, only its age says whose it is. A service starts none. */
+static bool serves_template(const struct proc_stat *row)
+{
+    int64_t starter = proc_variable(row->pid, TEMPLATE_VARIABLE);
     struct child *child;
 
     TAILQ_FOREACH (child, &supervisor.children, entry) {
-        if (child->role == ROLE_TEMPLATE && child->generation->config != NULL &&
-            !child->generation->pool->service && child->born_ns > sweep.since_ns &&
-            child->start_ticks <= row->start_ticks)
-            return !comes_from_worker(row->pid);
+        if (child->role == ROLE_TEMPLATE && !child->generation->pool->service &&
+            (starter == child->pid || starter == PROC_UNKNOWN) &&
+            began_with_boot(row, child, starter == child->pid ? DETACH_LIMIT_NS : 0))
+            return true;
     }
     return false;
 }
@@ -150,13 +158,13 @@ static bool is_orphan(const struct proc_stat *row)
 
     if (row->parent != self || row->state == 'Z' || row->start_ticks < sweep.since_ticks ||
         child_with_pid(row->pid) != NULL || heir_is(row->pid) || is_spared_session(row->session) ||
-        incidents_owns_pid(supervisor.incidents, row->pid))
+        helper_is(row->pid))
         return false;
-    if (may_serve_newer_template(row))
-        return false;
+    if (comes_from_worker(row->pid))
+        return true;
     /* PID 1 inherits the orphans of the whole container. */
-    return self != 1 || file_has(row->pid, "environ", SUPERVISOR_VARIABLE "=") ||
-           comes_from_worker(row->pid);
+    return !serves_template(row) &&
+           (self != 1 || proc_variable(row->pid, SUPERVISOR_VARIABLE) != PROC_UNKNOWN);
 }
 
 static size_t kill_orphans(void)
@@ -185,7 +193,6 @@ static void on_alarm(void *owner UNUSED)
         return;
     }
     sweep.since_ticks = UINT64_MAX;
-    sweep.since_ns = NEVER;
     sweep.repeats = 0;
     scratch_clear();
 }
@@ -195,15 +202,12 @@ void sweep_start(void)
     alarm_init(&sweep.alarm, supervisor.loop, on_alarm, NULL);
     alarm_init(&doomed.alarm, supervisor.loop, kill_doomed, NULL);
     sweep.since_ticks = UINT64_MAX;
-    sweep.since_ns = NEVER;
 }
 
 void sweep_after(struct child *dead)
 {
-    if (dead->pid != 0) {
+    if (dead->pid != 0)
         sweep.since_ticks = MIN(sweep.since_ticks, dead->start_ticks);
-        sweep.since_ns = MIN(sweep.since_ns, dead->born_ns);
-    }
     scratch_discard(&dead->scratch);
     alarm_hasten(&sweep.alarm, clock_now_ns() + SWEEP_DELAY_NS);
 }

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "supervisor/casualty.h"
 #include "supervisor/child.h"
+#include "supervisor/helper.h"
 
 static const struct {
     const char *deed;    /* follows "worker 123 ", and is followed by the setting */
@@ -144,7 +145,7 @@ static void look(void *owner)
         .window_ns = sample.taken_ns - suspicion->sample.taken_ns,
         .pause = supervisor.pause,
         .moved_on = take_mark(child) != suspicion->mark,
-        .debugged = diagnosis.debugged && !incidents_owns_pid(supervisor.incidents, sample.tracer),
+        .debugged = diagnosis.debugged && !helper_is(sample.tracer),
         .starved = diagnosis.starved,
         .contended =
             diagnosis.kind == DIAGNOSIS_SPINNING && diagnosis.ran_ns < diagnosis.window_ns / 2,

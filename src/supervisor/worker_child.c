@@ -87,7 +87,7 @@ static bool send_order(struct child *worker, int link_fd)
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, bell) < 0)
         return false;
     worker->bell_fd = bell[0];
-    worker->scratch = scratch_make();
+    worker->scratch = scratch_take();
 
     struct fork_order order;
     memset(&order, 0, sizeof(order));

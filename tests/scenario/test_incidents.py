@@ -3,22 +3,13 @@
 import datetime
 import errno
 import json
+import os
+import signal
 
-from harness import confine, wait_until
+from harness import ROOT, confine, wait_until
 
 # As the first release writes it. Every later one must still read it.
-FORMAT_1 = """{"format": 1, "sequence": 7, "incident": {
-  "id": "20260102-030405-7", "time": "2026-01-02T03:04:05.678Z", "kind": "wedged",
-  "diagnosis": "blocked", "pool": "default", "generation": 1, "role": "worker", "pid": 4242,
-  "account": "was blocked for 30s", "method": "report.build", "label": null,
-  "request": "00000000000000ff", "meta": {"trace": "abc"}, "limit_ms": 30000,
-  "duration_ms": 30012, "place": "build (report.c:12)",
-  "proc": {"state": "S", "wchan": "futex_wait", "syscall": 202, "threads": 1, "tracer": null,
-    "cpu_percent": 0, "sampled_ms": 10, "private_bytes": null, "starved": false,
-    "uninterruptible": false},
-  "detail": null, "stack": "Thread 4242 \\"mwpool\\" (main):\\n  #0  build at report.c:12\\n",
-  "version": "0.1.0", "platform": "Linux 6.1.0 x86_64"}}
-"""
+FORMAT_1 = (ROOT / "tests/fixtures/incident-1.json").read_text()
 
 
 def start(serve, **settings):
@@ -94,6 +85,19 @@ def test_an_incident_just_before_a_stop_survives_the_restart(serve):
     assert "Thread " in old["stack"]
 
 
+def test_a_saved_record_has_the_members_of_its_format(serve):
+    def members(value):
+        nested = isinstance(value, dict)
+        return {key: members(each) for key, each in value.items()} if nested else None
+
+    pool = start(serve)
+    name = pool.connect().error("fault.block", meta={"trace": "t"})["incident"]
+    wait_until(lambda: saved(pool) == [name], "the record to be saved")
+    written = json.loads((pool.state_dir / f"incidents/{name}.json").read_text())
+    assert written["format"] == 1
+    assert members(written) == members(json.loads(FORMAT_1))
+
+
 def test_unreadable_records_are_skipped_by_name_and_left_alone(serve, folder):
     store = folder / "state/incidents"
     store.parent.mkdir(mode=0o700)
@@ -154,6 +158,31 @@ def test_a_folder_that_cannot_be_written_stops_nothing_and_is_caught_up_later(se
     pool.state_dir.chmod(0o700)
     assert pool.stop() == 0
     assert saved(pool) == sorted(ids)
+
+
+def test_records_that_could_not_be_read_at_the_start_are_not_deleted_later(serve, folder):
+    user = confine.unprivileged(folder)
+    store = folder / "incidents"
+    store.mkdir()
+    kept = store / "20260102-030405-7.json"
+    kept.write_text(FORMAT_1)
+    os.chown(store, folder.stat().st_uid, -1)
+    store.chmod(0)
+    pool = start(serve, state_dir=folder, popen=user)
+    pool.wait_log("cannot read earlier incidents")
+    store.chmod(0o700)
+    new = pool.connect().error("fault.crash")["incident"]
+    assert pool.stop() == 0
+    assert saved(pool) == sorted([kept.stem, new])
+
+
+def test_the_routers_record_names_no_pool_and_no_generation(serve):
+    pool = start(serve)
+    pool.router_may_restart = True
+    os.kill(pool.router_pid(), signal.SIGKILL)
+    pool.wait_log("the router is being replaced")
+    (incident,) = pool.wait_incidents()
+    assert (incident["role"], incident["pool"], incident["generation"]) == ("router", None, None)
 
 
 def test_a_storm_of_crashes_gives_one_record_each(serve):

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import SANITIZED, Stopwatch, holds_for, proc, wait_until
+from harness import SANITIZED, Stopwatch, compile_module, holds_for, proc, wait_until
 
 PTRACE_SEIZE = 0x4206
 WAIT_ALL = 0x40000000
@@ -42,6 +42,31 @@ def test_capacity_is_whole_after_many_wedges(serve, probe):
     assert {answer.code for answer in client.gather(others)} == {"ok"}
     assert len({probe.hold(client)[1] for _ in range(3)}) == 3
     probe.release()
+
+
+SLOW_DISK = """
+#include <dlfcn.h>
+#include <unistd.h>
+
+static void wait_for_disk(void) { while (access("gate", F_OK) == 0) usleep(2000); }
+#define SLOW(type, name, path_type) type name(path_type path) \\
+    { wait_for_disk(); return ((type (*)(path_type))dlsym(RTLD_NEXT, #name))(path); }
+SLOW(int, rmdir, const char *)
+SLOW(char *, mkdtemp, char *)
+"""
+
+
+@pytest.mark.skipif(SANITIZED, reason="ASan must be the first library loaded")
+def test_a_slow_disk_delays_neither_verdicts_nor_replacements(serve, folder):
+    slow_disk = {"LD_PRELOAD": compile_module(SLOW_DISK, folder / "slow_disk.so")}
+    pool = serve(env=slow_disk, modules=["test", "fault"], workers=1, timeout="150ms")
+    client = pool.connect()
+    (folder / "gate").touch()
+    try:
+        for number in range(3):
+            assert client.error("fault.block", number)["code"] == "wedged"
+    finally:
+        (folder / "gate").unlink()
 
 
 def test_only_the_request_that_held_the_loop_is_blamed(serve, probe):

@@ -17,8 +17,8 @@
 
 #include "base/alloc.h"
 #include "channel/evidence.h"
-#include "supervisor/evidence/helper.h"
 #include "supervisor/evidence/store.h"
+#include "supervisor/helper.h"
 #include "wire/read.h"
 
 #define PATIENCE_NS (30 * SECOND)
@@ -99,7 +99,7 @@ static void run_until(const int *counter, int wanted)
         assert_true(helper_pause(deadline_ns));
         ev_run(rig.loop, EVRUN_NOWAIT);
         for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
-            assert_true(incidents_reaped(rig.incidents, pid));
+            assert_true(helper_reaped(pid));
     }
 }
 

@@ -7,8 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "supervisor/evidence/helper.h"
 #include "supervisor/evidence/trace.h"
+#include "supervisor/helper.h"
 
 /* With the tracer's limit, these fit within EVIDENCE_LIMIT_NS for a condemned process. */
 #define TURN_LIMIT_NS (100 * MILLISECOND)

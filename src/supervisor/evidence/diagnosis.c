@@ -44,7 +44,8 @@ struct diagnosis diagnosis_make(const struct proc_sample *before, const struct p
         runnable = runnable && before->stat.state == 'R';
         diagnosis.window_ns = after->taken_ns - before->taken_ns;
         diagnosis.ran_ns = CLAMP(ran_ns, 0, diagnosis.window_ns);
-        /* Not from wait_ns, which stands still for as long as the process is kept waiting. */
+        /* Not from the kernel's count of waiting time, which stands still for as long as the
+         * process is kept waiting. */
         diagnosis.starved = runnable && diagnosis.window_ns >= STARVATION_WINDOW_MIN_NS &&
                             diagnosis.ran_ns < diagnosis.window_ns / STARVED_BELOW_ONE_IN;
     }

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "supervisor/evidence/helper.h"
 #include "supervisor/evidence/record.h"
 #include "supervisor/evidence/report.h"
 #include "supervisor/evidence/store.h"
@@ -317,18 +316,6 @@ void incidents_drop_asks(struct incidents *incidents)
 
     TAILQ_FOREACH (question, &incidents->questions, entry)
         question->dropped = true;
-}
-
-bool incidents_owns_pid(const struct incidents *incidents, pid_t pid)
-{
-    return helpers_own(surveys_helpers(incidents->surveys), pid) ||
-           helpers_own(store_helpers(incidents->store), pid);
-}
-
-bool incidents_reaped(struct incidents *incidents, pid_t pid)
-{
-    return helpers_reaped(surveys_helpers(incidents->surveys), pid) ||
-           helpers_reaped(store_helpers(incidents->store), pid);
 }
 
 struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir,

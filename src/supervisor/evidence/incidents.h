@@ -100,10 +100,4 @@ void incidents_ask_stack(struct incidents *incidents, uint64_t ask, const struct
 /* Forgets the asks in hand, when the router that made them has gone. */
 void incidents_drop_asks(struct incidents *incidents);
 
-/* Whether `pid` is one of the helpers: no stranger to kill, and as a tracer, no debugger. */
-bool incidents_owns_pid(const struct incidents *incidents, pid_t pid);
-
-/* The reaper tells of each child that it does not know. True if it was one of the helpers. */
-bool incidents_reaped(struct incidents *incidents, pid_t pid);
-
 #endif

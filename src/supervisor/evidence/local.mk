@@ -1,7 +1,6 @@
 # Diagnosis, stacks and incidents: part of libsupervisor.
 libsupervisor_la_SOURCES += src/supervisor/evidence/capture.c
 libsupervisor_la_SOURCES += src/supervisor/evidence/diagnosis.c
-libsupervisor_la_SOURCES += src/supervisor/evidence/helper.c
 libsupervisor_la_SOURCES += src/supervisor/evidence/incidents.c
 libsupervisor_la_SOURCES += src/supervisor/evidence/survey.c
 libsupervisor_la_SOURCES += src/supervisor/evidence/modules.c

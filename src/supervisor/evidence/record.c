@@ -33,24 +33,24 @@ static char *copy_unless_empty(const char *text, size_t limit)
     return text == NULL || text[0] == '\0' ? NULL : xmemdup(text, strnlen(text, limit));
 }
 
-static struct phrase format_utc(int64_t wall_ns, const char *format)
+static struct incident_id make_id(int64_t wall_ns, uint64_t sequence)
 {
-    struct phrase phrase = {""};
+    struct incident_id id;
+    char date[sizeof("20260102-030405")] = "";
     time_t seconds = wall_ns / SECOND;
     struct tm parts;
 
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wformat-nonliteral"
     if (gmtime_r(&seconds, &parts) != NULL)
-        (void)strftime(phrase.text, sizeof(phrase.text), format, &parts);
-#pragma GCC diagnostic pop
-    return phrase;
+        (void)strftime(date, sizeof(date), "%Y%m%d-%H%M%S", &parts);
+    (void)snprintf(id.text, sizeof(id.text), "%s-%" PRIu32, date, (uint32_t)sequence);
+    return id;
 }
 
 void incident_record_init(struct incident_record *record, const struct incident_facts *facts,
                           uint64_t sequence, int64_t wall_ns)
 {
     *record = (struct incident_record){
+        .id = make_id(wall_ns, sequence),
         .sequence = sequence,
         .wall_ns = wall_ns,
         .kind = facts->kind,
@@ -69,8 +69,6 @@ void incident_record_init(struct incident_record *record, const struct incident_
 
         record->detail = xmemdup(facts->detail.data + facts->detail.size - size, size);
     }
-    (void)snprintf(record->id.text, sizeof(record->id.text), "%.15s-%" PRIu32,
-                   format_utc(wall_ns, "%Y%m%d-%H%M%S").text, (uint32_t)sequence);
 }
 
 void incident_record_release(struct incident_record *record)
@@ -165,18 +163,16 @@ static void pack_platform(struct buf *out)
 
 void incident_record_pack(const struct incident_record *record, struct buf *out, bool summary)
 {
-    char time[64];
+    struct phrase date =
+        text_date(record->wall_ns / SECOND, (uint32_t)(record->wall_ns % SECOND), 3);
 
-    (void)snprintf(time, sizeof(time), "%s.%03dZ",
-                   format_utc(record->wall_ns, "%Y-%m-%dT%H:%M:%S").text,
-                   (int)(record->wall_ns % SECOND / MILLISECOND));
     pack_map(out, SUMMARY_MEMBERS + (summary ? 0 : LONG_MEMBERS));
     pack_key_text(out, "id", record->id.text);
-    pack_key_text(out, "time", time);
+    pack_key_text(out, "time", date.text);
     pack_key_text(out, "kind", kind_names[record->kind]);
     pack_key_text(out, "diagnosis", diagnosis_name(record->diagnosis.kind));
     pack_key_text(out, "pool", record->pool);
-    pack_key_uint(out, "generation", record->generation);
+    pack_key_if(out, "generation", record->pool != NULL, record->generation);
     pack_key_text(out, "role", record->role);
     pack_key_uint(out, "pid", (uint64_t)record->pid);
     pack_key_text(out, "account", record->account);

@@ -11,7 +11,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <mwpool/json.h>
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -19,13 +18,14 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "supervisor/evidence/helper.h"
+#include "supervisor/helper.h"
 #include "wire/pack.h"
 #include "wire/read.h"
 
 #define SUFFIX ".json"
 #define PARTIAL_NAME ".partial"
 #define FILE_BYTES_MAX (2 * MIB)
+#define DROPPED_BYTES_MAX MIB /* files that do not fit are dropped again by the next server */
 #define WRITE_LIMIT_NS (30 * SECOND)
 #define WRITE_GAP_NS (100 * MILLISECOND) /* in a storm, one helper saves many records */
 #define RETRY_GAP_NS (10 * SECOND)
@@ -41,7 +41,8 @@ struct store {
     TAILQ_HEAD(stored_list, stored) list;
     size_t count;
     size_t bytes;
-    void *skipped; /* a tsearch tree of the names of files that are not ours to remove */
+    struct buf dropped;  /* incident_id: the only files that are ours to remove */
+    size_t dropped_told; /* the bytes of that which the helper at work has */
     struct helpers *writers;
     ev_timer gap;
     bool writing;
@@ -49,13 +50,10 @@ struct store {
     bool failing;
 };
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(a, b);
-}
-
 static void drop(struct store *store, struct stored *stored)
 {
+    if (store->dropped.size < DROPPED_BYTES_MAX)
+        buf_append(&store->dropped, &stored->id, sizeof(stored->id));
     TAILQ_REMOVE(&store->list, stored, entry);
     store->count--;
     store->bytes -= stored->size;
@@ -158,15 +156,13 @@ static void load(struct store *store)
         const char *fault =
             id_in_name(name, &id) ? load_file(store, dirfd(folder), name, id.text) : NULL;
 
-        if (fault != NULL) {
+        if (fault != NULL)
             log_warning("skipped the incident %s/%s: %s", store->folder, name, fault);
-            (void)tsearch(xstrdup(name), &store->skipped, compare_names);
-        }
     }
     closedir(folder);
 }
 
-/* In the helper, as are the next two. False with errno. */
+/* In the helper, as are the next three. False with errno. */
 static bool save_file(int folder_fd, const char *name, const struct stored *stored)
 {
     struct buf value = {0};
@@ -180,7 +176,7 @@ static bool save_file(int folder_fd, const char *name, const struct stored *stor
     char *text = mw_json_from_msgpack(value.data, value.size, MW_JSON_PRETTY);
     int flags = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW;
     int fd = text == NULL ? -1 : openat(folder_fd, PARTIAL_NAME, flags, S_IRUSR | S_IWUSR);
-    bool written = fd >= 0 && helper_write(fd, span_of(text)) && helper_write(fd, span_of("\n"));
+    bool written = fd >= 0 && fd_write_all(fd, span_of(text)) && fd_write_all(fd, span_of("\n"));
     bool saved = fd >= 0 && close(fd) == 0 && written &&
                  renameat(folder_fd, PARTIAL_NAME, folder_fd, name) == 0;
     int saved_errno = errno;
@@ -193,45 +189,45 @@ static bool save_file(int folder_fd, const char *name, const struct stored *stor
     return saved;
 }
 
-static void remove_dropped(const struct store *store, DIR *folder)
+static void remove_dropped(const struct store *store, int folder_fd)
 {
-    void *kept = NULL; /* never freed: the helper is about to exit */
-    const struct stored *stored;
-    struct incident_id id;
+    for (size_t at = 0; at < store->dropped.size; at += sizeof(struct incident_id)) {
+        char name[NAME_MAX];
 
-    TAILQ_FOREACH (stored, &store->list, entry) {
-        if (tsearch(stored->id.text, &kept, compare_names) == NULL)
-            return;
+        (void)snprintf(name, sizeof(name), "%s" SUFFIX, store->dropped.data + at);
+        (void)unlinkat(folder_fd, name, 0); /* it may never have been saved */
     }
-    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
-        if (id_in_name(entry->d_name, &id) && tfind(id.text, &kept, compare_names) == NULL &&
-            tfind(entry->d_name, &store->skipped, compare_names) == NULL)
-            (void)unlinkat(dirfd(folder), entry->d_name, 0); /* the next helper tries again */
+}
+
+static bool save_missing(const struct store *store, int folder_fd)
+{
+    const struct stored *stored;
+
+    TAILQ_FOREACH_REVERSE(stored, &store->list, stored_list, entry)
+    {
+        char name[NAME_MAX];
+
+        (void)snprintf(name, sizeof(name), "%s" SUFFIX, stored->id.text);
+        if (faccessat(folder_fd, name, F_OK, 0) != 0 && !save_file(folder_fd, name, stored))
+            return false;
     }
+    return true;
 }
 
 /* Makes the folder match the memory, whatever earlier helpers got done. Sends an errno, or 0. */
 static void write_folder(void *owner, int socket)
 {
     const struct store *store = owner;
-    DIR *folder =
-        mkdir(store->folder, S_IRWXU) == 0 || errno == EEXIST ? opendir(store->folder) : NULL;
-    int error = folder == NULL ? errno : 0;
+    bool exists = mkdir(store->folder, S_IRWXU) == 0 || errno == EEXIST;
+    int folder_fd = exists ? open(store->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 
-    if (folder != NULL) {
-        remove_dropped(store, folder);
-        for (const struct stored *stored = TAILQ_LAST(&store->list, stored_list);
-             stored != NULL && error == 0; stored = TAILQ_PREV(stored, stored_list, entry)) {
-            char name[NAME_MAX];
+    if (folder_fd >= 0)
+        remove_dropped(store, folder_fd);
 
-            (void)snprintf(name, sizeof(name), "%s" SUFFIX, stored->id.text);
-            if (faccessat(dirfd(folder), name, F_OK, 0) != 0 &&
-                !save_file(dirfd(folder), name, stored))
-                error = errno;
-        }
-        closedir(folder);
-    }
-    (void)helper_write(socket, (struct span){(const char *)&error, sizeof(error)});
+    int error = folder_fd >= 0 && save_missing(store, folder_fd) ? 0 : errno;
+
+    fd_close(&folder_fd);
+    (void)fd_write_all(socket, (struct span){(const char *)&error, sizeof(error)});
 }
 
 static void note_outcome(struct store *store, int error)
@@ -254,6 +250,8 @@ static void on_written(void *owner, struct span output)
 
     if (output.size == sizeof(error))
         memcpy(&error, output.data, sizeof(error));
+    if (error == 0)
+        buf_consume(&store->dropped, store->dropped_told);
     store->writing = false;
     note_outcome(store, error);
 }
@@ -273,6 +271,7 @@ static void start_writer(struct store *store)
     if (!store->unsaved || store->writing)
         return;
     store->unsaved = false;
+    store->dropped_told = store->dropped.size;
     store->writing = helper_start(store->writers, &task) != NULL;
     if (!store->writing)
         note_outcome(store, errno);
@@ -311,7 +310,7 @@ void store_close(struct store **storep)
         next = TAILQ_NEXT(stored, entry);
         free(stored);
     }
-    tdestroy(store->skipped, free);
+    buf_release(&store->dropped);
     free(store->folder);
     free(store);
 }
@@ -341,9 +340,4 @@ void store_flush(struct store *store, int64_t deadline_ns)
     helpers_finish(store->writers, deadline_ns);
     start_writer(store);
     helpers_finish(store->writers, deadline_ns);
-}
-
-struct helpers *store_helpers(const struct store *store)
-{
-    return store->writers;
 }

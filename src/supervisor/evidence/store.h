@@ -35,6 +35,4 @@ uint64_t store_last_sequence(const struct store *store);
 /* Without the loop: saves what is unsaved, waiting until the deadline at most. */
 void store_flush(struct store *store, int64_t deadline_ns);
 
-struct helpers *store_helpers(const struct store *store);
-
 #endif

@@ -10,8 +10,9 @@
 #include <sys/resource.h>
 
 #include "base/alloc.h"
-#include "supervisor/evidence/helper.h"
+#include "base/fd.h"
 #include "supervisor/evidence/report.h"
+#include "supervisor/helper.h"
 
 #define TURN_WAIT_NS (4 * SECOND) /* from the helper's start */
 #define NAMING_LIMIT_NS (10 * SECOND)
@@ -90,7 +91,7 @@ static bool send_report(int socket, const struct capture *capture, Dwfl *dwfl, c
     buf_printf(&message, "%s%c%s%s%c", buf_text(&report.place), '\0', buf_text(&report.stack),
                remark, '\0');
 
-    bool sent = !message.failed && helper_write(socket, buf_span(&message));
+    bool sent = !message.failed && fd_write_all(socket, buf_span(&message));
 
     buf_release(&message);
     report_release(&report);
@@ -267,9 +268,4 @@ void surveys_finish(struct surveys *surveys, int64_t deadline_ns)
         next = TAILQ_NEXT(survey, entry);
         finish_unstarted(survey);
     }
-}
-
-struct helpers *surveys_helpers(const struct surveys *surveys)
-{
-    return surveys->helpers;
 }

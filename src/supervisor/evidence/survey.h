@@ -34,6 +34,4 @@ void survey_hurry(struct survey *survey);
 /* Without the loop: finishes every survey, by the deadline. */
 void surveys_finish(struct surveys *surveys, int64_t deadline_ns);
 
-struct helpers *surveys_helpers(const struct surveys *surveys);
-
 #endif

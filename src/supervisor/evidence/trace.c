@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "supervisor/evidence/helper.h"
+#include "supervisor/helper.h"
 
 #define TRACE_LIMIT_NS (200 * MILLISECOND)
 #define STOP_LIMIT_NS (100 * MILLISECOND)

@@ -1,5 +1,5 @@
 /* helper.c: start, hear and end the supervisor's short-lived forks. Owns their pids and sockets. */
-#include "supervisor/evidence/helper.h"
+#include "supervisor/helper.h"
 
 #include <errno.h>
 #include <ev.h>
@@ -38,12 +38,15 @@ struct helper {
 };
 
 struct helpers {
+    LIST_ENTRY(helpers) entry;
     struct ev_loop *loop;
     LIST_HEAD(, helper) list;
     size_t count;
     size_t at_work; /* those that have not ended */
     size_t limit;
 };
+
+static LIST_HEAD(, helpers) all_sets;
 
 struct helpers *helpers_create(struct ev_loop *loop, size_t limit)
 {
@@ -52,6 +55,7 @@ struct helpers *helpers_create(struct ev_loop *loop, size_t limit)
     helpers->loop = loop;
     helpers->limit = limit;
     LIST_INIT(&helpers->list);
+    LIST_INSERT_HEAD(&all_sets, helpers, entry);
     return helpers;
 }
 
@@ -240,50 +244,41 @@ void helpers_destroy(struct helpers **helpersp)
         helper_free(helper);
         helper = next;
     }
+    LIST_REMOVE(helpers, entry);
     free(helpers);
 }
 
-static struct helper *helper_with_pid(const struct helpers *helpers, pid_t pid)
+static struct helper *helper_with_pid(pid_t pid)
 {
+    struct helpers *helpers;
     struct helper *helper;
 
-    LIST_FOREACH (helper, &helpers->list, entry) {
-        if (pid > 0 && helper->pid == pid)
-            break;
+    LIST_FOREACH (helpers, &all_sets, entry) {
+        LIST_FOREACH (helper, &helpers->list, entry) {
+            if (pid > 0 && helper->pid == pid)
+                return helper;
+        }
     }
-    return helper;
+    return NULL;
 }
 
-bool helpers_own(const struct helpers *helpers, pid_t pid)
+bool helper_is(pid_t pid)
 {
     struct proc_stat stat;
 
-    return helper_with_pid(helpers, pid) != NULL || (helpers->count > 0 && proc_stat(pid, &stat) &&
-                                                     helper_with_pid(helpers, stat.parent) != NULL);
+    return helper_with_pid(pid) != NULL ||
+           (proc_stat(pid, &stat) && helper_with_pid(stat.parent) != NULL);
 }
 
-bool helpers_reaped(struct helpers *helpers, pid_t pid)
+bool helper_reaped(pid_t pid)
 {
-    struct helper *helper = helper_with_pid(helpers, pid);
+    struct helper *helper = helper_with_pid(pid);
 
     if (helper == NULL)
         return false;
     helper->pid = 0;
     if (helper->fd < 0)
         helper_free(helper);
-    return true;
-}
-
-bool helper_write(int fd, struct span bytes)
-{
-    while (bytes.size > 0) {
-        ssize_t size = TEMP_FAILURE_RETRY(write(fd, bytes.data, bytes.size));
-
-        if (size < 0)
-            return false;
-        bytes.data += size;
-        bytes.size -= (size_t)size;
-    }
     return true;
 }
 

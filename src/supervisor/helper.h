@@ -1,7 +1,7 @@
 /* helper.h: short-lived forks of the supervisor, for work that may block or crash. Each has a
  * deadline and a socket, through which it sends a bounded amount of output. */
-#ifndef MW_SUPERVISOR_EVIDENCE_HELPER_H
-#define MW_SUPERVISOR_EVIDENCE_HELPER_H
+#ifndef MW_SUPERVISOR_HELPER_H
+#define MW_SUPERVISOR_HELPER_H
 
 #include <stdint.h>
 #include <sys/types.h>
@@ -42,12 +42,13 @@ void helper_nudge(struct helper *helper, int64_t limit_ns);
 /* Without the loop: serves the helpers until none is at work. Those left at the deadline end. */
 void helpers_finish(struct helpers *helpers, int64_t deadline_ns);
 
-/* A helper's own child counts too. */
-bool helpers_own(const struct helpers *helpers, pid_t pid);
-bool helpers_reaped(struct helpers *helpers, pid_t pid);
+/* Whether `pid` is a helper of any set, or its child: no orphan, and as a tracer, no debugger. */
+bool helper_is(pid_t pid);
 
-/* In a helper. These block, which the supervisor's deadline bounds. */
-bool helper_write(int fd, struct span bytes);
+/* The reaper tells of each child that it does not know. True if it was a helper. */
+bool helper_reaped(pid_t pid);
+
+/* In a helper. It blocks, which the supervisor's deadline bounds. */
 bool helper_await_nudge(int socket);
 
 /* Forks a child that dies with its parent. Returns as fork does. */
