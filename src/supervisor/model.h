@@ -122,6 +122,7 @@ struct generation {
     bool seats[CONFIG_WORKERS_MAX];
     uint32_t seat_count;
     int64_t resized_ns;
+    bool clogged; /* so many of its workers are draining that it starts no more */
 
     bool launched;      /* its first workers have been ordered */
     int64_t ready_ns;   /* when the first of them was ready, or 0 */

@@ -19,6 +19,10 @@
  * workers drain slowly. */
 #define PROCESSES_PER_SEAT_MAX 4U
 
+/* Workers that retire by themselves cannot be made to wait, so once this many more are draining,
+ * their replacements wait instead. */
+#define DRAINING_EXTRA_MAX 16U
+
 enum occupancy {
     SEAT_EMPTY,
     SEAT_WORN,     /* its worker serves on, but wants relieving */
@@ -29,6 +33,7 @@ enum occupancy {
 struct census {
     uint8_t seats[CONFIG_WORKERS_MAX]; /* enum occupancy */
     uint32_t starting;
+    uint32_t draining;
     uint32_t present;
 };
 
@@ -83,6 +88,7 @@ static struct census take_census(const struct generation *generation)
 
         census.seats[worker->index] = MAX(census.seats[worker->index], occupancy);
         census.starting += lifecycle_is_starting(worker->life.state);
+        census.draining += worker->life.state == CHILD_DRAINING;
         census.present += child_is_present(worker);
     }
     return census;
@@ -163,6 +169,19 @@ static void launch(struct generation *generation)
     }
 }
 
+static bool is_clogged(struct generation *generation, const struct census *census)
+{
+    bool clogged =
+        census->draining >= PROCESSES_PER_SEAT_MAX * generation->seat_count + DRAINING_EXTRA_MAX;
+
+    if (clogged && !generation->clogged)
+        log_warning("pool %s has %u workers that are still draining; it starts no more until one "
+                    "has finished",
+                    generation->pool->name, census->draining);
+    generation->clogged = clogged;
+    return clogged;
+}
+
 static void fill_seats(struct generation *generation, struct census *census)
 {
     struct pool *pool = generation->pool;
@@ -210,7 +229,7 @@ void pool_staff(struct pool *pool)
         return;
 
     struct census census = take_census(serving);
-    if (generation_can_fork(serving))
+    if (generation_can_fork(serving) && !is_clogged(serving, &census))
         fill_seats(serving, &census);
     TAILQ_FOREACH (worker, &serving->workers, sibling) {
         bool relieved = worker->worn && census.seats[worker->index] == SEAT_FILLED;
@@ -320,6 +339,16 @@ static bool has_orphans(const struct pool *pool)
         }
     }
     return false;
+}
+
+uint32_t pool_draining_generations(const struct pool *pool)
+{
+    const struct generation *generation;
+    uint32_t count = 0;
+
+    TAILQ_FOREACH (generation, &pool->generations, entry)
+        count += generation->config == NULL && take_census(generation).draining > 0;
+    return count;
 }
 
 struct pool_health pool_health(const struct pool *pool)

@@ -26,6 +26,9 @@ void pool_strike(struct pool *pool, int64_t born_ns, const char *fault);
 void pool_grow(struct pool *pool, uint32_t waiting);
 void pool_scale(struct pool *pool, struct worker_range range);
 
+/* Those that are retired, and still have a request to finish. */
+uint32_t pool_draining_generations(const struct pool *pool);
+
 struct pool_health pool_health(const struct pool *pool);
 
 #endif

@@ -12,6 +12,7 @@
 #include "supervisor/watch.h"
 
 #define ASKS_MAX ((size_t)256)
+#define DRAINING_GENERATIONS_MAX 16U
 
 struct asks {
     uint64_t ids[ASKS_MAX];
@@ -229,6 +230,23 @@ static void advance_recovery(struct pool *pool)
     generation_retire(&pool->next);
 }
 
+/* Each reload may leave a template and its workers behind for as long as a request may run. */
+static bool has_room(struct buf *why)
+{
+    const struct pool *pool;
+
+    TAILQ_FOREACH (pool, &supervisor.pools, entry) {
+        if (pool_draining_generations(pool) >= DRAINING_GENERATIONS_MAX) {
+            buf_printf(why,
+                       "pool %s: %u earlier generations are still draining; reload once the "
+                       "requests of one have ended",
+                       pool->name, DRAINING_GENERATIONS_MAX);
+            return false;
+        }
+    }
+    return true;
+}
+
 static void start_reload(void)
 {
     struct buf why = {0};
@@ -239,7 +257,8 @@ static void start_reload(void)
     log_info("reloading");
     notify_reloading();
 
-    struct config *config = supervisor.options.reread(supervisor.options.context, &why);
+    struct config *config =
+        has_room(&why) ? supervisor.options.reread(supervisor.options.context, &why) : NULL;
     if (config != NULL) {
         watch_follow(config);
         start_all(config);

@@ -8,9 +8,17 @@ import struct
 import sys
 
 import pytest
-from harness import ROOT, Server, find_module, holds_for, proc, wait_until
+from harness import ROOT, Server, compile_module, find_module, holds_for, proc, wait_until
 from harness.app import WAIT_AT_GATE, copy_programs, deploy
 from harness.load import Load
+
+SLOW_TO_LOAD = """
+#include <mwpool/worker.h>
+#include <unistd.h>
+
+__attribute__((constructor)) static void load(void) { usleep(300000); }
+MW_MODULE(.methods = NULL);
+"""
 
 
 def rewrite(server, **config):
@@ -189,6 +197,39 @@ def test_a_daemon_that_the_code_starts_lasts_as_long_as_its_generation(serve, fo
     old, new = map(int, (folder / "daemons").read_text().split())
     wait_until(lambda: not proc.alive(old), "the old daemon to go")
     holds_for(0.3, lambda: proc.alive(new))
+
+
+def test_a_daemon_of_a_slow_pool_survives_a_death_in_a_quick_one(serve, folder):
+    daemon = "sleep 0.2; setsid sleep 600 & echo $! > daemon"
+    slow = {"modules": [deploy(folder, 1, f'(void)system("{daemon}")')], "workers": 1}
+    pool = serve(pools={"slow": slow, "quick": {"modules": ["fault"], "workers": 1}})
+    assert pool.connect().error("fault.exit")["code"] == "crashed"
+    holds_for(0.3, lambda: proc.alive(int((folder / "daemon").read_text())))
+
+
+def test_a_daemon_goes_with_its_generation_though_another_pool_was_booting(serve, folder):
+    daemon = "sleep 0.1; setsid sleep 600 & echo $! >> daemons"
+    slow = compile_module(SLOW_TO_LOAD, folder / "slow.so")
+    first = {"modules": [deploy(folder, 1, f'(void)system("{daemon}")')], "workers": 1}
+    pool = serve(pools={"first": first, "slow": {"modules": [slow], "workers": 1}})
+    (old,) = map(int, (folder / "daemons").read_text().split())
+    (template,) = (pid for pid in pool.template_pids() if "first" in proc.title(pid))
+    os.kill(template, signal.SIGKILL)
+    wait_until(lambda: not proc.alive(old), "the old daemon to go")
+
+
+def test_reloads_cannot_pile_up_generations_that_drain(serve):
+    pool = serve(workers=1)
+    client = pool.connect()
+    sleeping = []
+    for _ in range(16):
+        sleeping.append(client.send("test.sleep", 60))
+        client.call("test.ping")
+        client.call("pool.reload")
+    assert "16 earlier generations are still draining" in client.error("pool.reload")["message"]
+    client.gather([client.send("pool.cancel", msgid) for msgid in sleeping])
+    wait_until(lambda: not pool.workers(state="draining"), "the old workers to go")
+    assert client.call("pool.reload")["pools"] == [{"name": "default", "generation": 18}]
 
 
 def test_a_stop_ends_a_reload_that_hangs(serve, folder):

@@ -107,6 +107,30 @@ def test_a_worker_that_retires_answers_first_and_serves_nothing_after(serve, fol
     assert pool.incidents() == []
 
 
+LINGER = """
+#include <mwpool/worker.h>
+
+static void let_go(void *context, struct mw_request *request) { mw_return(request, mw_int(0)); }
+static void linger(struct mw_request *request)
+{
+    mw_on_cancel(request, let_go, NULL);
+    mw_retire();
+}
+MW_MODULE(.methods = MW_METHODS({.name = "app.linger", .handler = linger, .deferred = true}));
+"""
+
+
+def test_workers_that_retire_and_linger_cannot_pile_up(serve, folder):
+    pool = serve(modules=["test", compile_module(LINGER, folder / "linger.so")], workers=1)
+    client = pool.connect()
+    lingering = [client.send("app.linger") for _ in range(30)]
+    wait_until(lambda: len(pool.workers(state="draining")) >= 20, "20 workers to linger")
+    holds_for(0.3, lambda: len(pool.workers()) == 20)
+    pool.wait_log("pool default has 20 workers that are still draining")
+    client.gather([client.send("pool.cancel", msgid) for msgid in lingering])
+    assert client.call("test.ping") is True
+
+
 def test_a_replacement_inherits_the_index(serve):
     pool = serve(workers=3)
     victim = next(each["pid"] for each in pool.workers() if each["index"] == 1)
