@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "plan/datum.h"
-#include "plan/script.h"
+#include "plan/url.h"
 
 static const char *const outcome_names[] = {
     [OUTCOME_SUCCESS] = "success",
@@ -57,7 +57,7 @@ void actor_place(struct buf *out, const struct actor *actor)
     if (parent == NULL) {
         buf_printf(out, "the command line");
     } else if (parent->kind == &kind_macro) {
-        char *name = script_shown_name(datum_text(parent->options, "macro"));
+        char *name = url_or_path_shown(datum_text(parent->options, "macro"));
 
         if (parent->parent != NULL) {
             actor_place(out, parent);

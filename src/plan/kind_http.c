@@ -9,6 +9,7 @@
 #include "plan/json_check.h"
 #include "plan/pass.h"
 #include "plan/script.h"
+#include "plan/url.h"
 #include "wire/pack.h"
 #include "wire/read.h"
 
@@ -96,7 +97,7 @@ static void pack_query(struct buf *out, const json_t *options, const char *type,
 
 static void announce(struct actor *actor, const char *method, const char *url)
 {
-    char *shown = script_shown_url(url);
+    char *shown = url_shown(url);
 
     pass_say(actor, LEVEL_INFO, "%s%s %s", pass_is_dry(actor) ? "would send " : "", method, shown);
     free(shown);

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "plan/datum.h"
 #include "plan/pass.h"
-#include "plan/script.h"
+#include "plan/url.h"
 
 #define KINGPIN_PREFIX "kingpin.actors."
 #define ACTS_OPTION                                                                                \
@@ -57,7 +57,7 @@ static bool prepare_macro(struct actor *actor, struct backends *backends UNUSED,
         buf_printf(why, "the option macro names no file");
         return false;
     }
-    char *shown = script_shown_name(name);
+    char *shown = url_or_path_shown(name);
 
     if (actor->desc == NULL)
         actor->desc = xasprintf("Macro: %s", shown);

@@ -8,7 +8,7 @@
 #include "plan/datum.h"
 #include "plan/loader.h"
 #include "plan/schema.h"
-#include "plan/script.h"
+#include "plan/url.h"
 
 enum {
     ACTORS_MAX = 200000,
@@ -262,7 +262,7 @@ static bool build_macro(struct loader *loader, struct actor *macro, struct setti
     if (!add_own_tokens(loader, macro, setting.tokens))
         return false;
     if (includes_itself(macro)) {
-        char *shown = script_shown_name(name);
+        char *shown = url_or_path_shown(name);
 
         loader_refuse(loader, macro, "%s includes itself", shown);
         free(shown);

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "config/file.h"
 #include "plan/script.h"
+#include "plan/url.h"
 #include "plan/waiting.h"
 
 #define BYTES_MAX (256 * MIB)
@@ -144,7 +145,7 @@ static bool fetch(struct loader *loader, const struct actor *actor, const char *
 {
     if (++loader->files > FILES_MAX)
         return loader_refuse(loader, actor, "the plan loads files more than %d times", FILES_MAX);
-    if (script_is_remote(name))
+    if (url_is_http(name))
         return download(loader, actor, name, shown, text);
 
     const char *problem = config_read_file(name, SCRIPT_BYTES_MAX, text);
@@ -156,7 +157,7 @@ json_t *loader_read(struct loader *loader, const struct actor *actor, const char
 {
     struct script_fault fault = {0};
     struct buf text = {0};
-    char *shown = script_shown_name(name);
+    char *shown = url_or_path_shown(name);
     json_t *root = NULL;
 
     if (fetch(loader, actor, name, shown, &text) && loader_spend(loader, actor, text.size)) {

@@ -21,6 +21,7 @@ libplan_la_SOURCES += src/plan/private_pool.c
 libplan_la_SOURCES += src/plan/report.c
 libplan_la_SOURCES += src/plan/schema.c
 libplan_la_SOURCES += src/plan/script.c
+libplan_la_SOURCES += src/plan/url.c
 libplan_la_SOURCES += src/plan/waiting.c
 libplan_la_SOURCES += src/plan/yaml_read.c
 libplan_la_SOURCES += src/plan/yaml_scalar.c

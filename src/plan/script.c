@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "base/alloc.h"
 #include "base/text.h"
 #include "plan/fill.h"
+#include "plan/url.h"
 
 json_t *script_refuse(struct script_fault *fault, size_t line, const char *format, ...)
 {
@@ -30,41 +30,9 @@ size_t script_line_at(struct span text, size_t offset)
     return line;
 }
 
-bool script_is_remote(const char *name)
-{
-    return strncasecmp(name, "http://", 7) == 0 || strncasecmp(name, "https://", 8) == 0;
-}
-
-/* A password with a bare / ? or # in it ends the authority early, and looks like a bad port. */
-static const char *find_end_of_login(const char *authority)
-{
-    const size_t size = strcspn(authority, "/?#");
-    const char *at = memrchr(authority, '@', size);
-    const char *host = at != NULL ? at + 1 : authority;
-    const char *colon = *host != '[' ? memchr(host, ':', (size_t)(authority + size - host)) : NULL;
-
-    if (colon != NULL && colon + 1 + strspn(colon + 1, "0123456789") != authority + size)
-        return strrchr(authority, '@');
-    return at;
-}
-
-char *script_shown_url(const char *url)
-{
-    const char *slashes = strstr(url, "://");
-    const char *authority = slashes != NULL ? slashes + 3 : url;
-    const char *at = find_end_of_login(authority);
-
-    return xasprintf("%.*s%s", (int)(authority - url), url, at != NULL ? at + 1 : authority);
-}
-
-char *script_shown_name(const char *name)
-{
-    return strstr(name, "://") != NULL ? script_shown_url(name) : xstrdup(name);
-}
-
 static bool has_extension(const char *name, const char *extension)
 {
-    size_t length = script_is_remote(name) ? strcspn(name, "?#") : strlen(name);
+    size_t length = url_is_http(name) ? strcspn(name, "?#") : strlen(name);
     size_t size = strlen(extension);
 
     return length >= size && strncasecmp(name + length - size, extension, size) == 0;

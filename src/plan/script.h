@@ -23,12 +23,6 @@ struct script_fault {
 json_t *script_parse(const char *name, struct buf *text, const json_t *tokens,
                      struct script_fault *fault);
 
-bool script_is_remote(const char *name);
-
-/* These return a copy for messages, without a URL's user and password. */
-char *script_shown_url(const char *url);
-char *script_shown_name(const char *name); /* a path, or a URL of any scheme */
-
 /* The rest is for the parsers. */
 
 /* Returns NULL. */

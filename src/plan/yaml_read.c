@@ -36,6 +36,19 @@ struct reader {
 
 static json_t *read_value(struct reader *reader, unsigned depth);
 
+/* They come with text that is copied from a page, and the parser gives up some lines later. */
+static void mention_no_break_space(const struct reader *reader)
+{
+    const char *found = memmem(reader->text.data, reader->text.size, "\xc2\xa0", 2);
+    char *cause = reader->fault->cause;
+    const size_t size = strlen(cause);
+
+    if (found != NULL)
+        snprintf(cause + size, sizeof(reader->fault->cause) - size,
+                 " (line %zu has a no-break space, which is no space to YAML)",
+                 script_line_at(reader->text, (size_t)(found - reader->text.data)));
+}
+
 static bool advance(struct reader *reader)
 {
     const yaml_parser_t *parser = &reader->parser;
@@ -52,9 +65,12 @@ static bool advance(struct reader *reader)
     if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
         return script_refuse(reader->fault, line, "a tab; YAML is indented with spaces");
     if (parser->context == NULL)
-        return script_refuse(reader->fault, line, "bad YAML: %s", parser->problem);
-    return script_refuse(reader->fault, line, "bad YAML: %s, %s from line %zu", parser->problem,
-                         parser->context, parser->context_mark.line + 1);
+        script_refuse(reader->fault, line, "bad YAML: %s", parser->problem);
+    else
+        script_refuse(reader->fault, line, "bad YAML: %s, %s from line %zu", parser->problem,
+                      parser->context, parser->context_mark.line + 1);
+    mention_no_break_space(reader);
+    return false;
 }
 
 static bool admit(struct reader *reader, struct weight weight, unsigned depth)

@@ -90,6 +90,7 @@ def test_a_file_from_windows_works(plans, name, encoding):
         ("a.json", "7", "an actor must be a map, not an integer"),
         ("a.yaml", "[]\n# %NO_SUCH%", "a.yaml:2: the token %NO_SUCH% has no value"),
         ("a.yaml", "actor: x\noptions:\n\ta: b", "a.yaml:3: a tab"),
+        ("a.yaml", "- actor:\xa0x\n  desc: y", "line 1 has a no-break space"),
         ("a.yaml", "[]\n---\n[]", "a.yaml:2: a second document"),
         ("a.yaml", "&a [*a]", "*a names no anchor"),
         ("a.yaml", "{<<: 3}", "<< takes a map"),
