@@ -4,13 +4,14 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "common/util.h"
+
 #define ADMIN_PREFIX "pool."
 
 static bool is_listed(char *const *globs, const char *glob_prefix, const char *method)
 {
     for (; *globs != NULL; globs++)
-        if (strncmp(*globs, glob_prefix, strlen(glob_prefix)) == 0 &&
-            fnmatch(*globs, method, 0) == 0)
+        if (starts_with(*globs, glob_prefix) && fnmatch(*globs, method, 0) == 0)
             return true;
     return false;
 }
@@ -26,8 +27,7 @@ enum allowance allow_method(char *const *globs, const char *method)
         strcmp(method, "event.unsubscribe") == 0)
         return ALLOW_NEVER;
     /* A broad glob such as "*" must not hand out the power to stop the server. */
-    if (strncmp(method, ADMIN_PREFIX, strlen(ADMIN_PREFIX)) == 0 &&
-        strcmp(method, "pool.methods") != 0)
+    if (starts_with(method, ADMIN_PREFIX) && strcmp(method, "pool.methods") != 0)
         return is_listed(globs, ADMIN_PREFIX, method) ? ALLOW_YES : ALLOW_ADMIN;
     return allow_lists(globs, method) ? ALLOW_YES : ALLOW_UNLISTED;
 }

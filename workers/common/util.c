@@ -38,6 +38,11 @@ char *formatted(const char *format, ...)
     return must(size >= 0 ? text : NULL);
 }
 
+bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
 void encode(msgpack_sbuffer *out, msgpack_object value)
 {
     msgpack_packer packer;

@@ -3,6 +3,7 @@
 #define MW_COMMON_UTIL_H
 
 #include <msgpack.h>
+#include <stdbool.h>
 
 #define UNUSED __attribute__((unused))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -15,6 +16,8 @@ void *must(void *allocated);
 void *zeroed(size_t size);
 char *copy_bytes(const void *data, size_t size); /* with a NUL after them */
 char *formatted(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+bool starts_with(const char *text, const char *start);
 
 /* Appends the encoding of `value`, which must hold no mw_encoded. */
 void encode(msgpack_sbuffer *out, msgpack_object value);

@@ -3,8 +3,47 @@
 
 #include <sys/param.h>
 
+#include "common/util.h"
+
 /* Comparing larger maps in any order would be slow. */
 #define UNORDERED_MAX 512
+
+/* msgpack-c gives an empty string no address, which memcmp and memchr must not see. */
+static const char *bytes_of(msgpack_object_str text)
+{
+    return text.size > 0 ? text.ptr : "";
+}
+
+bool is_text(msgpack_object value, const char *text)
+{
+    return value.type == MSGPACK_OBJECT_STR && value.via.str.size == strlen(text) &&
+           memcmp(bytes_of(value.via.str), text, value.via.str.size) == 0;
+}
+
+bool is_true(msgpack_object value)
+{
+    return value.type == MSGPACK_OBJECT_BOOLEAN && value.via.boolean;
+}
+
+char *text_of(msgpack_object value)
+{
+    if (value.type != MSGPACK_OBJECT_STR ||
+        memchr(bytes_of(value.via.str), '\0', value.via.str.size))
+        return NULL;
+    return copy_bytes(value.via.str.ptr, value.via.str.size);
+}
+
+int64_t integer_of(msgpack_object value)
+{
+    if (value.type == MSGPACK_OBJECT_POSITIVE_INTEGER && value.via.u64 <= INT64_MAX)
+        return (int64_t)value.via.u64;
+    return value.type == MSGPACK_OBJECT_NEGATIVE_INTEGER ? value.via.i64 : 0;
+}
+
+msgpack_object_array items_of(msgpack_object value)
+{
+    return value.type == MSGPACK_OBJECT_ARRAY ? value.via.array : (msgpack_object_array){0};
+}
 
 /* Some languages' maps have no order of their own. */
 static bool same_members(msgpack_object_map a, msgpack_object_map b)

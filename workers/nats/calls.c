@@ -6,13 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/clock.h"
+#include "common/util.h"
 #include "nats/catalog.h"
 #include "nats/group.h"
 #include "nats/headers.h"
 #include "nats/job_methods.h"
 #include "nats/protocol.h"
 #include "nats/settings.h"
-#include "nats/util.h"
 
 /* Half of the calls that a worker may have unanswered; the rest are for jobs. */
 #define CALLS_MAX 8192
@@ -146,7 +147,7 @@ static struct call *call_create(natsMsg *message, const struct headers *headers)
     call->format = headers->format;
     call->timeout_ms = headers->timeout_ms;
     call->size = (size_t)natsMsg_GetDataLength(message);
-    call->arrived_at = now_s();
+    call->arrived_at = steady_s();
     call->pulse_at = headers->wants_pulses && reply[0] != '\0' ? call->arrived_at + PULSE_S : 0;
     TAILQ_INSERT_TAIL(&calls.list, call, entry);
     calls.count++;
@@ -185,7 +186,7 @@ bool calls_are_pending(void)
  */
 void calls_review(void)
 {
-    const double now = now_s();
+    const double now = steady_s();
     struct call *call;
 
     for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next) {

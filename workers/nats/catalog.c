@@ -3,8 +3,9 @@
 
 #include <stdlib.h>
 
+#include "common/util.h"
+#include "common/values.h"
 #include "nats/settings.h"
-#include "nats/util.h"
 
 #define SERVICE_POOL_PREFIX "mwpool."
 

@@ -7,10 +7,11 @@
 #include <stdlib.h>
 #include <uthash.h>
 
+#include "common/util.h"
+#include "common/values.h"
 #include "nats/dial.h"
 #include "nats/protocol.h"
 #include "nats/settings.h"
-#include "nats/util.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 

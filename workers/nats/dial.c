@@ -1,7 +1,7 @@
 /* dial.c: see dial.h. Runs in the bridge's courier thread and in the relay. */
 #include "nats/dial.h"
 
-#include "nats/util.h"
+#include "common/util.h"
 
 enum {
     CONNECT_TIMEOUT_MS = 4000,

@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "nats/util.h"
+#include "common/util.h"
+#include "common/values.h"
 
 #define SHOWN_MAX 80U
 

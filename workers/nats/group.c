@@ -4,10 +4,12 @@
 #include <ev.h>
 #include <stdlib.h>
 
+#include "common/util.h"
+#include "common/values.h"
 #include "nats/calls.h"
 #include "nats/catalog.h"
 #include "nats/settings.h"
-#include "nats/util.h"
+#include "nats/subjects.h"
 
 #define CLOSE_LOOK_S 0.1
 #define IDLE_LOOK_S 1.0
@@ -47,7 +49,7 @@ static void choose_subjects(msgpack_sbuffer *subjects)
     add_subject(subjects, "event.*");
     add_subject(subjects, "job.*");
     for (const struct method *method = catalog.methods; method != NULL; method = method->hh.next)
-        if (method->pool->saturation == NULL && is_subject(method->name))
+        if (method->pool->saturation == NULL && subject_can_hold(method->name))
             add_subject(subjects, method->name);
 }
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "common/util.h"
 #include "nats/protocol.h"
-#include "nats/util.h"
 
 #define TIMEOUT_MAX_MS (365LL * 86400 * 1000)
 #define META_MAX 4096

@@ -6,7 +6,10 @@
 #include <stdlib.h>
 #include <uthash.h>
 
-#include "nats/util.h"
+#include "common/clock.h"
+#include "common/util.h"
+#include "common/values.h"
+#include "nats/token.h"
 
 #define PATIENCE_S 10.0
 #define RESEND_S 2.0
@@ -64,7 +67,7 @@ static void on_silence(struct ev_loop *loop UNUSED, ev_timer *timer, int events 
 {
     struct request *request = timer->data;
 
-    if (now_s() < request->deadline)
+    if (steady_s() < request->deadline)
         send_request(request);
     else
         finish(request, &(struct response){link_is_up() ? "JetStream does not respond"
@@ -134,7 +137,7 @@ void jetstream_send(const struct publication *what, response_callback *callback,
         request->what.header_text = request->header_text = must(strdup(what->header_text));
     request->callback = callback;
     request->context = context;
-    request->deadline = now_s() + PATIENCE_S;
+    request->deadline = steady_s() + PATIENCE_S;
     ev_init(&request->timer, on_silence);
     request->timer.data = request;
     HASH_ADD(hh, jetstream.requests, number, sizeof(request->number), request);

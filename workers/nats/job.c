@@ -3,9 +3,11 @@
 
 #include <stddef.h>
 #include <stdlib.h>
-#include <time.h>
 
-#include "nats/util.h"
+#include "common/clock.h"
+#include "common/util.h"
+#include "common/values.h"
+#include "nats/token.h"
 
 #define RECORD_VERSION 1
 #define FIELD(name)                                                                                \
@@ -35,14 +37,6 @@ const char *job_state_name(enum job_state state)
                                                        "cancelled"};
 
     return names[state];
-}
-
-int64_t job_now_ms(void)
-{
-    struct timespec now = {0};
-
-    (void)clock_gettime(CLOCK_REALTIME, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
 void job_encode(const struct job *job, msgpack_sbuffer *out)
@@ -112,7 +106,7 @@ void job_end_with(struct job *job, enum mw_code code, const char *message, struc
     job->error = mw_map(space->members, COUNT_OF(space->members));
     job->result = mw_nil();
     job->due = 0;
-    job->ended = job_now_ms();
+    job->ended = wall_ms();
 }
 
 int64_t job_new_round(void)

@@ -32,7 +32,6 @@ struct job {
 };
 
 const char *job_state_name(enum job_state state);
-int64_t job_now_ms(void);
 int64_t job_new_round(void);
 
 void job_encode(const struct job *job, msgpack_sbuffer *out);

@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "common/clock.h"
+#include "common/util.h"
 #include "common/values.h"
 #include "nats/errand.h"
 #include "nats/job_reads.h"
@@ -11,7 +13,7 @@
 #include "nats/settings.h"
 #include "nats/streams.h"
 #include "nats/tickets.h"
-#include "nats/util.h"
+#include "nats/token.h"
 
 #define YEAR_MS INT64_C(31536000000)
 
@@ -107,7 +109,7 @@ static bool read_options(struct order *order, msgpack_object options)
         !errand_number(errand, "retries", values[RETRIES], RETRIES_MAX, &job->retries) ||
         !errand_number(errand, "backoff_ms", values[BACKOFF], YEAR_MS, &job->backoff_ms))
         return false;
-    job->submitted = job_now_ms();
+    job->submitted = wall_ms();
     job->due = delay_ms > 0 ? job->submitted + delay_ms + 1 : 0;
     if (values[ID].type != MSGPACK_OBJECT_NIL)
         return errand_take_id(errand, values[ID]);

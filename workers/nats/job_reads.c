@@ -7,10 +7,12 @@
 #include <strings.h>
 #include <sys/param.h>
 
+#include "common/clock.h"
+#include "common/util.h"
+#include "common/values.h"
 #include "nats/errand.h"
 #include "nats/group.h"
 #include "nats/ledger.h"
-#include "nats/util.h"
 
 /* Notices can be lost, so a waiter also looks by itself. */
 #define LOOK_GAP_S 2.0
@@ -74,7 +76,7 @@ static void end_wait(struct waiter *waiter, const struct job *job, const char *t
     LIST_REMOVE(waiter, entry);
     if (job == NULL || job->revision == 0)
         (void)errand_found(errand, job, trouble, false);
-    else if (job->state >= JOB_DONE || now_s() >= waiter->show_at)
+    else if (job->state >= JOB_DONE || steady_s() >= waiter->show_at)
         errand_show(errand, job);
     else if (group_has_left())
         errand_fail(errand, MW_UNAVAILABLE, false, "this server is stopping; the job goes on");
@@ -86,7 +88,7 @@ static void end_wait(struct waiter *waiter, const struct job *job, const char *t
 static void on_looked(void *context, const struct job *job, const char *trouble)
 {
     struct waiter *waiter = context;
-    const double left_s = MIN(waiter->show_at, waiter->fail_at) - now_s();
+    const double left_s = MIN(waiter->show_at, waiter->fail_at) - steady_s();
     const bool is_open =
         job != NULL ? job->revision != 0 && job->state < JOB_DONE : waiter->has_seen;
 
@@ -114,9 +116,9 @@ void job_wait(struct call *call, struct body params, msgpack_object meta)
         !errand_take_id(errand, args[0]) ||
         !errand_number(errand, "timeout_ms", args[1], INT64_MAX, &timeout_ms))
         return;
-    waiter->show_at = timeout_ms >= 0 ? now_s() + (double)timeout_ms / 1000 : INFINITY;
+    waiter->show_at = timeout_ms >= 0 ? steady_s() + (double)timeout_ms / 1000 : INFINITY;
     waiter->fail_at =
-        now_s() + (call->timeout_ms > 0 ? (double)call->timeout_ms / 1000 : WAIT_DEFAULT_S);
+        steady_s() + (call->timeout_ms > 0 ? (double)call->timeout_ms / 1000 : WAIT_DEFAULT_S);
     ev_init(&waiter->timer, on_timer);
     waiter->timer.data = waiter;
     LIST_INSERT_HEAD(&waiters, waiter, entry);

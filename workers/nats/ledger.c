@@ -7,9 +7,12 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "common/clock.h"
+#include "common/util.h"
+#include "common/values.h"
 #include "nats/settings.h"
 #include "nats/streams.h"
-#include "nats/util.h"
+#include "nats/subjects.h"
 
 #define TRIES_MAX 32
 #define SWEEP_GAP_MAX_S 300.0
@@ -51,7 +54,7 @@ static void write_record(struct operation *operation)
     char revision[32];
 
     (void)snprintf(revision, sizeof(revision), "%" PRId64, operation->job.revision);
-    operation->job.changed = job_now_ms();
+    operation->job.changed = wall_ms();
     job_encode(&operation->job, &record);
     jetstream_send(&(struct publication){operation->subject, NULL,
                                          "Nats-Expected-Last-Subject-Sequence", revision,
@@ -134,7 +137,7 @@ static void begin(const struct ledger_edit *edit, const char *key)
 
 void ledger_edit(const struct ledger_edit *edit)
 {
-    char *key = escaped(edit->id);
+    char *key = subject_word(edit->id);
 
     begin(edit, key);
     free(key);
@@ -192,9 +195,9 @@ static void on_deleted(void *context UNUSED, const struct response *response UNU
 static void on_swept(void *context UNUSED, const struct job *job, const char *trouble UNUSED)
 {
     if (job == NULL || job->revision == 0 ||
-        job->changed > job_now_ms() - (int64_t)(settings.job_keep_s * 1000)) {
+        job->changed > wall_ms() - (int64_t)(settings.job_keep_s * 1000)) {
         sweep.is_under_way = false;
-        sweep.due = now_s() + MIN(settings.job_keep_s, SWEEP_GAP_MAX_S);
+        sweep.due = steady_s() + MIN(settings.job_keep_s, SWEEP_GAP_MAX_S);
         return;
     }
     sweep.revision = job->revision;
@@ -210,8 +213,8 @@ static void on_swept(void *context UNUSED, const struct job *job, const char *tr
 void ledger_sweep(void)
 {
     if (sweep.due == 0)
-        sweep.due = now_s() + MIN(settings.job_keep_s, SWEEP_GAP_MAX_S);
-    if (sweep.is_under_way || now_s() < sweep.due || !link_is_up() || streams_trouble() != NULL)
+        sweep.due = steady_s() + MIN(settings.job_keep_s, SWEEP_GAP_MAX_S);
+    if (sweep.is_under_way || steady_s() < sweep.due || !link_is_up() || streams_trouble() != NULL)
         return;
     sweep.is_under_way = true;
     ledger_next(1, on_swept, NULL);

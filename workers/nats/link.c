@@ -6,9 +6,9 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "common/util.h"
 #include "nats/courier.h"
 #include "nats/protocol.h"
-#include "nats/util.h"
 
 #define LETTER_BYTES_MAX (256 * MIB)
 #define ARRIVAL_BYTES_MAX (16 * MIB)

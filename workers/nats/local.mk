@@ -3,7 +3,7 @@ if HAVE_NATS
 NATS_CPPFLAGS = $(SERVICE_CPPFLAGS) $(NATS_CFLAGS)
 
 noinst_LTLIBRARIES += libnatsshared.la
-libnatsshared_la_SOURCES = workers/nats/dial.c workers/nats/util.c
+libnatsshared_la_SOURCES = workers/nats/dial.c workers/nats/subjects.c
 libnatsshared_la_CPPFLAGS = $(NATS_CPPFLAGS)
 libnatsshared_la_LIBADD = $(NATS_LIBS) $(MSGPACK_LIBS)
 
@@ -12,7 +12,8 @@ modules_nats_la_SOURCES = workers/nats/nats.c workers/nats/settings.c workers/na
 	workers/nats/courier.c workers/nats/catalog.c workers/nats/group.c workers/nats/calls.c \
 	workers/nats/headers.c workers/nats/mirror.c workers/nats/jetstream.c workers/nats/streams.c \
 	workers/nats/job.c workers/nats/ledger.c workers/nats/tickets.c workers/nats/verdicts.c \
-	workers/nats/runs.c workers/nats/errand.c workers/nats/job_methods.c workers/nats/job_reads.c
+	workers/nats/runs.c workers/nats/errand.c workers/nats/job_methods.c workers/nats/job_reads.c \
+	workers/nats/token.c
 modules_nats_la_CPPFLAGS = $(NATS_CPPFLAGS)
 modules_nats_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 modules_nats_la_LIBADD = libnatsshared.la libcommon.la $(EV_LIBS)

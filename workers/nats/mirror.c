@@ -6,10 +6,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/util.h"
 #include "nats/link.h"
 #include "nats/protocol.h"
 #include "nats/settings.h"
-#include "nats/util.h"
 
 static uint64_t missed;
 

@@ -2,6 +2,7 @@
  * NATS does can reach a local caller. */
 #include <stdlib.h>
 
+#include "common/util.h"
 #include "nats/calls.h"
 #include "nats/group.h"
 #include "nats/job_reads.h"
@@ -11,7 +12,6 @@
 #include "nats/settings.h"
 #include "nats/streams.h"
 #include "nats/tickets.h"
-#include "nats/util.h"
 
 /* A listener that admits no job.submit leaves JetStream alone. */
 static bool has_jobs;

@@ -15,9 +15,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/util.h"
+#include "common/values.h"
 #include "nats/dial.h"
 #include "nats/protocol.h"
-#include "nats/util.h"
 
 enum {
     TICK_MS = 20,
@@ -190,6 +191,19 @@ static const char *variable(const char *name)
     return value != NULL && value[0] != '\0' ? value : NULL;
 }
 
+static natsStatus open_inbox(void)
+{
+    natsStatus status = natsInbox_Create(&relay.inbox);
+
+    if (status != NATS_OK)
+        return status;
+
+    char *subject = formatted("%s.>", relay.inbox);
+    status = natsConnection_Subscribe(&replies, relay.connection, subject, on_message, NULL);
+    free(subject);
+    return status;
+}
+
 static natsStatus open_connection(const char *url)
 {
     const struct dial dial = {
@@ -209,7 +223,6 @@ static natsStatus open_connection(const char *url)
     };
     natsOptions *options = NULL;
     natsStatus status = dial_options(&dial, &options);
-    char *subject = formatted("%s.>", relay.inbox);
 
     if (status == NATS_OK)
         status = natsOptions_SetAllowReconnect(options, false);
@@ -222,9 +235,8 @@ static natsStatus open_connection(const char *url)
     if (status == NATS_OK)
         status = natsConnection_Connect(&relay.connection, options);
     if (status == NATS_OK)
-        status = natsConnection_Subscribe(&replies, relay.connection, subject, on_message, NULL);
+        status = open_inbox();
     natsOptions_Destroy(options);
-    free(subject);
     return status;
 }
 
@@ -237,7 +249,6 @@ int main(int argc, char **argv)
         return 2;
     }
     relay.prefix = slash + 1;
-    relay.inbox = formatted("_INBOX.%s", token_create().text);
 
     natsStatus status = open_connection(copy_bytes(argv[1], (size_t)(slash - argv[1])));
     const char *failure = status != NATS_OK ? dial_failure(status) : "";

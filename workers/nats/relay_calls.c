@@ -9,9 +9,12 @@
 #include <stdlib.h>
 #include <uthash.h>
 
+#include "common/clock.h"
+#include "common/util.h"
+#include "common/values.h"
 #include "nats/protocol.h"
 #include "nats/relay.h"
-#include "nats/util.h"
+#include "nats/subjects.h"
 
 #define SILENCE_S 10.0
 #define RESEND_S 0.1
@@ -65,7 +68,7 @@ static natsStatus set_headers(natsMsg *message, const struct pending *pending)
     natsStatus status = natsMsgHeader_Set(message, HEADER_CONTENT_TYPE, "application/msgpack");
 
     (void)snprintf(timeout_ms, sizeof(timeout_ms), "%" PRId64,
-                   (int64_t)((pending->deadline - now_s()) * 1000) + 1);
+                   (int64_t)((pending->deadline - steady_s()) * 1000) + 1);
     if (status == NATS_OK)
         status = natsMsgHeader_Set(message, HEADER_TIMEOUT, timeout_ms);
     if (status == NATS_OK)
@@ -86,7 +89,7 @@ static void enter(struct pending *pending, enum stage stage)
                                              pending->params.data, (int)pending->params.size);
 
     pending->stage = stage;
-    pending->due = now_s() + SILENCE_S;
+    pending->due = steady_s() + SILENCE_S;
     if (status == NATS_OK && stage == STAGE_SENT)
         status = set_headers(message, pending);
     if (status == NATS_OK)
@@ -108,10 +111,10 @@ void relay_call(uint64_t msgid, const char *method, msgpack_object params, msgpa
     pending->msgid = msgid;
     pending->subject = formatted("%s.%s", relay.prefix, method);
     pending->meta = meta.type == MSGPACK_OBJECT_MAP ? must(mw_json_from_object(&meta, 0)) : NULL;
-    pending->deadline = now_s() + (double)integer_of(mw_member(options, "timeout_ms")) / 1000;
+    pending->deadline = steady_s() + (double)integer_of(mw_member(options, "timeout_ms")) / 1000;
     encode(&pending->params, params);
     HASH_ADD(hh, pendings, msgid, sizeof(pending->msgid), pending);
-    if (is_subject(method))
+    if (subject_can_hold(method))
         enter(pending, STAGE_SENT);
     else
         fail(pending, MW_BAD_REQUEST, false, "this method's name cannot be part of a NATS subject");
@@ -172,9 +175,9 @@ void relay_take_reply(natsMsg *message)
         fail(pending, MW_DISCONNECTED, false, "NATS is there, but no server has this prefix");
     } else if (pending->stage == STAGE_PROBING) {
         pending->stage = STAGE_RESTING;
-        pending->due = now_s() + RESEND_S;
+        pending->due = steady_s() + RESEND_S;
     } else if (size == 0) {
-        pending->due = now_s() + SILENCE_S;
+        pending->due = steady_s() + SILENCE_S;
     } else {
         answer(pending, natsMsg_GetData(message), size);
     }
@@ -183,7 +186,7 @@ void relay_take_reply(natsMsg *message)
 void relay_tick(void)
 {
     static double last_tick;
-    const double now = now_s();
+    const double now = steady_s();
     /* After a pause of our own, as by Ctrl-Z, the pulses have yet to be read. */
     const bool was_paused = last_tick != 0 && now - last_tick > PULSE_S;
     struct pending *pending, *next;

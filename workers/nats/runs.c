@@ -5,10 +5,13 @@
 #include <ev.h>
 #include <stdlib.h>
 
+#include "common/clock.h"
+#include "common/util.h"
+#include "common/values.h"
 #include "nats/group.h"
 #include "nats/ledger.h"
 #include "nats/settings.h"
-#include "nats/util.h"
+#include "nats/token.h"
 #include "nats/verdicts.h"
 
 #define TICK_S 0.25
@@ -237,7 +240,7 @@ static void advance(struct run *run)
 static void renew(struct run *run)
 {
     ticket_keep_alive(&run->ticket);
-    run->renew_at = now_s() + settings.job_lease_s / RENEWALS_PER_LEASE;
+    run->renew_at = steady_s() + settings.job_lease_s / RENEWALS_PER_LEASE;
     run->needs_look = true; /* a notice may have been lost */
 }
 
@@ -247,7 +250,7 @@ static void on_tick(struct ev_loop *loop UNUSED, ev_timer *timer, int events UNU
 
     if (!link_is_up())
         return;
-    if (now_s() >= run->renew_at)
+    if (steady_s() >= run->renew_at)
         renew(run);
     run->needs_look |= run->progress != NULL;
     advance(run);
@@ -268,7 +271,7 @@ static void take_ticket(struct ticket ticket)
     run = zeroed(sizeof(*run));
     run->ticket = ticket;
     run->owner = token_create();
-    run->renew_at = now_s() + settings.job_lease_s / RENEWALS_PER_LEASE;
+    run->renew_at = steady_s() + settings.job_lease_s / RENEWALS_PER_LEASE;
     set_weight(run, ticket.pool->heaviest);
     HASH_ADD_KEYPTR(hh, runs, run->ticket.id, strlen(run->ticket.id), run);
     ev_timer_init(&run->tick, on_tick, TICK_S, TICK_S);

@@ -2,7 +2,8 @@
 #include "nats/settings.h"
 
 #include "common/allow.h"
-#include "nats/util.h"
+#include "common/util.h"
+#include "common/values.h"
 
 struct settings settings;
 

@@ -4,10 +4,12 @@
 
 #include <stdlib.h>
 
+#include "common/clock.h"
+#include "common/util.h"
 #include "nats/catalog.h"
 #include "nats/protocol.h"
 #include "nats/settings.h"
-#include "nats/util.h"
+#include "nats/subjects.h"
 
 #define RETRY_S 1.0
 #define RETRY_IF_ABSENT_S 10.0
@@ -50,7 +52,7 @@ static void note_trouble(const struct response *response)
                response->trouble);
     free(setup.trouble);
     setup.trouble = must(strdup(response->trouble));
-    setup.retry_at = now_s() + (is_absent ? RETRY_IF_ABSENT_S : RETRY_S);
+    setup.retry_at = steady_s() + (is_absent ? RETRY_IF_ABSENT_S : RETRY_S);
 }
 
 static void on_created(void *exists, const struct response *response)
@@ -91,7 +93,7 @@ static void create_stream(const char *name, const char *subject_prefix, bool is_
  * JetStream limits neither. The cap is in the job's record, where passing it can fail the job. */
 static void create_consumer(struct pool *pool)
 {
-    char *durable = escaped(pool->name);
+    char *durable = subject_word(pool->name);
     char *subject = formatted("%s%s", streams.ticket_prefix, durable);
     char *name = formatted("%s.%s", streams.queue, durable);
 
@@ -124,7 +126,7 @@ void streams_prepare(void)
 {
     struct pool *pool = pool_without_consumer();
 
-    if (setup.is_busy || !link_is_up() || now_s() < setup.retry_at)
+    if (setup.is_busy || !link_is_up() || steady_s() < setup.retry_at)
         return;
     if (!setup.has_bucket) {
         create_stream(streams.bucket, streams.key_prefix, false, &setup.has_bucket);

@@ -6,9 +6,13 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "common/clock.h"
+#include "common/util.h"
+#include "common/values.h"
 #include "nats/group.h"
 #include "nats/streams.h"
-#include "nats/util.h"
+#include "nats/subjects.h"
+#include "nats/token.h"
 
 #define PULL_S 2.0
 #define PULL_MARGIN_S 0.02
@@ -52,7 +56,7 @@ static struct pool *pool_of(const char *subject)
     struct pool *pool = catalog.pools;
 
     for (; word != NULL && pool != NULL; pool = pool->hh.next) {
-        char *name = escaped(pool->name);
+        char *name = subject_word(pool->name);
         bool is_same = strcmp(name, word + 1) == 0;
 
         free(name);
@@ -106,7 +110,7 @@ void tickets_open(void (*receiver)(struct ticket ticket))
 void tickets_issue(const struct job *job, response_callback *callback, void *context)
 {
     char *pool = copy_bytes(job->pool.via.str.ptr, job->pool.via.str.size);
-    char *word = escaped(pool);
+    char *word = subject_word(pool);
     char *subject = formatted("%s%s", streams.ticket_prefix, word);
     char *name = formatted("%" PRIx64, (uint64_t)job->round);
     msgpack_sbuffer body = {0};
@@ -130,9 +134,9 @@ static void pull(struct pool *pool)
     if (count == 0)
         return;
     pool->jobs_asked = MIN(count, BATCH_MAX);
-    pool->asked_until = now_s() + PULL_S + PULL_MARGIN_S;
+    pool->asked_until = steady_s() + PULL_S + PULL_MARGIN_S;
 
-    char *word = escaped(pool->name);
+    char *word = subject_word(pool->name);
     char *subject = formatted("$JS.API.CONSUMER.MSG.NEXT.%s.%s", streams.queue, word);
     char *json =
         formatted("{\"batch\":%" PRId64 ",\"expires\":%.0f}", pool->jobs_asked, PULL_S * 1e9);
@@ -144,7 +148,7 @@ static void pull(struct pool *pool)
 
 void tickets_pull(void)
 {
-    const double now = now_s();
+    const double now = steady_s();
     double soonest = now + PULL_S;
 
     ev_timer_stop(mw_loop(), &tickets.expiry);

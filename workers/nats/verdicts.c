@@ -3,9 +3,10 @@
 
 #include <sys/param.h>
 
+#include "common/clock.h"
+#include "common/values.h"
 #include "nats/ledger.h"
 #include "nats/settings.h"
-#include "nats/util.h"
 
 enum {
     LOSSES_MAX = 5,  /* servers or workers lost under one idempotent job */
@@ -40,7 +41,7 @@ static void claim(struct verdict *verdict, struct job *job, const struct ticket 
     job->owner = mw_text(owner);
     job->ticket = ticket->place;
     job->attempts++;
-    job->started = job_now_ms();
+    job->started = wall_ms();
     job->due = job->doubted = 0;
     verdict->next = NEXT_RUN;
     verdict->changes_record = true;
@@ -51,7 +52,7 @@ static void judge_running(struct verdict *verdict, struct job *job, const struct
                           const char *owner, const struct method *method)
 {
     if (job->doubted == 0) {
-        job->doubted = job_now_ms();
+        job->doubted = wall_ms();
         verdict->changes_record = verdict->announces = true;
         give_back(verdict, (int64_t)(settings.job_lease_s * 1000 / 2));
     } else if (method == NULL || !method->idempotent) {
@@ -66,7 +67,7 @@ static void judge_running(struct verdict *verdict, struct job *job, const struct
 void verdict_on_delivery(struct verdict *verdict, struct job *job, const struct ticket *ticket,
                          const char *owner, const struct method *method)
 {
-    const int64_t early_ms = job->due - job_now_ms();
+    const int64_t early_ms = job->due - wall_ms();
 
     *verdict = (struct verdict){.next = NEXT_FINISH};
     if (job->revision == 0) {
@@ -96,7 +97,7 @@ void verdict_on_delivery(struct verdict *verdict, struct job *job, const struct 
 static void queue_again(struct verdict *verdict, struct job *job, int64_t delay_ms)
 {
     job->state = JOB_QUEUED;
-    job->due = delay_ms > 0 ? job_now_ms() + delay_ms : 0;
+    job->due = delay_ms > 0 ? wall_ms() + delay_ms : 0;
     give_back(verdict, delay_ms);
 }
 
@@ -140,7 +141,7 @@ static void judge_elsewhere(struct verdict *verdict, const struct job *job,
     if (job->revision == 0 || job->round != ticket->round || job->state >= JOB_DONE)
         verdict->next = NEXT_FINISH;
     else if (is_text(job->owner, owner))
-        give_back(verdict, job->due - job_now_ms());
+        give_back(verdict, job->due - wall_ms());
     else
         verdict->next = NEXT_LET_GO;
 }
@@ -161,7 +162,7 @@ void verdict_on_ending(struct verdict *verdict, struct job *job, const struct ti
         judge_failure(verdict, job, ending);
     }
     job->doubted = 0;
-    job->ended = job->state >= JOB_DONE ? job_now_ms() : 0;
+    job->ended = job->state >= JOB_DONE ? wall_ms() : 0;
     if (!ledger_fits(job, 0))
         job->progress = mw_nil();
     if (!ledger_fits(job, 0)) {
