@@ -119,6 +119,26 @@ def test_the_clients_wait_while_every_server_is_saturated(network, node, probe):
         assert patient.result() is True and command.result().stdout == "true\n"
 
 
+def test_a_late_reply_to_a_probe_does_not_end_a_call_that_is_waiting(network, node, probe):
+    """A frozen server draws the question whether any is there, and answers when it thaws."""
+
+    def call(*args):
+        return json.loads(run_cli("call", *args, "--connect", node.endpoint()).stdout)
+
+    frozen = network.client(served=False)
+    probes = frozen.listen("app.pool.cancel")
+    probe.raise_flag("held")
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(call, "probe.run", "held", "hold")
+        wait_until(lambda: probes, "a probe")
+        network.pool(modules=probe.modules)
+        (pid,) = probe.wait_runs("held")
+        frozen.run(frozen.connection.publish(probes[0].reply, b'{"error": {"code": "denied"}}'))
+        frozen.run(frozen.connection.flush())
+        probe.release()
+        assert waiting.result() == pid
+
+
 def test_the_clients_tell_a_dead_server_from_a_slow_one(network, node, probe):
     doomed = network.pool(modules=probe.modules)
     network.client()

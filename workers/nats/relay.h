@@ -8,7 +8,7 @@
 struct relay {
     natsConnection *connection;
     const char *prefix;
-    char *inbox; /* a reply's subject is this, a dot and the msgid */
+    char *inbox; /* a reply's subject starts with this, a dot and the msgid */
 };
 
 extern struct relay relay;

@@ -18,6 +18,10 @@
 
 #define SILENCE_S 10.0
 #define RESEND_S 0.1
+/* A frozen server draws probes too. It may answer one long after, so they have their own subject.
+ */
+#define PROBE_S 1.0
+#define PROBE_ENDING ".probe"
 #define RESULT_HEAD "\201\246result"
 #define ERROR_HEAD "\201\245error"
 
@@ -80,7 +84,8 @@ static natsStatus set_headers(natsMsg *message, const struct pending *pending)
 
 static void enter(struct pending *pending, enum stage stage)
 {
-    char *reply = formatted("%s.%" PRIu64, relay.inbox, pending->msgid);
+    char *reply = formatted("%s.%" PRIu64 "%s", relay.inbox, pending->msgid,
+                            stage == STAGE_PROBING ? PROBE_ENDING : "");
     char *probe = formatted("%s." PROBE_METHOD, relay.prefix);
     natsMsg *message = NULL;
     natsStatus status = stage == STAGE_PROBING
@@ -89,7 +94,7 @@ static void enter(struct pending *pending, enum stage stage)
                                              pending->params.data, (int)pending->params.size);
 
     pending->stage = stage;
-    pending->due = steady_s() + SILENCE_S;
+    pending->due = steady_s() + (stage == STAGE_PROBING ? PROBE_S : SILENCE_S);
     if (status == NATS_OK && stage == STAGE_SENT)
         status = set_headers(message, pending);
     if (status == NATS_OK)
@@ -164,10 +169,11 @@ static void answer(struct pending *pending, const char *data, size_t size)
 void relay_take_reply(natsMsg *message)
 {
     const char *msgid = natsMsg_GetSubject(message) + strlen(relay.inbox) + 1;
-    struct pending *pending = find(strtoull(msgid, NULL, 10));
+    char *ending = NULL;
+    struct pending *pending = find(strtoull(msgid, &ending, 10));
     const size_t size = (size_t)natsMsg_GetDataLength(message);
 
-    if (pending == NULL || pending->stage == STAGE_RESTING)
+    if (pending == NULL || pending->stage != (*ending != '\0' ? STAGE_PROBING : STAGE_SENT))
         return;
     if (natsMsg_IsNoResponders(message) && pending->stage == STAGE_SENT) {
         enter(pending, STAGE_PROBING);
@@ -193,7 +199,7 @@ void relay_tick(void)
 
     last_tick = now;
     HASH_ITER (hh, pendings, pending, next) {
-        if (was_paused && pending->stage != STAGE_RESTING)
+        if (was_paused && pending->stage == STAGE_SENT)
             pending->due = now + SILENCE_S;
         if (now < pending->due)
             continue;
