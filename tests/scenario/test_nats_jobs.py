@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import msgpack
 import pytest
@@ -40,6 +41,41 @@ def wait_state(client, job, state):
     return wait_until(look, f"job {job} to be {state}")
 
 
+class Stored:
+    """What the servers keep in JetStream, as an operator's tools or another version reach it."""
+
+    def __init__(self, client):
+        client.call("job.wait", client.call("job.submit", "test.ping"))  # the streams are there
+        self.run = client.run
+        self.jetstream = client.connection.jetstream()
+        self.bucket = self.run(self.jetstream.key_value("app-jobs"))
+
+    def record(self, job):
+        return msgpack.unpackb(self.run(self.bucket.get(job)).value)
+
+    def put(self, record):
+        self.run(self.bucket.put(record["id"], msgpack.packb(record)))
+
+    def issue(self, record, version=1):
+        ticket = {"version": version, "id": record["id"], "round": record["round"]}
+        return self.run(self.jetstream.publish("app-jobs.default", msgpack.packb(ticket))).seq
+
+    def count(self, stream):
+        return self.run(self.jetstream.stream_info(stream)).state.messages
+
+    def message(self, stream):
+        last = self.run(self.jetstream.stream_info(stream)).state.last_seq
+        return msgpack.unpackb(self.run(self.jetstream.get_msg(stream, last)).data)
+
+
+def listed(client, **wanted):
+    """The ids of each page."""
+    pages = [client.call("job.list", wanted)]
+    while pages[-1]["cursor"] is not None:
+        pages.append(client.call("job.list", wanted | {"cursor": pages[-1]["cursor"]}))
+    return [[job["id"] for job in page["jobs"]] for page in pages]
+
+
 def test_a_job_runs_once_and_its_record_outlives_its_server(jobs, probe):
     first = jobs.pool(modules=probe.modules)
     client = jobs.client()
@@ -62,13 +98,96 @@ def test_a_job_runs_once_and_its_record_outlives_its_server(jobs, probe):
     assert "other parameters" in client.error("job.submit", "test.ping", [], submit[3])["message"]
 
 
-def test_plain_clients_can_read_the_bucket(jobs):
+def test_what_is_stored_keeps_its_format(jobs):
+    """Servers of different releases share these, so any change here needs a new version."""
     jobs.pool()
     client = jobs.client()
-    job = client.call("job.submit", "test.echo", [7])
-    client.call("job.wait", job)
-    bucket = client.run(client.connection.jetstream().key_value("app-jobs"))
-    assert msgpack.unpackb(client.run(bucket.get(job)).value)["result"] == 7
+    stored = Stored(client)
+    job = client.call("job.submit", "test.echo", [7], {"delay_ms": 600_000})
+    record = stored.record(job)
+    assert record == {
+        **{"version": 1, "id": job, "state": "queued", "method": "test.echo", "pool": "default"},
+        **{"params": [7], "backoff_ms": 1000, "due": record["submitted"] + 600_001, "entry": 2},
+        **{"submitted": pytest.approx(time.time() * 1000, abs=600_000), "round": record["round"]},
+        **dict.fromkeys(["meta", "progress", "result", "error", "owner"]),
+        **dict.fromkeys(["started", "ended", "retries", "attempts", "failures", "losses"], 0),
+        **dict.fromkeys(["ticket", "doubted"], 0),
+    }
+    head = {"version": 1, "id": job}
+    assert stored.message("app-jobs") == head | {"round": record["round"]}
+    assert stored.message("app-jobs-index") == head | {"submitted": record["submitted"]}
+
+
+@pytest.mark.parametrize("newer", ["record", "ticket"])
+def test_a_job_of_a_newer_version_is_left_for_a_server_that_can_read_it(jobs, newer):
+    pool = jobs.pool(nats=SHORT_LEASE, workers=1)
+    client = jobs.client()
+    stored = Stored(client)
+    model = client.call("job.wait", client.call("job.submit", "test.pid"))["id"]
+    record = stored.record(model) | {"id": "new", "state": "queued"}
+    record["version"] += newer == "record"
+    stored.put(record)
+    stored.issue(record, version=1 + (newer == "ticket"))
+    pool.wait_log("new", "this version")
+    assert client.call("job.wait", client.call("job.submit", "test.ping"))["state"] == "done"
+    wait_until(lambda: stored.count("app-jobs") == 1, "only its ticket to be left")
+    assert stored.record("new") == record
+
+
+def test_a_job_whose_key_is_deleted_is_gone_and_its_id_is_free(jobs):
+    jobs.pool()
+    client = jobs.client()
+    stored = Stored(client)
+    client.call("job.wait", client.call("job.submit", "test.echo", [1], {"id": "a"}))
+    stored.run(stored.bucket.delete("a"))
+    assert client.error("job.get", "a")["code"] == "not_found"
+    client.call("job.submit", "test.echo", [2], {"id": "a"})
+    assert client.call("job.wait", "a")["result"] == 2
+    assert listed(client, method="test.echo") == [["a"]]
+
+
+def test_a_running_job_whose_record_is_missing_for_a_while_still_ends(jobs, probe):
+    """As when a stream's new leader has yet to catch up."""
+    jobs.pool(nats=SHORT_LEASE, modules=probe.modules, workers=1)
+    client = jobs.client()
+    stored = Stored(client)
+    job = client.call("job.submit", "probe.run", ["running", "await_cancel"])
+    probe.wait_runs("running")
+    record = stored.record(job)
+    stored.run(stored.jetstream.purge_stream("KV_app-jobs"))
+    client.call("job.wait", client.call("job.submit", "test.ping"))
+    stored.put(record)
+    assert wait_state(client, job, "failed")["error"]["code"] == "worker_lost"
+
+
+def test_a_server_in_doubt_has_half_a_lease_however_soon_its_ticket_comes_again(jobs):
+    jobs.pool(nats={"job_lease": "2s"})
+    client = jobs.client()
+    stored = Stored(client)
+    record = stored.record(client.call("job.submit", "test.pid", [], {"delay_ms": 600_000}))
+    record |= {"id": "doubted", "state": "running", "owner": "another", "ticket": 3}
+    record["doubted"] = int(time.time() * 1000)
+    stored.put(record)
+    assert stored.issue(record) == record["ticket"]
+    client.call("job.wait", "doubted")
+    assert stored.record("doubted")["ended"] >= record["doubted"] + 1000
+
+
+def test_jobs_go_on_after_their_consumer_is_deleted(jobs):
+    jobs.pool()
+    client = jobs.client()
+    stored = Stored(client)
+    stored.run(stored.jetstream.delete_consumer("app-jobs", "default"))
+    wait_state(client, client.call("job.submit", "test.ping"), "done")
+
+
+def test_an_idempotent_job_that_kills_its_worker_has_the_pools_retries_then_its_own(jobs):
+    methods = {"fault.exit": {"idempotent": True}}
+    jobs.pool(modules=["test", "fault"], methods=methods, retries=2, quarantine_after=0)
+    client = jobs.client()
+    job = client.call("job.submit", "fault.exit", [], {"retries": 1, "backoff_ms": 0})
+    record = client.call("job.wait", job)
+    assert (record["error"]["code"], record["attempts"]) == ("crashed", 4)
 
 
 def test_bad_orders_are_refused(jobs, probe):
@@ -86,6 +205,7 @@ def test_bad_orders_are_refused(jobs, probe):
         ("bad_request", "job.get", ""),
         ("bad_request", "job.retry", done),
         ("bad_request", "job.list", {"state": "asleep"}),
+        ("bad_request", "job.list", {"method": 7}),
         ("too_large", "job.submit", "test.echo", ["x" * 65000]),
     ]:
         assert client.error(*call)["code"] == code, call
@@ -191,17 +311,44 @@ def test_a_running_job_outlasts_an_outage_longer_than_its_lease(jobs, probe):
     assert wait_state(client, job, "done")["result"] == probe.runs("held")[0]
 
 
-def test_listing_pages_and_only_ended_jobs_expire(jobs):
+def test_a_list_is_newest_first_however_its_jobs_have_changed(jobs):
+    jobs.pool()
+    client = jobs.client()
+    assert listed(client) == [[]]
+    for name in "abcdeab":
+        client.call("job.submit", "test.echo", [name], {"id": name, "delay_ms": 600_000})
+    client.call("job.submit", "test.ping", [], {"id": "f"})
+    for name in "db":
+        client.call("job.cancel", name)
+    assert listed(client, limit=3) == [list("fed"), list("cba")]
+    assert listed(client, state="Queued", method="test.echo") == [list("eca")]
+    times = {job["id"]: job["submitted"] for job in client.call("job.list")["jobs"]}
+    between = [name for name, when in times.items() if times["b"] <= when < times["e"]]
+    assert listed(client, since=times["b"], until=times["e"]) == [between]
+
+
+def test_a_page_ends_before_it_passes_max_payload(jobs):
+    jobs.pool()
+    client = jobs.client()
+    names = [f"{number}".rjust(255, "\1") for number in range(50)]
+    for name in names:
+        client.call("job.submit", "test.ping", [], {"id": name})
+    first, second = listed(client)
+    assert first + second == names[::-1]
+
+
+def test_only_ended_jobs_expire_and_a_list_spans_the_gaps(jobs):
     jobs.pool(nats={"job_keep": "1s"})
     client = jobs.client()
-    later = [client.call("job.submit", "test.echo", [n], {"delay_ms": 600_000}) for n in range(5)]
-    done = client.call("job.submit", "test.ping")
-    pages = [client.call("job.list", {"state": "queued", "method": "test.echo", "limit": 3})]
-    pages.append(client.call("job.list", {"method": "test.echo", "cursor": pages[0]["cursor"]}))
-    assert [[job["id"] for job in page["jobs"]] for page in pages] == [later[:3], later[3:]]
-    assert pages[1]["cursor"] is None
-    wait_until(lambda: client.try_call("job.get", done) is None, "the job to expire")
-    assert [job["id"] for job in client.call("job.list")["jobs"]] == later
+    later = []
+    for gap in (1, 0, 37, 2, 5):
+        for each in [client.send("job.submit", "test.ping") for _ in range(gap)]:
+            each.result()
+        later.insert(0, client.call("job.submit", "test.echo", [gap], {"delay_ms": 600_000}))
+    stored = Stored(client)
+    wait_until(lambda: stored.count("app-jobs-index") == len(later), "the others to expire")
+    assert stored.count("KV_app-jobs") == len(later)
+    assert listed(client, limit=2) == [later[:2], later[2:4], later[4:]]
 
 
 def test_a_cluster_loses_no_acknowledged_job(network, probe):
@@ -255,3 +402,5 @@ def test_a_cluster_loses_no_acknowledged_job(network, probe):
         else:
             assert record["state"] == "done", record
             assert method != "probe.run" or probe.runs(name) == [record["result"]]
+    names = [name for page in listed(client) for name in page]
+    assert set(names) >= set(accepted) and len(names) == len(set(names))

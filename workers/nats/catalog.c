@@ -82,6 +82,7 @@ static void add_method(msgpack_object entry, msgpack_object_array entries)
         method->name = must(strdup(name));
         method->pool = find_or_add_pool(pool_name);
         method->weight = POOL_FULL / slots_for(entry, entries);
+        method->retries = integer_of(mw_member(entry, "retries"));
         method->idempotent = is_true(mw_member(entry, "idempotent"));
         if (method->weight > method->pool->heaviest)
             method->pool->heaviest = method->weight;

@@ -20,6 +20,7 @@ struct pool {
     bool has_consumer;
     int64_t jobs_asked; /* for, and yet to come */
     double asked_until;
+    unsigned silent_pulls; /* since its consumer was last heard */
 
     UT_hash_handle hh;
 };
@@ -28,7 +29,8 @@ struct pool {
 struct method {
     char *name;
     struct pool *pool;
-    int64_t weight; /* the share of its pool that one request takes */
+    int64_t weight;  /* the share of its pool that one request takes */
+    int64_t retries; /* its pool's */
     bool idempotent;
     UT_hash_handle hh;
 };

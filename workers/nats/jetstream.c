@@ -156,6 +156,31 @@ void jetstream_ask(const char *verb, const char *name, msgpack_object request,
     free(subject);
 }
 
+void jetstream_delete(const char *stream, int64_t place, response_callback *callback, void *context)
+{
+    jetstream_ask("STREAM.MSG.DELETE", stream,
+                  MW_MAP({mw_text("seq"), mw_int(place)}, {mw_text("no_erase"), mw_bool(true)}),
+                  callback, context);
+}
+
+/* JetStream gives it in base 64, which is also how our JSON spells bytes. */
+msgpack_object jetstream_value(msgpack_object message, msgpack_zone *zone)
+{
+    const msgpack_object data = mw_member(message, "data");
+    msgpack_object bytes, value;
+
+    if (data.type != MSGPACK_OBJECT_STR)
+        return mw_nil();
+
+    char *json = formatted("{\"$bytes\":\"%.*s\"}", (int)data.via.str.size, data.via.str.ptr);
+    bool decoded = mw_json_to_object(json, strlen(json), zone, &bytes, NULL) &&
+                   bytes.type == MSGPACK_OBJECT_BIN &&
+                   msgpack_unpack(bytes.via.bin.ptr, bytes.via.bin.size, NULL, zone, &value) ==
+                       MSGPACK_UNPACK_SUCCESS;
+    free(json);
+    return decoded ? value : mw_nil();
+}
+
 void jetstream_resend(void)
 {
     for (struct request *each = jetstream.requests; each != NULL; each = each->hh.next)

@@ -34,6 +34,12 @@ void jetstream_send(const struct publication *what, response_callback *callback,
 void jetstream_ask(const char *verb, const char *name, msgpack_object request,
                    response_callback *callback, void *context);
 
+void jetstream_delete(const char *stream, int64_t place, response_callback *callback,
+                      void *context);
+
+/* The MessagePack value in the `message` of a response to STREAM.MSG.GET, or nil. */
+msgpack_object jetstream_value(msgpack_object message, msgpack_zone *zone);
+
 /* After a new connection, when what was sent on the old one may be lost. */
 void jetstream_resend(void);
 

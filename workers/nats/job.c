@@ -9,7 +9,6 @@
 #include "common/values.h"
 #include "nats/token.h"
 
-#define RECORD_VERSION 1
 #define FIELD(name)                                                                                \
     {                                                                                              \
 #name, offsetof(struct job, name)                                                          \
@@ -26,7 +25,7 @@ static const struct field values[] = {
 };
 
 static const struct field numbers[] = {
-    FIELD(submitted), FIELD(due),        FIELD(started),  FIELD(ended),    FIELD(changed),
+    FIELD(submitted), FIELD(due),        FIELD(started),  FIELD(ended),    FIELD(entry),
     FIELD(retries),   FIELD(backoff_ms), FIELD(attempts), FIELD(failures), FIELD(losses),
     FIELD(round),     FIELD(ticket),     FIELD(doubted),
 };
@@ -39,11 +38,20 @@ const char *job_state_name(enum job_state state)
     return names[state];
 }
 
+char *job_id_of(msgpack_object map)
+{
+    const msgpack_object id = mw_member(map, "id");
+
+    if (id.type != MSGPACK_OBJECT_STR || id.via.str.size == 0 || id.via.str.size > JOB_ID_MAX)
+        return NULL;
+    return text_of(id);
+}
+
 void job_encode(const struct job *job, msgpack_sbuffer *out)
 {
     const char *base = (const char *)job;
     msgpack_object_kv members[2 + COUNT_OF(values) + COUNT_OF(numbers)] = {
-        {mw_text("version"), mw_int(RECORD_VERSION)},
+        {mw_text("version"), mw_int(JOB_FORMAT_VERSION)},
         {mw_text("state"), mw_text(job_state_name(job->state))},
     };
     size_t count = 2;
@@ -67,7 +75,7 @@ bool job_decode(msgpack_object record, struct job *job)
         *(int64_t *)(base + each->offset) = integer_of(mw_member(record, each->name));
     for (job->state = JOB_QUEUED; job->state < JOB_STATE_COUNT; job->state++)
         if (is_text(mw_member(record, "state"), job_state_name(job->state)))
-            return integer_of(mw_member(record, "version")) == RECORD_VERSION &&
+            return integer_of(mw_member(record, "version")) == JOB_FORMAT_VERSION &&
                    job->method.type == MSGPACK_OBJECT_STR && job->pool.type == MSGPACK_OBJECT_STR;
     return false;
 }

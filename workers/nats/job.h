@@ -6,6 +6,9 @@
 
 #define JOB_ID_MAX 255
 
+/* Of records, tickets and entries. A server leaves alone what has another. */
+#define JOB_FORMAT_VERSION 1
+
 enum job_state {
     JOB_QUEUED,
     JOB_RUNNING,
@@ -22,9 +25,10 @@ struct job {
     enum job_state state;
     msgpack_object id, method, pool, params, meta;
     msgpack_object progress, result, error;
-    int64_t submitted, due, started, ended, changed;
+    int64_t submitted, due, started, ended;
     int64_t retries, backoff_ms;
     int64_t attempts, failures, losses;
+    int64_t entry;        /* its place in the index */
     int64_t round;        /* random, and new with each job.retry; another round's ticket is void */
     int64_t ticket;       /* the place in the work queue of the ticket on which it runs */
     msgpack_object owner; /* the token of the run that has it */
@@ -33,6 +37,9 @@ struct job {
 
 const char *job_state_name(enum job_state state);
 int64_t job_new_round(void);
+
+/* A copy of the `id` of a ticket or an entry; NULL if no job could have it. */
+char *job_id_of(msgpack_object map);
 
 void job_encode(const struct job *job, msgpack_sbuffer *out);
 bool job_decode(msgpack_object record, struct job *job);

@@ -1,5 +1,5 @@
-/* job_methods.c: job.submit, job.cancel and job.retry, and the table of job methods. A job's record
- * is stored before its ticket, and both before the answer. Runs in the bridge. */
+/* job_methods.c: job.submit, job.cancel and job.retry, and the table of job methods. A job's entry
+ * is stored, then its record, then its ticket, and all before the answer. Runs in the bridge. */
 #include "nats/job_methods.h"
 
 #include <stdlib.h>
@@ -8,6 +8,8 @@
 #include "common/util.h"
 #include "common/values.h"
 #include "nats/errand.h"
+#include "nats/index.h"
+#include "nats/job_list.h"
 #include "nats/job_reads.h"
 #include "nats/ledger.h"
 #include "nats/settings.h"
@@ -75,6 +77,8 @@ static void on_submitted(void *context, const struct job *job, const char *troub
 
     if (!errand_found(&order->errand, job, trouble, true))
         return;
+    if (job->entry != order->job.entry)
+        index_remove(order->job.entry);
     if (values_are_same(job->method, order->job.method) &&
         values_are_same(job->params, order->job.params))
         return_once_issued(order, job, job->id);
@@ -82,6 +86,18 @@ static void on_submitted(void *context, const struct job *job, const char *troub
         errand_fail(&order->errand, MW_BAD_REQUEST, false,
                     "the job \"%s\" exists, with another method or other parameters",
                     order->errand.id);
+}
+
+static void on_indexed(void *context, const struct response *response)
+{
+    struct order *order = context;
+
+    streams_observe(response);
+    order->job.entry = integer_of(mw_member(response->body, "seq"));
+    if (response->trouble == NULL)
+        ledger_edit(&(struct ledger_edit){order->errand.id, decide_submit, on_submitted, order});
+    else
+        (void)errand_found(&order->errand, NULL, response->trouble, false);
 }
 
 static bool read_options(struct order *order, msgpack_object options)
@@ -155,7 +171,7 @@ static void job_submit(struct call *call, struct body params, msgpack_object met
     else if (!ledger_fits(job, ROOM_FOR_OUTCOME))
         errand_fail(errand, MW_TOO_LARGE, false, "the job is over the NATS server's max_payload");
     else
-        ledger_edit(&(struct ledger_edit){errand->id, decide_submit, on_submitted, order});
+        index_add(job, on_indexed, order);
 }
 
 static bool decide_cancel(void *context, struct job *job)

@@ -1,4 +1,4 @@
-/* job_reads.h: the job methods that change nothing. Each takes over its call. */
+/* job_reads.h: the methods that look at one job. Each takes over its call. */
 #ifndef MW_NATS_JOB_READS_H
 #define MW_NATS_JOB_READS_H
 
@@ -6,7 +6,6 @@
 
 void job_get(struct call *call, struct body params, msgpack_object meta);
 void job_wait(struct call *call, struct body params, msgpack_object meta);
-void job_list(struct call *call, struct body params, msgpack_object meta);
 
 /* Some server has changed the job's record. */
 void job_reads_notice(const char *id);

@@ -22,20 +22,18 @@ struct ledger_edit {
 };
 
 void ledger_edit(const struct ledger_edit *edit);
+void ledger_read(const char *id, ledger_callback *done, void *context);
+
+/* The one `trouble` that trying again will not mend. Compare its address. */
+extern const char ledger_unreadable[];
 
 /* Whether the job could be stored, with `spare` bytes left. */
 bool ledger_fits(const struct job *job, size_t spare);
-
-/* Reads the first record at `revision` or after it; its own revision is 0 if there is none. */
-void ledger_next(int64_t revision, ledger_callback *done, void *context);
 
 /* Tells every server, this one too, to look at the job again. */
 void ledger_announce(const char *id);
 
 /* Fires the event that says how the job has ended, and announces it. */
 void ledger_announce_end(const char *id, const struct job *job);
-
-/* Removes the records of jobs that ended more than job_keep ago, if it is time to. */
-void ledger_sweep(void);
 
 #endif

@@ -13,7 +13,7 @@ modules_nats_la_SOURCES = workers/nats/nats.c workers/nats/settings.c workers/na
 	workers/nats/headers.c workers/nats/mirror.c workers/nats/jetstream.c workers/nats/streams.c \
 	workers/nats/job.c workers/nats/ledger.c workers/nats/tickets.c workers/nats/verdicts.c \
 	workers/nats/runs.c workers/nats/errand.c workers/nats/job_methods.c workers/nats/job_reads.c \
-	workers/nats/token.c
+	workers/nats/job_list.c workers/nats/index.c workers/nats/expiry.c workers/nats/token.c
 modules_nats_la_CPPFLAGS = $(NATS_CPPFLAGS)
 modules_nats_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 modules_nats_la_LIBADD = libnatsshared.la libcommon.la $(EV_LIBS)

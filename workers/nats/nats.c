@@ -4,9 +4,9 @@
 
 #include "common/util.h"
 #include "nats/calls.h"
+#include "nats/expiry.h"
 #include "nats/group.h"
 #include "nats/job_reads.h"
-#include "nats/ledger.h"
 #include "nats/mirror.h"
 #include "nats/runs.h"
 #include "nats/settings.h"
@@ -32,7 +32,7 @@ static void tend(void)
         return;
     streams_prepare();
     tickets_pull();
-    ledger_sweep();
+    expiry_tend();
 }
 
 static void on_link_change(void)

@@ -10,6 +10,7 @@
 /* Each follows the prefix. None starts with a dot, since all under "PREFIX." is a call. */
 #define EVENTS_SUFFIX "-events"
 #define JOBS_SUFFIX "-jobs"
+#define INDEX_SUFFIX "-jobs-index"
 #define NOTICES_SUFFIX "-notices"
 
 #define HEADER_CONTENT_TYPE "Content-Type"

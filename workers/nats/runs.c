@@ -34,6 +34,7 @@ struct run {
     struct verdict verdict;
     bool is_editing;
     bool needs_look;
+    bool is_failing; /* its last edit has, and the log has said so */
     double renew_at;
     ev_timer tick;
 
@@ -71,6 +72,8 @@ static void end(struct run *run)
         ticket_finish(&run->ticket);
     else if (run->verdict.next == NEXT_GIVE_BACK)
         ticket_give_back(&run->ticket, run->verdict.delay_ms);
+    else if (run->verdict.next == NEXT_PASS_ON)
+        ticket_pass_on(&run->ticket);
     else
         ticket_release(&run->ticket);
     mw_answer_free(run->answer);
@@ -127,6 +130,7 @@ static void call(struct run *run, const struct job *job)
 
         set_weight(run, method->weight);
         run->ending.idempotent = method->idempotent;
+        run->ending.pool_retries = method->retries;
         run->ending.code = mw_service_start_job(&attempt, on_answer, run, &run->call);
     }
     run->stage = run->ending.code == MW_OK ? STAGE_CALLING : STAGE_STORING;
@@ -185,9 +189,10 @@ static bool take_edit(struct run *run, const struct job *job, const char *troubl
     run->is_editing = false;
     if (job != NULL)
         run->revision = job->revision;
-    else
+    else if (!run->is_failing)
         mw_log(NULL, MW_LOG_WARNING, "cannot update job %s: %s; trying on", run->ticket.id,
                trouble);
+    run->is_failing = job == NULL;
     return job != NULL;
 }
 
@@ -195,6 +200,11 @@ static void on_decided(void *context, const struct job *job, const char *trouble
 {
     struct run *run = context;
 
+    if (trouble == ledger_unreadable) {
+        run->verdict.next = NEXT_PASS_ON;
+        end(run);
+        return;
+    }
     if (!take_edit(run, job, trouble))
         return;
     if (run->verdict.announces && job->state >= JOB_DONE)

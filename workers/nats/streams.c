@@ -18,7 +18,7 @@
 struct stream_names streams;
 
 static struct {
-    bool has_queue, has_bucket;
+    bool has_queue, has_bucket, has_index;
     bool is_busy;
     bool is_unclustered;
     double retry_at;
@@ -36,6 +36,8 @@ void streams_open(void (*on_progress)(void))
     streams = (struct stream_names){
         .queue = formatted("%s" JOBS_SUFFIX, name),
         .bucket = formatted("KV_%s" JOBS_SUFFIX, name),
+        .index = formatted("%s" INDEX_SUFFIX, name),
+        .entries = formatted("%s" INDEX_SUFFIX, settings.prefix),
         .key_prefix = formatted("$KV.%s" JOBS_SUFFIX ".", name),
         .ticket_prefix = formatted("%s" JOBS_SUFFIX ".", settings.prefix),
         .notices = formatted("%s" NOTICES_SUFFIX, settings.prefix),
@@ -70,10 +72,11 @@ static void on_created(void *exists, const struct response *response)
     streams_prepare();
 }
 
-static void create_stream(const char *name, const char *subject_prefix, bool is_queue, bool *exists)
+static void create_stream(const char *name, const char *subject_start, bool *exists)
 {
+    const bool is_queue = name == streams.queue, is_bucket = name == streams.bucket;
     const int64_t usual_replicas = setup.is_unclustered ? 1 : CLUSTER_REPLICAS;
-    char *subject = formatted("%s>", subject_prefix);
+    char *subject = formatted("%s%s", subject_start, is_queue || is_bucket ? ">" : "");
 
     setup.is_busy = true;
     /* A full stream refuses what is new, and never drops what it has acknowledged. */
@@ -81,7 +84,7 @@ static void create_stream(const char *name, const char *subject_prefix, bool is_
         "STREAM.CREATE", name,
         MW_MAP({mw_text("name"), mw_text(name)}, {mw_text("subjects"), MW_ARRAY(mw_text(subject))},
                {mw_text("retention"), mw_text(is_queue ? "workqueue" : "limits")},
-               {mw_text("max_msgs_per_subject"), mw_int(is_queue ? -1 : 1)},
+               {mw_text("max_msgs_per_subject"), mw_int(is_bucket ? 1 : -1)},
                {mw_text("discard"), mw_text("new")}, {mw_text("storage"), mw_text("file")},
                {mw_text("num_replicas"),
                 mw_int(settings.job_replicas > 0 ? settings.job_replicas : usual_replicas)}),
@@ -129,9 +132,11 @@ void streams_prepare(void)
     if (setup.is_busy || !link_is_up() || steady_s() < setup.retry_at)
         return;
     if (!setup.has_bucket) {
-        create_stream(streams.bucket, streams.key_prefix, false, &setup.has_bucket);
+        create_stream(streams.bucket, streams.key_prefix, &setup.has_bucket);
+    } else if (!setup.has_index) {
+        create_stream(streams.index, streams.entries, &setup.has_index);
     } else if (!setup.has_queue) {
-        create_stream(streams.queue, streams.ticket_prefix, true, &setup.has_queue);
+        create_stream(streams.queue, streams.ticket_prefix, &setup.has_queue);
     } else if (pool != NULL) {
         create_consumer(pool);
     } else if (setup.trouble != NULL) {
@@ -143,7 +148,7 @@ void streams_prepare(void)
 
 void streams_doubt(void)
 {
-    setup.has_queue = setup.has_bucket = setup.is_unclustered = false;
+    setup.has_queue = setup.has_bucket = setup.has_index = setup.is_unclustered = false;
     setup.retry_at = 0;
     for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
         pool->has_consumer = false;
@@ -157,5 +162,5 @@ void streams_observe(const struct response *response)
 
 const char *streams_trouble(void)
 {
-    return setup.has_bucket && setup.has_queue ? NULL : setup.trouble;
+    return setup.has_bucket && setup.has_index && setup.has_queue ? NULL : setup.trouble;
 }

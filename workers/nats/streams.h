@@ -1,5 +1,5 @@
 /* streams.h: what shared jobs need in JetStream, made by whichever server comes first: a work queue
- * of tickets, with a consumer for each pool, and a key-value bucket of records. */
+ * of tickets, with a consumer for each pool, a key-value bucket of records, and an index. */
 #ifndef MW_NATS_STREAMS_H
 #define MW_NATS_STREAMS_H
 
@@ -8,6 +8,8 @@
 struct stream_names {
     char *queue;         /* the work queue's stream */
     char *bucket;        /* the bucket's stream */
+    char *index;         /* the index's stream */
+    char *entries;       /* its subject */
     char *key_prefix;    /* of a record's subject */
     char *ticket_prefix; /* of a ticket's subject; the pool follows */
     char *notices;       /* the subject on which servers say that a job has changed */

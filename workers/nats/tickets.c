@@ -10,12 +10,14 @@
 #include "common/util.h"
 #include "common/values.h"
 #include "nats/group.h"
+#include "nats/settings.h"
 #include "nats/streams.h"
 #include "nats/subjects.h"
 #include "nats/token.h"
 
 #define PULL_S 2.0
 #define PULL_MARGIN_S 0.02
+#define SILENT_PULLS_MAX 2
 #define BATCH_MAX 256
 #define HELD_MAX 4096
 #define RECEIPT_PREFIX "$JS.ACK."
@@ -66,26 +68,40 @@ static struct pool *pool_of(const char *subject)
     return NULL;
 }
 
+/* Returns its version. */
+static int64_t read_body(struct ticket *ticket, natsMsg *message)
+{
+    msgpack_unpacked body = {0};
+    int64_t version = 0;
+
+    if (msgpack_unpack_next(&body, natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message),
+                            NULL) == MSGPACK_UNPACK_SUCCESS) {
+        version = integer_of(mw_member(body.data, "version"));
+        ticket->id = job_id_of(body.data);
+        ticket->round = integer_of(mw_member(body.data, "round"));
+    }
+    msgpack_unpacked_destroy(&body);
+    return version;
+}
+
 static void receive(natsMsg *message)
 {
     const char *receipt = natsMsg_GetReply(message);
     struct ticket ticket = {.pool = pool_of(natsMsg_GetSubject(message))};
-    msgpack_unpacked body = {0};
 
+    if (ticket.pool == NULL || natsMsg_IsNoResponders(message))
+        return;
+    ticket.pool->silent_pulls = 0;
     /* Anything else says that a pull has ended, which its timer knows too. */
-    if (receipt == NULL || !starts_with(receipt, RECEIPT_PREFIX) || ticket.pool == NULL)
+    if (receipt == NULL || !starts_with(receipt, RECEIPT_PREFIX))
         return;
     ticket.pool->jobs_asked = MAX(ticket.pool->jobs_asked - 1, 0);
     ticket.receipt = must(strdup(receipt));
     tickets.held++;
     read_receipt(&ticket);
-    if (msgpack_unpack_next(&body, natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message),
-                            NULL) == MSGPACK_UNPACK_SUCCESS) {
-        ticket.id = text_of(mw_member(body.data, "id"));
-        ticket.round = integer_of(mw_member(body.data, "round"));
-    }
-    msgpack_unpacked_destroy(&body);
-    if (ticket.id != NULL && ticket.id[0] != '\0' && strlen(ticket.id) <= JOB_ID_MAX) {
+    if (read_body(&ticket, message) > JOB_FORMAT_VERSION) {
+        ticket_pass_on(&ticket);
+    } else if (ticket.id != NULL) {
         tickets.receiver(ticket);
     } else {
         mw_log(NULL, MW_LOG_WARNING, "dropping a message in %s that is no job", streams.queue);
@@ -103,7 +119,7 @@ void tickets_open(void (*receiver)(struct ticket ticket))
 {
     tickets.receiver = receiver;
     tickets.inbox = formatted("_INBOX.%s", token_create().text);
-    link_listen(must(strdup(tickets.inbox)), receive);
+    link_listen(formatted("%s.*", tickets.inbox), receive);
     ev_init(&tickets.expiry, on_expiry);
 }
 
@@ -115,7 +131,8 @@ void tickets_issue(const struct job *job, response_callback *callback, void *con
     char *name = formatted("%" PRIx64, (uint64_t)job->round);
     msgpack_sbuffer body = {0};
 
-    encode(&body, MW_MAP({mw_text("id"), job->id}, {mw_text("round"), mw_int(job->round)}));
+    encode(&body, MW_MAP({mw_text("version"), mw_int(JOB_FORMAT_VERSION)}, {mw_text("id"), job->id},
+                         {mw_text("round"), mw_int(job->round)}));
     jetstream_send(&(struct publication){subject, NULL, "Nats-Msg-Id", name, body.data, body.size},
                    callback, context);
     msgpack_sbuffer_destroy(&body);
@@ -133,15 +150,23 @@ static void pull(struct pool *pool)
 
     if (count == 0)
         return;
+    /* A consumer ends even a fruitless pull with a message, so this one may have been deleted. */
+    if (pool->silent_pulls++ == SILENT_PULLS_MAX) {
+        pool->silent_pulls = 0;
+        streams_doubt();
+        return;
+    }
     pool->jobs_asked = MIN(count, BATCH_MAX);
     pool->asked_until = steady_s() + PULL_S + PULL_MARGIN_S;
 
     char *word = subject_word(pool->name);
     char *subject = formatted("$JS.API.CONSUMER.MSG.NEXT.%s.%s", streams.queue, word);
+    char *reply = formatted("%s.%s", tickets.inbox, word);
     char *json =
         formatted("{\"batch\":%" PRId64 ",\"expires\":%.0f}", pool->jobs_asked, PULL_S * 1e9);
-    link_publish(&(struct publication){subject, tickets.inbox, .data = json, .size = strlen(json)});
+    link_publish(&(struct publication){subject, reply, .data = json, .size = strlen(json)});
     free(json);
+    free(reply);
     free(subject);
     free(word);
 }
@@ -202,4 +227,11 @@ void ticket_give_back(struct ticket *ticket, int64_t delay_ms)
     acknowledge(ticket->receipt, text);
     ticket_release(ticket);
     free(text);
+}
+
+void ticket_pass_on(struct ticket *ticket)
+{
+    mw_log(NULL, MW_LOG_WARNING, "leaving job %s to another server: this version cannot read it",
+           ticket->id != NULL ? ticket->id : "?");
+    ticket_give_back(ticket, (int64_t)(settings.job_lease_s * 1000));
 }

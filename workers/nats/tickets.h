@@ -33,6 +33,7 @@ void ticket_keep_alive(const struct ticket *ticket);
 /* Each of these frees it. */
 void ticket_finish(struct ticket *ticket);
 void ticket_give_back(struct ticket *ticket, int64_t delay_ms);
+void ticket_pass_on(struct ticket *ticket); /* for a newer version to take */
 void ticket_release(struct ticket *ticket);
 
 #endif

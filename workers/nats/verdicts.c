@@ -51,10 +51,16 @@ static void claim(struct verdict *verdict, struct job *job, const struct ticket 
 static void judge_running(struct verdict *verdict, struct job *job, const struct ticket *ticket,
                           const char *owner, const struct method *method)
 {
+    const int64_t chance_ms = (int64_t)(settings.job_lease_s * 1000 / 2);
+    const int64_t now = wall_ms();
+
     if (job->doubted == 0) {
-        job->doubted = wall_ms();
+        job->doubted = now;
         verdict->changes_record = verdict->announces = true;
-        give_back(verdict, (int64_t)(settings.job_lease_s * 1000 / 2));
+        give_back(verdict, chance_ms);
+    } else if (job->doubted > now - chance_ms) {
+        verdict->announces = true;
+        give_back(verdict, MIN(job->doubted - now, 0) + chance_ms);
     } else if (method == NULL || !method->idempotent) {
         fail(verdict, job, MW_WORKER_LOST, "the job may have run: the server that had it was lost");
     } else if (++job->losses >= LOSSES_MAX) {
@@ -112,6 +118,14 @@ static int64_t backoff_ms(const struct job *job)
     return MIN(job->backoff_ms << MIN(job->failures, 24), MAX(BACKOFF_MAX_MS, job->backoff_ms));
 }
 
+/* A stop that cuts the job short is `worker_lost` too, and counts as the loss of a server. */
+static int64_t losses_forgiven(const struct ending *ending)
+{
+    if (ending->code == MW_WORKER_LOST)
+        return MAX(ending->pool_retries, LOSSES_MAX - 1);
+    return ending->code == MW_CRASHED || ending->code == MW_WEDGED ? ending->pool_retries : 0;
+}
+
 static void judge_failure(struct verdict *verdict, struct job *job, const struct ending *ending)
 {
     const bool may_repeat = ending->started && (ending->idempotent || ending->code == MW_HANDLER);
@@ -124,7 +138,8 @@ static void judge_failure(struct verdict *verdict, struct job *job, const struct
     job->error = ending->error;
     if (ending->error.type == MSGPACK_OBJECT_NIL) {
         fail(verdict, job, ending->code, "the job cannot be sent to its pool; is it too large?");
-    } else if (may_repeat && ending->code == MW_WORKER_LOST && ++job->losses < LOSSES_MAX) {
+    } else if (may_repeat && job->losses < losses_forgiven(ending)) {
+        job->losses++;
         queue_again(verdict, job, 0);
     } else if (may_repeat && job->failures < job->retries) {
         queue_again(verdict, job, backoff_ms(job));
@@ -138,7 +153,9 @@ static void judge_failure(struct verdict *verdict, struct job *job, const struct
 static void judge_elsewhere(struct verdict *verdict, const struct job *job,
                             const struct ticket *ticket, const char *owner)
 {
-    if (job->revision == 0 || job->round != ticket->round || job->state >= JOB_DONE)
+    if (job->revision == 0)
+        give_back(verdict, PASS_MS); /* as at a delivery, it may yet turn up */
+    else if (job->round != ticket->round || job->state >= JOB_DONE)
         verdict->next = NEXT_FINISH;
     else if (is_text(job->owner, owner))
         give_back(verdict, job->due - wall_ms());

@@ -9,6 +9,7 @@ enum next_step {
     NEXT_RUN,
     NEXT_GIVE_BACK, /* the ticket, for `delay_ms` */
     NEXT_FINISH,    /* the ticket is of no more use */
+    NEXT_PASS_ON,   /* the ticket, since this version cannot read the record */
     NEXT_LET_GO,    /* another run has the job, and the ticket with it */
 };
 
@@ -30,6 +31,7 @@ struct ending {
     bool started;
     msgpack_object result, error; /* the error is nil if the call could not even be made */
     bool idempotent;
+    int64_t pool_retries;
 };
 
 void verdict_on_ending(struct verdict *verdict, struct job *job, const struct ticket *ticket,
