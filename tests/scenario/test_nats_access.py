@@ -4,10 +4,11 @@ import base64
 import hashlib
 import json
 import os
+import re
 import subprocess
 
 import pytest
-from harness import run_cli, wait_until
+from harness import ROOT, run_cli, wait_until
 from harness.nats import import_from_environment
 
 OPERATOR, ACCOUNT, USER = 14 << 3, 0, 20 << 3
@@ -53,6 +54,33 @@ def test_a_wrong_password_is_reported_and_can_be_mended_in_place(network, folder
     assert reaches(node.endpoint(), NATS_USER="ann", NATS_PASSWORD="right")
     assert not reaches(node.endpoint())
     assert "right" not in pool.log
+
+
+@pytest.mark.parametrize(
+    ("given", "missing"),
+    [("NATS_NKEY", "NATS_NKEY_PUBLIC"), ("NATS_PASSWORD", "NATS_USER"), ("NATS_CERT", "NATS_KEY")],
+)
+def test_a_command_names_the_missing_half_of_its_credentials(network, given, missing):
+    done = run_cli("call", "test.ping", "--connect", network.node().endpoint(), env={given: "x"})
+    assert done.returncode == 3 and f"{given} needs {missing}" in done.stderr
+
+
+def test_the_subjects_that_the_manual_lists_are_enough(network, folder):
+    manual = (ROOT / "docs/nats.md").read_text()
+    listed = re.findall("`(.*?)`", manual.split("The bridge's NATS user needs")[1].split("##")[0])
+    subjects = [each.replace("PREFIX", "app") for each in listed]
+    users = [
+        {"user": name, "password": "p", "permissions": {"publish": own, "subscribe": own}}
+        for name, own in [("bridge", subjects), ("caller", [subjects[0], subjects[-1]])]
+    ]
+    network.node(f"authorization {json.dumps({'users': users})}", jetstream=True)
+    (folder / "password").write_text("p")
+    pool = network.pool(nats={"user": "bridge", "password_file": "password", "events": "*"})
+    client = network.client(user="caller", password="p")
+    job = client.call("job.submit", "test.ping")
+    assert client.call("job.wait", job)["state"] == "done"
+    assert [each["id"] for each in client.call("job.list")["jobs"]] == [job]
+    assert not pool.log_lines("NATS reports")
 
 
 def test_a_token(network, folder):

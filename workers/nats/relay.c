@@ -191,6 +191,21 @@ static const char *variable(const char *name)
     return value != NULL && value[0] != '\0' ? value : NULL;
 }
 
+/* NULL, or what is missing. libnats would go on without, and be refused. */
+static char *check_variables(void)
+{
+    static const char *const needs[][2] = {
+        {"NATS_PASSWORD", "NATS_USER"},    {"NATS_NKEY", "NATS_NKEY_PUBLIC"},
+        {"NATS_NKEY_PUBLIC", "NATS_NKEY"}, {"NATS_CERT", "NATS_KEY"},
+        {"NATS_KEY", "NATS_CERT"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(needs); i++)
+        if (variable(needs[i][0]) != NULL && variable(needs[i][1]) == NULL)
+            return formatted("%s needs %s", needs[i][0], needs[i][1]);
+    return NULL;
+}
+
 static natsStatus open_inbox(void)
 {
     natsStatus status = natsInbox_Create(&relay.inbox);
@@ -250,11 +265,15 @@ int main(int argc, char **argv)
     }
     relay.prefix = slash + 1;
 
-    natsStatus status = open_connection(copy_bytes(argv[1], (size_t)(slash - argv[1])));
-    const char *failure = status != NATS_OK ? dial_failure(status) : "";
-    relay_write(failure, strcspn(failure, "\n"), "\n", 1);
-    if (status == NATS_OK)
+    const char *failure = check_variables();
+    if (failure == NULL) {
+        natsStatus status = open_connection(copy_bytes(argv[1], (size_t)(slash - argv[1])));
+
+        failure = status != NATS_OK ? dial_failure(status) : NULL;
+    }
+    relay_write(failure, failure != NULL ? strcspn(failure, "\n") : 0, "\n", 1);
+    if (failure == NULL)
         serve();
     /* libnats' threads are still running, and there is nothing to save. */
-    _exit(status == NATS_OK ? EXIT_SUCCESS : EXIT_FAILURE);
+    _exit(failure == NULL ? EXIT_SUCCESS : EXIT_FAILURE);
 }
