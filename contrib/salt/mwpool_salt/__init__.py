@@ -1,8 +1,10 @@
 """A Salt master whose MWorkers are mwpool workers. See docs/salt.md.
 
-mwpool-salt-master              command, master: Salt's own, with one process exchanged
+It is a command, and has nothing to import. Its processes, with the modules that they run:
+
+mwpool-salt-master              _command, _master: Salt's own, with one process exchanged
   publisher, maintenance, ...   Salt's own
-  RequestServer                 keeper, runners
-    mwpool serve                settings
-      workers                   worker, mworker, framing, kinds
+  RequestServer                 _keeper, _runners
+    mwpool serve                _settings
+      workers                   _worker, _mworker, _framing, _kinds
 """

@@ -1,5 +1,6 @@
 """`python -m mwpool_salt` is `mwpool-salt-master`."""
 
-from .command import main
+from ._command import main
 
-main()
+if __name__ == "__main__":
+    main()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from . import settings
+from . import _settings
 
 SERIES = (3006, 3008)
 REFUSED = 2  # the exit status
@@ -15,10 +15,10 @@ def check_salt() -> None:
     try:
         import salt.version
     except ImportError as error:
-        raise settings.Refusal(f"{sys.executable} cannot import Salt: {error}") from None
+        raise _settings.Refusal(f"{sys.executable} cannot import Salt: {error}") from None
     if salt.version.__version_info__[0] not in SERIES:
         known = " and ".join(map(str, SERIES))
-        raise settings.Refusal(f"Salt {salt.version.__version__} is not supported; {known} are")
+        raise _settings.Refusal(f"Salt {salt.version.__version__} is not supported; {known} are")
 
 
 def run_master() -> None:
@@ -32,12 +32,12 @@ def run_master() -> None:
         def parse_args(self, args: object = None, values: object = None) -> Any:
             """It reads the configuration too, and comes before the master binds or detaches."""
             parsed = super().parse_args(args, values)
-            plan = settings.read(self.config)
-            settings.check_with_server(plan)
+            plan = _settings.read(self.config)
+            _settings.check_with_server(plan)
 
-            from . import master  # as late as Salt imports its own, which needs logging set up
+            from . import _master  # as late as Salt imports its own, which needs logging set up
 
-            master.install(plan)
+            _master.install(plan)
             return parsed
 
     salt.cli.daemons.Master = Daemon
@@ -48,6 +48,6 @@ def main() -> None:
     try:
         check_salt()
         run_master()
-    except settings.Refusal as refusal:
+    except _settings.Refusal as refusal:
         print(f"mwpool-salt-master: {refusal}", file=sys.stderr)
         sys.exit(REFUSED)

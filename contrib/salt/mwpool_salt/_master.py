@@ -11,9 +11,9 @@ from typing import Any
 import salt.master
 import salt.version
 
-from . import shared
-from .keeper import FAILURE, Keeper
-from .settings import Plan, Refusal
+from . import _shared
+from ._keeper import FAILURE, Keeper
+from ._settings import Plan, Refusal
 
 log = logging.getLogger("mwpool")
 
@@ -28,7 +28,7 @@ def install(plan: Plan) -> None:
     setattr(salt.master, server, Keeper)
     _share_secret(plan)
     _own_private_folder(plan)
-    shared.share_git_lock(plan.private)
+    _shared.share_git_lock(plan.private)
 
 
 def _share_secret(plan: Plan) -> None:
@@ -39,7 +39,7 @@ def _share_secret(plan: Plan) -> None:
     def populate_secrets(master: Any) -> None:
         (stock.__func__ if is_class_method else stock)(master)
         aes = salt.master.SMaster.secrets["aes"]
-        secret = shared.Secret(plan.private)
+        secret = _shared.Secret(plan.private)
         secret.value = aes["secret"].value
         aes["secret"] = secret
 

@@ -18,8 +18,8 @@ from typing import Any, ClassVar
 import salt._logging
 import salt.utils.process
 
-from . import runners, settings
-from .shared import Inheritance
+from . import _runners, _settings
+from ._shared import Inheritance
 
 FAILURE = "failed"  # a file in the private folder: the master is stopping for want of a pool
 _PR_SET_PDEATHSIG = 1
@@ -35,10 +35,10 @@ log = logging.getLogger("mwpool")
 
 
 class Keeper(salt.utils.process.SignalHandlingProcess):  # type: ignore[misc]
-    plan: ClassVar[settings.Plan]
+    plan: ClassVar[_settings.Plan]
 
     def __init__(
-        self, opts: settings.Options, key: Any, mkey: Any, secrets: Any = None, **keywords: Any
+        self, opts: _settings.Options, key: Any, mkey: Any, secrets: Any = None, **keywords: Any
     ) -> None:
         super().__init__(**keywords)
         self._opts = opts
@@ -77,7 +77,7 @@ class Keeper(salt.utils.process.SignalHandlingProcess):  # type: ignore[misc]
             marker.unlink(missing_ok=True)
             marker.touch(0o600)
             stack.callback(marker.unlink, missing_ok=True)
-            starter = stack.enter_context(contextlib.closing(runners.Starter(self.plan.private)))
+            starter = stack.enter_context(contextlib.closing(_runners.Starter(self.plan.private)))
             pool = self._start_pool()
             self._attend(pool, starter)
             return pool.returncode
@@ -85,14 +85,14 @@ class Keeper(salt.utils.process.SignalHandlingProcess):  # type: ignore[misc]
     def _start_pool(self) -> subprocess.Popen[bytes]:
         keeper_pid = os.getpid()
         return subprocess.Popen(
-            [self.plan.program, "serve", "-c", settings.write(self.plan, self.plan.private)],
+            [self.plan.program, "serve", "-c", _settings.write(self.plan, self.plan.private)],
             env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
             stderr=subprocess.PIPE,
             start_new_session=True,
             preexec_fn=lambda: _end_with(keeper_pid),
         )
 
-    def _attend(self, pool: subprocess.Popen[bytes], starter: runners.Starter) -> None:
+    def _attend(self, pool: subprocess.Popen[bytes], starter: _runners.Starter) -> None:
         """Until the pool has ended and its last words are logged. Its stop has its own deadline."""
         assert pool.stderr is not None
         sources = [pool.stderr.fileno(), starter.fileno()]

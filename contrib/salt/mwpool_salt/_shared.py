@@ -12,7 +12,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .settings import Options, Plan
+from ._settings import Options, Plan
 
 _LOCK_SECONDS = 60
 _LOCK_POLL_SECONDS = 0.002

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from .kinds import KINDS, Kind
+from ._kinds import KINDS, Kind
 
 Options = dict[str, Any]
 
@@ -64,7 +64,7 @@ def read(opts: Options) -> Plan:
     kinds = _kinds(opts, _map(own.get("commands"), "mwpool: commands"))
     pool_defaults = {**_POOL, "queue_timeout": max(kind.max_wait for kind in kinds.values())}
     pool = {
-        "python": f"{__package__}.worker",
+        "python": f"{__package__}._worker",
         "interpreter": sys.executable,
         "directory": "/",
         "workers": workers,

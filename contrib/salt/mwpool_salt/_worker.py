@@ -12,11 +12,11 @@ import mwpool
 import salt._logging
 import salt.master
 
-from . import runners, shared
-from .framing import Frame
-from .kinds import OTHER
-from .mworker import MWorker
-from .settings import METHOD, Options
+from . import _runners, _shared
+from ._framing import Frame
+from ._kinds import OTHER
+from ._mworker import MWorker
+from ._settings import METHOD, Options
 
 SLOW = "slow"  # the label whose max_in_flight all slow kinds share
 # A minion cannot decrypt this, so it sends its request again at once. The `salt` command prints
@@ -70,14 +70,14 @@ def _signs_in(payload: Options) -> bool:
 
 
 _private = Path(mwpool.config())
-_inherited = shared.Inheritance.load(_private)
+_inherited = _shared.Inheritance.load(_private)
 _plan = _inherited.plan
 multiprocessing.set_start_method("fork", force=True)
 salt._logging.set_logging_options_dict(_inherited.log_opts)
 _set_up_logging()
-salt.master.SMaster.secrets["aes"] = {"secret": shared.Secret(_private)}
-shared.share_git_lock(_private)
-runners.start_through_keeper(_private)
+salt.master.SMaster.secrets["aes"] = {"secret": _shared.Secret(_private)}
+_shared.share_git_lock(_private)
+_runners.start_through_keeper(_private)
 _mworker = MWorker(_inherited.opts, _inherited.user_keys, _admit)
 
 

@@ -11,7 +11,7 @@ import salt.channel.server
 import salt.master
 import salt.version
 
-from .settings import Options
+from ._settings import Options
 
 _ON_TORNADO = salt.version.__version_info__[0] == 3006
 
