@@ -65,6 +65,7 @@ def test_admin_methods_and_the_bridges_connection_are_out_of_reach(network, list
     network.pool(listener=listener)
     client = network.client()
     denied = ["pool.stop", "pool.status", "pool.cancel", "event.subscribe", "event.unsubscribe"]
+    denied += ["event.history", "event.mark"]
     assert {client.error(method, "x")["code"] for method in denied} == {"denied"}
     names = {method["name"] for method in client.call("pool.methods")}
     assert "test.echo" in names and not names & set(denied)

@@ -47,5 +47,8 @@ const char *settings_denial(const char *method)
         [ALLOW_UNLISTED] = "this listener's allow list does not name it",
     };
 
+    /* Its pages would come from several servers, and its mark would not be heard. */
+    if (strcmp(method, "event.history") == 0 || strcmp(method, "event.mark") == 0)
+        return "each server has its own event history, so connect to that server directly";
     return reasons[allow_method(settings.allow, method)];
 }
