@@ -178,3 +178,68 @@ def test_an_incident_in_c_code_shows_python_frames_beside_native_ones(serve, met
     stack = pool.wait_incidents()[0]["stack"]
     assert f'tasks.py", line {line_of(serve.folder, f"def {method}") + 1} in {method}' in stack
     assert "ffi_call" in stack
+
+
+@pytest.mark.parametrize("then", ["pass", "sys.exit()"])
+def test_a_task_that_is_cancelled_before_its_first_step_still_answers(serve, then):
+    source = f"""
+        import asyncio, functools, sys
+
+        def _interrupt():
+            for task in asyncio.all_tasks():
+                task.cancel()
+            {then}
+
+        async def find_loop():
+            global _loop
+            _loop = asyncio.get_running_loop()
+
+        async def _nap():
+            await asyncio.sleep(60)
+
+        @functools.wraps(_nap)
+        def victim():
+            _loop.call_soon(_interrupt)
+            return _nap()
+        """
+    pool = serve_python(serve, source, timeout="5s")
+    client = pool.connect()
+    client.call("tasks.find_loop")
+    assert client.error("tasks.victim").get("type") == "CancelledError"
+    assert bool(pool.log_lines("SystemExit")) == (then != "pass")
+    assert not pool.log_lines("never awaited")
+
+
+def test_a_decorator_may_run_its_coroutine_on_a_loop_of_its_own(serve):
+    source = """
+        import asyncio, functools
+
+        async def shared():
+            asyncio.get_running_loop().stop()  # which must not stop the worker's
+            return await asyncio.sleep(0.001, "shared")
+
+        @functools.wraps(shared)
+        def own():
+            return asyncio.run(asyncio.sleep(0, "own"))
+        """
+    client = serve_python(serve, source).connect()
+    assert [client.call(f"tasks.{name}") for name in ["shared", "own"] * 2] == ["shared", "own"] * 2
+
+
+def test_sys_exit_is_noticed_after_the_request_was_turned_away(serve):
+    source = """
+        import asyncio, sys, mwpool
+
+        async def scarce():
+            try:
+                mwpool.describe(label="scarce", max_in_flight=1)
+            except BaseException:
+                sys.exit(5)
+            await asyncio.sleep(60)
+        """
+    pool = serve_python(serve, source)
+    client = pool.connect()
+    msgids = [client.send("tasks.scarce") for _ in range(2)]
+    pool.wait_log("uncaught SystemExit: 5")
+    for msgid in reversed(msgids):
+        client.call("pool.cancel", msgid)

@@ -9,10 +9,19 @@ static struct mw_request *running; /* whose function is being called */
 
 /* The worker's mwpool._worker.loop.Loop, if it has one. */
 static struct {
-    PyObject *turn, *start, *cancel; /* its methods */
+    PyObject *turn, *start, *cancel, *pause; /* its methods */
     ev_io selector;
     bool readable;
-} coroutines;
+    bool paused; /* it has been told to, and has not been used since */
+} coroutines = {.paused = true};
+
+/* Before code that must find no asyncio loop running. */
+static void pause_coroutines(void)
+{
+    if (!coroutines.paused)
+        host_settle(PyObject_CallObject(coroutines.pause, NULL));
+    coroutines.paused = true;
+}
 
 /* The function's result; or NULL, and the request has been answered. */
 static PyObject *call_function(struct mw_request *request)
@@ -44,8 +53,9 @@ static PyObject *call_function(struct mw_request *request)
 
 static void handle_plain(struct mw_request *request)
 {
-    PyObject *result = call_function(request);
+    pause_coroutines();
 
+    PyObject *result = call_function(request);
     if (result == NULL)
         return;
     request_answer(request, result);
@@ -64,8 +74,16 @@ static void handle_coroutine(struct mw_request *request)
     if (awaitable == NULL)
         return;
     mw_on_cancel(request, on_cancel, NULL);
+    coroutines.paused = false;
     host_settle(
         PyObject_CallFunction(coroutines.start, "NN", PyLong_FromVoidPtr(request), awaitable));
+}
+
+/* A decorator's plain wrapper may run the coroutine on a loop of its own. */
+static void handle_wrapped_coroutine(struct mw_request *request)
+{
+    pause_coroutines();
+    handle_coroutine(request);
 }
 
 /* Returns how long asyncio can wait for its next turn; negative if without limit. */
@@ -73,7 +91,7 @@ static int64_t turn_coroutines(void)
 {
     PyObject *readable = coroutines.readable ? Py_True : Py_False;
 
-    coroutines.readable = false;
+    coroutines.readable = coroutines.paused = false;
     PyObject *delay = PyObject_CallFunctionObjArgs(coroutines.turn, readable, NULL);
     int64_t delay_ns = delay != NULL ? PyLong_AsLongLong(delay) : 0;
 
@@ -90,6 +108,7 @@ void serve_run(void)
             host_settle(NULL);
         timeout_ns = coroutines.turn != NULL ? turn_coroutines() : -1;
     }
+    pause_coroutines();
     if (coroutines.turn != NULL)
         ev_io_stop(mw_loop(), &coroutines.selector);
 }
@@ -103,12 +122,13 @@ static PyObject *attach_loop(PyObject *self UNUSED, PyObject *args)
 {
     int fd = -1;
 
-    if (!PyArg_ParseTuple(args, "iOOO", &fd, &coroutines.turn, &coroutines.start,
-                          &coroutines.cancel))
+    if (!PyArg_ParseTuple(args, "iOOOO", &fd, &coroutines.turn, &coroutines.start,
+                          &coroutines.cancel, &coroutines.pause))
         return NULL;
     Py_INCREF(coroutines.turn);
     Py_INCREF(coroutines.start);
     Py_INCREF(coroutines.cancel);
+    Py_INCREF(coroutines.pause);
     ev_io_init(&coroutines.selector, on_selector, fd, EV_READ);
     ev_io_start(mw_loop(), &coroutines.selector);
     Py_RETURN_NONE;
@@ -119,18 +139,21 @@ static PyObject *add_method(PyObject *self UNUSED, PyObject *args)
     struct mw_method method = {0};
     PyObject *function = NULL;
     int deferred = 0;
+    int runs_code = 0;
     int idempotent = 0;
     long long timeout_ms = 0;
     long long stall_timeout_ms = 0;
     long long kill_on_cancel_ms = 0;
 
-    if (!PyArg_ParseTuple(args, "sOyppILLL", &method.name, &function, &method.doc, &deferred,
-                          &idempotent, &method.max_in_flight, &timeout_ms, &stall_timeout_ms,
-                          &kill_on_cancel_ms))
+    if (!PyArg_ParseTuple(args, "sOypppILLL", &method.name, &function, &method.doc, &deferred,
+                          &runs_code, &idempotent, &method.max_in_flight, &timeout_ms,
+                          &stall_timeout_ms, &kill_on_cancel_ms))
         return NULL;
     Py_INCREF(function);
     method.context = function;
-    method.handler = deferred ? handle_coroutine : handle_plain;
+    method.handler = handle_plain;
+    if (deferred)
+        method.handler = runs_code ? handle_wrapped_coroutine : handle_coroutine;
     method.deferred = deferred;
     method.idempotent = idempotent;
     method.timeout_ms = timeout_ms;

@@ -22,6 +22,7 @@ def add_method(
     function: Callable[..., Any],
     doc: bytes,
     deferred: bool,
+    runs_code: bool,  # when called, rather than only making a coroutine
     idempotent: bool,
     max_in_flight: int,
     timeout_ms: int,
@@ -34,6 +35,7 @@ def attach_loop(
     turn: Callable[[bool], int],
     start: Callable[[int, Any], None],
     cancel: Callable[[int], None],
+    pause: Callable[[], None],
     /,
 ) -> None: ...
 def running() -> int: ...

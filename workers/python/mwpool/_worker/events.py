@@ -43,7 +43,7 @@ class Events:
 class AsyncEvents:
     def __init__(self, glob: str, loop: Loop | None) -> None:
         # Under a plain function's own asyncio.run, the runtime's loop stands still.
-        self._blocking = Events(glob) if loop is None or not loop.in_turn else None
+        self._blocking = Events(glob) if loop is None or not loop.resumed else None
         self._kept: deque[tuple[str, bytes, int]] = deque()
         self._kept_bytes = 0
         self._arrival: asyncio.Event | None = None

@@ -108,6 +108,8 @@ def raised(request: int, error: BaseException) -> None:
         leave_stray(error)
     logs.finish_lines(request)
     if _native.info(request) is None:  # it was turned away
+        if isinstance(error, SystemExit):
+            uncaught(error)
         return
     try:
         _answer_raised(request, error)

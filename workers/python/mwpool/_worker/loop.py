@@ -1,8 +1,10 @@
 """The asyncio loop that a worker's coroutines share. It never sleeps: the runtime's loop does, and
 gives this one a turn when it has something to do.
 
-This leans on three private attributes that asyncio has had since 3.7: a loop's `_ready` and
-`_scheduled`, and a handle's `_context`.
+Entering and leaving `run_forever` for each turn would cost more than most requests do. So the loop
+counts as running from its first turn until it is paused, for code that must not find one running.
+That leans on private attributes that asyncio has had since 3.7: a loop's `_ready`, `_scheduled`,
+`_run_once`, `_thread_id` and generator hooks; and a handle's `_context`, `_cancelled` and `_run`.
 """
 
 from __future__ import annotations
@@ -11,9 +13,12 @@ import asyncio
 import collections
 import inspect
 import selectors
+import sys
+import threading
 import time
+import types
 import weakref
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
 from . import _native, chains, current, failures, logs
@@ -23,10 +28,13 @@ _DEADLINE_SLACK = 0.05  # a cancel that comes this near the deadline is taken fo
 
 
 class _Selector(selectors.EpollSelector):
-    quiet = False  # the runtime, which watches our descriptor, has seen nothing on it
+    # In a turn: whether the runtime, which watches our descriptor, has seen anything on it.
+    readable: bool | None = None
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        return [] if self.quiet else super().select(timeout)
+        if self.readable is None:
+            return super().select(timeout)
+        return super().select(0) if self.readable else []
 
 
 class _Ready(collections.deque[Any]):
@@ -39,9 +47,18 @@ class _Ready(collections.deque[Any]):
         return handle
 
 
+@types.coroutine
+def _suspend() -> Generator[None, None, None]:
+    yield
+
+
 class Loop(asyncio.SelectorEventLoop):
     _scheduled: list[asyncio.TimerHandle]
-    in_turn = False
+    _run_once: Callable[[], None]
+    _asyncgen_firstiter_hook: Callable[[Any], None]
+    _asyncgen_finalizer_hook: Callable[[Any], None]
+    _thread_id: int | None
+    resumed = False  # the runtime's loop is giving this one its turns
 
     def __init__(self) -> None:
         self._epoll = _Selector()
@@ -50,26 +67,49 @@ class Loop(asyncio.SelectorEventLoop):
         self._requests: dict[int, asyncio.Task[None]] = {}
         self._owners: weakref.WeakKeyDictionary[asyncio.Task[Any], int]
         self._owners = weakref.WeakKeyDictionary()
-        _native.attach_loop(self._epoll.fileno(), self.turn, self.start, self.cancel)
+        _native.attach_loop(self._epoll.fileno(), self.turn, self.start, self.cancel, self.pause)
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task: asyncio.Task[Any] = super().create_task(coro, **options)
         self._owners[task] = current.owner.get()
         return task
 
+    def stop(self) -> None:
+        if not self.resumed:
+            super().stop()
+
+    def pause(self) -> None:
+        if self.resumed:
+            self.resumed, self._thread_id, self._epoll.readable = False, None, None
+            asyncio._set_running_loop(None)
+            sys.set_asyncgen_hooks(*self._other_hooks)
+
     def turn(self, readable: bool) -> int:
         """Run what is due. Returns the nanoseconds until more is, or -1 if nothing waits."""
         if readable or self._delay() == 0:
-            self._run_ready(readable)
+            if not self.resumed:
+                self._resume()
+            self._epoll.readable = readable
+            try:
+                self._run_once()
+            finally:
+                _native.hold(0)
         return self._delay()
 
     def start(self, request: int, result: Any) -> None:
         """Take the first step now, so that no other request starts here if that one blocks."""
-        if inspect.isawaitable(result):
-            self._requests[request] = asyncio.Task(self._serve(request, result), loop=self)
-            self._run_ready(readable=False)
-        else:  # a decorator has answered for the coroutine
-            _native.answer(request, result)
+        if type(result) is not types.CoroutineType and not inspect.isawaitable(result):
+            _native.answer(request, result)  # a decorator has answered for the coroutine
+            return
+        if not self.resumed:
+            self._resume()
+        serving = self._serve(request, result)
+        serving.send(None)
+        self._requests[request] = asyncio.Task(serving, loop=self)
+        for _ in range(len(self._ready)):
+            handle = self._ready.popleft()
+            if not handle._cancelled:
+                handle._run()
 
     def cancel(self, request: int) -> None:
         task, info = self._requests.get(request), _native.info(request)
@@ -119,21 +159,23 @@ class Loop(asyncio.SelectorEventLoop):
             return 0
         return int(max(0.0, min(first.when() - self.time(), _LONGEST_SLEEP)) * 1e9)
 
-    def _run_ready(self, readable: bool) -> None:
-        self.in_turn, self._epoll.quiet = True, not readable
-        try:
-            self.stop()  # beforehand, which makes run_forever go round once and not wait
-            self.run_forever()
-        finally:
-            self.in_turn = self._epoll.quiet = False
-            _native.hold(0)
+    def _resume(self) -> None:
+        self.resumed, self._thread_id = True, threading.get_ident()
+        self._other_hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(self._asyncgen_firstiter_hook, self._asyncgen_finalizer_hook)
+        asyncio._set_running_loop(self)
 
     async def _serve(self, request: int, awaitable: Awaitable[Any]) -> None:
-        current.owner.set(request)
-        _native.hold(request)
         try:
+            # `start` runs it up to here: a task that is cancelled before its first step would
+            # otherwise end without entering the `try`, and never answer.
+            await _suspend()
+            current.owner.set(request)
+            _native.hold(request)
             result = await awaitable
         except BaseException as error:
+            if isinstance(awaitable, types.CoroutineType):
+                awaitable.close()  # in case it never began
             if isinstance(error, asyncio.CancelledError) and _native.cancelled(request):
                 failures.ending(request)
                 _native.fail(request, "cancelled", b"the handler's task was cancelled")

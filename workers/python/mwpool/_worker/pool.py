@@ -78,7 +78,7 @@ class Pool:
     async def acall(self, method: str, params: object, timeout_ms: int) -> Any:
         # Under a plain function's own asyncio.run, or a resource's opening, the runtime's loop
         # stands still and could never deliver the answer.
-        if self.loop is None or not self.loop.in_turn:
+        if self.loop is None or not self.loop.resumed:
             return self.call(method, params, timeout_ms)
         future = self.loop.create_future()
 

@@ -65,6 +65,7 @@ def load() -> None:
             around.wrap(method, app._arounds),
             logs.c_text((inspect.getdoc(method.function) or "").partition("\n")[0]),
             around.is_coroutine(method.function),
+            not inspect.iscoroutinefunction(method.function),
             method.idempotent,
             method.max_in_flight,
             method.timeout_ms,
