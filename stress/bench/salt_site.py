@@ -252,8 +252,8 @@ class Caller:
             self.socket.linger = 0
             self.socket.connect(f"tcp://127.0.0.1:{port}")
 
-    def send(self, load: object, enc: str = "clear") -> None:
-        payload = {"enc": enc, "version": 3, "load": load}
+    def send(self, load: object, enc: str = "clear", version: int = 3) -> None:
+        payload = {"enc": enc, "version": version, "load": load}
         if self._is_tcp:
             self.socket.sendall(msgpack.packb({"head": {"mid": 7}, "body": payload}))
         else:

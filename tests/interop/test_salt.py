@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ MINION_TIMERS = {
 }
 MASTER = {
     "timeout": 90,
+    "minimum_auth_version": 2,
     "master_job_cache": "trap",
     "autosign_file": "/autosign",  # under root_dir
     "ext_pillar": [{"trap": {}}],
@@ -83,6 +85,29 @@ def workers(site):
 
 def labels(site):
     return sorted(each["label"] for each in workers(site) if each["label"])
+
+
+def replace_workers(site):
+    old = {each["pid"] for each in workers(site)}
+    for pid in old:
+        os.kill(pid, signal.SIGKILL)
+    site.wait_until(
+        lambda: sum(w["state"] == "idle" and w["pid"] not in old for w in workers(site)) == 5,
+        "new workers",
+    )
+
+
+def is_accepted(site, key):
+    """Whether a request in the older protocol, which uses the shared key, is let in with `key`."""
+    code = """if True:
+        import sys, salt.crypt
+        crypticle = salt.crypt.Crypticle({}, sys.argv[1].encode())
+        sys.stdout.buffer.write(crypticle.dumps({"cmd": "_file_envs"}))
+    """
+    command = [site.venv / "bin/python", "-c", code, key]
+    with site.connect() as caller:
+        caller.send(subprocess.check_output(command, env=site.env, timeout=180), "aes", version=2)
+        return caller.receive() != "bad load"
 
 
 def wait_incident(site, label, text):
@@ -251,13 +276,7 @@ def test_a_background_runner_outlives_every_worker(site):
         caller.send(job | login("r", site.folder / "open"))
         assert "jid" in caller.receive()
     site.wait_until(gate.exists, "the runner to start")
-    old = {each["pid"] for each in workers(site)}
-    for pid in old:
-        os.kill(pid, signal.SIGKILL)
-    site.wait_until(
-        lambda: sum(w["state"] == "idle" and w["pid"] not in old for w in workers(site)) == 5,
-        "new workers",
-    )
+    replace_workers(site)
     gate.unlink()
     site.wait_until(gate.with_suffix(".done").exists, "the runner to end")
 
@@ -272,4 +291,6 @@ def test_minions_follow_a_rotation_of_the_aes_key(site):
     site.run("salt-key", "--accept", "retired", "--yes")
     site.run("salt-key", "--delete", "retired", "--yes")
     site.wait_until(lambda: key.read_bytes() != before, "a new key")
+    replace_workers(site)  # their template has seen only the first key
+    assert not is_accepted(site, before) and is_accepted(site, key.read_bytes())
     assert site.ask("salt", "*", "test.ping") == dict.fromkeys(MINIONS, True)

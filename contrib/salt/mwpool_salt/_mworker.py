@@ -62,6 +62,8 @@ class MWorker:
             os.nice(self._opts["mworker_niceness"])
         if self._loads_after_fork:
             self._load()
+        else:
+            self._channel._update_aes()  # the template's key may have been rotated out since
         self._worker.name = f"MWorker-{os.environ['MWPOOL_WORKER_INDEX']}"
 
     def _handle_payload(self, payload: Options) -> Any:
