@@ -1,5 +1,4 @@
 # The manual.
-dist_doc_DATA += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.png))
 dist_doc_DATA += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/docs/*.md \
 	$(srcdir)/docs/*.png $(srcdir)/docs/*.svg))
 

@@ -31,7 +31,6 @@ def test_the_readme_lists_every_page():
     assert listed == {page.name for page in (ROOT / "docs").glob("*.md")}
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(SANITIZED, reason="nobody installs a sanitized build")
 def test_an_installed_tree_serves_from_wherever_it_is_put(serve, folder, monkeypatch):
     make = ["make", "-s", "-C", BUILD, "install", f"DESTDIR={folder}/staged"]
