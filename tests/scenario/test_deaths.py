@@ -85,6 +85,18 @@ def test_a_replacement_inherits_the_index_but_not_the_temporary_folder(serve, pr
     wait_until(lambda: not os.path.exists(tmpdir), "the old folder to go")
 
 
+def test_workers_are_replaced_where_no_temporary_folder_can_be_made(serve, folder, probe):
+    state = folder / "state"
+    state.mkdir(mode=0o700)
+    (state / "tmp").touch()
+    pool = serve(state_dir=state, env={"TMPDIR": folder / "absent"}, modules=probe.modules)
+    pool.wait_log("no temporary folder could be made")
+    client = pool.connect()
+    for number in range(3):
+        assert client.error("fault.exit", number)["code"] == "crashed"
+    assert client.call("probe.getenv", "TMPDIR") == "/tmp"
+
+
 def test_a_dead_template_is_replaced_while_its_workers_serve(serve, probe):
     pool = serve(modules=probe.modules)
     client = pool.connect()
