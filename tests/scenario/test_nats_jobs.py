@@ -106,9 +106,17 @@ def test_what_is_stored_keeps_its_format(jobs):
     job = client.call("job.submit", "test.echo", [7], {"delay_ms": 600_000})
     record = stored.record(job)
     assert record == {
-        **{"version": 1, "id": job, "state": "queued", "method": "test.echo", "pool": "default"},
-        **{"params": [7], "backoff_ms": 1000, "due": record["submitted"] + 600_001, "entry": 2},
-        **{"submitted": pytest.approx(time.time() * 1000, abs=600_000), "round": record["round"]},
+        "version": 1,
+        "id": job,
+        "state": "queued",
+        "method": "test.echo",
+        "pool": "default",
+        "params": [7],
+        "backoff_ms": 1000,
+        "due": record["submitted"] + 600_001,
+        "entry": 2,
+        "submitted": pytest.approx(time.time() * 1000, abs=600_000),
+        "round": record["round"],
         **dict.fromkeys(["meta", "progress", "result", "error", "owner"]),
         **dict.fromkeys(["started", "ended", "retries", "attempts", "failures", "losses"], 0),
         **dict.fromkeys(["ticket", "doubted"], 0),
