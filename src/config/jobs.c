@@ -24,8 +24,7 @@ enum {
 static bool read_jobs(const struct reading *reading)
 {
     if (!has_store)
-        return reading_refuse(reading,
-                              "this mwpool was built without SQLite, so it has no job store");
+        return reading_refuse(reading, "this build has no job store, which needs SQLite");
     if (reading->node->kind != NODE_MAP && !node_is_null(reading->node))
         return reading_refuse(reading, "expected a map, as in {keep: 7d}");
     return section_read(reading->tree, &section_jobs, reading->node, reading->field);

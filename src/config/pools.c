@@ -21,7 +21,7 @@ static bool read_module(const struct reading *item)
         return false;
 #ifndef HAVE_CURL
     if (strcmp(name, "http") == 0)
-        return reading_refuse(item, "this mwpool was built without libcurl, which http needs");
+        return reading_refuse(item, "this build has no HTTP client, which needs libcurl");
 #endif
     if (strchr(name, '/') != NULL || text_glob("*.so", name))
         strings_add(modules, reading_path(item));
@@ -74,6 +74,9 @@ static bool read_environment(const struct reading *reading)
 
 static bool read_python(const struct reading *reading)
 {
+#ifndef HAVE_PYTHON
+    return reading_refuse(reading, "this build has no Python workers, which need Python's headers");
+#endif
     const char *text = reading->node->text;
     bool is_file = strchr(text, '/') != NULL || text_glob("*.py", text) || strstr(text, ".py:");
 

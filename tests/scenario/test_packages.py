@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import ROOT, SANITIZED
+from harness import ROOT, SANITIZED, run_cli
 from harness.system import require_mount_namespace
 
 pytestmark = [
@@ -86,6 +86,29 @@ def test_from_a_git_url(shell, folder):
     shell(install(folder / "prefix"))
     shutil.rmtree(folder / "checkout")
     try_prefix(shell, folder / "prefix")
+
+
+def test_with_nothing_optional_it_serves_and_names_what_it_lacks(shell, serve, folder, monkeypatch):
+    shell(f"""
+        ./configure --quiet --enable-werror --prefix={folder}/prefix CFLAGS=-O0 \\
+            --without-{{jemalloc,python,microhttpd,sqlite,curl,nats}}
+        {MAKE} -s install
+    """)
+    shutil.rmtree(folder / "checkout")
+    monkeypatch.setattr("harness.server.MWPOOL", folder / "prefix/bin/mwpool")
+    pool = serve()
+    assert pool.call("test.ping") is True
+    for command in ("job list", "events --since 1h"):
+        assert "needs SQLite" in pool.cli(*command.split()).stderr
+    for flag, library in {
+        "--python=tasks.py": "Python's headers",
+        "--module=http": "libcurl",
+        "--listen=http://127.0.0.1:0": "libmicrohttpd",
+        "--listen=nats://127.0.0.1:1/app": "libnats",
+        "--set=jobs.keep=1d": "SQLite",
+    }.items():
+        done = run_cli("serve", "--state-dir", folder / "state", flag)
+        assert done.returncode == 2 and library in done.stderr, done.stderr
 
 
 def test_from_a_tarball_that_passes_distcheck_and_lacks_no_file(shell, folder):

@@ -165,9 +165,9 @@ void admit_call(const struct call *call)
     if (method == NULL && builtin_serve(call))
         return;
 #ifndef HAVE_SQLITE
-    if (call->method.size > 4 && memcmp(call->method.data, "job.", 4) == 0) {
-        admit_refusal(call, MW_NOT_FOUND,
-                      "this mwpool was built without SQLite, so it has no job store");
+    if ((call->method.size > 4 && memcmp(call->method.data, "job.", 4) == 0) ||
+        span_is(call->method, "event.history") || span_is(call->method, "event.mark")) {
+        admit_refusal(call, MW_NOT_FOUND, "this build has no job store, which needs SQLite");
         return;
     }
 #endif
