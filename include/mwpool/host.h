@@ -32,7 +32,7 @@ struct mw_host {
     /* From the loop, when the stacks of a live worker are wanted: may call mw_host_note. */
     void (*notes)(void);
 
-    /* In a ready worker: calls mw_host_turn until it says MW_TURN_CLOSE. */
+    /* In a ready worker: calls mw_host_turn until that is false. */
     void (*serve)(void);
 
     /* Around every sleep and every blocking wait, those inside worker.h's functions too. */
@@ -45,17 +45,11 @@ struct mw_host {
  * the runtime finds that memory for itself. */
 int mw_host_main(const struct mw_host *host, int argc, char **argv);
 
-enum mw_turn {
-    MW_TURN_DONE,
-    MW_TURN_BLOCKING, /* a blocking request is next: turn again with `may_block` */
-    MW_TURN_CLOSE,    /* return from `serve`; further turns are allowed, and start nothing */
-};
-
 /* One iteration of the loop: sleeps for `timeout_ns` at most (without limit if negative, and not
  * at all if there is work), runs the callbacks that are due, then starts a batch of requests.
- * Without `may_block` no blocking handler is run, and its request stays unstarted. A signal ends
- * the sleep. Handlers must not call this. */
-enum mw_turn mw_host_turn(int64_t timeout_ns, bool may_block);
+ * A signal ends the sleep. False once the worker must close; further turns start nothing.
+ * Handlers must not call this. */
+bool mw_host_turn(int64_t timeout_ns);
 
 /* Inside `notes`: adds text to show beside the native stacks, such as chains of coroutines. */
 void mw_host_note(const char *text, size_t size);

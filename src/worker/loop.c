@@ -54,9 +54,8 @@ static bool may_sleep(void)
 {
     outbox_flush();
 
-    bool welcome = offers_are_welcome();
-    unsigned rings = 1U << RING_CONTROL | (welcome ? 1U << RING_REQUESTS : 0);
-    if (!inbox_is_empty() || notes_wanted || (welcome && offers_have_one_in_hand()))
+    unsigned rings = 1U << RING_CONTROL | (offers_are_welcome() ? 1U << RING_REQUESTS : 0);
+    if (!inbox_is_empty() || notes_wanted)
         return false;
     return runtime.router_gone || channel_sleep(runtime.channel, rings);
 }
@@ -188,8 +187,7 @@ static void deliver_batch(void)
     }
 }
 
-/* False if a blocking request has to wait. */
-static bool work(bool may_block)
+static void work(void)
 {
     runtime_lock();
     if (runtime.stage == STAGE_SERVING)
@@ -197,38 +195,34 @@ static bool work(bool may_block)
     outbox_flush();
     inbox_collect();
     deliver_batch();
+    offers_run();
 
-    bool done = offers_run(may_block);
     bool active = runtime.active;
     runtime.active = false;
     value_trim();
     runtime_unlock();
     if (active)
         upkeep_note_activity();
-    return done;
 }
 
-enum mw_turn mw_host_turn(int64_t timeout_ns, bool may_block)
+bool mw_host_turn(int64_t timeout_ns)
 {
     runtime_leave_if_stray();
     if (!runtime_admits(__func__, MAY_BLOCK) || runtime.stage == STAGE_CLOSED)
-        return MW_TURN_CLOSE;
+        return false;
     if (turning) {
         refuse(MW_DENIED, "the worker's loop cannot be turned from inside itself");
-        return MW_TURN_DONE;
+        return true;
     }
     turning = true;
     poll_once(timeout_ns);
     if (notes_wanted)
         give_notes();
-
-    bool done = work(may_block);
+    work();
     if (runtime.retiring || runtime.stage == STAGE_CLOSING)
         modules_tell_draining();
     turning = false;
-    if (runtime.stage == STAGE_CLOSING)
-        return MW_TURN_CLOSE;
-    return done ? MW_TURN_DONE : MW_TURN_BLOCKING;
+    return runtime.stage != STAGE_CLOSING;
 }
 
 void loop_finish(void)

@@ -17,7 +17,6 @@ enum {
 
 static struct record_scratch scratch;
 static struct offer offer;
-static bool in_hand;
 static bool skipped; /* the last offer had been revoked, and the router does not know we saw it */
 
 static void answer_not_found(struct mw_request *request)
@@ -32,11 +31,6 @@ bool offers_are_welcome(void)
 {
     return runtime.stage == STAGE_SERVING && !runtime.retiring && !runtime.router_gone &&
            !outbox_owes() && !atomic_load_explicit(&runtime.page->condemned, memory_order_relaxed);
-}
-
-bool offers_have_one_in_hand(void)
-{
-    return in_hand;
 }
 
 static void split(void)
@@ -64,16 +58,12 @@ static void split(void)
 
 static bool fetch(void)
 {
-    if (in_hand)
-        return true;
-
     enum channel_result result =
         channel_get(runtime.channel, RING_REQUESTS, &offer.record, &scratch);
     runtime_check_channel(result);
-    in_hand = result == CHANNEL_OK;
-    if (in_hand)
+    if (result == CHANNEL_OK)
         split();
-    return in_hand;
+    return result == CHANNEL_OK;
 }
 
 static void answer_for_silent_handler(struct request *request)
@@ -106,27 +96,21 @@ static int64_t run(int64_t now_ns)
     return now_ns;
 }
 
-bool offers_run(bool may_block)
+void offers_run(void)
 {
     int64_t now_ns = clock_now_ns();
     int64_t until_ns = now_ns + BATCH_NS;
-    bool held_back = false;
 
     for (int i = 0; i < BATCH_MAX && now_ns < until_ns && offers_are_welcome() && fetch(); i++) {
-        held_back = !may_block && !offer.method->deferred;
-        if (held_back)
-            break;
-        in_hand = false;
         skipped = !offer_start(runtime.channel, offer.head.slot, offer.record.id, now_ns);
         if (skipped)
             record_release(&offer.record);
         else
             now_ns = run(now_ns);
     }
-    if (skipped && !in_hand && !channel_has_input(runtime.channel, RING_REQUESTS)) {
+    if (skipped && !channel_has_input(runtime.channel, RING_REQUESTS)) {
         outbox_send(RECORD_SKIPPED, 0, NULL, 0);
         skipped = false;
     }
     channel_wake(runtime.channel);
-    return !held_back;
 }

@@ -7,10 +7,7 @@
 /* Whether this worker may start a request now. */
 bool offers_are_welcome(void);
 
-/* Whether an offer has been read from the ring and not yet decided. */
-bool offers_have_one_in_hand(void);
-
-/* Runs a bounded batch. False if it stopped at a blocking request that it may not run. */
-bool offers_run(bool may_block);
+/* Runs a bounded batch. */
+void offers_run(void);
 
 #endif

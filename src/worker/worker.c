@@ -113,7 +113,7 @@ static void serve(void)
     if (runtime.host.serve != NULL)
         runtime.host.serve();
     else
-        while (mw_host_turn(-1, true) != MW_TURN_CLOSE) {
+        while (mw_host_turn(-1)) {
         }
     runtime_leave_if_stray();
 }
@@ -127,7 +127,7 @@ static void let_modules_drain(void)
     runtime_step("draining");
     modules_tell_draining();
     while (!modules_are_drained() && (left_ns = deadline_ns - clock_now_ns()) > 0)
-        mw_host_turn(left_ns, false);
+        mw_host_turn(left_ns);
     loop_finish();
 }
 

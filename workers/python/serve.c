@@ -103,7 +103,7 @@ void serve_run(void)
 {
     int64_t timeout_ns = 0;
 
-    while (mw_host_turn(timeout_ns, true) != MW_TURN_CLOSE) {
+    while (mw_host_turn(timeout_ns)) {
         if (PyErr_CheckSignals() != 0)
             host_settle(NULL);
         timeout_ns = coroutines.turn != NULL ? turn_coroutines() : -1;
