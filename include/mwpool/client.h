@@ -77,7 +77,8 @@ MW_PUBLIC enum mw_code mw_client_fire(struct mw_client *client, const char *tag,
                                       size_t data_size);
 
 /* Blocks until the server has read all that was sent so far. MW_DISCONNECTED if a notification or
- * an event may have been lost since the last flush. */
+ * an event may have been lost since the last flush. A timeout of 0 is the client's, as for a call.
+ */
 MW_PUBLIC enum mw_code mw_client_flush(struct mw_client *client, uint32_t timeout_ms);
 
 /* Events whose tag matches `glob` go to the callback or, if that is NULL, wait for
@@ -87,7 +88,8 @@ MW_PUBLIC enum mw_code mw_client_subscribe(struct mw_client *client, const char 
                                            mw_event_callback *callback, void *context,
                                            uint32_t *subscription);
 
-/* Blocks until the server has taken the subscription, or has refused it. */
+/* Blocks until the server has taken the subscription, or has refused it. Here and in
+ * mw_client_next_event, a timeout of 0 looks only at what has already arrived. */
 MW_PUBLIC enum mw_code mw_client_confirm(struct mw_client *client, uint32_t subscription,
                                          uint32_t timeout_ms);
 

@@ -16,6 +16,11 @@ struct request {
     int64_t deadline_ns;
 };
 
+static int64_t client_timeout_ns(const struct mw_client *client, uint32_t timeout_ms)
+{
+    return timeout_ms > 0 ? timeout_ms * MILLISECOND : client->settings.timeout_ns;
+}
+
 static enum mw_code check_params(struct span params)
 {
     enum scan_result verdict = scan_whole(params, 1);
@@ -58,8 +63,7 @@ static enum mw_code prepare(struct request *request, const struct mw_client *cli
     *request = (struct request){.now_ns = clock_now_ns()};
     if (fault != NULL)
         return client_fail(MW_BAD_REQUEST, "the call's options: %s", fault);
-    request->deadline_ns = request->now_ns + (given.timeout_ms > 0 ? given.timeout_ms * MILLISECOND
-                                                                   : client->settings.timeout_ns);
+    request->deadline_ns = request->now_ns + client_timeout_ns(client, given.timeout_ms);
     message->method = span_of(method != NULL ? method : "");
     if (message->method.size == 0 || message->method.size > METHOD_NAME_MAX ||
         !text_is_utf8(message->method))
@@ -248,7 +252,7 @@ enum mw_code mw_client_flush(struct mw_client *client, uint32_t timeout_ms)
 
     if (code != MW_OK)
         return code;
-    code = client_round_trip(core, MAX(timeout_ms, 1) * MILLISECOND, false);
+    code = client_round_trip(core, client_timeout_ns(client, timeout_ms), false);
     if (code == MW_OK && core->calls.notification_lost)
         code = client_fail(MW_DISCONNECTED, "a notification or an event may not have reached %s",
                            client->settings.name.text);

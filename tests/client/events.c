@@ -66,7 +66,7 @@ static void missed_events(void)
 
     fire_numbers(client, "a/x", FIRED);
     fire_numbers(client, "last", 1);
-    CHECK(mw_client_flush(client, PATIENCE_MS) == MW_OK);
+    CHECK(mw_client_flush(client, 0) == MW_OK);
     CHECK(mw_client_next_event(client, last, PATIENCE_MS, &event) == MW_OK);
     mw_event_free(event);
     while (mw_client_next_event(client, slow, 0, &event) == MW_OK) {
