@@ -5,8 +5,6 @@
 #include "base/versioned.h"
 #include "client/handle.h"
 #include "wire/pack.h"
-#include "wire/read.h"
-#include "wire/scan.h"
 
 /* A checked call, before it is queued. */
 struct request {
@@ -23,13 +21,12 @@ static int64_t client_timeout_ns(const struct mw_client *client, uint32_t timeou
 
 static enum mw_code check_params(struct span params)
 {
-    enum scan_result verdict = scan_whole(params, 1);
-    uint32_t count;
+    enum mw_code code = message_check_params(params);
 
-    if (verdict == SCAN_TOO_DEEP)
-        return client_fail(MW_TOO_LARGE, "the parameters are nested too deeply");
-    if (verdict != SCAN_DONE || (!read_array(&params, &count) && !read_map(&params, &count)))
-        return client_fail(MW_BAD_REQUEST, "the parameters must be one MessagePack array or map");
+    if (code == MW_TOO_LARGE)
+        return client_fail(code, "the parameters are nested too deeply");
+    if (code != MW_OK)
+        return client_fail(code, "the parameters must be one MessagePack array or map");
     return MW_OK;
 }
 

@@ -5,8 +5,6 @@
 #include "wire/pack.h"
 #include "wire/scan.h"
 
-#define RESERVED_PREFIX "mwpool/"
-
 static enum mw_code check_tag(const char *what, const char *text)
 {
     if (text == NULL || text[0] == '\0' || strlen(text) > TAG_MAX || !text_is_utf8(span_of(text)))

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "wire/pack.h"
 #include "wire/read.h"
+#include "wire/scan.h"
 #include "wire/token.h"
 
 #define YEAR (SECOND * 86400 * 365)
@@ -175,6 +176,20 @@ int64_t message_peek_msgid(struct span start)
         kind == MESSAGE_REQUEST && read_msgid(&start, &msgid))
         return msgid;
     return NO_MSGID;
+}
+
+enum mw_code message_check_params(struct span params)
+{
+    struct span rest = params;
+    uint32_t count;
+
+    if (!read_array(&rest, &count) && !read_map(&rest, &count))
+        return MW_BAD_REQUEST;
+
+    enum scan_result result = scan_whole(params, 1);
+    if (result == SCAN_DONE)
+        return MW_OK;
+    return result == SCAN_TOO_DEEP ? MW_TOO_LARGE : MW_BAD_REQUEST;
 }
 
 bool message_meta_is_valid(struct span meta)

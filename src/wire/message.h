@@ -13,6 +13,8 @@ enum {
     META_MAX = 4096,
 };
 
+#define RESERVED_PREFIX "mwpool/" /* of the tags that only the pool fires */
+
 #define NO_MSGID INT64_C(-1) /* nil on the wire */
 
 enum message_kind {
@@ -41,6 +43,10 @@ const char *message_parse(struct span bytes, struct message *message);
 int64_t message_peek_msgid(struct span start);
 
 bool message_meta_is_valid(struct span meta);
+
+/* For bytes that have not been scanned: MW_OK if they are one array or map that a call can carry,
+ * MW_TOO_LARGE if it nests too deep, else MW_BAD_REQUEST. */
+enum mw_code message_check_params(struct span params);
 
 /* Appends a request or a notification. */
 void message_pack_call(struct buf *out, const struct message *message);

@@ -15,7 +15,6 @@
 #include "worker/value.h"
 #include "worker/wait.h"
 
-#define RESERVED_PREFIX "mwpool/"
 #define KEPT_BYTES_MAX (8 * MIB) /* in one subscription, and then one more event */
 #define ITEM_OVERHEAD_BYTES 256
 #define EVENT_ENVELOPE_BYTES 16

@@ -4,8 +4,8 @@
 #include <mwpool/service.h>
 
 #include "base/text.h"
+#include "wire/message.h"
 #include "wire/pack.h"
-#include "wire/read.h"
 #include "wire/scan.h"
 #include "worker/brief.h"
 #include "worker/runtime.h"
@@ -83,16 +83,7 @@ bool mw_is_utf8(const char *text, size_t size)
 
 enum mw_code mw_service_check_params(const void *data, size_t size)
 {
-    struct span params = {data, size}, rest = params;
-    uint32_t count;
-
-    if (!read_array(&rest, &count) && !read_map(&rest, &count))
-        return MW_BAD_REQUEST;
-
-    enum scan_result result = scan_whole(params, AROUND_PARAMS);
-    if (result == SCAN_DONE)
-        return MW_OK;
-    return result == SCAN_TOO_DEEP ? MW_TOO_LARGE : MW_BAD_REQUEST;
+    return message_check_params((struct span){data, size});
 }
 
 msgpack_object mw_member(msgpack_object map, const char *key)
