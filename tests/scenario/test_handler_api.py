@@ -127,7 +127,10 @@ def test_a_thread_can_answer_fire_and_see_a_cancel(start):
 @pytest.mark.parametrize("size", [30_000, 200_000])
 def test_no_answer_is_lost_while_the_ring_is_full(start, size):
     client = start().connect()
-    answers = client.gather([client.send("api.zeros", size) for _ in range(200)])
+    # In one write: the server stops reading while answers pile up, and many would fill the socket.
+    msgids, requests = zip(*(client.encode("api.zeros", size) for _ in range(200)))
+    client.write(b"".join(requests))
+    answers = client.gather(msgids)
     assert {len(answer.unwrap()) for answer in answers} == {size}
 
 
