@@ -141,6 +141,7 @@ static void a_huge_claim_is_refused_from_its_head_alone(UNUSED void **state)
     assert_int_equal(scan_once(BYTES("\xdd\xff\xff\xff\xff"), 64 * MIB), SCAN_TOO_LARGE);
     assert_int_equal(scan_once(BYTES("\xdf\x02\x00\x00\x00"), 64 * MIB), SCAN_TOO_LARGE);
     assert_int_equal(scan_once(BYTES("\x91\xc6\x04\x00\x00\x00"), 64 * MIB), SCAN_TOO_LARGE);
+    assert_int_equal(scan_once(BYTES("\xc9\xff\xff\xff\xff\x01"), 64 * MIB), SCAN_TOO_LARGE);
     assert_int_equal(scan_once(BYTES("\xdc\x00\x3c"), 100), SCAN_MORE);
     assert_int_equal(scan_once(BYTES("\xdc\x00\x3c\xdc\x00\x3c"), 100), SCAN_TOO_LARGE);
 }

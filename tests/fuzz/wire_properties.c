@@ -19,11 +19,6 @@
             return #condition;                                                                     \
     } while (0)
 
-static bool same(struct span a, struct span b)
-{
-    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
-}
-
 static enum scan_result scan_bytewise(struct scanner *scanner, struct span input)
 {
     enum scan_result result = SCAN_MORE;
@@ -49,6 +44,16 @@ static unsigned depth_of(const msgpack_object *object)
     return deepest + 1;
 }
 
+/* msgpack-c adds the type's byte to an extension's length in 32 bits, and so takes the start of the
+ * longest one for a whole value. The scanner is right to wait, and refuses it at the next byte. */
+static bool ends_in_longest_extension(struct span input)
+{
+    const struct span head = span_of("\xc9\xff\xff\xff\xff");
+
+    return input.size >= head.size &&
+           span_equal((struct span){input.data + input.size - head.size, head.size}, head);
+}
+
 static const char *compare_with_library(struct span input, enum scan_result result, size_t end)
 {
     msgpack_unpacked unpacked;
@@ -57,6 +62,8 @@ static const char *compare_with_library(struct span input, enum scan_result resu
     /* Past the thirtieth container the scanner has checked no count, so the library must not look.
      */
     if (result == SCAN_TOO_LARGE || result == SCAN_TOO_DEEP)
+        return NULL;
+    if (result == SCAN_MORE && ends_in_longest_extension(input))
         return NULL;
     msgpack_unpacked_init(&unpacked);
     msgpack_unpack_return verdict = msgpack_unpack_next(&unpacked, input.data, input.size, &offset);
@@ -79,9 +86,9 @@ static const char *compare_messages(const struct message *first, struct span pac
 
     REQUIRE(scan_whole(packed, 0) == SCAN_DONE && message_parse(packed, &again) == NULL);
     REQUIRE(again.kind == first->kind && again.msgid == first->msgid);
-    REQUIRE(same(again.method, first->method) && same(again.params, first->params));
-    REQUIRE(same(again.error, first->error) && same(again.result, first->result));
-    REQUIRE(same(again.meta, first->meta) && again.timeout_ns >= first->timeout_ns);
+    REQUIRE(span_equal(again.method, first->method) && span_equal(again.params, first->params));
+    REQUIRE(span_equal(again.error, first->error) && span_equal(again.result, first->result));
+    REQUIRE(span_equal(again.meta, first->meta) && again.timeout_ns >= first->timeout_ns);
     return NULL;
 }
 
