@@ -119,11 +119,15 @@ def test_the_clients_wait_while_every_server_is_saturated(network, node, probe):
         assert patient.result() is True and command.result().stdout == "true\n"
 
 
-def test_a_late_reply_to_a_probe_does_not_end_a_call_that_is_waiting(network, node, probe):
+@pytest.mark.parametrize("caller", ["command", "python"])
+def test_a_late_reply_to_a_probe_does_not_end_a_call_that_is_waiting(network, node, probe, caller):
     """A frozen server draws the question whether any is there, and answers when it thaws."""
 
     def call(*args):
-        return json.loads(run_cli("call", *args, "--connect", node.endpoint()).stdout)
+        if caller == "command":
+            return json.loads(run_cli("call", *args, "--connect", node.endpoint()).stdout)
+        with mwpool.Client(node.endpoint()) as client:
+            return client.call(*args)
 
     frozen = network.client(served=False)
     probes = frozen.listen("app.pool.cancel")

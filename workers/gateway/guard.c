@@ -6,12 +6,8 @@
 #include <strings.h>
 
 #include "common/allow.h"
+#include "common/util.h"
 #include "gateway/settings.h"
-
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 /* The time that this takes says nothing of where the two differ. */
 static bool is_token(const char *token, const char *given, size_t given_size)

@@ -28,6 +28,7 @@ from .transport import Address, OwnedSocket, Stream, import_nats, socket_pair
 # A server pulses every second while it has a call.
 _SILENCE = 10.0
 _RESEND = 0.1
+_PROBE_PATIENCE = 1.0
 _CLOSE_PATIENCE = 0.25
 _READ_SIZE = 64 * 1024
 _BACKLOG_MAX = 16 * 1024 * 1024
@@ -204,11 +205,22 @@ class _Relay:
             reply = await self._next_reply(token)
             if not _nobody_took(reply):
                 return self._outcome(reply.data)
-            await self._await_room(token, deadline)
+            await self._await_room(deadline)
 
-    async def _await_room(self, token: str, deadline: float) -> None:
-        await self._publish(_PROBE, b"", token, {})
-        absent = _nobody_took(await self._next_reply(token))
+    async def _has_no_server(self) -> bool:
+        """A frozen server draws probes too, and may answer long after; so each has a token."""
+        token = os.urandom(8).hex()
+        self._replies[token] = asyncio.Queue()
+        try:
+            await self._publish(_PROBE, b"", token, {})
+            return _nobody_took(await asyncio.wait_for(self._replies[token].get(), _PROBE_PATIENCE))
+        except asyncio.TimeoutError:
+            return False
+        finally:
+            del self._replies[token]
+
+    async def _await_room(self, deadline: float) -> None:
+        absent = await self._has_no_server()
         is_late = time.monotonic() + 2 * _RESEND >= deadline
         if absent and (is_late or self._settings.fail_fast):
             raise _Refusal("disconnected", "NATS is there, but no server has this prefix", False)
