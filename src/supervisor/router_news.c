@@ -57,8 +57,10 @@ static void ask_scale(const struct ask *ask)
         refuse(ask, MW_UNAVAILABLE, "the server is starting or stopping");
     } else if (ask->name[0] == '\0' && config->pool_count > 1) {
         refuse(ask, MW_BAD_REQUEST, "there are %zu pools; name one", config->pool_count);
-    } else if (pool == NULL || pool->serving == NULL || pool->service) {
+    } else if (pool == NULL || pool->serving == NULL) {
         refuse(ask, MW_NOT_FOUND, "there is no pool \"%s\"", ask->name);
+    } else if (pool->service) {
+        refuse(ask, MW_BAD_REQUEST, "%s is a service, which always has one worker", pool->name);
     } else if (ask->number < 1 || ask->number > ask->upto || ask->upto > CONFIG_WORKERS_MAX) {
         refuse(ask, MW_BAD_REQUEST, "a pool has 1 to %d workers, and MIN may not pass MAX",
                CONFIG_WORKERS_MAX);

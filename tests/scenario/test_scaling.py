@@ -52,6 +52,7 @@ def test_scale_sets_the_size_and_lets_started_requests_end(serve, probe):
         ([100_000], "bad_request"),
         (["default", 3, 2], "bad_request"),
         (["absent", 2], "not_found"),
+        (["mwpool.store", 2], "bad_request"),
     ],
 )
 def test_a_senseless_scale_changes_nothing(serve, params, code):
