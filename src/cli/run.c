@@ -27,6 +27,8 @@ static const struct cli_option run_options[] = {
     {"color", NULL, "log in colour, to standard output", 'c'},
     {"connect", "ENDPOINT", "the server for pool.Call (default: as for `call`)"},
     {"state-dir", "DIR", "or the state folder that holds its control socket"},
+    {"key", "FILE", "for CURVE: this client's secret key"},
+    {"server-key", "FILE", "for CURVE: the server's public key"},
     {"interpreter", "PROGRAM", "the Python that has Kingpin, for hosted actors"},
     {"workers", "N", "how many hosted actors may run at once (default: 32)"},
     {0},

@@ -163,12 +163,19 @@ def keyed(serve, folder):
     endpoint = serve.endpoint("zmq+tcp")
     listener = {"endpoint": endpoint, "auth": "curve", "key": "server.key", "clients": "clients.d"}
     serve(listen=[listener])
-    return lambda keys: run_cli("call", "--connect", endpoint, "test.ping", *keys, cwd=folder)
+
+    def call(keys, command=("call", "test.ping")):
+        return run_cli(*command, "--connect", endpoint, *keys, cwd=folder)
+
+    return call
 
 
 def test_the_command_line_gets_in_with_the_keys_that_keygen_made(keyed):
-    done = keyed(["--key", "alice.key", "--server-key", "server.pub"])
+    keys = ["--key", "alice.key", "--server-key", "server.pub"]
+    done = keyed(keys)
     assert (done.returncode, done.stdout) == (0, "true\n")
+    plan = ("run", "--actor", "pool.Call", "--option", "method=test.ping")
+    assert (keyed(keys, plan).returncode, keyed([], plan).returncode) == (0, 2)
 
 
 def test_the_command_line_says_what_is_wrong_with_its_keys(keyed):
