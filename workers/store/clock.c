@@ -2,20 +2,6 @@
 #include "clock.h"
 
 #include <sys/param.h>
-#include <time.h>
-
-static int64_t read_clock_us(clockid_t clock)
-{
-    struct timespec now = {0};
-
-    clock_gettime(clock, &now);
-    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
-
-int64_t wall_ms(void)
-{
-    return read_clock_us(CLOCK_REALTIME) / 1000;
-}
 
 int64_t steady_us(void)
 {

@@ -4,12 +4,13 @@
 
 #include <mwpool/worker.h>
 
+#include "common/clock.h"
+
 #define NEVER INT64_MAX
 #define SECOND_MS INT64_C(1000)
 #define YEAR_MS (SECOND_MS * 3600 * 24 * 365)
 
-int64_t wall_ms(void);   /* for what is stored */
-int64_t steady_us(void); /* for what is not */
+int64_t steady_us(void); /* for what is not stored */
 
 /* A time as the methods give and take it: seconds since 1970. 0 stands for none, and is nil. */
 msgpack_object time_value(int64_t ms);

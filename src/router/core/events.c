@@ -41,7 +41,7 @@ const char *events_check_tag(struct span tag)
 
 bool events_tag_is_reserved(struct span tag)
 {
-    const struct span prefix = span_of("mwpool/");
+    const struct span prefix = span_of(RESERVED_PREFIX);
 
     return tag.size >= prefix.size && memcmp(tag.data, prefix.data, prefix.size) == 0;
 }

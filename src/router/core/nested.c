@@ -1,8 +1,7 @@
 /* nested.c: take a call from a worker, and give it what it inherits from the request behind it. */
 #include "base/text.h"
 #include "router/core/internal.h"
-#include "wire/read.h"
-#include "wire/scan.h"
+#include "wire/message.h"
 
 /* A nested call ends this much before its parent, so that the parent can still answer. */
 #define MARGIN_MAX_NS (100 * MILLISECOND)
@@ -12,15 +11,6 @@ static bool is_name(struct span name, size_t size_max)
 {
     return name.size > 0 && name.size <= size_max && memchr(name.data, '\0', name.size) == NULL &&
            text_is_utf8(name);
-}
-
-static bool is_params(struct span params)
-{
-    struct span rest = params;
-    uint32_t count;
-
-    return (read_array(&rest, &count) || read_map(&rest, &count)) &&
-           scan_whole(params, AROUND_PARAMS) == SCAN_DONE;
 }
 
 /* False if the call has been refused. */
@@ -59,7 +49,8 @@ bool nested_take_call(struct worker *worker, const struct record *record)
         !records_take(&call.params, head.method_size, &call.method) ||
         !records_take(&call.params, head.meta_size, &call.meta) ||
         !is_name(call.method, METHOD_NAME_MAX) ||
-        (call.meta.size > 0 && !message_meta_is_valid(call.meta)) || !is_params(call.params))
+        (call.meta.size > 0 && !message_meta_is_valid(call.meta)) ||
+        message_check_params(call.params) != MW_OK)
         return false;
     call.timeout_ns = CLAMP(head.timeout_ns, 0, CALL_TIMEOUT_MAX_NS);
     call.blocks = (head.flags & CALL_BLOCKS) != 0;
