@@ -34,7 +34,7 @@ def allowed_in(part: str) -> set[str]:
     others = {
         "src": {f"src/{folder}" for folder in MAY_INCLUDE.get(name, ())},
         "workers": {"workers/common"},
-        "stress": {"src/base", "src/wire"},
+        "stress": {"src/base", "src/wire", "src/config"},
     }
     return {part, "include"} | others.get(top, set())
 
