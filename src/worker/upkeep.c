@@ -19,7 +19,8 @@
 
 enum {
     /* Measuring walks the page tables. These are how many times its cost must pass before the
-     * next: for the figures, and for a check against max_memory. */
+     * next: for the figures, and for a check against max_memory. The cost is CPU time, or being
+     * preempted once would put the next measurement off by many seconds. */
     FIGURES_SPACING = 200,
     LIMIT_SPACING = 20,
 };
@@ -115,14 +116,14 @@ static void check_memory(bool now)
     /* One that has served nothing would only be replaced by another as large. */
     if (worn || brief.max_memory == 0 || runtime.page->served == 0)
         return;
-
-    int64_t began_ns = clock_now_ns();
-    if (!now && began_ns < next_check_ns)
+    if (!now && clock_now_ns() < next_check_ns)
         return;
+
+    int64_t worked_ns = clock_worked_ns();
     if (is_over_max_memory())
         report_wear("has %s of private memory, past max_memory (%s)",
                     text_size(runtime.page->private_bytes).text, text_size(brief.max_memory).text);
-    next_check_ns = began_ns + (clock_now_ns() - began_ns) * LIMIT_SPACING;
+    next_check_ns = clock_now_ns() + (clock_worked_ns() - worked_ns) * LIMIT_SPACING;
 }
 
 static void arm(int64_t after_ns)
@@ -147,7 +148,7 @@ static void on_timer(struct ev_loop *loop UNUSED, ev_timer *watcher UNUSED, int 
     if (runtime.stage != STAGE_SERVING)
         return;
 
-    int64_t began_ns = clock_now_ns();
+    int64_t worked_ns = clock_worked_ns();
     bool has_children = orphans_reap();
     if (resting_ns == 0) {
         if (!stirred)
@@ -157,7 +158,7 @@ static void on_timer(struct ev_loop *loop UNUSED, ev_timer *watcher UNUSED, int 
     }
     if (stirred) {
         stirred = false;
-        arm(MAX(PERIOD_NS, (clock_now_ns() - began_ns) * FIGURES_SPACING));
+        arm(MAX(PERIOD_NS, (clock_worked_ns() - worked_ns) * FIGURES_SPACING));
         return;
     }
     /* Children may yet leave zombies: look again, ever more rarely. */

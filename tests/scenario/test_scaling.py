@@ -154,6 +154,20 @@ static void keep(struct mw_request *request)
 MW_MODULE(.methods = MW_METHODS({.name = "hoard.keep", .handler = keep}));
 """
 
+# Holds up one measurement, as being preempted would.
+LATE_MEASUREMENT = """
+#include <dlfcn.h>
+#include <string.h>
+#include <unistd.h>
+
+int open(const char *path, int flags, int mode)
+{
+    if (strstr(path, "smaps_rollup") != NULL && unlink("gate") == 0)
+        usleep(300000);
+    return ((int (*)(const char *, int, int))dlsym(RTLD_NEXT, "open"))(path, flags, mode);
+}
+"""
+
 
 @pytest.mark.skipif(b"libjemalloc.so" not in MWPOOL.read_bytes(), reason="built without jemalloc")
 def test_status_shows_what_a_worker_has_allocated(serve, folder):
@@ -162,7 +176,11 @@ def test_status_shows_what_a_worker_has_allocated(serve, folder):
         cells = [dict(zip(heading, row))[name] for name in ("PRIVATE", "HEAP", "RESIDENT")]
         return [float(cell[:-1]) if cell.endswith("M") else 0 for cell in cells]
 
-    pool = serve(modules=[compile_module(HOARD, folder / "hoard.so")], workers=1)
+    late = {"LD_PRELOAD": compile_module(LATE_MEASUREMENT, folder / "late.so")}
+    hoard = compile_module(HOARD, folder / "hoard.so")
+    pool = serve(env=late, modules=["test", hoard], workers=1)
     assert max(figures()) < 32
+    (folder / "gate").touch()
+    wait_until(lambda: pool.call("test.ping") and not (folder / "gate").exists(), "a measurement")
     pool.call("hoard.keep")
     wait_until(lambda: all(32 <= each < 48 for each in figures()), "32M more in each column")
