@@ -85,6 +85,7 @@ class Site(contextlib.ExitStack):
             "PYTHONPATH": str(package),
             "PATH": f"{mwpool.parent}:{os.environ['PATH']}",
             "MWPOOL_SALT_SITE": str(self.folder),
+            "SPT_NOENV": "1",  # or Salt's process titles overwrite that mark
         }
         self.settings = {
             **self._common("master"),
