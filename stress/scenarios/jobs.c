@@ -238,6 +238,9 @@ static void audit(void)
 
 static void drive(void)
 {
+#ifndef HAVE_SQLITE
+    run_abort(STATUS_USAGE, "this build has no job store: it was configured without SQLite");
+#endif
     run.options.concurrency = TRACKS; /* for the report */
     while (start() && (kills == 0 || !run_is_over())) {
         load_for_a_while();

@@ -109,6 +109,11 @@ def test_with_nothing_optional_it_serves_and_names_what_it_lacks(shell, serve, f
     }.items():
         done = run_cli("serve", "--state-dir", folder / "state", flag)
         assert done.returncode == 2 and library in done.stderr, done.stderr
+    shell(f"""
+        status=0
+        {folder}/prefix/bin/mwpool-stress --scenario jobs 2>said || status=$?
+        test $status = 2 && grep SQLite said
+    """)
 
 
 def test_from_a_tarball_that_passes_distcheck_and_lacks_no_file(shell, folder):
