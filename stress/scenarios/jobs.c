@@ -10,6 +10,7 @@
 #include "../scenario.h"
 #include "../server.h"
 #include "../verdict.h"
+#include "build_config.h"
 #include "wire/answer.h"
 #include "wire/pack.h"
 #include "wire/read.h"
