@@ -15,7 +15,8 @@ def test_status_follows_a_worker_through_its_states(serve, probe):
         wait_until(lambda: states().get(pid) == wanted, f"worker {pid} to be {wanted}")
 
     wait_states(("idle", None))
-    assert [each["served"] for each in pool.workers()] == [1]
+    # A worker counts a request just after it has published the answer.
+    wait_until(lambda: [each["served"] for each in pool.workers()] == [1], "one to be served")
     held, _ = probe.hold(client)
     wait_states(("busy", "probe.run"))
 
