@@ -18,7 +18,12 @@ def make_site(request, salt_package):  # noqa: F811
 
 
 def pool_processes(site):
-    return {pid: title for pid, title in site.processes().items() if "salt-master" not in title}
+    """Salt's own have the master's title, but for the event publisher of 3008."""
+    return {
+        pid: title
+        for pid, title in site.processes().items()
+        if "salt-master" not in title and title.strip() != "EventPublisher"
+    }
 
 
 @pytest.mark.parametrize(
