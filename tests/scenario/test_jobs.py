@@ -194,8 +194,8 @@ def test_thousands_wait_for_one_job_and_see_its_progress_and_event(serve, folder
 def test_the_list_is_paged_and_filtered(serve):
     pool = serve()
     done = [finish(pool, "test.echo", number) for number in range(5)]
-    wait_until(lambda: time.time() > done[-1]["submitted"] + 0.002)
-    cut = time.time()
+    cut = done[-1]["submitted"] + 0.001  # times are kept to the millisecond
+    wait_until(lambda: time.time() > cut + 0.001)
     later = [pool.call("job.submit", "test.ping", [], {"delay_ms": 10**6}) for _ in range(3)]
     done = [job["id"] for job in done]
 
@@ -208,8 +208,8 @@ def test_the_list_is_paged_and_filtered(serve):
                 return found[::-1]
 
     assert listed() == done + later
-    assert listed(state="done") == listed(method="test.echo") == listed(until=cut - 0.002) == done
-    assert listed(state="queued", method="test.ping") == listed(since=cut - 0.001) == later
+    assert listed(state="done") == listed(method="test.echo") == listed(until=cut) == done
+    assert listed(state="queued", method="test.ping") == listed(since=cut) == later
     assert listed(state="done", method="test.ping") == []
     assert "queued" in pool.connect().error("job.list", {"state": "lost"})["message"]
 

@@ -98,7 +98,7 @@ def test_a_users_pool_is_loaded_and_not_harmed(folder, serve, kind):
     load = ("--method", "test.work", "--params", "[0.005]", "--requests", 100, "--concurrency", 2)
     figures = stress_figures(folder, "--connect", endpoint, *load)
     assert figures["requests"]["succeeded"] == 100
-    assert sum(worker["served"] for worker in pool.workers()) == 100
+    wait_until(lambda: sum(worker["served"] for worker in pool.workers()) == 100, "100 served")
     assert set(pool.worker_pids()) == workers
     latency = list(figures["latency_ms"].values())
     assert latency == sorted(latency)
