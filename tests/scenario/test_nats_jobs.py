@@ -1,8 +1,11 @@
 """Jobs that servers share through JetStream."""
 
+import ctypes
 import os
 import signal
+import socket
 import time
+from pathlib import Path
 
 import msgpack
 import pytest
@@ -278,16 +281,41 @@ def test_jobs_are_pulled_only_where_there_is_room_and_kept_alive(jobs, probe):
     assert client.call("job.wait", held)["result"] == probe.runs("held")[0]
 
 
+def cut_off_the_router(pool):
+    """What workers may see of a dying supervisor: the router has gone, and they live on a while."""
+    router = pool.router_pid()
+    pidfd, pidfd_getfd = os.pidfd_open(router), 438
+    copies = [
+        ctypes.CDLL(None).syscall(pidfd_getfd, pidfd, int(path.name), 0)
+        for path in Path(f"/proc/{router}/fd").iterdir()
+        if path.is_socket()
+    ]
+    os.close(pidfd)
+    if max(copies) < 0:
+        pytest.skip("another process's sockets cannot be had here")
+    os.kill(pool.pid, signal.SIGSTOP)
+    os.kill(router, signal.SIGKILL)
+    for copy in (socket.socket(fileno=fd) for fd in copies if fd >= 0):
+        with copy:
+            if copy.type == socket.SOCK_SEQPACKET:
+                copy.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize("router_first", [False, True])
 @pytest.mark.parametrize("idempotent", [False, True])
-def test_a_lost_servers_job_runs_again_only_if_idempotent(jobs, probe, idempotent):
+def test_a_lost_servers_job_runs_again_only_if_idempotent(jobs, probe, idempotent, router_first):
     settings = {"modules": probe.modules, "methods": {"probe.run": {"idempotent": idempotent}}}
     doomed = jobs.pool(nats=SHORT_LEASE, **settings)
     client = jobs.client()
     probe.raise_flag("held")
     job = client.call("job.submit", "probe.run", ["held", "hold"])
     probe.wait_runs("held")
-    doomed.kill()
+    if router_first:
+        cut_off_the_router(doomed)
+    else:
+        doomed.kill()
     jobs.pool(nats=SHORT_LEASE, **settings)
+    doomed.kill()
     probe.release()
     record = wait_state(client, job, "done" if idempotent else "failed")
     assert record["attempts"] == len(probe.runs("held")) == 1 + idempotent

@@ -5,6 +5,7 @@
 #include <ev.h>
 #include <stdlib.h>
 
+#include "common/answers.h"
 #include "common/clock.h"
 #include "common/util.h"
 #include "common/values.h"
@@ -101,6 +102,7 @@ static void on_answer(void *context, const struct mw_answer *answer)
     run->answer = mw_answer_copy(answer);
     run->ending.code = mw_answer_code(run->answer);
     run->ending.started = mw_answer_started(answer);
+    run->ending.is_unknown = says_all_is_lost(answer);
     run->stage = STAGE_STORING;
     advance(run);
 }

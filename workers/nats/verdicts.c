@@ -171,6 +171,10 @@ void verdict_on_ending(struct verdict *verdict, struct job *job, const struct ti
         judge_elsewhere(verdict, job, ticket, owner);
         return;
     }
+    if (ending->is_unknown) {
+        verdict->next = NEXT_LET_GO; /* once the lease is over, it is judged as a lost server's */
+        return;
+    }
     if (ending->code == MW_OK) {
         job->state = JOB_DONE;
         job->result = ending->result;

@@ -29,6 +29,7 @@ void verdict_on_delivery(struct verdict *verdict, struct job *job, const struct 
 struct ending {
     enum mw_code code;
     bool started;
+    bool is_unknown; /* this server has lost track of it, and it may still be running */
     msgpack_object result, error; /* the error is nil if the call could not even be made */
     bool idempotent;
     int64_t pool_retries;

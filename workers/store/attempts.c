@@ -6,6 +6,7 @@
 
 #include "batch.h"
 #include "clock.h"
+#include "common/answers.h"
 #include "common/util.h"
 #include "db.h"
 #include "feeder.h"
@@ -49,15 +50,6 @@ static void end(struct attempt *attempt)
     return_slot(attempt);
     outcomes_add(attempt);
     batch_soon();
-}
-
-/* Our own runtime says so, naming no request, when the router has gone or this worker closes. */
-static bool says_all_is_lost(const struct mw_answer *answer)
-{
-    const enum mw_code code = mw_answer_code(answer);
-
-    return (code == MW_UNAVAILABLE || code == MW_CANCELLED) && mw_answer_started(answer) &&
-           mw_answer_request(answer) == NULL;
 }
 
 static void on_answer(void *context, const struct mw_answer *answer)
