@@ -85,7 +85,6 @@ class Site(contextlib.ExitStack):
             "PYTHONPATH": str(package),
             "PATH": f"{mwpool.parent}:{os.environ['PATH']}",
             "MWPOOL_SALT_SITE": str(self.folder),
-            "SPT_NOENV": "1",  # or Salt's process titles overwrite that mark
         }
         self.settings = {
             **self._common("master"),
@@ -225,10 +224,16 @@ class Site(contextlib.ExitStack):
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 title = (entry / "cmdline").read_text(errors="replace").replace("\0", " ")
-                mark = f"MWPOOL_SALT_SITE={self.folder}\0".encode()
-                if f"-c {self.folder}/" in title or mark in (entry / "environ").read_bytes():
+                if self._owns(entry, title):
                     found[int(entry.name)] = title
         return found
+
+    def _owns(self, process: Path, title: str) -> bool:
+        if title.strip() == "EventPublisher":  # its title has overwritten both other marks
+            files = (Path(os.path.realpath(fd)) for fd in (process / "fd").iterdir())
+            return any(self.folder in path.parents for path in files)
+        mark = f"MWPOOL_SALT_SITE={self.folder}\0".encode()
+        return f"-c {self.folder}/" in title or mark in (process / "environ").read_bytes()
 
     def _kill_leftovers(self) -> None:
         deadline = time.monotonic() + PATIENCE
