@@ -58,6 +58,7 @@ struct observation {
     int64_t held_since_ns;
     uint64_t progress;
     int64_t stuck_since_ns; /* with unread input, or stopped; 0 if it is not */
+    int64_t router_silence_ns;
     uint64_t served;
     int64_t used_ns;
 };

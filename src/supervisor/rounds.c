@@ -80,14 +80,18 @@ static int64_t check_stuck(struct child *child, enum charge charge, bool stuck, 
  * waits for the router to take its answers, so time in which that is silent does not count. */
 static int64_t check_input(struct child *worker, int64_t now_ns)
 {
+    const int64_t silence_ns = router_silence_ns(now_ns);
     uint64_t progress = 0;
     bool unread = channel_worker_has_input(worker->channel, &progress) && worker->seen.stamp == 0 &&
                   worker->life.state == CHILD_SERVING;
 
     if (unread)
         router_ping();
-    if (progress != worker->seen.progress || router_is_silent(now_ns))
+    if (progress != worker->seen.progress)
         worker->seen.stuck_since_ns = 0;
+    else if (worker->seen.stuck_since_ns != 0)
+        worker->seen.stuck_since_ns += silence_ns - worker->seen.router_silence_ns;
+    worker->seen.router_silence_ns = silence_ns;
     worker->seen.progress = progress;
     return check_stuck(worker, CHARGE_UNREAD, unread, worker->generation->timeout_ns, now_ns);
 }

@@ -22,7 +22,8 @@ static struct {
     struct routes routes;
     bool routes_sent;
     bool missed_a_message;
-    int64_t pinged_ns; /* 0 if no ping is unanswered */
+    int64_t pinged_ns;  /* 0 if no ping is unanswered */
+    int64_t silence_ns; /* before that ping */
 } state;
 
 bool router_is_up(void)
@@ -55,12 +56,13 @@ void router_ping(void)
 
 void router_ponged(void)
 {
+    state.silence_ns = router_silence_ns(clock_now_ns());
     state.pinged_ns = 0;
 }
 
-bool router_is_silent(int64_t now_ns)
+int64_t router_silence_ns(int64_t now_ns)
 {
-    return state.pinged_ns != 0 && now_ns > state.pinged_ns;
+    return state.silence_ns + (state.pinged_ns != 0 ? MAX(now_ns - state.pinged_ns, 0) : 0);
 }
 
 void router_send_settings(void)
@@ -278,7 +280,7 @@ static void start(void)
     supervisor.router = router;
     state.routes_sent = false;
     state.missed_a_message = false;
-    state.pinged_ns = 0;
+    router_ponged(); /* its predecessor never will */
     router_send_settings();
     listeners_send();
 }

@@ -28,11 +28,10 @@ void router_send_message(const struct link_message *message);
 void router_send_settings(void);
 void router_fire(const char *tag, struct span data);
 
-/* Asks whether its loop still turns. It is silent while a ping from before `now_ns` is unanswered.
- */
+/* Asks whether its loop still turns. It is silent while a ping is unanswered. */
 void router_ping(void);
 void router_ponged(void);
-bool router_is_silent(int64_t now_ns);
+int64_t router_silence_ns(int64_t now_ns); /* all of it, since the server started */
 
 /* Does nothing if `ask` is 0. */
 void router_reply(uint64_t ask, enum mw_code code, struct span body);
