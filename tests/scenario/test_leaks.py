@@ -8,6 +8,8 @@ from harness import SANITIZED, pack, proc, wait_until
 from harness.clients import open_socket
 
 RESET = struct.pack("ii", 1, 0)
+# Buffers for calls in flight come and go. With long bursts they swing by as much as a leak adds.
+BURST = 5
 
 
 def count_descriptors(*pids):
@@ -41,8 +43,8 @@ def test_good_and_failed_calls_on_one_connection_leave_the_routers_memory_flat(s
         return sent
 
     def churn(start, stop):
-        for first in range(start, stop, 50):
-            sent = [each for n in range(first, first + 50) for each in send_one_of_each(n)]
+        for first in range(start, stop, BURST):
+            sent = [each for n in range(first, first + BURST) for each in send_one_of_each(n)]
             codes = {answer.code for answer in client.gather(sent)}
             assert codes == {"ok", "bad_request", "not_found", "denied", "timeout", "cancelled"}
         return proc.memory(router, "RssAnon")
