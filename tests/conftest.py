@@ -3,6 +3,7 @@
 import contextlib
 import resource
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -27,6 +28,10 @@ def pytest_configure():
     proc.adopt_orphans()
     # Workers crash on purpose here; their cores would only cost time and disk.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    # Under nohup or `&` these are ignored, and programs would inherit that. A handler they do not.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(config, items):

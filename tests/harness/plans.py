@@ -1,5 +1,6 @@
 """Plans as Python values, and `mwpool run` on them."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -69,12 +70,20 @@ class Planner:
         """The message with which the plan fails to load."""
         return self.run(plan, "--build-only", status=1, **keywords).stderr
 
-    def start(self, plan, *args, env=None):
-        command = [MWPOOL, "run", "--script", self.write("plan.json", plan), *map(str, args)]
+    @contextlib.contextmanager
+    def start(self, plan, *args, env=None, wrapper=()):
+        """A test that fails ends the run, which leaving a Popen would wait for without limit."""
+        script = self.write("plan.json", plan)
+        command = [*wrapper, MWPOOL, "run", "--script", script, *map(str, args)]
         env = environment(self.env | (env or {}))
-        return subprocess.Popen(
+        with subprocess.Popen(
             command, cwd=self.folder, env=env, stderr=subprocess.PIPE, text=True
-        )
+        ) as run:
+            try:
+                yield run
+            except BaseException:
+                run.kill()
+                raise
 
     def leftovers(self):
         return list(self.folder.glob("mwpool-run.*"))

@@ -192,6 +192,15 @@ def test_a_signal_stops_everything_and_leaves_nothing(plans, origin, number):
     assert not plans.leftovers()
 
 
+def test_under_nohup_a_hang_up_stops_nothing(plans, origin):
+    plan = [get(f"{origin.url}/ok"), nap(0.5), get(f"{origin.url}/ok")]
+    with plans.start(plan, wrapper=["nohup"]) as run:
+        wait_until(lambda: origin.seen)
+        run.send_signal(signal.SIGHUP)
+        run.communicate(timeout=PATIENCE)
+    assert (run.returncode, origin.requests) == (0, ["GET /ok"] * 2)
+
+
 def test_a_signal_is_heard_while_nobody_reads_the_log(plans):
     with plans.start(sync(note("x" * 1000), contexts=[{}] * 1000)) as run:
         run.stderr.read(1)
