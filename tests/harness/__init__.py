@@ -11,7 +11,7 @@ The fixtures are in tests/conftest.py; `Launcher.__call__` lists the ways to sta
 from harness import proc
 from harness.build import BUILD, MWPOOL, ROOT, SANITIZED, compile_module, find_module
 from harness.clients import Answer, Client, StreamClient, ZmqClient, pack
-from harness.server import Launcher, Server, run_cli
+from harness.server import Launcher, Server, background, run_cli
 from harness.waiting import PATIENCE, SLACK, Stopwatch, holds_for, wait_until
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "Stopwatch",
     "StreamClient",
     "ZmqClient",
+    "background",
     "compile_module",
     "find_module",
     "holds_for",

@@ -1,12 +1,11 @@
 """Plans as Python values, and `mwpool run` on them."""
 
-import contextlib
 import json
 import re
 import subprocess
 
-from harness.build import MWPOOL, environment
-from harness.server import run_cli
+from harness.build import MWPOOL
+from harness.server import background, run_cli
 
 UNSET = {"SKIP_DRY": "false", "DEFAULT_TIMEOUT": "3600", "no_proxy": "*"}
 
@@ -70,20 +69,11 @@ class Planner:
         """The message with which the plan fails to load."""
         return self.run(plan, "--build-only", status=1, **keywords).stderr
 
-    @contextlib.contextmanager
-    def start(self, plan, *args, env=None, wrapper=()):
-        """A test that fails ends the run, which leaving a Popen would wait for without limit."""
+    def start(self, plan, *args, env=None, prefix=()):
         script = self.write("plan.json", plan)
-        command = [*wrapper, MWPOOL, "run", "--script", script, *map(str, args)]
-        env = environment(self.env | (env or {}))
-        with subprocess.Popen(
-            command, cwd=self.folder, env=env, stderr=subprocess.PIPE, text=True
-        ) as run:
-            try:
-                yield run
-            except BaseException:
-                run.kill()
-                raise
+        command = [*prefix, MWPOOL, "run", "--script", script, *map(str, args)]
+        env = self.env | (env or {})
+        return background(command, env, cwd=self.folder, stderr=subprocess.PIPE, text=True)
 
     def leftovers(self):
         return list(self.folder.glob("mwpool-run.*"))

@@ -44,6 +44,16 @@ def run_cli(*args, env=None, text=True, timeout=PATIENCE, **keywords):
     return done
 
 
+@contextlib.contextmanager
+def background(command, env=None, **popen):
+    """Runs a command until the block ends. Leaving a bare Popen would wait for it without limit."""
+    with subprocess.Popen(command, env=environment(env), **popen) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 class Server:
     """One `mwpool serve`. Set `router_may_restart` if the test costs it a router."""
 

@@ -10,9 +10,8 @@ import time
 from itertools import pairwise
 
 import pytest
-from harness import MWPOOL, PATIENCE, SLACK, proc, run_cli, wait_until
+from harness import MWPOOL, PATIENCE, SLACK, background, proc, run_cli, wait_until
 from harness.aws import MOTO_PATIENCE, REGION, Moto, Relay, refusal
-from harness.build import environment
 from harness.python import virtual_environment, write_code
 
 pytestmark = pytest.mark.xdist_group("moto")
@@ -298,13 +297,10 @@ def test_ctrl_c_does_not_wait_for_a_thread_stuck_in_boto(plans, aws, folder):
     aws.meddle = lambda call, forward: aws.hold()
     script = plans.write("plan.json", [actor("aws.iam.User", name=name) for name in "ab"])
     command = [MWPOOL, "run", "--script", script]
-    with subprocess.Popen(command, env=environment(plans.env), cwd=folder) as process:
-        try:
-            wait_until(lambda: aws.calls, "the first call")
-            [pid] = plans.workers()
-            process.send_signal(signal.SIGINT)
-            assert process.wait(1 + SLACK) == 130
-        finally:
-            process.kill()
+    with background(command, plans.env, cwd=folder) as process:
+        wait_until(lambda: aws.calls, "the first call")
+        [pid] = plans.workers()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(1 + SLACK) == 130
     assert not proc.alive(pid)
     assert aws.actions == ["GetUser"]

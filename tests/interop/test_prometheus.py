@@ -7,7 +7,7 @@ import subprocess
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
-from harness import PATIENCE, ROOT, wait_until
+from harness import PATIENCE, ROOT, background, wait_until
 
 RULES = ROOT / "contrib/prometheus/alerts.yml"
 
@@ -34,11 +34,8 @@ def prometheus(folder, port, job):
                     return [float(each["value"][1]) for each in json.load(reply)["data"]["result"]]
         return []
 
-    with subprocess.Popen([*command, f"--web.listen-address=127.0.0.1:{port}"], cwd=folder) as it:
-        try:
-            yield query
-        finally:
-            it.kill()
+    with background([*command, f"--web.listen-address=127.0.0.1:{port}"], cwd=folder):
+        yield query
 
 
 def test_prometheus_scrapes_with_a_token_and_alerts_on_a_crash(serve, folder, gateway):

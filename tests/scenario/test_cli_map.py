@@ -1,28 +1,20 @@
 """`mwpool map`: order, the window, failures and endless input."""
 
-import contextlib
 import json
 import select
 import subprocess
 
 import pytest
-from harness import MWPOOL, PATIENCE, holds_for, wait_until
-from harness.build import environment
+from harness import MWPOOL, PATIENCE, background, holds_for, wait_until
 
 
 def answers(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-@contextlib.contextmanager
 def running_map(pool, *args, stdin=subprocess.PIPE):
     command = [MWPOOL, "map", "--connect", pool.control, *args]
-    streams = {"stdin": stdin, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, env=environment(), bufsize=0, **streams) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    return background(command, bufsize=0, stdin=stdin, stdout=subprocess.PIPE)
 
 
 def next_answer(process):

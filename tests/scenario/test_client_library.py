@@ -7,8 +7,7 @@ import subprocess
 
 import pytest
 import zmq
-from harness import BUILD, PATIENCE, ROOT, SANITIZED, compile_module, wait_until
-from harness.build import environment
+from harness import BUILD, PATIENCE, ROOT, SANITIZED, background, compile_module, wait_until
 
 PROGRAM = BUILD / "tests/client/client-check"
 LIBRARY = BUILD / ".libs/libmwpool.so"
@@ -53,20 +52,17 @@ class Rig:
         wait_until(lambda: unanswered() == count, f"{count} unanswered requests")
 
     def run(self, case, command=(PROGRAM,), env=None):
-        with subprocess.Popen(
+        with background(
             [*command, case, self.endpoint],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=environment(env),
+            env=env,
             text=True,
         ) as process:
-            try:
-                for line in process.stdout:
-                    self.actions[line.strip()]()
-                    print(file=process.stdin, flush=True)
-                assert process.wait(PATIENCE) == 0, f"the case {case} failed"
-            finally:
-                process.kill()
+            for line in process.stdout:
+                self.actions[line.strip()]()
+                print(file=process.stdin, flush=True)
+            assert process.wait(PATIENCE) == 0, f"the case {case} failed"
 
 
 @pytest.mark.parametrize("kind", ["unix", "tcp", "zmq+ipc", "zmq+tcp"])

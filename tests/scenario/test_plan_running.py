@@ -90,6 +90,7 @@ def test_a_groups_timeout_closes_its_socket_and_starts_nothing_more(plans, origi
         wait_until(lambda: "GET /ok" in origin.requests)
         closed = origin.left.wait(PATIENCE)
         run.terminate()
+        run.wait(PATIENCE)
     assert closed
     assert origin.requests == ["GET /hang", "GET /ok"]
 
@@ -142,6 +143,7 @@ def test_checking_a_large_body_builds_nothing_from_it(plans, origin):
         wait_until(lambda: "GET /hang" in origin.requests)
         peak = proc.memory(run.pid, "VmHWM")
         run.terminate()
+        run.wait(PATIENCE)
     assert peak < 100 << 20
 
 
@@ -194,7 +196,7 @@ def test_a_signal_stops_everything_and_leaves_nothing(plans, origin, number):
 
 def test_under_nohup_a_hang_up_stops_nothing(plans, origin):
     plan = [get(f"{origin.url}/ok"), nap(0.5), get(f"{origin.url}/ok")]
-    with plans.start(plan, wrapper=["nohup"]) as run:
+    with plans.start(plan, prefix=["nohup"]) as run:
         wait_until(lambda: origin.seen)
         run.send_signal(signal.SIGHUP)
         run.communicate(timeout=PATIENCE)
@@ -229,6 +231,7 @@ def test_a_run_removes_no_folder_but_those_of_killed_ones(plans, origin):
             second.communicate(timeout=PATIENCE)
         after = set(plans.leftovers())
         first.terminate()
+        first.wait(PATIENCE)
     assert (second.returncode, len(before), after) == (0, 2, before)
 
 

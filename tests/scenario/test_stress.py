@@ -9,8 +9,7 @@ import subprocess
 import time
 
 import pytest
-from harness import PATIENCE, proc, run_cli, wait_until
-from harness.build import environment
+from harness import PATIENCE, background, proc, run_cli, wait_until
 from harness.stress import STRESS, run_stress, stress_figures
 
 OUTCOMES = ("succeeded", "failed", "cut_off", "abandoned")
@@ -70,15 +69,11 @@ def test_the_promise_holds_at_scale(folder, serve, flag, size):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_server(folder, serve, number):
     command = [STRESS, "--scenario", "fork", "--duration", "1h"]
-    env = environment({"TMPDIR": folder})
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as runner:
-        try:
-            wait_until(lambda: len(proc.descendants(runner.pid)) > 8, "its pool")
-            family = proc.descendants(runner.pid)
-            runner.send_signal(number)
-            output = runner.communicate(timeout=3 * PATIENCE)[0]
-        finally:
-            runner.kill()
+    with background(command, {"TMPDIR": folder}, stdout=subprocess.PIPE, text=True) as runner:
+        wait_until(lambda: len(proc.descendants(runner.pid)) > 8, "its pool")
+        family = proc.descendants(runner.pid)
+        runner.send_signal(number)
+        output = runner.communicate(timeout=3 * PATIENCE)[0]
     assert ("interrupted" in output) == (number == signal.SIGINT)
     wait_until(lambda: not any(map(proc.alive, family)), "the pool's end")
 
@@ -136,13 +131,10 @@ def test_a_run_fails_and_ends_when_the_users_pool_goes_away(folder, serve, kind)
     pool = serve(listen=[endpoint], workers=1)
     load = ["--connect", endpoint, "--method", "test.sleep", "--params", "[0.01]"]
     command = [STRESS, *load, "--requests", "1000000"]
-    with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True) as runner:
-        try:
-            wait_until(lambda: pool.workers()[0]["served"])
-            pool.stop()
-            output = runner.communicate(timeout=PATIENCE)[0]
-        finally:
-            runner.kill()
+    with background(command, stdout=subprocess.PIPE, text=True) as runner:
+        wait_until(lambda: pool.workers()[0]["served"])
+        pool.stop()
+        output = runner.communicate(timeout=PATIENCE)[0]
     assert (runner.returncode, "the server has gone" in output) == (1, True)
 
 
