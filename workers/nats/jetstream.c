@@ -14,6 +14,7 @@
 #define PATIENCE_S 10.0
 #define RESEND_S 2.0
 #define BUSY_PAUSE_S 0.25
+#define LATENESS_MAX_S 0.5
 
 enum {
     JETSTREAM_NO_LEADER = 10008,
@@ -27,7 +28,9 @@ struct request {
     response_callback *callback;
     void *context;
     double deadline;
+    double due; /* when its timer should fire */
     unsigned absences;
+    bool expects_stream;
     ev_timer timer;
     UT_hash_handle hh;
 };
@@ -50,8 +53,20 @@ static void finish(struct request *request, const struct response *response)
     free(request);
 }
 
+/* A frozen bridge neither resends nor reads, so that time is not JetStream's silence. */
+static void excuse_own_pause(struct request *request)
+{
+    const double now = steady_s();
+
+    if (now > request->due + LATENESS_MAX_S)
+        request->deadline += now - request->due;
+    request->due = now;
+}
+
 static void wait_for(struct request *request, double seconds)
 {
+    excuse_own_pause(request);
+    request->due += seconds;
     request->timer.repeat = seconds;
     ev_timer_again(mw_loop(), &request->timer);
 }
@@ -66,12 +81,13 @@ static void send_request(struct request *request)
 static void on_silence(struct ev_loop *loop UNUSED, ev_timer *timer, int events UNUSED)
 {
     struct request *request = timer->data;
+    const char *trouble = link_is_up() ? "JetStream does not respond" : "NATS cannot be reached";
 
+    excuse_own_pause(request);
     if (steady_s() < request->deadline)
         send_request(request);
     else
-        finish(request, &(struct response){link_is_up() ? "JetStream does not respond"
-                                                        : "NATS cannot be reached"});
+        finish(request, &(struct response){trouble, JETSTREAM_SILENT});
 }
 
 static void take_body(struct request *request, msgpack_object body)
@@ -83,7 +99,8 @@ static void take_body(struct request *request, msgpack_object body)
     if (error.type != MSGPACK_OBJECT_NIL && trouble == NULL)
         response.trouble = "JetStream refuses";
     if (response.code == JETSTREAM_NO_LEADER ||
-        (response.code == JETSTREAM_NO_STREAM && ++request->absences < ABSENCES_MAX))
+        (response.code == JETSTREAM_NO_STREAM && request->expects_stream &&
+         ++request->absences < ABSENCES_MAX))
         wait_for(request, BUSY_PAUSE_S);
     else
         finish(request, &response);
@@ -123,7 +140,8 @@ void jetstream_open(void)
     link_listen(formatted("%s*", jetstream.inbox), receive);
 }
 
-void jetstream_send(const struct publication *what, response_callback *callback, void *context)
+static struct request *start(const struct publication *what, response_callback *callback,
+                             void *context)
 {
     struct request *request = zeroed(sizeof(*request));
 
@@ -137,11 +155,18 @@ void jetstream_send(const struct publication *what, response_callback *callback,
         request->what.header_text = request->header_text = must(strdup(what->header_text));
     request->callback = callback;
     request->context = context;
-    request->deadline = steady_s() + PATIENCE_S;
+    request->due = steady_s();
+    request->deadline = request->due + PATIENCE_S;
     ev_init(&request->timer, on_silence);
     request->timer.data = request;
     HASH_ADD(hh, jetstream.requests, number, sizeof(request->number), request);
     send_request(request);
+    return request;
+}
+
+void jetstream_send(const struct publication *what, response_callback *callback, void *context)
+{
+    start(what, callback, context)->expects_stream = true;
 }
 
 void jetstream_ask(const char *verb, const char *name, msgpack_object request,
@@ -153,6 +178,15 @@ void jetstream_ask(const char *verb, const char *name, msgpack_object request,
     jetstream_send(&(struct publication){.subject = subject, .data = json, .size = strlen(json)},
                    callback, context);
     free(json);
+    free(subject);
+}
+
+void jetstream_look_up(const char *kind, const char *name, response_callback *callback,
+                       void *context)
+{
+    char *subject = formatted("$JS.API.%s.INFO.%s", kind, name);
+
+    (void)start(&(struct publication){.subject = subject, .data = ""}, callback, context);
     free(subject);
 }
 
@@ -181,8 +215,9 @@ msgpack_object jetstream_value(msgpack_object message, msgpack_zone *zone)
     return decoded ? value : mw_nil();
 }
 
+/* The timers run on, so that a connection that keeps breaking cannot put off their deadlines. */
 void jetstream_resend(void)
 {
     for (struct request *each = jetstream.requests; each != NULL; each = each->hh.next)
-        send_request(each);
+        link_publish(&each->what);
 }

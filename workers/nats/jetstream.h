@@ -5,9 +5,11 @@
 
 #include "nats/link.h"
 
-/* JetStream's `err_code`s, and one of our own. */
+/* JetStream's `err_code`s, and two of our own. */
 enum {
+    JETSTREAM_SILENT = -2, /* no response has come, which says nothing of what exists */
     JETSTREAM_ABSENT = -1, /* nothing listens on that subject */
+    JETSTREAM_NO_CONSUMER = 10014,
     JETSTREAM_NO_MESSAGE = 10037,
     JETSTREAM_NAME_IN_USE = 10058,
     JETSTREAM_NO_STREAM = 10059,
@@ -33,6 +35,11 @@ void jetstream_send(const struct publication *what, response_callback *callback,
 /* Sends `request` as JSON to "$JS.API.VERB.NAME". */
 void jetstream_ask(const char *verb, const char *name, msgpack_object request,
                    response_callback *callback, void *context);
+
+/* Asks for the INFO of a "STREAM" or a "CONSUMER", and does not wait for a missing one to appear.
+ */
+void jetstream_look_up(const char *kind, const char *name, response_callback *callback,
+                       void *context);
 
 void jetstream_delete(const char *stream, int64_t place, response_callback *callback,
                       void *context);

@@ -17,10 +17,10 @@ struct stream_names {
 
 extern struct stream_names streams;
 
-/* `on_progress` runs whenever something has been made. */
+/* `on_progress` runs whenever something has been found or made. */
 void streams_open(void (*on_progress)(void));
 
-/* Makes the next thing that is missing, if it is time to try. */
+/* Finds or makes the next thing that is in doubt, if it is time to try. */
 void streams_prepare(void);
 
 /* They may have gone, as with a NATS server that has lost its files. */
@@ -29,7 +29,8 @@ void streams_doubt(void);
 /* Notes a response that says so. */
 void streams_observe(const struct response *response);
 
-/* Why there can be no jobs now, or NULL. While the first attempt is under way, it is NULL. */
+/* Why there can be no jobs now, or NULL. Only a recent refusal counts: without one, a call finds
+ * out for itself. */
 const char *streams_trouble(void);
 
 #endif
