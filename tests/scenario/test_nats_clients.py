@@ -9,8 +9,17 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import MWPOOL, ROOT, Stopwatch, run_cli, wait_until
-from harness.build import environment
+from harness import (
+    MWPOOL,
+    PATIENCE,
+    ROOT,
+    Stopwatch,
+    background,
+    holds_for,
+    proc,
+    run_cli,
+    wait_until,
+)
 from harness.nats import import_from_environment
 
 sys.path.insert(0, str(ROOT / "workers/python"))
@@ -69,11 +78,8 @@ def test_the_events_command_hears_what_is_mirrored(network, node, folder):
         pool.call("event.fire", "user/new", 7)
         return "\n" in output.read_text()
 
-    with output.open("w") as out, subprocess.Popen(command, stdout=out, env=environment()) as cli:
-        try:
-            wait_until(heard, "an event")
-        finally:
-            cli.terminate()
+    with output.open("w") as out, background(command, stdout=out):
+        wait_until(heard, "an event")
     event = json.loads(output.read_text().splitlines()[0])
     assert (event["tag"], event["data"]) == ("user/new", 7)
 
@@ -170,6 +176,31 @@ def test_the_clients_tell_a_dead_server_from_a_slow_one(network, node, probe):
         assert lost[1].result().returncode == 1 and "silent" in lost[1].result().stderr
         watch.assert_within(10)
         assert slow[0].result() is True and slow[1].result().stdout == "true\n"
+
+
+def test_a_client_that_was_suspended_does_not_take_its_server_for_dead(network, node, probe):
+    network.pool(modules=probe.modules)
+    network.client()
+    probe.raise_flag("held")
+    call = ["probe.run", "held", "hold"]
+    script = "import mwpool, sys; print(mwpool.Client(sys.argv[1]).call(*sys.argv[2:]))"
+    heard = {"stdout": subprocess.PIPE, "env": {"PYTHONPATH": os.pathsep.join(sys.path)}}
+    with (
+        background([MWPOOL, "call", *call, "--connect", node.endpoint()], **heard) as command,
+        background([sys.executable, "-c", script, node.endpoint(), *call], **heard) as python,
+    ):
+        workers = probe.wait_runs("held", 2)
+        suspended = [command.pid, *proc.children(command.pid), python.pid]
+        for pid in suspended:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            holds_for(10.5, lambda: all(map(proc.alive, suspended)))
+        finally:
+            for pid in suspended:
+                os.kill(pid, signal.SIGCONT)
+        probe.release()
+        results = [caller.communicate(timeout=PATIENCE)[0] for caller in (command, python)]
+    assert sorted(map(int, results)) == sorted(workers)
 
 
 def test_the_command_and_the_python_handle_work_on_shared_jobs(network, node):

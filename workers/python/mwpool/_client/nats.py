@@ -26,7 +26,8 @@ from .settings import Settings
 from .transport import Address, OwnedSocket, Stream, import_nats, socket_pair
 
 # A server pulses every second while it has a call.
-_SILENCE = 10.0
+_PULSE = 1.0
+_MISSED_PULSES_MAX = 10
 _RESEND = 0.1
 _PROBE_PATIENCE = 1.0
 _CLOSE_PATIENCE = 0.25
@@ -250,15 +251,18 @@ class _Relay:
         await self._nats.publish(f"{self._prefix}.{method}", data, reply=reply, headers=headers)
 
     async def _next_reply(self, token: str) -> Any:
-        """The next that is not a pulse."""
-        while True:
+        """The next that is not a pulse. A pause of our own, as by Ctrl-Z, misses only one."""
+        missed = 0
+        while missed < _MISSED_PULSES_MAX:
             try:
-                reply = await asyncio.wait_for(self._replies[token].get(), _SILENCE)
+                reply = await asyncio.wait_for(self._replies[token].get(), _PULSE)
             except asyncio.TimeoutError:
-                why = "the server that took the call has gone silent"
-                raise _Refusal("disconnected", why, True) from None
+                missed += 1
+                continue
             if reply.data or _nobody_took(reply):
                 return reply
+            missed = 0
+        raise _Refusal("disconnected", "the server that took the call has gone silent", True)
 
     async def _on_reply(self, reply: Any) -> None:
         token = reply.subject.rpartition(".")[2]
