@@ -3,11 +3,9 @@
 import json
 import os
 import signal
-import subprocess
 import time
 
-from harness import MWPOOL, PATIENCE, wait_until
-from harness.build import environment
+from harness import MWPOOL, PATIENCE, background, wait_until
 from harness.jobs import store_pid
 
 
@@ -48,15 +46,12 @@ def test_a_replay_hands_over_with_no_gap_or_repeat(serve, folder):
 
     fire(3000)
     command = [MWPOOL, "events", "--since", "1h", "--json", "--connect", pool.control]
-    with output.open("w") as file, subprocess.Popen(command, stdout=file, env=environment()) as cli:
-        try:
-            deadline = time.monotonic() + PATIENCE
-            while "unkept" not in output.read_text() and time.monotonic() < deadline:
-                fire(20)
+    with output.open("w") as file, background(command, stdout=file):
+        deadline = time.monotonic() + PATIENCE
+        while "unkept" not in output.read_text() and time.monotonic() < deadline:
             fire(20)
-            wait_until(lambda: f'"data": {fired}}}' in output.read_text())
-        finally:
-            cli.terminate()
+        fire(20)
+        wait_until(lambda: f'"data": {fired}}}' in output.read_text())
     lines = [json.loads(line) for line in output.read_text().splitlines()]
     assert [line["data"] for line in lines if line["tag"] != "unkept"] == list(range(1, fired + 1))
 

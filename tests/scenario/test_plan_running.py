@@ -195,12 +195,14 @@ def test_a_signal_stops_everything_and_leaves_nothing(plans, origin, number):
 
 
 def test_under_nohup_a_hang_up_stops_nothing(plans, origin):
-    plan = [get(f"{origin.url}/ok"), nap(0.5), get(f"{origin.url}/ok")]
+    origin.barrier = threading.Barrier(2)
+    plan = [get(f"{origin.url}/meet"), get(f"{origin.url}/ok")]
     with plans.start(plan, prefix=["nohup"]) as run:
         wait_until(lambda: origin.seen)
         run.send_signal(signal.SIGHUP)
+        origin.barrier.wait(PATIENCE)
         run.communicate(timeout=PATIENCE)
-    assert (run.returncode, origin.requests) == (0, ["GET /ok"] * 2)
+    assert (run.returncode, origin.requests) == (0, ["GET /meet", "GET /ok"])
 
 
 def test_a_signal_is_heard_while_nobody_reads_the_log(plans):
