@@ -152,6 +152,8 @@ void run_traffic(void)
     figures.unsent = traffic_unsent();
     traffic_calm();
     run_until(ledger_is_settled, NEVER); /* each entry has a deadline of its own */
+    if (run.options.scenario->is_settled != NULL)
+        run_until(run.options.scenario->is_settled, NEVER);
 }
 
 void run_usual(void)

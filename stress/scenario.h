@@ -25,6 +25,9 @@ struct scenario {
     /* Looks at a request that succeeded, and at the worker that really ran it. */
     void (*inspect)(const struct entry *entry, const struct witness_worker *worker);
 
+    /* After the traffic, the run goes on until this holds. It must have a deadline of its own. */
+    bool (*is_settled)(void);
+
     /* The whole run, in place of run_usual. */
     void (*drive)(void);
 };

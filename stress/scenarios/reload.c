@@ -58,8 +58,8 @@ static void on_reloaded(void *context UNUSED, const struct mw_answer *answer)
 {
     const enum mw_code code = mw_answer_code(answer);
 
-    if (!run.sending)
-        return;
+    if (!run.sending && verdict_count() > 0)
+        return; /* it was not waited for */
     if (code != (is_bad(setup.edition) ? MW_UNAVAILABLE : MW_OK))
         verdict_add(VIOLATION_RELOAD, NULL, "a reload of %s settings was answered %s: %s",
                     is_bad(setup.edition) ? "bad" : "good", mw_code_name(code),
@@ -102,6 +102,12 @@ static void inspect(const struct entry *entry, const struct witness_worker *work
                     edition, committed_edition);
 }
 
+/* The client's own deadline answers a reload that hangs. */
+static bool is_settled(void)
+{
+    return due_ns != NEVER || verdict_count() > 0;
+}
+
 static void drive(void)
 {
     run_usual();
@@ -115,5 +121,6 @@ const struct scenario scenario_reload = {
     .choose = choose,
     .tick = tick,
     .inspect = inspect,
+    .is_settled = is_settled,
     .drive = drive,
 };

@@ -69,6 +69,9 @@ class Relay:
         self.count += 1
         if LIE == "hoard":
             time.sleep(0.02)
+        if request[2] == "pool.reload":
+            time.sleep(LATE_BY)
+            return self.reply(request[1], refusal("unavailable", True), None)
         if self.victim is None and self.count > AFTER and self.suits(request):
             self.victim = msgid = request[1]
             Path(os.environ["VICTIM_FILE"]).write_text(str(msgid))
@@ -143,6 +146,12 @@ def main():
     settings = json.loads(settings_path.read_text())
     path = settings["listen"][0].removeprefix("unix:")
     settings["listen"][0] += ".real"
+    paths = {path: path + ".real"}
+    if LIE == "fail_reload_late":
+        state_dir = settings_path.parent / settings["state_dir"]
+        state_dir.mkdir(exist_ok=True)
+        settings["state_dir"] += ".real"
+        paths[f"{state_dir}/control.sock"] = f"{state_dir}.real/control.sock"
     # The server never sees a later edition, so every reload is a lie.
     copy = settings_path.with_name("real.yaml")
     copy.write_text(json.dumps(settings))
@@ -150,13 +159,14 @@ def main():
     server = subprocess.Popen([os.environ["REAL_SERVER"], "serve", "-c", copy])
     signal.signal(signal.SIGTERM, lambda *_: stop(server))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    threading.Thread(target=accept_all, args=(path, path + ".real"), daemon=True).start()
+    for ends in paths.items():
+        threading.Thread(target=accept_all, args=ends, daemon=True).start()
     if LIE == "hoard":
         threading.Thread(target=grow, daemon=True).start()
     if LIE == "leave_process":
         subprocess.Popen(["sleep", "60"], start_new_session=True)
     server.wait()
-    if LIE != "leave_socket":
+    for path in paths if LIE != "leave_socket" else ():
         os.unlink(path)
     os._exit(1 if LIE == "exit_badly" else 0)
 

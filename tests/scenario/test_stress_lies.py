@@ -94,6 +94,11 @@ def test_a_reload_that_changes_nothing_is_caught(folder, serve):
     assert {each["kind"] for each in found} == {"bad_reload"}
 
 
+def test_a_reload_that_outlasts_the_load_is_judged_too(folder, serve):
+    (found,) = violations(folder, "fail_reload_late", "--scenario", "reload", "--duration", "2s")
+    assert found["kind"] == "bad_reload"
+
+
 def test_a_failure_names_the_seed_and_keeps_the_log(folder, serve):
     common, env = stand_in(folder, "repeat")
     done = run_stress(folder, *common, *USUAL, "--report", folder / "page.html", env=env)
