@@ -59,6 +59,10 @@ static bool refuse_syntax(struct reader *reader)
         return tree_refuse(reader->tree, reader->origin, "a tab; YAML is indented with spaces");
     if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '`')
         return tree_refuse(reader->tree, reader->origin, "a backquote; is this Markdown's fence?");
+    if (strstr(parser->problem, "invalid Unicode character escape") != NULL)
+        return tree_refuse(reader->tree, reader->origin,
+                           "YAML has no surrogate pairs, nor codes past U+10FFFF; write the "
+                           "character itself, or escape it as in \\U0001F600");
     if (parser->context == NULL)
         return tree_refuse(reader->tree, reader->origin, "bad YAML: %s", parser->problem);
     return tree_refuse(reader->tree, reader->origin, "bad YAML: %s, %s from line %zu%s",

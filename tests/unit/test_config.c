@@ -243,6 +243,7 @@ static void test_mistakes_get_their_line_and_cause(void **state UNUSED)
         {"", "etc/a.yaml: the file is empty"},
         {"```yaml\nuser: root\n```", ":1: a backquote"},
         {"#\nuser:\xc2\xa0root\npools: {}", "line 2 has a no-break space"},
+        {"{\"user\": \"\\ud83d\\ude00\"}", ":1: YAML has no surrogate pairs"},
         {"just words", ":1: expected a server's settings"},
         {"max_message:", "max_message: the value is missing"},
         {"max_message: [1]", "expected one value, not a list"},
