@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import importlib
 import json
+import select
 import shutil
 import signal
 import socket
@@ -53,6 +54,40 @@ class NatsServer:
         if self.process:
             self.process.send_signal(number)
             self.process.wait(PATIENCE)
+
+
+class SlowLink:
+    """One connection to a node. Once its client has sent `cue`, it hears nothing until `resume`."""
+
+    def __init__(self, node, cue):
+        self.is_held = False
+        self._cue = cue
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener.settimeout(PATIENCE)
+        self.endpoint = f"nats://127.0.0.1:{self._listener.getsockname()[1]}/app"
+        threading.Thread(target=self._carry, args=(node.port,), daemon=True).start()
+
+    def _carry(self, port):
+        with self._listener:
+            client = self._listener.accept()[0]
+        sent = b""
+        with (
+            client,
+            socket.create_connection(("127.0.0.1", port), PATIENCE) as node,
+            contextlib.suppress(OSError),
+        ):
+            while True:
+                heard = [client] if self.is_held else [client, node]
+                for source in select.select(heard, [], [], 0.05)[0]:
+                    if not (data := source.recv(65536)):
+                        return
+                    (client if source is node else node).sendall(data)
+                    if source is client and self._cue and self._cue in (sent := sent + data):
+                        self.is_held, self._cue = True, None
+                        break
+
+    def resume(self):
+        self.is_held = False
 
 
 class NoResponders(Exception):

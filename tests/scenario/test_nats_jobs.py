@@ -1,5 +1,6 @@
 """Jobs that servers share through JetStream."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 import msgpack
 import pytest
 from harness import holds_for, wait_until
+from harness.nats import SlowLink
 from harness.python import write_code
 
 SHORT_LEASE = {"job_lease": "1s"}
@@ -182,6 +184,26 @@ def test_a_server_in_doubt_has_half_a_lease_however_soon_its_ticket_comes_again(
     assert stored.issue(record) == record["ticket"]
     client.call("job.wait", "doubted")
     assert stored.record("doubted")["ended"] >= record["doubted"] + 1000
+
+
+def test_a_server_that_hears_late_of_its_claim_does_not_start_a_job_that_it_has_lost(jobs, probe):
+    link = SlowLink(jobs.nodes[0], cue=msgpack.packb("running"))
+    listener = {"endpoint": link.endpoint}
+    late = jobs.pool(nats=SHORT_LEASE, listener=listener, modules=probe.modules, workers=1)
+    client = jobs.client()
+    client.send("job.submit", "probe.run", ["lost", "answer"], {"id": "lost"})
+    wait_until(lambda: link.is_held, "the claim")
+    (bridge,) = late.worker_pids("mwpool.nats")
+    os.kill(bridge, signal.SIGSTOP)  # or it would keep its lease
+    other = jobs.pool(nats=SHORT_LEASE, modules=probe.modules)
+    bucket = client.run(client.connection.jetstream().key_value("app-jobs"))
+    wait_until(lambda: b"worker_lost" in client.run(bucket.get("lost")).value, "the job to fail")
+    assert other.stop() == 0
+    link.resume()
+    os.kill(bridge, signal.SIGCONT)
+    job = client.call("job.submit", "test.pid")
+    assert {client.call("job.wait", job)["result"]} == late.worker_pids()
+    assert not probe.runs("lost")
 
 
 def test_jobs_go_on_after_their_consumer_is_deleted(jobs):
@@ -425,7 +447,8 @@ def test_a_cluster_loses_no_acknowledged_job(network, probe):
     leader.stop()
     leader.start()
     submit(20)
-    os.kill(bridge, signal.SIGCONT)
+    with contextlib.suppress(ProcessLookupError):  # after slow elections, the watchdog has it
+        os.kill(bridge, signal.SIGCONT)
 
     def ended(name):
         record = client.try_call("job.get", name)

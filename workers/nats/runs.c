@@ -36,7 +36,7 @@ struct run {
     bool is_editing;
     bool needs_look;
     bool is_failing; /* its last edit has, and the log has said so */
-    double renew_at;
+    double edit_began, renew_at;
     ev_timer tick;
 
     uint64_t call;
@@ -217,7 +217,9 @@ static void on_decided(void *context, const struct job *job, const char *trouble
         end(run);
         return;
     }
-    call(run, job);
+    /* Half a lease is enough to lose the job to another server, so older news is read again. */
+    if (steady_s() - run->edit_began < settings.job_lease_s / 2)
+        call(run, job);
     advance(run);
 }
 
@@ -246,6 +248,7 @@ static void advance(struct run *run)
     }
     run->needs_look = false;
     run->is_editing = true;
+    run->edit_began = steady_s();
     ledger_edit(&edit);
 }
 
