@@ -73,6 +73,21 @@ def test_a_changed_lease_reaches_the_consumer(network):
         assert pool.stop() == 0
 
 
+def test_a_consumer_whose_limits_would_hold_jobs_back_is_mended(network):
+    network.node(jetstream=True)
+    first = network.pool()
+    client = network.client()
+    run_a_job(client)
+    assert first.stop() == 0
+    jetstream = client.connection.jetstream()
+    config = client.run(jetstream.consumer_info("app-jobs", "default")).config
+    client.run(jetstream.add_consumer("app-jobs", config, max_ack_pending=1))
+    network.pool()
+    client = network.client()
+    client.call("job.submit", "test.ping", [], {"delay_ms": 600_000})
+    run_a_job(client)
+
+
 @pytest.mark.parametrize("stream", ["app-jobs", "app-jobs-index", "KV_app-jobs"])
 def test_a_deleted_stream_is_made_again(network, stream):
     network.node(jetstream=True)
@@ -102,19 +117,23 @@ def test_a_refusal_that_is_not_repeated_lapses(network, leaderless):
     pool.wait_log("no shared jobs for now: no suitable peers")
     assert "no suitable peers" in client.error("job.get", "a")["message"]
     wait_until(lambda: client.try_call("job.get", "a") or leaderless.requests("GET"))
+    assert not pool.log_lines("JetStream does not respond")
     assert_reads_reach(leaderless, client)
 
 
-def test_the_time_that_a_bridge_was_frozen_is_not_jetstreams_silence(network, leaderless):
+@pytest.mark.parametrize("tries, frozen_for", [(1, BRIDGE_PATIENCE + 1), (5, 3)])
+def test_the_time_that_a_bridge_was_frozen_is_not_jetstreams_silence(
+    network, leaderless, tries, frozen_for
+):
+    """The fifth try is the last."""
     pool = network.pool()
     reply = network.client().send("job.get", "a", timeout=BRIDGE_PATIENCE + PATIENCE)
     (bridge,) = pool.worker_pids("mwpool.nats")
-    wait_until(lambda: leaderless.requests("GET"))
+    wait_until(lambda: len(leaderless.requests("GET")) >= tries)
     os.kill(bridge, signal.SIGSTOP)
-    holds_for(BRIDGE_PATIENCE + 0.5, lambda: not reply.done())
+    holds_for(frozen_for, lambda: not reply.done())
     sent = len(leaderless.requests("GET"))
     os.kill(bridge, signal.SIGCONT)
     wait_until(lambda: len(leaderless.requests("GET")) > sent or reply.done())
     leaderless.answer("GET", NO_MESSAGE)
     assert reply.result()["error"]["code"] == "not_found"
-    assert not pool.log_lines("JetStream does not respond")

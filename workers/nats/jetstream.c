@@ -4,6 +4,7 @@
 #include <ev.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <uthash.h>
 
 #include "common/clock.h"
@@ -19,6 +20,7 @@
 enum {
     JETSTREAM_NO_LEADER = 10008,
     ABSENCES_MAX = 12, /* while a leader is elected or a stream is made, nothing is there */
+    PAUSES_MAX = 8,
 };
 
 struct request {
@@ -29,7 +31,7 @@ struct request {
     void *context;
     double deadline;
     double due; /* when its timer should fire */
-    unsigned absences;
+    unsigned absences, pauses;
     bool expects_stream;
     ev_timer timer;
     UT_hash_handle hh;
@@ -58,8 +60,8 @@ static void excuse_own_pause(struct request *request)
 {
     const double now = steady_s();
 
-    if (now > request->due + LATENESS_MAX_S)
-        request->deadline += now - request->due;
+    if (now > request->due + LATENESS_MAX_S && request->pauses++ < PAUSES_MAX)
+        request->deadline = MAX(request->deadline + now - request->due, now + RESEND_S / 2);
     request->due = now;
 }
 

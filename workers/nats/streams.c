@@ -118,44 +118,53 @@ static void on_stream_info(void *context, const struct response *response)
         conclude(&stream->exists, response);
 }
 
-static int64_t lease_ns(void)
+static bool has_members(msgpack_object map, msgpack_object_map wanted)
 {
-    return (int64_t)(settings.job_lease_s * 1e9);
+    bool has_all = true;
+
+    for (uint32_t i = 0; i < wanted.size && has_all; i++) {
+        char *key = must(text_of(wanted.ptr[i].key));
+
+        has_all = values_are_same(mw_member(map, key), wanted.ptr[i].val);
+        free(key);
+    }
+    return has_all;
 }
 
-/* A delayed job is a delivery that is not yet acknowledged, and each delay is one more delivery; so
+/* To create a consumer that exists is to update it, which is how a new `job_lease` takes effect.
+ * A delayed job is a delivery that is not yet acknowledged, and each delay is one more delivery; so
  * JetStream limits neither. The cap is in the job's record, where passing it can fail the job. */
-static void create_consumer(struct pool *pool)
+static void settle_consumer(struct pool *pool, const struct response *info)
 {
     char *durable = subject_word(pool->name);
     char *subject = formatted("%s%s", streams.ticket_prefix, durable);
     char *name = formatted("%s.%s", streams.queue, durable);
+    const msgpack_object config = MW_MAP(
+        {mw_text("durable_name"), mw_text(durable)}, {mw_text("filter_subject"), mw_text(subject)},
+        {mw_text("ack_policy"), mw_text("explicit")},
+        {mw_text("ack_wait"), mw_int((int64_t)(settings.job_lease_s * 1e9))},
+        {mw_text("max_ack_pending"), mw_int(-1)}, {mw_text("max_deliver"), mw_int(-1)},
+        {mw_text("max_waiting"), mw_int(4096)});
 
-    jetstream_ask("CONSUMER.DURABLE.CREATE", name,
-                  MW_MAP({mw_text("stream_name"), mw_text(streams.queue)},
-                         {mw_text("config"), MW_MAP({mw_text("durable_name"), mw_text(durable)},
-                                                    {mw_text("filter_subject"), mw_text(subject)},
-                                                    {mw_text("ack_policy"), mw_text("explicit")},
-                                                    {mw_text("ack_wait"), mw_int(lease_ns())},
-                                                    {mw_text("max_ack_pending"), mw_int(-1)},
-                                                    {mw_text("max_waiting"), mw_int(4096)})}),
-                  conclude, &pool->has_consumer);
+    if (has_members(mw_member(info->body, "config"), config.via.map))
+        conclude(&pool->has_consumer, info);
+    else
+        jetstream_ask(
+            "CONSUMER.DURABLE.CREATE", name,
+            MW_MAP({mw_text("stream_name"), mw_text(streams.queue)}, {mw_text("config"), config}),
+            conclude, &pool->has_consumer);
     free(name);
     free(subject);
     free(durable);
 }
 
-/* To create a consumer that exists is to update it, which is how a new `job_lease` takes effect. */
 static void on_consumer_info(void *context, const struct response *response)
 {
     struct pool *pool = context;
-    const int64_t its_lease_ns =
-        integer_of(mw_member(mw_member(response->body, "config"), "ack_wait"));
 
     streams_observe(response);
-    if (response->code == JETSTREAM_NO_CONSUMER ||
-        (response->trouble == NULL && its_lease_ns != lease_ns()))
-        create_consumer(pool);
+    if (response->trouble == NULL || response->code == JETSTREAM_NO_CONSUMER)
+        settle_consumer(pool, response);
     else
         conclude(&pool->has_consumer, response);
 }
