@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 
-from harness import PATIENCE, Stopwatch, holds_for, wait_until
+from harness import PATIENCE, Stopwatch, holds_for, proc, wait_until
 
 
 def obstacle(http):
@@ -87,6 +87,19 @@ def test_the_probes_fail_in_time_when_the_router_is_frozen(gateway):
     watch.assert_within(2.25)
     assert reply.refusal == (503, "unavailable")
     assert http.get("/healthz").result
+
+
+def test_a_gateway_that_was_frozen_does_not_blame_the_router(gateway):
+    http = gateway(router_timeout="60s")
+    router, frozen = http.pool.router_pid(), http.pid
+    os.kill(router, signal.SIGSTOP)
+    waiting = [http.send("GET", path) for path in ("/healthz", "/readyz", "/metrics", "/events")]
+    http.get("/openapi.json")  # needs no router, and shows that the others have been read
+    os.kill(frozen, signal.SIGSTOP)
+    os.kill(router, signal.SIGCONT)
+    holds_for(3, lambda: proc.alive(frozen), "a pause longer than their patience")
+    os.kill(frozen, signal.SIGCONT)
+    assert [sock.recv(12) for sock in waiting] == [b"HTTP/1.1 200"] * 4
 
 
 def test_metrics_count_and_time_each_methods_requests(gateway):

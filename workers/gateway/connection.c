@@ -17,6 +17,7 @@
 
 #define BUDGET_BYTES ((size_t)256 << 20)
 #define SLOWEST_BYTES_A_SECOND 16384.0 /* each of so many earns a body one more second */
+#define LONGEST_STEP_SECONDS 0.5       /* two sweeps */
 
 enum {
     HANG_UPS_PER_SWEEP = 4096
@@ -46,17 +47,24 @@ static size_t count;
 static size_t held_bytes;
 static int hang_ups_fd = -1; /* an epoll set of every connection */
 
-static double now_seconds(void)
+/* Leaves out most of any time in which the gateway did not run, since neither a client nor the
+ * router could be heard then. The sweep reads it often, for as long as there is a deadline. */
+static double awake_seconds(void)
 {
-    struct timespec now;
+    static double awake, last_read;
+    struct timespec time;
 
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    const double now = (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+
+    awake += now - last_read < LONGEST_STEP_SECONDS ? now - last_read : LONGEST_STEP_SECONDS;
+    last_read = now;
+    return awake;
 }
 
 void connection_set_patience(struct connection *connection, double seconds)
 {
-    connection->deadline_seconds = now_seconds() + seconds;
+    connection->deadline_seconds = awake_seconds() + seconds;
 }
 
 static void enter(struct connection *connection, enum phase phase)
@@ -287,7 +295,7 @@ static void take_hang_up(struct connection *connection)
 void connections_sweep(void)
 {
     static struct epoll_event hang_ups[HANG_UPS_PER_SWEEP];
-    const double now = now_seconds();
+    const double now = awake_seconds();
     struct connection *each;
 
     TAILQ_FOREACH (each, &connections, entry) {
