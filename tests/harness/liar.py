@@ -165,7 +165,9 @@ def main():
         threading.Thread(target=grow, daemon=True).start()
     if LIE == "leave_process":
         subprocess.Popen(["sleep", "60"], start_new_session=True)
-    server.wait()
+    # Python runs handlers in this thread alone, and a signal that a relay takes does not wake it.
+    while server.poll() is None:
+        time.sleep(0.01)
     for path in paths if LIE != "leave_socket" else ():
         os.unlink(path)
     os._exit(1 if LIE == "exit_badly" else 0)
