@@ -206,6 +206,7 @@ def test_a_task_that_is_cancelled_before_its_first_step_still_answers(serve, the
     client = pool.connect()
     client.call("tasks.find_loop")
     assert client.error("tasks.victim").get("type") == "CancelledError"
+    assert pool.stop() == 0  # an answer can outrun the log
     assert bool(pool.log_lines("SystemExit")) == (then != "pass")
     assert not pool.log_lines("never awaited")
 
