@@ -131,6 +131,11 @@ def test_a_high_descriptor_limit_costs_no_call_per_descriptor(serve, folder):
     assert trace.read_text().count("EBADF") < 100
 
 
+def test_pools_are_listed_as_in_the_settings_and_before_the_services(serve):
+    pool = serve(pools={"b": {"modules": ["test"]}, "a": {"modules": ["fault"]}})
+    assert [each["name"] for each in pool.status()["pools"]] == ["b", "a", "mwpool.store"]
+
+
 def test_a_server_started_with_no_standard_streams_serves(serve):
     pool = serve(prefix=["sh", "-c", 'exec "$@" <&- >&- 2>&-', "-"], modules=["test", "fault"])
     assert pool.connect().error("fault.crash")["code"] == "crashed"

@@ -360,6 +360,18 @@ static void percentiles_are_within_a_bucket(UNUSED void **state)
     assert_int_equal(stats_latency_ns(&stats, 0.5, 120 * SECOND), 0);
 }
 
+static void pools_keep_the_routes_order_whichever_booted_first(void **state)
+{
+    struct rig *rig = *state;
+
+    routes_set_health(&rig->core, &(struct pool_health){"b", 1, 1});
+    rig_route(rig, 1);
+
+    const struct pool *first = TAILQ_FIRST(&rig->core.pools);
+    assert_string_equal(first->spec.name, "a");
+    assert_string_equal(TAILQ_NEXT(first, entry)->spec.name, "b");
+}
+
 static void a_job_outwaits_queue_timeout_and_takes_no_room(void **state)
 {
     struct rig *rig = *state;
@@ -467,6 +479,7 @@ int main(void)
         RIGGED(a_pool_that_can_grow_asks_for_a_worker_instead),
         RIGGED(a_slow_subscriber_is_told_exactly_what_it_missed),
         RIGGED(queued_requests_follow_new_routes),
+        RIGGED(pools_keep_the_routes_order_whichever_booted_first),
         RIGGED(a_job_outwaits_queue_timeout_and_takes_no_room),
         RIGGED(a_job_fails_only_once_its_attempt_has_ended),
         RIGGED(a_job_cannot_overlap_the_attempt_of_a_lost_feeder),

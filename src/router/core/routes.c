@@ -96,6 +96,9 @@ void routes_replace(struct core *core, const struct pool_spec *pools, size_t poo
         pool = routes_pool_named(core, pools[i].name);
         pool->spec = pools[i];
         pool->routed = true;
+        /* Reports list them in the routes' order, not in that of their first workers. */
+        TAILQ_REMOVE(&core->pools, pool, entry);
+        TAILQ_INSERT_TAIL(&core->pools, pool, entry);
     }
     for (size_t i = 0; i < method_count; i++)
         route_method(core, &methods[i], routes_pool_named(core, pools[methods[i].pool].name));
