@@ -6,10 +6,11 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <sys/queue.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "gateway/events.h"
 #include "gateway/gateway.h"
 #include "gateway/routes.h"
@@ -52,12 +53,9 @@ static int hang_ups_fd = -1; /* an epoll set of every connection */
 static double awake_seconds(void)
 {
     static double awake, last_read;
-    struct timespec time;
+    const double now = (double)read_clock_us(CLOCK_MONOTONIC_COARSE) / 1e6;
 
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    const double now = (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-
-    awake += now - last_read < LONGEST_STEP_SECONDS ? now - last_read : LONGEST_STEP_SECONDS;
+    awake += MIN(now - last_read, LONGEST_STEP_SECONDS);
     last_read = now;
     return awake;
 }
