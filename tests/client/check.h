@@ -49,6 +49,8 @@ int64_t now_ms(void);
 /* Has the test do something to the server, and waits until it has. */
 void ask(const char *action);
 
+void wait_until_other_threads_sleep(void);
+
 /* Encodes [number] into `params`, and returns the size. */
 size_t pack_number(char params[6], uint32_t number);
 void check_echo(struct mw_client *client, uint32_t number);

@@ -11,6 +11,7 @@
 
 enum {
     PENDING = 20,
+    SLEEPERS = 3,
     CHILDREN = 4,
     LEAK_CALLS = 1000,
     LEAK_ALLOWANCE = 32 * 1024,
@@ -71,17 +72,28 @@ static void *sleep_until_closed(void *client)
     return NULL;
 }
 
+static pthread_t sleepers[SLEEPERS];
+
+static void start_sleepers(struct mw_client *client)
+{
+    for (int i = 0; i < SLEEPERS; i++)
+        CHECK(pthread_create(&sleepers[i], NULL, sleep_until_closed, client) == 0);
+    ask("wait until three are unanswered");
+}
+
+static void join_sleepers(void)
+{
+    for (int i = 0; i < SLEEPERS; i++)
+        CHECK(pthread_join(sleepers[i], NULL) == 0);
+}
+
 static void close_under_threads(void)
 {
     struct mw_client *client = open_client(NULL);
-    pthread_t ids[3];
 
-    for (int i = 0; i < 3; i++)
-        CHECK(pthread_create(&ids[i], NULL, sleep_until_closed, client) == 0);
-    ask("wait until three are unanswered");
+    start_sleepers(client);
     close_in_time(client);
-    for (int i = 0; i < 3; i++)
-        CHECK(pthread_join(ids[i], NULL) == 0);
+    join_sleepers();
 }
 
 static void no_server(void)
@@ -163,19 +175,11 @@ static void half_written(void)
     mw_client_close(client);
 }
 
-static atomic_bool forking;
-
-static void *call_while_forking(void *client)
-{
-    for (uint32_t i = 0; forking; i++)
-        check_echo(client, i);
-    return NULL;
-}
-
 static void run_child(struct mw_client *client, uint32_t number, uint32_t subscription)
 {
     struct mw_event *event;
 
+    alarm(2 * PATIENCE_MS / 1000); /* the parent's is not inherited */
     for (uint32_t i = 0; number > 0 && i < 50; i++)
         check_echo(client, number * 1000000 + i);
     if (number > 0)
@@ -185,18 +189,21 @@ static void run_child(struct mw_client *client, uint32_t number, uint32_t subscr
     _exit(0);
 }
 
-static void forks(void)
+/* Gives the client things that a child must leave alone. Returns the subscription. */
+static uint32_t fill_before_fork(struct mw_client *client)
 {
-    struct mw_client *client = open_client(NULL);
     uint32_t subscription;
-    pthread_t thread;
-    int status;
 
     CHECK(mw_client_subscribe(client, "x", NULL, NULL, &subscription) == MW_OK);
     start_pending(client);
     check_echo(client, 1);
-    forking = true;
-    CHECK(pthread_create(&thread, NULL, call_while_forking, client) == 0);
+    return subscription;
+}
+
+static void run_children(struct mw_client *client, uint32_t subscription)
+{
+    int status;
+
     for (uint32_t i = 0; i < CHILDREN; i++) {
         pid_t pid = fork();
 
@@ -206,10 +213,51 @@ static void forks(void)
     }
     for (int i = 0; i < CHILDREN; i++)
         CHECK(wait(&status) > 0 && status == 0);
-    forking = false;
-    CHECK(pthread_join(thread, NULL) == 0);
+}
+
+static void close_after_fork(struct mw_client *client)
+{
+    check_echo(client, 2);
     mw_client_close(client);
     check_pending(MW_CANCELLED, true); /* not `disconnected`: the connection was left alone */
+}
+
+/* GCC's ASan lets a fork catch its allocator locked by another thread, and the child then hangs in
+ * malloc. So here the threads, libzmq's too, are all asleep at the fork. */
+static void forks_under_threads(void)
+{
+    struct mw_client *client = open_client(NULL);
+
+    start_sleepers(client);
+
+    uint32_t subscription = fill_before_fork(client);
+    wait_until_other_threads_sleep();
+    run_children(client, subscription);
+    close_after_fork(client);
+    join_sleepers();
+}
+
+static atomic_bool forking;
+
+static void *call_while_forking(void *client)
+{
+    for (uint32_t i = 0; forking; i++)
+        check_echo(client, i);
+    return NULL;
+}
+
+static void forks_amid_calls(void)
+{
+    struct mw_client *client = open_client(NULL);
+    uint32_t subscription = fill_before_fork(client);
+    pthread_t thread;
+
+    forking = true;
+    CHECK(pthread_create(&thread, NULL, call_while_forking, client) == 0);
+    run_children(client, subscription);
+    forking = false;
+    CHECK(pthread_join(thread, NULL) == 0);
+    close_after_fork(client);
 }
 
 static int count_descriptors(void)
@@ -282,7 +330,8 @@ const struct check_case life_cases[] = {
     {"frozen_server", frozen_server},
     {"outage", outage},
     {"half_written", half_written},
-    {"forks", forks},
+    {"forks_under_threads", forks_under_threads},
+    {"forks_amid_calls", forks_amid_calls},
     {"flat_memory", flat_memory},
     {"flat_descriptors", flat_descriptors},
     {"slow_lookup", slow_lookup},

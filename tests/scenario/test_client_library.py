@@ -104,7 +104,13 @@ def test_threads_never_get_each_others_answers(serve, kind):
 
 @both_transports
 def test_forked_children_leave_the_parents_connection_alone(serve, kind):
-    Rig(serve, kind).run("forks")
+    Rig(serve, kind).run("forks_under_threads")
+
+
+@pytest.mark.skipif(SANITIZED, reason="a fork can catch ASan's allocator locked by another thread")
+@both_transports
+def test_a_fork_in_the_middle_of_another_threads_call_harms_neither_side(serve, kind):
+    Rig(serve, kind).run("forks_amid_calls")
 
 
 @pytest.mark.parametrize("kind", ["tcp", "zmq+ipc"])
