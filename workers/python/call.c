@@ -81,11 +81,17 @@ static PyObject *decode(PyObject *self UNUSED, PyObject *encoded)
 static PyObject *decode_error(PyObject *self UNUSED, PyObject *encoded)
 {
     const char *bytes = PyBytes_AsString(encoded);
-    PyObject *no_items = NULL;
     PyObject *members = NULL;
+    msgpack_unpacked error;
 
-    if (bytes != NULL && codec_decode_params(bytes, (size_t)Py_SIZE(encoded), &no_items, &members))
-        Py_DECREF(no_items);
+    if (bytes == NULL)
+        return NULL;
+    msgpack_unpacked_init(&error);
+    if (msgpack_unpack_next(&error, bytes, (size_t)Py_SIZE(encoded), NULL) > 0)
+        members = codec_decode_members(&error.data.via.map);
+    else
+        PyErr_NoMemory(); /* the router has checked it */
+    msgpack_unpacked_destroy(&error);
     return members;
 }
 

@@ -5,6 +5,7 @@
 
 #include <Python.h>
 #include <msgpack.h>
+#include <mwpool/worker.h>
 #include <stdbool.h>
 
 /* Finds mwpool._codec. No value may encode to more than `max_bytes`. */
@@ -25,8 +26,8 @@ PyObject *codec_decode_object(const msgpack_object *value);
 /* The members of a map, which does not itself pass through the hook. */
 PyObject *codec_decode_members(const msgpack_object_map *map);
 
-/* Gives a tuple in `*args`, and in `*keywords` a dict, or NULL if the parameters are an array. */
-bool codec_decode_params(const void *data, size_t size, PyObject **args, PyObject **keywords);
+/* Gives a tuple in `*args`, and in `*keywords` a dict, or NULL if no argument is named. */
+bool codec_decode_arguments(struct mw_request *request, PyObject **args, PyObject **keywords);
 
 /* What encode.c and decode.c share. */
 struct codec {

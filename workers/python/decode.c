@@ -131,8 +131,10 @@ PyObject *codec_decode(const void *data, size_t size)
     return decoded;
 }
 
-bool codec_decode_params(const void *data, size_t size, PyObject **args, PyObject **keywords)
+bool codec_decode_arguments(struct mw_request *request, PyObject **args, PyObject **keywords)
 {
+    size_t size = 0;
+    const void *data = mw_params_bytes(request, &size);
     msgpack_object params;
     msgpack_zone *zone = unpack(data, size, &params);
 

@@ -29,10 +29,8 @@ static PyObject *call_function(struct mw_request *request)
     PyObject *function = mw_context(request);
     PyObject *args = NULL;
     PyObject *keywords = NULL;
-    size_t size = 0;
-    const void *params = mw_params_bytes(request, &size);
 
-    if (!codec_decode_params(params, size, &args, &keywords)) {
+    if (!codec_decode_arguments(request, &args, &keywords)) {
         request_report("undecodable", request);
         return NULL;
     }
