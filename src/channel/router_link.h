@@ -119,6 +119,8 @@ struct method_spec {
     double rate;
     bool deferred;
     bool idempotent;
+    bool timeout_is_set; /* by the method's settings, so that `describe` cannot change it */
+    bool idempotent_is_set;
 };
 
 /* Sent for each pool before its first worker, and whenever any of it changes. */

@@ -80,6 +80,8 @@ static void apply_settings(struct method_spec *spec, const struct config_pool *p
         spec->timeout_ns = pool->timeout_ns;
     if (set == NULL)
         return;
+    spec->timeout_is_set = set->has_timeout;
+    spec->idempotent_is_set = set->has_idempotent;
     if (set->has_timeout)
         spec->timeout_ns = set->timeout_ns;
     if (set->has_stall_timeout)
