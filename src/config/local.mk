@@ -5,6 +5,7 @@ libconfig_la_SOURCES =
 libconfig_la_SOURCES += src/config/bridge.c
 libconfig_la_SOURCES += src/config/compare.c
 libconfig_la_SOURCES += src/config/config.c
+libconfig_la_SOURCES += src/config/cgroups.c
 libconfig_la_SOURCES += src/config/cpus.c
 libconfig_la_SOURCES += src/config/document.c
 libconfig_la_SOURCES += src/config/encode.c
