@@ -10,9 +10,18 @@
 
 /* Any member may be NULL. All run on the main thread, between `acquire` and `release`. */
 struct mw_host {
+    /* In the template, once, first. `source_fd` is memory that outlasts the template, for a copy of
+     * the code: empty for the first template of a start or a reload, which fills it. Once that code
+     * serves, it is sealed and its time of change is set. False after mw_boot_error. */
+    bool (*prepare)(int source_fd);
+
     /* Loads the code that mw_setting("python") names, after the C modules: in the template, or
-     * with `preload: false` in each worker. False after mw_boot_error. */
-    bool (*load)(void);
+     * without preloading in each worker. With `may_fork`, this process is the template, or becomes
+     * it if a shared resource is declared. False after mw_boot_error. */
+    bool (*load)(bool may_fork);
+
+    /* After such a load: writes where the code made a descriptor or a thread, if that is known. */
+    void (*origin)(bool is_thread, long number, char *place, size_t size);
 
     /* In the template, once: all is loaded, shared resources are open, and forks come next. */
     void (*preloaded)(void);
@@ -20,9 +29,12 @@ struct mw_host {
     /* In place of fork(2), and like it. Called twice for each worker. */
     pid_t (*fork)(void);
 
-    /* In a new worker, before it loads or opens anything; mw_loop works, and MWPOOL_WORKER_INDEX
-     * and TMPDIR are in the C environment. False after mw_boot_error. */
+    /* In a new worker, before it loads or opens anything; mw_loop works. False after
+     * mw_boot_error. */
     bool (*forked)(void);
+
+    /* In place of setenv(3), or with a NULL value of unsetenv(3). False after mw_boot_error. */
+    bool (*set_variable)(const char *name, const char *value);
 
     /* In the template, once, before `load`: `signal_number` asks for the stacks, and text written
      * to `fd`, which never blocks, is shown beside the native ones. A handler of the host's must
@@ -34,6 +46,10 @@ struct mw_host {
 
     /* In a ready worker: calls mw_host_turn until that is false. */
     void (*serve)(void);
+
+    /* In a worker or a template, once its resources have closed: does what the language does at an
+     * exit, within one close_timeout. It may call mw_host_step. */
+    void (*finish)(void);
 
     /* Around every sleep and every blocking wait, those inside worker.h's functions too. */
     void (*release)(void);
@@ -53,6 +69,9 @@ bool mw_host_turn(int64_t timeout_ns);
 
 /* Inside `notes`: adds text to show beside the native stacks, such as chains of coroutines. */
 void mw_host_note(const char *text, size_t size);
+
+/* Inside `finish`: says what it is doing, for the incident if that hangs. */
+void mw_host_step(const char *text);
 
 /* Whether this process was forked by a handler, and so must leave rather than serve. */
 bool mw_host_is_stray(void);

@@ -83,8 +83,7 @@ int64_t proc_variable(pid_t pid, const char *name)
     return number;
 }
 
-/* The number after `label`, which starts with a newline; 0 if there is none. */
-static uint64_t labelled(const char *text, const char *label, int base)
+uint64_t proc_labelled(const char *text, const char *label, int base)
 {
     const char *at = strstr(text, label);
 
@@ -153,7 +152,7 @@ bool proc_sample(pid_t pid, struct proc_sample *sample)
     if (read_small(pid, "schedstat", text) && text[0] != '0')
         sample->run_ns = strtoll(text, NULL, 10);
     if (proc_read(pid, "status", &status, SMALL_FILE_BYTES))
-        sample->tracer = (pid_t)labelled(buf_text(&status), "\nTracerPid:", 10);
+        sample->tracer = (pid_t)proc_labelled(buf_text(&status), "\nTracerPid:", 10);
     buf_release(&status);
     if (sample->stat.state == 'R')
         return true;
@@ -172,6 +171,18 @@ int64_t proc_resident_bytes(pid_t pid)
     return second == NULL ? PROC_UNKNOWN : strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
+int64_t proc_anonymous_bytes(pid_t pid)
+{
+    char text[SMALL_FILE_BYTES];
+    char *rest = read_small(pid, "statm", text) ? strchr(text, ' ') : NULL;
+
+    if (rest == NULL)
+        return PROC_UNKNOWN;
+
+    int64_t resident_pages = strtoll(rest, &rest, 10);
+    return (resident_pages - strtoll(rest, NULL, 10)) * sysconf(_SC_PAGESIZE);
+}
+
 int64_t proc_private_bytes(pid_t pid)
 {
     char text[SMALL_FILE_BYTES];
@@ -179,9 +190,7 @@ int64_t proc_private_bytes(pid_t pid)
     if (!read_small(pid, "smaps_rollup", text))
         return PROC_UNKNOWN;
 
-    uint64_t kib = labelled(text, "\nPrivate_Clean:", 10) + labelled(text, "\nPrivate_Dirty:", 10);
-
-    return (int64_t)(kib * KIB);
+    return (int64_t)(proc_labelled(text, "\nPrivate_Dirty:", 10) * KIB);
 }
 
 /* The next entry whose name is a number; 0 at the end. */
@@ -206,8 +215,8 @@ static bool read_thread(pid_t pid, pid_t id, struct proc_thread *thread)
 
     bool found = proc_read(pid, name, &status, STATUS_BYTES_MAX);
 
-    thread->blocked_signals = labelled(buf_text(&status), "\nSigBlk:", 16);
-    thread->caught_signals = labelled(buf_text(&status), "\nSigCgt:", 16);
+    thread->blocked_signals = proc_labelled(buf_text(&status), "\nSigBlk:", 16);
+    thread->caught_signals = proc_labelled(buf_text(&status), "\nSigCgt:", 16);
     buf_release(&status);
     return found;
 }

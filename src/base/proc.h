@@ -39,6 +39,9 @@ struct proc_thread {
     uint64_t caught_signals;
 };
 
+/* The number after the first `label` in such a file, or 0. */
+uint64_t proc_labelled(const char *text, const char *label, int base);
+
 /* The unit of `start_ticks`. */
 int64_t proc_tick_ns(void);
 
@@ -49,7 +52,13 @@ bool proc_sample(pid_t pid, struct proc_sample *sample);
 /* Cheap, and never less than the private memory: look at this first. Or PROC_UNKNOWN. */
 int64_t proc_resident_bytes(pid_t pid);
 
-/* Resident memory that no other process shares, or PROC_UNKNOWN. Walks the page tables. */
+/* As cheap: the resident memory that no file backs, shared with a parent or not. Or PROC_UNKNOWN.
+ */
+int64_t proc_anonymous_bytes(pid_t pid);
+
+/* Resident memory that it has written and that no other process shares, or PROC_UNKNOWN. A
+ * library's pages are left out, since they turn private whenever its other users have gone. Walks
+ * the page tables. */
 int64_t proc_private_bytes(pid_t pid);
 
 /* Fills in up to `capacity` threads, the main one first. Returns how many there are in all. */

@@ -4,6 +4,7 @@
 #ifndef MW_CHANNEL_CHILD_H
 #define MW_CHANNEL_CHILD_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* The router and templates are exec'ed in a session of their own, with SIGKILL as their parent's
@@ -18,10 +19,15 @@ enum {
 /* The supervisor's pid, in every child's environment and so in their descendants'. */
 #define SUPERVISOR_VARIABLE "MWPOOL_SUPERVISOR"
 
+/* These show in the environment of a program who started it. The first holds the template's pid. */
+#define TEMPLATE_VARIABLE "MWPOOL_TEMPLATE"
+#define WORKER_VARIABLE "MWPOOL_WORKER_INDEX"
+
 /* The BRIEF is an encoded map; the supervisor applies `env` and `directory` before the exec.
  *
  *   pool: str               generation: uint        preload, strict_fork: bool
  *   modules: [str]          the full paths of the .so files, the built-in modules' too
+ *   kept_modules: [str]     for each, a path to the file that was there at the deploy, or ""
  *   exec: {method: str}     commands, for the exec module, which is then among the modules
  *   python: str or nil      MODULE[:APP] or /full/path.py[:APP]
  *   config: any             the pool's `config`, or nil
@@ -33,28 +39,43 @@ enum {
  *   timeout_ns, stall_timeout_ns, kill_on_cancel_ns, max_in_flight: uint, 0 where not declared
  */
 enum to_child {
-    TO_TEMPLATE_BRIEF = 1, /* first, and once; for a service, with its listening socket */
+    TO_TEMPLATE_BRIEF = 1, /* first, and once; for a service, with its listening socket; for Python,
+                              with the memfd of its source, which the first template fills */
     TO_TEMPLATE_FORK,      /* fork_order, then the worker's link, its memory and its end of the
-                              bell. Body: the path of its $TMPDIR. Only after LOADED. */
+                              bell. Body: the path of its own $TMPDIR, if any. Only after LOADED. */
+    TO_SPARE_PROMOTE,      /* promotion. It may come while the spare still loads. */
     TO_CHILD_CLOSE,        /* close the resources and exit 0 */
 };
 
 enum from_child {
     FROM_TEMPLATE_LOADED = 1,
-    FROM_CHILD_FAILED,  /* Body: why it cannot boot, as text; the first line is the summary. It
-                           then closes what it had opened and exits 1. The template sends it on
-                           the worker's link if it cannot fork. */
-    FROM_WORKER_FORKED, /* forked. Sent by the process between template and worker, before that
-                           exits, so even a stillborn worker has a pid. */
-    FROM_WORKER_READY,  /* Body: METHODS. It is the supervisor's child by now, leads a session,
-                           and is a subreaper, so that its descendants stay below it. */
-    FROM_WORKER_WORN,   /* Body: why, as text. It has passed max_requests or max_memory, and
-                           serves on until its replacement is ready. */
+    FROM_CHILD_FAILED,      /* Body: why it cannot boot, as text; the first line is the summary. It
+                               then closes what it had opened and exits 1. The template sends it on
+                               the worker's link if it cannot fork. */
+    FROM_WORKER_FORKED,     /* forked. Sent by the process between template and worker, before that
+                               exits, so even a stillborn worker has a pid. */
+    FROM_WORKER_LOADED,     /* loaded. Not sent by one that has a seat and preloaded code. */
+    FROM_WORKER_PRELOADING, /* In place of that, if it may: its code declares a shared resource, so
+                               it speaks as the template from now on. */
+    FROM_WORKER_READY,      /* Body: METHODS. It is the supervisor's child by now, leads a session,
+                               and is a subreaper, so that its descendants stay below it. */
+    FROM_WORKER_WORN,       /* Body: why, as text. It has passed max_requests or max_memory, and
+                               serves on until its replacement is ready. */
 };
 
 struct fork_order {
     uint32_t index;        /* $MWPOOL_WORKER_INDEX */
+    bool spare;            /* it has no index yet: it loads the code, and waits to be promoted */
+    bool may_preload;      /* see FROM_WORKER_PRELOADING */
     uint64_t max_requests; /* with the jitter applied; 0 is never */
+};
+
+struct promotion {
+    uint32_t index;
+};
+
+struct loaded {
+    uint64_t private_bytes; /* that loading took */
 };
 
 struct forked {

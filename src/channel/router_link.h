@@ -21,6 +21,7 @@ enum {
     INCIDENT_ID_SIZE = 32,
     REASON_SIZE = 512,
     CURVE_KEY_BYTES = 32,
+    POOL_SPARES_MAX = 64,
 };
 
 enum to_router {
@@ -132,6 +133,8 @@ struct pool_health {
     bool backing_off;        /* with no worker ready, requests are then `unavailable` */
     bool has_orphans;        /* workers of a lost router, which may still be running its requests */
     char fault[REASON_SIZE]; /* why it backs off, or "" */
+    uint32_t spare_count;
+    pid_t spares[POOL_SPARES_MAX]; /* those of the serving generation that have loaded */
 };
 
 struct worker_ref {

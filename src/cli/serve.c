@@ -46,7 +46,9 @@ static enum exit_status with_config(const struct invocation *invocation, config_
         return cli_fail(STATUS_FAILED, "cannot find the working directory: %s", strerror(errno));
 
     struct config_flag *flags = xcalloc(invocation->option_count, sizeof(*flags));
-    struct config_source source = {cli_value(invocation, "config"), folder, flags, 0};
+    char *linked_folder = get_current_dir_name(); /* $PWD, if that is the truth */
+    struct config_source source = {cli_value(invocation, "config"), folder, flags, 0,
+                                   linked_folder};
     for (size_t i = 0; i < invocation->option_count; i++) {
         const struct given_option *option = &invocation->options[i];
 
@@ -60,6 +62,7 @@ static enum exit_status with_config(const struct invocation *invocation, config_
                                              : cli_fail(STATUS_USAGE, "%s", buf_text(&why));
     buf_release(&why);
     free(flags);
+    free(linked_folder);
     free(folder);
     return status;
 }
@@ -72,7 +75,8 @@ static struct config *reread(void *source, struct buf *why)
 static enum exit_status serve_config(const struct invocation *invocation, struct config *config,
                                      struct config_source *source)
 {
-    char *path = source->file != NULL ? paths_join(source->folder, source->file) : NULL;
+    char *path =
+        source->file != NULL ? paths_join(config_source_folder(source), source->file) : NULL;
     struct supervisor_options options = {reread, source, cli_has(invocation, "watch"), path};
     int status = supervisor_serve(config, &options);
 

@@ -28,7 +28,17 @@ static void add_size(struct table *table, struct span map, const char *key)
     table_printf(table, "%s", bytes > 0 ? text_size(bytes).text : "");
 }
 
-static void view_workers(struct buf *out, struct span workers)
+/* A spare has only the first three. */
+static void add_spare(struct table *table, struct span spare)
+{
+    add_count(table, spare, "pid");
+    add_count(table, spare, "generation");
+    table_printf(table, "spare");
+    for (const char *const *heading = table->headings + 3; *heading != NULL; heading++)
+        table_text(table, span_of(""));
+}
+
+static void view_workers(struct buf *out, struct span workers, struct span spares)
 {
     struct table table = {(const char *const[]){">PID", ">GEN", "STATE", ">AGE", ">SERVED",
                                                 ">ACTIVE", ">PRIVATE", ">HEAP", ">RESIDENT",
@@ -50,6 +60,8 @@ static void view_workers(struct buf *out, struct span workers)
         add_duration(&table, worker, "busy_for");
         table_work(&table, worker);
     }
+    while (read_value(&spares, &worker))
+        add_spare(&table, worker);
     table_finish(&table, out, INDENT);
 }
 
@@ -139,7 +151,8 @@ static void view_pool(struct buf *out, struct span pool)
         buf_printf(out, "Fault: ");
         view_lines(out, fault);
     }
-    view_workers(out, items_of(member_value(pool, "workers")));
+    view_workers(out, items_of(member_value(pool, "workers")),
+                 items_of(member_value(pool, "spares")));
     view_methods(out, items_of(member_value(pool, "methods")));
 }
 

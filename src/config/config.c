@@ -71,12 +71,20 @@ static bool read_tree(struct tree *tree, const struct config_source *source, str
            section_read(tree, &section_server, tree->root, config);
 }
 
-/* Symbolic links stay, so that a reload follows one that a deployment has switched. */
-static char *folder_of(const char *path)
+const char *config_source_folder(const struct config_source *source)
 {
-    size_t size = (size_t)(strrchr(path, '/') - path);
+    return source->linked_folder != NULL ? source->linked_folder : source->folder;
+}
 
-    return xmemdup(path, MAX(size, 1));
+/* The folder of the file, or else `base`. Symbolic links stay. */
+static char *folder_of(const char *file, const char *base)
+{
+    if (file == NULL)
+        return xstrdup(base);
+
+    char *path = paths_join(base, file);
+    path[MAX(strrchr(path, '/') - path, 1)] = '\0';
+    return path;
 }
 
 struct config *config_load(const struct config_source *source, struct buf *why)
@@ -84,9 +92,11 @@ struct config *config_load(const struct config_source *source, struct buf *why)
     struct config *config = xcalloc(1, sizeof(*config));
     struct tree tree = {.why = why};
     struct buf text = {0};
-    char *path = source->file != NULL ? paths_join(source->folder, source->file) : NULL;
-    char *folder = path != NULL ? folder_of(path) : xstrdup(source->folder);
-    struct origin origin = {path != NULL ? source->file : "the command line", 0, folder};
+    const char *base = config_source_folder(source);
+    char *path = source->file != NULL ? paths_join(base, source->file) : NULL;
+    char *folder = folder_of(source->file, base);
+    char *anchor = folder_of(source->file, source->folder);
+    struct origin origin = {path != NULL ? source->file : "the command line", 0, folder, anchor};
 
     if ((path != NULL && !read_file(&tree, path, origin, &text)) ||
         !read_tree(&tree, source, origin, config) ||
@@ -100,6 +110,7 @@ struct config *config_load(const struct config_source *source, struct buf *why)
         bridge_add_services(&tree, config);
     buf_release(&text);
     tree_release(&tree);
+    free(anchor);
     free(folder);
     free(path);
     return config;

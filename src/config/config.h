@@ -108,7 +108,11 @@ struct config_pool {
     char *directory;        /* always set */
     struct buf config;      /* one encoded value; nil if there is none */
     bool preload;
+    bool has_preload; /* if not, code that declares a shared resource is preloaded all the same */
+    uint32_t spares;
+    bool has_spares; /* if not, the number depends on the code */
     bool strict_fork;
+    bool private_tmp;
 
     bool service;         /* the server's own: it may call any method and serve reserved ones */
     const char *listener; /* the name of the listener whose socket the service is given, or NULL */
@@ -178,7 +182,11 @@ struct config_source {
     const char *folder; /* the working directory at start, to which `file` and flags are relative */
     const struct config_flag *flags;
     size_t flag_count;
+    const char *linked_folder; /* `folder` as the shell names it, with its links; or NULL */
 };
+
+/* Where to look for the file and the code. A reload follows a link that a deploy has switched. */
+const char *config_source_folder(const struct config_source *source);
 
 /* NULL on failure, with one line appended to `why`, which holds users' text unescaped. */
 struct config *config_load(const struct config_source *source, struct buf *why);

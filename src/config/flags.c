@@ -134,7 +134,7 @@ static bool apply(struct tree *tree, const struct config_source *source,
     if (flag == NULL)
         return tree_refuse(tree, (struct origin){given->name}, "there is no such flag");
 
-    struct origin origin = {flag->option, 0, source->folder};
+    struct origin origin = {flag->option, 0, config_source_folder(source), source->folder};
     const struct node *key = flag->setting != NULL
                                  ? node_create_scalar(tree, span_of(flag->setting), origin)
                                  : take_key(tree, &value, origin);

@@ -20,7 +20,7 @@ static bool read_endpoint(const struct reading *reading)
     struct endpoint *endpoint = reading->field;
     struct endpoint_text why;
 
-    if (!endpoint_parse(node->text, node->origin.folder, endpoint, &why))
+    if (!endpoint_parse(node->text, node->origin.anchor, endpoint, &why))
         return tree_refuse(reading->tree, node->origin, "%s", why.text);
     if (endpoint->kind == ENDPOINT_HTTP && gateway_absence() != NULL)
         return reading_refuse(reading, "%s", gateway_absence());

@@ -16,6 +16,7 @@ struct origin {
     const char *name;   /* the file, or the flag */
     unsigned line;      /* 0 for a flag */
     const char *folder; /* what a path written here is relative to */
+    const char *anchor; /* the same for the server's own files, which stay where they were made */
 };
 
 struct node {

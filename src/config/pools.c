@@ -140,6 +140,8 @@ static void complete(struct config_pool *pool, const struct node *map)
         strings_add(&pool->modules, xstrdup("test"));
     if (pool->python != NULL && pool->interpreter == NULL)
         pool->interpreter = default_interpreter();
+    if (!pool->has_preload)
+        pool->preload = pool->python == NULL;
     if (pool->directory == NULL)
         pool->directory = xstrdup(default_directory(map));
     if (pool->workers.max == 0) {

@@ -20,6 +20,7 @@ struct config_pool *services_add(struct tree *tree, struct config *config, const
     (void)has_defaults;
 
     pool->service = true;
+    pool->preload = true;
     pool->where = origin_text(nothing->origin);
     pool->name = xasprintf(CONFIG_SERVICE_PREFIX "%s", name);
     pool->directory = xstrdup("/");

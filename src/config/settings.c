@@ -107,10 +107,19 @@ static const struct setting pool_settings[] = {
     {"directory", &type_folder, AT(directory), NULL,
      "The workers' working directory. Default: the file's folder, or for flags the current one."},
     {"config", &type_any, AT(config), "null", "Handed to the pool's code."},
-    {"preload", &type_bool, AT(preload), "true",
-     "Load the code once, before the fork. Turn it off for a library that cannot survive one."},
-    {"strict_fork", &type_bool, AT(strict_fork), "false",
-     "Fail the boot if loading leaves a thread or an undeclared socket."},
+    {"preload", &type_bool, AT(preload), NULL,
+     "Load the code once, and fork the workers from that. Default: true for C modules and for "
+     "Python that declares a shared resource, else false.",
+     .mark_offset = AT(has_preload)},
+    {"spares", &type_count, AT(spares), NULL,
+     "Processes that have loaded the code and wait to replace a worker. Default: 1 without "
+     "`preload`, unless a booted worker holds over 512M or memory is short; else 0.",
+     .least = "0", .most = "64", .mark_offset = AT(has_spares)},
+    {"strict_fork", &type_bool, AT(strict_fork), "true",
+     "With `preload`: fail the boot if loading leaves a thread, or an undeclared socket, pipe or "
+     "writable file."},
+    {"private_tmp", &type_bool, AT(private_tmp), "false",
+     "Give each worker a `$TMPDIR` of its own, which is removed when it goes."},
     {"workers", &type_workers, AT(workers), NULL,
      "How many, up to 1024; a range grows with load. Default: the usable CPUs, at least 2."},
     {"timeout", &type_duration, AT(timeout_ns), "30s", "The limit on one attempt, from its start.",
@@ -140,10 +149,11 @@ static const struct setting pool_settings[] = {
      "Recycle a worker after about this many requests.", .least = "1", .most = "1000000000",
      .zero_is_off = true},
     {"max_memory", &type_size, AT(max_memory), "0",
-     "Recycle a worker whose private memory passes this, after its request.", MEMORY_LIMIT,
-     .zero_is_off = true},
+     "Recycle a worker whose private memory, less what loading took, passes this, after its "
+     "request.",
+     MEMORY_LIMIT, .zero_is_off = true},
     {"kill_memory", &type_size, AT(kill_memory), "0",
-     "Kill a worker whose private memory passes this, during its request.", MEMORY_LIMIT,
+     "Kill a worker that passes this, by the same measure, during its request.", MEMORY_LIMIT,
      .zero_is_off = true},
     {"methods", &type_methods, 0, NULL, "Methods by name, each with its own settings."},
 };

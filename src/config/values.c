@@ -42,7 +42,7 @@ const char *reading_text(const struct reading *reading)
     return NULL;
 }
 
-char *reading_path(const struct reading *reading)
+static char *path_from(const char *folder, const struct reading *reading)
 {
     const char *text = reading_text(reading);
     const char *home = getenv("HOME");
@@ -51,7 +51,12 @@ char *reading_path(const struct reading *reading)
         return NULL;
     if (strncmp(text, "~/", 2) == 0 && home != NULL && home[0] == '/')
         return xasprintf("%s%s", home, text + 1);
-    return paths_join(reading->node->origin.folder, text);
+    return paths_join(folder, text);
+}
+
+char *reading_path(const struct reading *reading)
+{
+    return path_from(reading->node->origin.folder, reading);
 }
 
 int reading_choice(const struct reading *reading, const char *const *words)
@@ -185,11 +190,11 @@ static bool read_workers(const struct reading *reading)
            reading_refuse(reading, "it must be from 1 to %d", CONFIG_WORKERS_MAX);
 }
 
-static bool read_path(const struct reading *reading)
+static bool read_own_path(const struct reading *reading)
 {
     char **path = reading->field;
 
-    *path = reading_path(reading);
+    *path = path_from(reading->node->origin.anchor, reading);
     return *path != NULL;
 }
 
@@ -198,7 +203,8 @@ static bool read_folder(const struct reading *reading)
     char **path = reading->field;
     struct stat folder;
 
-    if (!read_path(reading))
+    *path = reading_path(reading);
+    if (*path == NULL)
         return false;
     if (stat(*path, &folder) != 0)
         return reading_refuse(reading, "%s: %s", *path, strerror(errno));
@@ -243,7 +249,7 @@ const struct value_type type_duration = {"duration", SHAPE_PLAIN, read_duration}
 const struct value_type type_size = {"size", SHAPE_PLAIN, read_size};
 const struct value_type type_rate = {"number", SHAPE_PLAIN, read_rate};
 const struct value_type type_workers = {"N or MIN..MAX", SHAPE_PLAIN, read_workers};
-const struct value_type type_path = {"path", SHAPE_PLAIN, read_path};
+const struct value_type type_path = {"path", SHAPE_PLAIN, read_own_path};
 const struct value_type type_folder = {"folder", SHAPE_PLAIN, read_folder};
 const struct value_type type_globs = {"list of globs", SHAPE_LIST, read_globs};
 const struct value_type type_log_format = {"text or json", SHAPE_PLAIN, read_log_format};

@@ -182,7 +182,7 @@ static void start_http(struct backends *backends, struct lane *lane, struct buf 
 static void start_hosted(struct backends *backends, struct lane *lane, struct buf *why)
 {
     const char *interpreter = backends->settings->interpreter;
-    char *settings = xasprintf("{workers: 1..%u, concurrency: 1, " POOL_SETTINGS
+    char *settings = xasprintf("{workers: 1..%u, concurrency: 1, preload: true, " POOL_SETTINGS
                                ", methods: {" BACKEND_HOSTED_METHOD ": {kill_on_cancel: 1ms}}}",
                                backends->settings->hosted_workers);
     char *code = xasprintf("--python=%s/mwpool_kingpin.py:app", paths_python_runtime());

@@ -9,6 +9,7 @@
 #include "supervisor/child.h"
 #include "supervisor/pool.h"
 #include "supervisor/router_child.h"
+#include "supervisor/spares.h"
 #include "supervisor/sweep.h"
 
 struct subject casualty_subject(const struct child *child)
@@ -111,6 +112,13 @@ void casualty_examine(struct child *child)
     incident_take_evidence(supervisor.incidents, child->fate.incident, &subject, child->id);
 }
 
+void casualty_retire(struct child *worker, const struct sentence *sentence)
+{
+    (void)open_incident(worker, sentence, false); /* no answer will name it */
+    worker->leaves_first = true;
+    child_dismiss(worker);
+}
+
 void casualty_forgotten(struct child *worker, const struct blame *culprit, struct span meta)
 {
     struct subject subject = casualty_subject(worker);
@@ -166,6 +174,11 @@ static void describe_status(struct buf *out, const struct child *child)
     }
 }
 
+static bool has_booted(const struct child *child)
+{
+    return child->ready_ns != 0 || (child->spare && child->loaded);
+}
+
 static void describe_death(struct buf *out, struct child *child)
 {
     const char *failure = buf_text(&child->failure);
@@ -175,8 +188,8 @@ static void describe_death(struct buf *out, struct child *child)
         return;
     }
     describe_status(out, child);
-    if (child->ready_ns == 0 && child->pid != 0 && !child->sent_away)
-        buf_printf(out, " while booting");
+    if (child->pid != 0 && !child->sent_away && child->ready_ns == 0)
+        buf_printf(out, has_booted(child) ? " while it waited as a spare" : " while booting");
 }
 
 static void log_exit(const struct child *child)
@@ -190,6 +203,8 @@ static void log_exit(const struct child *child)
         log_debug("%s %s, as asked by the watchdog", child_name(child).text, buf_text(&status));
     else if (child->sent_away)
         log_routine("%s %s, as asked", child_name(child).text, buf_text(&status));
+    else if (spares_include(child)) /* the pool says that it does without */
+        log_debug("%s %s", child_name(child).text, buf_text(&status));
     else
         log_warning("%s %s, unasked", child_name(child).text, buf_text(&status));
     buf_release(&status);
@@ -201,8 +216,10 @@ static bool deserves_incident(const struct child *child)
 
     if (child->sent_away)
         return WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL;
-    if (child->ready_ns != 0 || child->role == ROLE_ROUTER)
+    if (has_booted(child) || child->role == ROLE_ROUTER)
         return true;
+    if (spares_include(child))
+        return false;
     /* The line that says why the server cannot start gives the child's own words. */
     if (supervisor.phase == PHASE_BOOTING && child->failure.size > 0)
         return false;
@@ -219,7 +236,7 @@ void casualty_bury(struct child *child)
         describe_death(&account, child);
         struct sentence sentence = {
             .fate = child->sent_away ? FATE_CLOSED : FATE_CRASHED,
-            .kind = child->ready_ns != 0 ? INCIDENT_CRASHED : INCIDENT_BOOT_FAILED,
+            .kind = has_booted(child) ? INCIDENT_CRASHED : INCIDENT_BOOT_FAILED,
             .account = buf_text(&account),
         };
         seal_fate(child, &sentence, recorded);

@@ -18,6 +18,9 @@ struct sentence {
 /* Has its requests answered and its replacement started, then takes its stacks and kills it. */
 void casualty_condemn(struct child *child, const struct sentence *sentence);
 
+/* Records it, and lets it finish its requests and close. Only then does its replacement start. */
+void casualty_retire(struct child *worker, const struct sentence *sentence);
+
 /* Records a deferred request that never ended. Its worker closes once the stacks are taken. */
 void casualty_forgotten(struct child *worker, const struct blame *culprit, struct span meta);
 

@@ -3,7 +3,9 @@
 #include "supervisor/generation.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/paths.h"
@@ -11,7 +13,10 @@
 #include "supervisor/child.h"
 #include "supervisor/listeners.h"
 #include "supervisor/process.h"
+#include "supervisor/router_child.h"
 #include "supervisor/scratch.h"
+#include "supervisor/snapshot.h"
+#include "supervisor/spares.h"
 #include "supervisor/sweep.h"
 #include "wire/pack.h"
 
@@ -19,17 +24,23 @@
 #define DRAIN_LIMIT_NS (SECOND * 60 * 60 * 24)
 
 /* Once one worker is ready, the others get this long to join it, so that a generation seldom
- * takes over at less than full strength. */
+ * takes over at less than full strength; and the time to load the code, one after another. */
 #define STRAGGLER_NS (500 * MILLISECOND)
 
-static void pack_modules(struct buf *out, const struct strings *modules)
+static void pack_modules(struct buf *out, const struct snapshot *snapshot)
 {
-    pack_array(out, modules->count);
-    for (size_t i = 0; i < modules->count; i++) {
-        char *path = paths_module(modules->items[i]);
+    pack_text(out, "modules");
+    pack_array(out, snapshot->module_count);
+    for (size_t i = 0; i < snapshot->module_count; i++)
+        pack_text(out, snapshot->modules[i].path);
+    pack_text(out, "kept_modules");
+    pack_array(out, snapshot->module_count);
+    for (size_t i = 0; i < snapshot->module_count; i++) {
+        char path[64] = "";
 
-        pack_str(out, span_of(path));
-        free(path);
+        if (snapshot->modules[i].fd >= 0)
+            snprintf(path, sizeof(path), "/proc/%d/fd/%d", getpid(), snapshot->modules[i].fd);
+        pack_text(out, path);
     }
 }
 
@@ -50,17 +61,16 @@ static void pack_brief(struct buf *out, const struct generation *generation,
 {
     const struct config_pool *config = generation->config;
 
-    pack_map(out, 15);
+    pack_map(out, 16);
     pack_key_text(out, "pool", config->name);
     pack_key_uint(out, "generation", generation->number);
     pack_key_bool(out, "service", config->service);
     pack_key_bool(out, "preload", config->preload);
     pack_key_bool(out, "strict_fork", config->strict_fork);
-    pack_text(out, "modules");
-    pack_modules(out, &config->modules);
+    pack_modules(out, generation->snapshot);
     pack_text(out, "exec");
     pack_commands(out, &config->exec);
-    pack_key_text(out, "python", config->python);
+    pack_key_text(out, "python", generation->snapshot->python);
     pack_text(out, "config");
     buf_append(out, config->config.data, config->config.size);
     pack_key_uint(out, "max_message", settings->max_message);
@@ -71,18 +81,19 @@ static void pack_brief(struct buf *out, const struct generation *generation,
     pack_key_bool(out, "log_json", settings->log_style.json);
 }
 
-static void on_template_message(void *owner, struct link_message *message)
+void generation_hear_template(void *template, struct link_message *message)
 {
-    if (!child_take_bad_news(owner, message) && message->type == FROM_TEMPLATE_LOADED)
-        child_event(owner, ON_READY);
+    if (!child_take_bad_news(template, message) && message->type == FROM_TEMPLATE_LOADED)
+        child_event(template, ON_READY);
 }
 
-static bool spawn_template(struct child *template, int link_fd, const struct config_pool *config)
+static bool spawn_template(struct child *template, int link_fd)
 {
-    char *script = config->python != NULL ? paths_join(paths_python_runtime(), "boot.py") : NULL;
-    const char *arguments[] = {script != NULL ? config->interpreter : paths_template(), script,
-                               NULL};
-    struct program program = {arguments[0], arguments, &config->env, config->directory};
+    const struct generation *generation = template->generation;
+    const struct snapshot *code = generation->snapshot;
+    char *script = code->python != NULL ? paths_join(paths_python_runtime(), "boot.py") : NULL;
+    const char *arguments[] = {script != NULL ? code->interpreter : paths_template(), script, NULL};
+    struct program program = {arguments[0], arguments, &generation->config->env, code->directory};
     bool spawned = process_spawn(template, link_fd, &program);
 
     free(script);
@@ -92,21 +103,19 @@ static bool spawn_template(struct child *template, int link_fd, const struct con
 static struct child *start_template(struct generation *generation, const struct config *settings)
 {
     int link_fd = -1;
-    struct child *template =
-        child_create(ROLE_TEMPLATE, generation, &generation->limits, on_template_message, &link_fd);
+    struct child *template = child_create(ROLE_TEMPLATE, generation, &generation->limits,
+                                          generation_hear_template, &link_fd);
 
     if (template == NULL)
         return NULL;
 
     struct buf brief = {0};
     pack_brief(&brief, generation, settings);
-    int listener = listeners_socket(generation->config->listener);
-    struct link_message message = {.type = TO_TEMPLATE_BRIEF,
-                                   .body = buf_span(&brief),
-                                   .fds = {listener},
-                                   .fd_count = listener >= 0};
-    if (!link_send(template->link, &message) ||
-        !spawn_template(template, link_fd, generation->config))
+    int fd = generation->config->service ? listeners_socket(generation->config->listener)
+                                         : generation->snapshot->source_fd;
+    struct link_message message = {
+        .type = TO_TEMPLATE_BRIEF, .body = buf_span(&brief), .fds = {fd}, .fd_count = fd >= 0};
+    if (!link_send(template->link, &message) || !spawn_template(template, link_fd))
         child_destroy(&template);
     fd_close(&link_fd);
     buf_release(&brief);
@@ -114,7 +123,8 @@ static struct child *start_template(struct generation *generation, const struct 
 }
 
 void generation_start(struct pool *pool, const struct config *settings,
-                      const struct config_pool *config, struct worker_range range)
+                      const struct config_pool *config, struct worker_range range,
+                      struct snapshot *snapshot)
 {
     struct generation *generation = xcalloc(1, sizeof(*generation));
 
@@ -129,15 +139,33 @@ void generation_start(struct pool *pool, const struct config *settings,
     };
     generation->timeout_ns = config->timeout_ns;
     generation->kill_memory = config->kill_memory;
+    generation->preloaded = config->preload;
     generation->range = range;
     generation_resize(generation, pool->serving != NULL ? pool->serving->seat_count : 0);
     TAILQ_INIT(&generation->workers);
     TAILQ_INSERT_TAIL(&pool->generations, generation, entry);
     pool->next = generation;
 
-    generation->template = start_template(generation, settings);
+    generation->snapshot = snapshot != NULL ? snapshot_hold(snapshot) : snapshot_take(config);
+    if (generation->snapshot != NULL)
+        generation->template = start_template(generation, settings);
     if (generation->template == NULL)
         buf_printf(&generation->failure, "cannot start its template: %s", strerror(errno));
+}
+
+void generation_adopt_template(struct child *worker)
+{
+    struct generation *generation = worker->generation;
+
+    router_withdraw(worker);
+    TAILQ_REMOVE(&generation->workers, worker, sibling);
+    worker->role = ROLE_TEMPLATE;
+    generation->starter = generation->template;
+    generation->template = worker;
+    generation->preloaded = true;
+    generation->next_seat = 0;
+    generation->launched = false;
+    child_event(generation->starter, ON_CLOSE);
 }
 
 void generation_resize(struct generation *generation, uint32_t seat_count)
@@ -159,6 +187,11 @@ bool generation_can_fork(const struct generation *generation)
     return generation->template != NULL && generation->template->life.state == CHILD_SERVING;
 }
 
+bool generation_prepare(const struct generation *generation, size_t count)
+{
+    return !generation->config->private_tmp || scratch_prepare(count);
+}
+
 enum readiness generation_readiness(struct generation *generation)
 {
     const struct child *template = generation->template;
@@ -174,8 +207,11 @@ enum readiness generation_readiness(struct generation *generation)
     }
     if (!serving)
         return pending ? READINESS_PENDING : READINESS_FAILED;
-    if (pending && clock_now_ns() < generation->ready_ns + STRAGGLER_NS) {
-        alarm_hasten(&supervisor.wake, generation->ready_ns + STRAGGLER_NS);
+
+    int64_t patient_until_ns =
+        generation->ready_ns + STRAGGLER_NS + generation->load_ns * generation->seat_count;
+    if (pending && clock_now_ns() < patient_until_ns) {
+        alarm_hasten(&supervisor.wake, patient_until_ns);
         return READINESS_PENDING;
     }
     return READINESS_READY;
@@ -202,7 +238,11 @@ void generation_destroy(struct generation *generation)
         scratch_discard(&worker->scratch);
         child_destroy(&worker);
     }
+    if (generation->template != NULL)
+        scratch_discard(&generation->template->scratch);
     child_destroy(&generation->template);
+    child_destroy(&generation->starter);
+    snapshot_release(&generation->snapshot);
     TAILQ_REMOVE(&generation->pool->generations, generation, entry);
     buf_release(&generation->methods);
     buf_release(&generation->failure);
@@ -212,11 +252,14 @@ void generation_destroy(struct generation *generation)
 void generation_tidy(struct generation *generation)
 {
     struct child *template = generation->template;
-    bool in_use = generation->config != NULL;
+    const struct child *starter = generation->starter;
+    bool in_use = generation->config != NULL || (starter != NULL && child_is_present(starter));
+    bool may_close = !spares_are_closing(generation->pool);
 
     for (struct child *worker = TAILQ_FIRST(&generation->workers), *next; worker; worker = next) {
         next = TAILQ_NEXT(worker, sibling);
-        if (worker->drained && !worker->examined && worker->life.state == CHILD_DRAINING)
+        if (may_close && worker->drained && !worker->examined &&
+            worker->life.state == CHILD_DRAINING)
             child_event(worker, ON_CLOSE);
         in_use |= child_is_present(worker);
         if (worker->life.state == CHILD_GONE && !worker->routed)

@@ -91,9 +91,15 @@ struct child {
     struct worker_fate fate;
 
     /* Only for workers. */
-    uint32_t index;
+    uint32_t index;        /* unless it is a spare */
+    bool spare;            /* it has no seat */
+    bool born_spare;       /* so it loaded, or tried to, beside a full pool */
+    bool loaded;           /* it has said so */
+    uint64_t loaded_bytes; /* what that took, in its own word */
+    int64_t boot_bytes;    /* its anonymous memory when it was ready */
+    bool leaves_first;     /* its replacement waits for its end */
     int bell_fd;   /* the router's end, kept open so that a router's death does not end a worker */
-    char *scratch; /* its $TMPDIR, or NULL */
+    char *scratch; /* its own $TMPDIR, or NULL */
     bool worn;
     bool announced; /* the present router knows of it */
     bool orphaned;  /* its router was lost */
@@ -114,9 +120,12 @@ struct generation {
     int64_t timeout_ns;
     uint64_t kill_memory;
 
-    struct child *template; /* stays, dead or alive; NULL if it could not be started */
-    struct child_list workers;
-    int64_t forked_ns; /* when the template last forked */
+    struct snapshot *snapshot;
+    struct child *template;    /* stays, dead or alive; NULL if it could not be started */
+    struct child *starter;     /* the first template, once a worker has taken its place; or NULL */
+    bool preloaded;            /* the template holds the code */
+    struct child_list workers; /* the spares too */
+    int64_t forked_ns;         /* when the template last forked */
 
     /* A seat is a $MWPOOL_WORKER_INDEX that should have a worker. */
     struct worker_range range;
@@ -125,7 +134,17 @@ struct generation {
     int64_t resized_ns;
     bool clogged; /* so many of its workers are draining that it starts no more */
 
+    struct {
+        struct backoff backoff;
+        bool one_loaded; /* ever */
+        bool refused;    /* one could not load, and no worker has loaded since */
+        bool explained;  /* that is in the log */
+    } spares;
+    int64_t boot_bytes; /* of the worker that was ready last */
+
+    uint32_t next_seat; /* to get its first worker */
     bool launched;      /* its first workers have been ordered */
+    int64_t load_ns;    /* how long the first of them took to load the code, or 0 */
     int64_t ready_ns;   /* when the first of them was ready, or 0 */
     struct buf methods; /* that worker's METHODS */
     struct buf failure; /* why it may never serve; the first line is the summary */

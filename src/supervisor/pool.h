@@ -29,6 +29,6 @@ void pool_scale(struct pool *pool, struct worker_range range);
 /* Those that are retired, and still have a request to finish. */
 uint32_t pool_draining_generations(const struct pool *pool);
 
-struct pool_health pool_health(const struct pool *pool);
+void pool_health(const struct pool *pool, struct pool_health *health);
 
 #endif

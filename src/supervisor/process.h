@@ -6,10 +6,6 @@
 
 #include "supervisor/model.h"
 
-/* These show in the environment of a program who started it. The first holds the template's pid. */
-#define TEMPLATE_VARIABLE "MWPOOL_TEMPLATE"
-#define WORKER_VARIABLE "MWPOOL_WORKER_INDEX"
-
 struct program {
     const char *path; /* looked for on $PATH if it has no slash */
     const char *const *arguments;

@@ -8,6 +8,7 @@
 #include "supervisor/outcome.h"
 #include "supervisor/pool.h"
 #include "supervisor/router_child.h"
+#include "supervisor/snapshot.h"
 #include "supervisor/stop.h"
 #include "supervisor/watch.h"
 
@@ -39,7 +40,7 @@ static void start_services(const struct config *config)
         struct pool *pool = pool_create(config->services[i].name);
 
         pool->service = true;
-        generation_start(pool, config, &config->services[i], config->services[i].workers);
+        generation_start(pool, config, &config->services[i], config->services[i].workers, NULL);
     }
 }
 
@@ -62,7 +63,7 @@ static void start_all(struct config *config)
                      range.min == 1 ? "" : "s");
         else
             log_info("pool %s: starting %u..%u workers", pool->name, range.min, range.max);
-        generation_start(pool, config, wanted, range);
+        generation_start(pool, config, wanted, range, NULL);
     }
 }
 
@@ -133,6 +134,8 @@ static bool commit(const struct pool *only, struct buf *why)
             pool->serving = pool->next;
             pool->next = old;
         }
+        if (changes(pool, only) && pool->serving != NULL)
+            snapshot_deploy(pool->serving->snapshot);
         if (only == NULL)
             pool->backoff = (struct backoff){0};
     }
@@ -207,7 +210,8 @@ static void start_recovery(struct pool *pool)
     if (clock_now_ns() < pool->backoff.resume_ns)
         alarm_hasten(&supervisor.wake, pool->backoff.resume_ns);
     else
-        generation_start(pool, supervisor.config, serving->config, serving->range);
+        generation_start(pool, supervisor.config, serving->config, serving->range,
+                         serving->snapshot);
 }
 
 static void advance_recovery(struct pool *pool)

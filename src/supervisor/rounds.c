@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "supervisor/casualty.h"
 #include "supervisor/child.h"
+#include "supervisor/memory.h"
 #include "supervisor/router_child.h"
 #include "supervisor/watchdog.h"
 
@@ -101,7 +102,8 @@ static void check_memory(struct child *child, const char *setting, uint64_t limi
     if (limit == 0 || proc_resident_bytes(child->pid) <= (int64_t)limit)
         return;
 
-    int64_t bytes = proc_private_bytes(child->pid);
+    int64_t bytes =
+        proc_private_bytes(child->pid) - (int64_t)MIN(child->loaded_bytes, INT64_MAX / 2);
     if (bytes <= (int64_t)limit)
         return;
 
@@ -167,6 +169,7 @@ static void make_round(void *owner UNUSED)
         next_ns = MIN(next_ns, due_ns);
         child->seen.looked_ns = now_ns;
     }
+    memory_look(NULL);
     alarm_set(&rounds.alarm, next_ns);
 }
 
@@ -178,6 +181,7 @@ void watchdog_start(void)
         rounds.woke_ns[i] = now_ns;
     alarm_init(&rounds.alarm, supervisor.loop, make_round, NULL);
     alarm_set(&rounds.alarm, now_ns + ROUND_GAP_NS);
+    memory_start();
 
     /* Ahead of every other callback, so that no verdict is given in ignorance of a freeze. */
     ev_check_init(&rounds.waking, on_waking);
@@ -188,5 +192,6 @@ void watchdog_start(void)
 void watchdog_stop(void)
 {
     alarm_set(&rounds.alarm, NEVER);
+    memory_stop();
     ev_check_stop(supervisor.loop, &rounds.waking);
 }

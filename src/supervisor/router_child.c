@@ -107,13 +107,12 @@ static void send_health(struct pool *pool)
     if (pool->serving == NULL && pool->next == NULL)
         return;
 
-    struct pool_health health = pool_health(pool);
-    const struct pool_health *told = &pool->told;
-    if (told->pool[0] != '\0' && health.min_workers == told->min_workers &&
-        health.max_workers == told->max_workers && health.backing_off == told->backing_off &&
-        health.has_orphans == told->has_orphans && strcmp(health.fault, told->fault) == 0)
+    struct pool_health health;
+    pool_health(pool, &health);
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): its padding is zeroed */
+    if (memcmp(&health, &pool->told, sizeof(health)) == 0)
         return;
-    pool->told = health;
+    memcpy(&pool->told, &health, sizeof(health));
     router_send(TO_ROUTER_POOL_HEALTH, LINK_HEAD(health), (struct span){0});
 }
 
@@ -137,7 +136,8 @@ void router_introduce(struct child *worker)
     const struct generation *generation = worker->generation;
     bool ready = worker->life.state == CHILD_SERVING;
 
-    if (!router_is_up() || (!ready && worker->life.state != CHILD_BOOTING))
+    if (!router_is_up() || worker->spare || worker->pid == 0 ||
+        (!ready && !lifecycle_is_starting(worker->life.state)))
         return;
     if (!worker->announced)
         announce(worker);
@@ -152,6 +152,13 @@ void router_introduce(struct child *worker)
         });
         worker->routed = true;
     }
+}
+
+void router_withdraw(struct child *worker)
+{
+    if (worker->announced)
+        router_send(TO_ROUTER_GONE, LINK_HEAD(worker->fate), (struct span){0});
+    worker->announced = false;
 }
 
 static void send_routes(void)

@@ -23,6 +23,9 @@ void router_set_routes(struct routes *routes);
 void router_inform(void);
 void router_introduce(struct child *worker);
 
+/* Takes back the news of a worker that was booting, and is now to be something else. */
+void router_withdraw(struct child *worker);
+
 void router_send(enum to_router type, struct span head, struct span body);
 void router_send_message(const struct link_message *message);
 void router_send_settings(void);

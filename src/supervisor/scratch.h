@@ -1,4 +1,4 @@
-/* scratch.h: each worker's $TMPDIR. Trouble with the disk stops nothing. */
+/* scratch.h: each worker's own $TMPDIR, for `private_tmp`. Trouble with the disk stops nothing. */
 #ifndef MW_SUPERVISOR_SCRATCH_H
 #define MW_SUPERVISOR_SCRATCH_H
 

@@ -13,7 +13,6 @@
 #include "supervisor/child.h"
 #include "supervisor/heir.h"
 #include "supervisor/helper.h"
-#include "supervisor/process.h"
 #include "supervisor/scratch.h"
 
 /* The replacement has the CPU first, and deaths that come together share one sweep. */

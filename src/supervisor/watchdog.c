@@ -6,6 +6,7 @@
 #include "supervisor/casualty.h"
 #include "supervisor/child.h"
 #include "supervisor/helper.h"
+#include "supervisor/spares.h"
 
 static const struct {
     const char *deed;    /* follows "worker 123 ", and is followed by the setting */
@@ -216,8 +217,11 @@ void watchdog_deadline_passed(struct child *child)
             alarm_set(&child->deadline, due_ns);
         else
             watchdog_suspect(child, CHARGE_CLOSE, limit_ns);
+    } else if (child->spare) {
+        spares_note_loss(child, "one did not load within the boot_timeout");
+        child_kill(child);
     } else {
-        watchdog_suspect(child, child->life.state == CHILD_BOOTING ? CHARGE_BOOT : CHARGE_DRAIN,
+        watchdog_suspect(child, child->life.state == CHILD_DRAINING ? CHARGE_DRAIN : CHARGE_BOOT,
                          limit_ns);
     }
 }

@@ -3,19 +3,25 @@
 #include "worker/audit.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <linux/major.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/proc.h"
+#include "base/text.h"
 #include "channel/evidence.h"
+#include "worker/runtime.h"
 
 /* A joined thread stays in /proc for a moment. */
 #define THREAD_GRACE_NS (20 * MILLISECOND)
@@ -24,64 +30,103 @@ enum {
     NAMED_MAX = 16,
 };
 
-struct item {
-    long number; /* of a thread or a descriptor */
-    ino_t inode; /* 0 for a thread */
-    bool socket;
-};
+static struct audit_list known;
 
-struct census {
-    struct item *items; /* by rising number */
-    size_t count;
-    struct buf memory;
-};
-
-static struct census known_threads, known_fds;
-
-static int by_number(const void *a, const void *b)
+static int compare_items(const void *a, const void *b)
 {
-    long left = ((const struct item *)a)->number, right = ((const struct item *)b)->number;
+    const struct audit_item *left = a, *right = b;
 
-    return (left > right) - (left < right);
+    if ((left->kind == AUDIT_THREAD) != (right->kind == AUDIT_THREAD))
+        return left->kind == AUDIT_THREAD ? -1 : 1;
+    return (left->number > right->number) - (left->number < right->number);
 }
 
-static void census_take(struct census *census, bool of_fds)
+static bool is_known(const struct audit_item *item)
 {
-    DIR *folder = opendir(of_fds ? "/proc/self/fd" : "/proc/self/task");
-    const struct dirent *entry;
-
-    buf_clear(&census->memory);
-    while (folder != NULL && (entry = readdir(folder)) != NULL) {
-        long number = strtol(entry->d_name, NULL, 10);
-        struct stat file = {0};
-
-        if (entry->d_name[0] == '.' ||
-            (of_fds && (number == dirfd(folder) || fstat((int)number, &file) != 0)))
-            continue;
-        buf_append(&census->memory, &(struct item){number, file.st_ino, S_ISSOCK(file.st_mode)},
-                   sizeof(struct item));
-    }
-    if (folder != NULL)
-        (void)closedir(folder);
-    census->items = (struct item *)(void *)census->memory.data;
-    census->count = census->memory.size / sizeof(struct item);
-    if (census->count > 0)
-        qsort(census->items, census->count, sizeof(struct item), by_number);
-}
-
-static bool census_has(const struct census *census, const struct item *item)
-{
-    const struct item *found =
-        census->count > 0 ? bsearch(item, census->items, census->count, sizeof(*item), by_number)
-                          : NULL;
+    const struct audit_item *found =
+        known.count > 0 ? bsearch(item, known.items, known.count, sizeof(*item), compare_items)
+                        : NULL;
 
     return found != NULL && found->inode == item->inode;
 }
 
+static bool is_same_file(const struct stat *file, int fd)
+{
+    struct stat other;
+
+    return fstat(fd, &other) == 0 && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
+}
+
+static enum audit_kind kind_of(int fd, const struct stat *file)
+{
+    int flags = fcntl(fd, F_GETFL);
+    bool is_file = S_ISREG(file->st_mode) || S_ISDIR(file->st_mode);
+
+    /* /dev/null and its like, and copies of the output that all processes share anyway. */
+    if ((flags & O_PATH) != 0 || (S_ISCHR(file->st_mode) && major(file->st_rdev) == MEM_MAJOR) ||
+        is_same_file(file, STDOUT_FILENO) || is_same_file(file, STDERR_FILENO))
+        return AUDIT_HARMLESS;
+    if (is_file && (flags & O_ACCMODE) == O_RDONLY)
+        return AUDIT_READ_FILE;
+    return is_file && (flags & O_APPEND) != 0 ? AUDIT_APPEND_FILE : AUDIT_UNSHARABLE;
+}
+
+/* False if the descriptor is the runtime's, or has just been closed. */
+static bool examine_fd(struct audit_item *item)
+{
+    int fd = (int)item->number;
+    struct stat file;
+
+    if (fd <= STDERR_FILENO || evidence_owns_fd(fd) || fstat(fd, &file) != 0)
+        return false;
+    item->inode = file.st_ino;
+    item->kind = kind_of(fd, &file);
+    return true;
+}
+
+static void add_from(struct audit_list *list, bool of_fds, unsigned kinds)
+{
+    DIR *folder = opendir(of_fds ? "/proc/self/fd" : "/proc/self/task");
+    const struct dirent *entry;
+
+    if (folder == NULL)
+        return;
+    while ((entry = readdir(folder)) != NULL) {
+        struct audit_item item = {strtol(entry->d_name, NULL, 10), 0, AUDIT_THREAD};
+
+        if (entry->d_name[0] == '.' ||
+            (of_fds && (item.number == dirfd(folder) || !examine_fd(&item))) ||
+            (item.kind & kinds) == 0 || is_known(&item))
+            continue;
+        list->items = xreallocarray(list->items, list->count + 1, sizeof(item));
+        list->items[list->count++] = item;
+    }
+    (void)closedir(folder);
+}
+
+void audit_find(struct audit_list *list, unsigned kinds)
+{
+    if ((kinds & AUDIT_THREAD) != 0)
+        add_from(list, false, kinds);
+    if (kinds != AUDIT_THREAD)
+        add_from(list, true, kinds);
+    if (list->count > 0)
+        qsort(list->items, list->count, sizeof(*list->items), compare_items);
+}
+
+void audit_release(struct audit_list *list)
+{
+    free(list->items);
+    *list = (struct audit_list){0};
+}
+
 void audit_begin(void)
 {
-    census_take(&known_threads, false);
-    census_take(&known_fds, true);
+    struct audit_list now = {0};
+
+    audit_release(&known);
+    audit_find(&now, AUDIT_ALL);
+    known = now;
 }
 
 static bool append_address(struct buf *out, const char *prefix, int fd, bool of_peer)
@@ -115,25 +160,27 @@ static bool append_address(struct buf *out, const char *prefix, int fd, bool of_
 }
 
 /* These two describe an item, or are false if it is nothing to report. */
-static bool describe_fd(struct buf *out, const struct item *item)
+static bool describe_fd(struct buf *out, const struct audit_item *item)
 {
     static const char ours[] = "/memfd:mwpool-";
     int fd = (int)item->number;
     char link[64], target[PATH_MAX] = "";
 
     (void)snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-    if (fd <= STDERR_FILENO || evidence_owns_fd(fd) ||
-        readlink(link, target, sizeof(target) - 1) < 0 ||
+    if (readlink(link, target, sizeof(target) - 1) < 0 ||
         strncmp(target, ours, sizeof(ours) - 1) == 0)
         return false;
-    buf_printf(out, "descriptor %d (%s", fd, item->socket ? "socket" : target);
-    if (item->socket && !append_address(out, " connected to ", fd, true))
+
+    bool is_socket = text_glob("socket:*", target);
+    buf_printf(out, "descriptor %d (%s", fd, is_socket ? "socket" : target);
+    if (is_socket && !append_address(out, " connected to ", fd, true))
         append_address(out, " bound to ", fd, false);
     buf_printf(out, ")");
     return true;
 }
 
-static bool describe_thread(struct buf *out, const struct item *item, int64_t patient_until_ns)
+static bool describe_thread(struct buf *out, const struct audit_item *item,
+                            int64_t patient_until_ns)
 {
     struct proc_stat thread;
 
@@ -147,35 +194,34 @@ static bool describe_thread(struct buf *out, const struct item *item, int64_t pa
     return false;
 }
 
-static void report_kind(struct buf *out, bool of_fds, unsigned scope)
+static void append_origin(struct buf *out, const struct audit_item *item)
+{
+    char place[PATH_MAX] = "";
+
+    if (runtime.host.origin != NULL)
+        runtime.host.origin(item->kind == AUDIT_THREAD, item->number, place, sizeof(place));
+    if (place[0] != '\0')
+        buf_printf(out, " from %s", place);
+}
+
+void audit_describe(struct buf *out, const struct audit_list *list)
 {
     int64_t patient_until_ns = clock_now_ns() + THREAD_GRACE_NS;
-    struct census now = {0};
     struct buf phrase = {0};
     size_t found = 0;
 
-    census_take(&now, of_fds);
-    for (size_t i = 0; i < now.count; i++) {
-        const struct item *item = &now.items[i];
-        unsigned fd_kind = item->socket ? AUDIT_SOCKETS : AUDIT_FILES;
+    for (size_t i = 0; i < list->count; i++) {
+        const struct audit_item *item = &list->items[i];
 
-        if ((scope & (of_fds ? fd_kind : AUDIT_THREADS)) == 0 ||
-            census_has(of_fds ? &known_fds : &known_threads, item))
-            continue;
         buf_clear(&phrase);
-        if ((of_fds ? describe_fd(&phrase, item)
-                    : describe_thread(&phrase, item, patient_until_ns)) &&
-            ++found <= NAMED_MAX)
-            buf_printf(out, "%s%s", out->size > 0 ? ", " : "", buf_text(&phrase));
+        if (!(item->kind == AUDIT_THREAD ? describe_thread(&phrase, item, patient_until_ns)
+                                         : describe_fd(&phrase, item)) ||
+            ++found > NAMED_MAX)
+            continue;
+        append_origin(&phrase, item);
+        buf_printf(out, "%s%s", out->size > 0 ? ", " : "", buf_text(&phrase));
     }
     if (found > NAMED_MAX)
         buf_printf(out, " and %zu more", found - NAMED_MAX);
     buf_release(&phrase);
-    buf_release(&now.memory);
-}
-
-void audit_report(struct buf *out, unsigned scope)
-{
-    report_kind(out, false, scope);
-    report_kind(out, true, scope);
 }

@@ -18,7 +18,7 @@ msgpack_object mw_setting(const char *name)
 
 int mw_service_listener(void)
 {
-    return brief.listener_fd;
+    return brief.service ? brief.fd : -1;
 }
 
 static uint64_t number(const char *name)

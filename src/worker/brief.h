@@ -11,13 +11,13 @@ struct brief {
     char *pool;
     uint64_t generation;
     bool service;
-    bool preload;
+    bool preload; /* as the settings say, until a worker becomes the template */
     bool strict_fork;
     size_t max_message;
     uint64_t max_memory;
     int64_t timeout_ns;
     int64_t close_timeout_ns;
-    int listener_fd; /* a service's, or -1 */
+    int fd; /* a service's listener, the memory for Python's source, or -1 */
 };
 
 extern struct brief brief;

@@ -14,6 +14,7 @@ libworker_la_SOURCES += src/worker/modules.c
 libworker_la_SOURCES += src/worker/offers.c
 libworker_la_SOURCES += src/worker/orphans.c
 libworker_la_SOURCES += src/worker/outbox.c
+libworker_la_SOURCES += src/worker/preload.c
 libworker_la_SOURCES += src/worker/process.c
 libworker_la_SOURCES += src/worker/reply.c
 libworker_la_SOURCES += src/worker/request.c

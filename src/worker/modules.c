@@ -1,9 +1,10 @@
-/* modules.c: load modules, which are never unloaded. Runs in the template, or with
- * `preload: false` in each worker. */
+/* modules.c: load modules, which are never unloaded. Runs in the template, or without
+ * preloading in each worker. */
 #include "worker/modules.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/versioned.h"
@@ -89,6 +90,25 @@ static bool load_module(const char *path)
     return declare(module) && (module->load == NULL || module->load()) && !boot_has_failed();
 }
 
+/* Only a reload deploys, so a file that has been replaced since is loaded from the one that the
+ * supervisor has kept. Otherwise its own path is better: $ORIGIN and debuggers go by that. */
+static const char *choose_file(const char *path, const char *kept_path)
+{
+    struct stat now, kept;
+
+    if (stat(kept_path, &kept) != 0 ||
+        (stat(path, &now) == 0 && now.st_dev == kept.st_dev && now.st_ino == kept.st_ino))
+        return path;
+    return kept_path;
+}
+
+static char *setting_item(const char *name, uint32_t index)
+{
+    msgpack_object_str text = mw_setting(name).via.array.ptr[index].via.str;
+
+    return xmemdup(text.ptr, text.size);
+}
+
 static bool load_c_modules(void)
 {
     msgpack_object paths = mw_setting("modules");
@@ -96,37 +116,38 @@ static bool load_c_modules(void)
 
     for (uint32_t i = 0; ok && paths.type == MSGPACK_OBJECT_ARRAY && i < paths.via.array.size;
          i++) {
-        msgpack_object_str name = paths.via.array.ptr[i].via.str;
-        char *path = xmemdup(name.ptr, name.size);
+        char *path = setting_item("modules", i);
+        char *kept_path = setting_item("kept_modules", i);
 
         runtime_step("loading module %s", basename(path));
         export_runtime();
-        ok = load_module(path);
+        ok = load_module(choose_file(path, kept_path));
         runtime_leave_if_stray();
         if (!ok)
             boot_blame("cannot load module %s", path);
+        free(kept_path);
         free(path);
     }
     return ok;
 }
 
-static bool load_host_code(void)
+static bool load_host_code(bool may_fork)
 {
     if (runtime.host.load == NULL)
         return true;
     runtime_step("loading the code");
 
-    bool ok = runtime.host.load();
+    bool ok = runtime.host.load(may_fork);
     runtime_leave_if_stray();
     if (!ok && !boot_has_failed())
         boot_blame("the code did not load");
     return !boot_has_failed();
 }
 
-bool modules_load(void)
+bool modules_load(bool may_fork)
 {
     loading = true;
-    bool ok = load_c_modules() && load_host_code();
+    bool ok = load_c_modules() && load_host_code(may_fork);
     loading = false;
     return ok;
 }

@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-/* The C modules, then the host's code. False after mw_boot_error. */
-bool modules_load(void);
+/* The C modules, then the host's code, which is told `may_fork`. False after mw_boot_error. */
+bool modules_load(bool may_fork);
 
 /* Whether the public `function`, which declares something, may be used now. */
 bool modules_admit(const char *function);

@@ -2,24 +2,35 @@
 #include "worker/process.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/log.h"
+#include "base/proc.h"
 #include "channel/child.h"
+#include "worker/brief.h"
 #include "worker/runtime.h"
 
 #define ADOPTION_PATIENCE_NS (60 * SECOND)
 #define FIRST_NAP_NS (20 * MICROSECOND)
 #define LONGEST_NAP_NS MILLISECOND
 
+/* To the OOM killer a worker looks half of all memory larger than it is, and so larger than the
+ * router or the supervisor. Among workers, the largest still goes first. */
+#define OOM_HANDICAP 500
+#define OOM_SCORE_MAX 1000
+
 /* The first three are the supervisor's to act on; a broken pipe is an error code. */
 static const int quiet_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGPIPE};
 
 static pid_t supervisor;
+static long inherited_oom_score;
 static _Thread_local bool forking;
 
 /* A handler rather than SIG_IGN, which every program that a handler runs would inherit. */
@@ -49,6 +60,26 @@ static void after_fork_in_child(void)
         (void)close(channel_bell_fd(runtime.channel));
 }
 
+static long read_oom_score(void)
+{
+    struct buf text = {0};
+
+    (void)proc_read(getpid(), "oom_score_adj", &text, KIB); /* then it cannot be written either */
+
+    long score = strtol(buf_text(&text), NULL, 10);
+    buf_release(&text);
+    return score;
+}
+
+static void write_oom_score(long score)
+{
+    int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+
+    if (fd < 0 || dprintf(fd, "%ld", score) < 0)
+        log_debug("cannot set oom_score_adj: %s", strerror(errno));
+    fd_close(&fd);
+}
+
 bool process_prepare(void)
 {
     const char *pid = getenv(SUPERVISOR_VARIABLE);
@@ -56,6 +87,7 @@ bool process_prepare(void)
     sigset_t none;
 
     supervisor = pid != NULL ? (pid_t)strtol(pid, NULL, 10) : getppid();
+    inherited_oom_score = read_oom_score();
     for (size_t i = 0; i < COUNT_OF(quiet_signals); i++) {
         if (sigaction(quiet_signals[i], &quiet, NULL) != 0)
             return false;
@@ -77,6 +109,14 @@ pid_t process_fork(void)
     return pid;
 }
 
+void process_await(pid_t child)
+{
+    runtime_release();
+    (void)TEMP_FAILURE_RETRY(
+        waitpid(child, NULL, 0)); /* the code's own handler may have reaped it */
+    runtime_acquire();
+}
+
 bool process_become_worker(pid_t middle)
 {
     int64_t deadline_ns = clock_now_ns() + ADOPTION_PATIENCE_NS;
@@ -94,5 +134,16 @@ bool process_become_worker(pid_t middle)
         mw_boot_error("the worker was adopted by process %d, not by the supervisor", getppid());
         return false;
     }
+    if (!brief.service)
+        write_oom_score(MIN(inherited_oom_score + OOM_HANDICAP, OOM_SCORE_MAX));
     return true;
+}
+
+bool process_become_template(void)
+{
+    write_oom_score(inherited_oom_score);
+    if (prctl(PR_SET_CHILD_SUBREAPER, 0) == 0)
+        return true;
+    mw_boot_error("cannot set up the template's process: %s", strerror(errno));
+    return false;
 }

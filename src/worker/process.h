@@ -11,8 +11,15 @@ bool process_prepare(void);
 /* The runtime's own fork, through the host. Any other makes a stray. */
 pid_t process_fork(void);
 
+/* Reaps a child of that fork. The page is stamped, so the watchdog bounds the wait. */
+void process_await(pid_t child);
+
 /* In a new worker: waits for `middle` to leave it to the supervisor, then ties its life to the
- * supervisor's and takes charge of its own descendants. False after mw_boot_error. */
+ * supervisor's, takes charge of its own descendants and offers itself to the OOM killer. False
+ * after mw_boot_error. */
 bool process_become_worker(pid_t middle);
+
+/* Undoes what only a worker should have. False after mw_boot_error. */
+bool process_become_template(void);
 
 #endif

@@ -66,6 +66,17 @@ bool mw_add_resource(const struct mw_resource *resource, size_t size)
     return true;
 }
 
+bool resources_are_shared(void)
+{
+    const struct resource *resource;
+
+    STAILQ_FOREACH (resource, &declared, in_declared) {
+        if (resource->declared.shared)
+            return true;
+    }
+    return false;
+}
+
 static bool open_one(struct resource *resource)
 {
     runtime_step("opening resource \"%s\"", resource->declared.name);

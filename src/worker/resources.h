@@ -4,6 +4,8 @@
 
 #include <stdbool.h>
 
+bool resources_are_shared(void); /* any of them */
+
 /* Each is false after mw_boot_error; what had opened stays open for resources_close. */
 bool resources_open_shared(void);
 bool resources_open_per_worker(void);

@@ -38,6 +38,17 @@ bool runtime_on_main_thread(void)
     return is_main_thread;
 }
 
+static void on_link_message(void *owner UNUSED, struct link_message *message)
+{
+    runtime.hear(message);
+}
+
+void runtime_open_link(int fd)
+{
+    runtime.link_fd = fd;
+    runtime.link = link_create(fd, on_link_message, NULL);
+}
+
 void runtime_drop_page(void)
 {
     runtime.page = &no_page;
@@ -78,6 +89,38 @@ void runtime_step(const char *format, ...)
     (void)vsnprintf(runtime.page->step, sizeof(runtime.page->step), format, args);
     va_end(args);
     page_stamp(runtime.page, 0, clock_now_ns());
+}
+
+void mw_host_step(const char *text)
+{
+    text_copy(runtime.page->step, sizeof(runtime.page->step), span_of(text));
+}
+
+bool runtime_set_variable(const char *name, const char *value)
+{
+    if (runtime.host.set_variable != NULL)
+        return runtime.host.set_variable(name, value);
+    if ((value != NULL ? setenv(name, value, 1) : unsetenv(name)) == 0)
+        return true;
+    mw_boot_error("cannot set $%s: %s", name, strerror(errno));
+    return false;
+}
+
+bool runtime_set_number(const char *name, long number)
+{
+    char text[24];
+
+    (void)snprintf(text, sizeof(text), "%ld", number);
+    return runtime_set_variable(name, text);
+}
+
+void runtime_finish_host(void)
+{
+    if (runtime.host.finish == NULL)
+        return;
+    runtime_step("exiting");
+    runtime.host.finish();
+    runtime_leave_if_stray();
 }
 
 void runtime_check_channel(enum channel_result result)
@@ -205,12 +248,13 @@ void boot_report_failure(void)
 {
     struct span reason = {boot_error.data, MIN(boot_error.size, BOOT_ERROR_MAX)};
 
-    if (!runtime_tell(FROM_CHILD_FAILED, reason))
+    if (!runtime_tell(FROM_CHILD_FAILED, (struct span){0}, reason))
         log_error("cannot boot: %s", buf_text(&boot_error));
 }
 
-bool runtime_tell(uint32_t type, struct span body)
+bool runtime_tell(uint32_t type, struct span head, struct span body)
 {
-    return link_send(runtime.link, &(struct link_message){.type = type, .body = body}) &&
+    return link_send(runtime.link,
+                     &(struct link_message){.type = type, .head = head, .body = body}) &&
            link_flush(runtime.link, clock_now_ns() + TELL_PATIENCE_NS);
 }

@@ -28,8 +28,9 @@ struct runtime {
     pthread_mutex_t lock;
     struct link *link;
     int link_fd;
-    struct status_page *page; /* never NULL */
-    struct channel *channel;  /* a worker's */
+    void (*hear)(struct link_message *message); /* as a template or as a worker */
+    struct status_page *page;                   /* never NULL */
+    struct channel *channel;                    /* a worker's */
     struct ev_loop *loop;
     int nudge_fd; /* an eventfd that wakes the main thread, in the loop or in a blocking wait */
     bool router_gone;
@@ -52,6 +53,9 @@ static inline void runtime_unlock(void)
 void runtime_claim_main_thread(void);
 bool runtime_on_main_thread(void);
 
+/* Takes over `fd`, as the link to the supervisor. */
+void runtime_open_link(int fd);
+
 /* Forgets the status page, which a fork does not inherit. */
 void runtime_drop_page(void);
 
@@ -65,6 +69,13 @@ void runtime_clear_nudge(void);
 
 /* Names the step of booting or closing that begins now, which restarts its deadline. */
 void runtime_step(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* Sets a variable of the environment, or with NULL removes it. False after mw_boot_error. */
+bool runtime_set_variable(const char *name, const char *value);
+bool runtime_set_number(const char *name, long number);
+
+/* The host's part of an exit. */
+void runtime_finish_host(void);
 
 /* Ends the process unless the channel is sound. */
 void runtime_check_channel(enum channel_result result);
@@ -101,7 +112,7 @@ void boot_blame(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Sends the reason to the supervisor. */
 void boot_report_failure(void);
 
-/* Sends a message with only a body, and waits a bounded time for it to leave. */
-bool runtime_tell(uint32_t type, struct span body);
+/* Sends a message to the supervisor, and waits a bounded time for it to leave. */
+bool runtime_tell(uint32_t type, struct span head, struct span body);
 
 #endif

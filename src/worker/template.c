@@ -1,20 +1,19 @@
-/* template.c: load a pool's code once, then fork workers on order. A template has no event loop,
- * since its workers would share the epoll set. */
+/* template.c: fork workers on order, after loading the pool's code if it is preloaded. A template
+ * has no event loop, since its workers would share the epoll set. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/title.h"
 #include "channel/evidence.h"
-#include "worker/audit.h"
 #include "worker/brief.h"
 #include "worker/modules.h"
+#include "worker/preload.h"
 #include "worker/process.h"
 #include "worker/resources.h"
 #include "worker/runtime.h"
@@ -52,11 +51,11 @@ static void take_brief(struct link_message *message)
 {
     if (!brief_adopt(message->body))
         return;
-    brief.listener_fd = message->fd_count > 0 ? message->fds[0] : -1;
+    brief.fd = message->fd_count > 0 ? message->fds[0] : -1;
     message->fds[0] = -1;
 }
 
-static void on_link_message(void *owner UNUSED, struct link_message *message)
+static void hear(struct link_message *message)
 {
     if (message == NULL || message->type == TO_CHILD_CLOSE)
         closing = true;
@@ -64,6 +63,12 @@ static void on_link_message(void *owner UNUSED, struct link_message *message)
         take_brief(message);
     else if (message->type == TO_TEMPLATE_FORK)
         take_birth(message);
+}
+
+static void take_name(void)
+{
+    log_identify("template", brief.pool);
+    title_set("template %s (generation %" PRIu64 ")", brief.pool, brief.generation);
 }
 
 static bool await_message(int64_t deadline_ns)
@@ -98,46 +103,39 @@ static bool set_up(void)
         mw_boot_error("the supervisor sent no settings");
         return false;
     }
-    log_identify("template", brief.pool);
-    title_set("template %s (generation %" PRIu64 ")", brief.pool, brief.generation);
+    take_name();
     return true;
 }
 
-/* Sockets that a shared resource opens are declared. No thread can be: none survives a fork. */
-static bool preload(void)
+static bool declare_loaded(void)
 {
-    struct buf found = {0};
-
-    audit_begin();
-    bool ok = modules_load();
-    if (ok)
-        audit_report(&found, AUDIT_SOCKETS);
-    ok = ok && resources_open_shared();
-    if (ok)
-        audit_report(&found, AUDIT_THREADS);
-    if (ok && found.size > 0) {
-        static const char advice[] = "workers would share such sockets and lose such threads, so "
-                                     "open them in a resource, or set preload: false";
-
-        if (brief.strict_fork)
-            mw_boot_error("strict_fork: open before the fork: %s; %s", buf_text(&found), advice);
-        else
-            log_warning("open before the fork: %s; %s", buf_text(&found), advice);
-    }
-    buf_release(&found);
-    return !boot_has_failed();
-}
-
-static bool load(void)
-{
-    if (brief.preload && !preload())
-        return false;
     runtime_step("preparing to fork");
     if (runtime.host.preloaded != NULL)
         runtime.host.preloaded();
     upkeep_purge();
     runtime_step("%s", "");
-    return runtime_tell(FROM_TEMPLATE_LOADED, (struct span){0});
+    return runtime_tell(FROM_TEMPLATE_LOADED, (struct span){0}, (struct span){0});
+}
+
+static bool load(void)
+{
+    runtime_step("copying the source");
+    if (runtime.host.prepare != NULL && !runtime.host.prepare(brief.fd))
+        return false;
+    if (brief.preload && !(preload_begin() && modules_load(true) && preload_finish()))
+        return false;
+    return declare_loaded();
+}
+
+/* In a worker that has loaded the code and left its post. */
+static bool take_over(void)
+{
+    runtime.hear = hear;
+    brief.preload = true;
+    take_name();
+    title_set_short("mwpool-template");
+    return process_become_template() && runtime_set_variable(WORKER_VARIABLE, NULL) &&
+           runtime_set_number(TEMPLATE_VARIABLE, getpid()) && preload_finish() && declare_loaded();
 }
 
 static void ignore_message(void *owner UNUSED, struct link_message *message UNUSED)
@@ -182,11 +180,8 @@ static pid_t fork_worker(void)
     if (middle < 0)
         report_fork(middle);
     birth_release(&birth);
-    /* The page is stamped, so the watchdog bounds this wait. */
-    runtime_release();
-    while (middle > 0 && waitpid(middle, NULL, 0) < 0 && errno == EINTR) {
-    }
-    runtime_acquire();
+    if (middle > 0)
+        process_await(middle);
     runtime_step("%s", "");
     return 0;
 }
@@ -212,20 +207,26 @@ int mw_host_main(const struct mw_host *host, int argc, char **argv)
     if (argv != NULL)
         title_init(argc, argv);
     log_open_relay(CHILD_LOG_FD, LOG_PATIENCE_MS);
-    runtime.link_fd = CHILD_LINK_FD;
-    runtime.link = link_create(CHILD_LINK_FD, on_link_message, NULL);
+    runtime.hear = hear;
+    runtime_open_link(CHILD_LINK_FD);
 
     bool loaded = set_up() && load();
-    if (!loaded && !closing)
-        boot_report_failure();
     while (loaded && !closing) {
         await_message(NEVER);
 
         pid_t middle = birth.link_fd >= 0 ? fork_worker() : 0;
-        if (middle != 0)
-            return worker_main(&birth, middle);
+        if (middle == 0)
+            continue;
+
+        int status = worker_main(&birth, middle);
+        if (status != WORKER_BECOMES_TEMPLATE)
+            return status;
+        loaded = take_over();
     }
+    if (!loaded && !closing)
+        boot_report_failure();
     resources_close();
+    runtime_finish_host();
     runtime_step("exiting");
     return loaded ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -30,6 +30,7 @@ typedef int mallctl_function(const char *name, void *old, size_t *old_size, void
 
 static ev_timer timer;
 static uint64_t request_limit;
+static uint64_t exempt_bytes;
 static bool worn;
 static bool stirred;       /* there has been activity since the timer last fired */
 static int64_t resting_ns; /* once idle: the timer's present interval; else 0 */
@@ -103,12 +104,12 @@ PRINTF_LIKE(1, 2) static void report_wear(const char *format, ...)
 static bool is_over_max_memory(void)
 {
     int64_t resident = proc_resident_bytes(getpid());
+    uint64_t limit = brief.max_memory + exempt_bytes;
 
-    if ((resident >= 0 && (uint64_t)resident <= brief.max_memory) ||
-        measure_private() <= brief.max_memory)
+    if ((resident >= 0 && (uint64_t)resident <= limit) || measure_private() <= limit)
         return false;
     upkeep_purge();
-    return measure_private() > brief.max_memory;
+    return measure_private() > limit;
 }
 
 static void check_memory(bool now)
@@ -122,7 +123,8 @@ static void check_memory(bool now)
     int64_t worked_ns = clock_worked_ns();
     if (is_over_max_memory())
         report_wear("has %s of private memory, past max_memory (%s)",
-                    text_size(runtime.page->private_bytes).text, text_size(brief.max_memory).text);
+                    text_size(runtime.page->private_bytes - exempt_bytes).text,
+                    text_size(brief.max_memory).text);
     next_check_ns = clock_now_ns() + (clock_worked_ns() - worked_ns) * LIMIT_SPACING;
 }
 
@@ -183,8 +185,9 @@ void upkeep_note_activity(void)
     check_memory(false);
 }
 
-void upkeep_start(uint64_t max_requests)
+void upkeep_start(uint64_t max_requests, uint64_t loaded_bytes)
 {
+    exempt_bytes = loaded_bytes;
     request_limit = max_requests;
     orphans_note_own_children();
     ev_timer_init(&timer, on_timer, 0, 0);

@@ -5,8 +5,8 @@
 
 #include <stdint.h>
 
-/* `max_requests` is 0 for never. */
-void upkeep_start(uint64_t max_requests);
+/* `max_requests` is 0 for never. `loaded_bytes` do not count against max_memory. */
+void upkeep_start(uint64_t max_requests, uint64_t loaded_bytes);
 void upkeep_note_activity(void);
 
 /* Gives freed memory back to the system. */

@@ -3,10 +3,11 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/log.h"
+#include "base/proc.h"
 #include "base/title.h"
 #include "channel/evidence.h"
 #include "worker/audit.h"
@@ -15,6 +16,7 @@
 #include "worker/methods.h"
 #include "worker/modules.h"
 #include "worker/outbox.h"
+#include "worker/preload.h"
 #include "worker/process.h"
 #include "worker/resources.h"
 #include "worker/upkeep.h"
@@ -29,9 +31,28 @@ void birth_release(struct birth *birth)
     birth->tmpdir = NULL;
 }
 
-static void on_link_message(void *owner UNUSED, struct link_message *message)
+/* How far a boot got. */
+enum boot {
+    BOOT_FAILED,
+    BOOT_UNUSED, /* a spare, told to close */
+    BOOT_AS_TEMPLATE,
+    BOOT_READY,
+};
+
+static struct fork_order order;
+static bool dismissed;
+static struct loaded loaded;
+
+static void hear(struct link_message *message)
 {
-    if ((message == NULL || message->type == TO_CHILD_CLOSE) && runtime.stage == STAGE_SERVING) {
+    if (message == NULL || message->type == TO_CHILD_CLOSE) {
+        dismissed = true;
+    } else if (message->type == TO_SPARE_PROMOTE && order.spare &&
+               LINK_HEAD_AS(message, struct promotion) != NULL) {
+        order.index = LINK_HEAD_AS(message, struct promotion)->index;
+        order.spare = false;
+    }
+    if (dismissed && runtime.stage == STAGE_SERVING) {
         runtime.stage = STAGE_CLOSING;
         runtime_step("closing");
     }
@@ -51,61 +72,131 @@ static bool open_channel(struct birth *birth)
     return true;
 }
 
-static bool take_identity(const struct birth *birth)
+static bool take_seat(void)
 {
-    char index[16];
+    title_set("worker %s #%" PRIu32, brief.pool, order.index);
+    return runtime_set_number(WORKER_VARIABLE, order.index);
+}
 
+static bool take_identity(const char *tmpdir)
+{
     log_identify("worker", brief.pool);
-    title_set("worker %s #%" PRIu32, brief.pool, birth->order.index);
     title_set_short("mwpool-worker");
-    (void)snprintf(index, sizeof(index), "%" PRIu32, birth->order.index);
-    if (setenv("MWPOOL_WORKER_INDEX", index, 1) != 0 ||
-        (birth->tmpdir[0] != '\0' && setenv("TMPDIR", birth->tmpdir, 1) != 0)) {
-        mw_boot_error("cannot set the worker's environment: %s", strerror(errno));
+    if (tmpdir[0] != '\0' && !runtime_set_variable("TMPDIR", tmpdir))
         return false;
-    }
+    if (!order.spare)
+        return take_seat();
+    title_set("worker %s (spare)", brief.pool);
+    /* With no index, its programs would pass for the template's, and outlive it. */
+    return runtime_set_variable(TEMPLATE_VARIABLE, NULL);
+}
+
+static bool set_up(struct birth *birth, pid_t middle)
+{
+    order = birth->order;
+    runtime.hear = hear;
+    runtime_open_link(birth->link_fd);
+    birth->link_fd = -1;
+
+    bool ok = open_channel(birth) && take_identity(birth->tmpdir);
+    birth_release(birth);
+    /* Also after a failure, so that the supervisor hears of the fork first. */
+    if (!process_become_worker(middle) || !ok || !preload_separate_files() || !loop_create())
+        return false;
+    if (runtime.host.forked != NULL && !runtime.host.forked())
+        boot_blame("cannot start the worker");
+    return !boot_has_failed();
+}
+
+static bool tell(enum from_child type, struct span head, struct span body)
+{
+    if (runtime_tell(type, head, body))
+        return true;
+    mw_boot_error("cannot reach the supervisor");
+    return false;
+}
+
+static bool load(void)
+{
+    int64_t before = proc_private_bytes(getpid());
+
+    if ((order.may_preload && !preload_begin()) || !modules_load(order.may_preload))
+        return false;
+
+    int64_t after = proc_private_bytes(getpid());
+    loaded.private_bytes = (uint64_t)MAX(after - before, 0);
     return true;
 }
 
-static bool prepare_code(void)
+/* The channel stays mapped, since a template has a page too. */
+static bool leave_post(void)
 {
-    if (runtime.host.forked != NULL && !runtime.host.forked()) {
-        boot_blame("cannot start the worker");
+    if (runtime.active) {
+        mw_boot_error("code that declares a shared resource is loaded in the template, so it "
+                      "cannot fire, subscribe or call while it loads");
         return false;
     }
-    if (!brief.preload && !modules_load())
+    if (!tell(FROM_WORKER_PRELOADING, (struct span){0}, (struct span){0}))
         return false;
-    audit_begin();
-    return (brief.preload || resources_open_shared()) && resources_open_per_worker();
+    loop_destroy();
+    fd_close(&runtime.nudge_fd);
+    (void)close(channel_bell_fd(runtime.channel));
+    runtime.channel = NULL;
+    runtime.stage = STAGE_TEMPLATE;
+    return true;
 }
 
-static bool announce(uint64_t max_requests)
+/* Like a template, a spare waits for its next order for as long as the supervisor lives. */
+static void await_promotion(void)
+{
+    runtime_step("waiting as a spare");
+    upkeep_purge();
+    runtime_release();
+    while (order.spare && !dismissed)
+        dismissed |= !link_wait(runtime.link, NEVER);
+    runtime_acquire();
+}
+
+static bool announce(void)
 {
     struct buf methods = {0};
 
     methods_pack(&methods);
-    upkeep_start(max_requests);
+    upkeep_start(order.max_requests, loaded.private_bytes);
     runtime_step("%s", "");
     runtime.stage = STAGE_SERVING;
+    if (methods.failed)
+        mw_boot_error("there is no memory for the list of methods");
 
-    bool told = !methods.failed && runtime_tell(FROM_WORKER_READY, buf_span(&methods));
+    bool told = !methods.failed && tell(FROM_WORKER_READY, (struct span){0}, buf_span(&methods));
     buf_release(&methods);
-    if (!told)
-        mw_boot_error("cannot tell the supervisor that the worker is ready");
     return told;
 }
 
-static bool boot(struct birth *birth, pid_t middle)
+static bool open_resources(void)
 {
-    runtime.link_fd = birth->link_fd;
-    runtime.link = link_create(birth->link_fd, on_link_message, NULL);
-    birth->link_fd = -1;
+    if (runtime.host.finish == NULL)
+        audit_begin();
+    return (brief.preload || resources_open_shared()) && resources_open_per_worker();
+}
 
-    bool ok = open_channel(birth) && take_identity(birth);
-    birth_release(birth);
-    /* Also after a failure, so that the supervisor hears of the fork first. */
-    return process_become_worker(middle) && ok && loop_create() && prepare_code() &&
-           announce(birth->order.max_requests);
+static enum boot boot(struct birth *birth, pid_t middle)
+{
+    if (!set_up(birth, middle) || (!brief.preload && !load()))
+        return BOOT_FAILED;
+    if (order.may_preload && resources_are_shared())
+        return leave_post() ? BOOT_AS_TEMPLATE : BOOT_FAILED;
+    if ((order.spare || !brief.preload) &&
+        !tell(FROM_WORKER_LOADED, LINK_HEAD(loaded), (struct span){0}))
+        return BOOT_FAILED;
+    if (order.spare) {
+        await_promotion();
+        if (dismissed)
+            return BOOT_UNUSED;
+        if (!take_seat())
+            return BOOT_FAILED;
+    }
+    return open_resources() && announce() ? BOOT_READY : BOOT_FAILED;
 }
 
 static void serve(void)
@@ -145,33 +236,40 @@ static void send_the_rest(void)
     runtime_unlock();
 }
 
+/* For the author of a C module. A language that has an exit of its own cleans up there. */
 static void report_leaks(void)
 {
+    struct audit_list leaks = {0};
     struct buf found = {0};
 
-    audit_report(&found, AUDIT_ALL);
+    audit_find(&leaks, AUDIT_ALL);
+    audit_describe(&found, &leaks);
     if (found.size > 0)
-        log_warning("left open at exit: %s", buf_text(&found));
+        log_info("left open at exit: %s", buf_text(&found));
     buf_release(&found);
+    audit_release(&leaks);
 }
 
 int worker_main(struct birth *birth, pid_t middle)
 {
-    bool booted = boot(birth, middle);
+    enum boot outcome = boot(birth, middle);
 
-    if (booted) {
+    if (outcome == BOOT_AS_TEMPLATE)
+        return WORKER_BECOMES_TEMPLATE;
+    if (outcome == BOOT_FAILED)
+        boot_report_failure();
+    if (outcome == BOOT_READY) {
         serve();
         let_modules_drain();
-    } else {
-        boot_report_failure();
     }
     resources_close();
+    runtime_finish_host();
     loop_destroy();
-    if (booted) {
+    if (outcome == BOOT_READY)
         send_the_rest();
+    if (outcome == BOOT_READY && runtime.host.finish == NULL)
         report_leaks();
-    }
     /* The channel stays open, so that a hang in an exit handler still gives a stack. */
     runtime_step("exiting");
-    return booted ? EXIT_SUCCESS : EXIT_FAILURE;
+    return outcome == BOOT_FAILED ? EXIT_FAILURE : EXIT_SUCCESS;
 }

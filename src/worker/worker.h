@@ -10,12 +10,15 @@
 struct birth {
     struct fork_order order;
     int link_fd, memory_fd, bell_fd;
-    char *tmpdir;
+    char *tmpdir; /* "" unless it has one of its own */
 };
 
 void birth_release(struct birth *birth);
 
-/* Takes over what `birth` holds. Returns the exit status. */
+#define WORKER_BECOMES_TEMPLATE (-1)
+
+/* Takes over what `birth` holds. Returns the exit status; or WORKER_BECOMES_TEMPLATE, with the code
+ * loaded, the supervisor told, and no loop or channel in use. */
 int worker_main(struct birth *birth, pid_t middle);
 
 #endif

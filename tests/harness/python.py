@@ -23,6 +23,30 @@ def serve_python(serve, source, **settings):
     return serve(**{"python": str(path), "interpreter": sys.executable, "workers": 1} | settings)
 
 
+def from_every_worker(pool, method, *args):
+    """The result of `method` in each worker. Its handler must first call `_meet(count)`."""
+    client, count = pool.connect(), len(pool.workers())
+    for mark in pool.log_path.parent.glob("met-*"):
+        mark.unlink()
+    answers = client.gather([client.send(method, count, *args) for _ in range(count)])
+    return [answer.unwrap() for answer in answers]
+
+
+# Holds each worker until all of them have a request.
+MEET = """
+import glob, os, time
+
+def _meet(count):
+    open(f"met-{os.getpid()}", "w").close()
+    while len(glob.glob("met-*")) < count:
+        time.sleep(0.005)
+"""
+
+
+def with_meeting(source):
+    return textwrap.dedent(source).lstrip("\n") + MEET
+
+
 def line_of(folder, text):
     """The number of the line of tasks.py that holds `text`."""
     lines = (folder / "tasks.py").read_text().splitlines()

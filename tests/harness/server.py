@@ -99,6 +99,13 @@ class Server:
     def worker_pids(self, pool="default", state=None):
         return {worker["pid"] for worker in self.workers(pool, state)}
 
+    def spare_pids(self, pool="default"):
+        return {spare["pid"] for spare in self.pool(pool)["spares"]}
+
+    def wait_spare(self, without=()):
+        """The pid of a spare that has loaded the code."""
+        return wait_until(lambda: self.spare_pids() - set(without), "a spare").pop()
+
     def router_pid(self):
         return self.status()["router_pid"]
 
@@ -161,6 +168,10 @@ class Server:
         """The lines that hold all of the words."""
         lines = self.log.splitlines()
         return [line for line in lines if all(str(word) in line for word in words)]
+
+    def complaints(self):
+        """The warnings and errors in the log."""
+        return self.log_lines("Z warning ") + self.log_lines("Z error ")
 
     def wait_log(self, *words):
         return wait_until(lambda: self.log_lines(*words), f"a log line with {words}")

@@ -74,8 +74,8 @@ def test_a_worker_that_corrupts_its_channel_harms_only_itself(serve):
         assert client.call("test.ping") is True
 
 
-def test_a_replacement_inherits_the_index_but_not_the_temporary_folder(serve, probe):
-    client = serve(modules=probe.modules, workers=1).connect()
+def test_a_replacement_inherits_the_index_but_not_a_private_temporary_folder(serve, probe):
+    client = serve(modules=probe.modules, workers=1, private_tmp=True).connect()
     index = client.call("probe.getenv", "MWPOOL_WORKER_INDEX")
     tmpdir = client.call("probe.getenv", "TMPDIR")
     assert os.path.isdir(tmpdir)
@@ -89,12 +89,14 @@ def test_workers_are_replaced_where_no_temporary_folder_can_be_made(serve, folde
     state = folder / "state"
     state.mkdir(mode=0o700)
     (state / "tmp").touch()
-    pool = serve(state_dir=state, env={"TMPDIR": folder / "absent"}, modules=probe.modules)
+    pool = serve(
+        state_dir=state, env={"TMPDIR": folder / "absent"}, modules=probe.modules, private_tmp=True
+    )
     pool.wait_log("no temporary folder could be made")
     client = pool.connect()
     for number in range(3):
         assert client.error("fault.exit", number)["code"] == "crashed"
-    assert client.call("probe.getenv", "TMPDIR") == "/tmp"
+    assert client.call("probe.getenv", "TMPDIR") == str(folder / "absent")
 
 
 def test_a_dead_template_is_replaced_while_its_workers_serve(serve, probe):

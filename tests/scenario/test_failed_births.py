@@ -8,7 +8,7 @@ def test_a_worker_stillborn_on_an_inherited_lock_gets_no_request_and_makes_an_in
     client = pool.connect()
     healthy = client.call("test.pid")
     settings = pool.config_path.read_text()
-    locked = '"config": {"thread": true}, "boot_timeout": "1s", "workers"'
+    locked = '"config": {"thread": true}, "strict_fork": false, "boot_timeout": "1s", "workers"'
     pool.config_path.write_text(settings.replace('"workers"', locked))
     watch = Stopwatch()
     reload = client.send("pool.reload")

@@ -80,6 +80,37 @@ def test_code_that_cannot_load_ends_serve_with_the_reason(folder, source, target
     assert "loader.py" not in done.stderr
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["tasks.py", "helper.py"])
+def test_source_in_utf_16_is_named_as_such(folder, name, encoding):
+    write_code(folder, "import helper\ndef f(): pass")
+    (folder / name).write_text("def f(): pass\r\n", encoding=encoding)
+    done = run_cli("check", "--python", "tasks.py", cwd=folder)
+    assert done.returncode == 1
+    assert all(word in done.stderr for word in (name, "UTF-16", "saved as UTF-8"))
+
+
+@pytest.mark.parametrize("target", ["Tasks.PY", "tasks.py", "Tasks", "importer.py"])
+def test_a_name_in_the_wrong_case_is_pointed_out(folder, target):
+    write_code(folder, "def f(): pass", "Tasks.PY")
+    write_code(folder, "import tasks", "importer.py")
+    done = run_cli("check", "--python", target, cwd=folder)
+    assert done.returncode == 1
+    assert "there is Tasks.PY, but the case of letters counts: rename it" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        b'\xef\xbb\xbfdef f():\r\n    return "caf\xc3\xa9"\r\n',
+        b'# coding: latin-1\rdef f():\r    return "caf\xe9"',
+    ],
+)
+def test_source_as_editors_save_it_loads(serve, source):
+    (serve.folder / "tasks.py").write_bytes(source)
+    assert serve("--python", "tasks.py", "--workers", "1").call("tasks.f") == "café"
+
+
 def test_an_old_interpreter_is_told_so():
     boot = BUILD / "python/boot.py"
     script = f"import runpy, sys; sys.version_info = (3, 8, 0); runpy.run_path({str(boot)!r})"
@@ -122,7 +153,7 @@ def test_workers_do_not_inherit_the_templates_identity(serve, preload):
             return [os.getpid(), os.environ["MWPOOL_WORKER_INDEX"], tempfile.gettempdir(),
                     random.random(), LOADED_IN == os.getpid(), gc.get_freeze_count() > 0]
         """
-    client = serve_python(serve, source, workers=2, preload=preload).connect()
+    client = serve_python(serve, source, workers=2, preload=preload, private_tmp=True).connect()
     answers = client.gather([client.send("tasks.look") for _ in range(2)])
     first, second = (answer.unwrap() for answer in answers)
     assert all(ours != theirs for ours, theirs in zip(first[:4], second[:4]))

@@ -84,10 +84,10 @@ def test_a_failed_open_closes_what_had_opened_and_names_itself(start, journal):
 
 def test_without_preload_each_worker_loads_and_opens_everything(start, journal):
     pool = start(preload=False, workers=2)
-    workers = pool.worker_pids()
+    workers, spare = pool.worker_pids(), pool.wait_spare()
     assert pool.stop() == 0
     life = ["load code", "open shared", *WORKERS_LIFE, "close shared"]
-    assert journal() == dict.fromkeys(workers, life)
+    assert journal() == dict.fromkeys(workers, life) | {spare: ["load code"]}
 
 
 def test_siblings_never_read_each_others_replies(start, echo_port):
@@ -109,17 +109,17 @@ def test_a_forked_child_opens_afresh_and_closes_nothing_of_its_parents(start, jo
 
 def test_a_worker_stillborn_on_an_inherited_lock_is_timed_out_and_explained(start):
     watch = Stopwatch()
-    pool = start({"thread": True}, boot_timeout="1s", wait=False)
+    pool = start({"thread": True}, boot_timeout="1s", strict_fork=False, wait=False)
     assert pool.wait_exit() == 1
     watch.assert_at(1)
     assert pool.log_lines("before the fork", "thread", "lock-holder")
     assert pool.log_lines('opening resource "first"')
 
 
-def test_a_socket_opened_before_the_fork_is_named_and_with_strict_fork_refused(start, echo_port):
-    pool = start({"early_port": echo_port})
+def test_a_socket_opened_before_the_fork_is_refused_and_without_strict_fork_named(start, echo_port):
+    pool = start({"early_port": echo_port}, strict_fork=False)
     pool.wait_log("before the fork", f"connected to 127.0.0.1:{echo_port}")
-    strict = start({"early_port": echo_port}, strict_fork=True, wait=False)
+    strict = start({"early_port": echo_port}, wait=False)
     assert strict.wait_exit() == 1
     assert strict.log_lines("strict_fork", f"connected to 127.0.0.1:{echo_port}")
 
@@ -132,6 +132,45 @@ def test_what_a_worker_left_open_is_named_at_its_exit(start, echo_port):
     assert "lock-holder" in line
     assert f"descriptor {connection} (socket connected to 127.0.0.1:{echo_port})" in line
     assert f"descriptor {file} (/" in line
+
+
+FILES = """
+#include <fcntl.h>
+#include <mwpool/worker.h>
+#include <unistd.h>
+
+static int table, ends[2];
+__attribute__((constructor)) static void load(void)
+{
+    table = open("table", O_RDONLY);
+    lseek(table, 1, SEEK_SET);
+    (void)(%s);
+}
+static void next(struct mw_request *request)
+{
+    char byte = 0;
+    mw_return(request, mw_int(read(table, &byte, 1) == 1 ? byte : -1));
+    mw_retire();
+}
+MW_MODULE(.methods = MW_METHODS({.name = "next", .handler = next}));
+"""
+
+
+def test_each_worker_of_a_module_has_its_own_offset_in_a_file(serve, folder):
+    (folder / "table").write_bytes(bytes(range(9)))
+    code = FILES % 'open("log", O_WRONLY | O_CREAT | O_APPEND, 0600)'
+    pool = serve(modules=[compile_module(code, folder / "files.so")])
+    assert [pool.call("next") for _ in range(4)] == [1] * 4
+    assert not pool.complaints()
+
+
+@pytest.mark.parametrize(
+    ("statement", "name"), [("pipe(ends)", "(pipe:"), ('creat("out", 0600)', "/out)")]
+)
+def test_a_modules_pipe_or_writable_file_does_not_cross_the_fork(serve, folder, statement, name):
+    pool = serve(modules=[compile_module(FILES % statement, folder / "files.so")], wait=False)
+    assert pool.wait_exit() == 1
+    assert pool.log_lines("strict_fork", name)
 
 
 def test_a_close_that_hangs_is_an_incident_that_names_the_resource(serve):

@@ -80,7 +80,7 @@ def test_workers_do_not_all_wear_out_at_the_same_count(serve):
 
 def test_worn_workers_serve_on_until_their_replacements_are_ready(serve, folder):
     app = deploy(folder, 1, WAIT_AT_GATE)
-    pool = serve(modules=[app], workers=2, max_requests=5, preload=False)
+    pool = serve(modules=[app], workers=2, max_requests=5, preload=False, spares=0)
     old = pool.worker_pids()
     (folder / "gate").touch()
     with Load(pool, "app.pid") as load:

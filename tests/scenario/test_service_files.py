@@ -112,7 +112,9 @@ def confinement(state):
         mount --bind {state} {state}
         mount -t proc -o hidepid={directive("ProtectProc")} proc /proc
         mount -o remount,bind,ro /
+        mount -t tmpfs none /var/tmp
     """
+    assert directive("PrivateTmp") == "yes"  # that is /tmp too, where the test has its own files
 
     def confine():
         assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0

@@ -106,7 +106,7 @@ def test_what_workers_started_does_not_outlive_a_killed_supervisor(serve):
 
 
 def test_the_temporary_folders_of_a_killed_server_go_at_the_next_start(serve, probe):
-    first = serve(modules=probe.modules)
+    first = serve(modules=probe.modules, private_tmp=True)
     scratch = Path(first.call("probe.getenv", "TMPDIR"))
     (scratch / "left").write_text("behind")
     first.kill()

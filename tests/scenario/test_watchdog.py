@@ -141,7 +141,7 @@ def test_a_killed_worker_that_lingers_delays_nothing_and_is_counted_once(serve, 
 
 @pytest.mark.parametrize("method", ["fault.orphan", "probe.run_program"])
 def test_a_killed_workers_programs_and_files_go_with_it(serve, probe, method):
-    pool = serve(modules=probe.modules, workers=1, timeout="1s")
+    pool = serve(modules=probe.modules, workers=1, timeout="1s", private_tmp=True)
     client = pool.connect()
     tmpdir = Path(client.call("probe.getenv", "TMPDIR"))
     (tmpdir / "deep").mkdir()

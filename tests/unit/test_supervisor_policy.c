@@ -9,6 +9,7 @@
 #include "base/util.h"
 #include "supervisor/policy/backoff.h"
 #include "supervisor/policy/lifecycle.h"
+#include "supervisor/policy/shortage.h"
 #include "supervisor/policy/verdict.h"
 
 #define START_NS (1000 * SECOND)
@@ -37,7 +38,7 @@ static void every_waiting_state_has_a_deadline_that_does_something(void **unused
     for (enum child_state state = 0; state < CHILD_STATE_COUNT; state++) {
         struct lifecycle life = lifecycle_begin(state, &limits, START_NS);
 
-        if (state == CHILD_SERVING || state >= CHILD_ABANDONED) {
+        if (state == CHILD_SPARE || state == CHILD_SERVING || state >= CHILD_ABANDONED) {
             assert_int_equal(life.deadline_ns, NEVER);
             continue;
         }
@@ -188,9 +189,46 @@ static void the_pause_grows_to_its_cap_and_only_a_newcomer_ends_it(void **unused
     assert_int_equal(backoff.resume_ns, 0);
 }
 
+static void a_shortage_blames_only_a_worker_whose_growth_matters(void **unused UNUSED)
+{
+    static const struct {
+        int64_t limit, available, boot, now;
+        bool blamed;
+    } cases[] = {
+        {1000, 50, 20, 120, true},
+        {1000, 101, 20, 800, false},      /* a tenth is left */
+        {100000, 2100, 20, 90000, false}, /* so are 2G */
+        {100000, 2000, 20, 90000, true},
+        {100000, 2000, 20, 1000, false}, /* little beside what is left */
+        {1000, 5, 20, 50, false},        /* little in itself */
+        {1000, 5, 600, 800, false},      /* little beside its own size */
+    };
+    const int64_t mib = (int64_t)MIB;
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct memory_room room = {cases[i].limit * mib, cases[i].available * mib};
+
+        assert_int_equal(shortage_blames(room, cases[i].boot * mib, cases[i].now * mib),
+                         cases[i].blamed);
+    }
+}
+
+static void memory_is_looked_at_sooner_the_less_is_left(void **unused UNUSED)
+{
+    const int64_t mib = (int64_t)MIB;
+    const struct memory_room roomy = {8000 * mib, 4000 * mib};
+    const struct memory_room tight = {8000 * mib, 700 * mib};
+
+    assert_true(shortage_gap_ns(roomy, roomy) > SECOND);
+    assert_int_equal(shortage_gap_ns(tight, roomy), 10 * MILLISECOND);
+    assert_int_equal(shortage_gap_ns(tight, tight), 100 * MILLISECOND);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_shortage_blames_only_a_worker_whose_growth_matters),
+        cmocka_unit_test(memory_is_looked_at_sooner_the_less_is_left),
         cmocka_unit_test(every_cell_is_filled_and_no_child_goes_back),
         cmocka_unit_test(every_waiting_state_has_a_deadline_that_does_something),
         cmocka_unit_test(an_ignored_event_does_not_move_the_deadline),

@@ -41,6 +41,7 @@ struct worker {
     enum flaw flaw;
     enum child_state weak_state;
     bool immortal;
+    bool spare;
     int64_t born_ns;
     int64_t next_move_ns;
     bool dismissed;
@@ -122,14 +123,18 @@ static void deliver(struct world *world, struct worker *worker, enum child_event
 static void move(struct world *world, struct worker *worker)
 {
     static const enum child_event next[CHILD_STATE_COUNT] = {
-        [CHILD_ORDERED] = ON_FORKED,  [CHILD_UNWANTED] = ON_FORKED,  [CHILD_BOOTING] = ON_READY,
-        [CHILD_DISMISSED] = ON_READY, [CHILD_SERVING] = ON_READY,    [CHILD_DRAINING] = ON_CLOSE,
-        [CHILD_CLOSING] = ON_EXITED,  [CHILD_LEAVING] = ON_EXITED,   [CHILD_CONDEMNED] = ON_KILL,
-        [CHILD_DYING] = ON_EXITED,    [CHILD_ABANDONED] = ON_EXITED, [CHILD_GONE] = ON_EXITED,
+        [CHILD_ORDERED] = ON_FORKED,   [CHILD_UNWANTED] = ON_FORKED, [CHILD_BOOTING] = ON_READY,
+        [CHILD_SPARE] = ON_PROMOTE,    [CHILD_PROMOTED] = ON_READY,  [CHILD_DISMISSED] = ON_READY,
+        [CHILD_SERVING] = ON_READY,    [CHILD_DRAINING] = ON_CLOSE,  [CHILD_CLOSING] = ON_EXITED,
+        [CHILD_LEAVING] = ON_EXITED,   [CHILD_CONDEMNED] = ON_KILL,  [CHILD_DYING] = ON_EXITED,
+        [CHILD_ABANDONED] = ON_EXITED, [CHILD_GONE] = ON_EXITED,
     };
     enum child_event crash = draw(world, 2) == 0 ? ON_BROKE : ON_EXITED;
+    enum child_event event = next[worker->life.state];
 
-    deliver(world, worker, shows(worker, FLAW_CRASHES) ? crash : next[worker->life.state]);
+    if (worker->spare && worker->life.state == CHILD_BOOTING)
+        event = draw(world, 2) == 0 ? ON_LOADED : ON_PROMOTE;
+    deliver(world, worker, shows(worker, FLAW_CRASHES) ? crash : event);
 }
 
 static void look(struct world *world, struct worker *worker)
@@ -172,7 +177,7 @@ static void spawn(struct world *world)
 {
     static const enum child_state weak[] = {CHILD_BOOTING, CHILD_BOOTING, CHILD_DISMISSED,
                                             CHILD_SERVING, CHILD_SERVING, CHILD_DRAINING,
-                                            CHILD_CLOSING};
+                                            CHILD_CLOSING, CHILD_PROMOTED};
 
     assert_in_range(world->count, 0, WORKERS_MAX - 1);
 
@@ -181,6 +186,7 @@ static void spawn(struct world *world)
         .life = lifecycle_begin(CHILD_ORDERED, &limits, world->now_ns),
         .weak_state = weak[draw(world, COUNT_OF(weak))],
         .born_ns = world->now_ns,
+        .spare = draw(world, 2) == 0,
     };
     if (world->now_ns < FAULTS_END_NS && draw(world, 100) < world->faults_in_100)
         worker->flaw = 1 + draw(world, FLAW_COUNT - 1);

@@ -26,7 +26,9 @@ def preload_sanitizer():
     if not os.path.exists(path):
         return
     if os.environ.get("LD_PRELOAD") != path:
-        os.execve(sys.executable, [sys.executable, __file__], dict(os.environ, LD_PRELOAD=path))
+        # Python leaves much of its memory to the kernel at an exit.
+        environment = dict(os.environ, LD_PRELOAD=path, LSAN_OPTIONS="detect_leaks=0")
+        os.execve(sys.executable, [sys.executable, __file__], environment)
     del os.environ["LD_PRELOAD"]  # handlers' subprocesses have no use for it
 
 
@@ -47,8 +49,7 @@ def import_own_package():
 
 check_version()
 sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != FOLDER]
-# Cached bytecode is matched by size and whole seconds, so it could hide an edit from a reload.
-sys.dont_write_bytecode = True
+sys.dont_write_bytecode = True  # for our own package; see sources.py for the rest
 import_own_package()  # also for the children that multiprocessing spawns, which import this file
 
 if __name__ == "__main__":
@@ -57,3 +58,7 @@ if __name__ == "__main__":
     from mwpool._worker import template
 
     template.main()
+elif __name__ == "__mp_main__":
+    from mwpool._worker import sources
+
+    sources.attach_to_parents()

@@ -46,11 +46,26 @@ static bool boot_step(PyObject *result)
     return false;
 }
 
-static bool on_load(void)
+static bool on_prepare(int source_fd)
 {
     return boot_step(codec_init(mw_setting("max_message").via.u64)
-                         ? PyObject_CallMethod(template, "load", NULL)
+                         ? PyObject_CallMethod(template, "prepare", "i", source_fd)
                          : NULL);
+}
+
+static bool on_load(bool may_fork)
+{
+    return boot_step(PyObject_CallMethod(template, "load", "O", may_fork ? Py_True : Py_False));
+}
+
+static void on_origin(bool is_thread, long number, char *place, size_t size)
+{
+    PyObject *text =
+        PyObject_CallMethod(template, "origin", "Ol", is_thread ? Py_True : Py_False, number);
+
+    if (text != NULL)
+        (void)snprintf(place, size, "%s", PyBytes_AsString(text));
+    host_settle(text);
 }
 
 static void on_preloaded(void)
@@ -72,8 +87,17 @@ static pid_t on_fork(void)
 
 static bool on_forked(void)
 {
-    return boot_step(PyObject_CallMethod(template, "forked", "yy", getenv("MWPOOL_WORKER_INDEX"),
-                                         getenv("TMPDIR")));
+    return boot_step(PyObject_CallMethod(template, "forked", NULL));
+}
+
+static bool on_set_variable(const char *name, const char *value)
+{
+    return boot_step(PyObject_CallMethod(template, "set_variable", "yy", name, value));
+}
+
+static void on_finish(void)
+{
+    host_settle(PyObject_CallMethod(template, "finish", NULL));
 }
 
 static void on_arm_stacks(int signal_number, int fd)
@@ -103,13 +127,17 @@ static void on_acquire(void)
 static PyObject *run(PyObject *self UNUSED, PyObject *module)
 {
     static const struct mw_host host = {
+        .prepare = on_prepare,
         .load = on_load,
+        .origin = on_origin,
         .preloaded = on_preloaded,
         .fork = on_fork,
         .forked = on_forked,
+        .set_variable = on_set_variable,
         .arm_stacks = on_arm_stacks,
         .notes = on_notes,
         .serve = serve_run,
+        .finish = on_finish,
         .release = on_release,
         .acquire = on_acquire,
     };
@@ -174,12 +202,29 @@ static PyObject *is_stray(PyObject *self UNUSED, PyObject *none UNUSED)
     return PyBool_FromLong(mw_host_is_stray());
 }
 
+static PyObject *step(PyObject *self UNUSED, PyObject *args)
+{
+    const char *text = NULL;
+
+    if (!PyArg_ParseTuple(args, "y", &text))
+        return NULL;
+    mw_host_step(text);
+    Py_RETURN_NONE;
+}
+
+static PyObject *let_go(PyObject *self UNUSED, PyObject *none UNUSED)
+{
+    Py_RETURN_NONE;
+}
+
 PyMethodDef host_functions[] = {
     {"run", run, METH_O, NULL},
     {"add_resource", add_resource, METH_VARARGS, NULL},
     {"setting", setting, METH_VARARGS, NULL},
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
     {"is_stray", is_stray, METH_NOARGS, NULL},
+    {"step", step, METH_VARARGS, NULL},
+    {"let_go", let_go, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -31,6 +31,9 @@ _SERVER = {
     "max_message": "256M",
 }
 _POOL = {
+    "preload": True,
+    # A log handler of the operator's may have a connection or a thread. Each worker renews those.
+    "strict_fork": False,
     "boot_timeout": "5m",
     "close_timeout": "1s",
     # A sender has few tries and uses them up at once, so under load it is better kept waiting.

@@ -165,13 +165,25 @@ static bool pack_workers(const struct core *core, struct pool *pool, struct buf 
     return ready;
 }
 
+static void pack_spares(const struct pool *pool, struct buf *out)
+{
+    pack_text(out, "spares");
+    pack_array(out, pool->health.spare_count);
+    for (uint32_t i = 0; i < pool->health.spare_count; i++) {
+        pack_map(out, 2);
+        pack_key_uint(out, "pid", (uint64_t)pool->health.spares[i]);
+        pack_key_uint(out, "generation", pool->spec.generation);
+    }
+}
+
 static void pack_pool(const struct core *core, struct pool *pool, bool histograms, struct buf *out)
 {
-    pack_map(out, 12);
+    pack_map(out, 13);
     pack_key_text(out, "name", pool->spec.name);
     pack_key_bool(out, "service", pool->health.service);
     pack_key_uint(out, "generation", pool->spec.generation);
     bool ready = pack_workers(core, pool, out);
+    pack_spares(pool, out);
     pack_key_bool(out, "ready", ready);
     pack_key_text(out, "obstacle", health_obstacle(core, pool));
     pack_key_text(out, "fault", pool->health.fault[0] != '\0' ? pool->health.fault : NULL);

@@ -18,43 +18,64 @@
 #define STAY {CHILD_STATE_COUNT, DO_NOTHING}
 
 static const struct transition table[CHILD_STATE_COUNT][CHILD_EVENT_COUNT] = {
-    /*                   forked                    ready                     broke
+    /*                   forked                    loaded                    promote
+     *                   ready                     broke
      *                   drain                     close                     condemn
      *                   kill                      deadline                  exited */
-    [CHILD_ORDERED]   = {GO(BOOTING, ANNOUNCE),    STAY,                     GO(GONE, BURY),
+    [CHILD_ORDERED]   = {GO(BOOTING, ANNOUNCE),    STAY,                     STAY,
+                         STAY,                     GO(GONE, BURY),
                          STAY,                     GO(UNWANTED, NOTHING),    STAY,
                          GO(UNWANTED, NOTHING),    GO(ORDERED, SUSPECT),     STAY},
-    [CHILD_UNWANTED]  = {GO(DISMISSED, NOTHING),   STAY,                     GO(GONE, BURY),
+    [CHILD_UNWANTED]  = {GO(DISMISSED, NOTHING),   STAY,                     STAY,
+                         STAY,                     GO(GONE, BURY),
                          STAY,                     STAY,                     STAY,
                          STAY,                     GO(GONE, BURY),           STAY},
-    [CHILD_BOOTING]   = {STAY,                     GO(SERVING, ADMIT),       GO(LEAVING, NOTHING),
+    [CHILD_BOOTING]   = {STAY,                     GO(SPARE, NOTHING),       GO(PROMOTED, ANNOUNCE),
+                         GO(SERVING, ADMIT),       GO(LEAVING, NOTHING),
                          STAY,                     GO(DISMISSED, NOTHING),   GO(CONDEMNED, EXAMINE),
                          GO(DYING, KILL),          GO(BOOTING, SUSPECT),     GO(GONE, BURY)},
+    [CHILD_SPARE]     = {STAY,                     STAY,                     GO(PROMOTED, ANNOUNCE),
+                         STAY,                     GO(LEAVING, NOTHING),
+                         STAY,                     GO(CLOSING, CLOSE),       GO(CONDEMNED, EXAMINE),
+                         GO(DYING, KILL),          STAY,                     GO(GONE, BURY)},
+    [CHILD_PROMOTED]  = {STAY,                     STAY,                     STAY,
+                         GO(SERVING, ADMIT),       GO(LEAVING, NOTHING),
+                         STAY,                     GO(DISMISSED, NOTHING),   GO(CONDEMNED, EXAMINE),
+                         GO(DYING, KILL),          GO(PROMOTED, SUSPECT),    GO(GONE, BURY)},
     [CHILD_DISMISSED] = {STAY,                     GO(CLOSING, CLOSE),       STAY,
+                         GO(CLOSING, CLOSE),       STAY,
                          STAY,                     STAY,                     GO(CONDEMNED, EXAMINE),
                          GO(DYING, KILL),          GO(DYING, KILL),          GO(GONE, BURY)},
-    [CHILD_SERVING]   = {STAY,                     STAY,                     GO(LEAVING, NOTHING),
+    [CHILD_SERVING]   = {STAY,                     STAY,                     STAY,
+                         STAY,                     GO(LEAVING, NOTHING),
                          GO(DRAINING, DRAIN),      GO(CLOSING, CLOSE),       GO(CONDEMNED, EXAMINE),
                          GO(DYING, KILL),          STAY,                     GO(GONE, BURY)},
-    [CHILD_DRAINING]  = {STAY,                     STAY,                     GO(LEAVING, NOTHING),
+    [CHILD_DRAINING]  = {STAY,                     STAY,                     STAY,
+                         STAY,                     GO(LEAVING, NOTHING),
                          STAY,                     GO(CLOSING, CLOSE),       GO(CONDEMNED, EXAMINE),
                          GO(DYING, KILL),          GO(DRAINING, SUSPECT),    GO(GONE, BURY)},
     [CHILD_CLOSING]   = {STAY,                     STAY,                     STAY,
+                         STAY,                     STAY,
                          STAY,                     STAY,                     GO(CONDEMNED, EXAMINE),
                          GO(DYING, KILL),          GO(CLOSING, SUSPECT),     GO(GONE, BURY)},
     [CHILD_LEAVING]   = {STAY,                     STAY,                     STAY,
+                         STAY,                     STAY,
                          STAY,                     STAY,                     GO(CONDEMNED, EXAMINE),
                          GO(DYING, KILL),          GO(DYING, KILL),          GO(GONE, BURY)},
     [CHILD_CONDEMNED] = {STAY,                     STAY,                     STAY,
+                         STAY,                     STAY,
                          STAY,                     STAY,                     STAY,
                          GO(DYING, KILL),          GO(DYING, KILL),          GO(GONE, BURY)},
     [CHILD_DYING]     = {STAY,                     STAY,                     STAY,
+                         STAY,                     STAY,
                          STAY,                     STAY,                     STAY,
                          STAY,                     GO(ABANDONED, ABANDON),   GO(GONE, BURY)},
     [CHILD_ABANDONED] = {STAY,                     STAY,                     STAY,
+                         STAY,                     STAY,
                          STAY,                     STAY,                     STAY,
                          STAY,                     STAY,                     GO(GONE, BURY)},
     [CHILD_GONE]      = {STAY,                     STAY,                     STAY,
+                         STAY,                     STAY,
                          STAY,                     STAY,                     STAY,
                          STAY,                     STAY,                     STAY},
 };
@@ -76,6 +97,7 @@ int64_t lifecycle_limit_ns(enum child_state state, const struct child_limits *li
     case CHILD_UNWANTED:
         return MIN(limits->boot_ns, FORK_LIMIT_NS);
     case CHILD_BOOTING:
+    case CHILD_PROMOTED:
         return limits->boot_ns;
     case CHILD_DISMISSED:
         return DISMISSED_LIMIT_NS;
@@ -88,6 +110,7 @@ int64_t lifecycle_limit_ns(enum child_state state, const struct child_limits *li
         return limits->evidence_ns;
     case CHILD_DYING:
         return DEATH_LIMIT_NS;
+    case CHILD_SPARE:
     case CHILD_SERVING:
     case CHILD_ABANDONED:
     case CHILD_GONE:
@@ -129,7 +152,7 @@ int64_t lifecycle_close_deadline_ns(const struct lifecycle *life, const struct c
 
 bool lifecycle_is_starting(enum child_state state)
 {
-    return state == CHILD_ORDERED || state == CHILD_BOOTING;
+    return state == CHILD_ORDERED || state == CHILD_BOOTING || state == CHILD_PROMOTED;
 }
 
 const char *lifecycle_state_name(enum child_state state)
@@ -137,6 +160,7 @@ const char *lifecycle_state_name(enum child_state state)
     static const char *const names[CHILD_STATE_COUNT] = {
         [CHILD_ORDERED] = "ordered",     [CHILD_UNWANTED] = "unwanted",
         [CHILD_BOOTING] = "booting",     [CHILD_DISMISSED] = "dismissed",
+        [CHILD_SPARE] = "spare",         [CHILD_PROMOTED] = "promoted",
         [CHILD_SERVING] = "serving",     [CHILD_DRAINING] = "draining",
         [CHILD_CLOSING] = "closing",     [CHILD_LEAVING] = "leaving",
         [CHILD_CONDEMNED] = "condemned", [CHILD_DYING] = "dying",

@@ -11,6 +11,8 @@ enum child_state {
     CHILD_ORDERED,   /* a worker that its template has yet to fork; it has no pid */
     CHILD_UNWANTED,  /* the same, but to be dismissed as soon as it has one */
     CHILD_BOOTING,   /* where the router and templates begin */
+    CHILD_SPARE,     /* a worker that has loaded its code, and has no seat */
+    CHILD_PROMOTED,  /* a spare that has been given a seat, and finishes its boot */
     CHILD_DISMISSED, /* still booting but no longer wanted; it has a moment to finish and close */
     CHILD_SERVING,
     CHILD_DRAINING,  /* the router is letting its requests end */
@@ -25,6 +27,8 @@ enum child_state {
 
 enum child_event {
     ON_FORKED,
+    ON_LOADED, /* of a spare */
+    ON_PROMOTE,
     ON_READY,
     ON_BROKE, /* it said that it cannot boot, or its link ended */
     ON_DRAIN,
@@ -83,7 +87,7 @@ enum child_action lifecycle_step(struct lifecycle *life, enum child_event event,
 int64_t lifecycle_close_deadline_ns(const struct lifecycle *life, const struct child_limits *limits,
                                     int64_t step_ns, int64_t now_ns);
 
-/* Whether it is on its way to serving. */
+/* Whether it is on its way to serving, or to being a spare. */
 bool lifecycle_is_starting(enum child_state state);
 
 const char *lifecycle_state_name(enum child_state state);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.machinery
 import importlib.util
@@ -11,17 +12,49 @@ import sys
 from types import ModuleType
 
 from .._app import App
+from . import snapshot, sources
 
 
 class LoadError(Exception):
     """A mistake whose message says all; a traceback would add nothing."""
 
 
-def load(target: str) -> App:
+def take_snapshot(target: str, fd: int) -> None:
+    """Of the code's folder, and of whatever else is on the path without being installed."""
+    source, _ = _split(target)
+    entries = (entry for entry in sys.path if not snapshot.is_standard(entry))
+    real_paths = {entry: os.path.realpath(entry) for entry in entries if os.path.isdir(entry)}
+    is_file = os.sep in source
+    roots = {os.path.dirname(source): True} if is_file else _folders_of(source.partition(".")[0])
+    roots.update((path, True) for path in real_paths.values() if not snapshot.is_installed(path))
+    try:
+        snapshot.write(
+            fd, roots, source if os.path.isfile(source) and is_file else None, real_paths
+        )
+    except snapshot.TooLarge as error:
+        raise LoadError(f"cannot load {source}: {error}") from None
+
+
+def _folders_of(module: str) -> dict[str, bool]:
+    """The working directory, which is searched only if the module is there; and where it is."""
+    here = os.getcwd()
+    if not module or importlib.machinery.PathFinder.find_spec(module, [here]):
+        return {here: True}
+    spec = None if module in sys.modules else importlib.util.find_spec(module)
+    if spec is None or not spec.origin or not spec.has_location:
+        return {here: False}
+    folder = os.path.dirname(spec.origin)
+    return {here: False} if snapshot.is_installed(folder) else {here: False, folder: True}
+
+
+def _split(target: str) -> tuple[str, str]:
     """`target` is MODULE[:APP] or /path/FILE.py[:APP]."""
     source, colon, attribute = target.rpartition(":")
-    if not colon or not attribute.isidentifier():
-        source, attribute = target, ""
+    return (source, attribute) if colon and attribute.isidentifier() else (target, "")
+
+
+def load(target: str) -> App:
+    source, attribute = _split(target)
     module = _import_file(source) if os.sep in source else _import_module(source)
     app = _named_app(module, attribute) if attribute else _only_app(module)
     if app is None:
@@ -34,10 +67,11 @@ def load(target: str) -> App:
 
 
 def _import_file(path: str) -> ModuleType:
-    if not os.path.isfile(path):
-        raise LoadError(f"cannot load {path}: there is no such file")
     folder, filename = os.path.split(path)
     name = os.path.splitext(filename)[0]
+    if not sources.has(path):
+        why = "it cannot be read" if os.path.exists(path) else "there is no such file"
+        raise LoadError(f"cannot load {path}: {why}{_near_miss(folder, name)}")
     sys.path.insert(0, folder)
     sys.argv[:] = [path]
     loader = importlib.machinery.SourceFileLoader(name, path)
@@ -45,8 +79,7 @@ def _import_file(path: str) -> ModuleType:
     assert spec is not None
     module = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(name, module)  # a file called types.py must not displace Python's
-    # From the source, not from cached bytecode, which could hide an edit.
-    exec(loader.source_to_code(loader.get_data(path), path), module.__dict__)
+    loader.exec_module(module)
     return module
 
 
@@ -59,7 +92,25 @@ def _import_module(name: str) -> ModuleType:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
         where = f"in {os.getcwd()} or on the path of {sys.executable}"
-        raise LoadError(f"cannot load {name}: there is no module {error.name} {where}") from None
+        why = f"there is no module {error.name} {where}{_near_miss(os.getcwd(), error.name or '')}"
+        raise LoadError(f"cannot load {name}: {why}") from None
+
+
+def _near_miss(folder: str, module: str) -> str:
+    """A file that a system which ignores the case of letters would have taken for the module."""
+    wanted = f"{module}.py"
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder):
+            if name != wanted and name.lower() == wanted.lower():
+                return f"; there is {name}, but the case of letters counts: rename it {wanted}"
+    return ""
+
+
+def hint_for(error: BaseException) -> str:
+    """For an import that failed further in."""
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return _near_miss(sys.path[0], error.name)
+    return ""
 
 
 def _named_app(module: ModuleType, attribute: str) -> App:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
+import contextlib
 import errno
 import faulthandler
 import gc
 import inspect
-import logging
 import os
 import sys
 from typing import NoReturn
@@ -16,26 +15,21 @@ from .. import _handler
 from .._app import App
 from .._errors import Error
 from .._resource import Resource
-from . import _native, around, failures, loader, logs
+from . import _native, around, exits, failures, loader, logs, origins, sources
 from .failures import call_failed, ending, uncaught, undecodable, unencodable
 from .pool import Pool
 
 __all__ = ["call_failed", "ending", "main", "uncaught", "undecodable", "unencodable"]
 
 _pool = Pool()
+_has_code = False
 
 
 def main() -> NoReturn:
     _handler._pool = _pool
     Resource._pooled = True
     logs.capture_output()
-    status = _native.run(sys.modules[__name__])
-    # Not Python's own way out, which waits for threads without a deadline, and would have each
-    # worker finalize what it shares with the template.
-    atexit._run_exitfuncs()
-    logging.shutdown()
-    logs.flush()
-    os._exit(status)
+    exits.leave(_native.run(sys.modules[__name__]))
 
 
 def arm_stacks(signal_number: int, fd: int) -> None:
@@ -48,14 +42,25 @@ def notes() -> bytes:
     return b"" if _pool.loop is None else logs.c_text(_pool.loop.report())
 
 
-def load() -> None:
+def prepare(source_fd: int) -> None:
+    if os.fstat(source_fd).st_size == 0:
+        loader.take_snapshot(_native.setting("python"), source_fd)
+    sources.attach(source_fd)
+
+
+def load(may_fork: bool) -> None:
+    global _has_code
+    _has_code = True
     _pool.config_setting = _native.setting("config")  # before there is a hook to change it
-    app = loader.load(_native.setting("python"))
+    # A guess will do: if it is wrong, a boot error only lacks its line number.
+    will_fork = may_fork and (_native.setting("preload") or sources.mention(rb"shared\s*="))
+    with sources.booting(), origins.watching() if will_fork else contextlib.nullcontext():
+        app = loader.load(_native.setting("python"))
     logs.capture_logging()
     logs.finish_lines()
     _native.set_hooks(app._encode, app._decode)
     if _has_coroutines(app):
-        __import__(f"{__package__}.loop")  # now, so that the workers share asyncio's memory
+        __import__(f"{__package__}.loop")  # now, so that no replacement waits for asyncio
         _native.add_resource("asyncio loop", _pool.open_loop, _pool.close_loop, False)
     for resource in app._resources:
         _native.add_resource(resource._name, resource._open, resource._close, resource._shared)
@@ -85,11 +90,18 @@ def boot_failure(error: BaseException) -> bytes:
     logs.finish_lines()
     if isinstance(error, loader.LoadError):
         return logs.c_text(str(error))
-    return logs.c_text(failures.account_of(error))
+    summary, newline, rest = failures.account_of(error).partition("\n")
+    return logs.c_text(summary + loader.hint_for(error) + newline + rest)
+
+
+def origin(is_thread: bool, number: int) -> bytes:
+    return logs.c_text(origins.of_thread(number) if is_thread else origins.of_descriptor(number))
 
 
 def preloaded() -> None:
     """A collection writes to every object that it visits, and so would unshare them all."""
+    if _has_code:
+        exits.before_forks()
     gc.freeze()
 
 
@@ -101,15 +113,25 @@ def fork() -> int:
         return -(error.errno or errno.EAGAIN)
 
 
-def forked(index: bytes | None, temporary_folder: bytes | None) -> None:
-    atexit._clear()  # those so far clean up after the template
-    for name, value in ((b"MWPOOL_WORKER_INDEX", index), (b"TMPDIR", temporary_folder)):
-        if value is not None:
-            os.environb[name] = value
-    if tempfile := sys.modules.get("tempfile"):
-        vars(tempfile)["tempdir"] = None
+def forked() -> None:
+    sources.publish()
+    if _has_code:
+        exits.disown_template()
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()  # unlike `random`, it would repeat itself in every worker
+
+
+def set_variable(name: bytes, value: bytes | None) -> None:
+    if value is None:
+        os.environb.pop(name, None)
+    else:
+        os.environb[name] = value
+    if name == b"TMPDIR" and (tempfile := sys.modules.get("tempfile")):
+        vars(tempfile)["tempdir"] = None
+
+
+def finish() -> None:
+    exits.finish()
 
 
 def refuse(code: str, why: bytes) -> NoReturn:
