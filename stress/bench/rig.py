@@ -21,6 +21,7 @@ import msgpack
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("MWPOOL_BUILD", SOURCE / "build")).resolve()
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
+BASELINE = os.environ.get("BENCH_BASELINE", "ed4c519")  # a commit; by default, release 0.1.0
 PATIENCE = 60.0
 
 
@@ -39,6 +40,25 @@ def wait_until(condition: Callable[[], object], what: str, patience: float = PAT
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
         time.sleep(0.01)
+
+
+def build_baseline() -> Path | None:
+    """The build folder of the commit to compare with, made if need be. None without its source."""
+    name = subprocess.run(
+        ["git", "-C", SOURCE, "rev-parse", "--quiet", "--verify", f"{BASELINE}^{{commit}}"],
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    ).stdout.strip()
+    tree = BUILD / "baseline" / name
+    if name and not (tree / "built").exists():
+        script = """git -C "$0" archive "$1" | tar -x && autoreconf --install && mkdir -p build &&
+            (cd build && ../configure && make -j"$(nproc)") && touch built"""
+        tree.mkdir(parents=True, exist_ok=True)
+        with (tree / "log").open("wb") as log:
+            command = ["sh", "-c", script, str(SOURCE), name]
+            subprocess.run(command, cwd=tree, stdout=log, stderr=log, check=True, timeout=1200)
+    return tree / "build" if name else None
 
 
 def wait_for_port(port: int) -> None:
@@ -104,9 +124,10 @@ class Pool:
         with self.connect() as client:
             return client.call("pool.status")
 
-    def worker_pids(self) -> list[int]:
+    def worker_pids(self, kind: str = "workers") -> list[int]:
+        """Or of its "spares"."""
         pool = next(pool for pool in self.status()["pools"] if pool["name"] == "default")
-        return [worker["pid"] for worker in pool["workers"]]
+        return [worker["pid"] for worker in pool[kind]]
 
     def is_whole(self) -> bool:
         status = self.status()
@@ -139,10 +160,10 @@ class Rig(contextlib.ExitStack):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
-    def pool(self, *flags: object) -> Pool:
+    def pool(self, *flags: object, build: Path = BUILD) -> Pool:
         pool = Pool(Path(tempfile.mkdtemp(dir=self.folder)))
         self.start(
-            *(BUILD / "mwpool", "serve", "--state-dir", pool.state_dir),
+            *(build / "mwpool", "serve", "--state-dir", pool.state_dir),
             *("--listen", f"tcp://127.0.0.1:{pool.stream_port}"),
             *("--listen", f"zmq+tcp://127.0.0.1:{pool.zeromq_port}"),
             *flags,

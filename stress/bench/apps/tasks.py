@@ -1,6 +1,11 @@
-"""The handlers of the Python benchmarks. BENCH_PRELOAD_MB asks for that much in objects."""
+"""The handlers of the Python benchmarks. BENCH_PRELOAD_MB asks for that much in objects, and
+BENCH_IMPORT_SECONDS for an import that computes for so long."""
 
 import os
+import time
+
+while time.process_time() < float(os.environ.get("BENCH_IMPORT_SECONDS", "0")):
+    pass
 
 BYTES_PER_ROW = 400
 ROWS = [

@@ -1,4 +1,4 @@
-"""Python handlers beside uWSGI, gunicorn and Celery, and what a large preloaded heap costs."""
+"""Python handlers beside uWSGI, gunicorn and Celery, and what a replacement costs."""
 
 import os
 import re
@@ -8,9 +8,11 @@ import time
 from typing import Callable
 
 from rig import (
+    BASELINE,
     PATIENCE,
     SOURCE,
     Rig,
+    build_baseline,
     echo_rate,
     free_port,
     heading,
@@ -85,6 +87,33 @@ def compare(rig: Rig) -> None:
     show("async def against the best peer", rate["mwpool, async def"] / best, "x")
 
 
+def compare_with_baseline(rig: Rig) -> None:
+    heading(f"The same echo beside commit {BASELINE}")
+    baseline = build_baseline()
+    if baseline is None:
+        print("  not measured: this source tree has no such commit")
+        return
+    now = rig.pool(*TASKS, "--workers", 4).stream_port
+    then = rig.pool(*TASKS, "--workers", 4, build=baseline).stream_port
+    for kind, method in (("def", "tasks.echo"), ("async def", "tasks.echo_async")):
+        runs = {
+            f"{kind}, {when}": echo_rate("stream", port, in_flight=64, method=method)
+            for when, port in (("now", now), ("then", then))
+        }
+        rate = medians(runs, rounds=9)
+        show_all(rate, "/s")
+        show(f"{kind}, now against then", rate[f"{kind}, now"] / rate[f"{kind}, then"], "x", 0.9)
+
+
+def measure_spare(rig: Rig) -> None:
+    heading("One Python worker whose import takes 2 s")
+    settings = rig.folder / "slow.yaml"
+    settings.write_text("pools: {default: {env: {BENCH_IMPORT_SECONDS: '2'}}}\n")
+    pool = rig.pool("-c", settings, *TASKS, "--workers", 1)
+    took_ms = replacement_ms(pool, "tasks.pid", 9, with_spare=True)
+    show("serves again, median of 9", took_ms, "ms", most=10)
+
+
 def measure_growth(rig: Rig) -> None:
     heading("Growth of one Python worker's private memory")
     pool = rig.pool(*TASKS, "--workers", 1)
@@ -102,7 +131,7 @@ def measure_growth(rig: Rig) -> None:
 def measure_preload(rig: Rig) -> None:
     heading("One Python worker with 200 MB of preloaded objects")
     settings = rig.folder / "preload.yaml"
-    settings.write_text("pools: {default: {env: {BENCH_PRELOAD_MB: '200'}}}\n")
+    settings.write_text("pools: {default: {preload: true, env: {BENCH_PRELOAD_MB: '200'}}}\n")
     pool = rig.pool("-c", settings, *TASKS, "--workers", 1)
     show("serves again, median of 15", replacement_ms(pool, "tasks.pid", 15), "ms", most=50)
     time.sleep(2)
@@ -112,6 +141,6 @@ def measure_preload(rig: Rig) -> None:
 
 
 def run() -> None:
-    for measure in (compare, measure_growth, measure_preload):
+    for measure in (compare, compare_with_baseline, measure_spare, measure_growth, measure_preload):
         with Rig() as rig:
             measure(rig)

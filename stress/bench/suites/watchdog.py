@@ -31,12 +31,13 @@ def time_wedges(rig: Rig) -> None:
     show("answer past the limit, 99th percentile", percentile(late_ms, 0.99), "ms", most=50)
 
 
-def replacement_ms(pool: Pool, method: str, rounds: int) -> float:
+def replacement_ms(pool: Pool, method: str, rounds: int, with_spare: bool = False) -> float:
     """From the kill of a pool's only worker to an answer from the next, the median."""
     took_ms = []
     with pool.connect() as client:
         for _ in range(rounds):
             pid = client.call(method)
+            wait_until(lambda: not with_spare or pool.worker_pids("spares"), "a spare")
             time.sleep(0.3)  # for the last incident to be written
             began = time.monotonic()
             os.kill(pid, signal.SIGKILL)
