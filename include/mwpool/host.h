@@ -12,7 +12,7 @@
 struct mw_host {
     /* In the template, once, first. `source_fd` is memory that outlasts the template, for a copy of
      * the code: empty for the first template of a start or a reload, which fills it. Once that code
-     * serves, it is sealed and its time of change is set. False after mw_boot_error. */
+     * serves, it is sealed. False after mw_boot_error. */
     bool (*prepare)(int source_fd);
 
     /* Loads the code that mw_setting("python") names, after the C modules: in the template, or

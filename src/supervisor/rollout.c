@@ -135,7 +135,7 @@ static bool commit(const struct pool *only, struct buf *why)
             pool->next = old;
         }
         if (changes(pool, only) && pool->serving != NULL)
-            snapshot_deploy(pool->serving->snapshot);
+            snapshot_seal(pool->serving->snapshot);
         if (only == NULL)
             pool->backoff = (struct backoff){0};
     }

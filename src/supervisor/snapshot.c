@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -93,12 +92,11 @@ void snapshot_release(struct snapshot **snapshotp)
     free(snapshot);
 }
 
-void snapshot_deploy(const struct snapshot *snapshot)
+void snapshot_seal(const struct snapshot *snapshot)
 {
     const int seals = F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
     int fd = snapshot->source_fd;
 
-    if (fd >= 0 && fcntl(fd, F_GET_SEALS) != seals &&
-        (futimens(fd, NULL) != 0 || fcntl(fd, F_ADD_SEALS, seals) != 0))
+    if (fd >= 0 && (fcntl(fd, F_GET_SEALS) & seals) != seals && fcntl(fd, F_ADD_SEALS, seals) != 0)
         log_warning("cannot seal the copy of the Python source: %s", strerror(errno));
 }

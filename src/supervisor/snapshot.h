@@ -27,7 +27,7 @@ struct snapshot *snapshot_take(const struct config_pool *pool);
 struct snapshot *snapshot_hold(struct snapshot *snapshot);
 void snapshot_release(struct snapshot **snapshotp);
 
-/* Its code has begun to serve. The source is sealed, and its time of change is now for good. */
-void snapshot_deploy(const struct snapshot *snapshot);
+/* Its code has begun to serve, so the source may change no more. */
+void snapshot_seal(const struct snapshot *snapshot);
 
 #endif

@@ -43,6 +43,11 @@ def session(pid):
     return _stat_number(pid, 3)
 
 
+def started(pid):
+    """In clock ticks since the machine's boot."""
+    return _stat_number(pid, 19)
+
+
 def title(pid):
     return read(pid, "cmdline").replace("\0", " ").strip()
 

@@ -1,5 +1,6 @@
 """Libraries set up at import, in the usual way, give right answers with no setting."""
 
+import os
 import subprocess
 from collections import Counter
 
@@ -173,6 +174,21 @@ def test_onnxruntime(serve, exercise, python):
             return int(y[63, number])
         """
     assert exercise(source) == alone(python, serve.folder)
+
+
+def test_openblas_threads_do_not_stop_preloading(serve, python):
+    source = """
+        import numpy, os
+        ones = numpy.ones((500, 500))
+        ones @ ones
+        threads = len(os.listdir("/proc/self/task"))
+        def product(): return [threads, float((ones @ ones).sum())]
+        """
+    path = write_code(serve.folder, source)
+    pool = serve(python=str(path), interpreter=str(python), preload=True)
+    threads, product = pool.call("tasks.product")
+    assert (threads > 1, product) == (len(os.sched_getaffinity(0)) > 1, 500**3)
+    assert not pool.complaints()
 
 
 def test_logging_through_a_queue_and_a_listeners_thread(serve, exercise):

@@ -7,7 +7,7 @@ import signal
 import sys
 
 import pytest
-from harness import run_cli, wait_until
+from harness import proc, run_cli, wait_until
 from harness.app import deploy
 from harness.python import interpreters, serve_python, write_code
 
@@ -61,7 +61,9 @@ def remove(folder):
 
 def kill_template(pool):
     generation = pool.pool()["generation"]
-    (template,) = pool.template_pids()
+    pool.wait_ready()
+    wait_until(lambda: len(pool.template_pids()) == 1, "the last generation's template to go")
+    template = min(pool.template_pids(), key=proc.started)
     os.kill(template, signal.SIGKILL)
     wait_until(lambda: pool.pool()["generation"] > generation, "a new template")
 
@@ -156,6 +158,26 @@ def test_code_may_write_a_module_and_import_it(serve):
     assert pool.call("tasks.make") == ["early", "later"]
     use_up_the_workers(pool)
     assert pool.call("tasks.make") == ["early", "later"]
+
+
+@pytest.mark.parametrize("preload", [{}, {"preload": True}])
+def test_a_module_that_each_import_generates_is_never_the_last_deploys(serve, preload):
+    source = """
+        import os
+        with open(f"made-{os.getpid()}", "w") as made:
+            made.write("VERSION = %d")
+        os.replace(made.name, "generated.py")
+        import generated
+        def version(): return generated.VERSION
+        def die(number): os._exit(1)
+        """
+    pool = serve_python(serve, source % 1, **preload)
+    write_code(serve.folder, source % 22)
+    pool.call("pool.reload")
+    assert pool.call("tasks.version") == 22
+    use_up_the_workers(pool)
+    kill_template(pool)
+    assert pool.call("tasks.version") == 22
 
 
 def test_bytecode_never_hides_an_edit_and_none_is_written(serve):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import marshal
+import mmap
 import os
 import time
 from collections import deque
@@ -21,7 +22,7 @@ _INSTALLED = {"site-packages", "dist-packages"}
 _NOT_SOURCE = {"__pycache__", "node_modules", *_INSTALLED}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 
-TRAILER_BYTES = 8  # the last of the copy: where its index starts
+_TRAILER_BYTES = 8  # the last of the copy: where its index starts
 
 
 class TooLarge(Exception):
@@ -58,9 +59,22 @@ def write(fd: int, roots: dict[str, bool], main: str | None, real_paths: dict[st
         copier.copy_trees([_Folder(path, searched) for path, searched in roots.items()])
         if main is not None:
             copier.copy_file(main)
-        start = out.tell()
-        out.write(marshal.dumps(tuple(copier.index)) + start.to_bytes(TRAILER_BYTES, "big"))
-    os.utime(fd, (0, 0))  # until the supervisor sets the time of the deploy
+        copier.finish()
+    os.utime(fd, (0, 0))  # until the code has been loaded once
+
+
+def amend(fd: int, index: Index, path: str) -> None:
+    """Copy a file again, unless it cannot be read now."""
+    with open(fd, "ab", closefd=False) as out:
+        copier = _Copier(out, index)
+        if copier.copy_file(path, again=True):
+            copier.finish()
+
+
+def read(fd: int) -> tuple[mmap.mmap, Index]:
+    copy = mmap.mmap(fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    start = int.from_bytes(copy[-_TRAILER_BYTES:], "big")
+    return copy, Index(*marshal.loads(copy[start:]))
 
 
 class _Copier:
@@ -78,9 +92,9 @@ class _Copier:
             if folder.path not in self.index.folders:
                 self._copy_folder(folder)
 
-    def copy_file(self, path: str) -> bool:
+    def copy_file(self, path: str, again: bool = False) -> bool:
         """False if it cannot be read, which is for the import to report, if there is one."""
-        if path in self.index.files:
+        if path in self.index.files and not again:
             return True
         try:
             with open(path, "rb") as file:
@@ -96,6 +110,10 @@ class _Copier:
         self.index.files[path] = (self._out.tell(), len(source), status.st_mtime_ns)
         self._out.write(source)
         return True
+
+    def finish(self) -> None:
+        start = self._out.tell().to_bytes(_TRAILER_BYTES, "big")
+        self._out.write(marshal.dumps(tuple(self.index)) + start)
 
     def _room(self) -> int:
         return _BYTES_MAX - self._out.tell()

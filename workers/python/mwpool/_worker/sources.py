@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import linecache
-import marshal
 import mmap
 import os
 import pkgutil
@@ -32,6 +31,7 @@ _LOADERS = (
 _fd: int
 _copy: mmap.mmap
 _index: snapshot.Index
+_is_first_boot = False
 _unseen_ns = range(0)  # a new file from these times is not there for an import
 
 _modules_of = vars(pkgutil)["iter_importer_modules"]
@@ -42,9 +42,8 @@ _write_bytecode = SourceFileLoader.set_data
 
 def attach(fd: int) -> None:
     global _fd, _copy, _index
-    _fd, _copy = fd, mmap.mmap(fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
-    start = int.from_bytes(_copy[-snapshot.TRAILER_BYTES :], "big")
-    _index = snapshot.Index(*marshal.loads(_copy[start:]))
+    _fd = fd
+    _copy, _index = snapshot.read(fd)
     sys.path[:] = [_index.real_paths.get(entry, entry) for entry in sys.path]
     sys.path_hooks.insert(0, _Finder)
     sys.path_importer_cache.clear()
@@ -75,15 +74,21 @@ def mention(pattern: bytes) -> bool:
 
 @contextlib.contextmanager
 def booting() -> Iterator[None]:
-    """A boot must find what the first one found, so it does not see files that have come since the
-    deploy. Code may still write a module and import it, then or later."""
-    global _unseen_ns
-    if deployed_ns := os.fstat(_fd).st_mtime_ns:
-        _unseen_ns = range(deployed_ns + 1, time.clock_gettime_ns(_CLOCK_OF_FILES))
+    """The first boot, which runs alone, settles what the code is: it may write a module and then
+    import it, and the copy follows. The others find what it found, and what they write anew."""
+    global _copy, _index, _is_first_boot, _unseen_ns
+    status = os.fstat(_fd)
+    if status.st_size != len(_copy):
+        _copy, _index = snapshot.read(_fd)
+    _is_first_boot = status.st_mtime_ns == 0
+    if not _is_first_boot:
+        _unseen_ns = range(status.st_mtime_ns + 1, time.clock_gettime_ns(_CLOCK_OF_FILES))
     try:
         yield
     finally:
-        _unseen_ns = range(0)
+        if _is_first_boot:
+            os.utime(_fd)
+        _is_first_boot, _unseen_ns = False, range(0)
 
 
 class _Finder(FileFinder):
@@ -121,14 +126,31 @@ def _list_modules(finder: _Finder, prefix: str = "") -> Iterator[tuple[str, bool
             yield prefix + name, spec.submodule_search_locations is not None
 
 
+def _kept(path: str) -> tuple[int, int, int] | None:
+    global _copy, _index
+    path = os.path.abspath(path)
+    if _is_first_boot and path in _index.files and not _is_unchanged(path):
+        snapshot.amend(_fd, _index, path)
+        _copy, _index = snapshot.read(_fd)
+    return _index.files.get(path)
+
+
+def _is_unchanged(path: str) -> bool:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return False
+    return (status.st_size, status.st_mtime_ns) == _index.files[path][1:]
+
+
 def _data(loader: SourceFileLoader, path: str) -> bytes:
-    kept = _index.files.get(os.path.abspath(path))
+    kept = _kept(path)
     return _copy[kept[0] : kept[0] + kept[1]] if kept else _data_on_disk(loader, path)
 
 
 def _code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
     path = loader.get_filename(fullname)
-    kept = _index.files.get(os.path.abspath(path))
+    kept = _kept(path)
     if kept is None:
         _refuse_if_changed(path)
         return _code_on_disk(loader, fullname)
@@ -136,7 +158,7 @@ def _code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
     if b"\0" in source:
         why = "it has NUL bytes, as UTF-16 has; Python reads source that is saved as UTF-8"
         raise SyntaxError(f"cannot import {path}: {why}")
-    if _has_own_bytecode(path, *kept[1:]):
+    if _has_own_bytecode(os.path.abspath(path), kept[2]):
         code = _code_on_disk(loader, fullname)
     else:
         code = loader.source_to_code(source, path)
@@ -151,14 +173,13 @@ def _lines_of(source: bytes) -> list[str]:
     return importlib.util.decode_source(b"\n".join(source.splitlines())).split("\n")
 
 
-def _has_own_bytecode(path: str, size: int, changed_ns: int) -> bool:
+def _has_own_bytecode(path: str, changed_ns: int) -> bool:
     """Python matches bytecode by size and whole seconds, which could hide an edit."""
     try:
-        source, bytecode = os.stat(path), os.stat(importlib.util.cache_from_source(path))
+        compiled_ns = os.stat(importlib.util.cache_from_source(path)).st_mtime_ns
     except OSError:
         return False
-    unchanged = (source.st_size, source.st_mtime_ns) == (size, changed_ns)
-    return unchanged and bytecode.st_mtime_ns > changed_ns
+    return compiled_ns > changed_ns and _is_unchanged(path)
 
 
 def _refuse_if_changed(path: str) -> None:
