@@ -1,27 +1,22 @@
-/* orphans.c: reap orphans without taking exit statuses that users' code will wait for. Runs in a
- * worker. Linux does not say whether a child was born or adopted, so this goes by evidence: one in
- * a foreign session that it does not lead was adopted; any other zombie is left alone until it has
- * lain for the pool's timeout, and every request that could have started it has ended. */
+/* orphans.c: keep adopted zombies from piling up, and never take an exit status that users' code
+ * may wait for. Runs in a worker. Linux does not say whether a child was born or adopted. One in a
+ * foreign session that it does not lead can only have been adopted, and is reaped. Any other zombie
+ * is left alone; a worker with too many is replaced, and the supervisor then reaps them. */
 #include "worker/orphans.h"
 
-#include <stdlib.h>
+#include <mwpool/worker.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
+#include "base/log.h"
 #include "base/proc.h"
-#include "worker/brief.h"
-#include "worker/request.h"
+#include "worker/runtime.h"
 
-struct child {
-    pid_t pid;
-    uint64_t start_ticks;
-    int64_t dead_since_ns; /* NEVER for a resource's */
-    bool seen;
-    UT_hash_handle hh;
+enum {
+    ZOMBIES_MAX = 256
 };
 
-static struct child *children;
+static size_t boot_children;
 
 static bool has_children(bool *some_are_dead)
 {
@@ -32,24 +27,6 @@ static bool has_children(bool *some_are_dead)
     return any;
 }
 
-static struct child *remember(const struct proc_stat *row, int64_t dead_since_ns)
-{
-    struct child *child;
-
-    HASH_FIND(hh, children, &row->pid, sizeof(row->pid), child);
-    if (child == NULL) {
-        child = xcalloc(1, sizeof(*child));
-        child->pid = row->pid;
-        HASH_ADD(hh, children, pid, sizeof(child->pid), child);
-    }
-    if (child->start_ticks != row->start_ticks) {
-        child->start_ticks = row->start_ticks;
-        child->dead_since_ns = dead_since_ns;
-    }
-    child->seen = true;
-    return child;
-}
-
 void orphans_note_own_children(void)
 {
     struct proc_table table;
@@ -58,38 +35,28 @@ void orphans_note_own_children(void)
 
     if (!has_children(&some_are_dead) || !proc_table_read(&table))
         return;
-    for (size_t i = 0; i < table.count; i++) {
-        if (table.rows[i].parent == self)
-            remember(&table.rows[i], NEVER);
-    }
+    for (size_t i = 0; i < table.count; i++)
+        boot_children += table.rows[i].parent == self;
     proc_table_release(&table);
 }
 
-static void forget_unseen(void)
+/* Returns how many zombies are left. */
+static size_t reap_adopted(const struct proc_table *table)
 {
-    struct child *child, *next;
+    pid_t self = getpid(), session = getsid(0);
+    size_t left = 0;
 
-    HASH_ITER (hh, children, child, next) {
-        if (!child->seen && child->dead_since_ns != NEVER) {
-            HASH_DELETE(hh, children, child); /* NOLINT(clang-analyzer-unix.Malloc) */
-            free(child);
-        } else {
-            child->seen = false;
-        }
+    for (size_t i = 0; i < table->count; i++) {
+        const struct proc_stat *row = &table->rows[i];
+
+        if (row->parent != self || row->state != 'Z')
+            continue;
+        if (row->session == session || row->session == row->pid)
+            left++;
+        else
+            (void)waitpid(row->pid, NULL, WNOHANG); /* a thread may just have taken it */
     }
-}
-
-static bool is_unclaimed(const struct proc_stat *zombie, int64_t now_ns)
-{
-    int64_t dead_since_ns = remember(zombie, now_ns)->dead_since_ns;
-
-    if (zombie->session != zombie->parent && zombie->session != zombie->pid)
-        return true;
-    runtime_lock();
-
-    int64_t oldest_start_ns = request_oldest_start_ns();
-    runtime_unlock();
-    return now_ns - dead_since_ns >= brief.timeout_ns && oldest_start_ns > dead_since_ns;
+    return left;
 }
 
 bool orphans_reap(void)
@@ -102,15 +69,12 @@ bool orphans_reap(void)
     if (!some_are_dead || !proc_table_read(&table))
         return true;
 
-    int64_t now_ns = clock_now_ns();
-    pid_t self = getpid();
-    for (size_t i = 0; i < table.count; i++) {
-        const struct proc_stat *row = &table.rows[i];
-
-        if (row->parent == self && row->state == 'Z' && is_unclaimed(row, now_ns))
-            (void)waitpid(row->pid, NULL, WNOHANG); /* a thread may just have taken it */
-    }
+    size_t zombies = reap_adopted(&table);
     proc_table_release(&table);
-    forget_unseen();
+    if (zombies > boot_children + ZOMBIES_MAX && !runtime.retiring) {
+        log_warning("has %zu dead children that nobody has waited for; it will be replaced",
+                    zombies);
+        mw_retire();
+    }
     return has_children(&some_are_dead);
 }

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* The children that exist now belong to resources, and are never reaped here. */
+/* The children that exist now are the boot's, and no reason to replace the worker. */
 void orphans_note_own_children(void);
 
 /* Returns whether any children remain. One system call if there are no children at all. */
