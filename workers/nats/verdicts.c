@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "common/clock.h"
+#include "common/results.h"
 #include "common/values.h"
 #include "nats/ledger.h"
 #include "nats/settings.h"
@@ -128,7 +129,10 @@ static int64_t losses_forgiven(const struct ending *ending)
 
 static void judge_failure(struct verdict *verdict, struct job *job, const struct ending *ending)
 {
-    const bool may_repeat = ending->started && (ending->idempotent || ending->code == MW_HANDLER);
+    const bool has_returned = says_result_is_lost(ending->code, mw_member(ending->error, "type"),
+                                                  mw_member(ending->error, "request"));
+    const bool may_repeat =
+        ending->started && !has_returned && (ending->idempotent || ending->code == MW_HANDLER);
 
     if (was_refused_for_now(ending)) {
         job->started = --job->attempts > 0 ? job->started : 0;

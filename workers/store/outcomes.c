@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "clock.h"
+#include "common/results.h"
 #include "common/util.h"
 #include "db.h"
 #include "feeder.h"
@@ -103,6 +104,14 @@ static int64_t backoff_ms(const struct chances *chances)
     return MIN(chances->backoff_ms << MIN(chances->failures, 24), most_ms);
 }
 
+/* An answer with no error is here because the store cannot keep it. */
+static bool has_returned(const struct mw_answer *answer)
+{
+    return mw_answer_code(answer) == MW_OK ||
+           says_result_is_lost(mw_answer_code(answer), mw_text(mw_answer_type(answer)),
+                               mw_text(mw_answer_request(answer)));
+}
+
 /* How long until the job's next attempt, or NEVER. Takes that from its chances. */
 static int64_t next_attempt_ms(const struct attempt *attempt, struct chances *chances)
 {
@@ -113,7 +122,8 @@ static int64_t next_attempt_ms(const struct attempt *attempt, struct chances *ch
     const bool idempotent = attempt->method->idempotent;
 
     if (attempt->refusal != MW_OK ||
-        (attempt->answer != NULL && !mw_answer_started(attempt->answer)))
+        (attempt->answer != NULL &&
+         (!mw_answer_started(attempt->answer) || has_returned(attempt->answer))))
         return NEVER;
     /* The job is not to blame for a crash or a stop of the server. */
     if (idempotent && (attempt->answer == NULL || met_stop))
