@@ -1,13 +1,20 @@
-"""Send what is printed or logged to the pool's log, a line at a time, tagged with its request."""
+"""Send what is printed or logged to the pool's log, tagged with its request.
+
+Loggers, handlers and levels are the code's own, as in any process. Only the console differs: what a
+handler writes there while it handles a record is one entry of the pool's log, at its level.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import logging
 import os
 import sys
 import threading
+from collections.abc import Callable
+from types import TracebackType
 from typing import Any
 
 from . import _native, current
@@ -15,6 +22,11 @@ from . import _native, current
 DEBUG, INFO, WARNING, ERROR = range(4)  # enum mw_log_level
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 _LINE_BYTES_MAX = 4096
+_ENTRY_BYTES_MAX = 7000  # the pool's log cuts a message off at 8000
+# Attributes of a record, which go with it through a queue.
+_REQUEST = "_mwpool_request"
+_IS_IN_POOLS_LOG = "_mwpool_logged"
+_KEEPERS = ("QueueHandler", "BufferingHandler")  # in logging.handlers, which is slow to import
 
 # By request, thread and descriptor, so that concurrent writers do not share a line.
 _unfinished: dict[tuple[int, int, int], bytes] = {}
@@ -42,6 +54,42 @@ def finish_lines(request: int | None = None) -> None:
             _write_line(key[0], _unfinished.pop(key, b""))
 
 
+class _Entry:
+    """Gathers what this thread prints within the block. With no level, that is dropped."""
+
+    def __init__(self, request: int, level: int | None) -> None:
+        self._request, self._level = request, level
+        self.text = b""
+
+    def __enter__(self) -> _Entry:
+        self._outer, _thread.entry = _thread.entry, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _thread.entry = self._outer
+        self._write(self.text.removesuffix(b"\n"))
+
+    def add(self, data: bytes) -> None:
+        text, start = self.text + data, 0
+        while len(text) - start > _ENTRY_BYTES_MAX:
+            limit = start + _ENTRY_BYTES_MAX
+            end = text.rfind(b"\n", start, limit) + 1 or limit
+            self._write(text[start:end].removesuffix(b"\n"))
+            start = end
+        self.text = text[start:]
+
+    def _write(self, text: bytes) -> None:
+        if text and self._level is not None:
+            _native.log(self._request, self._level, text.replace(b"\0", b"\\x00"))
+
+
+class _Thread(threading.local):
+    entry: _Entry | None = None
+
+
+_thread = _Thread()
+
+
 class _Lines(io.RawIOBase):
     """What lies under sys.stdout or sys.stderr. Subprocesses still get the real descriptor."""
 
@@ -57,6 +105,9 @@ class _Lines(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         data = bytes(data)
+        if _thread.entry is not None:
+            _thread.entry.add(data)
+            return len(data)
         request = current.request()
         key = (request, threading.get_ident(), self._fd)
         *lines, rest = (_unfinished.pop(key, b"") + data).split(b"\n")
@@ -67,19 +118,6 @@ class _Lines(io.RawIOBase):
         elif rest:
             _unfinished[key] = rest
         return len(data)
-
-
-class _Handler(logging.Handler):
-    def __init__(self, level: int = logging.NOTSET) -> None:
-        super().__init__(level)
-        self.setFormatter(logging.Formatter("%(name)s: %(message)s"))
-
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            level = sum(record.levelno >= least for least in _LEVELS[1:])
-            write(current.request(), level, self.format(record))
-        except Exception:
-            self.handleError(record)
 
 
 def _open_stream(fd: int, name: str) -> Any:
@@ -97,31 +135,69 @@ def flush() -> None:
 
 
 def capture_output() -> None:
-    """Before users' code loads. The root logger is left alone, for that code to configure."""
+    """Before users' code loads."""
     sys.stdout = _open_stream(1, "<stdout>")
     sys.stderr = _open_stream(2, "<stderr>")
-    logging.lastResort = _Handler(logging.WARNING)
+    threading.excepthook = _printing_errors(threading.excepthook)
+    sys.unraisablehook = _printing_errors(sys.unraisablehook)
     _native.watch_lines(_unfinished)
     os.register_at_fork(after_in_child=_unfinished.clear)
 
 
+def _printing_errors(hook: Callable[[Any], object]) -> Callable[[Any], None]:
+    def print_error(arguments: Any) -> None:
+        with _Entry(current.request(), ERROR):
+            hook(arguments)
+
+    return print_error
+
+
 def capture_logging() -> None:
-    """After it has loaded: take the records that would go nowhere, or to the console."""
-    root = logging.getLogger()
-    if not root.handlers:
-        root.addHandler(_Handler())
-        if root.level == logging.WARNING:
-            root.setLevel(_LEVELS[_native.setting("log_level")])
-    for console in list(root.handlers):
-        if type(console) is logging.StreamHandler and console.stream in (sys.stdout, sys.stderr):
-            root.removeHandler(console)
-            root.addHandler(_in_place_of(console))
+    """Before users' code loads. Every handler passes through Handler.handle, whatever its class,
+    its logger or its thread, and however late it is added."""
+    handle = logging.Handler.handle
+
+    @functools.wraps(handle)
+    def handle_as_entry(handler: logging.Handler, record: logging.LogRecord) -> Any:
+        if getattr(record, _IS_IN_POOLS_LOG, False):
+            with _Entry(0, None):
+                return _bypasses_our_streams(handler) or handle(handler, record)
+        level = sum((record.levelno or 0) >= least for least in _LEVELS[1:])
+        with _Entry(_request_of(record, handler), level) as entry:
+            handled = handle(handler, record)
+            if entry.text and getattr(handler.formatter, "_fmt", None) == logging.BASIC_FORMAT:
+                # The pool's log gives the level itself.
+                basic, ours = f"{record.levelname}:{record.name}:", f"{record.name}: "
+                entry.text = entry.text.replace(c_text(basic), c_text(ours), 1)
+            return handled
+
+    logging.Handler.handle = handle_as_entry  # type: ignore[method-assign,assignment]
+    logging.lastResort = logging.StreamHandler(_open_stream(2, "<stderr>"))
+    logging.lastResort.setFormatter(logging.Formatter("%(name)s: %(message)s"))
 
 
-def _in_place_of(console: logging.Handler) -> logging.Handler:
-    """A handler with the same level, filters and format, whose records keep their severity."""
-    handler = _Handler(console.level)
-    handler.filters = console.filters
-    if console.formatter is not None and console.formatter._fmt != logging.BASIC_FORMAT:
-        handler.setFormatter(console.formatter)
-    return handler
+def _bypasses_our_streams(handler: logging.Handler) -> bool:
+    """It writes straight to the server's own output, which is where the pool's log goes."""
+    stream = getattr(handler, "stream", None)
+    return stream is not None and stream in (sys.__stdout__, sys.__stderr__)
+
+
+def _request_of(record: logging.LogRecord, handler: logging.Handler) -> int:
+    """A record that a handler keeps for later takes its request along."""
+    if hasattr(record, _REQUEST):
+        return int(getattr(record, _REQUEST)) if record.process in (None, os.getpid()) else 0
+    request = current.request()
+    handlers = sys.modules.get("logging.handlers")
+    if isinstance(handler, tuple(getattr(handlers, name, ()) for name in _KEEPERS)):
+        setattr(record, _REQUEST, request)
+    return request
+
+
+def pass_to_logging(message: str, error: BaseException, frames: TracebackType | None) -> None:
+    """Give the code's own handlers, such as a file or Sentry, an error that the pool's log has."""
+    logger = logging.getLogger("mwpool.worker")
+    logger.disabled = False  # dictConfig disables each logger that it finds and is not told of
+    try:
+        logger.error(message, exc_info=(type(error), error, frames), extra={_IS_IN_POOLS_LOG: True})
+    except Exception as trouble:  # from a filter or a handler
+        write(current.request(), ERROR, f"logging that raised {type(trouble).__name__}")
