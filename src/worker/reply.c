@@ -1,6 +1,8 @@
 /* reply.c: every way in which a handler answers. Runs in a worker, on any thread. */
 #include "worker/reply.h"
 
+#include <mwpool/host.h>
+
 #include "base/versioned.h"
 #include "worker/brief.h"
 #include "worker/outbox.h"
@@ -91,6 +93,17 @@ static enum mw_code reply_result(struct request *request, const msgpack_object *
     outbox_send(RECORD_RESULT, request->attempt, (struct span[]){HEAD_PART(head), encoded}, 2);
     request_end(request, now_ns);
     return MW_OK;
+}
+
+enum mw_code mw_host_check_result(msgpack_object result)
+{
+    struct span encoded;
+
+    runtime_lock();
+
+    enum mw_code code = value_encode(&result, AROUND_RESULT, RESULT_ENVELOPE_BYTES, &encoded);
+    runtime_unlock();
+    return code;
 }
 
 enum mw_code mw_return(struct mw_request *handle, msgpack_object result)

@@ -21,10 +21,13 @@ pyworker_LTLIBRARIES = workers/python/_native.la
 workers_python__native_la_SOURCES = \
 	workers/python/call.c \
 	workers/python/codec.c \
+	workers/python/context.c \
 	workers/python/decode.c \
+	workers/python/directory.c \
 	workers/python/encode.c \
 	workers/python/event.c \
 	workers/python/host.c \
+	workers/python/report.c \
 	workers/python/request.c \
 	workers/python/serve.c
 workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) $(patsubst -I%,-isystem %,$(PYTHON_CFLAGS)) \

@@ -29,8 +29,39 @@ void serve_run(void);
 /* Answers with `result`, or with an error that says why that cannot be sent. */
 void request_answer(struct mw_request *request, PyObject *result);
 
-/* Tells `function` of the template module about the pending exception of a request. */
-void request_report(const char *function, struct mw_request *request);
+enum failed_step {
+    FAILED_DECODING,
+    FAILED_RUNNING,
+    FAILED_ENCODING,
+};
+
+/* Answers with `exception`, and takes that reference. `call` is NULL, or the function, arguments
+ * and keywords whose call raised it. */
+void report_failure(struct mw_request *request, enum failed_step step, PyObject *exception,
+                    PyObject *call);
+
+/* Before the first request. */
+void report_reserve_memory(void);
+
+/* If this exception, or class, is a MemoryError: frees the reserve, and has the worker replaced. */
+bool report_if_out_of_memory(PyObject *exception);
+PyObject *report_out_of_memory(PyObject *self, PyObject *none);
+
+/* Once the boot is over: takes what it left as each request's start. False with an exception. */
+bool context_init(void);
+
+/* Calls `turn` until that is false. */
+void context_loop(bool (*turn)(void));
+
+/* Within a turn: calls `serve` in a context as the boot left it. A method that keeps one context
+ * for all its requests has no use for this, and enters its own. */
+void context_serve(struct mw_request *request, void (*serve)(struct mw_request *request));
+
+/* Once the boot is over; when no request is in flight; and before the worker closes. */
+void directory_remember(void);
+void directory_restore(void);
+void directory_release(void);
+PyObject *directory_changed(PyObject *self, PyObject *none);
 
 /* None if `code` is MW_OK; otherwise raises mwpool.Error with the runtime's reason. */
 PyObject *request_outcome(enum mw_code code);

@@ -1,6 +1,8 @@
 /* request.c: let Python code read, describe and answer a request. Runs in a worker. */
 #include "native.h"
 
+#define ENCODED "mwpool.encoded" /* the name of a capsule that holds an encoded result */
+
 /* mwpool._worker.logs's unfinished lines, which must go out before their request ends. */
 static PyObject *unfinished_lines;
 
@@ -17,12 +19,41 @@ PyObject *request_outcome(enum mw_code code)
     return PyObject_CallMethod(template, "refuse", "sy", mw_code_name(code), mw_last_error());
 }
 
-void request_report(const char *function, struct mw_request *request)
+static void release_encoded(PyObject *capsule)
 {
-    PyObject *exception = host_take_exception();
+    msgpack_sbuffer *encoded = PyCapsule_GetPointer(capsule, ENCODED);
 
-    host_settle(
-        PyObject_CallMethod(template, function, "NN", PyLong_FromVoidPtr(request), exception));
+    codec_release(encoded);
+    PyMem_Free(encoded);
+}
+
+/* The runtime's limit is the exact one: it counts the message around the result. */
+static bool is_sendable(const msgpack_sbuffer *encoded)
+{
+    enum mw_code code = mw_host_check_result(mw_encoded(encoded->data, encoded->size));
+
+    if (code != MW_OK)
+        PyErr_Format(code == MW_TOO_LARGE ? PyExc_OverflowError : PyExc_ValueError, "it %s",
+                     mw_last_error());
+    return code == MW_OK;
+}
+
+static PyObject *encode_result(PyObject *self UNUSED, PyObject *result)
+{
+    msgpack_sbuffer *encoded = PyMem_Malloc(sizeof(*encoded));
+    PyObject *capsule = NULL;
+
+    if (encoded == NULL)
+        return PyErr_NoMemory();
+    if (codec_encode(result, encoded)) {
+        if (is_sendable(encoded))
+            capsule = PyCapsule_New(encoded, ENCODED, release_encoded);
+        if (capsule == NULL)
+            codec_release(encoded);
+    }
+    if (capsule == NULL)
+        PyMem_Free(encoded);
+    return capsule;
 }
 
 void request_answer(struct mw_request *request, PyObject *result)
@@ -31,12 +62,16 @@ void request_answer(struct mw_request *request, PyObject *result)
 
     if (mw_host_is_stray() || (unfinished_lines != NULL && PyDict_Size(unfinished_lines) > 0))
         host_settle(PyObject_CallMethod(template, "ending", "N", PyLong_FromVoidPtr(request)));
-    if (!codec_encode(result, &encoded)) {
-        request_report("unencodable", request);
-        return;
+    if (PyCapsule_CheckExact(result) && PyCapsule_IsValid(result, ENCODED)) {
+        const msgpack_sbuffer *ready = PyCapsule_GetPointer(result, ENCODED);
+
+        mw_return(request, mw_encoded(ready->data, ready->size));
+    } else if (codec_encode(result, &encoded)) {
+        mw_return(request, mw_encoded(encoded.data, encoded.size));
+        codec_release(&encoded);
+    } else {
+        report_failure(request, FAILED_ENCODING, host_take_exception(), NULL);
     }
-    mw_return(request, mw_encoded(encoded.data, encoded.size));
-    codec_release(&encoded);
 }
 
 static PyObject *answer(PyObject *self UNUSED, PyObject *args)
@@ -48,6 +83,28 @@ static PyObject *answer(PyObject *self UNUSED, PyObject *args)
         return NULL;
     request_answer(request, result);
     Py_RETURN_NONE;
+}
+
+static PyObject *report(PyObject *args, enum failed_step step)
+{
+    struct mw_request *request = NULL;
+    PyObject *exception = NULL;
+
+    if (!PyArg_ParseTuple(args, "O&O", request_from_int, &request, &exception))
+        return NULL;
+    Py_INCREF(exception);
+    report_failure(request, step, exception, NULL);
+    Py_RETURN_NONE;
+}
+
+static PyObject *raised(PyObject *self UNUSED, PyObject *args)
+{
+    return report(args, FAILED_RUNNING);
+}
+
+static PyObject *unencodable(PyObject *self UNUSED, PyObject *args)
+{
+    return report(args, FAILED_ENCODING);
 }
 
 static enum mw_code code_named(const char *name)
@@ -175,10 +232,20 @@ static PyObject *watch_lines(PyObject *self UNUSED, PyObject *lines)
 }
 
 PyMethodDef request_functions[] = {
-    {"answer", answer, METH_VARARGS, NULL},     {"fail", fail, METH_VARARGS, NULL},
-    {"throttled", throttled, METH_O, NULL},     {"info", info, METH_O, NULL},
-    {"cancelled", cancelled, METH_O, NULL},     {"hold", hold, METH_O, NULL},
-    {"progress", progress, METH_VARARGS, NULL}, {"describe", describe, METH_VARARGS, NULL},
-    {"retire", retire, METH_NOARGS, NULL},      {"log", write_log, METH_VARARGS, NULL},
-    {"watch_lines", watch_lines, METH_O, NULL}, {NULL, NULL, 0, NULL},
+    {"answer", answer, METH_VARARGS, NULL},
+    {"fail", fail, METH_VARARGS, NULL},
+    {"throttled", throttled, METH_O, NULL},
+    {"info", info, METH_O, NULL},
+    {"cancelled", cancelled, METH_O, NULL},
+    {"hold", hold, METH_O, NULL},
+    {"progress", progress, METH_VARARGS, NULL},
+    {"describe", describe, METH_VARARGS, NULL},
+    {"retire", retire, METH_NOARGS, NULL},
+    {"log", write_log, METH_VARARGS, NULL},
+    {"watch_lines", watch_lines, METH_O, NULL},
+    {"encode_result", encode_result, METH_O, NULL},
+    {"raised", raised, METH_VARARGS, NULL},
+    {"unencodable", unencodable, METH_VARARGS, NULL},
+    {"out_of_memory", report_out_of_memory, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };

@@ -6,10 +6,12 @@
 #include "native.h"
 
 static struct mw_request *running; /* whose function is being called */
+static bool has_served;            /* since the working directory was last put back */
 
 /* The worker's mwpool._worker.loop.Loop, if it has one. */
 static struct {
     PyObject *turn, *start, *cancel, *pause; /* its methods */
+    PyObject *tasks;                         /* a dict, of the requests that it has in flight */
     ev_io selector;
     bool readable;
     bool paused; /* it has been told to, and has not been used since */
@@ -23,6 +25,22 @@ static void pause_coroutines(void)
     coroutines.paused = true;
 }
 
+static bool is_between_requests(void)
+{
+    return coroutines.tasks == NULL || PyDict_Size(coroutines.tasks) == 0;
+}
+
+static void report_call(struct mw_request *request, PyObject *function, PyObject *args,
+                        PyObject *keywords)
+{
+    PyObject *exception = host_take_exception();
+    PyObject *call = PyTuple_Pack(3, function, args, keywords != NULL ? keywords : Py_None);
+
+    PyErr_Clear(); /* it serves only to word the answer */
+    report_failure(request, FAILED_RUNNING, exception, call);
+    Py_XDECREF(call);
+}
+
 /* The function's result; or NULL, and the request has been answered. */
 static PyObject *call_function(struct mw_request *request)
 {
@@ -31,29 +49,23 @@ static PyObject *call_function(struct mw_request *request)
     PyObject *keywords = NULL;
 
     if (!codec_decode_arguments(request, &args, &keywords)) {
-        request_report("undecodable", request);
+        report_failure(request, FAILED_DECODING, host_take_exception(), NULL);
         return NULL;
     }
     running = request;
     PyObject *result = PyObject_Call(function, args, keywords);
     running = NULL;
-    if (result == NULL) {
-        PyObject *exception = host_take_exception();
-
-        host_settle(PyObject_CallMethod(template, "call_failed", "NNOOO",
-                                        PyLong_FromVoidPtr(request), exception, function, args,
-                                        keywords != NULL ? keywords : Py_None));
-    }
+    if (result == NULL)
+        report_call(request, function, args, keywords);
     Py_DECREF(args);
     Py_XDECREF(keywords);
     return result;
 }
 
-static void handle_plain(struct mw_request *request)
+static void serve_plain(struct mw_request *request)
 {
-    pause_coroutines();
-
     PyObject *result = call_function(request);
+
     if (result == NULL)
         return;
     request_answer(request, result);
@@ -65,7 +77,7 @@ static void on_cancel(void *context UNUSED, struct mw_request *request)
     host_settle(PyObject_CallFunction(coroutines.cancel, "N", PyLong_FromVoidPtr(request)));
 }
 
-static void handle_coroutine(struct mw_request *request)
+static void serve_coroutine(struct mw_request *request)
 {
     PyObject *awaitable = call_function(request);
 
@@ -73,8 +85,33 @@ static void handle_coroutine(struct mw_request *request)
         return;
     mw_on_cancel(request, on_cancel, NULL);
     coroutines.paused = false;
-    host_settle(
-        PyObject_CallFunction(coroutines.start, "NN", PyLong_FromVoidPtr(request), awaitable));
+
+    PyObject *done =
+        PyObject_CallFunction(coroutines.start, "NN", PyLong_FromVoidPtr(request), awaitable);
+    /* Any other exception is a callback's, and the request's task goes on. */
+    if (done == NULL && PyErr_ExceptionMatches(PyExc_MemoryError))
+        report_failure(request, FAILED_RUNNING, host_take_exception(), NULL);
+    else
+        host_settle(done);
+}
+
+static void serve_afresh(struct mw_request *request, void (*serve)(struct mw_request *request))
+{
+    if (is_between_requests())
+        directory_restore();
+    has_served = true;
+    context_serve(request, serve);
+}
+
+static void handle_plain(struct mw_request *request)
+{
+    pause_coroutines();
+    serve_afresh(request, serve_plain);
+}
+
+static void handle_coroutine(struct mw_request *request)
+{
+    serve_afresh(request, serve_coroutine);
 }
 
 /* A decorator's plain wrapper may run the coroutine on a loop of its own. */
@@ -93,19 +130,38 @@ static int64_t turn_coroutines(void)
     PyObject *delay = PyObject_CallFunctionObjArgs(coroutines.turn, readable, NULL);
     int64_t delay_ns = delay != NULL ? PyLong_AsLongLong(delay) : 0;
 
+    if (delay == NULL)
+        report_if_out_of_memory(PyErr_Occurred());
     host_settle(delay);
     return delay_ns;
 }
 
+static bool turn(void)
+{
+    static int64_t timeout_ns;
+
+    if (!mw_host_turn(timeout_ns))
+        return false;
+    if (PyErr_CheckSignals() != 0)
+        host_settle(NULL);
+    timeout_ns = coroutines.turn != NULL ? turn_coroutines() : -1;
+    if (has_served && is_between_requests()) {
+        has_served = false;
+        directory_restore();
+    }
+    return true;
+}
+
 void serve_run(void)
 {
-    int64_t timeout_ns = 0;
-
-    while (mw_host_turn(timeout_ns)) {
-        if (PyErr_CheckSignals() != 0)
-            host_settle(NULL);
-        timeout_ns = coroutines.turn != NULL ? turn_coroutines() : -1;
+    if (!context_init()) {
+        host_settle(NULL);
+        return;
     }
+    directory_remember();
+    report_reserve_memory();
+    context_loop(turn);
+    directory_release();
     pause_coroutines();
     if (coroutines.turn != NULL)
         ev_io_stop(mw_loop(), &coroutines.selector);
@@ -120,9 +176,10 @@ static PyObject *attach_loop(PyObject *self UNUSED, PyObject *args)
 {
     int fd = -1;
 
-    if (!PyArg_ParseTuple(args, "iOOOO", &fd, &coroutines.turn, &coroutines.start,
-                          &coroutines.cancel, &coroutines.pause))
+    if (!PyArg_ParseTuple(args, "iO!OOOO", &fd, &PyDict_Type, &coroutines.tasks, &coroutines.turn,
+                          &coroutines.start, &coroutines.cancel, &coroutines.pause))
         return NULL;
+    Py_INCREF(coroutines.tasks);
     Py_INCREF(coroutines.turn);
     Py_INCREF(coroutines.start);
     Py_INCREF(coroutines.cancel);
@@ -170,6 +227,7 @@ static PyObject *running_request(PyObject *self UNUSED, PyObject *none UNUSED)
 PyMethodDef serve_functions[] = {
     {"add_method", add_method, METH_VARARGS, NULL},
     {"attach_loop", attach_loop, METH_VARARGS, NULL},
+    {"directory_changed", directory_changed, METH_NOARGS, NULL},
     {"running", running_request, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import inspect
 import itertools
 import os
@@ -26,6 +27,27 @@ def _renew_lock() -> None:
 os.register_at_fork(after_in_child=_renew_lock)
 
 
+class _InContext:
+    """Awaits in a given context. A task can be given one only from Python 3.11 on."""
+
+    def __init__(self, context: contextvars.Context, awaitable: Awaitable[Any]) -> None:
+        self._context, self._awaitable = context, awaitable
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        steps = self._awaitable.__await__()
+        resume: Callable[[Any], Any] = steps.send
+        value = None
+        while True:
+            try:
+                awaited = self._context.run(resume, value)
+            except StopIteration as end:
+                return end.value
+            try:
+                resume, value = steps.send, (yield awaited)
+            except BaseException as error:
+                resume, value = steps.throw, error
+
+
 class Resource(Generic[T]):
     """What App.resource makes of a function. Call it to get the open value."""
 
@@ -46,6 +68,7 @@ class Resource(Generic[T]):
             raise TypeError(f'the resource "{self._name}" is async, and no loop survives a fork')
         self._value: T
         self._generator: Any = None
+        self._context: contextvars.Context  # an async one opens and closes in this
         self._pid = 0  # of the process that opened it
         self._opening = 0  # its place in the order
 
@@ -67,11 +90,15 @@ class Resource(Generic[T]):
             if self._pid:
                 _abandoned.append((self._generator, self._value))
             opened = self.__wrapped__()
+            self._context = contextvars.copy_context()
             is_generator = inspect.isgenerator(opened) or inspect.isasyncgen(opened)
             try:
                 self._value = self._advance(opened) if is_generator or self._is_async else opened
             except (StopIteration, StopAsyncIteration):
                 raise RuntimeError(f'the resource "{self._name}" did not yield') from None
+            if self._is_async or inspect.isasyncgen(opened):
+                for variable, value in self._context.items():
+                    variable.set(value)  # as if it had run here, like a plain one
             self._generator = opened if is_generator else None
             self._pid = os.getpid()
             self._opening = next(_openings)
@@ -98,7 +125,8 @@ class Resource(Generic[T]):
                 f'the resource "{self._name}" is async, so only a worker can open it;'
                 f" a unit test can patch it, or drive {self._name}.__wrapped__()"
             )
-        return Resource._run(opened.__anext__() if inspect.isasyncgen(opened) else opened)
+        step = opened.__anext__() if inspect.isasyncgen(opened) else opened
+        return Resource._run(_InContext(self._context, step))
 
 
 def close_all(resources: Iterable[Resource[Any]]) -> None:

@@ -8,8 +8,9 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from .._app import Method
-from . import _native
-from .failures import WrongArguments, leave_stray, misfit, signature_of
+from .._handler import HandlerError
+from . import _native, current
+from .failures import WrongArguments, leave_stray, misfit, signature_of, uncaught
 
 Function = Callable[..., Any]
 
@@ -29,6 +30,44 @@ class _Fence:
 _FENCE = _Fence()
 
 
+class _Call:
+    """One request on its way through the `around`s. Its result is encoded inside them all, so they
+    see a failure to do so; and that failure is the answer, whatever they make of it."""
+
+    __slots__ = ("args", "keywords", "refusal")
+
+    def __init__(self, args: Any, keywords: Any) -> None:
+        self.args, self.keywords = args, keywords
+        self.refusal: BaseException | None = None
+
+    def encode(self, result: Any) -> object:
+        try:
+            return _native.encode_result(result)
+        except BaseException as error:
+            self.refusal = error
+            raise
+
+    def swallowed(self) -> None:
+        """An `around` has swallowed an exception. Those outside it must still not commit."""
+        if self.refusal is not None:
+            raise self.refusal
+
+    def __enter__(self) -> _Call:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        refusal, self.refusal = self.refusal, None
+        if refusal is None:
+            return
+        _native.unencodable(current.request(), refusal)
+        if error is not refusal and isinstance(error, Exception):
+            if not isinstance(error, HandlerError):
+                uncaught(error)  # such as a rollback that failed
+
+
+Layer = Callable[[_Call], Any]
+
+
 def is_coroutine(function: Function) -> bool:
     """Also behind a decorator's plain wrapper, or as an object's __call__."""
     behind = (function, inspect.unwrap(function), type(function).__call__)
@@ -38,14 +77,12 @@ def is_coroutine(function: Function) -> bool:
 def wrap(method: Method, arounds: list[Function]) -> Function:
     if not arounds:
         return method.function
-    function = method.function
-    for around in reversed(arounds):
-        if is_coroutine(method.function):
-            function = _wrap_coroutine(function, around)
-        elif inspect.isasyncgenfunction(around):
+    if is_coroutine(method.function):
+        function = _wrap_coroutine(method.function, arounds)
+    else:
+        for around in filter(inspect.isasyncgenfunction, arounds):
             raise TypeError(f'{around.__name__} is async, so it cannot go around "{method.name}"')
-        else:
-            function = _wrap_plain(function, around)
+        function = _wrap_plain(method.function, arounds)
     return _check_first(function, signature_of(method.function, follow_wrapped=False))
 
 
@@ -65,26 +102,63 @@ def _check_first(function: Function, signature: inspect.Signature | None) -> Fun
     return checked
 
 
-def _wrap_plain(function: Function, around: Function) -> Function:
-    manager = contextmanager(around)
+def _wrap_plain(function: Function, arounds: list[Function]) -> Function:
+    def innermost(call: _Call) -> object:
+        with _FENCE:
+            result = function(*call.args, **call.keywords)
+        return call.encode(result)
+
+    layers: Layer = innermost
+    for around in reversed(arounds):
+        layers = _plain_layer(layers, around)
 
     def wrapped(*args: Any, **keywords: Any) -> Any:
-        with manager(), _FENCE:
-            return function(*args, **keywords)
+        with _Call(args, keywords) as call:
+            return layers(call)
 
     return wrapped
 
 
-def _wrap_coroutine(function: Function, around: Function) -> Function:
-    manager, async_manager = contextmanager(around), asynccontextmanager(around)
+def _plain_layer(inner: Layer, around: Function) -> Layer:
+    manager = contextmanager(around)
+
+    def layer(call: _Call) -> Any:
+        with manager(), _FENCE:
+            return inner(call)
+        call.swallowed()
+
+    return layer
+
+
+def _wrap_coroutine(function: Function, arounds: list[Function]) -> Function:
+    async def innermost(call: _Call) -> object:
+        with _FENCE:
+            result = await function(*call.args, **call.keywords)
+        return call.encode(result)
+
+    layers: Layer = innermost
+    for around in reversed(arounds):
+        layers = _coroutine_layer(layers, around)
 
     async def wrapped(*args: Any, **keywords: Any) -> Any:
-        with manager(), _FENCE:
-            return await function(*args, **keywords)
+        with _Call(args, keywords) as call:
+            return await layers(call)
 
-    async def async_wrapped(*args: Any, **keywords: Any) -> Any:
+    return wrapped
+
+
+def _coroutine_layer(inner: Layer, around: Function) -> Layer:
+    manager, async_manager = contextmanager(around), asynccontextmanager(around)
+
+    async def layer(call: _Call) -> Any:
+        with manager(), _FENCE:
+            return await inner(call)
+        call.swallowed()
+
+    async def async_layer(call: _Call) -> Any:
         async with async_manager():
             with _FENCE:
-                return await function(*args, **keywords)
+                return await inner(call)
+        call.swallowed()
 
-    return async_wrapped if inspect.isasyncgenfunction(around) else wrapped
+    return async_layer if inspect.isasyncgenfunction(around) else layer

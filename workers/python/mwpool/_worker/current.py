@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from . import _native
 
+if TYPE_CHECKING:
+    import asyncio
+
 # Set in a request's task, and so inherited by the tasks and callbacks that it starts.
 owner: ContextVar[int] = ContextVar("mwpool.request", default=0)
+# The requests that coroutines have in flight.
+tasks: dict[int, asyncio.Task[None]] = {}
 
 
 def request() -> int:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 import traceback
 from collections.abc import Callable
+from types import TracebackType
 from typing import Any, NoReturn
 
 from .._errors import Error
@@ -16,6 +18,7 @@ from .logs import c_text
 _RUNTIME_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MESSAGE_CHARS_MAX = 4096
 _TRACEBACK_CHARS_MAX = 16384
+_CAUSES_MAX = 1000
 
 
 class TurnedAway(BaseException):
@@ -41,12 +44,16 @@ def summary_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {message_of(error)}".removesuffix(": ")
 
 
-def traceback_of(error: BaseException) -> str:
-    """As Python prints it, less the frames of ours that lead to users' code."""
+def _frames_of(error: BaseException) -> TracebackType | None:
+    """Less the frames of ours that lead to users' code."""
     frames = error.__traceback__
     while frames is not None and is_ours(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
-    text = "".join(traceback.format_exception(type(error), error, frames))
+    return frames
+
+
+def traceback_of(error: BaseException) -> str:
+    text = "".join(traceback.format_exception(type(error), error, _frames_of(error)))
     if len(text) <= _TRACEBACK_CHARS_MAX:
         return text
     return f"{text[: _TRACEBACK_CHARS_MAX // 2]}\n[...]\n{text[-_TRACEBACK_CHARS_MAX // 2 :]}"
@@ -59,20 +66,56 @@ def account_of(error: BaseException) -> str:
 
 
 def signature_of(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Signature | None:
+    options: dict[str, Any] = {"follow_wrapped": follow_wrapped}
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        # Left unevaluated: they may name what only a type checker imports.
+        options["annotation_format"] = annotationlib.Format.STRING
     try:
-        return inspect.signature(function, follow_wrapped=follow_wrapped)
+        return inspect.signature(function, **options)
     except (TypeError, ValueError):  # some built-in functions have none
         return None
 
 
 def misfit(signature: inspect.Signature | None, args: Any, keywords: Any) -> str | None:
     """Why the arguments do not fit, if they do not."""
+    if signature is None:
+        return None
     try:
-        if signature is not None:
-            signature.bind(*args, **keywords)
+        signature.bind(*args, **keywords)
     except TypeError as error:
-        return f"the arguments do not fit {signature}: {message_of(error)}"
+        return f"the arguments do not fit {_text_of(signature)}: {message_of(error)}"
     return None
+
+
+def _text_of(signature: inspect.Signature) -> str:
+    try:
+        return str(signature)
+    except Exception:  # from the repr of a default or an annotation
+        return f"({', '.join(signature.parameters)})"
+
+
+def _log(request: int, headline: str, error: BaseException) -> None:
+    headline = headline.partition("\n")[0]
+    logs.write(request, logs.ERROR, f"{headline}\n{traceback_of(error)}".rstrip())
+    logs.pass_to_logging(headline, error, _frames_of(error))
+
+
+def _retire_if_out_of_memory(error: BaseException) -> None:
+    """Also where the MemoryError was turned into another exception, or is one of a group."""
+    errors = [error]
+    for _ in range(_CAUSES_MAX):
+        if not errors:
+            return
+        error = errors.pop()
+        if isinstance(error, MemoryError):
+            _native.out_of_memory()
+            return
+        if (cause := error.__cause__ or error.__context__) is not None:
+            errors.append(cause)
+        if sys.version_info >= (3, 11) and isinstance(error, BaseExceptionGroup):  # noqa: F821
+            errors += error.exceptions
 
 
 def leave_stray(error: BaseException | None) -> NoReturn:
@@ -93,30 +136,28 @@ def ending(request: int) -> None:
 
 
 def call_failed(
-    request: int, error: BaseException, function: Callable[..., Any], args: Any, keywords: Any
+    request: int, error: BaseException, call: tuple[Any, Any, Any] | None = None
 ) -> None:
-    """Calling the request's function raised. With no traceback, it was never entered."""
-    if isinstance(error, TypeError) and error.__traceback__ is None:
-        why = misfit(signature_of(function, follow_wrapped=False), args, keywords or {})
-        error = error if why is None else WrongArguments(why)
-    raised(request, error)
-
-
-def raised(request: int, error: BaseException) -> None:
-    """Answer a request whose handler raised."""
+    """Answer a request whose handler raised. With no traceback, `call` was never entered."""
     if _native.is_stray():
         leave_stray(error)
+    _retire_if_out_of_memory(error)
+    if call is not None and isinstance(error, TypeError) and error.__traceback__ is None:
+        function, args, keywords = call
+        why = misfit(signature_of(function, follow_wrapped=False), args, keywords or {})
+        error = error if why is None else WrongArguments(why)
     logs.finish_lines(request)
-    if _native.info(request) is None:  # it was turned away
+    if _native.info(request) is None:  # it was turned away, or its result refused
         if isinstance(error, SystemExit):
             uncaught(error)
         return
     try:
         _answer_raised(request, error)
     except Exception as trouble:  # from the exception's own code, such as a missing attribute
+        _retire_if_out_of_memory(trouble)
         kind = type(error).__name__
         why = f"the handler raised {kind}, and reading that raised {summary_of(trouble)}"
-        logs.write(request, logs.WARNING, why)
+        logs.write(request, logs.ERROR, why)
         _native.fail(request, "handler", c_text(why), c_text(kind))
 
 
@@ -129,11 +170,11 @@ def _answer_raised(request: int, error: BaseException) -> None:
         _fail(request, error, str(error.type), str(error.message), error.data)
     elif isinstance(error, SystemExit):
         message = f"the handler called sys.exit({error.code!r}); its worker will be replaced"
-        logs.write(request, logs.WARNING, f"{message}\n{traceback_of(error)}".rstrip())
         _native.retire()
+        _log(request, message, error)
         _fail(request, error, "SystemExit", message)
     else:
-        logs.write(request, logs.WARNING, f"the handler raised {account_of(error)}")
+        _log(request, f"the handler raised {summary_of(error)}", error)
         data = _nested_error(error) if isinstance(error, Error) else None
         _fail(request, error, type(error).__name__, message_of(error), data)
 
@@ -155,23 +196,38 @@ def _fail(request: int, error: BaseException, kind: str, message: str, data: Any
 
 def undecodable(request: int, error: BaseException) -> None:
     why = f"the arguments cannot be decoded: {summary_of(error)}"
-    _native.fail(request, "bad_request", c_text(why))
+    _retire_if_out_of_memory(error)
+    if isinstance(error, MemoryError):  # no fault of the caller's, and another worker may do
+        _log(request, why, error)
+        _fail(request, error, type(error).__name__, why)
+    else:
+        _native.fail(request, "bad_request", c_text(why))
 
 
 def unencodable(request: int, error: BaseException) -> None:
-    why = f"the result cannot be sent: {message_of(error)}"
-    # The encoder's own limits, as against an exception from a hook.
-    if isinstance(error, OverflowError) and error.__traceback__ is None:
+    """By these two answers a job knows that its handler has returned, and is not to run again."""
+    _retire_if_out_of_memory(error)
+    logs.finish_lines(request)
+    why = f"the result cannot be sent: {message_of(error) or type(error).__name__}"
+    _log(request, why, error)
+    if _is_past_a_limit(error):
         _native.fail(request, "too_large", c_text(why))
     else:
-        logs.write(request, logs.WARNING, why)
-        _fail(request, error, type(error).__name__, why)
+        _fail(request, error, "bad_result", why)
+
+
+def _is_past_a_limit(error: BaseException) -> bool:
+    """One of the encoder's own, as against an exception from the Python code that it calls."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_encoders = not files or os.path.dirname(files[-1]) == os.path.dirname(__file__)
+    return isinstance(error, OverflowError) and is_encoders
 
 
 def uncaught(error: BaseException) -> None:
     """An exception that belongs to no request: from a signal handler, a task or a close."""
     if _native.is_stray():
         leave_stray(error)
-    logs.write(0, logs.ERROR, f"uncaught {account_of(error)}")
+    _retire_if_out_of_memory(error)
     if isinstance(error, SystemExit):
         _native.retire()
+    _log(0, f"uncaught {summary_of(error)}", error)

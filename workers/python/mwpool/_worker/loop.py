@@ -64,10 +64,12 @@ class Loop(asyncio.SelectorEventLoop):
         self._epoll = _Selector()
         super().__init__(self._epoll)
         self._ready = _Ready()
-        self._requests: dict[int, asyncio.Task[None]] = {}
+        self._requests = current.tasks
         self._owners: weakref.WeakKeyDictionary[asyncio.Task[Any], int]
         self._owners = weakref.WeakKeyDictionary()
-        _native.attach_loop(self._epoll.fileno(), self.turn, self.start, self.cancel, self.pause)
+        _native.attach_loop(
+            self._epoll.fileno(), self._requests, self.turn, self.start, self.cancel, self.pause
+        )
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task: asyncio.Task[Any] = super().create_task(coro, **options)
@@ -180,7 +182,7 @@ class Loop(asyncio.SelectorEventLoop):
                 failures.ending(request)
                 _native.fail(request, "cancelled", b"the handler's task was cancelled")
             else:
-                failures.raised(request, error)
+                _native.raised(request, error)
         else:
             _native.answer(request, result)
         finally:
