@@ -103,6 +103,7 @@ class PatientTaskGroup:
 def _preload() -> str | None:
     """Import Kingpin before the fork. If that fails, return what to do about it."""
     vars(asyncio)["TaskGroup"] = PatientTaskGroup
+    logging.basicConfig(level=logging.DEBUG)  # the pool's log_level chooses among actors' lines
     for name in ("boto", "botocore"):  # as Kingpin's command does; their debug lines hold keys
         logging.getLogger(name).setLevel(logging.CRITICAL)
     # Our own folder's files must not hide a user's modules.
@@ -125,7 +126,7 @@ WHY_NO_KINGPIN = _preload()
 
 
 def _end_threads() -> None:
-    """Kingpin leaves its thread pools to the interpreter's exit, which a worker never reaches."""
+    """Kingpin leaves its thread pools to the interpreter's exit, which would run their queues."""
     owners = [module for name, module in sys.modules.items() if name.startswith("kingpin.")]
     owners.append(getattr(sys.modules.get("kingpin.actors.base"), "HTTPBaseActor", builtins))
     for owner in owners:

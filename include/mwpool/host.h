@@ -73,6 +73,9 @@ void mw_host_note(const char *text, size_t size);
 /* Inside `finish`: says what it is doing, for the incident if that hangs. */
 void mw_host_step(const char *text);
 
+/* Whether mw_return would send this. If not, mw_last_error has a phrase that can follow "it". */
+enum mw_code mw_host_check_result(msgpack_object result);
+
 /* Whether this process was forked by a handler, and so must leave rather than serve. */
 bool mw_host_is_stray(void);
 

@@ -195,13 +195,6 @@ int64_t request_deadline_ns(const struct request *request)
     return request->started_ns + MIN(left_ns, request->head.timeout_ns);
 }
 
-int64_t request_oldest_start_ns(void)
-{
-    if (deferred != NULL)
-        return deferred->started_ns;
-    return blocking != NULL ? blocking->started_ns : NEVER;
-}
-
 static msgpack_zone *zone_of(struct request *request)
 {
     if (request->zone == NULL)

@@ -81,9 +81,6 @@ void request_leave_callback(void);
 
 int64_t request_deadline_ns(const struct request *request);
 
-/* When the oldest request in hand started, or NEVER. */
-int64_t request_oldest_start_ns(void);
-
 /* Memory and decoded values that last as long as the request; NULL or false without memory. */
 void *request_allocate(struct request *request, size_t size);
 bool request_decode(struct request *request, struct span encoded, msgpack_object *value);

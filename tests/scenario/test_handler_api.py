@@ -51,7 +51,7 @@ def test_arguments_that_do_not_fit_are_refused_by_name(start):
 
 
 def test_a_handler_knows_its_request_and_its_worker(start):
-    pool = start(timeout="20s", pool={"config": {"colour": "red"}})
+    pool = start(timeout="20s", private_tmp=True, pool={"config": {"colour": "red"}})
     client = pool.connect()
     client.send("test.work", 0.1)
     info = client.call("api.info", meta={"trace": "t1"}, timeout_ms=10_000)
@@ -158,12 +158,6 @@ def test_an_orphan_is_reaped_but_a_handlers_own_child_is_not(start):
     wait_until(lambda: proc.state(orphan) is None, "the orphan to be reaped")
     assert proc.state(child) == "Z"
     assert pool.call("api.own_child") == 7
-
-
-def test_a_zombie_that_nobody_claims_is_reaped_in_the_end(start):
-    pool = start(timeout="1s")
-    orphan = int(pool.call("api.shell", "sleep 0.01 >/dev/null & echo $!"))
-    wait_until(lambda: proc.state(orphan) is None, "the orphan to be reaped")
 
 
 def test_an_idle_worker_never_wakes(start):

@@ -46,7 +46,7 @@ def test_files_are_flushed_on_every_way_out(serve, way, preload):
 @pytest.mark.parametrize("interpreter", interpreters())
 def test_threads_end_before_atexit_hooks_and_finalizers_come_last(serve, interpreter):
     source = """
-        import atexit, concurrent.futures, contextvars, threading, time, mwpool
+        import atexit, concurrent.futures, threading, time, mwpool
         app, gathered = mwpool.App(encode=lambda value: str(value)), []
         executor = concurrent.futures.ThreadPoolExecutor()
 
@@ -61,7 +61,6 @@ def test_threads_end_before_atexit_hooks_and_finalizers_come_last(serve, interpr
                 print(*gathered, file=self.file, flush=True)
 
         journal = Journal()
-        contextvars.ContextVar("held").set(note)
         atexit.register(lambda: note(" ".join(sorted(gathered))))
 
         @app.resource

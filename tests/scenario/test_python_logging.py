@@ -78,21 +78,32 @@ def test_each_record_is_logged_once_at_its_level_with_its_request(serve, setup, 
 
 
 @pytest.mark.parametrize("preload", [False, True])
-@pytest.mark.parametrize("setup", ["", "logging.getLogger().setLevel(logging.WARNING)"])
-def test_the_root_logger_is_as_python_leaves_it(serve, setup, preload):
+@pytest.mark.parametrize(
+    "setup", ["logging.getLogger().setLevel(logging.WARNING)", SETUPS["apart"]]
+)
+def test_once_the_code_sets_logging_up_the_root_is_as_python_leaves_it(serve, setup, preload):
     pool = serve_logging(serve, setup, log_level="debug", preload=preload)
     pool.call("tasks.run", "assert (logging.root.level, logging.root.handlers) == (30, [])")
-    pool.call("tasks.run", "log.info('said early')")
+    pool.call("tasks.run", "other = logging.getLogger('other'); other.info('said early')")
     pool.call("tasks.run", "logging.basicConfig(filename='own.log', level=logging.INFO)")
-    pool.call("tasks.run", "log.info('said late')")
-    assert (serve.folder / "own.log").read_text() == "INFO:shop:said late\n"
+    pool.call("tasks.run", "other.info('said late')")
+    assert (serve.folder / "own.log").read_text() == "INFO:other:said late\n"
     assert not entries(pool, "said")
+
+
+def test_until_then_it_follows_the_log_level(serve):
+    pool = serve_logging(serve, "logging.getLogger('library').addHandler(logging.NullHandler())")
+    pool.call("tasks.run", "log.info('said early'); log.debug('said softly')")
+    pool.call("tasks.run", "logging.basicConfig(filename='own.log')")
+    pool.call("tasks.run", "log.info('said late'); log.warning('said aloud')")
+    assert (serve.folder / "own.log").read_text() == "WARNING:shop:said aloud\n"
+    assert [entry["message"] for entry in entries(pool, "said")] == ["shop: said early"]
 
 
 @pytest.mark.parametrize("python", interpreters())
 def test_no_error_is_lost_at_the_highest_log_level(serve, python):
     setup = "logging.basicConfig(); log.error('lost at import')"
-    pool = serve_logging(serve, setup, log_level="error", interpreter=python)
+    pool = serve_logging(serve, setup, log_level="error", interpreter=python, spares=0)
     thread = "t = threading.Thread(target={}.pop, args=['lost in a thread']); t.start(); t.join()"
     pool.call("tasks.run", thread)
     pool.call("tasks.run", "type('Own', (), {'__del__': lambda _: {}['lost in a finalizer']})()")

@@ -24,10 +24,6 @@ bool codec_init(size_t max_bytes)
 
 void codec_set_hooks(PyObject *encode, PyObject *decode)
 {
-    Py_INCREF(encode);
-    Py_INCREF(decode);
-    Py_XDECREF(codec.encode_hook);
-    Py_XDECREF(codec.decode_hook);
     codec.encode_hook = encode;
     codec.decode_hook = decode;
 }

@@ -11,7 +11,7 @@
 /* Finds mwpool._codec. No value may encode to more than `max_bytes`. */
 bool codec_init(size_t max_bytes);
 
-/* The App's hooks; either may be None. */
+/* The App's hooks, which it borrows; either may be None. */
 void codec_set_hooks(PyObject *encode, PyObject *decode);
 
 /* Fills `out`, which the caller then passes to codec_release. Raises OverflowError for a value

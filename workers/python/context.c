@@ -41,7 +41,10 @@ static bool call_in(PyObject *context, void (*function)(struct mw_request *reque
 
 static bool find(PyObject *contexts, const char *name, PyObject **out)
 {
-    *out = PyObject_GetAttrString(contexts, name);
+    PyObject *attribute = PyObject_GetAttrString(contexts, name);
+
+    *out = host_keep(attribute);
+    Py_XDECREF(attribute);
     return *out != NULL;
 }
 

@@ -7,6 +7,12 @@
 PyObject *template;
 
 static PyThreadState *sleeper;
+static PyObject *kept; /* a list */
+
+PyObject *host_keep(PyObject *object)
+{
+    return object != NULL && PyList_Append(kept, object) == 0 ? object : NULL;
+}
 
 PyObject *host_take_exception(void)
 {
@@ -167,7 +173,10 @@ static PyObject *add_resource(PyObject *self UNUSED, PyObject *args)
 
     if (!PyArg_ParseTuple(args, "sOOp", &resource.name, &opener, &closer, &shared))
         return NULL;
-    resource.context = PyTuple_Pack(2, opener, closer);
+
+    PyObject *functions = PyTuple_Pack(2, opener, closer);
+    resource.context = host_keep(functions);
+    Py_XDECREF(functions);
     if (resource.context == NULL)
         return NULL;
     resource.shared = shared;
@@ -191,7 +200,7 @@ static PyObject *set_hooks(PyObject *self UNUSED, PyObject *args)
     PyObject *encode = NULL;
     PyObject *decode = NULL;
 
-    if (!PyArg_ParseTuple(args, "OO", &encode, &decode))
+    if (!PyArg_ParseTuple(args, "OO", &encode, &decode) || host_keep(args) == NULL)
         return NULL;
     codec_set_hooks(encode, decode);
     Py_RETURN_NONE;
@@ -214,6 +223,9 @@ static PyObject *step(PyObject *self UNUSED, PyObject *args)
 
 static PyObject *let_go(PyObject *self UNUSED, PyObject *none UNUSED)
 {
+    codec_set_hooks(Py_None, Py_None);
+    if (PyList_SetSlice(kept, 0, PY_SSIZE_T_MAX, NULL) != 0)
+        return NULL;
     Py_RETURN_NONE;
 }
 
@@ -238,8 +250,10 @@ PyObject *PyInit__native(void)
         .m_size = -1,
         .m_methods = host_functions,
     };
-    PyObject *module = PyModule_Create(&definition);
 
+    kept = PyList_New(0);
+
+    PyObject *module = kept != NULL ? PyModule_Create(&definition) : NULL;
     codec_set_hooks(Py_None, Py_None);
     if (module != NULL && (PyModule_AddFunctions(module, serve_functions) != 0 ||
                            PyModule_AddFunctions(module, request_functions) != 0 ||

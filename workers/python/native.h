@@ -20,6 +20,10 @@ extern PyObject *template;
  */
 bool host_settle(PyObject *result);
 
+/* Holds a reference for C code, until the exit. There it is let go, so that Python can finalize all
+ * that the object leads to. Returns the object; NULL, with an exception, if it is NULL too. */
+PyObject *host_keep(PyObject *object);
+
 /* Takes the pending exception, with its traceback attached. */
 PyObject *host_take_exception(void);
 

@@ -177,13 +177,9 @@ static PyObject *attach_loop(PyObject *self UNUSED, PyObject *args)
     int fd = -1;
 
     if (!PyArg_ParseTuple(args, "iO!OOOO", &fd, &PyDict_Type, &coroutines.tasks, &coroutines.turn,
-                          &coroutines.start, &coroutines.cancel, &coroutines.pause))
+                          &coroutines.start, &coroutines.cancel, &coroutines.pause) ||
+        host_keep(args) == NULL)
         return NULL;
-    Py_INCREF(coroutines.tasks);
-    Py_INCREF(coroutines.turn);
-    Py_INCREF(coroutines.start);
-    Py_INCREF(coroutines.cancel);
-    Py_INCREF(coroutines.pause);
     ev_io_init(&coroutines.selector, on_selector, fd, EV_READ);
     ev_io_start(mw_loop(), &coroutines.selector);
     Py_RETURN_NONE;
@@ -202,9 +198,9 @@ static PyObject *add_method(PyObject *self UNUSED, PyObject *args)
 
     if (!PyArg_ParseTuple(args, "sOypppILLL", &method.name, &function, &method.doc, &deferred,
                           &runs_code, &idempotent, &method.max_in_flight, &timeout_ms,
-                          &stall_timeout_ms, &kill_on_cancel_ms))
+                          &stall_timeout_ms, &kill_on_cancel_ms) ||
+        host_keep(function) == NULL)
         return NULL;
-    Py_INCREF(function);
     method.context = function;
     method.handler = handle_plain;
     if (deferred)

@@ -14,7 +14,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
 from . import _native, current
@@ -174,6 +174,35 @@ def capture_logging() -> None:
     logging.Handler.handle = handle_as_entry  # type: ignore[method-assign,assignment]
     logging.lastResort = logging.StreamHandler(_open_stream(2, "<stderr>"))
     logging.lastResort.setFormatter(logging.Formatter("%(name)s: %(message)s"))
+
+
+class _PoolsLevel(int):
+    """A level that the code did not choose."""
+
+
+def follow_log_level(log_level: int) -> None:
+    """Code that never sets logging up is heard at the pool's `log_level`. Once it adds a handler,
+    the root has Python's own level, unless the code has given it another."""
+    root, add_handler = logging.getLogger(), logging.Logger.addHandler
+
+    @functools.wraps(add_handler)
+    def add_and_step_back(logger: logging.Logger, hdlr: logging.Handler) -> None:
+        is_set_up = not (isinstance(hdlr, logging.NullHandler) or _is_implied(sys._getframe(1)))
+        if is_set_up and type(root.level) is _PoolsLevel:
+            root.setLevel(logging.WARNING)
+        add_handler(logger, hdlr)
+
+    if not root.handlers and root.level == logging.WARNING:  # a sitecustomize may have set it up
+        root.setLevel(_PoolsLevel(_LEVELS[log_level]))
+        logging.Logger.addHandler = add_and_step_back  # type: ignore[method-assign,assignment]
+
+
+def _is_implied(adder: FrameType) -> bool:
+    """Whether it is the basicConfig that logging.info() and its like call by themselves."""
+    caller = adder.f_back
+    return adder.f_code.co_name == "basicConfig" and bool(
+        caller and caller.f_globals is vars(logging)
+    )
 
 
 def _bypasses_our_streams(handler: logging.Handler) -> bool:

@@ -15,11 +15,12 @@ from .. import _handler
 from .._app import App
 from .._errors import Error
 from .._resource import Resource
-from . import _native, around, exits, failures, loader, logs, origins, sources
+from . import _native, around, directory, exits, failures, loader, logs, origins, sources
+from .contexts import Contexts
 from .failures import call_failed, ending, uncaught, undecodable, unencodable
 from .pool import Pool
 
-__all__ = ["call_failed", "ending", "main", "uncaught", "undecodable", "unencodable"]
+__all__ = ["Contexts", "call_failed", "ending", "main", "uncaught", "undecodable", "unencodable"]
 
 _pool = Pool()
 _has_code = False
@@ -29,6 +30,8 @@ def main() -> NoReturn:
     _handler._pool = _pool
     Resource._pooled = True
     logs.capture_output()
+    logs.capture_logging()
+    directory.watch()
     exits.leave(_native.run(sys.modules[__name__]))
 
 
@@ -46,6 +49,7 @@ def prepare(source_fd: int) -> None:
     if os.fstat(source_fd).st_size == 0:
         loader.take_snapshot(_native.setting("python"), source_fd)
     sources.attach(source_fd)
+    logs.follow_log_level(_native.setting("log_level"))
 
 
 def load(may_fork: bool) -> None:
@@ -56,7 +60,6 @@ def load(may_fork: bool) -> None:
     will_fork = may_fork and (_native.setting("preload") or sources.mention(rb"shared\s*="))
     with sources.booting(), origins.watching() if will_fork else contextlib.nullcontext():
         app = loader.load(_native.setting("python"))
-    logs.capture_logging()
     logs.finish_lines()
     _native.set_hooks(app._encode, app._decode)
     if _has_coroutines(app):
