@@ -39,6 +39,8 @@ struct mw_client_call_options {
     size_t size;
     uint32_t timeout_ms;
     const char *const *meta; /* key, value, key, value, ..., NULL */
+    const void *kwargs;      /* named arguments beside an array of params: a MessagePack map */
+    size_t kwargs_size;
 };
 
 /* Why the last function that failed on this thread did, as a sentence. */

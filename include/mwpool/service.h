@@ -1,5 +1,5 @@
-/* service.h: what the pool's own services (the job store, the gateway, the bridge) need beyond
- * worker.h. This header is not installed, and changes with the runtime. */
+/* service.h: what the pool's own services (the job store, the gateway, the bridge) and its Python
+ * runtime need beyond worker.h. This header is not installed, and changes with the runtime. */
 #ifndef MWPOOL_SERVICE_H
 #define MWPOOL_SERVICE_H
 
@@ -13,17 +13,60 @@ MW_PUBLIC int mw_service_listener(void);
  * MW_TOO_LARGE if it nests too deep, else MW_BAD_REQUEST. Logs nothing. Any thread. */
 MW_PUBLIC enum mw_code mw_service_check_params(const void *data, size_t size);
 
+/* The size of the first MessagePack value in some bytes; 0 if it is not whole. Any thread. */
+MW_PUBLIC size_t mw_service_value_size(const void *data, size_t size);
+
+/* ---- Typed values. Through worker.h all code gets their plain spelling, and a request that mixes
+ * positional and named arguments is refused. A method with `typed_` gets its arguments as they were
+ * sent. Whatever is sent, from any code, may hold typed values. ---- */
+
+/* The named arguments that came beside an array of mw_params, as an encoded map; NULL if there are
+ * none. mw_args refuses a request that has some. */
+MW_PUBLIC const void *mw_service_kwargs(struct mw_request *request, size_t *size);
+
+/* Whether the request's caller reads typed values. If not, the router spells the answer plainly. */
+MW_PUBLIC bool mw_service_caller_is_typed(struct mw_request *request);
+
+/* Whether one whole encoded value holds a typed one. Any thread. */
+MW_PUBLIC bool mw_service_holds_typed(const void *data, size_t size);
+
+/* Replaces one whole encoded value with its plain spelling, which must fit max_message. On failure
+ * it is left as it is, and mw_last_error has a phrase that can follow its name. */
+MW_PUBLIC enum mw_code mw_service_spell_plainly(msgpack_sbuffer *value);
+
+/* As mw_subscribe, for events as they were fired. */
+MW_PUBLIC enum mw_code mw_service_subscribe_typed(const char *glob, mw_event_callback *callback,
+                                                  void *context, uint64_t *subscription);
+
+struct mw_service_call {
+    struct mw_request *parent;
+    const char *method;
+    msgpack_object params;
+    msgpack_object kwargs; /* a map beside an array of params, or nil */
+    msgpack_object meta;
+    int64_t timeout_ms;
+    bool typed; /* the answer comes as it was given */
+};
+
+/* As mw_call and mw_call_start. */
+MW_PUBLIC struct mw_answer *mw_service_call(const struct mw_service_call *what);
+MW_PUBLIC enum mw_code mw_service_call_start(const struct mw_service_call *what,
+                                             mw_answer_callback *callback, void *context,
+                                             uint64_t *call);
+
+/* ---- Jobs ---- */
+
 struct mw_service_job {
     const char *id; /* up to 255 bytes */
     const char *method;
-    msgpack_object params, meta;
-    uint32_t earlier_attempts; /* the handler's `attempt` counts on from here */
+    msgpack_object params, kwargs, meta; /* as in mw_service_call */
+    uint32_t earlier_attempts;           /* the handler's `attempt` counts on from here */
 };
 
-/* As mw_call_start with no parent, for one attempt at a job. It waits for a worker without limit,
- * takes no room in the queue and makes way for calls, so start no more than the `slots` that
- * pool.methods gives. Its progress is fired as mwpool/job/progress. Its answer, even to
- * mw_call_cancel, comes only once its handler has let go or died, and until then another attempt
+/* As a typed mw_service_call_start with no parent, for one attempt at a job. It waits for a worker
+ * without limit, takes no room in the queue and makes way for calls, so start no more than the
+ * `slots` that pool.methods gives. Its progress is fired as mwpool/job/progress. Its answer, even
+ * to mw_call_cancel, comes only once its handler has let go or died, and until then another attempt
  * with this id is refused as `overloaded`. The pool never runs it again after a lost worker: that
  * is for the service to decide. */
 MW_PUBLIC enum mw_code mw_service_start_job(const struct mw_service_job *job,

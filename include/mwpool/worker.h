@@ -57,6 +57,8 @@ struct mw_method {
     int64_t timeout_ms;
     int64_t stall_timeout_ms;
     int64_t kill_on_cancel_ms;
+
+    bool typed_; /* see service.h */
 };
 
 /* Resources open in the order given, shared ones first, and close in reverse on every way out. */
@@ -182,7 +184,8 @@ MW_PUBLIC bool mw_args(struct mw_request *request, const struct mw_arg *args, si
     msgpack_object_array *: MW_TYPE_ARRAY,  msgpack_object_map *: MW_TYPE_MAP)
 /* clang-format on */
 
-/* All the arguments, an array or a map: decoded, or as the bytes that the caller sent. */
+/* All the arguments, an array or a map: decoded, or as MessagePack. Here, in answers and in events,
+ * a value that Python sent with its type, such as a UUID or an array, has its plain spelling. */
 MW_PUBLIC msgpack_object mw_params(struct mw_request *request);
 MW_PUBLIC const void *mw_params_bytes(struct mw_request *request, size_t *size);
 
@@ -223,7 +226,7 @@ MW_PUBLIC enum mw_code mw_fail(struct mw_request *request, const char *type, con
 struct mw_failure {
     size_t size;       /* sizeof(struct mw_failure) */
     enum mw_code code; /* MW_HANDLER if 0 */
-    bool not_started;  /* with MW_BAD_REQUEST or MW_NOT_FOUND: refused before any effect */
+    bool not_started;  /* with MW_BAD_REQUEST, MW_NOT_FOUND or MW_TOO_LARGE: it had no effect */
     const char *message, *type, *traceback;
     msgpack_object data;
 };

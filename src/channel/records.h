@@ -9,7 +9,7 @@
 
 enum record_type {
     /* RING_REQUESTS. The id is the attempt. */
-    RECORD_OFFER = 1, /* offer_head, job, method, meta, encoded params */
+    RECORD_OFFER = 1, /* offer_head, job, method, meta, encoded kwargs and params */
 
     /* RING_CONTROL */
     RECORD_CANCEL,      /* id: attempt. Its request has been answered; it should let go. It can
@@ -32,7 +32,7 @@ enum record_type {
     RECORD_DESCRIBE,  /* id: attempt. describe_head, label, error_reply. With max_in_flight the
                          worker waits for the reply, reading only the control ring. */
     RECORD_CALL, /* id: call, of the worker's choosing, never 0 or reused. call_head, job, method,
-                    meta, encoded params. Also reaches event.subscribe and the other
+                    meta, encoded kwargs and params. Also reaches event.subscribe and the other
                     built-in methods; subscriptions last until the worker goes. */
     RECORD_GIVE_UP,  /* id: call. Cancels it; its answer still comes. */
     RECORD_FIRE,     /* event_head, tag, encoded data */
@@ -47,6 +47,7 @@ enum {
     ERROR_REPLY_MAX = 64 * 1024,
     /* Containers around each kind of value on the wire: the `enclosing` of scan_whole. */
     AROUND_PARAMS = 1,
+    AROUND_KWARGS = 2,
     AROUND_RESULT = 1,
     AROUND_ERROR_DATA = 2,
     AROUND_EVENT_DATA = 2,
@@ -56,6 +57,11 @@ enum {
 /* A request's id is this number in REQUEST_ID_FORMAT. */
 #define REQUEST_ID_FORMAT "%016" PRIx64
 #define REQUEST_ID_SIZE 17
+
+enum {
+    OFFER_TIMEOUT_IS_SET = 1, /* by the operator, so that a description does not change it */
+    OFFER_TYPED = 2,          /* its caller reads typed values */
+};
 
 struct offer_head {
     uint64_t request;
@@ -67,6 +73,8 @@ struct offer_head {
     uint16_t job_size;
     uint16_t method_size;
     uint32_t meta_size;
+    uint32_t kwargs_size; /* 0 unless arguments come both by position and by name */
+    uint32_t flags;
 };
 
 struct end_head {
@@ -76,8 +84,9 @@ struct end_head {
 
 struct error_head {
     struct end_head end;
-    /* MW_HANDLER; or, with `started` false, MW_BAD_REQUEST or MW_NOT_FOUND; or MW_TOO_LARGE for
-     * a result; or the code of a nested call's error that the handler passes on. */
+    /* MW_HANDLER; or, with `started` false, MW_BAD_REQUEST, MW_NOT_FOUND or MW_TOO_LARGE; or
+     * MW_TOO_LARGE for a result; or the code of a nested call's error that the handler passes on.
+     */
     uint32_t code;
     uint32_t started;
     uint32_t message_size;
@@ -102,6 +111,7 @@ struct describe_head {
 
 enum {
     CALL_BLOCKS = 1, /* the worker's loop stands still until the answer */
+    CALL_TYPED = 2,  /* as the request option `typed` */
 };
 
 /* With a parent, the router applies the parent's deadline less a margin, its cancellation and
@@ -114,7 +124,7 @@ struct call_head {
     uint32_t method_size;
     uint32_t meta_size;
     uint32_t earlier_attempts; /* at the job */
-    uint32_t unused;
+    uint32_t kwargs_size;      /* 0 for none */
 };
 
 struct event_head {

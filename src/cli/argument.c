@@ -98,29 +98,45 @@ static struct span key_of(const char *word)
     return (struct span){word, word[size] == '=' && !isdigit((unsigned char)word[0]) ? size : 0};
 }
 
-enum exit_status argument_pack_params(const struct invocation *invocation, int first,
-                                      struct buf *params)
+static enum exit_status pack_named(const struct invocation *invocation, char *const *words,
+                                   size_t count, struct buf *out)
 {
-    char *const *words = invocation->operands + first;
-    const size_t count = (size_t)(invocation->operand_count - first);
-    const bool named = count > 0 && key_of(words[0]).size > 0;
     enum exit_status status = STATUS_DONE;
 
-    (named ? pack_map : pack_array)(params, count);
+    pack_map(out, count);
     for (size_t i = 0; i < count && status == STATUS_DONE; i++) {
         struct span key = key_of(words[i]);
 
-        if ((key.size > 0) != named)
+        if (key.size == 0)
             return cli_misuse(invocation,
-                              "arguments are all positional or all KEY=VALUE; to pass %s as a "
+                              "positional arguments come before KEY=VALUE; to pass %s as a "
                               "string, put it in double quotes",
-                              named ? words[0] : words[i]);
-        for (size_t earlier = 0; named && earlier < i; earlier++)
+                              words[0]);
+        for (size_t earlier = 0; earlier < i; earlier++)
             if (strncmp(words[earlier], key.data, key.size + 1) == 0)
                 return cli_misuse(invocation, "%.*s is given twice", (int)key.size, key.data);
-        if (named)
-            pack_str(params, key);
-        status = argument_pack(params, words[i] + (named ? key.size + 1 : 0));
+        pack_str(out, key);
+        status = argument_pack(out, words[i] + key.size + 1);
     }
+    return status;
+}
+
+enum exit_status argument_pack_params(const struct invocation *invocation, int first,
+                                      struct buf *params, struct buf *kwargs)
+{
+    char *const *words = invocation->operands + first;
+    const size_t count = (size_t)(invocation->operand_count - first);
+    enum exit_status status = STATUS_DONE;
+    size_t positional = 0;
+
+    while (positional < count && key_of(words[positional]).size == 0)
+        positional++;
+    if (positional == 0 && count > 0)
+        return pack_named(invocation, words, count, params);
+    pack_array(params, positional);
+    for (size_t i = 0; i < positional && status == STATUS_DONE; i++)
+        status = argument_pack(params, words[i]);
+    if (status == STATUS_DONE && positional < count)
+        status = pack_named(invocation, words + positional, count - positional, kwargs);
     return status;
 }

@@ -13,8 +13,9 @@ bool argument_pack_text(struct buf *out, struct span text, struct mw_json_error 
 /* The same, but @FILE is that file's bytes and @- is standard input. Says why it fails. */
 enum exit_status argument_pack(struct buf *out, const char *word);
 
-/* The operands from `first` on, as an array, or as a map if they are KEY=VALUE. */
+/* The operands from `first` on, as an array, or as a map if they are all KEY=VALUE. If only the
+ * last ones are, those go to `kwargs`. */
 enum exit_status argument_pack_params(const struct invocation *invocation, int first,
-                                      struct buf *params);
+                                      struct buf *params, struct buf *kwargs);
 
 #endif

@@ -21,16 +21,17 @@ static void view_raw(struct buf *out, struct span result)
 static enum exit_status call(const struct invocation *invocation)
 {
     const bool raw = cli_has(invocation, "raw");
-    struct buf params = {0};
+    struct buf params = {0}, kwargs = {0};
 
     if (raw && cli_has(invocation, "json"))
         return cli_misuse(invocation, "give --raw or --json, not both");
 
-    enum exit_status status = argument_pack_params(invocation, 1, &params);
+    enum exit_status status = argument_pack_params(invocation, 1, &params, &kwargs);
     if (status == STATUS_DONE)
-        status = remote_show(invocation, invocation->operands[0], buf_span(&params), REMOTE_PATIENT,
-                             raw ? view_raw : view_result);
+        status = remote_show_mixed(invocation, invocation->operands[0], buf_span(&params),
+                                   buf_span(&kwargs), REMOTE_PATIENT, raw ? view_raw : view_result);
     buf_release(&params);
+    buf_release(&kwargs);
     return status;
 }
 

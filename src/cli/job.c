@@ -31,14 +31,19 @@ static enum exit_status pack_milliseconds(const struct invocation *invocation, s
     return STATUS_DONE;
 }
 
-static enum exit_status pack_options(const struct invocation *invocation, struct buf *out)
+static enum exit_status pack_options(const struct invocation *invocation, struct span kwargs,
+                                     struct buf *out)
 {
     const char *text = cli_value(invocation, "retries");
     uint32_t retries = 0;
 
     if (text != NULL && units_parse_count(text, &retries) != NULL)
         return cli_misuse(invocation, "--retries %s: expected a whole number", text);
-    pack_map(out, 4);
+    pack_map(out, 4 + (size_t)(kwargs.size > 0));
+    if (kwargs.size > 0) {
+        pack_text(out, "kwargs");
+        buf_append(out, kwargs.data, kwargs.size);
+    }
     pack_key_text(out, "id", cli_value(invocation, "id"));
     pack_key_uint(out, "retries", retries);
 
@@ -61,21 +66,22 @@ static enum exit_status print_id(const struct remote *remote, struct span id)
 
 static enum exit_status submit(const struct invocation *invocation, const struct remote *remote)
 {
-    struct buf params = {0};
+    struct buf params = {0}, kwargs = {0};
     struct buf id = {0};
 
     pack_array(&params, 3);
     pack_text(&params, invocation->operands[1]);
 
-    enum exit_status status = argument_pack_params(invocation, 2, &params);
+    enum exit_status status = argument_pack_params(invocation, 2, &params, &kwargs);
     if (status == STATUS_DONE)
-        status = pack_options(invocation, &params);
+        status = pack_options(invocation, buf_span(&kwargs), &params);
     if (status == STATUS_DONE)
         status = remote_call(remote, "job.submit", buf_span(&params), &id);
     if (status == STATUS_DONE)
         status = cli_has(invocation, "wait") ? job_wait(invocation, remote, buf_span(&id))
                                              : print_id(remote, buf_span(&id));
     buf_release(&params);
+    buf_release(&kwargs);
     buf_release(&id);
     return status;
 }

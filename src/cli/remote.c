@@ -198,11 +198,13 @@ enum exit_status remote_check(const struct remote *remote, const struct mw_answe
     return STATUS_FAILED;
 }
 
-enum exit_status remote_call(const struct remote *remote, const char *method, struct span params,
-                             struct buf *result)
+static enum exit_status call(const struct remote *remote, const char *method, struct span params,
+                             struct span kwargs, struct buf *result)
 {
+    const struct mw_client_call_options options = {
+        .size = sizeof(options), .kwargs = kwargs.data, .kwargs_size = kwargs.size};
     struct mw_answer *answer =
-        mw_client_call(remote->client, method, params.data, params.size, NULL);
+        mw_client_call(remote->client, method, params.data, params.size, &options);
     enum exit_status status = remote_check(remote, answer);
     struct span bytes = remote_result(answer);
 
@@ -211,8 +213,21 @@ enum exit_status remote_call(const struct remote *remote, const char *method, st
     return result->failed ? cli_fail(STATUS_FAILED, "out of memory") : status;
 }
 
+enum exit_status remote_call(const struct remote *remote, const char *method, struct span params,
+                             struct buf *result)
+{
+    return call(remote, method, params, NO_PARAMS, result);
+}
+
 enum exit_status remote_show(const struct invocation *invocation, const char *method,
                              struct span params, int64_t default_timeout_ns, remote_view *view)
+{
+    return remote_show_mixed(invocation, method, params, NO_PARAMS, default_timeout_ns, view);
+}
+
+enum exit_status remote_show_mixed(const struct invocation *invocation, const char *method,
+                                   struct span params, struct span kwargs,
+                                   int64_t default_timeout_ns, remote_view *view)
 {
     struct remote remote;
     struct buf result = {0};
@@ -220,7 +235,7 @@ enum exit_status remote_show(const struct invocation *invocation, const char *me
     enum exit_status status = remote_open(&remote, invocation, default_timeout_ns);
 
     if (status == STATUS_DONE)
-        status = remote_call(&remote, method, params, &result);
+        status = call(&remote, method, params, kwargs, &result);
     if (status == STATUS_DONE) {
         if (remote.json)
             view_result(&out, buf_span(&result));

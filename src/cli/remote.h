@@ -50,4 +50,9 @@ typedef void remote_view(struct buf *out, struct span result);
 enum exit_status remote_show(const struct invocation *invocation, const char *method,
                              struct span params, int64_t default_timeout_ns, remote_view *view);
 
+/* The same, with named arguments beside an array of `params`, unless `kwargs` is empty. */
+enum exit_status remote_show_mixed(const struct invocation *invocation, const char *method,
+                                   struct span params, struct span kwargs,
+                                   int64_t default_timeout_ns, remote_view *view);
+
 #endif

@@ -5,6 +5,7 @@
 #include "base/versioned.h"
 #include "client/handle.h"
 #include "wire/pack.h"
+#include "wire/scan.h"
 
 /* A checked call, before it is queued. */
 struct request {
@@ -48,6 +49,20 @@ static enum mw_code pack_meta(struct buf *out, const char *const *meta)
     return MW_OK;
 }
 
+static enum mw_code add_kwargs(struct message *message, struct span kwargs)
+{
+    const enum scan_result result = kwargs.data != NULL ? scan_whole(kwargs, 2) : SCAN_MALFORMED;
+
+    if (result == SCAN_TOO_DEEP)
+        return client_fail(MW_TOO_LARGE, "the kwargs nest too deeply");
+    if (result != SCAN_DONE)
+        return client_fail(MW_BAD_REQUEST, "the kwargs must be exactly one MessagePack map");
+    message->kwargs = kwargs;
+
+    const char *problem = message_settle_arguments(&message->params, &message->kwargs);
+    return problem != NULL ? client_fail(MW_BAD_REQUEST, "%s", problem) : MW_OK;
+}
+
 /* The caller releases `request->meta`, whatever the outcome. */
 static enum mw_code prepare(struct request *request, const struct mw_client *client,
                             const char *method, struct span params,
@@ -69,6 +84,8 @@ static enum mw_code prepare(struct request *request, const struct mw_client *cli
     message->params = params.data != NULL ? params : span_of("\x90");
 
     enum mw_code code = check_params(message->params);
+    if (code == MW_OK && given.kwargs_size > 0)
+        code = add_kwargs(message, (struct span){given.kwargs, given.kwargs_size});
     if (code == MW_OK && given.meta != NULL)
         code = pack_meta(&request->meta, given.meta);
     message->meta = buf_span(&request->meta);
@@ -108,7 +125,7 @@ static enum mw_code submit(struct mw_client *client, const struct request *reque
                            enum call_kind kind, struct core **core, struct call **call)
 {
     const struct message *message = &request->message;
-    size_t size = message->method.size + message->params.size + message->meta.size;
+    size_t size = message_call_size(message);
     enum mw_code code = client_enter(client, core);
 
     if (code != MW_OK)

@@ -67,7 +67,7 @@ static struct span copy_to(char **tail, struct span bytes)
 struct call *calls_add(struct calls *calls, enum call_kind kind, const struct message *message,
                        int64_t deadline_ns)
 {
-    size_t size = message->method.size + message->params.size + message->meta.size;
+    size_t size = message_call_size(message);
     struct call *call = malloc(sizeof *call + size);
 
     if (call == NULL)
@@ -88,6 +88,7 @@ struct call *calls_add(struct calls *calls, enum call_kind kind, const struct me
     call->message.msgid = call->id;
     call->message.method = copy_to(&tail, message->method);
     call->message.params = copy_to(&tail, message->params);
+    call->message.kwargs = copy_to(&tail, message->kwargs);
     call->message.meta = copy_to(&tail, message->meta);
     TAILQ_INSERT_TAIL(&calls->lists[CALL_QUEUED], call, link);
     calls->count++;

@@ -72,7 +72,7 @@ struct calls {
 void calls_init(struct calls *calls, struct connection *connection);
 uint32_t calls_next_id(struct calls *calls);
 
-/* Queues a copy of the method, params and meta of `message`. NULL if memory ran out. */
+/* Queues a copy of the method, arguments and meta of `message`. NULL if memory ran out. */
 struct call *calls_add(struct calls *calls, enum call_kind kind, const struct message *message,
                        int64_t deadline_ns);
 void calls_move_to_front(struct calls *calls, struct call *call);

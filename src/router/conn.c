@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "router/core/large.h"
 #include "router/stream.h"
 
 #define LINGER_NS (5 * SECOND)
@@ -40,6 +41,7 @@ static void send_answer(struct client *client, const struct reply_to *to,
 
     if (!rpc_pack_answer(&conn->out, conn->listener, to, error, &result))
         return;
+    large_reserve(&conn->out, result.size);
     buf_append(&conn->out, result.data, result.size);
     note_output(conn);
 }

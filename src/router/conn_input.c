@@ -4,7 +4,9 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "router/core/large.h"
 #include "router/stream.h"
+#include "wire/token.h"
 
 #define READ_MAX_BYTES MIB
 
@@ -113,6 +115,20 @@ static void take_input(struct conn *conn, struct span fresh)
     }
 }
 
+/* Growing by steps would copy a large value several times. Its size is believed only once a fair
+ * part has come; the scanner has checked it against max_message. */
+static void expect_rest_of_value(struct conn *conn)
+{
+    if (conn->unparsed || conn->in.size < conn->scanner.offset + READ_MAX_BYTES)
+        return;
+
+    const struct span value = {conn->in.data + conn->scanner.offset,
+                               conn->in.size - conn->scanner.offset};
+    const uint64_t size = token_size(token_peek(value));
+    if (size > value.size + conn->in.room)
+        large_reserve(&conn->in, size - value.size + 2 * READ_MAX_BYTES);
+}
+
 void conn_read(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
     struct conn *conn = CONTAINER_OF(watcher, struct conn, reader);
@@ -121,6 +137,7 @@ void conn_read(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 
     conn_mark_dirty(conn);
     if (conn->in.size > 0) {
+        expect_rest_of_value(conn);
         size = CLAMP(4 * conn->in.size, 16 * KIB, READ_MAX_BYTES);
         space = buf_reserve(&conn->in, size);
         if (space == NULL)

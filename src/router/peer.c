@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "router/core/large.h"
 #include "router/zeromq.h"
 
 #define BACKLOG_MAX_BYTES (32 * MIB)
@@ -105,6 +106,7 @@ static bool make_body(struct peer *peer, zmq_msg_t *frame, const struct outgoing
     if (size >= LARGE_BYTES ? !make_large(peer, frame, size) : zmq_msg_init_size(frame, size) != 0)
         return false;
     char *bytes = zmq_msg_data(frame);
+    large_advise(bytes, size);
     if (message->head.size > 0)
         memcpy(bytes, message->head.data, message->head.size);
     if (message->tail.size > 0)

@@ -31,7 +31,10 @@ static struct call call_from(const struct arrival *arrival, int64_t msgid)
 {
     return (struct call){
         .client = arrival->client,
-        .to = {msgid, false, arrival->is_last, arrival->envelope, arrival->listener->error_reply},
+        .to.msgid = msgid,
+        .to.closing = arrival->is_last,
+        .to.envelope = arrival->envelope,
+        .to.error_reply = arrival->listener->error_reply,
     };
 }
 
@@ -70,8 +73,10 @@ void rpc_take(const struct arrival *arrival)
         return;
     }
     call.to.notification = message.kind == MESSAGE_NOTIFICATION;
+    call.to.typed = message.typed;
     call.method = message.method;
     call.params = message.params;
+    call.kwargs = message.kwargs;
     call.meta = message.meta;
     call.timeout_ns = message.timeout_ns;
     admit_call(&call);

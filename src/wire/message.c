@@ -96,11 +96,33 @@ static const char *parse_option(struct span key, struct span value, struct messa
         return NULL;
     if (span_is(name, "timeout_ms"))
         return parse_timeout(value, message);
+    if (span_is(name, "typed"))
+        return read_bool(&value, &message->typed) ? NULL : "the option typed must be a boolean";
+    if (span_is(name, "kwargs"))
+        message->kwargs = value;
     if (!span_is(name, "meta"))
         return NULL;
     if (!message_meta_is_valid(value))
         return "the option meta must be a map of UTF-8 strings to strings, of at most 4096 bytes";
     message->meta = value;
+    return NULL;
+}
+
+const char *message_settle_arguments(struct span *params, struct span *kwargs)
+{
+    const struct token positional = token_peek(*params);
+    const struct token named = token_peek(*kwargs);
+
+    if (kwargs->size == 0)
+        return NULL;
+    if (named.type != TOKEN_MAP)
+        return "the option kwargs must be a map of named arguments";
+    if (named.value > 0 && positional.type != TOKEN_ARRAY)
+        return "with the option kwargs, params must be an array";
+    if (named.value > 0 && positional.value == 0)
+        *params = *kwargs;
+    if (named.value == 0 || positional.value == 0)
+        *kwargs = (struct span){0};
     return NULL;
 }
 
@@ -110,7 +132,7 @@ static const char *parse_options(struct span rest, struct message *message)
     uint32_t count = 0;
 
     if (!read_nil(&rest) && !read_map(&rest, &count))
-        return "a request's fifth element must be a map of options";
+        return "what follows params must be a map of options";
     for (; count > 0 && problem == NULL; count--) {
         struct span key;
         struct span value;
@@ -119,7 +141,7 @@ static const char *parse_options(struct span rest, struct message *message)
             return "the options are cut short";
         problem = parse_option(key, value, message);
     }
-    return problem;
+    return problem != NULL ? problem : message_settle_arguments(&message->params, &message->kwargs);
 }
 
 static const char *parse_request(struct span rest, uint32_t count, struct message *message)
@@ -133,6 +155,19 @@ static const char *parse_request(struct span rest, uint32_t count, struct messag
 
     const char *problem = parse_call(&rest, count == 5, message);
     return problem == NULL && count == 5 ? parse_options(rest, message) : problem;
+}
+
+/* Its options are there for `kwargs`: with nobody waiting, it has no deadline. */
+static const char *parse_notification(struct span rest, uint32_t count, struct message *message)
+{
+    if (count != 3 && count != 4)
+        return "a notification is [2, method, params], which a map of options may follow";
+
+    const char *problem = parse_call(&rest, count == 4, message);
+    if (problem == NULL && count == 4)
+        problem = parse_options(rest, message);
+    message->timeout_ns = 0;
+    return problem;
 }
 
 static const char *parse_answer(struct span rest, uint32_t count, struct message *message)
@@ -161,9 +196,7 @@ const char *message_parse(struct span bytes, struct message *message)
         return parse_request(bytes, count, message);
     if (kind == MESSAGE_ANSWER)
         return parse_answer(bytes, count, message);
-    if (count != 3)
-        return "a notification is [2, method, params]";
-    return parse_call(&bytes, false, message);
+    return parse_notification(bytes, count, message);
 }
 
 int64_t message_peek_msgid(struct span start)
@@ -211,9 +244,11 @@ void message_pack_call(struct buf *out, const struct message *message)
 {
     bool request = message->kind == MESSAGE_REQUEST;
     bool timed = request && message->timeout_ns > 0;
-    bool has_meta = request && message->meta.size > 0;
+    bool has_meta = message->meta.size > 0;
+    bool has_kwargs = message->kwargs.size > 0;
+    size_t options = (size_t)timed + (size_t)has_meta + (size_t)has_kwargs + (size_t)message->typed;
 
-    pack_array(out, 3 + (size_t)request + (size_t)(timed || has_meta));
+    pack_array(out, 3 + (size_t)request + (size_t)(options > 0));
     pack_uint(out, message->kind);
     if (request)
         pack_uint(out, (uint64_t)message->msgid);
@@ -221,8 +256,14 @@ void message_pack_call(struct buf *out, const struct message *message)
     if (message->params.size == 0)
         pack_array(out, 0);
     buf_append(out, message->params.data, message->params.size);
-    if (timed || has_meta)
-        pack_map(out, (size_t)timed + (size_t)has_meta);
+    if (options > 0)
+        pack_map(out, options);
+    if (message->typed)
+        pack_key_bool(out, "typed", true);
+    if (has_kwargs) {
+        pack_text(out, "kwargs");
+        buf_append(out, message->kwargs.data, message->kwargs.size);
+    }
     if (timed)
         pack_key_uint(out, "timeout_ms", (uint64_t)((message->timeout_ns - 1) / MILLISECOND) + 1);
     if (has_meta) {

@@ -15,6 +15,10 @@ enum {
 
 #define RESERVED_PREFIX "mwpool/" /* of the tags that only the pool fires */
 
+/* Follows the name of a method that cannot take `kwargs`. */
+#define MIXED_ARGUMENTS_REFUSAL                                                                    \
+    "takes its arguments all by position or all by name, not some of each"
+
 #define NO_MSGID INT64_C(-1) /* nil on the wire */
 
 enum message_kind {
@@ -29,11 +33,18 @@ struct message {
     int64_t msgid;      /* a uint32, or NO_MSGID */
     struct span method; /* 1 to METHOD_NAME_MAX bytes of UTF-8 with no NUL */
     struct span params; /* an encoded array or map */
+    struct span kwargs; /* an encoded map, beside an array of params; neither is then empty */
+    bool typed;         /* the sender reads typed values */
     struct span meta;   /* an encoded map of strings to strings; empty if there is none */
     int64_t timeout_ns; /* 0 if there is none; cut to a year */
     struct span error;  /* encoded; empty if nil */
     struct span result; /* encoded */
 };
+
+static inline size_t message_call_size(const struct message *call)
+{
+    return call->method.size + call->params.size + call->kwargs.size + call->meta.size;
+}
 
 /* Splits one scanned value. Returns NULL, or a sentence that says what is wrong with it; `kind`
  * and `msgid` are then set as far as they could be read. */
@@ -43,6 +54,10 @@ const char *message_parse(struct span bytes, struct message *message);
 int64_t message_peek_msgid(struct span start);
 
 bool message_meta_is_valid(struct span meta);
+
+/* Leaves `kwargs` only if arguments are given both by position and by name; otherwise they are all
+ * in `params`. Both are scanned, and `kwargs` may be empty. Returns NULL, or what is wrong. */
+const char *message_settle_arguments(struct span *params, struct span *kwargs);
 
 /* For bytes that have not been scanned: MW_OK if they are one array or map that a call can carry,
  * MW_TOO_LARGE if it nests too deep, else MW_BAD_REQUEST. */
@@ -73,6 +88,12 @@ void error_pack(struct buf *out, const struct wire_error *error);
 
 /* As one string, "CODE: message". */
 void error_pack_text(struct buf *out, const struct wire_error *error);
+
+/* Whether a worker may say, with this code, that the request has not started. */
+static inline bool error_code_can_refuse(enum mw_code code)
+{
+    return code == MW_BAD_REQUEST || code == MW_NOT_FOUND || code == MW_TOO_LARGE;
+}
 
 /* The inverse of mw_code_name. */
 bool error_code_named(struct span name, enum mw_code *code);

@@ -1,7 +1,14 @@
 /* args.c: give a handler its arguments, or tell the caller what is wrong with them. Runs in a
  * worker. A mismatch is described in mw_last_error, and never quotes a value. */
-#include <limits.h>
+#include "worker/args.h"
 
+#include <limits.h>
+#include <mwpool/service.h>
+
+#include "wire/message.h"
+#include "wire/plain.h"
+#include "wire/typed.h"
+#include "worker/brief.h"
 #include "worker/reply.h"
 #include "worker/value.h"
 
@@ -213,6 +220,36 @@ static void reject(struct request *request, enum mw_code code, const struct mw_a
     buf_release(&message);
 }
 
+static enum mw_code check_unmixed(const struct request *request)
+{
+    return request->kwargs.size > 0 ? explain(MW_BAD_REQUEST, "it " MIXED_ARGUMENTS_REFUSAL)
+                                    : MW_OK;
+}
+
+static enum mw_code spell_plainly(struct request *request)
+{
+    const struct plain_outcome outcome =
+        plain_spell(&request->plain, request->params, AROUND_PARAMS, brief.max_message);
+
+    if (outcome.code != MW_OK)
+        return explain(outcome.code, "the list of arguments %s", outcome.why);
+    request->params = buf_span(&request->plain);
+    return MW_OK;
+}
+
+/* A handler that reads mw_params would never see the kwargs, and nothing says beforehand whether it
+ * will. So they are refused for all. */
+bool args_make_plain(struct request *request)
+{
+    enum mw_code code = check_unmixed(request);
+
+    if (code == MW_OK && typed_is_in(request->params))
+        code = spell_plainly(request);
+    if (code != MW_OK)
+        reject(request, code, &(struct mw_arg)MW_REST, 1);
+    return code == MW_OK;
+}
+
 bool mw_args(struct mw_request *handle, const struct mw_arg *args, size_t count)
 {
     struct request *request = request_lock(handle, __func__, ANY_THREAD);
@@ -220,7 +257,9 @@ bool mw_args(struct mw_request *handle, const struct mw_arg *args, size_t count)
     if (request == NULL)
         return false;
 
-    enum mw_code code = decode(request);
+    enum mw_code code = check_unmixed(request);
+    if (code == MW_OK)
+        code = decode(request);
     if (code == MW_OK)
         code = check_surplus(&request->decoded_params, args, count);
     for (size_t i = 0; code == MW_OK && i < count; i++)
@@ -255,4 +294,18 @@ const void *mw_params_bytes(struct mw_request *handle, size_t *size)
     }
     *size = params.size;
     return params.data;
+}
+
+const void *mw_service_kwargs(struct mw_request *handle, size_t *size)
+{
+    const struct request *request = request_lock(handle, __func__, ANY_THREAD);
+
+    *size = 0;
+    if (request == NULL)
+        return NULL;
+
+    const struct span kwargs = request->kwargs;
+    runtime_unlock();
+    *size = kwargs.size;
+    return kwargs.size > 0 ? kwargs.data : NULL;
 }

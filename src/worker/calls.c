@@ -36,7 +36,8 @@ struct call {
 /* What is to be called, as the user gave it. */
 struct order {
     const char *method;
-    msgpack_object params;
+    msgpack_object params, kwargs;
+    bool typed;
     struct mw_call_options options;
     const char *options_fault;
     struct span job; /* empty, unless this is an attempt at one */
@@ -143,12 +144,66 @@ static enum mw_code encode_params(const struct order *order, size_t beside, stru
     return MW_OK;
 }
 
+/* Into a buffer of its own, since the params are encoded next. */
+static enum mw_code encode_kwargs(const struct order *order, struct buf *kwargs)
+{
+    struct span encoded;
+
+    if (order->kwargs.type == MSGPACK_OBJECT_NIL)
+        return MW_OK;
+
+    enum mw_code code = value_encode(&order->kwargs, AROUND_KWARGS, 0, &encoded);
+    if (code != MW_OK)
+        return refuse(code, "the map of arguments for %s %s", order->method, mw_last_error());
+    buf_append(kwargs, encoded.data, encoded.size);
+    if (kwargs->failed)
+        return refuse(MW_TOO_LARGE, "the arguments for %s do not fit in memory", order->method);
+    return MW_OK;
+}
+
+static enum mw_code send_call(const struct call *model, const struct order *order, uint64_t parent,
+                              struct span kwargs)
+{
+    char meta_space[META_MAX];
+    struct span method = span_of(order->method), meta = {meta_space, 0}, params;
+    enum mw_code code = encode_meta(&order->options.meta, meta_space, &meta.size);
+
+    if (code == MW_OK)
+        code = encode_params(order, CALL_ENVELOPE_BYTES + method.size + meta.size + kwargs.size,
+                             &params);
+    if (code != MW_OK)
+        return code;
+
+    const char *problem = message_settle_arguments(&params, &kwargs);
+    if (problem != NULL)
+        return refuse(MW_BAD_REQUEST, "a call to %s: %s", order->method, problem);
+
+    struct call_head head = {
+        .parent = parent,
+        .timeout_ns = user_ms_to_ns(order->options.timeout_ms),
+        .flags = (model->blocks ? CALL_BLOCKS : 0) | (order->typed ? CALL_TYPED : 0),
+        .job_size = (uint32_t)order->job.size,
+        .earlier_attempts = order->earlier_attempts,
+        .method_size = (uint32_t)method.size,
+        .meta_size = (uint32_t)meta.size,
+        .kwargs_size = (uint32_t)kwargs.size,
+    };
+    const struct span parts[] = {HEAD_PART(head), order->job, method, meta, kwargs, params};
+    struct call *call = xmalloc(sizeof(*call));
+    *call = *model;
+    call->id = ++last_id;
+    HASH_ADD(hh, calls, id, sizeof(call->id), call);
+    code = outbox_try(RECORD_CALL, call->id, parts, COUNT_OF(parts));
+    if (code != MW_OK)
+        destroy(call);
+    return code;
+}
+
 /* On MW_OK a copy of `model` is in the table as `last_id`, or has been answered already. */
 static enum mw_code place(const struct call *model, const struct order *order)
 {
     const struct request *parent = request_find(model->parent);
-    char meta_space[META_MAX];
-    struct span meta = {meta_space, 0}, params;
+    struct buf kwargs = {0};
 
     if (model->parent != NULL && parent == NULL)
         return refuse(MW_DENIED, "a call's parent request has already been answered");
@@ -161,37 +216,29 @@ static enum mw_code place(const struct call *model, const struct order *order)
     if (HASH_COUNT(calls) >= CALLS_PER_WORKER_MAX)
         return explain(MW_OVERLOADED, "this worker has %d calls unanswered", CALLS_PER_WORKER_MAX);
 
-    struct span method = span_of(order->method);
-    enum mw_code code = encode_meta(&order->options.meta, meta_space, &meta.size);
+    enum mw_code code = encode_kwargs(order, &kwargs);
     if (code == MW_OK)
-        code = encode_params(order, CALL_ENVELOPE_BYTES + method.size + meta.size, &params);
-    if (code != MW_OK)
-        return code;
-
-    struct call_head head = {
-        .parent = parent != NULL ? parent->attempt : 0,
-        .timeout_ns = user_ms_to_ns(order->options.timeout_ms),
-        .flags = model->blocks ? CALL_BLOCKS : 0,
-        .job_size = (uint32_t)order->job.size,
-        .earlier_attempts = order->earlier_attempts,
-        .method_size = (uint32_t)method.size,
-        .meta_size = (uint32_t)meta.size,
-    };
-    struct call *call = xmalloc(sizeof(*call));
-    *call = *model;
-    call->id = ++last_id;
-    HASH_ADD(hh, calls, id, sizeof(call->id), call);
-    code = outbox_try(RECORD_CALL, call->id,
-                      (struct span[]){HEAD_PART(head), order->job, method, meta, params}, 5);
-    if (code != MW_OK)
-        destroy(call);
+        code = send_call(model, order, parent != NULL ? parent->attempt : 0, buf_span(&kwargs));
+    buf_release(&kwargs);
     return code;
 }
 
 enum mw_code calls_ask(const char *method, const char *argument, call_hook *hook, uint64_t cookie)
 {
-    return place(&(struct call){.hook = hook, .cookie = cookie},
-                 &(struct order){.method = method, .params = MW_ARRAY(mw_text(argument))});
+    return place(
+        &(struct call){.hook = hook, .cookie = cookie},
+        &(struct order){.method = method, .params = MW_ARRAY(mw_text(argument)), .typed = true});
+}
+
+static struct order order_of_service(const struct mw_service_call *what)
+{
+    return (struct order){
+        .method = what->method,
+        .params = what->params,
+        .kwargs = what->kwargs,
+        .typed = what->typed,
+        .options = {.timeout_ms = what->timeout_ms, .meta = what->meta},
+    };
 }
 
 static struct order order_of(const char *method, msgpack_object params,
@@ -232,12 +279,9 @@ static struct mw_answer *await(struct call *call, int64_t deadline_ns)
     return answer;
 }
 
-struct mw_answer *mw_call(struct mw_request *parent, const char *method, msgpack_object params,
-                          const struct mw_call_options *options)
+static struct mw_answer *call_and_wait(struct mw_request *parent, struct order order)
 {
-    struct order order = order_of(method, params, options);
-
-    if (!runtime_admits(__func__, MAY_BLOCK))
+    if (!runtime_admits("mw_call", MAY_BLOCK))
         return answer_failure(MW_DENIED, false, "%s", mw_last_error());
     runtime_lock();
 
@@ -250,6 +294,17 @@ struct mw_answer *mw_call(struct mw_request *parent, const char *method, msgpack
                                              : answer_failure(code, false, "%s", mw_last_error());
     runtime_unlock();
     return answer;
+}
+
+struct mw_answer *mw_call(struct mw_request *parent, const char *method, msgpack_object params,
+                          const struct mw_call_options *options)
+{
+    return call_and_wait(parent, order_of(method, params, options));
+}
+
+struct mw_answer *mw_service_call(const struct mw_service_call *what)
+{
+    return call_and_wait(what->parent, order_of_service(what));
 }
 
 static enum mw_code start(const char *function, const struct call *model, const struct order *order,
@@ -278,6 +333,15 @@ enum mw_code mw_call_start(struct mw_request *parent, const char *method, msgpac
     return start(__func__, &model, &order, call);
 }
 
+enum mw_code mw_service_call_start(const struct mw_service_call *what, mw_answer_callback *callback,
+                                   void *context, uint64_t *call)
+{
+    struct call model = {.parent = what->parent, .callback = callback, .context = context};
+    struct order order = order_of_service(what);
+
+    return start("mw_call_start", &model, &order, call);
+}
+
 enum mw_code mw_service_start_job(const struct mw_service_job *job, mw_answer_callback *callback,
                                   void *context, uint64_t *call)
 {
@@ -287,6 +351,8 @@ enum mw_code mw_service_start_job(const struct mw_service_job *job, mw_answer_ca
     struct order order = {
         .method = job->method,
         .params = job->params,
+        .kwargs = job->kwargs,
+        .typed = true,
         .options.meta = job->meta,
         .job = span_of(job->id),
         .earlier_attempts = job->earlier_attempts,

@@ -1,7 +1,9 @@
 /* events.c: fire and subscribe. Runs in a worker. The router knows each glob once and sends each
- * event once; this file copies it to every subscription that wants it, each with its own bound. */
+ * event once, as it was fired; this file copies it to every subscription that wants it, each with
+ * its own bound and its own spelling. */
 #include "worker/events.h"
 
+#include <mwpool/service.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -9,6 +11,8 @@
 #include "base/text.h"
 #include "wire/answer.h"
 #include "wire/message.h"
+#include "wire/plain.h"
+#include "wire/typed.h"
 #include "worker/brief.h"
 #include "worker/calls.h"
 #include "worker/outbox.h"
@@ -38,6 +42,7 @@ struct subscription {
     char *glob;
     mw_event_callback *callback;
     void *context;
+    bool typed;
     enum mw_code refusal; /* the router's */
     TAILQ_HEAD(items, item) kept;
     size_t kept_bytes;
@@ -149,10 +154,41 @@ static void miss(struct subscription *subscription, uint64_t count)
     last->missed += count;
 }
 
+/* Data that is empty could not be spelled for this subscription. */
+static void receive(struct subscription *subscription, const char *tag, struct span data)
+{
+    const bool fits = data.size > 0 && subscription->kept_bytes < KEPT_BYTES_MAX;
+    struct mw_event *event = fits ? event_create(span_of(tag), data) : NULL;
+
+    if (event != NULL)
+        keep(subscription, event, strlen(tag) + data.size);
+    else
+        miss(subscription, 1);
+}
+
+static void distribute(const char *tag, struct span data)
+{
+    const bool holds_typed = typed_is_in(data);
+    struct subscription *subscription;
+    struct buf plain = {0};
+    bool spelled = false;
+
+    TAILQ_FOREACH (subscription, &subscriptions, in_all) {
+        const bool spells = holds_typed && !subscription->typed;
+
+        if (!text_glob(subscription->glob, tag))
+            continue;
+        if (spells && !spelled)
+            plain_spell(&plain, data, AROUND_EVENT_DATA, brief.max_message);
+        spelled |= spells;
+        receive(subscription, tag, spells ? buf_span(&plain) : data);
+    }
+    buf_release(&plain);
+}
+
 void events_receive(struct span body)
 {
     struct event_head head = {0};
-    struct subscription *subscription;
     char tag[TAG_MAX + 1];
 
     memcpy(&head, body.data, MIN(body.size, sizeof(head)));
@@ -162,18 +198,7 @@ void events_receive(struct span body)
     tag[head.tag_size] = '\0';
 
     size_t data_at = sizeof(head) + head.tag_size;
-    struct span data = {body.data + data_at, body.size - data_at};
-    TAILQ_FOREACH (subscription, &subscriptions, in_all) {
-        if (!text_glob(subscription->glob, tag))
-            continue;
-
-        struct mw_event *event =
-            subscription->kept_bytes < KEPT_BYTES_MAX ? event_create(span_of(tag), data) : NULL;
-        if (event != NULL)
-            keep(subscription, event, body.size);
-        else
-            miss(subscription, 1);
-    }
+    distribute(tag, (struct span){body.data + data_at, body.size - data_at});
 }
 
 void events_note_missed(uint64_t count)
@@ -195,7 +220,7 @@ static void note_refusal(uint64_t id, const struct mw_answer *answer)
         log_error("cannot subscribe to \"%s\": %s", subscription->glob, mw_answer_message(answer));
 }
 
-static enum mw_code subscribe(const char *glob, mw_event_callback *callback, void *context)
+static enum mw_code add(const char *glob, const struct subscription *model)
 {
     if (subscription_count >= SUBSCRIPTIONS_MAX)
         return refuse(MW_OVERLOADED, "a worker may have %d subscriptions", SUBSCRIPTIONS_MAX);
@@ -208,28 +233,44 @@ static enum mw_code subscribe(const char *glob, mw_event_callback *callback, voi
         return code;
 
     struct subscription *subscription = xmalloc(sizeof(*subscription));
-    *subscription = (struct subscription){
-        .id = id, .glob = xstrdup(glob), .callback = callback, .context = context};
+    *subscription = *model;
+    subscription->id = id;
+    subscription->glob = xstrdup(glob);
     TAILQ_INIT(&subscription->kept);
     TAILQ_INSERT_TAIL(&subscriptions, subscription, in_all);
     subscription_count++;
     return MW_OK;
 }
 
-enum mw_code mw_subscribe(const char *glob, mw_event_callback *callback, void *context,
-                          uint64_t *subscription)
+static enum mw_code subscribe(const char *glob, const struct subscription *model,
+                              uint64_t *subscription)
 {
-    if (!runtime_admits(__func__, MAIN_THREAD))
+    if (!runtime_admits("mw_subscribe", MAIN_THREAD))
         return MW_DENIED;
     if (!name_is_valid(glob, TAG_MAX))
         return refuse(MW_BAD_REQUEST, "a glob must be 1 to %d bytes of UTF-8", TAG_MAX);
     runtime_lock();
 
-    enum mw_code code = subscribe(glob, callback, context);
+    enum mw_code code = add(glob, model);
     if (code == MW_OK && subscription != NULL)
         *subscription = last_id;
     runtime_unlock();
     return code;
+}
+
+enum mw_code mw_subscribe(const char *glob, mw_event_callback *callback, void *context,
+                          uint64_t *subscription)
+{
+    return subscribe(glob, &(struct subscription){.callback = callback, .context = context},
+                     subscription);
+}
+
+enum mw_code mw_service_subscribe_typed(const char *glob, mw_event_callback *callback,
+                                        void *context, uint64_t *subscription)
+{
+    const struct subscription model = {.callback = callback, .context = context, .typed = true};
+
+    return subscribe(glob, &model, subscription);
 }
 
 static void unsubscribe(struct subscription *subscription)

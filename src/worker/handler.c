@@ -1,5 +1,6 @@
 /* handler.c: what a running handler can ask and say about its request. Runs in a worker. */
 #include <inttypes.h>
+#include <mwpool/service.h>
 #include <stdio.h>
 
 #include "base/log.h"
@@ -53,6 +54,18 @@ void *mw_context(struct mw_request *handle)
     void *context = request->method->context;
     runtime_unlock();
     return context;
+}
+
+bool mw_service_caller_is_typed(struct mw_request *handle)
+{
+    const struct request *request = request_lock(handle, __func__, ANY_THREAD);
+
+    if (request == NULL)
+        return false;
+
+    bool typed = (request->head.flags & OFFER_TYPED) != 0;
+    runtime_unlock();
+    return typed;
 }
 
 bool mw_cancelled(struct mw_request *handle)
@@ -115,7 +128,7 @@ static void send_description(struct request *request, const struct mw_descriptio
         .label_size = (uint32_t)label.size,
     };
 
-    if (head.timeout_ns > 0) {
+    if (head.timeout_ns > 0 && (request->head.flags & OFFER_TIMEOUT_IS_SET) == 0) {
         request->head.timeout_ns = head.timeout_ns;
         request->info.deadline_ns = request_deadline_ns(request);
     }

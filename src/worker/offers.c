@@ -4,6 +4,7 @@
 
 #include <ev.h>
 
+#include "worker/args.h"
 #include "worker/methods.h"
 #include "worker/outbox.h"
 #include "worker/reply.h"
@@ -25,7 +26,8 @@ static void answer_not_found(struct mw_request *request)
             .message = "the worker's code has no such method");
 }
 
-static const struct mw_method unknown_method = {.name = "", .handler = answer_not_found};
+static const struct mw_method unknown_method = {
+    .name = "", .handler = answer_not_found, .typed_ = true};
 
 bool offers_are_welcome(void)
 {
@@ -42,7 +44,7 @@ static void split(void)
     memcpy(&offer.head, body.data, sizeof(offer.head));
 
     uint64_t params_at = (uint64_t)sizeof(offer.head) + offer.head.job_size +
-                         offer.head.method_size + offer.head.meta_size;
+                         offer.head.method_size + offer.head.meta_size + offer.head.kwargs_size;
     if (params_at >= body.size || offer.head.slot >= OFFER_SLOTS ||
         offer.head.job_size > JOB_ID_MAX)
         runtime_check_channel(CHANNEL_CORRUPT);
@@ -50,6 +52,7 @@ static void split(void)
     offer.method_name = (struct span){offer.job.data + offer.job.size, offer.head.method_size};
     offer.meta =
         (struct span){offer.method_name.data + offer.head.method_size, offer.head.meta_size};
+    offer.kwargs = (struct span){offer.meta.data + offer.meta.size, offer.head.kwargs_size};
     offer.params = (struct span){body.data + params_at, body.size - (size_t)params_at};
     offer.method = methods_find(offer.method_name);
     if (offer.method == NULL)
@@ -76,11 +79,9 @@ static void answer_for_silent_handler(struct request *request)
     reply_failure(request, &(struct mw_failure){.type = "no_answer", .message = mw_last_error()});
 }
 
-/* Returns the time at which the handler returned. */
-static int64_t run(int64_t now_ns)
+static void call_handler(struct request *request)
 {
-    const struct mw_method *method = offer.method;
-    struct request *request = request_begin(&offer, now_ns);
+    const struct mw_method *method = request->method;
     struct mw_request *handle = request->handle;
 
     runtime_unlock();
@@ -91,6 +92,16 @@ static int64_t run(int64_t now_ns)
     runtime_lock();
     if (!request->ended && !method->deferred)
         answer_for_silent_handler(request);
+}
+
+/* Returns the time at which the handler returned. */
+static int64_t run(int64_t now_ns)
+{
+    const struct mw_method *method = offer.method;
+    struct request *request = request_begin(&offer, now_ns);
+
+    if (method->typed_ || args_make_plain(request))
+        call_handler(request);
     now_ns = clock_now_ns();
     request_leave_handler(request, now_ns);
     return now_ns;

@@ -52,6 +52,8 @@ static void free_place(struct request *request)
     record_release(&(struct record){.storage = request->storage});
     if (request->copy.size > KEPT_COPY_BYTES)
         buf_release(&request->copy);
+    if (request->plain.data != NULL)
+        buf_release(&request->plain);
     if (request->zone != NULL && (request->has_params || request->has_info))
         msgpack_zone_clear(request->zone);
     SLIST_INSERT_HEAD(&free_places, request, in_free);
@@ -62,11 +64,13 @@ static void copy_out(struct request *request)
 {
     buf_clear(&request->copy);
     buf_append(&request->copy, request->meta.data, request->meta.size);
+    buf_append(&request->copy, request->kwargs.data, request->kwargs.size);
     buf_append(&request->copy, request->params.data, request->params.size);
     if (request->copy.failed)
         abort(); /* as xmalloc would */
     request->meta.data = request->copy.data;
-    request->params.data = request->copy.data + request->meta.size;
+    request->kwargs.data = request->meta.data + request->meta.size;
+    request->params.data = request->kwargs.data + request->kwargs.size;
 }
 
 struct request *request_begin(struct offer *offer, int64_t now_ns)
@@ -79,6 +83,7 @@ struct request *request_begin(struct offer *offer, int64_t now_ns)
     memcpy(request->job, offer->job.data, offer->job.size);
     request->job[offer->job.size] = '\0';
     request->meta = offer->meta;
+    request->kwargs = offer->kwargs;
     request->params = offer->params;
     request->storage = offer->record.storage;
     request->started_ns = now_ns;

@@ -11,7 +11,7 @@
 struct offer {
     struct record record;
     struct offer_head head;
-    struct span job, method_name, meta, params;
+    struct span job, method_name, meta, kwargs, params;
     const struct mw_method *method; /* or NULL */
 };
 
@@ -26,7 +26,7 @@ struct request {
     const struct mw_method *method;
     uint64_t attempt;
     struct offer_head head;
-    struct span meta, params;
+    struct span meta, kwargs, params;
     int64_t started_ns;
     int64_t held_ns; /* by its handler, once that has returned */
     bool in_handler, ended, cancelled;
@@ -46,6 +46,7 @@ struct request {
     /* Memory, most of which the next request in this place uses again. */
     struct record_storage storage;
     struct buf copy;
+    struct buf plain; /* the params, if they had to be spelled plainly */
     msgpack_zone *zone;
 
     SLIST_ENTRY(request) in_free;

@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "wire/pack.h"
+#include "wire/plain.h"
 #include "wire/scan.h"
 #include "wire_properties.h"
 
@@ -136,6 +137,45 @@ static void damaged_messages_are_judged_as_msgpack_c_judges_them(UNUSED void **s
     buf_release(&value);
 }
 
+/* Each is the body of a typed value. */
+static void damaged_typed_values_are_spelled_or_refused_within_bounds(UNUSED void **state)
+{
+    const struct span bodies[] = {
+        BYTES("\x01\xff\0\0\0\0\0\0\0\0"),
+        BYTES("\x08\x92\xd5\xc1\x09\x90\xd5\xc1\x02\x31"),
+        BYTES("\x0a\0\0\0\x0b\x94\xa0\xa1\x46\x92\x02\x02\xa3<f2abcdefgh"),
+        BYTES("\x0a\0\0\0\x0f\x94\xa0\xa1\x43\x91\x01\xa8<M8[7as]abcdefg\0"),
+        BYTES("\x0a\0\0\0\x0d\x94\xa0\xa1\x43\x91\x01\xa6>m8[W]abcdefgh"),
+        BYTES("\x0a\0\0\0\x09\x94\xa0\xa1\x43\x91\x02\xa2|O\x92\xc0\xd5\xc1\x08\x90"),
+        BYTES("\x0a\0\0\0\x10\x94\xa6masked\xa1\x43\x91\x02\xa3|S1ab\0\x01z"),
+        BYTES("\x0a\0\0\0\x19\x94\xa0\xa1\x43\x90\x92\x08\x92\x94\xa0\0\x91\x02\xa3<U1"
+              "\x94\xa0\0\x90\xa3<c8a\0\0\0b\0\0\0"),
+    };
+    static const char likely[] = "0189bcfiuMmOSUVDY\0\x01\x02\x7f\x90\x91\x92\xce\xcf\xff";
+    struct buf value = {0}, plain = {0};
+
+    for (unsigned seed = 0; seed < 40000; seed++) {
+        const struct span body = bodies[seed % COUNT_OF(bodies)];
+        const bool is_whole = seed < COUNT_OF(bodies);
+
+        srandom(seed);
+        buf_clear(&value);
+        append_head(&value, 0xc7, 1, body.size);
+        buf_append(&value, "\xc1", 1);
+        buf_append(&value, body.data, body.size);
+        if (value.data == NULL)
+            abort();
+        if (is_whole)
+            assert_int_equal(plain_spell(&plain, buf_span(&value), 0, MIB).code, MW_OK);
+        for (size_t left = is_whole ? 0 : 1 + below(3); left > 0; left--)
+            value.data[3 + below(body.size)] =
+                below(4) == 0 ? (char)random() : likely[below(sizeof(likely) - 1)];
+        assert_properties(buf_span(&value), seed);
+        buf_release(&plain);
+    }
+    buf_release(&value);
+}
+
 static void a_huge_claim_is_refused_from_its_head_alone(UNUSED void **state)
 {
     assert_int_equal(scan_once(BYTES("\xdd\xff\xff\xff\xff"), 64 * MIB), SCAN_TOO_LARGE);
@@ -172,6 +212,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_values_end_where_msgpack_c_says),
         cmocka_unit_test(damaged_messages_are_judged_as_msgpack_c_judges_them),
+        cmocka_unit_test(damaged_typed_values_are_spelled_or_refused_within_bounds),
         cmocka_unit_test(a_huge_claim_is_refused_from_its_head_alone),
         cmocka_unit_test(nesting_stops_at_the_limit_and_empty_containers_count),
         cmocka_unit_test(a_whole_value_has_nothing_missing_and_nothing_after),

@@ -7,8 +7,10 @@
 #include <stdlib.h>
 
 #include "wire/message.h"
+#include "wire/plain.h"
 #include "wire/read.h"
 #include "wire/scan.h"
+#include "wire/typed.h"
 
 /* msgpack-c allocates what a count claims, so it sees only what fits in this. */
 #define LIMIT (64 * KIB)
@@ -89,6 +91,7 @@ static const char *compare_messages(const struct message *first, struct span pac
     REQUIRE(span_equal(again.method, first->method) && span_equal(again.params, first->params));
     REQUIRE(span_equal(again.error, first->error) && span_equal(again.result, first->result));
     REQUIRE(span_equal(again.meta, first->meta) && again.timeout_ns >= first->timeout_ns);
+    REQUIRE(span_equal(again.kwargs, first->kwargs) && again.typed == first->typed);
     return NULL;
 }
 
@@ -128,6 +131,30 @@ static const char *check_json(struct span value)
     return NULL;
 }
 
+static const char *check_spelling(struct span value, struct plain_outcome outcome,
+                                  struct span plain)
+{
+    /* The last item may pass a bound before that is noticed. */
+    REQUIRE(outcome.work <= 2 * LIMIT + MIB + 64 * value.size);
+    REQUIRE(typed_is_in(value) || span_equal(plain, value));
+    if (outcome.code != MW_OK) {
+        REQUIRE(plain.size == 0 && outcome.why != NULL);
+        return NULL;
+    }
+    REQUIRE(plain.size <= LIMIT && scan_whole(plain, 0) == SCAN_DONE && !typed_is_in(plain));
+    return NULL;
+}
+
+static const char *check_plain(struct span value)
+{
+    struct buf plain = {0};
+    const struct plain_outcome outcome = plain_spell(&plain, value, 0, LIMIT);
+    const char *broken = check_spelling(value, outcome, buf_span(&plain));
+
+    buf_release(&plain);
+    return broken;
+}
+
 const char *wire_broken_property(struct span input)
 {
     struct scanner at_once = {0};
@@ -150,5 +177,7 @@ const char *wire_broken_property(struct span input)
     if (broken != NULL || result != SCAN_DONE)
         return broken;
     broken = check_message(value);
+    if (broken == NULL)
+        broken = check_plain(value);
     return broken != NULL ? broken : check_json(value);
 }

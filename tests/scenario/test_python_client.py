@@ -90,8 +90,7 @@ def test_bad_use_is_refused_with_its_cause(serve):
     with mwpool.Client(serve().control, max_message=1000) as client:
         with pytest.raises(ValueError, match="timeout"):
             client.options(timeout=float("inf"))
-        with pytest.raises(TypeError, match="not both"):
-            client.call("test.echo", 1, x=2)
+        assert verdict(lambda: client.call("test.echo", 1, x=2)) == ("bad_request", False)
         with pytest.raises(TypeError, match="cannot encode"):
             client.call("test.echo", object())
         assert verdict(client.call, "test.echo", "x" * 2000) == ("too_large", False)

@@ -25,6 +25,7 @@ tests_unit_test_router_policy_LDADD = tests/unit/librouter_rig.la $(UNIT_LIBS)
 tests_unit_test_router_simulation_LDADD = tests/unit/librouter_rig.la $(UNIT_LIBS)
 UNIT_TESTS += tests/unit/test_message
 UNIT_TESTS += tests/unit/test_json
+UNIT_TESTS += tests/unit/test_plain
 UNIT_TESTS += tests/unit/test_endpoint
 UNIT_TESTS += tests/unit/test_text
 UNIT_TESTS += tests/unit/test_link

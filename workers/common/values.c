@@ -45,6 +45,26 @@ msgpack_object_array items_of(msgpack_object value)
     return value.type == MSGPACK_OBJECT_ARRAY ? value.via.array : (msgpack_object_array){0};
 }
 
+const char *settle_arguments(msgpack_object *params, msgpack_object *kwargs)
+{
+    if (params->type != MSGPACK_OBJECT_ARRAY && params->type != MSGPACK_OBJECT_MAP)
+        return "params must be an array or a map";
+    if (kwargs->type == MSGPACK_OBJECT_NIL)
+        return NULL;
+    if (kwargs->type != MSGPACK_OBJECT_MAP)
+        return "kwargs must be a map";
+
+    const bool has_names = kwargs->via.map.size > 0;
+    if (has_names && params->type != MSGPACK_OBJECT_ARRAY)
+        return "with kwargs, params must be an array";
+    if (has_names && params->via.array.size > 0)
+        return NULL;
+    if (has_names)
+        *params = *kwargs;
+    *kwargs = (msgpack_object){.type = MSGPACK_OBJECT_NIL};
+    return NULL;
+}
+
 /* Some languages' maps have no order of their own. */
 static bool same_members(msgpack_object_map a, msgpack_object_map b)
 {

@@ -91,8 +91,8 @@ static void submit(struct exchange *exchange, msgpack_object job)
 
     if (job.type != MSGPACK_OBJECT_MAP || job.via.map.size > OPTIONS_MAX) {
         exchange_refuse(exchange, MW_BAD_REQUEST,
-                        "a job is an object: method, and perhaps params, id, delay_ms, retries and "
-                        "backoff_ms");
+                        "a job is an object: method, and perhaps params, kwargs, id, delay_ms, "
+                        "retries and backoff_ms");
         return;
     }
     for (size_t i = 0; i < job.via.map.size; i++)

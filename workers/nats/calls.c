@@ -54,7 +54,13 @@ static void finish(struct call *call, struct body body)
 
 static void return_encoded(struct call *call, msgpack_sbuffer *result)
 {
-    finish(call, body_of_result(call->format, result->data, result->size));
+    enum mw_code code = call->typed ? MW_OK : mw_service_spell_plainly(result);
+
+    if (code == MW_OK)
+        finish(call, body_of_result(call->format, result->data, result->size));
+    else
+        call_fail(call, code == MW_TOO_LARGE ? code : MW_HANDLER, true, "the result %s",
+                  mw_last_error());
     msgpack_sbuffer_destroy(result);
 }
 
@@ -98,11 +104,23 @@ static void pass_on_allowed_methods(void *context, const struct mw_answer *answe
     return_encoded(context, &allowed);
 }
 
-static void start(struct call *call, const char *name, struct body params, msgpack_object meta)
+static void start(struct call *call, const char *name, struct body params, msgpack_object kwargs,
+                  msgpack_object meta)
 {
     const struct method *method = catalog_method(name);
-    const struct mw_call_options options = {sizeof(options), call->timeout_ms, meta};
+    const struct mw_service_call what = {
+        .method = name,
+        .params = mw_encoded(params.data, params.size),
+        .kwargs = kwargs,
+        .meta = meta,
+        .timeout_ms = call->timeout_ms,
+        .typed = call->typed,
+    };
 
+    if (starts_with(name, "job.") && kwargs.type != MSGPACK_OBJECT_NIL) {
+        call_fail(call, MW_BAD_REQUEST, false, "%s takes no " HEADER_KWARGS, name);
+        return;
+    }
     if (starts_with(name, "job.")) {
         job_methods_serve(call, name, params, meta);
         return;
@@ -112,9 +130,8 @@ static void start(struct call *call, const char *name, struct body params, msgpa
         call->weight = method->weight;
     }
 
-    enum mw_code code = mw_call_start(
-        NULL, name, mw_encoded(params.data, params.size), &options,
-        strcmp(name, "pool.methods") == 0 ? pass_on_allowed_methods : pass_on, call, NULL);
+    enum mw_code code = mw_service_call_start(
+        &what, strcmp(name, "pool.methods") == 0 ? pass_on_allowed_methods : pass_on, call, NULL);
     if (code != MW_OK)
         call_fail(call, code, false, "%s", mw_last_error());
 }
@@ -124,11 +141,15 @@ static void read_and_start(struct call *call, const char *method, natsMsg *messa
 {
     struct mw_json_error why;
     struct body params;
-    enum mw_code code =
-        body_read_params(call->format, natsMsg_GetData(message), call->size, &params, &why);
+    const char *data = natsMsg_GetData(message);
+    const size_t first_size = headers->has_kwargs ? mw_service_value_size(data, call->size) : 0;
+    const size_t size = first_size > 0 ? first_size : call->size;
+    const msgpack_object kwargs =
+        size < call->size ? mw_encoded(data + size, call->size - size) : mw_nil();
+    enum mw_code code = body_read_params(call->format, data, size, &params, &why);
 
     if (code == MW_OK)
-        start(call, method, params, headers->meta);
+        start(call, method, params, kwargs, headers->meta);
     else
         call_fail(call, code, false, "%s", why.message);
     free(params.data);
@@ -145,6 +166,7 @@ static struct call *call_create(natsMsg *message, const struct headers *headers)
     struct call *call = zeroed(sizeof(*call) + strlen(reply) + 1);
     memcpy(call->reply, reply, strlen(reply) + 1);
     call->format = headers->format;
+    call->typed = headers->typed;
     call->timeout_ms = headers->timeout_ms;
     call->size = (size_t)natsMsg_GetDataLength(message);
     call->arrived_at = steady_s();

@@ -9,6 +9,7 @@
 struct call {
     TAILQ_ENTRY(call) entry;
     enum body_format format;
+    bool typed;
     size_t size;
     struct pool *pool; /* or NULL */
     int64_t weight;

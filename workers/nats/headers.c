@@ -71,6 +71,10 @@ static const char *read_header(struct headers *headers, const char *name, const 
         return read_meta(headers, text);
     if (strcasecmp(name, HEADER_PULSE) == 0)
         headers->wants_pulses = true;
+    if (strcasecmp(name, HEADER_TYPED) == 0)
+        headers->typed = true;
+    if (strcasecmp(name, HEADER_KWARGS) == 0)
+        headers->has_kwargs = true;
     for (size_t i = 0; i < COUNT_OF(carried); i++)
         if (strcasecmp(name, carried[i]) == 0 && mw_is_utf8(text, strlen(text)))
             add_meta(headers, &(msgpack_object_kv){mw_text(carried[i]), mw_text(text)}, 1);
@@ -109,6 +113,8 @@ const char *headers_read(natsMsg *message, struct headers *headers)
         }
     }
     free((void *)names);
+    if (fault == NULL && (headers->typed || headers->has_kwargs) && headers->format != BODY_MSGPACK)
+        return HEADER_TYPED " and " HEADER_KWARGS " need the Content-Type application/msgpack";
     if (fault == NULL && !meta_fits(headers->meta))
         return "the headers that are carried as meta take more than 4096 bytes";
     return fault;

@@ -8,6 +8,8 @@ struct headers {
     enum body_format format;
     int64_t timeout_ms; /* or 0 */
     bool wants_pulses;
+    bool typed;
+    bool has_kwargs;     /* in the payload, after the params */
     msgpack_object meta; /* a map of strings, or nil; it lasts no longer than the message */
     msgpack_zone *zone;
 };

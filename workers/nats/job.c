@@ -47,11 +47,11 @@ char *job_id_of(msgpack_object map)
     return text_of(id);
 }
 
-void job_encode(const struct job *job, msgpack_sbuffer *out)
+static void encode_as(int version, const struct job *job, msgpack_sbuffer *out)
 {
     const char *base = (const char *)job;
-    msgpack_object_kv members[2 + COUNT_OF(values) + COUNT_OF(numbers)] = {
-        {mw_text("version"), mw_int(JOB_FORMAT_VERSION)},
+    msgpack_object_kv members[3 + COUNT_OF(values) + COUNT_OF(numbers)] = {
+        {mw_text("version"), mw_int(version)},
         {mw_text("state"), mw_text(job_state_name(job->state))},
     };
     size_t count = 2;
@@ -62,20 +62,33 @@ void job_encode(const struct job *job, msgpack_sbuffer *out)
     for (const struct field *each = numbers; each < numbers + COUNT_OF(numbers); each++)
         members[count++] = (msgpack_object_kv){mw_text(each->name),
                                                mw_int(*(const int64_t *)(base + each->offset))};
+    if (job->kwargs.type != MSGPACK_OBJECT_NIL)
+        members[count++] = (msgpack_object_kv){mw_text("kwargs"), job->kwargs};
     encode(out, mw_map(members, count));
+}
+
+void job_encode(const struct job *job, msgpack_sbuffer *out)
+{
+    encode_as(JOB_FORMAT_VERSION, job, out);
+    if (job->kwargs.type != MSGPACK_OBJECT_NIL || mw_service_holds_typed(out->data, out->size)) {
+        msgpack_sbuffer_clear(out);
+        encode_as(JOB_TYPED_VERSION, job, out);
+    }
 }
 
 bool job_decode(msgpack_object record, struct job *job)
 {
+    const int64_t version = integer_of(mw_member(record, "version"));
     char *base = (char *)job;
 
+    job->kwargs = mw_member(record, "kwargs");
     for (const struct field *each = values; each < values + COUNT_OF(values); each++)
         *(msgpack_object *)(base + each->offset) = mw_member(record, each->name);
     for (const struct field *each = numbers; each < numbers + COUNT_OF(numbers); each++)
         *(int64_t *)(base + each->offset) = integer_of(mw_member(record, each->name));
     for (job->state = JOB_QUEUED; job->state < JOB_STATE_COUNT; job->state++)
         if (is_text(mw_member(record, "state"), job_state_name(job->state)))
-            return integer_of(mw_member(record, "version")) == JOB_FORMAT_VERSION &&
+            return (version == JOB_FORMAT_VERSION || version == JOB_TYPED_VERSION) &&
                    job->method.type == MSGPACK_OBJECT_STR && job->pool.type == MSGPACK_OBJECT_STR;
     return false;
 }

@@ -9,6 +9,9 @@
 /* Of records, tickets and entries. A server leaves alone what has another. */
 #define JOB_FORMAT_VERSION 1
 
+/* Of a record with kwargs or typed values, which a server that knows neither would run wrongly. */
+#define JOB_TYPED_VERSION 2
+
 enum job_state {
     JOB_QUEUED,
     JOB_RUNNING,
@@ -23,7 +26,7 @@ struct job {
     int64_t revision;   /* its place in the bucket's stream; 0 if there is no such job */
     msgpack_zone *zone; /* holds what was read, and has room for more */
     enum job_state state;
-    msgpack_object id, method, pool, params, meta;
+    msgpack_object id, method, pool, params, kwargs, meta;
     msgpack_object progress, result, error;
     int64_t submitted, due, started, ended;
     int64_t retries, backoff_ms;

@@ -80,7 +80,8 @@ static void on_submitted(void *context, const struct job *job, const char *troub
     if (job->entry != order->job.entry)
         index_remove(order->job.entry);
     if (values_are_same(job->method, order->job.method) &&
-        values_are_same(job->params, order->job.params))
+        values_are_same(job->params, order->job.params) &&
+        values_are_same(job->kwargs, order->job.kwargs))
         return_once_issued(order, job, job->id);
     else
         errand_fail(&order->errand, MW_BAD_REQUEST, false,
@@ -107,9 +108,10 @@ static bool read_options(struct order *order, msgpack_object options)
         DELAY,
         RETRIES,
         BACKOFF,
+        KWARGS,
         OPTION_COUNT
     };
-    static const char *const names[] = {"id", "delay_ms", "retries", "backoff_ms", NULL};
+    static const char *const names[] = {"id", "delay_ms", "retries", "backoff_ms", "kwargs", NULL};
     struct errand *errand = &order->errand;
     struct job *job = &order->job;
     msgpack_object values[OPTION_COUNT];
@@ -125,6 +127,7 @@ static bool read_options(struct order *order, msgpack_object options)
         !errand_number(errand, "retries", values[RETRIES], RETRIES_MAX, &job->retries) ||
         !errand_number(errand, "backoff_ms", values[BACKOFF], YEAR_MS, &job->backoff_ms))
         return false;
+    job->kwargs = values[KWARGS];
     job->submitted = wall_ms();
     job->due = delay_ms > 0 ? job->submitted + delay_ms + 1 : 0;
     if (values[ID].type != MSGPACK_OBJECT_NIL)
@@ -166,8 +169,10 @@ static void job_submit(struct call *call, struct body params, msgpack_object met
     job->params = args[1].type != MSGPACK_OBJECT_NIL ? args[1] : mw_array(NULL, 0);
     job->meta = errand->meta;
     job->round = job_new_round();
-    if (job->params.type != MSGPACK_OBJECT_ARRAY && job->params.type != MSGPACK_OBJECT_MAP)
-        errand_fail(errand, MW_BAD_REQUEST, false, "params must be an array or a map");
+
+    const char *fault = settle_arguments(&job->params, &job->kwargs);
+    if (fault != NULL)
+        errand_fail(errand, MW_BAD_REQUEST, false, "%s", fault);
     else if (!ledger_fits(job, ROOM_FOR_OUTCOME))
         errand_fail(errand, MW_TOO_LARGE, false, "the job is over the NATS server's max_payload");
     else

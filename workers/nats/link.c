@@ -229,7 +229,7 @@ static void post(const struct publication *what, char *data)
     bool fits = exchange.letter_bytes < LETTER_BYTES_MAX;
     if (fits) {
         STAILQ_INSERT_TAIL(&exchange.letters, letter, entry);
-        exchange.letter_bytes += letter->size + MESSAGE_OVERHEAD;
+        exchange.letter_bytes += letter->size + room_for(what->header_text) + MESSAGE_OVERHEAD;
     }
     pthread_mutex_unlock(&exchange.lock);
     own.has_written = true;

@@ -17,6 +17,8 @@
 #define HEADER_TIMEOUT "X-Timeout-Ms"
 #define HEADER_META "Mwpool-Meta"
 #define HEADER_PULSE "Mwpool-Pulse"
+#define HEADER_KWARGS "Mwpool-Kwargs"
+#define HEADER_TYPED "Mwpool-Typed"
 
 /* A caller that asks for pulses gets an empty message this often until its reply. */
 #define PULSE_S 1.0

@@ -34,7 +34,8 @@ enum stage {
 struct pending {
     uint64_t msgid;
     char *subject, *meta;
-    msgpack_sbuffer params;
+    msgpack_sbuffer params; /* and then the kwargs, if it has any */
+    bool has_kwargs;
     enum stage stage;
     double deadline; /* the caller's */
     double due;      /* the end of this stage */
@@ -79,6 +80,8 @@ static natsStatus set_headers(natsMsg *message, const struct pending *pending)
         status = natsMsgHeader_Set(message, HEADER_PULSE, "1");
     if (status == NATS_OK && pending->meta != NULL)
         status = natsMsgHeader_Set(message, HEADER_META, pending->meta);
+    if (status == NATS_OK && pending->has_kwargs)
+        status = natsMsgHeader_Set(message, HEADER_KWARGS, "1");
     return status;
 }
 
@@ -111,6 +114,7 @@ static void enter(struct pending *pending, enum stage stage)
 void relay_call(uint64_t msgid, const char *method, msgpack_object params, msgpack_object options)
 {
     const msgpack_object meta = mw_member(options, "meta");
+    const msgpack_object kwargs = mw_member(options, "kwargs");
     struct pending *pending = zeroed(sizeof(*pending));
 
     pending->msgid = msgid;
@@ -118,6 +122,9 @@ void relay_call(uint64_t msgid, const char *method, msgpack_object params, msgpa
     pending->meta = meta.type == MSGPACK_OBJECT_MAP ? must(mw_json_from_object(&meta, 0)) : NULL;
     pending->deadline = steady_s() + (double)integer_of(mw_member(options, "timeout_ms")) / 1000;
     encode(&pending->params, params);
+    pending->has_kwargs = kwargs.type != MSGPACK_OBJECT_NIL;
+    if (pending->has_kwargs)
+        encode(&pending->params, kwargs);
     HASH_ADD(hh, pendings, msgid, sizeof(pending->msgid), pending);
     if (subject_can_hold(method))
         enter(pending, STAGE_SENT);

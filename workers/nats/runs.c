@@ -126,6 +126,7 @@ static void call(struct run *run, const struct job *job)
             .id = run->ticket.id,
             .method = method->name,
             .params = job->params,
+            .kwargs = job->kwargs,
             .meta = job->meta,
             .earlier_attempts = (uint32_t)(job->attempts - 1),
         };
@@ -310,7 +311,7 @@ static void on_progress(void *context UNUSED, const struct mw_event *event)
 bool runs_open(void)
 {
     tickets_open(take_ticket);
-    if (mw_subscribe("mwpool/job/progress", on_progress, NULL, NULL) == MW_OK)
+    if (mw_service_subscribe_typed("mwpool/job/progress", on_progress, NULL, NULL) == MW_OK)
         return true;
     mw_boot_error("cannot subscribe: %s", mw_last_error());
     return false;

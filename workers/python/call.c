@@ -19,22 +19,19 @@ static void on_answer(void *callback, const struct mw_answer *answer)
     Py_DECREF(callback);
 }
 
-static PyObject *call_blocking(struct mw_request *parent, const char *method, msgpack_object params,
-                               const struct mw_call_options *options)
+static PyObject *call_blocking(const struct mw_service_call *what)
 {
-    struct mw_answer *answer = mw_call(parent, method, params, options);
+    struct mw_answer *answer = mw_service_call(what);
     PyObject *outcome = answer_to_tuple(answer);
 
     mw_answer_free(answer);
     return outcome;
 }
 
-static PyObject *call_deferred(struct mw_request *parent, const char *method, msgpack_object params,
-                               const struct mw_call_options *options, PyObject *callback)
+static PyObject *call_deferred(const struct mw_service_call *what, PyObject *callback)
 {
     uint64_t number = 0;
-    enum mw_code code =
-        mw_call_start(parent, method, params, options, on_answer, callback, &number);
+    enum mw_code code = mw_service_call_start(what, on_answer, callback, &number);
 
     if (code != MW_OK)
         return request_outcome(code);
@@ -44,23 +41,32 @@ static PyObject *call_deferred(struct mw_request *parent, const char *method, ms
 
 static PyObject *call(PyObject *self UNUSED, PyObject *args)
 {
-    struct mw_call_options options = {.size = sizeof(options)};
-    struct mw_request *parent = NULL;
-    const char *method = NULL;
-    PyObject *params = NULL;
+    struct mw_service_call what = {.typed = true};
+    PyObject *positional = NULL;
+    PyObject *named = NULL;
     long long timeout_ms = 0;
     PyObject *callback = NULL;
-    msgpack_sbuffer encoded;
+    msgpack_sbuffer params;
+    msgpack_sbuffer kwargs = {0};
 
-    if (!PyArg_ParseTuple(args, "O&sOL|O", request_from_int, &parent, &method, &params, &timeout_ms,
-                          &callback) ||
-        !codec_encode(params, &encoded))
+    if (!PyArg_ParseTuple(args, "O&sO!O!L|O", request_from_int, &what.parent, &what.method,
+                          &PyTuple_Type, &positional, &PyDict_Type, &named, &timeout_ms, &callback))
         return NULL;
-    options.timeout_ms = timeout_ms;
-    msgpack_object value = mw_encoded(encoded.data, encoded.size);
-    PyObject *outcome = callback == NULL ? call_blocking(parent, method, value, &options)
-                                         : call_deferred(parent, method, value, &options, callback);
-    codec_release(&encoded);
+
+    const bool has_names = PyDict_Size(named) > 0;
+    const bool is_mixed = has_names && PyTuple_Size(positional) > 0;
+    if (!codec_encode(has_names && !is_mixed ? named : positional, &params))
+        return NULL;
+
+    PyObject *outcome = NULL;
+    if (!is_mixed || codec_encode(named, &kwargs)) {
+        what.timeout_ms = timeout_ms;
+        what.params = mw_encoded(params.data, params.size);
+        what.kwargs = is_mixed ? mw_encoded(kwargs.data, kwargs.size) : mw_nil();
+        outcome = callback == NULL ? call_blocking(&what) : call_deferred(&what, callback);
+    }
+    codec_release(&params);
+    codec_release(&kwargs);
     return outcome;
 }
 
@@ -81,18 +87,8 @@ static PyObject *decode(PyObject *self UNUSED, PyObject *encoded)
 static PyObject *decode_error(PyObject *self UNUSED, PyObject *encoded)
 {
     const char *bytes = PyBytes_AsString(encoded);
-    PyObject *members = NULL;
-    msgpack_unpacked error;
 
-    if (bytes == NULL)
-        return NULL;
-    msgpack_unpacked_init(&error);
-    if (msgpack_unpack_next(&error, bytes, (size_t)Py_SIZE(encoded), NULL) > 0)
-        members = codec_decode_members(&error.data.via.map);
-    else
-        PyErr_NoMemory(); /* the router has checked it */
-    msgpack_unpacked_destroy(&error);
-    return members;
+    return bytes != NULL ? codec_decode_items(bytes, (size_t)Py_SIZE(encoded)) : NULL;
 }
 
 PyMethodDef call_functions[] = {

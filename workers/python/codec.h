@@ -5,7 +5,7 @@
 
 #include <Python.h>
 #include <msgpack.h>
-#include <mwpool/worker.h>
+#include <mwpool/service.h>
 #include <stdbool.h>
 
 /* Finds mwpool._codec. No value may encode to more than `max_bytes`. */
@@ -26,16 +26,35 @@ PyObject *codec_decode_object(const msgpack_object *value);
 /* The members of a map, which does not itself pass through the hook. */
 PyObject *codec_decode_members(const msgpack_object_map *map);
 
+/* The same from bytes; or the items of an array, as a tuple. */
+PyObject *codec_decode_items(const void *data, size_t size);
+
 /* Gives a tuple in `*args`, and in `*keywords` a dict, or NULL if no argument is named. */
 bool codec_decode_arguments(struct mw_request *request, PyObject **args, PyObject **keywords);
 
 /* What encode.c and decode.c share. */
 struct codec {
     PyObject *simplify, *revive, *as_key, *ext_type; /* from mwpool._codec */
-    PyObject *encode_hook, *decode_hook;             /* or None */
+    PyObject *typed_type, *private_copy;
+    PyObject *pack, *unpack;             /* ours, for what sets and arrays hold */
+    PyObject *encode_hook, *decode_hook; /* or None */
     size_t max_bytes;
 };
 
 extern struct codec codec;
+
+PyObject *codec_pack(PyObject *self, PyObject *value);
+PyObject *codec_unpack(PyObject *self, PyObject *buffer);
+
+/* The stable ABI of Python 3.9 has PyMemoryView_FromMemory, but not the names of its flags. */
+enum {
+    VIEW_READ = 0x100,
+    VIEW_WRITE = 0x200,
+};
+
+enum {
+    TYPED_EXTENSION = -63,         /* as in mwpool/_typed.py */
+    LARGE_BYTES = 4 * 1024 * 1024, /* from here on numpy uses huge pages */
+};
 
 #endif

@@ -57,6 +57,29 @@ static PyObject *decode_map(const msgpack_object_map *map)
     return replacement;
 }
 
+/* Python code may hold on to what it is given, so it gets a copy. */
+static PyObject *copy_of(const msgpack_object_ext *ext)
+{
+    if (ext->type != TYPED_EXTENSION || ext->size < LARGE_BYTES)
+        return PyBytes_FromStringAndSize(ext->ptr, ext->size);
+
+    PyObject *view = PyMemoryView_FromMemory((char *)ext->ptr, ext->size, VIEW_READ);
+    PyObject *copy =
+        view != NULL ? PyObject_CallFunctionObjArgs(codec.private_copy, view, NULL) : NULL;
+    Py_XDECREF(view);
+    return copy;
+}
+
+static PyObject *decode_extension(const msgpack_object_ext *ext)
+{
+    PyObject *data = copy_of(ext);
+
+    if (data == NULL)
+        return NULL;
+    return PyObject_CallFunction(codec.revive, "iNOO", (int)ext->type, data, codec.decode_hook,
+                                 codec.unpack);
+}
+
 PyObject *codec_decode_object(const msgpack_object *value)
 {
     const msgpack_object_union *via = &value->via;
@@ -82,8 +105,7 @@ PyObject *codec_decode_object(const msgpack_object *value)
     case MSGPACK_OBJECT_MAP:
         return decode_map(&via->map);
     case MSGPACK_OBJECT_EXT:
-        return PyObject_CallFunction(codec.revive, "iy#O", (int)via->ext.type, via->ext.ptr,
-                                     (Py_ssize_t)via->ext.size, codec.decode_hook);
+        return decode_extension(&via->ext);
     }
     Py_RETURN_NONE;
 }
@@ -131,26 +153,58 @@ PyObject *codec_decode(const void *data, size_t size)
     return decoded;
 }
 
+/* The router has not looked inside the typed value that these bytes come from. */
+PyObject *codec_unpack(PyObject *self, PyObject *buffer)
+{
+    PyObject *bytes = PyBytes_FromObject(buffer);
+    PyObject *value = NULL;
+
+    (void)self;
+    if (bytes == NULL)
+        return NULL;
+    if (mw_service_check_params(PyBytes_AsString(bytes), (size_t)Py_SIZE(bytes)) == MW_OK)
+        value = codec_decode(PyBytes_AsString(bytes), (size_t)Py_SIZE(bytes));
+    else
+        PyErr_SetString(PyExc_ValueError, "a typed value is malformed, or nests too deeply");
+    Py_DECREF(bytes);
+    return value;
+}
+
+PyObject *codec_decode_items(const void *data, size_t size)
+{
+    msgpack_object list;
+    msgpack_zone *zone = unpack(data, size, &list);
+    PyObject *decoded = NULL;
+
+    if (zone == NULL)
+        return NULL;
+    if (list.type == MSGPACK_OBJECT_ARRAY)
+        decoded = fill(PyTuple_New(list.via.array.size), PyTuple_SetItem, &list.via.array);
+    else if (list.type == MSGPACK_OBJECT_MAP)
+        decoded = codec_decode_members(&list.via.map);
+    else
+        PyErr_SetString(PyExc_ValueError, "they are neither an array nor a map");
+    release_zone(zone);
+    return decoded;
+}
+
 bool codec_decode_arguments(struct mw_request *request, PyObject **args, PyObject **keywords)
 {
     size_t size = 0;
     const void *data = mw_params_bytes(request, &size);
-    msgpack_object params;
-    msgpack_zone *zone = unpack(data, size, &params);
 
-    *args = NULL;
     *keywords = NULL;
-    if (zone == NULL)
+    *args = codec_decode_items(data, size);
+    if (*args == NULL)
         return false;
-    if (params.type == MSGPACK_OBJECT_ARRAY) {
-        *args = fill(PyTuple_New(params.via.array.size), PyTuple_SetItem, &params.via.array);
-    } else if (params.type == MSGPACK_OBJECT_MAP) {
-        *keywords = codec_decode_members(&params.via.map);
-        *args = *keywords != NULL ? PyTuple_New(0) : NULL;
-    } else {
-        PyErr_SetString(PyExc_ValueError, "they are neither an array nor a map");
+    if (!PyTuple_CheckExact(*args)) {
+        *keywords = *args;
+        *args = PyTuple_New(0);
+    } else if ((data = mw_service_kwargs(request, &size)) != NULL) {
+        *keywords = codec_decode_items(data, size);
+        if (*keywords == NULL)
+            Py_CLEAR(*args);
     }
-    release_zone(zone);
     if (*args == NULL)
         Py_CLEAR(*keywords);
     return *args != NULL;

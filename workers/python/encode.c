@@ -1,7 +1,11 @@
 /* encode.c: Python values to MessagePack. Runs in a worker, on any thread that holds the GIL. */
 #include "codec.h"
 
+#include <sys/mman.h>
+#include <sys/param.h>
+
 enum {
+    HUGE_PAGE_BYTES = 2 * 1024 * 1024,
     DEPTH_MAX = 29,             /* the wire's limit, less the message around the value */
     SPARE_BYTES_MAX = 64 * 1024 /* a larger buffer is not worth its memory in an idle worker */
 };
@@ -10,17 +14,25 @@ enum {
  * since a hook can let another thread in. */
 static msgpack_sbuffer spare;
 
+static PyObject *inner_overflow; /* what codec_pack last raised at one of our limits */
+
 static bool encode_value(msgpack_packer *out, PyObject *value, int depth);
+
+static bool fits(const msgpack_sbuffer *buffer, size_t size)
+{
+    if (size <= codec.max_bytes - buffer->size)
+        return true;
+    PyErr_Format(PyExc_OverflowError, "it is larger than max_message, which is %zu bytes",
+                 codec.max_bytes);
+    return false;
+}
 
 static int append(void *target, const char *data, size_t size)
 {
     msgpack_sbuffer *buffer = target;
 
-    if (size > codec.max_bytes - buffer->size) {
-        PyErr_Format(PyExc_OverflowError, "it is larger than max_message, which is %zu bytes",
-                     codec.max_bytes);
+    if (!fits(buffer, size))
         return -1;
-    }
     if (msgpack_sbuffer_write(buffer, data, size) != 0) {
         PyErr_NoMemory();
         return -1;
@@ -52,15 +64,103 @@ static bool encode_ext(msgpack_packer *out, PyObject *value)
     return done;
 }
 
+/* As numpy does for its arrays: filling small pages costs three times what the copy does. */
+static void ask_for_huge_pages(char *block, size_t size)
+{
+    const size_t skipped = -(uintptr_t)block % HUGE_PAGE_BYTES;
+
+    (void)madvise(block + skipped, (size - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
+                  MADV_HUGEPAGE); /* or they stay small */
+}
+
+static bool reserve(msgpack_sbuffer *buffer, size_t size)
+{
+    if (!fits(buffer, size))
+        return false;
+    if (size <= buffer->alloc - buffer->size)
+        return true;
+
+    size_t capacity = MAX(buffer->size + size + SPARE_BYTES_MAX, 2 * buffer->alloc);
+    char *data = realloc(buffer->data, capacity);
+    if (data == NULL) {
+        PyErr_NoMemory();
+        return false;
+    }
+    buffer->data = data;
+    buffer->alloc = capacity;
+    if (size >= LARGE_BYTES)
+        ask_for_huge_pages(data + buffer->size, size);
+    return true;
+}
+
+/* The stable ABI of Python 3.9 cannot read a view's bytes, so this is `room[:] = part`. */
+static bool append_part(msgpack_sbuffer *buffer, PyObject *part)
+{
+    if (PyBytes_Check(part))
+        return append(buffer, PyBytes_AsString(part), (size_t)Py_SIZE(part)) == 0;
+
+    Py_ssize_t size = PyObject_Length(part);
+    if (size < 0 || !reserve(buffer, (size_t)size))
+        return false;
+
+    PyObject *room = PyMemoryView_FromMemory(buffer->data + buffer->size, size, VIEW_WRITE);
+    PyObject *all = room != NULL ? PySlice_New(NULL, NULL, NULL) : NULL;
+    bool done = all != NULL && PyObject_SetItem(room, all, part) == 0;
+    Py_XDECREF(all);
+    Py_XDECREF(room);
+    buffer->size += done ? (size_t)size : 0;
+    return done;
+}
+
+static bool encode_typed(msgpack_packer *out, PyObject *typed)
+{
+    PyObject *parts = PyObject_GetAttrString(typed, "parts");
+    PyObject *total = parts != NULL ? PyObject_GetAttrString(typed, "size") : NULL;
+    size_t size = total != NULL ? PyLong_AsSize_t(total) : 0;
+    bool done = PyErr_Occurred() == NULL && fits(out->data, size) &&
+                msgpack_pack_ext(out, size, TYPED_EXTENSION) == 0;
+
+    for (Py_ssize_t i = 0; done && i < PyTuple_Size(parts); i++)
+        done = append_part(out->data, PyTuple_GetItem(parts, i));
+    Py_XDECREF(total);
+    Py_XDECREF(parts);
+    return done;
+}
+
+/* A limit of ours is known from a hook's own OverflowError by having no traceback. It gains one on
+ * its way out of a set or an array, so it is raised afresh. */
+static void restore_overflow(void)
+{
+    PyObject *type = NULL;
+    PyObject *error = NULL;
+    PyObject *traceback = NULL;
+
+    PyErr_Fetch(&type, &error, &traceback);
+    if (error != NULL && error == inner_overflow) {
+        PyErr_Format(PyExc_OverflowError, "%S", error);
+        Py_XDECREF(type);
+        Py_XDECREF(error);
+        Py_XDECREF(traceback);
+    } else {
+        PyErr_Restore(type, error, traceback);
+    }
+    Py_CLEAR(inner_overflow);
+}
+
 /* What the table or the hook makes of a value that is not plain. */
 static bool encode_other(msgpack_packer *out, PyObject *value, int depth)
 {
-    PyObject *simple = PyObject_CallFunctionObjArgs(codec.simplify, value, codec.encode_hook, NULL);
+    PyObject *simple =
+        PyObject_CallFunctionObjArgs(codec.simplify, value, codec.encode_hook, codec.pack, NULL);
     bool done = false;
 
-    if (simple == NULL)
+    if (simple == NULL) {
+        restore_overflow();
         return false;
-    if (PyObject_TypeCheck(simple, (PyTypeObject *)codec.ext_type))
+    }
+    if (PyObject_TypeCheck(simple, (PyTypeObject *)codec.typed_type))
+        done = encode_typed(out, simple);
+    else if (PyObject_TypeCheck(simple, (PyTypeObject *)codec.ext_type))
         done = encode_ext(out, simple);
     else if (simple != value)
         done = encode_value(out, simple, depth);
@@ -198,4 +298,34 @@ void codec_release(msgpack_sbuffer *out)
         msgpack_sbuffer_destroy(out);
     }
     msgpack_sbuffer_init(out);
+}
+
+static void note_overflow(void)
+{
+    PyObject *type = NULL;
+    PyObject *error = NULL;
+    PyObject *traceback = NULL;
+
+    PyErr_Fetch(&type, &error, &traceback);
+    if (type == PyExc_OverflowError && traceback == NULL) {
+        PyErr_NormalizeException(&type, &error, &traceback);
+        Py_CLEAR(inner_overflow);
+        Py_XINCREF(error);
+        inner_overflow = error;
+    }
+    PyErr_Restore(type, error, traceback);
+}
+
+PyObject *codec_pack(PyObject *self, PyObject *value)
+{
+    msgpack_sbuffer encoded;
+
+    (void)self;
+    if (!codec_encode(value, &encoded)) {
+        note_overflow();
+        return NULL;
+    }
+    PyObject *bytes = PyBytes_FromStringAndSize(encoded.data, (Py_ssize_t)encoded.size);
+    codec_release(&encoded);
+    return bytes;
 }

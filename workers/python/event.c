@@ -44,7 +44,7 @@ static PyObject *subscribe(PyObject *self UNUSED, PyObject *args)
     if (!PyArg_ParseTuple(args, "sO:subscribe", &glob, &callback))
         return NULL;
     enum mw_code code =
-        mw_subscribe(glob, callback != Py_None ? on_event : NULL, callback, &number);
+        mw_service_subscribe_typed(glob, callback != Py_None ? on_event : NULL, callback, &number);
     return code == MW_OK ? PyLong_FromUnsignedLongLong(number) : request_outcome(code);
 }
 

@@ -74,11 +74,15 @@ static enum mw_code start_call(struct attempt *attempt)
     if (!db_next(inputs))
         return MW_UNAVAILABLE;
 
+    const msgpack_object_bin arguments = db_bytes(inputs, 1);
+    const size_t params_size = mw_service_value_size(arguments.ptr, arguments.size);
+    const size_t kwargs_size = arguments.size - params_size;
     const struct mw_service_job job = {
         .id = attempt->id,
         .method = attempt->method->name,
         .meta = db_encoded(inputs, 0),
-        .params = db_encoded(inputs, 1),
+        .params = mw_encoded(arguments.ptr, params_size),
+        .kwargs = kwargs_size > 0 ? mw_encoded(arguments.ptr + params_size, kwargs_size) : mw_nil(),
         .earlier_attempts = (uint32_t)attempt->number - 1,
     };
     return mw_service_start_job(&job, on_answer, attempt, &attempt->call);

@@ -4,6 +4,7 @@
 #include "history.h"
 
 #include <fnmatch.h>
+#include <mwpool/service.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/queue.h>
@@ -169,7 +170,7 @@ bool history_open(void)
     bool ok = !listening || mw_subscribe(MARK_TAG, on_mark, NULL, NULL) == MW_OK;
     for (uint32_t i = 0; ok && i < kept.size; i++) {
         globs[i] = copy_bytes(kept.ptr[i].via.str.ptr, kept.ptr[i].via.str.size);
-        ok = mw_subscribe(globs[i], on_event, globs[i], NULL) == MW_OK;
+        ok = mw_service_subscribe_typed(globs[i], on_event, globs[i], NULL) == MW_OK;
     }
     if (!ok)
         mw_boot_error("cannot subscribe to jobs.events: %s", mw_last_error());

@@ -21,6 +21,8 @@ static const char *read_option(const struct mw_arg *arg, msgpack_object value)
         if (!is_count && !(is_float && value.via.f64 >= 0))
             return "a number of seconds since 1970";
         *(double *)arg->variable = is_count ? (double)value.via.i64 : value.via.f64;
+    } else if (arg->type == MW_TYPE_ANY) {
+        *(msgpack_object *)arg->variable = value;
     } else {
         msgpack_object_str text = value.via.str;
 

@@ -5,8 +5,8 @@
 #include <mwpool/worker.h>
 
 /* Checks a map of options against `args`, or refuses the request. Nil is an empty map. A variable
- * is an int64_t, a double for a time, or a TEXT_OPTION, which is the caller's to free, even on
- * failure. */
+ * is an int64_t, a double for a time, a msgpack_object, or a TEXT_OPTION, which is the caller's to
+ * free, even on failure. */
 bool read_options(struct mw_request *request, msgpack_object map, const struct mw_arg *args,
                   size_t count);
 /* clang-format off */

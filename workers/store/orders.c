@@ -39,7 +39,7 @@ struct order {
     enum finding finding;
 
     const char *method; /* these are a submit's */
-    msgpack_object params;
+    msgpack_object params, kwargs;
     int64_t delay_ms, retries, backoff_ms;
     STAILQ_ENTRY(order) entry;
 };
@@ -60,17 +60,27 @@ static void place(const struct order *order)
     batch_soon();
 }
 
-static bool is_same_job(const struct order *order, const char *method, msgpack_object_bin params)
+/* Past the last stored value, the next is nil. */
+static bool next_is_same(msgpack_object_bin bytes, size_t *offset, msgpack_object value)
 {
     msgpack_unpacked stored;
 
+    if (*offset == bytes.size)
+        return value.type == MSGPACK_OBJECT_NIL;
     msgpack_unpacked_init(&stored);
     bool same =
-        strcmp(method, order->method) == 0 &&
-        msgpack_unpack_next(&stored, params.ptr, params.size, NULL) == MSGPACK_UNPACK_SUCCESS &&
-        values_are_same(stored.data, order->params);
+        msgpack_unpack_next(&stored, bytes.ptr, bytes.size, offset) == MSGPACK_UNPACK_SUCCESS &&
+        values_are_same(stored.data, value);
     msgpack_unpacked_destroy(&stored);
     return same;
+}
+
+static bool is_same_job(const struct order *order, const char *method, msgpack_object_bin arguments)
+{
+    size_t offset = 0;
+
+    return strcmp(method, order->method) == 0 && next_is_same(arguments, &offset, order->params) &&
+           next_is_same(arguments, &offset, order->kwargs);
 }
 
 static void insert(const struct order *order, msgpack_object meta, msgpack_object params)
@@ -99,6 +109,8 @@ static enum finding write_submit(const struct order *order)
 
     size_t meta_size = bytes.size;
     encode(&bytes, order->params);
+    if (order->kwargs.type != MSGPACK_OBJECT_NIL)
+        encode(&bytes, order->kwargs);
 
     enum finding finding = FOUND_WORK;
     if (!retention_could_fit(bytes.size))
@@ -162,10 +174,12 @@ static bool check_method(struct mw_request *request, const char *name)
     return false;
 }
 
-static bool check_submit(const struct order *order)
+static bool check_submit(struct order *order)
 {
-    if (order->params.type != MSGPACK_OBJECT_ARRAY && order->params.type != MSGPACK_OBJECT_MAP)
-        refuse(order->request, MW_BAD_REQUEST, "params must be an array or a map");
+    const char *fault = settle_arguments(&order->params, &order->kwargs);
+
+    if (fault != NULL)
+        refuse(order->request, MW_BAD_REQUEST, "%s", fault);
     else if (order->id != NULL && strlen(order->id) > ID_MAX)
         refuse(order->request, MW_BAD_REQUEST, "id may be %d bytes long at most", ID_MAX);
     else if (order->delay_ms > YEAR_MS || order->backoff_ms > YEAR_MS)
@@ -181,18 +195,19 @@ void job_submit(struct mw_request *request)
 {
     static const struct order_kind kind = {write_submit, answer_submit};
     const char *method = NULL;
-    msgpack_object params = mw_array(NULL, 0), options = mw_nil();
+    msgpack_object params = mw_array(NULL, 0), kwargs = mw_nil(), options = mw_nil();
     char *id = NULL;
     int64_t delay_ms = 0, retries = 0, backoff_ms = BACKOFF_DEFAULT_MS;
 
     bool readable = MW_ARGS(request, MW_ARG(method), MW_OPTIONAL(params), MW_OPTIONAL(options)) &&
                     READ_OPTIONS(request, options, TEXT_OPTION(id), MW_ARG(delay_ms),
-                                 MW_ARG(retries), MW_ARG(backoff_ms));
+                                 MW_ARG(retries), MW_ARG(backoff_ms), MW_ARG(kwargs));
     struct order order = {.request = request,
                           .kind = &kind,
                           .id = id,
                           .method = method,
                           .params = params,
+                          .kwargs = kwargs,
                           .delay_ms = delay_ms,
                           .retries = retries,
                           .backoff_ms = backoff_ms};

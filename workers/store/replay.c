@@ -25,6 +25,7 @@ struct range {
     double since;
     int64_t cursor; /* the last row already seen */
     int64_t through;
+    bool typed; /* its reader is */
 };
 
 /* What could be fired may be too large, or nest too deep, with a page around it. */
@@ -47,12 +48,12 @@ static void add_gap(struct page *page, msgpack_object_kv time, int64_t missed)
 }
 
 static void add_event(struct page *page, msgpack_object_kv time, const char *tag,
-                      msgpack_object_bin bytes)
+                      const msgpack_sbuffer *bytes)
 {
     msgpack_unpacked data;
 
     msgpack_unpacked_init(&data);
-    (void)msgpack_unpack_next(&data, bytes.ptr, bytes.size, NULL); /* or it stays nil */
+    (void)msgpack_unpack_next(&data, bytes->data, bytes->size, NULL); /* or it stays nil */
 
     const msgpack_object event =
         MW_MAP(time, {mw_text("tag"), mw_text(tag)}, {mw_text("data"), data.data});
@@ -63,21 +64,40 @@ static void add_event(struct page *page, msgpack_object_kv time, const char *tag
     msgpack_unpacked_destroy(&data);
 }
 
-static void add_row(struct page *page, sqlite3_stmt *row, const char *glob)
+/* The router would spell a whole page, and one event that grew too large would bar all the rest. */
+static bool read_data(sqlite3_stmt *row, bool typed, msgpack_sbuffer *data)
 {
-    const msgpack_object_kv time = {mw_text("time"), time_value(sqlite3_column_int64(row, 1))};
+    const msgpack_object_bin bytes = db_bytes(row, 4);
 
-    if (sqlite3_column_type(row, 2) == SQLITE_NULL)
-        add_gap(page, time, sqlite3_column_int64(row, 3));
-    else if (fnmatch(glob, db_text(row, 2), 0) == 0)
-        add_event(page, time, db_text(row, 2), db_bytes(row, 4));
+    if (bytes.size > 0 && msgpack_sbuffer_write(data, bytes.ptr, bytes.size) != 0)
+        abort();
+    return typed || mw_service_spell_plainly(data) == MW_OK;
+}
+
+/* False if the row must wait for the next page. */
+static bool add_row(struct page *page, sqlite3_stmt *row, const struct range *range)
+{
+    const size_t page_bytes = MIN(PAGE_BYTES, mw_setting("max_message").via.u64 / 2);
+    const msgpack_object_kv time = {mw_text("time"), time_value(sqlite3_column_int64(row, 1))};
+    const bool is_gap = sqlite3_column_type(row, 2) == SQLITE_NULL;
+    msgpack_sbuffer data = {0};
+
+    if (!is_gap && fnmatch(range->glob, db_text(row, 2), 0) != 0)
+        return true;
+
+    const bool readable = !is_gap && read_data(row, range->typed, &data);
+    const bool has_room = page->count == 0 || page->bytes.size + data.size <= page_bytes;
+    if (has_room && readable)
+        add_event(page, time, db_text(row, 2), &data);
+    else if (has_room)
+        add_gap(page, time, is_gap ? sqlite3_column_int64(row, 3) : 1);
+    msgpack_sbuffer_destroy(&data);
+    return has_room;
 }
 
 /* Moves the range's cursor on. Returns whether there may be more. */
 static bool fill_page(struct page *page, struct range *range)
 {
-    const size_t page_bytes = MIN(PAGE_BYTES, mw_setting("max_message").via.u64 / 2);
-
     if (range->cursor == 0 && range->since > 0)
         range->cursor = db_number(DB_QUERY("SELECT coalesce((SELECT seq - 1 FROM events"
                                            " WHERE time >= ? ORDER BY time, seq LIMIT 1),"
@@ -89,10 +109,8 @@ static bool fill_page(struct page *page, struct range *range)
         "SELECT seq, time, tag, missed, data FROM events WHERE seq > ? AND seq <= ? ORDER BY seq",
         mw_int(range->cursor), mw_int(range->through));
     for (int seen = 0; db_next(rows); seen++) {
-        if (seen == ROWS_PER_PAGE ||
-            (page->count > 0 && page->bytes.size + db_bytes(rows, 4).size > page_bytes))
+        if (seen == ROWS_PER_PAGE || !add_row(page, rows, range))
             return true;
-        add_row(page, rows, range->glob);
         range->cursor = sqlite3_column_int64(rows, 0);
     }
     return false;
@@ -122,6 +140,7 @@ void event_history(struct mw_request *request)
     if (history_check_kept(request) && lone_map(request, &filter) &&
         READ_OPTIONS(request, filter, TEXT_OPTION(glob), MW_ARG(since), MW_ARG(cursor),
                      MW_ARG(through)))
-        answer_page(request, (struct range){glob != NULL ? glob : "*", since, cursor, through});
+        answer_page(request, (struct range){glob != NULL ? glob : "*", since, cursor, through,
+                                            mw_service_caller_is_typed(request)});
     free(glob);
 }

@@ -28,7 +28,8 @@ const char schema_sql[] =
     "CREATE INDEX jobs_by_due ON jobs (due) WHERE due IS NOT NULL;"
     "CREATE INDEX jobs_by_ended ON jobs (ended) WHERE ended IS NOT NULL;"
 
-    /* Apart, so that a change of state does not write large parameters again. */
+    /* Apart, so that a change of state does not write large parameters again. In `params` the map
+     * of kwargs, if the job has one, follows the array. */
     "CREATE TABLE inputs (seq INTEGER PRIMARY KEY, meta BLOB NOT NULL, params BLOB NOT NULL);"
 
     "CREATE TABLE counts (state INTEGER PRIMARY KEY, jobs INTEGER NOT NULL);"

@@ -3,6 +3,8 @@
  * a file that it cannot use fails only its own methods. */
 #include <signal.h>
 
+#include <mwpool/service.h>
+
 #include "attempts.h"
 #include "batch.h"
 #include "clock.h"
@@ -55,7 +57,8 @@ static void *open_store(void *context UNUSED)
     bool has_work = db_exists() || settings.events.size > 0;
     if (mw_subscribe("mwpool/stopping", on_stopping, NULL, NULL) != MW_OK ||
         mw_subscribe("mwpool/reload", on_reload, NULL, NULL) != MW_OK ||
-        mw_subscribe("mwpool/job/progress", attempts_note_progress, NULL, NULL) != MW_OK ||
+        mw_service_subscribe_typed("mwpool/job/progress", attempts_note_progress, NULL, NULL) !=
+            MW_OK ||
         (has_work && mw_call_start(NULL, "pool.methods", mw_nil(), NULL, on_router_heard, NULL,
                                    NULL) != MW_OK)) {
         mw_boot_error("cannot reach the router: %s", mw_last_error());
@@ -77,8 +80,8 @@ static void close_store(void *handle UNUSED, void *context UNUSED)
 
 static const struct mw_method methods[] = {
     {"job.submit", job_submit,
-     "Store a job, to be run later: [method, params, {id, delay_ms, retries, backoff_ms}].",
-     .deferred = true},
+     "Store a job, to be run later: [method, params, {id, kwargs, delay_ms, retries, backoff_ms}].",
+     .deferred = true, .typed_ = true},
     {"job.get", job_get, "Describe a job: [id].", READER},
     {"job.wait", job_wait, "Describe a job once it has ended: [id] or [id, timeout_ms].", READER,
      .timeout_ms = YEAR_MS},

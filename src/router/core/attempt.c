@@ -17,6 +17,8 @@ void attempt_begin(struct worker *worker, struct request *request, int64_t cost_
         .offer_number = worker->next_offer++,
         .deferred = spec->deferred,
         .idempotent = spec->idempotent,
+        .timeout_is_set = spec->timeout_is_set,
+        .idempotent_is_set = spec->idempotent_is_set,
         .cost_ns = cost_ns,
         .timeout_ns = spec->timeout_ns,
         .offered_ns = core->now_ns,

@@ -214,7 +214,9 @@ bool builtin_serve(const struct call *call)
     for (const struct builtin *b = builtins; b < builtins + COUNT_OF(builtins); b++) {
         if (!span_is(call->method, b->name))
             continue;
-        if (may_call(call->client, b))
+        if (call->kwargs.size > 0)
+            admit_refusal(call, MW_BAD_REQUEST, "%s " MIXED_ARGUMENTS_REFUSAL, b->name);
+        else if (may_call(call->client, b))
             b->serve(call);
         else if (b->audience == ADMIN)
             admit_refusal(call, MW_DENIED,

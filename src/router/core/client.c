@@ -2,6 +2,10 @@
 #include "base/text.h"
 #include "router/core/internal.h"
 
+enum {
+    SPELLING_EFFORT = 5, /* of a byte */
+};
+
 void client_init(struct client *client, struct core *core, const struct client_ops *ops,
                  const struct access *access, const char *origin)
 {
@@ -17,6 +21,16 @@ void client_answer(struct client *client, const struct reply_to *to, const struc
     client->core->answered++;
     if (!client->gone && !to->notification)
         client->ops->answer(client, to, error, result);
+}
+
+struct plain_outcome client_spell_plainly(struct core *core, struct buf *out, struct span value,
+                                          unsigned enclosing)
+{
+    const struct plain_outcome outcome =
+        plain_spell(out, value, enclosing, core->settings.max_message);
+
+    core->effort += outcome.work * SPELLING_EFFORT;
+    return outcome;
 }
 
 /* Callers behind a ZeroMQ proxy are one client, and only their envelopes tell their msgids apart.

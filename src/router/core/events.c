@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "router/core/internal.h"
 #include "wire/pack.h"
+#include "wire/typed.h"
 
 #define UNSENT_MAX_BYTES (8 * MIB)
 
@@ -25,6 +26,7 @@ struct subscriber {
     char **globs;
     size_t glob_count;
     size_t pattern_bytes;
+    bool typed;      /* as its latest event.subscribe said */
     uint64_t missed; /* events dropped that it has not been told of */
     TAILQ_ENTRY(subscriber) entry;
     TAILQ_ENTRY(subscriber) client_entry;
@@ -122,8 +124,10 @@ const char *events_subscribe(const struct call *call, struct span glob)
 {
     struct subscriber *subscriber = subscriber_find(call);
 
-    if (subscriber != NULL && find_glob(subscriber, glob) != NULL)
+    if (subscriber != NULL && find_glob(subscriber, glob) != NULL) {
+        subscriber->typed = call->to.typed;
         return NULL;
+    }
     char *text = xmemdup(glob.data, glob.size);
     const char *problem = check_room(call->client, subscriber, pattern_bytes_of(text));
     if (problem != NULL) {
@@ -132,6 +136,7 @@ const char *events_subscribe(const struct call *call, struct span glob)
     }
     if (subscriber == NULL)
         subscriber = subscriber_create(call->client, call->to.envelope);
+    subscriber->typed = call->to.typed;
     subscriber->globs =
         xreallocarray(subscriber->globs, subscriber->glob_count + 1, sizeof(char *));
     subscriber->globs[subscriber->glob_count++] = text;
@@ -208,33 +213,67 @@ static struct span pack_notification(struct buf *out, struct span tag, struct sp
     return buf_span(out);
 }
 
+/* An event as one kind of subscriber reads it, made when the first of them wants it. */
+struct edition {
+    struct event event;
+    struct buf notification, plain;
+    bool made, failed;
+};
+
+static void make_edition(struct core *core, struct edition *edition, bool spells)
+{
+    struct event *event = &edition->event;
+
+    edition->made = true;
+    if (spells) {
+        edition->failed =
+            client_spell_plainly(core, &edition->plain, event->data, AROUND_EVENT_DATA).code !=
+            MW_OK;
+        event->data = buf_span(&edition->plain);
+    }
+    event->notification =
+        pack_notification(&edition->notification, span_of(event->tag), event->data);
+    edition->failed |= edition->notification.failed;
+}
+
+static void deliver(struct subscriber *subscriber, const struct edition *edition)
+{
+    struct client *client = subscriber->client;
+    const bool misses = client->unsent_bytes >= UNSENT_MAX_BYTES || edition->failed;
+
+    if (misses) {
+        subscriber->missed++;
+        client->has_missed = true;
+        client->core->events_missed++;
+    }
+    events_catch_up(client);
+    if (!misses)
+        client->ops->event(client, subscriber->envelope, &edition->event);
+}
+
 void events_fire(struct core *core, struct span tag, struct span data)
 {
     char text[TAG_MAX + 1];
-    struct event event = {.tag = text, .data = data};
-    struct buf notification = {0};
+    struct edition as_fired = {.event = {.tag = text, .data = data}};
+    struct edition plain = as_fired;
+    const bool holds_typed = !TAILQ_EMPTY(&core->subscribers) && typed_is_in(data);
     struct subscriber *subscriber;
 
     core->events_fired++;
     text_copy(text, sizeof(text), tag);
     TAILQ_FOREACH (subscriber, &core->subscribers, entry) {
-        struct client *client = subscriber->client;
+        struct edition *edition = holds_typed && !subscriber->typed ? &plain : &as_fired;
 
         core->effort += subscriber->glob_count * GLOB_EFFORT + subscriber->pattern_bytes * tag.size;
         if (!wants(subscriber, text))
             continue;
-        if (notification.size == 0)
-            event.notification = pack_notification(&notification, tag, data);
-        if (client->unsent_bytes >= UNSENT_MAX_BYTES || notification.failed) {
-            subscriber->missed++;
-            client->has_missed = true;
-            core->events_missed++;
-        } else {
-            events_catch_up(client);
-            client->ops->event(client, subscriber->envelope, &event);
-        }
+        if (!edition->made)
+            make_edition(core, edition, edition == &plain);
+        deliver(subscriber, edition);
     }
-    buf_release(&notification);
+    buf_release(&as_fired.notification);
+    buf_release(&plain.notification);
+    buf_release(&plain.plain);
 }
 
 static void pack_key_encoded(struct buf *out, const char *key, struct span value)

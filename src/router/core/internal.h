@@ -3,6 +3,7 @@
 #define MW_ROUTER_CORE_INTERNAL_H
 
 #include "router/core/core.h"
+#include "wire/plain.h"
 
 /* How long past an attempt's limit its caller waits for a verdict. The promise is 250 ms. */
 #define VERDICT_WAIT_NS (240 * MILLISECOND)
@@ -23,6 +24,10 @@ void client_remove_request(struct client *client, struct request *request);
 bool client_cancel(struct client *client, int64_t msgid, struct span envelope);
 bool client_may_call(const struct client *client, struct span method, bool admin);
 
+/* For a client that has not asked for typed values: plain_spell, within max_message. */
+struct plain_outcome client_spell_plainly(struct core *core, struct buf *out, struct span value,
+                                          unsigned enclosing);
+
 /* access_log.c */
 void access_log_write(const struct call *call, const struct wire_error *error, uint64_t request,
                       int64_t took_ns);
@@ -36,7 +41,8 @@ struct request_id request_id_text(uint64_t id);
 struct request *request_create(const struct call *call);
 void request_set_method(struct request *request, struct method *method);
 
-/* The one place where a request is answered. It fills in the error's `request` and `attempts`.
+/* The one place where a request is answered. It fills in the error's `request` and `attempts`,
+ * and spells typed values plainly unless the caller reads them.
  * The request must be LOOSE, and is then freed, or STARTED, and its worker is then told. */
 void request_answer(struct request *request, struct wire_error *error, struct span result);
 

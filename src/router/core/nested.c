@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "router/core/internal.h"
 #include "wire/message.h"
+#include "wire/scan.h"
 
 /* A nested call ends this much before its parent, so that the parent can still answer. */
 #define MARGIN_MAX_NS (100 * MILLISECOND)
@@ -11,6 +12,13 @@ static bool is_name(struct span name, size_t size_max)
 {
     return name.size > 0 && name.size <= size_max && memchr(name.data, '\0', name.size) == NULL &&
            text_is_utf8(name);
+}
+
+static bool settle_arguments(struct call *call)
+{
+    return message_check_params(call->params) == MW_OK &&
+           (call->kwargs.size == 0 || scan_whole(call->kwargs, AROUND_KWARGS) == SCAN_DONE) &&
+           message_settle_arguments(&call->params, &call->kwargs) == NULL;
 }
 
 /* False if the call has been refused. */
@@ -48,12 +56,13 @@ bool nested_take_call(struct worker *worker, const struct record *record)
         !records_take(&call.params, head.job_size, &call.job) ||
         !records_take(&call.params, head.method_size, &call.method) ||
         !records_take(&call.params, head.meta_size, &call.meta) ||
+        !records_take(&call.params, head.kwargs_size, &call.kwargs) ||
         !is_name(call.method, METHOD_NAME_MAX) ||
-        (call.meta.size > 0 && !message_meta_is_valid(call.meta)) ||
-        message_check_params(call.params) != MW_OK)
+        (call.meta.size > 0 && !message_meta_is_valid(call.meta)) || !settle_arguments(&call))
         return false;
     call.timeout_ns = CLAMP(head.timeout_ns, 0, CALL_TIMEOUT_MAX_NS);
     call.blocks = (head.flags & CALL_BLOCKS) != 0;
+    call.to.typed = (head.flags & CALL_TYPED) != 0;
     call.earlier_attempts = head.earlier_attempts;
     if (call.job.size > 0 && (!is_name(call.job, JOB_ID_MAX) || call.blocks || head.parent != 0))
         return false;

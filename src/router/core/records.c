@@ -103,7 +103,7 @@ static bool take_error(struct worker *worker, const struct record *record)
         (rest.size > 0 && !is_value(rest, AROUND_ERROR_DATA)))
         return false;
     error.code = head.code;
-    error.started = head.started || (head.code != MW_BAD_REQUEST && head.code != MW_NOT_FOUND);
+    error.started = head.started || !error_code_can_refuse(head.code);
     error.data = rest;
     return finish(worker, record->id, &head.end, &error, NO_SPAN);
 }
@@ -151,11 +151,12 @@ static bool take_progress(struct worker *worker, const struct record *record)
 static void describe(struct core *core, struct request *request, const struct describe_head *head,
                      struct span error_reply)
 {
-    if (head->timeout_ns > 0) {
+    if (head->timeout_ns > 0 && !request->attempt.timeout_is_set) {
         request->attempt.timeout_ns = MIN(head->timeout_ns, DESCRIBED_TIMEOUT_MAX_NS);
         deadline_update(core, request);
     }
-    if ((head->flags & (DESCRIBE_IDEMPOTENT | DESCRIBE_NOT_IDEMPOTENT)) != 0)
+    if ((head->flags & (DESCRIBE_IDEMPOTENT | DESCRIBE_NOT_IDEMPOTENT)) != 0 &&
+        !request->attempt.idempotent_is_set)
         request->attempt.idempotent = (head->flags & DESCRIBE_NOT_IDEMPOTENT) == 0;
     if ((head->flags & DESCRIBE_ERROR_REPLY) != 0) {
         free(request->error_reply);

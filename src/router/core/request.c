@@ -6,6 +6,8 @@
 
 #include "base/alloc.h"
 #include "router/core/internal.h"
+#include "router/core/large.h"
+#include "wire/typed.h"
 
 struct request_id request_id_text(uint64_t id)
 {
@@ -60,14 +62,17 @@ static void disown(struct core *core, struct request *request)
 struct request *request_create(const struct call *call)
 {
     struct core *core = call->client->core;
-    struct request *request = xmalloc(sizeof(*request) + call->to.envelope.size + call->job.size +
-                                      call->method.size + call->meta.size + call->params.size);
+    struct request *request =
+        xmalloc(sizeof(*request) + call->to.envelope.size + call->job.size + call->method.size +
+                call->meta.size + call->kwargs.size + call->params.size);
     char *next = request->bytes;
 
+    large_advise(next, call->kwargs.size + call->params.size);
     *request = (struct request){
         .id = ++core->last_request,
         .client = call->client,
         .to = call->to,
+        .kwargs_size = (uint32_t)call->kwargs.size,
         .earlier_attempts = call->earlier_attempts,
         .arrived_ns = core->now_ns,
         .caller_deadline_ns = call->timeout_ns > 0 ? core->now_ns + call->timeout_ns : NEVER,
@@ -77,7 +82,8 @@ struct request *request_create(const struct call *call)
     request->job = keep(&next, call->job);
     request->name = keep(&next, call->method);
     request->meta = keep(&next, call->meta);
-    request->params = keep(&next, call->params);
+    request->params = keep(&next, call->kwargs);
+    request->params.size += keep(&next, call->params).size;
     TAILQ_INIT(&request->children);
     client_add_request(call->client, request);
     if (call->caller != NULL)
@@ -130,7 +136,7 @@ static void account(struct core *core, const struct request *request,
     }
 }
 
-void request_answer(struct request *request, struct wire_error *error, struct span result)
+static void answer(struct request *request, struct wire_error *error, struct span result)
 {
     struct client *client = request->client;
     struct request_id id;
@@ -163,6 +169,44 @@ void request_answer(struct request *request, struct wire_error *error, struct sp
     control_ring_signal(request->attempt.worker, RECORD_CANCEL, request->attempt.id);
     deadline_update(core, request);
     request_cancel_children(request);
+}
+
+/* An error whose data cannot be spelled still says more than one about the spelling would. */
+static void answer_plainly(struct request *request, const struct wire_error *error,
+                           struct span result)
+{
+    struct core *core = request->client->core;
+    struct wire_error told = error != NULL ? *error : (struct wire_error){.started = true};
+    struct buf plain = {0}, message = {0};
+    const struct plain_outcome outcome =
+        error != NULL ? client_spell_plainly(core, &plain, error->data, AROUND_ERROR_DATA)
+                      : client_spell_plainly(core, &plain, result, AROUND_RESULT);
+
+    if (outcome.code != MW_OK && error != NULL) {
+        buf_append(&message, error->message.data, error->message.size);
+        buf_printf(&message, " (its data %s, and was left out)", outcome.why);
+        told.message = buf_span(&message);
+    } else if (outcome.code != MW_OK) {
+        buf_printf(&message, "the result %s", outcome.why);
+        told.message = buf_span(&message);
+        told.code = outcome.code == MW_TOO_LARGE ? MW_TOO_LARGE : MW_HANDLER;
+    }
+    told.data = buf_span(&plain);
+    if (told.code == MW_OK)
+        answer(request, NULL, buf_span(&plain));
+    else
+        answer(request, &told, NO_SPAN);
+    buf_release(&message);
+    buf_release(&plain);
+}
+
+void request_answer(struct request *request, struct wire_error *error, struct span result)
+{
+    if (!request->to.typed && !request->to.notification &&
+        typed_is_in(error != NULL ? error->data : result))
+        answer_plainly(request, error, result);
+    else
+        answer(request, error, result);
 }
 
 /* Takes an unanswered request out of wherever it waits. An offer may turn out to have started. */

@@ -25,6 +25,7 @@ TAILQ_HEAD(subscriber_list, subscriber);
 struct reply_to {
     int64_t msgid; /* for a worker, its call's id */
     bool notification;
+    bool typed;              /* the caller reads typed values */
     bool closing;            /* the message has cost its stream the framing */
     struct span envelope;    /* ZeroMQ's frames before the message */
     struct span error_reply; /* what an opaque listener sends for any error */
@@ -36,6 +37,7 @@ struct call {
     struct reply_to to;
     struct span method;
     struct span params;
+    struct span kwargs; /* as in a message */
     struct span meta;
     int64_t timeout_ns;
     struct worker *caller;  /* if a worker made it */
@@ -240,6 +242,8 @@ struct attempt {
     uint32_t places; /* that it takes at the background gate */
     bool deferred;
     bool idempotent;
+    bool timeout_is_set; /* as its method's were when it was offered */
+    bool idempotent_is_set;
     bool turned_away;
     bool forgotten;
     enum mw_code verdict; /* once its worker is dying */
@@ -269,7 +273,8 @@ struct request {
     struct reply_to to;
     struct span job; /* empty unless it is background work */
     struct span name;
-    struct span params;
+    struct span params; /* the encoded kwargs, if there are any, and then the encoded params */
+    uint32_t kwargs_size;
     struct span meta;
 
     struct method *method; /* NULL before the first routes, and if ASKED */
@@ -346,7 +351,7 @@ struct core {
     uint64_t discarded;
     uint64_t events_fired;
     uint64_t events_missed;
-    uint64_t effort;      /* spent on matching events, in about nanoseconds at worst */
+    uint64_t effort;      /* spent on matching events and spelling values, in about nanoseconds */
     size_t pattern_bytes; /* of all subscribers */
 
     struct record_scratch scratch;

@@ -147,13 +147,11 @@ class Options:
 
     def call(self, method: str, /, *args: Any, **keywords: Any) -> Any:
         """As mwpool.call."""
-        params = _params(args, keywords)
-        return _pool_for(method).call(method, params, self._timeout_ms)
+        return _pool_for(method).call(method, args, keywords, self._timeout_ms)
 
     async def acall(self, method: str, /, *args: Any, **keywords: Any) -> Any:
         """As mwpool.acall."""
-        params = _params(args, keywords)
-        return await _pool_for(method).acall(method, params, self._timeout_ms)
+        return await _pool_for(method).acall(method, args, keywords, self._timeout_ms)
 
 
 def options(*, timeout: float | None = None) -> Options:
@@ -172,12 +170,6 @@ def call(method: str, /, *args: Any, **keywords: Any) -> Any:
 async def acall(method: str, /, *args: Any, **keywords: Any) -> Any:
     """Like call, but the worker's other coroutines go on meanwhile."""
     return await Options(None).acall(method, *args, **keywords)
-
-
-def _params(args: tuple[Any, ...], keywords: dict[str, Any]) -> object:
-    if args and keywords:
-        raise TypeError("a call's arguments are all by position or all by name, not some of each")
-    return keywords or args
 
 
 def _pool_for(method: str) -> Pool:

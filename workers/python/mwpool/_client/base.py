@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from .. import _codec as codec
 from .._errors import Error
 from .._event import Event
+from .._typed import DEPTH_MAX, Buffer
 from .calls import Call
 from .engine import Engine
 from .events import Inbox
@@ -22,7 +23,6 @@ _MIB = 1024 * 1024
 _METHOD_MAX = 255
 _TAG_MAX = 1024
 _META_MAX = 4096
-_DEPTH_MAX = 29  # of parameters; the envelope is the thirtieth
 _CONTAINERS = (list, tuple, dict)
 _RESERVED_PREFIX = "mwpool/"
 
@@ -38,10 +38,10 @@ def check_name(what: str, text: str, limit: int = _TAG_MAX) -> str:
     return text
 
 
-def _check_depth(params: object) -> None:
+def _check_depth(params: object, depth_max: int) -> None:
     """The server would close the connection, and so fail the other calls on it too."""
     level: list[Any] = [params]
-    for _ in range(_DEPTH_MAX):
+    for _ in range(depth_max):
         level = [
             item
             for each in level
@@ -50,7 +50,7 @@ def _check_depth(params: object) -> None:
         ]
         if not level:
             return
-    raise Error("too_large", f"the parameters nest more than {_DEPTH_MAX} deep", False)
+    raise Error("too_large", f"the parameters nest more than {depth_max} deep", False)
 
 
 def take_event(engine: Engine, inbox: Inbox) -> Callable[[], Event]:
@@ -187,21 +187,29 @@ class BaseClient(Generic[Driver]):
     def _prepare(
         self, method: str, args: tuple[Any, ...], keywords: dict[str, Any], answered: bool = True
     ) -> Call:
-        if args and keywords:
-            raise TypeError("a call takes arguments by position or by name, not both")
         check_name("a method's name", method, _METHOD_MAX)
-        body = codec.pack((method, keywords or args), self._settings.encode)[1:]
-        if len(body) - len(method) > _DEPTH_MAX:
-            _check_depth(keywords or args)
-        return Call(body, time.monotonic() + self._timeout, self._encoded_meta, answered)
+        body = self._pack(method, args or keywords or (), DEPTH_MAX)
+        kwargs = self._pack("kwargs", keywords, DEPTH_MAX - 1) if args and keywords else []
+        return Call(body, time.monotonic() + self._timeout, self._encoded_meta, answered, kwargs)
+
+    def _pack(self, name: str, arguments: object, depth_max: int) -> list[Buffer]:
+        """The name and then the arguments, with nothing around them."""
+        packing = codec.Packing(self._settings.encode)
+        parts = packing.parts((name, arguments))
+        if packing.made_containers:
+            arguments = codec.outline(b"".join(parts))[1]
+        if len(parts) > 1 or len(parts[0]) - len(name) > depth_max:
+            _check_depth(arguments, depth_max)
+        parts[0] = parts[0][1:]
+        return parts
 
     def _submission(
         self, method: str, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Any, ...]:
         """The parameters of job.submit."""
-        if args and keywords:
-            raise TypeError("a job takes arguments by position or by name, not both")
         check_name("a method's name", method, _METHOD_MAX)
+        if args and keywords:
+            return method, args, {**self._job_options, "kwargs": keywords}
         return method, keywords or args, self._job_options
 
     def _prepare_fire(self, tag: str, data: Any) -> Call:

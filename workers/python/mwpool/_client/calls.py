@@ -11,11 +11,13 @@ from __future__ import annotations
 import math
 import struct
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _codec as codec
 from .._errors import Error, error_from_wire
+from .._typed import Buffer
+from .backlog import Message
 from .connection import Connection
 from .settings import Settings
 from .transport import NOT_RPC, Transport
@@ -30,28 +32,38 @@ _CLOSING = b"\xa7closing\xc3"  # looked for first, to spare decoding every error
 _REFUSAL_SIZE = 1024
 _UINT_SIZES = {0xCC: 1, 0xCD: 2, 0xCE: 4, 0xCF: 8}
 _REQUEST_HEAD = struct.Struct(">3sI")
-_TIMEOUT_OPTION = struct.Struct(">B12sQ")
+_USUAL_OPTIONS = struct.Struct(">B19sQ")
+_LARGE = 64 * 1024  # past this, a copy costs more than a view
 
 
 class Call:
-    """`body` is the encoded method and params, and `meta` the encoded key and map, if any."""
+    """`body` is the encoded method and params; `meta` and `kwargs` are a key and a map, if any."""
 
     id = 0
     position = 0  # of its end in the transport's output, once it is staged
     fail_fast = False
     this_connection = False  # it means nothing to the next one
-    outcome: bytes | Error | None = None  # the answer's encoded error and result, or our own error
+    outcome: Buffer | Error | None = None  # the answer's encoded error and result, or our own error
     on_end: Callable[[Call], None] | None = None
 
-    def __init__(self, body: bytes, deadline: float, meta: bytes = b"", answered: bool = True):
+    def __init__(
+        self,
+        body: Sequence[Buffer],
+        deadline: float,
+        meta: bytes = b"",
+        answered: bool = True,
+        kwargs: Sequence[Buffer] = (),
+    ) -> None:
         self.body = body
+        self.kwargs = kwargs
+        self.size = sum(map(len, (*body, *kwargs)))
         self.meta = meta
         self.answered = answered
         self.deadline = self.give_up_at = deadline
 
     def error(self) -> Error | None:
         outcome = self.outcome
-        if not isinstance(outcome, bytes):
+        if outcome is None or isinstance(outcome, Error):
             return outcome
         return None if outcome[0] == _NIL else error_from_wire(codec.unpack(b"\x92" + outcome)[0])
 
@@ -59,19 +71,24 @@ class Call:
         if error := self.error():
             error.data = codec.apply_hook(error.data, decode)
             raise error
-        assert isinstance(self.outcome, bytes)
+        assert self.outcome is not None and not isinstance(self.outcome, Error)
         return codec.unpack(memoryview(self.outcome)[1:], decode)
 
-    def encode(self, now: float) -> bytes:
-        if not self.answered:
-            return b"\x93\x02" + self.body
-        timeout_ms = math.ceil((self.deadline - now) * 1000)
-        options = _TIMEOUT_OPTION.pack(
-            0x82 if self.meta else 0x81, b"\xaatimeout_ms\xcf", timeout_ms
-        )
-        return b"".join(
-            (_REQUEST_HEAD.pack(b"\x95\x00\xce", self.id), self.body, options, self.meta)
-        )
+    def encode(self, now: float) -> Sequence[Buffer]:
+        """The message, in several parts only if it is large."""
+        if self.answered:
+            count = 2 + bool(self.meta) + bool(self.kwargs)
+            timeout_ms = math.ceil((self.deadline - now) * 1000)
+            options = _USUAL_OPTIONS.pack(
+                0x80 | count, b"\xa5typed\xc3\xaatimeout_ms\xcf", timeout_ms
+            )
+            head = _REQUEST_HEAD.pack(b"\x95\x00\xce", self.id)
+            parts = (head, *self.body, options, self.meta, *self.kwargs)
+        elif self.kwargs:
+            parts = (b"\x94\x02", *self.body, b"\x81", *self.kwargs)
+        else:
+            parts = (b"\x93\x02", *self.body)
+        return parts if self.size >= _LARGE else (b"".join(parts),)
 
 
 class Calls:
@@ -100,17 +117,17 @@ class Calls:
             call.id = self._last_id = (self._last_id + 1) % 2**32
         call.fail_fast |= self._settings.fail_fast
         self.expiry = min(self.expiry, call.deadline)
-        self._size += len(call.body)
+        self._size += call.size
         self._all[call.id] = self.queued[call.id] = call
         return call
 
-    def _end(self, call: Call, outcome: bytes | Error) -> None:
+    def _end(self, call: Call, outcome: Buffer | Error) -> None:
         """The one place where a call ends."""
         call.outcome = outcome
         self.queued.pop(call.id, None)
         self._staged.pop(call.id, None)
         if self._all.pop(call.id, None):
-            self._size -= len(call.body)
+            self._size -= call.size
         if not call.answered and isinstance(outcome, Error):
             self.notification_lost = True
         if call.on_end:
@@ -144,11 +161,11 @@ class Calls:
         if now >= call.deadline:
             self._end(call, self._overdue(call))
             return
-        message = call.encode(now)
-        call.position = transport.position + len(message)
+        parts = call.encode(now)
+        call.position = transport.position + sum(map(len, parts))
         call.give_up_at = call.deadline + GRACE
         self._staged[call.id] = self.queued.pop(call.id)
-        transport.put(message)
+        transport.put(*parts)
 
     def _note_written(self, written: int) -> None:
         while self._staged and (call := next(iter(self._staged.values()))).position <= written:
@@ -157,7 +174,7 @@ class Calls:
                 self._notification_position = call.position
                 self._end(call, b"")
 
-    def answer(self, message: bytes) -> None:
+    def answer(self, message: Message) -> None:
         """Take a message that starts as an answer does."""
         first = message[2]
         if first == _NIL:  # about the connection itself, which the server then closes
@@ -168,11 +185,11 @@ class Calls:
         call = self._all.get(first if end == 3 else int.from_bytes(message[3:end], "big"))
         if call and call.position:
             self._read_position = max(self._read_position, call.position)
-            if message[end] != _NIL and _CLOSING in message[end : end + _REFUSAL_SIZE]:
+            if message[end] != _NIL and _CLOSING in bytes(message[end : end + _REFUSAL_SIZE]):
                 self._note_closing(call, message)
             self._end(call, message[end:])
 
-    def _note_closing(self, call: Call, message: bytes) -> None:
+    def _note_closing(self, call: Call, message: Message) -> None:
         error = codec.unpack(message)[2]
         if isinstance(error, dict) and error.get("closing") is True:
             self._closing_position = call.position

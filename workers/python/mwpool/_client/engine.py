@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from .._errors import Error
+from .backlog import Message
 from .calls import Call, Calls
 from .connection import Connection, reason
 from .events import Inbox, Inboxes
@@ -18,7 +19,7 @@ _CATCH_UP_READS = 256
 # With a call's grace this stays within the second that closing promises.
 _CLOSE_PATIENCE = 0.7
 # No call has msgid 0, so this does nothing. Even a refusal shows that all before it was read.
-_NOTHING = b"\xabpool.cancel\x91\x00"
+_NOTHING = (b"\xabpool.cancel\x91\x00",)
 
 
 class Engine:
@@ -31,7 +32,7 @@ class Engine:
         self._read_at = 0.0
 
     def submit(self, call: Call) -> Call:
-        self._check_room(len(call.body))
+        self._check_room(call.size)
         return self.calls.add(call)
 
     def subscribe(self, glob: str) -> Inbox:
@@ -140,13 +141,13 @@ class Engine:
         if connection.transport:
             self.calls.write(connection.transport, now)
 
-    def _on_message(self, message: bytes) -> None:
+    def _on_message(self, message: Message) -> None:
         try:
-            if message.startswith(b"\x94\x01"):
+            if message[:2] == b"\x94\x01":
                 self.calls.answer(message)
                 self.connection.back_off = 0
-            elif message.startswith(b"\x93\x02"):
-                self.inboxes.receive(message)
+            elif message[:2] == b"\x93\x02":
+                self.inboxes.receive(bytes(message))
             else:
                 raise ConnectionError(NOT_RPC)
         except (ValueError, TypeError, LookupError):

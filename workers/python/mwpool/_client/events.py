@@ -17,7 +17,7 @@ from .settings import Settings
 
 _RETRY = 1.0
 _EVENT_OVERHEAD = 200  # about what holding one costs besides its bytes
-_EVENT_HEAD = b"\x93\x02\xa5event\x92"
+EVENT_HEAD = b"\x93\x02\xa5event\x92"
 _MISSED_HEAD = b"\x93\x02\xacevent.missed"
 _STR_LENGTH_SIZES = {0xD9: 1, 0xDA: 2, 0xDB: 4}
 
@@ -123,9 +123,9 @@ class Inboxes:
 
     def receive(self, message: bytes) -> None:
         """Take a notification. The data stays encoded until somebody takes the event."""
-        if message.startswith(_EVENT_HEAD):
-            first = message[len(_EVENT_HEAD)]
-            length_at = len(_EVENT_HEAD) + 1
+        if message.startswith(EVENT_HEAD):
+            first = message[len(EVENT_HEAD)]
+            length_at = len(EVENT_HEAD) + 1
             start = length_at + _STR_LENGTH_SIZES.get(first, 0)
             end = start + (int.from_bytes(message[length_at:start], "big") or first & 0x1F)
             tag = message[start:end].decode(errors="replace")
@@ -151,7 +151,7 @@ class Inboxes:
                 self._calls.queued.move_to_end(self._ask(inbox).id, last=False)
 
     def _call(self, method: str, inbox: Inbox) -> Call:
-        body = codec.pack(method) + codec.pack([inbox.glob])
+        body = (codec.pack(method), codec.pack([inbox.glob]))
         return self._calls.add(Call(body, time.monotonic() + self._settings.timeout))
 
     def _ask(self, inbox: Inbox) -> Call:

@@ -22,6 +22,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from .. import _codec as codec
+from .backlog import Message
+from .events import EVENT_HEAD
 from .settings import Settings
 from .transport import Address, OwnedSocket, Stream, import_nats, socket_pair
 
@@ -37,6 +39,7 @@ _BACKLOG_MAX = 16 * 1024 * 1024
 _PROBE = "pool.cancel"
 _RESULT_HEAD = b"\x81\xa6result"
 _ERROR_HEAD = b"\x81\xa5error"
+_TYPED = "Mwpool-Typed"
 _NOT_A_SUBJECT = re.compile(r"\s|(^|\.)[*>]?(\.|$)")
 
 
@@ -69,6 +72,31 @@ def _split(message: bytes) -> list[bytes]:
         unpacker.skip()
         items.append(message[start : unpacker.tell()])
     return items
+
+
+def _split_options(encoded: bytes) -> dict[str, bytes]:
+    """The values of a map of fewer than eight options, still encoded."""
+    items = _split(bytes([0x90 | 2 * (encoded[0] & 0x0F)]) + encoded[1:])
+    return {codec.unpack(name): value for name, value in zip(items[::2], items[1::2])}
+
+
+def _payload(params: bytes, options: dict[str, bytes]) -> tuple[bytes, dict[str, str]]:
+    """What is published for a call's arguments, and the headers that describe it."""
+    if "kwargs" not in options:
+        return params, {}
+    return params + options["kwargs"], {"Mwpool-Kwargs": "1"}
+
+
+def _notification(message: Any) -> bytes:
+    """For an event or a gap. Where the JSON has only a plain spelling, a header has the rest."""
+    event = json.loads(message.data, object_hook=_revive)
+    typed = (message.headers or {}).get(_TYPED)
+    if "tag" not in event or typed == "missed":
+        return codec.pack([2, "event.missed", [1 if typed else int(event["missed"])]])
+    if typed is None:
+        return codec.pack([2, "event", [str(event["tag"]), event["data"]]])
+    (data,) = _split(b"\x91" + json.loads(typed, object_hook=_revive))
+    return EVENT_HEAD + codec.pack(str(event["tag"])) + data
 
 
 class _Relay:
@@ -138,22 +166,24 @@ class _Relay:
                     await self._take(_split(message))
 
     async def _take(self, items: list[bytes]) -> None:
-        if len(items) == 3:
-            await self._notify(codec.unpack(items[1]), items[2])
+        if len(items) < 5:
+            options = _split_options(items[3]) if len(items) == 4 else {}
+            await self._notify(codec.unpack(items[1]), items[2], options)
             return
         msgid = codec.unpack(items[1])
-        work = self._call(codec.unpack(items[2]), items[3], codec.unpack(items[4]))
+        work = self._call(codec.unpack(items[2]), items[3], _split_options(items[4]))
         self._tasks[msgid] = task = asyncio.ensure_future(self._answer(items[1], work))
         task.add_done_callback(lambda _: (work.close(), self._tasks.pop(msgid, None)))
         await asyncio.sleep(0)  # it is published before whatever follows
 
-    async def _notify(self, method: str, params: bytes) -> None:
+    async def _notify(self, method: str, params: bytes, options: dict[str, bytes]) -> None:
         if method == "pool.cancel":
             if task := self._tasks.get(codec.unpack(params)[0]):
                 task.cancel()
             return
+        data, headers = _payload(params, options)
         try:
-            await self._publish(method, params, "notified", {})
+            await self._publish(method, data, "notified", headers)
         except _Refusal:
             self._notification_lost = True
 
@@ -172,7 +202,7 @@ class _Relay:
         if not self._writer.is_closing():
             self._writer.write(message)
 
-    async def _call(self, method: str, params: bytes, options: dict[str, Any]) -> bytes:
+    async def _call(self, method: str, params: bytes, options: dict[str, bytes]) -> bytes:
         """The encoded error and result."""
         if method == "event.subscribe" and not self._hears_events:
             self._hears_events = True
@@ -195,14 +225,17 @@ class _Relay:
             raise _Refusal("disconnected", "a notification or an event reached no server", False)
         return b"\xc0\xc3"
 
-    async def _request(self, token: str, method: str, params: bytes, options: Any) -> bytes:
-        deadline = time.monotonic() + options["timeout_ms"] / 1000
-        headers = {"Mwpool-Pulse": "1"}
+    async def _request(
+        self, token: str, method: str, params: bytes, options: dict[str, bytes]
+    ) -> bytes:
+        deadline = time.monotonic() + codec.unpack(options["timeout_ms"]) / 1000
+        data, headers = _payload(params, options)
+        headers |= {"Mwpool-Pulse": "1", _TYPED: "1"}
         if "meta" in options:
-            headers["Mwpool-Meta"] = json.dumps(options["meta"])
+            headers["Mwpool-Meta"] = json.dumps(codec.unpack(options["meta"]))
         while True:
             headers["X-Timeout-Ms"] = str(max(math.ceil((deadline - time.monotonic()) * 1e3), 1))
-            await self._publish(method, params, token, headers)
+            await self._publish(method, data, token, headers)
             reply = await self._next_reply(token)
             if not _nobody_took(reply):
                 return self._outcome(reply.data)
@@ -276,12 +309,8 @@ class _Relay:
         if self._writer.transport.get_write_buffer_size() > _BACKLOG_MAX:
             self._note(ConnectionError("this client has fallen too far behind with its events"))
             self._writer.close()
-        with contextlib.suppress(ValueError, TypeError, LookupError):
-            event = json.loads(message.data, object_hook=_revive)
-            if "tag" in event:
-                self._write(codec.pack([2, "event", [str(event["tag"]), event["data"]]]))
-            else:
-                self._write(codec.pack([2, "event.missed", [int(event["missed"])]]))
+        with contextlib.suppress(Exception):  # anybody may publish anything there
+            self._write(_notification(message))
 
 
 class Nats(Stream):
@@ -309,7 +338,7 @@ class Nats(Stream):
                 raise ConnectionError(self._relay.why or "the NATS server closed it")
             self.connected = True
 
-    def read(self, deliver: Callable[[bytes], None]) -> None:
+    def read(self, deliver: Callable[[Message], None]) -> None:
         try:
             super().read(deliver)
         except ConnectionError as error:

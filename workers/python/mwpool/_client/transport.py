@@ -19,10 +19,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _codec as codec
+from .._typed import Buffer
+from .backlog import Backlog, Message
 
 NOT_RPC = "what it sent is not MessagePack-RPC"
 _ENVELOPE_ALLOWANCE = 64 * 1024
 _READ_SIZE = 64 * 1024
+_LARGE_READ_SIZE = 256 * 1024  # in the middle of a message that has outgrown a read
 _READ_BATCH = 256
 # Keepalive finds a host that has vanished under an idle subscriber: idle, interval, probes.
 _KEEPALIVE = (30, 10, 3)
@@ -86,13 +89,14 @@ class Transport(abc.ABC):
     def check_connect(self) -> None: ...
 
     @abc.abstractmethod
-    def put(self, message: bytes) -> None: ...
+    def put(self, *parts: Buffer) -> None:
+        """Queue one message, whose parts must not change afterwards."""
 
     @abc.abstractmethod
     def write(self) -> None: ...
 
     @abc.abstractmethod
-    def read(self, deliver: Callable[[bytes], None]) -> None:
+    def read(self, deliver: Callable[[Message], None]) -> None:
         """Hand over a bounded amount of what has arrived."""
 
     @abc.abstractmethod
@@ -106,11 +110,11 @@ class Stream(Transport):
         super().__init__()
         self._limit = max_message + _ENVELOPE_ALLOWANCE
         # Only finds where messages end, so that one that cannot be decoded fails only its call.
-        self._framer = codec.unpacker(max_buffer_size=self._limit + _READ_SIZE)
+        self._framer = codec.unpacker(max_buffer_size=self._limit + _LARGE_READ_SIZE)
         self._incomplete: type[Exception] = importlib.import_module("msgpack").OutOfData
         self._framed = 0
-        self._in = bytearray()
-        self._out = bytearray()
+        self._in = Backlog()
+        self._out: deque[bytearray | memoryview] = deque()  # small parts are joined
         self._write_error: OSError | None = None
         self._open(address)
 
@@ -145,29 +149,47 @@ class Stream(Transport):
                 raise OSError(error, os.strerror(error))
             self.connected = True
 
-    def put(self, message: bytes) -> None:
-        self._out += message
-        self.position += len(message)
+    def put(self, *parts: Buffer) -> None:
+        out = self._out
+        for part in parts:
+            if len(part) >= _READ_SIZE:
+                out.append(memoryview(part))
+            elif out and isinstance(last := out[-1], bytearray):
+                last += part
+            elif part:
+                out.append(bytearray(part))
+            self.position += len(part)
 
     def write(self) -> None:
-        if self._write_error:
-            return
+        while self._out and not self._write_error and self._write_first():
+            self._out.popleft()
+
+    def _write_first(self) -> bool:
+        """Whether all of it has gone."""
+        first = self._out[0]
         try:
-            sent = self._socket.send(self._out, socket.MSG_NOSIGNAL)
+            sent = self._socket.send(first, socket.MSG_NOSIGNAL)
         except BlockingIOError:
-            return
+            return False
         except OSError as error:
             if error.errno is None:
                 raise  # a signal handler's own exception
             # The server may have said why it closed, and may have answered other calls.
             self._write_error, self.busy = error, True
-            return
+            return False
         self.written += sent
-        del self._out[:sent]
+        if sent == len(first):
+            return True
+        if isinstance(first, bytearray):
+            del first[:sent]
+        else:
+            self._out[0] = first[sent:]
+        return False
 
-    def read(self, deliver: Callable[[bytes], None]) -> None:
+    def read(self, deliver: Callable[[Message], None]) -> None:
+        wanted = _READ_SIZE if self._in.size < _READ_SIZE else _LARGE_READ_SIZE
         try:
-            data = self._socket.recv(_READ_SIZE)
+            data = self._socket.recv(wanted)
         except BlockingIOError:
             if self._write_error:
                 raise self._write_error from None
@@ -175,13 +197,11 @@ class Stream(Transport):
             return
         if not data:
             raise ConnectionError("the server closed it")
-        self.busy = len(data) == _READ_SIZE or self._write_error is not None
-        self._in += data
+        self.busy = len(data) >= _READ_SIZE or self._write_error is not None
+        self._in.add(data)
         self._framer.feed(data)
-        while self._in and (size := self._next_size()):
-            message = bytes(self._in[:size])
-            del self._in[:size]
-            deliver(message)
+        while self._in.size and (size := self._next_size()):
+            deliver(self._in.take(size))
 
     def _next_size(self) -> int:
         """The size of the first message, or 0 while it is incomplete."""
@@ -190,7 +210,7 @@ class Stream(Transport):
         except ValueError:
             raise ConnectionError(NOT_RPC) from None
         except self._incomplete:
-            if len(self._in) > self._limit:
+            if self._in.size > self._limit:
                 raise ConnectionError(
                     "it sent a message larger than this client's max_message"
                 ) from None
@@ -294,7 +314,8 @@ class ZeroMQ(Transport):
         if self._trouble:
             raise ConnectionError(self._trouble)
 
-    def put(self, message: bytes) -> None:
+    def put(self, *parts: Buffer) -> None:
+        message = b"".join(parts)
         self._out.append(message)
         self.position += len(message)
 
@@ -305,7 +326,7 @@ class ZeroMQ(Transport):
                 self.written += len(self._out.popleft())
         self._update_busy()
 
-    def read(self, deliver: Callable[[bytes], None]) -> None:
+    def read(self, deliver: Callable[[Message], None]) -> None:
         self._read_monitor()
         try:
             for _ in range(_READ_BATCH):

@@ -15,6 +15,9 @@ from .failures import TurnedAway
 if TYPE_CHECKING:
     from .loop import Loop
 
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
+
 
 class Pool:
     loop: Loop | None = None  # in a worker whose code has coroutines
@@ -72,21 +75,21 @@ class Pool:
         if not _native.describe(handle, label, timeout_ms, idempotent, error_reply, max_in_flight):
             raise TurnedAway
 
-    def call(self, method: str, params: object, timeout_ms: int) -> Any:
-        return _result_of(_native.call(current.live_request(), method, params, timeout_ms))
+    def call(self, method: str, args: Args, keywords: Keywords, timeout_ms: int) -> Any:
+        return _result_of(_native.call(current.live_request(), method, args, keywords, timeout_ms))
 
-    async def acall(self, method: str, params: object, timeout_ms: int) -> Any:
+    async def acall(self, method: str, args: Args, keywords: Keywords, timeout_ms: int) -> Any:
         # Under a plain function's own asyncio.run, or a resource's opening, the runtime's loop
         # stands still and could never deliver the answer.
         if self.loop is None or not self.loop.resumed:
-            return self.call(method, params, timeout_ms)
+            return self.call(method, args, keywords, timeout_ms)
         future = self.loop.create_future()
 
         def answered(answer: tuple[bool, bytes]) -> None:
             if not future.done():
                 future.set_result(answer)
 
-        number = _native.call(current.live_request(), method, params, timeout_ms, answered)
+        number = _native.call(current.live_request(), method, args, keywords, timeout_ms, answered)
         try:
             return _result_of(await future)
         finally:
