@@ -1,0 +1,105 @@
+"""Wrap a method's function so that its annotated parameters are converted from plain values."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .converters import Converter, converter_for
+from .failures import WrongArguments, message_of, misfit
+
+Function = Callable[..., Any]
+
+_Parameter = inspect.Parameter
+
+
+def converting(function: Function, wrapped: Function) -> Function:
+    """`wrapped` is what calls `function`, and is returned if there is nothing to convert."""
+    outer = _signature(function, follow_wrapped=False)
+    passes_on = outer is None or any(
+        each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in outer.parameters.values()
+    )
+    inner = _signature(function, follow_wrapped=True) if passes_on else outer
+    if inner is None:
+        return wrapped
+    is_decorated = outer is None or list(outer.parameters) != list(inner.parameters)
+    parameters = _Parameters(inner, _namespace(function), is_decorated)
+    if not parameters.converters:
+        return wrapped
+
+    def converted(*args: Any, **keywords: Any) -> Any:
+        args = parameters.convert(args, keywords)
+        try:
+            return wrapped(*args, **keywords)
+        except TypeError as error:
+            was_entered = error.__traceback__ is None or error.__traceback__.tb_next is not None
+            if not was_entered and (why := misfit(outer, args, keywords)):
+                raise WrongArguments(why) from None
+            raise
+
+    return converted
+
+
+def _signature(function: Function, follow_wrapped: bool) -> inspect.Signature | None:
+    options: dict[str, Any] = {"follow_wrapped": follow_wrapped}
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        options["annotation_format"] = annotationlib.Format.FORWARDREF
+    try:
+        return inspect.signature(function, **options)
+    except Exception:  # it has none; or an annotation, evaluated only now, has raised
+        return None
+
+
+def _namespace(function: Any) -> dict[str, Any]:
+    """Where the names in its annotations were written."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return _namespace(function.func)
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    namespace: dict[str, Any] = getattr(function, "__globals__", getattr(module, "__dict__", {}))
+    return namespace
+
+
+class _Parameters:
+    def __init__(
+        self, signature: inspect.Signature, namespace: dict[str, Any], is_decorated: bool
+    ) -> None:
+        def names(*kinds: object) -> list[str]:
+            return [name for name, each in signature.parameters.items() if each.kind in kinds]
+
+        self.converters: dict[str, Converter] = {
+            name: converter
+            for name, each in signature.parameters.items()
+            if (converter := converter_for(each.annotation, namespace))
+        }
+        self._positional = names(_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
+        self._named = set(names(_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY))
+        self._other_positional = "".join(names(_Parameter.VAR_POSITIONAL))
+        self._other_named = "".join(names(_Parameter.VAR_KEYWORD))
+        self._behind_decorator = signature if is_decorated else None
+
+    def convert(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """Returns the positional arguments, and changes the named ones in place."""
+        for name, value in keywords.items():
+            parameter = name if name in self._named else self._other_named
+            keywords[name] = self._convert(parameter, value)
+        # A decorator that supplies arguments of its own may have moved the caller's along.
+        if misfit(self._behind_decorator, args, keywords):
+            return args
+        others = [self._other_positional] * (len(args) - len(self._positional))
+        return tuple(map(self._convert, self._positional + others, args))
+
+    def _convert(self, parameter: str, value: Any) -> Any:
+        converter = self.converters.get(parameter)
+        try:
+            return value if converter is None else converter(value)
+        except MemoryError:
+            raise
+        except Exception as error:  # a model's own checks may raise anything
+            why = message_of(error) or type(error).__name__
+            raise WrongArguments(f'argument "{parameter}" does not fit: {why}') from None
