@@ -1,8 +1,11 @@
 """The table of types, and the errors that a Python handler's caller sees."""
 
+import subprocess
+
 import msgpack
 import pytest
-from harness.python import line_of, serve_python
+from harness import PATIENCE, ROOT
+from harness.python import interpreters, line_of, serve_python
 
 CODE = """
     import collections, datetime, decimal, enum, os, sys, types
@@ -66,8 +69,7 @@ def test_a_result_that_cannot_be_sent_says_why_and_costs_no_worker(serve):
     pid = client.call("pid")
     for text, code, words in [
         ("{'a': object()}", "handler", "type object"),
-        ("2 ** 64", "handler", "65 bits"),
-        ("datetime.datetime.now()", "handler", "naive"),
+        ("{1j}", "handler", "type complex"),
         ("'\\ud800'", "handler", "surrogate"),
         ("loop()", "too_large", "contains itself"),
         ("[[b'x' * 1000] * 10**6] * 10**6", "too_large", "max_message"),
@@ -83,7 +85,8 @@ def test_hooks_extend_the_table(serve):
     assert client.call("double", {"$decimal": "0.1"}) == {"$decimal": "0.2"}
     doubled = client.call("double", msgpack.ExtType(7, (2**70).to_bytes(16, "big")))
     assert int.from_bytes(doubled.data, "big") == 2**71
-    assert "no way to send set" in client.error("eval", "{1}")["message"]
+    assert client.call("eval", "{decimal.Decimal(1)}") == [{"$decimal": "1"}]
+    assert "no way to send complex" in client.error("eval", "1j")["message"]
     assert client.error("double", {"$decimal": "x"})["code"] == "bad_request"
 
 
@@ -128,3 +131,25 @@ def test_sys_exit_is_answered_and_logged_and_replaces_the_worker(serve, method):
     assert (error["code"], error["type"]) == ("handler", "SystemExit")
     pool.wait_log("sys.exit(3)", error["request"])
     assert client.call("pid") != pid
+
+
+@pytest.mark.parametrize("interpreter", interpreters())
+def test_an_uncaught_error_shows_the_handlers_traceback(serve, interpreter):
+    pool = serve_python(serve, CODE)
+    script = f"""if True:
+        import mwpool, pickle
+        with mwpool.Client({pool.control!r}) as client:
+            try:
+                client.call("run", "1 / 0")
+            except mwpool.Error as error:
+                assert str(pickle.loads(pickle.dumps(error)).__cause__) == str(error.__cause__)
+                raise
+        """
+    (serve.folder / "msgpack").symlink_to(msgpack.__path__[0])  # it can run as pure Python
+    env = {"PYTHONPATH": f"{ROOT / 'workers/python'}:{serve.folder}"}
+    command = [interpreter, "-Bc", script]
+    shown = subprocess.run(
+        command, env=env, capture_output=True, text=True, timeout=PATIENCE
+    ).stderr
+    assert f'tasks.py", line {line_of(serve.folder, "def run") + 1}, in run' in shown
+    assert shown.endswith("mwpool.Error: handler (ZeroDivisionError): division by zero\n")

@@ -5,6 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 
+class RemoteTraceback(Exception):
+    """The cause of an Error, so that Python prints the handler's frames above the caller's."""
+
+    def __str__(self) -> str:
+        return f"in the worker:\n{self.args[0]}".rstrip()
+
+
 class Error(Exception):
     """A call was answered with an error.
 
@@ -38,6 +45,16 @@ class Error(Exception):
         self.type = type
         self.data = data
         self.traceback = traceback
+        self._show_traceback()
+
+    def __setstate__(self, state: dict[str, Any] | None) -> None:
+        """A pickle or a copy keeps the members, but not the cause."""
+        super().__setstate__(state)
+        self._show_traceback()
+
+    def _show_traceback(self) -> None:
+        if self.traceback:
+            self.__cause__ = RemoteTraceback(self.traceback)
 
     def __str__(self) -> str:
         kind = f"{self.code} ({self.type})" if self.type else self.code
