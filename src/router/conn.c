@@ -6,8 +6,8 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/large.h"
 #include "base/text.h"
-#include "router/core/large.h"
 #include "router/stream.h"
 
 #define LINGER_NS (5 * SECOND)

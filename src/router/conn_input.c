@@ -4,7 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "router/core/large.h"
+#include "base/large.h"
 #include "router/stream.h"
 #include "wire/token.h"
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/large.h"
 #include "base/text.h"
-#include "router/core/large.h"
 #include "router/zeromq.h"
 
 #define BACKLOG_MAX_BYTES (32 * MIB)

@@ -1,5 +1,6 @@
 /* plain_array.c: spell an array as nested lists. Its header is first read into a layout, which is
  * checked against the size of the data; so following the layout never leaves the data. */
+#include "base/large.h"
 #include "wire/pack.h"
 #include "wire/read.h"
 #include "wire/scan.h"
@@ -9,6 +10,7 @@
 #define HEADER_MAX (256 * KIB)
 
 enum {
+    GROWTH_GUESS = 4,
     AXES_MAX = 64, /* numpy's own limit */
 };
 
@@ -177,6 +179,11 @@ static bool read_layout(struct layout *layout, struct span body)
     return span_is(form, "masked") ? find_mask(layout, size) : size == layout->data.size;
 }
 
+static bool holds_numbers(const struct layout *layout, const struct node *node)
+{
+    return node->kind == NODE_ITEM && item_is_number(&node->item) && layout->mask == NULL;
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): at most SCAN_DEPTH_MAX deep */
 static bool spell_node(struct speller *speller, struct layout *layout, const struct node *node,
                        uint64_t at, unsigned depth)
@@ -193,6 +200,10 @@ static bool spell_node(struct speller *speller, struct layout *layout, const str
 
     const struct node *child = node + 1;
     bool spelled = spell_list_head(speller, node->count, depth);
+    if (spelled && node->kind == NODE_AXIS && node->count > 0 && holds_numbers(layout, child))
+        return spell_numbers(speller, &child->item, layout->data.data + at, node->stride,
+                             node->count) &&
+               speller_charge(speller, node->count * child->item.size);
     for (uint64_t i = 0; spelled && i < node->count; i++) {
         if (node->kind == NODE_AXIS) {
             spelled = spell_node(speller, layout, child, at + i * node->stride, depth + 1);
@@ -208,6 +219,9 @@ static bool spell_node(struct speller *speller, struct layout *layout, const str
 static bool spell_layout(struct speller *speller, struct layout *layout, unsigned depth)
 {
     const struct node *root = node_at(layout, 0);
+
+    /* A guess that is seldom short, and that costs nothing where it is long. */
+    large_reserve(speller->out, MIN(GROWTH_GUESS * layout->data.size, speller->limit));
 
     /* An array with no axes that holds an object counts as a level, or they could nest for ever. */
     if (layout->has_objects && root->kind == NODE_ITEM)

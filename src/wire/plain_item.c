@@ -9,6 +9,8 @@
 #define NOT_A_TIME INT64_MIN
 
 enum {
+    NUMBER_BYTES_MAX = 9,
+    RUN_MAX = 1024, /* numbers between two checks of the bounds */
     CHARACTER_BYTES = 4,
     HALF_FRACTION_BITS = 10,
     HALF_EXPONENT_MAX = 31,
@@ -88,6 +90,8 @@ static ALWAYS_INLINE uint64_t load(const char *bytes, uint64_t size, bool big_en
 {
     uint64_t bits = 0;
 
+    if (size == 1)
+        return (uint8_t)*bytes;
     if (size == sizeof(bits)) {
         memcpy(&bits, bytes, sizeof(bits));
         return big_endian ? be64toh(bits) : le64toh(bits);
@@ -221,24 +225,66 @@ static bool spell_complex(struct speller *speller, const struct item_type *type,
     return true;
 }
 
+bool item_is_number(const struct item_type *type)
+{
+    return type->kind == 'b' || type->kind == 'i' || type->kind == 'u' || type->kind == 'f';
+}
+
+static ALWAYS_INLINE int put(void *context, const char *data, size_t size)
+{
+    char **end = context;
+
+    *end = mempcpy(*end, data, size);
+    return 0;
+}
+
+/* Into room that has been reserved, so the packer cannot fail. Returns the end. */
+__attribute__((flatten)) static char *
+put_numbers(char *end, struct item_type type, const char *bytes, uint64_t stride, uint64_t count)
+{
+    msgpack_packer packer = {.data = &end, .callback = put};
+
+    for (uint64_t i = 0; i < count; i++) {
+        const char *item = bytes + i * stride;
+
+        if (type.kind == 'f')
+            (void)msgpack_pack_double(&packer, load_float(item, type.size, type.big_endian));
+        else if (type.kind == 'u')
+            (void)msgpack_pack_uint64(&packer, load(item, type.size, type.big_endian));
+        else if (type.kind == 'i')
+            (void)msgpack_pack_int64(&packer, load_signed(item, &type));
+        else
+            (void)(*item != 0 ? msgpack_pack_true(&packer) : msgpack_pack_false(&packer));
+    }
+    return end;
+}
+
+bool spell_numbers(struct speller *speller, const struct item_type *type, const char *bytes,
+                   uint64_t stride, uint64_t count)
+{
+    for (uint64_t done = 0; done < count; done += RUN_MAX) {
+        const uint64_t run = MIN(count - done, (uint64_t)RUN_MAX);
+        char *start = buf_reserve(speller->out, run * NUMBER_BYTES_MAX);
+
+        if (start == NULL)
+            return speller_out_of_memory(speller);
+
+        const char *end = put_numbers(start, *type, bytes + done * stride, stride, run);
+        buf_commit(speller->out, (size_t)(end - start));
+        if (!speller_charge(speller, 0))
+            return false;
+    }
+    return true;
+}
+
 bool spell_item(struct speller *speller, const struct item_type *type, const char *bytes,
                 unsigned depth)
 {
     struct buf *out = speller->out;
 
+    if (item_is_number(type))
+        return spell_numbers(speller, type, bytes, 0, 1);
     switch (type->kind) {
-    case 'b':
-        pack_bool(out, *bytes != 0);
-        return true;
-    case 'i':
-        pack_int(out, load_signed(bytes, type));
-        return true;
-    case 'u':
-        pack_uint(out, load(bytes, type->size, type->big_endian));
-        return true;
-    case 'f':
-        pack_double(out, load_float(bytes, type->size, type->big_endian));
-        return true;
     case 'c':
         return spell_complex(speller, type, bytes, depth);
     case 'M':

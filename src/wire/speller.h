@@ -38,6 +38,12 @@ bool item_type_parse(struct span text, struct item_type *type);
 bool spell_item(struct speller *speller, const struct item_type *type, const char *bytes,
                 unsigned depth);
 
+/* Booleans, integers and real numbers are most of what large arrays hold, and are spelled in runs.
+ */
+bool item_is_number(const struct item_type *type);
+bool spell_numbers(struct speller *speller, const struct item_type *type, const char *bytes,
+                   uint64_t stride, uint64_t count);
+
 /* plain_time.c. A name that is not one of numpy's units gives NULL. */
 const struct time_unit *time_unit_named(struct span name);
 bool spell_date(struct speller *speller, const struct time_unit *unit, int64_t count);

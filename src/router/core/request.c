@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/large.h"
 #include "router/core/internal.h"
-#include "router/core/large.h"
 #include "wire/typed.h"
 
 struct request_id request_id_text(uint64_t id)

@@ -1,7 +1,7 @@
 /* large.h: memory for messages of many megabytes. The allocator takes each such block afresh from
  * the kernel, and filling it a small page at a time costs three times what the copy does. */
-#ifndef MW_ROUTER_CORE_LARGE_H
-#define MW_ROUTER_CORE_LARGE_H
+#ifndef MW_BASE_LARGE_H
+#define MW_BASE_LARGE_H
 
 #include <stdint.h>
 #include <sys/mman.h>
