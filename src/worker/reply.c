@@ -4,6 +4,7 @@
 #include <mwpool/host.h>
 
 #include "base/versioned.h"
+#include "wire/message.h"
 #include "worker/brief.h"
 #include "worker/outbox.h"
 #include "worker/value.h"
@@ -43,7 +44,7 @@ enum mw_code reply_failure(struct request *request, const struct mw_failure *fai
     struct span traceback = tail_of(failure->traceback, TRACEBACK_MAX);
     struct span data = {0};
     bool known = failure->code > MW_OK && failure->code <= MW_DISCONNECTED;
-    bool refused = failure->code == MW_BAD_REQUEST || failure->code == MW_NOT_FOUND;
+    bool refused = error_code_can_refuse(failure->code);
     enum mw_code code = MW_OK;
 
     if (message.size == 0)

@@ -52,7 +52,7 @@ def test_no_server_is_exit_status_3_and_names_the_socket(folder, command):
     ("command", "cause"),
     [
         (["call"], "METHOD"),
-        (["call", "m", "1", "a=2"], "positional"),
+        (["call", "m", "a=2", "1"], "positional"),
         (["call", "m", "a=1", "a=2"], "twice"),
         (["call", "m", "@absent"], "No such file"),
         (["call", "m", '{"$bytes": "*"}'], "base64"),

@@ -138,7 +138,7 @@ def test_a_job_of_a_newer_version_is_left_for_a_server_that_can_read_it(jobs, ne
     stored = Stored(client)
     model = client.call("job.wait", client.call("job.submit", "test.pid"))["id"]
     record = stored.record(model) | {"id": "new", "state": "queued"}
-    record["version"] += newer == "record"
+    record["version"] = 3 if newer == "record" else 1
     stored.put(record)
     stored.issue(record, version=1 + (newer == "ticket"))
     pool.wait_log("new", "this version")

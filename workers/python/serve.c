@@ -187,7 +187,7 @@ static PyObject *attach_loop(PyObject *self UNUSED, PyObject *args)
 
 static PyObject *add_method(PyObject *self UNUSED, PyObject *args)
 {
-    struct mw_method method = {0};
+    struct mw_method method = {.typed_ = true};
     PyObject *function = NULL;
     int deferred = 0;
     int runs_code = 0;

@@ -81,12 +81,15 @@ def watch_lines(unfinished: dict[Any, Any], /) -> None: ...
 
 # call.c. An answer is whether the call failed, and the encoded error or result.
 @overload
-def call(parent: int, method: str, params: object, timeout_ms: int, /) -> tuple[bool, bytes]: ...
+def call(
+    parent: int, method: str, args: tuple[Any, ...], keywords: dict[str, Any], timeout_ms: int, /
+) -> tuple[bool, bytes]: ...
 @overload
 def call(
     parent: int,
     method: str,
-    params: object,
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
     timeout_ms: int,
     callback: Callable[[tuple[bool, bytes]], None],
     /,

@@ -16,6 +16,7 @@ from .._app import App
 from .._errors import Error
 from .._resource import Resource
 from . import _native, around, directory, exits, failures, loader, logs, origins, sources
+from .annotations import converting
 from .contexts import Contexts
 from .failures import call_failed, ending, uncaught, undecodable, unencodable
 from .pool import Pool
@@ -70,7 +71,7 @@ def load(may_fork: bool) -> None:
     for method in app._methods.values():
         _native.add_method(
             method.name,
-            around.wrap(method, app._arounds),
+            converting(method.function, around.wrap(method, app._arounds)),
             logs.c_text((inspect.getdoc(method.function) or "").partition("\n")[0]),
             around.is_coroutine(method.function),
             not inspect.iscoroutinefunction(method.function),
