@@ -4,7 +4,9 @@ import contextlib
 import resource
 import shutil
 import signal
+import socketserver
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -58,6 +60,22 @@ def serve(folder):
     for server in launcher.servers:
         print(f"--- {server.log_path.name}\n{server.log[-LOG_TAIL:]}")
     assert not faults, "; ".join(faults)
+
+
+@pytest.fixture
+def echo_port():
+    """Of a TCP server on loopback, for code that connects to something."""
+
+    class Echo(socketserver.BaseRequestHandler):
+        def handle(self):
+            while data := self.request.recv(4096):
+                self.request.sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Echo) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server.server_address[1]
+        server.shutdown()
 
 
 @pytest.fixture

@@ -1,9 +1,7 @@
 """A pool of N workers treats a file as N processes of its own would; or, preloaded, refuses it."""
 
 import os
-import socketserver
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -23,20 +21,6 @@ SHARED = """
     app.resource(shared=True)(lambda: 1)
     app.method("f")(lambda: 1)
 """
-
-
-@pytest.fixture
-def echo_port():
-    class Echo(socketserver.StreamRequestHandler):
-        def handle(self):
-            for line in self.rfile:
-                self.wfile.write(line)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Echo) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server.server_address[1]
-        server.shutdown()
 
 
 def test_a_connection_from_import_gives_each_caller_its_own_answer(serve, echo_port):

@@ -1,9 +1,6 @@
 """Resources open where they were declared to, and close in reverse on every way out."""
 
 import signal
-import socket
-import socketserver
-import threading
 
 import pytest
 import zmq
@@ -33,20 +30,6 @@ def journal(folder):
         return entries
 
     return read
-
-
-@pytest.fixture
-def echo_port():
-    class Echo(socketserver.BaseRequestHandler):
-        def handle(self):
-            while data := self.request.recv(8, socket.MSG_WAITALL):
-                self.request.sendall(data)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Echo) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server.server_address[1]
-        server.shutdown()
 
 
 @pytest.mark.parametrize("way", ["TERM", "INT", "stop", "retire", "max_requests", "reload"])
