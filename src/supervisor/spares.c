@@ -2,6 +2,7 @@
 #include "supervisor/spares.h"
 
 #include <errno.h>
+#include <sys/wait.h>
 
 #include "channel/child.h"
 #include "supervisor/child.h"
@@ -98,8 +99,11 @@ bool spares_include(const struct child *child)
 void spares_note_loss(const struct child *spare, const char *why)
 {
     struct generation *generation = spare->generation;
+    /* A kill from outside says nothing about the code, unless it keeps happening. */
+    bool was_killed = WIFSIGNALED(spare->wait_status) && WTERMSIG(spare->wait_status) == SIGKILL &&
+                      !backoff_is_looping(&generation->spares.backoff);
 
-    if (spare->loaded || spare->pid == 0) {
+    if (spare->loaded || spare->pid == 0 || was_killed) {
         if (clock_now_ns() - spare->born_ns >= generation->load_ns + 2 * PROBATION_NS)
             backoff_forgive(&generation->spares.backoff, NEVER);
         back_off(generation, spare->born_ns);

@@ -100,6 +100,19 @@ def test_a_dead_spare_is_replaced_and_is_no_strike(serve):
     assert not pool.log_lines("crash loop")
 
 
+def test_a_spare_that_is_killed_as_it_loads_is_tried_again(serve):
+    source = """
+        import os, signal
+        if "MWPOOL_WORKER_INDEX" not in os.environ and not os.path.exists("killed"):
+            open("killed", "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
+        def f(): pass
+        """
+    pool = serve_python(serve, source)
+    pool.wait_spare()
+    assert (serve.folder / "killed").exists()
+
+
 def test_a_spare_outlasts_the_router(serve):
     pool = serve_python(serve, GATED)
     pool.router_may_restart = True
