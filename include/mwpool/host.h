@@ -73,6 +73,9 @@ void mw_host_note(const char *text, size_t size);
 /* Inside `finish`: says what it is doing, for the incident if that hangs. */
 void mw_host_step(const char *text);
 
+/* There, or after mw_host_main: asks for all the time that the steps of a close have together. */
+void mw_host_take_time(void);
+
 /* Whether mw_return would send this. If not, mw_last_error has a phrase that can follow "it". */
 enum mw_code mw_host_check_result(msgpack_object result);
 

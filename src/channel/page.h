@@ -20,7 +20,8 @@ struct status_page {
     uint64_t layout;
 
     /* Stamped when the loop leaves poll and whenever `holder` changes; 0 while it is in poll.
-     * While booting and closing, stamped at the start of each step. */
+     * While booting and closing, stamped at the start of each step; NEVER for a step of a close
+     * that needs all the time that is left. */
     _Atomic int64_t held_since_ns;
     _Atomic uint64_t holder; /* the attempt whose code is running, or 0 */
     _Atomic uint64_t served; /* attempts ended */

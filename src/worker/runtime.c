@@ -96,6 +96,11 @@ void mw_host_step(const char *text)
     text_copy(runtime.page->step, sizeof(runtime.page->step), span_of(text));
 }
 
+void mw_host_take_time(void)
+{
+    page_stamp(runtime.page, 0, NEVER);
+}
+
 bool runtime_set_variable(const char *name, const char *value)
 {
     if (runtime.host.set_variable != NULL)

@@ -1,6 +1,8 @@
 """A worker ends as a Python process does."""
 
 import gzip
+import shelve
+import zipfile
 
 import pytest
 from harness import proc, wait_until
@@ -110,6 +112,45 @@ def test_an_unused_spare_does_not_overwrite_what_a_worker_saves(serve, way):
     pool.call(f"pool.{way}")
     wait_until(lambda: not any(map(proc.alive, processes)), "the worker and the spare to go")
     assert (serve.folder / "saved").read_text() == "[7]"
+
+
+def test_a_large_heap_is_neither_a_hang_nor_a_loss(serve):
+    """The pause stands for the freeing of a far larger heap."""
+    source = """
+        import atexit, time
+        rows = [[number] for number in range(600_000)]
+        out = open("out", "a")
+        atexit.register(print, "from atexit", file=out)
+        class Slow:
+            def __del__(self):
+                time.sleep(2.5)
+        slow = Slow()
+        def f(): pass
+        """
+    pool = serve_python(serve, source, spares=0, close_timeout="2s")
+    assert pool.stop() == 0
+    assert (lines_of(serve.folder / "out"), pool.complaints()) == (["from atexit"], [])
+
+
+def test_a_preloaded_worker_closes_its_own_archives(serve):
+    source = """
+        import shelve, tarfile, zipfile
+        def write():
+            global _open
+            _open = zipfile.ZipFile("a.zip", "w"), tarfile.open("a.tgz", "w:gz"), shelve.open("a")
+            _open[0].writestr("name", "text")
+            _open[1].add("tasks.py")
+            _open[2]["key"] = 7
+        """
+    pool = serve_python(serve, source, preload=True)
+    pool.call("tasks.write")
+    assert pool.stop() == 0
+    with zipfile.ZipFile(serve.folder / "a.zip") as archive:
+        assert archive.read("name") == b"text"
+    assert gzip.decompress((serve.folder / "a.tgz").read_bytes()).endswith(bytes(1024))
+    with shelve.open(str(serve.folder / "a"), "r") as shelf:
+        assert shelf["key"] == 7
+    assert not pool.complaints()
 
 
 def test_a_thread_that_never_ends_is_named_and_costs_nothing_else(serve):

@@ -71,6 +71,8 @@ static void each_step_of_a_close_has_its_limit_and_the_whole_has_a_cap(void **un
                                                      START_NS + cases[i].step_s * SECOND,
                                                      START_NS + cases[i].now_s * SECOND),
                          START_NS + cases[i].due_s * SECOND);
+    assert_int_equal(lifecycle_close_deadline_ns(&life, &limits, NEVER, START_NS),
+                     START_NS + 20 * SECOND);
 }
 
 struct trial {

@@ -221,6 +221,12 @@ static PyObject *step(PyObject *self UNUSED, PyObject *args)
     Py_RETURN_NONE;
 }
 
+static PyObject *take_time(PyObject *self UNUSED, PyObject *none UNUSED)
+{
+    mw_host_take_time();
+    Py_RETURN_NONE;
+}
+
 static PyObject *let_go(PyObject *self UNUSED, PyObject *none UNUSED)
 {
     codec_set_hooks(Py_None, Py_None);
@@ -236,6 +242,7 @@ PyMethodDef host_functions[] = {
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
     {"is_stray", is_stray, METH_NOARGS, NULL},
     {"step", step, METH_VARARGS, NULL},
+    {"take_time", take_time, METH_NOARGS, NULL},
     {"let_go", let_go, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -145,6 +145,8 @@ int64_t lifecycle_close_deadline_ns(const struct lifecycle *life, const struct c
 {
     int64_t last_ns = life->entered_ns + CLOSE_LIMITS_IN_ALL * limits->close_ns;
 
+    if (step_ns == NEVER)
+        return last_ns;
     if (step_ns < life->entered_ns || step_ns > now_ns)
         step_ns = life->entered_ns;
     return MIN(step_ns + limits->close_ns, last_ns);

@@ -83,7 +83,8 @@ struct lifecycle lifecycle_begin(enum child_state state, const struct child_limi
 enum child_action lifecycle_step(struct lifecycle *life, enum child_event event,
                                  const struct child_limits *limits, int64_t now_ns);
 
-/* When a closing child is overdue, given its own word for when its present step began. */
+/* When a closing child is overdue, given its own word for when its present step began; with NEVER,
+ * that step may last until the limit on them all. */
 int64_t lifecycle_close_deadline_ns(const struct lifecycle *life, const struct child_limits *limits,
                                     int64_t step_ns, int64_t now_ns);
 

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import gc
 import io
+import itertools
 import logging
 import os
 import signal
@@ -16,8 +17,11 @@ from typing import Any, NoReturn
 
 from . import _native, logs
 
-# So much of close_timeout is the threads' alone. The rest is for what must not be lost with them.
-_THREADS_SHARE = 0.8
+# For so much of close_timeout, things end in order. The rest is for what must not be lost.
+_PATIENT_SHARE = 0.8
+_LARGE_HEAP_BLOCKS = 1_000_000
+_RUNNING_HOOKS = b"running its atexit hooks"
+_ARCHIVES = (("zipfile", "ZipFile"), ("tarfile", "TarFile"), ("shelve", "Shelf"))
 _PLAIN_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _FILE: type = io.IOBase.__base__  # type: ignore[assignment]
 
@@ -44,24 +48,34 @@ def disown_template() -> None:
 
 
 def finish() -> None:
-    # A thread that never ends costs its worker an incident, but not what the others have written.
-    signal.signal(signal.SIGALRM, _save_while_waiting)
-    signal.setitimer(signal.ITIMER_REAL, _native.setting("close_timeout_ns") / 1e9 * _THREADS_SHARE)
+    # What never ends costs its worker an incident, but not what the rest has written.
+    signal.signal(signal.SIGALRM, _save_around_threads)
+    signal.setitimer(signal.ITIMER_REAL, _native.setting("close_timeout_ns") / 1e9 * _PATIENT_SHARE)
     _name_threads()
     try:
         threading._shutdown()  # type: ignore[attr-defined]
     finally:
+        signal.signal(signal.SIGALRM, _save_around_hooks)
+        _run_hooks()
         signal.setitimer(signal.ITIMER_REAL, 0)
-        _save()
+        _allow_for_heap()
+        _save_files(close=_shares_code)
 
 
 def leave(status: int) -> NoReturn:
     """By Python's own way out, unless that would finalize what the template still owns."""
     if _shares_code:
         os._exit(status)
+    _allow_for_heap()
     gc.unfreeze()
     _native.let_go()
     sys.exit(status)
+
+
+def _allow_for_heap() -> None:
+    """To search and free millions of objects takes seconds, and is no hang."""
+    if sys.getallocatedblocks() > _LARGE_HEAP_BLOCKS:
+        _native.take_time()
 
 
 def _name_threads() -> None:
@@ -70,27 +84,47 @@ def _name_threads() -> None:
     _native.step(logs.c_text(f"waiting for thread {names}" if names else "exiting"))
 
 
-def _save_while_waiting(number: int, frame: object) -> None:
-    _save(is_last=False)
+def _run_hooks() -> None:
+    _native.step(_RUNNING_HOOKS)
+    atexit._run_exitfuncs()
+
+
+def _save_around_threads(number: int, frame: object) -> None:
+    _run_hooks()
+    _save_files()
     _name_threads()
 
 
-def _save(is_last: bool = True) -> None:
+def _save_around_hooks(number: int, frame: object) -> None:
+    _save_files()
+    _native.step(_RUNNING_HOOKS)
+
+
+def _save_files(close: bool = False) -> None:
+    """An archive is whole only once it is closed; `close` does that where no finalizer will."""
     _native.step(b"flushing its files")
-    _flush([*_inherited, *_open_files()])
-    _native.step(b"running its atexit hooks")
-    atexit._run_exitfuncs()
-    _native.step(b"flushing its files")
-    if _shares_code and is_last:
+    files = _open_files()
+    if close:
         logging.shutdown()
-        _close_own_archives()
-    _flush([*_inherited, *_open_files()])
+        _flush(files)
+        for file in sorted(files, key=lambda file: isinstance(file, _FILE)):  # outermost first
+            with contextlib.suppress(OSError, ValueError):
+                if not isinstance(file, _PLAIN_FILES) and getattr(file, "writable", lambda: True)():
+                    file.close()
+    _flush([*_inherited, *files])
     logs.flush()
 
 
 def _open_files() -> list[Any]:
-    # Not isinstance, which would wake lazy proxies.
-    return [each for each in gc.get_objects() if issubclass(type(each), _FILE)]
+    """With no Python code run for each object, and none of isinstance's waking of lazy proxies."""
+    archives = (getattr(sys.modules.get(module), name, None) for module, name in _ARCHIVES)
+    kinds = [_FILE, *filter(None, archives)]
+    for kind in kinds:
+        kinds += type.__subclasses__(kind)
+    objects = gc.get_objects()
+    address = object.__hash__  # id() would call audit hooks, and a class may be unhashable
+    are_files = map(set(map(address, kinds)).__contains__, map(address, map(type, objects)))
+    return list(itertools.compress(objects, are_files))
 
 
 def _flush(files: list[Any]) -> None:
@@ -98,11 +132,3 @@ def _flush(files: list[Any]) -> None:
         with contextlib.suppress(OSError, ValueError):  # it is closed, or its reader has gone
             if isinstance(file, _PLAIN_FILES) and file.writable():
                 file.flush()
-
-
-def _close_own_archives() -> None:
-    """A compressed file is whole only once it is closed, which no finalizer will do here."""
-    for file in _open_files():
-        with contextlib.suppress(OSError, ValueError):
-            if not isinstance(file, _PLAIN_FILES) and file.writable():
-                file.close()
