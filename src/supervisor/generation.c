@@ -93,7 +93,8 @@ static bool spawn_template(struct child *template, int link_fd)
     const struct snapshot *code = generation->snapshot;
     char *script = code->python != NULL ? paths_join(paths_python_runtime(), "boot.py") : NULL;
     const char *arguments[] = {script != NULL ? code->interpreter : paths_template(), script, NULL};
-    struct program program = {arguments[0], arguments, &generation->config->env, code->directory};
+    struct program program = {arguments[0], arguments, &generation->config->env, code->directory,
+                              code->directory_fd};
     bool spawned = process_spawn(template, link_fd, &program);
 
     free(script);

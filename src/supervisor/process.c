@@ -143,14 +143,15 @@ static _Noreturn void become(const struct child *child, int link_fd, const struc
 {
     enum role role = child->role;
 
+    if (program->directory != NULL && chdir(program->directory) < 0 &&
+        (errno != ENOENT || program->directory_fd < 0 || fchdir(program->directory_fd) < 0))
+        fail_child(role, link_fd, "enter the directory", program->directory);
     if (setsid() < 0 || !place_descriptors(link_fd, child->memory_fd))
         fail_child(role, link_fd, "prepare", program->path);
     reset_signals();
     if (!set_environment(role, program->env) ||
         (role == ROLE_TEMPLATE && setrlimit(RLIMIT_NOFILE, &inherited_descriptors) < 0))
         fail_child(role, CHILD_LINK_FD, "prepare", program->path);
-    if (program->directory != NULL && chdir(program->directory) < 0)
-        fail_child(role, CHILD_LINK_FD, "enter the directory", program->directory);
     execvp(program->path, (char *const *)program->arguments);
     fail_child(role, CHILD_LINK_FD, "run", program->path);
 }

@@ -11,6 +11,7 @@ struct program {
     const char *const *arguments;
     const struct strings *env; /* laid over ours; may be NULL */
     const char *directory;     /* may be NULL */
+    int directory_fd;          /* with that: where to go if it no longer exists */
 };
 
 /* Blocks the signals that the supervisor reads, raises the limit on descriptors and makes it the

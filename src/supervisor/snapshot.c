@@ -55,6 +55,7 @@ struct snapshot *snapshot_take(const struct config_pool *pool)
         .modules = xcalloc(pool->modules.count, sizeof(*snapshot->modules)),
         .module_count = pool->modules.count,
     };
+    snapshot->directory_fd = open(snapshot->directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
     for (size_t i = 0; i < pool->modules.count; i++)
         snapshot->modules[i] = keep_module(pool->modules.items[i]);
     if (pool->python == NULL)
@@ -85,6 +86,7 @@ void snapshot_release(struct snapshot **snapshotp)
         fd_close(&snapshot->modules[i].fd);
     }
     fd_close(&snapshot->source_fd);
+    fd_close(&snapshot->directory_fd);
     free(snapshot->modules);
     free(snapshot->interpreter);
     free(snapshot->python);

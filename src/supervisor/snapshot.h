@@ -14,7 +14,8 @@ struct snapshot_module {
 struct snapshot {
     unsigned holders;
     char *directory;
-    char *python; /* these two are NULL without Python */
+    int directory_fd; /* for when it has been removed; or -1 */
+    char *python;     /* these two are NULL without Python */
     char *interpreter;
     int source_fd; /* memory that the first template fills with the Python source; or -1 */
     struct snapshot_module *modules;

@@ -191,6 +191,23 @@ def test_openblas_threads_do_not_stop_preloading(serve, python):
     assert not pool.complaints()
 
 
+def test_numba_does_not_cache_an_old_generations_code_for_the_next(serve, python):
+    source = """
+        import numba, os
+        @numba.njit(cache=True)
+        def _price(x): return x * %s
+        def price(x): return _price(x)
+        def die(): os._exit(1)
+        """
+    path = write_code(serve.folder, source % 1.5)
+    pool = serve(python=str(path), interpreter=str(python), workers=1, spares=0)
+    write_code(serve.folder, source % 2.25)
+    assert pool.connect().error("tasks.die")["code"] == "crashed"
+    assert pool.call("tasks.price", 100) == 150
+    pool.call("pool.reload")
+    assert pool.call("tasks.price", 100) == 225
+
+
 def test_logging_through_a_queue_and_a_listeners_thread(serve, exercise):
     source = """
         import atexit, logging, logging.handlers, queue

@@ -141,6 +141,51 @@ def test_code_on_the_python_path_is_kept_too(serve):
     assert pool.call("tasks.look") == looks(1)
 
 
+def test_code_that_the_boot_finds_elsewhere_is_kept_too(serve):
+    release(serve.folder / "lib", 1)
+    (serve.folder / "app").mkdir()
+    source = """
+        import os, sys
+        sys.path.insert(0, os.path.join(os.path.dirname(__file__), "..", "lib"))
+        import shop
+        def look():
+            import shop.cart
+            return [shop.VERSION, shop.cart.VERSION]
+        def die(number): os._exit(1)
+        """
+    pool = serve(python=str(write_code(serve.folder / "app", source)), workers=1)
+    edit(serve.folder / "lib")
+    use_up_the_workers(pool)
+    assert pool.call("tasks.look") == [1, 1]
+
+
+@pytest.mark.parametrize("made_anew", [True, False])
+def test_the_codes_folder_itself_may_go(serve, made_anew):
+    release(app := serve.folder / "app", 1)
+    pool = serve(python="tasks", directory="app", workers=1)
+    shutil.rmtree(app)
+    if made_anew:
+        release(app, 2)
+    use_up_the_workers(pool)
+    assert pool.call("tasks.look") == looks(1)
+    kill_template(pool)
+    assert pool.call("tasks.look") == looks(1)
+
+
+def test_a_librarys_cache_of_generated_code_is_not_kept(serve):
+    source = """
+        import importlib.util
+        def render(price):
+            with open("page.html.py", "w") as cache:
+                cache.write(f"PRICE = {price}")
+            spec = importlib.util.spec_from_file_location("page", "page.html.py")
+            spec.loader.exec_module(page := importlib.util.module_from_spec(spec))
+            return page.PRICE
+        """
+    write_code(serve.folder, "PRICE = 10", "page.html.py")
+    assert serve_python(serve, source).call("tasks.render", 20) == 20
+
+
 def test_code_may_write_a_module_and_import_it(serve):
     source = """
         import importlib, os

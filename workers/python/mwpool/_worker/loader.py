@@ -84,15 +84,16 @@ def _import_file(path: str) -> ModuleType:
 
 
 def _import_module(name: str) -> ModuleType:
-    sys.path.insert(0, os.getcwd())
+    here = sources.directory()
+    sys.path.insert(0, here)
     sys.argv[:] = [name]
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        where = f"in {os.getcwd()} or on the path of {sys.executable}"
-        why = f"there is no module {error.name} {where}{_near_miss(os.getcwd(), error.name or '')}"
+        where = f"in {here} or on the path of {sys.executable}"
+        why = f"there is no module {error.name} {where}{_near_miss(here, error.name or '')}"
         raise LoadError(f"cannot load {name}: {why}") from None
 
 

@@ -35,6 +35,7 @@ class Index(NamedTuple):
     skipped: set[str]  # folders that were past a limit
     real_paths: dict[str, str]  # the entries of sys.path that had links in them
     taken_ns: int
+    directory: str  # the working directory then
 
 
 class _Folder(NamedTuple):
@@ -48,6 +49,11 @@ def is_installed(path: str) -> bool:
     return not _INSTALLED.isdisjoint(path.split(os.sep)) or is_standard(path)
 
 
+def is_module(path: str) -> bool:
+    """No import can name such a file as page.html.py, which is a library's cache or a setting."""
+    return os.path.basename(path).partition(".")[2] == "py"
+
+
 def is_standard(path: str) -> bool:
     return f"{path}/".startswith(os.path.dirname(os.__file__) + "/")
 
@@ -55,7 +61,7 @@ def is_standard(path: str) -> bool:
 def write(fd: int, roots: dict[str, bool], main: str | None, real_paths: dict[str, str]) -> None:
     """`roots` says for each folder whether to search it; `main` is a file of any name."""
     with open(fd, "wb", closefd=False) as out:
-        copier = _Copier(out, Index({}, {}, set(), real_paths, time.time_ns()))
+        copier = _Copier(out, Index({}, {}, set(), real_paths, time.time_ns(), os.getcwd()))
         copier.copy_trees([_Folder(path, searched) for path, searched in roots.items()])
         if main is not None:
             copier.copy_file(main)
@@ -69,6 +75,18 @@ def amend(fd: int, index: Index, path: str) -> None:
         copier = _Copier(out, index)
         if copier.copy_file(path, again=True):
             copier.finish()
+
+
+def extend(fd: int, index: Index, path: str) -> None:
+    """Copy a module from outside the roots, with its package or else with its neighbours."""
+    root = folder = os.path.dirname(path)
+    while folder != os.sep and _is_package(folder):
+        root, folder = folder, os.path.dirname(folder)
+    with open(fd, "ab", closefd=False) as out:
+        copier = _Copier(out, index)
+        copier.copy_trees([_Folder(root, searched=_is_package(root))])
+        copier.copy_file(path)
+        copier.finish()
 
 
 def read(fd: int) -> tuple[mmap.mmap, Index]:
@@ -159,14 +177,18 @@ class _Copier:
         return entries
 
     def _enqueue(self, path: str, parent: _Folder, ancestors: tuple[tuple[int, int], ...]) -> None:
-        if os.path.isfile(os.path.join(path, "__init__.py")):
+        if _is_package(path):
             self._queue.appendleft(_Folder(path, True, parent.essential, ancestors))
         elif parent.searched:
             self._queue.append(_Folder(path, True, False, ancestors))
 
 
+def _is_package(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, "__init__.py"))
+
+
 def _is_source(entry: os.DirEntry[str]) -> bool:
-    return entry.name.endswith(".py") and os.path.isfile(entry)
+    return is_module(entry.name) and os.path.isfile(entry)
 
 
 def _may_hold_source(entry: os.DirEntry[str]) -> bool:

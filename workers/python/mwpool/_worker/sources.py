@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import linecache
 import mmap
@@ -21,6 +22,7 @@ from . import snapshot
 
 # Names the copy, for the interpreters that multiprocessing starts.
 _VARIABLE = "MWPOOL_SOURCE"
+_RUNTIME = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CLOCK_OF_FILES = 5  # CLOCK_REALTIME_COARSE
 _LOADERS = (
     (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
@@ -62,6 +64,10 @@ def publish() -> None:
 def attach_to_parents() -> None:
     with contextlib.suppress(KeyError, OSError):  # then it is a program like any other
         attach(os.open(os.environ[_VARIABLE], os.O_RDONLY))
+
+
+def directory() -> str:
+    return _index.directory
 
 
 def has(path: str) -> bool:
@@ -129,10 +135,24 @@ def _list_modules(finder: _Finder, prefix: str = "") -> Iterator[tuple[str, bool
 def _kept(path: str) -> tuple[int, int, int] | None:
     global _copy, _index
     path = os.path.abspath(path)
-    if _is_first_boot and path in _index.files and not _is_unchanged(path):
-        snapshot.amend(_fd, _index, path)
-        _copy, _index = snapshot.read(_fd)
+    if _is_first_boot:
+        if path in _index.files and not _is_unchanged(path):
+            snapshot.amend(_fd, _index, path)
+        elif path not in _index.files and _is_deployed(path):
+            snapshot.extend(_fd, _index, path)
+        if os.fstat(_fd).st_size != len(_copy):
+            _copy, _index = snapshot.read(_fd)
     return _index.files.get(path)
+
+
+def _is_deployed(path: str) -> bool:
+    """The user's own module, reached by an import hook or by a path that the code has added."""
+    if not snapshot.is_module(path) or snapshot.is_installed(path) or path.startswith(_RUNTIME):
+        return False
+    try:
+        return os.stat(path).st_ctime_ns < _index.taken_ns
+    except OSError:
+        return False
 
 
 def _is_unchanged(path: str) -> bool:
@@ -158,6 +178,8 @@ def _code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
     if b"\0" in source:
         why = "it has NUL bytes, as UTF-16 has; Python reads source that is saved as UTF-8"
         raise SyntaxError(f"cannot import {path}: {why}")
+    if b"cache" in source and b"jit" in source and not _is_unchanged(os.path.abspath(path)):
+        _set_numbas_cache_aside()
     if _has_own_bytecode(os.path.abspath(path), kept[2]):
         code = _code_on_disk(loader, fullname)
     else:
@@ -166,6 +188,19 @@ def _code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
     lines = [f"{line}\n" for line in _lines_of(source)]
     linecache.cache[path] = (len(source), None, lines, path)
     return code
+
+
+@functools.cache
+def _set_numbas_cache_aside() -> object:
+    """It files machine code under the date of the source on disk. So the next generation would
+    take what was compiled from this one's source for its own."""
+    import tempfile
+
+    folder = tempfile.TemporaryDirectory(prefix="numba-")
+    os.environ["NUMBA_CACHE_DIR"] = folder.name
+    if config := sys.modules.get("numba.core.config"):
+        config.reload_config()
+    return folder  # which the cache holds until the exit
 
 
 def _lines_of(source: bytes) -> list[str]:
@@ -184,7 +219,7 @@ def _has_own_bytecode(path: str, changed_ns: int) -> bool:
 
 def _refuse_if_changed(path: str) -> None:
     """A file that was left out of the copy for its folder's size must not deploy itself either."""
-    if not _index.skipped or snapshot.is_installed(path):
+    if not _index.skipped or _is_first_boot or snapshot.is_installed(path):
         return
     folder = os.path.dirname(os.path.abspath(path))
     while folder not in _index.skipped and folder != os.sep:

@@ -121,6 +121,9 @@ def forked() -> None:
     sources.publish()
     if _has_code:
         exits.disown_template()
+    else:
+        with contextlib.suppress(OSError):  # a deploy may have made it anew, or removed it
+            os.chdir(sources.directory())
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()  # unlike `random`, it would repeat itself in every worker
 
