@@ -247,7 +247,7 @@ def test_annotations_and_defaults_are_not_needed_to_refuse_arguments(serve, pyth
         import sys, typing, mwpool
 
         if typing.TYPE_CHECKING or sys.version_info < (3, 14):
-            from decimal import Decimal
+            from fractions import Fraction
 
         class Lazy:
             def __repr__(self):
@@ -257,11 +257,11 @@ def test_annotations_and_defaults_are_not_needed_to_refuse_arguments(serve, pyth
         {around}
 
         @app.method("plain")
-        def plain(price: Decimal, rate=Lazy()) -> Decimal:
+        def plain(price: Fraction, rate=Lazy()) -> Fraction:
             return price
 
         @app.method("coroutine")
-        async def coroutine(price: Decimal, rate=Lazy()) -> Decimal:
+        async def coroutine(price: Fraction, rate=Lazy()) -> Fraction:
             return price
         """
     client = serve_python(serve, source, interpreter=python, timeout="5s").connect()
