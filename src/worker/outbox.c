@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-#include "base/alloc.h"
 #include "worker/calls.h"
 
 #define OPTIONAL_BYTES_MAX (4 * MIB)
@@ -34,19 +33,37 @@ static enum channel_result put(enum record_type type, uint64_t id, const struct 
     return result;
 }
 
+static bool is_answer(enum record_type type)
+{
+    return type == RECORD_RESULT || type == RECORD_ERROR;
+}
+
+/* What is sent in the place of an answer that cannot be. */
+struct apology {
+    struct error_head head;
+    char why[160];
+    struct span parts[2];
+};
+
+static void apologize(struct apology *apology, int cause)
+{
+    (void)snprintf(apology->why, sizeof(apology->why),
+                   "the worker could not send so large a message: %s", strerror(cause));
+    apology->head = (struct error_head){
+        .code = MW_TOO_LARGE, .started = true, .message_size = (uint32_t)strlen(apology->why)};
+    apology->parts[0] = HEAD_PART(apology->head);
+    apology->parts[1] = span_of(apology->why);
+}
+
 /* A large record needs a descriptor and memory. Without them, tell whoever waits for it. */
 static enum channel_result put_substitute(enum record_type type, uint64_t id)
 {
-    char why[160];
+    struct apology apology;
+    const char *why = apology.why;
 
-    (void)snprintf(why, sizeof(why), "the worker could not send so large a message: %s",
-                   strerror(errno));
-    if (type == RECORD_RESULT || type == RECORD_ERROR) {
-        struct error_head head = {
-            .code = MW_TOO_LARGE, .started = true, .message_size = (uint32_t)strlen(why)};
-
-        return put(RECORD_ERROR, id, (struct span[]){HEAD_PART(head), span_of(why)}, 2);
-    }
+    apologize(&apology, errno);
+    if (is_answer(type))
+        return put(RECORD_ERROR, id, apology.parts, COUNT_OF(apology.parts));
     if (type == RECORD_CALL)
         calls_fail(id, MW_OVERLOADED, why);
     else if (type == RECORD_FIRE)
@@ -83,6 +100,7 @@ void outbox_flush(void)
     channel_wake(runtime.channel);
 }
 
+/* False if the record may be refused and too much is waiting, or if it finds no memory. */
 static bool keep(enum record_type type, uint64_t id, const struct span *parts, size_t part_count,
                  bool owed)
 {
@@ -93,7 +111,9 @@ static bool keep(enum record_type type, uint64_t id, const struct span *parts, s
     if (!owed && waiting_bytes >= OPTIONAL_BYTES_MAX)
         return false;
 
-    struct parcel *parcel = xmalloc(sizeof(*parcel) + size);
+    struct parcel *parcel = malloc(sizeof(*parcel) + size);
+    if (parcel == NULL)
+        return false;
     *parcel = (struct parcel){.type = type, .id = id, .owed = owed};
     for (size_t i = 0; i < part_count; i++) {
         if (parts[i].size > 0)
@@ -122,7 +142,14 @@ static bool submit(enum record_type type, uint64_t id, const struct span *parts,
 
 void outbox_send(enum record_type type, uint64_t id, const struct span *parts, size_t part_count)
 {
-    submit(type, id, parts, part_count, true);
+    struct apology apology;
+
+    if (submit(type, id, parts, part_count, true))
+        return;
+    /* To die would pass for a crash in the handler, and its work might then be done again. */
+    apologize(&apology, ENOMEM);
+    if (!is_answer(type) || !submit(RECORD_ERROR, id, apology.parts, COUNT_OF(apology.parts), true))
+        abort(); /* as xmalloc would: there is no room for a few bytes */
 }
 
 enum mw_code outbox_try(enum record_type type, uint64_t id, const struct span *parts,

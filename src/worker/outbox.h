@@ -6,10 +6,11 @@
 #include "worker/runtime.h"
 
 /* For a record that must arrive. Few of these can wait, since each belongs to a request or a call
- * in hand, and no request starts while one does. */
+ * in hand, and no request starts while one does. An answer that has no memory to wait in becomes
+ * MW_TOO_LARGE. */
 void outbox_send(enum record_type type, uint64_t id, const struct span *parts, size_t part_count);
 
-/* For a record that may be refused: MW_OVERLOADED if too much is waiting. */
+/* For a record that may be refused: MW_OVERLOADED if too much is waiting, or memory is short. */
 enum mw_code outbox_try(enum record_type type, uint64_t id, const struct span *parts,
                         size_t part_count);
 

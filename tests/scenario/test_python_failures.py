@@ -159,6 +159,62 @@ def test_a_job_whose_result_the_router_cannot_pass_on_is_not_run_again(serve):
     assert outcomes == {(None, 1), ("overloaded", 1)}
 
 
+C_CRAMPED = r"""
+    #include <fcntl.h>
+    #include <mwpool/worker.h>
+    #include <stdio.h>
+    #include <sys/resource.h>
+    #include <unistd.h>
+
+    static char binary[32 << 20] = "\xc6\x01\xff\xff\xfb";
+
+    static void cap(void)
+    {
+        FILE *statm = fopen("/proc/self/statm", "r");
+        rlim_t pages = 0;
+
+        if (fscanf(statm, "%lu", &pages) == 1) {
+            rlim_t limit = pages * (rlim_t)getpagesize() + (16 << 20);
+            setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit});
+        }
+        fclose(statm);
+    }
+
+    static void cramped(struct mw_request *request)
+    {
+        close(creat("started", 0600));
+        while (access("go", F_OK) != 0)
+            usleep(1000);
+        for (int i = 0; i < 3000; i++) /* more than the ring holds, so the result has to wait */
+            mw_fire("filler", mw_bytes(binary, 1000));
+        cap();
+        mw_return(request, mw_encoded(binary, sizeof(binary)));
+        close(creat("returned", 0600));
+    }
+
+    MW_MODULE(.methods = MW_METHODS({.name = "cramped", .handler = cramped, .idempotent = true}));
+    """
+
+
+@uncapped
+def test_a_job_whose_result_has_no_memory_to_wait_in_is_not_run_again(serve):
+    module = compile_module(C_CRAMPED, serve.folder / "cramped.so")
+    pool = serve(modules=[module], workers=1, max_message="64M")
+    client, router = pool.connect(), pool.router_pid()
+    job = client.call("job.submit", "cramped", [], {"retries": 3, "backoff_ms": 1})
+    wait_until((serve.folder / "started").exists)
+    os.kill(router, signal.SIGSTOP)
+    try:
+        wait_until(lambda: proc.state(router) == "T")
+        (serve.folder / "go").touch()
+        wait_until((serve.folder / "returned").exists)
+    finally:
+        os.kill(router, signal.SIGCONT)
+    record = client.call("job.wait", job)
+    assert (record["error"]["code"], record["attempts"]) == ("too_large", 1)
+    assert "memory" in record["error"]["message"] and not pool.incidents()
+
+
 MEMORY = """
     import os, resource, traceback, mwpool
 
