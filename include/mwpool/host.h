@@ -76,8 +76,9 @@ void mw_host_step(const char *text);
 /* There, or after mw_host_main: asks for all the time that the steps of a close have together. */
 void mw_host_take_time(void);
 
-/* Whether mw_return would send this. If not, mw_last_error has a phrase that can follow "it". */
-enum mw_code mw_host_check_result(msgpack_object result);
+/* Whether mw_return would send this, and the caller could be given it. If not,
+ * mw_last_error has a phrase that can follow "it". */
+enum mw_code mw_host_check_result(struct mw_request *handle, msgpack_object result);
 
 /* Whether this process was forked by a handler, and so must leave rather than serve. */
 bool mw_host_is_stray(void);

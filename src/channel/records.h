@@ -60,7 +60,7 @@ enum {
 
 enum {
     OFFER_TIMEOUT_IS_SET = 1, /* by the operator, so that a description does not change it */
-    OFFER_TYPED = 2,          /* its caller reads typed values */
+    OFFER_TYPED = 2,          /* its caller reads typed values, or no answer at all */
 };
 
 struct offer_head {

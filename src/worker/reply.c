@@ -5,6 +5,8 @@
 
 #include "base/versioned.h"
 #include "wire/message.h"
+#include "wire/plain.h"
+#include "wire/typed.h"
 #include "worker/brief.h"
 #include "worker/outbox.h"
 #include "worker/value.h"
@@ -96,13 +98,29 @@ static enum mw_code reply_result(struct request *request, const msgpack_object *
     return MW_OK;
 }
 
-enum mw_code mw_host_check_result(msgpack_object result)
+/* The router does the spelling, but only after the handler is past taking its work back. */
+static enum mw_code check_plain_spelling(struct span result)
+{
+    struct buf plain = {0};
+    const struct plain_outcome outcome =
+        plain_spell(&plain, result, AROUND_RESULT, brief.max_message);
+
+    buf_release(&plain);
+    return outcome.code == MW_OK ? MW_OK : explain(outcome.code, "%s", outcome.why);
+}
+
+enum mw_code mw_host_check_result(struct mw_request *handle, msgpack_object result)
 {
     struct span encoded;
 
     runtime_lock();
 
+    const struct request *request = request_find(handle);
+    const bool is_plain = request != NULL && (request->head.flags & OFFER_TYPED) == 0;
     enum mw_code code = value_encode(&result, AROUND_RESULT, RESULT_ENVELOPE_BYTES, &encoded);
+
+    if (code == MW_OK && is_plain && typed_is_in(encoded))
+        code = check_plain_spelling(encoded);
     runtime_unlock();
     return code;
 }

@@ -71,6 +71,26 @@ def test_around_rolls_back_when_the_result_cannot_be_sent(serve, kind, then):
     assert len(pool.log_lines("cannot be sent")) == 6 and not pool.log_lines("mw_return")
 
 
+@kinds
+def test_around_rolls_back_when_its_caller_cannot_be_given_the_plain_spelling(serve, kind):
+    source = TRANSACTIONS.format(kind=kind, then="raise")
+    client = serve_python(serve, source, max_message="1M").connect()
+    long_integer = "1 << 10**6"
+    for text, code in [
+        (long_integer, "too_large"),
+        ("__import__('numpy').zeros(400_000, 'f2')", "too_large"),
+        ("mwpool.Ext(-63, b'')", "handler"),
+    ]:
+        assert (client.error("insert", text)["code"], client.call("count")) == (code, 0)
+    assert client.call("insert", "2**64") == str(2**64)
+
+    # Neither of these is spelled for its caller.
+    client.notify("insert", long_integer)
+    job = client.call("job.submit", "insert", [long_integer])
+    wait_until(lambda: client.call("job.counts")["done"] == 1)
+    assert (client.error("job.get", job)["code"], client.call("count")) == ("too_large", 3)
+
+
 JOBS = """
     import mwpool
 

@@ -27,10 +27,11 @@ static void release_encoded(PyObject *capsule)
     PyMem_Free(encoded);
 }
 
-/* The runtime's limit is the exact one: it counts the message around the result. */
-static bool is_sendable(const msgpack_sbuffer *encoded)
+/* The runtime's limit is the exact one: it counts the message around the result, and knows in which
+ * spelling the caller gets it. */
+static bool is_sendable(struct mw_request *request, const msgpack_sbuffer *encoded)
 {
-    enum mw_code code = mw_host_check_result(mw_encoded(encoded->data, encoded->size));
+    enum mw_code code = mw_host_check_result(request, mw_encoded(encoded->data, encoded->size));
 
     if (code != MW_OK)
         PyErr_Format(code == MW_TOO_LARGE ? PyExc_OverflowError : PyExc_ValueError, "it %s",
@@ -38,15 +39,20 @@ static bool is_sendable(const msgpack_sbuffer *encoded)
     return code == MW_OK;
 }
 
-static PyObject *encode_result(PyObject *self UNUSED, PyObject *result)
+static PyObject *encode_result(PyObject *self UNUSED, PyObject *args)
 {
-    msgpack_sbuffer *encoded = PyMem_Malloc(sizeof(*encoded));
+    struct mw_request *request = NULL;
+    PyObject *result = NULL;
     PyObject *capsule = NULL;
 
+    if (!PyArg_ParseTuple(args, "O&O", request_from_int, &request, &result))
+        return NULL;
+
+    msgpack_sbuffer *encoded = PyMem_Malloc(sizeof(*encoded));
     if (encoded == NULL)
         return PyErr_NoMemory();
     if (codec_encode(result, encoded)) {
-        if (is_sendable(encoded))
+        if (is_sendable(request, encoded))
             capsule = PyCapsule_New(encoded, ENCODED, release_encoded);
         if (capsule == NULL)
             codec_release(encoded);
@@ -243,7 +249,7 @@ PyMethodDef request_functions[] = {
     {"retire", retire, METH_NOARGS, NULL},
     {"log", write_log, METH_VARARGS, NULL},
     {"watch_lines", watch_lines, METH_O, NULL},
-    {"encode_result", encode_result, METH_O, NULL},
+    {"encode_result", encode_result, METH_VARARGS, NULL},
     {"raised", raised, METH_VARARGS, NULL},
     {"unencodable", unencodable, METH_VARARGS, NULL},
     {"out_of_memory", report_out_of_memory, METH_NOARGS, NULL},

@@ -42,7 +42,7 @@ class _Call:
 
     def encode(self, result: Any) -> object:
         try:
-            return _native.encode_result(result)
+            return _native.encode_result(current.request(), result)
         except BaseException as error:
             self.refusal = error
             raise
