@@ -365,6 +365,19 @@ def test_malformed_typed_values_are_refused_unstarted_and_cost_no_worker(serve):
     assert pool.worker_pids() == pids
 
 
+def test_an_array_holds_no_byte_that_was_not_sent():
+    def arrived(*array):
+        litter = [np.full(size, 0xAA, "u1") for size in (64, 64, 512, 512)]
+        del litter
+        return mwpool._codec.unpack(msgpack.packb(array_of(*array)))
+
+    for dtype in ("|S0", "<U0"):
+        assert arrived([64], dtype).tobytes() == b""
+        assert arrived([2**40], dtype).nbytes == 0
+    gaps = arrived([2], [256, [["a", 0, [], "|u1"]]], bytes(512))
+    assert gaps.view("u1").tobytes() == bytes(512)
+
+
 def test_what_would_arrive_wrong_is_refused_by_its_sender():
     class Quantity(np.ndarray):
         pass

@@ -201,9 +201,12 @@ def _to_array(
     numpy, dtype, count = _numpy(), _dtype_of(described), math.prod(shape)
 
     def copy(shape: tuple[int, ...], dtype: Any, data: memoryview) -> Any:
-        if not data:
-            return numpy.empty(shape, dtype, order)
-        return numpy.ndarray(shape, dtype, data, order=order).copy(order)
+        """Sets every byte. numpy's `empty` would widen a string of no characters, and its `copy`
+        skip the gaps in a record, and both leave there whatever the heap held."""
+        array = numpy.ndarray(shape, dtype, order=order)
+        if data:
+            array.ravel(order).view("u1")[:] = numpy.frombuffer(data, "u1")
+        return array
 
     if dtype.hasobject:
         objects = _objects(count, data, unpack)
