@@ -436,6 +436,22 @@ def test_hooks_are_asked_first_about_what_they_were_always_asked(serve):
             client.call("echo", object())
 
 
+def test_a_hook_is_asked_about_a_missing_time():
+    class NaTType(NAMES["datetime"]):
+        """As pandas has it."""
+
+        def __ne__(self, other):
+            return True
+
+        def utcoffset(self):
+            raise ValueError("NaTType does not support utcoffset")
+
+    missing = NaTType(1, 1, 1)
+    assert mwpool._codec.pack([missing], lambda value: None) == msgpack.packb([None])
+    with pytest.raises(TypeError, match="NaTType; convert it"):
+        mwpool._codec.pack(missing)
+
+
 @pytest.mark.parametrize("interpreter", interpreters())
 def test_a_worker_without_numpy_gets_nested_lists(serve, interpreter):
     source = "import sys\nsys.modules['numpy'] = None\n" + TASKS

@@ -118,7 +118,7 @@ def _is_basic(value: Any) -> bool:
     if isinstance(value, int):
         return int(value) in _INTEGERS
     if isinstance(value, datetime):
-        return value.utcoffset() is not None
+        return value.tzinfo is not None and value.utcoffset() is not None  # pandas's NaT raises
     if _is_numpys(value) and not isinstance(value, _PLAIN):
         return _arrays.is_basic(value)
     return isinstance(value, (*_PLAIN, Ext, memoryview, Mapping))
@@ -186,6 +186,8 @@ def _from_time(value: date | time | timedelta) -> Ext | Typed:
     if isinstance(value, timedelta):
         return _text(Kind.DURATION, write_duration(value))
     if isinstance(value, datetime):
+        if value != value:  # pandas's NaT, which only claims to be one
+            raise _unknown(value)
         if value.utcoffset() is not None:
             return _from_datetime(value)
         return _text(Kind.DATETIME, datetime.isoformat(value) + _FOLD * value.fold)
