@@ -219,6 +219,7 @@ def test_pydantic_models_and_arrays_are_converted(serve):
         ("waves", [[1.0, 2.0]], "complex128"),
         ("days", ["2024-02-29", None], "datetime64[D]"),
         ("spans", ["PT1.500000S"], "timedelta64[us]"),
+        ("spans", [["-PT0.000000001S", None]], "timedelta64[ns]"),
         ("real", [0.1], "float64"),
     ]:
         assert client.call("tasks.array", params={name: value}) == [dtype, value]
@@ -231,5 +232,8 @@ def test_pydantic_models_and_arrays_are_converted(serve):
         ("narrow", ["1"]),
         ("small", [1.5]),
         ("small", [256]),
+        ("spans", [1]),
+        ("spans", [["PT1S"], []]),
+        ("spans", ["P200000DT0.000000001S"]),
     ]:
         assert_refused(client.error("tasks.array", params={name: value}), f'argument "{name}"')

@@ -32,15 +32,22 @@ def write_duration(span: timedelta) -> str:
     return f"{sign}P{f'{days}D' if days else ''}{'T' if clock else ''}{clock}"
 
 
-def read_duration(text: str) -> timedelta:
+def read_nanoseconds(text: str) -> int:
+    """Of a duration."""
     match = _DURATION.fullmatch(text)
     if not match:
         raise ValueError("a duration is spelled like P1DT2H30M4.5S, with no years or months")
     weeks, days, hours, minutes, seconds = (int(part or 0) for part in match.groups()[1:6])
     seconds += 60 * (minutes + 60 * (hours + 24 * (days + 7 * weeks)))
-    microseconds = seconds * 10**6 + int(_six_digits(match[7] or ""))
+    nanoseconds = seconds * 10**9 + int((match[7] or "")[:9].ljust(9, "0"))
+    return -nanoseconds if match[1] == "-" else nanoseconds
+
+
+def read_duration(text: str) -> timedelta:
+    nanoseconds = read_nanoseconds(text)
+    microseconds = abs(nanoseconds) // 1000
     try:
-        return timedelta(microseconds=-microseconds if match[1] == "-" else microseconds)
+        return timedelta(microseconds=-microseconds if nanoseconds < 0 else microseconds)
     except OverflowError:
         raise ValueError("a duration is longer than a timedelta can be") from None
 

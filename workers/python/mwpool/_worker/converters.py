@@ -17,12 +17,20 @@ from enum import Enum
 from typing import Any
 
 from .._codec import as_key, loaded, pydantic_bases
-from .._spelling import read_datetime, read_decimal, read_duration, read_time, read_uuid
+from .._spelling import (
+    read_datetime,
+    read_decimal,
+    read_duration,
+    read_nanoseconds,
+    read_time,
+    read_uuid,
+)
 from .hints import resolve
 
 Converter = Callable[[Any], Any]
 Namespace = dict[str, Any]
 
+_NOT_A_TIME = -(2**63)
 _READERS: dict[type, Callable[[str], Any]] = {
     date: date.fromisoformat,
     datetime: read_datetime,
@@ -176,6 +184,8 @@ def _to_array(numpy: Any, value: Any, dtype: Any) -> Any:
         raise TypeError(f"it must be an array or a list, not {type(value).__name__}")
     if dtype is not None and dtype.kind in "OM":
         return numpy.array(value, dtype)
+    if dtype is not None and dtype.kind == "m":
+        return _to_durations(numpy, value)
     array = numpy.array(value)
     if array.dtype.kind in "OSU":
         kinds = set(map(type, numpy.array(value, object).flat))
@@ -185,8 +195,6 @@ def _to_array(numpy: Any, value: Any, dtype: Any) -> Any:
         return array
     if array.size == 0:
         return array.astype(dtype)
-    if dtype.kind == "m" and array.dtype.kind == "U":
-        return numpy.array([*map(read_duration, array.flat)], dtype).reshape(array.shape)
     if dtype.kind == "c" and array.shape[-1:] == (2,) and array.dtype.kind in "iuf":
         return array.astype("f8").view("c16")[..., 0].astype(dtype)
     sources = {"b": "b", "i": "iuf", "u": "iuf", "f": "iuf", "S": "S", "U": "U"}.get(dtype.kind, "")
@@ -199,3 +207,15 @@ def _to_array(numpy: Any, value: Any, dtype: Any) -> Any:
         if is_kept.all():
             return cast
     raise ValueError(f"its items do not fit {dtype.name}")
+
+
+def _to_durations(numpy: Any, value: Any) -> Any:
+    """In microseconds, or in nanoseconds if one of them needs that."""
+    texts = numpy.array(value, object)
+    spans = [
+        None if text is None else read_nanoseconds(_expect(text, "a list of durations", str))
+        for text in texts.flat
+    ]
+    unit, size = ("ns", 1) if any(span and span % 1000 for span in spans) else ("us", 1000)
+    ticks = [_NOT_A_TIME if span is None else span // size for span in spans]
+    return numpy.array(ticks, "i8").astype(f"m8[{unit}]").reshape(texts.shape)
