@@ -118,6 +118,8 @@ def test_no_error_is_lost_at_the_highest_log_level(serve, python):
     [
         "logging.basicConfig(filename='own.log')",
         "_configure()",
+        "_configure(); drop_extra = lambda *args: logging.Logger.makeRecord(*args[:9]); "
+        "logging.setLoggerClass(type('Own', (logging.Logger,), {'makeRecord': drop_extra}))",
         SETUPS["queue"],
         "consoles = map(logging.StreamHandler, [sys.stdout, sys.stderr, sys.__stderr__]); "
         f"logging.basicConfig(handlers=[{FILE}, *consoles])",

@@ -222,11 +222,18 @@ def _request_of(record: logging.LogRecord, handler: logging.Handler) -> int:
     return request
 
 
+def _mark_as_logged(record: logging.LogRecord) -> bool:
+    """A filter, since a logger's class may drop `extra`, as Salt's does."""
+    setattr(record, _IS_IN_POOLS_LOG, True)
+    return True
+
+
 def pass_to_logging(message: str, error: BaseException, frames: TracebackType | None) -> None:
     """Give the code's own handlers, such as a file or Sentry, an error that the pool's log has."""
     logger = logging.getLogger("mwpool.worker")
     logger.disabled = False  # dictConfig disables each logger that it finds and is not told of
+    logger.addFilter(_mark_as_logged)  # unless it is there already
     try:
-        logger.error(message, exc_info=(type(error), error, frames), extra={_IS_IN_POOLS_LOG: True})
+        logger.error(message, exc_info=(type(error), error, frames))
     except Exception as trouble:  # from a filter or a handler
         write(current.request(), ERROR, f"logging that raised {type(trouble).__name__}")
