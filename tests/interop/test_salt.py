@@ -124,6 +124,10 @@ def blocking_line(name):
     return f'{name}", line {number}'
 
 
+def log_file(site):
+    return (site.folder / "master/var/log/salt/master").read_text(errors="replace")
+
+
 def login(name, gate):
     return {"eauth": "gate", "username": name, "password": str(gate)}
 
@@ -235,6 +239,16 @@ def test_slow_kinds_leave_a_worker_and_a_stale_request_is_not_run(site):
         site.wait_until(lambda: "Dropped a runner" in site.output("master"), "the drop")
         assert seen.read_text().split() == ["patient"] * 8
         assert late.receive(0.2) is None
+    assert log_file(site).count("Dropped a runner") == 1 and "Stale" not in log_file(site)
+
+
+def test_an_exception_that_escapes_salt_is_logged_once(site):
+    with site.connect() as caller:
+        caller.send({"cmd": "mk_token", **login("escape", site.folder / "open")})
+        assert "error" in caller.receive()
+    site.wait_until(lambda: "mwpool: the handler raised Escape" in log_file(site), "the log")
+    for text in (log_file(site), site.output("master")):
+        assert text.count("the handler raised Escape") == 1
 
 
 def test_a_request_that_must_not_run_twice_gets_the_error_when_its_worker_dies(site):

@@ -36,6 +36,8 @@ def _set_up_logging() -> None:
     with contextlib.redirect_stderr(sys.__stderr__):
         salt._logging.shutdown_logging()
         salt._logging.setup_logging()
+    # A request's exception is in the pool's log, which the keeper carries into Salt's.
+    logging.getLogger("mwpool.worker").propagate = False
 
 
 def _has_external_log_handlers() -> bool:

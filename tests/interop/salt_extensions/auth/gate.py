@@ -4,7 +4,13 @@ import os
 import time
 
 
+class Escape(BaseException):
+    """Salt does not catch it."""
+
+
 def auth(username, password):
+    if username == "escape":
+        raise Escape
     with open(f"{password}.seen", "a") as seen:
         print(username, file=seen)
     while os.path.exists(password):
