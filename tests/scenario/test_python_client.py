@@ -199,6 +199,21 @@ def test_threads_get_their_own_answers_and_are_released_by_close(serve, kind):
     wait_unanswered(pool, 0)
 
 
+def test_threads_may_make_a_programs_first_clients_together(serve):
+    script = """if True:
+        import concurrent.futures, sys, threading
+        from mwpool import Client
+        assert "msgpack" not in sys.modules
+        together = threading.Barrier(6)
+        def ping(_):
+            together.wait()
+            with Client(sys.argv[1]) as client:
+                return client.call("test.ping")
+        print(sum(concurrent.futures.ThreadPoolExecutor(6).map(ping, range(6))))
+        """
+    assert run_python("-c", script, serve().control).stdout == "6\n"
+
+
 FORKS = """
 import os, sys, threading, mwpool
 

@@ -7,6 +7,7 @@ Workers convert the plain types in C and come here for the rest. Clients use `pa
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import struct
 import sys
@@ -252,9 +253,10 @@ def _to_datetime(data: bytes) -> datetime:
         raise ValueError("a timestamp is outside the years 1 to 9999") from None
 
 
+@functools.cache
 def _msgpack() -> Any:
     try:
-        return sys.modules.get("msgpack") or __import__("msgpack")
+        return __import__("msgpack")  # which waits, if another thread is importing it
     except ImportError as error:
         raise ImportError("mwpool's clients need the msgpack package; workers do not") from error
 
