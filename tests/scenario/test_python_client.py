@@ -201,12 +201,17 @@ def test_threads_get_their_own_answers_and_are_released_by_close(serve, kind):
 
 def test_threads_may_make_a_programs_first_clients_together(serve):
     script = """if True:
-        import concurrent.futures, sys, threading
+        import concurrent.futures, sys, threading, time
         from mwpool import Client
         assert "msgpack" not in sys.modules
-        together = threading.Barrier(6)
-        def ping(_):
-            together.wait()
+        importing = threading.Event()
+        def slow_down(event, args):
+            if event == "import" and args[0].startswith("msgpack.") and not importing.is_set():
+                importing.set()
+                time.sleep(0.2)
+        sys.addaudithook(slow_down)
+        def ping(number):
+            assert number == 0 or importing.wait(20)
             with Client(sys.argv[1]) as client:
                 return client.call("test.ping")
         print(sum(concurrent.futures.ThreadPoolExecutor(6).map(ping, range(6))))
