@@ -223,6 +223,13 @@ def medians(runs: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> di
     return {name: statistics.median(values) for name, values in results.items()}
 
 
+def paired_ratio(ours: Callable[[], float], theirs: Callable[[], float], pairs: int) -> list[float]:
+    """The quartiles of a ratio near 1, which the machine's drift would swamp. Each round is held
+    against its neighbour, and the two take turns to go first."""
+    ratios = [ours() / theirs() if pair % 2 else 1 / (theirs() / ours()) for pair in range(pairs)]
+    return statistics.quantiles(ratios)
+
+
 def percentile(values: Sequence[float], fraction: float) -> float:
     return sorted(values)[min(int(len(values) * fraction), len(values) - 1)]
 

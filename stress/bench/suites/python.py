@@ -19,6 +19,7 @@ from rig import (
     load,
     medians,
     memory_kib,
+    paired_ratio,
     show,
     show_all,
     wait_for_port,
@@ -96,13 +97,9 @@ def compare_with_baseline(rig: Rig) -> None:
     now = rig.pool(*TASKS, "--workers", 4).stream_port
     then = rig.pool(*TASKS, "--workers", 4, build=baseline).stream_port
     for kind, method in (("def", "tasks.echo"), ("async def", "tasks.echo_async")):
-        runs = {
-            f"{kind}, {when}": echo_rate("stream", port, in_flight=64, method=method)
-            for when, port in (("now", now), ("then", then))
-        }
-        rate = medians(runs, rounds=9)
-        show_all(rate, "/s")
-        show(f"{kind}, now against then", rate[f"{kind}, now"] / rate[f"{kind}, then"], "x", 0.9)
+        rates = [echo_rate("stream", port, in_flight=64, method=method) for port in (now, then)]
+        low, median, high = paired_ratio(*rates, pairs=31)
+        show(f"{kind}, now against then (quartiles {low:.2f}, {high:.2f})", median, "x", 0.9)
 
 
 def measure_spare(rig: Rig) -> None:
