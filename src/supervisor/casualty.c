@@ -9,6 +9,7 @@
 #include "supervisor/child.h"
 #include "supervisor/pool.h"
 #include "supervisor/router_child.h"
+#include "supervisor/seats.h"
 #include "supervisor/spares.h"
 #include "supervisor/sweep.h"
 
@@ -91,7 +92,7 @@ static void spread_news(struct child *child, enum to_router news)
     if (!child->routed)
         judge(child, false);
     if (child->generation != NULL)
-        pool_staff(child->generation->pool);
+        seats_fill(child->generation->pool);
 }
 
 void casualty_condemn(struct child *child, const struct sentence *sentence)

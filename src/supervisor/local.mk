@@ -20,6 +20,7 @@ libsupervisor_la_SOURCES += src/supervisor/router_child.c
 libsupervisor_la_SOURCES += src/supervisor/router_news.c
 libsupervisor_la_SOURCES += src/supervisor/routes.c
 libsupervisor_la_SOURCES += src/supervisor/scratch.c
+libsupervisor_la_SOURCES += src/supervisor/seats.c
 libsupervisor_la_SOURCES += src/supervisor/snapshot.c
 libsupervisor_la_SOURCES += src/supervisor/spares.c
 libsupervisor_la_SOURCES += src/supervisor/state_dir.c

@@ -1,4 +1,4 @@
-/* pool.h: keeps each pool at strength: replacing, recycling, growing, shrinking, backing off. */
+/* pool.h: each pool as a whole: its growing, shrinking, backing off and health. */
 #ifndef MW_SUPERVISOR_POOL_H
 #define MW_SUPERVISOR_POOL_H
 
@@ -8,10 +8,8 @@ struct pool *pool_named(const char *name); /* or NULL */
 struct pool *pool_create(const char *name);
 void pool_destroy(struct pool *pool);
 
-/* Orders the workers that are missing and dismisses those that have been relieved. */
-void pool_staff(struct pool *pool);
-
-/* That, and all that can wait until the loop is about to sleep. May free the pool. */
+/* Fills its seats, and does all that can wait until the loop is about to sleep. May free the pool.
+ */
 void pool_tend(struct pool *pool);
 
 /* A worker or a template has ended unasked, or been condemned. */

@@ -7,6 +7,7 @@
 #include "supervisor/pool.h"
 #include "supervisor/rollout.h"
 #include "supervisor/router_child.h"
+#include "supervisor/seats.h"
 #include "supervisor/stop.h"
 #include "supervisor/watchdog.h"
 #include "wire/pack.h"
@@ -120,7 +121,7 @@ static void take_retirement(struct child *worker, const struct retirement *retir
     if (!retirement->forgotten)
         log_routine("%s is being recycled: a handler asked for it", child_name(worker).text);
     child_event(worker, ON_DRAIN);
-    pool_staff(worker->generation->pool);
+    seats_fill(worker->generation->pool);
     if (retirement->forgotten && !worker->examined)
         casualty_forgotten(worker, &retirement->culprit, meta);
 }
