@@ -97,8 +97,8 @@ def compare_with_baseline(rig: Rig) -> None:
     now = rig.pool(*TASKS, "--workers", 4).stream_port
     then = rig.pool(*TASKS, "--workers", 4, build=baseline).stream_port
     for kind, method in (("def", "tasks.echo"), ("async def", "tasks.echo_async")):
-        rates = [echo_rate("stream", port, in_flight=64, method=method) for port in (now, then)]
-        low, median, high = paired_ratio(*rates, pairs=31)
+        ours, theirs = (echo_rate("stream", at, in_flight=64, method=method) for at in (now, then))
+        low, median, high = paired_ratio(ours, theirs, pairs=31)
         show(f"{kind}, now against then (quartiles {low:.2f}, {high:.2f})", median, "x", 0.9)
 
 

@@ -27,19 +27,25 @@ _FILE: type = io.IOBase.__base__  # type: ignore[assignment]
 
 # Those that the template had open. A collection no longer finds them, since they are frozen.
 _inherited: weakref.WeakSet[Any] = weakref.WeakSet()
-_shares_code = False
+_owns_code = False
+
+
+def own_code() -> None:
+    """In a worker that is about to load the code for itself."""
+    global _owns_code
+    _owns_code = True
 
 
 def before_forks() -> None:
     """In a template that holds the code. What is buffered now, each worker would write again."""
+    global _owns_code
+    _owns_code = False  # if it began as a worker
     _inherited.update(file for file in _open_files() if isinstance(file, _PLAIN_FILES))
     _flush(list(_inherited))
 
 
 def disown_template() -> None:
     """In its worker: the hooks so far clean up what the template still owns."""
-    global _shares_code
-    _shares_code = True
     atexit._clear()
     finalize: Any = weakref.finalize
     for finalizer in list(finalize._registry):
@@ -59,15 +65,15 @@ def finish() -> None:
         _run_hooks()
         signal.setitimer(signal.ITIMER_REAL, 0)
         _allow_for_heap()
-        _save_files(close=_shares_code)
+        _save_files(close=not _owns_code)
 
 
 def leave(status: int) -> NoReturn:
-    """By Python's own way out, unless that would finalize what the template still owns."""
-    if _shares_code:
+    """Only a worker that loaded the code takes Python's own way out. A preloaded one would finalize
+    what it shares with the others; and a template has served nothing, so it has nothing to save."""
+    if not _owns_code:
         os._exit(status)
     _allow_for_heap()
-    gc.unfreeze()
     _native.let_go()
     sys.exit(status)
 

@@ -122,6 +122,7 @@ def forked() -> None:
     if _has_code:
         exits.disown_template()
     else:
+        exits.own_code()
         with contextlib.suppress(OSError):  # a deploy may have made it anew, or removed it
             os.chdir(sources.directory())
     if numpy_random := sys.modules.get("numpy.random"):
