@@ -203,7 +203,9 @@ class Site(contextlib.ExitStack):
         deadline = time.monotonic() + PATIENCE
         while not (value := condition()):
             if time.monotonic() > deadline:
-                raise TimeoutError(f"gave up waiting for {what}: {self.output('master')[-4000:]}")
+                names = sorted(path.stem for path in self.folder.glob("*.out"))
+                logs = "".join(f"\n--- {name}\n{self.output(name)[-4000:]}" for name in names)
+                raise TimeoutError(f"gave up waiting for {what}{logs}")
             time.sleep(0.05)
         return value
 

@@ -61,7 +61,14 @@ def running_site(request, salt_package):  # noqa: F811
         pending = site.folder / "master/etc/salt/pki/master/minions_pre"
         site.wait_until(lambda: all((pending / name).exists() for name in MINIONS), "their keys")
         site.keys_at_first = site.ask("salt-key", "--list=all")
-        site.run("salt-key", "--accept-all", "--yes")
+
+        def accept():
+            """Salt removes a key before it writes it as accepted. A sign-in that comes between the
+            two makes it pending again."""
+            site.run("salt-key", "--accept-all", "--yes")
+            return not any((pending / name).exists() for name in MINIONS)
+
+        site.wait_until(accept, "the keys to be accepted")
         site.wait_for_minions(*MINIONS)
         yield site
 
