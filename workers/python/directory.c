@@ -6,24 +6,16 @@
  * regardless, as often as that is cheap. */
 #include <errno.h>
 #include <fcntl.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "native.h"
 
 /* Some hundreds of times what fchdir takes. */
-#define TRUSTED_NS 250000
+#define TRUSTED_US 250
 
 static int home = -1;
-static int64_t trusted_until_ns;
-
-static int64_t now_ns(void)
-{
-    struct timespec now = {0};
-
-    (void)clock_gettime(CLOCK_MONOTONIC, &now); /* it cannot fail for this clock */
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
+static int64_t trusted_until_us;
 
 void directory_remember(void)
 {
@@ -36,11 +28,11 @@ void directory_remember(void)
 
 void directory_restore(void)
 {
-    int64_t at_ns = now_ns();
+    int64_t at_us = read_clock_us(CLOCK_MONOTONIC);
 
-    if (at_ns < trusted_until_ns || home < 0)
+    if (at_us < trusted_until_us || home < 0)
         return;
-    trusted_until_ns = at_ns + TRUSTED_NS;
+    trusted_until_us = at_us + TRUSTED_US;
     if (fchdir(home) == 0)
         return;
 
@@ -56,7 +48,7 @@ void directory_restore(void)
 
 void directory_release(void)
 {
-    trusted_until_ns = 0;
+    trusted_until_us = 0;
     directory_restore(); /* what closes next was opened there */
     if (home >= 0)
         (void)close(home);
@@ -65,6 +57,6 @@ void directory_release(void)
 
 PyObject *directory_changed(PyObject *self UNUSED, PyObject *none UNUSED)
 {
-    trusted_until_ns = 0;
+    trusted_until_us = 0;
     Py_RETURN_NONE;
 }

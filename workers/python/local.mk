@@ -30,7 +30,8 @@ workers_python__native_la_SOURCES = \
 	workers/python/report.c \
 	workers/python/request.c \
 	workers/python/serve.c
-workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) $(patsubst -I%,-isystem %,$(PYTHON_CFLAGS)) \
+workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/workers \
+	$(patsubst -I%,-isystem %,$(PYTHON_CFLAGS)) \
 	-DPy_LIMITED_API=0x03090000 -DPY_SSIZE_T_CLEAN
 workers_python__native_la_LIBADD = $(WORKER_LIBS)
 workers_python__native_la_LDFLAGS = $(MODULE_LINK_FLAGS)
