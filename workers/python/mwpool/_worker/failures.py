@@ -12,10 +12,9 @@ from typing import Any, NoReturn
 
 from .._errors import Error
 from .._handler import HandlerError, Throttled
-from . import _native, logs
+from . import _native, logs, snapshot
 from .logs import c_text
 
-_RUNTIME_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MESSAGE_CHARS_MAX = 4096
 _TRACEBACK_CHARS_MAX = 16384
 _CAUSES_MAX = 1000
@@ -30,7 +29,7 @@ class WrongArguments(BaseException):
 
 
 def is_ours(filename: str) -> bool:
-    return filename.startswith((_RUNTIME_FOLDER, "<frozen importlib"))
+    return snapshot.is_runtime(filename) or filename.startswith("<frozen importlib")
 
 
 def message_of(error: BaseException) -> str:

@@ -18,6 +18,7 @@ _SEARCHED_BYTES_MAX = 64 << 20
 _SEARCHED_ENTRIES_MAX = 100_000
 _FOLDER_ENTRIES_MAX = 10_000
 
+_RUNTIME_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INSTALLED = {"site-packages", "dist-packages"}
 _NOT_SOURCE = {"__pycache__", "node_modules", *_INSTALLED}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
@@ -52,6 +53,10 @@ def is_installed(path: str) -> bool:
 def is_module(path: str) -> bool:
     """No import can name such a file as page.html.py, which is a library's cache or a setting."""
     return os.path.basename(path).partition(".")[2] == "py"
+
+
+def is_runtime(path: str) -> bool:
+    return path.startswith(_RUNTIME_FOLDER)
 
 
 def is_standard(path: str) -> bool:

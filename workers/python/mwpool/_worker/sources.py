@@ -22,7 +22,6 @@ from . import snapshot
 
 # Names the copy, for the interpreters that multiprocessing starts.
 _VARIABLE = "MWPOOL_SOURCE"
-_RUNTIME = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CLOCK_OF_FILES = 5  # CLOCK_REALTIME_COARSE
 _LOADERS = (
     (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
@@ -82,19 +81,25 @@ def mention(pattern: bytes) -> bool:
 def booting() -> Iterator[None]:
     """The first boot, which runs alone, settles what the code is: it may write a module and then
     import it, and the copy follows. The others find what it found, and what they write anew."""
-    global _copy, _index, _is_first_boot, _unseen_ns
-    status = os.fstat(_fd)
-    if status.st_size != len(_copy):
-        _copy, _index = snapshot.read(_fd)
-    _is_first_boot = status.st_mtime_ns == 0
+    global _is_first_boot, _unseen_ns
+    _catch_up()
+    settled_ns = os.fstat(_fd).st_mtime_ns
+    _is_first_boot = settled_ns == 0
     if not _is_first_boot:
-        _unseen_ns = range(status.st_mtime_ns + 1, time.clock_gettime_ns(_CLOCK_OF_FILES))
+        _unseen_ns = range(settled_ns + 1, time.clock_gettime_ns(_CLOCK_OF_FILES))
     try:
         yield
     finally:
         if _is_first_boot:
             os.utime(_fd)
         _is_first_boot, _unseen_ns = False, range(0)
+
+
+def _catch_up() -> None:
+    """With what the first boot has added to the copy."""
+    global _copy, _index
+    if os.fstat(_fd).st_size != len(_copy):
+        _copy, _index = snapshot.read(_fd)
 
 
 class _Finder(FileFinder):
@@ -133,21 +138,19 @@ def _list_modules(finder: _Finder, prefix: str = "") -> Iterator[tuple[str, bool
 
 
 def _kept(path: str) -> tuple[int, int, int] | None:
-    global _copy, _index
     path = os.path.abspath(path)
     if _is_first_boot:
         if path in _index.files and not _is_unchanged(path):
             snapshot.amend(_fd, _index, path)
         elif path not in _index.files and _is_deployed(path):
             snapshot.extend(_fd, _index, path)
-        if os.fstat(_fd).st_size != len(_copy):
-            _copy, _index = snapshot.read(_fd)
+        _catch_up()
     return _index.files.get(path)
 
 
 def _is_deployed(path: str) -> bool:
     """The user's own module, reached by an import hook or by a path that the code has added."""
-    if not snapshot.is_module(path) or snapshot.is_installed(path) or path.startswith(_RUNTIME):
+    if not snapshot.is_module(path) or snapshot.is_installed(path) or snapshot.is_runtime(path):
         return False
     try:
         return os.stat(path).st_ctime_ns < _index.taken_ns
@@ -174,13 +177,14 @@ def _code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
     if kept is None:
         _refuse_if_changed(path)
         return _code_on_disk(loader, fullname)
-    source = _data(loader, path)
+    offset, size, changed_ns = kept
+    source = _copy[offset : offset + size]
     if b"\0" in source:
         why = "it has NUL bytes, as UTF-16 has; Python reads source that is saved as UTF-8"
         raise SyntaxError(f"cannot import {path}: {why}")
     if b"cache" in source and b"jit" in source and not _is_unchanged(os.path.abspath(path)):
         _set_numbas_cache_aside()
-    if _has_own_bytecode(os.path.abspath(path), kept[2]):
+    if _has_own_bytecode(os.path.abspath(path), changed_ns):
         code = _code_on_disk(loader, fullname)
     else:
         code = loader.source_to_code(source, path)
