@@ -3,8 +3,8 @@
 ACLOCAL_AMFLAGS = -I m4
 
 PUBLIC_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include $(MSGPACK_CFLAGS)
-AM_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src $(ZMQ_CFLAGS) $(YAML_CFLAGS) \
-	$(JANSSON_CFLAGS) $(DW_CFLAGS) $(SYSTEMD_CFLAGS) $(CMOCKA_CFLAGS) $(JEMALLOC_CFLAGS) \
+AM_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src -iquote $(top_srcdir)/tests $(ZMQ_CFLAGS) \
+	$(YAML_CFLAGS) $(YAJL_CFLAGS) $(JANSSON_CFLAGS) $(DW_CFLAGS) $(SYSTEMD_CFLAGS) $(CMOCKA_CFLAGS) $(JEMALLOC_CFLAGS) \
 	$(filter-out -D%,$(NCURSES_CFLAGS))
 # libev's watcher macros pun types. Unwind tables give a wedged worker its stack.
 AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -fno-strict-aliasing -ffunction-sections \
@@ -49,9 +49,10 @@ include src/worker/local.mk
 include src/client/local.mk
 include src/plan/local.mk
 include src/cli/local.mk
+include src/services/local.mk
 include workers/local.mk
-include tests/unit/local.mk
-include tests/scenario/local.mk
+include tests/local.mk
+include tests/modules/local.mk
 include tests/fuzz/local.mk
 include stress/local.mk
 include contrib/local.mk
@@ -61,6 +62,7 @@ include docs/local.mk
 
 # Every private header goes into the tarball, so the lists above need name only .c files.
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/, \
-	src/*/*.h src/*/*/*.h workers/*/*.h tests/*/*.h stress/*.h stress/*/*.h)))
+	src/*/*.h src/*/*/*.h src/*/*/*/*.h workers/*/*.h tests/*/*.h tests/*/*/*.h \
+	stress/*.h stress/*/*.h)))
 
 .PHONY: $(PHONY_TARGETS)

@@ -33,7 +33,7 @@ def allowed_in(part: str) -> set[str]:
     top, _, name = part.partition("/")
     others = {
         "src": {f"src/{folder}" for folder in MAY_INCLUDE.get(name, ())},
-        "workers": {"workers/common"},
+        "workers": {"src/services/common"},
         "stress": {"src/base", "src/wire", "src/config"},
     }
     return {part, "include"} | others.get(top, set())

@@ -5,7 +5,7 @@ EXTRA_DIST += contrib/examples/calc.c contrib/examples/notes.c contrib/examples/
 EXTRA_DIST += contrib/check contrib/common.sh contrib/environment contrib/quickstart
 EXTRA_DIST += contrib/lint contrib/lint-requirements.txt contrib/lint_includes.py
 EXTRA_DIST += contrib/salt/pyproject.toml $(patsubst $(srcdir)/%,%,$(wildcard \
-	$(srcdir)/contrib/salt/mwpool_salt/*.py $(srcdir)/tests/interop/salt_extensions/*/*.py))
+	$(srcdir)/contrib/salt/mwpool_salt/*.py $(srcdir)/tests/contrib/salt/salt_extensions/*/*.py))
 
 # How contrib/lint has clang-tidy compile a file.
 PHONY_TARGETS += lint-flags

@@ -5,15 +5,6 @@
 #   modules_NAME_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 #   modules_NAME_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 
-# What services share. One that uses it takes SERVICE_CPPFLAGS, and adds libcommon.la to its LIBADD.
-SERVICE_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/workers
-noinst_LTLIBRARIES += libcommon.la
-libcommon_la_SOURCES = workers/common/allow.c workers/common/body.c workers/common/util.c workers/common/values.c
-libcommon_la_CPPFLAGS = $(SERVICE_CPPFLAGS)
-libcommon_la_LIBADD = $(MSGPACK_LIBS)
-
-include workers/nats/local.mk
-
 module_LTLIBRARIES += modules/test.la
 modules_test_la_SOURCES = workers/test/test.c
 modules_test_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
@@ -29,14 +20,13 @@ module_LTLIBRARIES += modules/exec.la
 modules_exec_la_SOURCES = workers/exec/exec.c workers/exec/run.c workers/exec/tree.c workers/exec/words.c
 modules_exec_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 modules_exec_la_LDFLAGS = $(MODULE_LINK_FLAGS)
-include workers/gateway/local.mk
+
 include workers/python/local.mk
-include workers/store/local.mk
 
 if HAVE_CURL
 module_LTLIBRARIES += modules/http.la
-modules_http_la_SOURCES = workers/http/engine.c workers/http/headers.c workers/http/http.c \
-	workers/http/query.c workers/http/response.c workers/http/target.c
+modules_http_la_SOURCES = workers/http_client/engine.c workers/http_client/headers.c workers/http_client/http.c \
+	workers/http_client/query.c workers/http_client/response.c workers/http_client/target.c
 modules_http_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) $(CURL_CFLAGS)
 modules_http_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 modules_http_la_LIBADD = $(CURL_LIBS) $(EV_LIBS)

@@ -56,6 +56,10 @@ MW_PUBLIC enum mw_code mw_service_call_start(const struct mw_service_call *what,
 
 /* ---- Jobs ---- */
 
+/* Whether the request's caller could call this method itself, by its listener's `allow`. A job is
+ * within a caller's reach only if its method is. */
+MW_PUBLIC bool mw_service_caller_may_call(struct mw_request *request, const char *method);
+
 struct mw_service_job {
     const char *id; /* up to 255 bytes */
     const char *method;

@@ -24,7 +24,7 @@ libmwpool_la_LDFLAGS = $(AM_LDFLAGS) -Wl,-z,nodelete -version-info 0:0:0
 pkginclude_HEADERS += include/mwpool/answer.h include/mwpool/client.h
 pkgconfig_DATA = mwpool.pc
 
-# Driven by tests/scenario/test_client_library.py. It links the shared library, as users do.
+# Driven by tests/client/test_client_library.py. It links the shared library, as users do.
 check_PROGRAMS += tests/client/client-check
 tests_client_client_check_SOURCES = tests/client/calls.c tests/client/events.c \
 	tests/client/life.c tests/client/main.c tests/client/quiet.c

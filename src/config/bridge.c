@@ -92,7 +92,7 @@ static bool has_credentials(const struct config_nats *nats)
            nats->nkey != NULL || nats->tls_certificate != NULL;
 }
 
-/* As workers/nats reads it. */
+/* As src/services/nats reads it. */
 static void pack_settings(struct buf *out, const struct config_listener *listener)
 {
     const struct config_nats *nats = &listener->nats;

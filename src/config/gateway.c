@@ -100,7 +100,7 @@ const char *gateway_absence(void)
 #endif
 }
 
-/* As workers/gateway/settings.c reads it. */
+/* As src/services/gateway/settings.c reads it. */
 static void pack_settings(struct buf *out, const struct config *config,
                           const struct config_listener *listener)
 {

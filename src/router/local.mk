@@ -2,9 +2,9 @@
 noinst_LTLIBRARIES += librouter.la
 librouter_la_LIBADD = $(ZMQ_LIBS)
 librouter_la_SOURCES = \
-	src/router/conn.c src/router/conn_input.c src/router/orders.c src/router/peer.c \
-	src/router/router.c src/router/rpc.c src/router/streams.c src/router/zap.c \
-	src/router/zeromq.c src/router/core/access_log.c src/router/core/admin.c \
+	src/router/doors/stream.c src/router/doors/stream_input.c src/router/supervisor_link.c src/router/doors/zeromq_peer.c \
+	src/router/router.c src/router/doors/rpc.c src/router/doors/stream_listeners.c src/router/doors/zap.c \
+	src/router/doors/zeromq.c src/router/core/access_log.c src/router/core/admin.c \
 	src/router/core/admit.c src/router/core/attempt.c src/router/core/background.c \
 	src/router/core/builtin.c src/router/core/client.c src/router/core/control_ring.c src/router/core/core.c \
 	src/router/core/deadline.c src/router/core/deadlock.c src/router/core/dispatch.c \

@@ -12,9 +12,9 @@
 #include "base/title.h"
 #include "channel/child.h"
 #include "channel/evidence.h"
+#include "router/doors/stream.h"
+#include "router/doors/zeromq.h"
 #include "router/process.h"
-#include "router/stream.h"
-#include "router/zeromq.h"
 
 /* A turn that begins this late, beyond the time spent working, means that the process was frozen.
  * Work is no excuse, or a router that stayed busy would put its deadlines off for ever. */

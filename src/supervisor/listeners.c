@@ -13,7 +13,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "supervisor/router_child.h"
+#include "supervisor/children/router_child.h"
 
 #define BACKLOG 4096
 

@@ -12,11 +12,11 @@
 #include "channel/channel.h"
 #include "config/config.h"
 #include "supervisor/alarm.h"
+#include "supervisor/children/backoff.h"
+#include "supervisor/children/lifecycle.h"
 #include "supervisor/evidence/incidents.h"
-#include "supervisor/policy/backoff.h"
-#include "supervisor/policy/lifecycle.h"
-#include "supervisor/policy/verdict.h"
 #include "supervisor/supervisor.h"
+#include "supervisor/watchdog/verdict.h"
 
 enum role {
     ROLE_ROUTER,

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <systemd/sd-daemon.h>
 
-#include "supervisor/router_child.h"
+#include "supervisor/children/router_child.h"
 
 #define PINGS_PER_INTERVAL 4
 #define STATUS_GAP_NS SECOND

@@ -13,7 +13,7 @@
 
 #include "base/alloc.h"
 #include "channel/child.h"
-#include "supervisor/child.h"
+#include "supervisor/children/child.h"
 #include "supervisor/helper.h"
 
 /* The hard limit may be a billion, and some libraries size a table by the soft one. */

@@ -2,11 +2,11 @@
 #include "supervisor/stop.h"
 
 #include "base/text.h"
-#include "supervisor/child.h"
-#include "supervisor/generation.h"
+#include "supervisor/children/child.h"
+#include "supervisor/children/generation.h"
+#include "supervisor/children/router_child.h"
 #include "supervisor/notify.h"
-#include "supervisor/rollout.h"
-#include "supervisor/router_child.h"
+#include "supervisor/reload/rollout.h"
 
 /* For the router to answer abandoned requests, and again for their handlers to let go. */
 #define GRACE_NS (250 * MILLISECOND)

@@ -7,20 +7,20 @@
 #include <unistd.h>
 
 #include "base/title.h"
-#include "supervisor/casualty.h"
-#include "supervisor/heir.h"
+#include "supervisor/children/exit.h"
+#include "supervisor/children/heir.h"
+#include "supervisor/children/pool.h"
+#include "supervisor/children/router_child.h"
+#include "supervisor/children/scratch.h"
+#include "supervisor/children/sweep.h"
 #include "supervisor/listeners.h"
 #include "supervisor/notify.h"
-#include "supervisor/pool.h"
 #include "supervisor/process.h"
-#include "supervisor/rollout.h"
-#include "supervisor/router_child.h"
-#include "supervisor/scratch.h"
+#include "supervisor/reload/file_watch.h"
+#include "supervisor/reload/rollout.h"
 #include "supervisor/state_dir.h"
 #include "supervisor/stop.h"
-#include "supervisor/sweep.h"
-#include "supervisor/watch.h"
-#include "supervisor/watchdog.h"
+#include "supervisor/watchdog/watchdog.h"
 
 /* For each of the chores that follow the loop. */
 #define CHORE_LIMIT_NS SECOND
@@ -133,7 +133,7 @@ static bool prepare(void)
     }
     if (supervisor.checking)
         return geteuid() != 0 || process_drop_privileges(&supervisor.config->user);
-    return claim_addresses(supervisor.config) && (!supervisor.options.watch || watch_start());
+    return claim_addresses(supervisor.config) && (!supervisor.options.watch || file_watch_start());
 }
 
 static void start_watchers(struct ev_loop *loop)
@@ -152,7 +152,7 @@ static void start_watchers(struct ev_loop *loop)
 
 static void run(void)
 {
-    static const struct incident_hooks hooks = {NULL, casualty_released, on_incident, on_reply};
+    static const struct incident_hooks hooks = {NULL, exit_released, on_incident, on_reply};
     const char *state_dir = supervisor.checking ? NULL : supervisor.config->state_dir;
 
     heir_start();
@@ -183,7 +183,7 @@ static void run(void)
 
 static void release(void)
 {
-    watch_finish();
+    file_watch_finish();
     listeners_close();
     fd_close(&own.lock_fd); /* after the control socket has gone, or we might remove the next one */
     log_attach(NULL);

@@ -1,4 +1,4 @@
-/* api.c: handlers that use and misuse worker.h, for tests/scenario/test_handler_api.py. */
+/* api.c: handlers that use and misuse worker.h, for tests/worker/test_handler_api.py. */
 #include <ev.h>
 #include <mwpool/worker.h>
 #include <pthread.h>

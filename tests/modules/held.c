@@ -1,5 +1,5 @@
 /* held.c: resources that note each open and close in the file "journal", for
- * tests/scenario/test_resources.py. The pool's config makes it misbehave:
+ * tests/worker/test_resources.py. The pool's config makes it misbehave:
  *
  *   fail: NAME        that resource does not open
  *   peer: PORT        the resource "second" is a connection to this port

@@ -1,4 +1,4 @@
-/* nest.c: handlers that call and subscribe, for tests/scenario/test_nested.py. The methods are
+/* nest.c: handlers that call and subscribe, for tests/router/core/test_nested.py. The methods are
  * named after the pool, so several pools can load it: POOL.call and so on. */
 #include <mwpool/worker.h>
 #include <stdio.h>

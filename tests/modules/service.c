@@ -1,5 +1,5 @@
 /* service.c: a module that lives on events and on calls with no parent, as a service does, for
- * tests/scenario/test_nested.py. */
+ * tests/router/core/test_nested.py. */
 #include <mwpool/worker.h>
 
 static bool said_goodbye;

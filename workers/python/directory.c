@@ -8,8 +8,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "common/clock.h"
 #include "native.h"
+#include "services/common/clock.h"
 
 /* Some hundreds of times what fchdir takes. */
 #define TRUSTED_US 250

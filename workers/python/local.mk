@@ -1,11 +1,11 @@
 # The Python runtime: boot.py, the package mwpool, and the extension inside it. The build tree's
 # python/ has the same shape as the installed folder.
 PY_BOOT = $(srcdir)/workers/python/boot.py
-PY_PACKAGE = $(wildcard $(addprefix $(srcdir)/workers/python/mwpool/,*.py py.typed))
-PY_CLIENT = $(wildcard $(srcdir)/workers/python/mwpool/_client/*.py)
-PY_WORKER = $(wildcard $(addprefix $(srcdir)/workers/python/mwpool/_worker/,*.py *.pyi))
-PY_FILES = $(patsubst $(srcdir)/workers/%,%,$(PY_BOOT) $(PY_PACKAGE) $(PY_CLIENT) $(PY_WORKER))
-EXTRA_DIST += $(addprefix workers/,$(PY_FILES))
+PY_PACKAGE = $(wildcard $(addprefix $(srcdir)/src/python/mwpool/,*.py py.typed))
+PY_CLIENT = $(wildcard $(srcdir)/src/python/mwpool/_client/*.py)
+PY_WORKER = $(wildcard $(addprefix $(srcdir)/src/python/mwpool/_worker/,*.py *.pyi))
+PY_FILES = $(patsubst $(srcdir)/src/%,%,$(PY_PACKAGE) $(PY_CLIENT) $(PY_WORKER))
+EXTRA_DIST += workers/python/boot.py $(addprefix src/,$(PY_FILES))
 
 if HAVE_PYTHON
 pypackagedir = $(pyruntimedir)/mwpool
@@ -30,17 +30,20 @@ workers_python__native_la_SOURCES = \
 	workers/python/report.c \
 	workers/python/request.c \
 	workers/python/serve.c
-workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/workers \
+workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src \
 	$(patsubst -I%,-isystem %,$(PYTHON_CFLAGS)) \
 	-DPy_LIMITED_API=0x03090000 -DPY_SSIZE_T_CLEAN
 workers_python__native_la_LIBADD = $(WORKER_LIBS)
 workers_python__native_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 
-PY_BUILT = $(PY_FILES) python/mwpool/_worker/_native.so
+PY_BUILT = python/boot.py $(PY_FILES) python/mwpool/_worker/_native.so
 noinst_DATA += $(PY_BUILT)
 CLEANFILES += $(PY_BUILT) python/sanitizer-runtime.so
 
-$(PY_FILES): python/%: $(srcdir)/workers/python/%
+python/boot.py: $(PY_BOOT)
+	$(AM_V_at)$(MKDIR_P) $(@D) && cp -f $< $@
+
+$(PY_FILES): python/%: $(srcdir)/src/python/%
 	$(AM_V_at)$(MKDIR_P) $(@D) && cp -f $< $@
 
 # boot.py preloads sanitizer-runtime.so, where there is one.

@@ -1,0 +1,174 @@
+/* supervisor_link.c: the router's end of its link to the supervisor. It also listens to the
+ * workers' bells, since those come and go by the supervisor's orders. */
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "router/doors/stream.h"
+#include "router/doors/zeromq.h"
+#include "router/process.h"
+
+#define FLUSH_NS SECOND
+
+void orders_report(struct core *core, enum from_router type, struct span head, struct span body)
+{
+    struct router *router = CONTAINER_OF(core, struct router, core);
+
+    /* A report that is lost would leave a worker unjudged; a new router starts from the truth. */
+    if (!link_send(router->link, &(struct link_message){.type = type, .head = head, .body = body}))
+        router_exit(router, EXIT_FAILURE, 0);
+}
+
+static void on_bell(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+{
+    if (!worker_hear(watcher->data))
+        ev_io_stop(loop, watcher);
+}
+
+static void take_ready(struct router *router, struct worker *worker, struct link_message *message)
+{
+    struct channel *channel = channel_open(message->fds[0], message->fds[1], SIDE_ROUTER);
+
+    message->fds[1] = -1;
+    if (channel == NULL) {
+        const struct overdue overdue = {worker->spec.worker, OVERDUE_CORRUPT, 0, 0};
+
+        log_error("cannot open the channel of worker %d: %s", (int)worker->spec.pid,
+                  strerror(errno));
+        orders_report(&router->core, FROM_ROUTER_OVERDUE, SPAN_OF(overdue), NO_SPAN);
+        return;
+    }
+    ev_io *bell = xmalloc(sizeof(*bell));
+    ev_io_init(bell, on_bell, channel_bell_fd(channel), EV_READ);
+    bell->data = worker;
+    worker->watcher = bell;
+    ev_io_start(router->loop, bell);
+    worker_ready(worker, channel);
+}
+
+static void take_gone(struct router *router, struct worker *worker, const struct worker_fate *fate)
+{
+    if (worker->watcher != NULL) {
+        ev_io_stop(router->loop, worker->watcher);
+        free(worker->watcher);
+    }
+    loss_gone(worker, fate);
+}
+
+void orders_drop_workers(struct router *router)
+{
+    const struct worker_fate fate = {.kind = FATE_CLOSED, .account = "outlived the router"};
+
+    while (router->core.workers != NULL)
+        take_gone(router, router->core.workers, &fate);
+}
+
+/* Every such head starts with the worker's id. */
+static void take_worker_order(struct router *router, struct link_message *message)
+{
+    const void *head = message->head.data;
+    struct worker *worker = worker_find(&router->core, ((const struct worker_ref *)head)->worker);
+
+    if (worker == NULL)
+        return;
+    if (message->type == TO_ROUTER_READY && worker->state == WORKER_BOOTING)
+        take_ready(router, worker, message);
+    else if (message->type == TO_ROUTER_DRAIN)
+        worker_drain(worker);
+    else if (message->type == TO_ROUTER_CONDEMNED)
+        loss_condemned(worker, head);
+    else if (message->type == TO_ROUTER_GONE)
+        take_gone(router, worker, head);
+}
+
+static void take_listener(struct router *router, struct link_message *message)
+{
+    const struct listener_spec *spec = LINK_HEAD_AS(message, struct listener_spec);
+    int fd = message->fds[0];
+
+    assert(spec != NULL);
+    message->fds[0] = -1;
+    if (!spec->zeromq) {
+        streams_listen(router->streams, spec, message->body, fd);
+        return;
+    }
+    router->streams->shares_descriptors = true;
+    if (router->zeromq == NULL)
+        router->zeromq = zeromq_create(&router->core, router->loop);
+    if (router->zeromq == NULL || !zeromq_listen(router->zeromq, spec, message->body, fd))
+        router_exit(router, EXIT_FAILURE, 0);
+}
+
+static void take_routes(struct core *core, const struct routes_head *head, struct span body)
+{
+    const struct pool_spec *pools = (const void *)body.data;
+
+    assert(body.size == head->pool_count * sizeof(struct pool_spec) +
+                            head->method_count * sizeof(struct method_spec));
+    routes_replace(core, pools, head->pool_count, (const void *)(pools + head->pool_count),
+                   head->method_count);
+}
+
+static void take_event(struct core *core, const struct event_head *head, struct span body)
+{
+    events_fire(core, (struct span){body.data, head->tag_size},
+                (struct span){body.data + head->tag_size, body.size - head->tag_size});
+}
+
+void orders_take(void *owner, struct link_message *message)
+{
+    struct router *router = owner;
+    struct core *core = &router->core;
+
+    if (message == NULL) {
+        log_error("the link to the supervisor is broken; exiting");
+        router_exit(router, EXIT_FAILURE, 0);
+        return;
+    }
+    const void *head = message->head.data;
+    core->now_ns = clock_now_ns();
+    switch ((enum to_router)message->type) {
+    case TO_ROUTER_SETTINGS:
+        core->settings = *(const struct router_settings *)head;
+        log_set_style(core->settings.log_style);
+        break;
+    case TO_ROUTER_LISTEN:
+        take_listener(router, message);
+        break;
+    case TO_ROUTER_ROUTES:
+        take_routes(core, head, message->body);
+        break;
+    case TO_ROUTER_POOL_HEALTH:
+        routes_set_health(core, head);
+        break;
+    case TO_ROUTER_BOOTING:
+        worker_add(core, head);
+        break;
+    case TO_ROUTER_READY:
+    case TO_ROUTER_DRAIN:
+    case TO_ROUTER_CONDEMNED:
+    case TO_ROUTER_GONE:
+        take_worker_order(router, message);
+        break;
+    case TO_ROUTER_FIRE:
+        take_event(core, head, message->body);
+        break;
+    case TO_ROUTER_REPLY:
+        admin_take_reply(core, head, message->body);
+        break;
+    case TO_ROUTER_PING:
+        orders_report(core, FROM_ROUTER_PONG, NO_SPAN, NO_SPAN);
+        break;
+    case TO_ROUTER_STOP:
+        core_stop(core);
+        break;
+    case TO_ROUTER_ABANDON:
+        core_abandon(core);
+        break;
+    case TO_ROUTER_EXIT:
+        core_finish(core);
+        router_exit(router, EXIT_SUCCESS, core->now_ns + FLUSH_NS);
+        break;
+    }
+}

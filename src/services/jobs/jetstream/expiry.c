@@ -1,0 +1,86 @@
+/* expiry.c: walk the index from its oldest entry, one at a time. Every server does, and none minds
+ * finding that another was quicker. Runs in the bridge. */
+#include "services/jobs/jetstream/expiry.h"
+
+#include <sys/param.h>
+
+#include "services/common/clock.h"
+#include "services/common/util.h"
+#include "services/jobs/jetstream/index.h"
+#include "services/jobs/jetstream/ledger.h"
+#include "services/jobs/jetstream/streams.h"
+#include "services/nats/settings.h"
+
+#define GAP_MAX_S 300.0
+/* A younger entry with no record may belong to a submit that is under way. */
+#define ABANDONED_S 3600.0
+
+static struct {
+    bool is_under_way;
+    double due;
+    int64_t place, submitted; /* of the entry in hand */
+} sweep;
+
+static void on_entry(void *context, const struct entry *entry, const char *trouble);
+
+static bool is_older_than(int64_t time_ms, double seconds)
+{
+    return time_ms <= wall_ms() - (int64_t)(seconds * 1000);
+}
+
+static void rest(void)
+{
+    sweep.is_under_way = false;
+    sweep.due = steady_s() + MIN(settings.job_keep_s, GAP_MAX_S);
+}
+
+static void go_on(bool removes_entry)
+{
+    if (removes_entry)
+        index_remove(sweep.place);
+    index_after(sweep.place, on_entry, NULL);
+}
+
+static void on_record_deleted(void *context UNUSED, const struct response *response)
+{
+    go_on(response->trouble == NULL);
+}
+
+/* Deleting by revision spares a record that has changed since it was read. */
+static void on_record(void *context UNUSED, const struct job *job, const char *trouble)
+{
+    if (job == NULL && trouble != ledger_unreadable)
+        rest();
+    else if (job != NULL && job->entry != sweep.place)
+        go_on(is_older_than(sweep.submitted, ABANDONED_S));
+    else if (job != NULL && job->state >= JOB_DONE &&
+             is_older_than(job->ended, settings.job_keep_s))
+        jetstream_delete(streams.bucket, job->revision, on_record_deleted, NULL);
+    else
+        go_on(false);
+}
+
+static void on_entry(void *context UNUSED, const struct entry *entry, const char *trouble UNUSED)
+{
+    if (entry == NULL || entry->place == 0 ||
+        !is_older_than(entry->submitted, settings.job_keep_s)) {
+        rest();
+        return;
+    }
+    sweep.place = entry->place;
+    sweep.submitted = entry->submitted;
+    if (entry->id != NULL)
+        ledger_read(entry->id, on_record, NULL);
+    else
+        go_on(false);
+}
+
+void expiry_tend(void)
+{
+    if (sweep.due == 0)
+        rest();
+    if (sweep.is_under_way || steady_s() < sweep.due || !link_is_up() || streams_trouble() != NULL)
+        return;
+    sweep.is_under_way = true;
+    index_after(0, on_entry, NULL);
+}

@@ -1,0 +1,146 @@
+/* index.c: add, find and remove the index's entries. Runs in the bridge. */
+#include "services/jobs/jetstream/index.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "services/common/util.h"
+#include "services/common/values.h"
+#include "services/jobs/jetstream/streams.h"
+
+/* JetStream reads only forwards. So a search backwards takes ever longer strides until it finds an
+ * entry, and then halves what lies between that and `end`. */
+struct search {
+    index_callback *done;
+    void *context;
+    struct entry found;
+    int64_t end;    /* what is sought lies before this */
+    int64_t from;   /* where the read that is under way begins */
+    int64_t stride; /* 0 in a search forwards */
+};
+
+void index_add(const struct job *job, response_callback *callback, void *context)
+{
+    msgpack_sbuffer entry = {0};
+
+    encode(&entry,
+           MW_MAP({mw_text("version"), mw_int(JOB_FORMAT_VERSION)}, {mw_text("id"), job->id},
+                  {mw_text("submitted"), mw_int(job->submitted)}));
+    jetstream_send(&(struct publication){streams.entries, .data = entry.data, .size = entry.size},
+                   callback, context);
+    msgpack_sbuffer_destroy(&entry);
+}
+
+static void finish(struct search *search, const char *trouble)
+{
+    search->done(search->context, trouble == NULL ? &search->found : NULL, trouble);
+    free(search->found.id);
+    free(search);
+}
+
+static void take_entry(struct entry *entry, int64_t place, msgpack_object message)
+{
+    msgpack_zone *zone = must(msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE));
+    const msgpack_object value = jetstream_value(message, zone);
+
+    free(entry->id);
+    *entry = (struct entry){.place = place};
+    if (integer_of(mw_member(value, "version")) == JOB_FORMAT_VERSION) {
+        entry->id = job_id_of(value);
+        entry->submitted = integer_of(mw_member(value, "submitted"));
+    }
+    msgpack_zone_free(zone);
+}
+
+static void narrow(struct search *search);
+
+static void on_read(void *context, const struct response *response)
+{
+    struct search *search = context;
+    const msgpack_object message = mw_member(response->body, "message");
+    const int64_t place = integer_of(mw_member(message, "seq"));
+
+    streams_observe(response);
+    if (response->trouble != NULL && response->code != JETSTREAM_NO_MESSAGE) {
+        finish(search, response->trouble);
+        return;
+    }
+    if (place >= search->from && place < search->end)
+        take_entry(&search->found, place, message);
+    else
+        search->end = search->from;
+    if (search->stride == 0)
+        finish(search, NULL);
+    else
+        narrow(search);
+}
+
+static void read_from(struct search *search, int64_t place)
+{
+    search->from = place;
+    jetstream_ask("STREAM.MSG.GET", streams.index,
+                  MW_MAP({mw_text("seq"), mw_int(place)}, {mw_text("next_by_subj"), mw_text(">")}),
+                  on_read, search);
+}
+
+static void narrow(struct search *search)
+{
+    const int64_t between = search->end - search->found.place - 1;
+
+    if (between <= 0) {
+        finish(search, NULL);
+    } else if (search->found.place != 0) {
+        read_from(search, search->found.place + 1 + between / 2);
+    } else {
+        const int64_t stride = MIN(search->stride, between);
+
+        search->stride = MIN(stride, INT64_MAX / 2) * 2;
+        read_from(search, search->end - stride);
+    }
+}
+
+static struct search *search_create(index_callback *done, void *context)
+{
+    struct search *search = zeroed(sizeof(*search));
+
+    *search = (struct search){done, context, .end = INDEX_END};
+    return search;
+}
+
+void index_after(int64_t place, index_callback *done, void *context)
+{
+    read_from(search_create(done, context), place + 1);
+}
+
+static void on_described(void *context, const struct response *response)
+{
+    struct search *search = context;
+
+    streams_observe(response);
+    search->end = integer_of(mw_member(mw_member(response->body, "state"), "last_seq")) + 1;
+    if (response->trouble != NULL)
+        finish(search, response->trouble);
+    else
+        narrow(search);
+}
+
+void index_before(int64_t place, index_callback *done, void *context)
+{
+    struct search *search = search_create(done, context);
+
+    search->end = place;
+    search->stride = 1;
+    if (place == INDEX_END)
+        jetstream_ask("STREAM.INFO", streams.index, mw_map(NULL, 0), on_described, search);
+    else
+        narrow(search);
+}
+
+static void on_removed(void *context UNUSED, const struct response *response UNUSED)
+{
+}
+
+void index_remove(int64_t place)
+{
+    jetstream_delete(streams.index, place, on_removed, NULL);
+}

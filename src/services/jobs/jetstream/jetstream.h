@@ -1,0 +1,53 @@
+/* jetstream.h: requests to JetStream that do not block, as libnats' own would. Each is sent again
+ * until it is answered or some seconds have passed, so each must be safe to repeat. */
+#ifndef MW_SERVICES_JOBS_JETSTREAM_JETSTREAM_H
+#define MW_SERVICES_JOBS_JETSTREAM_JETSTREAM_H
+
+#include "services/nats/link.h"
+
+/* JetStream's `err_code`s, and two of our own. */
+enum {
+    JETSTREAM_SILENT = -2, /* no response has come, which says nothing of what exists */
+    JETSTREAM_ABSENT = -1, /* nothing listens on that subject */
+    JETSTREAM_NO_CONSUMER = 10014,
+    JETSTREAM_NO_MESSAGE = 10037,
+    JETSTREAM_NAME_IN_USE = 10058,
+    JETSTREAM_NO_STREAM = 10059,
+    JETSTREAM_WRONG_SEQUENCE = 10071,
+    JETSTREAM_NOT_CLUSTERED = 10074,
+};
+
+/* It lasts until the callback returns. */
+struct response {
+    const char *trouble; /* NULL on success */
+    int64_t code;
+    msgpack_object body;
+};
+
+typedef void response_callback(void *context, const struct response *response);
+
+/* Before link_open. */
+void jetstream_open(void);
+
+/* The callback runs exactly once, and never before this returns. `reply` is not used. */
+void jetstream_send(const struct publication *what, response_callback *callback, void *context);
+
+/* Sends `request` as JSON to "$JS.API.VERB.NAME". */
+void jetstream_ask(const char *verb, const char *name, msgpack_object request,
+                   response_callback *callback, void *context);
+
+/* Asks for the INFO of a "STREAM" or a "CONSUMER", and does not wait for a missing one to appear.
+ */
+void jetstream_look_up(const char *kind, const char *name, response_callback *callback,
+                       void *context);
+
+void jetstream_delete(const char *stream, int64_t place, response_callback *callback,
+                      void *context);
+
+/* The MessagePack value in the `message` of a response to STREAM.MSG.GET, or nil. */
+msgpack_object jetstream_value(msgpack_object message, msgpack_zone *zone);
+
+/* After a new connection, when what was sent on the old one may be lost. */
+void jetstream_resend(void);
+
+#endif

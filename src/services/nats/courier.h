@@ -1,0 +1,72 @@
+/* courier.h: what the bridge's loop and the threads that use libnats share. */
+#ifndef MW_SERVICES_NATS_COURIER_H
+#define MW_SERVICES_NATS_COURIER_H
+
+#include <ev.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "services/nats/link.h"
+
+enum {
+    LISTENS_MAX = 4
+};
+
+/* A message on its way out. Its texts follow it in memory. */
+struct letter {
+    STAILQ_ENTRY(letter) entry;
+    const char *subject, *reply, *header, *header_text;
+    char *data;
+    size_t size;
+};
+STAILQ_HEAD(letters, letter);
+
+/* A message on its way in. */
+struct arrival {
+    STAILQ_ENTRY(arrival) entry;
+    natsMsg *message;
+    link_receiver *receiver;
+};
+STAILQ_HEAD(arrivals, arrival);
+
+struct listen {
+    char *subject;
+    link_receiver *receiver;
+};
+
+struct exchange {
+    /* Fixed before the courier starts. */
+    struct listen calls, listens[LISTENS_MAX];
+    size_t listen_count;
+    struct ev_loop *loop;
+    ev_async wake_loop;
+
+    atomic_bool up;
+    atomic_uint changes; /* of `up` */
+    atomic_size_t max_payload;
+    atomic_size_t dropped;
+
+    pthread_mutex_t lock; /* never held across a call into libnats */
+    pthread_cond_t wake_courier, has_room;
+    struct letters letters;
+    size_t letter_bytes;
+    struct arrivals arrivals;
+    size_t arrival_bytes;
+    char *subjects; /* as link_join takes them; NULL once the courier has taken them */
+    size_t subjects_size;
+    bool given_up; /* libnats has closed the connection, and will not try again */
+    bool closing;  /* from now on the loop is not to be touched */
+};
+
+extern struct exchange exchange;
+
+void *courier_main(void *unused);
+
+/* These lock the exchange. The first is libnats' callback for a subscription, whose closure is a
+ * struct listen; it waits while the loop is too far behind. */
+void exchange_deliver(natsConnection *connection, natsSubscription *subscription, natsMsg *message,
+                      void *listen);
+void exchange_set_up(bool up);
+
+#endif

@@ -1,0 +1,17 @@
+/* group.h: draw work from NATS only while this server has room for it. */
+#ifndef MW_SERVICES_NATS_GROUP_H
+#define MW_SERVICES_NATS_GROUP_H
+
+#include <stdbool.h>
+
+/* `on_review` runs after each look at the pools. False after mw_boot_error. */
+bool group_open(void (*on_review)(void));
+
+/* Work has come, so look often until it is done. */
+void group_watch_closely(void);
+
+/* For good. */
+void group_leave(void);
+bool group_has_left(void);
+
+#endif

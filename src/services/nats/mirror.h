@@ -1,0 +1,13 @@
+/* mirror.h: publish the events that the listener names. */
+#ifndef MW_SERVICES_NATS_MIRROR_H
+#define MW_SERVICES_NATS_MIRROR_H
+
+#include <stdbool.h>
+
+/* False after mw_boot_error. */
+bool mirror_open(void);
+
+/* Publishes how many events could not be, if any, and if NATS can be reached. */
+void mirror_report_gap(void);
+
+#endif

@@ -1,0 +1,281 @@
+/* generation.c: start a template, and keep its generation until the last of it has gone. Runs in
+ * the supervisor. Owns the template and its workers. */
+#include "supervisor/children/generation.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/paths.h"
+#include "channel/child.h"
+#include "supervisor/children/child.h"
+#include "supervisor/children/router_child.h"
+#include "supervisor/children/scratch.h"
+#include "supervisor/children/snapshot.h"
+#include "supervisor/children/spares.h"
+#include "supervisor/children/sweep.h"
+#include "supervisor/listeners.h"
+#include "supervisor/process.h"
+#include "wire/pack.h"
+
+/* The router bounds each attempt, and a handler may set its own limit, so this is a backstop. */
+#define DRAIN_LIMIT_NS (SECOND * 60 * 60 * 24)
+
+/* Once one worker is ready, the others get this long to join it, so that a generation seldom
+ * takes over at less than full strength; and the time to load the code, one after another. */
+#define STRAGGLER_NS (500 * MILLISECOND)
+
+static void pack_modules(struct buf *out, const struct snapshot *snapshot)
+{
+    pack_text(out, "modules");
+    pack_array(out, snapshot->module_count);
+    for (size_t i = 0; i < snapshot->module_count; i++)
+        pack_text(out, snapshot->modules[i].path);
+    pack_text(out, "kept_modules");
+    pack_array(out, snapshot->module_count);
+    for (size_t i = 0; i < snapshot->module_count; i++) {
+        char path[64] = "";
+
+        if (snapshot->modules[i].fd >= 0)
+            snprintf(path, sizeof(path), "/proc/%d/fd/%d", getpid(), snapshot->modules[i].fd);
+        pack_text(out, path);
+    }
+}
+
+static void pack_commands(struct buf *out, const struct strings *commands)
+{
+    pack_map(out, commands->count);
+    for (size_t i = 0; i < commands->count; i++) {
+        const char *command = commands->items[i];
+        size_t method_size = strcspn(command, "=");
+
+        pack_str(out, (struct span){command, method_size});
+        pack_str(out, span_of(command + method_size + 1));
+    }
+}
+
+static void pack_brief(struct buf *out, const struct generation *generation,
+                       const struct config *settings)
+{
+    const struct config_pool *config = generation->config;
+
+    pack_map(out, 16);
+    pack_key_text(out, "pool", config->name);
+    pack_key_uint(out, "generation", generation->number);
+    pack_key_bool(out, "service", config->service);
+    pack_key_bool(out, "preload", config->preload);
+    pack_key_bool(out, "strict_fork", config->strict_fork);
+    pack_modules(out, generation->snapshot);
+    pack_text(out, "exec");
+    pack_commands(out, &config->exec);
+    pack_key_text(out, "python", generation->snapshot->python);
+    pack_text(out, "config");
+    buf_append(out, config->config.data, config->config.size);
+    pack_key_uint(out, "max_message", settings->max_message);
+    pack_key_uint(out, "max_memory", config->max_memory);
+    pack_key_uint(out, "timeout_ns", (uint64_t)config->timeout_ns);
+    pack_key_uint(out, "close_timeout_ns", (uint64_t)config->close_timeout_ns);
+    pack_key_uint(out, "log_level", settings->log_style.level);
+    pack_key_bool(out, "log_json", settings->log_style.json);
+}
+
+void generation_hear_template(void *template, struct link_message *message)
+{
+    if (!child_take_bad_news(template, message) && message->type == FROM_TEMPLATE_LOADED)
+        child_event(template, ON_READY);
+}
+
+static bool spawn_template(struct child *template, int link_fd)
+{
+    const struct generation *generation = template->generation;
+    const struct snapshot *code = generation->snapshot;
+    char *script = code->python != NULL ? paths_join(paths_python_runtime(), "boot.py") : NULL;
+    const char *arguments[] = {script != NULL ? code->interpreter : paths_template(), script, NULL};
+    struct program program = {arguments[0], arguments, &generation->config->env, code->directory,
+                              code->directory_fd};
+    bool spawned = process_spawn(template, link_fd, &program);
+
+    free(script);
+    return spawned;
+}
+
+static struct child *start_template(struct generation *generation, const struct config *settings)
+{
+    int link_fd = -1;
+    struct child *template = child_create(ROLE_TEMPLATE, generation, &generation->limits,
+                                          generation_hear_template, &link_fd);
+
+    if (template == NULL)
+        return NULL;
+
+    struct buf brief = {0};
+    pack_brief(&brief, generation, settings);
+    int fd = generation->config->service ? listeners_socket(generation->config->listener)
+                                         : generation->snapshot->source_fd;
+    struct link_message message = {
+        .type = TO_TEMPLATE_BRIEF, .body = buf_span(&brief), .fds = {fd}, .fd_count = fd >= 0};
+    if (!link_send(template->link, &message) || !spawn_template(template, link_fd))
+        child_destroy(&template);
+    fd_close(&link_fd);
+    buf_release(&brief);
+    return template;
+}
+
+void generation_start(struct pool *pool, const struct config *settings,
+                      const struct config_pool *config, struct worker_range range,
+                      struct snapshot *snapshot)
+{
+    struct generation *generation = xcalloc(1, sizeof(*generation));
+
+    generation->pool = pool;
+    generation->number = ++pool->last_generation;
+    generation->config = config;
+    generation->limits = (struct child_limits){
+        .boot_ns = config->boot_timeout_ns,
+        .drain_ns = DRAIN_LIMIT_NS + config->timeout_ns,
+        .close_ns = config->close_timeout_ns,
+        .evidence_ns = 2 * EVIDENCE_LIMIT_NS,
+    };
+    generation->timeout_ns = config->timeout_ns;
+    generation->kill_memory = config->kill_memory;
+    generation->preloaded = config->preload;
+    generation->range = range;
+    generation_resize(generation, pool->serving != NULL ? pool->serving->seat_count : 0);
+    TAILQ_INIT(&generation->workers);
+    TAILQ_INSERT_TAIL(&pool->generations, generation, entry);
+    pool->next = generation;
+
+    generation->snapshot = snapshot != NULL ? snapshot_hold(snapshot) : snapshot_take(config);
+    if (generation->snapshot != NULL)
+        generation->template = start_template(generation, settings);
+    if (generation->template == NULL)
+        buf_printf(&generation->failure, "cannot start its template: %s", strerror(errno));
+}
+
+void generation_adopt_template(struct child *worker)
+{
+    struct generation *generation = worker->generation;
+
+    router_withdraw(worker);
+    TAILQ_REMOVE(&generation->workers, worker, sibling);
+    worker->role = ROLE_TEMPLATE;
+    generation->starter = generation->template;
+    generation->template = worker;
+    generation->preloaded = true;
+    generation->next_seat = 0;
+    generation->launched = false;
+    child_event(generation->starter, ON_CLOSE);
+}
+
+void generation_resize(struct generation *generation, uint32_t seat_count)
+{
+    seat_count = CLAMP(seat_count, generation->range.min, generation->range.max);
+    for (uint32_t i = 0; generation->seat_count < seat_count; i++) {
+        generation->seat_count += !generation->seats[i];
+        generation->seats[i] = true;
+    }
+    for (uint32_t i = CONFIG_WORKERS_MAX - 1; generation->seat_count > seat_count; i--) {
+        generation->seat_count -= generation->seats[i];
+        generation->seats[i] = false;
+    }
+    generation->resized_ns = clock_now_ns();
+}
+
+bool generation_can_fork(const struct generation *generation)
+{
+    return generation->template != NULL && generation->template->life.state == CHILD_SERVING;
+}
+
+bool generation_prepare(const struct generation *generation, size_t count)
+{
+    return !generation->config->private_tmp || scratch_prepare(count);
+}
+
+enum readiness generation_readiness(struct generation *generation)
+{
+    const struct child *template = generation->template;
+    bool serving = false;
+    bool pending = !generation->launched;
+    struct child *worker;
+
+    if (template == NULL || template->judged)
+        return READINESS_FAILED;
+    TAILQ_FOREACH (worker, &generation->workers, sibling) {
+        serving |= worker->life.state == CHILD_SERVING;
+        pending |= worker->life.state != CHILD_SERVING && !worker->judged;
+    }
+    if (!serving)
+        return pending ? READINESS_PENDING : READINESS_FAILED;
+
+    int64_t patient_until_ns =
+        generation->ready_ns + STRAGGLER_NS + generation->load_ns * generation->seat_count;
+    if (pending && clock_now_ns() < patient_until_ns) {
+        alarm_hasten(&supervisor.wake, patient_until_ns);
+        return READINESS_PENDING;
+    }
+    return READINESS_READY;
+}
+
+void generation_retire(struct generation **generationp)
+{
+    struct generation *generation = *generationp;
+    struct child *worker;
+
+    if (generation == NULL)
+        return;
+    *generationp = NULL;
+    generation->config = NULL;
+    TAILQ_FOREACH (worker, &generation->workers, sibling)
+        child_dismiss(worker);
+}
+
+void generation_destroy(struct generation *generation)
+{
+    while (!TAILQ_EMPTY(&generation->workers)) {
+        struct child *worker = TAILQ_FIRST(&generation->workers);
+
+        scratch_discard(&worker->scratch);
+        child_destroy(&worker);
+    }
+    if (generation->template != NULL)
+        scratch_discard(&generation->template->scratch);
+    child_destroy(&generation->template);
+    child_destroy(&generation->starter);
+    snapshot_release(&generation->snapshot);
+    TAILQ_REMOVE(&generation->pool->generations, generation, entry);
+    buf_release(&generation->methods);
+    buf_release(&generation->failure);
+    free(generation);
+}
+
+void generation_tidy(struct generation *generation)
+{
+    struct child *template = generation->template;
+    const struct child *starter = generation->starter;
+    bool in_use = generation->config != NULL || (starter != NULL && child_is_present(starter));
+    bool may_close = !spares_are_closing(generation->pool);
+
+    for (struct child *worker = TAILQ_FIRST(&generation->workers), *next; worker; worker = next) {
+        next = TAILQ_NEXT(worker, sibling);
+        if (may_close && worker->drained && !worker->examined &&
+            worker->life.state == CHILD_DRAINING)
+            child_event(worker, ON_CLOSE);
+        in_use |= child_is_present(worker);
+        if (worker->life.state == CHILD_GONE && !worker->routed)
+            child_destroy(&worker);
+    }
+    if (in_use)
+        return;
+
+    /* Only now, because the workers were using the resources that it shares. */
+    if (template != NULL && template->life.state != CHILD_GONE) {
+        if (lifecycle_transition(template->life.state, ON_CLOSE).next != template->life.state)
+            child_event(template, ON_CLOSE);
+    } else if (TAILQ_EMPTY(&generation->workers)) {
+        if (template != NULL)
+            sweep_after(template);
+        generation_destroy(generation);
+    }
+}

@@ -1,0 +1,229 @@
+/* pool.c: decide how many seats a pool has, and when it backs off. Runs in the supervisor. */
+#include "supervisor/children/pool.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "supervisor/children/child.h"
+#include "supervisor/children/generation.h"
+#include "supervisor/children/seats.h"
+#include "supervisor/children/spares.h"
+
+#define SHRINK_IDLE_NS (10 * SECOND)
+#define SHRINK_GAP_NS SECOND
+
+struct pool *pool_named(const char *name)
+{
+    struct pool *pool;
+
+    TAILQ_FOREACH (pool, &supervisor.pools, entry) {
+        if (strcmp(pool->name, name) == 0)
+            return pool;
+    }
+    return NULL;
+}
+
+struct pool *pool_create(const char *name)
+{
+    struct pool *pool = xcalloc(1, sizeof(*pool));
+
+    text_copy(pool->name, sizeof(pool->name), span_of(name));
+    TAILQ_INIT(&pool->generations);
+    TAILQ_INSERT_TAIL(&supervisor.pools, pool, entry);
+    return pool;
+}
+
+void pool_destroy(struct pool *pool)
+{
+    while (!TAILQ_EMPTY(&pool->generations))
+        generation_destroy(TAILQ_FIRST(&pool->generations));
+    TAILQ_REMOVE(&supervisor.pools, pool, entry);
+    free(pool);
+}
+
+void pool_strike(struct pool *pool, int64_t born_ns, const char *fault)
+{
+    int64_t now_ns = clock_now_ns();
+    bool was_looping = backoff_is_looping(&pool->backoff);
+
+    if (!backoff_strike(&pool->backoff, born_ns, now_ns))
+        return;
+    text_copy(pool->fault, sizeof(pool->fault), (struct span){fault, strcspn(fault, "\n")});
+    alarm_hasten(&supervisor.wake, MAX(pool->backoff.resume_ns, now_ns));
+    if (!was_looping && backoff_is_looping(&pool->backoff))
+        log_error("pool %s is in a crash loop; it backs off, up to %s, and keeps trying: %s",
+                  pool->name, text_duration(BACKOFF_MAX_NS).text, pool->fault);
+}
+
+static void forgive(struct pool *pool, int64_t born_ns)
+{
+    bool was_looping = backoff_is_looping(&pool->backoff);
+
+    backoff_forgive(&pool->backoff, born_ns);
+    if (was_looping && !backoff_is_looping(&pool->backoff))
+        log_info("pool %s is out of its crash loop", pool->name);
+}
+
+bool pool_failure_is_news(const struct child *child)
+{
+    const struct generation *generation = child->generation;
+    const struct backoff *backoff = &generation->pool->backoff;
+
+    if (generation == generation->pool->next && generation->failure.size > 0)
+        return false;
+    return !backoff_is_looping(backoff) && child->born_ns >= backoff->struck_ns;
+}
+
+void pool_lost_child(struct child *child, bool stillborn)
+{
+    struct generation *generation = child->generation;
+    struct pool *pool = generation->pool;
+    struct buf why = {0};
+
+    if (child->failure.size > 0)
+        buf_append(&why, child->failure.data, child->failure.size);
+    else
+        buf_printf(&why, "a %s %s", child_role_name(child), child->fate.account);
+
+    if (spares_include(child))
+        spares_note_loss(child, buf_text(&why));
+    else if (generation == pool->next && generation->failure.size == 0)
+        buf_append(&generation->failure, why.data, why.size);
+    else if (generation == pool->serving && stillborn)
+        pool_strike(pool, child->born_ns, buf_text(&why));
+    else if (generation == pool->serving && child->role == ROLE_WORKER)
+        forgive(pool, child->born_ns);
+    buf_release(&why);
+
+    if (child->role == ROLE_TEMPLATE) {
+        struct child *worker;
+
+        TAILQ_FOREACH (worker, &generation->workers, sibling) {
+            if (worker->life.state == CHILD_ORDERED)
+                child_dismiss(worker);
+        }
+    }
+}
+
+static void end_probation(struct generation *generation, int64_t now_ns)
+{
+    struct child *worker;
+
+    TAILQ_FOREACH (worker, &generation->workers, sibling) {
+        if (worker->life.state == CHILD_SERVING && generation_can_fork(generation) &&
+            now_ns >= worker->ready_ns + PROBATION_NS)
+            forgive(generation->pool, worker->born_ns);
+    }
+}
+
+static void shrink(struct generation *generation, int64_t now_ns)
+{
+    struct child *idlest = NULL;
+    struct child *worker;
+
+    if (generation->seat_count <= generation->range.min ||
+        now_ns < generation->resized_ns + SHRINK_GAP_NS)
+        return;
+    TAILQ_FOREACH (worker, &generation->workers, sibling) {
+        if (worker->life.state == CHILD_SERVING && generation->seats[worker->index] &&
+            worker->seen.looked_ns >= worker->seen.used_ns + SHRINK_IDLE_NS &&
+            (idlest == NULL || worker->index > idlest->index))
+            idlest = worker;
+    }
+    if (idlest == NULL)
+        return;
+    generation->seats[idlest->index] = false;
+    generation->seat_count--;
+    generation->resized_ns = now_ns;
+    log_info("pool %s shrinks to %u workers", generation->pool->name, generation->seat_count);
+}
+
+void pool_tend(struct pool *pool)
+{
+    int64_t now_ns = clock_now_ns();
+
+    if (pool->serving != NULL) {
+        if (pool->backoff.strikes > 0)
+            end_probation(pool->serving, now_ns);
+        shrink(pool->serving, now_ns);
+    }
+    seats_fill(pool);
+    for (struct generation *each = TAILQ_FIRST(&pool->generations), *next; each; each = next) {
+        next = TAILQ_NEXT(each, entry);
+        generation_tidy(each);
+    }
+    if (TAILQ_EMPTY(&pool->generations))
+        pool_destroy(pool);
+}
+
+void pool_grow(struct pool *pool, uint32_t waiting)
+{
+    struct generation *generation = pool->serving;
+
+    if (generation == NULL || generation->seat_count >= generation->range.max ||
+        backoff_is_looping(&pool->backoff))
+        return;
+
+    uint32_t coming = seats_unfilled(generation); /* help that is already on its way */
+    if (waiting <= coming)
+        return;
+
+    /* It at most doubles, since a burst may be over before the new workers are up. */
+    uint32_t step = MIN(waiting - coming, MAX(generation->seat_count, 1U));
+    generation_resize(generation, generation->seat_count + step);
+    log_info("pool %s grows to %u workers", pool->name, generation->seat_count);
+}
+
+void pool_scale(struct pool *pool, struct worker_range range)
+{
+    struct generation *generations[] = {pool->serving, pool->next};
+
+    for (size_t i = 0; i < COUNT_OF(generations); i++) {
+        if (generations[i] != NULL) {
+            generations[i]->range = range;
+            generation_resize(generations[i], generations[i]->seat_count);
+        }
+    }
+    log_info("pool %s is scaled to %u..%u workers", pool->name, range.min, range.max);
+}
+
+static bool has_orphans(const struct pool *pool)
+{
+    const struct generation *generation;
+    const struct child *worker;
+
+    TAILQ_FOREACH (generation, &pool->generations, entry) {
+        TAILQ_FOREACH (worker, &generation->workers, sibling) {
+            if (worker->orphaned && child_is_present(worker))
+                return true;
+        }
+    }
+    return false;
+}
+
+uint32_t pool_draining_generations(const struct pool *pool)
+{
+    const struct generation *generation;
+    uint32_t count = 0;
+
+    TAILQ_FOREACH (generation, &pool->generations, entry)
+        count += generation->config == NULL && seats_have_drainers(generation);
+    return count;
+}
+
+void pool_health(const struct pool *pool, struct pool_health *health)
+{
+    const struct generation *generation = pool->serving != NULL ? pool->serving : pool->next;
+
+    memset(health, 0, sizeof(*health)); /* it is compared as bytes */
+    memcpy(health->pool, pool->name, sizeof(health->pool));
+    health->has_orphans = has_orphans(pool);
+    health->service = pool->service;
+    health->min_workers = generation->range.min;
+    health->max_workers = generation->range.max;
+    health->backing_off = backoff_is_looping(&pool->backoff);
+    if (health->backing_off)
+        text_copy(health->fault, sizeof(health->fault), span_of(pool->fault));
+    spares_report(generation, health);
+}

@@ -1,0 +1,231 @@
+/* scratch.c: make and remove workers' temporary folders. A busy disk can hold up even a mkdir for
+ * seconds, so helpers do both, and the supervisor hands out folders that were made ahead. */
+#include "supervisor/children/scratch.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/title.h"
+#include "supervisor/helper.h"
+#include "supervisor/model.h"
+
+#define FOLDER_PREFIX "mwpool-worker."
+#define MARKED_BYTES_MAX MIB /* what does not fit is left for the next server */
+#define DEPTH_MAX 1000U
+#define RESERVE ((size_t)16) /* made beyond what is needed, for replacements */
+#define MAKING_LIMIT_NS (5 * SECOND)
+#define REMOVING_LIMIT_NS (120 * SECOND)
+#define HELPERS_MAX 8 /* two at work, and killed ones that a dead disk does not let go */
+
+/* In these buffers each path ends in NUL. */
+static struct {
+    char *root; /* or NULL */
+    struct helpers *helpers;
+    struct buf spare;
+    size_t spare_count;
+    size_t ordered; /* from the helper that is making them; 0 if none is */
+    bool failing;   /* the last one made none */
+    struct buf marked;
+    bool removing;
+} scratch;
+
+static bool is_dot(const char *name)
+{
+    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+}
+
+/* Follows no link and enters no other file system. */
+static void remove_tree(int parent_fd, const char *name, dev_t device, unsigned depth)
+{
+    struct stat stat;
+
+    if (unlinkat(parent_fd, name, 0) == 0 || depth > DEPTH_MAX ||
+        fstatat(parent_fd, name, &stat, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(stat.st_mode) ||
+        (depth > 0 && stat.st_dev != device))
+        return;
+    if ((stat.st_mode & S_IRWXU) != S_IRWXU)
+        fchmodat(parent_fd, name, S_IRWXU, AT_SYMLINK_NOFOLLOW);
+
+    int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *folder = fd >= 0 ? fdopendir(fd) : NULL;
+    if (folder == NULL) {
+        fd_close(&fd);
+        return;
+    }
+    for (struct dirent *entry = readdir(folder); entry != NULL; entry = readdir(folder)) {
+        if (!is_dot(entry->d_name))
+            remove_tree(fd, entry->d_name, stat.st_dev, depth + 1);
+    }
+    closedir(folder);
+    unlinkat(parent_fd, name, AT_REMOVEDIR);
+}
+
+static void remove_marked(void *owner UNUSED, int socket UNUSED)
+{
+    title_set("removing temporary folders");
+    for (size_t at = 0; at < scratch.marked.size; at += strlen(scratch.marked.data + at) + 1)
+        remove_tree(AT_FDCWD, scratch.marked.data + at, 0, 0);
+}
+
+static void on_removed(void *owner UNUSED, struct span output UNUSED)
+{
+    scratch.removing = false;
+    scratch_clear();
+}
+
+void scratch_clear(void)
+{
+    static const struct helper_task task = {
+        .keep_fd = -1, .limit_ns = REMOVING_LIMIT_NS, .work = remove_marked, .ended = on_removed};
+
+    if (scratch.marked.size == 0 || scratch.removing)
+        return;
+    scratch.removing = helper_start(scratch.helpers, &task) != NULL;
+    if (scratch.removing)
+        buf_release(&scratch.marked);
+}
+
+void scratch_discard(char **pathp)
+{
+    if (*pathp != NULL && scratch.marked.size < MARKED_BYTES_MAX)
+        buf_append(&scratch.marked, *pathp, strlen(*pathp) + 1);
+    free(*pathp);
+    *pathp = NULL;
+}
+
+void scratch_start(const char *state_dir)
+{
+    scratch.helpers = helpers_create(supervisor.loop, HELPERS_MAX);
+    if (state_dir == NULL)
+        return;
+    scratch.root = xasprintf("%s/tmp", state_dir);
+
+    DIR *folder = opendir(scratch.root);
+    if (folder == NULL)
+        return;
+    for (struct dirent *entry = readdir(folder); entry != NULL; entry = readdir(folder)) {
+        if (strncmp(entry->d_name, FOLDER_PREFIX, strlen(FOLDER_PREFIX)) == 0) {
+            char *path = xasprintf("%s/%s", scratch.root, entry->d_name);
+
+            scratch_discard(&path);
+        }
+    }
+    closedir(folder);
+    scratch_clear();
+}
+
+static char *make_under(const char *root)
+{
+    char *path = xasprintf("%s/" FOLDER_PREFIX "XXXXXX", root);
+
+    if (mkdtemp(path) != NULL)
+        return path;
+    free(path);
+    return NULL;
+}
+
+static char *make_folder(void)
+{
+    const char *system_root = getenv("TMPDIR");
+    char *path = NULL;
+
+    if (scratch.root != NULL && (mkdir(scratch.root, S_IRWXU) == 0 || errno == EEXIST))
+        path = make_under(scratch.root);
+    if (path == NULL)
+        path = make_under(system_root != NULL && system_root[0] == '/' ? system_root : "/tmp");
+    return path;
+}
+
+static void make_ordered(void *owner UNUSED, int socket)
+{
+    bool sent = true;
+
+    title_set("making temporary folders");
+    for (size_t i = 0; sent && i < scratch.ordered; i++) {
+        char *path = make_folder();
+
+        sent = path != NULL && fd_write_all(socket, (struct span){path, strlen(path) + 1});
+        free(path);
+    }
+}
+
+static void on_made(void *owner UNUSED, struct span paths)
+{
+    size_t count = 0;
+
+    for (const char *end; paths.size > 0 && (end = memchr(paths.data, '\0', paths.size)) != NULL;) {
+        size_t size = (size_t)(end + 1 - paths.data);
+
+        buf_append(&scratch.spare, paths.data, size);
+        count += !scratch.spare.failed;
+        paths = (struct span){end + 1, paths.size - size};
+    }
+    scratch.spare_count += count;
+    scratch.failing = count == 0;
+    scratch.ordered = 0;
+}
+
+static void order(size_t count)
+{
+    static const struct helper_task task = {.keep_fd = -1,
+                                            .limit_ns = MAKING_LIMIT_NS,
+                                            .output_max = MIB,
+                                            .work = make_ordered,
+                                            .ended = on_made};
+
+    if (scratch.ordered > 0)
+        return;
+    scratch.ordered = count;
+    if (helper_start(scratch.helpers, &task) == NULL)
+        on_made(NULL, (struct span){0});
+}
+
+bool scratch_prepare(size_t count)
+{
+    if (scratch.spare_count < count && !scratch.failing)
+        order(count - scratch.spare_count + RESERVE);
+    return scratch.spare_count >= count || scratch.failing;
+}
+
+static char *take_spare(void)
+{
+    char *path = xstrdup(scratch.spare.data);
+
+    buf_consume(&scratch.spare, strlen(path) + 1);
+    scratch.spare_count--;
+    return path;
+}
+
+char *scratch_take(void)
+{
+    if (scratch.spare_count < RESERVE / 2)
+        order(RESERVE);
+    if (scratch.spare_count > 0)
+        return take_spare();
+    log_warning("no temporary folder could be made, so a worker goes without one of its own");
+    return NULL;
+}
+
+void scratch_finish(int64_t deadline_ns)
+{
+    helpers_finish(scratch.helpers, deadline_ns);
+    while (scratch.spare_count > 0) {
+        char *path = take_spare();
+
+        scratch_discard(&path);
+    }
+    scratch_clear();
+    helpers_finish(scratch.helpers, deadline_ns);
+    helpers_destroy(&scratch.helpers);
+    if (scratch.root != NULL)
+        rmdir(scratch.root);
+    free(scratch.root);
+    scratch.root = NULL;
+    buf_release(&scratch.spare);
+    buf_release(&scratch.marked);
+}

@@ -1,0 +1,16 @@
+/* seats.h: keeps a worker in each of a pool's seats: the first ones, replacements and reliefs. */
+#ifndef MW_SUPERVISOR_CHILDREN_SEATS_H
+#define MW_SUPERVISOR_CHILDREN_SEATS_H
+
+#include "supervisor/model.h"
+
+/* Orders the workers that are missing and dismisses those that have been relieved. */
+void seats_fill(struct pool *pool);
+
+/* How many have no worker that serves and is to stay. */
+uint32_t seats_unfilled(const struct generation *generation);
+
+/* Whether a worker that has left its seat still has a request to finish. */
+bool seats_have_drainers(const struct generation *generation);
+
+#endif

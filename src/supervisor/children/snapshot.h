@@ -1,0 +1,34 @@
+/* snapshot.h: a pool's code as one start or reload found it. Whatever is started later, a new
+ * template too, gets this and not what is on disk by then. */
+#ifndef MW_SUPERVISOR_CHILDREN_SNAPSHOT_H
+#define MW_SUPERVISOR_CHILDREN_SNAPSHOT_H
+
+#include "config/config.h"
+
+struct snapshot_module {
+    char *path;
+    int fd; /* keeps the file that was there; or -1 */
+};
+
+/* The paths are the pool's, with the links among their folders resolved. */
+struct snapshot {
+    unsigned holders;
+    char *directory;
+    int directory_fd; /* for when it has been removed; or -1 */
+    char *python;     /* these two are NULL without Python */
+    char *interpreter;
+    int source_fd; /* memory that the first template fills with the Python source; or -1 */
+    struct snapshot_module *modules;
+    size_t module_count;
+};
+
+/* NULL with errno. */
+struct snapshot *snapshot_take(const struct config_pool *pool);
+
+struct snapshot *snapshot_hold(struct snapshot *snapshot);
+void snapshot_release(struct snapshot **snapshotp);
+
+/* Its code has begun to serve, so the source may change no more. */
+void snapshot_seal(const struct snapshot *snapshot);
+
+#endif

@@ -1,0 +1,145 @@
+/* spares.c: keep spares waiting, and promote them. Runs in the supervisor. */
+#include "supervisor/children/spares.h"
+
+#include <errno.h>
+#include <sys/wait.h>
+
+#include "channel/child.h"
+#include "supervisor/children/child.h"
+#include "supervisor/children/generation.h"
+#include "supervisor/watchdog/memory.h"
+
+/* Past this size, a spare costs more than the wait that it saves, unless the settings ask. */
+#define DEFAULT_SPARE_BYTES_MAX ((int64_t)(512 * MIB))
+
+static uint32_t count_wanted(const struct generation *generation)
+{
+    if (generation->config->has_spares)
+        return generation->config->spares;
+    return !generation->preloaded && generation->boot_bytes <= DEFAULT_SPARE_BYTES_MAX;
+}
+
+static bool is_waiting(const struct child *worker)
+{
+    return worker->life.state == CHILD_SPARE;
+}
+
+static void back_off(struct generation *generation, int64_t born_ns)
+{
+    backoff_strike(&generation->spares.backoff, born_ns, clock_now_ns());
+    alarm_hasten(&supervisor.wake, MAX(generation->spares.backoff.resume_ns, clock_now_ns()));
+}
+
+void spares_replenish(struct generation *generation)
+{
+    const struct child *worker;
+    uint32_t count = 0;
+
+    /* One at a time, so that code which cannot load twice fails once. */
+    TAILQ_FOREACH (worker, &generation->workers, sibling) {
+        if (worker->spare && child_is_present(worker) && !is_waiting(worker))
+            return;
+        count += is_waiting(worker);
+    }
+    if (count >= count_wanted(generation) || generation->spares.refused ||
+        !memory_has_room_for(generation->preloaded ? 0 : generation->boot_bytes))
+        return;
+    if (clock_now_ns() < generation->spares.backoff.resume_ns) {
+        alarm_hasten(&supervisor.wake, generation->spares.backoff.resume_ns);
+    } else if (generation_prepare(generation, 1) && !generation_order_worker(generation, NO_SEAT)) {
+        log_debug("pool %s cannot start a spare: %s", generation->pool->name, strerror(errno));
+        back_off(generation, clock_now_ns());
+    }
+}
+
+/* The oldest, which has loaded or is nearest to it. One that is still loading may be waiting for a
+ * lock that the last worker held, and would then keep it from a new one. */
+static struct child *find_spare(const struct generation *generation)
+{
+    struct child *worker;
+
+    TAILQ_FOREACH (worker, &generation->workers, sibling) {
+        if (worker->spare && (is_waiting(worker) || worker->life.state == CHILD_BOOTING))
+            return worker;
+    }
+    return NULL;
+}
+
+bool spares_promote(struct generation *generation, uint32_t index)
+{
+    struct promotion promotion = {index};
+    struct link_message message = {.type = TO_SPARE_PROMOTE, .head = LINK_HEAD(promotion)};
+    struct child *spare;
+
+    /* A spare that has died, before we have heard. */
+    while ((spare = find_spare(generation)) != NULL && !link_send(spare->link, &message))
+        child_event(spare, ON_BROKE);
+    if (spare == NULL)
+        return false;
+    spare->spare = false;
+    spare->index = index;
+    spare->born_ns = clock_now_ns(); /* as far as the pool's strikes go */
+    child_event(spare, ON_PROMOTE);
+    return true;
+}
+
+void spares_note_load(const struct child *worker)
+{
+    struct generation *generation = worker->generation;
+
+    generation->spares.refused = false;
+    generation->spares.one_loaded |= worker->spare;
+}
+
+bool spares_include(const struct child *child)
+{
+    return child->spare || (child->born_spare && !child->loaded && !child->condemned);
+}
+
+void spares_note_loss(const struct child *spare, const char *why)
+{
+    struct generation *generation = spare->generation;
+    /* A kill from outside says nothing about the code, unless it keeps happening. */
+    bool was_killed = WIFSIGNALED(spare->wait_status) && WTERMSIG(spare->wait_status) == SIGKILL &&
+                      !backoff_is_looping(&generation->spares.backoff);
+
+    if (spare->loaded || spare->pid == 0 || was_killed) {
+        if (clock_now_ns() - spare->born_ns >= generation->load_ns + 2 * PROBATION_NS)
+            backoff_forgive(&generation->spares.backoff, NEVER);
+        back_off(generation, spare->born_ns);
+        return;
+    }
+    if (!generation->spares.explained)
+        log_info("pool %s does without a spare, so a replacement must load the code first: %.*s",
+                 generation->pool->name, (int)strcspn(why, "\n"), why);
+    generation->spares.refused = generation->spares.explained = true;
+}
+
+bool spares_are_impossible(const struct generation *generation)
+{
+    return generation->spares.explained && !generation->spares.one_loaded;
+}
+
+bool spares_are_closing(const struct pool *pool)
+{
+    const struct generation *generation;
+    const struct child *worker;
+
+    TAILQ_FOREACH (generation, &pool->generations, entry) {
+        TAILQ_FOREACH (worker, &generation->workers, sibling) {
+            if (worker->spare && worker->sent_away && child_is_present(worker))
+                return true;
+        }
+    }
+    return false;
+}
+
+void spares_report(const struct generation *generation, struct pool_health *health)
+{
+    const struct child *worker;
+
+    TAILQ_FOREACH (worker, &generation->workers, sibling) {
+        if (is_waiting(worker) && health->spare_count < COUNT_OF(health->spares))
+            health->spares[health->spare_count++] = worker->pid;
+    }
+}

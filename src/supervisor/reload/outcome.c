@@ -1,0 +1,91 @@
+/* outcome.c: say how a boot or a reload came out. Runs in the supervisor. */
+#include "supervisor/reload/outcome.h"
+
+#include "base/text.h"
+#include "supervisor/children/router_child.h"
+#include "wire/pack.h"
+
+#define RELOAD_TAG "mwpool/reload"
+
+void outcome_ready(void)
+{
+    const struct pool *pool;
+    unsigned pools = 0;
+    unsigned workers = 0;
+
+    TAILQ_FOREACH (pool, &supervisor.pools, entry) {
+        pools += !pool->service;
+        workers += pool->service ? 0 : pool->serving->seat_count;
+    }
+    log_info("ready: %u worker%s in %u pool%s, after %s", workers, workers == 1 ? "" : "s", pools,
+             pools == 1 ? "" : "s", text_duration(clock_now_ns() - supervisor.started_ns).text);
+}
+
+void outcome_failure(const char *headline, const char *why)
+{
+    size_t size = strcspn(why, "\n");
+
+    log_error("%s: %.*s", headline, (int)size, why);
+    while (why[size] != '\0' && why[size + 1] != '\0') {
+        why += size + 1;
+        size = strcspn(why, "\n");
+        log_error("  %.*s", (int)size, why);
+    }
+}
+
+static void pack_needs_restart(struct buf *out)
+{
+    struct setting_names names = config_needs_restart(supervisor.first_config, supervisor.config);
+
+    pack_array(out, names.count);
+    for (size_t i = 0; i < names.count; i++) {
+        log_warning("the change to `%s` needs a restart", names.items[i]);
+        pack_text(out, names.items[i]);
+    }
+}
+
+static void pack_pools(struct buf *out)
+{
+    const struct pool *pool;
+
+    pack_array(out, supervisor.config->pool_count);
+    TAILQ_FOREACH (pool, &supervisor.pools, entry) {
+        if (pool->serving == NULL || pool->service)
+            continue;
+        log_info("reloaded: pool %s serves generation %u", pool->name, pool->serving->number);
+        pack_map(out, 2);
+        pack_key_text(out, "name", pool->name);
+        pack_key_uint(out, "generation", pool->serving->number);
+    }
+}
+
+void outcome_reload(struct buf *result)
+{
+    struct buf members = {0};
+    struct buf event = {0};
+
+    pack_text(&members, "pools");
+    pack_pools(&members);
+    pack_text(&members, "needs_restart");
+    pack_needs_restart(&members);
+
+    pack_map(result, 2);
+    buf_append(result, members.data, members.size);
+    pack_map(&event, 3);
+    pack_key_bool(&event, "ok", true);
+    buf_append(&event, members.data, members.size);
+    router_fire(RELOAD_TAG, buf_span(&event));
+    buf_release(&event);
+    buf_release(&members);
+}
+
+void outcome_rollback_event(const char *why)
+{
+    struct buf event = {0};
+
+    pack_map(&event, 2);
+    pack_key_bool(&event, "ok", false);
+    pack_key_text(&event, "reason", why);
+    router_fire(RELOAD_TAG, buf_span(&event));
+    buf_release(&event);
+}

@@ -1,0 +1,243 @@
+/* routes.c: lay the settings over the methods that each pool's code declares. Runs in the
+ * supervisor. The declarations come from a worker, and are doubted. */
+#include "supervisor/reload/routes.h"
+
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "wire/read.h"
+
+#define METHODS_MAX 10000U
+#define DECLARED_LIMIT_MAX_NS (SECOND * 60 * 60 * 24 * 365)
+
+struct routes_head routes_head(const struct routes *routes)
+{
+    return (struct routes_head){
+        .pool_count = (uint32_t)(routes->pools.size / sizeof(struct pool_spec)),
+        .method_count = (uint32_t)(routes->methods.size / sizeof(struct method_spec)),
+    };
+}
+
+static struct method_spec *methods_of(const struct routes *routes)
+{
+    return (struct method_spec *)(void *)routes->methods.data;
+}
+
+static int64_t member_number(struct span map, const char *key, int64_t most)
+{
+    struct span value;
+    uint64_t number = 0;
+
+    if (!read_member(map, key, &value) || !read_uint(&value, &number))
+        return 0;
+    return (int64_t)MIN(number, (uint64_t)most);
+}
+
+static bool member_flag(struct span map, const char *key)
+{
+    struct span value;
+    bool flag = false;
+
+    return read_member(map, key, &value) && read_bool(&value, &flag) && flag;
+}
+
+static struct span member_text(struct span map, const char *key)
+{
+    struct span value;
+    struct span text;
+
+    return read_member(map, key, &value) && read_str(&value, &text) ? text : span_of("");
+}
+
+static bool read_method(struct span *rest, struct method_spec *spec)
+{
+    struct span map;
+
+    if (!read_value(rest, &map))
+        return false;
+
+    struct span name = member_text(map, "name");
+    if (name.size == 0 || name.size > METHOD_NAME_MAX || !text_is_utf8(name) ||
+        memchr(name.data, '\0', name.size) != NULL)
+        return false;
+    memset(spec, 0, sizeof(*spec));
+    text_copy(spec->name, sizeof(spec->name), name);
+    text_copy(spec->doc, sizeof(spec->doc), member_text(map, "doc"));
+    spec->deferred = member_flag(map, "deferred");
+    spec->idempotent = member_flag(map, "idempotent");
+    spec->timeout_ns = member_number(map, "timeout_ns", DECLARED_LIMIT_MAX_NS);
+    spec->stall_timeout_ns = member_number(map, "stall_timeout_ns", DECLARED_LIMIT_MAX_NS);
+    spec->kill_on_cancel_ns = member_number(map, "kill_on_cancel_ns", DECLARED_LIMIT_MAX_NS);
+    spec->max_in_flight = (uint32_t)member_number(map, "max_in_flight", UINT32_MAX);
+    return true;
+}
+
+static void apply_settings(struct method_spec *spec, const struct config_pool *pool)
+{
+    const struct config_method *set = config_find_method(pool, spec->name);
+
+    if (spec->timeout_ns == 0)
+        spec->timeout_ns = pool->timeout_ns;
+    if (set == NULL)
+        return;
+    spec->timeout_is_set = set->has_timeout;
+    spec->idempotent_is_set = set->has_idempotent;
+    if (set->has_timeout)
+        spec->timeout_ns = set->timeout_ns;
+    if (set->has_stall_timeout)
+        spec->stall_timeout_ns = set->stall_timeout_ns;
+    if (set->has_kill_on_cancel)
+        spec->kill_on_cancel_ns = set->kill_on_cancel_ns;
+    if (set->has_max_in_flight)
+        spec->max_in_flight = set->max_in_flight;
+    if (set->has_rate)
+        spec->rate = set->rate;
+    if (set->has_idempotent)
+        spec->idempotent = set->idempotent;
+}
+
+static bool is_served(const struct config_pool *pool, const char *name)
+{
+    for (size_t i = 0; i < pool->serve.count; i++) {
+        if (text_glob(pool->serve.items[i], name))
+            return true;
+    }
+    return false;
+}
+
+static bool is_reserved(const char *name)
+{
+    return text_glob("pool.*", name) || text_glob("event.*", name) || text_glob("job.*", name);
+}
+
+static bool add_methods(struct routes *routes, const struct generation *generation, struct buf *why)
+{
+    const struct config_pool *pool = generation->config;
+    struct span rest = buf_span(&generation->methods);
+    uint32_t count = 0;
+
+    if (!read_array(&rest, &count) || count > METHODS_MAX) {
+        buf_printf(why, "pool %s: its list of methods is garbled, or longer than %u", pool->name,
+                   METHODS_MAX);
+        return false;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        struct method_spec spec;
+
+        if (!read_method(&rest, &spec)) {
+            buf_printf(why, "pool %s: a method's name is not 1 to %d bytes of UTF-8", pool->name,
+                       METHOD_NAME_MAX);
+            return false;
+        }
+        if (!is_served(pool, spec.name))
+            continue;
+        if (is_reserved(spec.name) && !pool->service) {
+            buf_printf(why,
+                       "pool %s: cannot serve \"%s\": names that start with pool., event. or job. "
+                       "are reserved",
+                       pool->name, spec.name);
+            return false;
+        }
+        spec.pool = routes_head(routes).pool_count;
+        apply_settings(&spec, pool);
+        buf_append(&routes->methods, &spec, sizeof(spec));
+    }
+    return true;
+}
+
+/* A setting for a method that does not exist would leave the real one without its limit. */
+static bool check_setting(const struct routes *routes, size_t first, const struct config_pool *pool,
+                          const struct config_method *set, struct buf *why)
+{
+    const struct method_spec *methods = methods_of(routes);
+    size_t count = routes_head(routes).method_count;
+    const char *nearest = NULL;
+    size_t least = SIZE_MAX;
+
+    for (size_t i = first; i < count; i++) {
+        if (strcmp(methods[i].name, set->name) == 0)
+            return true;
+    }
+    for (size_t i = first; i < count; i++) {
+        size_t distance = text_distance(span_of(set->name), span_of(methods[i].name));
+
+        if (distance < least) {
+            least = distance;
+            nearest = methods[i].name;
+        }
+    }
+    buf_printf(why, "%s: pool %s serves no method \"%s\"", set->where, pool->name, set->name);
+    if (nearest != NULL)
+        buf_printf(why, "; did you mean \"%s\"?", nearest);
+    return false;
+}
+
+bool routes_add(struct routes *routes, const struct generation *generation, struct buf *why)
+{
+    const struct config_pool *pool = generation->config;
+    size_t first = routes_head(routes).method_count;
+    struct pool_spec spec;
+
+    if (!add_methods(routes, generation, why))
+        return false;
+    if (routes_head(routes).method_count == first && !pool->service)
+        log_warning("pool %s serves no method", pool->name);
+    for (size_t i = 0; i < pool->method_count; i++) {
+        if (!check_setting(routes, first, pool, &pool->methods[i], why))
+            return false;
+    }
+    memset(&spec, 0, sizeof(spec));
+    text_copy(spec.name, sizeof(spec.name), span_of(pool->name));
+    spec.generation = generation->number;
+    spec.concurrency = pool->concurrency;
+    spec.queue_limit = pool->queue_limit;
+    spec.retries = pool->retries;
+    spec.quarantine_after = pool->quarantine_after;
+    spec.queue_bytes = pool->queue_bytes;
+    spec.queue_timeout_ns = pool->queue_timeout_ns;
+    spec.timeout_ns = pool->timeout_ns;
+    spec.close_timeout_ns = pool->close_timeout_ns;
+    spec.quarantine_for_ns = pool->quarantine_for_ns;
+    buf_append(&routes->pools, &spec, sizeof(spec));
+    return true;
+}
+
+static int compare_methods(const void *left, const void *right)
+{
+    const struct method_spec *a = left;
+    const struct method_spec *b = right;
+    int order = strcmp(a->name, b->name);
+
+    return order != 0 ? order : (int)a->pool - (int)b->pool;
+}
+
+bool routes_finish(struct routes *routes, struct buf *why)
+{
+    const struct pool_spec *pools = (const struct pool_spec *)(void *)routes->pools.data;
+    struct method_spec *methods = methods_of(routes);
+    size_t count = routes_head(routes).method_count;
+
+    if (routes->pools.failed || routes->methods.failed) {
+        buf_printf(why, "there is no memory for the table of methods");
+        return false;
+    }
+    if (count > 1)
+        qsort(methods, count, sizeof(*methods), compare_methods);
+    for (size_t i = 1; i < count; i++) {
+        if (strcmp(methods[i - 1].name, methods[i].name) == 0) {
+            buf_printf(why,
+                       "the method \"%s\" is in both pool %s and pool %s; say with `serve` which "
+                       "one takes it",
+                       methods[i].name, pools[methods[i - 1].pool].name,
+                       pools[methods[i].pool].name);
+            return false;
+        }
+    }
+    return true;
+}
+
+void routes_release(struct routes *routes)
+{
+    buf_release(&routes->pools);
+    buf_release(&routes->methods);
+}

@@ -1,9 +1,0 @@
-/* expiry.h: remove the jobs that ended more than job_keep ago. The streams have no max_age, which
- * would take jobs that are still waiting too. */
-#ifndef MW_NATS_EXPIRY_H
-#define MW_NATS_EXPIRY_H
-
-/* Begins a sweep, if it is time to. */
-void expiry_tend(void);
-
-#endif
