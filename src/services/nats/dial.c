@@ -1,4 +1,4 @@
-/* dial.c: see dial.h. Runs in the bridge's courier thread and in the relay. */
+/* dial.c: see dial.h. Runs in the bridge's I/O thread and in the relay. */
 #include "services/nats/dial.h"
 
 #include "services/common/util.h"

@@ -1,5 +1,5 @@
 /* link.c: pass messages between the loop and libnats' threads, within bounds. Runs in the bridge.
- * Owns the exchange and the courier thread. */
+ * Owns the exchange and the I/O thread. */
 #include "services/nats/link.h"
 
 #include <assert.h>
@@ -7,26 +7,26 @@
 #include <stdlib.h>
 
 #include "services/common/util.h"
-#include "services/nats/courier.h"
+#include "services/nats/io_thread.h"
 #include "services/nats/protocol.h"
 
-#define LETTER_BYTES_MAX (256 * MIB)
-#define ARRIVAL_BYTES_MAX (16 * MIB)
+#define OUTGOING_BYTES_MAX (256 * MIB)
+#define INCOMING_BYTES_MAX (16 * MIB)
 #define MESSAGE_OVERHEAD 256
 #define CLOSE_PATIENCE_S 2
 #define DROP_REPORT_GAP_S 10.0
 
 struct exchange exchange = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
-    .wake_courier = PTHREAD_COND_INITIALIZER,
+    .wake_io_thread = PTHREAD_COND_INITIALIZER,
     .has_room = PTHREAD_COND_INITIALIZER,
-    .letters = STAILQ_HEAD_INITIALIZER(exchange.letters),
-    .arrivals = STAILQ_HEAD_INITIALIZER(exchange.arrivals),
+    .outgoing = STAILQ_HEAD_INITIALIZER(exchange.outgoing),
+    .incoming = STAILQ_HEAD_INITIALIZER(exchange.incoming),
     .max_payload = MIB,
 };
 
 static struct {
-    pthread_t courier;
+    pthread_t io_thread;
     void (*on_change)(void);
     unsigned changes_seen;
     ev_prepare turn_end;
@@ -37,25 +37,25 @@ static struct {
 void exchange_deliver(natsConnection *connection UNUSED, natsSubscription *subscription UNUSED,
                       natsMsg *message, void *listen)
 {
-    struct arrival *arrival = zeroed(sizeof(*arrival));
+    struct incoming *in = zeroed(sizeof(*in));
 
-    arrival->message = message;
-    arrival->receiver = ((const struct listen *)listen)->receiver;
+    in->message = message;
+    in->receiver = ((const struct listen *)listen)->receiver;
     pthread_mutex_lock(&exchange.lock);
     /* The loop ends this wait; or else the watchdog ends the process. */
-    while (exchange.arrival_bytes > ARRIVAL_BYTES_MAX && !exchange.closing)
+    while (exchange.incoming_bytes > INCOMING_BYTES_MAX && !exchange.closing)
         pthread_cond_wait(&exchange.has_room, &exchange.lock);
     if (!exchange.closing) {
-        if (STAILQ_EMPTY(&exchange.arrivals))
+        if (STAILQ_EMPTY(&exchange.incoming))
             ev_async_send(exchange.loop, &exchange.wake_loop);
-        STAILQ_INSERT_TAIL(&exchange.arrivals, arrival, entry);
-        exchange.arrival_bytes += (size_t)natsMsg_GetDataLength(message) + MESSAGE_OVERHEAD;
-        arrival = NULL;
+        STAILQ_INSERT_TAIL(&exchange.incoming, in, entry);
+        exchange.incoming_bytes += (size_t)natsMsg_GetDataLength(message) + MESSAGE_OVERHEAD;
+        in = NULL;
     }
     pthread_mutex_unlock(&exchange.lock);
-    if (arrival != NULL)
+    if (in != NULL)
         natsMsg_Destroy(message);
-    free(arrival);
+    free(in);
 }
 
 void exchange_set_up(bool up)
@@ -68,22 +68,22 @@ void exchange_set_up(bool up)
     pthread_mutex_unlock(&exchange.lock);
 }
 
-static void take_arrivals(bool to_receive)
+static void take_incoming(bool to_receive)
 {
-    struct arrivals arrivals = STAILQ_HEAD_INITIALIZER(arrivals);
+    struct incoming_queue incoming = STAILQ_HEAD_INITIALIZER(incoming);
 
     pthread_mutex_lock(&exchange.lock);
-    STAILQ_CONCAT(&arrivals, &exchange.arrivals);
-    exchange.arrival_bytes = 0;
+    STAILQ_CONCAT(&incoming, &exchange.incoming);
+    exchange.incoming_bytes = 0;
     pthread_cond_broadcast(&exchange.has_room);
     pthread_mutex_unlock(&exchange.lock);
 
-    for (struct arrival *arrival = STAILQ_FIRST(&arrivals), *next; arrival; arrival = next) {
-        next = STAILQ_NEXT(arrival, entry);
+    for (struct incoming *in = STAILQ_FIRST(&incoming), *next; in; in = next) {
+        next = STAILQ_NEXT(in, entry);
         if (to_receive)
-            arrival->receiver(arrival->message);
-        natsMsg_Destroy(arrival->message);
-        free(arrival);
+            in->receiver(in->message);
+        natsMsg_Destroy(in->message);
+        free(in);
     }
 }
 
@@ -95,14 +95,14 @@ static void on_wake(struct ev_loop *loop UNUSED, ev_async *watcher UNUSED, int e
         own.changes_seen = changes;
         own.on_change();
     }
-    take_arrivals(true);
+    take_incoming(true);
 }
 
-/* Once a turn, so that the courier finds the turn's letters together and sends them as one. */
+/* Once a turn, so that the I/O thread finds the turn's messages together and sends them as one. */
 static void on_turn_end(struct ev_loop *loop UNUSED, ev_prepare *watcher UNUSED, int events UNUSED)
 {
     if (own.has_written)
-        pthread_cond_signal(&exchange.wake_courier);
+        pthread_cond_signal(&exchange.wake_io_thread);
     own.has_written = false;
 }
 
@@ -121,14 +121,14 @@ void link_listen(char *subject, link_receiver *receiver)
     exchange.listens[exchange.listen_count++].receiver = receiver;
 }
 
-/* libnats' threads are all started from the courier, and so inherit its blocked signals. */
-static int start_courier(void)
+/* libnats' threads are all started from the I/O thread, and so inherit its blocked signals. */
+static int start_io_thread(void)
 {
     sigset_t all, before;
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&own.courier, NULL, courier_main, NULL);
+    int error = pthread_create(&own.io_thread, NULL, io_thread_main, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
 }
@@ -146,7 +146,7 @@ bool link_open(link_receiver *on_call, void (*on_change)(void))
     ev_timer_init(&own.drop_report, report_drops, DROP_REPORT_GAP_S, DROP_REPORT_GAP_S);
     ev_timer_start(mw_loop(), &own.drop_report);
 
-    int error = start_courier();
+    int error = start_io_thread();
     if (error != 0)
         mw_boot_error("cannot start a thread: %s", strerror(error));
     return error == 0;
@@ -158,16 +158,16 @@ void link_close(void)
 
     pthread_mutex_lock(&exchange.lock);
     exchange.closing = true;
-    pthread_cond_signal(&exchange.wake_courier);
+    pthread_cond_signal(&exchange.wake_io_thread);
     pthread_mutex_unlock(&exchange.lock);
-    take_arrivals(false);
+    take_incoming(false);
     ev_async_stop(mw_loop(), &exchange.wake_loop);
     ev_prepare_stop(mw_loop(), &own.turn_end);
     ev_timer_stop(mw_loop(), &own.drop_report);
 
     (void)clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += CLOSE_PATIENCE_S;
-    if (pthread_timedjoin_np(own.courier, NULL, &deadline) != 0)
+    if (pthread_timedjoin_np(own.io_thread, NULL, &deadline) != 0)
         mw_log(NULL, MW_LOG_WARNING, "NATS does not respond; closing without it");
     report_drops(NULL, NULL, 0);
 }
@@ -214,29 +214,29 @@ static const char *append(char **end, const char *text)
 /* Takes `data`, in place of the publication's. */
 static void post(const struct publication *what, char *data)
 {
-    struct letter *letter = zeroed(sizeof(*letter) + room_for(what->subject) +
-                                   room_for(what->reply) + room_for(what->header_text));
-    char *end = (char *)(letter + 1);
+    struct outgoing *out = zeroed(sizeof(*out) + room_for(what->subject) + room_for(what->reply) +
+                                  room_for(what->header_text));
+    char *end = (char *)(out + 1);
 
-    letter->subject = append(&end, what->subject);
-    letter->reply = append(&end, what->reply);
-    letter->header = what->header;
-    letter->header_text = append(&end, what->header_text);
-    letter->data = data;
-    letter->size = what->size;
+    out->subject = append(&end, what->subject);
+    out->reply = append(&end, what->reply);
+    out->header = what->header;
+    out->header_text = append(&end, what->header_text);
+    out->data = data;
+    out->size = what->size;
 
     pthread_mutex_lock(&exchange.lock);
-    bool fits = exchange.letter_bytes < LETTER_BYTES_MAX;
+    bool fits = exchange.outgoing_bytes < OUTGOING_BYTES_MAX;
     if (fits) {
-        STAILQ_INSERT_TAIL(&exchange.letters, letter, entry);
-        exchange.letter_bytes += letter->size + room_for(what->header_text) + MESSAGE_OVERHEAD;
+        STAILQ_INSERT_TAIL(&exchange.outgoing, out, entry);
+        exchange.outgoing_bytes += out->size + room_for(what->header_text) + MESSAGE_OVERHEAD;
     }
     pthread_mutex_unlock(&exchange.lock);
     own.has_written = true;
     if (!fits) {
         exchange.dropped++;
         free(data);
-        free(letter);
+        free(out);
     }
 }
 

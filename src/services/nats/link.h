@@ -1,5 +1,5 @@
 /* link.h: the bridge's connection to NATS, as its loop sees it. Nothing here blocks: every libnats
- * call that can is made by the courier, a thread of its own. */
+ * call that can is made by the I/O thread. */
 #ifndef MW_SERVICES_NATS_LINK_H
 #define MW_SERVICES_NATS_LINK_H
 

@@ -1,6 +1,6 @@
-/* courier.h: what the bridge's loop and the threads that use libnats share. */
-#ifndef MW_SERVICES_NATS_COURIER_H
-#define MW_SERVICES_NATS_COURIER_H
+/* io_thread.h: what the bridge's loop and the threads that use libnats share. */
+#ifndef MW_SERVICES_NATS_IO_THREAD_H
+#define MW_SERVICES_NATS_IO_THREAD_H
 
 #include <ev.h>
 #include <pthread.h>
@@ -14,21 +14,21 @@ enum {
 };
 
 /* A message on its way out. Its texts follow it in memory. */
-struct letter {
-    STAILQ_ENTRY(letter) entry;
+struct outgoing {
+    STAILQ_ENTRY(outgoing) entry;
     const char *subject, *reply, *header, *header_text;
     char *data;
     size_t size;
 };
-STAILQ_HEAD(letters, letter);
+STAILQ_HEAD(outgoing_queue, outgoing);
 
 /* A message on its way in. */
-struct arrival {
-    STAILQ_ENTRY(arrival) entry;
+struct incoming {
+    STAILQ_ENTRY(incoming) entry;
     natsMsg *message;
     link_receiver *receiver;
 };
-STAILQ_HEAD(arrivals, arrival);
+STAILQ_HEAD(incoming_queue, incoming);
 
 struct listen {
     char *subject;
@@ -36,7 +36,7 @@ struct listen {
 };
 
 struct exchange {
-    /* Fixed before the courier starts. */
+    /* Fixed before the I/O thread starts. */
     struct listen calls, listens[LISTENS_MAX];
     size_t listen_count;
     struct ev_loop *loop;
@@ -48,12 +48,12 @@ struct exchange {
     atomic_size_t dropped;
 
     pthread_mutex_t lock; /* never held across a call into libnats */
-    pthread_cond_t wake_courier, has_room;
-    struct letters letters;
-    size_t letter_bytes;
-    struct arrivals arrivals;
-    size_t arrival_bytes;
-    char *subjects; /* as link_join takes them; NULL once the courier has taken them */
+    pthread_cond_t wake_io_thread, has_room;
+    struct outgoing_queue outgoing;
+    size_t outgoing_bytes;
+    struct incoming_queue incoming;
+    size_t incoming_bytes;
+    char *subjects; /* as link_join takes them; NULL once the I/O thread has taken them */
     size_t subjects_size;
     bool given_up; /* libnats has closed the connection, and will not try again */
     bool closing;  /* from now on the loop is not to be touched */
@@ -61,7 +61,7 @@ struct exchange {
 
 extern struct exchange exchange;
 
-void *courier_main(void *unused);
+void *io_thread_main(void *unused);
 
 /* These lock the exchange. The first is libnats' callback for a subscription, whose closure is a
  * struct listen; it waits while the loop is too far behind. */

@@ -1,6 +1,6 @@
-/* courier.c: the thread that makes every libnats call that can block. Runs in the bridge. Owns the
- * connection and its subscriptions. */
-#include "services/nats/courier.h"
+/* io_thread.c: the thread that makes every libnats call that can block. Runs in the bridge. Owns
+ * the connection and its subscriptions. */
+#include "services/nats/io_thread.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -41,7 +41,7 @@ static struct {
     char *texts[TEXTS_MAX]; /* of the settings, while connecting */
     size_t text_count;
     char *last_failure;
-} courier;
+} io;
 
 /* ---- libnats calls these from a thread of its own ---- */
 
@@ -70,7 +70,7 @@ static void on_closed(natsConnection *connection UNUSED, void *closure UNUSED)
     exchange_set_up(false);
     pthread_mutex_lock(&exchange.lock);
     exchange.given_up = true;
-    pthread_cond_signal(&exchange.wake_courier);
+    pthread_cond_signal(&exchange.wake_io_thread);
     pthread_mutex_unlock(&exchange.lock);
 }
 
@@ -89,7 +89,7 @@ static void on_error(natsConnection *connection, natsSubscription *subscription 
 static const char *keep(char *text)
 {
     if (text != NULL)
-        courier.texts[courier.text_count++] = text;
+        io.texts[io.text_count++] = text;
     return text;
 }
 
@@ -140,11 +140,11 @@ static natsStatus open_connection(const struct dial *dial)
     if (status == NATS_OK)
         status = set_behaviour(options);
     if (status == NATS_OK)
-        status = natsConnection_Connect(&courier.connection, options);
+        status = natsConnection_Connect(&io.connection, options);
     for (size_t i = 0; status == NATS_OK && i < exchange.listen_count; i++)
-        status = natsConnection_Subscribe(&courier.listens[i], courier.connection,
-                                          exchange.listens[i].subject, exchange_deliver,
-                                          &exchange.listens[i]);
+        status =
+            natsConnection_Subscribe(&io.listens[i], io.connection, exchange.listens[i].subject,
+                                     exchange_deliver, &exchange.listens[i]);
     natsOptions_Destroy(options);
     return status;
 }
@@ -177,8 +177,8 @@ static char *try_to_connect(void)
 
         failure = status != NATS_OK ? dial_failure(status) : NULL;
     }
-    while (courier.text_count > 0)
-        free(courier.texts[--courier.text_count]);
+    while (io.text_count > 0)
+        free(io.texts[--io.text_count]);
     return failure;
 }
 
@@ -199,7 +199,7 @@ static void leave(struct membership *membership, bool gently)
         natsSubscription_Destroy(subscription);
     else
         (void)natsSubscription_Drain(subscription); /* it fails only if it has ended anyway */
-    HASH_DELETE(hh, courier.memberships, membership);
+    HASH_DELETE(hh, io.memberships, membership);
     free(membership->subject);
     free(membership);
 }
@@ -209,11 +209,10 @@ static void join(const char *subject)
     struct membership *membership;
     natsSubscription *subscription = NULL;
 
-    HASH_FIND_STR(courier.memberships, subject, membership);
+    HASH_FIND_STR(io.memberships, subject, membership);
     if (membership == NULL) {
-        natsStatus status =
-            natsConnection_QueueSubscribe(&subscription, courier.connection, subject, QUEUE_GROUP,
-                                          exchange_deliver, &exchange.calls);
+        natsStatus status = natsConnection_QueueSubscribe(
+            &subscription, io.connection, subject, QUEUE_GROUP, exchange_deliver, &exchange.calls);
 
         if (status != NATS_OK) {
             mw_log(NULL, MW_LOG_WARNING, "cannot subscribe to %s: %s", subject,
@@ -223,7 +222,7 @@ static void join(const char *subject)
         membership = zeroed(sizeof(*membership));
         membership->subject = must(strdup(subject));
         membership->subscription = subscription;
-        HASH_ADD_STR(courier.memberships, subject, membership);
+        HASH_ADD_STR(io.memberships, subject, membership);
     }
     membership->wanted = true;
 }
@@ -233,9 +232,9 @@ static void update_memberships(void)
 {
     struct membership *membership, *next;
 
-    for (size_t at = 0; at < courier.subjects_size; at += strlen(courier.subjects + at) + 1)
-        join(courier.subjects + at);
-    HASH_ITER (hh, courier.memberships, membership, next) {
+    for (size_t at = 0; at < io.subjects_size; at += strlen(io.subjects + at) + 1)
+        join(io.subjects + at);
+    HASH_ITER (hh, io.memberships, membership, next) {
         if (membership->wanted)
             membership->wanted = false;
         else
@@ -247,14 +246,14 @@ static void disconnect(void)
 {
     struct membership *membership, *next;
 
-    HASH_ITER (hh, courier.memberships, membership, next)
+    HASH_ITER (hh, io.memberships, membership, next)
         leave(membership, false);
     for (size_t i = 0; i < exchange.listen_count; i++) {
-        natsSubscription_Destroy(courier.listens[i]);
-        courier.listens[i] = NULL;
+        natsSubscription_Destroy(io.listens[i]);
+        io.listens[i] = NULL;
     }
-    natsConnection_Destroy(courier.connection);
-    courier.connection = NULL;
+    natsConnection_Destroy(io.connection);
+    io.connection = NULL;
 }
 
 static void connect_or_complain(void)
@@ -263,55 +262,54 @@ static void connect_or_complain(void)
 
     if (failure == NULL) {
         update_memberships();
-        announce(courier.connection, NULL);
+        announce(io.connection, NULL);
     } else {
         disconnect();
-        if (courier.last_failure == NULL || strcmp(failure, courier.last_failure) != 0)
+        if (io.last_failure == NULL || strcmp(failure, io.last_failure) != 0)
             mw_log(NULL, MW_LOG_WARNING, "cannot connect to %s: %s; trying on", settings.endpoint,
                    failure);
     }
-    free(courier.last_failure);
-    courier.last_failure = failure;
+    free(io.last_failure);
+    io.last_failure = failure;
 }
 
 /* ---- Sending ---- */
 
-static natsStatus send_letter(const struct letter *letter)
+static natsStatus send_one(const struct outgoing *out)
 {
     natsMsg *message = NULL;
 
-    if (letter->header == NULL && letter->reply == NULL)
-        return natsConnection_Publish(courier.connection, letter->subject, letter->data,
-                                      (int)letter->size);
+    if (out->header == NULL && out->reply == NULL)
+        return natsConnection_Publish(io.connection, out->subject, out->data, (int)out->size);
 
     natsStatus status =
-        natsMsg_Create(&message, letter->subject, letter->reply, letter->data, (int)letter->size);
-    if (status == NATS_OK && letter->header != NULL)
-        status = natsMsgHeader_Set(message, letter->header, letter->header_text);
+        natsMsg_Create(&message, out->subject, out->reply, out->data, (int)out->size);
+    if (status == NATS_OK && out->header != NULL)
+        status = natsMsgHeader_Set(message, out->header, out->header_text);
     if (status == NATS_OK)
-        status = natsConnection_PublishMsg(courier.connection, message);
+        status = natsConnection_PublishMsg(io.connection, message);
     natsMsg_Destroy(message);
     return status;
 }
 
-static void send_letters(const struct letters *letters)
+static void send_all(const struct outgoing_queue *outgoing)
 {
-    for (struct letter *letter = STAILQ_FIRST(letters), *next; letter != NULL; letter = next) {
-        next = STAILQ_NEXT(letter, entry);
-        if (courier.connection == NULL || send_letter(letter) != NATS_OK)
+    for (struct outgoing *out = STAILQ_FIRST(outgoing), *next; out != NULL; out = next) {
+        next = STAILQ_NEXT(out, entry);
+        if (io.connection == NULL || send_one(out) != NATS_OK)
             exchange.dropped++;
-        free(letter->data);
-        free(letter);
+        free(out->data);
+        free(out);
     }
 }
 
 /* What the loop has asked for since the last round. */
-struct orders {
-    struct letters letters;
+struct work {
+    struct outgoing_queue outgoing;
     bool has_subjects, given_up, closing;
 };
 
-static void await_orders(struct orders *orders, bool to_retry)
+static void await_work(struct work *work, bool to_retry)
 {
     struct timespec retry = {0};
 
@@ -322,22 +320,22 @@ static void await_orders(struct orders *orders, bool to_retry)
 
     pthread_mutex_lock(&exchange.lock);
     while (to_retry && !exchange.closing &&
-           pthread_cond_clockwait(&exchange.wake_courier, &exchange.lock, CLOCK_MONOTONIC,
+           pthread_cond_clockwait(&exchange.wake_io_thread, &exchange.lock, CLOCK_MONOTONIC,
                                   &retry) == 0)
         continue;
     while (!to_retry && !exchange.closing && !exchange.given_up && exchange.subjects == NULL &&
-           STAILQ_EMPTY(&exchange.letters))
-        pthread_cond_wait(&exchange.wake_courier, &exchange.lock);
+           STAILQ_EMPTY(&exchange.outgoing))
+        pthread_cond_wait(&exchange.wake_io_thread, &exchange.lock);
 
-    *orders = (struct orders){STAILQ_HEAD_INITIALIZER(orders->letters), exchange.subjects != NULL,
-                              exchange.given_up, exchange.closing};
-    STAILQ_CONCAT(&orders->letters, &exchange.letters);
-    exchange.letter_bytes = 0;
+    *work = (struct work){STAILQ_HEAD_INITIALIZER(work->outgoing), exchange.subjects != NULL,
+                          exchange.given_up, exchange.closing};
+    STAILQ_CONCAT(&work->outgoing, &exchange.outgoing);
+    exchange.outgoing_bytes = 0;
     exchange.given_up = false;
-    if (orders->has_subjects) {
-        free(courier.subjects);
-        courier.subjects = exchange.subjects;
-        courier.subjects_size = exchange.subjects_size;
+    if (work->has_subjects) {
+        free(io.subjects);
+        io.subjects = exchange.subjects;
+        io.subjects_size = exchange.subjects_size;
         exchange.subjects = NULL;
     }
     pthread_mutex_unlock(&exchange.lock);
@@ -349,24 +347,24 @@ static void await_orders(struct orders *orders, bool to_retry)
 static void flush(int timeout_ms)
 {
     if (exchange.up)
-        (void)natsConnection_FlushTimeout(courier.connection, timeout_ms);
+        (void)natsConnection_FlushTimeout(io.connection, timeout_ms);
 }
 
-void *courier_main(void *unused UNUSED)
+void *io_thread_main(void *unused UNUSED)
 {
-    struct orders orders = {0};
+    struct work work = {0};
 
-    while (!orders.closing) {
-        if (courier.connection == NULL)
+    while (!work.closing) {
+        if (io.connection == NULL)
             connect_or_complain();
-        await_orders(&orders, courier.connection == NULL);
-        if (orders.given_up && natsConnection_IsClosed(courier.connection))
+        await_work(&work, io.connection == NULL);
+        if (work.given_up && natsConnection_IsClosed(io.connection))
             disconnect();
-        if (orders.has_subjects && courier.connection != NULL)
+        if (work.has_subjects && io.connection != NULL)
             update_memberships();
-        send_letters(&orders.letters);
-        if (courier.connection != NULL)
-            flush(orders.closing ? FLUSH_AT_CLOSE_MS : 1);
+        send_all(&work.outgoing);
+        if (io.connection != NULL)
+            flush(work.closing ? FLUSH_AT_CLOSE_MS : 1);
     }
     disconnect();
     (void)nats_CloseAndWait(LIBRARY_CLOSE_MS); /* the process is about to end in any case */
