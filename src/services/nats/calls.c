@@ -170,7 +170,8 @@ static struct call *call_create(natsMsg *message, const struct headers *headers)
     call->timeout_ms = headers->timeout_ms;
     call->size = (size_t)natsMsg_GetDataLength(message);
     call->arrived_at = steady_s();
-    call->pulse_at = headers->wants_pulses && reply[0] != '\0' ? call->arrived_at + PULSE_S : 0;
+    call->pulse_at =
+        headers->wants_pulses && reply[0] != '\0' ? call->arrived_at + clock_seconds(PULSE_NS) : 0;
     TAILQ_INSERT_TAIL(&calls.list, call, entry);
     calls.count++;
     calls.bytes += call->size;
@@ -217,7 +218,7 @@ void calls_review(void)
     }
     TAILQ_FOREACH (call, &calls.list, entry) {
         if (call->pulse_at != 0 && now >= call->pulse_at) {
-            call->pulse_at = now + PULSE_S;
+            call->pulse_at = now + clock_seconds(PULSE_NS);
             link_publish(&(struct publication){.subject = call->reply});
         }
         if (call->pool == NULL)

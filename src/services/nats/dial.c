@@ -1,7 +1,9 @@
 /* dial.c: see dial.h. Runs in the bridge's I/O thread and in the relay. */
 #include "services/nats/dial.h"
 
-#include "services/common/util.h"
+#include <string.h>
+
+#include "base/alloc.h"
 
 enum {
     CONNECT_TIMEOUT_MS = 4000,
@@ -66,5 +68,5 @@ char *dial_failure(natsStatus status)
         text = natsStatus_GetText(status);
     /* libnats starts with "(file.c:line): ". */
     const char *end_of_place = text[0] == '(' ? strstr(text, "): ") : NULL;
-    return formatted("%s", end_of_place != NULL ? end_of_place + 3 : text);
+    return xasprintf("%s", end_of_place != NULL ? end_of_place + 3 : text);
 }

@@ -22,9 +22,8 @@ modules_nats_la_CPPFLAGS = $(NATS_CPPFLAGS)
 modules_nats_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 modules_nats_la_LIBADD = libjetstream.la libnatsshared.la $(SERVICE_LIBS) $(EV_LIBS)
 
-# Of the worker runtime it uses only the functions that make and read values.
 pkglibexec_PROGRAMS += mwpool-nats
 mwpool_nats_SOURCES = src/services/nats/relay.c src/services/nats/relay_calls.c
 mwpool_nats_CPPFLAGS = $(NATS_CPPFLAGS)
-mwpool_nats_LDADD = libnatsshared.la libcommon.la $(WORKER_LIBS) $(EV_LIBS)
+mwpool_nats_LDADD = libnatsshared.la libwire.la libbase.la
 endif

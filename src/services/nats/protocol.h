@@ -2,6 +2,11 @@
 #ifndef MW_SERVICES_NATS_PROTOCOL_H
 #define MW_SERVICES_NATS_PROTOCOL_H
 
+#include <nats/nats.h>
+
+#include "base/buf.h"
+#include "base/clock.h"
+
 #define QUEUE_GROUP "mwpool"
 
 /* Every server refuses this, however busy it is, which shows that one is there. */
@@ -21,10 +26,15 @@
 #define HEADER_TYPED "Mwpool-Typed"
 
 /* A caller that asks for pulses gets an empty message this often until its reply. */
-#define PULSE_S 1.0
+#define PULSE_NS SECOND
 
 enum {
     HEADER_ALLOWANCE = 128, /* what the bridge's own headers may take of the largest payload */
 };
+
+static inline struct span payload_of(const natsMsg *message)
+{
+    return (struct span){natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message)};
+}
 
 #endif

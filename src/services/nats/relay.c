@@ -12,16 +12,21 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
-#include "services/common/util.h"
-#include "services/common/values.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/fd.h"
 #include "services/nats/dial.h"
 #include "services/nats/protocol.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+#include "wire/scan.h"
+#include "wire/token.h"
+
+#define TICK_NS (20 * MILLISECOND)
 
 enum {
-    TICK_MS = 20,
     READ_SIZE = 64 * 1024,
     FLUSH_MS = 5000,
 };
@@ -32,63 +37,61 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static natsSubscription *replies, *events;
 
 /* The lock keeps messages apart. If the command has gone, so do we. */
-static void send_all(const char *data, size_t size)
+static void send_and_release(struct buf *out)
 {
-    while (size > 0) {
-        ssize_t sent = send(STDIN_FILENO, data, size, MSG_NOSIGNAL);
-
-        if (sent < 0 && errno != EINTR)
-            _exit(EXIT_FAILURE);
-        data += sent > 0 ? sent : 0;
-        size -= sent > 0 ? (size_t)sent : 0;
-    }
+    if (out->failed || !fd_write_all(STDIN_FILENO, buf_span(out)))
+        _exit(EXIT_FAILURE);
+    buf_release(out);
 }
 
-void relay_write(const void *head, size_t head_size, const void *tail, size_t tail_size)
+void relay_answer(int64_t msgid, struct span error, struct span result)
 {
-    send_all(head, head_size);
-    send_all(tail, tail_size);
+    struct buf out = {0};
+
+    message_pack_answer_head(&out, msgid, error);
+    buf_append(&out, result.data, result.size);
+    if (result.size == 0)
+        pack_nil(&out);
+    send_and_release(&out);
 }
 
-static void write_message(msgpack_object message)
+void relay_fail(int64_t msgid, enum mw_code code, bool started, const char *message)
 {
-    msgpack_sbuffer encoded = {0};
+    struct buf error = {0};
 
-    encode(&encoded, message);
-    send_all(encoded.data, encoded.size);
-    msgpack_sbuffer_destroy(&encoded);
+    error_pack(&error, &(struct wire_error){code, started, span_of(message)});
+    relay_answer(msgid, buf_span(&error), (struct span){0});
+    buf_release(&error);
 }
 
-void relay_return(uint64_t msgid, msgpack_object result)
+static void notify(const char *method, const struct span *params, size_t count)
 {
-    write_message(MW_ARRAY(mw_int(1), mw_int((int64_t)msgid), mw_nil(), result));
-}
+    struct buf out = {0};
 
-void relay_fail(uint64_t msgid, enum mw_code code, bool started, const char *message)
-{
-    write_message(MW_ARRAY(mw_int(1), mw_int((int64_t)msgid),
-                           MW_MAP({mw_text("code"), mw_text(mw_code_name(code))},
-                                  {mw_text("message"), mw_text(message)},
-                                  {mw_text("started"), mw_bool(started)}),
-                           mw_nil()));
+    pack_array(&out, 3);
+    pack_uint(&out, MESSAGE_NOTIFICATION);
+    pack_text(&out, method);
+    pack_array(&out, count);
+    for (size_t i = 0; i < count; i++)
+        buf_append(&out, params[i].data, params[i].size);
+    send_and_release(&out);
 }
 
 /* The command's client sorts the events by its own globs. */
 static void take_event(natsMsg *message)
 {
-    msgpack_zone *zone = must(msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE));
-    msgpack_object event = mw_nil();
+    const struct span json = payload_of(message);
+    size_t size = 0;
+    char *packed = mw_json_to_msgpack(json.data, json.size, &size, NULL);
+    const struct span event = {packed, packed != NULL ? size : 0};
+    struct span tag, data, missed;
 
-    if (mw_json_to_object(natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message), zone,
-                          &event, NULL)) {
-        if (mw_member(event, "tag").type == MSGPACK_OBJECT_STR)
-            write_message(MW_ARRAY(mw_int(2), mw_text("event"),
-                                   MW_ARRAY(mw_member(event, "tag"), mw_member(event, "data"))));
-        else if (integer_of(mw_member(event, "missed")) > 0)
-            write_message(
-                MW_ARRAY(mw_int(2), mw_text("event.missed"), MW_ARRAY(mw_member(event, "missed"))));
-    }
-    msgpack_zone_free(zone);
+    if (read_member(event, "tag", &tag) && read_member(event, "data", &data) &&
+        token_peek(tag).type == TOKEN_STR)
+        notify("event", (struct span[]){tag, data}, 2);
+    else if (read_member(event, "missed", &missed) && token_peek(missed).type == TOKEN_UINT)
+        notify("event.missed", &missed, 1);
+    free(packed);
 }
 
 static void on_message(natsConnection *connection UNUSED, natsSubscription *subscription,
@@ -117,9 +120,9 @@ static void on_error(natsConnection *connection, natsSubscription *subscription 
     _exit(EXIT_FAILURE);
 }
 
-static void subscribe(uint64_t msgid)
+static void subscribe(int64_t msgid)
 {
-    char *subject = formatted("%s" EVENTS_SUFFIX ".>", relay.prefix);
+    char *subject = xasprintf("%s" EVENTS_SUFFIX ".>", relay.prefix);
     natsStatus status = NATS_OK;
 
     if (events == NULL)
@@ -127,61 +130,63 @@ static void subscribe(uint64_t msgid)
     if (status == NATS_OK)
         status = natsConnection_FlushTimeout(relay.connection, FLUSH_MS);
     if (status == NATS_OK)
-        relay_return(msgid, mw_bool(true));
+        relay_answer(msgid, (struct span){0}, span_of("\xc3"));
     else
         relay_fail(msgid, MW_UNAVAILABLE, false, natsStatus_GetText(status));
     free(subject);
 }
 
 /* The commands send requests, and no notification but pool.cancel. */
-static void take_message(msgpack_object_array parts)
+static void take_message(struct span bytes)
 {
-    if (parts.size == 3 && items_of(parts.ptr[2]).size == 1)
-        relay_forget((uint64_t)integer_of(parts.ptr[2].via.array.ptr[0]));
-    if (parts.size < 4)
-        return;
+    struct message call;
+    const char *problem = message_parse(bytes, &call);
+    uint32_t count = 0;
+    uint64_t msgid = 0;
 
-    uint64_t msgid = (uint64_t)integer_of(parts.ptr[1]);
-    char *method = must(text_of(parts.ptr[2]));
-    if (strcmp(method, "event.subscribe") == 0)
-        subscribe(msgid);
-    else if (strcmp(method, "event.unsubscribe") == 0 || strcmp(method, "pool.cancel") == 0)
-        relay_return(msgid, mw_bool(false));
+    if (problem != NULL)
+        relay_fail(call.msgid, MW_BAD_REQUEST, false, problem);
+    else if (call.kind != MESSAGE_REQUEST) {
+        if (read_array(&call.params, &count) && read_uint(&call.params, &msgid))
+            relay_forget((int64_t)msgid);
+    } else if (span_is(call.method, "event.subscribe"))
+        subscribe(call.msgid);
+    else if (span_is(call.method, "event.unsubscribe") || span_is(call.method, "pool.cancel"))
+        relay_answer(call.msgid, (struct span){0}, span_of("\xc2"));
     else
-        relay_call(msgid, method, parts.ptr[3], parts.size > 4 ? parts.ptr[4] : mw_nil());
-    free(method);
+        relay_call(&call);
 }
 
-static bool read_messages(msgpack_unpacker *unpacker)
+/* False at the end. The command's own max_message bounds a message. */
+static bool read_messages(void)
 {
-    msgpack_unpacked message = {0};
-    msgpack_unpack_return verdict;
+    static struct buf input;
+    static struct scanner scanner;
+    char *space = buf_reserve(&input, READ_SIZE);
+    const ssize_t size = space != NULL ? read(STDIN_FILENO, space, READ_SIZE) : 0;
+    enum scan_result result;
 
-    if (!msgpack_unpacker_reserve_buffer(unpacker, READ_SIZE))
-        return false;
-    ssize_t size = read(STDIN_FILENO, msgpack_unpacker_buffer(unpacker), READ_SIZE);
     if (size <= 0)
         return size < 0 && errno == EINTR;
-    msgpack_unpacker_buffer_consumed(unpacker, (size_t)size);
-    while ((verdict = msgpack_unpacker_next(unpacker, &message)) == MSGPACK_UNPACK_SUCCESS)
-        take_message(items_of(message.data));
-    msgpack_unpacked_destroy(&message);
-    return verdict == MSGPACK_UNPACK_CONTINUE;
+    buf_commit(&input, (size_t)size);
+    while ((result = scan_next(&scanner, buf_span(&input), UINT32_MAX)) == SCAN_DONE) {
+        take_message((struct span){input.data, scanner.offset});
+        buf_consume(&input, scanner.offset);
+        scan_reset(&scanner);
+    }
+    return result == SCAN_MORE;
 }
 
 static void serve(void)
 {
-    msgpack_unpacker *unpacker = must(msgpack_unpacker_new(READ_SIZE));
-
     for (bool goes_on = true; goes_on;) {
-        bool has_input = poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, TICK_MS) > 0;
+        const bool has_input = fd_wait(STDIN_FILENO, POLLIN, clock_now_ns() + TICK_NS);
 
         pthread_mutex_lock(&lock);
-        goes_on = !has_input || read_messages(unpacker);
+        goes_on = !has_input || read_messages();
         relay_tick();
         pthread_mutex_unlock(&lock);
     }
-    msgpack_unpacker_free(unpacker);
 }
 
 static const char *variable(const char *name)
@@ -202,7 +207,7 @@ static char *check_variables(void)
 
     for (size_t i = 0; i < COUNT_OF(needs); i++)
         if (variable(needs[i][0]) != NULL && variable(needs[i][1]) == NULL)
-            return formatted("%s needs %s", needs[i][0], needs[i][1]);
+            return xasprintf("%s needs %s", needs[i][0], needs[i][1]);
     return NULL;
 }
 
@@ -213,7 +218,7 @@ static natsStatus open_inbox(void)
     if (status != NATS_OK)
         return status;
 
-    char *subject = formatted("%s.>", relay.inbox);
+    char *subject = xasprintf("%s.>", relay.inbox);
     status = natsConnection_Subscribe(&replies, relay.connection, subject, on_message, NULL);
     free(subject);
     return status;
@@ -267,12 +272,13 @@ int main(int argc, char **argv)
 
     const char *failure = check_variables();
     if (failure == NULL) {
-        natsStatus status = open_connection(copy_bytes(argv[1], (size_t)(slash - argv[1])));
+        natsStatus status = open_connection(xmemdup(argv[1], (size_t)(slash - argv[1])));
 
         failure = status != NATS_OK ? dial_failure(status) : NULL;
     }
-    relay_write(failure, failure != NULL ? strcspn(failure, "\n") : 0, "\n", 1);
-    if (failure == NULL)
+    const char *greeting = failure != NULL ? failure : "";
+    if (dprintf(STDIN_FILENO, "%.*s\n", (int)strcspn(greeting, "\n"), greeting) > 0 &&
+        failure == NULL)
         serve();
     /* libnats' threads are still running, and there is nothing to save. */
     _exit(failure == NULL ? EXIT_SUCCESS : EXIT_FAILURE);

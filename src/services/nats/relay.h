@@ -2,8 +2,9 @@
 #ifndef MW_SERVICES_NATS_RELAY_H
 #define MW_SERVICES_NATS_RELAY_H
 
-#include <mwpool/worker.h>
 #include <nats/nats.h>
+
+#include "wire/message.h"
 
 struct relay {
     natsConnection *connection;
@@ -13,14 +14,13 @@ struct relay {
 
 extern struct relay relay;
 
-/* relay.c: these write to the command. */
-void relay_write(const void *head, size_t head_size, const void *tail, size_t tail_size);
-void relay_return(uint64_t msgid, msgpack_object result);
-void relay_fail(uint64_t msgid, enum mw_code code, bool started, const char *message);
+/* relay.c: these write to the command. One of `error` and `result` is empty. */
+void relay_answer(int64_t msgid, struct span error, struct span result);
+void relay_fail(int64_t msgid, enum mw_code code, bool started, const char *message);
 
 /* relay_calls.c */
-void relay_call(uint64_t msgid, const char *method, msgpack_object params, msgpack_object options);
-void relay_forget(uint64_t msgid);
+void relay_call(const struct message *call);
+void relay_forget(int64_t msgid);
 void relay_take_reply(natsMsg *message);
 void relay_tick(void);
 

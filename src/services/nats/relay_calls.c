@@ -9,21 +9,20 @@
 #include <stdlib.h>
 #include <uthash.h>
 
-#include "services/common/clock.h"
-#include "services/common/util.h"
-#include "services/common/values.h"
+#include "base/alloc.h"
+#include "base/clock.h"
 #include "services/nats/protocol.h"
 #include "services/nats/relay.h"
 #include "services/nats/subjects.h"
+#include "wire/read.h"
+#include "wire/scan.h"
 
-#define SILENCE_S 10.0
-#define RESEND_S 0.1
+#define SILENCE_NS (10 * SECOND)
+#define RESEND_NS (100 * MILLISECOND)
 /* A frozen server draws probes too. It may answer one long after, so they have their own subject.
  */
-#define PROBE_S 1.0
-#define PROBE_ENDING ".probe"
-#define RESULT_HEAD "\201\246result"
-#define ERROR_HEAD "\201\245error"
+#define PROBE_NS SECOND
+#define PROBE_ENDING "-probe"
 
 enum stage {
     STAGE_SENT,
@@ -32,19 +31,19 @@ enum stage {
 };
 
 struct pending {
-    uint64_t msgid;
+    int64_t msgid;
     char *subject, *meta;
-    msgpack_sbuffer params; /* and then the kwargs, if it has any */
+    struct buf params; /* and then the kwargs, if it has any */
     bool has_kwargs;
     enum stage stage;
-    double deadline; /* the caller's */
-    double due;      /* the end of this stage */
+    int64_t deadline_ns; /* the caller's */
+    int64_t due_ns;      /* the end of this stage */
     UT_hash_handle hh;
 };
 
 static struct pending *pendings;
 
-static struct pending *find(uint64_t msgid)
+static struct pending *find(int64_t msgid)
 {
     struct pending *pending;
 
@@ -55,7 +54,7 @@ static struct pending *find(uint64_t msgid)
 static void destroy(struct pending *pending)
 {
     HASH_DELETE(hh, pendings, pending);
-    msgpack_sbuffer_destroy(&pending->params);
+    buf_release(&pending->params);
     free(pending->subject);
     free(pending->meta);
     free(pending);
@@ -73,7 +72,7 @@ static natsStatus set_headers(natsMsg *message, const struct pending *pending)
     natsStatus status = natsMsgHeader_Set(message, HEADER_CONTENT_TYPE, "application/msgpack");
 
     (void)snprintf(timeout_ms, sizeof(timeout_ms), "%" PRId64,
-                   (int64_t)((pending->deadline - steady_s()) * 1000) + 1);
+                   (pending->deadline_ns - clock_now_ns()) / MILLISECOND + 1);
     if (status == NATS_OK)
         status = natsMsgHeader_Set(message, HEADER_TIMEOUT, timeout_ms);
     if (status == NATS_OK)
@@ -87,9 +86,9 @@ static natsStatus set_headers(natsMsg *message, const struct pending *pending)
 
 static void enter(struct pending *pending, enum stage stage)
 {
-    char *reply = formatted("%s.%" PRIu64 "%s", relay.inbox, pending->msgid,
+    char *reply = xasprintf("%s.%" PRId64 "%s", relay.inbox, pending->msgid,
                             stage == STAGE_PROBING ? PROBE_ENDING : "");
-    char *probe = formatted("%s." PROBE_METHOD, relay.prefix);
+    char *probe = xasprintf("%s." PROBE_METHOD, relay.prefix);
     natsMsg *message = NULL;
     natsStatus status = stage == STAGE_PROBING
                             ? natsMsg_Create(&message, probe, reply, NULL, 0)
@@ -97,7 +96,7 @@ static void enter(struct pending *pending, enum stage stage)
                                              pending->params.data, (int)pending->params.size);
 
     pending->stage = stage;
-    pending->due = steady_s() + (stage == STAGE_PROBING ? PROBE_S : SILENCE_S);
+    pending->due_ns = clock_now_ns() + (stage == STAGE_PROBING ? PROBE_NS : SILENCE_NS);
     if (status == NATS_OK && stage == STAGE_SENT)
         status = set_headers(message, pending);
     if (status == NATS_OK)
@@ -111,28 +110,29 @@ static void enter(struct pending *pending, enum stage stage)
     free(reply);
 }
 
-void relay_call(uint64_t msgid, const char *method, msgpack_object params, msgpack_object options)
+void relay_call(const struct message *call)
 {
-    const msgpack_object meta = mw_member(options, "meta");
-    const msgpack_object kwargs = mw_member(options, "kwargs");
-    struct pending *pending = zeroed(sizeof(*pending));
+    struct pending *pending = xcalloc(1, sizeof(*pending));
 
-    pending->msgid = msgid;
-    pending->subject = formatted("%s.%s", relay.prefix, method);
-    pending->meta = meta.type == MSGPACK_OBJECT_MAP ? must(mw_json_from_object(&meta, 0)) : NULL;
-    pending->deadline = steady_s() + (double)integer_of(mw_member(options, "timeout_ms")) / 1000;
-    encode(&pending->params, params);
-    pending->has_kwargs = kwargs.type != MSGPACK_OBJECT_NIL;
-    if (pending->has_kwargs)
-        encode(&pending->params, kwargs);
+    pending->msgid = call->msgid;
+    pending->subject =
+        xasprintf("%s.%.*s", relay.prefix, (int)call->method.size, call->method.data);
+    if (call->meta.size > 0)
+        pending->meta = mw_json_from_msgpack(call->meta.data, call->meta.size, 0);
+    pending->deadline_ns = clock_now_ns() + call->timeout_ns;
+    buf_append(&pending->params, call->params.data, call->params.size);
+    buf_append(&pending->params, call->kwargs.data, call->kwargs.size);
+    pending->has_kwargs = call->kwargs.size > 0;
     HASH_ADD(hh, pendings, msgid, sizeof(pending->msgid), pending);
-    if (subject_can_hold(method))
-        enter(pending, STAGE_SENT);
-    else
+    if (pending->params.failed || (call->meta.size > 0 && pending->meta == NULL))
+        fail(pending, MW_OVERLOADED, false, "out of memory");
+    else if (!subject_can_hold(pending->subject))
         fail(pending, MW_BAD_REQUEST, false, "this method's name cannot be part of a NATS subject");
+    else
+        enter(pending, STAGE_SENT);
 }
 
-void relay_forget(uint64_t msgid)
+void relay_forget(int64_t msgid)
 {
     struct pending *pending = find(msgid);
 
@@ -140,36 +140,18 @@ void relay_forget(uint64_t msgid)
         destroy(pending);
 }
 
-static bool has_head(const char *data, size_t size, const char *head)
+static void answer(struct pending *pending, struct span reply)
 {
-    return size > strlen(head) && memcmp(data, head, strlen(head)) == 0;
-}
+    const bool is_whole = scan_whole(reply, 0) == SCAN_DONE;
+    struct span value;
 
-static bool is_one_value(const char *data, size_t size)
-{
-    msgpack_unpacked value = {0};
-    size_t end = 0;
-    bool whole = msgpack_unpack_next(&value, data, size, &end) == MSGPACK_UNPACK_SUCCESS;
-
-    msgpack_unpacked_destroy(&value);
-    return whole && end == size;
-}
-
-/* {"result": X} becomes [1, msgid, nil, X], and {"error": X} becomes [1, msgid, X, nil]. */
-static void answer(struct pending *pending, const char *data, size_t size)
-{
-    const uint64_t id = pending->msgid;
-    const char head[] = {'\x94',          1,        '\xce', (char)(id >> 24), (char)(id >> 16),
-                         (char)(id >> 8), (char)id, '\xc0'};
-    const bool is_result = has_head(data, size, RESULT_HEAD);
-
-    if ((!is_result && !has_head(data, size, ERROR_HEAD)) || !is_one_value(data, size)) {
-        fail(pending, MW_DISCONNECTED, true, "what answered on that subject is not mwpool");
-        return;
-    }
-    const size_t skipped = strlen(is_result ? RESULT_HEAD : ERROR_HEAD);
-    relay_write(head, sizeof(head) - !is_result, data + skipped, size - skipped);
-    relay_write("\xc0", !is_result, NULL, 0);
+    if (is_whole && read_member(reply, "result", &value))
+        relay_answer(pending->msgid, (struct span){0}, value);
+    else if (is_whole && read_member(reply, "error", &value))
+        relay_answer(pending->msgid, value, (struct span){0});
+    else
+        relay_fail(pending->msgid, MW_DISCONNECTED, true,
+                   "what answered on that subject is not mwpool");
     destroy(pending);
 }
 
@@ -177,8 +159,7 @@ void relay_take_reply(natsMsg *message)
 {
     const char *msgid = natsMsg_GetSubject(message) + strlen(relay.inbox) + 1;
     char *ending = NULL;
-    struct pending *pending = find(strtoull(msgid, &ending, 10));
-    const size_t size = (size_t)natsMsg_GetDataLength(message);
+    struct pending *pending = find(strtoll(msgid, &ending, 10));
 
     if (pending == NULL || pending->stage != (*ending != '\0' ? STAGE_PROBING : STAGE_SENT))
         return;
@@ -188,31 +169,31 @@ void relay_take_reply(natsMsg *message)
         fail(pending, MW_DISCONNECTED, false, "NATS is there, but no server has this prefix");
     } else if (pending->stage == STAGE_PROBING) {
         pending->stage = STAGE_RESTING;
-        pending->due = steady_s() + RESEND_S;
-    } else if (size == 0) {
-        pending->due = steady_s() + SILENCE_S;
+        pending->due_ns = clock_now_ns() + RESEND_NS;
+    } else if (payload_of(message).size == 0) {
+        pending->due_ns = clock_now_ns() + SILENCE_NS;
     } else {
-        answer(pending, natsMsg_GetData(message), size);
+        answer(pending, payload_of(message));
     }
 }
 
 void relay_tick(void)
 {
-    static double last_tick;
-    const double now = steady_s();
+    static int64_t last_tick_ns;
+    const int64_t now_ns = clock_now_ns();
     /* After a pause of our own, as by Ctrl-Z, the pulses have yet to be read. */
-    const bool was_paused = last_tick != 0 && now - last_tick > PULSE_S;
+    const bool was_paused = last_tick_ns != 0 && now_ns - last_tick_ns > PULSE_NS;
     struct pending *pending, *next;
 
-    last_tick = now;
+    last_tick_ns = now_ns;
     HASH_ITER (hh, pendings, pending, next) {
         if (was_paused && pending->stage == STAGE_SENT)
-            pending->due = now + SILENCE_S;
-        if (now < pending->due)
+            pending->due_ns = now_ns + SILENCE_NS;
+        if (now_ns < pending->due_ns)
             continue;
         if (pending->stage == STAGE_SENT)
             fail(pending, MW_DISCONNECTED, true, "the server that took the call has gone silent");
-        else if (now + RESEND_S >= pending->deadline)
+        else if (now_ns + RESEND_NS >= pending->deadline_ns)
             fail(pending, MW_OVERLOADED, false, "no server had room for the call");
         else
             enter(pending, STAGE_SENT);

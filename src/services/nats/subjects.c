@@ -2,8 +2,9 @@
 #include "services/nats/subjects.h"
 
 #include <stdio.h>
+#include <string.h>
 
-#include "services/common/util.h"
+#include "base/alloc.h"
 
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
@@ -23,7 +24,7 @@ bool subject_can_hold(const char *name)
 char *subject_word(const char *name)
 {
     size_t room = 3 * strlen(name) + 1, size = 0;
-    char *word = zeroed(room);
+    char *word = xcalloc(1, room);
 
     for (; *name != '\0'; name++) {
         if (strchr(PLAIN, *name) != NULL)
