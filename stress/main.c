@@ -3,10 +3,10 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "figures.h"
 #include "report.h"
 #include "scenario.h"
 #include "setup.h"
+#include "stats.h"
 
 /* If this fails, the connection that does not fit says so. */
 static void raise_file_limit(void)
@@ -62,20 +62,20 @@ int main(int argc, char **argv)
     if (run.options.report != NULL)
         check_report_path();
     run_init();
-    ledger_init();
+    requests_init();
     if (run.options.scenario->drive != NULL)
         run.options.scenario->drive();
     else
-        run_usual();
-    ledger_close();
+        run_default();
+    requests_finish();
     run_finish();
-    if (figures_have_passed())
+    if (stats_have_passed())
         setup_remove();
 
-    json_t *root = figures_to_json();
+    json_t *root = stats_to_json();
     const bool is_published = publish(root);
     json_decref(root);
-    if (!figures_have_passed())
+    if (!stats_have_passed())
         return STATUS_FAILED;
     return is_published ? STATUS_PASSED : STATUS_USAGE;
 }

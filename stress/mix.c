@@ -1,4 +1,4 @@
-/* mix.c: choose requests by the dice. */
+/* mix.c: choose requests at random. */
 #include "mix.h"
 
 #include "run.h"
@@ -12,61 +12,61 @@ static const struct method method_again = {"stress.again", .idempotent = true};
 static const struct method method_defer_again = {"stress.defer_again", .idempotent = true};
 
 const struct method mix_faults[] = {
-    {"fault.block", NATURE_HANGS},
-    {"fault.crash", NATURE_DIES},
-    {"fault.deadlock", NATURE_HANGS},
-    {"fault.leak", NATURE_MILD},
-    {"fault.spin", NATURE_HANGS},
-    {"fault.exit", NATURE_DIES},
-    {"fault.mask", NATURE_HANGS},
-    {"fault.scribble", NATURE_MILD},
-    {"fault.stop", NATURE_HANGS},
-    {"fault.forget", NATURE_HANGS},
-    {"fault.hang_on_close", NATURE_MILD},
-    {"fault.orphan", NATURE_HANGS},
+    {"fault.block", FAULT_HANGS},
+    {"fault.crash", FAULT_DIES},
+    {"fault.deadlock", FAULT_HANGS},
+    {"fault.leak", FAULT_MILD},
+    {"fault.spin", FAULT_HANGS},
+    {"fault.exit", FAULT_DIES},
+    {"fault.mask", FAULT_HANGS},
+    {"fault.scribble", FAULT_MILD},
+    {"fault.stop", FAULT_HANGS},
+    {"fault.forget", FAULT_HANGS},
+    {"fault.hang_on_close", FAULT_MILD},
+    {"fault.orphan", FAULT_HANGS},
     {NULL},
 };
 
-static uint32_t roll(uint32_t sides)
+static uint32_t random_below(uint32_t sides)
 {
-    return dice_roll(&run.request_dice, sides);
+    return rng_below(&run.request_rng, sides);
 }
 
 /* The large ones wrap the rings, or travel in memory of their own. */
-static void add_trimmings(struct order *order)
+static void add_padding_and_deadline(struct request_spec *spec)
 {
-    order->padding = roll(500) == 0 ? roll(96 * KIB) : roll(64);
-    if (roll(200) == 0)
-        order->deadline_ns = (1 + roll(3)) * MILLISECOND;
+    spec->padding = random_below(500) == 0 ? random_below(96 * KIB) : random_below(64);
+    if (random_below(200) == 0)
+        spec->deadline_ns = (1 + random_below(3)) * MILLISECOND;
 }
 
-void mix_ordinary(struct order *order)
+void mix_ordinary(struct request_spec *spec)
 {
-    const bool is_deferred = roll(10) == 0, is_idempotent = roll(3) == 0;
+    const bool is_deferred = random_below(10) == 0, is_idempotent = random_below(3) == 0;
 
     if (is_deferred)
-        order->method = is_idempotent ? &method_defer_again : &method_defer;
+        spec->method = is_idempotent ? &method_defer_again : &method_defer;
     else
-        order->method = is_idempotent ? &method_again : &method_work;
-    if (roll(is_deferred ? 10 : 500) == 0)
-        order->argument = roll(3000);
-    add_trimmings(order);
+        spec->method = is_idempotent ? &method_again : &method_work;
+    if (random_below(is_deferred ? 10 : 500) == 0)
+        spec->argument = random_below(3000);
+    add_padding_and_deadline(spec);
 }
 
-bool mix_fault(struct order *order, uint32_t gap)
+bool mix_fault(struct request_spec *spec, uint32_t gap)
 {
     static uint32_t turn;
 
-    if (roll(gap) != 0)
+    if (random_below(gap) != 0)
         return false;
-    order->method = &mix_faults[turn++ % (COUNT_OF(mix_faults) - 1)];
-    order->argument = MIB; /* for fault.leak */
+    spec->method = &mix_faults[turn++ % (COUNT_OF(mix_faults) - 1)];
+    spec->argument = MIB; /* for fault.leak */
     return true;
 }
 
-void mix_nested(struct order *order)
+void mix_nested(struct request_spec *spec)
 {
-    order->method = roll(2) == 0 ? &method_nest : &method_relay;
-    order->argument = 2 + roll((1U << WITNESS_HOPS) - 2);
-    add_trimmings(order);
+    spec->method = random_below(2) == 0 ? &method_nest : &method_relay;
+    spec->argument = 2 + random_below((1U << WITNESS_HOPS) - 2);
+    add_padding_and_deadline(spec);
 }

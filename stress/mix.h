@@ -2,7 +2,7 @@
 #ifndef MW_STRESS_MIX_H
 #define MW_STRESS_MIX_H
 
-#include "ledger.h"
+#include "requests.h"
 
 extern const struct method method_work, method_defer, method_nest, method_relay, method_fork;
 
@@ -10,12 +10,12 @@ extern const struct method method_work, method_defer, method_nest, method_relay,
 extern const struct method mix_faults[];
 
 /* Blocking or deferred, idempotent or not, mostly small and quick, sometimes with a deadline. */
-void mix_ordinary(struct order *order);
+void mix_ordinary(struct request_spec *spec);
 
-/* One time in `gap`, makes the order a fault, each in its turn. */
-bool mix_fault(struct order *order, uint32_t gap);
+/* One time in `gap`, makes the request a fault, each in its turn. */
+bool mix_fault(struct request_spec *spec, uint32_t gap);
 
 /* A chain of up to three nested calls. */
-void mix_nested(struct order *order);
+void mix_nested(struct request_spec *spec);
 
 #endif

@@ -191,9 +191,9 @@ static bool owns_resource(void)
 }
 
 /* In the forked child. It comes back only for FORK_RETURN. */
-static void run_errand(const struct call *call)
+static void run_child(const struct call *call)
 {
-    switch ((enum fork_errand)call->argument) {
+    switch ((enum fork_action)call->argument) {
     case FORK_USE_RESOURCE:
         _exit(owns_resource() ? EXIT_SUCCESS : EXIT_FAILURE);
     case FORK_TRY_TO_ANSWER:
@@ -220,11 +220,11 @@ static void stress_fork(struct mw_request *request)
 
     pid_t child = fork();
     if (child == 0)
-        run_errand(&call);
+        run_child(&call);
     else if (child < 0 || waitpid(child, &status, 0) < 0)
         mw_fail(request, "fork", "cannot fork and wait: %s", strerror(errno));
     else if (status != 0 && !(call.argument == FORK_RETURN && WIFEXITED(status)))
-        mw_fail(request, "fork", "the child of errand %d ended with wait status %d",
+        mw_fail(request, "fork", "the child of action %d ended with wait status %d",
                 (int)call.argument, status);
     else if (!owns_resource())
         mw_fail(request, "fork", "the worker has another process's resource");
@@ -352,7 +352,7 @@ static const struct mw_method methods[] = {
      .idempotent = true},
     {"stress.nest", stress_nest, "Calls the next hop, and blocks."},
     {"stress.relay", stress_relay, "Calls the next hop, and returns.", .deferred = true},
-    {"stress.fork", stress_fork, "Forks a child for an errand."},
+    {"stress.fork", stress_fork, "Forks a child that does as the argument says."},
     {NULL},
 };
 

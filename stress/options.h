@@ -13,7 +13,7 @@ enum exit_status {
 };
 
 enum {
-    IN_FLIGHT_MAX = 100000 /* well under the ledger's size */
+    IN_FLIGHT_MAX = 100000 /* well under WITNESS_SLOTS */
 };
 
 struct options {

@@ -9,12 +9,12 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "census.h"
-#include "figures.h"
+#include "sampler.h"
 #include "scenario.h"
 #include "server.h"
+#include "stats.h"
 #include "traffic.h"
-#include "verdict.h"
+#include "violations.h"
 
 #define TICK (10 * MILLISECOND)
 #define STALL (50 * MILLISECOND)
@@ -25,13 +25,13 @@
 struct run run;
 
 static ev_timer ticker;
-static ev_signal endings[3];
+static ev_signal stop_signals[3];
 static int64_t ticked_ns, lost_by_tick_ns, redraw_ns = NEVER;
 
 /* SplitMix64. */
-uint32_t dice_roll(struct dice *dice, uint32_t sides)
+uint32_t rng_below(struct rng *rng, uint32_t sides)
 {
-    uint64_t bits = dice->state += UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t bits = rng->state += UINT64_C(0x9e3779b97f4a7c15);
 
     bits = (bits ^ (bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
     bits = (bits ^ (bits >> 27)) * UINT64_C(0x94d049bb133111eb);
@@ -46,7 +46,7 @@ void run_read_clock(void)
 
 int64_t run_soon(int64_t mean_ns)
 {
-    return run.now_ns + mean_ns / 1000 * (500 + dice_roll(&run.event_dice, 1000));
+    return run.now_ns + mean_ns / 1000 * (500 + rng_below(&run.event_rng, 1000));
 }
 
 double run_progress(void)
@@ -57,13 +57,13 @@ double run_progress(void)
     if (options->duration_ns > 0)
         by_time = (double)(run.now_ns - run.started_ns) / (double)options->duration_ns;
     if (options->requests > 0)
-        by_count = (double)figures.sent / options->requests;
+        by_count = (double)stats.sent / options->requests;
     return MIN(MAX(by_time, by_count), 1.0);
 }
 
 bool run_is_over(void)
 {
-    return run.interrupted || verdict_count() > 0 || run_progress() >= 1;
+    return run.interrupted || violations_count() > 0 || run_progress() >= 1;
 }
 
 static void draw_progress(void)
@@ -72,7 +72,7 @@ static void draw_progress(void)
 
     fprintf(stderr, ERASE_LINE "%s [%-*.*s] %3d%%  %" PRIu64 " requests, %" PRIu64 " faults",
             run.options.scenario->name, width, (int)(run_progress() * width), BAR,
-            (int)(run_progress() * 100), figures.sent, figures.faults);
+            (int)(run_progress() * 100), stats.sent, stats.faults);
     redraw_ns = run.now_ns + REDRAW_EVERY;
 }
 
@@ -89,7 +89,7 @@ static void on_tick(struct ev_loop *loop UNUSED, ev_timer *timer UNUSED, int eve
     lost_by_tick_ns = run.lost_ns;
     if (run.witness != NULL) {
         server_tick();
-        census_tick();
+        sampler_tick();
     }
     traffic_tick();
     if (run.sending && !run_is_over() && run.options.scenario->tick != NULL)
@@ -98,7 +98,8 @@ static void on_tick(struct ev_loop *loop UNUSED, ev_timer *timer UNUSED, int eve
         draw_progress();
 }
 
-static void on_ending(struct ev_loop *loop UNUSED, ev_signal *watcher UNUSED, int events UNUSED)
+static void on_stop_signal(struct ev_loop *loop UNUSED, ev_signal *watcher UNUSED,
+                           int events UNUSED)
 {
     if (run.interrupted)
         run_abort(STATUS_FAILED, "interrupted twice, so there is no verdict");
@@ -107,15 +108,15 @@ static void on_ending(struct ev_loop *loop UNUSED, ev_signal *watcher UNUSED, in
 
 void run_init(void)
 {
-    static const int numbers[COUNT_OF(endings)] = {SIGINT, SIGTERM, SIGHUP};
+    static const int numbers[COUNT_OF(stop_signals)] = {SIGINT, SIGTERM, SIGHUP};
     const char *terminal = getenv("TERM");
 
     run.loop = ev_loop_new(EVFLAG_NOENV);
     if (run.loop == NULL)
         run_abort(STATUS_USAGE, "cannot make an event loop");
     run.started_ns = run.now_ns = ticked_ns = clock_now_ns();
-    run.request_dice.state = run.options.seed;
-    run.event_dice.state = ~(uint64_t)run.options.seed;
+    run.request_rng.state = run.options.seed;
+    run.event_rng.state = ~(uint64_t)run.options.seed;
     run.queue_limit = 2 * IN_FLIGHT_MAX;
     run.queue_timeout_ns = 3 * run.options.timeout_ns;
     run.shutdown_timeout_ns = run.options.timeout_ns;
@@ -123,9 +124,9 @@ void run_init(void)
     ev_timer_init(&ticker, on_tick, clock_seconds(TICK), clock_seconds(TICK));
     ev_set_priority(&ticker, EV_MINPRI); /* read what has come before calling it overdue */
     ev_timer_start(run.loop, &ticker);
-    for (size_t i = 0; i < COUNT_OF(endings); i++) {
-        ev_signal_init(&endings[i], on_ending, numbers[i]);
-        ev_signal_start(run.loop, &endings[i]);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        ev_signal_init(&stop_signals[i], on_stop_signal, numbers[i]);
+        ev_signal_start(run.loop, &stop_signals[i]);
     }
     if (isatty(STDERR_FILENO) && terminal != NULL && strcmp(terminal, "dumb") != 0)
         redraw_ns = 0;
@@ -149,21 +150,21 @@ void run_traffic(void)
     run.sending = true;
     run_until(run_is_over, NEVER);
     run.sending = false;
-    figures.unsent = traffic_unsent();
-    traffic_calm();
-    run_until(ledger_is_settled, NEVER); /* each entry has a deadline of its own */
+    stats.unsent = traffic_unsent();
+    traffic_resume_reading();
+    run_until(requests_are_settled, NEVER); /* each request has a deadline of its own */
     if (run.options.scenario->is_settled != NULL)
         run_until(run.options.scenario->is_settled, NEVER);
 }
 
-void run_usual(void)
+void run_default(void)
 {
     server_start();
     if (server_await_ready()) {
         traffic_open();
         run.started_ns = run.now_ns; /* the boot is not part of the duration */
         run_traffic();
-        census_check_growth();
+        sampler_check_growth();
         traffic_close();
     }
     server_stop(SIGTERM);
@@ -173,9 +174,9 @@ void run_usual(void)
 void run_finish(void)
 {
     erase_progress();
-    census_finish();
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        ev_signal_stop(run.loop, &endings[i]);
+    sampler_finish();
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+        ev_signal_stop(run.loop, &stop_signals[i]);
 }
 
 void run_abort(enum exit_status status, const char *format, ...)

@@ -1,5 +1,5 @@
-/* run.h: the one run of this process: its loop, its clock, its dice, and what it has done to the
- * server, which is all that may excuse a failure. */
+/* run.h: the one run of this process: its loop, its clock, its random numbers, and what it has done
+ * to the server, which is all that may excuse a failure. */
 #ifndef MW_STRESS_RUN_H
 #define MW_STRESS_RUN_H
 
@@ -11,7 +11,7 @@
 #define VERDICT_GRACE (250 * MILLISECOND)
 #define RETRIES 1
 
-struct dice {
+struct rng {
     uint64_t state;
 };
 
@@ -25,7 +25,7 @@ struct run {
     bool interrupted;
 
     /* Two, so that the Nth request is the same however the timing falls. */
-    struct dice request_dice, event_dice;
+    struct rng request_rng, event_rng;
 
     /* The pool's limits. A scenario's `configure` may change them. */
     uint32_t queue_limit;
@@ -43,7 +43,7 @@ struct run {
 extern struct run run;
 
 /* From 0 to `sides` - 1. */
-uint32_t dice_roll(struct dice *dice, uint32_t sides);
+uint32_t rng_below(struct rng *rng, uint32_t sides);
 
 /* Sets run.now_ns, and notices if the loop has been held up. */
 void run_read_clock(void);
@@ -70,7 +70,7 @@ bool run_is_over(void);
 void run_traffic(void);
 
 /* Starts the server, runs the traffic, and stops the server. */
-void run_usual(void);
+void run_default(void);
 
 /* For what keeps the run from being made at all: says so, ends the server, and exits. */
 PRINTF_LIKE(2, 3) _Noreturn void run_abort(enum exit_status status, const char *format, ...);

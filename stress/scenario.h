@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "ledger.h"
+#include "requests.h"
 #include "run.h"
 
 /* All but the name and the summary may be NULL. */
@@ -16,19 +16,19 @@ struct scenario {
     /* Changes the server's settings, or those of its pool `default`, each time they are written. */
     void (*configure)(json_t *server, json_t *pool);
 
-    /* Fills in the next request for this lane. Without it, all are mix_ordinary's. */
-    void (*choose)(struct order *order, const struct lane *lane);
+    /* Fills in the next request for this connection. Without it, all are mix_ordinary's. */
+    void (*choose)(struct request_spec *spec, const struct connection *conn);
 
     /* About every 10 ms while requests are being sent. */
     void (*tick)(void);
 
     /* Looks at a request that succeeded, and at the worker that really ran it. */
-    void (*inspect)(const struct entry *entry, const struct witness_worker *worker);
+    void (*inspect)(const struct request *request, const struct witness_worker *worker);
 
     /* After the traffic, the run goes on until this holds. It must have a deadline of its own. */
     bool (*is_settled)(void);
 
-    /* The whole run, in place of run_usual. */
+    /* The whole run, in place of run_default. */
     void (*drive)(void);
 };
 

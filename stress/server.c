@@ -15,15 +15,15 @@
 #include "base/fd.h"
 #include "base/paths.h"
 #include "base/text.h"
-#include "family.h"
-#include "figures.h"
-#include "judge.h"
+#include "checker.h"
+#include "descendants.h"
 #include "run.h"
+#include "stats.h"
 #include "traffic.h"
-#include "verdict.h"
+#include "violations.h"
 
-#define PATIENCE (10 * SECOND) /* beyond the server's own limits */
-#define AFTERMATH (3 * SECOND) /* for the killed to die, and the last answers to arrive */
+#define PATIENCE (10 * SECOND)  /* beyond the server's own limits */
+#define EXIT_GRACE (3 * SECOND) /* for the killed to die, and the last answers to arrive */
 
 enum {
     EXEC_FAILED = 127,
@@ -103,7 +103,7 @@ void server_start(void)
     pthread_sigmask(SIG_SETMASK, &usual, NULL);
     fd_close(&log_fd);
     free(program);
-    figures.starts++;
+    stats.starts++;
 }
 
 pid_t server_pid(void)
@@ -143,7 +143,7 @@ bool server_await_ready(void)
     if (!is_ready && !was_ever_ready)
         explain_no_server();
     if (!is_ready)
-        verdict_add(VIOLATION_SERVER, NULL, "the server did not become ready");
+        violations_add(VIOLATION_SERVER, NULL, "the server did not become ready");
     was_ever_ready = true;
     return is_ready;
 }
@@ -159,8 +159,8 @@ void server_tick(void)
         pid = 0;
         wait_status = status;
         if (run.stop_ns == NEVER)
-            verdict_add(VIOLATION_SERVER, NULL, "the server ended unasked, with wait status %d",
-                        status);
+            violations_add(VIOLATION_SERVER, NULL, "the server ended unasked, with wait status %d",
+                           status);
     }
 }
 
@@ -180,7 +180,7 @@ void server_stop(int signal_number)
 }
 
 /* Every orphan becomes our child, so with no child there is no descendant. */
-static bool is_family_gone(void)
+static bool are_descendants_gone(void)
 {
     server_tick();
     return waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) < 0;
@@ -188,17 +188,18 @@ static bool is_family_gone(void)
 
 static void check_processes(void)
 {
-    struct proc_table family;
+    struct proc_table descendants;
 
-    if (run_until(is_family_gone, run.now_ns + AFTERMATH))
+    if (run_until(are_descendants_gone, run.now_ns + EXIT_GRACE))
         return;
-    family_read(&family);
-    for (size_t i = 0; i < family.count; i++)
-        verdict_add(VIOLATION_LEFT_PROCESS, NULL, "process %d (%s, state %c) outlived the server",
-                    (int)family.rows[i].pid, family.rows[i].name, family.rows[i].state);
-    proc_table_release(&family);
-    family_kill_all();
-    run_until(is_family_gone, run.now_ns + AFTERMATH);
+    descendants_read(&descendants);
+    for (size_t i = 0; i < descendants.count; i++)
+        violations_add(
+            VIOLATION_LEFT_PROCESS, NULL, "process %d (%s, state %c) outlived the server",
+            (int)descendants.rows[i].pid, descendants.rows[i].name, descendants.rows[i].state);
+    proc_table_release(&descendants);
+    descendants_kill_all();
+    run_until(are_descendants_gone, run.now_ns + EXIT_GRACE);
 }
 
 /* A killed server cannot remove them, and the next one has to cope. */
@@ -212,7 +213,7 @@ static void check_sockets(void)
 
         if (endpoint_is_file(endpoint) && access(endpoint->path, F_OK) == 0 &&
             (has_booted || !may_be_stale))
-            verdict_add(VIOLATION_LEFT_SOCKET, NULL, "%s outlived the server", endpoint->path);
+            violations_add(VIOLATION_LEFT_SOCKET, NULL, "%s outlived the server", endpoint->path);
     }
     may_be_stale |= run.stop_killed;
 }
@@ -228,7 +229,7 @@ static void check_log(void)
         line[strcspn(line, "\n")] = '\0';
         if (strstr(line, "SUMMARY: ") != NULL || strstr(line, ": runtime error: ") != NULL ||
             strstr(line, ": Assertion `") != NULL)
-            verdict_add(VIOLATION_SERVER, NULL, "its log says: %s", line);
+            violations_add(VIOLATION_SERVER, NULL, "its log says: %s", line);
     }
     (void)fclose(log);
 }
@@ -246,26 +247,27 @@ void server_await_exit(void)
     const int64_t limit_ns = run.shutdown_timeout_ns + 8 * run.options.timeout_ns + PATIENCE;
 
     if (!run_until(has_exited, clock_now_ns() + limit_ns)) {
-        verdict_add(VIOLATION_SERVER, NULL, "the server had not stopped after %s",
-                    text_duration(limit_ns).text);
+        violations_add(VIOLATION_SERVER, NULL, "the server had not stopped after %s",
+                       text_duration(limit_ns).text);
         server_stop(SIGKILL);
     } else if (!has_ended_well()) {
-        verdict_add(VIOLATION_SERVER, NULL, "the server stopped with wait status %d", wait_status);
+        violations_add(VIOLATION_SERVER, NULL, "the server stopped with wait status %d",
+                       wait_status);
     }
     run.sending = false;
     check_processes();
-    run_until(traffic_has_ended, run.now_ns + AFTERMATH);
+    run_until(traffic_has_ended, run.now_ns + EXIT_GRACE);
     traffic_close();
     check_sockets();
     check_log();
     if (!run.stop_hurried && !run.stop_killed)
-        judge_closes(workers_before);
+        checker_check_closes(workers_before);
 }
 
 void server_discard(void)
 {
     if (setup.folder == NULL)
         return;
-    family_kill_all();
+    descendants_kill_all();
     setup_remove();
 }

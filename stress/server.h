@@ -20,7 +20,7 @@ void server_signal(int signal_number);
 /* TERM or INT, of which a second hurries the stop; or KILL. */
 void server_stop(int signal_number);
 
-/* Waits for the end, closes the lanes, and checks the exit status and what is left. */
+/* Waits for the end, closes the connections, and checks the exit status and what is left. */
 void server_await_exit(void);
 
 /* Reaps, and notices a server that ends unasked. */

@@ -98,9 +98,9 @@ static json_t *pool_settings(void)
     char *module = paths_module("stress");
     json_t *methods = json_object();
 
-    for (const struct method *fault = mix_faults; fault->name != NULL; fault++) {
-        if (fault->nature == NATURE_HANGS)
-            json_object_set_new(methods, fault->name,
+    for (const struct method *method = mix_faults; method->name != NULL; method++) {
+        if (method->fault == FAULT_HANGS)
+            json_object_set_new(methods, method->name,
                                 json_pack("{sf}", "timeout", clock_seconds(FAULT_TIMEOUT)));
     }
 

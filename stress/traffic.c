@@ -1,4 +1,4 @@
-/* traffic.c: decide when each lane sends: as answers make room, or on a fixed schedule. */
+/* traffic.c: decide when each connection sends: as answers make room, or on a fixed schedule. */
 #include "traffic.h"
 
 #include <errno.h>
@@ -6,62 +6,63 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "figures.h"
-#include "judge.h"
+#include "checker.h"
 #include "mix.h"
 #include "scenario.h"
 #include "setup.h"
+#include "stats.h"
 
 enum {
-    ZEROMQ_AMONG_FIRST = 1024 /* lanes; each costs libzmq two descriptors and much memory */
+    ZEROMQ_AMONG_FIRST = 1024 /* connections; each costs libzmq two descriptors and much memory */
 };
 
-static struct lane *lanes;
-static uint32_t lane_count, connected_count;
-static TAILQ_HEAD(, lane) awake = TAILQ_HEAD_INITIALIZER(awake);
+static struct connection *connections;
+static uint32_t connection_count, connected_count;
+static TAILQ_HEAD(, connection) awake = TAILQ_HEAD_INITIALIZER(awake);
 static uint32_t awake_count;
 static uint64_t losses;
 static struct target targets[LISTENER_COUNT];
 static ev_io pacer;
 
-void traffic_wake(struct lane *lane)
+void traffic_wake(struct connection *conn)
 {
-    if (lane->awake)
+    if (conn->awake)
         return;
-    lane->awake = true;
-    TAILQ_INSERT_TAIL(&awake, lane, link);
+    conn->awake = true;
+    TAILQ_INSERT_TAIL(&awake, conn, link);
     awake_count++;
 }
 
-static void lane_connect(struct lane *lane)
+static void connection_connect(struct connection *conn)
 {
-    if (lane->transport->open(lane)) {
-        lane->connected = true;
-        lane->proven_ns = clock_now_ns();
-        lane->heard_ns = NEVER;
-        figures.connections = MAX(figures.connections, connected_count + 1);
+    if (conn->transport->open(conn)) {
+        conn->connected = true;
+        conn->proven_ns = clock_now_ns();
+        conn->heard_ns = NEVER;
+        stats.connections = MAX(stats.connections, connected_count + 1);
         connected_count++;
-        traffic_wake(lane);
+        traffic_wake(conn);
     } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {
-        run_abort(STATUS_USAGE, "cannot hold %u connections: %s", lane_count, strerror(errno));
+        run_abort(STATUS_USAGE, "cannot hold %u connections: %s", connection_count,
+                  strerror(errno));
     } else {
         losses++;
     }
 }
 
-static void lane_disconnect(struct lane *lane)
+static void connection_disconnect(struct connection *conn)
 {
-    if (!lane->connected)
+    if (!conn->connected)
         return;
-    lane->transport->close(lane);
-    lane->connected = lane->deaf = lane->ending = false;
+    conn->transport->close(conn);
+    conn->connected = conn->paused = conn->half_closing = false;
     connected_count--;
 }
 
-void traffic_lose(struct lane *lane)
+void traffic_lose(struct connection *conn)
 {
-    ledger_cut_off(lane);
-    lane_disconnect(lane);
+    requests_cut_off(conn);
+    connection_disconnect(conn);
     losses++;
 }
 
@@ -70,21 +71,21 @@ uint64_t traffic_losses(void)
     return losses;
 }
 
-void traffic_hang_up(struct lane *lane)
+void traffic_hang_up(struct connection *conn)
 {
-    ledger_abandon(lane);
-    lane_disconnect(lane);
+    requests_abandon(conn);
+    connection_disconnect(conn);
 }
 
 void traffic_lose_zeromq(void)
 {
-    for (uint32_t i = 0; i < lane_count; i++) {
-        if (lanes[i].transport == &transport_zeromq)
-            traffic_lose(&lanes[i]);
+    for (uint32_t i = 0; i < connection_count; i++) {
+        if (connections[i].transport == &transport_zeromq)
+            traffic_lose(&connections[i]);
     }
 }
 
-static void aim(struct target *target, const struct endpoint *endpoint)
+static void resolve(struct target *target, const struct endpoint *endpoint)
 {
     struct endpoint_addresses addresses;
     struct endpoint_text why;
@@ -94,7 +95,7 @@ static void aim(struct target *target, const struct endpoint *endpoint)
     *target = (struct target){*endpoint, addresses.items[0]};
 }
 
-void traffic_aim(const struct target *target)
+void traffic_set_target(const struct target *target)
 {
     targets[0] = *target;
 }
@@ -111,24 +112,24 @@ static const struct target *target_for(uint32_t index)
     return &targets[turns[index % COUNT_OF(turns)]];
 }
 
-static void make_lanes(void)
+static void make_connections(void)
 {
     const struct options *options = &run.options;
 
     for (int i = 0; run.witness != NULL && i < LISTENER_COUNT; i++)
-        aim(&targets[i], &setup.endpoints[i]);
-    lane_count = options->connections;
-    lanes = xcalloc(lane_count, sizeof(*lanes));
-    for (uint32_t i = 0; i < lane_count; i++) {
-        struct lane *lane = &lanes[i];
+        resolve(&targets[i], &setup.endpoints[i]);
+    connection_count = options->connections;
+    connections = xcalloc(connection_count, sizeof(*connections));
+    for (uint32_t i = 0; i < connection_count; i++) {
+        struct connection *conn = &connections[i];
 
-        TAILQ_INIT(&lane->open);
-        lane->window = (options->concurrency + i) / lane_count;
-        lane->target = target_for(i);
-        lane->transport =
-            endpoint_is_zmq(&lane->target->endpoint) ? &transport_zeromq : &transport_stream;
+        TAILQ_INIT(&conn->open);
+        conn->window = (options->concurrency + i) / connection_count;
+        conn->target = target_for(i);
+        conn->transport =
+            endpoint_is_zmq(&conn->target->endpoint) ? &transport_zeromq : &transport_stream;
         if (run.witness != NULL && i == 3)
-            lane->transport = &transport_library;
+            conn->transport = &transport_library;
     }
 }
 
@@ -159,39 +160,39 @@ static void set_pacer(int64_t due_ns)
 
 void traffic_open(void)
 {
-    if (lanes == NULL)
-        make_lanes();
-    for (uint32_t i = 0; i < lane_count; i++)
-        lane_connect(&lanes[i]);
+    if (connections == NULL)
+        make_connections();
+    for (uint32_t i = 0; i < connection_count; i++)
+        connection_connect(&connections[i]);
     run_read_clock();
 }
 
 void traffic_close(void)
 {
-    for (uint32_t i = 0; i < lane_count; i++)
-        traffic_lose(&lanes[i]);
+    for (uint32_t i = 0; i < connection_count; i++)
+        traffic_lose(&connections[i]);
 }
 
-static bool may_send(const struct lane *lane)
+static bool may_send(const struct connection *conn)
 {
-    return lane->connected && !lane->ending && lane->open_count < lane->window && run.sending &&
-           (run.options.requests == 0 || figures.sent < run.options.requests);
+    return conn->connected && !conn->half_closing && conn->open_count < conn->window &&
+           run.sending && (run.options.requests == 0 || stats.sent < run.options.requests);
 }
 
-static void send_one(struct lane *lane, int64_t intended_ns)
+static void send_one(struct connection *conn, int64_t intended_ns)
 {
-    struct order order = {0};
+    struct request_spec spec = {0};
 
     if (run.options.scenario->choose != NULL)
-        run.options.scenario->choose(&order, lane);
+        run.options.scenario->choose(&spec, conn);
     else
-        mix_ordinary(&order);
-    lane->transport->send(lane, ledger_open(lane, &order, intended_ns));
+        mix_ordinary(&spec);
+    conn->transport->send(conn, requests_add(conn, &spec, intended_ns));
 }
 
 static int64_t next_due_ns(void)
 {
-    return run.started_ns + (int64_t)((double)figures.sent / run.options.rate * (double)SECOND);
+    return run.started_ns + (int64_t)((double)stats.sent / run.options.rate * (double)SECOND);
 }
 
 /* A request that finds no room keeps its intended time, so a stall is never left unmeasured. */
@@ -200,13 +201,13 @@ static void send_due(void)
     static uint32_t turn;
 
     for (uint32_t refusals = 0; next_due_ns() <= run.now_ns;) {
-        struct lane *lane = &lanes[turn++ % lane_count];
+        struct connection *conn = &connections[turn++ % connection_count];
 
-        if (may_send(lane)) {
-            send_one(lane, next_due_ns());
-            traffic_wake(lane);
+        if (may_send(conn)) {
+            send_one(conn, next_due_ns());
+            traffic_wake(conn);
             refusals = 0;
-        } else if (++refusals == lane_count) {
+        } else if (++refusals == connection_count) {
             return;
         }
     }
@@ -217,8 +218,7 @@ uint64_t traffic_unsent(void)
 {
     const double due = clock_seconds(run.now_ns - run.started_ns) * run.options.rate;
 
-    return due > (double)figures.sent && run.options.requests == 0 ? (uint64_t)due - figures.sent
-                                                                   : 0;
+    return due > (double)stats.sent && run.options.requests == 0 ? (uint64_t)due - stats.sent : 0;
 }
 
 bool traffic_pump(void)
@@ -226,70 +226,70 @@ bool traffic_pump(void)
     if (run.options.rate > 0 && run.sending)
         send_due();
     for (uint32_t left = awake_count; left > 0; left--) {
-        struct lane *lane = TAILQ_FIRST(&awake);
+        struct connection *conn = TAILQ_FIRST(&awake);
 
-        TAILQ_REMOVE(&awake, lane, link);
-        lane->awake = false;
+        TAILQ_REMOVE(&awake, conn, link);
+        conn->awake = false;
         awake_count--;
         run_read_clock();
-        while (run.options.rate == 0 && may_send(lane))
-            send_one(lane, run.now_ns);
-        if (lane->connected)
-            lane->transport->flush(lane);
+        while (run.options.rate == 0 && may_send(conn))
+            send_one(conn, run.now_ns);
+        if (conn->connected)
+            conn->transport->flush(conn);
     }
     return awake_count > 0;
 }
 
 void traffic_tick(void)
 {
-    for (uint32_t i = 0; i < lane_count; i++) {
-        ledger_sweep(&lanes[i]);
-        if (!lanes[i].connected && run.sending && run.stop_ns == NEVER)
-            lane_connect(&lanes[i]);
+    for (uint32_t i = 0; i < connection_count; i++) {
+        requests_expire(&connections[i]);
+        if (!connections[i].connected && run.sending && run.stop_ns == NEVER)
+            connection_connect(&connections[i]);
     }
 }
 
 bool traffic_has_ended(void)
 {
-    const struct entry *entry;
+    const struct request *request;
 
-    for (uint32_t i = 0; i < lane_count; i++) {
-        TAILQ_FOREACH (entry, &lanes[i].open, link) {
-            if (lanes[i].transport != &transport_zeromq ||
-                (judge_has_run(entry) && !run.stop_killed))
+    for (uint32_t i = 0; i < connection_count; i++) {
+        TAILQ_FOREACH (request, &connections[i].open, link) {
+            if (connections[i].transport != &transport_zeromq ||
+                (checker_has_run(request) && !run.stop_killed))
                 return false;
         }
     }
     return true;
 }
 
-void traffic_calm(void)
+void traffic_resume_reading(void)
 {
-    for (uint32_t i = 0; i < lane_count; i++) {
-        if (lanes[i].deaf)
-            lanes[i].reading_ns = run.now_ns;
-        lanes[i].deaf = false;
-        traffic_wake(&lanes[i]);
+    for (uint32_t i = 0; i < connection_count; i++) {
+        if (connections[i].paused)
+            connections[i].reading_ns = run.now_ns;
+        connections[i].paused = false;
+        traffic_wake(&connections[i]);
     }
 }
 
-struct lane *traffic_any_lane(void)
+struct connection *traffic_any_connection(void)
 {
-    return &lanes[dice_roll(&run.event_dice, lane_count)];
+    return &connections[rng_below(&run.event_rng, connection_count)];
 }
 
 void traffic_cancel_any(void)
 {
-    struct lane *lane = traffic_any_lane();
-    struct entry *entry, *newest = NULL;
+    struct connection *conn = traffic_any_connection();
+    struct request *request, *newest = NULL;
 
-    TAILQ_FOREACH (entry, &lane->open, link) {
-        if (entry->order.method->nature == NATURE_ORDINARY)
-            newest = entry;
+    TAILQ_FOREACH (request, &conn->open, link) {
+        if (request->spec.method->fault == FAULT_NONE)
+            newest = request;
     }
-    if (newest == NULL || lane->ending)
+    if (newest == NULL || conn->half_closing)
         return;
     newest->cancelled = true;
-    lane->transport->cancel(lane, newest);
-    traffic_wake(lane);
+    conn->transport->cancel(conn, newest);
+    traffic_wake(conn);
 }

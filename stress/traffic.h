@@ -1,42 +1,42 @@
-/* traffic.h: keep the lanes connected and full of requests. */
+/* traffic.h: keep the connections connected and full of requests. */
 #ifndef MW_STRESS_TRAFFIC_H
 #define MW_STRESS_TRAFFIC_H
 
-#include "lane.h"
+#include "connection.h"
 
 /* Names the user's pool. */
-void traffic_aim(const struct target *target);
+void traffic_set_target(const struct target *target);
 
-/* Connects every lane: to the user's pool, or over all the listeners of our own server. */
+/* Connects every connection: to the user's pool, or over all the listeners of our own server. */
 void traffic_open(void);
 
 /* What is still unanswered counts as cut off by the server. */
 void traffic_close(void);
 
-/* Serves the lanes that are awake. True if there is more to do at once. */
+/* Serves the connections that are awake. True if there is more to do at once. */
 bool traffic_pump(void);
 void traffic_tick(void);
 
-/* The lane has room, or has been changed. */
-void traffic_wake(struct lane *lane);
+/* The connection has room, or has been changed. */
+void traffic_wake(struct connection *conn);
 
-/* Ends the lane's connection, because the server has, or as a rude client would. */
-void traffic_lose(struct lane *lane);
-void traffic_hang_up(struct lane *lane);
+/* Ends the connection, because the server has, or as a rude client would. */
+void traffic_lose(struct connection *conn);
+void traffic_hang_up(struct connection *conn);
 
 /* How many connections have been lost, or could not be made. */
 uint64_t traffic_losses(void);
 
-/* ZeroMQ shows no disconnect, so its lanes have to be told that their router has gone. */
+/* ZeroMQ shows no disconnect, so its connections have to be told that their router has gone. */
 void traffic_lose_zeromq(void);
 
 /* After the server has exited: whether all that it sent has been read. */
 bool traffic_has_ended(void);
 
-/* Makes every lane read again. */
-void traffic_calm(void);
+/* Makes every connection read again. */
+void traffic_resume_reading(void);
 
-struct lane *traffic_any_lane(void);
+struct connection *traffic_any_connection(void);
 
 /* Cancels a recent request. */
 void traffic_cancel_any(void);

@@ -25,7 +25,7 @@ enum harm {
 };
 
 /* The argument of stress.fork. */
-enum fork_errand {
+enum fork_action {
     FORK_USE_RESOURCE,
     FORK_TRY_TO_ANSWER,
     FORK_RETURN,

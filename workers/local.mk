@@ -25,8 +25,9 @@ include workers/python/local.mk
 
 if HAVE_CURL
 module_LTLIBRARIES += modules/http.la
-modules_http_la_SOURCES = workers/http_client/engine.c workers/http_client/headers.c workers/http_client/http.c \
-	workers/http_client/query.c workers/http_client/response.c workers/http_client/target.c
+modules_http_la_SOURCES = workers/http_client/engine.c workers/http_client/headers.c \
+	workers/http_client/http_client.c workers/http_client/query.c workers/http_client/response.c \
+	workers/http_client/target.c
 modules_http_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) $(CURL_CFLAGS)
 modules_http_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 modules_http_la_LIBADD = $(CURL_LIBS) $(EV_LIBS)

@@ -272,7 +272,7 @@ async def _execute(definition: dict[str, Any], dry: bool) -> None:
     await actor.execute()
 
 
-class _Complaints(logging.Handler):
+class _OptionErrors(logging.Handler):
     """Kingpin only counts bad options in its exception. What is wrong with them, it logs."""
 
     def __init__(self) -> None:
@@ -284,24 +284,24 @@ class _Complaints(logging.Handler):
 
 
 @contextlib.contextmanager
-def _as_load_fault() -> Iterator[None]:
+def _as_load_error() -> Iterator[None]:
     if WHY_NO_KINGPIN is not None:
         raise mwpool.HandlerError("load", WHY_NO_KINGPIN)
-    complaints = _Complaints()
-    logging.getLogger().addHandler(complaints)
+    option_errors = _OptionErrors()
+    logging.getLogger().addHandler(option_errors)
     try:
         yield
     except (Exception, SystemExit) as error:
-        message = " ".join([_message_of(error), *complaints.lines])
+        message = " ".join([_message_of(error), *option_errors.lines])
         raise mwpool.HandlerError("load", message) from None
     finally:
-        logging.getLogger().removeHandler(complaints)
+        logging.getLogger().removeHandler(option_errors)
 
 
 @app.method("kingpin.build")
 def build(definition: dict[str, Any], dry: bool = False) -> dict[str, str]:
     """Checks an actor's definition, and answers its class and description."""
-    with _as_load_fault():
+    with _as_load_error():
         actor = kingpin_loop().run_until_complete(_construct(definition, dry))
         return {"class": type(actor).__name__, "desc": str(actor)}
 
@@ -323,5 +323,5 @@ def run(definition: dict[str, Any], dry: bool = False) -> None:
 @app.method("kingpin.explain")
 def explain(actor: str) -> str:
     """Answers an actor's help text."""
-    with _as_load_fault():
+    with _as_load_error():
         return inspect.cleandoc(_check_actor(actor).__doc__ or f"{actor} has no help text.")

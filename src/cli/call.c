@@ -28,8 +28,9 @@ static enum exit_status call(const struct invocation *invocation)
 
     enum exit_status status = argument_pack_params(invocation, 1, &params, &kwargs);
     if (status == STATUS_DONE)
-        status = remote_show_mixed(invocation, invocation->operands[0], buf_span(&params),
-                                   buf_span(&kwargs), REMOTE_PATIENT, raw ? view_raw : view_result);
+        status =
+            remote_show_mixed(invocation, invocation->operands[0], buf_span(&params),
+                              buf_span(&kwargs), HANDLER_TIMEOUT, raw ? view_raw : view_result);
     buf_release(&params);
     buf_release(&kwargs);
     return status;

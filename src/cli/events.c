@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "base/units.h"
-#include "cli/moment.h"
 #include "cli/remote.h"
+#include "cli/timestamp.h"
 #include "cli/view.h"
 #include "wire/pack.h"
 #include "wire/read.h"
@@ -156,7 +156,7 @@ static uint32_t subscribe(struct follower *follower, const char *glob, mw_event_
         mw_client_subscribe(remote->client, glob, callback, follower, &subscription);
     if (code == MW_OK)
         code = mw_client_confirm(remote->client, subscription,
-                                 (uint32_t)(MIN(remote->timeout_ns, REMOTE_QUICK) / MILLISECOND));
+                                 (uint32_t)(MIN(remote->timeout_ns, ROUTER_TIMEOUT) / MILLISECOND));
     follower->status = report(code);
     return subscription;
 }
@@ -191,7 +191,7 @@ static void follow(struct follower *follower, int64_t deadline_ns)
          mw_client_step(client)) {
         /* It says so once the server has gone. */
         enum mw_code code = mw_client_confirm(client, follower->subscription,
-                                              (uint32_t)(REMOTE_QUICK / MILLISECOND));
+                                              (uint32_t)(ROUTER_TIMEOUT / MILLISECOND));
         struct pollfd watch = {mw_client_fd(client), mw_client_events(client), 0};
         int client_ms = mw_client_timeout(client), left_ms = clock_poll_ms(deadline_ns);
 
@@ -235,9 +235,9 @@ static enum exit_status events(const struct invocation *invocation)
     if (count != NULL &&
         (units_parse_count(count, &follower.wanted) != NULL || follower.wanted == 0))
         return cli_misuse(invocation, "--count %s: expected a whole number from 1 up", count);
-    if (moment_option(invocation, "since", &follower.since) != STATUS_DONE)
+    if (timestamp_option(invocation, "since", &follower.since) != STATUS_DONE)
         return STATUS_USAGE;
-    follower.status = remote_open(&follower.remote, invocation, REMOTE_QUICK);
+    follower.status = remote_open(&follower.remote, invocation, ROUTER_TIMEOUT);
     if (follower.status == STATUS_DONE)
         run(&follower, invocation);
 

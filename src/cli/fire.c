@@ -13,7 +13,7 @@ static enum exit_status fire(const struct invocation *invocation)
     enum exit_status status =
         argument_pack(&params, invocation->operand_count > 1 ? invocation->operands[1] : "null");
     if (status == STATUS_DONE)
-        status = remote_show(invocation, "event.fire", buf_span(&params), REMOTE_QUICK, NULL);
+        status = remote_show(invocation, "event.fire", buf_span(&params), ROUTER_TIMEOUT, NULL);
     buf_release(&params);
     return status;
 }

@@ -150,7 +150,7 @@ static enum exit_status incidents(const struct invocation *invocation)
         pack_text(&params, invocation->operands[0]);
 
     enum exit_status status = remote_show(invocation, "pool.incidents", buf_span(&params),
-                                          REMOTE_QUICK, one ? view_report : view_list);
+                                          ROUTER_TIMEOUT, one ? view_report : view_list);
 
     buf_release(&params);
     return status;

@@ -159,7 +159,7 @@ static enum exit_status job(const struct invocation *invocation)
     enum exit_status status = check_usage(invocation, action);
     if (status != STATUS_DONE)
         return status;
-    status = remote_open(&remote, invocation, REMOTE_SLOW);
+    status = remote_open(&remote, invocation, WORKERS_TIMEOUT);
     if (status == STATUS_DONE)
         status = action->run(invocation, &remote);
     remote_close(&remote);

@@ -3,7 +3,7 @@
 
 #include "base/units.h"
 #include "cli/job.h"
-#include "cli/moment.h"
+#include "cli/timestamp.h"
 #include "cli/view.h"
 #include "wire/pack.h"
 #include "wire/read.h"
@@ -64,7 +64,7 @@ static void view_table(struct buf *out, struct span jobs)
         table_text(&table, member_text(job, "state"));
         table_text(&table, member_text(job, "method"));
         table_printf(&table, "%" PRIu64, member_uint(job, "attempts"));
-        table_text(&table, span_of(moment_text(member_number(job, "submitted")).text));
+        table_text(&table, span_of(timestamp_text(member_number(job, "submitted")).text));
         table_printf(&table, "%s",
                      started > 0 && took_ms >= 0 ? text_duration(took_ms * MILLISECOND).text : "-");
     }
@@ -101,9 +101,9 @@ enum exit_status job_list(const struct invocation *invocation, const struct remo
     if (listing.limit == 0)
         listing.limit = UINT32_MAX;
 
-    enum exit_status status = moment_option(invocation, "since", &listing.since);
+    enum exit_status status = timestamp_option(invocation, "since", &listing.since);
     if (status == STATUS_DONE)
-        status = moment_option(invocation, "until", &listing.until);
+        status = timestamp_option(invocation, "until", &listing.until);
     for (bool more = true; more && status == STATUS_DONE;) {
         status = fetch_page(remote, &listing);
         more = listing.cursor != 0 && listing.count < listing.limit;

@@ -54,7 +54,7 @@ static void draw(struct progress *bar, struct span job)
 static struct mw_answer *ask(const struct remote *remote, struct span id, int wait_ms)
 {
     const struct mw_client_call_options options = {
-        .size = sizeof(options), .timeout_ms = (uint32_t)(wait_ms + REMOTE_SLOW / MILLISECOND)};
+        .size = sizeof(options), .timeout_ms = (uint32_t)(wait_ms + WORKERS_TIMEOUT / MILLISECOND)};
     struct buf params = {0};
 
     pack_array(&params, 2);

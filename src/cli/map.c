@@ -58,7 +58,7 @@ static struct span find_named(struct span array, struct span name)
 
 static struct mw_answer *ask_quickly(const struct remote *remote, const char *method)
 {
-    const uint32_t timeout_ms = (uint32_t)(MIN(remote->timeout_ns, REMOTE_QUICK) / MILLISECOND);
+    const uint32_t timeout_ms = (uint32_t)(MIN(remote->timeout_ns, ROUTER_TIMEOUT) / MILLISECOND);
     const struct mw_client_call_options options = {sizeof(options), timeout_ms};
 
     return mw_client_call(remote->client, method, NULL, 0, &options);
@@ -97,7 +97,7 @@ static enum exit_status choose_jobs(struct map *map, const struct invocation *in
     /* Asked in any case, so that with no server the command fails before it reads. */
     struct mw_answer *methods = ask_quickly(&map->remote, "pool.methods");
     enum exit_status status =
-        remote_is_absent(methods) ? remote_check(&map->remote, methods) : STATUS_DONE;
+        remote_is_unreachable(methods) ? remote_check(&map->remote, methods) : STATUS_DONE;
     uint64_t workers = status == STATUS_DONE && percent ? count_workers(map, methods) : 0;
 
     mw_answer_free(methods);
@@ -195,7 +195,7 @@ static enum exit_status print_answers(struct map *map)
 
     for (struct item *item = next_to_print(map); item != NULL; item = next_to_print(map)) {
         view_answer(&out, item->answer);
-        if (remote_is_absent(item->answer) && map->ending == STATUS_DONE) {
+        if (remote_is_unreachable(item->answer) && map->ending == STATUS_DONE) {
             progress_hide(&map->progress);
             map->ending =
                 cli_fail(STATUS_NO_SERVER, "no server: %s", mw_answer_message(item->answer));
@@ -239,12 +239,12 @@ static enum exit_status run_calls(struct map *map)
     map->ring = xcalloc(map->capacity, sizeof(*map->ring));
     progress_start(&map->progress, STDIN_FILENO);
     while (status == STATUS_DONE) {
-        bool starved = start_calls(map);
-        bool no_more = map->ending != STATUS_DONE || (starved && map->input.ended);
+        bool needs_input = start_calls(map);
+        bool no_more = map->ending != STATUS_DONE || (needs_input && map->input.ended);
 
         if (no_more && map->progress.done == map->started)
             break;
-        status = wait_and_step(map, starved && !no_more);
+        status = wait_and_step(map, needs_input && !no_more);
         if (status == STATUS_DONE)
             status = print_answers(map);
         progress_update(&map->progress);
@@ -258,7 +258,7 @@ static enum exit_status run_calls(struct map *map)
 static enum exit_status run_map(const struct invocation *invocation)
 {
     struct map map = {.method = invocation->operands[0]};
-    enum exit_status status = remote_open(&map.remote, invocation, REMOTE_PATIENT);
+    enum exit_status status = remote_open(&map.remote, invocation, HANDLER_TIMEOUT);
 
     if (status == STATUS_DONE)
         status = choose_jobs(&map, invocation);

@@ -18,7 +18,7 @@ static void view_methods(struct buf *out, struct span result)
 
 static enum exit_status methods(const struct invocation *invocation)
 {
-    return remote_show(invocation, "pool.methods", NO_PARAMS, REMOTE_QUICK, view_methods);
+    return remote_show(invocation, "pool.methods", NO_PARAMS, ROUTER_TIMEOUT, view_methods);
 }
 
 const struct command command_methods = {

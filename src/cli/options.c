@@ -164,7 +164,7 @@ bool cli_has(const struct invocation *invocation, const char *name)
     return cli_value(invocation, name) != NULL;
 }
 
-PRINTF_LIKE(1, 0) static void complain(const char *format, va_list args)
+PRINTF_LIKE(1, 0) static void print_error(const char *format, va_list args)
 {
     struct buf message = {0};
     struct buf escaped = {0};
@@ -181,7 +181,7 @@ enum exit_status cli_fail(enum exit_status status, const char *format, ...)
     va_list args;
 
     va_start(args, format);
-    complain(format, args);
+    print_error(format, args);
     va_end(args);
     return status;
 }
@@ -191,7 +191,7 @@ enum exit_status cli_misuse(const struct invocation *invocation, const char *for
     va_list args;
 
     va_start(args, format);
-    complain(format, args);
+    print_error(format, args);
     va_end(args);
     fprintf(stderr, "See 'mwpool %s --help'.\n", invocation->command->name);
     return STATUS_USAGE;

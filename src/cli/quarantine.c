@@ -36,11 +36,12 @@ static void view_cleared(struct buf *out, struct span result)
 static enum exit_status quarantine(const struct invocation *invocation)
 {
     if (invocation->operand_count == 0)
-        return remote_show(invocation, "pool.quarantine", NO_PARAMS, REMOTE_QUICK, view_entries);
+        return remote_show(invocation, "pool.quarantine", NO_PARAMS, ROUTER_TIMEOUT, view_entries);
     if (strcmp(invocation->operands[0], "clear") != 0)
         return cli_misuse(invocation, "quarantine takes \"clear\" or nothing, not \"%s\"",
                           invocation->operands[0]);
-    return remote_show(invocation, "pool.quarantine_clear", NO_PARAMS, REMOTE_QUICK, view_cleared);
+    return remote_show(invocation, "pool.quarantine_clear", NO_PARAMS, ROUTER_TIMEOUT,
+                       view_cleared);
 }
 
 const struct command command_quarantine = {

@@ -16,9 +16,9 @@
 #include "base/paths.h"
 #include "build_config.h"
 
-#define GREETING_PATIENCE_NS (10 * SECOND)
+#define GREETING_TIMEOUT_NS (10 * SECOND)
 
-const char *relay_absence(void)
+const char *relay_check(void)
 {
 #ifdef HAVE_NATS
     return paths_init() ? NULL : "cannot find mwpool-nats without /proc";
@@ -68,7 +68,7 @@ static bool read_greeting(int fd, int64_t deadline_ns, struct endpoint_text *why
 
 int relay_dial(const struct client_settings *settings, struct endpoint_text *why)
 {
-    const int64_t deadline_ns = clock_now_ns() + MIN(settings->timeout_ns, GREETING_PATIENCE_NS);
+    const int64_t deadline_ns = clock_now_ns() + MIN(settings->timeout_ns, GREETING_TIMEOUT_NS);
     int ends[2] = {-1, -1};
     int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0
                     ? errno

@@ -5,7 +5,7 @@
 #include "client/settings.h"
 
 /* Why this build cannot, or NULL if it can. Call it once, before relay_dial. */
-const char *relay_absence(void);
+const char *relay_check(void);
 
 client_dial relay_dial;
 

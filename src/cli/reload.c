@@ -24,7 +24,7 @@ static void view_reloaded(struct buf *out, struct span result)
 
 static enum exit_status reload(const struct invocation *invocation)
 {
-    return remote_show(invocation, "pool.reload", NO_PARAMS, REMOTE_SLOW, view_reloaded);
+    return remote_show(invocation, "pool.reload", NO_PARAMS, WORKERS_TIMEOUT, view_reloaded);
 }
 
 const struct command command_reload = {

@@ -60,7 +60,7 @@ static const char *parse_timeout(const char *text, int64_t *timeout_ns)
 {
     const char *problem = units_parse_duration(text, timeout_ns);
 
-    if (problem == NULL && (*timeout_ns < MILLISECOND || *timeout_ns > 24 * REMOTE_PATIENT))
+    if (problem == NULL && (*timeout_ns < MILLISECOND || *timeout_ns > 24 * HANDLER_TIMEOUT))
         return "it must be from 1ms to 24d";
     return problem;
 }
@@ -110,9 +110,9 @@ static enum exit_status open_client(struct remote *remote, const struct curve_ke
     };
 
     const bool is_nats = strncasecmp(remote->endpoint, "nats:", strlen("nats:")) == 0;
-    const char *absence = is_nats ? relay_absence() : NULL;
-    if (absence != NULL)
-        return cli_fail(STATUS_USAGE, "%s", absence);
+    const char *problem = is_nats ? relay_check() : NULL;
+    if (problem != NULL)
+        return cli_fail(STATUS_USAGE, "%s", problem);
     remote->client = client_open_through(is_nats ? relay_dial : NULL, remote->endpoint, &options);
     return remote->client != NULL ? STATUS_DONE : cli_fail(STATUS_USAGE, "%s", mw_client_error());
 }
@@ -153,7 +153,7 @@ struct span remote_result(const struct mw_answer *answer)
     return result;
 }
 
-bool remote_is_absent(const struct mw_answer *answer)
+bool remote_is_unreachable(const struct mw_answer *answer)
 {
     return mw_answer_code(answer) == MW_DISCONNECTED && !mw_answer_started(answer);
 }
@@ -192,7 +192,7 @@ enum exit_status remote_check(const struct remote *remote, const struct mw_answe
         view_answer(&out, answer);
         (void)view_print(&out); /* the status is a failure either way */
     }
-    if (remote_is_absent(answer))
+    if (remote_is_unreachable(answer))
         return cli_fail(STATUS_NO_SERVER, "no server: %s", mw_answer_message(answer));
     explain(answer);
     return STATUS_FAILED;

@@ -9,9 +9,9 @@
 #include "cli/cli.h"
 
 /* How long a command waits when --timeout does not say. */
-#define REMOTE_QUICK (10 * SECOND)      /* for what the router answers by itself */
-#define REMOTE_SLOW (600 * SECOND)      /* for workers to boot or to drain */
-#define REMOTE_PATIENT (86400 * SECOND) /* for a handler, whose limits are the server's to set */
+#define ROUTER_TIMEOUT (10 * SECOND)     /* for what the router answers by itself */
+#define WORKERS_TIMEOUT (600 * SECOND)   /* for workers to boot or to drain */
+#define HANDLER_TIMEOUT (86400 * SECOND) /* for a handler, whose limits are the server's to set */
 
 #define REMOTE_MESSAGE_MAX (1024 * MIB)
 #define NO_PARAMS ((struct span){0})
@@ -32,7 +32,7 @@ void remote_close(struct remote *remote);
 struct span remote_result(const struct mw_answer *answer);
 
 /* Whether the call failed because no server could be reached. */
-bool remote_is_absent(const struct mw_answer *answer);
+bool remote_is_unreachable(const struct mw_answer *answer);
 
 /* Reports the answer if it is an error: on standard error, and with --json as {"error": ...} on
  * standard output too. */

@@ -119,7 +119,7 @@ static enum exit_status run(const struct invocation *invocation)
     if (status == STATUS_DONE && !paths_init())
         status = cli_fail(STATUS_USAGE, "cannot find this program in /proc: %s", strerror(errno));
     if (status == STATUS_DONE)
-        status = remote_open(&remote, invocation, REMOTE_PATIENT);
+        status = remote_open(&remote, invocation, HANDLER_TIMEOUT);
     if (status == STATUS_DONE) {
         settings.server = remote.client;
         status = (enum exit_status)plan_execute(&settings);

@@ -35,7 +35,7 @@ static enum exit_status scale(const struct invocation *invocation)
     pack_uint(&params, high);
 
     enum exit_status status =
-        remote_show(invocation, "pool.scale", buf_span(&params), REMOTE_QUICK, view_scaled);
+        remote_show(invocation, "pool.scale", buf_span(&params), ROUTER_TIMEOUT, view_scaled);
     buf_release(&params);
     return status;
 }

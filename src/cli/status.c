@@ -81,7 +81,7 @@ static void add_errors(struct table *table, struct span errors)
 }
 
 /* A label's row has only the first two figures. */
-static void add_figures(struct table *table, struct span row, bool label)
+static void add_stats(struct table *table, struct span row, bool label)
 {
     static const char *const percentiles[] = {"p50", "p90", "p99", "max"};
 
@@ -115,12 +115,12 @@ static void view_methods(struct buf *out, struct span methods)
             member_uint(method, "queued") == 0)
             continue;
         table_text(&table, member_text(method, "name"));
-        add_figures(&table, method, false);
+        add_stats(&table, method, false);
         while (read_value(&labels, &label)) {
             struct span name = member_text(label, "name");
 
             table_printf(&table, "  [%.*s]", (int)name.size, name.data);
-            add_figures(&table, label, true);
+            add_stats(&table, label, true);
         }
     }
     if (table.cells.size > 0)
@@ -179,7 +179,7 @@ void status_view(struct buf *out, struct span status)
 
 static enum exit_status show_status(const struct invocation *invocation)
 {
-    return remote_show(invocation, "pool.status", NO_PARAMS, REMOTE_QUICK, status_view);
+    return remote_show(invocation, "pool.status", NO_PARAMS, ROUTER_TIMEOUT, status_view);
 }
 
 const struct command command_status = {

@@ -60,7 +60,7 @@ static bool wait_until_unreachable(const struct remote *remote, int64_t deadline
 
         struct mw_answer *answer =
             mw_client_call(remote->client, "pool.methods", NULL, 0, &options);
-        gone = remote_is_absent(answer);
+        gone = remote_is_unreachable(answer);
         mw_answer_free(answer);
     }
     return gone;
@@ -90,7 +90,7 @@ static enum exit_status stop_and_wait(const struct remote *remote)
 static enum exit_status stop(const struct invocation *invocation)
 {
     struct remote remote;
-    enum exit_status status = remote_open(&remote, invocation, REMOTE_SLOW);
+    enum exit_status status = remote_open(&remote, invocation, WORKERS_TIMEOUT);
 
     if (status == STATUS_DONE)
         status = stop_and_wait(&remote);

@@ -21,9 +21,9 @@ enum {
 struct top {
     struct remote remote;
     int64_t interval_ns;
-    struct buf page;    /* the last status that came */
-    struct buf trouble; /* why the last call failed; empty if it did not */
-    int row;            /* of the page, at the screen's top left corner */
+    struct buf page;  /* the last status that came */
+    struct buf error; /* why the last call failed; empty if it did not */
+    int row;          /* of the page, at the screen's top left corner */
     int column;
 };
 
@@ -31,13 +31,13 @@ static void fetch(struct top *top)
 {
     struct mw_answer *answer = mw_client_call(top->remote.client, "pool.status", NULL, 0, NULL);
 
-    buf_clear(&top->trouble);
+    buf_clear(&top->error);
     if (mw_answer_code(answer) == MW_OK) {
         buf_clear(&top->page);
         status_view(&top->page, remote_result(answer));
     } else {
-        buf_printf(&top->trouble, "NO ANSWER, still trying: ");
-        text_escape(&top->trouble, span_of(mw_answer_message(answer)));
+        buf_printf(&top->error, "NO ANSWER, still trying: ");
+        text_escape(&top->error, span_of(mw_answer_message(answer)));
     }
     mw_answer_free(answer);
 }
@@ -74,7 +74,7 @@ static void draw_page(struct top *top, int height)
     for (int y = -top->row; y < height && *line != '\0'; y++, line = next_line(line)) {
         if (y < 0)
             continue;
-        wattrset(pad, top->trouble.size > 0 ? A_DIM : emphasis_of(line));
+        wattrset(pad, top->error.size > 0 ? A_DIM : emphasis_of(line));
         mvwaddnstr(pad, y, 0, line, (int)MIN(strcspn(line, "\n"), (size_t)PAGE_COLUMNS));
     }
     pnoutrefresh(pad, 0, top->column, 0, 0, height - 1, COLS - 1);
@@ -84,8 +84,8 @@ static void draw_page(struct top *top, int height)
 static void draw(struct top *top)
 {
     erase();
-    if (top->trouble.size > 0)
-        mvaddnstr(LINES - 1, 0, buf_text(&top->trouble), COLS);
+    if (top->error.size > 0)
+        mvaddnstr(LINES - 1, 0, buf_text(&top->error), COLS);
     else
         mvprintw(LINES - 1, 0, "q quits, arrows scroll. Every %s from %s",
                  text_duration(top->interval_ns).text, top->remote.endpoint);
@@ -185,7 +185,7 @@ static enum exit_status run_top(const struct invocation *invocation)
         status = show(&top);
     remote_close(&top.remote);
     buf_release(&top.page);
-    buf_release(&top.trouble);
+    buf_release(&top.error);
     return status;
 }
 

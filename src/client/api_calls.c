@@ -69,12 +69,12 @@ static enum mw_code prepare(struct request *request, const struct mw_client *cli
                             const struct mw_client_call_options *options)
 {
     struct mw_client_call_options given;
-    const char *fault = VERSIONED_COPY(&given, options);
+    const char *problem = VERSIONED_COPY(&given, options);
     struct message *message = &request->message;
 
     *request = (struct request){.now_ns = clock_now_ns()};
-    if (fault != NULL)
-        return client_fail(MW_BAD_REQUEST, "the call's options: %s", fault);
+    if (problem != NULL)
+        return client_fail(MW_BAD_REQUEST, "the call's options: %s", problem);
     request->deadline_ns = request->now_ns + client_timeout_ns(client, given.timeout_ms);
     message->method = span_of(method != NULL ? method : "");
     if (message->method.size == 0 || message->method.size > METHOD_NAME_MAX ||

@@ -94,7 +94,7 @@ static bool is_settled(struct core *core, void *id)
     return found == NULL || found->active || found->refusal != NULL;
 }
 
-static bool has_news(struct core *core, void *id)
+static bool has_event(struct core *core, void *id)
 {
     struct subscription *found = subscriptions_find(&core->subscriptions, *(uint32_t *)id);
 
@@ -109,8 +109,8 @@ static enum mw_code explain_absence(const struct core *core)
     return client_fail(MW_NOT_FOUND, "the subscription has ended, or was made before a fork");
 }
 
-static enum mw_code explain_silence(const struct core *core,
-                                    const struct subscription *subscription)
+static enum mw_code explain_unconfirmed(const struct core *core,
+                                        const struct subscription *subscription)
 {
     const struct connection *connection = &core->connection;
     const char *name = connection->settings->name.text;
@@ -144,7 +144,7 @@ enum mw_code mw_client_confirm(struct mw_client *client, uint32_t subscription, 
     if (found == NULL)
         code = explain_absence(core);
     else if (!found->active)
-        code = explain_silence(core, found);
+        code = explain_unconfirmed(core, found);
     client_leave(core);
     return code;
 }
@@ -159,13 +159,13 @@ enum mw_code mw_client_next_event(struct mw_client *client, uint32_t subscriptio
     if (code != MW_OK)
         return code;
 
-    struct subscription *found = wait_on(core, has_news, subscription, timeout_ms);
+    struct subscription *found = wait_on(core, has_event, subscription, timeout_ms);
     if (found == NULL)
         code = explain_absence(core);
     else if (found->callback != NULL)
         code = client_fail(MW_BAD_REQUEST, "this subscription's events go to its callback");
     else if (TAILQ_EMPTY(&found->waiting))
-        code = explain_silence(core, found);
+        code = explain_unconfirmed(core, found);
     else
         *event = subscriptions_take(TAILQ_FIRST(&found->waiting));
     client_leave(core);

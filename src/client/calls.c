@@ -11,7 +11,7 @@
 /* The server knows the deadline too, and its answer says more than ours could. */
 #define GRACE_NS (250 * MILLISECOND)
 /* Looking for expired calls visits them all, so it is not done more often than this. */
-#define EXPIRY_GRAIN_NS (10 * MILLISECOND)
+#define EXPIRY_RESOLUTION_NS (10 * MILLISECOND)
 #define BATCH_SIZE (64 * KIB)
 
 void calls_init(struct calls *calls, struct connection *connection)
@@ -283,7 +283,8 @@ static void each_call(struct calls *calls, void (*visit)(struct calls *, struct 
 static void expire_call(struct calls *calls, struct call *call, int64_t now_ns)
 {
     if (now_ns < call->give_up_ns) {
-        calls->expiry_ns = MIN(calls->expiry_ns, MAX(call->give_up_ns, now_ns + EXPIRY_GRAIN_NS));
+        calls->expiry_ns =
+            MIN(calls->expiry_ns, MAX(call->give_up_ns, now_ns + EXPIRY_RESOLUTION_NS));
         return;
     }
     send_cancel(calls, call); /* a server that reads it late would count its time afresh */

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "client/lookup.h"
 
-#define ADDRESS_PATIENCE_NS (5 * SECOND)
+#define ADDRESS_TIMEOUT_NS (5 * SECOND)
 #define BACK_OFF_MIN_NS (10 * MILLISECOND)
 #define BACK_OFF_MAX_NS SECOND
 
@@ -114,7 +114,7 @@ static void open_next_address(struct connection *connection, int64_t now_ns)
     *transport = (struct transport){.kind = kind, .watch = {unwatched, unwatched}};
     kind->open(transport, connection->settings, address);
     connection->transport = transport;
-    connection->give_up_ns = now_ns + ADDRESS_PATIENCE_NS;
+    connection->give_up_ns = now_ns + ADDRESS_TIMEOUT_NS;
     connection->serial++;
 }
 

@@ -12,7 +12,7 @@
 #include "base/versioned.h"
 
 /* With a call's grace this stays within the second that mw_client_close promises. */
-#define CLOSE_PATIENCE_NS (700 * MILLISECOND)
+#define CLOSE_TIMEOUT_NS (700 * MILLISECOND)
 #define DEFAULT_TIMEOUT_NS (60 * SECOND)
 #define DEFAULT_MAX_MESSAGE (64 * MIB)
 #define DEFAULT_MAX_PENDING ((size_t)65536)
@@ -106,10 +106,10 @@ struct mw_client *client_open_through(client_dial *dial, const char *endpoint,
                                       const struct mw_client_options *options)
 {
     struct mw_client_options given;
-    const char *fault = VERSIONED_COPY(&given, options);
+    const char *problem = VERSIONED_COPY(&given, options);
 
-    if (fault != NULL) {
-        client_fail(MW_BAD_REQUEST, "the client's options: %s", fault);
+    if (problem != NULL) {
+        client_fail(MW_BAD_REQUEST, "the client's options: %s", problem);
         return NULL;
     }
 
@@ -205,7 +205,7 @@ static void shut_down(struct core *core)
     calls_abort(&core->calls, false);
     if (calls_unconfirmed(&core->calls)) {
         core->connection.retry_ns = 0;
-        (void)client_round_trip(core, CLOSE_PATIENCE_NS, true);
+        (void)client_round_trip(core, CLOSE_TIMEOUT_NS, true);
     }
     calls_abort(&core->calls, true);
     connection_drop(&core->connection, clock_now_ns());

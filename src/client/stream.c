@@ -115,13 +115,12 @@ static void stream_write(struct transport *transport)
 static void hand_over_messages(struct stream *stream, transport_handler *handler, void *owner)
 {
     while (stream->in.size > 0 && !stream->base.ended) {
-        enum scan_result verdict =
-            scan_next(&stream->scanner, buf_span(&stream->in), stream->limit);
+        enum scan_result result = scan_next(&stream->scanner, buf_span(&stream->in), stream->limit);
 
-        if (verdict == SCAN_MORE)
+        if (result == SCAN_MORE)
             return;
-        if (verdict != SCAN_DONE) {
-            transport_end_unreadable(&stream->base, verdict);
+        if (result != SCAN_DONE) {
+            transport_end_unreadable(&stream->base, result);
             return;
         }
         handler(owner, (struct span){stream->in.data, stream->scanner.offset});

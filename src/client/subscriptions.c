@@ -55,7 +55,7 @@ static void report_gap(struct subscription *subscription)
         subscription->missed = 0;
 }
 
-static void miss(struct subscription *subscription, uint64_t count)
+static void note_missed(struct subscription *subscription, uint64_t count)
 {
     subscription->missed += MIN(count, MW_MISSED_UNKNOWN - subscription->missed);
     report_gap(subscription);
@@ -89,7 +89,7 @@ static void offer(struct subscription *subscription, struct span tag, struct spa
         held_size == 0 || held_size + size <= settings_of(subscription->all)->max_event_size;
 
     if (subscription->missed > 0 || !fits || !hold(subscription, event_create(tag, data), size))
-        miss(subscription, 1);
+        note_missed(subscription, 1);
 }
 
 static void receive_event(struct subscriptions *all, struct span rest)
@@ -122,7 +122,7 @@ void subscriptions_receive(struct subscriptions *all, const struct message *noti
     } else if (span_is(notification->method, "event.missed") && read_uint(&rest, &count)) {
         LIST_FOREACH (subscription, &all->list, link) {
             if (subscription->active)
-                miss(subscription, count);
+                note_missed(subscription, count);
         }
     }
 }
@@ -143,7 +143,7 @@ static void on_subscribed(void *context, const struct mw_answer *answer)
     if (code == MW_OK) {
         /* Only now, so that whoever catches up on hearing of the gap leaves no hole. */
         if (subscription->interrupted)
-            miss(subscription, MW_MISSED_UNKNOWN);
+            note_missed(subscription, MW_MISSED_UNKNOWN);
         subscription->interrupted = false;
         subscription->active = true;
         return;

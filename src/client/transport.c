@@ -20,9 +20,9 @@ void transport_end_errno(struct transport *transport, int error)
     transport_end(transport, strerror_r(error, text, sizeof text));
 }
 
-void transport_end_unreadable(struct transport *transport, int verdict)
+void transport_end_unreadable(struct transport *transport, int result)
 {
-    transport_end(transport, verdict == SCAN_TOO_LARGE
+    transport_end(transport, result == SCAN_TOO_LARGE
                                  ? "it sent a message larger than this client's max_message"
                                  : "what it sent is not MessagePack-RPC");
 }

@@ -46,8 +46,8 @@ extern const struct transport_kind zeromq_transport;
 void transport_end(struct transport *transport, const char *why);
 void transport_end_errno(struct transport *transport, int error);
 
-/* Ends a transport whose peer sent something that scan_next refused with `verdict`. */
-void transport_end_unreadable(struct transport *transport, int verdict);
+/* Ends a transport whose peer sent something that scan_next refused with `result`. */
+void transport_end_unreadable(struct transport *transport, int result);
 
 /* Gives back the memory of an empty buffer that one large message has stretched. */
 void transport_trim(struct buf *buf);

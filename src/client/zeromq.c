@@ -2,7 +2,7 @@
  * context, a DEALER socket and its monitor.
  *
  * libzmq would reconnect unseen, and so hide that answers have been lost. Here the monitor's first
- * report of trouble ends the transport. Nothing lingers, so ending the context never waits. */
+ * report of a failure ends the transport. Nothing lingers, so ending the context never waits. */
 #include <errno.h>
 #include <netdb.h>
 #include <zmq.h>
@@ -24,7 +24,7 @@ struct zeromq {
     void *context;
     void *dealer;
     void *monitor;
-    const char *trouble; /* the transport ends with it, once all that came before has been read */
+    const char *error; /* the transport ends with it, once all that came before has been read */
 };
 
 static struct zeromq *zeromq_of(struct transport *transport)
@@ -108,13 +108,13 @@ static void note_event(struct zeromq *zeromq, uint16_t event)
     if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED)
         zeromq->base.connected = true;
     else if (zeromq->base.connected)
-        zeromq->trouble = "the server closed it";
+        zeromq->error = "the server closed it";
     else if (event == ZMQ_EVENT_CONNECT_RETRIED)
-        zeromq->trouble = "nothing accepts connections there";
+        zeromq->error = "nothing accepts connections there";
     else if (event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
-        zeromq->trouble = "the server does not accept this client's CURVE key";
+        zeromq->error = "the server does not accept this client's CURVE key";
     else
-        zeromq->trouble = "the ZeroMQ handshake failed; check the kind of listener and the keys";
+        zeromq->error = "the ZeroMQ handshake failed; check the kind of listener and the keys";
 }
 
 /* Each report is two frames: the event's number with a value, then the address. */
@@ -124,7 +124,7 @@ static void read_monitor(struct zeromq *zeromq)
 
     while (zmq_recv(zeromq->monitor, &event, sizeof event, ZMQ_DONTWAIT) >= 0) {
         (void)zmq_recv(zeromq->monitor, NULL, 0, ZMQ_DONTWAIT);
-        if (zeromq->trouble == NULL)
+        if (zeromq->error == NULL)
             note_event(zeromq, event);
     }
 }
@@ -137,7 +137,7 @@ static void update_busy(struct zeromq *zeromq)
     size_t size = sizeof events;
 
     zeromq->base.busy = zmq_getsockopt(zeromq->dealer, ZMQ_EVENTS, &events, &size) < 0 ||
-                        (events & wanted) != 0 || zeromq->trouble != NULL;
+                        (events & wanted) != 0 || zeromq->error != NULL;
 }
 
 static void zeromq_check_connect(struct transport *transport)
@@ -146,8 +146,8 @@ static void zeromq_check_connect(struct transport *transport)
 
     read_monitor(zeromq);
     update_busy(zeromq);
-    if (zeromq->trouble != NULL)
-        transport_end(transport, zeromq->trouble);
+    if (zeromq->error != NULL)
+        transport_end(transport, zeromq->error);
 }
 
 static void zeromq_write(struct transport *transport)
@@ -156,10 +156,10 @@ static void zeromq_write(struct transport *transport)
     struct span rest = buf_span(&transport->out);
     struct span message;
 
-    while (zeromq->trouble == NULL && read_value(&rest, &message)) {
+    while (zeromq->error == NULL && read_value(&rest, &message)) {
         if (zmq_send(zeromq->dealer, message.data, message.size, ZMQ_DONTWAIT) < 0) {
             if (errno != EAGAIN && errno != EINTR)
-                zeromq->trouble = zmq_strerror(errno);
+                zeromq->error = zmq_strerror(errno);
             break;
         }
         transport->written += message.size;
@@ -178,12 +178,12 @@ static bool read_frame(struct zeromq *zeromq, transport_handler *handler, void *
     bool received = zmq_msg_recv(&frame, zeromq->dealer, ZMQ_DONTWAIT) >= 0;
     if (received && !zmq_msg_more(&frame)) {
         struct span message = {zmq_msg_data(&frame), zmq_msg_size(&frame)};
-        enum scan_result verdict = scan_whole(message, 0);
+        enum scan_result result = scan_whole(message, 0);
 
-        if (verdict == SCAN_DONE)
+        if (result == SCAN_DONE)
             handler(owner, message);
         else
-            transport_end_unreadable(&zeromq->base, verdict);
+            transport_end_unreadable(&zeromq->base, result);
     }
     (void)zmq_msg_close(&frame);
     return received;
@@ -197,8 +197,8 @@ static void zeromq_read(struct transport *transport, transport_handler *handler,
     read_monitor(zeromq);
     while (count < READ_BATCH && !transport->ended && read_frame(zeromq, handler, owner))
         count++;
-    if (count < READ_BATCH && zeromq->trouble != NULL)
-        transport_end(transport, zeromq->trouble);
+    if (count < READ_BATCH && zeromq->error != NULL)
+        transport_end(transport, zeromq->error);
     update_busy(zeromq);
 }
 

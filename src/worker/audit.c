@@ -179,13 +179,12 @@ static bool describe_fd(struct buf *out, const struct audit_item *item)
     return true;
 }
 
-static bool describe_thread(struct buf *out, const struct audit_item *item,
-                            int64_t patient_until_ns)
+static bool describe_thread(struct buf *out, const struct audit_item *item, int64_t grace_end_ns)
 {
     struct proc_stat thread;
 
     while (proc_stat((pid_t)item->number, &thread)) {
-        if (clock_now_ns() >= patient_until_ns) {
+        if (clock_now_ns() >= grace_end_ns) {
             buf_printf(out, "thread %ld \"%s\"", item->number, thread.name);
             return true;
         }
@@ -206,7 +205,7 @@ static void append_origin(struct buf *out, const struct audit_item *item)
 
 void audit_describe(struct buf *out, const struct audit_list *list)
 {
-    int64_t patient_until_ns = clock_now_ns() + THREAD_GRACE_NS;
+    int64_t grace_end_ns = clock_now_ns() + THREAD_GRACE_NS;
     struct buf phrase = {0};
     size_t found = 0;
 
@@ -214,7 +213,7 @@ void audit_describe(struct buf *out, const struct audit_list *list)
         const struct audit_item *item = &list->items[i];
 
         buf_clear(&phrase);
-        if (!(item->kind == AUDIT_THREAD ? describe_thread(&phrase, item, patient_until_ns)
+        if (!(item->kind == AUDIT_THREAD ? describe_thread(&phrase, item, grace_end_ns)
                                          : describe_fd(&phrase, item)) ||
             ++found > NAMED_MAX)
             continue;

@@ -145,7 +145,7 @@ static struct item *keep(struct subscription *subscription, struct mw_event *eve
     return item;
 }
 
-static void miss(struct subscription *subscription, uint64_t count)
+static void note_missed(struct subscription *subscription, uint64_t count)
 {
     struct item *last = TAILQ_LAST(&subscription->kept, items);
 
@@ -163,7 +163,7 @@ static void receive(struct subscription *subscription, const char *tag, struct s
     if (event != NULL)
         keep(subscription, event, strlen(tag) + data.size);
     else
-        miss(subscription, 1);
+        note_missed(subscription, 1);
 }
 
 static void distribute(const char *tag, struct span data)
@@ -206,7 +206,7 @@ void events_note_missed(uint64_t count)
     struct subscription *subscription;
 
     TAILQ_FOREACH (subscription, &subscriptions, in_all)
-        miss(subscription, count);
+        note_missed(subscription, count);
 }
 
 static void note_refusal(uint64_t id, const struct mw_answer *answer)
@@ -306,7 +306,7 @@ enum mw_code mw_unsubscribe(uint64_t id)
     return found ? MW_OK : refuse(MW_NOT_FOUND, "%s: there is no such subscription", __func__);
 }
 
-static bool has_news(void *context)
+static bool has_event(void *context)
 {
     const struct subscription *subscription = context;
 
@@ -320,7 +320,7 @@ static enum mw_code next_event(struct mw_request *handle, struct subscription *s
         return refuse(MW_NOT_FOUND, "mw_next_event needs a subscription that has no callback");
 
     enum mw_code code = wait_for(&(struct wait){
-        .is_over = has_news,
+        .is_over = has_event,
         .context = subscription,
         .deadline_ns = wait_deadline_ns(request_find(handle), timeout_ms),
         .request = handle,

@@ -99,7 +99,7 @@ enum mw_code mw_progress(struct mw_request *handle, msgpack_object data)
     return code;
 }
 
-static const char *description_fault(const struct mw_description *description)
+static const char *description_problem(const struct mw_description *description)
 {
     if (description->label != NULL && !name_is_valid(description->label, LABEL_MAX))
         return "a label must be 1 to 63 bytes of UTF-8";
@@ -148,12 +148,12 @@ static bool description_is_settled(void *handle)
 enum mw_code mw_describe(struct mw_request *handle, const struct mw_description *description)
 {
     struct mw_description copy;
-    const char *fault = VERSIONED_COPY(&copy, description);
+    const char *problem = VERSIONED_COPY(&copy, description);
 
-    if (fault == NULL)
-        fault = description_fault(&copy);
-    if (fault != NULL)
-        return refuse(MW_BAD_REQUEST, "%s: %s", __func__, fault);
+    if (problem == NULL)
+        problem = description_problem(&copy);
+    if (problem != NULL)
+        return refuse(MW_BAD_REQUEST, "%s: %s", __func__, problem);
 
     struct request *request = request_lock(handle, __func__, MAY_BLOCK);
     if (request == NULL)

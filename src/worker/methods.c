@@ -27,10 +27,10 @@ const struct mw_method *methods_find(struct span name)
     return last != NULL ? &last->method : NULL;
 }
 
-static bool is_acceptable(const struct mw_method *method, const char *fault)
+static bool is_acceptable(const struct mw_method *method, const char *problem)
 {
-    if (fault != NULL)
-        mw_boot_error("cannot read a method: %s", fault);
+    if (problem != NULL)
+        mw_boot_error("cannot read a method: %s", problem);
     else if (!name_is_valid(method->name, METHOD_NAME_MAX))
         mw_boot_error("a method's name must be 1 to %d bytes of UTF-8", METHOD_NAME_MAX);
     else if (method->handler == NULL)
@@ -48,9 +48,9 @@ static bool is_acceptable(const struct mw_method *method, const char *fault)
 bool mw_add_method(const struct mw_method *method, size_t size)
 {
     struct mw_method declared;
-    const char *fault = versioned_copy(&declared, sizeof(declared), method, size);
+    const char *problem = versioned_copy(&declared, sizeof(declared), method, size);
 
-    if (!modules_admit(__func__) || !is_acceptable(&declared, fault))
+    if (!modules_admit(__func__) || !is_acceptable(&declared, problem))
         return false;
 
     struct entry *entry = xcalloc(1, sizeof(*entry));

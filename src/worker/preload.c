@@ -19,12 +19,12 @@
 
 static struct audit_list files; /* that each worker opens again */
 static struct audit_list threads;
-static _Thread_local bool rehearsing;
+static _Thread_local bool in_trial_fork;
 
 /* Registered before the code's own handlers, so it runs after them. */
 static void before_fork(void)
 {
-    if (rehearsing)
+    if (in_trial_fork)
         audit_find(&threads, AUDIT_THREAD);
 }
 
@@ -45,12 +45,12 @@ static void describe_threads(struct buf *found)
         return;
     audit_release(&threads);
     runtime_step("trying a fork");
-    rehearsing = true;
+    in_trial_fork = true;
 
     pid_t child = process_fork();
     if (child == 0)
         _exit(EXIT_SUCCESS);
-    rehearsing = false;
+    in_trial_fork = false;
     if (child < 0)
         mw_boot_error("cannot fork: %s", strerror(errno));
     else

@@ -23,7 +23,7 @@
 
 /* To the OOM killer a worker looks half of all memory larger than it is, and so larger than the
  * router or the supervisor. Among workers, the largest still goes first. */
-#define OOM_HANDICAP 500
+#define OOM_SCORE_RAISE 500
 #define OOM_SCORE_MAX 1000
 
 /* The first three are the supervisor's to act on; a broken pipe is an error code. */
@@ -135,7 +135,7 @@ bool process_become_worker(pid_t middle)
         return false;
     }
     if (!brief.service)
-        write_oom_score(MIN(inherited_oom_score + OOM_HANDICAP, OOM_SCORE_MAX));
+        write_oom_score(MIN(inherited_oom_score + OOM_SCORE_RAISE, OOM_SCORE_MAX));
     return true;
 }
 

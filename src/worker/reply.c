@@ -153,11 +153,11 @@ static enum mw_code fail(struct mw_request *handle, const char *function,
 enum mw_code mw_fail_with(struct mw_request *request, const struct mw_failure *failure)
 {
     struct mw_failure copy;
-    const char *fault = VERSIONED_COPY(&copy, failure);
+    const char *problem = VERSIONED_COPY(&copy, failure);
 
-    if (fault == NULL)
+    if (problem == NULL)
         return fail(request, __func__, &copy);
-    refuse(MW_BAD_REQUEST, "%s: %s", __func__, fault);
+    refuse(MW_BAD_REQUEST, "%s: %s", __func__, problem);
 
     enum mw_code code = mw_fail(request, "bad_result", "%s", mw_last_error());
     return code == MW_OK ? MW_BAD_REQUEST : code;

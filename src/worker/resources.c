@@ -36,10 +36,10 @@ static struct resource *find(const char *name)
     return NULL;
 }
 
-static bool is_acceptable(const struct mw_resource *resource, const char *fault)
+static bool is_acceptable(const struct mw_resource *resource, const char *problem)
 {
-    if (fault != NULL)
-        mw_boot_error("cannot read a resource: %s", fault);
+    if (problem != NULL)
+        mw_boot_error("cannot read a resource: %s", problem);
     else if (!name_is_valid(resource->name, RESOURCE_NAME_MAX))
         mw_boot_error("a resource's name must be 1 to %d bytes of UTF-8", RESOURCE_NAME_MAX);
     else if (resource->open == NULL)
@@ -54,9 +54,9 @@ static bool is_acceptable(const struct mw_resource *resource, const char *fault)
 bool mw_add_resource(const struct mw_resource *resource, size_t size)
 {
     struct mw_resource copy;
-    const char *fault = versioned_copy(&copy, sizeof(copy), resource, size);
+    const char *problem = versioned_copy(&copy, sizeof(copy), resource, size);
 
-    if (!modules_admit(__func__) || !is_acceptable(&copy, fault))
+    if (!modules_admit(__func__) || !is_acceptable(&copy, problem))
         return false;
 
     struct resource *added = xcalloc(1, sizeof(*added));

@@ -9,8 +9,8 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "connection.h"
 #include "payload.h"
-#include "talk.h"
 
 #define WARM_UP_NS (200 * MILLISECOND)
 
@@ -29,10 +29,10 @@ struct slot {
 struct load {
     char **settings;
     const char *method;
-    struct talk *talks;
-    size_t talk_count;
+    struct connection *connections;
+    size_t connection_count;
     size_t busy_count; /* the first of them, which carry the requests */
-    size_t next_talk;
+    size_t next_connection;
     int epoll_fd;
     char *payload;
     size_t size;
@@ -88,18 +88,18 @@ static struct payload_head check_payload(const struct load *load, struct span pa
 static void send_request(struct load *load, size_t index, uint32_t work_us)
 {
     struct slot *slot = &load->slots[index];
-    struct talk *talk = &load->talks[load->next_talk++ % load->busy_count];
+    struct connection *conn = &load->connections[load->next_connection++ % load->busy_count];
 
     if (slot->head.number != 0)
         errx(1, "the server is too far behind");
     *slot = (struct slot){{++load->sent, (uint32_t)index, work_us}, load->now_ns};
     load->in_flight++;
-    talk_request(talk, load->method, payload_with(load, &slot->head));
+    connection_request(conn, load->method, payload_with(load, &slot->head));
     if (load->busy_count > 1)
-        talk_flush(talk);
+        connection_flush(conn);
 }
 
-static void take_answer(void *context, UNUSED struct talk *talk, struct span payload)
+static void take_answer(void *context, UNUSED struct connection *conn, struct span payload)
 {
     struct load *load = context;
     const struct payload_head head = check_payload(load, payload);
@@ -119,18 +119,18 @@ static void take_answer(void *context, UNUSED struct talk *talk, struct span pay
         send_request(load, head.slot, load->work_us);
 }
 
-static void receive(struct load *load, int timeout_ms, talk_handler *handler)
+static void receive(struct load *load, int timeout_ms, connection_handler *handler)
 {
     struct epoll_event ready[64];
 
-    talk_flush(&load->talks[0]);
-    if (load->talk_count == 1) {
-        talk_receive(&load->talks[0], timeout_ms, handler, load);
+    connection_flush(&load->connections[0]);
+    if (load->connection_count == 1) {
+        connection_receive(&load->connections[0], timeout_ms, handler, load);
     } else {
         int count = epoll_wait(load->epoll_fd, ready, COUNT_OF(ready), timeout_ms);
 
         for (int i = 0; i < count; i++)
-            talk_receive(ready[i].data.ptr, 0, handler, load);
+            connection_receive(ready[i].data.ptr, 0, handler, load);
     }
     load->now_ns = clock_now_ns();
     if (load->now_ns > load->end_ns + PATIENCE_MS * MILLISECOND)
@@ -166,11 +166,11 @@ static void run_mixed(struct load *load)
     }
 }
 
-static void take_event(void *context, struct talk *talk, struct span payload)
+static void take_event(void *context, struct connection *conn, struct span payload)
 {
     struct load *load = context;
 
-    if (check_payload(load, payload).number != ++load->received[talk - load->talks])
+    if (check_payload(load, payload).number != ++load->received[conn - load->connections])
         errx(1, "an event is missing or out of order");
     load->counted += load->now_ns >= load->begin_ns && load->now_ns < load->end_ns;
 }
@@ -180,29 +180,32 @@ static void run_fanout(struct load *load)
 {
     uint64_t slowest = 0;
 
-    load->received = xcalloc(load->talk_count, sizeof(uint64_t));
-    for (size_t i = 1; i < load->talk_count; i++)
-        talk_subscribe(&load->talks[i]);
+    load->received = xcalloc(load->connection_count, sizeof(uint64_t));
+    for (size_t i = 1; i < load->connection_count; i++)
+        connection_subscribe(&load->connections[i]);
     while (load->now_ns < load->end_ns || slowest < load->sent) {
         while (load->now_ns < load->end_ns && load->sent < slowest + EVENT_WINDOW)
-            talk_publish(&load->talks[0], payload_with(load, &(struct payload_head){++load->sent}));
+            connection_publish(&load->connections[0],
+                               payload_with(load, &(struct payload_head){++load->sent}));
         receive(load, PATIENCE_MS, take_event);
         slowest = UINT64_MAX;
-        for (size_t i = 1; i < load->talk_count; i++)
+        for (size_t i = 1; i < load->connection_count; i++)
             slowest = MIN(slowest, load->received[i]);
     }
 }
 
 static void connect_all(struct load *load, enum protocol protocol, int port)
 {
-    load->talk_count = setting(load, "connections", "1");
-    load->busy_count = load->talk_count - setting(load, "idle", "0");
-    load->talks = xcalloc(load->talk_count, sizeof(struct talk));
+    load->connection_count = setting(load, "connections", "1");
+    load->busy_count = load->connection_count - setting(load, "idle", "0");
+    load->connections = xcalloc(load->connection_count, sizeof(struct connection));
     load->epoll_fd = epoll_create1(0);
-    for (struct talk *talk = load->talks; talk < load->talks + load->talk_count; talk++) {
-        talk_open(talk, protocol, port);
-        if (load->talk_count > 1 && epoll_ctl(load->epoll_fd, EPOLL_CTL_ADD, talk->fd,
-                                              &(struct epoll_event){EPOLLIN, {.ptr = talk}}) != 0)
+    for (struct connection *conn = load->connections;
+         conn < load->connections + load->connection_count; conn++) {
+        connection_open(conn, protocol, port);
+        if (load->connection_count > 1 &&
+            epoll_ctl(load->epoll_fd, EPOLL_CTL_ADD, conn->fd,
+                      &(struct epoll_event){EPOLLIN, {.ptr = conn}}) != 0)
             err(1, "epoll_ctl");
     }
 }

@@ -1,10 +1,10 @@
 # The benchmarks. `make bench` installs the peers, builds the load generator and runs every suite,
 # or those named in SUITES.
-BENCH_TOOLS = stress/bench/endure stress/bench/load stress/bench/peer
+BENCH_TOOLS = stress/bench/client_leaks stress/bench/load stress/bench/peer
 EXTRA_PROGRAMS += $(BENCH_TOOLS)
-stress_bench_endure_SOURCES = stress/bench/endure.c
-stress_bench_endure_LDADD = libclient.la libwire.la libbase.la
-stress_bench_load_SOURCES = stress/bench/load.c stress/bench/talk.c
+stress_bench_client_leaks_SOURCES = stress/bench/client_leaks.c
+stress_bench_client_leaks_LDADD = libclient.la libwire.la libbase.la
+stress_bench_load_SOURCES = stress/bench/load.c stress/bench/connection.c
 stress_bench_load_LDADD = libwire.la libbase.la $(ZMQ_LIBS)
 stress_bench_peer_SOURCES = stress/bench/peer.c
 stress_bench_peer_LDADD = $(ZMQ_LIBS) -lnats

@@ -3,10 +3,10 @@
 #include <mwpool/client.h>
 #include <poll.h>
 
-#include "../figures.h"
 #include "../scenario.h"
+#include "../stats.h"
 #include "../traffic.h"
-#include "../verdict.h"
+#include "../violations.h"
 #include "base/fd.h"
 
 #define CONNECT_PATIENCE (5 * SECOND)
@@ -14,13 +14,13 @@
 static struct method method;
 static struct endpoint_address server_address;
 
-static void choose(struct order *order, const struct lane *lane UNUSED)
+static void choose(struct request_spec *spec, const struct connection *conn UNUSED)
 {
-    *order = (struct order){&method, .deadline_ns = run.options.timeout_ns};
+    *spec = (struct request_spec){&method, .deadline_ns = run.options.timeout_ns};
 }
 
 /* 0 if something listens there, or else an errno. */
-static int knock(const struct endpoint_address *address)
+static int try_connect(const struct endpoint_address *address)
 {
     int fd = socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     int cause = 0;
@@ -46,7 +46,7 @@ static struct endpoint_address find_server(void)
     if (!endpoint_resolve(&run.options.endpoint, &addresses, &why))
         run_abort(STATUS_NO_SERVER, "%s", why.text);
     for (size_t i = 0; i < addresses.count; i++) {
-        cause = knock(&addresses.items[i]);
+        cause = try_connect(&addresses.items[i]);
         if (cause == 0)
             return addresses.items[i];
     }
@@ -85,9 +85,9 @@ static void tick(void)
         return;
     losses_seen = traffic_losses();
 
-    const int cause = knock(&server_address);
+    const int cause = try_connect(&server_address);
     if (cause == ECONNREFUSED || cause == ENOENT)
-        verdict_add(VIOLATION_SERVER, NULL, "the server has gone: %s", strerror(cause));
+        violations_add(VIOLATION_SERVER, NULL, "the server has gone: %s", strerror(cause));
 }
 
 static void drive(void)
@@ -96,7 +96,7 @@ static void drive(void)
     server_address = find_server();
     if (endpoint_is_zmq(&run.options.endpoint))
         check_handshake();
-    traffic_aim(&(struct target){run.options.endpoint, server_address});
+    traffic_set_target(&(struct target){run.options.endpoint, server_address});
     traffic_open();
     run.started_ns = run.now_ns;
     run_traffic();

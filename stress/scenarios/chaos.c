@@ -1,10 +1,10 @@
 /* chaos.c: ordinary requests among every fault, while processes are killed and stopped. */
 #include <signal.h>
 
-#include "../figures.h"
-#include "../havoc.h"
+#include "../faults.h"
 #include "../mix.h"
 #include "../scenario.h"
+#include "../stats.h"
 #include "../traffic.h"
 
 #define WORKER_GAP (200 * MILLISECOND)
@@ -14,18 +14,18 @@ enum {
     FAULT_GAP = 900 /* requests */
 };
 
-struct blow {
-    bool (*strike)(int signal_number);
+struct scheduled_fault {
+    bool (*inject)(int signal_number);
     int signal_number;
     double progress;
 };
 
 /* The router is left alone in the second half, so that its growth can be seen. */
-static const struct blow blows[] = {
-    {havoc_router, SIGKILL, 0.1},
-    {havoc_router, SIGSTOP, 0.25},
-    {havoc_template, SIGKILL, 0.6},
-    {havoc_template, SIGSTOP, 0.8},
+static const struct scheduled_fault schedule[] = {
+    {faults_signal_router, SIGKILL, 0.1},
+    {faults_signal_router, SIGSTOP, 0.25},
+    {faults_signal_template, SIGKILL, 0.6},
+    {faults_signal_template, SIGSTOP, 0.8},
 };
 
 static void configure(json_t *server UNUSED, json_t *pool)
@@ -36,34 +36,34 @@ static void configure(json_t *server UNUSED, json_t *pool)
     json_object_set_new(pool, "max_memory", json_string("64M"));
 }
 
-static void choose(struct order *order, const struct lane *lane UNUSED)
+static void choose(struct request_spec *spec, const struct connection *conn UNUSED)
 {
-    if (!mix_fault(order, FAULT_GAP))
-        mix_ordinary(order);
+    if (!mix_fault(spec, FAULT_GAP))
+        mix_ordinary(spec);
 }
 
 static int any_signal(uint32_t kills_for_each_stop)
 {
-    return dice_roll(&run.event_dice, kills_for_each_stop + 1) == 0 ? SIGSTOP : SIGKILL;
+    return rng_below(&run.event_rng, kills_for_each_stop + 1) == 0 ? SIGSTOP : SIGKILL;
 }
 
-/* Each blow waits until the pool has served since the last, or it would be a crash loop. */
-static void strike_the_great(void)
+/* Each signal waits until the pool has served since the last, or it would be a crash loop. */
+static void signal_router_or_template(void)
 {
     static size_t next;
-    static int64_t struck_ns, template_due_ns = NEVER;
-    bool has_struck = false;
+    static int64_t injected_ns, template_due_ns = NEVER;
+    bool has_injected = false;
 
-    if (figures.last_served_ns <= struck_ns || run.outage_ns == NEVER)
+    if (stats.last_served_ns <= injected_ns || run.outage_ns == NEVER)
         return;
-    if (next < COUNT_OF(blows) && run_progress() >= blows[next].progress) {
-        has_struck = blows[next].strike(blows[next].signal_number);
-        next += has_struck;
+    if (next < COUNT_OF(schedule) && run_progress() >= schedule[next].progress) {
+        has_injected = schedule[next].inject(schedule[next].signal_number);
+        next += has_injected;
     } else if (run.now_ns >= template_due_ns) {
-        has_struck = havoc_template(any_signal(3));
+        has_injected = faults_signal_template(any_signal(3));
     }
-    if (has_struck) {
-        struck_ns = run.now_ns;
+    if (has_injected) {
+        injected_ns = run.now_ns;
         template_due_ns = run_soon(TEMPLATE_GAP);
     }
 }
@@ -74,11 +74,11 @@ static void tick(void)
     static unsigned turn;
 
     traffic_cancel_any();
-    if (run.now_ns >= worker_due_ns && havoc_worker(turn % 8 == 1 ? SIGSTOP : SIGKILL)) {
+    if (run.now_ns >= worker_due_ns && faults_signal_worker(turn % 8 == 1 ? SIGSTOP : SIGKILL)) {
         worker_due_ns = run_soon(WORKER_GAP);
         turn++;
     }
-    strike_the_great();
+    signal_router_or_template();
 }
 
 const struct scenario scenario_chaos = {

@@ -1,7 +1,7 @@
 /* fork.c: handlers that fork, in workers that are themselves forked again and again. */
 #include <signal.h>
 
-#include "../havoc.h"
+#include "../faults.h"
 #include "../mix.h"
 #include "../scenario.h"
 
@@ -13,21 +13,21 @@ static void configure(json_t *server UNUSED, json_t *pool)
     json_object_set_new(pool, "strict_fork", json_true());
 }
 
-static void choose(struct order *order, const struct lane *lane UNUSED)
+static void choose(struct request_spec *spec, const struct connection *conn UNUSED)
 {
-    if (dice_roll(&run.request_dice, 20) != 0) {
-        mix_ordinary(order);
+    if (rng_below(&run.request_rng, 20) != 0) {
+        mix_ordinary(spec);
         return;
     }
-    order->method = &method_fork;
-    order->argument = dice_roll(&run.request_dice, FORK_DETACH + 1);
+    spec->method = &method_fork;
+    spec->argument = rng_below(&run.request_rng, FORK_DETACH + 1);
 }
 
 static void tick(void)
 {
     static int64_t due_ns;
 
-    if (run.now_ns >= due_ns && havoc_worker(SIGKILL))
+    if (run.now_ns >= due_ns && faults_signal_worker(SIGKILL))
         due_ns = run_soon(KILL_GAP);
 }
 

@@ -5,11 +5,11 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "../family.h"
-#include "../figures.h"
+#include "../descendants.h"
 #include "../scenario.h"
 #include "../server.h"
-#include "../verdict.h"
+#include "../stats.h"
+#include "../violations.h"
 #include "build_config.h"
 #include "wire/answer.h"
 #include "wire/pack.h"
@@ -19,7 +19,7 @@
 #define PATIENCE (30 * SECOND)  /* for the next job to end */
 
 enum {
-    TRACKS = 64,
+    SLOTS = 64,
     WORK_MICROSECONDS_MAX = 500,
     COUNTED_MAX = 1000000, /* with more, retention may have dropped some */
 };
@@ -32,8 +32,8 @@ static const struct kind {
              {"stress.defer", false},
              {"stress.defer_again", true}};
 
-/* One job after another: submit, wait, judge. What a kill cuts off is asked again. */
-struct track {
+/* One job after another: submit, wait, check. What a kill cuts off is asked again. */
+struct slot {
     uint64_t serial; /* 0 between jobs */
     uint32_t microseconds;
     int64_t begun_ns;
@@ -41,7 +41,7 @@ struct track {
     bool asking;
 };
 
-static struct track tracks[TRACKS];
+static struct slot slots[SLOTS];
 static struct mw_client *client;
 static uint64_t kills, blocking_in_doubt;
 static int64_t ended_ns; /* the last job */
@@ -59,104 +59,104 @@ static unsigned runs_of(uint64_t serial)
 static void check_runs(uint64_t serial)
 {
     if (!kind_of(serial)->idempotent && runs_of(serial) > 1)
-        verdict_add(VIOLATION_RAN_TWICE, NULL, "job %" PRIu64 " (%s) ran %u times", serial,
-                    kind_of(serial)->method, runs_of(serial));
+        violations_add(VIOLATION_RAN_TWICE, NULL, "job %" PRIu64 " (%s) ran %u times", serial,
+                       kind_of(serial)->method, runs_of(serial));
 }
 
-static void begin_job(struct track *track)
+static void begin_job(struct slot *slot)
 {
-    *track = (struct track){++figures.sent, dice_roll(&run.request_dice, WORK_MICROSECONDS_MAX),
-                            run.now_ns};
-    if (track->serial > WITNESS_SLOTS)
-        check_runs(track->serial - WITNESS_SLOTS);
-    *witness_slot(run.witness, track->serial) = (struct witness_slot){.serial = track->serial};
+    *slot =
+        (struct slot){++stats.sent, rng_below(&run.request_rng, WORK_MICROSECONDS_MAX), run.now_ns};
+    if (slot->serial > WITNESS_SLOTS)
+        check_runs(slot->serial - WITNESS_SLOTS);
+    *witness_slot(run.witness, slot->serial) = (struct witness_slot){.serial = slot->serial};
 }
 
-static void count(const struct track *track, struct span error)
+static void count(const struct slot *slot, struct span error)
 {
-    static const struct method ordinary = {.nature = NATURE_ORDINARY};
-    const struct entry entry = {
-        .order.method = &ordinary, .sent_ns = track->begun_ns, .intended_ns = track->begun_ns};
+    static const struct method ordinary = {.fault = FAULT_NONE};
+    const struct request request = {
+        .spec.method = &ordinary, .sent_ns = slot->begun_ns, .intended_ns = slot->begun_ns};
     struct mw_answer *failure = error.size > 0 ? answer_create(error, (struct span){0}) : NULL;
 
-    figures_add_answer(&entry, failure);
+    stats_add_answer(&request, failure);
     mw_answer_free(failure);
 }
 
-static void judge(const struct track *track, struct span job)
+static void check_outcome(const struct slot *slot, struct span job)
 {
-    const uint64_t serial = track->serial;
+    const uint64_t serial = slot->serial;
     struct span result = {0}, error = {0}, code = {0};
     uint64_t echoed = 0;
     uint32_t length = 0;
 
     check_runs(serial);
     if (read_member(job, "result", &result) && read_array(&result, &length)) {
-        count(track, error);
+        count(slot, error);
         if (!read_uint(&result, &echoed) || echoed != serial || runs_of(serial) == 0)
-            verdict_add(VIOLATION_WRONG, NULL, "job %" PRIu64 " has a result that is not its own",
-                        serial);
+            violations_add(VIOLATION_WRONG, NULL,
+                           "job %" PRIu64 " has a result that is not its own", serial);
         return;
     }
     (void)read_member(job, "error", &error);
-    count(track, error);
+    count(slot, error);
     blocking_in_doubt += kind_of(serial) == &kinds[0];
     if (!read_member(error, "code", &error) || !read_str(&error, &code) ||
         !span_is(code, "worker_lost") || kind_of(serial)->idempotent)
-        verdict_add(VIOLATION_UNEXPLAINED, NULL, "job %" PRIu64 " (%s) failed with \"%.*s\"",
-                    serial, kind_of(serial)->method, (int)code.size, code.data);
+        violations_add(VIOLATION_UNEXPLAINED, NULL, "job %" PRIu64 " (%s) failed with \"%.*s\"",
+                       serial, kind_of(serial)->method, (int)code.size, code.data);
     else if (blocking_in_doubt > kills * run.options.workers)
-        verdict_add(VIOLATION_UNEXPLAINED, NULL, "more jobs are in doubt than the pool had slots");
+        violations_add(VIOLATION_UNEXPLAINED, NULL,
+                       "more jobs are in doubt than the pool had slots");
 }
 
 static void on_answer(void *context, const struct mw_answer *answer)
 {
-    struct track *track = context;
+    struct slot *slot = context;
     const enum mw_code code = mw_answer_code(answer);
     struct span job = {0};
 
-    track->asking = false;
+    slot->asking = false;
     job.data = mw_answer_result_bytes(answer, &job.size);
-    if (code == MW_OK && !track->acknowledged) {
-        track->acknowledged = true;
+    if (code == MW_OK && !slot->acknowledged) {
+        slot->acknowledged = true;
     } else if (code == MW_OK) {
-        judge(track, job);
-        track->serial = 0;
+        check_outcome(slot, job);
+        slot->serial = 0;
         ended_ns = clock_now_ns();
     } else if (run.stop_ns == NEVER || (code != MW_DISCONNECTED && code != MW_CANCELLED)) {
-        verdict_add(code == MW_NOT_FOUND ? VIOLATION_LOST_JOB : VIOLATION_UNEXPLAINED, NULL,
-                    "job %" PRIu64 ": %s", track->serial, mw_answer_message(answer));
+        violations_add(code == MW_NOT_FOUND ? VIOLATION_LOST_JOB : VIOLATION_UNEXPLAINED, NULL,
+                       "job %" PRIu64 ": %s", slot->serial, mw_answer_message(answer));
     }
 }
 
-static void pack_submit(struct buf *out, const struct track *track, const char *id)
+static void pack_submit(struct buf *out, const struct slot *slot, const char *id)
 {
     pack_array(out, 3);
-    pack_text(out, kind_of(track->serial)->method);
+    pack_text(out, kind_of(slot->serial)->method);
     pack_array(out, 4);
-    pack_uint(out, track->microseconds);
-    pack_uint(out, track->serial);
+    pack_uint(out, slot->microseconds);
+    pack_uint(out, slot->serial);
     pack_uint(out, 0);
     pack_text(out, "");
     pack_map(out, 1);
     pack_key_text(out, "id", id);
 }
 
-static void ask(struct track *track)
+static void ask(struct slot *slot)
 {
     struct buf params = {0};
     char id[32];
 
-    (void)snprintf(id, sizeof(id), "%" PRIu64, track->serial);
-    if (track->acknowledged) {
+    (void)snprintf(id, sizeof(id), "%" PRIu64, slot->serial);
+    if (slot->acknowledged) {
         pack_array(&params, 1);
         pack_text(&params, id);
     } else {
-        pack_submit(&params, track, id);
+        pack_submit(&params, slot, id);
     }
-    track->asking =
-        mw_client_start(client, track->acknowledged ? "job.wait" : "job.submit", params.data,
-                        params.size, NULL, on_answer, track, NULL) == MW_OK;
+    slot->asking = mw_client_start(client, slot->acknowledged ? "job.wait" : "job.submit",
+                                   params.data, params.size, NULL, on_answer, slot, NULL) == MW_OK;
     buf_release(&params);
 }
 
@@ -165,17 +165,18 @@ static bool turn(bool begins_jobs)
 {
     bool busy = false;
 
-    for (struct track *track = tracks; track < tracks + TRACKS; track++) {
-        if (track->serial == 0 && begins_jobs && !run_is_over())
-            begin_job(track);
-        if (track->serial != 0 && !track->asking)
-            ask(track);
-        busy |= track->serial != 0;
+    for (struct slot *slot = slots; slot < slots + SLOTS; slot++) {
+        if (slot->serial == 0 && begins_jobs && !run_is_over())
+            begin_job(slot);
+        if (slot->serial != 0 && !slot->asking)
+            ask(slot);
+        busy |= slot->serial != 0;
     }
     run_turn();
     if (run.now_ns - ended_ns > PATIENCE)
-        verdict_add(VIOLATION_MISSING, NULL, "no job has ended for %d s", (int)(PATIENCE / SECOND));
-    return busy && verdict_count() == 0;
+        violations_add(VIOLATION_MISSING, NULL, "no job has ended for %d s",
+                       (int)(PATIENCE / SECOND));
+    return busy && violations_count() == 0;
 }
 
 static bool start(void)
@@ -194,8 +195,8 @@ static void stop(int signal_number)
 {
     server_stop(signal_number);
     if (signal_number == SIGKILL) {
-        family_kill_all();
-        figures_add_fault("everything killed");
+        descendants_kill_all();
+        stats_add_fault("everything killed");
         kills++;
     }
     mw_client_close(client);
@@ -207,7 +208,7 @@ static void stop(int signal_number)
 static void load_for_a_while(void)
 {
     const int64_t began_ns = ended_ns;
-    const bool at_once = dice_roll(&run.event_dice, 8) == 0;
+    const bool at_once = rng_below(&run.event_rng, 8) == 0;
 
     while (!at_once && ended_ns == began_ns && turn(true))
         continue;
@@ -226,14 +227,13 @@ static void audit(void)
     if (read_member(counts, "done", &value) && read_uint(&value, &done) &&
         read_member(counts, "failed", &value))
         (void)read_uint(&value, &failed);
-    if (figures.sent <= COUNTED_MAX && (done != figures.succeeded || failed != figures.failed))
-        verdict_add(VIOLATION_LOST_JOB, NULL,
-                    "the store has %" PRIu64 " jobs done and %" PRIu64 " failed, not %" PRIu64
-                    " and %" PRIu64,
-                    done, failed, figures.succeeded, figures.failed);
+    if (stats.sent <= COUNTED_MAX && (done != stats.succeeded || failed != stats.failed))
+        violations_add(VIOLATION_LOST_JOB, NULL,
+                       "the store has %" PRIu64 " jobs done and %" PRIu64 " failed, not %" PRIu64
+                       " and %" PRIu64,
+                       done, failed, stats.succeeded, stats.failed);
     mw_answer_free(answer);
-    for (uint64_t serial = figures.sent; serial > 0 && figures.sent - serial < WITNESS_SLOTS;
-         serial--)
+    for (uint64_t serial = stats.sent; serial > 0 && stats.sent - serial < WITNESS_SLOTS; serial--)
         check_runs(serial);
 }
 
@@ -242,14 +242,14 @@ static void drive(void)
 #ifndef HAVE_SQLITE
     run_abort(STATUS_USAGE, "this build has no job store: it was configured without SQLite");
 #endif
-    run.options.concurrency = TRACKS; /* for the report */
+    run.options.concurrency = SLOTS; /* for the report */
     while (start() && (kills == 0 || !run_is_over())) {
         load_for_a_while();
         stop(SIGKILL);
     }
     while (client != NULL && turn(false))
         continue;
-    if (client != NULL && verdict_count() == 0)
+    if (client != NULL && violations_count() == 0)
         audit();
     stop(SIGTERM);
 }

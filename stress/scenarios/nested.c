@@ -1,7 +1,7 @@
 /* nested.c: chains of blocking and deferred calls within one pool, whose workers come and go. */
 #include <signal.h>
 
-#include "../havoc.h"
+#include "../faults.h"
 #include "../mix.h"
 #include "../scenario.h"
 #include "../traffic.h"
@@ -17,14 +17,14 @@ static void configure(json_t *server UNUSED, json_t *pool)
     json_object_set_new(pool, "max_requests", json_integer(5000));
 }
 
-static void choose(struct order *order, const struct lane *lane UNUSED)
+static void choose(struct request_spec *spec, const struct connection *conn UNUSED)
 {
-    if (mix_fault(order, FAULT_GAP))
+    if (mix_fault(spec, FAULT_GAP))
         return;
-    if (dice_roll(&run.request_dice, 4) == 0)
-        mix_nested(order);
+    if (rng_below(&run.request_rng, 4) == 0)
+        mix_nested(spec);
     else
-        mix_ordinary(order);
+        mix_ordinary(spec);
 }
 
 /* No STOP: a caller that waits on a stopped worker would rightly time out, with all that it holds.
@@ -34,7 +34,7 @@ static void tick(void)
     static int64_t due_ns;
 
     traffic_cancel_any();
-    if (run.now_ns >= due_ns && havoc_worker(SIGKILL))
+    if (run.now_ns >= due_ns && faults_signal_worker(SIGKILL))
         due_ns = run_soon(KILL_GAP);
 }
 

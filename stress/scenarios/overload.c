@@ -1,26 +1,26 @@
 /* overload.c: a short queue, and clients that flood it, stop reading, and come and go. */
-#include "../figures.h"
 #include "../mix.h"
 #include "../scenario.h"
+#include "../stats.h"
 #include "../traffic.h"
 
-#define SPELL (300 * MILLISECOND)
+#define EPISODE (300 * MILLISECOND)
 
 enum {
     FLOOD_WINDOW = 3000,
     /* Enough to pause a stream, but under the backlog at which ZeroMQ requests are discarded. */
-    DEAF_WINDOW = 150,
-    DEAF_PADDING = 64 * 1024,
+    SLOW_READER_WINDOW = 150,
+    SLOW_READER_PADDING = 64 * 1024,
 };
 
-/* One lane's spell of bad behaviour. */
-struct spell {
-    struct lane *lane;
+/* One connection's episode of bad behaviour. */
+struct episode {
+    struct connection *conn;
     uint32_t usual_window;
     int64_t due_ns;
 };
 
-static struct spell flood, deafness;
+static struct episode flood, slow_reader;
 
 static void configure(json_t *server UNUSED, json_t *pool UNUSED)
 {
@@ -28,81 +28,81 @@ static void configure(json_t *server UNUSED, json_t *pool UNUSED)
     run.memory_in_play = 64 * MIB;
 }
 
-static void choose(struct order *order, const struct lane *lane)
+static void choose(struct request_spec *spec, const struct connection *conn)
 {
-    if (lane->deaf)
-        *order = (struct order){&method_work, .padding = DEAF_PADDING};
-    else if (lane == flood.lane)
-        *order = (struct order){&method_work, dice_roll(&run.request_dice, 200)};
+    if (conn->paused)
+        *spec = (struct request_spec){&method_work, .padding = SLOW_READER_PADDING};
+    else if (conn == flood.conn)
+        *spec = (struct request_spec){&method_work, rng_below(&run.request_rng, 200)};
     else
-        mix_ordinary(order);
+        mix_ordinary(spec);
 }
 
 /* libmwpool always reads, and closes politely. */
-static struct lane *any_free_lane(void)
+static struct connection *any_free_connection(void)
 {
-    struct lane *lane = traffic_any_lane();
+    struct connection *conn = traffic_any_connection();
 
-    return lane->connected && !lane->ending && lane->transport != &transport_library &&
-                   lane != flood.lane && lane != deafness.lane
-               ? lane
+    return conn->connected && !conn->half_closing && conn->transport != &transport_library &&
+                   conn != flood.conn && conn != slow_reader.conn
+               ? conn
                : NULL;
 }
 
 static void note(const char *name)
 {
-    figures_add_fault(name);
-    figures_add_mark(name);
+    stats_add_fault(name);
+    stats_add_mark(name);
 }
 
-/* Begins the spell on some lane, or ends it. */
-static void turn_spell(struct spell *spell, uint32_t window, bool deaf)
+/* Begins the episode on some connection, or ends it. */
+static void toggle_episode(struct episode *episode, uint32_t window, bool paused)
 {
-    struct lane *lane = spell->lane != NULL ? spell->lane : any_free_lane();
+    struct connection *conn = episode->conn != NULL ? episode->conn : any_free_connection();
 
-    if (run.now_ns < spell->due_ns || lane == NULL)
+    if (run.now_ns < episode->due_ns || conn == NULL)
         return;
-    if (spell->lane == NULL) {
-        *spell = (struct spell){lane, lane->window};
-        lane->window = window;
-        lane->deaf = deaf;
-        note(deaf ? "slow reader" : "flood");
+    if (episode->conn == NULL) {
+        *episode = (struct episode){conn, conn->window};
+        conn->window = window;
+        conn->paused = paused;
+        note(paused ? "slow reader" : "flood");
     } else {
-        spell->lane = NULL;
-        lane->window = spell->usual_window;
-        lane->deaf = false;
-        if (deaf)
-            lane->reading_ns = run.now_ns;
+        episode->conn = NULL;
+        conn->window = episode->usual_window;
+        conn->paused = false;
+        if (paused)
+            conn->reading_ns = run.now_ns;
     }
-    spell->due_ns = run_soon(SPELL);
-    traffic_wake(lane);
+    episode->due_ns = run_soon(EPISODE);
+    traffic_wake(conn);
 }
 
 static void churn(void)
 {
-    struct lane *lane = any_free_lane();
-    const uint32_t way = dice_roll(&run.event_dice, 3);
+    struct connection *conn = any_free_connection();
+    const uint32_t way = rng_below(&run.event_rng, 3);
 
-    if (lane == NULL)
+    if (conn == NULL)
         return;
-    if (way == 0 && lane->transport == &transport_stream) {
-        lane->ending = true;
-        traffic_wake(lane);
-        figures_add_fault("half-close");
+    if (way == 0 && conn->transport == &transport_stream) {
+        conn->half_closing = true;
+        traffic_wake(conn);
+        stats_add_fault("half-close");
         return;
     }
-    if (way == 1 && lane->transport == &transport_stream) {
-        buf_append(&lane->output, "\x94\x00", 2); /* the start of a request */
-        lane->transport->flush(lane);
+    if (way == 1 && conn->transport == &transport_stream) {
+        buf_append(&conn->output, "\x94\x00", 2); /* the start of a request */
+        conn->transport->flush(conn);
     }
-    traffic_hang_up(lane);
-    figures_add_fault("hang-up");
+    traffic_hang_up(conn);
+    stats_add_fault("hang-up");
 }
 
 static void tick(void)
 {
-    turn_spell(&flood, FLOOD_WINDOW, false);
-    turn_spell(&deafness, DEAF_WINDOW, true);
+    toggle_episode(&flood, FLOOD_WINDOW, false);
+    toggle_episode(&slow_reader, SLOW_READER_WINDOW, true);
     for (uint32_t i = 0; i <= run.options.connections / 100; i++)
         churn();
     traffic_cancel_any();

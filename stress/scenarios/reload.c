@@ -3,11 +3,11 @@
 #include <mwpool/client.h>
 #include <signal.h>
 
-#include "../figures.h"
 #include "../mix.h"
 #include "../scenario.h"
 #include "../server.h"
-#include "../verdict.h"
+#include "../stats.h"
+#include "../violations.h"
 
 #define RELOAD_GAP (60 * MILLISECOND)
 
@@ -46,30 +46,30 @@ static void configure(json_t *server, json_t *pool)
         json_object_set_new(second, "no_such_setting", json_true());
 }
 
-static void choose(struct order *order, const struct lane *lane UNUSED)
+static void choose(struct request_spec *spec, const struct connection *conn UNUSED)
 {
-    if (dice_roll(&run.request_dice, 100) == 0)
-        mix_nested(order);
+    if (rng_below(&run.request_rng, 100) == 0)
+        mix_nested(spec);
     else
-        mix_ordinary(order);
+        mix_ordinary(spec);
 }
 
 static void on_reloaded(void *context UNUSED, const struct mw_answer *answer)
 {
     const enum mw_code code = mw_answer_code(answer);
 
-    if (!run.sending && verdict_count() > 0)
+    if (!run.sending && violations_count() > 0)
         return; /* it was not waited for */
     if (code != (is_bad(setup.edition) ? MW_UNAVAILABLE : MW_OK))
-        verdict_add(VIOLATION_RELOAD, NULL, "a reload of %s settings was answered %s: %s",
-                    is_bad(setup.edition) ? "bad" : "good", mw_code_name(code),
-                    mw_answer_message(answer));
+        violations_add(VIOLATION_RELOAD, NULL, "a reload of %s settings was answered %s: %s",
+                       is_bad(setup.edition) ? "bad" : "good", mw_code_name(code),
+                       mw_answer_message(answer));
     if (code == MW_OK) {
         committed_edition = setup.edition;
         committed_ns = clock_now_ns();
     }
-    figures_add_fault(code == MW_OK ? "reload" : "rollback");
-    figures_add_mark(code == MW_OK ? "reload" : "rollback");
+    stats_add_fault(code == MW_OK ? "reload" : "rollback");
+    stats_add_mark(code == MW_OK ? "reload" : "rollback");
     due_ns = run_soon(RELOAD_GAP);
 }
 
@@ -79,7 +79,7 @@ static void tick(void)
         return;
     due_ns = NEVER;
     setup_write_settings();
-    if (dice_roll(&run.event_dice, 4) == 0)
+    if (rng_below(&run.event_rng, 4) == 0)
         server_signal(SIGHUP); /* so that the call finds a reload under way */
     if (control == NULL) {
         control = mw_client_open(endpoint_format(&setup.endpoints[LISTENER_CONTROL]).text, NULL);
@@ -90,27 +90,27 @@ static void tick(void)
         run_abort(STATUS_USAGE, "cannot ask for a reload: %s", mw_client_error());
 }
 
-static void inspect(const struct entry *entry, const struct witness_worker *worker)
+static void inspect(const struct request *request, const struct witness_worker *worker)
 {
     const uint32_t edition = worker->edition;
 
     if (is_bad(edition))
-        verdict_add(VIOLATION_RELOAD, entry, "it ran on edition %u, which was rolled back",
-                    edition);
-    else if (edition < committed_edition && entry->sent_ns > committed_ns)
-        verdict_add(VIOLATION_RELOAD, entry, "it ran on edition %u, after the reload to %u",
-                    edition, committed_edition);
+        violations_add(VIOLATION_RELOAD, request, "it ran on edition %u, which was rolled back",
+                       edition);
+    else if (edition < committed_edition && request->sent_ns > committed_ns)
+        violations_add(VIOLATION_RELOAD, request, "it ran on edition %u, after the reload to %u",
+                       edition, committed_edition);
 }
 
 /* The client's own deadline answers a reload that hangs. */
 static bool is_settled(void)
 {
-    return due_ns != NEVER || verdict_count() > 0;
+    return due_ns != NEVER || violations_count() > 0;
 }
 
 static void drive(void)
 {
-    run_usual();
+    run_default();
     mw_client_close(control);
 }
 

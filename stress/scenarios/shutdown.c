@@ -1,15 +1,15 @@
 /* shutdown.c: start a server and stop it, over and over, at any moment of its life. */
 #include <signal.h>
 
-#include "../figures.h"
 #include "../mix.h"
 #include "../scenario.h"
 #include "../server.h"
+#include "../stats.h"
 #include "../traffic.h"
 
-static uint32_t roll(uint32_t sides)
+static uint32_t random_below(uint32_t sides)
 {
-    return dice_roll(&run.event_dice, sides);
+    return rng_below(&run.event_rng, sides);
 }
 
 static bool never(void)
@@ -19,7 +19,7 @@ static bool never(void)
 
 static void pass_time(uint32_t most_us)
 {
-    run_until(never, clock_now_ns() + roll(most_us) * MICROSECOND);
+    run_until(never, clock_now_ns() + random_below(most_us) * MICROSECOND);
 }
 
 static void configure(json_t *server UNUSED, json_t *pool UNUSED)
@@ -27,21 +27,21 @@ static void configure(json_t *server UNUSED, json_t *pool UNUSED)
     run.shutdown_timeout_ns = run.options.timeout_ns / 3;
 }
 
-static void choose(struct order *order, const struct lane *lane UNUSED)
+static void choose(struct request_spec *spec, const struct connection *conn UNUSED)
 {
-    const uint32_t kind = dice_roll(&run.request_dice, 100);
+    const uint32_t kind = rng_below(&run.request_rng, 100);
 
     if (kind == 0)
-        mix_nested(order);
+        mix_nested(spec);
     else if (kind == 1)
-        *order = (struct order){&method_defer, dice_roll(&run.request_dice, 20000)};
+        *spec = (struct request_spec){&method_defer, rng_below(&run.request_rng, 20000)};
     else
-        mix_ordinary(order);
+        mix_ordinary(spec);
 }
 
 static void stop_somehow(void)
 {
-    const uint32_t way = roll(10);
+    const uint32_t way = random_below(10);
     const char *name = way == 0 ? "KILL supervisor" : way == 1 ? "stop twice" : "stop";
 
     if (way == 2 && run.sending) {
@@ -49,8 +49,8 @@ static void stop_somehow(void)
         server_signal(SIGHUP);
         pass_time(10000);
     }
-    figures_add_fault(name);
-    figures_add_mark(name);
+    stats_add_fault(name);
+    stats_add_mark(name);
     server_stop(way == 0 ? SIGKILL : way % 2 ? SIGTERM : SIGINT);
     if (way == 1) {
         pass_time(5000);
@@ -62,7 +62,7 @@ static void drive(void)
 {
     do {
         server_start();
-        if (figures.starts > 1 && roll(4) == 0) {
+        if (stats.starts > 1 && random_below(4) == 0) {
             pass_time(30000); /* it is still booting */
         } else if (server_await_ready()) {
             traffic_open();

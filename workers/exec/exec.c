@@ -198,12 +198,12 @@ static void exec_command(struct mw_request *request)
 
 static bool add_command(struct words *command, msgpack_object_str name, msgpack_object_str text)
 {
-    const char *fault = words_split(command, text.ptr, text.size);
+    const char *problem = words_split(command, text.ptr, text.size);
     char method[512], doc[256];
 
     (void)snprintf(method, sizeof(method), "%.*s", (int)name.size, name.ptr);
-    if (fault != NULL) {
-        mw_boot_error("the command of method \"%s\" cannot be used: %s", method, fault);
+    if (problem != NULL) {
+        mw_boot_error("the command of method \"%s\" cannot be used: %s", method, problem);
         return false;
     }
     /* Only the program: its arguments may hold secrets, and any client can read this. */

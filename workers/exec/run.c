@@ -52,8 +52,8 @@ static int open_pipes(struct pollfd ours[PIPE_COUNT], int theirs[PIPE_COUNT])
     return 0;
 }
 
-static int arrange(posix_spawn_file_actions_t *actions, posix_spawnattr_t *attributes,
-                   const int theirs[PIPE_COUNT])
+static int prepare_spawn(posix_spawn_file_actions_t *actions, posix_spawnattr_t *attributes,
+                         const int theirs[PIPE_COUNT])
 {
     sigset_t none, all;
     int error = 0;
@@ -81,7 +81,7 @@ static int spawn(char *const *argv, struct pollfd ours[PIPE_COUNT], pid_t *pid)
 
     int error = open_pipes(ours, theirs);
     if (error == 0)
-        error = arrange(&actions, &attributes, theirs);
+        error = prepare_spawn(&actions, &attributes, theirs);
     if (error == 0)
         error = posix_spawnp(pid, argv[0], &actions, &attributes, argv, environ);
     posix_spawnattr_destroy(&attributes);
@@ -166,8 +166,8 @@ static enum mw_code await_activity(struct mw_request *request, struct pollfd *wa
     return mw_cancelled(request) ? MW_CANCELLED : MW_OK;
 }
 
-static enum mw_code attend(struct run *run, struct mw_request *request, struct pollfd *watched,
-                           pid_t pid)
+static enum mw_code poll_command(struct run *run, struct mw_request *request,
+                                 struct pollfd *watched, pid_t pid)
 {
     enum mw_code code = MW_OK;
 
@@ -191,7 +191,7 @@ enum mw_code run_command(struct run *run, struct mw_request *request)
     tree_begin(&tree);
     run->error = spawn(run->argv, watched, &pid);
 
-    enum mw_code code = run->error == 0 ? attend(run, request, watched, pid) : MW_HANDLER;
+    enum mw_code code = run->error == 0 ? poll_command(run, request, watched, pid) : MW_HANDLER;
     tree_end(&tree, run->error == 0 ? pid : 0);
     for (int i = 0; i < WATCHED_COUNT; i++)
         stop_watching(&watched[i]);

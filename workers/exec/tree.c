@@ -70,7 +70,7 @@ static bool spare(struct tree *tree, pid_t child)
     return true;
 }
 
-static bool strike(struct tree *tree, pid_t child)
+static bool kill_child(struct tree *tree, pid_t child)
 {
     for (size_t i = 0; i < tree->other_count; i++) {
         if (tree->others[i] == child)
@@ -94,7 +94,7 @@ void tree_end(struct tree *tree, pid_t leader)
     if (leader > 0) {
         (void)kill(-leader, SIGKILL);
         (void)waitpid(leader, NULL, WNOHANG);
-        while (visit_children(tree, strike) > 0 && ++round < ROUNDS_MAX)
+        while (visit_children(tree, kill_child) > 0 && ++round < ROUNDS_MAX)
             (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
     }
     if (round == ROUNDS_MAX) {

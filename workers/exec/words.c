@@ -59,7 +59,7 @@ static bool take_word(const char **at, const char *end, char *word, size_t *size
 
 const char *words_split(struct words *words, const char *command, size_t size)
 {
-    const char *end = command + size, *fault = NULL;
+    const char *end = command + size, *problem = NULL;
     size_t word_size;
 
     if (size > 0 && memchr(command, '\0', size) != NULL)
@@ -68,16 +68,16 @@ const char *words_split(struct words *words, const char *command, size_t size)
     char *word = malloc(size + 1);
     if (word == NULL)
         return no_memory;
-    while (fault == NULL && command < end) {
+    while (problem == NULL && command < end) {
         if (is_blank(*command))
             command++;
         else if (!take_word(&command, end, word, &word_size))
-            fault = "a quote is not closed";
+            problem = "a quote is not closed";
         else if (!words_add(words, word, word_size))
-            fault = no_memory;
+            problem = no_memory;
     }
     free(word);
-    return fault == NULL && words->count == 0 ? "it is empty" : fault;
+    return problem == NULL && words->count == 0 ? "it is empty" : problem;
 }
 
 void words_release(struct words *words)

@@ -16,7 +16,7 @@ struct engine {
 
 static void advance(struct engine *engine, curl_socket_t fd, int ready)
 {
-    const CURLMsg *news;
+    const CURLMsg *message;
     int count;
     CURLMcode code = curl_multi_socket_action(engine->multi, fd, ready, &count);
 
@@ -26,11 +26,11 @@ static void advance(struct engine *engine, curl_socket_t fd, int ready)
                curl_multi_strerror(code));
         mw_retire();
     }
-    while ((news = curl_multi_info_read(engine->multi, &count)) != NULL) {
-        CURL *easy = news->easy_handle;
-        CURLcode result = news->data.result;
+    while ((message = curl_multi_info_read(engine->multi, &count)) != NULL) {
+        CURL *easy = message->easy_handle;
+        CURLcode result = message->data.result;
 
-        if (news->msg == CURLMSG_DONE) {
+        if (message->msg == CURLMSG_DONE) {
             engine_remove(engine, easy);
             engine->on_done(easy, result);
         }

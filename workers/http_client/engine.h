@@ -1,6 +1,6 @@
 /* engine.h: libcurl's multi interface on the worker's loop. */
-#ifndef MW_HTTP_ENGINE_H
-#define MW_HTTP_ENGINE_H
+#ifndef MW_HTTP_CLIENT_ENGINE_H
+#define MW_HTTP_CLIENT_ENGINE_H
 
 #include <curl/curl.h>
 #include <stdbool.h>

@@ -58,10 +58,10 @@ const char *headers_check(msgpack_object_map headers, msgpack_object_str *name)
         if (key.type != MSGPACK_OBJECT_STR || !headers_is_token(key.via.str.ptr, key.via.str.size))
             return "a name must be a string of letters, digits and marks such as -";
 
-        const char *fault = check_field(key.via.str, value);
-        if (fault != NULL) {
+        const char *problem = check_field(key.via.str, value);
+        if (problem != NULL) {
             *name = key.via.str;
-            return fault;
+            return problem;
         }
         bytes += (size_t)key.via.str.size + value.via.str.size;
     }

@@ -1,6 +1,6 @@
 /* headers.h: the header fields that a caller asks us to send. */
-#ifndef MW_HTTP_HEADERS_H
-#define MW_HTTP_HEADERS_H
+#ifndef MW_HTTP_CLIENT_HEADERS_H
+#define MW_HTTP_CLIENT_HEADERS_H
 
 #include <curl/curl.h>
 #include <mwpool/worker.h>

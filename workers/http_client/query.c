@@ -17,7 +17,7 @@
 struct query {
     struct mw_request *request;
     struct engine *engine;
-    struct query_order order; /* as the redirects have left it */
+    struct query_spec spec; /* as the redirects have left it */
     ev_timer timer;
     struct target first;
     struct target redirected;
@@ -102,12 +102,12 @@ static bool set_callbacks(struct query *query)
 
 static bool method_is(const struct query *query, const char *method)
 {
-    return strcmp(query->order.method, method) == 0;
+    return strcmp(query->spec.method, method) == 0;
 }
 
 static bool set_method(struct query *query)
 {
-    msgpack_object_bin body = query->order.body;
+    msgpack_object_bin body = query->spec.body;
 
     if (method_is(query, "HEAD"))
         return SET(NOBODY, 1L);
@@ -117,17 +117,17 @@ static bool set_method(struct query *query)
     if (body.ptr != NULL &&
         !(SET(POSTFIELDSIZE_LARGE, (curl_off_t)body.size) && SET(POSTFIELDS, body.ptr)))
         return false;
-    return SET(CUSTOMREQUEST, query->order.method) &&
-           SET(MAXFILESIZE_LARGE, (curl_off_t)query->order.body_bytes_max);
+    return SET(CUSTOMREQUEST, query->spec.method) &&
+           SET(MAXFILESIZE_LARGE, (curl_off_t)query->spec.body_bytes_max);
 }
 
 static bool set_message(struct query *query)
 {
-    const struct query_order *order = &query->order;
+    const struct query_spec *spec = &query->spec;
 
-    query->headers = headers_list(order->headers, query->left_server, query->dropped_body);
-    if (order->username != NULL && !query->left_server &&
-        !(SET(USERNAME, order->username) && SET(PASSWORD, order->password)))
+    query->headers = headers_list(spec->headers, query->left_server, query->dropped_body);
+    if (spec->username != NULL && !query->left_server &&
+        !(SET(USERNAME, spec->username) && SET(PASSWORD, spec->password)))
         return false;
     return query->headers != NULL && SET(HTTPHEADER, query->headers) &&
            SET(URL, query->target->url) && SET(USERAGENT, "mwpool") && set_method(query);
@@ -179,8 +179,8 @@ static bool redirect(struct query *query, long status)
     query->target = &query->redirected;
     query->redirects++;
     if (!keeps_method(status)) {
-        query->order.method = method_is(query, "HEAD") ? "HEAD" : "GET";
-        query->order.body = (msgpack_object_bin){0};
+        query->spec.method = method_is(query, "HEAD") ? "HEAD" : "GET";
+        query->spec.body = (msgpack_object_bin){0};
         query->dropped_body = true;
     }
     return true;
@@ -206,17 +206,17 @@ static const char *type_of(CURLcode result)
 
 static void fail_transfer(struct query *query, CURLcode result)
 {
-    enum response_fault fault = query->response.fault;
+    enum response_error error = query->response.error;
 
-    if (fault == RESPONSE_BODY_TOO_LARGE || result == CURLE_FILESIZE_EXCEEDED) {
+    if (error == RESPONSE_BODY_TOO_LARGE || result == CURLE_FILESIZE_EXCEEDED) {
         snprintf(query->detail, sizeof(query->detail), "the body is larger than %zu bytes",
-                 query->order.body_bytes_max);
+                 query->spec.body_bytes_max);
         fail(query, "too_large", query->detail);
-    } else if (fault == RESPONSE_HEAD_TOO_LARGE) {
+    } else if (error == RESPONSE_HEAD_TOO_LARGE) {
         fail(query, "too_large", "the headers are larger than 64K, or more than 256");
-    } else if (fault == RESPONSE_OVER_BUDGET) {
+    } else if (error == RESPONSE_OVER_BUDGET) {
         fail(query, "too_large", "the bodies that this worker is reading are too large together");
-    } else if (fault == RESPONSE_NO_MEMORY || result == CURLE_OUT_OF_MEMORY) {
+    } else if (error == RESPONSE_NO_MEMORY || result == CURLE_OUT_OF_MEMORY) {
         /* libcurl says this of one overlong header line, too. */
         fail(query, "too_large", "there is no room for the response");
     } else if (result == CURLE_ABORTED_BY_CALLBACK) {
@@ -253,7 +253,7 @@ static void on_timeout(struct ev_loop *loop, ev_timer *timer, int events)
     (void)loop, (void)events;
     snprintf(query->detail, sizeof(query->detail), "%s within %.4g s",
              query->response.head_bytes > 0 ? "the response did not end" : "no response",
-             query->order.timeout_s);
+             query->spec.timeout_s);
     fail(query, "timeout", query->detail);
 }
 
@@ -263,7 +263,7 @@ static void on_cancel(void *context, struct mw_request *request)
     MW_FAIL(request, .code = MW_CANCELLED, .message = "the call was cancelled");
 }
 
-void query_start(struct engine *engine, struct mw_request *request, const struct query_order *order)
+void query_start(struct engine *engine, struct mw_request *request, const struct query_spec *spec)
 {
     struct query *query = malloc(sizeof(*query));
 
@@ -273,21 +273,21 @@ void query_start(struct engine *engine, struct mw_request *request, const struct
     }
     *query = (struct query){.request = request,
                             .engine = engine,
-                            .order = *order,
+                            .spec = *spec,
                             .target = &query->first,
-                            .response.body_bytes_max = order->body_bytes_max};
-    ev_timer_init(&query->timer, on_timeout, order->timeout_s, 0);
+                            .response.body_bytes_max = spec->body_bytes_max};
+    ev_timer_init(&query->timer, on_timeout, spec->timeout_s, 0);
     query->timer.data = query;
 
-    const char *fault = target_parse(&query->first, order->url);
-    if (fault != NULL) {
-        mw_fail(request, "bad_url", "the URL cannot be used: %s", fault);
+    const char *problem = target_parse(&query->first, spec->url);
+    if (problem != NULL) {
+        mw_fail(request, "bad_url", "the URL cannot be used: %s", problem);
         query_destroy(query);
         return;
     }
-    if (order->username == NULL) {
-        query->order.username = query->first.username;
-        query->order.password = query->first.password;
+    if (spec->username == NULL) {
+        query->spec.username = query->first.username;
+        query->spec.password = query->first.password;
     }
     ev_now_update(mw_loop());
     ev_timer_start(mw_loop(), &query->timer);

@@ -1,13 +1,13 @@
 /* query.h: one HTTP call, from its first request through its redirects to the answer. */
-#ifndef MW_HTTP_QUERY_H
-#define MW_HTTP_QUERY_H
+#ifndef MW_HTTP_CLIENT_QUERY_H
+#define MW_HTTP_CLIENT_QUERY_H
 
 #include <mwpool/worker.h>
 
 #include "engine.h"
 
 /* Checked arguments. What they point to lasts until the request is answered. */
-struct query_order {
+struct query_spec {
     const char *url;
     const char *method;
     const char *username, *password; /* both or neither */
@@ -18,8 +18,7 @@ struct query_order {
 };
 
 /* Answers the request, now or from the loop. */
-void query_start(struct engine *engine, struct mw_request *request,
-                 const struct query_order *order);
+void query_start(struct engine *engine, struct mw_request *request, const struct query_spec *spec);
 
 /* The engine's callback. */
 void query_on_transfer(CURL *easy, CURLcode result);

@@ -28,36 +28,36 @@ static bool is_blank(char c)
     return c == ' ' || c == '\t' || c == '\r' || c == '\n';
 }
 
-/* Adds the text, trimmed, to the value; after `joint` if there is a value already. */
-static enum response_fault extend(struct field *field, const char *joint, const char *text,
+/* Adds the text, trimmed, to the value; after `separator` if there is a value already. */
+static enum response_error extend(struct field *field, const char *separator, const char *text,
                                   size_t size)
 {
-    size_t joint_size = field->value_size > 0 ? strlen(joint) : 0;
+    size_t separator_size = field->value_size > 0 ? strlen(separator) : 0;
 
     while (size > 0 && is_blank(text[size - 1]))
         size--;
     while (size > 0 && is_blank(text[0]))
         text++, size--;
     if (size == 0)
-        return RESPONSE_SOUND;
+        return RESPONSE_OK;
 
-    char *value = realloc(field->value, field->value_size + joint_size + size);
+    char *value = realloc(field->value, field->value_size + separator_size + size);
     if (value == NULL)
         return RESPONSE_NO_MEMORY;
-    memcpy(mempcpy(value + field->value_size, joint, joint_size), text, size);
+    memcpy(mempcpy(value + field->value_size, separator, separator_size), text, size);
     field->value = value;
-    field->value_size += joint_size + size;
-    return RESPONSE_SOUND;
+    field->value_size += separator_size + size;
+    return RESPONSE_OK;
 }
 
 /* Points `latest` at the field of that name, which is added if it is new. */
-static enum response_fault select_field(struct response *response, const char *name, size_t size)
+static enum response_error select_field(struct response *response, const char *name, size_t size)
 {
     for (response->latest = 0; response->latest < response->field_count; response->latest++) {
         const char *known = response->fields[response->latest].name;
 
         if (strncasecmp(known, name, size) == 0 && strlen(known) == size)
-            return RESPONSE_SOUND;
+            return RESPONSE_OK;
     }
     if (response->field_count == RESPONSE_FIELDS_MAX)
         return RESPONSE_HEAD_TOO_LARGE;
@@ -72,10 +72,10 @@ static enum response_fault select_field(struct response *response, const char *n
             *c += 'a' - 'A';
     }
     response->fields[response->field_count++] = (struct field){.name = copy};
-    return RESPONSE_SOUND;
+    return RESPONSE_OK;
 }
 
-static enum response_fault read_line(struct response *response, const char *line, size_t size)
+static enum response_error read_line(struct response *response, const char *line, size_t size)
 {
     static const char status_line[] = "HTTP/";
     const char *colon = memchr(line, ':', size);
@@ -85,17 +85,17 @@ static enum response_fault read_line(struct response *response, const char *line
         return RESPONSE_HEAD_TOO_LARGE;
     if (size >= strlen(status_line) && memcmp(line, status_line, strlen(status_line)) == 0) {
         drop_fields(response); /* they were an interim response's, or a proxy's */
-        return RESPONSE_SOUND;
+        return RESPONSE_OK;
     }
     if (size > 0 && is_blank(line[0]) && response->field_count > 0)
         return extend(&response->fields[response->latest], " ", line, size);
     if (colon == NULL)
-        return RESPONSE_SOUND;
+        return RESPONSE_OK;
 
     size_t name_size = (size_t)(colon - line);
-    enum response_fault fault = select_field(response, line, name_size);
-    if (fault != RESPONSE_SOUND)
-        return fault;
+    enum response_error error = select_field(response, line, name_size);
+    if (error != RESPONSE_OK)
+        return error;
 
     /* A cookie's date has a comma in it, so cookies could not be told apart by one. */
     struct field *field = &response->fields[response->latest];
@@ -108,8 +108,8 @@ size_t response_take_line(char *line, size_t one, size_t size, void *context)
     struct response *response = context;
 
     (void)one;
-    response->fault = read_line(response, line, size);
-    return response->fault == RESPONSE_SOUND ? size : 0;
+    response->error = read_line(response, line, size);
+    return response->error == RESPONSE_OK ? size : 0;
 }
 
 size_t response_take_body(char *data, size_t one, size_t size, void *context)
@@ -118,14 +118,14 @@ size_t response_take_body(char *data, size_t one, size_t size, void *context)
 
     (void)one;
     if (size > response->body_bytes_max - response->body.size)
-        response->fault = RESPONSE_BODY_TOO_LARGE;
+        response->error = RESPONSE_BODY_TOO_LARGE;
     else if (held_bytes + size > BUDGET_IN_MESSAGES * mw_setting("max_message").via.u64)
-        response->fault = RESPONSE_OVER_BUDGET;
+        response->error = RESPONSE_OVER_BUDGET;
     else if (size > 0 && msgpack_sbuffer_write(&response->body, data, size) != 0)
-        response->fault = RESPONSE_NO_MEMORY;
+        response->error = RESPONSE_NO_MEMORY;
     else
         held_bytes += size;
-    return response->fault == RESPONSE_SOUND ? size : 0;
+    return response->error == RESPONSE_OK ? size : 0;
 }
 
 static msgpack_object text_or_bytes(const char *data, size_t size)

@@ -1,14 +1,14 @@
 /* response.h: one HTTP response, gathered within bounds. */
-#ifndef MW_HTTP_RESPONSE_H
-#define MW_HTTP_RESPONSE_H
+#ifndef MW_HTTP_CLIENT_RESPONSE_H
+#define MW_HTTP_CLIENT_RESPONSE_H
 
 #include <mwpool/worker.h>
 
 #define RESPONSE_HEAD_BYTES_MAX ((size_t)64 * 1024)
 #define RESPONSE_FIELDS_MAX 256
 
-enum response_fault {
-    RESPONSE_SOUND,
+enum response_error {
+    RESPONSE_OK,
     RESPONSE_HEAD_TOO_LARGE,
     RESPONSE_BODY_TOO_LARGE,
     RESPONSE_OVER_BUDGET, /* together with the worker's other bodies */
@@ -18,7 +18,7 @@ enum response_fault {
 /* Zeroed, with `body_bytes_max` set, it is ready for use. */
 struct response {
     size_t body_bytes_max;
-    enum response_fault fault;
+    enum response_error error;
     msgpack_sbuffer body;
     struct field *fields;
     size_t field_count;
@@ -26,7 +26,7 @@ struct response {
     size_t head_bytes; /* interim responses and trailers included */
 };
 
-/* libcurl's header and write callbacks. A short count means that `fault` is set. */
+/* libcurl's header and write callbacks. A short count means that `error` is set. */
 size_t response_take_line(char *line, size_t one, size_t size, void *context);
 size_t response_take_body(char *data, size_t one, size_t size, void *context);
 

@@ -15,7 +15,7 @@ static CURLUcode extract(CURLU *parsed, CURLUPart part, CURLUcode if_absent, cha
     return code == CURLUE_OK ? curl_url_set(parsed, part, NULL, 0) : code;
 }
 
-static CURLUcode take_apart(struct target *target, CURLU *parsed, const char *url)
+static CURLUcode parse_parts(struct target *target, CURLU *parsed, const char *url)
 {
     CURLUcode code = curl_url_set(parsed, CURLUPART_URL, url, 0);
 
@@ -51,7 +51,7 @@ const char *target_parse(struct target *target, const char *url)
         return "it has white space in it; write a space as %20";
 
     CURLU *parsed = curl_url();
-    CURLUcode code = parsed != NULL ? take_apart(target, parsed, url) : CURLUE_OUT_OF_MEMORY;
+    CURLUcode code = parsed != NULL ? parse_parts(target, parsed, url) : CURLUE_OUT_OF_MEMORY;
     curl_url_cleanup(parsed);
     return code == CURLUE_OK ? NULL : curl_url_strerror(code);
 }

@@ -1,6 +1,6 @@
 /* target.h: where a query goes, and whether a redirect leaves the place that was asked for. */
-#ifndef MW_HTTP_TARGET_H
-#define MW_HTTP_TARGET_H
+#ifndef MW_HTTP_CLIENT_TARGET_H
+#define MW_HTTP_CLIENT_TARGET_H
 
 #include <stdbool.h>
 

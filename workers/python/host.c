@@ -6,7 +6,7 @@
 
 PyObject *template;
 
-static PyThreadState *sleeper;
+static PyThreadState *saved_thread;
 static PyObject *kept; /* a list */
 
 PyObject *host_keep(PyObject *object)
@@ -122,12 +122,12 @@ static void on_notes(void)
 
 static void on_release(void)
 {
-    sleeper = PyEval_SaveThread();
+    saved_thread = PyEval_SaveThread();
 }
 
 static void on_acquire(void)
 {
-    PyEval_RestoreThread(sleeper);
+    PyEval_RestoreThread(saved_thread);
 }
 
 static PyObject *run(PyObject *self UNUSED, PyObject *module)

@@ -95,7 +95,7 @@ static void serve_coroutine(struct mw_request *request)
         host_settle(done);
 }
 
-static void serve_afresh(struct mw_request *request, void (*serve)(struct mw_request *request))
+static void serve_isolated(struct mw_request *request, void (*serve)(struct mw_request *request))
 {
     if (is_between_requests())
         directory_restore();
@@ -106,12 +106,12 @@ static void serve_afresh(struct mw_request *request, void (*serve)(struct mw_req
 static void handle_plain(struct mw_request *request)
 {
     pause_coroutines();
-    serve_afresh(request, serve_plain);
+    serve_isolated(request, serve_plain);
 }
 
 static void handle_coroutine(struct mw_request *request)
 {
-    serve_afresh(request, serve_coroutine);
+    serve_isolated(request, serve_coroutine);
 }
 
 /* A decorator's plain wrapper may run the coroutine on a loop of its own. */

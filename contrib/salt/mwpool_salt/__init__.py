@@ -4,7 +4,7 @@ It is a command, and has nothing to import. Its processes, with the modules that
 
 mwpool-salt-master              _command, _master: Salt's own, with one process exchanged
   publisher, maintenance, ...   Salt's own
-  RequestServer                 _keeper, _runners
+  RequestServer                 _launcher, _runners
     mwpool serve                _settings
       workers                   _worker, _mworker, _framing, _kinds
 """

@@ -12,7 +12,7 @@ import salt.master
 import salt.version
 
 from . import _shared
-from ._keeper import FAILURE, Keeper
+from ._launcher import FAILURE, Launcher
 from ._settings import Plan, Refusal
 
 log = logging.getLogger("mwpool")
@@ -24,8 +24,8 @@ def install(plan: Plan) -> None:
         if not hasattr(owner, name):
             version = salt.version.__version__
             raise Refusal(f"Salt {version} is not supported: it has no {owner.__name__}.{name}")
-    Keeper.plan = plan
-    setattr(salt.master, server, Keeper)
+    Launcher.plan = plan
+    setattr(salt.master, server, Launcher)
     _share_secret(plan)
     _own_private_folder(plan)
     _shared.share_git_lock(plan.private)

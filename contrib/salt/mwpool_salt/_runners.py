@@ -1,7 +1,7 @@
 """Start background runners outside the pool.
 
 A `runner` request is answered at once, and its job may go on for hours. Whatever a worker starts
-is killed with that worker, so the worker has the keeper start the job instead.
+is killed with that worker, so the worker has the launcher start the job instead.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ log = logging.getLogger("mwpool")
 
 
 class Starter:
-    """The keeper's side. Only the master's own user can reach the folder."""
+    """The launcher's side. Only the master's own user can reach the folder."""
 
     def __init__(self, private: Path) -> None:
         (private / _SOCKET).unlink(missing_ok=True)
@@ -53,18 +53,18 @@ class Starter:
             log.exception("Cannot start a runner")
 
 
-def start_through_keeper(private: Path) -> None:
+def start_through_launcher(private: Path) -> None:
     """The worker's side."""
 
     def asynchronous(
         client: Any, fun: str, low: Any, user: str = "UNKNOWN", pub: Any = None, local: bool = True
     ) -> Any:
         pub = pub or client._gen_async_pub()
-        with socket.socket(socket.AF_UNIX) as keeper:
-            keeper.settimeout(_START_SECONDS)
-            keeper.connect(str(private / _SOCKET))
-            keeper.sendall(pickle.dumps((dict(client.opts), (fun, low, user, pub, local))))
-            if keeper.recv(len(_STARTED)) != _STARTED:
+        with socket.socket(socket.AF_UNIX) as launcher:
+            launcher.settimeout(_START_SECONDS)
+            launcher.connect(str(private / _SOCKET))
+            launcher.sendall(pickle.dumps((dict(client.opts), (fun, low, user, pub, local))))
+            if launcher.recv(len(_STARTED)) != _STARTED:
                 raise RuntimeError(f"the runner {fun} did not start; see the master's log")
         return pub
 

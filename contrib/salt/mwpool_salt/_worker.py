@@ -32,11 +32,11 @@ class Stale(BaseException):
 
 
 def _set_up_logging() -> None:
-    """Salt's console handler gets the real descriptor, so the keeper does not log a line twice."""
+    """Salt's console handler gets the real descriptor, or the launcher would log a line twice."""
     with contextlib.redirect_stderr(sys.__stderr__):
         salt._logging.shutdown_logging()
         salt._logging.setup_logging()
-    # A request's exception is in the pool's log, which the keeper carries into Salt's.
+    # A request's exception is in the pool's log, which the launcher carries into Salt's.
     logging.getLogger("mwpool.worker").propagate = False
 
 
@@ -79,7 +79,7 @@ salt._logging.set_logging_options_dict(_inherited.log_opts)
 _set_up_logging()
 salt.master.SMaster.secrets["aes"] = {"secret": _shared.Secret(_private)}
 _shared.share_git_lock(_private)
-_runners.start_through_keeper(_private)
+_runners.start_through_launcher(_private)
 _mworker = MWorker(_inherited.opts, _inherited.user_keys, _admit)
 
 

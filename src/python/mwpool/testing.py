@@ -26,8 +26,8 @@ from ._errors import Error
 
 __all__ = ["fixture", "serve"]
 
-_BOOT_PATIENCE = 120.0  # beyond boot_timeout's default, so that the server reports first
-_STOP_PATIENCE = 10.0
+_BOOT_TIMEOUT = 120.0  # beyond boot_timeout's default, so that the server reports first
+_STOP_TIMEOUT = 10.0
 
 
 def _find_program() -> str:
@@ -50,7 +50,7 @@ def _has_booted(client: Client) -> bool:
 
 
 def _wait_for_boot(server: subprocess.Popen[bytes], endpoint: str, log: Path) -> None:
-    deadline = time.monotonic() + _BOOT_PATIENCE
+    deadline = time.monotonic() + _BOOT_TIMEOUT
     with Client(endpoint, fail_fast=True) as client:
         while not _has_booted(client):
             if server.poll() is not None or time.monotonic() > deadline:
@@ -63,7 +63,7 @@ def _stop(server: subprocess.Popen[bytes]) -> None:
     for number in (signal.SIGTERM, signal.SIGTERM, signal.SIGKILL):
         server.send_signal(number)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            server.wait(_STOP_PATIENCE)
+            server.wait(_STOP_TIMEOUT)
             return
 
 

@@ -15,9 +15,9 @@ def run() -> None:
         pids = {"router": pool.status()["router_pid"], "worker": pool.worker_pids()[0]}
         endpoints = [f"unix:{pool.state_dir}/control.sock", f"unix:{rig.folder}/nobody.sock"]
 
-        def endure() -> bytes:
+        def run_client() -> bytes:
             output = subprocess.check_output(
-                [BUILD / "stress/bench/endure", *endpoints], timeout=300
+                [BUILD / "stress/bench/client_leaks", *endpoints], timeout=300
             )
             time.sleep(2)  # for the last connection to close, and the worker to go idle
             return output
@@ -25,9 +25,9 @@ def run() -> None:
         def sizes(pid: int) -> tuple[int, int]:
             return memory_kib(pid, "Anonymous"), len(os.listdir(f"/proc/{pid}/fd"))
 
-        endure()
+        run_client()
         before = {name: sizes(pid) for name, pid in pids.items()}
-        for trial in map(json.loads, endure().splitlines()):
+        for trial in map(json.loads, run_client().splitlines()):
             name = f"client, {trial['count']:,} {trial['name']}"
             show(f"{name}: heap", trial["bytes"] // 1024, "KiB", most=64)
             show(f"{name}: descriptors", trial["descriptors"], "", most=0)

@@ -164,7 +164,7 @@ def test_parameters_are_converted_or_refused_by_name(serve, interpreter, head):
     assert (order["lines"], path) == ([{"price": "1.5", "colour": "red"}], "a/b")
 
 
-def test_a_misfit_is_refused_before_any_around(serve):
+def test_a_signature_mismatch_is_refused_before_any_around(serve):
     client = serve_python(serve, TASKS + AROUND).connect()
     assert_refused(client.error("each", "nonsense"), '"id"')
     assert_refused(client.error("rest", "soon"), '"first"')

@@ -160,7 +160,7 @@ class AsyncSubscription:
         if self._driver.pid != os.getpid():
             raise Error("not_found", "the subscription was made before a fork", False)
         driver = self._driver.adopt_loop()
-        await driver.wait(self._inbox.has_news, event_deadline(timeout, self._timeout))
+        await driver.wait(self._inbox.has_event, event_deadline(timeout, self._timeout))
         return take_event(driver.engine, self._inbox)()
 
     async def __aiter__(self) -> AsyncIterator[Event]:

@@ -173,7 +173,7 @@ class Subscription:
         driver = self._driver
         if driver.pid != os.getpid():
             raise Error("not_found", "the subscription was made before a fork", False)
-        driver.wait(self._inbox.has_news, event_deadline(timeout, self._timeout))
+        driver.wait(self._inbox.has_event, event_deadline(timeout, self._timeout))
         event: Event = driver.run(take_event, driver.engine, self._inbox)()
         return event
 

@@ -25,7 +25,7 @@ from .transport import NOT_RPC, Transport
 # The server knows the deadline too, and its answer says more than ours could.
 GRACE = 0.25
 # Looking for expired calls visits them all, so it is not done more often than this.
-_EXPIRY_GRAIN = 0.01
+_EXPIRY_RESOLUTION = 0.01
 _BATCH_SIZE = 64 * 1024
 _NIL = 0xC0
 _CLOSING = b"\xa7closing\xc3"  # looked for first, to spare decoding every error twice
@@ -218,7 +218,7 @@ class Calls:
             self._send_cancel(call)  # a server that reads it late would count its time afresh
             self._end(call, self._overdue(call))
         soonest = min((call.give_up_at for call in self._all.values()), default=math.inf)
-        self.expiry = max(soonest, now + _EXPIRY_GRAIN)
+        self.expiry = max(soonest, now + _EXPIRY_RESOLUTION)
 
     def disconnect(self, staged_were_sent: bool) -> None:
         name, why = self._settings.endpoint.name, self._connection.why

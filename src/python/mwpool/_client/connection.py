@@ -13,7 +13,7 @@ from collections.abc import Callable
 from .settings import Endpoint, Settings
 from .transport import Address, Stream, Transport, ZeroMQ, socket_pair
 
-_ADDRESS_PATIENCE = 5.0
+_ADDRESS_TIMEOUT = 5.0
 _BACK_OFF_MIN = 0.01
 _BACK_OFF_MAX = 1.0
 
@@ -138,7 +138,7 @@ class Connection:
         try:
             if not self._attempt:
                 self._attempt = self._open(self._addresses.pop(0))
-                self._give_up_at = now + _ADDRESS_PATIENCE
+                self._give_up_at = now + _ADDRESS_TIMEOUT
             self._attempt.check_connect()
             if self._attempt.connected:
                 self.transport, self._attempt = self._attempt, None

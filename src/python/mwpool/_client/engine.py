@@ -17,7 +17,7 @@ from .transport import NOT_RPC
 _STALE = 0.001
 _CATCH_UP_READS = 256
 # With a call's grace this stays within the second that closing promises.
-_CLOSE_PATIENCE = 0.7
+_CLOSE_TIMEOUT = 0.7
 # No call has msgid 0, so this does nothing. Even a refusal shows that all before it was read.
 _NOTHING = (b"\xabpool.cancel\x91\x00",)
 
@@ -81,7 +81,7 @@ class Engine:
         if not self.calls.unconfirmed():
             return None
         self.connection.retry_at = 0
-        call = self.calls.add(Call(_NOTHING, time.monotonic() + _CLOSE_PATIENCE))
+        call = self.calls.add(Call(_NOTHING, time.monotonic() + _CLOSE_TIMEOUT))
         call.fail_fast = True
         return call
 

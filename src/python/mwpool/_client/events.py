@@ -50,16 +50,16 @@ class Inbox:
     def is_settled(self) -> bool:
         return self.active or self.ended or self.refusal is not None
 
-    def has_news(self) -> bool:
+    def has_event(self) -> bool:
         return bool(self._held) or self.ended or self.refusal is not None
 
     def offer(self, tag: str, data: bytes) -> None:
         if self._missed or (self._held and self._size + len(data) > self._limit):
-            self.miss(1)
+            self.note_missed(1)
         else:
             self._hold(tag, data, 0)
 
-    def miss(self, count: int) -> None:
+    def note_missed(self, count: int) -> None:
         unknown = Event.UNKNOWN in (count, self._missed)
         self._missed = Event.UNKNOWN if unknown else self._missed + count
         # Only once half empty, so that a slow reader sees a few long gaps, not one per event.
@@ -72,7 +72,7 @@ class Inbox:
             return None
         tag, data, _ = held = self._held.popleft()
         self._size -= len(tag) + len(data) + _EVENT_OVERHEAD
-        self.miss(0)
+        self.note_missed(0)
         return held
 
     def _hold(self, tag: str, data: bytes, missed: int) -> None:
@@ -135,7 +135,7 @@ class Inboxes:
         elif message.startswith(_MISSED_HEAD):
             for inbox in self._all:
                 if inbox.active:
-                    inbox.miss(codec.unpack(message)[2][0])
+                    inbox.note_missed(codec.unpack(message)[2][0])
 
     def disconnect(self) -> None:
         for inbox in self._all:
@@ -164,7 +164,7 @@ class Inboxes:
         if error is None:
             # Only now, so that whoever catches up on hearing of the gap leaves no hole.
             if inbox.interrupted:
-                inbox.miss(Event.UNKNOWN)
+                inbox.note_missed(Event.UNKNOWN)
             inbox.active, inbox.interrupted = True, False
             return
         outage = error.code in ("timeout", "disconnected", "unavailable")

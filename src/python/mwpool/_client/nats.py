@@ -31,8 +31,8 @@ from .transport import Address, OwnedSocket, Stream, import_nats, socket_pair
 _PULSE = 1.0
 _MISSED_PULSES_MAX = 10
 _RESEND = 0.1
-_PROBE_PATIENCE = 1.0
-_CLOSE_PATIENCE = 0.25
+_PROBE_TIMEOUT = 1.0
+_CLOSE_TIMEOUT = 0.25
 _READ_SIZE = 64 * 1024
 _BACKLOG_MAX = 16 * 1024 * 1024
 # Every server refuses this, however busy it is, which shows that one is there.
@@ -47,7 +47,7 @@ class _Refusal(Exception):
     """Its arguments are an error's code, message and `started`."""
 
 
-def _nobody_took(reply: Any) -> bool:
+def _no_responders(reply: Any) -> bool:
     return not reply.data and (reply.headers or {}).get("Status") == "503"
 
 
@@ -133,7 +133,7 @@ class _Relay:
         finally:
             self._writer.transport.abort()
             with contextlib.suppress(Exception):
-                await asyncio.wait_for(self._nats.close(), _CLOSE_PATIENCE)
+                await asyncio.wait_for(self._nats.close(), _CLOSE_TIMEOUT)
 
     async def _connect(self) -> None:
         async def on_error(error: Exception) -> None:
@@ -237,7 +237,7 @@ class _Relay:
             headers["X-Timeout-Ms"] = str(max(math.ceil((deadline - time.monotonic()) * 1e3), 1))
             await self._publish(method, data, token, headers)
             reply = await self._next_reply(token)
-            if not _nobody_took(reply):
+            if not _no_responders(reply):
                 return self._outcome(reply.data)
             await self._await_room(deadline)
 
@@ -247,7 +247,8 @@ class _Relay:
         self._replies[token] = asyncio.Queue()
         try:
             await self._publish(_PROBE, b"", token, {})
-            return _nobody_took(await asyncio.wait_for(self._replies[token].get(), _PROBE_PATIENCE))
+            reply = await asyncio.wait_for(self._replies[token].get(), _PROBE_TIMEOUT)
+            return _no_responders(reply)
         except asyncio.TimeoutError:
             return False
         finally:
@@ -292,7 +293,7 @@ class _Relay:
             except asyncio.TimeoutError:
                 missed += 1
                 continue
-            if reply.data or _nobody_took(reply):
+            if reply.data or _no_responders(reply):
                 return reply
             missed = 0
         raise _Refusal("disconnected", "the server that took the call has gone silent", True)
@@ -301,7 +302,7 @@ class _Relay:
         token = reply.subject.rpartition(".")[2]
         if token in self._replies:
             self._replies[token].put_nowait(reply)
-        elif token == "notified" and _nobody_took(reply):
+        elif token == "notified" and _no_responders(reply):
             self._notification_lost = True
 
     async def _on_event(self, message: Any) -> None:

@@ -230,7 +230,7 @@ class ZeroMQ(Transport):
     """For zmq+ipc:// and zmq+tcp:// endpoints.
 
     libzmq would reconnect unseen, and so hide that answers have been lost. Here the monitor's
-    first report of trouble ends the transport.
+    first report of a failure ends the transport.
     """
 
     # Held here until closed, because pyzmq's finalizer would end the context, which can block.
@@ -240,7 +240,7 @@ class ZeroMQ(Transport):
         super().__init__()
         self._zmq = import_zmq()
         self._out: deque[bytes] = deque()
-        self._trouble: str | None = None
+        self._error: str | None = None
         self._context: Any = None
         self._open.add(self)
         try:
@@ -288,31 +288,29 @@ class ZeroMQ(Transport):
         zmq = self._zmq
         while self._events(self._monitor) & zmq.POLLIN:
             event = memoryview(self._monitor.recv_multipart(zmq.DONTWAIT)[0])[:2].cast("H")[0]
-            if self._trouble:
+            if self._error:
                 continue
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
                 self.connected = True
             elif self.connected:
-                self._trouble = "the server closed it"
+                self._error = "the server closed it"
             elif event == zmq.EVENT_CONNECT_RETRIED:
-                self._trouble = "nothing accepts connections there"
+                self._error = "nothing accepts connections there"
             elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-                self._trouble = "the server does not accept this client's CURVE key"
+                self._error = "the server does not accept this client's CURVE key"
             else:
-                self._trouble = (
-                    "the ZeroMQ handshake failed; check the kind of listener and the keys"
-                )
+                self._error = "the ZeroMQ handshake failed; check the kind of listener and the keys"
 
     def _update_busy(self) -> None:
         """ZMQ_FD signals only changes, and any use of the socket may have swallowed one."""
         wanted = self._zmq.POLLIN | (self._zmq.POLLOUT if self._out else 0)
-        self.busy = bool(self._events(self._dealer) & wanted or self._trouble)
+        self.busy = bool(self._events(self._dealer) & wanted or self._error)
 
     def check_connect(self) -> None:
         self._read_monitor()
         self._update_busy()
-        if self._trouble:
-            raise ConnectionError(self._trouble)
+        if self._error:
+            raise ConnectionError(self._error)
 
     def put(self, *parts: Buffer) -> None:
         message = b"".join(parts)
@@ -321,7 +319,7 @@ class ZeroMQ(Transport):
 
     def write(self) -> None:
         with contextlib.suppress(self._zmq.Again):
-            while self._out and not self._trouble:
+            while self._out and not self._error:
                 self._dealer.send(self._out[0], self._zmq.DONTWAIT)
                 self.written += len(self._out.popleft())
         self._update_busy()
@@ -332,8 +330,8 @@ class ZeroMQ(Transport):
             for _ in range(_READ_BATCH):
                 deliver(self._dealer.recv_multipart(self._zmq.DONTWAIT)[-1])
         except self._zmq.Again:
-            if self._trouble:
-                raise ConnectionError(self._trouble) from None
+            if self._error:
+                raise ConnectionError(self._error) from None
         self._update_busy()
 
     def close(self) -> None:

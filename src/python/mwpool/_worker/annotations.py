@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .converters import Converter, converter_for
-from .failures import WrongArguments, message_of, misfit
+from .failures import WrongArguments, message_of, signature_mismatch
 
 Function = Callable[..., Any]
 
@@ -36,7 +36,7 @@ def converting(function: Function, wrapped: Function) -> Function:
             return wrapped(*args, **keywords)
         except TypeError as error:
             was_entered = error.__traceback__ is None or error.__traceback__.tb_next is not None
-            if not was_entered and (why := misfit(outer, args, keywords)):
+            if not was_entered and (why := signature_mismatch(outer, args, keywords)):
                 raise WrongArguments(why) from None
             raise
 
@@ -89,7 +89,7 @@ class _Parameters:
             parameter = name if name in self._named else self._other_named
             keywords[name] = self._convert(parameter, value)
         # A decorator that supplies arguments of its own may have moved the caller's along.
-        if misfit(self._behind_decorator, args, keywords):
+        if signature_mismatch(self._behind_decorator, args, keywords):
             return args
         others = [self._other_positional] * (len(args) - len(self._positional))
         return tuple(map(self._convert, self._positional + others, args))

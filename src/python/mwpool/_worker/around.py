@@ -10,12 +10,12 @@ from typing import Any
 from .._app import Method
 from .._handler import HandlerError
 from . import _native, current
-from .failures import WrongArguments, leave_stray, misfit, signature_of, uncaught
+from .failures import WrongArguments, leave_stray, signature_mismatch, signature_of, uncaught
 
 Function = Callable[..., Any]
 
 
-class _Fence:
+class _StrayGuard:
     """Ends a handler's forked child before it reaches the second half of an `around`, where it
     would commit or roll back its parent's work."""
 
@@ -27,7 +27,7 @@ class _Fence:
             leave_stray(error)
 
 
-_FENCE = _Fence()
+_STRAY_GUARD = _StrayGuard()
 
 
 class _Call:
@@ -92,7 +92,7 @@ def _check_first(function: Function, signature: inspect.Signature | None) -> Fun
 
     def checked(*args: Any, **keywords: Any) -> Any:
         if keywords or len(args) not in fitting:
-            why = misfit(signature, args, keywords)
+            why = signature_mismatch(signature, args, keywords)
             if why is not None:
                 raise WrongArguments(why)
             if not keywords and len(args) < 16:
@@ -104,7 +104,7 @@ def _check_first(function: Function, signature: inspect.Signature | None) -> Fun
 
 def _wrap_plain(function: Function, arounds: list[Function]) -> Function:
     def innermost(call: _Call) -> object:
-        with _FENCE:
+        with _STRAY_GUARD:
             result = function(*call.args, **call.keywords)
         return call.encode(result)
 
@@ -123,7 +123,7 @@ def _plain_layer(inner: Layer, around: Function) -> Layer:
     manager = contextmanager(around)
 
     def layer(call: _Call) -> Any:
-        with manager(), _FENCE:
+        with manager(), _STRAY_GUARD:
             return inner(call)
         call.swallowed()
 
@@ -132,7 +132,7 @@ def _plain_layer(inner: Layer, around: Function) -> Layer:
 
 def _wrap_coroutine(function: Function, arounds: list[Function]) -> Function:
     async def innermost(call: _Call) -> object:
-        with _FENCE:
+        with _STRAY_GUARD:
             result = await function(*call.args, **call.keywords)
         return call.encode(result)
 
@@ -151,13 +151,13 @@ def _coroutine_layer(inner: Layer, around: Function) -> Layer:
     manager, async_manager = contextmanager(around), asynccontextmanager(around)
 
     async def layer(call: _Call) -> Any:
-        with manager(), _FENCE:
+        with manager(), _STRAY_GUARD:
             return await inner(call)
         call.swallowed()
 
     async def async_layer(call: _Call) -> Any:
         async with async_manager():
-            with _FENCE:
+            with _STRAY_GUARD:
                 return await inner(call)
         call.swallowed()
 

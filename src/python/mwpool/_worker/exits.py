@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from . import _native, logs
 
 # For so much of close_timeout, things end in order. The rest is for what must not be lost.
-_PATIENT_SHARE = 0.8
+_ORDERLY_SHARE = 0.8
 _LARGE_HEAP_BLOCKS = 1_000_000
 _RUNNING_HOOKS = b"running its atexit hooks"
 _ARCHIVES = (("zipfile", "ZipFile"), ("tarfile", "TarFile"), ("shelve", "Shelf"))
@@ -56,7 +56,7 @@ def disown_template() -> None:
 def finish() -> None:
     # What never ends costs its worker an incident, but not what the rest has written.
     signal.signal(signal.SIGALRM, _save_around_threads)
-    signal.setitimer(signal.ITIMER_REAL, _native.setting("close_timeout_ns") / 1e9 * _PATIENT_SHARE)
+    signal.setitimer(signal.ITIMER_REAL, _native.setting("close_timeout_ns") / 1e9 * _ORDERLY_SHARE)
     _name_threads()
     try:
         threading._shutdown()  # type: ignore[attr-defined]

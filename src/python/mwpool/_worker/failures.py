@@ -20,7 +20,7 @@ _TRACEBACK_CHARS_MAX = 16384
 _CAUSES_MAX = 1000
 
 
-class TurnedAway(BaseException):
+class Requeued(BaseException):
     """Unwinds a handler whose request `describe` has put back in the queue."""
 
 
@@ -58,7 +58,7 @@ def traceback_of(error: BaseException) -> str:
     return f"{text[: _TRACEBACK_CHARS_MAX // 2]}\n[...]\n{text[-_TRACEBACK_CHARS_MAX // 2 :]}"
 
 
-def account_of(error: BaseException) -> str:
+def summary_and_traceback(error: BaseException) -> str:
     """A line that says what it is, then the traceback, whose end a log may cut off."""
     summary = summary_of(error).partition("\n")[0]
     return f"{summary}\n{traceback_of(error)}".rstrip()
@@ -77,7 +77,7 @@ def signature_of(function: Callable[..., Any], follow_wrapped: bool) -> inspect.
         return None
 
 
-def misfit(signature: inspect.Signature | None, args: Any, keywords: Any) -> str | None:
+def signature_mismatch(signature: inspect.Signature | None, args: Any, keywords: Any) -> str | None:
     """Why the arguments do not fit, if they do not."""
     if signature is None:
         return None
@@ -143,7 +143,7 @@ def call_failed(
     _retire_if_out_of_memory(error)
     if call is not None and isinstance(error, TypeError) and error.__traceback__ is None:
         function, args, keywords = call
-        why = misfit(signature_of(function, follow_wrapped=False), args, keywords or {})
+        why = signature_mismatch(signature_of(function, follow_wrapped=False), args, keywords or {})
         error = error if why is None else WrongArguments(why)
     logs.finish_lines(request)
     if _native.info(request) is None:  # it was turned away, or its result refused
@@ -152,10 +152,10 @@ def call_failed(
         return
     try:
         _answer_raised(request, error)
-    except Exception as trouble:  # from the exception's own code, such as a missing attribute
-        _retire_if_out_of_memory(trouble)
+    except Exception as inner:  # from the exception's own code, such as a missing attribute
+        _retire_if_out_of_memory(inner)
         kind = type(error).__name__
-        why = f"the handler raised {kind}, and reading that raised {summary_of(trouble)}"
+        why = f"the handler raised {kind}, and reading that raised {summary_of(inner)}"
         logs.write(request, logs.ERROR, why)
         _native.fail(request, "handler", c_text(why), c_text(kind))
 

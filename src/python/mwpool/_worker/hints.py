@@ -27,7 +27,7 @@ def resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
     """Without quotes, aliases, Annotated or Optional. Any, if it names what cannot be found."""
     try:
         for _ in range(_LAYERS_MAX):
-            outer, annotation = annotation, _peel(annotation, namespace)
+            outer, annotation = annotation, _unwrap(annotation, namespace)
             if annotation is outer:
                 return annotation
     except Exception:  # an annotation is any expression, and Python itself never runs this one
@@ -35,7 +35,7 @@ def resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
     return Any
 
 
-def _peel(annotation: Any, namespace: dict[str, Any]) -> Any:
+def _unwrap(annotation: Any, namespace: dict[str, Any]) -> Any:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if isinstance(annotation, str):
         tree = _SpellUnions().visit(ast.parse(annotation.strip(), mode="eval"))

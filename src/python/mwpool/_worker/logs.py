@@ -26,7 +26,8 @@ _ENTRY_BYTES_MAX = 7000  # the pool's log cuts a message off at 8000
 # Attributes of a record, which go with it through a queue.
 _REQUEST = "_mwpool_request"
 _IS_IN_POOLS_LOG = "_mwpool_logged"
-_KEEPERS = ("QueueHandler", "BufferingHandler")  # in logging.handlers, which is slow to import
+# In logging.handlers, which is slow to import.
+_BUFFERING_HANDLERS = ("QueueHandler", "BufferingHandler")
 
 # By request, thread and descriptor, so that concurrent writers do not share a line.
 _unfinished: dict[tuple[int, int, int], bytes] = {}
@@ -217,7 +218,7 @@ def _request_of(record: logging.LogRecord, handler: logging.Handler) -> int:
         return int(getattr(record, _REQUEST)) if record.process in (None, os.getpid()) else 0
     request = current.request()
     handlers = sys.modules.get("logging.handlers")
-    if isinstance(handler, tuple(getattr(handlers, name, ()) for name in _KEEPERS)):
+    if isinstance(handler, tuple(getattr(handlers, name, ()) for name in _BUFFERING_HANDLERS)):
         setattr(record, _REQUEST, request)
     return request
 
@@ -235,5 +236,5 @@ def pass_to_logging(message: str, error: BaseException, frames: TracebackType | 
     logger.addFilter(_mark_as_logged)  # unless it is there already
     try:
         logger.error(message, exc_info=(type(error), error, frames))
-    except Exception as trouble:  # from a filter or a handler
-        write(current.request(), ERROR, f"logging that raised {type(trouble).__name__}")
+    except Exception as inner:  # from a filter or a handler
+        write(current.request(), ERROR, f"logging that raised {type(inner).__name__}")

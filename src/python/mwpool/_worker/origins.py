@@ -27,7 +27,7 @@ _paths: dict[str, str] = {}
 def watching() -> Iterator[None]:
     global _watching
     _watching = True
-    sys.addaudithook(_hear)
+    sys.addaudithook(_on_audit_event)
     thread_class: Any = threading.Thread
     start = thread_class.start
 
@@ -60,7 +60,7 @@ def of_descriptor(fd: int) -> str:
     return _paths.get(os.path.realpath(f"/proc/self/fd/{fd}"), "")
 
 
-def _hear(event: str, args: tuple[Any, ...]) -> None:
+def _on_audit_event(event: str, args: tuple[Any, ...]) -> None:
     if not _watching:
         return
     # What a hook raises, the code gets. Such things as a bare _socket have no weak references.

@@ -10,7 +10,7 @@ from .._handler import Request
 from .._resource import Resource
 from . import _native, current
 from .events import AsyncEvents, Events
-from .failures import TurnedAway
+from .failures import Requeued
 
 if TYPE_CHECKING:
     from .loop import Loop
@@ -73,7 +73,7 @@ class Pool:
     ) -> None:
         handle = self.request()._handle
         if not _native.describe(handle, label, timeout_ms, idempotent, error_reply, max_in_flight):
-            raise TurnedAway
+            raise Requeued
 
     def call(self, method: str, args: Args, keywords: Keywords, timeout_ms: int) -> Any:
         return _result_of(_native.call(current.live_request(), method, args, keywords, timeout_ms))

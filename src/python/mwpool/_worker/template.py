@@ -94,7 +94,7 @@ def boot_failure(error: BaseException) -> bytes:
     logs.finish_lines()
     if isinstance(error, loader.LoadError):
         return logs.c_text(str(error))
-    summary, newline, rest = failures.account_of(error).partition("\n")
+    summary, newline, rest = failures.summary_and_traceback(error).partition("\n")
     return logs.c_text(summary + loader.hint_for(error) + newline + rest)
 
 

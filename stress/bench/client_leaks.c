@@ -1,7 +1,7 @@
-/* endure.c: make many calls and many connections through libmwpool, good and failed, and print
- * how much this process has grown after each kind, as JSON lines.
+/* client_leaks.c: make many calls and many connections through libmwpool, good and failed, and
+ * print how much this process has grown after each kind, as JSON lines.
  *
- *     endure ENDPOINT DEAD_ENDPOINT
+ *     client_leaks ENDPOINT DEAD_ENDPOINT
  */
 #include <dirent.h>
 #include <err.h>
@@ -95,7 +95,7 @@ static long heap_bytes(void)
 int main(int argc, char **argv)
 {
     if (argc != 3)
-        errx(2, "usage: endure ENDPOINT DEAD_ENDPOINT");
+        errx(2, "usage: client_leaks ENDPOINT DEAD_ENDPOINT");
 
     const struct trial trials[] = {
         {"calls", call_many, argv[1], "test.ping", MW_OK, CALLS},

@@ -34,7 +34,7 @@ _NOT_INHERITED = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "LISTEN_FDS"
 log = logging.getLogger("mwpool")
 
 
-class Keeper(salt.utils.process.SignalHandlingProcess):  # type: ignore[misc]
+class Launcher(salt.utils.process.SignalHandlingProcess):  # type: ignore[misc]
     plan: ClassVar[_settings.Plan]
 
     def __init__(
@@ -79,20 +79,20 @@ class Keeper(salt.utils.process.SignalHandlingProcess):  # type: ignore[misc]
             stack.callback(marker.unlink, missing_ok=True)
             starter = stack.enter_context(contextlib.closing(_runners.Starter(self.plan.private)))
             pool = self._start_pool()
-            self._attend(pool, starter)
+            self._monitor(pool, starter)
             return pool.returncode
 
     def _start_pool(self) -> subprocess.Popen[bytes]:
-        keeper_pid = os.getpid()
+        launcher_pid = os.getpid()
         return subprocess.Popen(
             [self.plan.program, "serve", "-c", _settings.write(self.plan, self.plan.private)],
             env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
             stderr=subprocess.PIPE,
             start_new_session=True,
-            preexec_fn=lambda: _end_with(keeper_pid),
+            preexec_fn=lambda: _end_with(launcher_pid),
         )
 
-    def _attend(self, pool: subprocess.Popen[bytes], starter: _runners.Starter) -> None:
+    def _monitor(self, pool: subprocess.Popen[bytes], starter: _runners.Starter) -> None:
         """Until the pool has ended and its last words are logged. Its stop has its own deadline."""
         assert pool.stderr is not None
         sources = [pool.stderr.fileno(), starter.fileno()]

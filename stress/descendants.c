@@ -1,5 +1,5 @@
-/* family.c: find our descendants in /proc, and signal them without a race. */
-#include "family.h"
+/* descendants.c: find our descendants in /proc, and signal them without a race. */
+#include "descendants.h"
 
 #include <signal.h>
 #include <sys/syscall.h>
@@ -23,23 +23,23 @@ static bool is_ours(struct proc_stat process)
     return process.parent == self;
 }
 
-void family_read(struct proc_table *family)
+void descendants_read(struct proc_table *descendants)
 {
     struct proc_stat self = {0};
     size_t kept = 0;
 
     (void)proc_stat(getpid(), &self);
-    (void)proc_table_read(family);
-    for (size_t i = 0; i < family->count; i++) {
-        const struct proc_stat row = family->rows[i];
+    (void)proc_table_read(descendants);
+    for (size_t i = 0; i < descendants->count; i++) {
+        const struct proc_stat row = descendants->rows[i];
 
         if (row.start_ticks >= self.start_ticks && row.state != 'Z' && is_ours(row))
-            family->rows[kept++] = row;
+            descendants->rows[kept++] = row;
     }
-    family->count = kept;
+    descendants->count = kept;
 }
 
-bool family_has_role(pid_t pid, const char *role)
+bool descendants_has_role(pid_t pid, const char *role)
 {
     static const char prefix[] = "mwpool: ";
     struct buf title = {0};
@@ -51,26 +51,26 @@ bool family_has_role(pid_t pid, const char *role)
     return has;
 }
 
-pid_t family_find(const char *role)
+pid_t descendants_find(const char *role)
 {
-    struct proc_table family;
+    struct proc_table descendants;
     struct proc_stat newest = {0};
 
-    family_read(&family);
-    for (size_t i = 0; i < family.count; i++) {
-        const struct proc_stat *row = &family.rows[i];
+    descendants_read(&descendants);
+    for (size_t i = 0; i < descendants.count; i++) {
+        const struct proc_stat *row = &descendants.rows[i];
 
         /* A child has its parent's title for a moment, but does not lead a session so soon. */
         if (row->start_ticks >= newest.start_ticks && row->session == row->pid &&
-            family_has_role(row->pid, role))
+            descendants_has_role(row->pid, role))
             newest = *row;
     }
-    proc_table_release(&family);
+    proc_table_release(&descendants);
     return newest.pid;
 }
 
 /* The pidfd comes first. If the id passes to another process after that, signals go nowhere. */
-int family_open(pid_t pid)
+int descendants_open(pid_t pid)
 {
     int pidfd = pid > 0 ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
     struct proc_stat process;
@@ -80,26 +80,26 @@ int family_open(pid_t pid)
     return pidfd;
 }
 
-bool family_signal(int pidfd, int signal_number)
+bool descendants_signal(int pidfd, int signal_number)
 {
     return pidfd >= 0 && syscall(SYS_pidfd_send_signal, pidfd, signal_number, NULL, 0) == 0;
 }
 
-void family_kill_all(void)
+void descendants_kill_all(void)
 {
     size_t found = 1;
 
     for (int round = 0; round < KILL_ROUNDS && found > 0; round++) {
-        struct proc_table family;
+        struct proc_table descendants;
 
-        family_read(&family);
-        found = family.count;
+        descendants_read(&descendants);
+        found = descendants.count;
         for (size_t i = 0; i < found; i++) {
-            int pidfd = family_open(family.rows[i].pid);
+            int pidfd = descendants_open(descendants.rows[i].pid);
 
-            family_signal(pidfd, SIGKILL);
+            descendants_signal(pidfd, SIGKILL);
             fd_close(&pidfd);
         }
-        proc_table_release(&family);
+        proc_table_release(&descendants);
     }
 }

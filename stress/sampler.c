@@ -1,5 +1,5 @@
-/* census.c: sample the server's processes, and look for growth. */
-#include "census.h"
+/* sampler.c: sample the server's processes, and look for growth. */
+#include "sampler.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -7,11 +7,11 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "family.h"
-#include "figures.h"
+#include "descendants.h"
 #include "run.h"
 #include "server.h"
-#include "verdict.h"
+#include "stats.h"
+#include "violations.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #define MEMORY_ALLOWANCE (1024 * MIB) /* it keeps freed memory, and looks for leaks itself */
@@ -45,7 +45,7 @@ static size_t sample_count;
 static int64_t gap_ns = 200 * MILLISECOND, due_ns;
 
 /* While it runs, the thread owns the sample after the last. */
-static pthread_t sampler;
+static pthread_t thread;
 static bool is_sampling;
 
 static int64_t count_descriptors(pid_t pid)
@@ -67,16 +67,16 @@ static int64_t count_descriptors(pid_t pid)
 static void *take_sample(void *argument)
 {
     struct sample *sample = argument;
-    struct proc_table family;
+    struct proc_table descendants;
 
-    family_read(&family);
-    sample->gauges[GAUGE_PROCESSES] = (int64_t)family.count;
-    for (size_t i = 0; i < family.count; i++) {
-        const pid_t pid = family.rows[i].pid;
+    descendants_read(&descendants);
+    sample->gauges[GAUGE_PROCESSES] = (int64_t)descendants.count;
+    for (size_t i = 0; i < descendants.count; i++) {
+        const pid_t pid = descendants.rows[i].pid;
         const int64_t bytes = proc_private_bytes(pid);
         enum gauge gauge = pid == sample->supervisor ? GAUGE_SUPERVISOR : GAUGE_WORKERS;
 
-        if (family_has_role(pid, "router")) {
+        if (descendants_has_role(pid, "router")) {
             gauge = GAUGE_ROUTER;
             sample->router = pid;
         }
@@ -84,7 +84,7 @@ static void *take_sample(void *argument)
         if (gauge != GAUGE_WORKERS)
             sample->gauges[GAUGE_DESCRIPTORS] += count_descriptors(pid);
     }
-    proc_table_release(&family);
+    proc_table_release(&descendants);
     return NULL;
 }
 
@@ -92,20 +92,20 @@ static void keep_sample(void)
 {
     is_sampling = false;
     sample_count++;
-    /* A slow census is taken less often, to leave the CPUs to the pool. */
+    /* A slow sample is taken less often, to leave the CPUs to the pool. */
     due_ns = run.now_ns +
              CLAMP(4 * (run.now_ns - samples[sample_count - 1].taken_ns), gap_ns, 4 * gap_ns);
 }
 
-void census_finish(void)
+void sampler_finish(void)
 {
-    if (is_sampling && pthread_join(sampler, NULL) == 0)
+    if (is_sampling && pthread_join(thread, NULL) == 0)
         keep_sample();
 }
 
-void census_tick(void)
+void sampler_tick(void)
 {
-    if (is_sampling && pthread_tryjoin_np(sampler, NULL) == 0)
+    if (is_sampling && pthread_tryjoin_np(thread, NULL) == 0)
         keep_sample();
     if (is_sampling || !run.sending || run.stop_ns != NEVER || run.now_ns < due_ns)
         return;
@@ -116,7 +116,7 @@ void census_tick(void)
             samples[i] = samples[2 * i];
     }
     samples[sample_count] = (struct sample){run.now_ns, server_pid()};
-    is_sampling = pthread_create(&sampler, NULL, take_sample, &samples[sample_count]) == 0;
+    is_sampling = pthread_create(&thread, NULL, take_sample, &samples[sample_count]) == 0;
 }
 
 /* How far the floor of the last third is above the peak of the first: bursts do not count. */
@@ -131,7 +131,7 @@ static int64_t growth(const struct sample *first, size_t count, enum gauge gauge
     return late_floor - early_peak;
 }
 
-void census_check_growth(void)
+void sampler_check_growth(void)
 {
     size_t start = sample_count;
 
@@ -144,23 +144,23 @@ void census_check_growth(void)
     const size_t count = sample_count - start;
     if (count < SAMPLES_NEEDED)
         return;
-    figures.growth_checked = true;
+    stats.growth_checked = true;
     for (enum gauge gauge = GAUGE_SUPERVISOR; gauge <= GAUGE_ROUTER; gauge++) {
         const int64_t bytes = growth(first, count, gauge);
 
         if (bytes > (int64_t)MEMORY_ALLOWANCE + run.memory_in_play)
-            verdict_add(VIOLATION_MEMORY, NULL, "the %s grew by %s under a steady load",
-                        gauge == GAUGE_ROUTER ? "router" : "supervisor",
-                        text_size((uint64_t)bytes).text);
+            violations_add(VIOLATION_MEMORY, NULL, "the %s grew by %s under a steady load",
+                           gauge == GAUGE_ROUTER ? "router" : "supervisor",
+                           text_size((uint64_t)bytes).text);
     }
 
     const int64_t descriptors = growth(first, count, GAUGE_DESCRIPTORS);
     if (descriptors > DESCRIPTOR_ALLOWANCE + 4 * (int64_t)run.options.workers)
-        verdict_add(VIOLATION_DESCRIPTORS, NULL,
-                    "the supervisor and the router gained %" PRId64 " descriptors", descriptors);
+        violations_add(VIOLATION_DESCRIPTORS, NULL,
+                       "the supervisor and the router gained %" PRId64 " descriptors", descriptors);
 }
 
-json_t *census_list(void)
+json_t *sampler_list(void)
 {
     static const char *const names[GAUGE_COUNT] = {"supervisor", "router", "workers", "descriptors",
                                                    "processes"};

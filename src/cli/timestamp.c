@@ -1,5 +1,5 @@
-/* moment.c: read and write dates and times. */
-#include "cli/moment.h"
+/* timestamp.c: read and write dates and times. */
+#include "cli/timestamp.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -57,8 +57,8 @@ static bool parse_date(const char *text, double *seconds)
     return true;
 }
 
-enum exit_status moment_option(const struct invocation *invocation, const char *name,
-                               double *seconds)
+enum exit_status timestamp_option(const struct invocation *invocation, const char *name,
+                                  double *seconds)
 {
     const char *text = cli_value(invocation, name);
 
@@ -71,13 +71,13 @@ enum exit_status moment_option(const struct invocation *invocation, const char *
         name, text);
 }
 
-struct phrase moment_text(double seconds)
+struct phrase timestamp_text(double seconds)
 {
-    const time_t moment = (time_t)CLAMP(seconds, 0, 1e11);
+    const time_t when = (time_t)CLAMP(seconds, 0, 1e11);
     struct phrase phrase = {"-"};
     struct tm date;
 
-    if (localtime_r(&moment, &date) != NULL)
+    if (localtime_r(&when, &date) != NULL)
         (void)strftime(phrase.text, sizeof(phrase.text), "%Y-%m-%d %H:%M:%S", &date);
     return phrase;
 }

@@ -1,14 +1,14 @@
-/* figures.c: count answers, in all and over time. */
-#include "figures.h"
+/* stats.c: count answers, in all and over time. */
+#include "stats.h"
 
 #include <math.h>
 
 #include "base/text.h"
-#include "census.h"
 #include "histogram.h"
+#include "sampler.h"
 #include "scenario.h"
 #include "setup.h"
-#include "verdict.h"
+#include "violations.h"
 
 enum {
     PERIODS_MAX = 128,
@@ -26,7 +26,7 @@ struct mark {
     const char *name;
 };
 
-struct figures figures;
+struct stats stats;
 
 static struct period periods[PERIODS_MAX];
 static size_t period_count;
@@ -61,44 +61,44 @@ static struct period *current_period(void)
     return &periods[period_count - 1];
 }
 
-void figures_add_answer(const struct entry *entry, const struct mw_answer *error)
+void stats_add_answer(const struct request *request, const struct mw_answer *error)
 {
     struct period *period = current_period();
 
     period->answers++;
     last_answer_ns = run.now_ns;
     if (error != NULL) {
-        if (figures.failed++ == 0)
+        if (stats.failed++ == 0)
             text_escape(&first_error, text_prefix(span_of(mw_answer_message(error)), 500));
         period->errors++;
         error_counts[mw_answer_code(error)]++;
         return;
     }
-    figures.succeeded++;
-    figures.last_served_ns = MAX(figures.last_served_ns, entry->sent_ns);
-    if (entry->order.method->nature == NATURE_ORDINARY)
-        histogram_add(&period->latency, run.now_ns - entry->intended_ns);
+    stats.succeeded++;
+    stats.last_served_ns = MAX(stats.last_served_ns, request->sent_ns);
+    if (request->spec.method->fault == FAULT_NONE)
+        histogram_add(&period->latency, run.now_ns - request->intended_ns);
 }
 
-void figures_add_fault(const char *name)
+void stats_add_fault(const char *name)
 {
     if (fault_counts == NULL)
         fault_counts = json_object();
     json_object_set_new(fault_counts, name,
                         json_integer(json_integer_value(json_object_get(fault_counts, name)) + 1));
-    figures.faults++;
+    stats.faults++;
     current_period()->faults++;
 }
 
-void figures_add_mark(const char *name)
+void stats_add_mark(const char *name)
 {
     if (mark_count < MARKS_MAX)
         marks[mark_count++] = (struct mark){run.now_ns, name};
 }
 
-bool figures_have_passed(void)
+bool stats_have_passed(void)
 {
-    return verdict_count() == 0 && (run.witness != NULL || figures.succeeded > 0);
+    return violations_count() == 0 && (run.witness != NULL || stats.succeeded > 0);
 }
 
 static json_t *percentile_ms(const struct histogram *latency, double fraction)
@@ -172,11 +172,10 @@ static json_t *errors_by_code(void)
 
 static json_t *request_counts(void)
 {
-    return json_pack("{sI sI sI sI sI sI sI}", "sent", (json_int_t)figures.sent, "succeeded",
-                     (json_int_t)figures.succeeded, "failed", (json_int_t)figures.failed, "cut_off",
-                     (json_int_t)figures.cut_off, "disconnected", (json_int_t)figures.disconnected,
-                     "abandoned", (json_int_t)figures.abandoned, "unsent",
-                     (json_int_t)figures.unsent);
+    return json_pack("{sI sI sI sI sI sI sI}", "sent", (json_int_t)stats.sent, "succeeded",
+                     (json_int_t)stats.succeeded, "failed", (json_int_t)stats.failed, "cut_off",
+                     (json_int_t)stats.cut_off, "disconnected", (json_int_t)stats.disconnected,
+                     "abandoned", (json_int_t)stats.abandoned, "unsent", (json_int_t)stats.unsent);
 }
 
 static json_t *safe_string(const char *text)
@@ -198,38 +197,38 @@ static json_t *subject(void)
         return json_pack("{so so sf ss}", "endpoint", safe_string(options->connect), "method",
                          safe_string(options->method), "rate", options->rate, "first_error",
                          buf_text(&first_error));
-    return json_pack("{sb sI si sI so}", "growth_checked", figures.growth_checked, "seed",
+    return json_pack("{sb sI si sI so}", "growth_checked", stats.growth_checked, "seed",
                      (json_int_t)options->seed, "workers", (int)options->workers, "starts",
-                     (json_int_t)figures.starts, "folder",
-                     figures_have_passed() ? json_null() : safe_string(setup.folder));
+                     (json_int_t)stats.starts, "folder",
+                     stats_have_passed() ? json_null() : safe_string(setup.folder));
 }
 
-json_t *figures_to_json(void)
+json_t *stats_to_json(void)
 {
     static struct period all;
     const double seconds = clock_seconds(MAX(last_answer_ns - run.started_ns, MICROSECOND));
     json_t *root =
-        json_pack("{ss ss sb}", "verdict", figures_have_passed() ? "passed" : "failed", "scenario",
+        json_pack("{ss ss sb}", "verdict", stats_have_passed() ? "passed" : "failed", "scenario",
                   run.options.scenario->name, "interrupted", run.interrupted);
 
     for (size_t i = 0; i < period_count; i++)
         period_merge(&all, &periods[i]);
     json_object_update_new(root, subject());
-    json_object_set_new(root, "connections", json_integer(figures.connections));
+    json_object_set_new(root, "connections", json_integer(stats.connections));
     json_object_set_new(root, "concurrency", json_integer(run.options.concurrency));
     json_object_set_new(root, "seconds", json_real(seconds));
     json_object_set_new(root, "requests", request_counts());
     json_object_set_new(root, "answers_per_second", json_real((double)all.answers / seconds));
     json_object_set_new(root, "latency_ms", percentiles(&all.latency));
     json_object_set_new(root, "errors", errors_by_code());
-    json_object_set_new(root, "fault_count", json_integer((json_int_t)figures.faults));
+    json_object_set_new(root, "fault_count", json_integer((json_int_t)stats.faults));
     json_object_set_new(root, "faults",
                         fault_counts != NULL ? json_incref(fault_counts) : json_object());
-    json_object_set_new(root, "violation_count", json_integer((json_int_t)verdict_count()));
-    json_object_set(root, "violations", verdict_list());
+    json_object_set_new(root, "violation_count", json_integer((json_int_t)violations_count()));
+    json_object_set(root, "violations", violations_list());
     json_object_set_new(root, "distribution", distribution(&all.latency));
     json_object_set_new(root, "timeline", timeline());
     json_object_set_new(root, "marks", mark_list());
-    json_object_set_new(root, "memory", census_list());
+    json_object_set_new(root, "memory", sampler_list());
     return root;
 }

@@ -1,13 +1,13 @@
-/* verdict.h: the ways in which a server can break its promise, and the first few that it did. */
-#ifndef MW_STRESS_VERDICT_H
-#define MW_STRESS_VERDICT_H
+/* violations.h: the ways in which a server can break its promise, and the first few that it did. */
+#ifndef MW_STRESS_VIOLATIONS_H
+#define MW_STRESS_VIOLATIONS_H
 
 #include <jansson.h>
 #include <stdint.h>
 
 #include "base/util.h"
 
-struct entry;
+struct request;
 
 enum violation {
     VIOLATION_MISSING,
@@ -27,13 +27,13 @@ enum violation {
     VIOLATION_SERVER,
 };
 
-/* `entry` is the request concerned, or NULL. */
-void verdict_add(enum violation kind, const struct entry *entry, const char *format, ...)
+/* `request` is the one concerned, or NULL. */
+void violations_add(enum violation kind, const struct request *request, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
-uint64_t verdict_count(void);
+uint64_t violations_count(void);
 
 /* [{kind, seconds, request, method, transport, detail}], lent. */
-json_t *verdict_list(void);
+json_t *violations_list(void);
 
 #endif

@@ -1,12 +1,12 @@
-/* figures.h: what the run measured. Every form of the report is made from figures_to_json. */
-#ifndef MW_STRESS_FIGURES_H
-#define MW_STRESS_FIGURES_H
+/* stats.h: what the run measured. Every form of the report is made from stats_to_json. */
+#ifndef MW_STRESS_STATS_H
+#define MW_STRESS_STATS_H
 
 #include <jansson.h>
 
-#include "ledger.h"
+#include "requests.h"
 
-struct figures {
+struct stats {
     uint64_t sent, succeeded, failed;
     uint64_t cut_off;      /* by the end of their router */
     uint64_t disconnected; /* those of them that libmwpool reported so */
@@ -18,19 +18,19 @@ struct figures {
     int64_t last_served_ns; /* when the newest request that has succeeded was sent */
 };
 
-extern struct figures figures;
+extern struct stats stats;
 
 /* `error` is NULL after a success. */
-void figures_add_answer(const struct entry *entry, const struct mw_answer *error);
+void stats_add_answer(const struct request *request, const struct mw_answer *error);
 
-void figures_add_fault(const char *name);
+void stats_add_fault(const char *name);
 
 /* An event to show on the charts. The name must last. */
-void figures_add_mark(const char *name);
+void stats_add_mark(const char *name);
 
 /* No violation, and with --connect at least one success. */
-bool figures_have_passed(void);
+bool stats_have_passed(void);
 
-json_t *figures_to_json(void);
+json_t *stats_to_json(void);
 
 #endif

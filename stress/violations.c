@@ -1,8 +1,8 @@
-/* verdict.c: keep the violations. */
-#include "verdict.h"
+/* violations.c: keep the violations. */
+#include "violations.h"
 
 #include "base/text.h"
-#include "lane.h"
+#include "connection.h"
 #include "run.h"
 
 enum {
@@ -30,7 +30,7 @@ static const char *const names[] = {
 
 static uint64_t total, by_kind[COUNT_OF(names)];
 
-json_t *verdict_list(void)
+json_t *violations_list(void)
 {
     static json_t *list;
 
@@ -39,12 +39,12 @@ json_t *verdict_list(void)
     return list;
 }
 
-uint64_t verdict_count(void)
+uint64_t violations_count(void)
 {
     return total;
 }
 
-void verdict_add(enum violation kind, const struct entry *entry, const char *format, ...)
+void violations_add(enum violation kind, const struct request *request, const char *format, ...)
 {
     struct buf plain = {0}, safe = {0};
     va_list args;
@@ -59,11 +59,11 @@ void verdict_add(enum violation kind, const struct entry *entry, const char *for
 
     json_t *item = json_pack("{ss sf ss}", "kind", names[kind], "seconds",
                              clock_seconds(run.now_ns - run.started_ns), "detail", buf_text(&safe));
-    if (entry != NULL)
-        json_object_update_new(item, json_pack("{sI ss ss}", "request", (json_int_t)entry->serial,
-                                               "method", entry->order.method->name, "transport",
-                                               entry->lane->transport->name));
-    json_array_append_new(verdict_list(), item);
+    if (request != NULL)
+        json_object_update_new(item, json_pack("{sI ss ss}", "request", (json_int_t)request->serial,
+                                               "method", request->spec.method->name, "transport",
+                                               request->conn->transport->name));
+    json_array_append_new(violations_list(), item);
     buf_release(&plain);
     buf_release(&safe);
 }

@@ -1,11 +1,11 @@
-/* judge.c: decide whether an outcome was allowed. */
-#include "judge.h"
+/* checker.c: decide whether an outcome was allowed. */
+#include "checker.h"
 
 #include "scenario.h"
-#include "verdict.h"
+#include "violations.h"
 
 /* How long a harmed worker may still be offered work, on a busy machine. */
-#define NOTICE SECOND
+#define DETECTION_TIME SECOND
 
 enum {
     SIGNALS_KEPT = 256,
@@ -14,7 +14,7 @@ enum {
 
 /* One hop's failure, as its caller heard it. */
 struct failure {
-    const struct entry *entry;
+    const struct request *request;
     unsigned hop;
     enum mw_code code;
     bool started;
@@ -25,7 +25,7 @@ static uint64_t signal_count, scribble_losses;
 static int64_t crowded_ns, abandoned_ns;
 static uint64_t abandoned;
 
-void judge_note_load(uint32_t in_flight)
+void checker_note_load(uint32_t in_flight)
 {
     /* The server may not have noticed yet that a request's caller has left. */
     if (abandoned > 0 && run.now_ns - abandoned_ns > run.queue_timeout_ns)
@@ -34,25 +34,25 @@ void judge_note_load(uint32_t in_flight)
         crowded_ns = run.now_ns;
 }
 
-void judge_note_abandoned(uint32_t count)
+void checker_note_abandoned(uint32_t count)
 {
     abandoned += count;
     abandoned_ns = run.now_ns;
 }
 
-void judge_note_signal(void)
+void checker_note_signal(void)
 {
     signals_ns[signal_count++ % SIGNALS_KEPT] = run.now_ns;
 }
 
-static const struct witness_hop *hop_of(const struct entry *entry, unsigned hop)
+static const struct witness_hop *hop_of(const struct request *request, unsigned hop)
 {
-    return &witness_slot(run.witness, entry->serial)->hops[hop];
+    return &witness_slot(run.witness, request->serial)->hops[hop];
 }
 
-bool judge_has_run(const struct entry *entry)
+bool checker_has_run(const struct request *request)
 {
-    return run.witness != NULL && hop_of(entry, 0)->runs > 0;
+    return run.witness != NULL && hop_of(request, 0)->runs > 0;
 }
 
 /* A blocking request has been answered before the next one starts, so a fault cannot touch it. */
@@ -64,12 +64,12 @@ static bool was_harmed(const struct witness_hop *hop, uint32_t worker)
 }
 
 /* A signal can land between the start of an attempt and its record, but of only one attempt. */
-static bool spend_signal(const struct entry *entry)
+static bool spend_signal(const struct request *request)
 {
     for (uint64_t i = 0; i < SIGNALS_KEPT; i++) {
         int64_t *signal_ns = &signals_ns[(signal_count + i) % SIGNALS_KEPT];
 
-        if (*signal_ns != 0 && *signal_ns + NOTICE >= entry->sent_ns) {
+        if (*signal_ns != 0 && *signal_ns + DETECTION_TIME >= request->sent_ns) {
             *signal_ns = 0;
             return true;
         }
@@ -78,15 +78,15 @@ static bool spend_signal(const struct entry *entry)
 }
 
 /* An overwritten channel no longer proves that its offers were not started. */
-static bool spend_scribble(const struct entry *entry)
+static bool spend_scribble(const struct request *request)
 {
-    return run.witness->scribbled_ns + NOTICE >= entry->sent_ns &&
+    return run.witness->scribbled_ns + DETECTION_TIME >= request->sent_ns &&
            ++scribble_losses <= run.witness->scribbles * LOST_TO_A_SCRIBBLE;
 }
 
 static bool loss_explains(const struct failure *failure)
 {
-    const struct witness_hop *hop = hop_of(failure->entry, failure->hop);
+    const struct witness_hop *hop = hop_of(failure->request, failure->hop);
     const enum mw_code code = failure->code;
 
     if (!failure->started ||
@@ -94,25 +94,25 @@ static bool loss_explains(const struct failure *failure)
         return false;
     if (hop->runs > 0)
         return was_harmed(hop, hop->last_worker) ||
-               (failure->entry->order.method->idempotent && was_harmed(hop, hop->first_worker));
-    return (code == MW_WORKER_LOST && spend_scribble(failure->entry)) ||
-           spend_signal(failure->entry);
+               (failure->request->spec.method->idempotent && was_harmed(hop, hop->first_worker));
+    return (code == MW_WORKER_LOST && spend_scribble(failure->request)) ||
+           spend_signal(failure->request);
 }
 
 static bool limit_explains(const struct failure *failure)
 {
-    const struct entry *entry = failure->entry;
-    const int64_t age_ns = run.now_ns - entry->sent_ns, deadline_ns = entry->order.deadline_ns;
+    const struct request *request = failure->request;
+    const int64_t age_ns = run.now_ns - request->sent_ns, deadline_ns = request->spec.deadline_ns;
     const bool is_nested = failure->hop > 0, is_stopping = run.stop_ns != NEVER;
 
     switch (failure->code) {
     case MW_OVERLOADED:
-        return age_ns >= run.queue_timeout_ns || crowded_ns >= entry->sent_ns;
+        return age_ns >= run.queue_timeout_ns || crowded_ns >= request->sent_ns;
     case MW_TIMEOUT: /* a nested call's deadline is a little before its parent's */
         return (deadline_ns > 0 && (age_ns >= deadline_ns || is_nested)) ||
-               (entry->order.method->nature == NATURE_HANGS && age_ns >= FAULT_TIMEOUT);
+               (request->spec.method->fault == FAULT_HANGS && age_ns >= FAULT_TIMEOUT);
     case MW_CANCELLED:
-        return entry->cancelled || (is_nested && deadline_ns > 0);
+        return request->cancelled || (is_nested && deadline_ns > 0);
     case MW_DEADLOCK:
         return is_nested;
     case MW_UNAVAILABLE:
@@ -125,63 +125,65 @@ static bool limit_explains(const struct failure *failure)
     }
 }
 
-void judge_failure(const struct entry *entry, const struct mw_answer *error)
+void checker_check_failure(const struct request *request, const struct mw_answer *error)
 {
-    struct failure failure = {entry, 0, mw_answer_code(error), mw_answer_started(error)};
+    struct failure failure = {request, 0, mw_answer_code(error), mw_answer_started(error)};
 
     /* A handler fails when its own call does, so follow the chain to the first cause. */
     while (failure.code == MW_HANDLER && failure.hop + 1 < WITNESS_HOPS) {
-        const struct witness_hop *next = hop_of(entry, failure.hop + 1);
+        const struct witness_hop *next = hop_of(request, failure.hop + 1);
 
         if (next->answers == 0)
             break;
-        failure = (struct failure){entry, failure.hop + 1, next->code, next->started};
+        failure = (struct failure){request, failure.hop + 1, next->code, next->started};
     }
     if (run.stop_killed || limit_explains(&failure) || loss_explains(&failure))
         return;
 
-    const struct witness_hop *hop = hop_of(entry, failure.hop);
-    verdict_add(VIOLATION_UNEXPLAINED, entry,
-                "hop %u failed with %s (\"%s\") after %u runs, the last in process %d; no fault or "
-                "limit explains that",
-                failure.hop, mw_code_name(failure.code), mw_answer_message(error),
-                (unsigned)hop->runs, (int)witness_worker(run.witness, hop->last_worker)->pid);
+    const struct witness_hop *hop = hop_of(request, failure.hop);
+    violations_add(
+        VIOLATION_UNEXPLAINED, request,
+        "hop %u failed with %s (\"%s\") after %u runs, the last in process %d; no fault or "
+        "limit explains that",
+        failure.hop, mw_code_name(failure.code), mw_answer_message(error), (unsigned)hop->runs,
+        (int)witness_worker(run.witness, hop->last_worker)->pid);
 }
 
-void judge_success(const struct entry *entry)
+void checker_check_success(const struct request *request)
 {
-    const struct witness_hop *hop = hop_of(entry, 0);
+    const struct witness_hop *hop = hop_of(request, 0);
 
     if (hop->runs == 0)
-        verdict_add(VIOLATION_WRONG, entry, "it succeeded, but no handler ran");
-    else if (entry->order.method->nature > NATURE_MILD)
-        verdict_add(VIOLATION_WRONG, entry, "it succeeded, but its handler never answers");
+        violations_add(VIOLATION_WRONG, request, "it succeeded, but no handler ran");
+    else if (request->spec.method->fault > FAULT_MILD)
+        violations_add(VIOLATION_WRONG, request, "it succeeded, but its handler never answers");
     else if (run.options.scenario->inspect != NULL)
-        run.options.scenario->inspect(entry, witness_worker(run.witness, hop->last_worker));
+        run.options.scenario->inspect(request, witness_worker(run.witness, hop->last_worker));
 }
 
-void judge_runs(const struct entry *entry)
+void checker_check_runs(const struct request *request)
 {
     for (unsigned i = 0; i < WITNESS_HOPS; i++) {
-        const struct witness_hop *hop = hop_of(entry, i);
+        const struct witness_hop *hop = hop_of(request, i);
         const unsigned runs = hop->runs;
         const bool said_unstarted = i == 0
-                                        ? entry->said_unstarted
+                                        ? request->said_unstarted
                                         : hop->answers > 0 && hop->code != MW_OK && !hop->started;
 
         if (runs > 0 && said_unstarted)
-            verdict_add(VIOLATION_FALSE_UNSTARTED, entry, "hop %u ran, despite `started: false`",
-                        i);
-        if (runs > (entry->order.method->idempotent ? RETRIES + 1 : 1))
-            verdict_add(VIOLATION_RAN_TWICE, entry, "hop %u ran %u times", i, runs);
+            violations_add(VIOLATION_FALSE_UNSTARTED, request,
+                           "hop %u ran, despite `started: false`", i);
+        if (runs > (request->spec.method->idempotent ? RETRIES + 1 : 1))
+            violations_add(VIOLATION_RAN_TWICE, request, "hop %u ran %u times", i, runs);
         else if (runs > 1 && !was_harmed(hop, hop->first_worker))
-            verdict_add(VIOLATION_RAN_TWICE, entry, "it was retried, but its worker was unharmed");
+            violations_add(VIOLATION_RAN_TWICE, request,
+                           "it was retried, but its worker was unharmed");
         if (hop->answers > 1)
-            verdict_add(VIOLATION_REPEATED, entry, "hop %u was answered a second time", i);
+            violations_add(VIOLATION_REPEATED, request, "hop %u was answered a second time", i);
     }
 }
 
-void judge_closes(uint32_t after)
+void checker_check_closes(uint32_t after)
 {
     const uint32_t last = run.witness->worker_count;
 
@@ -191,9 +193,9 @@ void judge_closes(uint32_t after)
         const struct witness_worker *worker = witness_worker(run.witness, number);
 
         if (worker->closes > 1 || (worker->closes == 0 && worker->served && worker->harm == 0))
-            verdict_add(VIOLATION_RESOURCE, NULL, "worker %d closed its resource %u times",
-                        (int)worker->pid, (unsigned)worker->closes);
+            violations_add(VIOLATION_RESOURCE, NULL, "worker %d closed its resource %u times",
+                           (int)worker->pid, (unsigned)worker->closes);
     }
     if (atomic_exchange(&run.witness->foreign_closes, 0) > 0)
-        verdict_add(VIOLATION_RESOURCE, NULL, "a process closed a resource that another opened");
+        violations_add(VIOLATION_RESOURCE, NULL, "a process closed a resource that another opened");
 }

@@ -1,4 +1,4 @@
-/* http.c: the method http.query, as far as its arguments. Runs in workers. */
+/* http_client.c: the method http.query, as far as its arguments. Runs in workers. */
 #include <mwpool/worker.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -39,24 +39,24 @@ static double seconds_left(struct mw_request *request)
     return MAX(0, left_s - MIN(left_s / 10, ANSWER_MARGIN_MAX_S));
 }
 
-static bool check_order(struct mw_request *request, const struct query_order *order)
+static bool check_spec(struct mw_request *request, const struct query_spec *spec)
 {
-    size_t method_size = strlen(order->method);
+    size_t method_size = strlen(spec->method);
     msgpack_object_str name;
-    const char *fault = headers_check(order->headers, &name);
+    const char *problem = headers_check(spec->headers, &name);
 
-    if (fault != NULL && name.size > 0)
+    if (problem != NULL && name.size > 0)
         return refuse(request, "header \"%.*s\" cannot be sent: %s", (int)MIN(name.size, 64),
-                      name.ptr, fault);
-    if (fault != NULL)
-        return refuse(request, "the headers cannot be sent: %s", fault);
-    if (strlen(order->url) > URL_BYTES_MAX)
+                      name.ptr, problem);
+    if (problem != NULL)
+        return refuse(request, "the headers cannot be sent: %s", problem);
+    if (strlen(spec->url) > URL_BYTES_MAX)
         return refuse(request, "argument \"url\" is longer than 64K");
-    if (method_size > METHOD_BYTES_MAX || !headers_is_token(order->method, method_size))
+    if (method_size > METHOD_BYTES_MAX || !headers_is_token(spec->method, method_size))
         return refuse(request, "argument \"method\" must be one word, such as GET");
-    if (strcmp(order->method, "HEAD") == 0 && order->body.ptr != NULL)
+    if (strcmp(spec->method, "HEAD") == 0 && spec->body.ptr != NULL)
         return refuse(request, "a HEAD request has no body");
-    if (!(order->timeout_s >= 0))
+    if (!(spec->timeout_s >= 0))
         return refuse(request, "argument \"timeout\" must be 0 or more seconds");
     return true;
 }
@@ -90,23 +90,23 @@ static void http_query(struct mw_request *request)
 
     bool has_body = body.size != UINT32_MAX;
     uint64_t max_message = mw_setting("max_message").via.u64;
-    struct query_order order = {.url = url,
-                                .method = spell_method(method, has_body),
-                                .headers = headers,
-                                .body_bytes_max = MIN(max_size, max_message),
-                                .timeout_s = timeout};
+    struct query_spec spec = {.url = url,
+                              .method = spell_method(method, has_body),
+                              .headers = headers,
+                              .body_bytes_max = MIN(max_size, max_message),
+                              .timeout_s = timeout};
     if (has_body)
-        order.body = (msgpack_object_bin){body.size, body.size > 0 ? body.ptr : ""};
+        spec.body = (msgpack_object_bin){body.size, body.size > 0 ? body.ptr : ""};
     if (username[0] != '\0' && password[0] != '\0') {
-        order.username = username;
-        order.password = password;
+        spec.username = username;
+        spec.password = password;
     }
-    if (!check_order(request, &order))
+    if (!check_spec(request, &spec))
         return;
 
     double left_s = seconds_left(request);
-    order.timeout_s = timeout > 0 ? MIN(timeout, left_s) : left_s;
-    query_start(mw_resource(ENGINE), request, &order);
+    spec.timeout_s = timeout > 0 ? MIN(timeout, left_s) : left_s;
+    query_start(mw_resource(ENGINE), request, &spec);
 }
 
 static void *open_engine(void *context)

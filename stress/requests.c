@@ -1,0 +1,268 @@
+/* requests.c: match answers to requests, and see that each has exactly one, in time. */
+#include "requests.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "checker.h"
+#include "connection.h"
+#include "scenario.h"
+#include "stats.h"
+#include "traffic.h"
+#include "violations.h"
+#include "wire/answer.h"
+#include "wire/message.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+
+/* For the way to the router and back, on a busy machine. */
+#define ROUND_TRIP SECOND
+
+enum {
+    PADDING_STARTS = 4093
+};
+
+static struct request *requests;
+static uint64_t last_serial;
+static uint32_t open_count;
+static char noise[PADDING_MAX + PADDING_STARTS];
+
+void requests_init(void)
+{
+    struct rng rng = {run.options.seed};
+
+    requests = xcalloc(WITNESS_SLOTS, sizeof(*requests));
+    for (size_t i = 0; i < sizeof(noise); i++)
+        noise[i] = (char)rng_below(&rng, 256);
+}
+
+static struct span padding_of(const struct request *request)
+{
+    return (struct span){noise + request->serial % PADDING_STARTS, request->spec.padding};
+}
+
+struct span requests_params(const struct request *request)
+{
+    static struct buf params;
+
+    if (run.witness == NULL)
+        return run.options.params.size > 0 ? run.options.params : span_of("\x90");
+    buf_clear(&params);
+    pack_array(&params, 4);
+    pack_uint(&params, request->spec.argument);
+    pack_uint(&params, request->serial);
+    pack_uint(&params, 0);
+    pack_bin(&params, padding_of(request));
+    return buf_span(&params);
+}
+
+/* A run can come after the answer, so the runs are checked as late as can be. */
+static void retire(struct request *request)
+{
+    if (request->state != REQUEST_FREE && run.witness != NULL)
+        checker_check_runs(request);
+    request->state = REQUEST_FREE;
+}
+
+struct request *requests_add(struct connection *conn, const struct request_spec *spec,
+                             int64_t intended_ns)
+{
+    struct request *request;
+
+    do
+        request = &requests[++last_serial % WITNESS_SLOTS];
+    while (request->state == REQUEST_OPEN);
+    retire(request);
+    *request = (struct request){
+        .conn = conn,
+        .spec = *spec,
+        .serial = last_serial,
+        .sent_ns = run.now_ns,
+        .intended_ns = intended_ns,
+        .lost_ns = run.lost_ns,
+        .state = REQUEST_OPEN,
+    };
+    if (run.witness != NULL) {
+        struct witness_slot *slot = witness_slot(run.witness, last_serial);
+
+        memset(slot->hops, 0, sizeof(slot->hops));
+        atomic_store_explicit(&slot->serial, last_serial, memory_order_release);
+    }
+    TAILQ_INSERT_TAIL(&conn->open, request, link);
+    conn->open_count++;
+    stats.sent++;
+    checker_note_load(++open_count);
+    return request;
+}
+
+static void settle(struct request *request, enum request_state state)
+{
+    checker_note_load(open_count--);
+    request->state = state;
+    TAILQ_REMOVE(&request->conn->open, request, link);
+    request->conn->open_count--;
+    traffic_wake(request->conn);
+    if (request->spec.method->fault != FAULT_NONE && checker_has_run(request))
+        stats_add_fault(request->spec.method->name);
+}
+
+static int64_t bound_ns(const struct request *request)
+{
+    const struct request_spec *spec = &request->spec;
+    const int64_t timeout_ns =
+        spec->method->fault == FAULT_HANGS ? FAULT_TIMEOUT : run.options.timeout_ns;
+
+    /* A deadline counts from the arrival, and a new connection may wait long in the backlog. */
+    if (spec->deadline_ns > 0 &&
+        (request->sent_ns >= request->conn->heard_ns || run.witness == NULL))
+        return spec->deadline_ns + VERDICT_GRACE;
+    return (spec->method->idempotent ? RETRIES + 1 : 1) *
+           (run.queue_timeout_ns + timeout_ns + VERDICT_GRACE);
+}
+
+/* The promise holds only while the router lives and the client reads. */
+static int64_t waited_ns(const struct request *request)
+{
+    const int64_t outage_ns = run.outage_ns != NEVER ? run.outage_ns : 0;
+
+    return run.now_ns - MAX(MAX(request->sent_ns, request->conn->reading_ns), outage_ns) -
+           (run.lost_ns - request->lost_ns);
+}
+
+static bool is_own_result(const struct request *request, struct span result)
+{
+    struct span padding;
+    uint32_t count;
+    uint64_t serial;
+
+    return read_array(&result, &count) && count == 2 && read_uint(&result, &serial) &&
+           serial == request->serial && read_bin(&result, &padding) &&
+           span_equal(padding, padding_of(request));
+}
+
+static bool was_cut_off_by_us(const struct connection *conn)
+{
+    return run.witness == NULL || run.stop_ns != NEVER || conn->proven_ns <= run.outage_ns;
+}
+
+static void cut_off(struct request *request)
+{
+    const bool is_orderly_stop = run.stop_ns != NEVER && !run.stop_killed;
+
+    if (!was_cut_off_by_us(request->conn))
+        violations_add(VIOLATION_MISSING, request, "its connection was closed for no reason");
+    else if (is_orderly_stop && checker_has_run(request))
+        violations_add(VIOLATION_MISSING, request,
+                       "it ran, and the server stopped without answering");
+    request->conn->heard_ns = NEVER;
+    stats.cut_off++;
+    settle(request, REQUEST_DROPPED);
+}
+
+static void accept_answer(struct request *request, const struct mw_answer *error,
+                          struct span result)
+{
+    /* Another's pool may be slow to read, and then the bound has not begun. */
+    if (run.witness != NULL && run.outage_ns != NEVER &&
+        waited_ns(request) > bound_ns(request) + ROUND_TRIP)
+        violations_add(VIOLATION_LATE, request, "answered after %s; the bound is %s",
+                       text_duration(waited_ns(request)).text,
+                       text_duration(bound_ns(request)).text);
+    if (run.witness != NULL && error != NULL)
+        checker_check_failure(request, error);
+    else if (run.witness != NULL && request->spec.method->fault == FAULT_NONE &&
+             !is_own_result(request, result))
+        violations_add(VIOLATION_WRONG, request, "the result is not this request's");
+    else if (run.witness != NULL)
+        checker_check_success(request);
+    request->conn->proven_ns = MAX(request->conn->proven_ns, request->sent_ns);
+    request->conn->heard_ns = MIN(request->conn->heard_ns, run.now_ns);
+    stats_add_answer(request, error);
+    settle(request, REQUEST_ANSWERED);
+}
+
+void requests_answer(struct connection *conn, uint32_t msgid, const struct mw_answer *error,
+                     struct span result)
+{
+    struct request *request = &requests[msgid % WITNESS_SLOTS];
+
+    if (request->state == REQUEST_FREE || (uint32_t)request->serial != msgid) {
+        violations_add(VIOLATION_WRONG, NULL, "an answer to %" PRIu32 ", which nobody awaits",
+                       msgid);
+    } else if (request->conn != conn) {
+        violations_add(VIOLATION_WRONG, request, "its answer came on another connection");
+    } else if (request->state == REQUEST_ANSWERED) {
+        violations_add(VIOLATION_REPEATED, request, "it was answered a second time");
+    } else if (request->state == REQUEST_OPEN) {
+        request->said_unstarted = error != NULL && !mw_answer_started(error);
+        if (error != NULL && mw_answer_code(error) == MW_DISCONNECTED &&
+            conn->transport == &transport_library) {
+            stats.disconnected++;
+            cut_off(request);
+        } else {
+            accept_answer(request, error, result);
+        }
+    }
+}
+
+void requests_receive(struct connection *conn, struct span bytes)
+{
+    struct message message;
+    const char *problem = message_parse(bytes, &message);
+
+    if (problem == NULL && message.kind == MESSAGE_NOTIFICATION && run.witness == NULL)
+        return; /* the user's method may subscribe */
+    if (problem != NULL || message.kind != MESSAGE_ANSWER || message.msgid == NO_MSGID) {
+        violations_add(VIOLATION_WRONG, NULL, "a message that answers no request: %s",
+                       problem != NULL ? problem : "it has no msgid, or is not an answer");
+        return;
+    }
+
+    struct mw_answer *error =
+        message.error.size > 0 ? answer_create(message.error, (struct span){0}) : NULL;
+    requests_answer(conn, (uint32_t)message.msgid, error, message.result);
+    mw_answer_free(error);
+}
+
+void requests_abandon(struct connection *conn)
+{
+    checker_note_abandoned(conn->open_count);
+    stats.abandoned += conn->open_count;
+    while (!TAILQ_EMPTY(&conn->open))
+        settle(TAILQ_FIRST(&conn->open), REQUEST_DROPPED);
+}
+
+void requests_cut_off(struct connection *conn)
+{
+    while (!TAILQ_EMPTY(&conn->open))
+        cut_off(TAILQ_FIRST(&conn->open));
+}
+
+void requests_expire(struct connection *conn)
+{
+    struct request *request;
+
+    while ((request = TAILQ_FIRST(&conn->open)) != NULL && !conn->paused &&
+           waited_ns(request) > bound_ns(request) + 3 * ROUND_TRIP +
+                                    (run.outage_ns == NEVER ? run.options.timeout_ns : 0)) {
+        violations_add(VIOLATION_MISSING, request, "no answer after %s; the bound is %s",
+                       text_duration(waited_ns(request)).text,
+                       text_duration(bound_ns(request)).text);
+        settle(request, REQUEST_DROPPED);
+    }
+}
+
+bool requests_are_settled(void)
+{
+    return open_count == 0;
+}
+
+void requests_finish(void)
+{
+    for (size_t i = 0; i < WITNESS_SLOTS; i++)
+        retire(&requests[i]);
+    if (run.witness != NULL && run.witness->stray_serial != 0)
+        violations_add(VIOLATION_RAN_TWICE, NULL, "request %" PRIu64 " ran long after it had ended",
+                       (uint64_t)run.witness->stray_serial);
+}

@@ -1,0 +1,86 @@
+/* requests.h: the runner's own account of every request: what was sent, where, when, and what came
+ * back. It is a ring, so a run of any length takes the same memory. */
+#ifndef MW_STRESS_REQUESTS_H
+#define MW_STRESS_REQUESTS_H
+
+#include <mwpool/answer.h>
+#include <sys/queue.h>
+
+#include "base/buf.h"
+
+struct connection;
+
+enum {
+    PADDING_MAX = 256 * 1024
+};
+
+enum fault_kind {
+    FAULT_NONE,
+    FAULT_MILD,  /* a fault that answers */
+    FAULT_DIES,  /* a fault that ends its worker */
+    FAULT_HANGS, /* a fault that only FAULT_TIMEOUT ends */
+};
+
+struct method {
+    const char *name;
+    enum fault_kind fault;
+    bool idempotent;
+};
+
+/* A request, as a scenario chooses it. */
+struct request_spec {
+    const struct method *method;
+    uint32_t argument;
+    uint32_t padding;    /* bytes that must come back unchanged */
+    int64_t deadline_ns; /* the caller's own, as a span; 0 for none */
+};
+
+enum request_state {
+    REQUEST_FREE,
+    REQUEST_OPEN,
+    REQUEST_ANSWERED,
+    REQUEST_DROPPED, /* no answer is awaited any more */
+};
+
+struct request {
+    TAILQ_ENTRY(request) link; /* among its connection's open requests, oldest first */
+    struct connection *conn;
+    struct request_spec spec;
+    uint64_t serial; /* its low half is the msgid */
+    int64_t sent_ns;
+    int64_t intended_ns; /* latency counts from here */
+    int64_t lost_ns;     /* run.lost_ns when it was sent */
+    uint32_t call;       /* libmwpool's number for it */
+    enum request_state state;
+    bool cancelled;
+    bool said_unstarted;
+};
+
+void requests_init(void);
+
+struct request *requests_add(struct connection *conn, const struct request_spec *spec,
+                             int64_t intended_ns);
+
+/* The request's parameters, valid until the next call. */
+struct span requests_params(const struct request *request);
+
+/* Takes one whole message from the wire. */
+void requests_receive(struct connection *conn, struct span bytes);
+
+/* `error` is NULL after a success. */
+void requests_answer(struct connection *conn, uint32_t msgid, const struct mw_answer *error,
+                     struct span result);
+
+/* The connection has gone: by our own doing, or else by the server's. */
+void requests_abandon(struct connection *conn);
+void requests_cut_off(struct connection *conn);
+
+/* Gives up on the connection's requests that are far past their bound. */
+void requests_expire(struct connection *conn);
+
+bool requests_are_settled(void);
+
+/* The last check of every request. Call it when no worker is left. */
+void requests_finish(void);
+
+#endif

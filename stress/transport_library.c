@@ -1,0 +1,70 @@
+/* transport_library.c: the one connection through libmwpool, which reconnects by itself. */
+#include <mwpool/client.h>
+
+#include "connection.h"
+#include "run.h"
+
+static struct connection *the_conn; /* NULL while it closes */
+
+static void on_answer(void *context, const struct mw_answer *answer)
+{
+    struct span result;
+
+    if (the_conn == NULL)
+        return;
+    run_read_clock();
+    result.data = mw_answer_result_bytes(answer, &result.size);
+    requests_answer(the_conn, (uint32_t)(uintptr_t)context,
+                    mw_answer_code(answer) != MW_OK ? answer : NULL, result);
+}
+
+static bool library_open(struct connection *conn)
+{
+    /* Its own deadline must not come before the runner's, or it would hide a missing answer. */
+    const struct mw_client_options options = {
+        .size = sizeof(options),
+        .timeout_ms = INT32_MAX,
+        .fail_fast = true,
+        .max_pending = 2 * IN_FLIGHT_MAX,
+    };
+
+    conn->client = mw_client_open(endpoint_format(&conn->target->endpoint).text, &options);
+    if (conn->client == NULL || mw_client_attach(conn->client, run.loop) != MW_OK)
+        run_abort(STATUS_USAGE, "cannot make a client: %s", mw_client_error());
+    the_conn = conn;
+    return true;
+}
+
+static void library_send(struct connection *conn, struct request *request)
+{
+    const struct span params = requests_params(request);
+    const struct mw_client_call_options options = {
+        .size = sizeof(options),
+        .timeout_ms = (uint32_t)(request->spec.deadline_ns / MILLISECOND),
+    };
+
+    if (mw_client_start(conn->client, request->spec.method->name, params.data, params.size,
+                        &options, on_answer, (void *)(uintptr_t)request->serial,
+                        &request->call) != MW_OK)
+        run_abort(STATUS_USAGE, "cannot start a call: %s", mw_client_error());
+}
+
+static void library_cancel(struct connection *conn, const struct request *request)
+{
+    mw_client_cancel(conn->client, request->call);
+}
+
+static void library_flush(struct connection *conn)
+{
+    mw_client_step(conn->client);
+}
+
+static void library_close(struct connection *conn)
+{
+    the_conn = NULL;
+    mw_client_close(conn->client);
+}
+
+const struct transport transport_library = {
+    "libmwpool", library_open, library_send, library_cancel, library_flush, library_close,
+};
