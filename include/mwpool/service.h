@@ -9,6 +9,12 @@
  * wait while a worker is replaced. Never shut it down. */
 MW_PUBLIC int mw_service_listener(void);
 
+/* A reload does not replace a running service. If it changes the service's settings, `changed` runs
+ * from the loop, and mw_setting gives the new ones; what it gave before is freed when `changed`
+ * returns, so other threads must work on copies. The reload's answer waits for that. The module's
+ * `load` has accepted the same settings in a new template, which is where to refuse bad ones. */
+MW_PUBLIC void mw_service_on_reload(void (*changed)(void));
+
 /* For bytes from outside: MW_OK if they are one whole array or map that a call can carry,
  * MW_TOO_LARGE if it nests too deep, else MW_BAD_REQUEST. Logs nothing. Any thread. */
 MW_PUBLIC enum mw_code mw_service_check_params(const void *data, size_t size);

@@ -45,6 +45,7 @@ enum to_child {
                               bell. Body: the path of its own $TMPDIR, if any. Only after LOADED. */
     TO_SPARE_PROMOTE,      /* promotion. It may come while the spare still loads. */
     TO_CHILD_CLOSE,        /* close the resources and exit 0 */
+    TO_SERVICE_BRIEF, /* to its worker, at a reload. Body: the new BRIEF. Answered with APPLIED. */
 };
 
 enum from_child {
@@ -61,6 +62,7 @@ enum from_child {
                                and is a subreaper, so that its descendants stay below it. */
     FROM_WORKER_WORN,       /* Body: why, as text. It has passed max_requests or max_memory, and
                                serves on until its replacement is ready. */
+    FROM_SERVICE_APPLIED,
 };
 
 struct fork_order {

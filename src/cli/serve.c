@@ -67,9 +67,12 @@ static enum exit_status with_config(const struct invocation *invocation, config_
     return status;
 }
 
-static struct config *reread(void *source, struct buf *why)
+static struct config *reread(void *context, const struct config *running, struct buf *why)
 {
-    return config_load(source, why);
+    struct config_source source = *(struct config_source *)context;
+
+    source.running = running;
+    return config_load(&source, why);
 }
 
 static enum exit_status serve_config(const struct invocation *invocation, struct config *config,

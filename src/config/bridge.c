@@ -159,8 +159,9 @@ void bridge_add_services(struct tree *tree, struct config *config)
             continue;
 
         char *name = ++count == 1 ? xstrdup("nats") : xasprintf("nats-%u", count);
-        buf_append(&services_add(tree, config, name, "nats")->config, listener->nats.encoded.data,
-                   listener->nats.encoded.size);
+        struct config_pool *pool = services_add(tree, config, name, "nats");
+        pool->reads_files = has_credentials(&listener->nats) || listener->nats.tls_ca != NULL;
+        buf_append(&pool->config, listener->nats.encoded.data, listener->nats.encoded.size);
         free(name);
     }
 }

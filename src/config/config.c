@@ -71,6 +71,19 @@ static bool read_tree(struct tree *tree, const struct config_source *source, str
            section_read(tree, &section_server, tree->root, config);
 }
 
+static bool complete(struct tree *tree, const struct config_source *source, struct config *config)
+{
+    if (!complete_state_dir(config, source->folder, tree->why))
+        return false;
+    if (source->running != NULL)
+        running_keep_fixed(config, source->running);
+    if (!jobs_add_store(tree, config))
+        return false;
+    gateway_add_services(tree, config);
+    bridge_add_services(tree, config);
+    return true;
+}
+
 const char *config_source_folder(const struct config_source *source)
 {
     return source->linked_folder != NULL ? source->linked_folder : source->folder;
@@ -99,15 +112,10 @@ struct config *config_load(const struct config_source *source, struct buf *why)
     struct origin origin = {path != NULL ? source->file : "the command line", 0, folder, anchor};
 
     if ((path != NULL && !read_file(&tree, path, origin, &text)) ||
-        !read_tree(&tree, source, origin, config) ||
-        !complete_state_dir(config, source->folder, why) || !jobs_add_store(&tree, config)) {
+        !read_tree(&tree, source, origin, config) || !complete(&tree, source, config)) {
         document_mention_invisibles(buf_span(&text), why);
         config_destroy(&config);
     }
-    if (config != NULL)
-        gateway_add_services(&tree, config);
-    if (config != NULL)
-        bridge_add_services(&tree, config);
     buf_release(&text);
     tree_release(&tree);
     free(anchor);
@@ -141,6 +149,10 @@ static void release_nats(struct config_nats *nats)
 
 static void release_listener(struct config_listener *listener)
 {
+    explicit_bzero(listener->secret_key, sizeof(listener->secret_key));
+    if (--*listener->holders > 0)
+        return;
+    free(listener->holders);
     release_nats(&listener->nats);
     free(listener->where);
     free(listener->name);
@@ -151,7 +163,13 @@ static void release_listener(struct config_listener *listener)
     release_strings(&listener->tokens);
     buf_release(&listener->client_keys);
     buf_release(&listener->error_reply);
-    explicit_bzero(listener->secret_key, sizeof(listener->secret_key));
+}
+
+void config_release_listeners(struct config *config)
+{
+    for (size_t i = 0; i < config->listener_count; i++)
+        release_listener(&config->listeners[i]);
+    free(config->listeners);
 }
 
 static void release_pool(struct config_pool *pool)
@@ -180,15 +198,13 @@ void config_destroy(struct config **configp)
     if (config == NULL)
         return;
     *configp = NULL;
-    for (size_t i = 0; i < config->listener_count; i++)
-        release_listener(&config->listeners[i]);
+    config_release_listeners(config);
     for (size_t i = 0; i < config->pool_count; i++)
         release_pool(&config->pools[i]);
     for (size_t i = 0; i < config->service_count; i++)
         release_pool(&config->services[i]);
     release_strings(&config->jobs.events);
     free(config->services);
-    free(config->listeners);
     free(config->pools);
     free(config->state_dir);
     free(config->user.name);

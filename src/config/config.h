@@ -51,6 +51,7 @@ struct config_nats {
 };
 
 struct config_listener {
+    unsigned *holders; /* the configs that share what it points to */
     char *where;
     char *name; /* the endpoint as text, with a full path; no two listeners share one */
     struct endpoint endpoint;
@@ -115,6 +116,7 @@ struct config_pool {
     bool private_tmp;
 
     bool service;         /* the server's own: it may call any method and serve reserved ones */
+    bool reads_files;     /* a service's: every reload is news to it, whatever its `config` */
     const char *listener; /* the name of the listener whose socket the service is given, or NULL */
 
     struct worker_range workers;
@@ -149,6 +151,11 @@ struct config_jobs {
     struct strings events; /* globs */
 };
 
+struct setting_names {
+    const char *items[3];
+    size_t count;
+};
+
 struct config {
     char *state_dir; /* it may not exist yet */
     struct config_user user;
@@ -165,8 +172,10 @@ struct config {
     size_t listener_count;
     struct config_pool *pools; /* at least one */
     size_t pool_count;
-    struct config_pool *services; /* started once, and left running by a reload */
+    struct config_pool *services; /* a reload changes their settings, but not their number */
     size_t service_count;
+
+    struct setting_names needs_restart; /* changes that a reload has read, and has left out */
 };
 
 /* One flag of `serve`: `name` is "listen", "workers", "timeout", "module", "python", "exec",
@@ -183,6 +192,9 @@ struct config_source {
     const struct config_flag *flags;
     size_t flag_count;
     const char *linked_folder; /* `folder` as the shell names it, with its links; or NULL */
+
+    /* For a reload. The result has its state folder, its user, and its listeners in their order. */
+    const struct config *running;
 };
 
 /* Where to look for the file and the code. A reload follows a link that a deploy has switched. */
@@ -195,14 +207,7 @@ void config_destroy(struct config **configp);
 /* NULL if there is none. */
 const struct config_method *config_find_method(const struct config_pool *pool, const char *name);
 
-struct setting_names {
-    const char *items[4];
-    size_t count;
-};
-
-/* Those of the settings that apply only at the start in which the two differ. */
-struct setting_names config_needs_restart(const struct config *applied,
-                                          const struct config *wanted);
+bool config_listener_is_zeromq(const struct config_listener *listener);
 
 /* The state folder where no setting names one: $MWPOOL_STATE_DIR, else $STATE_DIRECTORY, else
  * `mwpool` in the XDG state folder. NULL if the user has no home. The caller frees it. */

@@ -205,7 +205,9 @@ static bool read_listener(const struct reading *item)
         xreallocarray(config->listeners, config->listener_count + 1, sizeof(*config->listeners));
 
     struct config_listener *listener = &config->listeners[config->listener_count++];
-    *listener = (struct config_listener){origin_text(map->origin), .group = CONFIG_NO_GROUP};
+    *listener = (struct config_listener){xmalloc(sizeof(*listener->holders)),
+                                         origin_text(map->origin), .group = CONFIG_NO_GROUP};
+    *listener->holders = 1;
     if (!section_read(item->tree, &section_listener, map, listener))
         return false;
     if (node_find(map, "endpoint") == NULL)
@@ -224,6 +226,11 @@ static bool read_listener(const struct reading *item)
 static bool read_listeners(const struct reading *reading)
 {
     return reading_each(reading, read_listener);
+}
+
+bool config_listener_is_zeromq(const struct config_listener *listener)
+{
+    return endpoint_is_zmq(&listener->endpoint) || listener->auth == AUTH_CURVE;
 }
 
 const struct value_type type_listeners = {"list", SHAPE_LIST, read_listeners};

@@ -120,4 +120,10 @@ bool jobs_add_store(struct tree *tree, struct config *config);
 /* Lays the flags over the tree, whose root is a map. */
 bool flags_apply(struct tree *tree, const struct config_source *source);
 
+/* running.c. Takes back the changes that need a restart, and names them. */
+void running_keep_fixed(struct config *config, const struct config *running);
+
+/* config.c */
+void config_release_listeners(struct config *config);
+
 #endif

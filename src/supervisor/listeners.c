@@ -306,6 +306,16 @@ int listeners_socket(const char *name)
     return -1;
 }
 
+void listeners_update(const struct config *config)
+{
+    for (size_t i = 0; i < listeners.count; i++) {
+        struct listener *listener = &listeners.items[i];
+
+        if (listener->config != &listeners.control)
+            listener->config = &config->listeners[listener->config - supervisor.config->listeners];
+    }
+}
+
 void listeners_close(void)
 {
     for (size_t i = 0; i < listeners.count; i++) {

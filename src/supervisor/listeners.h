@@ -8,6 +8,9 @@
 bool listeners_open(const struct config *config);
 bool listeners_open_control(const char *state_dir);
 
+/* At a reload: they go by these settings from now on. */
+void listeners_update(const struct config *config);
+
 /* Logs a line for each. */
 void listeners_report(void);
 

@@ -35,6 +35,7 @@ enum charge {
     CHARGE_HOLD,
     CHARGE_UNREAD,
     CHARGE_STOPPED,
+    CHARGE_SETTINGS,
     /* A state's deadline has passed. */
     CHARGE_FORK,
     CHARGE_BOOT,
@@ -105,7 +106,8 @@ struct child {
     bool orphaned;  /* its router was lost */
     bool routed;    /* and has its channel, and has not yet sent its BLAME */
     bool drained;
-    bool examined; /* stacks are being taken, so it must not close yet */
+    bool examined;      /* stacks are being taken, so it must not close yet */
+    int64_t briefed_ns; /* a service's: when it was sent settings that it has yet to apply; or 0 */
 };
 
 TAILQ_HEAD(child_list, child);
@@ -121,6 +123,8 @@ struct generation {
     uint64_t kill_memory;
 
     struct snapshot *snapshot;
+    bool inherits; /* a service's, at a reload: it takes over the worker, and the number, that serve
+                    */
     struct child *template;    /* stays, dead or alive; NULL if it could not be started */
     struct child *starter;     /* the first template, once a worker has taken its place; or NULL */
     bool preloaded;            /* the template holds the code */
@@ -182,7 +186,6 @@ struct supervisor {
     int log_fd; /* the children's end of the log relay */
 
     struct config *config;
-    struct config *first_config; /* what was applied once, at start; may be `config` */
     struct incident_counts incident_counts;
     struct incidents *incidents;
     struct pause pause;

@@ -193,14 +193,12 @@ static void release(void)
     fd_close(&own.signal_fd);
     fd_close(&own.relay_fd);
     fd_close(&supervisor.log_fd);
-    if (supervisor.config != supervisor.first_config)
-        config_destroy(&supervisor.config);
-    config_destroy(&supervisor.first_config);
+    config_destroy(&supervisor.config);
 }
 
 static int supervise(struct config *config, struct log_style log_style)
 {
-    supervisor.config = supervisor.first_config = config;
+    supervisor.config = config;
     supervisor.started_ns = clock_now_ns();
     supervisor.log_fd = -1;
     TAILQ_INIT(&supervisor.children);

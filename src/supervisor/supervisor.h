@@ -11,7 +11,7 @@ struct config;
 
 struct supervisor_options {
     /* Reads the file and the flags again, for a reload. NULL, with the reason in `error`. */
-    struct config *(*reread)(void *context, struct buf *error);
+    struct config *(*reread)(void *context, const struct config *running, struct buf *error);
     void *context;
     bool watch;                /* reload when the code or the settings change */
     const char *settings_path; /* in full, for `watch`; or NULL */

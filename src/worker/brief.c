@@ -1,4 +1,5 @@
-/* brief.c: decode the brief and keep it for good. Runs in the template; workers inherit it. */
+/* brief.c: decode the brief and keep it. Runs in the template; workers inherit it, and only a
+ * service's is ever given another. */
 #include "worker/brief.h"
 
 #include <mwpool/service.h>
@@ -9,7 +10,8 @@
 struct brief brief;
 
 static char *bytes;
-static msgpack_unpacked settings;
+static msgpack_unpacked settings; /* points into them */
+static void (*on_reload)(void);
 
 msgpack_object mw_setting(const char *name)
 {
@@ -35,27 +37,58 @@ static bool flag(const char *name)
     return value.type == MSGPACK_OBJECT_BOOLEAN && value.via.boolean;
 }
 
+/* Leaves the earlier settings to the caller. */
+static bool decode(struct span encoded)
+{
+    char *copy = xmemdup(encoded.data, encoded.size);
+    msgpack_unpacked decoded = {0};
+
+    if (msgpack_unpack_next(&decoded, copy, encoded.size, NULL) != MSGPACK_UNPACK_SUCCESS) {
+        free(copy);
+        return false;
+    }
+    bytes = copy;
+    settings = decoded;
+    brief.max_message = (size_t)number("max_message");
+    brief.max_memory = number("max_memory");
+    brief.timeout_ns = (int64_t)number("timeout_ns");
+    brief.close_timeout_ns = (int64_t)number("close_timeout_ns");
+    log_set_style((struct log_style){(uint8_t)number("log_level"), flag("log_json")});
+    return true;
+}
+
 bool brief_adopt(struct span encoded)
 {
-    bytes = xmemdup(encoded.data, encoded.size);
-    if (msgpack_unpack_next(&settings, bytes, encoded.size, NULL) != MSGPACK_UNPACK_SUCCESS ||
-        mw_setting("pool").type != MSGPACK_OBJECT_STR) {
+    if (!decode(encoded) || mw_setting("pool").type != MSGPACK_OBJECT_STR) {
         mw_boot_error("the pool's settings cannot be decoded; is `config` nested too deeply?");
         return false;
     }
 
     msgpack_object_str pool = mw_setting("pool").via.str;
-    brief = (struct brief){
-        .pool = xmemdup(pool.ptr, pool.size),
-        .generation = number("generation"),
-        .service = flag("service"),
-        .preload = flag("preload"),
-        .strict_fork = flag("strict_fork"),
-        .max_message = (size_t)number("max_message"),
-        .max_memory = number("max_memory"),
-        .timeout_ns = (int64_t)number("timeout_ns"),
-        .close_timeout_ns = (int64_t)number("close_timeout_ns"),
-    };
-    log_set_style((struct log_style){(uint8_t)number("log_level"), flag("log_json")});
+    brief.pool = xmemdup(pool.ptr, pool.size);
+    brief.generation = number("generation");
+    brief.service = flag("service");
+    brief.preload = flag("preload");
+    brief.strict_fork = flag("strict_fork");
+    return true;
+}
+
+void mw_service_on_reload(void (*changed)(void))
+{
+    on_reload = changed;
+}
+
+bool brief_replace(struct span encoded)
+{
+    char *old_bytes = bytes;
+    msgpack_unpacked old_settings = settings;
+
+    if (!decode(encoded))
+        return false;
+    if (on_reload != NULL) { /* or else it may still point into them */
+        on_reload();
+        msgpack_unpacked_destroy(&old_settings);
+        free(old_bytes);
+    }
     return true;
 }

@@ -25,4 +25,7 @@ extern struct brief brief;
 /* False after mw_boot_error. */
 bool brief_adopt(struct span encoded);
 
+/* For a service at a reload, from its loop. False if nothing has changed. */
+bool brief_replace(struct span encoded);
+
 #endif

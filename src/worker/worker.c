@@ -51,6 +51,9 @@ static void hear(struct link_message *message)
                LINK_HEAD_AS(message, struct promotion) != NULL) {
         order.index = LINK_HEAD_AS(message, struct promotion)->index;
         order.spare = false;
+    } else if (message->type == TO_SERVICE_BRIEF && brief_replace(message->body)) {
+        /* If the supervisor does not hear of it, it replaces this worker. */
+        link_send(runtime.link, &(struct link_message){.type = FROM_SERVICE_APPLIED});
     }
     if (dismissed && runtime.stage == STAGE_SERVING) {
         runtime.stage = STAGE_CLOSING;

@@ -87,6 +87,16 @@ class Server:
         """Runs a client command against this server."""
         return run_cli(*args, env={"MWPOOL_STATE_DIR": self.state_dir} | (env or {}), **keywords)
 
+    def reconfigure(self, **settings):
+        """Changes these top-level settings in the file, for a reload to find."""
+        config = json.loads(self.config_path.read_text())
+        self.config_path.write_text(json.dumps(config | settings))
+
+    def reload(self, **settings):
+        """The names of those that need a restart."""
+        self.reconfigure(**settings)
+        return self.call("pool.reload")["needs_restart"]
+
     def status(self):
         return self.call("pool.status")
 

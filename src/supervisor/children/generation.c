@@ -57,10 +57,8 @@ static void pack_commands(struct buf *out, const struct strings *commands)
 }
 
 static void pack_brief(struct buf *out, const struct generation *generation,
-                       const struct config *settings)
+                       const struct config *settings, const struct config_pool *config)
 {
-    const struct config_pool *config = generation->config;
-
     pack_map(out, 16);
     pack_key_text(out, "pool", config->name);
     pack_key_uint(out, "generation", generation->number);
@@ -111,7 +109,7 @@ static struct child *start_template(struct generation *generation, const struct 
         return NULL;
 
     struct buf brief = {0};
-    pack_brief(&brief, generation, settings);
+    pack_brief(&brief, generation, settings, generation->config);
     int fd = generation->config->service ? listeners_socket(generation->config->listener)
                                          : generation->snapshot->source_fd;
     struct link_message message = {
@@ -123,14 +121,13 @@ static struct child *start_template(struct generation *generation, const struct 
     return template;
 }
 
-void generation_start(struct pool *pool, const struct config *settings,
-                      const struct config_pool *config, struct worker_range range,
-                      struct snapshot *snapshot)
+static struct generation *create_next(struct pool *pool, uint32_t number,
+                                      const struct config_pool *config, struct worker_range range)
 {
     struct generation *generation = xcalloc(1, sizeof(*generation));
 
     generation->pool = pool;
-    generation->number = ++pool->last_generation;
+    generation->number = number;
     generation->config = config;
     generation->limits = (struct child_limits){
         .boot_ns = config->boot_timeout_ns,
@@ -146,12 +143,75 @@ void generation_start(struct pool *pool, const struct config *settings,
     TAILQ_INIT(&generation->workers);
     TAILQ_INSERT_TAIL(&pool->generations, generation, entry);
     pool->next = generation;
+    return generation;
+}
 
-    generation->snapshot = snapshot != NULL ? snapshot_hold(snapshot) : snapshot_take(config);
+static void boot(struct generation *generation, const struct config *settings,
+                 struct snapshot *snapshot)
+{
+    generation->snapshot =
+        snapshot != NULL ? snapshot_hold(snapshot) : snapshot_take(generation->config);
     if (generation->snapshot != NULL)
         generation->template = start_template(generation, settings);
     if (generation->template == NULL)
         buf_printf(&generation->failure, "cannot start its template: %s", strerror(errno));
+}
+
+void generation_start(struct pool *pool, const struct config *settings,
+                      const struct config_pool *config, struct worker_range range,
+                      struct snapshot *snapshot)
+{
+    boot(create_next(pool, ++pool->last_generation, config, range), settings, snapshot);
+}
+
+static bool is_current(const struct generation *generation, const struct config *settings,
+                       const struct config_pool *config)
+{
+    struct buf had = {0};
+    struct buf wanted = {0};
+
+    pack_brief(&had, generation, supervisor.config, generation->config);
+    pack_brief(&wanted, generation, settings, config);
+
+    bool same = !had.failed && !wanted.failed && had.size == wanted.size &&
+                memcmp(had.data, wanted.data, had.size) == 0;
+    buf_release(&had);
+    buf_release(&wanted);
+    return same;
+}
+
+void generation_reload_service(struct pool *pool, const struct config *settings,
+                               const struct config_pool *config)
+{
+    const struct generation *serving = pool->serving;
+
+    if (!config->reads_files && is_current(serving, settings, config))
+        return;
+
+    struct generation *next = create_next(pool, serving->number, config, serving->range);
+    next->inherits = next->launched = true;
+    next->ready_ns = serving->ready_ns;
+    buf_append(&next->methods, serving->methods.data, serving->methods.size);
+    boot(next, settings, serving->snapshot);
+}
+
+void generation_inherit(struct generation *generation, struct generation *from,
+                        const struct config *settings)
+{
+    struct buf brief = {0};
+    struct child *worker;
+
+    pack_brief(&brief, generation, settings, generation->config);
+    TAILQ_CONCAT(&generation->workers, &from->workers, sibling);
+    TAILQ_FOREACH (worker, &generation->workers, sibling) {
+        worker->generation = generation;
+        worker->briefed_ns = clock_now_ns();
+        /* If it cannot be told, the watchdog deals with it. */
+        if (worker->link != NULL && !brief.failed)
+            link_send(worker->link,
+                      &(struct link_message){.type = TO_SERVICE_BRIEF, .body = buf_span(&brief)});
+    }
+    buf_release(&brief);
 }
 
 void generation_adopt_template(struct child *worker)
@@ -202,6 +262,8 @@ enum readiness generation_readiness(struct generation *generation)
 
     if (template == NULL || template->judged)
         return READINESS_FAILED;
+    if (generation->inherits)
+        return generation_can_fork(generation) ? READINESS_READY : READINESS_PENDING;
     TAILQ_FOREACH (worker, &generation->workers, sibling) {
         serving |= worker->life.state == CHILD_SERVING;
         pending |= worker->life.state != CHILD_SERVING && !worker->judged;

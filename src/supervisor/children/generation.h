@@ -11,6 +11,15 @@ void generation_start(struct pool *pool, const struct config *settings,
                       const struct config_pool *config, struct worker_range range,
                       struct snapshot *snapshot);
 
+/* If these settings change anything for a service, starts a next generation with them. That is
+ * only a template: its load checks them, and it forks the replacements of the running worker. */
+void generation_reload_service(struct pool *pool, const struct config *settings,
+                               const struct config_pool *config);
+
+/* Gives such a generation the workers of the last one, and sends them its settings. */
+void generation_inherit(struct generation *generation, struct generation *from,
+                        const struct config *settings);
+
 /* Its first worker has found a shared resource in the code, and is to be the template. */
 void generation_adopt_template(struct child *worker);
 

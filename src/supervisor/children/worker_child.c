@@ -114,6 +114,8 @@ static void on_message(void *owner, struct link_message *message)
         take_ready(child, message->body);
     else if (message->type == FROM_WORKER_WORN)
         take_worn(child, message->body);
+    else if (message->type == FROM_SERVICE_APPLIED)
+        child->briefed_ns = 0;
 }
 
 /* Up to a tenth more, so that workers that start together do not all wear out together. */

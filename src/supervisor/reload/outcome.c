@@ -35,7 +35,7 @@ void outcome_failure(const char *headline, const char *why)
 
 static void pack_needs_restart(struct buf *out)
 {
-    struct setting_names names = config_needs_restart(supervisor.first_config, supervisor.config);
+    struct setting_names names = supervisor.config->needs_restart;
 
     pack_array(out, names.count);
     for (size_t i = 0; i < names.count; i++) {

@@ -7,6 +7,7 @@
 #include "supervisor/children/pool.h"
 #include "supervisor/children/router_child.h"
 #include "supervisor/children/snapshot.h"
+#include "supervisor/listeners.h"
 #include "supervisor/notify.h"
 #include "supervisor/reload/file_watch.h"
 #include "supervisor/reload/outcome.h"
@@ -22,7 +23,8 @@ struct asks {
 
 static struct {
     struct config *config; /* what is being rolled out to all pools, or NULL */
-    struct asks waiting;   /* for that */
+    bool applying;         /* it has been committed, and services have yet to apply it */
+    struct asks waiting;   /* for those */
     bool wanted;
     struct asks queued; /* for the next */
 } rollout;
@@ -37,10 +39,16 @@ static void answer(struct asks *asks, enum mw_code code, struct span body)
 static void start_services(const struct config *config)
 {
     for (size_t i = 0; i < config->service_count; i++) {
-        struct pool *pool = pool_create(config->services[i].name);
+        const struct config_pool *service = &config->services[i];
+        struct pool *pool = pool_named(service->name);
 
-        pool->service = true;
-        generation_start(pool, config, &config->services[i], config->services[i].workers, NULL);
+        if (pool != NULL) {
+            generation_reload_service(pool, config, service);
+        } else {
+            pool = pool_create(service->name);
+            pool->service = true;
+            generation_start(pool, config, service, service->workers, NULL);
+        }
     }
 }
 
@@ -65,12 +73,8 @@ static void start_all(struct config *config)
             log_info("pool %s: starting %u..%u workers", pool->name, range.min, range.max);
         generation_start(pool, config, wanted, range, NULL);
     }
-}
-
-static void drop_config(struct config *config)
-{
-    if (config != supervisor.first_config)
-        config_destroy(&config);
+    if (!supervisor.checking)
+        start_services(config);
 }
 
 static void give_up(void)
@@ -79,7 +83,8 @@ static void give_up(void)
 
     TAILQ_FOREACH (pool, &supervisor.pools, entry)
         generation_retire(&pool->next);
-    drop_config(rollout.config);
+    if (rollout.config != supervisor.config)
+        config_destroy(&rollout.config);
     rollout.config = NULL;
 }
 
@@ -130,6 +135,8 @@ static bool commit(const struct pool *only, struct buf *why)
     TAILQ_FOREACH (pool, &supervisor.pools, entry) {
         struct generation *old = pool->serving;
 
+        if (changes(pool, only) && pool->next != NULL && pool->next->inherits)
+            generation_inherit(pool->next, old, rollout.config);
         if (changes(pool, only)) {
             pool->serving = pool->next;
             pool->next = old;
@@ -154,29 +161,52 @@ static void finish_boot(void)
         stop_begin(0);
     else
         outcome_ready();
+    notify_ready();
+}
+
+static void adopt_config(struct config *config)
+{
+    for (size_t i = 0; i < config->service_count; i++)
+        pool_named(config->services[i].name)->serving->config = &config->services[i];
+    log_set_style(config->log_style);
+    listeners_update(config);
+    config_destroy(&supervisor.config);
+    supervisor.config = config;
+    router_send_settings();
+    rollout.applying = true;
+}
+
+static void finish_all(void)
+{
+    struct config *config = rollout.config;
+
+    rollout.config = NULL;
+    if (supervisor.phase == PHASE_BOOTING)
+        finish_boot();
+    else
+        adopt_config(config);
+}
+
+/* Whether any process could still act on the settings from before the reload. */
+static bool awaits_services(void)
+{
+    const struct child *child;
+
+    TAILQ_FOREACH (child, &supervisor.children, entry) {
+        if (child->briefed_ns != 0 && child_is_present(child))
+            return true;
+    }
+    return false;
 }
 
 static void finish_reload(void)
 {
     struct buf result = {0};
 
-    log_set_style(supervisor.config->log_style);
-    router_send_settings();
+    rollout.applying = false;
     outcome_reload(&result);
     answer(&rollout.waiting, MW_OK, buf_span(&result));
     buf_release(&result);
-}
-
-static void finish_all(void)
-{
-    if (supervisor.config != rollout.config)
-        drop_config(supervisor.config);
-    supervisor.config = rollout.config;
-    rollout.config = NULL;
-    if (supervisor.phase == PHASE_BOOTING)
-        finish_boot();
-    else
-        finish_reload();
     notify_ready();
 }
 
@@ -261,8 +291,9 @@ static void start_reload(void)
     log_info("reloading");
     notify_reloading();
 
-    struct config *config =
-        has_room(&why) ? supervisor.options.reread(supervisor.options.context, &why) : NULL;
+    struct config *config = has_room(&why) ? supervisor.options.reread(supervisor.options.context,
+                                                                       supervisor.config, &why)
+                                           : NULL;
     if (config != NULL) {
         file_watch_follow(config);
         start_all(config);
@@ -281,7 +312,9 @@ void rollout_advance(void)
         advance_all();
     if (supervisor.phase != PHASE_SERVING || rollout.config != NULL)
         return;
-    if (rollout.wanted) {
+    if (rollout.applying && !awaits_services())
+        finish_reload();
+    if (rollout.wanted && !rollout.applying) {
         start_reload();
         return;
     }
@@ -296,8 +329,6 @@ void rollout_advance(void)
 void rollout_boot(void)
 {
     start_all(supervisor.config);
-    if (!supervisor.checking)
-        start_services(supervisor.config);
 }
 
 void rollout_reload(uint64_t ask)

@@ -20,6 +20,7 @@ static const struct {
     [CHARGE_HOLD] = {"held its loop, outside any request, past", "timeout", INCIDENT_WEDGED},
     [CHARGE_UNREAD] = {"left its input unread past", "timeout", INCIDENT_WEDGED},
     [CHARGE_STOPPED] = {"stood still past", "timeout", INCIDENT_WEDGED},
+    [CHARGE_SETTINGS] = {"did not apply a reload within", "timeout", INCIDENT_WEDGED},
     [CHARGE_FORK] = {"did not fork a worker within", "limit", INCIDENT_WEDGED},
     [CHARGE_BOOT] = {"did not boot within", "boot_timeout", INCIDENT_BOOT_FAILED},
     [CHARGE_DRAIN] = {"did not finish its requests within", "limit", INCIDENT_WEDGED},
@@ -58,6 +59,8 @@ static uint64_t take_mark(const struct child *child)
         return (uint64_t)page->held_since_ns;
     case CHARGE_STOPPED:
         return proc_stat(child->pid, &stat) && (stat.state == 'T' || stat.state == 't');
+    case CHARGE_SETTINGS:
+        return (uint64_t)child->briefed_ns;
     case CHARGE_FORK:
         return (uint64_t)child->generation->forked_ns;
     case CHARGE_CLOSE:

@@ -48,8 +48,6 @@ def test_all_but_the_probes_need_one_of_the_tokens(folder, gateway):
     for right in ("Bearer old-one", "bearer  new-one "):
         assert http.call("test.ping", headers={"Authorization": right, "Host": "a.test"}).result
     assert http.get("/healthz").result and http.get("/readyz").result
-    (folder / "token").write_text("newest\n")
-    assert http.pool.call("pool.reload")["needs_restart"] == ["listen"]
     assert "old-one" not in http.pool.log
 
 
