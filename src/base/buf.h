@@ -39,6 +39,20 @@ static inline bool span_is(struct span span, const char *text)
     return span_equal(span, span_of(text));
 }
 
+/* All but the first `size` bytes, which it must have. */
+static inline struct span span_after(struct span span, size_t size)
+{
+    return (struct span){span.data + size, span.size - size};
+}
+
+/* The offset of the first `byte` at or after `from`; the span's size if there is none. */
+static inline size_t span_find(struct span span, size_t from, char byte)
+{
+    const char *found = from < span.size ? memchr(span.data + from, byte, span.size - from) : NULL;
+
+    return found != NULL ? (size_t)(found - span.data) : span.size;
+}
+
 static inline struct span buf_span(const struct buf *buf)
 {
     return (struct span){buf->data, buf->size};

@@ -6,6 +6,7 @@ libbase_la_SOURCES += src/base/alloc.c
 libbase_la_SOURCES += src/base/buf.c
 libbase_la_SOURCES += src/base/clock.c
 libbase_la_SOURCES += src/base/fd.c
+libbase_la_SOURCES += src/base/file.c
 libbase_la_SOURCES += src/base/proc.c
 libbase_la_SOURCES += src/base/units.c
 libbase_la_SOURCES += src/base/paths.c

@@ -121,7 +121,7 @@ static bool starts_with_ascii_word(const char *bytes)
     return (word & UINT64_C(0x8080808080808080)) == 0;
 }
 
-bool text_is_utf8(struct span text)
+size_t text_utf8_size(struct span text)
 {
     for (size_t at = 0; at < text.size;) {
         if (text.size - at >= sizeof(uint64_t) && starts_with_ascii_word(text.data + at)) {
@@ -130,10 +130,31 @@ bool text_is_utf8(struct span text)
         }
         struct character character = decode(text, at);
         if (character.code == BAD_BYTE)
-            return false;
+            return at;
         at += character.size;
     }
-    return true;
+    return text.size;
+}
+
+bool text_is_utf8(struct span text)
+{
+    return text_utf8_size(text) == text.size;
+}
+
+struct span text_without_mark(struct span text)
+{
+    const struct span start = {text.data, MIN(text.size, 3)};
+
+    return span_is(start, "\xef\xbb\xbf") ? span_after(text, start.size) : text;
+}
+
+unsigned text_line_at(struct span text, size_t offset)
+{
+    unsigned line = 1;
+
+    for (size_t i = 0; i < MIN(offset, text.size); i++)
+        line += text.data[i] == '\n';
+    return line;
 }
 
 /* C0 and C1 controls, line and paragraph separators, and what overrides the text's direction. */
@@ -194,6 +215,11 @@ void text_escape(struct buf *out, struct span text)
 void text_escape_lines(struct buf *out, struct span text)
 {
     escape(out, text, STYLE_LINES);
+}
+
+void text_escape_json(struct buf *out, struct span text)
+{
+    escape(out, text, STYLE_JSON);
 }
 
 void text_quote(struct buf *out, struct span text)

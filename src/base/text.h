@@ -19,6 +19,15 @@ struct phrase text_date(int64_t seconds, uint32_t nanoseconds, int digits);
 
 bool text_is_utf8(struct span text);
 
+/* The size of what comes before the first byte that is not UTF-8. */
+size_t text_utf8_size(struct span text);
+
+/* What follows UTF-8's byte order mark, if the text starts with one. */
+struct span text_without_mark(struct span text);
+
+/* The line, from 1, on which the byte at `offset` is. */
+unsigned text_line_at(struct span text, size_t offset);
+
 /* Appends `text` with control characters (C1 and direction overrides too) and bad UTF-8 written
  * as escapes, so that it stays on one line and cannot steer a terminal. */
 void text_escape(struct buf *out, struct span text);
@@ -28,6 +37,7 @@ void text_escape_lines(struct buf *out, struct span text);
 
 /* Appends `text` as a JSON string that is as safe to show, with U+FFFD for each bad byte. */
 void text_quote(struct buf *out, struct span text);
+void text_escape_json(struct buf *out, struct span text); /* without the quotes */
 
 /* Appends `text` as valid UTF-8, with U+FFFD for each bad byte. */
 void text_repair(struct buf *out, struct span text);

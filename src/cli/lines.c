@@ -8,32 +8,23 @@ enum {
     CHUNK = 64 * KIB
 };
 
-bool lines_fill(struct lines *lines, int fd)
+const char *lines_fill(struct lines *lines, int fd)
 {
-    char *end = buf_reserve(&lines->pending, CHUNK);
+    char *end = buf_reserve(&lines->undecoded, CHUNK);
     ssize_t size = end != NULL ? read(fd, end, CHUNK) : -1;
 
     if (size < 0)
-        return end != NULL && (errno == EINTR || errno == EAGAIN);
-    buf_commit(&lines->pending, (size_t)size);
+        return end != NULL && (errno == EINTR || errno == EAGAIN) ? NULL : strerror(errno);
+    buf_commit(&lines->undecoded, (size_t)size);
+    lines->bytes_read += (size_t)size;
     lines->ended = size == 0;
-    return true;
+    return file_decode_piece(&lines->decoder, &lines->undecoded, lines->ended, &lines->pending);
 }
 
 static void discard(struct lines *lines, size_t size)
 {
     buf_consume(&lines->pending, size);
-    lines->offset += size;
     lines->searched = 0;
-}
-
-static struct span trimmed(struct span line, bool first)
-{
-    if (first && line.size >= 3 && memcmp(line.data, "\xef\xbb\xbf", 3) == 0)
-        line = (struct span){line.data + 3, line.size - 3};
-    if (line.size > 0 && line.data[line.size - 1] == '\r')
-        line.size--;
-    return line;
 }
 
 enum line_result lines_take(struct lines *lines, struct span *line)
@@ -52,8 +43,19 @@ enum line_result lines_take(struct lines *lines, struct span *line)
         return LINE_NONE;
     }
     /* Consuming moves no byte; only the next fill does. */
-    *line = trimmed((struct span){all.data, length}, lines->offset == 0);
+    *line = (struct span){all.data, length - (length > 0 && all.data[length - 1] == '\r')};
     lines->skipping = false;
     discard(lines, length + (newline != NULL));
     return too_long ? LINE_TOO_LONG : LINE_TAKEN;
+}
+
+uint64_t lines_offset(const struct lines *lines)
+{
+    return lines->bytes_read - MIN(lines->pending.size, lines->bytes_read);
+}
+
+void lines_release(struct lines *lines)
+{
+    buf_release(&lines->undecoded);
+    buf_release(&lines->pending);
 }

@@ -171,7 +171,7 @@ static bool start_calls(struct map *map)
             return true;
 
         struct item *item = &map->ring[map->started++ % map->capacity];
-        *item = (struct item){.map = map, .input_end = map->input.offset};
+        *item = (struct item){.map = map, .input_end = lines_offset(&map->input)};
         map->running++;
         if (result == LINE_TAKEN)
             start_call(map, item, line);
@@ -225,8 +225,10 @@ static enum exit_status wait_and_step(struct map *map, bool wants_input)
     if (poll(watched, COUNT_OF(watched), client_ms >= 0 ? MIN(client_ms, wait_ms) : wait_ms) < 0 &&
         errno != EINTR)
         return cli_fail(STATUS_FAILED, "cannot wait: %s", strerror(errno));
-    if (watched[1].revents != 0 && !lines_fill(&map->input, STDIN_FILENO))
-        map->ending = cli_fail(STATUS_FAILED, "cannot read the input: %s", strerror(errno));
+
+    const char *problem = watched[1].revents != 0 ? lines_fill(&map->input, STDIN_FILENO) : NULL;
+    if (problem != NULL)
+        map->ending = cli_fail(STATUS_FAILED, "cannot read the input: %s", problem);
     mw_client_step(client);
     return STATUS_DONE;
 }
@@ -268,7 +270,7 @@ static enum exit_status run_map(const struct invocation *invocation)
     for (size_t i = 0; i < map.capacity; i++)
         mw_answer_free(map.ring[i].answer);
     free(map.ring);
-    buf_release(&map.input.pending);
+    lines_release(&map.input);
     return status;
 }
 

@@ -4,14 +4,14 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "config/file.h"
+#include "base/file.h"
 
 const char *cgroup_read(const char *folder, const char *name, struct buf *file)
 {
     char *path = xasprintf("%s/%s", folder, name);
 
     buf_clear(file);
-    (void)config_read_file(path, 64 * KIB, file); /* then it sets no limit */
+    (void)file_read(path, 64 * KIB, file); /* then it sets no limit */
     free(path);
     return buf_text(file);
 }
@@ -37,7 +37,7 @@ void cgroups_visit(const char *membership, const char *mount, const char *contro
 {
     struct buf file = {0};
 
-    (void)config_read_file(membership, MIB, &file);
+    (void)file_read(membership, MIB, &file);
     buf_append(&file, "", 1);
     for (char *rest = file.failed ? NULL : file.data; rest != NULL;) {
         char *group = strsep(&rest, "\n"); /* ID:CONTROLLERS:GROUP; version 2 names none */

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "base/paths.h"
 #include "config/document.h"
-#include "config/file.h"
 #include "config/settings.h"
 
 static const char *variable(const char *name)
@@ -56,7 +56,7 @@ static bool complete_state_dir(struct config *config, const char *folder, struct
 
 static bool read_file(struct tree *tree, const char *path, struct origin origin, struct buf *text)
 {
-    const char *problem = config_read_file(path, DOCUMENT_BYTES_MAX, text);
+    const char *problem = file_read_text(path, DOCUMENT_BYTES_MAX, text);
 
     return problem == NULL ? document_parse(tree, buf_span(text), origin)
                            : tree_refuse(tree, origin, "cannot read it: %s", problem);

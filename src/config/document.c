@@ -301,14 +301,6 @@ static bool read_stream(struct reader *reader)
     return false;
 }
 
-/* libyaml knows UTF-16 only by its byte order mark. */
-static void detect_unmarked_utf16(yaml_parser_t *parser, struct span text)
-{
-    if (text.size >= 2 && (text.data[0] == '\0') != (text.data[1] == '\0'))
-        yaml_parser_set_encoding(parser, text.data[0] == '\0' ? YAML_UTF16BE_ENCODING
-                                                              : YAML_UTF16LE_ENCODING);
-}
-
 static void forget_anchors(struct reader *reader)
 {
     struct anchor *anchor = reader->anchors;
@@ -342,7 +334,6 @@ bool document_parse(struct tree *tree, struct span text, struct origin origin)
     if (!yaml_parser_initialize(&reader.parser))
         return tree_refuse(tree, origin, "out of memory");
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text.data, text.size);
-    detect_unmarked_utf16(&reader.parser, text);
 
     bool ok = read_stream(&reader);
     forget_anchors(&reader);

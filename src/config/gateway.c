@@ -3,31 +3,23 @@
 #include <ctype.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "build_config.h"
-#include "config/file.h"
 #include "config/settings.h"
 #include "wire/pack.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define SECRET_FILE_MAX (64 * KIB)
 
-/* The file's text without its byte order mark; or NULL, and refused. */
+/* The file's text; or NULL, and refused. */
 static const char *read_text(const struct reading *reading, struct buf *file)
 {
     char *path = reading_path(reading);
-    const char *problem = config_read_file(path, SECRET_FILE_MAX, file);
+    const char *problem = file_read_text(path, SECRET_FILE_MAX, file);
 
-    if (problem == NULL && strlen(buf_text(file)) != file->size)
-        problem = "it is not plain text; save it as UTF-8";
     if (problem != NULL)
         reading_refuse(reading, "cannot read %s: %s", path, problem);
     free(path);
-    if (problem != NULL)
-        return NULL;
-
-    const char *text = buf_text(file);
-    size_t mark = strlen(BYTE_ORDER_MARK);
-    return strncmp(text, BYTE_ORDER_MARK, mark) == 0 ? text + mark : text;
+    return problem == NULL ? buf_text(file) : NULL;
 }
 
 static bool take_tokens(const struct reading *reading, const char *text)

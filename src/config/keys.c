@@ -6,12 +6,11 @@
 #include <stdlib.h>
 #include <zmq.h>
 
+#include "base/file.h"
 #include "base/paths.h"
 #include "base/text.h"
-#include "config/file.h"
 
 #define BLANKS " \t"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
     CLIENTS_MAX = 65536,
@@ -55,12 +54,10 @@ static bool read_keys(const char *path, const char *label, struct buf *keys, str
 {
     struct buf file = {0};
     size_t before = keys->size;
-    const char *problem = config_read_file(path, MIB, &file);
+    const char *problem = file_read_text(path, MIB, &file);
 
     buf_append(&file, "", 1);
     char *rest = problem == NULL ? file.data : NULL;
-    if (rest != NULL && strncmp(rest, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        rest += strlen(BYTE_ORDER_MARK);
     while (problem == NULL && rest != NULL) {
         if (!read_line(strsep(&rest, "\r\n"), label, keys))
             problem = "a key in it is not 40 characters of Z85";

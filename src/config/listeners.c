@@ -4,8 +4,8 @@
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "base/units.h"
-#include "config/file.h"
 #include "config/keys.h"
 #include "config/settings.h"
 
@@ -103,7 +103,7 @@ static bool read_method_name(const struct reading *reading)
 static bool read_reply_file(const struct reading *reading)
 {
     char *path = reading_path(reading);
-    const char *problem = config_read_file(path, REPLY_FILE_MAX, reading->field);
+    const char *problem = file_read(path, REPLY_FILE_MAX, reading->field);
     bool ok = problem == NULL || reading_refuse(reading, "cannot read %s: %s", path, problem);
 
     free(path);

@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "base/text.h"
-#include "config/file.h"
 #include "plan/script.h"
 #include "plan/url.h"
 #include "plan/waiting.h"
@@ -148,7 +148,7 @@ static bool fetch(struct loader *loader, const struct actor *actor, const char *
     if (url_is_http(name))
         return download(loader, actor, name, shown, text);
 
-    const char *problem = config_read_file(name, SCRIPT_BYTES_MAX, text);
+    const char *problem = file_read(name, SCRIPT_BYTES_MAX, text);
     return problem == NULL || loader_refuse(loader, actor, "cannot read %s: %s", shown, problem);
 }
 

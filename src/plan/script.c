@@ -1,11 +1,10 @@
 /* script.c: decode a file, fill in its tokens and parse it. Runs in `mwpool run`. */
 #include "plan/script.h"
 
-#include <iconv.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <strings.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "plan/fill.h"
 #include "plan/url.h"
@@ -43,51 +42,16 @@ static bool starts_with(const struct buf *text, const char *mark)
     return text->size >= strlen(mark) && memcmp(text->data, mark, strlen(mark)) == 0;
 }
 
-static bool convert_utf16(struct buf *text)
-{
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-
-    if ((intptr_t)converter == -1)
-        return false;
-
-    struct buf out = {0};
-    size_t capacity = 2 * text->size;
-    char *from = text->data;
-    char *to = buf_reserve(&out, capacity);
-    size_t left = text->size;
-    size_t room = capacity;
-    bool done = to != NULL && iconv(converter, &from, &left, &to, &room) != (size_t)-1;
-    iconv_close(converter);
-    buf_commit(&out, capacity - room);
-    buf_release(text);
-    *text = out;
-    return done;
-}
-
-/* The first line that is not UTF-8 text, or 0. */
-static size_t find_bad_line(struct span text)
-{
-    for (size_t line = 1; text.size > 0; line++) {
-        const char *end = memchr(text.data, '\n', text.size);
-        size_t size = end != NULL ? (size_t)(end - text.data) + 1 : text.size;
-
-        if (!text_is_utf8((struct span){text.data, size}) || memchr(text.data, '\0', size) != NULL)
-            return line;
-        text = (struct span){text.data + size, text.size - size};
-    }
-    return 0;
-}
-
 static bool decode(struct buf *text, struct script_fault *fault)
 {
-    if ((starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff")) && !convert_utf16(text))
-        return script_refuse(fault, 0, "bad UTF-16; save the file as UTF-8");
-    if (starts_with(text, "\xef\xbb\xbf"))
-        buf_consume(text, 3);
+    const char *problem = file_decode(text);
 
-    size_t line = find_bad_line(buf_span(text));
-    return line == 0 ||
-           script_refuse(fault, line, "this is not UTF-8 text; save the file as UTF-8");
+    if (problem != NULL)
+        return script_refuse(fault, 0, "%s", problem);
+
+    const size_t valid = text_utf8_size(buf_span(text));
+    return valid == text->size || script_refuse(fault, text_line_at(buf_span(text), valid),
+                                                "this is not UTF-8 text; save the file as UTF-8");
 }
 
 static bool fill_tokens(struct buf *text, const json_t *tokens, struct script_fault *fault)

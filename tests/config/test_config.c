@@ -220,8 +220,10 @@ static void test_files_as_editors_save_them(void **state UNUSED)
             buf_append(&wide, big_endian ? (char[]){0, *c} : (char[]){*c, 0}, 2);
         try_load(buf_span(&wide), NULL);
         buf_release(&wide);
-        assert_string_equal(buf_text(&why), "");
-        assert_int_equal(config->pools[0].retries, 7);
+        if (form >= 2)
+            assert_int_equal(config->pools[0].retries, 7);
+        else
+            assert_non_null(strstr(buf_text(&why), "UTF-16 with no byte order mark"));
     }
 }
 

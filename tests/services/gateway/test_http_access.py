@@ -130,7 +130,7 @@ def test_a_key_of_another_certificate_stops_the_start(folder, gateway):
 
 def test_unfit_settings_are_refused_by_name(folder):
     make_certificate(folder, "a")
-    files = {"empty": b"# none\n", "spaced": b"Bearer abc\n", "wide": "abc".encode("utf-16")}
+    files = {"empty": b"# none\n", "spaced": b"Bearer abc\n", "wide": "abc".encode("utf-16-le")}
     for name, data in files.items():
         (folder / name).write_bytes(data)
 
