@@ -1,6 +1,6 @@
 # mwpool-stress, the module that its pools load, and the benchmarks.
 bin_PROGRAMS += mwpool-stress
-mwpool_stress_LDADD = libconfig.la libclient.la libwire.la libbase.la
+mwpool_stress_LDADD = libconfig.la libclient.la libwire.la libbase.la $(JANSSON_LIBS)
 mwpool_stress_LDFLAGS = $(PROGRAM_LINK_FLAGS)
 mwpool_stress_SOURCES =
 mwpool_stress_SOURCES += stress/checker.c

@@ -1,12 +1,14 @@
 /* kind_http.c: misc.GenericHTTP and the download of macros, as calls of http.query. Runs in
  * `mwpool run`. */
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
+#include <mwpool/json.h>
 #include <stdlib.h>
 
+#include "base/alloc.h"
 #include "base/text.h"
 #include "plan/datum.h"
-#include "plan/json_check.h"
 #include "plan/pass.h"
 #include "plan/script.h"
 #include "plan/url.h"
@@ -138,6 +140,29 @@ static struct response response_of(const struct mw_answer *answer)
     return response;
 }
 
+/* Python's parser, and so Kingpin, takes a few things that are not JSON. Each is overwritten with
+ * something that is, and that does no harm inside a string. */
+static bool is_json_to_python(struct span body)
+{
+    static const char *const stand_ins[][2] = {
+        {"-Infinity", " 0       "}, {"Infinity", " 0      "}, {"NaN", " 0 "},
+        {"\\ud", "\\u0"},           {"\\uD", "\\u0"},
+    };
+    char *text = xmemdup(body.data, body.size);
+    size_t size = 0;
+
+    for (size_t i = 0; i < COUNT_OF(stand_ins); i++) {
+        for (char *at = text; (at = strstr(at, stand_ins[i][0])) != NULL;)
+            at = mempcpy(at, stand_ins[i][1], strlen(stand_ins[i][1]));
+    }
+
+    void *packed = mw_json_to_msgpack(text, body.size, &size, NULL);
+    bool is_json = packed != NULL || errno == ERANGE;
+    free(packed);
+    free(text);
+    return is_json;
+}
+
 static void answered(struct actor *actor, const struct mw_answer *answer)
 {
     const struct response response = response_of(answer);
@@ -151,7 +176,7 @@ static void answered(struct actor *actor, const struct mw_answer *answer)
                   mw_answer_message(answer));
     } else if (response.status == 401) {
         pass_fail(actor, OUTCOME_UNRECOVERABLE, "HTTP 401: the server refused the credentials");
-    } else if (response.status / 100 == 2 && !json_check(response.body)) {
+    } else if (response.status / 100 == 2 && !is_json_to_python(response.body)) {
         pass_fail(actor, OUTCOME_UNRECOVERABLE, "HTTP %" PRIu64 ", but the body is not JSON",
                   response.status);
     } else {

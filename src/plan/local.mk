@@ -8,7 +8,6 @@ libplan_la_SOURCES += src/plan/console.c
 libplan_la_SOURCES += src/plan/datum.c
 libplan_la_SOURCES += src/plan/fill.c
 libplan_la_SOURCES += src/plan/folder.c
-libplan_la_SOURCES += src/plan/json_check.c
 libplan_la_SOURCES += src/plan/kind_call.c
 libplan_la_SOURCES += src/plan/kind_hosted.c
 libplan_la_SOURCES += src/plan/kind_http.c

@@ -1,382 +1,530 @@
-/* json_read.c: JSON text to MessagePack, through jansson's parser.
+/* json_read.c: JSON text to MessagePack, packed as YAJL's parser reports each value.
  *
- * jansson's integers stop at INT64_MAX. Larger ones are hidden from it in a copy of the text, and
- * taken from the original: it keeps members in order, so its nth number is the text's nth. */
+ * YAJL is given only whole tokens, because it reads a split one again from its start with each
+ * piece. What it lets through that is not JSON is looked for first. */
+#include <ctype.h>
 #include <errno.h>
-#include <jansson.h>
+#include <locale.h>
 #include <math.h>
-#include <mwpool/json.h>
+#include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
+#include <yajl/yajl_parse.h>
 
-#include "base/clock.h"
 #include "base/text.h"
-#include "wire/base64.h"
+#include "wire/json_forms.h"
+#include "wire/json_stream.h"
+#include "wire/key_set.h"
 #include "wire/pack.h"
-#include "wire/scan.h"
+#include "wire/read.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define TOO_DEEP "the value is nested more than 30 deep"
 
-struct reader {
-    struct buf out;
-    struct span numbers; /* the text after the last number packed; empty if none was hidden */
-    const char *problem;
+enum {
+    LEVELS_MAX = SCAN_DEPTH_MAX + 2, /* {"$ext": [...]} is two levels, and becomes none */
+    SYNTAX_DEPTH_MAX = 65536,        /* past it, text is taken for JSON unread */
+    ESCAPE_SIZE = 6,                 /* of \uXXXX */
 };
 
-static bool is_digit(char letter)
+/* An open array or object. One byte is kept for its head, which most need no more than. */
+struct level {
+    size_t head;
+    size_t count;    /* of its values */
+    unsigned height; /* the deepest nesting in any of them */
+    struct key_set keys;
+};
+
+struct position {
+    size_t line;   /* how many have ended */
+    size_t column; /* characters since then */
+};
+
+struct json_reader {
+    yajl_handle parser;
+    size_t limit;
+    struct buf out;
+    struct buf scratch;
+
+    struct buf held;          /* the start of a token whose end has not come */
+    bool in_string;           /* that token is a string */
+    bool started;             /* no byte order mark can come any more */
+    struct span text;         /* what YAJL is reading */
+    struct position position; /* of its start */
+
+    int failure;
+    bool unconvertible; /* ERANGE, unless the rest shows that it is no JSON; nothing is packed */
+    unsigned depth;
+    unsigned levels_used;
+
+    /* Not zeroed, since a small value touches little of them. */
+    struct mw_json_error error;
+    jmp_buf out_of_memory;
+    struct level levels[1 + LEVELS_MAX]; /* the first stands for the text itself */
+};
+
+static struct position position_after(struct position position, struct span text)
 {
-    return letter >= '0' && letter <= '9';
-}
-
-/* Takes the next number that is outside a string; empty at the end. */
-static struct span next_number(struct span *rest)
-{
-    bool quoted = false;
-    size_t start = 0;
-
-    for (; start < rest->size; start++) {
-        char letter = rest->data[start];
-
-        if (!quoted && (is_digit(letter) || letter == '-'))
-            break;
-        if (letter == '"')
-            quoted = !quoted;
-        else if (letter == '\\' && start + 1 < rest->size)
-            start++;
+    for (const char *end; text.size > 0 && (end = memchr(text.data, '\n', text.size)) != NULL;) {
+        position = (struct position){position.line + 1, 0};
+        text = span_after(text, (size_t)(end - text.data) + 1);
     }
-
-    size_t end = start;
-    while (end < rest->size && rest->data[end] != '\0' &&
-           strchr("0123456789+-.eE", rest->data[end]) != NULL)
-        end++;
-
-    struct span number = {rest->data + start, end - start};
-    *rest = (struct span){rest->data + end, rest->size - end};
-    return number;
+    for (size_t i = 0; i < text.size; i++)
+        position.column += (text.data[i] & 0xc0) != 0x80;
+    return position;
 }
 
-static bool needs_uint64(struct span number, uint64_t *value)
+/* Places the problem at the last of the first `size` bytes of the text. */
+static void describe(struct json_reader *reader, size_t size, const char *problem)
 {
-    *value = 0;
-    for (size_t i = 0; i < number.size; i++)
-        if (!is_digit(number.data[i]) || __builtin_mul_overflow(*value, 10, value) ||
-            __builtin_add_overflow(*value, number.data[i] - '0', value))
-            return false;
-    return *value > INT64_MAX && number.data[0] != '0';
+    const struct span before = {reader->text.data, MIN(size, reader->text.size)};
+    const struct position at = position_after(reader->position, before);
+
+    (void)snprintf(reader->error.message, sizeof(reader->error.message),
+                   "line %zu, column %zu: %.*s", at.line + 1, at.column,
+                   (int)strcspn(problem, "\n"), problem);
 }
 
-static json_t *load(struct span text, json_error_t *fault)
+static int fail(struct json_reader *reader, int failure, const char *message)
 {
-    return json_loadb(text.data, text.size,
-                      JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, fault);
+    text_copy(reader->error.message, sizeof(reader->error.message), span_of(message));
+    return reader->failure = failure;
 }
 
-/* Each becomes a 0 and blanks, so that an error's position stays true. */
-static json_t *load_hiding_uint64(struct span text, json_error_t *fault)
+/* YAJL reads on: 123e4567-e89b-... starts like a number that is too large, but is a UUID. */
+static void cannot_convert(struct json_reader *reader, const char *problem)
 {
-    char *copy = malloc(text.size);
-    struct span rest = text;
-    uint64_t value = 0;
-
-    if (copy == NULL)
-        return NULL;
-    memcpy(copy, text.data, text.size);
-    while (rest.size > 0) {
-        struct span number = next_number(&rest);
-
-        if (needs_uint64(number, &value)) {
-            memset(copy + (number.data - text.data), ' ', number.size);
-            copy[number.data - text.data] = '0';
-        }
-    }
-
-    json_t *root = load((struct span){copy, text.size}, fault);
-    free(copy);
-    return root;
+    describe(reader, yajl_get_bytes_consumed(reader->parser), problem);
+    reader->unconvertible = true;
 }
 
-static void pack_number(struct reader *reader, const json_t *number)
+/* Counts a value in its container. False if it is not to be packed. */
+static bool begin_value(struct json_reader *reader)
 {
-    uint64_t hidden = 0;
-
-    if (reader->numbers.size > 0 && needs_uint64(next_number(&reader->numbers), &hidden))
-        pack_uint(&reader->out, hidden);
-    else if (json_is_integer(number))
-        pack_int(&reader->out, json_integer_value(number));
-    else
-        pack_double(&reader->out, json_real_value(number));
+    if (reader->unconvertible || reader->out.failed)
+        return false;
+    reader->levels[reader->depth].count++;
+    return true;
 }
 
-/* Empty if it is no string. */
-static struct span string_of(const json_t *value)
+static int on_null(void *context)
 {
-    if (!json_is_string(value))
-        return span_of("");
-    return (struct span){json_string_value(value), json_string_length(value)};
+    struct json_reader *reader = context;
+
+    if (begin_value(reader))
+        pack_nil(&reader->out);
+    return true;
 }
 
-static bool decode_bytes(struct reader *reader, const json_t *value, struct buf *bytes)
+static int on_boolean(void *context, int value)
 {
-    bool decoded = json_is_string(value) && base64_decode(bytes, string_of(value));
+    struct json_reader *reader = context;
 
-    if (bytes->failed)
+    if (begin_value(reader))
+        pack_bool(&reader->out, value != 0);
+    return true;
+}
+
+static int on_string(void *context, const unsigned char *text, size_t size)
+{
+    struct json_reader *reader = context;
+
+    if (begin_value(reader))
+        pack_str(&reader->out, (struct span){(const char *)text, size});
+    return true;
+}
+
+static void pack_real(struct json_reader *reader, struct span text)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0); /* the host's may want a comma */
+
+    if (plain == (locale_t)0) {
         reader->out.failed = true;
-    return decoded;
-}
-
-static bool pack_bytes_form(struct reader *reader, const json_t *value)
-{
-    struct buf bytes = {0};
-    bool valid = decode_bytes(reader, value, &bytes);
-
-    pack_bin(&reader->out, buf_span(&bytes));
-    buf_release(&bytes);
-    return valid;
-}
-
-static bool pack_ext_form(struct reader *reader, const json_t *value)
-{
-    msgpack_packer packer = pack_into(&reader->out);
-    const json_t *type = json_array_get(value, 0);
-    json_int_t number = json_integer_value(type);
-    uint64_t hidden = 0;
-    struct buf bytes = {0};
-    bool valid = json_array_size(value) == 2 && json_is_integer(type) && number >= INT8_MIN &&
-                 number <= INT8_MAX && decode_bytes(reader, json_array_get(value, 1), &bytes);
-
-    if (reader->numbers.size > 0 && needs_uint64(next_number(&reader->numbers), &hidden))
-        valid = false;
-    (void)msgpack_pack_ext_with_body(&packer, bytes.data, bytes.size, (int8_t)number);
-    buf_release(&bytes);
-    return valid;
-}
-
-static bool pack_float_form(struct reader *reader, const json_t *value)
-{
-    struct span name = string_of(value);
-
-    if (span_is(name, "nan"))
-        pack_double(&reader->out, (double)NAN);
-    else if (span_is(name, "inf") || span_is(name, "-inf"))
-        pack_double(&reader->out, name.data[0] == '-' ? -HUGE_VAL : HUGE_VAL);
-    else
-        return false;
-    return true;
-}
-
-static bool parse_timestamp(struct span text, msgpack_timestamp *timestamp)
-{
-    struct tm date = {0};
-    struct tm zone = {0};
-    const char *rest = strptime(text.data, "%Y-%m-%d", &date);
-
-    if (rest == NULL || *rest == '\0' || strchr("Tt ", *rest) == NULL)
-        return false;
-    rest = strptime(rest + 1, "%H:%M:%S", &date);
-    if (rest == NULL)
-        return false;
-    if (rest[0] == '.' && is_digit(rest[1])) {
-        rest++;
-        for (uint32_t worth = SECOND / 10; is_digit(*rest); rest++, worth /= 10)
-            timestamp->tv_nsec += (uint32_t)(*rest - '0') * worth;
+        return;
     }
-    rest = *rest == 'z' ? rest + 1 : strptime(rest, "%z", &zone);
+    buf_clear(&reader->scratch);
+    buf_append(&reader->scratch, text.data, text.size);
 
-    /* timegm would turn 30 February into a day in March. */
-    const int day = date.tm_mday;
-    const int second = date.tm_sec;
-    date.tm_sec = 0;
-    timestamp->tv_sec = timegm(&date) + second - zone.tm_gmtoff;
-    return rest == text.data + text.size && date.tm_mday == day;
+    const double value = strtod_l(buf_text(&reader->scratch), NULL, plain);
+    freelocale(plain);
+    reader->out.failed |= reader->scratch.failed;
+    if (isinf(value))
+        cannot_convert(reader, "real number overflow");
+    pack_double(&reader->out, value);
 }
 
-static bool pack_timestamp_form(struct reader *reader, const json_t *value)
+/* YAJL's own integers stop at INT64_MAX. */
+static int on_number(void *context, const char *text, size_t size)
 {
-    msgpack_packer packer = pack_into(&reader->out);
-    msgpack_timestamp timestamp = {0};
+    struct json_reader *reader = context;
+    const bool negative = text[0] == '-';
+    uint64_t value = 0;
+    bool overflow = false;
+    size_t at = negative;
 
-    if (!parse_timestamp(string_of(value), &timestamp))
-        return false;
-    (void)msgpack_pack_timestamp(&packer, &timestamp);
+    if (!begin_value(reader))
+        return true;
+    for (; at < size && text[at] >= '0' && text[at] <= '9'; at++)
+        overflow |= __builtin_mul_overflow(value, 10, &value) ||
+                    __builtin_add_overflow(value, text[at] - '0', &value);
+    if (at < size)
+        pack_real(reader, (struct span){text, size});
+    else if (overflow || (negative && value > (uint64_t)INT64_MAX + 1))
+        cannot_convert(reader, "too big integer");
+    else if (negative)
+        pack_int(&reader->out, (int64_t)-value);
+    else
+        pack_uint(&reader->out, value);
     return true;
+}
+
+static void refuse_repeated(struct json_reader *reader, struct span key)
+{
+    buf_clear(&reader->scratch);
+    buf_printf(&reader->scratch, "duplicate object key ");
+    text_quote(&reader->scratch, text_prefix(key, 24));
+    cannot_convert(reader, buf_text(&reader->scratch));
+}
+
+static int on_key(void *context, const unsigned char *text, size_t size)
+{
+    struct json_reader *reader = context;
+    const struct span key = {(const char *)text, size};
+    const size_t offset = reader->out.size;
+
+    if (reader->unconvertible)
+        return true;
+    pack_str(&reader->out, key);
+    if (reader->out.failed)
+        return true;
+
+    int result = key_set_add(&reader->levels[reader->depth].keys, buf_span(&reader->out), offset);
+    if (result == ENOMEM)
+        reader->out.failed = true;
+    else if (result == EEXIST)
+        refuse_repeated(reader, key);
+    else if (memchr(text, '\0', size) != NULL)
+        cannot_convert(reader, "a key cannot hold a NUL character");
+    return true;
+}
+
+static int on_open(void *context)
+{
+    struct json_reader *reader = context;
+    const bool packs = begin_value(reader);
+
+    reader->depth++;
+    if (packs && reader->depth > LEVELS_MAX) {
+        cannot_convert(reader, TOO_DEEP);
+    } else if (packs) {
+        struct level *level = &reader->levels[reader->depth];
+
+        if (reader->depth > reader->levels_used)
+            reader->levels[++reader->levels_used].keys = (struct key_set){0};
+        *level = (struct level){.head = reader->out.size, .keys = level->keys};
+        pack_nil(&reader->out);
+    }
+    return reader->depth <= SYNTAX_DEPTH_MAX;
+}
+
+/* Puts `scratch` in the place of `size` bytes of the output. */
+static void splice(struct json_reader *reader, size_t offset, size_t size)
+{
+    struct buf *out = &reader->out;
+    const struct span bytes = buf_span(&reader->scratch);
+    const size_t after = out->size - offset - size;
+
+    out->failed |= reader->scratch.failed;
+    if (buf_reserve(out, bytes.size) == NULL)
+        return;
+    if (bytes.size != size)
+        memmove(out->data + offset + bytes.size, out->data + offset + size, after);
+    memcpy(out->data + offset, bytes.data, bytes.size);
+    buf_truncate(out, offset);
+    buf_commit(out, bytes.size + after);
 }
 
 /* False if the object is an ordinary one. */
-static bool pack_form(struct reader *reader, const json_t *object)
+static bool close_form(struct json_reader *reader, const struct level *level)
 {
-    static const struct {
-        const char *key;
-        bool (*pack)(struct reader *reader, const json_t *value);
-        const char *problem;
-    } forms[] = {
-        {"$bytes", pack_bytes_form, "$bytes must be a string in base64"},
-        {"$ext", pack_ext_form, "$ext must be a type from -128 to 127 and a string in base64"},
-        {"$float", pack_float_form, "$float must be \"nan\", \"inf\" or \"-inf\""},
-        {"$timestamp", pack_timestamp_form, "$timestamp must be like \"2001-02-03T04:05:06Z\""},
-    };
+    struct span member = span_after(buf_span(&reader->out), level->head + 1);
+    struct span key;
+    const struct json_form *form =
+        level->count == 1 && read_str(&member, &key) ? json_form_named(key) : NULL;
 
-    for (size_t i = 0; json_object_size(object) == 1 && i < COUNT_OF(forms); i++) {
-        const json_t *value = json_object_get(object, forms[i].key);
-
-        if (value == NULL)
-            continue;
-        if (!forms[i].pack(reader, value))
-            reader->problem = forms[i].problem;
-        return true;
-    }
-    return false;
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): no deeper than SCAN_DEPTH_MAX */
-static void pack_json(struct reader *reader, json_t *value, unsigned depth)
-{
-    if (reader->problem != NULL || pack_form(reader, value))
-        return;
-    if (json_is_string(value)) {
-        pack_str(&reader->out, string_of(value));
-    } else if (json_is_number(value)) {
-        pack_number(reader, value);
-    } else if (json_is_boolean(value)) {
-        pack_bool(&reader->out, json_is_true(value));
-    } else if (json_is_null(value)) {
-        pack_nil(&reader->out);
-    } else if (depth == SCAN_DEPTH_MAX) {
-        reader->problem = "the value is nested more than 30 deep";
-    } else if (json_is_array(value)) {
-        pack_array(&reader->out, json_array_size(value));
-        for (size_t i = 0; i < json_array_size(value); i++)
-            pack_json(reader, json_array_get(value, i), depth + 1);
-    } else {
-        pack_map(&reader->out, json_object_size(value));
-        for (void *at = json_object_iter(value); at != NULL;
-             at = json_object_iter_next(value, at)) {
-            pack_str(&reader->out, span_of(json_object_iter_key(at)));
-            pack_json(reader, json_object_iter_value(at), depth + 1);
-        }
-    }
-}
-
-static void fail(struct mw_json_error *error, int code, const char *message)
-{
-    if (error != NULL)
-        text_copy(error->message, sizeof(error->message), span_of(message));
-    errno = code;
-}
-
-static void shorten_numbers(struct buf *out, struct span text)
-{
-    for (struct span rest = text; rest.size > 0;) {
-        const char *start = rest.data;
-        struct span number = next_number(&rest);
-        size_t run = 0;
-
-        buf_append(out, start, (size_t)(number.data - start));
-        for (size_t i = 0; i < number.size; i++) {
-            run = is_digit(number.data[i]) ? run + 1 : 0;
-            if (run <= 2)
-                buf_append(out, &number.data[i], 1);
-        }
-    }
-}
-
-static void replace_escaped_nuls(struct buf *text)
-{
-    const struct span nul = span_of("\\u0000");
-
-    for (size_t at = 0; at + nul.size <= text->size; at++)
-        if (memcmp(text->data + at, nul.data, nul.size) == 0)
-            text->data[at + nul.size - 1] = '1';
-}
-
-/* jansson stops at the first thing that it cannot hold, as in the UUID 123e4567-e89b-..., before it
- * knows whether the text is JSON at all. A copy without such things lets it go on. Past its limit
- * of nesting nobody can tell, and the text has the benefit of the doubt. */
-static bool has_json_syntax(struct span text)
-{
-    struct buf tamed = {0};
-    json_error_t fault;
-
-    shorten_numbers(&tamed, text);
-    replace_escaped_nuls(&tamed);
-
-    json_t *root = json_loadb(tamed.data, tamed.size, JSON_DECODE_ANY, &fault);
-    json_decref(root);
-    buf_release(&tamed);
-    return root != NULL || json_error_code(&fault) == json_error_stack_overflow;
-}
-
-static int errno_for(const json_error_t *fault, struct span text)
-{
-    switch (json_error_code(fault)) {
-    case json_error_out_of_memory:
-        return ENOMEM;
-    case json_error_stack_overflow:
-    case json_error_null_byte_in_key:
-    case json_error_duplicate_key:
-    case json_error_numeric_overflow:
-        return has_json_syntax(text) ? ERANGE : EINVAL;
-    default:
-        return EINVAL;
-    }
-}
-
-static void fail_to_load(struct mw_json_error *error, const json_error_t *fault, struct span text)
-{
-    const int code = errno_for(fault, text);
-    struct buf message = {0};
-
-    buf_printf(&message, "line %d, column %d: ", fault->line, fault->column);
-    text_escape(&message, span_of(fault->text));
-    fail(error, code, buf_text(&message));
-    buf_release(&message);
-}
-
-void *mw_json_to_msgpack(const char *text, size_t size, size_t *packed_size,
-                         struct mw_json_error *error)
-{
-    const size_t mark = strlen(BYTE_ORDER_MARK);
-    struct span input = {text != NULL ? text : "", text != NULL ? size : 0};
-    struct reader reader = {0};
-    json_error_t fault;
-
-    if (input.size >= mark && memcmp(input.data, BYTE_ORDER_MARK, mark) == 0)
-        input = (struct span){input.data + mark, input.size - mark};
-
-    json_t *root = load(input, &fault);
-    if (root == NULL && input.size > 0 && json_error_code(&fault) == json_error_numeric_overflow) {
-        reader.numbers = input;
-        root = load_hiding_uint64(input, &fault);
-    }
-    if (root == NULL) {
-        fail_to_load(error, &fault, input);
-        return NULL;
-    }
-    pack_json(&reader, root, 0);
-    json_decref(root);
-    if (reader.out.failed || reader.problem != NULL) {
-        fail(error, reader.out.failed ? ENOMEM : ERANGE,
-             reader.out.failed ? "out of memory" : reader.problem);
-        buf_release(&reader.out);
-    }
-    *packed_size = reader.out.size;
-    return reader.out.data;
-}
-
-bool mw_json_to_object(const char *text, size_t size, msgpack_zone *zone, msgpack_object *object,
-                       struct mw_json_error *error)
-{
-    size_t packed_size = 0;
-    char *packed = mw_json_to_msgpack(text, size, &packed_size, error);
-
-    if (packed == NULL)
+    if (form == NULL)
         return false;
+    if (form->pack(&reader->scratch, member) || reader->scratch.failed)
+        splice(reader, level->head, reader->out.size - level->head);
+    else
+        cannot_convert(reader, form->rule);
+    return true;
+}
 
-    /* The object's strings point into the bytes, so the zone keeps them. */
-    if (!msgpack_zone_push_finalizer(zone, free, packed))
-        free(packed);
-    else if (msgpack_unpack(packed, packed_size, NULL, zone, object) == MSGPACK_UNPACK_SUCCESS)
+static int close_level(struct json_reader *reader, bool is_map)
+{
+    const unsigned depth = reader->depth--;
+
+    if (reader->unconvertible || reader->out.failed)
         return true;
-    fail(error, ENOMEM, "out of memory");
-    return false;
+
+    struct level *level = &reader->levels[depth];
+    struct level *outer = level - 1;
+    key_set_clear(&level->keys);
+    buf_clear(&reader->scratch);
+    if (is_map && close_form(reader, level))
+        return true;
+    (is_map ? pack_map : pack_array)(&reader->scratch, level->count);
+    splice(reader, level->head, 1);
+    outer->height = MAX(outer->height, level->height + 1);
+    if (outer->height > SCAN_DEPTH_MAX)
+        cannot_convert(reader, TOO_DEEP);
+    return true;
+}
+
+static int on_close_map(void *context)
+{
+    return close_level(context, true);
+}
+
+static int on_close_array(void *context)
+{
+    return close_level(context, false);
+}
+
+/* YAJL does not check its allocations, so a failed one must not return to it. */
+static void *reallocate(void *context, void *old, size_t size)
+{
+    struct json_reader *reader = context;
+    void *memory = realloc(old, size);
+
+    if (memory == NULL)
+        longjmp(reader->out_of_memory, 1);
+    return memory;
+}
+
+static void *allocate(void *context, size_t size)
+{
+    return reallocate(context, NULL, size);
+}
+
+static void deallocate(UNUSED void *context, void *memory)
+{
+    free(memory);
+}
+
+static yajl_handle create_parser(struct json_reader *reader)
+{
+    static const yajl_callbacks callbacks = {
+        .yajl_null = on_null,
+        .yajl_boolean = on_boolean,
+        .yajl_number = on_number,
+        .yajl_string = on_string,
+        .yajl_start_map = on_open,
+        .yajl_map_key = on_key,
+        .yajl_end_map = on_close_map,
+        .yajl_start_array = on_open,
+        .yajl_end_array = on_close_array,
+    };
+    yajl_alloc_funcs memory = {allocate, reallocate, deallocate, reader};
+    yajl_handle parser = yajl_alloc(&callbacks, &memory, reader);
+
+    (void)yajl_config(parser, yajl_dont_validate_strings, 1); /* it would pass overlong forms */
+    return parser;
+}
+
+/* Whether the text starts with an escape whose first digit is D and whose second is in `digits`. */
+static bool is_surrogate(struct span text, const char *digits)
+{
+    return text.size >= ESCAPE_SIZE && text.data[0] == '\\' && text.data[1] == 'u' &&
+           (text.data[2] == 'd' || text.data[2] == 'D') && text.data[3] != '\0' &&
+           strchr(digits, text.data[3]) != NULL;
+}
+
+/* The size of the text before the first escape that is half a pair. YAJL would make it a `?`. */
+static size_t before_lone_surrogate(struct span text)
+{
+    for (size_t at = span_find(text, 0, '\\'); at < text.size; at = span_find(text, at + 2, '\\')) {
+        const struct span escape = span_after(text, at);
+
+        if (is_surrogate(escape, "89abAB") &&
+            is_surrogate(span_after(escape, ESCAPE_SIZE), "cdefCDEF"))
+            at += ESCAPE_SIZE;
+        else if (is_surrogate(escape, "89abcdefABCDEF"))
+            return at;
+    }
+    return text.size;
+}
+
+/* Cuts the text short before the first fault that YAJL would miss, and names it; or NULL. */
+static const char *cut_at_fault(struct span *text)
+{
+    const size_t encoding = text_utf8_size(*text);
+    const size_t blank = MIN(span_find(*text, 0, '\v'), span_find(*text, 0, '\f'));
+    const size_t surrogate = before_lone_surrogate(*text);
+    const size_t first = MIN(encoding, MIN(blank, surrogate));
+
+    if (first == text->size)
+        return NULL;
+    text->size = first;
+    if (first == encoding)
+        return "this is not UTF-8";
+    return first == blank ? "a control character" : "half a surrogate pair";
+}
+
+static void run_parser(struct json_reader *reader, bool is_last)
+{
+    struct span valid = reader->text;
+    const char *fault = cut_at_fault(&valid);
+
+    if (reader->parser == NULL)
+        reader->parser = create_parser(reader);
+
+    yajl_status status = yajl_parse(reader->parser, (const unsigned char *)valid.data, valid.size);
+    size_t size =
+        status == yajl_status_ok ? valid.size + 1 : yajl_get_bytes_consumed(reader->parser);
+    if (fault == NULL && is_last && reader->in_string)
+        fault = "a string has no closing quote"; /* which YAJL overlooks after the value */
+    if (status == yajl_status_ok && fault == NULL && is_last) {
+        reader->position = position_after(reader->position, reader->text);
+        reader->text.size = 0;
+        status = yajl_complete_parse(reader->parser);
+    }
+
+    if (status == yajl_status_client_canceled) {
+        reader->failure = ERANGE;
+    } else if (status == yajl_status_error) {
+        unsigned char *message = yajl_get_error(reader->parser, 0, NULL, 0);
+
+        describe(reader, size, (const char *)message);
+        yajl_free_error(reader->parser, message);
+        reader->failure = EINVAL;
+    } else if (fault != NULL) {
+        describe(reader, size, fault);
+        reader->failure = EINVAL;
+    }
+}
+
+static void parse(struct json_reader *reader, struct span text, bool is_last)
+{
+    reader->text = reader->started ? text : text_without_mark(text);
+    reader->started = true;
+    if (setjmp(reader->out_of_memory) == 0)
+        run_parser(reader, is_last);
+    else
+        reader->out.failed = true;
+    reader->position = position_after(reader->position, reader->text);
+}
+
+static bool is_escaped(struct span text, size_t at)
+{
+    size_t backslashes = 0;
+
+    while (backslashes < at && text.data[at - backslashes - 1] == '\\')
+        backslashes++;
+    return backslashes % 2 == 1;
+}
+
+/* A byte order mark counts, so that it too is never split. */
+static bool continues_word(char byte)
+{
+    return isalnum((unsigned char)byte) || byte == '.' || byte == '+' || byte == '-' ||
+           (byte & 0x80) != 0;
+}
+
+/* How much of the text is whole tokens. Its first `seen` bytes are known to end none. */
+static size_t whole_tokens(struct json_reader *reader, struct span text, size_t seen)
+{
+    size_t string_start = 0;
+    size_t end = text.size;
+
+    for (size_t at = span_find(text, seen, '"'); at < end; at = span_find(text, at + 1, '"')) {
+        if (!reader->in_string)
+            string_start = at;
+        reader->in_string = !reader->in_string || is_escaped(text, at);
+    }
+    if (reader->in_string)
+        return string_start;
+    while (end > seen && continues_word(text.data[end - 1]))
+        end--;
+    return end > seen ? end : 0;
+}
+
+static int check_room(struct json_reader *reader, bool fits)
+{
+    if (reader->out.failed || reader->held.failed)
+        return fail(reader, ENOMEM, "out of memory");
+    if (reader->failure == 0 && !fits)
+        return fail(reader, EMSGSIZE, "the value is too large");
+    return reader->failure;
+}
+
+struct json_reader *json_reader_create(size_t limit)
+{
+    struct json_reader *reader = malloc(sizeof(*reader));
+
+    if (reader == NULL)
+        return NULL;
+    memset(reader, 0, offsetof(struct json_reader, error));
+    reader->levels[0] = (struct level){0};
+    reader->limit = limit;
+    return reader;
+}
+
+void json_reader_destroy(struct json_reader **readerp)
+{
+    struct json_reader *reader = *readerp;
+
+    if (reader == NULL)
+        return;
+    *readerp = NULL;
+    if (reader->parser != NULL)
+        yajl_free(reader->parser);
+    for (unsigned i = 1; i <= reader->levels_used; i++)
+        key_set_release(&reader->levels[i].keys);
+    buf_release(&reader->out);
+    buf_release(&reader->scratch);
+    buf_release(&reader->held);
+    free(reader);
+}
+
+int json_reader_feed(struct json_reader *reader, struct span piece)
+{
+    struct buf *held = &reader->held;
+    const size_t seen = held->size;
+
+    if (reader->failure != 0 || piece.size == 0)
+        return reader->failure;
+    if (seen > 0)
+        buf_append(held, piece.data, piece.size);
+
+    const struct span text = seen > 0 ? buf_span(held) : piece;
+    const size_t whole = whole_tokens(reader, text, seen);
+    if (whole > 0)
+        parse(reader, (struct span){text.data, whole}, false);
+    if (seen > 0)
+        buf_consume(held, whole);
+    else
+        buf_append(held, piece.data + whole, piece.size - whole);
+
+    /* Base64 and escapes have yet to shrink, so only the end can hold the value to the byte. */
+    return check_room(reader, reader->out.size / 2 <= reader->limit &&
+                                  held->size / (2 * ESCAPE_SIZE) <= reader->limit);
+}
+
+int json_reader_finish(struct json_reader *reader, struct buf *packed)
+{
+    if (reader->failure == 0)
+        parse(reader, reader->held.size > 0 ? buf_span(&reader->held) : span_of(""), true);
+    if (reader->failure == 0 && reader->unconvertible)
+        reader->failure = ERANGE;
+    if (check_room(reader, reader->out.size <= reader->limit) == 0) {
+        *packed = reader->out;
+        reader->out = (struct buf){0};
+    }
+    return reader->failure;
+}
+
+const char *json_reader_error(const struct json_reader *reader)
+{
+    return reader->error.message;
 }

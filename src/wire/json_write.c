@@ -1,67 +1,81 @@
-/* json_write.c: MessagePack to JSON text. Written straight from the bytes, because jansson's
- * values hold neither a uint64 nor a repeated key, and it prints 0.1 with seventeen digits. */
+/* json_write.c: MessagePack to JSON text, written straight from the bytes. YAJL's generator cannot
+ * stop inside a string, leaves raw what steers a terminal, and prints 0.1 with twenty digits. */
 #include <errno.h>
 #include <float.h>
-#include <inttypes.h>
 #include <locale.h>
 #include <math.h>
-#include <mwpool/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "wire/base64.h"
-#include "wire/pack.h"
+#include "wire/json_stream.h"
 #include "wire/read.h"
-#include "wire/scan.h"
 #include "wire/token.h"
 
-struct writer {
-    struct buf out;
-    struct span rest; /* scanned, so reading cannot fail and recursion is bounded */
-    unsigned flags;
-    unsigned depth;
-    bool in_key;
+enum {
+    SLICE = 3 * KIB /* of a string; base64 needs a multiple of three */
 };
 
-static void write_value(struct writer *writer);
-
-static void put(struct writer *writer, const char *text)
+static ALWAYS_INLINE void put(struct buf *out, const char *text)
 {
-    buf_append(&writer->out, text, strlen(text));
+    buf_append(out, text, strlen(text));
 }
 
-static const char *space(const struct writer *writer)
+static const char *space(const struct json_writer *writer)
 {
     return (writer->flags & MW_JSON_COMPACT) != 0 ? "" : " ";
 }
 
-static void write_bytes(struct writer *writer, struct span bytes)
+/* printf would take most of the time of a whole reply. */
+static void write_integer(struct buf *out, struct token token)
 {
-    buf_printf(&writer->out, "{\"$bytes\":%s\"", space(writer));
-    base64_encode(&writer->out, bytes);
-    put(writer, "\"}");
+    const bool negative = token.type == TOKEN_INT && (int64_t)token.value < 0;
+    uint64_t rest = negative ? -token.value : token.value;
+    char text[sizeof("-18446744073709551615")];
+    size_t start = sizeof(text);
+
+    do {
+        text[--start] = (char)('0' + rest % 10);
+        rest /= 10;
+    } while (rest > 0);
+    if (negative)
+        text[--start] = '-';
+    buf_append(out, text + start, sizeof(text) - start);
 }
 
 /* The fewest digits, from fifteen up, that read back as the same number. */
-static void write_float(struct writer *writer, double value)
+static void write_finite(struct buf *out, double value)
 {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0); /* the host's may write a comma */
     char text[32];
 
-    if (!isfinite(value)) {
-        buf_printf(&writer->out, "{\"$float\":%s\"%s%s\"}", space(writer), value < 0 ? "-" : "",
-                   isnan(value) ? "nan" : "inf");
+    if (plain == (locale_t)0) {
+        out->failed = true;
         return;
     }
+
+    locale_t hosts = uselocale(plain);
     for (int digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
         (void)snprintf(text, sizeof(text), "%.*g", digits, value);
         if (!islessgreater(strtod(text, NULL), value))
             break;
     }
-    put(writer, text);
+    (void)uselocale(hosts);
+    freelocale(plain);
+    put(out, text);
     if (strpbrk(text, ".e") == NULL)
-        put(writer, ".0");
+        put(out, ".0");
+}
+
+static void write_float(const struct json_writer *writer, struct buf *out, double value)
+{
+    if (isfinite(value))
+        write_finite(out, value);
+    else
+        buf_printf(out, "{\"$float\":%s\"%s%s\"}", space(writer), value < 0 ? "-" : "",
+                   isnan(value) ? "nan" : "inf");
 }
 
 static uint64_t big_endian(const char *bytes, size_t size)
@@ -97,141 +111,156 @@ static struct phrase timestamp_text(struct span bytes)
     return text_date((int64_t)seconds, (uint32_t)nanoseconds, digits);
 }
 
-static void write_extension(struct writer *writer, int8_t type, struct span bytes)
+static void write_slice(struct json_writer *writer, struct buf *out)
 {
-    struct phrase date = type == -1 ? timestamp_text(bytes) : (struct phrase){""};
+    struct span slice = {writer->string.data, MIN(writer->string.size, (size_t)SLICE)};
 
+    if (writer->as_base64) {
+        base64_encode(out, slice);
+    } else {
+        slice = text_prefix(writer->string, SLICE);
+        text_escape_json(out, slice);
+    }
+    writer->string = span_after(writer->string, slice.size);
+    if (writer->string.size == 0) {
+        put(out, writer->string_end);
+        writer->string_end = NULL;
+    }
+}
+
+/* Starts a string, binary or extension; write_slice does the rest. */
+static void open_string(struct json_writer *writer, struct buf *out, enum token_type type,
+                        struct span bytes)
+{
+    writer->string = bytes;
+    writer->as_base64 = type != TOKEN_STR || !text_is_utf8(bytes);
+    if (!writer->as_base64) {
+        put(out, "\"");
+        writer->string_end = "\"";
+        return;
+    }
+    if (type != TOKEN_EXT) {
+        buf_printf(out, "{\"$bytes\":%s\"", space(writer));
+        writer->string_end = "\"}";
+        return;
+    }
+
+    const int8_t extension = (int8_t)bytes.data[-1];
+    const struct phrase date = extension == -1 ? timestamp_text(bytes) : (struct phrase){""};
     if (date.text[0] != '\0') {
-        buf_printf(&writer->out, "\"%s\"", date.text);
+        buf_printf(out, "\"%s\"", date.text);
         return;
     }
-    buf_printf(&writer->out, "{\"$ext\":%s[%d,%s\"", space(writer), type, space(writer));
-    base64_encode(&writer->out, bytes);
-    put(writer, "\"]}");
+    buf_printf(out, "{\"$ext\":%s[%d,%s\"", space(writer), extension, space(writer));
+    writer->string_end = "\"]}";
 }
 
-/* Only the outermost key is quoted, or each level would double the backslashes. */
-static void write_key(struct writer *writer) /* NOLINT(misc-no-recursion) */
-{
-    if (writer->in_key) {
-        write_value(writer);
-        return;
-    }
-
-    struct span after = writer->rest;
-    struct span name;
-    if (read_str(&after, &name) && text_is_utf8(name)) {
-        text_quote(&writer->out, name);
-        writer->rest = after;
-        return;
-    }
-
-    struct writer key = {.rest = writer->rest, .flags = MW_JSON_COMPACT, .in_key = true};
-    write_value(&key);
-    if (key.out.failed)
-        writer->out.failed = true;
-    else if (key.out.data[0] == '"') /* a timestamp */
-        buf_append(&writer->out, key.out.data, key.out.size);
-    else
-        text_quote(&writer->out, buf_span(&key.out));
-    writer->rest = key.rest;
-    buf_release(&key.out);
-}
-
-static void break_line(struct writer *writer, const char *otherwise)
-{
-    if ((writer->flags & MW_JSON_PRETTY) != 0)
-        buf_printf(&writer->out, "\n%*s", 2 * (int)writer->depth, "");
-    else
-        put(writer, otherwise);
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion) */
-static void write_container(struct writer *writer, bool map, uint64_t count)
-{
-    put(writer, map ? "{" : "[");
-    writer->depth++;
-    for (uint64_t i = 0; i < count; i++) {
-        put(writer, i > 0 ? "," : "");
-        break_line(writer, i > 0 ? space(writer) : "");
-        if (map) {
-            write_key(writer);
-            put(writer, ":");
-            put(writer, space(writer));
-        }
-        write_value(writer);
-    }
-    writer->depth--;
-    if (count > 0)
-        break_line(writer, "");
-    put(writer, map ? "}" : "]");
-}
-
-static void write_value(struct writer *writer) /* NOLINT(misc-no-recursion) */
+/* Writes a scalar, or the start of anything else. False if the bytes are no value. */
+static bool write_token(struct json_writer *writer, struct buf *out)
 {
     struct span start = writer->rest;
     const struct token token = token_peek(start);
-    const size_t size = token_size(token);
-    const struct span bytes = {start.data + token.head, size - token.head};
+    const uint64_t size = token_size(token);
     double number = 0;
 
-    writer->rest = (struct span){start.data + size, start.size - size};
-    if (token.type == TOKEN_ARRAY || token.type == TOKEN_MAP)
-        write_container(writer, token.type == TOKEN_MAP, token.value);
-    else if (token.type == TOKEN_STR && text_is_utf8(bytes))
-        text_quote(&writer->out, bytes);
-    else if (token.type == TOKEN_STR || token.type == TOKEN_BIN)
-        write_bytes(writer, bytes);
-    else if (token.type == TOKEN_EXT)
-        write_extension(writer, (int8_t)bytes.data[-1], bytes);
-    else if (token.type == TOKEN_UINT)
-        buf_printf(&writer->out, "%" PRIu64, token.value);
-    else if (token.type == TOKEN_INT)
-        buf_printf(&writer->out, "%" PRId64, (int64_t)token.value);
-    else if (token.type == TOKEN_BOOL)
-        put(writer, token.value != 0 ? "true" : "false");
-    else if (read_number(&start, &number))
-        write_float(writer, number);
-    else
-        put(writer, "null");
+    if (token.type == TOKEN_INVALID || size > start.size)
+        return false;
+    writer->rest = span_after(start, size);
+    if (token.type == TOKEN_ARRAY || token.type == TOKEN_MAP) {
+        if (writer->depth == SCAN_DEPTH_MAX)
+            return false;
+        writer->levels[writer->depth++] =
+            (struct json_writer_level){0, token_children(token), token.type == TOKEN_MAP};
+        put(out, token.type == TOKEN_MAP ? "{" : "[");
+    } else if (token.type == TOKEN_STR || token.type == TOKEN_BIN || token.type == TOKEN_EXT) {
+        open_string(writer, out, token.type, (struct span){start.data + token.head, token.value});
+    } else if (token.type == TOKEN_UINT || token.type == TOKEN_INT) {
+        write_integer(out, token);
+    } else if (token.type == TOKEN_BOOL) {
+        put(out, token.value != 0 ? "true" : "false");
+    } else if (read_number(&start, &number)) {
+        write_float(writer, out, number);
+    } else {
+        put(out, "null");
+    }
+    return true;
 }
 
-char *mw_json_from_msgpack(const void *data, size_t size, unsigned flags)
+/* NOLINTNEXTLINE(misc-no-recursion): once, since a key inside a key is written as a value */
+static bool write_key(struct json_writer *writer, struct buf *out)
 {
-    struct writer writer = {.rest = {data, size}, .flags = flags};
+    struct span after = writer->rest;
+    struct span name;
 
-    if (data == NULL || scan_whole(writer.rest, 0) != SCAN_DONE) {
-        errno = EINVAL;
-        return NULL;
+    if (read_str(&after, &name) && text_is_utf8(name)) {
+        text_quote(out, name);
+        writer->rest = after;
+        return true;
     }
 
-    /* The host's locale may write a decimal comma. */
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (plain == (locale_t)0)
-        return NULL;
-    locale_t hosts = uselocale(plain);
-    write_value(&writer);
-    (void)uselocale(hosts);
-    freelocale(plain);
-
-    buf_append(&writer.out, "", 1);
-    if (writer.out.failed) {
-        buf_release(&writer.out);
-        errno = ENOMEM;
-    }
-    return writer.out.data;
+    struct json_writer key = {.flags = MW_JSON_COMPACT, .in_key = true};
+    struct buf text = {0};
+    if (!read_value(&writer->rest, &key.rest) || scan_whole(key.rest, writer->depth) != SCAN_DONE)
+        return false;
+    if (json_writer_next(&key, &text, SIZE_MAX) != 0)
+        out->failed = true;
+    else if (text.data[0] == '"') /* a timestamp */
+        buf_append(out, text.data, text.size);
+    else
+        text_quote(out, buf_span(&text));
+    buf_release(&text);
+    return true;
 }
 
-char *mw_json_from_object(const msgpack_object *object, unsigned flags)
+static void break_line(const struct json_writer *writer, struct buf *out, const char *otherwise)
 {
-    struct buf packed = {0};
-    msgpack_packer packer = pack_into(&packed);
-    char *text = NULL;
+    if ((writer->flags & MW_JSON_PRETTY) != 0)
+        buf_printf(out, "\n%*s", 2 * (int)writer->depth, "");
+    else if (otherwise[0] != '\0')
+        put(out, otherwise);
+}
 
-    if (object != NULL && msgpack_pack_object(&packer, *object) == 0)
-        text = mw_json_from_msgpack(packed.data, packed.size, flags);
-    else
-        errno = packed.failed ? ENOMEM : EINVAL;
-    buf_release(&packed);
-    return text;
+/* Writes what comes next in the innermost container. */
+static bool write_member(struct json_writer *writer,
+                         struct buf *out) /* NOLINT(misc-no-recursion) */
+{
+    struct json_writer_level *level = &writer->levels[writer->depth - 1];
+    const uint64_t index = level->written++;
+
+    if (index == level->count) {
+        writer->depth--;
+        if (index > 0)
+            break_line(writer, out, "");
+        put(out, level->is_map ? "}" : "]");
+        return true;
+    }
+    if (level->is_map && index % 2 == 1) {
+        put(out, ":");
+        put(out, space(writer));
+        return write_token(writer, out);
+    }
+    if (index > 0)
+        put(out, ",");
+    break_line(writer, out, index > 0 ? space(writer) : "");
+
+    /* Only the outermost key is quoted, or each level would double the backslashes. */
+    return level->is_map && !writer->in_key ? write_key(writer, out) : write_token(writer, out);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+int json_writer_next(struct json_writer *writer, struct buf *out, size_t size)
+{
+    const size_t before = out->size;
+
+    do {
+        if (writer->string_end != NULL)
+            write_slice(writer, out);
+        else if (!(writer->depth > 0 ? write_member(writer, out) : write_token(writer, out)))
+            return EINVAL;
+        if (out->failed)
+            return ENOMEM;
+        if (writer->depth == 0 && writer->string_end == NULL)
+            return writer->rest.size == 0 ? 0 : EINVAL;
+    } while (out->size - before < size);
+    return EAGAIN;
 }

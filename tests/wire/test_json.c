@@ -7,9 +7,40 @@
 #include <cmocka.h>
 #include <errno.h>
 #include <mwpool/json.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "harness/bytes.h"
+#include "wire/json_stream.h"
+#include "wire/pack.h"
+
+static int read_in_pieces(struct span json, size_t piece, size_t limit, struct buf *packed,
+                          struct mw_json_error *error)
+{
+    struct json_reader *reader = json_reader_create(limit);
+
+    for (size_t at = 0; at < json.size; at += piece)
+        (void)json_reader_feed(reader, (struct span){json.data + at, MIN(piece, json.size - at)});
+
+    int failure = json_reader_finish(reader, packed);
+    if (failure != 0)
+        (void)snprintf(error->message, sizeof(error->message), "%s", json_reader_error(reader));
+    json_reader_destroy(&reader);
+    return failure;
+}
+
+/* Wherever the pieces end, the outcome is that of the whole text. */
+static void assert_same_in_pieces(const char *json, int code, struct span expected)
+{
+    for (size_t piece = 1; piece <= 7; piece++) {
+        struct mw_json_error error = {""};
+        struct buf packed = {0};
+
+        assert_int_equal(read_in_pieces(span_of(json), piece, MIB, &packed, &error), code);
+        assert_true(span_equal(code == 0 ? buf_span(&packed) : span_of(error.message), expected));
+        buf_release(&packed);
+    }
+}
 
 static void assert_written(struct span packed, unsigned flags, const char *json)
 {
@@ -27,6 +58,7 @@ static void assert_becomes(const char *json, const char *expected)
 
     assert_non_null(packed);
     assert_written((struct span){packed, size}, MW_JSON_COMPACT, expected);
+    assert_same_in_pieces(json, 0, (struct span){packed, size});
     free(packed);
 }
 
@@ -38,6 +70,7 @@ static void assert_refused(const char *json, int code, const char *word)
     assert_null(mw_json_to_msgpack(json, strlen(json), &size, &error));
     assert_int_equal(errno, code);
     assert_mentions(error.message, word);
+    assert_same_in_pieces(json, code, span_of(error.message));
 }
 
 static void values_come_back_unchanged(UNUSED void **state)
@@ -91,7 +124,7 @@ static void text_that_is_not_json_is_told_from_json_that_cannot_be_converted(UNU
     assert_refused("{\"a\":1,\"a\":2}", ERANGE, "duplicate");
     assert_refused("{\"a\":1,\"a\":2,\"\\u0000\":3}", ERANGE, "duplicate");
     assert_refused("{\"\\u0000\":1e999}", ERANGE, "NUL");
-    assert_refused("{\"\\u0000\":1} and so on", EINVAL, "NUL");
+    assert_refused("{\"\\u0000\":1} and so on", EINVAL, "trailing");
     assert_refused("{\"$bytes\":\"A\"}", ERANGE, "base64");
     assert_refused("{\"$bytes\":\"AA==AA\"}", ERANGE, "base64");
     assert_refused("{\"$ext\":[128,\"\"]}", ERANGE, "$ext");
@@ -99,6 +132,107 @@ static void text_that_is_not_json_is_told_from_json_that_cannot_be_converted(UNU
     assert_refused("{\"$timestamp\":\"2001-02-03T00:00:00\"}", ERANGE, "$timestamp");
     assert_refused("[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]", ERANGE,
                    "nested");
+}
+
+static void what_yajl_would_let_through_is_refused(UNUSED void **state)
+{
+    assert_becomes("\"\\ud83d\\uDE00 \\\\ud83d\"", "\"😀 \\\\ud83d\"");
+    assert_refused("[\"é\",\n \"é\\ud83d\"]", EINVAL, "line 2, column 4: half a surrogate");
+    assert_refused("\"\\ud83d\\u0041\"", EINVAL, "surrogate");
+    assert_refused("\"\\ude00\"", EINVAL, "surrogate");
+    assert_refused("\"\xc0\x80\"", EINVAL, "column 2: this is not UTF-8");
+    assert_refused("{\"\xed\xa0\x80\":1}", EINVAL, "UTF-8");
+    assert_refused("\"\xf4\x90\x80\x80\"", EINVAL, "UTF-8");
+    assert_refused("[1,\v2]", EINVAL, "control character");
+    assert_refused("\f1", EINVAL, "control character");
+    assert_refused("{} \"more", EINVAL, "closing quote");
+    assert_refused("-9223372036854775809", ERANGE, "too big");
+}
+
+static void a_form_is_no_level_of_nesting(UNUSED void **state)
+{
+    const char *json = "[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[{\"$ext\":[1,\"AA==\"]}"
+                       "]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]";
+
+    assert_becomes(json, json);
+}
+
+static void containers_get_the_shortest_head(UNUSED void **state)
+{
+    static const unsigned counts[] = {0, 15, 16, 65535, 65536};
+
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        struct buf json = {0};
+        struct buf expected = {0};
+
+        buf_printf(&json, "[{");
+        pack_array(&expected, 2);
+        pack_map(&expected, counts[i]);
+        for (unsigned n = 0; n < counts[i]; n++) {
+            char key[16];
+
+            (void)snprintf(key, sizeof(key), "%u", n);
+            buf_printf(&json, "%s\"%s\":%u", n > 0 ? "," : "", key, n);
+            pack_key_uint(&expected, key, n);
+        }
+        buf_printf(&json, "},{\"0\":1}]");
+        pack_map(&expected, 1);
+        pack_key_uint(&expected, "0", 1);
+        assert_same_in_pieces(buf_text(&json), 0, buf_span(&expected));
+
+        buf_truncate(&json, json.size - strlen("},{\"0\":1}]"));
+        buf_printf(&json, ",\"\\u0037\":0}]");
+        if (counts[i] > 7)
+            assert_refused(buf_text(&json), ERANGE, "duplicate object key \"7\"");
+        buf_release(&json);
+        buf_release(&expected);
+    }
+}
+
+static void the_limit_is_on_what_is_packed(UNUSED void **state)
+{
+    const struct span json = span_of("{\"$bytes\":\"AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\"}");
+    struct json_reader *reader = json_reader_create(100);
+    struct mw_json_error error;
+    struct buf packed = {0};
+    int failure = json_reader_feed(reader, span_of("["));
+
+    assert_int_equal(read_in_pieces(json, 1, 31, &packed, &error), EMSGSIZE);
+    assert_int_equal(read_in_pieces(json, 1, 32, &packed, &error), 0);
+    assert_int_equal(packed.size, 32);
+    buf_release(&packed);
+
+    for (int i = 0; i < 1000 && failure == 0; i++)
+        failure = json_reader_feed(reader, span_of("0,"));
+    assert_int_equal(failure, EMSGSIZE);
+    json_reader_destroy(&reader);
+}
+
+static void long_strings_are_written_in_bounded_pieces(UNUSED void **state)
+{
+    struct buf json = {0};
+    struct buf text = {0};
+    size_t size = 0;
+    int result = EAGAIN;
+
+    buf_printf(&json, "[\"");
+    for (int i = 0; i < 50000; i++)
+        buf_printf(&json, "é😀\\n");
+    buf_printf(&json, "\",{\"$bytes\":\"%0400000d\"},1]", 0);
+
+    char *packed = mw_json_to_msgpack(json.data, json.size, &size, NULL);
+    struct json_writer writer = {.rest = {packed, size}, .flags = MW_JSON_COMPACT};
+    while (result == EAGAIN) {
+        const size_t before = text.size;
+
+        result = json_writer_next(&writer, &text, 16 * KIB);
+        assert_in_range(text.size - before, 1, 32 * KIB);
+    }
+    assert_int_equal(result, 0);
+    assert_true(span_equal(buf_span(&text), buf_span(&json)));
+    free(packed);
+    buf_release(&json);
+    buf_release(&text);
 }
 
 static void an_object_lives_as_long_as_its_zone(UNUSED void **state)
@@ -122,6 +256,11 @@ int main(void)
         cmocka_unit_test(timestamps_of_each_width_are_written_in_utc),
         cmocka_unit_test(what_json_lacks_is_still_written),
         cmocka_unit_test(text_that_is_not_json_is_told_from_json_that_cannot_be_converted),
+        cmocka_unit_test(what_yajl_would_let_through_is_refused),
+        cmocka_unit_test(a_form_is_no_level_of_nesting),
+        cmocka_unit_test(containers_get_the_shortest_head),
+        cmocka_unit_test(the_limit_is_on_what_is_packed),
+        cmocka_unit_test(long_strings_are_written_in_bounded_pieces),
         cmocka_unit_test(an_object_lives_as_long_as_its_zone),
     };
 
