@@ -9,17 +9,19 @@
 
 enum record_type {
     /* RING_REQUESTS. The id is the attempt. */
-    RECORD_OFFER = 1, /* offer_head, job, method, meta, encoded kwargs and params */
+    RECORD_OFFER = 1, /* offer_head, allow, job, method, meta, encoded kwargs and params */
 
     /* RING_CONTROL */
-    RECORD_CANCEL,      /* id: attempt. Its request has been answered; it should let go. It can
-                           arrive just after the attempt has ended, never before it has started. */
-    RECORD_ADMITTED,    /* id: attempt. The reply to a DESCRIBE with max_in_flight: go on. */
-    RECORD_TURNED_AWAY, /* id: attempt. The other reply: end it with RECORD_REQUEUE, unrun. */
-    RECORD_CALL_RESULT, /* id: call. Encoded result. Each call gets this or the next, once. */
-    RECORD_CALL_ERROR,  /* id: call. Encoded error map, as on the wire. */
-    RECORD_EVENT,       /* event_head, tag, encoded data. Once, however many globs match. */
-    RECORD_MISSED,      /* id: the number of events dropped at this place in the order */
+    RECORD_CANCEL,       /* id: attempt. Its request has been answered; it should let go. It can
+                            arrive just after the attempt has ended, never before it has started. */
+    RECORD_ADMITTED,     /* id: attempt. The reply to a DESCRIBE with max_in_flight: go on. */
+    RECORD_TURNED_AWAY,  /* id: attempt. The other reply: end it with RECORD_REQUEUE, unrun. */
+    RECORD_CALL_RESULT,  /* id: call. Encoded result. Each call gets this or the next, once. */
+    RECORD_CALL_ERROR,   /* id: call. Encoded error map, as on the wire. */
+    RECORD_EVENT,        /* event_head, tag, encoded data. Once, however many globs match. */
+    RECORD_MISSED,       /* id: the number of events dropped at this place in the order */
+    RECORD_DOOR_MESSAGE, /* id: door_id. A MessagePack-RPC answer, or `event.missed`. */
+    RECORD_DOOR_EVENT,   /* id: door_id. An event's notification; or none, for the last again. */
 
     /* RING_OUT. Each started attempt ends with exactly one of the first four, cancelled or not. */
     RECORD_RESULT,    /* id: attempt. end_head, encoded result */
@@ -37,6 +39,11 @@ enum record_type {
     RECORD_GIVE_UP,  /* id: call. Cancels it; its answer still comes. */
     RECORD_FIRE,     /* event_head, tag, encoded data */
     RECORD_RETIRING, /* The worker starts nothing more. Sent before the answer that it follows. */
+
+    /* Only from a service that serves a listener. A connection's first call opens it. */
+    RECORD_DOOR_CALL,   /* id: door_id. door_head, caller, a MessagePack-RPC message */
+    RECORD_DOOR_CREDIT, /* id: door_id. An int64_t: how many more bytes have gone to its reader. */
+    RECORD_DOOR_CLOSE,  /* id: door_id */
 };
 
 enum {
@@ -44,6 +51,8 @@ enum {
     CALL_DEPTH_MAX = 8,
     LABEL_MAX = 63,
     JOB_ID_MAX = 255,
+    DOOR_CALLER_MAX = 255,
+    DOOR_OPEN_MAX = 65536,
     ERROR_REPLY_MAX = 64 * 1024,
     /* Containers around each kind of value on the wire: the `enclosing` of scan_whole. */
     AROUND_PARAMS = 1,
@@ -75,6 +84,8 @@ struct offer_head {
     uint32_t meta_size;
     uint32_t kwargs_size; /* 0 unless arguments come both by position and by name */
     uint32_t flags;
+    uint32_t allow_size; /* the caller's, as in struct access; only a service is told */
+    uint32_t unused;
 };
 
 struct end_head {
@@ -85,7 +96,8 @@ struct end_head {
 struct error_head {
     struct end_head end;
     /* MW_HANDLER; or, with `started` false, MW_BAD_REQUEST, MW_NOT_FOUND or MW_TOO_LARGE; or
-     * MW_TOO_LARGE for a result; or the code of a nested call's error that the handler passes on.
+     * MW_TOO_LARGE for a result; or the code of a nested call's error that the handler passes on. A
+     * service may refuse with any code.
      */
     uint32_t code;
     uint32_t started;
@@ -120,12 +132,35 @@ struct call_head {
     uint64_t parent;    /* an attempt, or 0 */
     int64_t timeout_ns; /* 0 for none of its own */
     uint32_t flags;
-    uint32_t job_size; /* not 0 makes it background work, which has no parent and never blocks */
+    uint32_t
+        job_size; /* not 0 makes it an attempt at a job, which has no parent and never blocks */
     uint32_t method_size;
     uint32_t meta_size;
     uint32_t earlier_attempts; /* at the job */
     uint32_t kwargs_size;      /* 0 for none */
 };
+
+struct door_head {
+    uint32_t composed; /* as in struct mw_sender */
+    uint32_t caller_size;
+};
+
+/* A connection's number, from 1 to INT32_MAX, and a msgid or -1: if a large record cannot be sent,
+ * this says whom to tell. */
+static inline uint64_t door_id(uint32_t connection, int64_t msgid)
+{
+    return (uint64_t)connection << 33 | (uint64_t)(msgid + 1);
+}
+
+static inline uint32_t door_id_connection(uint64_t id)
+{
+    return (uint32_t)(id >> 33);
+}
+
+static inline int64_t door_id_msgid(uint64_t id)
+{
+    return (int64_t)(id & ((UINT64_C(1) << 33) - 1)) - 1;
+}
 
 struct event_head {
     uint32_t tag_size; /* 1 to TAG_MAX bytes of UTF-8, no NUL; only a service fires "mwpool/" */

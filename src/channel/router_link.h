@@ -83,6 +83,9 @@ struct listener_spec {
     bool text_errors;
     bool curve;
     uint8_t secret_key[CURVE_KEY_BYTES];
+    bool has_own_jobs; /* its service's methods take the place of the store's */
+    char
+        service[POOL_NAME_SIZE]; /* the pool that holds its socket, which then is not sent; or "" */
     char opaque_method[METHOD_NAME_MAX + 1]; /* "" for RPC */
     uint32_t allow_size;                     /* globs, each ending in NUL; 0 if there is no list */
     uint32_t client_keys_size;               /* CURVE_KEY_BYTES each */
@@ -122,6 +125,7 @@ struct method_spec {
     bool idempotent;
     bool timeout_is_set; /* by the method's settings, so that `describe` cannot change it */
     bool idempotent_is_set;
+    bool listeners_own; /* its pool serves a listener, and it is for that one's callers alone */
 };
 
 /* Sent for each pool before its first worker, and whenever any of it changes. */

@@ -161,6 +161,7 @@ void bridge_add_services(struct tree *tree, struct config *config)
         char *name = ++count == 1 ? xstrdup("nats") : xasprintf("nats-%u", count);
         struct config_pool *pool = services_add(tree, config, name, "nats");
         pool->reads_files = has_credentials(&listener->nats) || listener->nats.tls_ca != NULL;
+        pool->listener = listener->name;
         buf_append(&pool->config, listener->nats.encoded.data, listener->nats.encoded.size);
         free(name);
     }

@@ -117,7 +117,7 @@ struct config_pool {
 
     bool service;         /* the server's own: it may call any method and serve reserved ones */
     bool reads_files;     /* a service's: every reload is news to it, whatever its `config` */
-    const char *listener; /* the name of the listener whose socket the service is given, or NULL */
+    const char *listener; /* the name of the listener that the service serves, or NULL */
 
     struct worker_range workers;
     int64_t timeout_ns;

@@ -1,15 +1,52 @@
-# Transports, queues, dispatch and events.
+# Doors, queues, dispatch and events.
 noinst_LTLIBRARIES += librouter.la
 librouter_la_LIBADD = $(ZMQ_LIBS)
-librouter_la_SOURCES = \
-	src/router/doors/stream.c src/router/doors/stream_input.c src/router/supervisor_link.c src/router/doors/zeromq_peer.c \
-	src/router/router.c src/router/doors/rpc.c src/router/doors/stream_listeners.c src/router/doors/zap.c \
-	src/router/doors/zeromq.c src/router/core/access_log.c src/router/core/admin.c \
-	src/router/core/admit.c src/router/core/attempt.c src/router/core/background.c \
-	src/router/core/builtin.c src/router/core/client.c src/router/core/control_ring.c src/router/core/core.c \
-	src/router/core/deadline.c src/router/core/deadlock.c src/router/core/dispatch.c \
-	src/router/core/events.c src/router/core/gate.c src/router/core/loss.c \
-	src/router/core/nested.c src/router/core/offer.c src/router/core/quarantine.c \
-	src/router/core/queue.c src/router/core/records.c src/router/core/request.c \
-	src/router/core/routes.c src/router/core/stats.c src/router/core/status.c \
-	src/router/core/health.c src/router/core/timer.c src/router/core/worker.c
+librouter_la_SOURCES =
+librouter_la_SOURCES += src/router/builtin/admin.c
+librouter_la_SOURCES += src/router/builtin/argument.c
+librouter_la_SOURCES += src/router/builtin/builtin.c
+librouter_la_SOURCES += src/router/builtin/health.c
+librouter_la_SOURCES += src/router/builtin/status.c
+librouter_la_SOURCES += src/router/core/admit.c
+librouter_la_SOURCES += src/router/core/core.c
+librouter_la_SOURCES += src/router/core/loss.c
+librouter_la_SOURCES += src/router/core/policy/answer.c
+librouter_la_SOURCES += src/router/core/policy/blame.c
+librouter_la_SOURCES += src/router/core/policy/cancel.c
+librouter_la_SOURCES += src/router/core/policy/deadlock.c
+librouter_la_SOURCES += src/router/core/policy/dispatch.c
+librouter_la_SOURCES += src/router/core/policy/enqueue.c
+librouter_la_SOURCES += src/router/core/policy/expiry.c
+librouter_la_SOURCES += src/router/core/policy/job_share.c
+librouter_la_SOURCES += src/router/core/policy/quarantine.c
+librouter_la_SOURCES += src/router/core/policy/recall.c
+librouter_la_SOURCES += src/router/core/records.c
+librouter_la_SOURCES += src/router/core/routes.c
+librouter_la_SOURCES += src/router/core/state/access_log.c
+librouter_la_SOURCES += src/router/core/state/attempt.c
+librouter_la_SOURCES += src/router/core/state/connection.c
+librouter_la_SOURCES += src/router/core/state/control_ring.c
+librouter_la_SOURCES += src/router/core/state/deadline.c
+librouter_la_SOURCES += src/router/core/state/events.c
+librouter_la_SOURCES += src/router/core/state/gate.c
+librouter_la_SOURCES += src/router/core/state/methods.c
+librouter_la_SOURCES += src/router/core/state/offer.c
+librouter_la_SOURCES += src/router/core/state/queue.c
+librouter_la_SOURCES += src/router/core/state/request.c
+librouter_la_SOURCES += src/router/core/state/request_state.c
+librouter_la_SOURCES += src/router/core/state/stats.c
+librouter_la_SOURCES += src/router/core/state/timer.c
+librouter_la_SOURCES += src/router/core/state/worker.c
+librouter_la_SOURCES += src/router/core/workers.c
+librouter_la_SOURCES += src/router/doors/front.c
+librouter_la_SOURCES += src/router/doors/nested.c
+librouter_la_SOURCES += src/router/doors/rpc.c
+librouter_la_SOURCES += src/router/doors/service.c
+librouter_la_SOURCES += src/router/doors/stream.c
+librouter_la_SOURCES += src/router/doors/stream_input.c
+librouter_la_SOURCES += src/router/doors/stream_listeners.c
+librouter_la_SOURCES += src/router/doors/zap.c
+librouter_la_SOURCES += src/router/doors/zeromq.c
+librouter_la_SOURCES += src/router/doors/zeromq_peer.c
+librouter_la_SOURCES += src/router/router.c
+librouter_la_SOURCES += src/router/supervisor_link.c

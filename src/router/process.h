@@ -1,11 +1,11 @@
-/* process.h: the router process: the core, with a loop, a link and transports around it. */
+/* process.h: the router process: the core, with a loop, a link and doors around it. */
 #ifndef MW_ROUTER_PROCESS_H
 #define MW_ROUTER_PROCESS_H
 
 #include <ev.h>
 
 #include "base/link.h"
-#include "router/core/core.h"
+#include "router/doors/service.h"
 
 struct streams;
 struct zeromq;
@@ -16,6 +16,7 @@ struct router {
     struct link *link;
     struct channel *memory; /* its own status page */
     struct streams *streams;
+    struct service_door services;
     struct zeromq *zeromq; /* NULL until there is such a listener */
 
     ev_prepare before_poll;
@@ -33,9 +34,10 @@ struct router {
 /* router.c: ends the loop, once answers are flushed or the deadline has passed. */
 void router_exit(struct router *router, int status, int64_t deadline_ns);
 
-/* orders.c */
-void orders_take(void *owner, struct link_message *message);
-void orders_report(struct core *core, enum from_router type, struct span head, struct span body);
-void orders_drop_workers(struct router *router);
+/* supervisor_link.c */
+void supervisor_take(void *owner, struct link_message *message);
+void supervisor_report(struct core *core, enum from_router type, struct span head,
+                       struct span body);
+void supervisor_drop_workers(struct router *router);
 
 #endif

@@ -1,5 +1,5 @@
 /* router.c: the router's loop. Watchers only take input; the work of a turn is done once, just
- * before the poll, so that each worker is woken and each client written to once per turn. */
+ * before the poll, so that each worker is woken and each connection written to once per turn. */
 #include "router/router.h"
 
 #include <errno.h>
@@ -90,6 +90,7 @@ static void before_poll(struct ev_loop *loop, ev_prepare *watcher, UNUSED int ev
         zeromq_receive(router->zeromq);
     core_turn(core);
     streams_flush(router->streams);
+    service_flush(&router->services);
     bool has_input = router->zeromq != NULL && zeromq_flush(router->zeromq);
 
     if (may_exit(router)) {
@@ -149,7 +150,7 @@ static bool router_open(struct router *router)
     router->streams = streams_create(&router->core, router->loop);
     if (router->streams == NULL)
         return false;
-    router->link = link_create(CHILD_LINK_FD, orders_take, router);
+    router->link = link_create(CHILD_LINK_FD, supervisor_take, router);
     link_attach(router->link, router->loop);
     log_attach(router->loop);
     start_watchers(router);
@@ -159,7 +160,8 @@ static bool router_open(struct router *router)
 static void router_close(struct router *router)
 {
     core_finish(&router->core);
-    orders_drop_workers(router);
+    supervisor_drop_workers(router);
+    service_release(&router->services);
     streams_destroy(&router->streams);
     zeromq_destroy(&router->zeromq, router->exit_by_ns);
     core_release(&router->core);
@@ -172,22 +174,28 @@ static void router_close(struct router *router)
     channel_close(&router->memory);
 }
 
+static bool take_relayed(struct worker *worker, const struct record *record)
+{
+    return service_take_record(&CONTAINER_OF(worker_core(worker), struct router, core)->services,
+                               worker, record);
+}
+
 int router_main(void)
 {
+    static const struct core_ops ops = {supervisor_report, nested_take_record, take_relayed};
     struct router *router = xcalloc(1, sizeof(*router));
 
     title_set("router");
     title_set_short("mwpool-router");
     log_open_relay(CHILD_LOG_FD, 0);
     log_identify("router", NULL);
-    core_init(&router->core, first_request_id());
-    router->core.tell = orders_report;
+    core_init(&router->core, &ops, first_request_id());
     router->exit_by_ns = router->wake_by_ns = NEVER;
     if (!router_open(router)) {
         log_error("the router cannot start: %s", strerror(errno));
         exit(EXIT_FAILURE);
     }
-    orders_report(&router->core, FROM_ROUTER_UP, NO_SPAN, NO_SPAN);
+    supervisor_report(&router->core, FROM_ROUTER_UP, NO_SPAN, NO_SPAN);
     ev_run(router->loop, 0);
 
     int status = router->status;

@@ -1,5 +1,5 @@
 /* supervisor_link.c: the router's end of its link to the supervisor. It also listens to the
- * workers' bells, since those come and go by the supervisor's orders. */
+ * workers' bells, since those come and go as the supervisor says. */
 #include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 
 #define FLUSH_NS SECOND
 
-void orders_report(struct core *core, enum from_router type, struct span head, struct span body)
+void supervisor_report(struct core *core, enum from_router type, struct span head, struct span body)
 {
     struct router *router = CONTAINER_OF(core, struct router, core);
 
@@ -22,7 +22,7 @@ void orders_report(struct core *core, enum from_router type, struct span head, s
 
 static void on_bell(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
-    if (!worker_hear(watcher->data))
+    if (!workers_hear(watcher->data))
         ev_io_stop(loop, watcher);
 }
 
@@ -36,7 +36,7 @@ static void take_ready(struct router *router, struct worker *worker, struct link
 
         log_error("cannot open the channel of worker %d: %s", (int)worker->spec.pid,
                   strerror(errno));
-        orders_report(&router->core, FROM_ROUTER_OVERDUE, SPAN_OF(overdue), NO_SPAN);
+        supervisor_report(&router->core, FROM_ROUTER_OVERDUE, SPAN_OF(overdue), NO_SPAN);
         return;
     }
     ev_io *bell = xmalloc(sizeof(*bell));
@@ -44,7 +44,7 @@ static void take_ready(struct router *router, struct worker *worker, struct link
     bell->data = worker;
     worker->watcher = bell;
     ev_io_start(router->loop, bell);
-    worker_ready(worker, channel);
+    workers_ready(worker, channel);
 }
 
 static void take_gone(struct router *router, struct worker *worker, const struct worker_fate *fate)
@@ -56,7 +56,7 @@ static void take_gone(struct router *router, struct worker *worker, const struct
     loss_gone(worker, fate);
 }
 
-void orders_drop_workers(struct router *router)
+void supervisor_drop_workers(struct router *router)
 {
     const struct worker_fate fate = {.kind = FATE_CLOSED, .account = "outlived the router"};
 
@@ -65,7 +65,7 @@ void orders_drop_workers(struct router *router)
 }
 
 /* Every such head starts with the worker's id. */
-static void take_worker_order(struct router *router, struct link_message *message)
+static void take_about_worker(struct router *router, struct link_message *message)
 {
     const void *head = message->head.data;
     struct worker *worker = worker_find(&router->core, ((const struct worker_ref *)head)->worker);
@@ -75,7 +75,7 @@ static void take_worker_order(struct router *router, struct link_message *messag
     if (message->type == TO_ROUTER_READY && worker->state == WORKER_BOOTING)
         take_ready(router, worker, message);
     else if (message->type == TO_ROUTER_DRAIN)
-        worker_drain(worker);
+        recall_and_drain(worker);
     else if (message->type == TO_ROUTER_CONDEMNED)
         loss_condemned(worker, head);
     else if (message->type == TO_ROUTER_GONE)
@@ -88,6 +88,10 @@ static void take_listener(struct router *router, struct link_message *message)
     int fd = message->fds[0];
 
     assert(spec != NULL);
+    if (spec->service[0] != '\0') {
+        service_listen(&router->services, spec, message->body);
+        return;
+    }
     message->fds[0] = -1;
     if (!spec->zeromq) {
         streams_listen(router->streams, spec, message->body, fd);
@@ -116,7 +120,7 @@ static void take_event(struct core *core, const struct event_head *head, struct 
                 (struct span){body.data + head->tag_size, body.size - head->tag_size});
 }
 
-void orders_take(void *owner, struct link_message *message)
+void supervisor_take(void *owner, struct link_message *message)
 {
     struct router *router = owner;
     struct core *core = &router->core;
@@ -143,22 +147,22 @@ void orders_take(void *owner, struct link_message *message)
         routes_set_health(core, head);
         break;
     case TO_ROUTER_BOOTING:
-        worker_add(core, head);
+        workers_add(core, head);
         break;
     case TO_ROUTER_READY:
     case TO_ROUTER_DRAIN:
     case TO_ROUTER_CONDEMNED:
     case TO_ROUTER_GONE:
-        take_worker_order(router, message);
+        take_about_worker(router, message);
         break;
     case TO_ROUTER_FIRE:
         take_event(core, head, message->body);
         break;
     case TO_ROUTER_REPLY:
-        admin_take_reply(core, head, message->body);
+        core_take_reply(core, head, message->body);
         break;
     case TO_ROUTER_PING:
-        orders_report(core, FROM_ROUTER_PONG, NO_SPAN, NO_SPAN);
+        supervisor_report(core, FROM_ROUTER_PONG, NO_SPAN, NO_SPAN);
         break;
     case TO_ROUTER_STOP:
         core_stop(core);

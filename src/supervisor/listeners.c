@@ -219,9 +219,11 @@ bool listeners_open(const struct config *config)
         const struct config_listener *each = &config->listeners[i];
 
         if (each->endpoint.kind == ENDPOINT_NATS)
-            continue; /* its bridge connects out */
-        opened = each->endpoint.kind == ENDPOINT_SYSTEMD ? open_activated(each, names, count)
-                                                         : open_bound(each, &config->user);
+            (void)add(each); /* its bridge connects out */
+        else if (each->endpoint.kind == ENDPOINT_SYSTEMD)
+            opened = open_activated(each, names, count);
+        else
+            opened = open_bound(each, &config->user);
     }
     for (int i = 0; i < count; i++) {
         if (names[i] != NULL)
@@ -252,7 +254,20 @@ bool listeners_open_control(const char *state_dir)
 void listeners_report(void)
 {
     for (size_t i = 0; i < listeners.count; i++)
-        log_info("listening on %s", endpoint_format(&listeners.items[i].endpoint).text);
+        if (listeners.items[i].fd >= 0)
+            log_info("listening on %s", endpoint_format(&listeners.items[i].endpoint).text);
+}
+
+/* The pool that serves it, or "" if the router does. */
+static const char *service_of(const struct config_listener *config)
+{
+    for (size_t i = 0; config->name != NULL && i < supervisor.config->service_count; i++) {
+        const struct config_pool *pool = &supervisor.config->services[i];
+
+        if (pool->listener != NULL && strcmp(pool->listener, config->name) == 0)
+            return pool->name;
+    }
+    return "";
 }
 
 static void send_listener(const struct listener *listener)
@@ -267,6 +282,8 @@ static void send_listener(const struct listener *listener)
     spec.curve = config->auth == AUTH_CURVE;
     spec.zeromq = endpoint_is_zmq(&config->endpoint) || spec.curve;
     spec.tcp = listener->tcp;
+    spec.has_own_jobs = config->endpoint.kind == ENDPOINT_NATS;
+    text_copy(spec.service, sizeof(spec.service), span_of(service_of(config)));
     spec.control = config == &listeners.control;
     spec.text_errors = config->text_errors;
     memcpy(spec.secret_key, config->secret_key, sizeof(spec.secret_key));
@@ -283,16 +300,18 @@ static void send_listener(const struct listener *listener)
 
     /* With part of its `allow` list it could serve more than it should. */
     if (!body.failed)
-        router_send_message(&(struct link_message){
-            TO_ROUTER_LISTEN, LINK_HEAD(spec), buf_span(&body), {listener->fd}, 1});
+        router_send_message(&(struct link_message){TO_ROUTER_LISTEN,
+                                                   LINK_HEAD(spec),
+                                                   buf_span(&body),
+                                                   {listener->fd},
+                                                   spec.service[0] == '\0'});
     buf_release(&body);
 }
 
 void listeners_send(void)
 {
     for (size_t i = 0; i < listeners.count; i++)
-        if (listeners.items[i].endpoint.kind != ENDPOINT_HTTP)
-            send_listener(&listeners.items[i]);
+        send_listener(&listeners.items[i]);
 }
 
 int listeners_socket(const char *name)

@@ -288,6 +288,26 @@ static unsigned char *put_msgid(unsigned char *at, int64_t msgid)
 }
 
 /* Written in place, because the router does it for every answer. */
+void message_pack_missed(struct buf *out, uint64_t count)
+{
+    pack_array(out, 3);
+    pack_uint(out, MESSAGE_NOTIFICATION);
+    pack_text(out, "event.missed");
+    pack_array(out, 1);
+    pack_uint(out, count);
+}
+
+void message_pack_failure(struct buf *out, int64_t msgid, const struct wire_error *error)
+{
+    struct buf encoded = {0};
+
+    error_pack(&encoded, error);
+    message_pack_answer_head(out, msgid, buf_span(&encoded));
+    pack_nil(out);
+    out->failed |= encoded.failed;
+    buf_release(&encoded);
+}
+
 void message_pack_answer_head(struct buf *out, int64_t msgid, struct span error)
 {
     unsigned char *start = (unsigned char *)buf_reserve(out, ANSWER_HEAD_MAX);

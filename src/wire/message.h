@@ -66,6 +66,9 @@ enum mw_code message_check_params(struct span params);
 /* Appends a request or a notification. */
 void message_pack_call(struct buf *out, const struct message *message);
 
+/* Appends the notification `event.missed`. */
+void message_pack_missed(struct buf *out, uint64_t count);
+
 /* Appends all of an answer but its result; an empty `error` is nil. */
 void message_pack_answer_head(struct buf *out, int64_t msgid, struct span error);
 
@@ -85,6 +88,9 @@ struct wire_error {
 
 /* Text is repaired if it is not UTF-8. */
 void error_pack(struct buf *out, const struct wire_error *error);
+
+/* Appends a whole answer. */
+void message_pack_failure(struct buf *out, int64_t msgid, const struct wire_error *error);
 
 /* As one string, "CODE: message". */
 void error_pack_text(struct buf *out, const struct wire_error *error);

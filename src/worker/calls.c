@@ -34,7 +34,7 @@ struct call {
 };
 
 /* What is to be called, as the user gave it. */
-struct order {
+struct call_spec {
     const char *method;
     msgpack_object params, kwargs;
     bool typed;
@@ -127,68 +127,68 @@ static enum mw_code encode_meta(const msgpack_object *meta, char space[META_MAX]
     return MW_OK;
 }
 
-static enum mw_code encode_params(const struct order *order, size_t beside, struct span *encoded)
+static enum mw_code encode_params(const struct call_spec *spec, size_t beside, struct span *encoded)
 {
     msgpack_object params =
-        order->params.type == MSGPACK_OBJECT_NIL ? mw_array(NULL, 0) : order->params;
+        spec->params.type == MSGPACK_OBJECT_NIL ? mw_array(NULL, 0) : spec->params;
     enum mw_code code = value_encode(&params, AROUND_PARAMS, beside, encoded);
     uint32_t count;
 
     if (code != MW_OK)
-        return refuse(code, "the list of arguments for %s %s", order->method, mw_last_error());
+        return refuse(code, "the list of arguments for %s %s", spec->method, mw_last_error());
 
     struct span rest = *encoded;
     if (!read_array(&rest, &count) && !read_map(&rest, &count))
         return refuse(MW_BAD_REQUEST, "the arguments for %s must be an array or a map",
-                      order->method);
+                      spec->method);
     return MW_OK;
 }
 
 /* Into a buffer of its own, since the params are encoded next. */
-static enum mw_code encode_kwargs(const struct order *order, struct buf *kwargs)
+static enum mw_code encode_kwargs(const struct call_spec *spec, struct buf *kwargs)
 {
     struct span encoded;
 
-    if (order->kwargs.type == MSGPACK_OBJECT_NIL)
+    if (spec->kwargs.type == MSGPACK_OBJECT_NIL)
         return MW_OK;
 
-    enum mw_code code = value_encode(&order->kwargs, AROUND_KWARGS, 0, &encoded);
+    enum mw_code code = value_encode(&spec->kwargs, AROUND_KWARGS, 0, &encoded);
     if (code != MW_OK)
-        return refuse(code, "the map of arguments for %s %s", order->method, mw_last_error());
+        return refuse(code, "the map of arguments for %s %s", spec->method, mw_last_error());
     buf_append(kwargs, encoded.data, encoded.size);
     if (kwargs->failed)
-        return refuse(MW_TOO_LARGE, "the arguments for %s do not fit in memory", order->method);
+        return refuse(MW_TOO_LARGE, "the arguments for %s do not fit in memory", spec->method);
     return MW_OK;
 }
 
-static enum mw_code send_call(const struct call *model, const struct order *order, uint64_t parent,
-                              struct span kwargs)
+static enum mw_code send_call(const struct call *model, const struct call_spec *spec,
+                              uint64_t parent, struct span kwargs)
 {
     char meta_space[META_MAX];
-    struct span method = span_of(order->method), meta = {meta_space, 0}, params;
-    enum mw_code code = encode_meta(&order->options.meta, meta_space, &meta.size);
+    struct span method = span_of(spec->method), meta = {meta_space, 0}, params;
+    enum mw_code code = encode_meta(&spec->options.meta, meta_space, &meta.size);
 
     if (code == MW_OK)
-        code = encode_params(order, CALL_ENVELOPE_BYTES + method.size + meta.size + kwargs.size,
+        code = encode_params(spec, CALL_ENVELOPE_BYTES + method.size + meta.size + kwargs.size,
                              &params);
     if (code != MW_OK)
         return code;
 
     const char *problem = message_settle_arguments(&params, &kwargs);
     if (problem != NULL)
-        return refuse(MW_BAD_REQUEST, "a call to %s: %s", order->method, problem);
+        return refuse(MW_BAD_REQUEST, "a call to %s: %s", spec->method, problem);
 
     struct call_head head = {
         .parent = parent,
-        .timeout_ns = user_ms_to_ns(order->options.timeout_ms),
-        .flags = (model->blocks ? CALL_BLOCKS : 0) | (order->typed ? CALL_TYPED : 0),
-        .job_size = (uint32_t)order->job.size,
-        .earlier_attempts = order->earlier_attempts,
+        .timeout_ns = user_ms_to_ns(spec->options.timeout_ms),
+        .flags = (model->blocks ? CALL_BLOCKS : 0) | (spec->typed ? CALL_TYPED : 0),
+        .job_size = (uint32_t)spec->job.size,
+        .earlier_attempts = spec->earlier_attempts,
         .method_size = (uint32_t)method.size,
         .meta_size = (uint32_t)meta.size,
         .kwargs_size = (uint32_t)kwargs.size,
     };
-    const struct span parts[] = {HEAD_PART(head), order->job, method, meta, kwargs, params};
+    const struct span parts[] = {HEAD_PART(head), spec->job, method, meta, kwargs, params};
     struct call *call = xmalloc(sizeof(*call));
     *call = *model;
     call->id = ++last_id;
@@ -200,39 +200,39 @@ static enum mw_code send_call(const struct call *model, const struct order *orde
 }
 
 /* On MW_OK a copy of `model` is in the table as `last_id`, or has been answered already. */
-static enum mw_code place(const struct call *model, const struct order *order)
+static enum mw_code place(const struct call *model, const struct call_spec *spec)
 {
     const struct request *parent = request_find(model->parent);
     struct buf kwargs = {0};
 
     if (model->parent != NULL && parent == NULL)
         return refuse(MW_DENIED, "a call's parent request has already been answered");
-    if (!name_is_valid(order->method, METHOD_NAME_MAX))
+    if (!name_is_valid(spec->method, METHOD_NAME_MAX))
         return refuse(MW_BAD_REQUEST, "a method's name must be 1 to %d bytes of UTF-8",
                       METHOD_NAME_MAX);
-    if (order->options_fault != NULL)
-        return refuse(MW_BAD_REQUEST, "the options of a call to %s: %s", order->method,
-                      order->options_fault);
+    if (spec->options_fault != NULL)
+        return refuse(MW_BAD_REQUEST, "the options of a call to %s: %s", spec->method,
+                      spec->options_fault);
     if (HASH_COUNT(calls) >= CALLS_PER_WORKER_MAX)
         return explain(MW_OVERLOADED, "this worker has %d calls unanswered", CALLS_PER_WORKER_MAX);
 
-    enum mw_code code = encode_kwargs(order, &kwargs);
+    enum mw_code code = encode_kwargs(spec, &kwargs);
     if (code == MW_OK)
-        code = send_call(model, order, parent != NULL ? parent->attempt : 0, buf_span(&kwargs));
+        code = send_call(model, spec, parent != NULL ? parent->attempt : 0, buf_span(&kwargs));
     buf_release(&kwargs);
     return code;
 }
 
 enum mw_code calls_ask(const char *method, const char *argument, call_hook *hook, uint64_t cookie)
 {
-    return place(
-        &(struct call){.hook = hook, .cookie = cookie},
-        &(struct order){.method = method, .params = MW_ARRAY(mw_text(argument)), .typed = true});
+    return place(&(struct call){.hook = hook, .cookie = cookie},
+                 &(struct call_spec){
+                     .method = method, .params = MW_ARRAY(mw_text(argument)), .typed = true});
 }
 
-static struct order order_of_service(const struct mw_service_call *what)
+static struct call_spec spec_of_service(const struct mw_service_call *what)
 {
-    return (struct order){
+    return (struct call_spec){
         .method = what->method,
         .params = what->params,
         .kwargs = what->kwargs,
@@ -241,13 +241,13 @@ static struct order order_of_service(const struct mw_service_call *what)
     };
 }
 
-static struct order order_of(const char *method, msgpack_object params,
-                             const struct mw_call_options *options)
+static struct call_spec spec_of(const char *method, msgpack_object params,
+                                const struct mw_call_options *options)
 {
-    struct order order = {.method = method, .params = params};
+    struct call_spec spec = {.method = method, .params = params};
 
-    order.options_fault = VERSIONED_COPY(&order.options, options);
-    return order;
+    spec.options_fault = VERSIONED_COPY(&spec.options, options);
+    return spec;
 }
 
 static void give_up(struct call *call)
@@ -279,17 +279,17 @@ static struct mw_answer *await(struct call *call, int64_t deadline_ns)
     return answer;
 }
 
-static struct mw_answer *call_and_wait(struct mw_request *parent, struct order order)
+static struct mw_answer *call_and_wait(struct mw_request *parent, struct call_spec spec)
 {
     if (!runtime_admits("mw_call", MAY_BLOCK))
         return answer_failure(MW_DENIED, false, "%s", mw_last_error());
     runtime_lock();
 
-    int64_t deadline_ns = wait_deadline_ns(request_find(parent), order.options.timeout_ms);
-    if (parent == NULL && order.options.timeout_ms <= 0)
-        order.options.timeout_ms = MAX(clock_poll_ms(deadline_ns), 1);
+    int64_t deadline_ns = wait_deadline_ns(request_find(parent), spec.options.timeout_ms);
+    if (parent == NULL && spec.options.timeout_ms <= 0)
+        spec.options.timeout_ms = MAX(clock_poll_ms(deadline_ns), 1);
 
-    enum mw_code code = place(&(struct call){.parent = parent, .blocks = true}, &order);
+    enum mw_code code = place(&(struct call){.parent = parent, .blocks = true}, &spec);
     struct mw_answer *answer = code == MW_OK ? await(find(last_id), deadline_ns + ROUTER_GRACE_NS)
                                              : answer_failure(code, false, "%s", mw_last_error());
     runtime_unlock();
@@ -299,16 +299,16 @@ static struct mw_answer *call_and_wait(struct mw_request *parent, struct order o
 struct mw_answer *mw_call(struct mw_request *parent, const char *method, msgpack_object params,
                           const struct mw_call_options *options)
 {
-    return call_and_wait(parent, order_of(method, params, options));
+    return call_and_wait(parent, spec_of(method, params, options));
 }
 
 struct mw_answer *mw_service_call(const struct mw_service_call *what)
 {
-    return call_and_wait(what->parent, order_of_service(what));
+    return call_and_wait(what->parent, spec_of_service(what));
 }
 
-static enum mw_code start(const char *function, const struct call *model, const struct order *order,
-                          uint64_t *call)
+static enum mw_code start(const char *function, const struct call *model,
+                          const struct call_spec *spec, uint64_t *call)
 {
     if (!runtime_admits(function, MAIN_THREAD))
         return MW_DENIED;
@@ -316,7 +316,7 @@ static enum mw_code start(const char *function, const struct call *model, const 
         return refuse(MW_UNAVAILABLE, "%s: the worker's loop has stopped for good", function);
     runtime_lock();
 
-    enum mw_code code = place(model, order);
+    enum mw_code code = place(model, spec);
     if (code == MW_OK && call != NULL)
         *call = last_id;
     runtime_unlock();
@@ -328,18 +328,18 @@ enum mw_code mw_call_start(struct mw_request *parent, const char *method, msgpac
                            void *context, uint64_t *call)
 {
     struct call model = {.parent = parent, .callback = callback, .context = context};
-    struct order order = order_of(method, params, options);
+    struct call_spec spec = spec_of(method, params, options);
 
-    return start(__func__, &model, &order, call);
+    return start(__func__, &model, &spec, call);
 }
 
 enum mw_code mw_service_call_start(const struct mw_service_call *what, mw_answer_callback *callback,
                                    void *context, uint64_t *call)
 {
     struct call model = {.parent = what->parent, .callback = callback, .context = context};
-    struct order order = order_of_service(what);
+    struct call_spec spec = spec_of_service(what);
 
-    return start("mw_call_start", &model, &order, call);
+    return start("mw_call_start", &model, &spec, call);
 }
 
 enum mw_code mw_service_start_job(const struct mw_service_job *job, mw_answer_callback *callback,
@@ -348,7 +348,7 @@ enum mw_code mw_service_start_job(const struct mw_service_job *job, mw_answer_ca
     if (!name_is_valid(job->id, JOB_ID_MAX))
         return refuse(MW_BAD_REQUEST, "a job's id must be 1 to %d bytes of UTF-8", JOB_ID_MAX);
 
-    struct order order = {
+    struct call_spec spec = {
         .method = job->method,
         .params = job->params,
         .kwargs = job->kwargs,
@@ -357,7 +357,7 @@ enum mw_code mw_service_start_job(const struct mw_service_job *job, mw_answer_ca
         .job = span_of(job->id),
         .earlier_attempts = job->earlier_attempts,
     };
-    return start(__func__, &(struct call){.callback = callback, .context = context}, &order, call);
+    return start(__func__, &(struct call){.callback = callback, .context = context}, &spec, call);
 }
 
 enum mw_code mw_call_cancel(uint64_t id)

@@ -35,7 +35,8 @@ struct mw_sender {
     struct span caller;
 
     /* The service chose the method, not the caller. Only then may it be one that acts on the
-     * connection, such as event.subscribe; and `allow` admits an admin method like any other. */
+     * connection, such as event.subscribe; `allow` admits an admin method like any other;
+     * and pool.methods, which lists what a caller may call, needs no `allow`. */
     bool composed;
 };
 

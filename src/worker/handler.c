@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/versioned.h"
+#include "channel/access.h"
 #include "worker/outbox.h"
 #include "worker/request.h"
 #include "worker/value.h"
@@ -66,6 +67,19 @@ bool mw_service_caller_is_typed(struct mw_request *handle)
     bool typed = (request->head.flags & OFFER_TYPED) != 0;
     runtime_unlock();
     return typed;
+}
+
+bool mw_service_caller_may_call(struct mw_request *handle, const char *method)
+{
+    const struct request *request = request_lock(handle, __func__, ANY_THREAD);
+
+    if (request == NULL)
+        return false;
+
+    bool may =
+        access_admits(&(struct access){.allow = request->allow}, span_of(method), AUDIENCE_LISTED);
+    runtime_unlock();
+    return may;
 }
 
 bool mw_cancelled(struct mw_request *handle)

@@ -5,6 +5,7 @@
 #include <ev.h>
 
 #include "worker/calls.h"
+#include "worker/door_records.h"
 #include "worker/events.h"
 #include "worker/request.h"
 
@@ -35,7 +36,7 @@ bool inbox_is_empty(void)
     return TAILQ_EMPTY(&due);
 }
 
-static void note(const struct record *record)
+static void note(struct record *record)
 {
     switch (record->type) {
     case RECORD_CANCEL:
@@ -56,6 +57,10 @@ static void note(const struct record *record)
         break;
     case RECORD_MISSED:
         events_note_missed(record->id);
+        break;
+    case RECORD_DOOR_MESSAGE:
+    case RECORD_DOOR_EVENT:
+        door_receive(record);
         break;
     default:
         runtime_check_channel(CHANNEL_CORRUPT);
@@ -94,6 +99,7 @@ void inbox_hear_bell(void)
     runtime.router_gone = true;
     request_cancel_all();
     calls_fail_all(MW_UNAVAILABLE, "the router is gone");
+    door_lose_all(MW_UNAVAILABLE, "the router is gone");
 }
 
 bool inbox_deliver_one(void)

@@ -5,6 +5,7 @@ libworker_la_SOURCES += src/worker/args.c
 libworker_la_SOURCES += src/worker/audit.c
 libworker_la_SOURCES += src/worker/brief.c
 libworker_la_SOURCES += src/worker/calls.c
+libworker_la_SOURCES += src/worker/door.c
 libworker_la_SOURCES += src/worker/events.c
 libworker_la_SOURCES += src/worker/handler.c
 libworker_la_SOURCES += src/worker/inbox.c

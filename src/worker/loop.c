@@ -8,6 +8,7 @@
 
 #include "channel/evidence.h"
 #include "worker/calls.h"
+#include "worker/door_records.h"
 #include "worker/modules.h"
 #include "worker/offers.h"
 #include "worker/outbox.h"
@@ -232,6 +233,7 @@ void loop_finish(void)
     inbox_collect();
     request_cancel_all();
     calls_fail_all(MW_CANCELLED, "the worker is closing");
+    door_lose_all(MW_CANCELLED, "the worker is closing");
     while (inbox_deliver_one()) {
     }
     runtime_unlock();

@@ -43,12 +43,14 @@ static void split(void)
         runtime_check_channel(CHANNEL_CORRUPT);
     memcpy(&offer.head, body.data, sizeof(offer.head));
 
-    uint64_t params_at = (uint64_t)sizeof(offer.head) + offer.head.job_size +
-                         offer.head.method_size + offer.head.meta_size + offer.head.kwargs_size;
+    uint64_t params_at = (uint64_t)sizeof(offer.head) + offer.head.allow_size +
+                         offer.head.job_size + offer.head.method_size + offer.head.meta_size +
+                         offer.head.kwargs_size;
     if (params_at >= body.size || offer.head.slot >= OFFER_SLOTS ||
         offer.head.job_size > JOB_ID_MAX)
         runtime_check_channel(CHANNEL_CORRUPT);
-    offer.job = (struct span){body.data + sizeof(offer.head), offer.head.job_size};
+    offer.allow = (struct span){body.data + sizeof(offer.head), offer.head.allow_size};
+    offer.job = (struct span){offer.allow.data + offer.allow.size, offer.head.job_size};
     offer.method_name = (struct span){offer.job.data + offer.job.size, offer.head.method_size};
     offer.meta =
         (struct span){offer.method_name.data + offer.head.method_size, offer.head.meta_size};

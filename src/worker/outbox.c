@@ -7,11 +7,15 @@
 #include <sys/queue.h>
 
 #include "worker/calls.h"
+#include "worker/door_records.h"
 
 #define OPTIONAL_BYTES_MAX (4 * MIB)
 
-struct parcel {
-    STAILQ_ENTRY(parcel) in_waiting;
+/* These are many callers', and one with large bodies must not have the others refused. */
+#define DOOR_BYTES_MAX (256 * MIB)
+
+struct waiting_record {
+    STAILQ_ENTRY(waiting_record) in_waiting;
     enum record_type type;
     uint64_t id;
     bool owed;
@@ -19,7 +23,7 @@ struct parcel {
     char body[];
 };
 
-static STAILQ_HEAD(, parcel) waiting = STAILQ_HEAD_INITIALIZER(waiting);
+static STAILQ_HEAD(, waiting_record) waiting = STAILQ_HEAD_INITIALIZER(waiting);
 static size_t waiting_bytes;
 static size_t owed_count;
 
@@ -66,6 +70,8 @@ static enum channel_result put_substitute(enum record_type type, uint64_t id)
         return put(RECORD_ERROR, id, apology.parts, COUNT_OF(apology.parts));
     if (type == RECORD_CALL)
         calls_fail(id, MW_OVERLOADED, why);
+    else if (type == RECORD_DOOR_CALL)
+        door_fail(id, why);
     else if (type == RECORD_FIRE)
         runtime.page->events_dropped++;
     refuse(MW_OVERLOADED, "%s", why);
@@ -86,16 +92,16 @@ static bool dispose(enum record_type type, uint64_t id, const struct span *parts
 
 void outbox_flush(void)
 {
-    struct parcel *parcel;
+    struct waiting_record *record;
 
     if (STAILQ_EMPTY(&waiting))
         return;
-    while ((parcel = STAILQ_FIRST(&waiting)) != NULL &&
-           dispose(parcel->type, parcel->id, &(struct span){parcel->body, parcel->size}, 1)) {
+    while ((record = STAILQ_FIRST(&waiting)) != NULL &&
+           dispose(record->type, record->id, &(struct span){record->body, record->size}, 1)) {
         STAILQ_REMOVE_HEAD(&waiting, in_waiting);
-        waiting_bytes -= sizeof(*parcel) + parcel->size;
-        owed_count -= parcel->owed;
-        free(parcel);
+        waiting_bytes -= sizeof(*record) + record->size;
+        owed_count -= record->owed;
+        free(record);
     }
     channel_wake(runtime.channel);
 }
@@ -108,22 +114,22 @@ static bool keep(enum record_type type, uint64_t id, const struct span *parts, s
 
     for (size_t i = 0; i < part_count; i++)
         size += parts[i].size;
-    if (!owed && waiting_bytes >= OPTIONAL_BYTES_MAX)
+    if (!owed && waiting_bytes >= (type == RECORD_DOOR_CALL ? DOOR_BYTES_MAX : OPTIONAL_BYTES_MAX))
         return false;
 
-    struct parcel *parcel = malloc(sizeof(*parcel) + size);
-    if (parcel == NULL)
+    struct waiting_record *record = malloc(sizeof(*record) + size);
+    if (record == NULL)
         return false;
-    *parcel = (struct parcel){.type = type, .id = id, .owed = owed};
+    *record = (struct waiting_record){.type = type, .id = id, .owed = owed};
     for (size_t i = 0; i < part_count; i++) {
         if (parts[i].size > 0)
-            memcpy(parcel->body + parcel->size, parts[i].data, parts[i].size);
-        parcel->size += parts[i].size;
+            memcpy(record->body + record->size, parts[i].data, parts[i].size);
+        record->size += parts[i].size;
     }
     if (STAILQ_EMPTY(&waiting) && !runtime_on_main_thread())
         runtime_nudge(); /* it sleeps without having asked to hear of room */
-    STAILQ_INSERT_TAIL(&waiting, parcel, in_waiting);
-    waiting_bytes += sizeof(*parcel) + size;
+    STAILQ_INSERT_TAIL(&waiting, record, in_waiting);
+    waiting_bytes += sizeof(*record) + size;
     owed_count += owed;
     return true;
 }

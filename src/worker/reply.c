@@ -1,5 +1,6 @@
 /* reply.c: every way in which a handler answers. Runs in a worker, on any thread. */
 #include "worker/reply.h"
+#include "worker/brief.h"
 
 #include <mwpool/host.h>
 
@@ -46,7 +47,7 @@ enum mw_code reply_failure(struct request *request, const struct mw_failure *fai
     struct span traceback = tail_of(failure->traceback, TRACEBACK_MAX);
     struct span data = {0};
     bool known = failure->code > MW_OK && failure->code <= MW_DISCONNECTED;
-    bool refused = error_code_can_refuse(failure->code);
+    bool refused = error_code_can_refuse(failure->code) || brief.service;
     enum mw_code code = MW_OK;
 
     if (message.size == 0)

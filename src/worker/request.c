@@ -63,12 +63,14 @@ static void free_place(struct request *request)
 static void copy_out(struct request *request)
 {
     buf_clear(&request->copy);
+    buf_append(&request->copy, request->allow.data, request->allow.size);
     buf_append(&request->copy, request->meta.data, request->meta.size);
     buf_append(&request->copy, request->kwargs.data, request->kwargs.size);
     buf_append(&request->copy, request->params.data, request->params.size);
     if (request->copy.failed)
         abort(); /* as xmalloc would */
-    request->meta.data = request->copy.data;
+    request->allow.data = request->copy.data;
+    request->meta.data = request->allow.data + request->allow.size;
     request->kwargs.data = request->meta.data + request->meta.size;
     request->params.data = request->kwargs.data + request->kwargs.size;
 }
@@ -82,6 +84,7 @@ struct request *request_begin(struct offer *offer, int64_t now_ns)
     request->head = offer->head;
     memcpy(request->job, offer->job.data, offer->job.size);
     request->job[offer->job.size] = '\0';
+    request->allow = offer->allow;
     request->meta = offer->meta;
     request->kwargs = offer->kwargs;
     request->params = offer->params;

@@ -11,7 +11,7 @@
 struct offer {
     struct record record;
     struct offer_head head;
-    struct span job, method_name, meta, kwargs, params;
+    struct span allow, job, method_name, meta, kwargs, params;
     const struct mw_method *method; /* or NULL */
 };
 
@@ -26,7 +26,7 @@ struct request {
     const struct mw_method *method;
     uint64_t attempt;
     struct offer_head head;
-    struct span meta, kwargs, params;
+    struct span allow, meta, kwargs, params;
     int64_t started_ns;
     int64_t held_ns; /* by its handler, once that has returned */
     bool in_handler, ended, cancelled;

@@ -1,22 +1,23 @@
 /* core.c: one turn of the router's policy, and the end of its life. */
-#include "router/core/internal.h"
+#include "router/core/core.h"
 
 /* While attempts run the router looks at the clock this often, so that it notices a freeze. */
 #define HEARTBEAT_NS (50 * MILLISECOND)
 #define TRIM_AFTER_NS SECOND
 
-void core_init(struct core *core, uint64_t first_request)
+void core_init(struct core *core, const struct core_ops *ops, uint64_t first_request)
 {
+    core->ops = ops;
     core->last_request = first_request;
-    core->offer_timer.fire = offer_patrol;
+    core->offer_timer.fire = recall_stale_offers;
     core->deadlock_timer.fire = deadlock_break;
     TAILQ_INIT(&core->pools);
     TAILQ_INIT(&core->active);
     TAILQ_INIT(&core->offering);
     TAILQ_INIT(&core->asked);
-    TAILQ_INIT(&core->calls);
+    TAILQ_INIT(&core->nested);
     TAILQ_INIT(&core->subscribers);
-    routes_init_pool(&core->limbo);
+    routes_init_pool(&core->unrouted);
 }
 
 void core_release(struct core *core)
@@ -64,7 +65,7 @@ void core_turn(struct core *core)
 
     if (has_fallen_quiet(core)) {
         core->quiet = true;
-        core->tell(core, FROM_ROUTER_QUIET, NO_SPAN, NO_SPAN);
+        core->ops->report(core, FROM_ROUTER_QUIET, NO_SPAN, NO_SPAN);
     }
 }
 
@@ -122,10 +123,10 @@ static void review_all_queues(struct core *core)
     struct pool *pool;
 
     for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
-        offer_withdraw_all(worker);
+        recall_offers(worker);
     TAILQ_FOREACH (pool, &core->pools, entry)
-        admit_review(core, pool);
-    admit_review(core, &core->limbo);
+        enqueue_review(pool);
+    enqueue_review(&core->unrouted);
 }
 
 void core_stop(struct core *core)
@@ -145,7 +146,7 @@ void core_abandon(struct core *core)
 
         records_read(worker);
         TAILQ_FOREACH (request, &worker->started, entry)
-            request_fail(request, MW_WORKER_LOST, "the server stopped before this request ended");
+            answer_error(request, MW_WORKER_LOST, "the server stopped before this request ended");
     }
 }
 
@@ -153,6 +154,20 @@ void core_finish(struct core *core)
 {
     core_abandon(core);
     while (!TAILQ_EMPTY(&core->asked))
-        request_fail(TAILQ_FIRST(&core->asked), MW_UNAVAILABLE, "the server has stopped");
+        answer_error(TAILQ_FIRST(&core->asked), MW_UNAVAILABLE, "the server has stopped");
     core->finished = true;
+}
+
+void core_take_reply(struct core *core, const struct ask_reply *reply, struct span body)
+{
+    struct wire_error error = {.code = reply->code, .started = true, .message = body};
+    struct request *request;
+
+    TAILQ_FOREACH (request, &core->asked, entry) {
+        if (request->id != reply->id)
+            continue;
+        queue_remove_asked(request);
+        answer_request(request, reply->code == MW_OK ? NULL : &error, body);
+        return;
+    }
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "router/core/internal.h"
+#include "router/core/core.h"
 #include "wire/scan.h"
 
 /* More than a full ring, so that a dead worker's is emptied; and a bound on a chatty one's turn. */
@@ -44,7 +44,7 @@ static struct request *find_ending(struct worker *worker, uint64_t id, int64_t h
     struct request *request = TAILQ_FIRST(&worker->offers);
 
     if (request == NULL || request->attempt.id != id)
-        return attempt_find(worker, id);
+        return offer_find_started(worker, id);
 
     int64_t waited_ns = worker_core(worker)->now_ns - request->arrived_ns;
     if (++request->attempts == 1)
@@ -59,7 +59,7 @@ static struct request *end(struct worker *worker, struct request *request)
 {
     if (worker->stalled)
         worker_set_stalled(worker, false);
-    return attempt_end(request) ? request : NULL;
+    return answer_end_attempt(request) ? request : NULL;
 }
 
 static bool finish(struct worker *worker, uint64_t id, const struct end_head *head,
@@ -77,7 +77,7 @@ static bool finish(struct worker *worker, uint64_t id, const struct end_head *he
     else
         error->started |= request->attempts > 1;
     if (end(worker, request) != NULL)
-        request_answer(request, error, result);
+        answer_request(request, error, result);
     return true;
 }
 
@@ -103,7 +103,8 @@ static bool take_error(struct worker *worker, const struct record *record)
         (rest.size > 0 && !is_value(rest, AROUND_ERROR_DATA)))
         return false;
     error.code = head.code;
-    error.started = head.started || !error_code_can_refuse(head.code);
+    error.started =
+        head.started || !(error_code_can_refuse(head.code) || worker->pool->health.service);
     error.data = rest;
     return finish(worker, record->id, &head.end, &error, NO_SPAN);
 }
@@ -120,7 +121,7 @@ static bool take_give_back(struct worker *worker, const struct record *record)
     else if (!request->attempt.turned_away)
         return false;
     if (end(worker, request) != NULL)
-        admit_request(request);
+        enqueue(request);
     return true;
 }
 
@@ -133,11 +134,11 @@ static bool take_skipped(struct worker *worker, UNUSED const struct record *reco
 static bool take_progress(struct worker *worker, const struct record *record)
 {
     struct core *core = worker_core(worker);
-    struct request *request = attempt_find(worker, record->id);
+    struct request *request = offer_find_started(worker, record->id);
 
     if (record->body.size > 0 && !is_value(record->body, AROUND_PROGRESS))
         return false;
-    if (request == NULL || request->client == NULL)
+    if (request == NULL || request_is_answered(request))
         return true;
     request->attempt.progress_ns = core->now_ns;
     if (worker->suspected && worker->suspect == record->id &&
@@ -158,17 +159,19 @@ static void describe(struct core *core, struct request *request, const struct de
     if ((head->flags & (DESCRIBE_IDEMPOTENT | DESCRIBE_NOT_IDEMPOTENT)) != 0 &&
         !request->attempt.idempotent_is_set)
         request->attempt.idempotent = (head->flags & DESCRIBE_NOT_IDEMPOTENT) == 0;
-    if ((head->flags & DESCRIBE_ERROR_REPLY) != 0) {
-        free(request->error_reply);
-        request->error_reply = xmemdup(error_reply.data, error_reply.size);
-        request->to.error_reply = (struct span){request->error_reply, error_reply.size};
+    if ((head->flags & DESCRIBE_ERROR_REPLY) != 0 && request->class == CLASS_OUTSIDE) {
+        struct outside_request *outside = as_outside(request);
+
+        free(outside->error_reply);
+        outside->error_reply = xmemdup(error_reply.data, error_reply.size);
+        request->to.error_reply = (struct span){outside->error_reply, error_reply.size};
     }
 }
 
 static bool take_describe(struct worker *worker, const struct record *record)
 {
     struct core *core = worker_core(worker);
-    struct request *request = attempt_find(worker, record->id);
+    struct request *request = offer_find_started(worker, record->id);
     struct span rest = record->body;
     struct describe_head head;
     struct span label;
@@ -189,9 +192,19 @@ static bool take_describe(struct worker *worker, const struct record *record)
     return true;
 }
 
+static bool take_call(struct worker *worker, const struct record *record)
+{
+    return worker_core(worker)->ops->take_nested(worker, record);
+}
+
+static bool take_relayed(struct worker *worker, const struct record *record)
+{
+    return worker_core(worker)->ops->take_relayed(worker, record);
+}
+
 static bool take_give_up(struct worker *worker, const struct record *record)
 {
-    client_cancel(&worker->client, (int64_t)record->id, (struct span){0});
+    cancel_request(&worker->connection, (int64_t)record->id, (struct span){0});
     return true;
 }
 
@@ -212,7 +225,7 @@ static bool take_fire(struct worker *worker, const struct record *record)
 
 static bool take_retiring(struct worker *worker, UNUSED const struct record *record)
 {
-    worker_retire(worker, NULL);
+    blame_and_retire(worker, NULL);
     return true;
 }
 
@@ -220,9 +233,10 @@ static bool (*const takers[])(struct worker *, const struct record *) = {
     [RECORD_RESULT] = take_result,       [RECORD_ERROR] = take_error,
     [RECORD_THROTTLED] = take_give_back, [RECORD_REQUEUE] = take_give_back,
     [RECORD_SKIPPED] = take_skipped,     [RECORD_PROGRESS] = take_progress,
-    [RECORD_DESCRIBE] = take_describe,   [RECORD_CALL] = nested_take_call,
+    [RECORD_DESCRIBE] = take_describe,   [RECORD_CALL] = take_call,
     [RECORD_GIVE_UP] = take_give_up,     [RECORD_FIRE] = take_fire,
-    [RECORD_RETIRING] = take_retiring,
+    [RECORD_RETIRING] = take_retiring,   [RECORD_DOOR_CALL] = take_relayed,
+    [RECORD_DOOR_CREDIT] = take_relayed, [RECORD_DOOR_CLOSE] = take_relayed,
 };
 
 static void read_records(struct worker *worker, bool takes_breaks)

@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "router/core/internal.h"
+#include "router/core/core.h"
 
 void routes_init_pool(struct pool *pool)
 {
@@ -13,8 +13,8 @@ void routes_init_pool(struct pool *pool)
     pool->spec.queue_bytes = 256 * MIB;
     pool->spec.queue_timeout_ns = 60 * SECOND;
     pool->pressure_timer.fire = dispatch_report_pressure;
-    pool->reserve_timer.fire = background_end_reserve;
-    gate_init(&pool->background);
+    pool->reserve_timer.fire = job_share_end_reserve;
+    gate_init(&pool->jobs);
     queue_init(&pool->nested);
     queue_init(&pool->main);
     TAILQ_INIT(&pool->ready);
@@ -37,30 +37,10 @@ struct pool *routes_pool_named(struct core *core, const char *name)
     return pool;
 }
 
-struct method *routes_find(struct core *core, struct span name)
-{
-    struct method *method = core->last_method;
-
-    /* Calls come in runs of one method, and a comparison is cheaper than a hash. */
-    if (method == NULL || method->hh.keylen != name.size ||
-        memcmp(method->spec.name, name.data, name.size) != 0) {
-        HASH_FIND(hh, core->methods, name.data, name.size, method);
-        core->last_method = method;
-    }
-    return method != NULL && method->pool != NULL ? method : NULL;
-}
-
 static void route_method(struct core *core, const struct method_spec *spec, struct pool *pool)
 {
-    struct method *method;
+    struct method *method = methods_add(core, spec, pool->spec.name);
 
-    HASH_FIND_STR(core->methods, spec->name, method);
-    if (method == NULL) {
-        method = xcalloc(1, sizeof(*method));
-        method->spec = *spec;
-        gate_init(&method->gate);
-        HASH_ADD_STR(core->methods, spec.name, method);
-    }
     method->spec = *spec;
     method->pool = pool;
     method->gate.limit = spec->max_in_flight;
@@ -68,16 +48,32 @@ static void route_method(struct core *core, const struct method_spec *spec, stru
     gate_update(core, &method->gate);
 }
 
-/* Leaves every request that has not started LOOSE, in `waiting`. */
-static void recall_all(struct core *core, struct request_list *waiting)
+/* Leaves every request that has not started UNPLACED, in `waiting`. */
+static void take_unstarted(struct core *core, struct request_list *waiting)
 {
     struct pool *pool;
 
     for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
-        offer_withdraw_all(worker);
+        recall_offers(worker);
     TAILQ_FOREACH (pool, &core->pools, entry)
         queue_take_all(pool, waiting);
-    queue_take_all(&core->limbo, waiting);
+    queue_take_all(&core->unrouted, waiting);
+}
+
+/* Gives their methods to the requests that came before the first routes. */
+static void resolve(struct request_list *requests)
+{
+    struct request *request;
+
+    TAILQ_FOREACH (request, requests, entry) {
+        struct method *method =
+            request->method == NULL ? methods_find(request->connection, request->name) : NULL;
+
+        if (method != NULL && methods_audience(request->connection, method) != AUDIENCE_NOBODY) {
+            request_set_method(request, method);
+            request->queue_deadline_ns = request->arrived_ns + method->pool->spec.queue_timeout_ns;
+        }
+    }
 }
 
 void routes_replace(struct core *core, const struct pool_spec *pools, size_t pool_count,
@@ -86,7 +82,7 @@ void routes_replace(struct core *core, const struct pool_spec *pools, size_t poo
     struct request_list waiting = TAILQ_HEAD_INITIALIZER(waiting);
     struct pool *pool;
 
-    recall_all(core, &waiting);
+    take_unstarted(core, &waiting);
     TAILQ_FOREACH (pool, &core->pools, entry)
         pool->routed = false;
     for (struct method *method = core->methods; method != NULL; method = method->hh.next)
@@ -106,7 +102,8 @@ void routes_replace(struct core *core, const struct pool_spec *pools, size_t poo
 
     for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
         worker_refresh(worker);
-    admit_again(core, &waiting);
+    resolve(&waiting);
+    enqueue_all(&waiting);
     routes_sweep(core);
 }
 
@@ -115,11 +112,11 @@ void routes_set_health(struct core *core, const struct pool_health *health)
     struct pool *pool = routes_pool_named(core, health->pool);
 
     pool->health = *health;
-    if (pool->background.limit != 0)
-        background_make_way(core, pool);
+    if (pool->jobs.limit != 0)
+        job_share_make_way(core, pool);
     pool->dirty = true;
     if (health->backing_off)
-        admit_review(core, pool);
+        enqueue_review(pool);
 }
 
 void routes_sweep(struct core *core)

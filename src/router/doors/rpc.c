@@ -19,6 +19,8 @@ void listener_init(struct listener *listener, const struct listener_spec *spec, 
         .error_reply = {copy + spec->allow_size + spec->client_keys_size, spec->error_reply_size},
         .body = copy,
     };
+    if (spec->has_own_jobs)
+        listener->access.own_service = listener->spec.service;
 }
 
 void listener_release(struct listener *listener)
@@ -30,11 +32,14 @@ void listener_release(struct listener *listener)
 static struct call call_from(const struct arrival *arrival, int64_t msgid)
 {
     return (struct call){
-        .client = arrival->client,
+        .connection = arrival->connection,
         .to.msgid = msgid,
         .to.closing = arrival->is_last,
         .to.envelope = arrival->envelope,
         .to.error_reply = arrival->listener->error_reply,
+        .sender = arrival->sender,
+        .class = CLASS_OUTSIDE,
+        .outside.caller = arrival->caller,
     };
 }
 
@@ -50,7 +55,7 @@ static void take_opaque(const struct arrival *arrival)
     if (params.failed)
         admit_refusal(&call, MW_OVERLOADED, "the router is out of memory");
     else
-        admit_call(&call);
+        front_take(&call);
     buf_release(&params);
 }
 
@@ -79,7 +84,7 @@ void rpc_take(const struct arrival *arrival)
     call.kwargs = message.kwargs;
     call.meta = message.meta;
     call.timeout_ns = message.timeout_ns;
-    admit_call(&call);
+    front_take(&call);
 }
 
 void rpc_refuse(const struct arrival *arrival, enum mw_code code, const char *why)
@@ -95,13 +100,27 @@ void rpc_refuse_unscanned(const struct arrival *arrival, enum scan_result result
 
     if (result == SCAN_TOO_LARGE)
         admit_refusal(&call, MW_TOO_LARGE, "the message is larger than %s (max_message)",
-                      text_size(arrival->client->core->settings.max_message).text);
+                      text_size(arrival->connection->core->settings.max_message).text);
     else if (result == SCAN_TOO_DEEP)
         admit_refusal(&call, MW_TOO_LARGE, "the message nests more than %d deep", SCAN_DEPTH_MAX);
     else if (result == SCAN_MORE)
         admit_refusal(&call, MW_BAD_REQUEST, "the message is cut short");
     else
         admit_refusal(&call, MW_BAD_REQUEST, "this is not one MessagePack-RPC message");
+}
+
+void rpc_take_framed(const struct arrival *arrival)
+{
+    enum scan_result result = SCAN_DONE;
+
+    if (arrival->bytes.size > arrival->connection->core->settings.max_message)
+        result = SCAN_TOO_LARGE;
+    else if (!listener_is_opaque(arrival->listener))
+        result = scan_whole(arrival->bytes, 0);
+    if (result == SCAN_DONE)
+        rpc_take(arrival);
+    else
+        rpc_refuse_unscanned(arrival, result);
 }
 
 static bool unwrap_opaque(const struct reply_to *to, bool failed, struct span *result)
@@ -128,22 +147,14 @@ bool rpc_pack_answer(struct buf *out, const struct listener *listener, const str
         return true;
     }
     *result = NO_SPAN;
-    if (listener->spec.text_errors)
-        error_pack_text(&encoded, error);
-    else
-        error_pack(&encoded, error);
+    if (!listener->spec.text_errors) {
+        message_pack_failure(out, to->msgid, error);
+        return true;
+    }
+    error_pack_text(&encoded, error);
     message_pack_answer_head(out, to->msgid, buf_span(&encoded));
     pack_nil(out);
     out->failed |= encoded.failed;
     buf_release(&encoded);
     return true;
-}
-
-void rpc_pack_missed(struct buf *out, uint64_t count)
-{
-    pack_array(out, 3);
-    pack_uint(out, MESSAGE_NOTIFICATION);
-    pack_text(out, "event.missed");
-    pack_array(out, 1);
-    pack_uint(out, count);
 }

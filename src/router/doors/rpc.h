@@ -1,8 +1,8 @@
-/* rpc.h: what the transports share: listeners, and the way between messages and calls. */
+/* rpc.h: what the listeners' doors share: listeners, and the way between messages and calls. */
 #ifndef MW_ROUTER_DOORS_RPC_H
 #define MW_ROUTER_DOORS_RPC_H
 
-#include "router/core/core.h"
+#include "router/doors/front.h"
 #include "wire/scan.h"
 
 /* What a listener's clients may do and how they are answered. */
@@ -16,11 +16,13 @@ struct listener {
 
 /* A message, or as much of one as has come. */
 struct arrival {
-    struct client *client;
+    struct connection *connection;
     const struct listener *listener;
     struct span envelope;
     struct span bytes;
     bool is_last; /* the rest of its stream will be dropped */
+    enum sender sender;
+    struct span caller; /* as in a call */
 };
 
 void listener_init(struct listener *listener, const struct listener_spec *spec, struct span body);
@@ -33,6 +35,9 @@ static inline bool listener_is_opaque(const struct listener *listener)
 
 /* Takes a message that has been scanned. */
 void rpc_take(const struct arrival *arrival);
+
+/* Takes one that its door has framed, and nobody has looked at. */
+void rpc_take_framed(const struct arrival *arrival);
 void rpc_refuse(const struct arrival *arrival, enum mw_code code, const char *why);
 void rpc_refuse_unscanned(const struct arrival *arrival, enum scan_result result);
 
@@ -40,6 +45,5 @@ void rpc_refuse_unscanned(const struct arrival *arrival, enum scan_result result
  * one is copied once. False if the listener sends nothing for it. */
 bool rpc_pack_answer(struct buf *out, const struct listener *listener, const struct reply_to *to,
                      const struct wire_error *error, struct span *result);
-void rpc_pack_missed(struct buf *out, uint64_t count);
 
 #endif

@@ -13,169 +13,170 @@
 #define LINGER_NS (5 * SECOND)
 #define KEPT_BUFFER_BYTES (64 * KIB)
 
-static struct conn *conn_of(struct client *client)
+static struct stream *stream_of(struct connection *connection)
 {
-    return CONTAINER_OF(client, struct conn, client);
+    return CONTAINER_OF(connection, struct stream, connection);
 }
 
-void conn_mark_dirty(struct conn *conn)
+void stream_mark_dirty(struct stream *stream)
 {
-    if (conn->dirty)
+    if (stream->dirty)
         return;
-    conn->dirty = true;
-    TAILQ_INSERT_TAIL(&conn->streams->dirty, conn, dirty_entry);
+    stream->dirty = true;
+    TAILQ_INSERT_TAIL(&stream->streams->dirty, stream, dirty_entry);
 }
 
-static void note_output(struct conn *conn)
+static void note_output(struct stream *stream)
 {
-    if (conn->client.unsent_bytes == 0)
-        conn->written_ns = conn->client.core->now_ns;
-    client_set_unsent(&conn->client, conn->out.size);
-    conn_mark_dirty(conn);
+    if (stream->connection.unsent_bytes == 0)
+        stream->written_ns = stream->connection.core->now_ns;
+    connection_set_unsent(&stream->connection, stream->out.size);
+    stream_mark_dirty(stream);
 }
 
-static void send_answer(struct client *client, const struct reply_to *to,
+static void send_answer(struct connection *connection, const struct reply_to *to,
                         const struct wire_error *error, struct span result)
 {
-    struct conn *conn = conn_of(client);
+    struct stream *stream = stream_of(connection);
 
-    if (!rpc_pack_answer(&conn->out, conn->listener, to, error, &result))
+    if (!rpc_pack_answer(&stream->out, stream->listener, to, error, &result))
         return;
-    large_reserve(&conn->out, result.size);
-    buf_append(&conn->out, result.data, result.size);
-    note_output(conn);
+    large_reserve(&stream->out, result.size);
+    buf_append(&stream->out, result.data, result.size);
+    note_output(stream);
 }
 
-static void send_event(struct client *client, UNUSED struct span envelope,
+static void send_event(struct connection *connection, UNUSED struct span envelope,
                        const struct event *event)
 {
-    buf_append(&conn_of(client)->out, event->notification.data, event->notification.size);
-    note_output(conn_of(client));
+    buf_append(&stream_of(connection)->out, event->notification.data, event->notification.size);
+    note_output(stream_of(connection));
 }
 
-static void send_missed(struct client *client, UNUSED struct span envelope, uint64_t count)
+static void send_missed(struct connection *connection, UNUSED struct span envelope, uint64_t count)
 {
-    rpc_pack_missed(&conn_of(client)->out, count);
-    note_output(conn_of(client));
+    message_pack_missed(&stream_of(connection)->out, count);
+    note_output(stream_of(connection));
 }
 
-static void settle(struct client *client)
+static void settle(struct connection *connection)
 {
-    conn_mark_dirty(conn_of(client));
+    stream_mark_dirty(stream_of(connection));
 }
 
-static const struct client_ops conn_ops = {send_answer, send_event, send_missed, settle, 4 * MIB};
+static const struct connection_ops stream_ops = {send_answer, send_event, send_missed, settle,
+                                                 4 * MIB};
 
 static void on_writable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
-    conn_mark_dirty(CONTAINER_OF(watcher, struct conn, writer));
+    stream_mark_dirty(CONTAINER_OF(watcher, struct stream, writer));
 }
 
 /* When the client will have kept us waiting too long. */
-static int64_t patience_ends_ns(const struct conn *conn)
+static int64_t patience_ends_ns(const struct stream *stream)
 {
-    int64_t timeout_ns = conn->client.core->settings.send_timeout_ns;
+    int64_t timeout_ns = stream->connection.core->settings.send_timeout_ns;
 
-    if (conn->out.size > 0)
-        return conn->written_ns + timeout_ns;
-    if (conn->state == CONN_LINGERING)
-        return conn->written_ns + LINGER_NS;
-    return conn->in.size > 0 ? conn->read_ns + timeout_ns : NEVER;
+    if (stream->out.size > 0)
+        return stream->written_ns + timeout_ns;
+    if (stream->state == STREAM_LINGERING)
+        return stream->written_ns + LINGER_NS;
+    return stream->in.size > 0 ? stream->read_ns + timeout_ns : NEVER;
 }
 
 static void lose_patience(struct core *core, struct timer *timer)
 {
-    struct conn *conn = CONTAINER_OF(timer, struct conn, timer);
+    struct stream *stream = CONTAINER_OF(timer, struct stream, timer);
 
-    if (core->now_ns < patience_ends_ns(conn)) {
-        timer_set(&core->timers, timer, patience_ends_ns(conn));
-    } else if (conn->out.size > 0) {
+    if (core->now_ns < patience_ends_ns(stream)) {
+        timer_set(&core->timers, timer, patience_ends_ns(stream));
+    } else if (stream->out.size > 0) {
         log_warning("%s: closing a connection that has read nothing for %s (send_timeout)",
-                    conn->listener->spec.endpoint,
+                    stream->listener->spec.endpoint,
                     text_duration(core->settings.send_timeout_ns).text);
-        conn_close(conn);
-    } else if (conn->state == CONN_LINGERING) {
-        conn_close(conn);
+        stream_close(stream);
+    } else if (stream->state == STREAM_LINGERING) {
+        stream_close(stream);
     } else {
-        conn_give_up_input(conn, MW_BAD_REQUEST,
-                           "the rest of the message did not come within send_timeout");
+        stream_give_up_input(stream, MW_BAD_REQUEST,
+                             "the rest of the message did not come within send_timeout");
     }
 }
 
-void conn_create(struct streams *streams, const struct listener *listener, int fd)
+void stream_create(struct streams *streams, const struct listener *listener, int fd)
 {
-    struct conn *conn = xcalloc(1, sizeof(*conn));
+    struct stream *stream = xcalloc(1, sizeof(*stream));
 
-    client_init(&conn->client, streams->core, &conn_ops, &listener->access,
-                listener->spec.endpoint);
-    conn->streams = streams;
-    conn->listener = listener;
-    conn->fd = fd;
-    conn->timer.fire = lose_patience;
-    ev_io_init(&conn->reader, conn_read, fd, EV_READ);
-    ev_io_init(&conn->writer, on_writable, fd, EV_WRITE);
-    ev_io_start(streams->loop, &conn->reader);
-    TAILQ_INSERT_TAIL(&streams->conns, conn, entry);
-    streams->core->connections++;
+    connection_begin(&stream->connection, streams->core, &stream_ops, &listener->access,
+                     listener->spec.endpoint);
+    stream->streams = streams;
+    stream->listener = listener;
+    stream->fd = fd;
+    stream->timer.fire = lose_patience;
+    ev_io_init(&stream->reader, stream_read, fd, EV_READ);
+    ev_io_init(&stream->writer, on_writable, fd, EV_WRITE);
+    ev_io_start(streams->loop, &stream->reader);
+    TAILQ_INSERT_TAIL(&streams->all, stream, entry);
+    streams->core->stream_count++;
 }
 
-void conn_close(struct conn *conn)
+void stream_close(struct stream *stream)
 {
-    struct streams *streams = conn->streams;
+    struct streams *streams = stream->streams;
 
-    if (conn->state == CONN_CLOSED)
+    if (stream->state == STREAM_CLOSED)
         return;
-    conn->state = CONN_CLOSED;
-    ev_io_stop(streams->loop, &conn->reader); /* first: the number can be reused once closed */
-    ev_io_stop(streams->loop, &conn->writer);
-    fd_close(&conn->fd);
-    streams->core->connections--;
-    timer_stop(&streams->core->timers, &conn->timer);
-    buf_release(&conn->in);
-    buf_release(&conn->out);
-    client_close(&conn->client);
-    conn_mark_dirty(conn);
+    stream->state = STREAM_CLOSED;
+    ev_io_stop(streams->loop, &stream->reader); /* first: the number can be reused once closed */
+    ev_io_stop(streams->loop, &stream->writer);
+    fd_close(&stream->fd);
+    streams->core->stream_count--;
+    timer_stop(&streams->core->timers, &stream->timer);
+    buf_release(&stream->in);
+    buf_release(&stream->out);
+    cancel_connection(&stream->connection);
+    stream_mark_dirty(stream);
 }
 
 /* The client will read no more. What it sent before it left is still read, as it may hold
  * notifications, and the end of that input closes the connection. */
-static void lose_reader(struct conn *conn)
+static void lose_reader(struct stream *stream)
 {
-    buf_release(&conn->out);
-    client_close(&conn->client);
-    if (conn->state != CONN_OPEN)
-        conn_close(conn);
+    buf_release(&stream->out);
+    cancel_connection(&stream->connection);
+    if (stream->state != STREAM_OPEN)
+        stream_close(stream);
 }
 
-static void write_out(struct conn *conn)
+static void write_out(struct stream *stream)
 {
-    ssize_t sent = send(conn->fd, conn->out.data, conn->out.size, MSG_NOSIGNAL);
+    ssize_t sent = send(stream->fd, stream->out.data, stream->out.size, MSG_NOSIGNAL);
 
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-        lose_reader(conn);
+        lose_reader(stream);
     } else if (sent > 0) {
-        buf_consume(&conn->out, (size_t)sent);
-        conn->written_ns = conn->client.core->now_ns;
-        client_set_unsent(&conn->client, conn->out.size);
-        events_catch_up(&conn->client);
+        buf_consume(&stream->out, (size_t)sent);
+        stream->written_ns = stream->connection.core->now_ns;
+        connection_set_unsent(&stream->connection, stream->out.size);
+        events_catch_up(&stream->connection);
     }
 }
 
 /* With no more input to come, a connection ends once its calls are answered and sent. */
-static void end_if_done(struct conn *conn)
+static void end_if_done(struct stream *stream)
 {
-    const struct request *last = TAILQ_LAST(&conn->client.requests, request_list);
+    const struct request *last = TAILQ_LAST(&stream->connection.requests, request_list);
 
-    if (conn->out.size > 0 || (last != NULL && !last->to.notification))
+    if (stream->out.size > 0 || (last != NULL && !last->to.notification))
         return;
-    if (conn->state == CONN_HALF_CLOSED) {
-        conn_close(conn);
-    } else if (conn->state == CONN_DISCARDING) {
-        conn->state = CONN_LINGERING;
-        conn->written_ns = conn->client.core->now_ns;
-        client_close(&conn->client);
-        if (shutdown(conn->fd, SHUT_WR) != 0)
-            conn_close(conn);
+    if (stream->state == STREAM_HALF_CLOSED) {
+        stream_close(stream);
+    } else if (stream->state == STREAM_DISCARDING) {
+        stream->state = STREAM_LINGERING;
+        stream->written_ns = stream->connection.core->now_ns;
+        cancel_connection(&stream->connection);
+        if (shutdown(stream->fd, SHUT_WR) != 0)
+            stream_close(stream);
     }
 }
 
@@ -194,42 +195,42 @@ static void trim(struct buf *buf)
 }
 
 /* The one place that derives what a connection waits for from its state. */
-static void update_interest(struct conn *conn)
+static void update_interest(struct stream *stream)
 {
-    struct streams *streams = conn->streams;
-    bool reads = conn->state == CONN_OPEN ? !conn->client.congested && !conn->unparsed
-                                          : conn->state != CONN_HALF_CLOSED;
-    int64_t due_ns = patience_ends_ns(conn);
+    struct streams *streams = stream->streams;
+    bool reads = stream->state == STREAM_OPEN ? !stream->connection.congested && !stream->unparsed
+                                              : stream->state != STREAM_HALF_CLOSED;
+    int64_t due_ns = patience_ends_ns(stream);
 
-    watch(streams->loop, &conn->reader, reads);
-    watch(streams->loop, &conn->writer, conn->out.size > 0 || conn->unparsed);
+    watch(streams->loop, &stream->reader, reads);
+    watch(streams->loop, &stream->writer, stream->out.size > 0 || stream->unparsed);
     if (due_ns != NEVER)
-        timer_hasten(&streams->core->timers, &conn->timer, due_ns);
+        timer_hasten(&streams->core->timers, &stream->timer, due_ns);
     else
-        timer_stop(&streams->core->timers, &conn->timer);
-    trim(&conn->in);
-    trim(&conn->out);
+        timer_stop(&streams->core->timers, &stream->timer);
+    trim(&stream->in);
+    trim(&stream->out);
 }
 
-void conn_flush(struct conn *conn)
+void stream_flush(struct stream *stream)
 {
-    struct streams *streams = conn->streams;
+    struct streams *streams = stream->streams;
 
-    if (conn->unparsed && conn->state == CONN_OPEN)
-        conn_parse_held(conn);
-    if (conn->out.failed || conn->in.failed)
-        conn_close(conn);
-    if (conn->out.size > 0)
-        write_out(conn);
-    end_if_done(conn);
-    if (conn->state != CONN_CLOSED)
-        update_interest(conn);
+    if (stream->unparsed && stream->state == STREAM_OPEN)
+        stream_parse_held(stream);
+    if (stream->out.failed || stream->in.failed)
+        stream_close(stream);
+    if (stream->out.size > 0)
+        write_out(stream);
+    end_if_done(stream);
+    if (stream->state != STREAM_CLOSED)
+        update_interest(stream);
 
-    streams->buffered_bytes += conn->in.size + conn->out.size - conn->counted_bytes;
-    conn->counted_bytes = conn->in.size + conn->out.size;
-    conn->dirty = false; /* only now, so that nothing above lists it again */
-    if (conn->state == CONN_CLOSED && conn->client.request_count == 0) {
-        TAILQ_REMOVE(&streams->conns, conn, entry);
-        free(conn);
+    streams->buffered_bytes += stream->in.size + stream->out.size - stream->counted_bytes;
+    stream->counted_bytes = stream->in.size + stream->out.size;
+    stream->dirty = false; /* only now, so that nothing above lists it again */
+    if (stream->state == STREAM_CLOSED && stream->connection.request_count == 0) {
+        TAILQ_REMOVE(&streams->all, stream, entry);
+        free(stream);
     }
 }

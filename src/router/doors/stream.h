@@ -6,19 +6,19 @@
 
 #include "router/doors/rpc.h"
 
-enum conn_state {
-    CONN_OPEN,
-    CONN_DISCARDING, /* its framing is lost: input is dropped while its answers go out */
-    CONN_LINGERING,  /* all is sent; it is given a moment to read that before a close resets it */
-    CONN_HALF_CLOSED,
-    CONN_CLOSED, /* it lasts until its notifications have run */
+enum stream_state {
+    STREAM_OPEN,
+    STREAM_DISCARDING, /* its framing is lost: input is dropped while its answers go out */
+    STREAM_LINGERING,  /* all is sent; it is given a moment to read that before a close resets it */
+    STREAM_HALF_CLOSED,
+    STREAM_CLOSED, /* it lasts until its notifications have run */
 };
 
-struct conn {
-    struct client client;
+struct stream {
+    struct connection connection;
     struct streams *streams;
     const struct listener *listener;
-    enum conn_state state;
+    enum stream_state state;
     int fd;
     ev_io reader;
     ev_io writer;
@@ -33,8 +33,8 @@ struct conn {
     struct timer timer;
 
     bool dirty;
-    TAILQ_ENTRY(conn) entry;
-    TAILQ_ENTRY(conn) dirty_entry;
+    TAILQ_ENTRY(stream) entry;
+    TAILQ_ENTRY(stream) dirty_entry;
 };
 
 struct acceptor {
@@ -52,8 +52,8 @@ struct streams {
     int64_t warned_ns;
     bool shares_descriptors; /* with ZeroMQ, which cannot be held to a limit */
 
-    TAILQ_HEAD(, conn) conns;
-    TAILQ_HEAD(, conn) dirty; /* with something to write or to decide */
+    TAILQ_HEAD(, stream) all;
+    TAILQ_HEAD(, stream) dirty; /* with something to write or to decide */
     size_t buffered_bytes;
 
     /* libev cannot watch for a hang-up alone, so half-closed connections are in this epoll set. */
@@ -62,7 +62,7 @@ struct streams {
     char scratch[64 * 1024];
 };
 
-/* streams.c. NULL with errno. */
+/* stream_listeners.c. NULL with errno. */
 struct streams *streams_create(struct core *core, struct ev_loop *loop);
 void streams_destroy(struct streams **streamsp);
 
@@ -74,19 +74,19 @@ void streams_listen(struct streams *streams, const struct listener_spec *spec, s
 void streams_flush(struct streams *streams);
 bool streams_have_unsent(const struct streams *streams);
 
-/* conn.c */
-void conn_create(struct streams *streams, const struct listener *listener, int fd);
-void conn_flush(struct conn *conn);
-void conn_mark_dirty(struct conn *conn);
+/* stream.c */
+void stream_create(struct streams *streams, const struct listener *listener, int fd);
+void stream_flush(struct stream *stream);
+void stream_mark_dirty(struct stream *stream);
 
-/* Closes the socket and cancels the calls. The memory goes in a later conn_flush. */
-void conn_close(struct conn *conn);
+/* Closes the socket and cancels the calls. The memory goes in a later stream_flush. */
+void stream_close(struct stream *stream);
 
-/* conn_input.c */
-void conn_read(struct ev_loop *loop, ev_io *watcher, int events);
-void conn_parse_held(struct conn *conn);
+/* stream_input.c */
+void stream_read(struct ev_loop *loop, ev_io *watcher, int events);
+void stream_parse_held(struct stream *stream);
 
 /* Refuses the message that is on its way, and everything after it. */
-void conn_give_up_input(struct conn *conn, enum mw_code code, const char *why);
+void stream_give_up_input(struct stream *stream, enum mw_code code, const char *why);
 
 #endif

@@ -10,144 +10,144 @@
 
 #define READ_MAX_BYTES MIB
 
-static struct arrival arrival_of(struct conn *conn, struct span bytes)
+static struct arrival arrival_of(struct stream *stream, struct span bytes)
 {
-    return (struct arrival){&conn->client, conn->listener, NO_SPAN, bytes};
+    return (struct arrival){&stream->connection, stream->listener, NO_SPAN, bytes};
 }
 
-static struct arrival last_arrival(struct conn *conn, struct span bytes)
+static struct arrival last_arrival(struct stream *stream, struct span bytes)
 {
-    return (struct arrival){&conn->client, conn->listener, NO_SPAN, bytes, true};
+    return (struct arrival){&stream->connection, stream->listener, NO_SPAN, bytes, true};
 }
 
 /* Text is valid MessagePack, a number for each byte. Anything but an array ends the connection,
  * so that a request cannot be smuggled in the body of another protocol. */
-static bool can_start_message(const struct conn *conn, uint8_t first)
+static bool can_start_message(const struct stream *stream, uint8_t first)
 {
     return (first & 0xf0) == 0x90 || first == 0xdc || first == 0xdd ||
-           listener_is_opaque(conn->listener);
+           listener_is_opaque(stream->listener);
 }
 
-static void discard_input(struct conn *conn)
+static void discard_input(struct stream *stream)
 {
-    conn->state = CONN_DISCARDING;
-    conn->unparsed = false;
-    buf_release(&conn->in);
-    conn_mark_dirty(conn);
+    stream->state = STREAM_DISCARDING;
+    stream->unparsed = false;
+    buf_release(&stream->in);
+    stream_mark_dirty(stream);
 }
 
-void conn_give_up_input(struct conn *conn, enum mw_code code, const char *why)
+void stream_give_up_input(struct stream *stream, enum mw_code code, const char *why)
 {
-    const struct arrival arrival = last_arrival(conn, buf_span(&conn->in));
+    const struct arrival arrival = last_arrival(stream, buf_span(&stream->in));
 
     rpc_refuse(&arrival, code, why);
-    discard_input(conn);
+    discard_input(stream);
 }
 
 /* Takes whole messages off the front of `rest`. False if the framing is lost. */
-static bool parse(struct conn *conn, struct span *rest)
+static bool parse(struct stream *stream, struct span *rest)
 {
-    const struct core *core = conn->client.core;
+    const struct core *core = stream->connection.core;
     const size_t limit = core->settings.max_message;
     const uint64_t effort = core->effort;
     enum scan_result result = SCAN_DONE;
 
-    while (rest->size > 0 && !conn->client.congested && !core_wants_a_break(core, effort)) {
-        result = can_start_message(conn, (uint8_t)rest->data[0])
-                     ? scan_next(&conn->scanner, *rest, limit)
+    while (rest->size > 0 && !stream->connection.congested && !core_wants_a_break(core, effort)) {
+        result = can_start_message(stream, (uint8_t)rest->data[0])
+                     ? scan_next(&stream->scanner, *rest, limit)
                      : SCAN_MALFORMED;
         if (result != SCAN_DONE)
             break;
         const struct arrival arrival =
-            arrival_of(conn, (struct span){rest->data, conn->scanner.offset});
+            arrival_of(stream, (struct span){rest->data, stream->scanner.offset});
         *rest = (struct span){rest->data + arrival.bytes.size, rest->size - arrival.bytes.size};
-        scan_reset(&conn->scanner);
+        scan_reset(&stream->scanner);
         rpc_take(&arrival);
     }
-    conn->unparsed = rest->size > 0 && result == SCAN_DONE;
+    stream->unparsed = rest->size > 0 && result == SCAN_DONE;
     if (result == SCAN_DONE || result == SCAN_MORE)
         return true;
 
-    const struct arrival arrival = last_arrival(conn, *rest);
+    const struct arrival arrival = last_arrival(stream, *rest);
     rpc_refuse_unscanned(&arrival, result);
-    discard_input(conn);
+    discard_input(stream);
     return false;
 }
 
-void conn_parse_held(struct conn *conn)
+void stream_parse_held(struct stream *stream)
 {
-    struct span rest = buf_span(&conn->in);
+    struct span rest = buf_span(&stream->in);
 
-    conn->read_ns = conn->client.core->now_ns;
-    if (parse(conn, &rest))
-        buf_consume(&conn->in, conn->in.size - rest.size);
+    stream->read_ns = stream->connection.core->now_ns;
+    if (parse(stream, &rest))
+        buf_consume(&stream->in, stream->in.size - rest.size);
 }
 
-static void end_input(struct conn *conn)
+static void end_input(struct stream *stream)
 {
-    struct epoll_event hangup = {.events = 0, .data.ptr = conn};
+    struct epoll_event hangup = {.events = 0, .data.ptr = stream};
 
-    if (conn->in.size > 0) {
-        const struct arrival arrival = last_arrival(conn, buf_span(&conn->in));
+    if (stream->in.size > 0) {
+        const struct arrival arrival = last_arrival(stream, buf_span(&stream->in));
 
         rpc_refuse_unscanned(&arrival, SCAN_MORE);
-        buf_release(&conn->in);
+        buf_release(&stream->in);
     }
-    conn->state = CONN_HALF_CLOSED;
+    stream->state = STREAM_HALF_CLOSED;
     /* A hang-up that has happened already is reported at once. */
-    if (conn->client.gone ||
-        (conn->client.request_count > 0 &&
-         epoll_ctl(conn->streams->hangup_fd, EPOLL_CTL_ADD, conn->fd, &hangup) != 0))
-        conn_close(conn);
+    if (stream->connection.gone ||
+        (stream->connection.request_count > 0 &&
+         epoll_ctl(stream->streams->hangup_fd, EPOLL_CTL_ADD, stream->fd, &hangup) != 0))
+        stream_close(stream);
 }
 
-static void take_input(struct conn *conn, struct span fresh)
+static void take_input(struct stream *stream, struct span fresh)
 {
     /* It may have been sent after this turn began, and its deadlines must not count from before. */
-    conn->read_ns = conn->client.core->now_ns = clock_now_ns();
-    if (conn->state != CONN_OPEN)
+    stream->read_ns = stream->connection.core->now_ns = clock_now_ns();
+    if (stream->state != STREAM_OPEN)
         return;
-    if (conn->in.size > 0) {
-        buf_commit(&conn->in, fresh.size);
-        conn_parse_held(conn);
-    } else if (parse(conn, &fresh)) {
-        buf_append(&conn->in, fresh.data, fresh.size);
+    if (stream->in.size > 0) {
+        buf_commit(&stream->in, fresh.size);
+        stream_parse_held(stream);
+    } else if (parse(stream, &fresh)) {
+        buf_append(&stream->in, fresh.data, fresh.size);
     }
 }
 
 /* Growing by steps would copy a large value several times. Its size is believed only once a fair
  * part has come; the scanner has checked it against max_message. */
-static void expect_rest_of_value(struct conn *conn)
+static void expect_rest_of_value(struct stream *stream)
 {
-    if (conn->unparsed || conn->in.size < conn->scanner.offset + READ_MAX_BYTES)
+    if (stream->unparsed || stream->in.size < stream->scanner.offset + READ_MAX_BYTES)
         return;
 
-    const struct span value = {conn->in.data + conn->scanner.offset,
-                               conn->in.size - conn->scanner.offset};
+    const struct span value = {stream->in.data + stream->scanner.offset,
+                               stream->in.size - stream->scanner.offset};
     const uint64_t size = token_size(token_peek(value));
-    if (size > value.size + conn->in.room)
-        large_reserve(&conn->in, size - value.size + 2 * READ_MAX_BYTES);
+    if (size > value.size + stream->in.room)
+        large_reserve(&stream->in, size - value.size + 2 * READ_MAX_BYTES);
 }
 
-void conn_read(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+void stream_read(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {
-    struct conn *conn = CONTAINER_OF(watcher, struct conn, reader);
-    char *space = conn->streams->scratch;
-    size_t size = sizeof(conn->streams->scratch);
+    struct stream *stream = CONTAINER_OF(watcher, struct stream, reader);
+    char *space = stream->streams->scratch;
+    size_t size = sizeof(stream->streams->scratch);
 
-    conn_mark_dirty(conn);
-    if (conn->in.size > 0) {
-        expect_rest_of_value(conn);
-        size = CLAMP(4 * conn->in.size, 16 * KIB, READ_MAX_BYTES);
-        space = buf_reserve(&conn->in, size);
+    stream_mark_dirty(stream);
+    if (stream->in.size > 0) {
+        expect_rest_of_value(stream);
+        size = CLAMP(4 * stream->in.size, 16 * KIB, READ_MAX_BYTES);
+        space = buf_reserve(&stream->in, size);
         if (space == NULL)
             return;
     }
-    ssize_t received = recv(conn->fd, space, size, 0);
+    ssize_t received = recv(stream->fd, space, size, 0);
     if (received > 0)
-        take_input(conn, (struct span){space, (size_t)received});
+        take_input(stream, (struct span){space, (size_t)received});
     else if (received == 0)
-        end_input(conn);
+        end_input(stream);
     else if (errno != EAGAIN && errno != EINTR)
-        conn_close(conn);
+        stream_close(stream);
 }

@@ -62,7 +62,7 @@ static void pause_accepting(struct acceptor *acceptor, const char *why)
         return;
     streams->warned_ns = core->now_ns;
     log_warning("%s: new connections wait until one of the %zu open ones closes: %s",
-                acceptor->listener.spec.endpoint, core->connections, why);
+                acceptor->listener.spec.endpoint, core->stream_count, why);
 }
 
 static void accept_batch(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
@@ -72,7 +72,7 @@ static void accept_batch(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int
     const int on = 1;
 
     for (int i = 0; i < BATCH; i++) {
-        if (acceptor->streams->core->connections >= limit) {
+        if (acceptor->streams->core->stream_count >= limit) {
             pause_accepting(acceptor, "the limit on open files is near");
             return;
         }
@@ -87,7 +87,7 @@ static void accept_batch(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int
         /* Answers are batched by turns already. If this fails they are only slower. */
         if (acceptor->listener.spec.tcp)
             (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-        conn_create(acceptor->streams, &acceptor->listener, fd);
+        stream_create(acceptor->streams, &acceptor->listener, fd);
     }
 }
 
@@ -97,7 +97,7 @@ static void take_hangups(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int
     int count = epoll_wait(watcher->fd, hangups, BATCH, 0); /* -1 only for a signal */
 
     for (int i = 0; i < count; i++)
-        conn_close(hangups[i].data.ptr);
+        stream_close(hangups[i].data.ptr);
 }
 
 struct streams *streams_create(struct core *core, struct ev_loop *loop)
@@ -110,7 +110,7 @@ struct streams *streams_create(struct core *core, struct ev_loop *loop)
     streams->core = core;
     streams->loop = loop;
     streams->accept_timer.fire = resume_accepting;
-    TAILQ_INIT(&streams->conns);
+    TAILQ_INIT(&streams->all);
     TAILQ_INIT(&streams->dirty);
     streams->hangup_fd = hangup_fd;
     ev_io_init(&streams->hangup_watcher, take_hangups, hangup_fd, EV_READ);
@@ -122,13 +122,13 @@ void streams_destroy(struct streams **streamsp)
 {
     struct streams *streams = *streamsp;
     struct acceptor *acceptor;
-    struct conn *conn;
+    struct stream *stream;
 
     if (streams == NULL)
         return;
     *streamsp = NULL;
-    TAILQ_FOREACH (conn, &streams->conns, entry)
-        conn_close(conn);
+    TAILQ_FOREACH (stream, &streams->all, entry)
+        stream_close(stream);
     streams_flush(streams);
     while ((acceptor = SLIST_FIRST(&streams->acceptors)) != NULL) {
         SLIST_REMOVE_HEAD(&streams->acceptors, entry);
@@ -158,50 +158,51 @@ void streams_listen(struct streams *streams, const struct listener_spec *spec, s
 /* Each connection is within its own limits, but there may be thousands. The greediest pays. */
 static void shed_largest(struct streams *streams, size_t budget)
 {
-    struct conn *largest = TAILQ_FIRST(&streams->conns);
-    struct conn *conn;
+    struct stream *largest = TAILQ_FIRST(&streams->all);
+    struct stream *stream;
 
-    TAILQ_FOREACH (conn, &streams->conns, entry)
-        if (conn->counted_bytes > largest->counted_bytes)
-            largest = conn;
+    TAILQ_FOREACH (stream, &streams->all, entry)
+        if (stream->counted_bytes > largest->counted_bytes)
+            largest = stream;
     log_warning("%s: dropping a connection that holds %s; all together may hold %s",
                 largest->listener->spec.endpoint, text_size(largest->counted_bytes).text,
                 text_size(budget).text);
     if (largest->in.size > largest->out.size)
-        conn_give_up_input(largest, MW_OVERLOADED, "too many large messages are arriving at once");
+        stream_give_up_input(largest, MW_OVERLOADED,
+                             "too many large messages are arriving at once");
     else
-        conn_close(largest);
+        stream_close(largest);
 }
 
 void streams_flush(struct streams *streams)
 {
     const struct router_settings *settings = &streams->core->settings;
     const size_t budget = MAX(settings->router_memory / 4, 2 * settings->max_message + 8 * MIB);
-    struct conn *conn;
+    struct stream *stream;
 
-    while ((conn = TAILQ_FIRST(&streams->dirty)) != NULL) {
-        TAILQ_REMOVE(&streams->dirty, conn, dirty_entry);
-        conn_flush(conn);
+    while ((stream = TAILQ_FIRST(&streams->dirty)) != NULL) {
+        TAILQ_REMOVE(&streams->dirty, stream, dirty_entry);
+        stream_flush(stream);
     }
     if (streams->buffered_bytes > budget && settings->router_memory > 0)
         shed_largest(streams, budget);
 }
 
 /* Closing a TCP socket with unread input resets it, which throws away what is not yet sent. */
-static bool kernel_has_unsent(const struct conn *conn)
+static bool kernel_has_unsent(const struct stream *stream)
 {
     int bytes = 0;
 
-    return conn->fd >= 0 && conn->listener->spec.tcp && ioctl(conn->fd, SIOCOUTQNSD, &bytes) == 0 &&
-           bytes > 0;
+    return stream->fd >= 0 && stream->listener->spec.tcp &&
+           ioctl(stream->fd, SIOCOUTQNSD, &bytes) == 0 && bytes > 0;
 }
 
 bool streams_have_unsent(const struct streams *streams)
 {
-    const struct conn *conn;
+    const struct stream *stream;
 
-    TAILQ_FOREACH (conn, &streams->conns, entry)
-        if (conn->out.size > 0 || kernel_has_unsent(conn))
+    TAILQ_FOREACH (stream, &streams->all, entry)
+        if (stream->out.size > 0 || kernel_has_unsent(stream))
             return true;
     return false;
 }

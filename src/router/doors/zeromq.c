@@ -164,22 +164,6 @@ static struct span span_of_frame(zmq_msg_t *frame)
     return (struct span){zmq_msg_data(frame), zmq_msg_size(frame)};
 }
 
-static void take_message(struct peer *peer, struct span envelope, struct span bytes)
-{
-    const struct listener *listener = &peer->port->listener;
-    const struct arrival arrival = {&peer->client, listener, envelope, bytes};
-    enum scan_result result = SCAN_DONE;
-
-    if (bytes.size > peer->client.core->settings.max_message)
-        result = SCAN_TOO_LARGE;
-    else if (!listener_is_opaque(listener))
-        result = scan_whole(bytes, 0);
-    if (result == SCAN_DONE)
-        rpc_take(&arrival);
-    else
-        rpc_refuse_unscanned(&arrival, result);
-}
-
 /* Leaves the last frame in `frame`. False if the others are too many or too long to send back. */
 static bool receive_rest(struct port *port, zmq_msg_t *frame)
 {
@@ -215,13 +199,14 @@ static bool receive_one(struct port *port, zmq_msg_t *frame)
 
     struct peer *peer = peer_for(port, span_of_frame(frame));
     if (!receive_rest(port, frame)) {
-        const struct arrival arrival = {&peer->client, &port->listener, NO_SPAN,
+        const struct arrival arrival = {&peer->connection, &port->listener, NO_SPAN,
                                         span_of_frame(frame)};
 
         rpc_refuse(&arrival, MW_TOO_LARGE,
                    "the frames before the message are too many or too long");
     } else if (peer_admits(peer)) {
-        take_message(peer, buf_span(&port->zeromq->envelope), span_of_frame(frame));
+        rpc_take_framed(&(struct arrival){&peer->connection, &port->listener,
+                                          buf_span(&port->zeromq->envelope), span_of_frame(frame)});
     }
     return true;
 }

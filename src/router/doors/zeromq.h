@@ -21,7 +21,7 @@ struct zsocket {
 
 /* One routing id. It exists while it has requests, subscriptions or unsent messages. */
 struct peer {
-    struct client client;
+    struct connection connection;
     struct port *port;
     struct buf backlog;       /* messages that libzmq has no room for */
     struct in_transit *given; /* the large ones that libzmq holds; NULL until the first */
@@ -73,7 +73,7 @@ void zeromq_receive(struct zeromq *zeromq);
 bool zeromq_flush(struct zeromq *zeromq);
 bool zeromq_has_unsent(const struct zeromq *zeromq);
 
-/* peer.c */
+/* zeromq_peer.c */
 struct peer *peer_for(struct port *port, struct span id);
 
 /* Whether a further request from it may run. */

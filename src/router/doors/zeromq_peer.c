@@ -41,9 +41,9 @@ struct waiting_message {
     size_t body_size;
 };
 
-static struct peer *peer_of(struct client *client)
+static struct peer *peer_of(struct connection *connection)
 {
-    return CONTAINER_OF(client, struct peer, client);
+    return CONTAINER_OF(connection, struct peer, connection);
 }
 
 static void mark_dirty(struct peer *peer)
@@ -151,8 +151,8 @@ static bool try_send(struct peer *peer, const struct outgoing *message)
         sent &= send_frame(peer, frame, ZMQ_SNDMORE);
     }
     if (!send_body(peer, message) || !sent)
-        log_error("%s: a message was lost: %s", peer->client.origin, zmq_strerror(errno));
-    peer->sent_ns = peer->client.core->now_ns;
+        log_error("%s: a message was lost: %s", peer->connection.origin, zmq_strerror(errno));
+    peer->sent_ns = peer->connection.core->now_ns;
     return true;
 }
 
@@ -165,7 +165,7 @@ static void send_message(struct peer *peer, const struct outgoing *message)
     if (peer->backlog.size == 0) {
         if (try_send(peer, message))
             return;
-        peer->sent_ns = peer->client.core->now_ns;
+        peer->sent_ns = peer->connection.core->now_ns;
     }
     if (buf_reserve(&peer->backlog, sizeof(waiting) + waiting.envelope_size + waiting.body_size) ==
         NULL) {
@@ -176,7 +176,7 @@ static void send_message(struct peer *peer, const struct outgoing *message)
     buf_append(&peer->backlog, message->envelope.data, message->envelope.size);
     buf_append(&peer->backlog, message->head.data, message->head.size);
     buf_append(&peer->backlog, message->tail.data, message->tail.size);
-    client_set_unsent(&peer->client, peer->backlog.size);
+    connection_set_unsent(&peer->connection, peer->backlog.size);
 }
 
 /* Sends what has been packed into the shared buffer, followed by `tail`. */
@@ -185,7 +185,7 @@ static void send_packed(struct peer *peer, struct span envelope, struct span tai
     struct buf *head = &peer->port->zeromq->message;
 
     if (head->failed)
-        log_error("%s: a message was lost: out of memory", peer->client.origin);
+        log_error("%s: a message was lost: out of memory", peer->connection.origin);
     else
         send_message(peer, &(struct outgoing){envelope, buf_span(head), tail});
     if (head->size > LARGE_BYTES)
@@ -193,34 +193,35 @@ static void send_packed(struct peer *peer, struct span envelope, struct span tai
     buf_clear(head);
 }
 
-static void send_answer(struct client *client, const struct reply_to *to,
+static void send_answer(struct connection *connection, const struct reply_to *to,
                         const struct wire_error *error, struct span result)
 {
-    struct peer *peer = peer_of(client);
+    struct peer *peer = peer_of(connection);
 
     if (rpc_pack_answer(&peer->port->zeromq->message, &peer->port->listener, to, error, &result))
         send_packed(peer, to->envelope, result);
 }
 
-static void send_event(struct client *client, struct span envelope, const struct event *event)
+static void send_event(struct connection *connection, struct span envelope,
+                       const struct event *event)
 {
-    send_packed(peer_of(client), envelope, event->notification);
+    send_packed(peer_of(connection), envelope, event->notification);
 }
 
-static void send_missed(struct client *client, struct span envelope, uint64_t count)
+static void send_missed(struct connection *connection, struct span envelope, uint64_t count)
 {
-    struct peer *peer = peer_of(client);
+    struct peer *peer = peer_of(connection);
 
-    rpc_pack_missed(&peer->port->zeromq->message, count);
+    message_pack_missed(&peer->port->zeromq->message, count);
     send_packed(peer, envelope, NO_SPAN);
 }
 
-static void settle(struct client *client)
+static void settle(struct connection *connection)
 {
-    mark_dirty(peer_of(client));
+    mark_dirty(peer_of(connection));
 }
 
-static const struct client_ops peer_ops = {
+static const struct connection_ops peer_ops = {
     send_answer, send_event, send_missed, settle, BACKLOG_MAX_BYTES,
 };
 
@@ -230,7 +231,7 @@ static void probe_subscribers(struct port *port)
 {
     for (struct peer *peer = port->peers; peer != NULL; peer = peer->hh.next)
         if (peer->backlog.size == 0)
-            events_probe(&peer->client);
+            events_probe(&peer->connection);
     port->probe_at = 2 * (size_t)HASH_COUNT(port->peers);
 }
 
@@ -240,8 +241,8 @@ static struct peer *peer_create(struct port *port, struct span id)
 
     if (HASH_COUNT(port->peers) >= MAX(port->probe_at, (size_t)FIRST_PROBE_AT))
         probe_subscribers(port);
-    client_init(&peer->client, port->zeromq->core, &peer_ops, &port->listener.access,
-                port->listener.spec.endpoint);
+    connection_begin(&peer->connection, port->zeromq->core, &peer_ops, &port->listener.access,
+                     port->listener.spec.endpoint);
     peer->port = port;
     peer->id_size = id.size;
     memcpy(peer->id, id.data, id.size);
@@ -258,7 +259,7 @@ struct peer *peer_for(struct port *port, struct span id)
         HASH_FIND(hh, port->peers, id.data, id.size, peer);
     if (peer == NULL)
         peer = peer_create(port, id);
-    peer->client.gone = peer->unreachable = false; /* it may have come back under its old id */
+    peer->connection.gone = peer->unreachable = false; /* it may have come back under its old id */
     port->last_peer = peer;
     mark_dirty(peer);
     return peer;
@@ -266,20 +267,20 @@ struct peer *peer_for(struct port *port, struct span id)
 
 bool peer_admits(struct peer *peer)
 {
-    if (peer->client.congested) {
-        peer->client.core->discarded++;
+    if (peer->connection.congested) {
+        peer->connection.core->discarded++;
         if (!peer->discarding)
             log_warning("%s: discarding the requests of a peer with %s of answers unread",
-                        peer->client.origin, text_size(peer->backlog.size).text);
+                        peer->connection.origin, text_size(peer->backlog.size).text);
     }
-    peer->discarding = peer->client.congested;
+    peer->discarding = peer->connection.congested;
     return !peer->discarding;
 }
 
 void peer_close(struct peer *peer)
 {
     buf_release(&peer->backlog);
-    client_close(&peer->client);
+    cancel_connection(&peer->connection);
     peer->unreachable = false;
     mark_dirty(peer);
 }
@@ -299,8 +300,8 @@ static void send_backlog(struct peer *peer)
     }
     if (backlog->size == 0)
         buf_release(backlog);
-    client_set_unsent(&peer->client, backlog->size);
-    events_catch_up(&peer->client);
+    connection_set_unsent(&peer->connection, backlog->size);
+    events_catch_up(&peer->connection);
 }
 
 static void peer_destroy(struct peer *peer)
@@ -315,24 +316,25 @@ static void peer_destroy(struct peer *peer)
 
 void peer_flush(struct peer *peer)
 {
-    const struct core *core = peer->client.core;
+    const struct core *core = peer->connection.core;
     bool is_stuck = core->now_ns - peer->sent_ns > core->settings.send_timeout_ns;
 
     if (peer->backlog.size > 0 && is_stuck) {
         log_warning(
             "%s: dropping the answers of a peer that has read nothing for %s (send_timeout)",
-            peer->client.origin, text_duration(core->settings.send_timeout_ns).text);
+            peer->connection.origin, text_duration(core->settings.send_timeout_ns).text);
         peer_close(peer);
     }
     if (peer->backlog.size > 0)
         send_backlog(peer);
     if (peer->unreachable)
         peer_close(peer);
-    if (peer->backlog.size > 0 || (in_transit_bytes(peer) > 0 && !is_stuck && !peer->client.gone))
+    if (peer->backlog.size > 0 ||
+        (in_transit_bytes(peer) > 0 && !is_stuck && !peer->connection.gone))
         return;
 
     TAILQ_REMOVE(&peer->port->zeromq->dirty, peer, dirty_entry);
     peer->dirty = false;
-    if (peer->client.request_count == 0 && peer->client.subscriber_count == 0)
+    if (peer->connection.request_count == 0 && peer->connection.subscriber_count == 0)
         peer_destroy(peer);
 }

@@ -139,6 +139,7 @@ static bool add_methods(struct routes *routes, const struct generation *generati
             return false;
         }
         spec.pool = routes_head(routes).pool_count;
+        spec.listeners_own = pool->listener != NULL;
         apply_settings(&spec, pool);
         buf_append(&routes->methods, &spec, sizeof(spec));
     }
@@ -208,6 +209,8 @@ static int compare_methods(const void *left, const void *right)
     const struct method_spec *b = right;
     int order = strcmp(a->name, b->name);
 
+    if (order == 0)
+        order = (int)a->listeners_own - (int)b->listeners_own;
     return order != 0 ? order : (int)a->pool - (int)b->pool;
 }
 
@@ -224,7 +227,7 @@ bool routes_finish(struct routes *routes, struct buf *why)
     if (count > 1)
         qsort(methods, count, sizeof(*methods), compare_methods);
     for (size_t i = 1; i < count; i++) {
-        if (strcmp(methods[i - 1].name, methods[i].name) == 0) {
+        if (strcmp(methods[i - 1].name, methods[i].name) == 0 && !methods[i].listeners_own) {
             buf_printf(why,
                        "the method \"%s\" is in both pool %s and pool %s; say with `serve` which "
                        "one takes it",

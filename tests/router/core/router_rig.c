@@ -17,40 +17,40 @@
 static const struct access everything = {.everything = true};
 static struct record_scratch scratch;
 
-static struct rig *rig_of(struct client *client)
+static struct rig *rig_of(struct connection *connection)
 {
-    return CONTAINER_OF(client->core, struct rig, core);
+    return CONTAINER_OF(connection->core, struct rig, core);
 }
 
-static void note_answer(struct client *client, const struct reply_to *to,
+static void note_answer(struct connection *connection, const struct reply_to *to,
                         const struct wire_error *error, UNUSED struct span result)
 {
-    struct rig_call *call = &rig_of(client)->calls[to->msgid];
+    struct rig_call *call = &rig_of(connection)->calls[to->msgid];
 
-    assert_ptr_equal(client, &rig_of(client)->clients[call->client]);
+    assert_ptr_equal(connection, &rig_of(connection)->clients[call->client]);
     assert_int_equal(++call->answers, 1);
-    call->answered_ns = client->core->now_ns;
+    call->answered_ns = connection->core->now_ns;
     call->code = error != NULL ? error->code : MW_OK;
     call->started = error == NULL || error->started;
 }
 
-static void note_event(struct client *client, UNUSED struct span envelope,
+static void note_event(struct connection *connection, UNUSED struct span envelope,
                        UNUSED const struct event *event)
 {
-    rig_of(client)->events++;
+    rig_of(connection)->events++;
 }
 
-static void note_missed(struct client *client, UNUSED struct span envelope, uint64_t count)
+static void note_missed(struct connection *connection, UNUSED struct span envelope, uint64_t count)
 {
-    rig_of(client)->missed += count;
+    rig_of(connection)->missed += count;
 }
 
-static void note_settled(struct client *client)
+static void note_settled(struct connection *connection)
 {
-    assert_true(TAILQ_EMPTY(&client->flows));
+    assert_true(TAILQ_EMPTY(&connection->self.flows));
 }
 
-static const struct client_ops ops = {note_answer, note_event, note_missed, note_settled, MIB};
+static const struct connection_ops ops = {note_answer, note_event, note_missed, note_settled, MIB};
 
 static void note_about_worker(struct rig_worker *worker, enum from_router type, const void *head)
 {
@@ -86,17 +86,23 @@ static void note_report(struct core *core, enum from_router type, struct span he
     }
 }
 
+static bool take_relayed(struct worker *worker, const struct record *record)
+{
+    return service_take_record(&rig_of(&worker->connection)->services, worker, record);
+}
+
+static const struct core_ops core_ops = {note_report, nested_take_record, take_relayed};
+
 struct rig *rig_create(void)
 {
     struct rig *rig = xcalloc(1, sizeof(*rig));
 
     log_set_style((struct log_style){.level = LEVEL_ERROR});
-    core_init(&rig->core, 0);
-    rig->core.tell = note_report;
+    core_init(&rig->core, &core_ops, 0);
     rig->core.now_ns = 1000 * SECOND;
     rig->core.settings.max_message = MIB;
     for (size_t i = 0; i < RIG_CLIENTS; i++)
-        client_init(&rig->clients[i], &rig->core, &ops, &everything, "test");
+        connection_begin(&rig->clients[i], &rig->core, &ops, &everything, "test");
     for (size_t i = 0; i < COUNT_OF(rig->pools); i++)
         rig->pools[i] = (struct pool_spec){
             .name = {(char)('a' + i)},
@@ -124,13 +130,16 @@ void rig_destroy(struct rig *rig)
     for (int i = 0; i < rig->call_count; i++)
         assert_int_equal(rig->calls[i].answers, 1);
     for (size_t i = 0; i < RIG_CLIENTS; i++)
-        client_close(&rig->clients[i]);
+        cancel_connection(&rig->clients[i]);
     assert_int_equal(rig->core.accepted, rig->core.answered);
     assert_int_equal(rig->core.attempt_count + rig->core.unanswered, 0);
     TAILQ_FOREACH (pool, &rig->core.pools, entry)
         assert_int_equal(pool->waiting + pool->waiting_bytes + pool->responsive, 0);
     for (const struct method *m = rig->core.methods; m != NULL; m = m->hh.next)
         assert_int_equal(m->users + m->queued + m->gate.in_flight + HASH_COUNT(m->labels), 0);
+    assert_null(rig->services.open);
+    assert_null(rig->core.callers);
+    service_release(&rig->services);
     core_release(&rig->core);
     free(rig);
 }
@@ -168,8 +177,8 @@ struct rig_worker *rig_spawn(struct rig *rig, uint32_t pool)
     *worker = (struct rig_worker){spec.worker, channel_open(memory, bell[0], SIDE_WORKER)};
     assert_non_null(worker->channel);
     assert_true(channel_sleep(worker->channel, 0));
-    worker_add(&rig->core, &spec);
-    worker_ready(worker_find(&rig->core, spec.worker), channel_open(memory, bell[1], SIDE_ROUTER));
+    workers_add(&rig->core, &spec);
+    workers_ready(worker_find(&rig->core, spec.worker), channel_open(memory, bell[1], SIDE_ROUTER));
     fd_close(&memory);
     return worker;
 }
@@ -200,7 +209,7 @@ int rig_send(struct rig *rig, int client, const char *method, int64_t timeout_ns
     rig->calls[msgid] = (struct rig_call){client, method, rig->core.now_ns};
     pack_array(&params, 1);
     pack_int(&params, msgid);
-    admit_call(&(struct call){.client = &rig->clients[client],
+    front_take(&(struct call){.connection = &rig->clients[client],
                               .to.msgid = msgid,
                               .method = span_of(method),
                               .params = buf_span(&params),
@@ -211,7 +220,7 @@ int rig_send(struct rig *rig, int client, const char *method, int64_t timeout_ns
 
 void rig_send_builtin(struct rig *rig, int client, const char *method, struct span params)
 {
-    admit_call(&(struct call){.client = &rig->clients[client],
+    front_take(&(struct call){.connection = &rig->clients[client],
                               .to.notification = true,
                               .method = span_of(method),
                               .params = params});
@@ -236,7 +245,7 @@ void rig_settle(struct rig *rig)
 
         if (worker != NULL &&
             recv(channel_bell_fd(worker->channel), &byte, 1, MSG_PEEK | MSG_DONTWAIT) > 0)
-            worker_hear(worker);
+            workers_hear(worker);
     }
     int turns = 0;
     do {

@@ -3,7 +3,7 @@
 #ifndef MW_TESTS_ROUTER_RIG_H
 #define MW_TESTS_ROUTER_RIG_H
 
-#include "router/core/core.h"
+#include "router/doors/service.h"
 
 enum {
     RIG_CLIENTS = 4,
@@ -33,7 +33,8 @@ struct rig_worker {
 
 struct rig {
     struct core core;
-    struct client clients[RIG_CLIENTS];
+    struct service_door services;
+    struct connection clients[RIG_CLIENTS];
     struct rig_call calls[RIG_CALLS_MAX]; /* by msgid, which is also each call's one argument */
     int call_count;
     struct rig_worker workers[RIG_WORKERS_MAX];

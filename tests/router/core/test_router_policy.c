@@ -140,7 +140,7 @@ static void a_worker_whose_channel_never_opened_is_accounted_for(void **state)
 
     rig_route(rig, 1);
     worker->id = ++rig->last_worker;
-    worker_add(&rig->core, &(struct worker_spec){worker->id, "a", 1, 0, 1});
+    workers_add(&rig->core, &(struct worker_spec){worker->id, "a", 1, 0, 1});
     rig_condemn(rig, worker, FATE_CORRUPT, 0);
     assert_int_equal(worker->blame.worker, worker->id);
     assert_false(worker->blame.had_work);
@@ -323,11 +323,11 @@ static void a_slow_subscriber_is_told_exactly_what_it_missed(void **state)
     struct rig *rig = *state;
 
     rig_send_builtin(rig, 0, "event.subscribe", span_of("\x91\xa1*"));
-    client_set_unsent(&rig->clients[0], 8 * MIB);
+    connection_set_unsent(&rig->clients[0], 8 * MIB);
     for (int i = 0; i < 7; i++)
         events_fire(&rig->core, span_of("tag"), span_of("\xc0"));
     assert_int_equal(rig->events + rig->missed, 0);
-    client_set_unsent(&rig->clients[0], 0);
+    connection_set_unsent(&rig->clients[0], 0);
     events_fire(&rig->core, span_of("tag"), span_of("\xc0"));
     assert_int_equal(rig->missed, 7);
     assert_int_equal(rig->events, 1);

@@ -166,7 +166,7 @@ static void act(struct world *world, size_t index)
     } else if (misfortune(world, 500)) {
         actor->stopped_until_ns = now_ns + below(world, 1500) * MILLISECOND;
     } else if (misfortune(world, 1000)) {
-        worker_drain(worker_find(&world->rig->core, worker->id));
+        recall_and_drain(worker_find(&world->rig->core, worker->id));
     } else if (now_ns >= actor->stopped_until_ns) {
         work(world, index);
     }
@@ -184,7 +184,7 @@ static void step(struct world *world)
     if (misfortune(world, 500))
         rig_route(rig, WORKERS);
     if (misfortune(world, 100))
-        client_set_unsent(&rig->clients[0], below(world, 4) == 0 ? 2 * MIB : 0);
+        connection_set_unsent(&rig->clients[0], below(world, 4) == 0 ? 2 * MIB : 0);
     for (size_t i = 0; i < WORKERS; i++)
         act(world, i);
     rig_advance(rig, below(world, 4000) * MICROSECOND);
@@ -208,7 +208,7 @@ static void check_capacity(struct world *world)
     const struct worker *worker;
     int idle = 0;
 
-    client_set_unsent(&rig->clients[0], 0);
+    connection_set_unsent(&rig->clients[0], 0);
     for (int i = 0;
          i < 20000 && (rig->core.unanswered > 0 || rig->core.attempt_count > 0 || i < 1000); i++)
         step(world);

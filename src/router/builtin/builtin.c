@@ -1,0 +1,205 @@
+/* builtin.c: the methods that the router serves itself. They need no worker and no place in a
+ * queue, so they answer however overloaded or wedged the pools are. */
+#include "router/builtin/builtin.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+
+static const struct span encoded_nil = {"\xc0", 1};
+
+static void answer_bool(const struct call *call, bool value)
+{
+    admit_result(call, (struct span){value ? "\xc3" : "\xc2", 1});
+}
+
+static void answer_and_release(const struct call *call, struct buf *result)
+{
+    if (result->failed)
+        admit_refusal(call, MW_OVERLOADED, "the router is out of memory");
+    else
+        admit_result(call, buf_span(result));
+    buf_release(result);
+}
+
+static void serve_status(const struct call *call)
+{
+    struct buf result = {0};
+    struct span value;
+    bool histograms = argument_find(call, 0, "histograms", &value) && span_is(value, "\xc3");
+
+    status_pack(call->connection->core, histograms, &result);
+    answer_and_release(call, &result);
+}
+
+static void serve_health(const struct call *call)
+{
+    struct buf result = {0};
+
+    health_pack(call->connection->core, &result);
+    answer_and_release(call, &result);
+}
+
+static void serve_quarantine(const struct call *call)
+{
+    struct buf result = {0};
+
+    quarantine_pack(call->connection->core, &result);
+    answer_and_release(call, &result);
+}
+
+static void serve_quarantine_clear(const struct call *call)
+{
+    struct buf result = {0};
+
+    pack_uint(&result, quarantine_clear(call->connection->core));
+    answer_and_release(call, &result);
+}
+
+static void serve_cancel(const struct call *call)
+{
+    struct span value;
+    uint64_t msgid;
+
+    if (argument_find(call, 0, "msgid", &value) && read_uint(&value, &msgid) && msgid <= UINT32_MAX)
+        answer_bool(call, cancel_request(call->connection, (int64_t)msgid, call->to.envelope));
+    else
+        admit_refusal(call, MW_BAD_REQUEST, "pool.cancel takes the msgid of a request");
+}
+
+/* Reads the first argument as a tag or a glob, or refuses the call. */
+static bool take_tag(const struct call *call, const char *name, struct span *tag)
+{
+    const char *problem = "must be a string";
+    struct span value;
+
+    if (argument_find(call, 0, name, &value) && read_str(&value, tag))
+        problem = events_check_tag(*tag);
+    if (problem != NULL)
+        admit_refusal(call, MW_BAD_REQUEST, "the %s %s", name, problem);
+    return problem == NULL;
+}
+
+static void serve_fire(const struct call *call)
+{
+    struct span tag;
+    struct span data;
+
+    if (!take_tag(call, "tag", &tag))
+        return;
+    if (events_tag_is_reserved(tag)) {
+        admit_refusal(call, MW_DENIED, "tags that start with \"mwpool/\" are reserved");
+        return;
+    }
+    events_fire(call->connection->core, tag,
+                argument_find(call, 1, "data", &data) ? data : encoded_nil);
+    answer_bool(call, true);
+}
+
+static void serve_subscribe(const struct call *call)
+{
+    struct span glob;
+
+    if (!take_tag(call, "glob", &glob))
+        return;
+    const char *problem = events_subscribe(call, glob);
+    if (problem == NULL)
+        answer_bool(call, true);
+    else
+        admit_refusal(call, MW_TOO_LARGE, "%s", problem);
+}
+
+static void serve_unsubscribe(const struct call *call)
+{
+    struct span glob;
+
+    if (!take_tag(call, "glob", &glob))
+        return;
+    events_unsubscribe(call, glob);
+    answer_bool(call, true);
+}
+
+static void serve_methods(const struct call *call);
+
+static const struct builtin builtins[] = {
+    {"event.fire", AUDIENCE_LISTED, serve_fire, "Fire an event: [tag, data]."},
+    {"event.subscribe", AUDIENCE_LISTED, serve_subscribe, "Receive the events that match: [glob].",
+     true},
+    {"event.unsubscribe", AUDIENCE_LISTED, serve_unsubscribe, "End a subscription: [glob].", true},
+    {"pool.cancel", AUDIENCE_ANYONE, serve_cancel, "Cancel a request of this connection: [msgid].",
+     true},
+    {"pool.health", AUDIENCE_ADMIN, serve_health, "Say whether every pool could serve a call now."},
+    {"pool.incidents", AUDIENCE_ADMIN, admin_incidents, "List the incidents, or one: [id]."},
+    {"pool.methods", AUDIENCE_LISTED, serve_methods,
+     "List the methods that this connection may call."},
+    {"pool.quarantine", AUDIENCE_ADMIN, serve_quarantine, "List the quarantined calls."},
+    {"pool.quarantine_clear", AUDIENCE_ADMIN, serve_quarantine_clear, "End every quarantine."},
+    {"pool.reload", AUDIENCE_ADMIN, admin_reload, "Read the settings and the code again."},
+    {"pool.scale", AUDIENCE_ADMIN, admin_scale,
+     "Set the workers: [n], [pool, n] or [pool, min, max]."},
+    {"pool.stack", AUDIENCE_ADMIN, admin_stack, "Show a live worker's stack: [pid]."},
+    {"pool.status", AUDIENCE_ADMIN, serve_status,
+     "Describe the pools, their workers and their methods."},
+    {"pool.stop", AUDIENCE_ADMIN, admin_stop, "Drain and stop the server."},
+};
+
+const struct builtin *builtin_find(struct span name)
+{
+    for (size_t i = 0; i < COUNT_OF(builtins); i++)
+        if (span_is(name, builtins[i].name))
+            return &builtins[i];
+    return NULL;
+}
+
+enum audience builtin_audience(const struct builtin *builtin, enum sender sender)
+{
+    if (sender == SENDER_RELAYED && builtin->acts_on_connection)
+        return AUDIENCE_NOBODY;
+    /* A service must know what its callers may call, even if they may not ask. */
+    if (sender == SENDER_COMPOSED && builtin->serve == serve_methods)
+        return AUDIENCE_ANYONE;
+    if (sender == SENDER_COMPOSED && builtin->audience == AUDIENCE_ADMIN)
+        return AUDIENCE_LISTED;
+    return builtin->audience;
+}
+
+/* `method` is NULL for one that is built in. */
+static void pack_method(struct buf *out, const char *name, const char *doc,
+                        const struct method *method)
+{
+    pack_map(out, 7);
+    pack_key_text(out, "name", name);
+    pack_key_text(out, "pool", method != NULL ? method->pool->spec.name : NULL);
+    pack_key_text(out, "doc", doc);
+    pack_key_bool(out, "idempotent", method != NULL && method->spec.idempotent);
+    pack_key_bool(out, "deferred", method != NULL && method->spec.deferred);
+    pack_key_uint(out, "retries", method != NULL ? method->pool->spec.retries : 0);
+    pack_key_uint(out, "slots", method != NULL ? job_share_slots(method) : 0);
+}
+
+static void serve_methods(const struct call *call)
+{
+    struct buf items = {0};
+    struct buf result = {0};
+    size_t count = 0;
+    const enum sender asker = call->sender == SENDER_DIRECT ? SENDER_DIRECT : SENDER_RELAYED;
+
+    for (struct method *m = call->connection->core->methods; m != NULL; m = m->hh.next) {
+        if (m->pool != NULL && methods_find(call->connection, span_of(m->spec.name)) == m &&
+            access_admits(call->connection->access, span_of(m->spec.name),
+                          methods_audience(call->connection, m))) {
+            pack_method(&items, m->spec.name, m->spec.doc, m);
+            count++;
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(builtins); i++) {
+        if (access_admits(call->connection->access, span_of(builtins[i].name),
+                          builtin_audience(&builtins[i], asker))) {
+            pack_method(&items, builtins[i].name, builtins[i].doc, NULL);
+            count++;
+        }
+    }
+    pack_array(&result, count);
+    buf_append(&result, items.data, items.size);
+    result.failed |= items.failed;
+    buf_release(&items);
+    answer_and_release(call, &result);
+}

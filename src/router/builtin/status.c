@@ -1,0 +1,246 @@
+/* status.c: the result of pool.status. */
+#include <unistd.h>
+
+#include "router/builtin/builtin.h"
+#include "wire/pack.h"
+
+static const char *state_name(const struct worker *worker)
+{
+    static const char *const names[] = {
+        [WORKER_BOOTING] = "booting",
+        [WORKER_SERVING] = "idle",
+        [WORKER_DRAINING] = "draining",
+        [WORKER_DYING] = "dying",
+    };
+
+    if (worker->state == WORKER_SERVING && (worker->attempt_count > 0 || worker->stalled))
+        return "busy";
+    return names[worker->state];
+}
+
+/* The attempt that holds the loop, or else the oldest. */
+static const struct request *foremost_attempt(struct worker *worker)
+{
+    const struct request *request;
+
+    offer_harvest(worker);
+    TAILQ_FOREACH (request, &worker->started, entry)
+        if (!request->attempt.deferred)
+            return request;
+    request = TAILQ_FIRST(&worker->started);
+    return request != NULL ? request : TAILQ_FIRST(&worker->offers);
+}
+
+static void pack_worker(const struct core *core, struct worker *worker, struct buf *out)
+{
+    static const struct status_page blank;
+    const struct status_page *page =
+        worker->channel != NULL ? channel_page(worker->channel) : &blank;
+    const struct request *request = foremost_attempt(worker);
+    bool runs = request != NULL && request_is_running(request);
+
+    pack_map(out, 12);
+    pack_key_uint(out, "pid", (uint64_t)worker->spec.pid);
+    pack_key_uint(out, "index", worker->spec.index);
+    pack_key_uint(out, "generation", worker->spec.generation);
+    pack_key_text(out, "state", state_name(worker));
+    pack_key_text(out, "method", runs ? request->method->spec.name : NULL);
+    pack_key_text(out, "label", runs ? gate_label_name(request) : NULL);
+    pack_key_uint(out, "served", page->served);
+    pack_key_uint(out, "in_flight", worker->attempt_count);
+    pack_key_uint(out, "events_dropped", page->events_dropped);
+    pack_key_double(out, "age", clock_seconds(core->now_ns - worker->born_ns));
+    pack_key_double(out, "busy_for",
+                    runs ? clock_seconds(core->now_ns - request->attempt.started_ns) : 0);
+    pack_text(out, "memory");
+    pack_map(out, 3);
+    pack_key_uint(out, "private", page->private_bytes);
+    pack_key_uint(out, "allocated", page->allocated_bytes);
+    pack_key_uint(out, "resident", page->resident_bytes);
+}
+
+static void pack_counts(const struct stats *stats, struct buf *out)
+{
+    uint64_t answered = stats->by_code[MW_OK];
+    size_t kinds = 0;
+
+    for (int code = MW_OK + 1; code < CODE_COUNT; code++) {
+        answered += stats->by_code[code];
+        kinds += stats->by_code[code] > 0;
+    }
+    pack_key_uint(out, "answered", answered);
+    pack_text(out, "errors");
+    pack_map(out, kinds);
+    for (int code = MW_OK + 1; code < CODE_COUNT; code++)
+        if (stats->by_code[code] > 0)
+            pack_key_uint(out, mw_code_name((enum mw_code)code), stats->by_code[code]);
+}
+
+static void pack_latency(const struct stats *stats, int64_t now_ns, struct buf *out)
+{
+    static const struct {
+        const char *name;
+        double fraction;
+    } points[] = {{"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}, {"max", 1}};
+
+    pack_text(out, "latency");
+    pack_map(out, COUNT_OF(points));
+    for (size_t i = 0; i < COUNT_OF(points); i++)
+        pack_key_double(out, points[i].name,
+                        clock_seconds(stats_latency_ns(stats, points[i].fraction, now_ns)));
+}
+
+static void pack_histogram(const char *name, const struct histogram *histogram, struct buf *out)
+{
+    uint64_t count = 0;
+
+    pack_text(out, name);
+    pack_map(out, 3);
+    pack_text(out, "buckets");
+    pack_array(out, HISTOGRAM_BOUNDS);
+    for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++) {
+        count += histogram->buckets[i];
+        pack_array(out, 2);
+        pack_double(out, clock_seconds(histogram_bounds_ns[i]));
+        pack_uint(out, count);
+    }
+    pack_key_uint(out, "count", count + histogram->buckets[HISTOGRAM_BOUNDS]);
+    pack_key_double(out, "sum", histogram->sum_ns / (double)SECOND);
+}
+
+static void pack_method(const struct core *core, const struct method *method, bool histograms,
+                        struct buf *out)
+{
+    pack_map(out, histograms ? 10 : 8);
+    if (histograms) {
+        pack_histogram("took", &method->stats.took, out);
+        pack_histogram("waited", &method->stats.waited, out);
+    }
+    pack_key_text(out, "name", method->spec.name);
+    pack_key_uint(out, "in_flight", method->gate.in_flight);
+    pack_key_uint(out, "queued", method->queued);
+    pack_key_double(out, "rate", stats_rate(&method->stats, core->now_ns));
+    pack_counts(&method->stats, out);
+    pack_latency(&method->stats, core->now_ns, out);
+    pack_text(out, "labels");
+    pack_array(out, HASH_COUNT(method->labels));
+    for (const struct label *label = method->labels; label != NULL; label = label->hh.next) {
+        pack_map(out, 3);
+        pack_key_text(out, "name", label->name);
+        pack_key_uint(out, "in_flight", label->gate.in_flight);
+        pack_key_uint(out, "queued", label->users - label->gate.in_flight);
+    }
+}
+
+static void pack_methods(const struct core *core, const struct pool *pool, bool histograms,
+                         struct buf *out)
+{
+    const struct method *method;
+    size_t count = 0;
+
+    for (method = core->methods; method != NULL; method = method->hh.next)
+        count += method->pool == pool;
+    pack_text(out, "methods");
+    pack_array(out, count);
+    for (method = core->methods; method != NULL; method = method->hh.next)
+        if (method->pool == pool)
+            pack_method(core, method, histograms, out);
+}
+
+/* Returns whether any of them serves. */
+static bool pack_workers(const struct core *core, struct pool *pool, struct buf *out)
+{
+    struct worker *worker;
+    size_t count = 0;
+    bool ready = false;
+
+    TAILQ_FOREACH (worker, &pool->workers, pool_entry)
+        count++;
+    pack_text(out, "workers");
+    pack_array(out, count);
+    TAILQ_FOREACH (worker, &pool->workers, pool_entry) {
+        pack_worker(core, worker, out);
+        ready |= worker_serves(worker);
+    }
+    return ready;
+}
+
+static void pack_spares(const struct pool *pool, struct buf *out)
+{
+    pack_text(out, "spares");
+    pack_array(out, pool->health.spare_count);
+    for (uint32_t i = 0; i < pool->health.spare_count; i++) {
+        pack_map(out, 2);
+        pack_key_uint(out, "pid", (uint64_t)pool->health.spares[i]);
+        pack_key_uint(out, "generation", pool->spec.generation);
+    }
+}
+
+static void pack_pool(const struct core *core, struct pool *pool, bool histograms, struct buf *out)
+{
+    pack_map(out, 13);
+    pack_key_text(out, "name", pool->spec.name);
+    pack_key_bool(out, "service", pool->health.service);
+    pack_key_uint(out, "generation", pool->spec.generation);
+    bool ready = pack_workers(core, pool, out);
+    pack_spares(pool, out);
+    pack_key_bool(out, "ready", ready);
+    pack_key_text(out, "obstacle", health_obstacle(core, pool));
+    pack_key_text(out, "fault", pool->health.fault[0] != '\0' ? pool->health.fault : NULL);
+    pack_key_uint(out, "queued", pool->waiting);
+    pack_key_uint(out, "queued_bytes", pool->waiting_bytes);
+    pack_key_uint(out, "min_workers", pool->health.min_workers);
+    pack_key_uint(out, "max_workers", pool->health.max_workers);
+    pack_methods(core, pool, histograms, out);
+}
+
+/* A pool that a failed reload would have added is not shown once its workers have gone. */
+static bool is_shown(const struct core *core, const struct pool *pool)
+{
+    return pool->routed || !core->routed || !TAILQ_EMPTY(&pool->workers);
+}
+
+static void pack_pools(struct core *core, bool histograms, struct buf *out)
+{
+    struct pool *pool;
+    size_t count = 0;
+
+    TAILQ_FOREACH (pool, &core->pools, entry)
+        count += is_shown(core, pool);
+    pack_text(out, "pools");
+    pack_array(out, count);
+    TAILQ_FOREACH (pool, &core->pools, entry)
+        if (is_shown(core, pool))
+            pack_pool(core, pool, histograms, out);
+}
+
+static void pack_incidents(const struct incident_counts *counts, struct buf *out)
+{
+    pack_text(out, "incidents");
+    pack_map(out, 4);
+    pack_key_uint(out, "wedged", counts->wedged);
+    pack_key_uint(out, "crashed", counts->crashed);
+    pack_key_uint(out, "boot_failed", counts->boot_failed);
+    pack_key_uint(out, "close_hung", counts->close_hung);
+}
+
+void status_pack(struct core *core, bool histograms, struct buf *out)
+{
+    pack_map(out, 10);
+    pack_key_uint(out, "pid", (uint64_t)core->settings.supervisor_pid);
+    pack_key_uint(out, "router_pid", (uint64_t)getpid());
+    pack_key_double(out, "uptime", clock_seconds(core->now_ns - core->settings.started_ns));
+    pack_key_text(out, "state", health_state(core));
+    pack_key_uint(out, "connections", core->stream_count);
+    pack_key_uint(out, "discarded", core->discarded);
+    pack_text(out, "requests");
+    pack_map(out, 2);
+    pack_key_uint(out, "accepted", core->accepted);
+    pack_key_uint(out, "answered", core->answered);
+    pack_text(out, "events");
+    pack_map(out, 2);
+    pack_key_uint(out, "fired", core->events_fired);
+    pack_key_uint(out, "missed", core->events_missed);
+    pack_incidents(&core->settings.incidents, out);
+    pack_pools(core, histograms, out);
+}

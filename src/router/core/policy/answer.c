@@ -1,0 +1,145 @@
+/* answer.c: give a request its one answer, from whatever state it is in. */
+#include <stdio.h>
+
+#include "router/core/policy/policy.h"
+#include "wire/typed.h"
+
+static void cancel_children(struct attempt *attempt)
+{
+    while (!TAILQ_EMPTY(&attempt->children))
+        answer_error(&TAILQ_FIRST(&attempt->children)->request, MW_CANCELLED,
+                     "the request that made this call has ended");
+}
+
+static void account(struct core *core, const struct request *request,
+                    const struct wire_error *error)
+{
+    int64_t took_ns = core->now_ns - request->arrived_ns;
+
+    if (request->method != NULL)
+        stats_record(&request->method->stats, error != NULL ? error->code : MW_OK, took_ns,
+                     core->now_ns);
+    if (core->settings.access_log) {
+        const struct call call = {
+            .connection = request->connection, .method = request->name, .meta = request->meta};
+
+        access_log_write(&call, error, request->id, took_ns);
+    }
+}
+
+/* A job's service hears only once the handler has let go, so that it can start no second one. */
+static void deliver(struct request *request, const struct wire_error *error, struct span result)
+{
+    if (request->class == CLASS_JOB && request->state == REQUEST_CANCELLING) {
+        error_pack(&as_job(request)->withheld, error);
+        request->connection->core->answered++;
+    } else {
+        connection_answer(request->connection, &request->to, error, result);
+    }
+}
+
+static void answer(struct request *request, struct wire_error *error, struct span result)
+{
+    struct request_id id;
+
+    request_move(request, MOVE_ANSWER);
+    struct core *core = request->connection->core;
+    if (error != NULL) {
+        id = request_id_text(request->id);
+        error->request = id.text;
+        error->attempts = request->attempts;
+    }
+    account(core, request, error);
+    deliver(request, error, result);
+    if (error != NULL)
+        error->request = NULL;
+    request_leave_connection(request);
+
+    if (request->state == REQUEST_DONE) {
+        request_destroy(core, request);
+        return;
+    }
+    request->attempt.told_ns = core->now_ns;
+    control_ring_signal(request->attempt.worker, RECORD_CANCEL, request->attempt.id);
+    deadline_update(core, request);
+    cancel_children(&request->attempt);
+}
+
+/* An error whose data cannot be spelled still says more than one about the spelling would. */
+static void answer_plainly(struct request *request, const struct wire_error *error,
+                           struct span result)
+{
+    struct core *core = request->connection->core;
+    struct wire_error told = error != NULL ? *error : (struct wire_error){.started = true};
+    struct buf plain = {0}, message = {0};
+    const struct plain_outcome outcome =
+        error != NULL ? connection_spell_plainly(core, &plain, error->data, AROUND_ERROR_DATA)
+                      : connection_spell_plainly(core, &plain, result, AROUND_RESULT);
+
+    if (outcome.code != MW_OK && error != NULL) {
+        buf_append(&message, error->message.data, error->message.size);
+        buf_printf(&message, " (its data %s, and was left out)", outcome.why);
+        told.message = buf_span(&message);
+    } else if (outcome.code != MW_OK) {
+        buf_printf(&message, "the result %s", outcome.why);
+        told.message = buf_span(&message);
+        told.code = outcome.code == MW_TOO_LARGE ? MW_TOO_LARGE : MW_HANDLER;
+    }
+    told.data = buf_span(&plain);
+    if (told.code == MW_OK)
+        answer(request, NULL, buf_span(&plain));
+    else
+        answer(request, &told, NO_SPAN);
+    buf_release(&message);
+    buf_release(&plain);
+}
+
+void answer_request(struct request *request, struct wire_error *error, struct span result)
+{
+    if (!request->to.typed && !request->to.notification &&
+        typed_is_in(error != NULL ? error->data : result))
+        answer_plainly(request, error, result);
+    else
+        answer(request, error, result);
+}
+
+/* Takes a request out of wherever it waits. An offer may turn out to have started. */
+static void take_out(struct request *request)
+{
+    if (request->state == REQUEST_QUEUED)
+        queue_remove(request);
+    else if (request->state == REQUEST_OFFERED)
+        offer_withdraw(request);
+    else if (request->state == REQUEST_ASKED)
+        queue_remove_asked(request);
+}
+
+void answer_error(struct request *request, enum mw_code code, const char *format, ...)
+{
+    char message[REASON_SIZE];
+    va_list args;
+
+    if (request_is_answered(request))
+        return;
+    va_start(args, format);
+    (void)vsnprintf(message, sizeof(message), format, args);
+    va_end(args);
+
+    bool asked = request->state == REQUEST_ASKED;
+    take_out(request);
+    struct wire_error error = {
+        .code = code, .started = asked || request->attempts > 0, .message = span_of(message)};
+    answer_request(request, &error, NO_SPAN);
+}
+
+bool answer_end_attempt(struct request *request)
+{
+    struct core *core = worker_core(request->attempt.worker);
+
+    attempt_end(request);
+    cancel_children(&request->attempt);
+    if (request->state != REQUEST_DONE)
+        return true;
+    request_destroy(core, request);
+    return false;
+}

@@ -1,0 +1,147 @@
+/* deadlock.c: find nested calls that could never be served, because every worker that could take
+ * them waits on them. Starting from "nothing can progress", it marks what can until nothing
+ * changes. What is left unmarked is deadlocked, and refusing one queued call frees the rest. */
+#include "router/core/policy/policy.h"
+
+static bool loop_can_turn(const struct worker *worker)
+{
+    return worker->blocked_on == NULL || worker->blocked_on->can_progress;
+}
+
+/* A deferred attempt is taken to need the answers to all its calls. */
+static bool attempt_can_end(const struct request *request)
+{
+    const struct nested_request *child;
+
+    TAILQ_FOREACH (child, &request->attempt.children, child_entry)
+        if (!child->can_progress)
+            return false;
+    return loop_can_turn(request->attempt.worker);
+}
+
+static void mark_gates(struct request *request)
+{
+    request->method->gate.can_progress = true;
+    if (request->label != NULL)
+        request->label->gate.can_progress = true;
+}
+
+/* Whether the worker can come to take a request. Marks the gates that its attempts can leave. */
+static bool survey_worker(struct worker *worker)
+{
+    bool frees_slot = !TAILQ_EMPTY(&worker->offers);
+    struct request *request;
+
+    TAILQ_FOREACH (request, &worker->offers, entry)
+        mark_gates(request);
+    TAILQ_FOREACH (request, &worker->started, entry) {
+        if (attempt_can_end(request)) {
+            frees_slot = true;
+            mark_gates(request);
+        }
+    }
+    return loop_can_turn(worker) &&
+           (frees_slot || (worker->holding_count == 0 &&
+                           worker->deferred_count < worker->pool->spec.concurrency));
+}
+
+static void survey_pool(struct pool *pool)
+{
+    struct worker *worker;
+    size_t serving = 0;
+
+    TAILQ_FOREACH (worker, &pool->workers, pool_entry) {
+        bool can_take = survey_worker(worker);
+
+        serving += worker_serves(worker);
+        pool->can_progress |= can_take && worker_serves(worker);
+    }
+    /* Otherwise another worker is on its way, or will be when it is needed. */
+    pool->can_progress |= serving < pool->health.max_workers || serving == 0;
+}
+
+static bool gate_can_open(const struct gate *gate)
+{
+    return !gate_is_full(gate) || gate->can_progress;
+}
+
+static bool call_can_progress(const struct request *call)
+{
+    if (call->state == REQUEST_STARTED)
+        return attempt_can_end(call);
+    if (call->state != REQUEST_QUEUED || call->method == NULL)
+        return true;
+    return call->pool->can_progress && gate_can_open(&call->method->gate) &&
+           (call->label == NULL || gate_can_open(&call->label->gate));
+}
+
+/* Returns whether any call is queued at all. */
+static bool unmark(struct core *core)
+{
+    bool any_queued = false;
+    struct nested_request *nested;
+    struct pool *pool;
+
+    TAILQ_FOREACH (pool, &core->pools, entry)
+        pool->can_progress = pool->awaited = false;
+    TAILQ_FOREACH (nested, &core->nested, core_entry) {
+        const struct request *call = &nested->request;
+
+        any_queued |= call->state == REQUEST_QUEUED;
+        nested->can_progress = false;
+        if (call->method != NULL)
+            call->method->gate.can_progress = false;
+        if (call->label != NULL)
+            call->label->gate.can_progress = false;
+    }
+    return any_queued;
+}
+
+static void mark(struct core *core)
+{
+    struct nested_request *nested;
+    struct pool *pool;
+    bool changed;
+
+    do {
+        changed = false;
+        TAILQ_FOREACH (pool, &core->pools, entry)
+            survey_pool(pool);
+        TAILQ_FOREACH (nested, &core->nested, core_entry) {
+            if (!nested->can_progress && call_can_progress(&nested->request))
+                changed = nested->can_progress = true;
+        }
+    } while (changed);
+}
+
+/* The newest stuck call from a pool that is itself waited for: others only stand behind the knot.
+ */
+static struct request *pick_victim(struct core *core)
+{
+    struct request *victim = NULL;
+    struct nested_request *nested;
+
+    TAILQ_FOREACH (nested, &core->nested, core_entry)
+        if (!nested->can_progress)
+            nested->request.pool->awaited = true;
+    TAILQ_FOREACH (nested, &core->nested, core_entry)
+        if (!nested->can_progress && nested->request.state == REQUEST_QUEUED &&
+            worker_of(nested->request.connection)->pool->awaited)
+            victim = &nested->request;
+    return victim;
+}
+
+void deadlock_break(struct core *core, struct timer *timer)
+{
+    if (!unmark(core))
+        return;
+    mark(core);
+
+    struct request *victim = pick_victim(core);
+    if (victim == NULL)
+        return;
+    answer_error(victim, MW_DEADLOCK,
+                 "every worker of pool \"%s\" that could take \"%s\" is waiting for a call",
+                 victim->pool->spec.name, victim->method->spec.name);
+    timer_set(&core->timers, timer, core->now_ns + 1); /* there may be another knot */
+}

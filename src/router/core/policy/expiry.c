@@ -1,0 +1,141 @@
+/* expiry.c: what happens when a request's time is up. */
+#include "base/text.h"
+#include "router/core/policy/policy.h"
+
+/* A deferred handler that is caught holding the loop at its deadline may be in the middle of one
+ * short step. It has to hold it this long to count as wedged. */
+#define WEDGE_PROOF_NS (100 * MILLISECOND)
+
+#define RECHECK_NS (10 * MILLISECOND)
+#define RECHECK_SLOW_NS (250 * MILLISECOND)
+
+/* A deadline that has passed and still stands is looked at again and again. */
+static int64_t next_look_ns(const struct core *core, int64_t due_ns)
+{
+    if (due_ns > core->now_ns)
+        return due_ns;
+    return core->now_ns + (core->now_ns - due_ns < VERDICT_WAIT_NS ? RECHECK_NS : RECHECK_SLOW_NS);
+}
+
+static void fail_past_limit(struct request *request, const char *remark)
+{
+    struct limit limit = deadline_nearest_limit(request);
+
+    answer_error(request, MW_TIMEOUT,
+                 limit.kind == OVERDUE_STALL ? "the handler reported no progress for %s%s"
+                                             : "the handler did not finish within %s%s",
+                 text_duration(limit.span_ns).text, remark);
+}
+
+static void fail_for_caller(struct request *request)
+{
+    answer_error(request, MW_TIMEOUT, "the caller's deadline of %s passed",
+                 text_duration(request->caller_deadline_ns - request->arrived_ns).text);
+}
+
+/* How long the attempt's own code has held its worker's loop; negative if it does not. */
+static int64_t held_ns(const struct core *core, const struct attempt *attempt)
+{
+    const struct status_page *page = channel_page(attempt->worker->channel);
+
+    if (page->holder != attempt->id)
+        return -1;
+    int64_t since_ns = page->held_since_ns;
+    return since_ns <= 0 ? -1 : core->now_ns - MIN(since_ns, core->now_ns);
+}
+
+static void judge_deferred(struct core *core, struct request *request, struct limit limit)
+{
+    struct attempt *attempt = &request->attempt;
+    struct worker *worker = attempt->worker;
+    int64_t hold_ns = held_ns(core, attempt);
+
+    if (hold_ns >= MIN(WEDGE_PROOF_NS, limit.span_ns / 2)) {
+        worker_suspect(worker, limit.kind, attempt->id, limit.span_ns);
+        return;
+    }
+    if (hold_ns >= 0 && core->now_ns < limit.due_ns + WEDGE_PROOF_NS)
+        return;
+    if (worker->suspected && worker->suspect == attempt->id)
+        worker_clear_suspicion(worker);
+    if (attempt->expired_ns == 0) {
+        attempt->expired_ns = core->now_ns;
+        fail_past_limit(request, "");
+    } else {
+        attempt->forgotten = true;
+        worker->forgotten_count++;
+        blame_and_retire(worker, request);
+    }
+}
+
+static void judge_attempt(struct core *core, struct request *request)
+{
+    struct attempt *attempt = &request->attempt;
+    struct limit limit = deadline_nearest_limit(request);
+
+    if (core->now_ns >= deadline_kill_due_ns(request))
+        worker_suspect(attempt->worker, OVERDUE_CANCEL, attempt->id,
+                       request->method->spec.kill_on_cancel_ns);
+    else if (attempt->deferred)
+        judge_deferred(core, request, limit);
+    else
+        worker_suspect(attempt->worker, limit.kind, attempt->id, limit.span_ns);
+}
+
+static void fire_started(struct core *core, struct request *request)
+{
+    if (core->now_ns >= deadline_attempt_due_ns(request))
+        judge_attempt(core, request);
+    if (core->now_ns >= deadline_answer_due_ns(request)) {
+        if (core->now_ns >= request->caller_deadline_ns)
+            fail_for_caller(request);
+        else if (request->attempt.worker->state == WORKER_DYING)
+            blame_answer(request);
+        else
+            fail_past_limit(request, ", and the watchdog has given no verdict on its worker");
+    }
+    timer_set(
+        &core->timers, &request->timer,
+        MIN(deadline_answer_due_ns(request), next_look_ns(core, deadline_attempt_due_ns(request))));
+}
+
+static void fire_waiting(struct core *core, struct request *request)
+{
+    if (core->now_ns >= request->caller_deadline_ns)
+        fail_for_caller(request);
+    else if (request->state == REQUEST_ASKED)
+        answer_error(request, MW_TIMEOUT, "the supervisor did not reply");
+    else
+        answer_error(request, MW_OVERLOADED, "%s within %s (queue_timeout)",
+                     request->method != NULL && request->method->gate.backoff_ns > 0
+                         ? "the method is throttled, and could not be served"
+                         : "no worker could take the request",
+                     text_duration(request->pool->spec.queue_timeout_ns).text);
+}
+
+void expiry_fire(struct core *core, struct timer *timer)
+{
+    struct request *request = CONTAINER_OF(timer, struct request, timer);
+
+    if (request->state == REQUEST_OFFERED)
+        offer_withdraw(request);
+    if (request_is_running(request))
+        fire_started(core, request);
+    else
+        fire_waiting(core, request);
+}
+
+void expiry_fire_deaf(struct core *core, struct timer *timer)
+{
+    struct worker *worker = CONTAINER_OF(timer, struct worker, deaf_timer);
+    int64_t limit_ns = worker->pool->spec.timeout_ns;
+
+    offer_harvest(worker);
+    if (!worker->stalled)
+        return;
+    /* An attempt that may be what holds the loop has a limit of its own. */
+    if (!TAILQ_EMPTY(&worker->started))
+        timer_set(&core->timers, timer, core->now_ns + limit_ns);
+    else
+        worker_suspect(worker, OVERDUE_DEAF, 0, limit_ns);
+}

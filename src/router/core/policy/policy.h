@@ -1,0 +1,79 @@
+/* policy.h: the middle layer of the router's core. It decides where a request goes and how it ends.
+ * Each file calls only state/, and those that are listed before it. */
+#ifndef MW_ROUTER_CORE_POLICY_POLICY_H
+#define MW_ROUTER_CORE_POLICY_POLICY_H
+
+#include "router/core/state/state.h"
+
+/* answer.c: the one place where a request is answered. It fills in the error's `request` and
+ * `attempts`, and spells typed values plainly unless the caller reads them.
+ * The request must be UNPLACED, and is then freed, or STARTED, and its worker is then told. */
+void answer_request(struct request *request, struct wire_error *error, struct span result);
+
+/* Answers with an error from any state. Does nothing if it has been answered. */
+void answer_error(struct request *request, enum mw_code code, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+/* Ends the attempt, and cancels its calls. True if the request is still owed its answer, and so is
+ * UNPLACED; otherwise it has been freed. */
+bool answer_end_attempt(struct request *request);
+
+/* cancel.c. False if there is no such request. */
+bool cancel_request(struct connection *connection, int64_t msgid, struct span envelope);
+
+/* Cancels its calls and ends its subscriptions. Its notifications still run, so its memory must
+ * last until `request_count` is 0. */
+void cancel_connection(struct connection *connection);
+
+/* quarantine.c */
+void quarantine_strike(struct core *core, const struct request *request, const char *incident);
+void quarantine_forgive(struct core *core, const struct request *request);
+
+/* Answers the request, and returns true, if it is quarantined. */
+bool quarantine_refuses(struct core *core, struct request *request);
+void quarantine_pack(struct core *core, struct buf *out);
+size_t quarantine_clear(struct core *core);
+
+/* enqueue.c: queues an UNPLACED request in its method's pool, or answers why not. */
+void enqueue(struct request *request);
+void enqueue_all(struct request_list *requests);
+
+/* Answers each queued request of the pool that may wait no longer. */
+void enqueue_review(struct pool *pool);
+
+/* recall.c: takes back all that the worker has not started. False if there was none. */
+bool recall_offers(struct worker *worker);
+void recall_stale_offers(struct core *core, struct timer *timer);
+
+/* The same, and it is offered nothing more. */
+void recall_and_drain(struct worker *worker);
+
+/* blame.c. `culprit` may be NULL. */
+struct blame blame_describe(const struct worker *worker, const struct request *culprit);
+
+/* Answers a request on a dying worker with its verdict. */
+void blame_answer(struct request *request);
+
+/* `culprit` is the attempt that the worker will never let go, or NULL if a handler asked. */
+void blame_and_retire(struct worker *worker, const struct request *culprit);
+
+/* expiry.c */
+void expiry_fire(struct core *core, struct timer *timer);
+void expiry_fire_deaf(struct core *core, struct timer *timer);
+
+/* deadlock.c */
+void deadlock_break(struct core *core, struct timer *timer);
+
+/* job_share.c: how many attempts of a routed method can run at once. */
+uint32_t job_share_slots(const struct method *method);
+
+/* A call waits behind jobs: from now on, and while calls keep coming, jobs leave them room. */
+void job_share_make_way(struct core *core, struct pool *pool);
+void job_share_end_reserve(struct core *core, struct timer *timer);
+
+/* dispatch.c */
+void dispatch_pool(struct core *core, struct pool *pool);
+void dispatch_learn_cost(struct method *method, int64_t held_ns);
+void dispatch_report_pressure(struct core *core, struct timer *timer);
+
+#endif

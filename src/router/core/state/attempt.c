@@ -1,0 +1,88 @@
+/* attempt.c: the books on each attempt, from its offer until its worker lets go. Everything that
+ * an attempt counts toward is taken in attempt_begin and given back in attempt_end. */
+#include <assert.h>
+
+#include "router/core/state/state.h"
+
+void attempt_begin(struct worker *worker, struct request *request, int64_t cost_ns)
+{
+    struct core *core = worker_core(worker);
+    const struct method_spec *spec = &request->method->spec;
+
+    request_move(request, MOVE_OFFER);
+    request->attempt = (struct attempt){
+        .id = core->last_attempt,
+        .worker = worker,
+        .offer_number = worker->next_offer++,
+        .deferred = spec->deferred,
+        .idempotent = spec->idempotent,
+        .timeout_is_set = spec->timeout_is_set,
+        .idempotent_is_set = spec->idempotent_is_set,
+        .cost_ns = cost_ns,
+        .timeout_ns = spec->timeout_ns,
+        .offered_ns = core->now_ns,
+    };
+    TAILQ_INIT(&request->attempt.children);
+    /* Behind other work, an offer is only a longer queue. */
+    queue_count_waiting(request, !spec->deferred && !TAILQ_EMPTY(&worker->offers));
+    TAILQ_INSERT_TAIL(&worker->offers, request, entry);
+    worker->backlog_ns += cost_ns;
+    worker->attempt_count++;
+    worker->deferred_count += spec->deferred;
+    core->attempt_count++;
+    gate_enter(core, request);
+    worker_refresh(worker);
+}
+
+static void leave_offers(struct worker *worker, struct request *request)
+{
+    TAILQ_REMOVE(&worker->offers, request, entry);
+    worker->backlog_ns -= request->attempt.cost_ns;
+    queue_count_waiting(request, false);
+}
+
+void attempt_mark_started(struct request *request, int64_t started_ns)
+{
+    struct attempt *attempt = &request->attempt;
+    struct worker *worker = attempt->worker;
+    struct core *core = worker_core(worker);
+
+    request_move(request, MOVE_START);
+    leave_offers(worker, request);
+    request->attempts++;
+    attempt->started_ns = CLAMP(started_ns, attempt->offered_ns, core->now_ns);
+    attempt->progress_ns = attempt->started_ns;
+    if (request->attempts == 1)
+        histogram_record(&request->method->stats.waited, attempt->started_ns - request->arrived_ns);
+    TAILQ_INSERT_TAIL(&worker->started, request, entry);
+    HASH_ADD(attempt_hh, worker->by_attempt, attempt.id, sizeof(attempt->id), request);
+    worker->holding_count += !attempt->deferred;
+    worker->had_work = true;
+    deadline_update(core, request);
+    worker_set_stalled(worker, false);
+}
+
+void attempt_end(struct request *request)
+{
+    struct attempt *attempt = &request->attempt;
+    struct worker *worker = attempt->worker;
+    struct core *core = worker_core(worker);
+
+    if (request->state == REQUEST_OFFERED) {
+        leave_offers(worker, request);
+    } else {
+        assert(worker->by_attempt != NULL);
+        TAILQ_REMOVE(&worker->started, request, entry);
+        HASH_DELETE(attempt_hh, worker->by_attempt, request);
+        worker->holding_count -= !attempt->deferred;
+        worker->forgotten_count -= attempt->forgotten;
+    }
+    request_move(request, MOVE_RELEASE);
+    worker->attempt_count--;
+    worker->deferred_count -= attempt->deferred;
+    core->attempt_count--;
+    gate_leave(core, request);
+    if (worker->suspected && worker->suspect == attempt->id)
+        worker_clear_suspicion(worker);
+    worker_refresh(worker);
+}

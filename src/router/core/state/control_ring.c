@@ -1,0 +1,137 @@
+/* control_ring.c: write to a worker's control ring. What does not fit waits in a backlog, in
+ * order. Events stop at the subscriber's limit and answers pause the worker's queued calls, so
+ * only a worker that calls without ever reading can fill it; that one is taken to be broken. */
+#include "router/core/state/state.h"
+
+#define BACKLOG_SLACK_BYTES (256 * MIB)
+
+struct waiting_record {
+    uint32_t type;
+    uint64_t id;
+    size_t size;
+};
+
+/* A large record can fail for want of memory or descriptors. A small one then tells the loss. */
+static enum channel_result put_apology(struct worker *worker, uint32_t type, uint64_t id)
+{
+    const struct wire_error error = {
+        .code = MW_OVERLOADED,
+        .started = true,
+        .message = span_of("the answer could not be passed to the worker"),
+    };
+    struct buf body = {0};
+
+    if (type == RECORD_EVENT)
+        return channel_put(worker->channel, RING_CONTROL, RECORD_MISSED, 1, NULL, 0);
+    if (type == RECORD_DOOR_EVENT)
+        message_pack_missed(&body, 1);
+    else if (type == RECORD_DOOR_MESSAGE)
+        message_pack_failure(&body, door_id_msgid(id), &error);
+    else
+        error_pack(&body, &error);
+    const struct span part = buf_span(&body);
+    enum channel_result result =
+        channel_put(worker->channel, RING_CONTROL,
+                    type == RECORD_CALL_RESULT ? RECORD_CALL_ERROR : type, id, &part, 1);
+    buf_release(&body);
+    return result;
+}
+
+/* False if the record has to wait. */
+static bool put(struct worker *worker, uint32_t type, uint64_t id, const struct span *parts,
+                size_t count)
+{
+    enum channel_result result = channel_put(worker->channel, RING_CONTROL, type, id, parts, count);
+
+    if (result == CHANNEL_FAILED)
+        result = put_apology(worker, type, id);
+    if (result == CHANNEL_CORRUPT)
+        worker_mark_corrupt(worker, "moved a ring's cursor out of range");
+    return result != CHANNEL_AGAIN;
+}
+
+void control_ring_send(struct worker *worker, enum record_type type, uint64_t id,
+                       const struct span *parts, size_t count)
+{
+    struct buf *backlog = &worker->control_backlog;
+    struct waiting_record waiting = {type, id, 0};
+
+    if (worker->corrupt || worker->state == WORKER_DYING)
+        return;
+    worker_activate(worker);
+    if (backlog->size == 0 && put(worker, type, id, parts, count))
+        return;
+    for (size_t i = 0; i < count; i++)
+        waiting.size += parts[i].size;
+    bool overflows =
+        backlog->size > worker_core(worker)->settings.max_message + BACKLOG_SLACK_BYTES;
+    if (overflows || buf_reserve(backlog, sizeof(waiting) + waiting.size) == NULL) {
+        worker_mark_corrupt(worker, "makes calls and does not read their answers");
+        return;
+    }
+    buf_append(backlog, &waiting, sizeof(waiting));
+    for (size_t i = 0; i < count; i++)
+        buf_append(backlog, parts[i].data, parts[i].size);
+    connection_set_unsent(&worker->connection, backlog->size);
+}
+
+void control_ring_signal(struct worker *worker, enum record_type type, uint64_t id)
+{
+    control_ring_send(worker, type, id, NULL, 0);
+}
+
+void control_ring_flush(struct worker *worker)
+{
+    struct buf *backlog = &worker->control_backlog;
+    struct waiting_record waiting;
+
+    if (backlog->size == 0 || worker->connection.gone)
+        return;
+    while (backlog->size > 0 && !worker->corrupt) {
+        memcpy(&waiting, backlog->data, sizeof(waiting));
+        const struct span body = {backlog->data + sizeof(waiting), waiting.size};
+        if (!put(worker, waiting.type, waiting.id, &body, 1))
+            break;
+        buf_consume(backlog, sizeof(waiting) + waiting.size);
+    }
+    if (backlog->size == 0)
+        buf_release(backlog);
+    connection_set_unsent(&worker->connection, backlog->size);
+    events_catch_up(&worker->connection);
+}
+
+static void send_answer(struct connection *connection, const struct reply_to *to,
+                        const struct wire_error *error, struct span result)
+{
+    struct buf map = {0};
+
+    if (error != NULL) {
+        error_pack(&map, error);
+        result = buf_span(&map);
+    }
+    control_ring_send(worker_of(connection), error != NULL ? RECORD_CALL_ERROR : RECORD_CALL_RESULT,
+                      (uint64_t)to->msgid, &result, 1);
+    buf_release(&map);
+}
+
+static void send_event(struct connection *connection, UNUSED struct span envelope,
+                       const struct event *event)
+{
+    const struct event_head head = {(uint32_t)strlen(event->tag)};
+    const struct span parts[] = {SPAN_OF(head), span_of(event->tag), event->data};
+
+    control_ring_send(worker_of(connection), RECORD_EVENT, 0, parts, COUNT_OF(parts));
+}
+
+static void send_missed(struct connection *connection, UNUSED struct span envelope, uint64_t count)
+{
+    control_ring_signal(worker_of(connection), RECORD_MISSED, count);
+}
+
+static void ignore_settled(UNUSED struct connection *connection)
+{
+}
+
+const struct connection_ops control_ring_ops = {
+    send_answer, send_event, send_missed, ignore_settled, 16 * MIB,
+};

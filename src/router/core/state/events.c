@@ -1,0 +1,329 @@
+/* events.c: the event bus. Firing never waits: a subscriber with too much unsent misses events,
+ * and is told how many, in their place in the order. */
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "router/core/state/state.h"
+#include "wire/pack.h"
+#include "wire/typed.h"
+
+#define UNSENT_MAX_BYTES (8 * MIB)
+
+enum {
+    GLOBS_MAX = 256,
+    SUBSCRIBERS_MAX = 1024, /* on one connection */
+    /* Matching a pattern can take its length times the tag's, which these bound for one event. */
+    PATTERN_BYTES_MAX = 2048,
+    ALL_PATTERN_BYTES_MAX = 256 * 1024,
+    GLOB_EFFORT = 10,
+};
+
+/* Whoever subscribed. A connection has one, unless it is a ZeroMQ proxy with many callers behind
+ * it. */
+struct subscriber {
+    struct connection *connection;
+    struct span envelope;
+    char **globs;
+    size_t glob_count;
+    size_t pattern_bytes;
+    bool typed;      /* as its latest event.subscribe said */
+    uint64_t missed; /* events dropped that it has not been told of */
+    TAILQ_ENTRY(subscriber) entry;
+    TAILQ_ENTRY(subscriber) connection_entry;
+};
+
+const char *events_check_tag(struct span tag)
+{
+    if (tag.size == 0 || tag.size > TAG_MAX)
+        return "must be 1 to 1024 bytes long";
+    if (memchr(tag.data, '\0', tag.size) != NULL || !text_is_utf8(tag))
+        return "must be UTF-8 text with no NUL";
+    return NULL;
+}
+
+bool events_tag_is_reserved(struct span tag)
+{
+    const struct span prefix = span_of(RESERVED_PREFIX);
+
+    return tag.size >= prefix.size && memcmp(tag.data, prefix.data, prefix.size) == 0;
+}
+
+/* A name, or a prefix and a star, is no pattern: it is matched by one comparison. */
+static size_t pattern_bytes_of(const char *glob)
+{
+    const char *rest = glob + strcspn(glob, "*?[\\");
+
+    return rest[0] == '\0' || strcmp(rest, "*") == 0 ? 0 : strlen(glob);
+}
+
+static void count_patterns(struct subscriber *subscriber, ssize_t bytes)
+{
+    subscriber->pattern_bytes += (size_t)bytes;
+    subscriber->connection->core->pattern_bytes += (size_t)bytes;
+}
+
+static struct subscriber *subscriber_find(const struct call *call)
+{
+    struct subscriber *subscriber;
+
+    TAILQ_FOREACH (subscriber, &call->connection->subscribers, connection_entry)
+        if (span_equal(subscriber->envelope, call->to.envelope))
+            return subscriber;
+    return NULL;
+}
+
+static struct subscriber *subscriber_create(struct connection *connection, struct span envelope)
+{
+    struct subscriber *subscriber = xcalloc(1, sizeof(*subscriber));
+
+    subscriber->connection = connection;
+    subscriber->envelope = (struct span){xmemdup(envelope.data, envelope.size), envelope.size};
+    TAILQ_INSERT_TAIL(&connection->core->subscribers, subscriber, entry);
+    TAILQ_INSERT_TAIL(&connection->subscribers, subscriber, connection_entry);
+    connection->subscriber_count++;
+    return subscriber;
+}
+
+static void subscriber_destroy(struct subscriber *subscriber)
+{
+    struct connection *connection = subscriber->connection;
+
+    TAILQ_REMOVE(&connection->core->subscribers, subscriber, entry);
+    TAILQ_REMOVE(&connection->subscribers, subscriber, connection_entry);
+    connection->subscriber_count--;
+    count_patterns(subscriber, -(ssize_t)subscriber->pattern_bytes);
+    for (size_t i = 0; i < subscriber->glob_count; i++)
+        free(subscriber->globs[i]);
+    free(subscriber->globs);
+    free((char *)subscriber->envelope.data);
+    free(subscriber);
+}
+
+static char **find_glob(const struct subscriber *subscriber, struct span glob)
+{
+    for (size_t i = 0; i < subscriber->glob_count; i++)
+        if (span_is(glob, subscriber->globs[i]))
+            return &subscriber->globs[i];
+    return NULL;
+}
+
+static const char *check_room(const struct connection *connection,
+                              const struct subscriber *subscriber, size_t pattern_bytes)
+{
+    if (subscriber == NULL ? connection->subscriber_count == SUBSCRIBERS_MAX
+                           : subscriber->glob_count == GLOBS_MAX)
+        return "this connection has too many subscriptions";
+    if (subscriber != NULL && subscriber->pattern_bytes + pattern_bytes > PATTERN_BYTES_MAX)
+        return "a subscriber may have 2K of globs that are more than a prefix and a star";
+    if (connection->core->pattern_bytes + pattern_bytes > ALL_PATTERN_BYTES_MAX)
+        return "the server has 256K of globs that are more than a prefix and a star";
+    return NULL;
+}
+
+const char *events_subscribe(const struct call *call, struct span glob)
+{
+    struct subscriber *subscriber = subscriber_find(call);
+
+    if (subscriber != NULL && find_glob(subscriber, glob) != NULL) {
+        subscriber->typed = call->to.typed;
+        return NULL;
+    }
+    char *text = xmemdup(glob.data, glob.size);
+    const char *problem = check_room(call->connection, subscriber, pattern_bytes_of(text));
+    if (problem != NULL) {
+        free(text);
+        return problem;
+    }
+    if (subscriber == NULL)
+        subscriber = subscriber_create(call->connection, call->to.envelope);
+    subscriber->typed = call->to.typed;
+    subscriber->globs =
+        xreallocarray(subscriber->globs, subscriber->glob_count + 1, sizeof(char *));
+    subscriber->globs[subscriber->glob_count++] = text;
+    count_patterns(subscriber, (ssize_t)pattern_bytes_of(text));
+    return NULL;
+}
+
+void events_unsubscribe(const struct call *call, struct span glob)
+{
+    struct subscriber *subscriber = subscriber_find(call);
+    char **found = subscriber != NULL ? find_glob(subscriber, glob) : NULL;
+
+    if (found == NULL)
+        return;
+    count_patterns(subscriber, -(ssize_t)pattern_bytes_of(*found));
+    free(*found);
+    *found = subscriber->globs[--subscriber->glob_count];
+    if (subscriber->glob_count == 0)
+        subscriber_destroy(subscriber);
+}
+
+void events_unsubscribe_all(struct connection *connection)
+{
+    struct subscriber *next;
+
+    for (struct subscriber *each = TAILQ_FIRST(&connection->subscribers); each != NULL;
+         each = next) {
+        next = TAILQ_NEXT(each, connection_entry);
+        subscriber_destroy(each);
+    }
+}
+
+static void tell_missed(struct subscriber *subscriber)
+{
+    subscriber->connection->ops->missed(subscriber->connection, subscriber->envelope,
+                                        subscriber->missed);
+    subscriber->missed = 0;
+}
+
+void events_probe(struct connection *connection)
+{
+    struct subscriber *subscriber;
+
+    TAILQ_FOREACH (subscriber, &connection->subscribers, connection_entry)
+        tell_missed(subscriber);
+}
+
+void events_catch_up(struct connection *connection)
+{
+    struct subscriber *subscriber;
+
+    if (!connection->has_missed || connection->unsent_bytes >= UNSENT_MAX_BYTES)
+        return;
+    connection->has_missed = false;
+    TAILQ_FOREACH (subscriber, &connection->subscribers, connection_entry)
+        if (subscriber->missed > 0)
+            tell_missed(subscriber);
+}
+
+static bool wants(const struct subscriber *subscriber, const char *tag)
+{
+    for (size_t i = 0; i < subscriber->glob_count; i++)
+        if (text_glob(subscriber->globs[i], tag))
+            return true;
+    return false;
+}
+
+static struct span pack_notification(struct buf *out, struct span tag, struct span data)
+{
+    pack_array(out, 3);
+    pack_uint(out, MESSAGE_NOTIFICATION);
+    pack_str(out, span_of("event"));
+    pack_array(out, 2);
+    pack_str(out, tag);
+    buf_append(out, data.data, data.size);
+    return buf_span(out);
+}
+
+/* An event as one kind of subscriber reads it, made when the first of them wants it. */
+struct edition {
+    struct event event;
+    struct buf notification, plain;
+    bool made, failed;
+};
+
+static void make_edition(struct core *core, struct edition *edition, bool spells)
+{
+    struct event *event = &edition->event;
+
+    edition->made = true;
+    event->serial = ++core->last_event;
+    if (spells) {
+        edition->failed =
+            connection_spell_plainly(core, &edition->plain, event->data, AROUND_EVENT_DATA).code !=
+            MW_OK;
+        event->data = buf_span(&edition->plain);
+    }
+    event->notification =
+        pack_notification(&edition->notification, span_of(event->tag), event->data);
+    edition->failed |= edition->notification.failed;
+}
+
+static void deliver(struct subscriber *subscriber, const struct edition *edition)
+{
+    struct connection *connection = subscriber->connection;
+    const bool misses = connection->unsent_bytes >= UNSENT_MAX_BYTES || edition->failed;
+
+    if (misses) {
+        subscriber->missed++;
+        connection->has_missed = true;
+        connection->core->events_missed++;
+    }
+    events_catch_up(connection);
+    if (!misses)
+        connection->ops->event(connection, subscriber->envelope, &edition->event);
+}
+
+void events_fire(struct core *core, struct span tag, struct span data)
+{
+    char text[TAG_MAX + 1];
+    struct edition as_fired = {.event = {.tag = text, .data = data}};
+    struct edition plain = as_fired;
+    const bool holds_typed = !TAILQ_EMPTY(&core->subscribers) && typed_is_in(data);
+    struct subscriber *subscriber;
+
+    core->events_fired++;
+    text_copy(text, sizeof(text), tag);
+    TAILQ_FOREACH (subscriber, &core->subscribers, entry) {
+        struct edition *edition = holds_typed && !subscriber->typed ? &plain : &as_fired;
+
+        core->effort += subscriber->glob_count * GLOB_EFFORT + subscriber->pattern_bytes * tag.size;
+        if (!wants(subscriber, text))
+            continue;
+        if (!edition->made)
+            make_edition(core, edition, edition == &plain);
+        deliver(subscriber, edition);
+    }
+    buf_release(&as_fired.notification);
+    buf_release(&plain.notification);
+    buf_release(&plain.plain);
+}
+
+static void pack_key_encoded(struct buf *out, const char *key, struct span value)
+{
+    pack_text(out, key);
+    if (value.size > 0)
+        buf_append(out, value.data, value.size);
+    else
+        pack_nil(out);
+}
+
+static void fire_and_release(struct core *core, const char *tag, struct buf *data)
+{
+    if (data->data != NULL && !data->failed)
+        events_fire(core, span_of(tag), buf_span(data));
+    buf_release(data);
+}
+
+void events_fire_progress(struct core *core, const struct request *request, struct span data)
+{
+    struct buf out = {0};
+
+    pack_map(&out, request->class == CLASS_JOB ? 6 : 5);
+    if (request->class == CLASS_JOB) {
+        pack_text(&out, "job");
+        pack_str(&out, as_job(request)->id);
+    }
+    pack_key_text(&out, "request", request_id_text(request->id).text);
+    pack_key_text(&out, "method", request->method->spec.name);
+    pack_key_text(&out, "pool", request->pool->spec.name);
+    pack_key_encoded(&out, "meta", request->meta);
+    pack_key_encoded(&out, "data", data);
+    fire_and_release(core, request->class == CLASS_JOB ? "mwpool/job/progress" : "mwpool/progress",
+                     &out);
+}
+
+void events_fire_worker(const struct worker *worker, const char *tag, const char *account)
+{
+    struct buf out = {0};
+
+    pack_map(&out, account != NULL ? 5 : 4);
+    pack_key_text(&out, "pool", worker->spec.pool);
+    pack_key_uint(&out, "pid", (uint64_t)worker->spec.pid);
+    pack_key_uint(&out, "index", worker->spec.index);
+    pack_key_uint(&out, "generation", worker->spec.generation);
+    if (account != NULL)
+        pack_key_text(&out, "reason", account);
+    fire_and_release(worker_core(worker), tag, &out);
+}

@@ -1,0 +1,174 @@
+/* gate.c: hold back one method or label for max_in_flight, rate or throttling, while the rest of
+ * the pool's work goes past it. */
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "router/core/state/state.h"
+
+#define BACKOFF_FIRST_NS (250 * MILLISECOND)
+#define BACKOFF_MAX_NS (30 * SECOND)
+
+/* Timers fire a little late. A start that late does not push back the next, or rates would sag. */
+#define TIMER_SLACK_NS (2 * MILLISECOND)
+
+static void fire(struct core *core, struct timer *timer)
+{
+    gate_update(core, CONTAINER_OF(timer, struct gate, timer));
+}
+
+void gate_init(struct gate *gate)
+{
+    queue_init(&gate->queue);
+    gate->timer.fire = fire;
+}
+
+bool gate_is_full(const struct gate *gate)
+{
+    return gate->limit != 0 && gate->in_flight >= gate->limit;
+}
+
+void gate_update(struct core *core, struct gate *gate)
+{
+    bool too_soon = gate->next_start_ns > core->now_ns;
+
+    if (too_soon)
+        timer_set(&core->timers, &gate->timer, gate->next_start_ns);
+    queue_set_shut(&gate->queue, too_soon || gate_is_full(gate));
+}
+
+/* Newcomers join those who wait at an open gate, or they would overtake them. */
+static bool stops(const struct gate *gate, const struct request *request)
+{
+    return gate->queue.shut || (request->state == REQUEST_UNPLACED && gate->queue.count > 0);
+}
+
+struct gate *gate_in_the_way(const struct request *request)
+{
+    if (request->label != NULL && stops(&request->label->gate, request))
+        return &request->label->gate;
+    if (stops(&request->method->gate, request))
+        return &request->method->gate;
+    return request->class == CLASS_JOB && request->pool->jobs.queue.shut ? &request->pool->jobs
+                                                                         : NULL;
+}
+
+static void count_in(struct core *core, struct gate *gate, int change)
+{
+    gate->in_flight += (uint32_t)change;
+    gate_update(core, gate);
+}
+
+void gate_enter(struct core *core, struct request *request)
+{
+    struct gate *gate = &request->method->gate;
+    int64_t gap_ns = MAX(gate->interval_ns, gate->backoff_ns);
+
+    if (gap_ns > 0) {
+        bool on_time = core->now_ns - gate->next_start_ns < TIMER_SLACK_NS;
+
+        gate->next_start_ns = (on_time ? gate->next_start_ns : core->now_ns) + gap_ns;
+    }
+    count_in(core, gate, 1);
+    if (request->class == CLASS_JOB) {
+        struct attempt *attempt = &request->attempt;
+
+        /* It counts in places for deferred work; a blocking attempt takes all that a worker has. */
+        attempt->job_places = attempt->deferred ? 1 : attempt->worker->pool->spec.concurrency;
+        count_in(core, &attempt->worker->pool->jobs, (int)attempt->job_places);
+    }
+    if (request->label != NULL)
+        count_in(core, &request->label->gate, 1);
+}
+
+void gate_leave(struct core *core, struct request *request)
+{
+    count_in(core, &request->method->gate, -1);
+    if (request->class == CLASS_JOB)
+        count_in(core, &request->attempt.worker->pool->jobs, -(int)request->attempt.job_places);
+    if (request->label != NULL)
+        count_in(core, &request->label->gate, -1);
+}
+
+void gate_throttle(struct core *core, struct gate *gate, int64_t started_ns)
+{
+    /* Attempts that were already running met the same trouble: they count as one. */
+    if (gate->backoff_ns == 0 || started_ns >= gate->backed_off_ns) {
+        gate->backoff_ns = CLAMP(2 * gate->backoff_ns, BACKOFF_FIRST_NS, BACKOFF_MAX_NS);
+        gate->backed_off_ns = core->now_ns;
+    }
+    gate->next_start_ns = MAX(gate->next_start_ns, core->now_ns + gate->backoff_ns);
+    gate_update(core, gate);
+}
+
+void gate_ease(struct core *core, struct gate *gate)
+{
+    if (gate->backoff_ns == 0)
+        return;
+    gate->backoff_ns = gate->backoff_ns > BACKOFF_FIRST_NS ? gate->backoff_ns / 2 : 0;
+    gate->next_start_ns =
+        MIN(gate->next_start_ns, core->now_ns + MAX(gate->backoff_ns, gate->interval_ns));
+    gate_update(core, gate);
+}
+
+static struct label *use_label(struct method *method, struct span name)
+{
+    struct label *label;
+
+    HASH_FIND(hh, method->labels, name.data, name.size, label);
+    if (label == NULL) {
+        label = xcalloc(1, sizeof(*label));
+        memcpy(label->name, name.data, name.size);
+        gate_init(&label->gate);
+        HASH_ADD(hh, method->labels, name, name.size, label);
+    }
+    label->users++;
+    return label;
+}
+
+void gate_drop_label(struct core *core, struct request *request)
+{
+    struct label *label = request->label;
+
+    request->label = NULL;
+    free(request->sublabel);
+    request->sublabel = NULL;
+    if (label == NULL || --label->users > 0)
+        return;
+    timer_stop(&core->timers, &label->gate.timer);
+    HASH_DELETE(hh, request->method->labels, label);
+    free(label);
+}
+
+bool gate_label(struct core *core, struct request *request, struct span name, uint32_t limit)
+{
+    if (limit == 0 && request->label != NULL && request->label->gate.limit != 0) {
+        char *sublabel = xcalloc(1, LABEL_MAX + 1);
+
+        memcpy(sublabel, name.data, name.size);
+        free(request->sublabel);
+        request->sublabel = sublabel;
+        return true;
+    }
+    struct label *label = use_label(request->method, name);
+    assert(label != NULL);
+    /* One that was let through this label's gate has its place already. */
+    bool has_place = label == request->label && limit == label->gate.limit;
+
+    if (request->label != NULL)
+        count_in(core, &request->label->gate, -1);
+    gate_drop_label(core, request);
+    request->label = label;
+    if (limit != 0)
+        label->gate.limit = limit;
+    bool fits = limit == 0 || has_place || !gate_is_full(&label->gate);
+    count_in(core, &label->gate, 1);
+    return fits;
+}
+
+const char *gate_label_name(const struct request *request)
+{
+    if (request->sublabel != NULL)
+        return request->sublabel;
+    return request->label != NULL ? request->label->name : NULL;
+}

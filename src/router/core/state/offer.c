@@ -1,0 +1,95 @@
+/* offer.c: requests that a worker has been given but is not yet known to have started. A quick
+ * one is answered before the router ever looks; the others are seen to start, or taken back. */
+#include "router/core/state/state.h"
+
+enum channel_result offer_make(struct worker *worker, struct request *request, int64_t cost_ns)
+{
+    struct core *core = worker_core(worker);
+    const uint64_t attempt = ++core->last_attempt;
+    const struct job_request *job = request->class == CLASS_JOB ? as_job(request) : NULL;
+    const size_t job_size = job != NULL ? job->id.size : 0;
+    const struct span allow =
+        worker->pool->health.service ? request->connection->access->allow : NO_SPAN;
+    const struct offer_head head = {
+        .request = request->id,
+        .arrived_ns = request->arrived_ns,
+        .caller_deadline_ns = request->caller_deadline_ns,
+        .timeout_ns = request->method->spec.timeout_ns,
+        .slot = worker->next_offer % OFFER_SLOTS,
+        .attempt_number = (job != NULL ? job->earlier_attempts : 0) + request->attempts + 1,
+        .allow_size = (uint32_t)allow.size,
+        .job_size = (uint16_t)job_size,
+        .method_size = (uint16_t)request->name.size,
+        .meta_size = (uint32_t)request->meta.size,
+        .kwargs_size = request->kwargs_size,
+        .flags = (request->method->spec.timeout_is_set ? OFFER_TIMEOUT_IS_SET : 0) |
+                 (request->to.typed || request->to.notification ? OFFER_TYPED : 0),
+    };
+    /* The job, the name, the meta and the parameters lie one after the other. */
+    const struct span parts[] = {
+        SPAN_OF(head),
+        allow,
+        {request->name.data - job_size,
+         job_size + request->name.size + request->meta.size + request->params.size},
+    };
+
+    worker_activate(worker);
+    offer_open(worker->channel, head.slot, attempt);
+    enum channel_result result =
+        channel_put(worker->channel, RING_REQUESTS, RECORD_OFFER, attempt, parts, COUNT_OF(parts));
+    if (result != CHANNEL_OK)
+        return result;
+
+    attempt_begin(worker, request, cost_ns);
+    if (!worker->is_offering) {
+        worker->is_offering = true;
+        TAILQ_INSERT_TAIL(&core->offering, worker, offering_entry);
+    }
+    timer_hasten(&core->timers, &core->offer_timer, core->now_ns + OFFER_CHECK_NS);
+    return CHANNEL_OK;
+}
+
+/* False if the offer is still open. */
+static bool harvest_one(struct worker *worker, struct request *request)
+{
+    int64_t started_ns;
+    enum offer_fate fate = offer_fate(worker->channel, request->attempt.offer_number,
+                                      request->attempt.id, &started_ns);
+
+    if (fate == OFFER_OPEN)
+        return false;
+    attempt_mark_started(request, started_ns);
+    if (fate == OFFER_GARBLED)
+        worker_mark_corrupt(worker, "overwrote an offer");
+    return true;
+}
+
+void offer_harvest(struct worker *worker)
+{
+    while (!TAILQ_EMPTY(&worker->offers) && harvest_one(worker, TAILQ_FIRST(&worker->offers)))
+        ;
+}
+
+struct request *offer_find_started(struct worker *worker, uint64_t id)
+{
+    struct request *request;
+
+    HASH_FIND(attempt_hh, worker->by_attempt, &id, sizeof(id), request);
+    if (request == NULL) {
+        offer_harvest(worker);
+        HASH_FIND(attempt_hh, worker->by_attempt, &id, sizeof(id), request);
+    }
+    return request;
+}
+
+void offer_withdraw(struct request *request)
+{
+    struct worker *worker = request->attempt.worker;
+
+    if (offer_revoke(worker->channel, request->attempt.offer_number, request->attempt.id)) {
+        attempt_end(request);
+    } else if (!harvest_one(worker, request)) {
+        attempt_mark_started(request, 0);
+        worker_mark_corrupt(worker, "reopened an offer");
+    }
+}

@@ -1,0 +1,227 @@
+/* state.h: the lowest layer of the router's core. It keeps the books, and answers no request. Each
+ * file calls only those that are listed before it. */
+#ifndef MW_ROUTER_CORE_STATE_STATE_H
+#define MW_ROUTER_CORE_STATE_STATE_H
+
+#include "router/core/state/types.h"
+#include "wire/plain.h"
+
+/* How long past an attempt's limit its caller waits for a verdict. The promise is 250 ms. */
+#define VERDICT_WAIT_NS (240 * MILLISECOND)
+
+/* How soon after an offer the router looks whether it has started. */
+#define OFFER_CHECK_NS MILLISECOND
+
+#define as_outside(common) CONTAINER_OF(common, struct outside_request, request)
+#define as_nested(common) CONTAINER_OF(common, struct nested_request, request)
+#define as_job(common) CONTAINER_OF(common, struct job_request, request)
+
+/* Of a connection that a nested call or a job came on, or that carries others. */
+static inline struct worker *worker_of(struct connection *connection)
+{
+    return CONTAINER_OF(connection, struct worker, connection);
+}
+
+static inline struct core *worker_core(const struct worker *worker)
+{
+    return worker->connection.core;
+}
+
+static inline bool request_is_answered(const struct request *request)
+{
+    return request->state == REQUEST_CANCELLING || request->state == REQUEST_DONE;
+}
+
+static inline bool request_is_running(const struct request *request)
+{
+    return request->state == REQUEST_STARTED || request->state == REQUEST_CANCELLING;
+}
+
+static inline struct request *request_parent(const struct request *request)
+{
+    return request->class == CLASS_NESTED ? as_nested(request)->parent : NULL;
+}
+
+static inline unsigned request_depth(const struct request *request)
+{
+    return request->class == CLASS_NESTED ? as_nested(request)->depth : 0;
+}
+
+/* request_state.c */
+enum request_move {
+    MOVE_QUEUE,
+    MOVE_OFFER,
+    MOVE_START,
+    MOVE_ASK,
+    MOVE_RELEASE, /* from its queue, its worker or the supervisor */
+    MOVE_ANSWER,
+    MOVE_COUNT,
+};
+
+void request_move(struct request *request, enum request_move move);
+
+/* access_log.c */
+struct request_id {
+    char text[REQUEST_ID_SIZE];
+};
+
+struct request_id request_id_text(uint64_t id);
+void access_log_write(const struct call *call, const struct wire_error *error, uint64_t request,
+                      int64_t took_ns);
+
+/* queue.c */
+void queue_init(struct queue *queue);
+void queue_push(struct queue *queue, struct request *request);
+void queue_remove(struct request *request);
+void queue_push_asked(struct request *request);
+void queue_remove_asked(struct request *request);
+void queue_take_all(struct pool *pool, struct request_list *requests);
+struct request *queue_peek(const struct queue *queue);
+
+/* Removes the request that queue_peek gave, and lets the next caller and queue have a turn. */
+void queue_pop(struct queue *queue);
+void queue_set_shut(struct queue *queue, bool shut);
+
+/* Pauses or resumes the connection's requests, now that its `congested` has changed. */
+void queue_follow_congestion(struct connection *connection);
+void queue_count_waiting(struct request *request, bool waiting);
+bool queue_is_over_limit(const struct pool *pool);
+
+/* The newest request of the caller that takes the most room; NULL if nothing is queued. */
+struct request *queue_pick_victim(struct pool *pool);
+
+/* gate.c */
+void gate_init(struct gate *gate);
+void gate_update(struct core *core, struct gate *gate);
+bool gate_is_full(const struct gate *gate);
+
+/* The gate behind which the request has to wait now, or NULL. */
+struct gate *gate_in_the_way(const struct request *request);
+void gate_enter(struct core *core, struct request *request);
+void gate_leave(struct core *core, struct request *request);
+void gate_throttle(struct core *core, struct gate *gate, int64_t started_ns);
+void gate_ease(struct core *core, struct gate *gate);
+
+/* Gives a running request a label. False if that puts the label over its limit. A request under a
+ * label with a limit keeps that place when it is given one with none, and only changes its name. */
+bool gate_label(struct core *core, struct request *request, struct span name, uint32_t limit);
+void gate_drop_label(struct core *core, struct request *request);
+
+/* What status and incidents show; NULL if it has no label. */
+const char *gate_label_name(const struct request *request);
+
+/* methods.c: finds a method, or makes a blank one. */
+struct method *methods_add(struct core *core, const struct method_spec *spec, const char *pool);
+
+/* What a name means on this connection; NULL if no pool serves it. */
+struct method *methods_find(const struct connection *connection, struct span name);
+
+/* Of what methods_find gave. */
+enum audience methods_audience(const struct connection *connection, const struct method *method);
+
+/* connection.c */
+void connection_begin(struct connection *connection, struct core *core,
+                      const struct connection_ops *ops, const struct access *access,
+                      const char *origin);
+void connection_carry(struct connection *carrier, struct connection *connection);
+void connection_leave_carrier(struct connection *connection);
+void connection_set_unsent(struct connection *connection, size_t bytes);
+
+/* Every answer to every call passes through here, but a job's error that is withheld. */
+void connection_answer(struct connection *connection, const struct reply_to *to,
+                       const struct wire_error *error, struct span result);
+void connection_add_request(struct connection *connection, struct request *request,
+                            struct span caller);
+void connection_remove_request(struct request *request);
+struct request *connection_find_request(struct connection *connection, int64_t msgid,
+                                        struct span envelope);
+
+/* For a reader that has not asked for typed values: plain_spell, within max_message. */
+struct plain_outcome connection_spell_plainly(struct core *core, struct buf *out, struct span value,
+                                              unsigned enclosing);
+
+/* events.c */
+const char *events_check_tag(struct span tag);
+bool events_tag_is_reserved(struct span tag);
+
+/* NULL, or the limit that stands in the way. */
+const char *events_subscribe(const struct call *call, struct span glob);
+void events_unsubscribe(const struct call *call, struct span glob);
+void events_unsubscribe_all(struct connection *connection);
+
+/* Call when some of a connection's output has gone, to tell it what it missed. */
+void events_catch_up(struct connection *connection);
+
+/* Tells each of the connection's subscribers what it has missed, even if that is nothing. */
+void events_probe(struct connection *connection);
+void events_fire(struct core *core, struct span tag, struct span data);
+void events_fire_progress(struct core *core, const struct request *request, struct span data);
+void events_fire_worker(const struct worker *worker, const char *tag, const char *account);
+
+/* worker.c */
+struct worker *worker_find(struct core *core, uint64_t id);
+bool worker_serves(const struct worker *worker);
+bool worker_takes_offers(const struct worker *worker);
+
+/* Call after any change to a worker, to bring its pool's view of it up to date. */
+void worker_refresh(struct worker *worker);
+void worker_activate(struct worker *worker);
+void worker_set_stalled(struct worker *worker, bool stalled);
+void worker_suspect(struct worker *worker, enum overdue_kind kind, uint64_t attempt,
+                    int64_t limit_ns);
+void worker_clear_suspicion(struct worker *worker);
+void worker_mark_corrupt(struct worker *worker, const char *evidence);
+
+/* control_ring.c */
+extern const struct connection_ops control_ring_ops;
+void control_ring_send(struct worker *worker, enum record_type type, uint64_t id,
+                       const struct span *parts, size_t count);
+void control_ring_signal(struct worker *worker, enum record_type type, uint64_t id);
+void control_ring_flush(struct worker *worker);
+
+/* deadline.c */
+struct limit {
+    enum overdue_kind kind;
+    int64_t span_ns;
+    int64_t due_ns;
+};
+
+void deadline_update(struct core *core, struct request *request);
+
+/* Of a running attempt: its timeout or its stall_timeout. */
+struct limit deadline_nearest_limit(const struct request *request);
+
+/* When kill_on_cancel has passed, when the attempt must be judged, and when the answer is due. */
+int64_t deadline_kill_due_ns(const struct request *request);
+int64_t deadline_attempt_due_ns(const struct request *request);
+int64_t deadline_answer_due_ns(const struct request *request);
+
+/* When an unanswered attempt's caller stops waiting for it. */
+int64_t deadline_of_attempt(const struct request *request);
+
+/* attempt.c */
+void attempt_begin(struct worker *worker, struct request *request, int64_t cost_ns);
+void attempt_mark_started(struct request *request, int64_t started_ns);
+
+/* Frees the worker's slot. One that may have started is ended through answer_end_attempt. */
+void attempt_end(struct request *request);
+
+/* offer.c */
+enum channel_result offer_make(struct worker *worker, struct request *request, int64_t cost_ns);
+
+/* Moves the offers that the worker has started to `started`. */
+void offer_harvest(struct worker *worker);
+struct request *offer_find_started(struct worker *worker, uint64_t attempt);
+
+/* Makes an OFFERED request UNPLACED or, if that comes too late, STARTED. */
+void offer_withdraw(struct request *request);
+
+/* request.c */
+struct request *request_create(const struct call *call);
+void request_set_method(struct request *request, struct method *method);
+
+/* When it has been answered, and when it is DONE. */
+void request_leave_connection(struct request *request);
+void request_destroy(struct core *core, struct request *request);
+
+#endif

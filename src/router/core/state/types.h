@@ -1,0 +1,436 @@
+/* types.h: what the router knows. Its core has no socket, loop or clock of its own. Calls come in
+ * through admit_call and records through the workers' channels; answers leave through each
+ * connection's ops and reports through the core's; the time is `now_ns`. */
+#ifndef MW_ROUTER_CORE_STATE_TYPES_H
+#define MW_ROUTER_CORE_STATE_TYPES_H
+
+#include <sys/queue.h>
+#include <uthash.h>
+
+#include "channel/access.h"
+#include "channel/channel.h"
+#include "channel/router_link.h"
+#include "router/core/state/stats.h"
+#include "router/core/state/timer.h"
+
+struct connection;
+struct request;
+struct worker;
+
+TAILQ_HEAD(request_list, request);
+TAILQ_HEAD(nested_list, nested_request);
+TAILQ_HEAD(worker_list, worker);
+TAILQ_HEAD(flow_list, flow);
+TAILQ_HEAD(subscriber_list, subscriber);
+
+/* Where an answer goes within its connection. */
+struct reply_to {
+    int64_t msgid; /* for a worker, its call's id */
+    bool notification;
+    bool typed;              /* the caller reads typed values */
+    bool closing;            /* the message has cost its stream the framing */
+    struct span envelope;    /* ZeroMQ's frames before the message */
+    struct span error_reply; /* what an opaque listener sends for any error */
+};
+
+/* Fixed by the door that a call comes through. */
+enum request_class {
+    CLASS_OUTSIDE, /* from a listener's caller */
+    CLASS_NESTED,  /* from a worker's code */
+    CLASS_JOB,     /* one attempt at a job, from the service that keeps it */
+};
+
+/* Who chose a call's method. */
+enum sender {
+    SENDER_DIRECT,   /* the other end of the connection */
+    SENDER_RELAYED,  /* a service's caller, to whom the connection means nothing */
+    SENDER_COMPOSED, /* the service, on its caller's behalf */
+};
+
+/* A call as it arrives. Its bytes are borrowed. */
+struct call {
+    struct connection *connection;
+    struct reply_to to;
+    struct span method;
+    struct span params;
+    struct span kwargs; /* as in a message */
+    struct span meta;
+    int64_t timeout_ns;
+    enum sender sender;
+    enum request_class class;
+    union {
+        struct {
+            struct span caller; /* a name; empty if the connection is its own caller */
+        } outside;
+        struct {
+            struct request *parent; /* on whose behalf the worker calls, or NULL */
+            bool blocks;            /* the worker's loop waits for it */
+        } nested;
+        struct {
+            struct span id;
+            uint32_t earlier_attempts;
+        } job;
+    };
+};
+
+struct event {
+    uint64_t serial; /* the same for all who are given these same bytes */
+    const char *tag;
+    struct span data;
+    struct span notification; /* as the wire carries it */
+};
+
+/* None of these may call back into the core, other than connection_set_unsent. */
+struct connection_ops {
+    /* `error` is NULL on success. */
+    void (*answer)(struct connection *connection, const struct reply_to *to,
+                   const struct wire_error *error, struct span result);
+    void (*event)(struct connection *connection, struct span envelope, const struct event *event);
+    void (*missed)(struct connection *connection, struct span envelope, uint64_t count);
+    /* Its last request has been answered, or it has been cancelled along with its carrier. */
+    void (*settled)(struct connection *connection);
+    size_t congested_bytes; /* past this much unsent, its queued requests do not start */
+};
+
+/* Whoever takes one turn in the queues. */
+struct caller {
+    struct flow_list flows;
+    bool paused;
+};
+
+/* The caller behind a service's connections. It exists while it has unanswered requests. */
+struct named_caller {
+    struct caller caller;
+    size_t request_count;
+    UT_hash_handle hh;
+    char name[];
+};
+
+/* A stream, a ZeroMQ peer, a worker that makes calls, or what a service has opened for one of its
+ * own. It holds cancellation, subscriptions and back-pressure. */
+struct connection {
+    struct core *core;
+    const struct connection_ops *ops;
+    const struct access *access;
+    const char *origin; /* for the access log */
+    bool gone;
+    bool congested;
+    size_t unsent_bytes;
+
+    /* Its own turn, which is paused while it is congested. Requests of other callers then wait in
+     * it too, so that they hold up nothing that those callers have sent another way. */
+    struct caller self;
+    struct request_list requests; /* not yet answered */
+    size_t request_count;
+    bool cancels;             /* it has cancelled before, so `by_msgid` is kept */
+    struct request *by_msgid; /* a table */
+
+    struct subscriber_list subscribers;
+    size_t subscriber_count;
+    bool has_missed; /* one of them has a gap to be told of */
+
+    /* A service's connections are carried by its worker's: congested and cancelled with it. */
+    struct connection *carrier;
+    LIST_HEAD(, connection) carried;
+    size_t carried_count;
+    LIST_ENTRY(connection) carried_entry;
+};
+
+/* One caller's requests in one queue, oldest first. It exists only while it has some. */
+struct flow {
+    struct queue *queue;
+    struct caller *caller;
+    struct request_list requests;
+    size_t count;
+    size_t bytes;
+    bool holds_jobs; /* which are never shed */
+    TAILQ_ENTRY(flow) turn_entry;
+    TAILQ_ENTRY(flow) caller_entry;
+    TAILQ_ENTRY(flow) pool_entry;
+};
+
+/* Requests that wait, served one caller at a time in turn. */
+struct queue {
+    struct pool *pool;
+    struct flow_list turns; /* the flows whose callers are not paused */
+    size_t count;
+    bool shut;   /* by its gate */
+    bool listed; /* in its pool's `ready` */
+    TAILQ_ENTRY(queue) ready_entry;
+};
+
+/* A limit on how many attempts of one method or label run, or on how often they start. */
+struct gate {
+    struct queue queue;
+    uint32_t limit; /* 0 is none */
+    uint32_t in_flight;
+    int64_t interval_ns; /* from `rate` */
+    int64_t backoff_ns;  /* from throttling */
+    int64_t backed_off_ns;
+    int64_t next_start_ns;
+    struct timer timer;
+    bool can_progress; /* deadlock.c */
+};
+
+/* A kind of work within a method, named by its handler. It exists while a request bears it. */
+struct label {
+    char name[LABEL_MAX + 1];
+    size_t users;
+    struct gate gate;
+    UT_hash_handle hh;
+};
+
+struct method {
+    struct method_spec spec;
+    struct pool *pool; /* NULL once a reload has removed it */
+    size_t users;      /* requests that point here */
+    size_t queued;
+    int64_t cost_ns; /* how long it is expected to hold a worker */
+    bool cost_known;
+    size_t strike_count;
+    struct gate gate;
+    struct label *labels; /* a table */
+    struct stats stats;
+    UT_hash_handle hh;
+    char key[]; /* methods.c */
+};
+
+struct pool {
+    struct pool_spec spec;
+    struct pool_health health;
+    bool routed; /* named in the current routes */
+    bool dirty;  /* dispatch may find something to do */
+
+    struct queue nested; /* goes ahead of the others */
+    struct queue main;
+    TAILQ_HEAD(, queue) ready; /* the main and gates' queues that can give a request */
+    struct flow_list flows;
+    size_t flow_count;
+    struct flow *heaviest; /* a hint */
+    size_t waiting;        /* queued, or offered behind other work */
+    size_t waiting_bytes;
+
+    struct worker_list workers;
+    struct worker_list idle; /* the most recently used first */
+    struct worker *current;  /* the last one offered to */
+    size_t responsive;       /* serving workers that are not stalled */
+    struct timer pressure_timer;
+
+    struct gate jobs; /* has a limit only while room is reserved for calls */
+    struct timer reserve_timer;
+    int64_t called_ns; /* when it last dispatched a request that is no job */
+
+    bool can_progress; /* deadlock.c */
+    bool awaited;
+    TAILQ_ENTRY(pool) entry;
+};
+
+enum worker_state {
+    WORKER_BOOTING,
+    WORKER_SERVING,
+    WORKER_DRAINING,
+    WORKER_DYING,
+};
+
+struct worker {
+    struct worker_spec spec;
+    struct pool *pool;
+    enum worker_state state;
+    int64_t born_ns;
+    struct channel *channel; /* NULL while it boots */
+    void *watcher;           /* belongs to whoever listens to the bell */
+
+    struct request_list offers; /* not yet seen to start, in order */
+    struct request_list started;
+    struct request *by_attempt; /* a table of `started` */
+    uint32_t next_offer;
+    size_t attempt_count; /* offered and started */
+    size_t deferred_count;
+    size_t holding_count;   /* started blocking attempts */
+    size_t forgotten_count; /* attempts that it will never let go */
+    int64_t backlog_ns;     /* the expected cost of its offers */
+
+    bool stalled; /* it let an offer lie, and has not been heard from since */
+    bool crowded; /* its request ring is full */
+    bool corrupt;
+    bool had_work;
+    bool drained; /* and the supervisor has been told */
+    bool suspected;
+    uint64_t suspect; /* the attempt reported overdue, or 0 */
+    struct timer deaf_timer;
+    int64_t nudged_ns; /* health.c */
+    uint64_t progress_at_nudge;
+    struct timer trim_timer;
+    struct worker_fate fate; /* once it is dying */
+
+    struct connection connection; /* for its calls */
+    struct buf control_backlog;
+    uint64_t last_event; /* the serial of the last that went to a connection that it carries */
+    struct nested_request *blocked_on;
+
+    bool is_idle; /* these four say which lists and counts it is in */
+    bool is_responsive;
+    bool is_active;
+    bool is_offering;
+    TAILQ_ENTRY(worker) pool_entry;
+    TAILQ_ENTRY(worker) idle_entry;
+    TAILQ_ENTRY(worker) active_entry;
+    TAILQ_ENTRY(worker) offering_entry;
+    UT_hash_handle hh;
+};
+
+/* One try of a request on one worker. It outlasts the answer, until the worker lets go or dies. */
+struct attempt {
+    uint64_t id;
+    struct worker *worker;
+    uint32_t offer_number;
+    uint32_t job_places; /* that it takes at its pool's `jobs` gate */
+    bool deferred;
+    bool idempotent;
+    bool timeout_is_set; /* as its method's were when it was offered */
+    bool idempotent_is_set;
+    bool turned_away;
+    bool forgotten;
+    enum mw_code verdict; /* once its worker is dying */
+    int64_t condemned_ns; /* since when */
+    int64_t cost_ns;
+    int64_t timeout_ns;
+    int64_t offered_ns;
+    int64_t started_ns;
+    int64_t progress_ns;
+    int64_t told_ns;    /* when it was told to let go, or 0 */
+    int64_t expired_ns; /* when a deferred one passed its limit with the loop turning, or 0 */
+    struct nested_list children; /* the unanswered calls that it has made */
+};
+
+enum request_state {
+    REQUEST_UNPLACED, /* between two places; never from one turn to the next */
+    REQUEST_QUEUED,
+    REQUEST_OFFERED,
+    REQUEST_STARTED,
+    REQUEST_CANCELLING, /* answered, and its worker has been told to let go */
+    REQUEST_ASKED,      /* of the supervisor */
+    REQUEST_DONE,       /* answered, with no attempt; about to be freed */
+    REQUEST_STATE_COUNT,
+};
+
+/* What all classes have. It is the start of one of the three structs below, which the bytes of its
+ * spans follow. */
+struct request {
+    uint64_t id;
+    enum request_class class;
+    enum request_state state;      /* changed only by request_move */
+    struct connection *connection; /* these two until it is answered */
+    struct caller *caller;
+    struct reply_to to;
+    struct span name;
+    struct span params; /* the encoded kwargs, if there are any, and then the encoded params */
+    uint32_t kwargs_size;
+    struct span meta;
+
+    struct method *method; /* NULL before the first routes, and if ASKED */
+    struct label *label;
+    char *sublabel; /* what it is called while it has a place under a label with a limit */
+    struct pool *pool;
+    struct flow *flow;
+    bool counts_as_waiting;
+    bool goes_alone; /* it was taken back from behind slow work: do not queue it behind more */
+    uint16_t moves;
+    uint32_t attempts; /* that started */
+    uint32_t retries;
+
+    int64_t arrived_ns;
+    int64_t caller_deadline_ns;
+    int64_t queue_deadline_ns;
+    struct timer timer;
+    struct attempt attempt;
+
+    TAILQ_ENTRY(request) entry; /* in a flow, a worker's list, or the asked */
+    TAILQ_ENTRY(request) connection_entry;
+    UT_hash_handle msgid_hh;
+    UT_hash_handle attempt_hh;
+};
+
+struct outside_request {
+    struct request request;
+    char *error_reply; /* from `describe`; `to` points at it */
+};
+
+struct nested_request {
+    struct request request;
+    struct request *parent; /* NULL if the worker called on nobody's behalf */
+    unsigned depth;
+    bool can_progress; /* deadlock.c */
+    TAILQ_ENTRY(nested_request) child_entry;
+    TAILQ_ENTRY(nested_request) core_entry;
+};
+
+/* Its service keeps the job safe and sends no more than a pool has slots for, so it waits without
+ * limit and takes no room in the queue. Two attempts at one job never overlap. */
+struct job_request {
+    struct request request;
+    struct span id;
+    uint32_t earlier_attempts;
+    uint64_t service;    /* a worker's id */
+    struct buf withheld; /* its error, until its attempt has ended */
+    UT_hash_handle hh;
+};
+
+/* How the core reaches what stands above it. */
+struct core_ops {
+    void (*report)(struct core *core, enum from_router type, struct span head, struct span body);
+
+    /* The doors that lie on workers' rings. False if the record is not valid. */
+    bool (*take_nested)(struct worker *worker, const struct record *record);
+    bool (*take_relayed)(struct worker *worker, const struct record *record);
+};
+
+struct core {
+    int64_t now_ns;
+    const struct core_ops *ops;
+    struct router_settings settings;
+    size_t stream_count; /* kept by their door */
+
+    bool routed; /* the first routes have come */
+    bool stopping;
+    bool quiet;
+    bool finished; /* the supervisor answers no more */
+
+    struct timers timers;
+    struct timer offer_timer;
+    struct timer deadlock_timer;
+    struct method *methods; /* a table */
+    struct method *last_method;
+    TAILQ_HEAD(, pool) pools;
+    struct pool unrouted;        /* holds requests until the first routes */
+    struct worker *workers;      /* a table */
+    struct worker_list active;   /* whose bell is not armed */
+    struct worker_list offering; /* that may have offers */
+    struct request_list asked;
+    size_t asked_count;
+    struct subscriber_list subscribers;
+    struct nested_list nested;    /* not yet answered */
+    struct job_request *jobs;     /* a table */
+    struct named_caller *callers; /* a table */
+    struct strike *strikes;       /* a table */
+
+    uint64_t last_request;
+    uint64_t last_attempt;
+    uint64_t last_event;
+    size_t unanswered;
+    size_t attempt_count;
+    uint64_t accepted;
+    uint64_t answered;
+    uint64_t discarded;
+    uint64_t events_fired;
+    uint64_t events_missed;
+    uint64_t effort;      /* spent on matching events and spelling values, in about nanoseconds */
+    size_t pattern_bytes; /* of all subscribers */
+
+    struct record_scratch scratch;
+};
+
+#define SPAN_OF(object) ((struct span){(const char *)&(object), sizeof(object)})
+#define NO_SPAN ((struct span){0})
+
+#endif

@@ -1,0 +1,70 @@
+/* front.c: the one place where a call's access is checked, whatever its door. It then goes to a
+ * built-in method or to a pool. */
+#include "router/doors/front.h"
+
+#include "build_config.h"
+#include "router/builtin/builtin.h"
+#include "wire/read.h"
+
+static void deny(const struct call *call, enum audience audience)
+{
+    const int size = (int)call->method.size;
+
+    if (audience == AUDIENCE_NOBODY)
+        admit_refusal(call, MW_DENIED, "%.*s is not served on this kind of listener", size,
+                      call->method.data);
+    else if (audience == AUDIENCE_ADMIN)
+        admit_refusal(call, MW_DENIED,
+                      "%.*s is served only on the control socket, or where `allow` names it", size,
+                      call->method.data);
+    else
+        admit_refusal(call, MW_DENIED, "this listener's allow list does not name \"%.*s\"", size,
+                      call->method.data);
+}
+
+static bool needs_missing_store(UNUSED struct span name)
+{
+#ifdef HAVE_SQLITE
+    return false;
+#else
+    return (name.size > 4 && memcmp(name.data, "job.", 4) == 0) || span_is(name, "event.history") ||
+           span_is(name, "event.mark");
+#endif
+}
+
+/* What a caller may not call, it may not have the store call for it. */
+static bool submits_denied_job(const struct call *call, struct call *job)
+{
+    struct span value;
+
+    *job = *call;
+    return span_is(call->method, "job.submit") && argument_find(call, 0, "method", &value) &&
+           read_str(&value, &job->method) &&
+           !access_admits(call->connection->access, job->method, AUDIENCE_LISTED);
+}
+
+void front_take(const struct call *call)
+{
+    const struct connection *connection = call->connection;
+    struct method *method = methods_find(connection, call->method);
+    const struct builtin *builtin =
+        method == NULL && call->class != CLASS_JOB ? builtin_find(call->method) : NULL;
+    const enum audience audience = builtin != NULL ? builtin_audience(builtin, call->sender)
+                                                   : methods_audience(connection, method);
+    struct call job;
+
+    if (connection->gone && !call->to.notification)
+        admit_refusal(call, MW_CANCELLED, "the caller hung up");
+    else if (!access_admits(connection->access, call->method, audience))
+        deny(call, audience);
+    else if (submits_denied_job(call, &job))
+        deny(&job, AUDIENCE_LISTED);
+    else if (builtin != NULL && call->kwargs.size > 0)
+        admit_refusal(call, MW_BAD_REQUEST, "%s " MIXED_ARGUMENTS_REFUSAL, builtin->name);
+    else if (builtin != NULL)
+        builtin->serve(call);
+    else if (method == NULL && needs_missing_store(call->method))
+        admit_refusal(call, MW_NOT_FOUND, "this build has no job store, which needs SQLite");
+    else
+        admit_call(call, method);
+}

@@ -1,0 +1,209 @@
+/* service.c: the connections that services open for their own. Each carries MessagePack-RPC, as a
+ * stream does, but in records on the service's rings. What has been sent on one counts as unsent
+ * until the service gives credit for it, so a slow reader congests only its own. */
+#include "router/doors/service.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+
+struct service_listener {
+    struct listener listener;
+    SLIST_ENTRY(service_listener) entry;
+};
+
+struct relayed_key {
+    uint64_t worker;
+    uint64_t number;
+};
+
+/* Once it has been cancelled it lasts until its notifications have run, perhaps past its worker. */
+struct relayed {
+    struct connection connection;
+    struct relayed_key key;
+    struct service_door *door;
+    const struct listener *listener;
+    bool closed;
+    SLIST_ENTRY(relayed) closed_entry;
+    UT_hash_handle hh;
+};
+
+static struct relayed *relayed_of(struct connection *connection)
+{
+    return CONTAINER_OF(connection, struct relayed, connection);
+}
+
+static void send_record(struct connection *connection, enum record_type type, int64_t msgid,
+                        const struct span parts[2], size_t size)
+{
+    const uint32_t number = (uint32_t)relayed_of(connection)->key.number;
+
+    control_ring_send(worker_of(connection->carrier), type, door_id(number, msgid), parts, 2);
+    connection_set_unsent(connection, connection->unsent_bytes + size);
+}
+
+/* Sends what has been packed into the door's buffer, followed by `tail`. */
+static void send_packed(struct connection *connection, int64_t msgid, struct span tail)
+{
+    struct buf *head = &relayed_of(connection)->door->head;
+
+    if (head->failed)
+        worker_mark_corrupt(worker_of(connection->carrier), "lost an answer for want of memory");
+    else
+        send_record(connection, RECORD_DOOR_MESSAGE, msgid, (struct span[]){buf_span(head), tail},
+                    head->size + tail.size);
+    if (head->size > RECORD_INLINE_MAX)
+        buf_release(head);
+    buf_clear(head);
+}
+
+static void send_answer(struct connection *connection, const struct reply_to *to,
+                        const struct wire_error *error, struct span result)
+{
+    struct relayed *relayed = relayed_of(connection);
+
+    /* With no msgid it is about a faulty notification, and the service has nobody to tell. */
+    if (to->msgid != NO_MSGID &&
+        rpc_pack_answer(&relayed->door->head, relayed->listener, to, error, &result))
+        send_packed(connection, to->msgid, result);
+}
+
+static void send_event(struct connection *connection, UNUSED struct span envelope,
+                       const struct event *event)
+{
+    struct worker *worker = worker_of(connection->carrier);
+    const struct span parts[2] = {worker->last_event != event->serial ? event->notification
+                                                                      : NO_SPAN};
+
+    worker->last_event = event->serial;
+    send_record(connection, RECORD_DOOR_EVENT, NO_MSGID, parts, event->notification.size);
+}
+
+static void send_missed(struct connection *connection, UNUSED struct span envelope, uint64_t count)
+{
+    message_pack_missed(&relayed_of(connection)->door->head, count);
+    send_packed(connection, NO_MSGID, NO_SPAN);
+}
+
+static void settle(struct connection *connection)
+{
+    struct relayed *relayed = relayed_of(connection);
+
+    if (!connection->gone || connection->request_count > 0 || relayed->closed)
+        return;
+    relayed->closed = true;
+    HASH_DELETE(hh, relayed->door->open, relayed);
+    SLIST_INSERT_HEAD(&relayed->door->closed, relayed, closed_entry);
+}
+
+static const struct connection_ops relayed_ops = {
+    send_answer, send_event, send_missed, settle, 4 * MIB,
+};
+
+static struct listener *listener_served_by(const struct service_door *door, const char *pool)
+{
+    struct service_listener *each;
+
+    SLIST_FOREACH (each, &door->listeners, entry)
+        if (strcmp(each->listener.spec.service, pool) == 0)
+            return &each->listener;
+    return NULL;
+}
+
+void service_listen(struct service_door *door, const struct listener_spec *spec, struct span body)
+{
+    struct service_listener *added = xcalloc(1, sizeof(*added));
+
+    listener_init(&added->listener, spec, body);
+    SLIST_INSERT_HEAD(&door->listeners, added, entry);
+}
+
+/* NULL if the worker may not open one. */
+static struct relayed *open_relayed(struct service_door *door, struct worker *worker,
+                                    struct relayed_key key)
+{
+    const struct listener *listener = listener_served_by(door, worker->spec.pool);
+
+    if (listener == NULL || worker->connection.carried_count == DOOR_OPEN_MAX)
+        return NULL;
+    struct relayed *relayed = xmalloc(sizeof(*relayed));
+    *relayed = (struct relayed){.key = key, .door = door, .listener = listener};
+    connection_begin(&relayed->connection, worker_core(worker), &relayed_ops, &listener->access,
+                     listener->spec.endpoint);
+    connection_carry(&worker->connection, &relayed->connection);
+    HASH_ADD(hh, door->open, key, sizeof(key), relayed);
+    return relayed;
+}
+
+static bool take_call(struct relayed *relayed, struct span body)
+{
+    struct arrival arrival = {&relayed->connection, relayed->listener, NO_SPAN, body};
+    struct door_head head;
+
+    if (!records_take_head(&arrival.bytes, &head, sizeof(head)) ||
+        head.caller_size > DOOR_CALLER_MAX ||
+        !records_take(&arrival.bytes, head.caller_size, &arrival.caller))
+        return false;
+    arrival.sender = head.composed ? SENDER_COMPOSED : SENDER_RELAYED;
+    rpc_take_framed(&arrival);
+    return true;
+}
+
+/* Credit is negative when the service has made more bytes of ours, as JSON does. */
+static bool take_credit(struct connection *connection, struct span body)
+{
+    const int64_t unsent = (int64_t)connection->unsent_bytes;
+    int64_t credit;
+
+    if (!records_take_head(&body, &credit, sizeof(credit)))
+        return false;
+    connection_set_unsent(connection,
+                          (size_t)(unsent - CLAMP(credit, -(int64_t)UINT32_MAX, unsent)));
+    events_catch_up(connection);
+    return true;
+}
+
+bool service_take_record(struct service_door *door, struct worker *worker,
+                         const struct record *record)
+{
+    const struct relayed_key key = {worker->spec.worker, door_id_connection(record->id)};
+    struct relayed *relayed;
+
+    HASH_FIND(hh, door->open, &key, sizeof(key), relayed);
+    if (relayed == NULL && record->type != RECORD_DOOR_CALL)
+        return true; /* the call that would have opened it could not be sent */
+    if (relayed == NULL)
+        relayed = open_relayed(door, worker, key);
+    if (relayed == NULL || relayed->connection.gone)
+        return false;
+    if (record->type == RECORD_DOOR_CALL)
+        return take_call(relayed, record->body);
+    if (record->type == RECORD_DOOR_CREDIT)
+        return take_credit(&relayed->connection, record->body);
+    cancel_connection(&relayed->connection);
+    settle(&relayed->connection);
+    return true;
+}
+
+void service_flush(struct service_door *door)
+{
+    struct relayed *relayed;
+
+    while ((relayed = SLIST_FIRST(&door->closed)) != NULL) {
+        SLIST_REMOVE_HEAD(&door->closed, closed_entry);
+        free(relayed);
+    }
+}
+
+void service_release(struct service_door *door)
+{
+    struct service_listener *each;
+
+    service_flush(door);
+    while ((each = SLIST_FIRST(&door->listeners)) != NULL) {
+        SLIST_REMOVE_HEAD(&door->listeners, entry);
+        listener_release(&each->listener);
+        free(each);
+    }
+    buf_release(&door->head);
+}

@@ -1,0 +1,27 @@
+/* service.h: the door of the listeners that a service serves, such as HTTP and NATS. */
+#ifndef MW_ROUTER_DOORS_SERVICE_H
+#define MW_ROUTER_DOORS_SERVICE_H
+
+#include "router/doors/rpc.h"
+
+/* Zeroed, it is ready. */
+struct service_door {
+    SLIST_HEAD(, service_listener) listeners;
+    struct relayed *open;         /* a table */
+    SLIST_HEAD(, relayed) closed; /* and with no request left */
+    struct buf head;              /* of the message being sent */
+};
+
+void service_listen(struct service_door *door, const struct listener_spec *spec, struct span body);
+
+/* False if the record is not valid. */
+bool service_take_record(struct service_door *door, struct worker *worker,
+                         const struct record *record);
+
+/* Frees the connections that have ended during the turn. */
+void service_flush(struct service_door *door);
+
+/* Only once every worker has gone. */
+void service_release(struct service_door *door);
+
+#endif
