@@ -5,10 +5,7 @@
 #include <msgpack.h>
 #include <stdbool.h>
 
-#define UNUSED __attribute__((unused))
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#define KIB ((size_t)1024)
-#define MIB (1024 * KIB)
+#include "base/util.h"
 
 /* What a service holds is bounded, and it loses nothing by being replaced; so these abort when
  * there is no memory. */

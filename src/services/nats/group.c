@@ -104,7 +104,11 @@ static void on_methods(void *context UNUSED, const struct mw_answer *answer)
         group.needs_methods = true;
         return;
     }
-    catalog_update(*mw_answer_result(answer));
+
+    msgpack_sbuffer allowed = {0};
+    catalog_encode_allowed(&allowed, *mw_answer_result(answer));
+    catalog_update((struct span){allowed.data, allowed.size});
+    msgpack_sbuffer_destroy(&allowed);
     ask("pool.health", on_health);
 }
 

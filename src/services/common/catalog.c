@@ -1,0 +1,133 @@
+/* catalog.c: keep the tables of methods and pools. Runs in the store and in the bridge. */
+#include "services/common/catalog.h"
+
+#include "base/alloc.h"
+#include "wire/read.h"
+
+#define SERVICE_POOL_PREFIX "mwpool."
+
+struct catalog catalog;
+
+static struct method *servers_own; /* a table, of names alone */
+static struct buf last_result;
+
+static struct method *find(struct method *table, const char *name)
+{
+    struct method *method;
+
+    HASH_FIND_STR(table, name, method);
+    return method;
+}
+
+const struct method *catalog_method(const char *name)
+{
+    return find(catalog.methods, name);
+}
+
+bool catalog_is_servers_own(const char *name)
+{
+    return find(servers_own, name) != NULL;
+}
+
+struct pool *catalog_pool(const char *name)
+{
+    struct pool *pool;
+
+    HASH_FIND_STR(catalog.pools, name, pool);
+    return pool;
+}
+
+/* NULL if the name is empty, as a built-in method's is, or a service's. */
+static struct pool *users_pool(struct span name)
+{
+    const size_t prefix_size = strlen(SERVICE_POOL_PREFIX);
+    struct pool *pool;
+
+    if (name.size == 0 ||
+        (name.size >= prefix_size && memcmp(name.data, SERVICE_POOL_PREFIX, prefix_size) == 0))
+        return NULL;
+    HASH_FIND(hh, catalog.pools, name.data, name.size, pool);
+    if (pool == NULL) {
+        pool = xcalloc(1, sizeof(*pool));
+        pool->name = xmemdup(name.data, name.size);
+        HASH_ADD_STR(catalog.pools, name, pool);
+    }
+    return pool;
+}
+
+static void forget(struct method **table)
+{
+    struct method *method = *table, *next;
+
+    HASH_CLEAR(hh, *table);
+    for (; method != NULL; method = next) {
+        next = method->hh.next;
+        free(method->name);
+        free(method);
+    }
+}
+
+/* Empty if there is none, which no reader accepts. */
+static struct span *member(struct span map, const char *key, struct span *value)
+{
+    if (!read_member(map, key, value))
+        *value = (struct span){0};
+    return value;
+}
+
+static void add_method(struct span entry)
+{
+    struct span value, name, pool = {0};
+    uint64_t slots = 0, retries = 0;
+
+    if (!read_str(member(entry, "name", &value), &name))
+        return;
+
+    struct method *method = xcalloc(1, sizeof(*method));
+    (void)read_str(member(entry, "pool", &value), &pool);
+    (void)read_uint(member(entry, "slots", &value), &slots);
+    (void)read_uint(member(entry, "retries", &value), &retries);
+    (void)read_bool(member(entry, "idempotent", &value), &method->idempotent);
+    (void)read_bool(member(entry, "deferred", &value), &method->deferred);
+    method->name = xmemdup(name.data, name.size);
+    method->pool = users_pool(pool);
+    method->slots = (int64_t)CLAMP(slots, 1, UINT32_MAX);
+    method->retries = (int64_t)MIN(retries, UINT32_MAX);
+
+    struct method **table = method->pool != NULL ? &catalog.methods : &servers_own;
+    HASH_ADD_STR(*table, name, method);
+}
+
+/* A method's own `slots` may be cut by its max_in_flight, which leaves the rest of its pool free;
+ * so a pool has as many as the roomiest method of each kind there. */
+static void weigh(void)
+{
+    for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
+        pool->slots[false] = pool->slots[true] = pool->heaviest = 0;
+    for (struct method *method = catalog.methods; method != NULL; method = method->hh.next) {
+        int64_t *slots = &method->pool->slots[method->deferred];
+
+        *slots = MAX(*slots, method->slots);
+    }
+    for (struct method *method = catalog.methods; method != NULL; method = method->hh.next) {
+        method->weight = POOL_FULL / method->pool->slots[method->deferred];
+        method->pool->heaviest = MAX(method->pool->heaviest, method->weight);
+    }
+}
+
+void catalog_update(struct span result)
+{
+    struct span entry;
+    uint32_t count = 0;
+
+    if (span_equal(result, buf_span(&last_result)))
+        return;
+    buf_clear(&last_result);
+    buf_append(&last_result, result.data, result.size);
+    forget(&catalog.methods);
+    forget(&servers_own);
+    for ((void)read_array(&result, &count); count > 0 && read_value(&result, &entry); count--)
+        add_method(entry);
+    weigh();
+    catalog.version++;
+}

@@ -1,0 +1,62 @@
+/* catalog.h: a service's copy of pool.methods: users' methods, and the pools that serve them. */
+#ifndef MW_SERVICES_COMMON_CATALOG_H
+#define MW_SERVICES_COMMON_CATALOG_H
+
+#include <stdint.h>
+#include <uthash.h>
+
+#include "base/buf.h"
+
+/* A pool's whole capacity, in the unit of a method's `weight`. */
+#define POOL_FULL ((int64_t)1 << 32)
+
+/* Pools are never freed, so that work in hand may point to one. */
+struct pool {
+    char *name;
+    int64_t slots[2]; /* for blocking methods and for deferred ones; 0 if it has none of the kind */
+    int64_t heaviest; /* the greatest weight among its methods; 0 if it has none left */
+
+    /* The bridge keeps these. */
+    int64_t call_load;      /* the weight of the calls in hand */
+    bool has_backlog;       /* some of them have waited too long for a worker */
+    const char *saturation; /* why it should be given no more work, or NULL */
+
+    int64_t job_load; /* the weight of the jobs in hand */
+    bool has_consumer;
+    int64_t jobs_asked; /* for, and yet to come */
+    double asked_until;
+    unsigned silent_pulls; /* since its consumer was last heard */
+
+    UT_hash_handle hh;
+};
+
+/* It lasts until the next update. */
+struct method {
+    char *name;
+    struct pool *pool;
+    int64_t slots;   /* fewer than its pool's if it has a max_in_flight */
+    int64_t weight;  /* the share of its pool that one request takes */
+    int64_t retries; /* its pool's */
+    bool idempotent, deferred;
+    UT_hash_handle hh;
+};
+
+struct catalog {
+    struct pool *pools;
+    struct method *methods;
+    uint64_t version; /* 0 until the first update; it grows with each that changes something */
+};
+
+extern struct catalog catalog;
+
+/* From the encoded result of pool.methods, which lists only what its caller may call. */
+void catalog_update(struct span result);
+
+/* NULL unless it is a user's. */
+const struct method *catalog_method(const char *name);
+struct pool *catalog_pool(const char *name);
+
+/* Whether it is built in, or a service's. */
+bool catalog_is_servers_own(const char *name);
+
+#endif
