@@ -6,8 +6,8 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "plan/datum.h"
 #include "plan/url.h"
+#include "plan/value.h"
 
 static const char *const outcome_names[] = {
     [OUTCOME_SUCCESS] = "success",
@@ -57,7 +57,7 @@ void actor_place(struct buf *out, const struct actor *actor)
     if (parent == NULL) {
         buf_printf(out, "the command line");
     } else if (parent->kind == &kind_macro) {
-        char *name = url_or_path_shown(datum_text(parent->options, "macro"));
+        char *name = url_or_path_shown(value_text(parent->options, "macro"));
 
         if (parent->parent != NULL) {
             actor_place(out, parent);
@@ -95,7 +95,7 @@ bool actor_read_limit(const json_t *timeout, int64_t *limit_ns)
     double seconds = 0;
     bool is_blank = json_is_string(timeout) && json_string_length(timeout) == 0;
 
-    if (!is_blank && (!datum_number(timeout, &seconds) || seconds < 0))
+    if (!is_blank && (!value_number(timeout, &seconds) || seconds < 0))
         return false;
     *limit_ns = (int64_t)(MIN(seconds, clock_seconds(BACKEND_LIMIT_NS)) * (double)SECOND);
     if (seconds > 0 && *limit_ns == 0)

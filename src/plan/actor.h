@@ -100,7 +100,7 @@ struct actor {
     int64_t limit_ns;
     ev_timer deadline;
     ev_timer nap;
-    struct errand *errand;
+    struct backend_call *call;
 };
 
 /* Adds it to its parent's acts, if it has a parent. */

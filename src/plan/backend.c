@@ -19,9 +19,9 @@
 #define POOL_SETTINGS                                                                              \
     "timeout: 365d, queue_timeout: 365d, queue_limit: 1000000, boot_timeout: 2m, retries: 0, "     \
     "quarantine_after: 0"
-#define ERRAND_KEY "errand" /* in a hosted call's meta, which its progress events repeat */
+#define CALL_KEY "call" /* in a hosted call's meta, which its progress events repeat */
 #define KILL_LIMIT_NS (3 * SECOND)
-#define KILL_LOOK_GAP_NS (10 * MILLISECOND)
+#define KILL_POLL_GAP_NS (10 * MILLISECOND)
 
 enum {
     HTTP_CALLS_MAX = 2000,
@@ -29,34 +29,34 @@ enum {
     DESCRIPTORS_PER_HTTP_CALL = 4, /* two address families, and a resolver's pair */
 };
 
-struct lane {
+struct connection {
     struct private_pool *pool;
     struct mw_client *client;
     uint32_t room;
     uint32_t calls;
-    LIST_HEAD(, errand) errands; /* cancelled ones too, until their answers come */
+    LIST_HEAD(, backend_call) pending; /* cancelled ones too, until their answers come */
 };
 
 struct backends {
     struct ev_loop *loop;
     const struct plan_settings *settings;
-    struct lane lanes[BACKEND_COUNT];
-    uint64_t errand_count;
+    struct connection connections[BACKEND_COUNT];
+    uint64_t call_count;
     int64_t killing_until_ns;
-    uint32_t calls_at_look;
-    bool looking;
-    ev_timer look;
+    uint32_t calls_at_poll;
+    bool polling;
+    ev_timer poll_timer;
 };
 
-struct errand {
+struct backend_call {
     struct backends *backends;
     enum backend backend;
-    uint32_t call;
+    uint32_t id;
     mw_answer_callback *callback; /* NULL once it is cancelled */
     void *context;
     char name[24];
     struct buf progress;
-    LIST_ENTRY(errand) entry;
+    LIST_ENTRY(backend_call) entry;
 };
 
 struct span backends_result(const struct mw_answer *answer)
@@ -107,31 +107,31 @@ static uint64_t count_hosted(struct span status)
 static void on_status(void *context, const struct mw_answer *answer)
 {
     struct backends *backends = context;
-    uint32_t wanted = MIN(backends->calls_at_look, backends->lanes[BACKEND_HOSTED].calls);
+    uint32_t wanted = MIN(backends->calls_at_poll, backends->connections[BACKEND_HOSTED].calls);
 
-    backends->looking = false;
+    backends->polling = false;
     if (count_hosted(backends_result(answer)) <= wanted)
-        ev_timer_stop(backends->loop, &backends->look);
+        ev_timer_stop(backends->loop, &backends->poll_timer);
 }
 
 /* A cancelled call is answered at once, so only the status shows when its worker has gone. */
-static void on_look(struct ev_loop *loop, ev_timer *timer, int events UNUSED)
+static void on_poll(struct ev_loop *loop, ev_timer *timer, int events UNUSED)
 {
-    struct backends *backends = CONTAINER_OF(timer, struct backends, look);
-    const struct lane *lane = &backends->lanes[BACKEND_HOSTED];
+    struct backends *backends = CONTAINER_OF(timer, struct backends, poll_timer);
+    const struct connection *connection = &backends->connections[BACKEND_HOSTED];
 
     if (clock_now_ns() >= backends->killing_until_ns) {
         ev_timer_stop(loop, timer);
-    } else if (!backends->looking) {
-        backends->calls_at_look = lane->calls;
-        backends->looking = mw_client_start(lane->client, "pool.status", NULL, 0, NULL, on_status,
-                                            backends, NULL) == MW_OK;
+    } else if (!backends->polling) {
+        backends->calls_at_poll = connection->calls;
+        backends->polling = mw_client_start(connection->client, "pool.status", NULL, 0, NULL,
+                                            on_status, backends, NULL) == MW_OK;
     }
 }
 
 bool backends_are_killing(const struct backends *backends)
 {
-    return ev_is_active(&backends->look);
+    return ev_is_active(&backends->poll_timer);
 }
 
 struct backends *backends_create(struct ev_loop *loop, const struct plan_settings *settings)
@@ -140,7 +140,7 @@ struct backends *backends_create(struct ev_loop *loop, const struct plan_setting
 
     backends->loop = loop;
     backends->settings = settings;
-    ev_timer_init(&backends->look, on_look, 0, clock_seconds(KILL_LOOK_GAP_NS));
+    ev_timer_init(&backends->poll_timer, on_poll, 0, clock_seconds(KILL_POLL_GAP_NS));
     return backends;
 }
 
@@ -149,19 +149,19 @@ void backends_destroy(struct backends **backendsp)
     struct backends *backends = *backendsp;
 
     *backendsp = NULL;
-    ev_timer_stop(backends->loop, &backends->look);
-    if (backends->lanes[BACKEND_SERVER].client != NULL)
-        mw_client_attach(backends->lanes[BACKEND_SERVER].client, NULL);
-    mw_client_close(backends->lanes[BACKEND_HTTP].client);
-    mw_client_close(backends->lanes[BACKEND_HOSTED].client);
-    private_pool_destroy(&backends->lanes[BACKEND_HOSTED].pool);
-    private_pool_destroy(&backends->lanes[BACKEND_HTTP].pool);
+    ev_timer_stop(backends->loop, &backends->poll_timer);
+    if (backends->connections[BACKEND_SERVER].client != NULL)
+        mw_client_attach(backends->connections[BACKEND_SERVER].client, NULL);
+    mw_client_close(backends->connections[BACKEND_HTTP].client);
+    mw_client_close(backends->connections[BACKEND_HOSTED].client);
+    private_pool_destroy(&backends->connections[BACKEND_HOSTED].pool);
+    private_pool_destroy(&backends->connections[BACKEND_HTTP].pool);
     free(backends);
 }
 
 /* One worker, so that requests go out in the plan's order and share their connections. It needs
  * many descriptors, which it inherits from us; hosted code keeps the user's own limit. */
-static void start_http(struct backends *backends, struct lane *lane, struct buf *why)
+static void start_http(struct backends *backends, struct connection *connection, struct buf *why)
 {
     const rlim_t wanted = (rlim_t)HTTP_CALLS_MAX * DESCRIPTORS_PER_HTTP_CALL;
     struct rlimit usual = {1024, 1024};
@@ -170,8 +170,8 @@ static void start_http(struct backends *backends, struct lane *lane, struct buf 
     bool is_raised = known && setrlimit(RLIMIT_NOFILE, &raised) == 0;
     rlim_t descriptors = is_raised ? raised.rlim_cur : usual.rlim_cur;
 
-    lane->room = (uint32_t)(MIN(descriptors, wanted) / DESCRIPTORS_PER_HTTP_CALL);
-    lane->pool =
+    connection->room = (uint32_t)(MIN(descriptors, wanted) / DESCRIPTORS_PER_HTTP_CALL);
+    connection->pool =
         private_pool_start(backends->loop, "{workers: 1, concurrency: 100000, " POOL_SETTINGS "}",
                            (const char *const[]){"--module", "http", NULL}, why);
     if (is_raised)
@@ -179,7 +179,7 @@ static void start_http(struct backends *backends, struct lane *lane, struct buf 
 }
 
 /* Named by a flag, the code runs in our own working directory. */
-static void start_hosted(struct backends *backends, struct lane *lane, struct buf *why)
+static void start_hosted(struct backends *backends, struct connection *connection, struct buf *why)
 {
     const char *interpreter = backends->settings->interpreter;
     char *settings = xasprintf("{workers: 1..%u, concurrency: 1, preload: true, " POOL_SETTINGS
@@ -188,9 +188,9 @@ static void start_hosted(struct backends *backends, struct lane *lane, struct bu
     char *code = xasprintf("--python=%s/mwpool_kingpin.py:app", paths_python_runtime());
     char *choice = interpreter != NULL ? xasprintf("--set=interpreter=%s", interpreter) : NULL;
 
-    lane->room = backends->settings->hosted_workers;
-    lane->pool = private_pool_start(backends->loop, settings,
-                                    (const char *const[]){code, choice, NULL}, why);
+    connection->room = backends->settings->hosted_workers;
+    connection->pool = private_pool_start(backends->loop, settings,
+                                          (const char *const[]){code, choice, NULL}, why);
     free(choice);
     free(code);
     free(settings);
@@ -198,46 +198,47 @@ static void start_hosted(struct backends *backends, struct lane *lane, struct bu
 
 static void on_progress(void *context, const struct mw_event *event)
 {
-    const struct lane *lane = context;
+    const struct connection *connection = context;
     struct span data, meta, value, name;
-    struct errand *errand;
+    struct backend_call *call;
 
     data.data = mw_event_data_bytes(event, &data.size);
-    if (!read_member(data, "meta", &meta) || !read_member(meta, ERRAND_KEY, &value) ||
+    if (!read_member(data, "meta", &meta) || !read_member(meta, CALL_KEY, &value) ||
         !read_str(&value, &name))
         return;
-    LIST_FOREACH (errand, &lane->errands, entry) {
-        if (span_is(name, errand->name)) {
-            buf_clear(&errand->progress);
-            buf_append(&errand->progress, data.data, data.size);
+    LIST_FOREACH (call, &connection->pending, entry) {
+        if (span_is(name, call->name)) {
+            buf_clear(&call->progress);
+            buf_append(&call->progress, data.data, data.size);
         }
     }
 }
 
-struct span backends_progress(const struct errand *errand)
+struct span backends_progress(const struct backend_call *call)
 {
-    return errand->progress.size > 0 ? buf_span(&errand->progress) : span_of("");
+    return call->progress.size > 0 ? buf_span(&call->progress) : span_of("");
 }
 
 bool backends_open(struct backends *backends, enum backend backend, struct buf *why)
 {
     const struct mw_client_options options = {.size = sizeof(options), .fail_fast = true};
-    struct lane *lane = &backends->lanes[backend];
+    struct connection *connection = &backends->connections[backend];
 
-    if (lane->client != NULL)
+    if (connection->client != NULL)
         return true;
     if (backend == BACKEND_SERVER) {
-        lane->room = SERVER_CALLS_MAX;
-        lane->client = backends->settings->server;
+        connection->room = SERVER_CALLS_MAX;
+        connection->client = backends->settings->server;
     } else {
-        (backend == BACKEND_HTTP ? start_http : start_hosted)(backends, lane, why);
-        if (lane->pool == NULL)
+        (backend == BACKEND_HTTP ? start_http : start_hosted)(backends, connection, why);
+        if (connection->pool == NULL)
             return false;
-        lane->client = mw_client_open(private_pool_endpoint(lane->pool), &options);
+        connection->client = mw_client_open(private_pool_endpoint(connection->pool), &options);
     }
-    if (lane->client != NULL && mw_client_attach(lane->client, backends->loop) == MW_OK &&
-        (backend != BACKEND_HOSTED ||
-         mw_client_subscribe(lane->client, "mwpool/progress", on_progress, lane, NULL) == MW_OK))
+    if (connection->client != NULL &&
+        mw_client_attach(connection->client, backends->loop) == MW_OK &&
+        (backend != BACKEND_HOSTED || mw_client_subscribe(connection->client, "mwpool/progress",
+                                                          on_progress, connection, NULL) == MW_OK))
         return true;
     buf_printf(why, "%s", mw_client_error());
     return false;
@@ -245,27 +246,28 @@ bool backends_open(struct backends *backends, enum backend backend, struct buf *
 
 bool backends_have_room(const struct backends *backends, enum backend backend)
 {
-    return backends->lanes[backend].calls < backends->lanes[backend].room;
+    return backends->connections[backend].calls < backends->connections[backend].room;
 }
 
 static void on_answer(void *context, const struct mw_answer *answer)
 {
-    struct errand *errand = context;
+    struct backend_call *call = context;
 
-    if (errand->callback != NULL) {
-        errand->backends->lanes[errand->backend].calls--;
-        errand->callback(errand->context, answer);
+    if (call->callback != NULL) {
+        call->backends->connections[call->backend].calls--;
+        call->callback(call->context, answer);
     }
-    LIST_REMOVE(errand, entry);
-    buf_release(&errand->progress);
-    free(errand);
+    LIST_REMOVE(call, entry);
+    buf_release(&call->progress);
+    free(call);
 }
 
-struct errand *backends_start(struct backends *backends, enum backend backend, const char *method,
-                              struct span params, mw_answer_callback *callback, void *context)
+struct backend_call *backends_start(struct backends *backends, enum backend backend,
+                                    const char *method, struct span params,
+                                    mw_answer_callback *callback, void *context)
 {
-    struct errand *errand = xmalloc(sizeof(*errand));
-    const char *const meta[] = {ERRAND_KEY, errand->name, NULL};
+    struct backend_call *call = xmalloc(sizeof(*call));
+    const char *const meta[] = {CALL_KEY, call->name, NULL};
     /* The caller's own timer comes first. */
     const struct mw_client_call_options options = {
         .size = sizeof(options),
@@ -273,36 +275,36 @@ struct errand *backends_start(struct backends *backends, enum backend backend, c
         .meta = backend == BACKEND_HOSTED ? meta : NULL,
     };
 
-    *errand = (struct errand){backends, backend, 0, callback, context};
-    snprintf(errand->name, sizeof(errand->name), "%" PRIu64, ++backends->errand_count);
-    if (mw_client_start(backends->lanes[backend].client, method,
+    *call = (struct backend_call){backends, backend, 0, callback, context};
+    snprintf(call->name, sizeof(call->name), "%" PRIu64, ++backends->call_count);
+    if (mw_client_start(backends->connections[backend].client, method,
                         params.size > 0 ? params.data : NULL, params.size, &options, on_answer,
-                        errand, &errand->call) != MW_OK) {
-        free(errand);
+                        call, &call->id) != MW_OK) {
+        free(call);
         return NULL;
     }
-    backends->lanes[backend].calls++;
-    LIST_INSERT_HEAD(&backends->lanes[backend].errands, errand, entry);
-    return errand;
+    backends->connections[backend].calls++;
+    LIST_INSERT_HEAD(&backends->connections[backend].pending, call, entry);
+    return call;
 }
 
-void backends_cancel(struct errand **errandp)
+void backends_cancel(struct backend_call **callp)
 {
-    struct errand *errand = *errandp;
+    struct backend_call *call = *callp;
 
-    if (errand == NULL)
+    if (call == NULL)
         return;
-    *errandp = NULL;
+    *callp = NULL;
 
-    struct backends *backends = errand->backends;
-    errand->callback = NULL;
-    backends->lanes[errand->backend].calls--;
-    if (errand->backend == BACKEND_HOSTED) {
+    struct backends *backends = call->backends;
+    call->callback = NULL;
+    backends->connections[call->backend].calls--;
+    if (call->backend == BACKEND_HOSTED) {
         backends->killing_until_ns = clock_now_ns() + KILL_LIMIT_NS;
-        backends->calls_at_look = 0; /* a look that is under way came too early */
-        ev_timer_again(backends->loop, &backends->look);
+        backends->calls_at_poll = 0; /* a poll that is under way came too early */
+        ev_timer_again(backends->loop, &backends->poll_timer);
     }
-    mw_client_cancel(backends->lanes[errand->backend].client, errand->call);
+    mw_client_cancel(backends->connections[call->backend].client, call->id);
 }
 
 struct awaited {
@@ -323,12 +325,12 @@ struct mw_answer *backends_call(struct backends *backends, enum backend backend,
     if (!backends_open(backends, backend, why))
         return NULL;
 
-    struct errand *errand =
+    struct backend_call *call =
         backends_start(backends, backend, method, params, keep_answer, &awaited);
-    if (errand == NULL) {
+    if (call == NULL) {
         buf_printf(why, "%s", mw_client_error());
     } else if (!waiting_until(&awaited.done, clock_now_ns() + limit_ns)) {
-        backends_cancel(&errand);
+        backends_cancel(&call);
         buf_printf(why, "it took more than %s", text_duration(limit_ns).text);
     } else if (mw_answer_code(awaited.answer) != MW_OK) {
         buf_printf(why, "%s", mw_answer_message(awaited.answer));

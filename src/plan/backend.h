@@ -19,7 +19,7 @@ enum backend {
 };
 
 struct backends;
-struct errand; /* a call in progress */
+struct backend_call; /* a call in progress */
 
 struct backends *backends_create(struct ev_loop *loop, const struct plan_settings *settings);
 
@@ -32,14 +32,15 @@ bool backends_open(struct backends *backends, enum backend backend, struct buf *
 /* Whether one more call would start without waiting in a queue. */
 bool backends_have_room(const struct backends *backends, enum backend backend);
 
-/* Calls an open backend. The callback runs once, from the loop, unless the errand is cancelled.
+/* Calls an open backend. The callback runs once, from the loop, unless the call is cancelled.
  * NULL if the call was refused, and mw_client_error says why. */
-struct errand *backends_start(struct backends *backends, enum backend backend, const char *method,
-                              struct span params, mw_answer_callback *callback, void *context);
-void backends_cancel(struct errand **errandp);
+struct backend_call *backends_start(struct backends *backends, enum backend backend,
+                                    const char *method, struct span params,
+                                    mw_answer_callback *callback, void *context);
+void backends_cancel(struct backend_call **callp);
 
 /* The latest mwpool/progress event of a hosted call, encoded; empty if there has been none. */
-struct span backends_progress(const struct errand *errand);
+struct span backends_progress(const struct backend_call *call);
 
 /* Opens, calls and blocks. Either a successful answer, to be freed, or NULL with a reason. */
 struct mw_answer *backends_call(struct backends *backends, enum backend backend, const char *method,

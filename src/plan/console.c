@@ -17,7 +17,7 @@
 #define ERASE_BELOW "\r\033[J"
 #define WRAP_OFF "\033[?7l"
 #define WRAP_ON "\033[?7h"
-#define LOOK_GAP_NS (100 * MILLISECOND)
+#define POLL_GAP_NS (100 * MILLISECOND)
 
 static const struct {
     const char *name;
@@ -52,7 +52,7 @@ void console_open(enum log_level least, bool color)
 static void put(struct buf *out)
 {
     while (out->size > 0 && !console.abandoned) {
-        if (!fd_wait(console.fd, POLLOUT, clock_now_ns() + LOOK_GAP_NS)) {
+        if (!fd_wait(console.fd, POLLOUT, clock_now_ns() + POLL_GAP_NS)) {
             console.abandoned = waiting_signal() != 0;
             continue;
         }

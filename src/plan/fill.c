@@ -3,7 +3,7 @@
 
 #include <ctype.h>
 
-#include "plan/datum.h"
+#include "plan/value.h"
 
 /* One trip through the text. */
 struct sweep {
@@ -48,7 +48,7 @@ static const char *put_name(const struct sweep *sweep, const char *open, struct 
 
     if (value == NULL)
         return NULL;
-    datum_print(out, value);
+    value_print(out, value);
     return name.data + name.size + 1;
 }
 
@@ -70,7 +70,7 @@ static const char *put_default(const struct sweep *sweep, const char *open, stru
         value = found != NULL ? found : value;
     }
     if (value != NULL)
-        datum_print(out, value);
+        value_print(out, value);
     else
         buf_append(out, fallback, (size_t)(close - fallback));
     return close + 1;

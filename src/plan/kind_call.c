@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "plan/datum.h"
 #include "plan/pass.h"
+#include "plan/value.h"
 
 /* Through the public conversion, so that {"$bytes": ...} means what it does everywhere else. */
 static bool pack_params(struct buf *out, const struct actor *actor, struct mw_json_error *error)
@@ -25,7 +25,7 @@ static bool pack_params(struct buf *out, const struct actor *actor, struct mw_js
 static bool prepare(struct actor *actor, struct backends *backends UNUSED, bool dry UNUSED,
                     struct buf *why)
 {
-    const char *method = datum_text(actor->options, "method");
+    const char *method = value_text(actor->options, "method");
     struct mw_json_error error;
     struct buf params = {0};
     bool fits = pack_params(&params, actor, &error);
@@ -46,7 +46,7 @@ static void start(struct actor *actor)
 
     if (!pass_is_dry(actor))
         pack_params(&params, actor, NULL);
-    pass_call(actor, pass_is_dry(actor) ? "pool.methods" : datum_text(actor->options, "method"),
+    pass_call(actor, pass_is_dry(actor) ? "pool.methods" : value_text(actor->options, "method"),
               buf_span(&params));
     buf_release(&params);
 }
@@ -75,7 +75,7 @@ static enum outcome outcome_of(const struct mw_answer *answer)
 
 static void answered(struct actor *actor, const struct mw_answer *answer)
 {
-    const char *method = datum_text(actor->options, "method");
+    const char *method = value_text(actor->options, "method");
     const struct span result = backends_result(answer);
     const char *incident = mw_answer_incident(answer);
     struct span entry;

@@ -4,8 +4,8 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "plan/datum.h"
 #include "plan/pass.h"
+#include "plan/value.h"
 #include "wire/pack.h"
 #include "wire/read.h"
 
@@ -23,9 +23,9 @@ static void pack_request(struct buf *out, const struct actor *actor, bool dry)
         pack_key_text(out, "desc", actor->written_desc);
     pack_key_uint(out, "timeout", 0);
     pack_text(out, "options");
-    datum_pack(out, actor->options);
+    value_pack(out, actor->options);
     pack_text(out, "init_tokens");
-    datum_pack(out, actor->tokens);
+    value_pack(out, actor->tokens);
 }
 
 static struct span text_member(struct span map, const char *key)
@@ -108,7 +108,7 @@ static void answered(struct actor *actor, const struct mw_answer *answer)
 
 static enum outcome cut_short(struct actor *actor)
 {
-    return record_failures(actor, backends_progress(actor->errand));
+    return record_failures(actor, backends_progress(actor->call));
 }
 
 bool kind_explain_hosted(struct buf *out, struct backends *backends, const char *name)

@@ -8,10 +8,10 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "plan/datum.h"
 #include "plan/pass.h"
 #include "plan/script.h"
 #include "plan/url.h"
+#include "plan/value.h"
 #include "wire/pack.h"
 #include "wire/read.h"
 
@@ -47,7 +47,7 @@ static void form_encode(struct buf *out, json_t *data)
         form_escape(out, span_of(key));
         buf_append(out, "=", 1);
         buf_clear(&text);
-        datum_print(&text, value);
+        value_print(&text, value);
         form_escape(out, buf_span(&text));
     }
     buf_release(&text);
@@ -77,12 +77,12 @@ static const char *make_body(struct buf *body, const json_t *options)
 
 static void pack_query(struct buf *out, const json_t *options, const char *type, struct span body)
 {
-    const char *username = datum_text(options, "username");
-    const char *password = datum_text(options, "password");
+    const char *username = value_text(options, "username");
+    const char *password = value_text(options, "password");
     bool signs_in = username != NULL && *username != '\0' && password != NULL && *password != '\0';
 
     pack_map(out, 2 + (type != NULL ? 2 : 0) + (signs_in ? 2 : 0));
-    pack_key_text(out, "url", datum_text(options, "url"));
+    pack_key_text(out, "url", value_text(options, "url"));
     pack_key_uint(out, "max_size", BODY_MAX);
     if (type != NULL) {
         pack_text(out, "headers");
@@ -107,7 +107,7 @@ static void announce(struct actor *actor, const char *method, const char *url)
 
 static void start(struct actor *actor)
 {
-    const char *url = datum_text(actor->options, "url");
+    const char *url = value_text(actor->options, "url");
     struct buf body = {0};
     struct buf params = {0};
 

@@ -3,9 +3,9 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "plan/datum.h"
 #include "plan/pass.h"
 #include "plan/url.h"
+#include "plan/value.h"
 
 #define KINGPIN_PREFIX "kingpin.actors."
 #define ACTS_OPTION                                                                                \
@@ -51,7 +51,7 @@ const struct actor_kind kind_async = {
 static bool prepare_macro(struct actor *actor, struct backends *backends UNUSED, bool dry UNUSED,
                           struct buf *why)
 {
-    const char *name = datum_text(actor->options, "macro");
+    const char *name = value_text(actor->options, "macro");
 
     if (name == NULL) {
         buf_printf(why, "the option macro names no file");
@@ -87,7 +87,7 @@ static bool prepare_note(struct actor *actor, struct backends *backends UNUSED, 
 
 static void start_note(struct actor *actor)
 {
-    const char *message = datum_text(actor->options, "message");
+    const char *message = value_text(actor->options, "message");
 
     pass_say(actor, LEVEL_INFO, "%s", message != NULL ? message : "None");
     pass_finish(actor, OUTCOME_SUCCESS);
@@ -106,7 +106,7 @@ static bool prepare_sleep(struct actor *actor, struct backends *backends UNUSED,
 {
     struct buf seconds = {0};
 
-    datum_print(&seconds, json_object_get(actor->options, "sleep"));
+    value_print(&seconds, json_object_get(actor->options, "sleep"));
     if (actor->desc == NULL)
         actor->desc = xasprintf("Sleep %ss", buf_text(&seconds));
     buf_release(&seconds);
@@ -115,10 +115,10 @@ static bool prepare_sleep(struct actor *actor, struct backends *backends UNUSED,
 
 static void start_sleep(struct actor *actor)
 {
-    const char *text = datum_text(actor->options, "sleep");
+    const char *text = value_text(actor->options, "sleep");
     double seconds;
 
-    if (!datum_number(json_object_get(actor->options, "sleep"), &seconds))
+    if (!value_number(json_object_get(actor->options, "sleep"), &seconds))
         pass_fail(actor, OUTCOME_UNEXPECTED, "sleep is \"%.80s\", which is no number of seconds",
                   text != NULL ? text : "null");
     else if (pass_is_dry(actor) || seconds <= 0)

@@ -5,10 +5,10 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "plan/console.h"
-#include "plan/datum.h"
 #include "plan/loader.h"
 #include "plan/schema.h"
 #include "plan/url.h"
+#include "plan/value.h"
 
 enum {
     ACTORS_MAX = 200000,
@@ -92,9 +92,9 @@ static bool read_keys(struct loader *loader, struct actor *actor, const json_t *
         (actor->kind != &kind_hosted ||
          fill_name(loader, actor, definition, "desc", contexts, FILL_CHECK, &actor->written_desc));
 
-    actor->skipped = datum_truth(condition) == TRUTH_FALSE;
+    actor->skipped = value_truth(condition) == TRUTH_FALSE;
     actor->warns =
-        json_is_true(warns) || (json_string_length(warns) > 0 && datum_truth(warns) != TRUTH_FALSE);
+        json_is_true(warns) || (json_string_length(warns) > 0 && value_truth(warns) != TRUTH_FALSE);
     json_decref(condition);
     json_decref(warns);
     return done;
@@ -187,14 +187,14 @@ static bool build_for_contexts(struct loader *loader, struct actor *group, const
     const struct scope *outer = setting.contexts;
     bool built = json_is_array(list) ||
                  loader_refuse(loader, group, "the file of contexts must hold a list, not %s",
-                               datum_type_name(list));
+                               value_type_name(list));
 
     for (size_t i = 0; built && i < json_array_size(list); i++) {
         const json_t *written = json_array_get(list, i);
 
         if (!json_is_object(written))
             return loader_refuse(loader, group, "context %zu must be a map, not %s", i + 1,
-                                 datum_type_name(written));
+                                 value_type_name(written));
 
         json_t *names = loader_fill(loader, group, written, outer, FILL_NAMES);
         const struct scope scope = {outer, names};
@@ -257,7 +257,7 @@ static bool add_own_tokens(struct loader *loader, struct actor *macro, json_t *i
 
 static bool build_macro(struct loader *loader, struct actor *macro, struct setting setting)
 {
-    const char *name = datum_text(macro->options, "macro");
+    const char *name = value_text(macro->options, "macro");
 
     if (!add_own_tokens(loader, macro, setting.tokens))
         return false;

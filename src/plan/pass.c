@@ -150,7 +150,7 @@ void pass_fail(struct actor *actor, enum outcome outcome, const char *format, ..
 
 static bool works_in_aws(const struct actor *actor)
 {
-    return actor->errand != NULL && !pass_is_dry(actor) &&
+    return actor->call != NULL && !pass_is_dry(actor) &&
            (text_glob("aws.*", actor->class_name) || text_glob("*.aws.*", actor->class_name));
 }
 
@@ -158,12 +158,12 @@ static bool works_in_aws(const struct actor *actor)
  * beyond recovery, which a timeout must not hide from warn_on_failure. */
 static bool halt(struct actor *actor, bool *left_in_aws)
 {
-    if (actor->errand != NULL && actor->kind->cut_short != NULL)
+    if (actor->call != NULL && actor->kind->cut_short != NULL)
         actor->worst = actor->kind->cut_short(actor);
 
     bool is_lost = actor->worst == OUTCOME_UNRECOVERABLE;
     *left_in_aws |= works_in_aws(actor);
-    backends_cancel(&actor->errand);
+    backends_cancel(&actor->call);
     ev_timer_stop(actor->pass->loop, &actor->nap);
     while (!TAILQ_EMPTY(&actor->active)) {
         struct actor *act = TAILQ_FIRST(&actor->active);
@@ -217,15 +217,15 @@ static void on_answer(void *context, const struct mw_answer *answer)
 {
     struct actor *actor = context;
 
-    actor->errand = NULL;
+    actor->call = NULL;
     actor->kind->answered(actor, answer);
 }
 
 void pass_call(struct actor *actor, const char *method, struct span params)
 {
-    actor->errand = backends_start(actor->pass->backends, actor->kind->backend, method, params,
-                                   on_answer, actor);
-    if (actor->errand == NULL)
+    actor->call = backends_start(actor->pass->backends, actor->kind->backend, method, params,
+                                 on_answer, actor);
+    if (actor->call == NULL)
         pass_fail(actor, OUTCOME_UNEXPECTED, "%s", mw_client_error());
 }
 

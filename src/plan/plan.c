@@ -7,9 +7,9 @@
 
 #include "base/alloc.h"
 #include "plan/console.h"
-#include "plan/datum.h"
 #include "plan/load.h"
 #include "plan/pass.h"
+#include "plan/value.h"
 #include "plan/waiting.h"
 
 static struct actor *load(const struct loading *loading)
@@ -35,7 +35,7 @@ static bool load_and_run(struct ev_loop *loop, const struct loading *loading)
 static bool skips_dry_pass(void)
 {
     const char *word = getenv("SKIP_DRY");
-    enum truth truth = word != NULL ? datum_truth_of_word(word) : TRUTH_FALSE;
+    enum truth truth = word != NULL ? value_truth_of_word(word) : TRUTH_FALSE;
 
     if (truth == TRUTH_UNKNOWN)
         console_say(LEVEL_WARNING, "SKIP_DRY is \"%.80s\", not true or false; the dry pass stays",
@@ -92,7 +92,7 @@ static enum plan_status build_only(struct loading *loading)
 
 static bool explain(const struct loading *loading)
 {
-    const char *name = datum_text(loading->settings->actor, "actor");
+    const char *name = value_text(loading->settings->actor, "actor");
     const struct actor_kind *kind = kind_named(name);
     struct buf text = {0};
     bool found = true;

@@ -15,8 +15,8 @@
 #include "base/fd.h"
 #include "base/proc.h"
 #include "plan/console.h"
-#include "plan/datum.h"
 #include "plan/folder.h"
+#include "plan/value.h"
 #include "plan/waiting.h"
 
 #define BOOT_LIMIT_NS (130 * SECOND) /* its own limit comes first, and says more */
@@ -48,9 +48,9 @@ struct private_pool {
 static void show_line(struct private_pool *pool, struct span line)
 {
     json_t *entry = json_loadb(line.data, line.size, 0, NULL);
-    const char *message = datum_text(entry, "message");
-    const char *role = datum_text(entry, "role");
-    const char *level_name = datum_text(entry, "level");
+    const char *message = value_text(entry, "message");
+    const char *role = value_text(entry, "role");
+    const char *level_name = value_text(entry, "level");
     enum log_level level = LEVEL_INFO;
     bool is_log = message != NULL && role != NULL && level_name != NULL &&
                   console_parse_level(level_name, &level);
@@ -62,7 +62,7 @@ static void show_line(struct private_pool *pool, struct span line)
     } else if (is_log && strcmp(role, "worker") != 0) {
         console_say(LEVEL_DEBUG, "private pool: %s", message);
     } else {
-        const char *traceback = is_log ? datum_text(entry, "traceback") : NULL;
+        const char *traceback = is_log ? value_text(entry, "traceback") : NULL;
 
         console_say(level, "%.*s%s%s", (int)text.size, text.data, traceback != NULL ? "\n" : "",
                     traceback != NULL ? traceback : "");

@@ -2,7 +2,7 @@
 #include "plan/schema.h"
 
 #include "base/text.h"
-#include "plan/datum.h"
+#include "plan/value.h"
 
 #define TYPE(type) (1U << (type))
 #define SWITCH_TYPES (TYPE(JSON_TRUE) | TYPE(JSON_FALSE) | TYPE(JSON_STRING))
@@ -26,7 +26,7 @@ static void name_wrong_type(struct buf *why, const json_t *value)
     bool is_bare_name = json_object_size(value) == 1 &&
                         json_is_null(json_object_iter_value(json_object_iter((json_t *)value)));
 
-    buf_printf(why, ", not %s%s", datum_type_name(value),
+    buf_printf(why, ", not %s%s", value_type_name(value),
                is_bare_name ? "; in YAML, quote a \"{NAME}\"" : "");
 }
 
@@ -64,7 +64,7 @@ bool schema_check_actor(const json_t *definition, struct buf *why)
     json_t *value;
 
     if (!json_is_object(definition)) {
-        buf_printf(why, "an actor must be a map, not %s", datum_type_name(definition));
+        buf_printf(why, "an actor must be a map, not %s", value_type_name(definition));
         return false;
     }
     json_object_foreach ((json_t *)definition, name, value) {
@@ -74,7 +74,7 @@ bool schema_check_actor(const json_t *definition, struct buf *why)
     if (json_object_get(definition, "actor") == NULL)
         buf_printf(why, "the key actor is missing");
     else if (acts != NULL && !json_is_array(acts))
-        buf_printf(why, "acts must be a list, not %s", datum_type_name(acts));
+        buf_printf(why, "acts must be a list, not %s", value_type_name(acts));
     else
         return true;
     return false;

@@ -5,8 +5,8 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "plan/datum.h"
 #include "plan/script.h"
+#include "plan/value.h"
 
 struct weight {
     size_t values;
@@ -171,7 +171,7 @@ static bool read_member(struct reader *reader, json_t *map, json_t *merged, unsi
     json_t *value = NULL;
 
     if (json_is_object(key) || json_is_array(key))
-        REFUSE(reader, "a key cannot be %s; if this is a {NAME}, quote it", datum_type_name(key));
+        REFUSE(reader, "a key cannot be %s; if this is a {NAME}, quote it", value_type_name(key));
     else if (key != NULL && advance(reader))
         value = read_value(reader, depth);
 

@@ -4,8 +4,8 @@
 #include <regex.h>
 #include <stdlib.h>
 
-#include "plan/datum.h"
 #include "plan/fill.h"
+#include "plan/value.h"
 
 #define NAME "([A-Za-z0-9_\x80-\xff]+)"
 
@@ -66,7 +66,7 @@ static bool model_step(struct buf *text, const struct syntax *syntax, enum patte
         if (pattern == ESCAPED)
             buf_printf(&out, "%c%.*s%c", syntax->open, (int)name.size, name.data, syntax->close);
         else if (value != NULL)
-            datum_print(&out, value);
+            value_print(&out, value);
         else
             buf_append(&out, rest + groups[2].rm_so, group_of(rest, groups[2]).size);
         rest += groups[0].rm_eo;

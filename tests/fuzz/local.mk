@@ -30,7 +30,7 @@ tests_fuzz_test_fill_LDADD = libplan.la $(UNIT_LIBS)
 
 FUZZ_PLAN_FILES = $(addprefix $(srcdir)/, tests/fuzz/fuzz_plan.c tests/fuzz/fill_properties.c \
 	$(addprefix src/base/, alloc.c buf.c clock.c fd.c file.c text.c) src/wire/pack.c \
-	$(addprefix src/plan/, datum.c fill.c script.c url.c yaml_read.c yaml_scalar.c))
+	$(addprefix src/plan/, value.c fill.c script.c url.c yaml_read.c yaml_scalar.c))
 
 EXTRA_DIST += tests/fuzz/fuzz_plan.c tests/fuzz/plan.dict
 CLEANFILES += tests/fuzz/fuzz_plan

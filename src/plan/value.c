@@ -1,5 +1,5 @@
-/* datum.c: read and spell a plan's values. Runs in `mwpool run`. */
-#include "plan/datum.h"
+/* value.c: read and spell a plan's values. Runs in `mwpool run`. */
+#include "plan/value.h"
 
 #include <float.h>
 #include <math.h>
@@ -9,7 +9,7 @@
 
 #include "wire/pack.h"
 
-enum truth datum_truth_of_word(const char *word)
+enum truth value_truth_of_word(const char *word)
 {
     static const char *const pairs[][2] = {
         {"false", "true"}, {"no", "yes"}, {"f", "t"}, {"0", "1"}};
@@ -23,14 +23,14 @@ enum truth datum_truth_of_word(const char *word)
     return TRUTH_UNKNOWN;
 }
 
-enum truth datum_truth(const json_t *value)
+enum truth value_truth(const json_t *value)
 {
     if (json_is_boolean(value))
         return json_is_true(value) ? TRUTH_TRUE : TRUTH_FALSE;
-    return json_is_string(value) ? datum_truth_of_word(json_string_value(value)) : TRUTH_UNKNOWN;
+    return json_is_string(value) ? value_truth_of_word(json_string_value(value)) : TRUTH_UNKNOWN;
 }
 
-bool datum_number(const json_t *value, double *number)
+bool value_number(const json_t *value, double *number)
 {
     const char *text = json_string_value(value);
     char *end;
@@ -44,7 +44,7 @@ bool datum_number(const json_t *value, double *number)
            isfinite(*number);
 }
 
-const char *datum_type_name(const json_t *value)
+const char *value_type_name(const json_t *value)
 {
     static const char *const names[] = {
         [JSON_OBJECT] = "a map",       [JSON_ARRAY] = "a list",   [JSON_STRING] = "a string",
@@ -95,7 +95,7 @@ static void print_item(struct buf *out, const json_t *value)
     if (json_is_string(value))
         print_quoted(out, json_string_value(value));
     else
-        datum_print(out, value);
+        value_print(out, value);
 }
 
 static void print_list(struct buf *out, const json_t *list)
@@ -125,7 +125,7 @@ static void print_map(struct buf *out, const json_t *map)
     buf_printf(out, "}");
 }
 
-void datum_print(struct buf *out, const json_t *value)
+void value_print(struct buf *out, const json_t *value)
 {
     if (json_is_string(value))
         buf_append(out, json_string_value(value), json_string_length(value));
@@ -144,7 +144,7 @@ void datum_print(struct buf *out, const json_t *value)
                                           : "None");
 }
 
-void datum_pack(struct buf *out, const json_t *value)
+void value_pack(struct buf *out, const json_t *value)
 {
     const char *key;
     json_t *member;
@@ -153,12 +153,12 @@ void datum_pack(struct buf *out, const json_t *value)
         pack_map(out, json_object_size(value));
         json_object_foreach ((json_t *)value, key, member) {
             pack_text(out, key);
-            datum_pack(out, member);
+            value_pack(out, member);
         }
     } else if (json_is_array(value)) {
         pack_array(out, json_array_size(value));
         for (size_t i = 0; i < json_array_size(value); i++)
-            datum_pack(out, json_array_get(value, i));
+            value_pack(out, json_array_get(value, i));
     } else if (json_is_integer(value)) {
         pack_int(out, json_integer_value(value));
     } else if (json_is_real(value)) {
@@ -170,7 +170,7 @@ void datum_pack(struct buf *out, const json_t *value)
     }
 }
 
-const char *datum_text(const json_t *map, const char *key)
+const char *value_text(const json_t *map, const char *key)
 {
     return json_string_value(json_object_get(map, key));
 }
