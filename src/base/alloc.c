@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *or_abort(void *memory)
+void *xcheck(void *memory)
 {
     if (memory == NULL) {
         (void)fputs("mwpool: out of memory\n", stderr);
@@ -17,22 +17,22 @@ static void *or_abort(void *memory)
 
 void *xmalloc(size_t size)
 {
-    return or_abort(malloc(MAX(size, 1)));
+    return xcheck(malloc(MAX(size, 1)));
 }
 
 void *xcalloc(size_t count, size_t size)
 {
-    return or_abort(calloc(MAX(count, 1), MAX(size, 1)));
+    return xcheck(calloc(MAX(count, 1), MAX(size, 1)));
 }
 
 void *xreallocarray(void *old, size_t count, size_t size)
 {
-    return or_abort(reallocarray(old, MAX(count, 1), MAX(size, 1)));
+    return xcheck(reallocarray(old, MAX(count, 1), MAX(size, 1)));
 }
 
 char *xstrdup(const char *text)
 {
-    return or_abort(strdup(text));
+    return xcheck(strdup(text));
 }
 
 char *xasprintf(const char *format, ...)
@@ -43,7 +43,7 @@ char *xasprintf(const char *format, ...)
     va_start(args, format);
     int length = vasprintf(&text, format, args);
     va_end(args);
-    return or_abort(length < 0 ? NULL : text);
+    return xcheck(length < 0 ? NULL : text);
 }
 
 char *xmemdup(const void *data, size_t size)

@@ -5,6 +5,9 @@
 
 #include "base/util.h"
 
+/* Passes on what a library has allocated. */
+__attribute__((returns_nonnull)) void *xcheck(void *memory);
+
 __attribute__((returns_nonnull)) void *xmalloc(size_t size);
 __attribute__((returns_nonnull)) void *xcalloc(size_t count, size_t size);
 __attribute__((returns_nonnull)) void *xreallocarray(void *old, size_t count, size_t size);

@@ -163,15 +163,8 @@ bool proc_sample(pid_t pid, struct proc_sample *sample)
     return true;
 }
 
-int64_t proc_resident_bytes(pid_t pid)
-{
-    char text[SMALL_FILE_BYTES];
-    const char *second = read_small(pid, "statm", text) ? strchr(text, ' ') : NULL;
-
-    return second == NULL ? PROC_UNKNOWN : strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE);
-}
-
-int64_t proc_anonymous_bytes(pid_t pid)
+/* The second field of statm is the resident pages, and the third those of them that files back. */
+static int64_t resident_bytes(pid_t pid, bool with_files)
 {
     char text[SMALL_FILE_BYTES];
     char *rest = read_small(pid, "statm", text) ? strchr(text, ' ') : NULL;
@@ -179,8 +172,18 @@ int64_t proc_anonymous_bytes(pid_t pid)
     if (rest == NULL)
         return PROC_UNKNOWN;
 
-    int64_t resident_pages = strtoll(rest, &rest, 10);
-    return (resident_pages - strtoll(rest, NULL, 10)) * sysconf(_SC_PAGESIZE);
+    const int64_t pages = strtoll(rest, &rest, 10);
+    return (pages - (with_files ? 0 : strtoll(rest, NULL, 10))) * sysconf(_SC_PAGESIZE);
+}
+
+int64_t proc_resident_bytes(pid_t pid)
+{
+    return resident_bytes(pid, true);
+}
+
+int64_t proc_anonymous_bytes(pid_t pid)
+{
+    return resident_bytes(pid, false);
 }
 
 int64_t proc_private_bytes(pid_t pid)

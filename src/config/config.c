@@ -56,9 +56,9 @@ static bool complete_state_dir(struct config *config, const char *folder, struct
 
 static bool read_file(struct tree *tree, const char *path, struct origin origin, struct buf *text)
 {
-    const char *problem = file_read_text(path, DOCUMENT_BYTES_MAX, text);
+    const char *problem = file_read_text(path, TREE_BYTES_MAX, text);
 
-    return problem == NULL ? document_parse(tree, buf_span(text), origin)
+    return problem == NULL ? tree_parse(tree, buf_span(text), origin)
                            : tree_refuse(tree, origin, "cannot read it: %s", problem);
 }
 

@@ -1,128 +1,127 @@
-/* document.c: turn libyaml's events into nodes, within fixed limits. Runs in the supervisor.
- * libyaml's own loader accepts duplicate keys and any depth, so it is not used. */
+/* document.c: turn libyaml's events into nodes. Its own loader has no limits, so it is not used. */
 #include "config/document.h"
 
+#include <stdio.h>
+#include <uthash.h>
 #include <yaml.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 
-enum {
-    DEPTH_MAX = 24, /* a pool's `config` must also fit in what msgpack-c can unpack */
-    NODES_MAX = 100000,
+#define PROPERTY(event, name)                                                                      \
+    (const char *)((event).type == YAML_SCALAR_EVENT           ? (event).data.scalar.name          \
+                   : (event).type == YAML_SEQUENCE_START_EVENT ? (event).data.sequence_start.name  \
+                                                               : (event).data.mapping_start.name)
+
+/* Of a value with its aliases expanded. */
+struct size {
+    size_t values;
+    size_t bytes;
+    unsigned depth;
 };
 
 struct anchor {
-    char *name;
-    const struct node *node;
+    const struct document_node *node; /* NULL until its end */
+    struct size size;
     UT_hash_handle hh;
 };
 
 struct reader {
-    struct tree *tree;
+    struct document *document;
+    const struct document_rules *rules;
     struct span text;
     yaml_parser_t parser;
     yaml_event_t event;
-    struct origin origin; /* of the event */
     struct anchor *anchors;
-    size_t nodes; /* so far, with each alias counted as what it stands for */
-    size_t bytes;
+    struct size size; /* so far; the depth is the greatest inside the value that is being read */
 };
 
-static struct node *read_node(struct reader *reader, unsigned depth);
+static bool read_node(struct reader *reader, struct document_node *node, unsigned depth);
 
-static unsigned line_at(struct span text, size_t offset)
+static PRINTF_LIKE(3, 4) bool refuse(struct reader *reader, size_t line, const char *format, ...)
 {
-    unsigned line = 1;
+    va_list args;
 
-    for (size_t i = 0; i < MIN(offset, text.size); i++)
-        line += text.data[i] == '\n';
-    return line;
+    va_start(args, format);
+    (void)vsnprintf(reader->document->problem, sizeof(reader->document->problem), format, args);
+    va_end(args);
+    reader->document->problem_line = (unsigned)line;
+    return false;
 }
 
-static bool refuse_encoding(struct reader *reader)
+static void *allocate(struct reader *reader, size_t size)
 {
-    reader->origin.line = line_at(reader->text, reader->parser.problem_offset);
-    return tree_refuse(reader->tree, reader->origin, "%s; save the file as UTF-8 text",
-                       reader->parser.problem);
+    return memset(xcheck(msgpack_zone_malloc(reader->document->memory, size)), 0, size);
+}
+
+static const char *keep(struct reader *reader, struct span text)
+{
+    return memcpy(allocate(reader, text.size + 1), text.data, text.size);
 }
 
 static bool refuse_syntax(struct reader *reader)
 {
     const yaml_parser_t *parser = &reader->parser;
+    const size_t line = parser->problem_mark.line + 1;
 
     if (parser->problem == NULL)
-        return tree_refuse(reader->tree, reader->origin, "out of memory");
+        return refuse(reader, 0, "out of memory");
     if (parser->error == YAML_READER_ERROR)
-        return refuse_encoding(reader);
-    reader->origin.line = (unsigned)parser->problem_mark.line + 1;
+        return refuse(reader, text_line_at(reader->text, parser->problem_offset),
+                      "%s; save the file as UTF-8 text", parser->problem);
     if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
-        return tree_refuse(reader->tree, reader->origin, "a tab; YAML is indented with spaces");
+        return refuse(reader, line, "a tab; YAML is indented with spaces");
     if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '`')
-        return tree_refuse(reader->tree, reader->origin, "a backquote; is this Markdown's fence?");
+        return refuse(reader, line, "a backquote; is this Markdown's fence?");
     if (strstr(parser->problem, "invalid Unicode character escape") != NULL)
-        return tree_refuse(reader->tree, reader->origin,
-                           "YAML has no surrogate pairs, nor codes past U+10FFFF; write the "
-                           "character itself, or escape it as in \\U0001F600");
+        return refuse(reader, line,
+                      "YAML has no surrogate pairs, nor codes past U+10FFFF; write the "
+                      "character itself, or escape it as in \\U0001F600");
     if (parser->context == NULL)
-        return tree_refuse(reader->tree, reader->origin, "bad YAML: %s", parser->problem);
-    return tree_refuse(reader->tree, reader->origin, "bad YAML: %s, %s from line %zu%s",
-                       parser->problem, parser->context, parser->context_mark.line + 1,
-                       strstr(parser->context, "alias") != NULL ? "; put a glob in quotes" : "");
+        return refuse(reader, line, "bad YAML: %s", parser->problem);
+    return refuse(reader, line, "bad YAML: %s, %s from line %zu%s", parser->problem,
+                  parser->context, parser->context_mark.line + 1,
+                  strstr(parser->context, "alias") != NULL ? "; put a glob in quotes" : "");
 }
 
 static bool advance(struct reader *reader)
 {
     yaml_event_delete(&reader->event);
-    if (!yaml_parser_parse(&reader->parser, &reader->event))
-        return refuse_syntax(reader);
-    reader->origin.line = (unsigned)reader->event.start_mark.line + 1;
-    return true;
+    return yaml_parser_parse(&reader->parser, &reader->event) || refuse_syntax(reader);
 }
 
-/* Accounts for one more node. */
-static bool admit(struct reader *reader, size_t bytes, unsigned depth)
+static bool admit(struct reader *reader, unsigned line, struct size size)
 {
-    reader->bytes += bytes;
-    if (++reader->nodes > NODES_MAX || reader->bytes > DOCUMENT_BYTES_MAX)
-        return tree_refuse(reader->tree, reader->origin,
-                           "too large: with its aliases expanded, a file may hold %d values "
-                           "and %zuM of text",
-                           NODES_MAX, DOCUMENT_BYTES_MAX / MIB);
-    return depth <= DEPTH_MAX ||
-           tree_refuse(reader->tree, reader->origin, "nested more than %d deep", DEPTH_MAX);
+    const struct document_rules *rules = reader->rules;
+
+    reader->size.values += size.values;
+    reader->size.bytes += size.bytes;
+    reader->size.depth = MAX(reader->size.depth, size.depth);
+    if (reader->size.values > rules->values_max || reader->size.bytes > rules->bytes_max)
+        return refuse(reader, line,
+                      "too large: with its aliases expanded, a file may hold %zu values and %s of "
+                      "text",
+                      rules->values_max, text_size(rules->bytes_max).text);
+    return size.depth <= rules->depth_max ||
+           refuse(reader, line, "nested more than %u deep", rules->depth_max);
 }
 
-static struct node *copy(struct reader *reader, const struct node *model, unsigned depth)
-{
-    size_t key_bytes = model->key != NULL ? strlen(model->key->text) : 0;
-
-    if (!admit(reader, key_bytes + (model->text != NULL ? strlen(model->text) : 0), depth))
-        return NULL;
-
-    struct node *node = node_create(reader->tree, model->kind, model->origin);
-    node->text = model->text != NULL ? xstrdup(model->text) : NULL;
-    node->quoted = model->quoted;
-    for (size_t i = 0; i < model->count; i++) {
-        struct node *item = copy(reader, model->items[i], depth + 1);
-
-        if (item == NULL)
-            return NULL;
-        node_add(node, model->items[i]->key, item);
-    }
-    return node;
-}
-
-static struct node *read_alias(struct reader *reader, unsigned depth)
+static bool read_alias(struct reader *reader, struct document_node *node, unsigned depth)
 {
     const char *name = (const char *)reader->event.data.alias.anchor;
+    const unsigned line = node->line;
     struct anchor *anchor = NULL;
 
     HASH_FIND_STR(reader->anchors, name, anchor);
-    if (anchor != NULL && anchor->node != NULL)
-        return copy(reader, anchor->node, depth);
-    tree_refuse(reader->tree, reader->origin, "the alias *%s %s", name,
-                anchor != NULL ? "is inside its own anchor" : "has no anchor before it");
-    return NULL;
+    if (anchor == NULL || anchor->node == NULL)
+        return refuse(reader, line, "the alias *%.80s %s", name,
+                      anchor != NULL ? "is inside its own anchor" : "has no anchor before it");
+    *node = *anchor->node;
+    node->next = NULL;
+
+    struct size size = anchor->size;
+    size.depth += depth;
+    return admit(reader, line, size);
 }
 
 static struct anchor *open_anchor(struct reader *reader, const char *name)
@@ -131,213 +130,178 @@ static struct anchor *open_anchor(struct reader *reader, const char *name)
 
     HASH_FIND_STR(reader->anchors, name, anchor);
     if (anchor == NULL) {
-        anchor = xcalloc(1, sizeof(*anchor));
-        anchor->name = xstrdup(name);
-        HASH_ADD_STR(reader->anchors, name, anchor);
+        const char *key = keep(reader, span_of(name));
+
+        anchor = allocate(reader, sizeof(*anchor));
+        HASH_ADD_KEYPTR(hh, reader->anchors, key, strlen(key), anchor);
     }
     anchor->node = NULL;
     return anchor;
 }
 
-static bool check_tag(struct reader *reader, const char *tag)
+static bool read_tag(struct reader *reader, struct document_node *node, const char *tag)
 {
     static const char *const known[] = {
         "!",          YAML_STR_TAG,   YAML_NULL_TAG, YAML_BOOL_TAG,
         YAML_INT_TAG, YAML_FLOAT_TAG, YAML_SEQ_TAG,  YAML_MAP_TAG,
     };
 
+    node->quoted = tag[0] == '!' || strcmp(tag, YAML_STR_TAG) == 0;
     for (size_t i = 0; i < COUNT_OF(known); i++) {
-        if (tag == NULL || strcmp(tag, known[i]) == 0)
+        if (strcmp(tag, known[i]) == 0)
             return true;
     }
-    return tree_refuse(reader->tree, reader->origin,
-                       "the tag %s is not supported; put text that starts with ! in quotes", tag);
+    if (!reader->rules->local_tags || tag[0] != '!' || !text_is_utf8(span_of(tag)))
+        return refuse(reader, node->line,
+                      "the tag %.80s is not supported; put text that starts with ! in quotes", tag);
+    node->tag = keep(reader, span_of(tag + 1));
+    return admit(reader, node->line, (struct size){.bytes = strlen(tag)});
 }
 
-static struct node *read_scalar(struct reader *reader, unsigned depth)
+static bool read_scalar(struct reader *reader, struct document_node *node)
 {
     const yaml_event_t *event = &reader->event;
-    struct span text = {(const char *)event->data.scalar.value, event->data.scalar.length};
-    const char *tag = (const char *)event->data.scalar.tag;
+    const struct span text = {(const char *)event->data.scalar.value, event->data.scalar.length};
 
-    if (!check_tag(reader, tag) || !admit(reader, text.size, depth))
-        return NULL;
-    if (strlen(text.data) != text.size) {
-        tree_refuse(reader->tree, reader->origin, "text cannot hold a NUL character");
-        return NULL;
-    }
-    struct node *node = node_create_scalar(reader->tree, text, reader->origin);
-    if (tag == NULL)
+    if (strlen(text.data) != text.size)
+        return refuse(reader, node->line, "text cannot hold a NUL character");
+    if (event->data.scalar.tag == NULL)
         node->quoted = event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE;
-    else
-        node->quoted = strcmp(tag, "!") == 0 || strcmp(tag, YAML_STR_TAG) == 0;
-    return node;
+    node->text = keep(reader, text);
+    node->merges = !node->quoted && span_is(text, "<<");
+    return admit(reader, node->line, (struct size){.bytes = text.size});
 }
 
-static bool read_items(struct reader *reader, struct node *list, unsigned depth)
+/* Makes the value of a `<<` a list of maps. */
+static bool check_merge(struct reader *reader, struct document_node *key,
+                        struct document_node **value)
 {
-    while (advance(reader)) {
-        if (reader->event.type == YAML_SEQUENCE_END_EVENT)
-            return true;
+    if ((*value)->kind != NODE_LIST || (*value)->tag != NULL) {
+        struct document_node *list = allocate(reader, sizeof(*list));
 
-        struct node *item = read_node(reader, depth + 1);
-        if (item == NULL)
-            return false;
-        node_add(list, NULL, item);
+        *list = (struct document_node){.kind = NODE_LIST, .line = key->line, .first = *value};
+        *value = list;
     }
-    return false;
-}
-
-/* Gives `map` what it lacks from the value of its `<<`: a map, or a list of them. */
-static bool merge(struct reader *reader, struct node *map, const struct node *from, unsigned depth)
-{
-    if (from->kind == NODE_SCALAR)
-        return tree_refuse(reader->tree, from->origin, "<< takes a map, or a list of maps");
-    for (size_t i = 0; i < from->count; i++) {
-        const struct node *model = from->items[i];
-
-        if (from->kind == NODE_LIST) {
-            if (!merge(reader, map, model, depth))
-                return false;
-        } else if (node_find(map, model->key->text) == NULL) {
-            struct node *item = copy(reader, model, depth + 1);
-
-            if (item == NULL)
-                return false;
-            node_add(map, model->key, item);
-        }
+    for (const struct document_node *map = (*value)->first; map != NULL; map = map->next) {
+        if (map->kind != NODE_MAP && map->tag == NULL)
+            return refuse(reader, map->line, "<< takes a map, or a list of maps");
     }
     return true;
 }
 
-static bool read_members(struct reader *reader, struct node *map, unsigned depth)
+/* Reads a list's or a map's items, up to the event that ends it. */
+static bool read_items(struct reader *reader, struct document_node *parent, unsigned depth)
 {
-    struct node *merged = NULL;
+    struct document_node *last = NULL;
 
-    while (advance(reader)) {
-        if (reader->event.type == YAML_MAPPING_END_EVENT)
-            return merged == NULL || merge(reader, map, merged, depth);
+    for (size_t count = 0; advance(reader); count++) {
+        if (reader->event.type == YAML_SEQUENCE_END_EVENT ||
+            reader->event.type == YAML_MAPPING_END_EVENT)
+            return true;
 
-        const struct node *key = read_node(reader, depth + 1);
-        if (key == NULL)
+        struct document_node *item = allocate(reader, sizeof(*item));
+        const bool is_key = parent->kind == NODE_MAP && count % 2 == 0;
+        if (!read_node(reader, item, depth + 1))
             return false;
-        if (key->kind != NODE_SCALAR)
-            return tree_refuse(reader->tree, key->origin, "a list or a map cannot be a key");
-
-        bool merges = !key->quoted && strcmp(key->text, "<<") == 0;
-        const struct node *twin = merges ? merged : node_find(map, key->text);
-        if (twin != NULL)
-            return tree_refuse(reader->tree, key->origin,
-                               "duplicate key \"%.80s\"; it is also on line %u", key->text,
-                               twin->key->origin.line);
-
-        struct node *item = advance(reader) ? read_node(reader, depth + 1) : NULL;
-        if (item == NULL)
+        if (is_key && (item->kind != NODE_SCALAR || item->tag != NULL))
+            return refuse(reader, item->line,
+                          "a list or a map cannot be a key; if this is a {NAME}, quote it");
+        if (parent->kind == NODE_MAP && !is_key && last->merges &&
+            !check_merge(reader, last, &item))
             return false;
-        item->key = key;
-        if (merges)
-            merged = item;
-        else
-            node_add(map, key, item);
+        *(last != NULL ? &last->next : &parent->first) = item;
+        last = item;
     }
     return false;
 }
 
-static struct node *read_collection(struct reader *reader, unsigned depth)
+static bool read_content(struct reader *reader, struct document_node *node, unsigned depth)
 {
-    const yaml_event_t *event = &reader->event;
-    bool is_map = event->type == YAML_MAPPING_START_EVENT;
-    const void *tag = is_map ? event->data.mapping_start.tag : event->data.sequence_start.tag;
+    const char *tag = PROPERTY(reader->event, tag);
 
-    if (!check_tag(reader, tag) || !admit(reader, 0, depth))
-        return NULL;
-
-    struct node *node = node_create(reader->tree, is_map ? NODE_MAP : NODE_LIST, reader->origin);
-    return (is_map ? read_members : read_items)(reader, node, depth) ? node : NULL;
-}
-
-static const char *anchor_name(const yaml_event_t *event)
-{
-    if (event->type == YAML_SCALAR_EVENT)
-        return (const char *)event->data.scalar.anchor;
-    if (event->type == YAML_MAPPING_START_EVENT)
-        return (const char *)event->data.mapping_start.anchor;
-    return (const char *)event->data.sequence_start.anchor;
+    if ((tag != NULL && !read_tag(reader, node, tag)) ||
+        !admit(reader, node->line, (struct size){.values = 1, .depth = depth}))
+        return false;
+    if (reader->event.type == YAML_SCALAR_EVENT)
+        return read_scalar(reader, node);
+    node->kind = reader->event.type == YAML_MAPPING_START_EVENT ? NODE_MAP : NODE_LIST;
+    return read_items(reader, node, depth);
 }
 
 /* Reads the value that starts at the current event, and stops at its last. */
-static struct node *read_node(struct reader *reader, unsigned depth)
+static bool read_node(struct reader *reader, struct document_node *node, unsigned depth)
 {
+    node->line = (unsigned)reader->event.start_mark.line + 1;
     if (reader->event.type == YAML_ALIAS_EVENT)
-        return read_alias(reader, depth);
+        return read_alias(reader, node, depth);
 
-    const char *name = anchor_name(&reader->event);
-    struct anchor *anchor = name != NULL ? open_anchor(reader, name) : NULL;
-    struct node *node = reader->event.type == YAML_SCALAR_EVENT ? read_scalar(reader, depth)
-                                                                : read_collection(reader, depth);
-    if (anchor != NULL)
-        anchor->node = node;
-    return node;
+    const char *name = PROPERTY(reader->event, anchor);
+    if (name == NULL)
+        return read_content(reader, node, depth);
+
+    struct anchor *anchor = open_anchor(reader, name);
+    const struct size before = reader->size;
+    reader->size.depth = depth;
+    if (!read_content(reader, node, depth))
+        return false;
+    node->anchor = ++reader->document->anchors;
+    anchor->node = node;
+    anchor->size = (struct size){reader->size.values - before.values,
+                                 reader->size.bytes - before.bytes, reader->size.depth - depth};
+    reader->size.depth = MAX(reader->size.depth, before.depth);
+    return true;
 }
 
 static bool read_stream(struct reader *reader)
 {
+    const struct document_node **end = &reader->document->first;
+
     while (advance(reader)) {
         if (reader->event.type == YAML_STREAM_END_EVENT)
             return true;
         if (reader->event.type != YAML_DOCUMENT_START_EVENT)
             continue;
 
-        struct node *root = advance(reader) ? read_node(reader, 0) : NULL;
-        if (root == NULL)
+        struct document_node *start = allocate(reader, sizeof(*start));
+        struct document_node *root = allocate(reader, sizeof(*root));
+        *start = (struct document_node){
+            .kind = NODE_LIST, .line = (unsigned)reader->event.start_mark.line + 1, .first = root};
+        *end = start;
+        end = &start->next;
+        if (!advance(reader) || !read_node(reader, root, 0))
             return false;
-        if (node_is_null(root))
-            continue;
-        if (reader->tree->root != NULL)
-            return tree_refuse(reader->tree, root->origin,
-                               "a second document starts here; remove the --- before it");
-        reader->tree->root = root;
     }
     return false;
 }
 
-static void forget_anchors(struct reader *reader)
+bool document_read(struct document *document, struct span text, const struct document_rules *rules)
 {
-    struct anchor *anchor = reader->anchors;
+    struct reader reader = {.document = document, .rules = rules, .text = text};
 
-    HASH_CLEAR(hh, reader->anchors);
-    while (anchor != NULL) {
-        struct anchor *next = anchor->hh.next;
+    *document = (struct document){.memory = xcheck(msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE))};
+    if (!yaml_parser_initialize(&reader.parser))
+        return refuse(&reader, 0, "out of memory");
+    yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text.data, text.size);
 
-        free(anchor->name);
-        free(anchor);
-        anchor = next;
-    }
+    bool ok = read_stream(&reader);
+    HASH_CLEAR(hh, reader.anchors);
+    yaml_event_delete(&reader.event);
+    yaml_parser_delete(&reader.parser);
+    return ok;
 }
 
+void document_release(struct document *document)
+{
+    msgpack_zone_free(document->memory);
+    *document = (struct document){0};
+}
+
+/* They come with text that is copied from a page, and the parser gives up some lines later. */
 void document_mention_invisibles(struct span text, struct buf *why)
 {
     const char *found = text.size > 0 ? memmem(text.data, text.size, "\xc2\xa0", 2) : NULL;
 
     if (found != NULL)
         buf_printf(why, " (line %u has a no-break space, which is no space to YAML)",
-                   line_at(text, (size_t)(found - text.data)));
-}
-
-bool document_parse(struct tree *tree, struct span text, struct origin origin)
-{
-    struct reader reader = {.tree = tree, .text = text, .origin = origin};
-
-    /* Most likely a write that failed or is not done: a reload must not take it for a wish. */
-    if (text.size == 0)
-        return tree_refuse(tree, origin, "the file is empty; write {} to take every default");
-    if (!yaml_parser_initialize(&reader.parser))
-        return tree_refuse(tree, origin, "out of memory");
-    yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text.data, text.size);
-
-    bool ok = read_stream(&reader);
-    forget_anchors(&reader);
-    yaml_event_delete(&reader.event);
-    yaml_parser_delete(&reader.parser);
-    return ok;
+                   text_line_at(text, (size_t)(found - text.data)));
 }

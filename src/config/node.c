@@ -5,6 +5,14 @@
 
 #include "base/alloc.h"
 
+enum {
+    DEPTH_MAX = 24, /* a pool's `config` must also fit in what msgpack-c can unpack */
+    NODES_MAX = 100000,
+};
+
+static struct node *build(struct tree *tree, const struct document_node *model,
+                          struct origin origin);
+
 static void empty(struct node *node)
 {
     HASH_CLEAR(hh, node->index);
@@ -96,4 +104,106 @@ bool node_is_null(const struct node *node)
     return node->kind == NODE_SCALAR && !node->quoted &&
            (node->text[0] == '\0' || strcmp(node->text, "~") == 0 ||
             strcasecmp(node->text, "null") == 0);
+}
+
+static bool build_items(struct tree *tree, struct node *list, const struct document_node *model)
+{
+    for (; model != NULL; model = model->next) {
+        struct node *item = build(tree, model, list->origin);
+
+        if (item == NULL)
+            return false;
+        node_add(list, NULL, item);
+    }
+    return true;
+}
+
+/* Gives `map` what it lacks from a list of maps. The list is a copy, so its items can be moved. */
+static void merge(struct node *map, const struct node *sources)
+{
+    for (size_t i = 0; i < sources->count; i++) {
+        struct node *source = sources->items[i];
+
+        HASH_CLEAR(hh, source->index);
+        for (size_t j = 0; j < source->count; j++) {
+            if (node_find(map, source->items[j]->key->text) == NULL)
+                node_add(map, source->items[j]->key, source->items[j]);
+        }
+    }
+}
+
+static bool build_members(struct tree *tree, struct node *map, const struct document_node *model)
+{
+    struct node *merged = NULL;
+
+    for (; model != NULL; model = model->next->next) {
+        const struct node *key = build(tree, model, map->origin);
+        const struct node *twin = model->merges ? merged : node_find(map, key->text);
+
+        if (twin != NULL)
+            return tree_refuse(tree, key->origin, "duplicate key \"%.80s\"; it is also on line %u",
+                               key->text, twin->key->origin.line);
+
+        struct node *item = build(tree, model->next, map->origin);
+        if (item == NULL)
+            return false;
+        item->key = key;
+        if (model->merges)
+            merged = item;
+        else
+            node_add(map, key, item);
+    }
+    if (merged != NULL)
+        merge(map, merged);
+    return true;
+}
+
+static struct node *build(struct tree *tree, const struct document_node *model,
+                          struct origin origin)
+{
+    origin.line = model->line;
+
+    struct node *node = node_create(tree, model->kind, origin);
+    if (model->kind == NODE_SCALAR) {
+        node->text = xstrdup(model->text);
+        node->quoted = model->quoted;
+        return node;
+    }
+    return (model->kind == NODE_MAP ? build_members : build_items)(tree, node, model->first) ? node
+                                                                                             : NULL;
+}
+
+/* Documents that hold nothing, as after a last `---`, do not count. */
+static bool build_root(struct tree *tree, const struct document *document, struct origin origin)
+{
+    for (const struct document_node *each = document->first; each != NULL; each = each->next) {
+        struct node *root = build(tree, each->first, origin);
+
+        if (root == NULL)
+            return false;
+        if (node_is_null(root))
+            continue;
+        if (tree->root != NULL)
+            return tree_refuse(tree, root->origin,
+                               "a second document starts here; remove the --- before it");
+        tree->root = root;
+    }
+    return true;
+}
+
+bool tree_parse(struct tree *tree, struct span text, struct origin origin)
+{
+    static const struct document_rules rules = {DEPTH_MAX, NODES_MAX, TREE_BYTES_MAX};
+    struct document document;
+
+    /* Most likely a write that failed or is not done: a reload must not take it for a wish. */
+    if (text.size == 0)
+        return tree_refuse(tree, origin, "the file is empty; write {} to take every default");
+
+    bool ok = document_read(&document, text, &rules);
+    origin.line = document.problem_line;
+    ok = ok ? build_root(tree, &document, origin)
+            : tree_refuse(tree, origin, "%s", document.problem);
+    document_release(&document);
+    return ok;
 }

@@ -4,13 +4,9 @@
 
 #include <uthash.h>
 
-#include "base/buf.h"
+#include "config/document.h"
 
-enum node_kind {
-    NODE_SCALAR,
-    NODE_LIST,
-    NODE_MAP,
-};
+#define TREE_BYTES_MAX (4 * MIB)
 
 struct origin {
     const char *name;   /* the file, or the flag */
@@ -40,6 +36,9 @@ struct tree {
     struct node *newest;
     struct buf *why;
 };
+
+/* Sets the root, unless the YAML holds no value. Aliases and merge keys become copies. */
+bool tree_parse(struct tree *tree, struct span text, struct origin origin);
 
 void tree_release(struct tree *tree);
 

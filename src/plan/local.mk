@@ -1,6 +1,6 @@
 # Plans: load and run Kingpin scripts.
 noinst_LTLIBRARIES += libplan.la
-libplan_la_LIBADD = $(JANSSON_LIBS) $(YAML_LIBS) $(EV_LIBS)
+libplan_la_LIBADD = $(JANSSON_LIBS) $(EV_LIBS)
 libplan_la_SOURCES =
 libplan_la_SOURCES += src/plan/actor.c
 libplan_la_SOURCES += src/plan/backend.c
@@ -22,5 +22,5 @@ libplan_la_SOURCES += src/plan/script.c
 libplan_la_SOURCES += src/plan/url.c
 libplan_la_SOURCES += src/plan/value.c
 libplan_la_SOURCES += src/plan/waiting.c
-libplan_la_SOURCES += src/plan/yaml_read.c
 libplan_la_SOURCES += src/plan/yaml_scalar.c
+libplan_la_SOURCES += src/plan/yaml_value.c

@@ -20,26 +20,12 @@ json_t *script_refuse(struct script_fault *fault, size_t line, const char *forma
     return NULL;
 }
 
-size_t script_line_at(struct span text, size_t offset)
-{
-    size_t line = 1;
-
-    for (size_t i = 0; i < MIN(offset, text.size); i++)
-        line += text.data[i] == '\n';
-    return line;
-}
-
 static bool has_extension(const char *name, const char *extension)
 {
     size_t length = url_is_http(name) ? strcspn(name, "?#") : strlen(name);
     size_t size = strlen(extension);
 
     return length >= size && strncasecmp(name + length - size, extension, size) == 0;
-}
-
-static bool starts_with(const struct buf *text, const char *mark)
-{
-    return text->size >= strlen(mark) && memcmp(text->data, mark, strlen(mark)) == 0;
 }
 
 static bool decode(struct buf *text, struct script_fault *fault)
@@ -68,7 +54,7 @@ static bool fill_tokens(struct buf *text, const json_t *tokens, struct script_fa
         return true;
 
     int size = (int)MIN(missing.size - 2, 80);
-    return script_refuse(fault, script_line_at(buf_span(text), (size_t)(missing.data - text->data)),
+    return script_refuse(fault, text_line_at(buf_span(text), (size_t)(missing.data - text->data)),
                          "the token %%%.*s%% has no value; set it, or write \\%%%.*s\\%% for the "
                          "text itself",
                          size, missing.data + 1, size, missing.data + 1);
@@ -80,7 +66,7 @@ static bool is_deeper_than(const json_t *value, unsigned depth)
     json_t *member;
 
     if (depth == 0)
-        return true;
+        return json_array_size(value) + json_object_size(value) > 0;
     for (size_t i = 0; i < json_array_size(value); i++) {
         if (is_deeper_than(json_array_get(value, i), depth - 1))
             return true;
@@ -137,7 +123,7 @@ json_t *script_parse(const char *name, struct buf *text, const json_t *tokens,
         return NULL;
     if (text->size == 0)
         return script_refuse(fault, 0, "the file is empty");
-    if (starts_with(text, "```"))
+    if (strncmp(buf_text(text), "```", 3) == 0)
         return script_refuse(fault, 1,
                              "this is Markdown's fence; take it out, and the last one too");
     return (is_json ? parse_json : script_parse_yaml)(buf_span(text), fault);

@@ -28,7 +28,6 @@ json_t *script_parse(const char *name, struct buf *text, const json_t *tokens,
 /* Returns NULL. */
 json_t *script_refuse(struct script_fault *fault, size_t line, const char *format, ...)
     PRINTF_LIKE(3, 4);
-size_t script_line_at(struct span text, size_t offset);
 
 json_t *script_parse_yaml(struct span text, struct script_fault *fault);
 

@@ -26,11 +26,12 @@ fuzz: tests/fuzz/fuzz_wire
 # The same pair for plans: tokens, contexts and the two parsers.
 UNIT_TESTS += tests/fuzz/test_fill
 tests_fuzz_test_fill_SOURCES = tests/fuzz/test_fill.c tests/fuzz/fill_properties.c
-tests_fuzz_test_fill_LDADD = libplan.la $(UNIT_LIBS)
+tests_fuzz_test_fill_LDADD = libplan.la libconfig.la $(UNIT_LIBS)
 
 FUZZ_PLAN_FILES = $(addprefix $(srcdir)/, tests/fuzz/fuzz_plan.c tests/fuzz/fill_properties.c \
 	$(addprefix src/base/, alloc.c buf.c clock.c fd.c file.c text.c) src/wire/pack.c \
-	$(addprefix src/plan/, value.c fill.c script.c url.c yaml_read.c yaml_scalar.c))
+	$(addprefix src/plan/, value.c fill.c script.c url.c yaml_scalar.c yaml_value.c) \
+	src/config/document.c)
 
 EXTRA_DIST += tests/fuzz/fuzz_plan.c tests/fuzz/plan.dict
 CLEANFILES += tests/fuzz/fuzz_plan
@@ -38,7 +39,7 @@ CLEANFILES += tests/fuzz/fuzz_plan
 tests/fuzz/fuzz_plan: $(FUZZ_PLAN_FILES) $(wildcard $(srcdir)/src/base/*.h $(srcdir)/src/plan/*.h)
 	$(AM_V_CCLD)$(MKDIR_P) tests/fuzz && $(FUZZ_CC) -g -O1 -fsanitize=fuzzer,address,undefined \
 		-fno-sanitize-recover=all $(AM_CPPFLAGS) -o $@ $(FUZZ_PLAN_FILES) $(libplan_la_LIBADD) \
-		$(libwire_la_LIBADD)
+		$(libconfig_la_LIBADD) $(libwire_la_LIBADD)
 
 PHONY_TARGETS += fuzz-plan
 fuzz-plan: tests/fuzz/fuzz_plan

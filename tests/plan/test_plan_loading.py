@@ -92,7 +92,7 @@ def test_a_file_from_windows_works(plans, name, encoding):
         ("a.yaml", "actor: x\noptions:\n\ta: b", "a.yaml:3: a tab"),
         ("a.yaml", "- actor:\xa0x\n  desc: y", "line 1 has a no-break space"),
         ("a.yaml", "[]\n---\n[]", "a.yaml:2: a second document"),
-        ("a.yaml", "&a [*a]", "*a names no anchor"),
+        ("a.yaml", "&a [*a]", "*a is inside its own anchor"),
         ("a.yaml", "{<<: 3}", "<< takes a map"),
         ("a.yaml", "timeout: .inf", "out of range"),
         ("a.yaml", "!!python/object:os.x {}", "is not supported"),
