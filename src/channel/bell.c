@@ -1,5 +1,5 @@
 /* bell.c: the socket beside a channel. Each packet on it is a number: 0 only wakes the other
- * side, and any other is the serial of the parcel whose memfd comes with it. */
+ * side, and any other is the serial of the attachment whose memfd comes with it. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -7,11 +7,11 @@
 #include "channel/layout.h"
 
 enum {
-    PARCELS_MAX = 1024, /* several times what the socket holds */
+    ATTACHMENTS_MAX = 1024, /* several times what the socket holds */
     PACKETS_PER_HEARING = 64,
 };
 
-#define PARCEL_BYTES_MAX ((size_t)UINT32_MAX)
+#define ATTACHMENT_BYTES_MAX ((size_t)UINT32_MAX)
 
 int channel_bell_fd(const struct channel *channel)
 {
@@ -90,18 +90,19 @@ void channel_rise(struct channel *channel)
     atomic_store_explicit(&channel->me->asleep, 0, memory_order_relaxed);
 }
 
-/* Mapped at once, so that waiting parcels take no descriptors. */
-static bool keep_parcel(struct channel *channel, uint64_t serial, int fd)
+/* Mapped at once, so that waiting attachments take no descriptors. */
+static bool keep_attachment(struct channel *channel, uint64_t serial, int fd)
 {
-    struct parcel *parcel = channel->parcel_count < PARCELS_MAX ? malloc(sizeof(*parcel)) : NULL;
+    struct attachment *attachment =
+        channel->attachment_count < ATTACHMENTS_MAX ? malloc(sizeof(*attachment)) : NULL;
 
-    if (parcel == NULL || !fd_map_sealed(fd, PARCEL_BYTES_MAX, &parcel->mapping)) {
-        free(parcel);
+    if (attachment == NULL || !fd_map_sealed(fd, ATTACHMENT_BYTES_MAX, &attachment->mapping)) {
+        free(attachment);
         return false;
     }
-    parcel->serial = serial;
-    TAILQ_INSERT_TAIL(&channel->parcels, parcel, entry);
-    channel->parcel_count++;
+    attachment->serial = serial;
+    TAILQ_INSERT_TAIL(&channel->attachments, attachment, entry);
+    channel->attachment_count++;
     return true;
 }
 
@@ -114,8 +115,8 @@ static enum channel_result receive_packet(struct channel *channel, uint64_t *ser
         return CHANNEL_CORRUPT;
     if (size < 0)
         return errno == EAGAIN ? CHANNEL_AGAIN : CHANNEL_FAILED;
-    bool valid =
-        size == (ssize_t)sizeof(*serial) && (*serial == 0 || keep_parcel(channel, *serial, fds[0]));
+    bool valid = size == (ssize_t)sizeof(*serial) &&
+                 (*serial == 0 || keep_attachment(channel, *serial, fds[0]));
     for (size_t i = 0; i < FD_PASS_MAX; i++)
         fd_close(&fds[i]);
     if (size == 0)
@@ -134,14 +135,14 @@ enum channel_result channel_hear(struct channel *channel)
     return result == CHANNEL_AGAIN ? CHANNEL_OK : result;
 }
 
-enum channel_result parcel_send(struct channel *channel, const struct span *parts,
-                                size_t part_count, uint64_t *serial)
+enum channel_result attachment_send(struct channel *channel, const struct span *parts,
+                                    size_t part_count, uint64_t *serial)
 {
     int fd = fd_seal(parts, part_count);
 
     if (fd < 0)
         return CHANNEL_FAILED;
-    *serial = ++channel->parcels_sent;
+    *serial = ++channel->attachments_sent;
     bool sent = send_packet(channel, *serial, fd);
     fd_close(&fd);
     if (sent)
@@ -149,26 +150,26 @@ enum channel_result parcel_send(struct channel *channel, const struct span *part
     return errno == EAGAIN ? CHANNEL_AGAIN : CHANNEL_FAILED;
 }
 
-static struct span take_parcel(struct channel *channel, struct parcel *parcel)
+static struct span take_attachment(struct channel *channel, struct attachment *attachment)
 {
-    struct span mapping = parcel->mapping;
+    struct span mapping = attachment->mapping;
 
-    TAILQ_REMOVE(&channel->parcels, parcel, entry);
-    channel->parcel_count--;
-    free(parcel);
+    TAILQ_REMOVE(&channel->attachments, attachment, entry);
+    channel->attachment_count--;
+    free(attachment);
     return mapping;
 }
 
-enum channel_result parcel_claim(struct channel *channel, uint64_t serial, struct span *mapping)
+enum channel_result attachment_claim(struct channel *channel, uint64_t serial, struct span *mapping)
 {
-    /* A parcel is sent before its record is published, so it is here or in the socket. */
-    for (int i = 0; i < PARCELS_MAX; i++) {
-        struct parcel *parcel;
+    /* An attachment is sent before its record is published, so it is here or in the socket. */
+    for (int i = 0; i < ATTACHMENTS_MAX; i++) {
+        struct attachment *attachment;
         uint64_t received;
 
-        TAILQ_FOREACH (parcel, &channel->parcels, entry) {
-            if (parcel->serial == serial) {
-                *mapping = take_parcel(channel, parcel);
+        TAILQ_FOREACH (attachment, &channel->attachments, entry) {
+            if (attachment->serial == serial) {
+                *mapping = take_attachment(channel, attachment);
                 return CHANNEL_OK;
             }
         }
@@ -178,13 +179,14 @@ enum channel_result parcel_claim(struct channel *channel, uint64_t serial, struc
     return CHANNEL_CORRUPT;
 }
 
-void parcel_discard_all(struct channel *channel)
+void attachment_discard_all(struct channel *channel)
 {
-    struct parcel *next;
+    struct attachment *next;
 
-    for (struct parcel *parcel = TAILQ_FIRST(&channel->parcels); parcel != NULL; parcel = next) {
-        next = TAILQ_NEXT(parcel, entry);
-        struct span mapping = take_parcel(channel, parcel);
+    for (struct attachment *attachment = TAILQ_FIRST(&channel->attachments); attachment != NULL;
+         attachment = next) {
+        next = TAILQ_NEXT(attachment, entry);
+        struct span mapping = take_attachment(channel, attachment);
         fd_unmap(&mapping);
     }
 }

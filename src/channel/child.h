@@ -41,8 +41,8 @@ enum {
 enum to_child {
     TO_TEMPLATE_BRIEF = 1, /* first, and once; for a service, with its listening socket; for Python,
                               with the memfd of its source, which the first template fills */
-    TO_TEMPLATE_FORK,      /* fork_order, then the worker's link, its memory and its end of the
-                              bell. Body: the path of its own $TMPDIR, if any. Only after LOADED. */
+    TO_TEMPLATE_SPAWN,     /* spawn_request, then the worker's link, its memory and its end of the
+                             bell. Body: the path of its own $TMPDIR, if any. Only after LOADED. */
     TO_SPARE_PROMOTE,      /* promotion. It may come while the spare still loads. */
     TO_CHILD_CLOSE,        /* close the resources and exit 0 */
     TO_SERVICE_BRIEF, /* to its worker, at a reload. Body: the new BRIEF. Answered with APPLIED. */
@@ -54,18 +54,18 @@ enum from_child {
                                then closes what it had opened and exits 1. The template sends it on
                                the worker's link if it cannot fork. */
     FROM_WORKER_FORKED,     /* forked. Sent by the process between template and worker, before that
-                               exits, so even a stillborn worker has a pid. */
+                               exits, so even a early worker has a pid. */
     FROM_WORKER_LOADED,     /* loaded. Not sent by one that has a seat and preloaded code. */
     FROM_WORKER_PRELOADING, /* In place of that, if it may: its code declares a shared resource, so
                                it speaks as the template from now on. */
     FROM_WORKER_READY,      /* Body: METHODS. It is the supervisor's child by now, leads a session,
                                and is a subreaper, so that its descendants stay below it. */
-    FROM_WORKER_WORN,       /* Body: why, as text. It has passed max_requests or max_memory, and
-                               serves on until its replacement is ready. */
+    FROM_WORKER_RECYCLE,    /* Body: why, as text. It has passed max_requests or max_memory, and
+                            serves on until its replacement is ready. */
     FROM_SERVICE_APPLIED,
 };
 
-struct fork_order {
+struct spawn_request {
     uint32_t index;        /* $MWPOOL_WORKER_INDEX */
     bool spare;            /* it has no index yet: it loads the code, and waits to be promoted */
     bool may_preload;      /* see FROM_WORKER_PRELOADING */

@@ -89,7 +89,7 @@ static void on_stack_wanted(int number, siginfo_t *info, void *context UNUSED)
         }
     }
     /* Returning could end the wait that it was stuck in, after its caller has been answered. */
-    while (self.page->condemned)
+    while (self.page->aborted)
         pause();
     if (number == EVIDENCE_NOTES_SIGNAL && wake != NULL)
         wake(self.wake_context);

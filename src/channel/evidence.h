@@ -10,7 +10,7 @@
 #include "channel/channel.h"
 
 /* Either makes the thread that gets it record its stack, and then stay in the handler for ever if
- * the page says `condemned`. One thread gets NOTES, and each of the others STACK. So a language's
+ * the page says `aborted`. One thread gets NOTES, and each of the others STACK. So a language's
  * runtime may put a handler of its own on NOTES, after evidence_arm, that writes the stacks of all
  * its threads to evidence_notes_fd and then chains to ours. For Python:
  *
@@ -81,7 +81,7 @@ bool evidence_owns_fd(int fd);
 int evidence_notes_fd(void);
 
 /* For what only a turning loop can tell, such as chains of coroutines. When notes are wanted from
- * a process that is not condemned, `wake` is called in a signal handler: it should do no more than
+ * a process that is not aborted, `wake` is called in a signal handler: it should do no more than
  * ev_async_send. The loop then calls evidence_answer_notes, with empty text if it has nothing to
  * say. NULL removes the hook, as does evidence_disarm. */
 void evidence_on_notes_wanted(void (*wake)(void *context), void *context);

@@ -65,10 +65,10 @@ struct annex_place {
 };
 
 /* A large record's body, which has come over the bell ahead of its place in a ring. */
-struct parcel {
+struct attachment {
     uint64_t serial;
     struct span mapping;
-    TAILQ_ENTRY(parcel) entry;
+    TAILQ_ENTRY(attachment) entry;
 };
 
 struct channel {
@@ -81,9 +81,9 @@ struct channel {
     bool has_got;
 
     int bell_fd;
-    uint64_t parcels_sent;
-    size_t parcel_count;
-    TAILQ_HEAD(, parcel) parcels;
+    uint64_t attachments_sent;
+    size_t attachment_count;
+    TAILQ_HEAD(, attachment) attachments;
 };
 
 /* False if there is no room. */
@@ -93,9 +93,10 @@ enum channel_result annex_get(const struct ring *ring, struct annex_place place,
                               struct record_storage *storage);
 
 /* Sends a large record's body over the bell, and gives the serial by which to claim it. */
-enum channel_result parcel_send(struct channel *channel, const struct span *parts,
-                                size_t part_count, uint64_t *serial);
-enum channel_result parcel_claim(struct channel *channel, uint64_t serial, struct span *mapping);
-void parcel_discard_all(struct channel *channel);
+enum channel_result attachment_send(struct channel *channel, const struct span *parts,
+                                    size_t part_count, uint64_t *serial);
+enum channel_result attachment_claim(struct channel *channel, uint64_t serial,
+                                     struct span *mapping);
+void attachment_discard_all(struct channel *channel);
 
 #endif

@@ -60,7 +60,7 @@ struct channel *channel_open(int memory_fd, int bell_fd, enum channel_side side)
         return NULL;
     }
     channel->bell_fd = bell_fd;
-    TAILQ_INIT(&channel->parcels);
+    TAILQ_INIT(&channel->attachments);
     if (!map_memory(channel, memory_fd)) {
         channel_close(&channel);
         return NULL;
@@ -82,7 +82,7 @@ void channel_close(struct channel **channelp)
     if (channel == NULL)
         return;
     *channelp = NULL;
-    parcel_discard_all(channel);
+    attachment_discard_all(channel);
     fd_close(&channel->bell_fd);
     if (channel->shared != NULL)
         (void)munmap(channel->shared, MEMORY_BYTES); /* a whole mapping: cannot fail */

@@ -33,7 +33,7 @@ struct status_page {
 
     /* Set by the supervisor. The child then starts nothing, and never returns from the signal
      * that takes its stack. */
-    _Atomic uint32_t condemned;
+    _Atomic uint32_t aborted;
 
     char step[128]; /* while booting or closing, such as: closing resource "db" */
 };

@@ -5,23 +5,23 @@
 #include "base/fd.h"
 #include "channel/layout.h"
 
-enum carriage {
+enum placement {
     IN_RING,
     IN_ANNEX,
-    IN_PARCEL,
+    IN_ATTACHMENT,
 };
 
 /* What stands in the ring for the body of a large record. */
-union ticket {
+union locator {
     struct annex_place place;
     uint64_t serial;
 };
 
-/* Ahead of each record's body, or its ticket. */
+/* Ahead of each record's body, or its locator. */
 struct frame {
     uint32_t size;
     uint16_t type;
-    uint16_t carriage;
+    uint16_t placement;
     uint64_t id;
 };
 
@@ -68,36 +68,36 @@ static enum channel_result find_room(struct ring *ring, size_t size, bool fetch)
 
 static enum channel_result put_large(struct channel *channel, struct ring *ring,
                                      struct frame *frame, const struct span *parts,
-                                     size_t part_count, size_t size, union ticket *ticket)
+                                     size_t part_count, size_t size, union locator *locator)
 {
-    if (annex_put(ring, parts, part_count, size, &ticket->place)) {
-        frame->carriage = IN_ANNEX;
-        ring->annex_read_at = ring->own + sizeof(*frame) + sizeof(*ticket);
+    if (annex_put(ring, parts, part_count, size, &locator->place)) {
+        frame->placement = IN_ANNEX;
+        ring->annex_read_at = ring->own + sizeof(*frame) + sizeof(*locator);
         return CHANNEL_OK;
     }
-    frame->carriage = IN_PARCEL;
-    return parcel_send(channel, parts, part_count, &ticket->serial);
+    frame->placement = IN_ATTACHMENT;
+    return attachment_send(channel, parts, part_count, &locator->serial);
 }
 
 enum channel_result channel_put(struct channel *channel, enum ring_id ring_id, uint32_t type,
                                 uint64_t id, const struct span *parts, size_t part_count)
 {
     struct ring *ring = &channel->rings[ring_id];
-    union ticket ticket = {.serial = 0};
-    const struct span ticket_part = {(const char *)&ticket, sizeof(ticket)};
+    union locator locator = {.serial = 0};
+    const struct span locator_part = {(const char *)&locator, sizeof(locator)};
     size_t size = 0;
 
     for (size_t i = 0; i < part_count; i++)
         size += parts[i].size;
     bool large = size > RECORD_INLINE_MAX;
-    struct frame frame = {(uint32_t)(large ? sizeof(ticket) : size), (uint16_t)type, IN_RING, id};
+    struct frame frame = {(uint32_t)(large ? sizeof(locator) : size), (uint16_t)type, IN_RING, id};
 
     /* The reader's cursor also tells of room in the annex and on the bell, so for a large record
      * it must be fresh. */
     enum channel_result result = find_room(ring, sizeof(frame) + frame.size, large);
     if (result == CHANNEL_OK && large) {
-        result = put_large(channel, ring, &frame, parts, part_count, size, &ticket);
-        parts = &ticket_part;
+        result = put_large(channel, ring, &frame, parts, part_count, size, &locator);
+        parts = &locator_part;
         part_count = 1;
     }
     if (result == CHANNEL_AGAIN)
@@ -130,15 +130,15 @@ static enum channel_result find_input(struct ring *ring)
 static enum channel_result get_large(struct channel *channel, const struct ring *ring,
                                      const struct frame *frame, struct record *record)
 {
-    union ticket ticket;
+    union locator locator;
 
-    if (frame->size != sizeof(ticket))
+    if (frame->size != sizeof(locator))
         return CHANNEL_CORRUPT;
-    memcpy(&ticket, record->body.data, sizeof(ticket));
-    record->storage.mapped = frame->carriage != IN_ANNEX;
-    enum channel_result result = record->storage.mapped
-                                     ? parcel_claim(channel, ticket.serial, &record->storage.bytes)
-                                     : annex_get(ring, ticket.place, &record->storage);
+    memcpy(&locator, record->body.data, sizeof(locator));
+    record->storage.mapped = frame->placement != IN_ANNEX;
+    enum channel_result result =
+        record->storage.mapped ? attachment_claim(channel, locator.serial, &record->storage.bytes)
+                               : annex_get(ring, locator.place, &record->storage);
     record->body = record->storage.bytes;
     return result;
 }
@@ -158,7 +158,7 @@ enum channel_result channel_get(struct channel *channel, enum ring_id ring_id,
     copy_out(ring, scratch->bytes, frame.size);
 
     *record = (struct record){frame.type, frame.id, {scratch->bytes, frame.size}};
-    if (frame.carriage != IN_RING)
+    if (frame.placement != IN_RING)
         result = get_large(channel, ring, &frame, record);
     atomic_store_explicit(&ring->shared->read, ring->own, memory_order_release);
     channel->has_got = true;

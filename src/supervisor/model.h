@@ -24,35 +24,35 @@ enum role {
     ROLE_WORKER,
 };
 
-enum charge {
-    CHARGE_NONE,
-    /* Brought by the router, and only the router withdraws them. */
-    CHARGE_TIMEOUT,
-    CHARGE_STALL,
-    CHARGE_CANCEL,
-    CHARGE_DEAF,
-    /* Found by the watchdog's rounds. */
-    CHARGE_HOLD,
-    CHARGE_UNREAD,
-    CHARGE_STOPPED,
-    CHARGE_SETTINGS,
+enum violation {
+    VIOLATION_NONE,
+    /* Reported by the router, and only the router withdraws them. */
+    VIOLATION_TIMEOUT,
+    VIOLATION_STALL,
+    VIOLATION_CANCEL,
+    VIOLATION_DEAF,
+    /* Found by the watchdog's scans. */
+    VIOLATION_HOLD,
+    VIOLATION_UNREAD,
+    VIOLATION_STOPPED,
+    VIOLATION_SETTINGS,
     /* A state's deadline has passed. */
-    CHARGE_FORK,
-    CHARGE_BOOT,
-    CHARGE_DRAIN,
-    CHARGE_CLOSE,
+    VIOLATION_FORK,
+    VIOLATION_BOOT,
+    VIOLATION_DRAIN,
+    VIOLATION_CLOSE,
 };
 
 struct suspicion {
-    enum charge charge;
+    enum violation violation;
     uint64_t attempt;
-    uint64_t mark; /* changes if the child moves on; what it is depends on the charge */
-    struct inquiry inquiry;
+    uint64_t mark; /* changes if the child moves on; what it is depends on the violation */
+    struct verdict_history history;
     struct proc_sample sample; /* the start of the window */
     struct alarm alarm;
 };
 
-/* What the watchdog's last round saw. The times are our own, never the child's word. */
+/* What the watchdog's last scan saw. The times are our own, never the child's word. */
 struct observation {
     int64_t looked_ns;
     int64_t stamp; /* the page's held_since_ns */
@@ -72,7 +72,7 @@ struct child {
     uint64_t id;
     pid_t pid; /* 0 until it is forked */
     uint64_t start_ticks;
-    int64_t born_ns;
+    int64_t created_ns;
     int64_t ready_ns; /* 0 if it never was */
 
     struct lifecycle life;
@@ -84,9 +84,9 @@ struct child {
     struct observation seen;
     struct suspicion suspicion;
 
-    bool sent_away; /* we asked for its end */
-    bool condemned;
-    bool judged;        /* it is known whether its end was part of a crash loop */
+    bool asked_to_exit;
+    bool aborted;
+    bool exit_counted;  /* it is known whether its end was part of a crash loop */
     int wait_status;    /* once it is reaped */
     struct buf failure; /* why it could not boot, in its own words */
     struct worker_fate fate;
@@ -94,19 +94,19 @@ struct child {
     /* Only for workers. */
     uint32_t index;        /* unless it is a spare */
     bool spare;            /* it has no seat */
-    bool born_spare;       /* so it loaded, or tried to, beside a full pool */
+    bool began_as_spare;   /* so it loaded, or tried to, beside a full pool */
     bool loaded;           /* it has said so */
     uint64_t loaded_bytes; /* what that took, in its own word */
     int64_t boot_bytes;    /* its anonymous memory when it was ready */
     bool leaves_first;     /* its replacement waits for its end */
     int bell_fd;   /* the router's end, kept open so that a router's death does not end a worker */
     char *scratch; /* its own $TMPDIR, or NULL */
-    bool worn;
+    bool recycling;
     bool announced; /* the present router knows of it */
     bool orphaned;  /* its router was lost */
     bool routed;    /* and has its channel, and has not yet sent its BLAME */
     bool drained;
-    bool examined;      /* stacks are being taken, so it must not close yet */
+    bool capturing;     /* stacks are being taken, so it must not close yet */
     int64_t briefed_ns; /* a service's: when it was sent settings that it has yet to apply; or 0 */
 };
 
@@ -136,7 +136,7 @@ struct generation {
     bool seats[CONFIG_WORKERS_MAX];
     uint32_t seat_count;
     int64_t resized_ns;
-    bool clogged; /* so many of its workers are draining that it starts no more */
+    bool drain_limited; /* so many of its workers are draining that it starts no more */
 
     struct {
         struct backoff backoff;
@@ -147,7 +147,7 @@ struct generation {
     int64_t boot_bytes; /* of the worker that was ready last */
 
     uint32_t next_seat; /* to get its first worker */
-    bool launched;      /* its first workers have been ordered */
+    bool launched;      /* its first workers have been requested */
     int64_t load_ns;    /* how long the first of them took to load the code, or 0 */
     int64_t ready_ns;   /* when the first of them was ready, or 0 */
     struct buf methods; /* that worker's METHODS */

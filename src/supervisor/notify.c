@@ -42,9 +42,9 @@ void notify_finish(void)
     alarm_set(&notify.ping, NEVER);
 }
 
-static void tell(const char *news)
+static void tell(const char *state)
 {
-    int result = notify.enabled ? sd_notify(0, news) : 0;
+    int result = notify.enabled ? sd_notify(0, state) : 0;
 
     if (result < 0)
         log_warning("cannot notify systemd: %s", strerror(-result));
@@ -58,11 +58,11 @@ void notify_ready(void)
 
 void notify_reloading(void)
 {
-    char news[64];
+    char state[64];
 
-    snprintf(news, sizeof(news), "RELOADING=1\nMONOTONIC_USEC=%" PRId64,
+    snprintf(state, sizeof(state), "RELOADING=1\nMONOTONIC_USEC=%" PRId64,
              clock_now_ns() / MICROSECOND);
-    tell(news);
+    tell(state);
 }
 
 void notify_stopping(void)

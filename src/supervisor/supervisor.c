@@ -22,8 +22,8 @@
 #include "supervisor/stop.h"
 #include "supervisor/watchdog/watchdog.h"
 
-/* For each of the chores that follow the loop. */
-#define CHORE_LIMIT_NS SECOND
+/* For each of the cleanups that follow the loop. */
+#define CLEANUP_LIMIT_NS SECOND
 
 struct supervisor supervisor;
 
@@ -75,11 +75,11 @@ static void on_wake(void *owner UNUSED)
 
 static void before_sleep(struct ev_loop *loop, ev_prepare *prepare UNUSED, int events UNUSED)
 {
-    router_tend();
+    router_reconcile();
     rollout_advance();
     for (struct pool *pool = TAILQ_FIRST(&supervisor.pools), *next; pool != NULL; pool = next) {
         next = TAILQ_NEXT(pool, entry);
-        pool_tend(pool);
+        pool_reconcile(pool);
     }
     stop_advance();
     notify_status();
@@ -152,7 +152,7 @@ static void start_watchers(struct ev_loop *loop)
 
 static void run(void)
 {
-    static const struct incident_hooks hooks = {NULL, exit_released, on_incident, on_reply};
+    static const struct incident_hooks hooks = {NULL, exit_captured, on_incident, on_reply};
     const char *state_dir = supervisor.checking ? NULL : supervisor.config->state_dir;
 
     heir_start();
@@ -171,9 +171,9 @@ static void run(void)
     router_release();
     while (!TAILQ_EMPTY(&supervisor.pools))
         pool_destroy(TAILQ_FIRST(&supervisor.pools));
-    incidents_flush(supervisor.incidents, clock_now_ns() + 2 * CHORE_LIMIT_NS);
-    sweep_finish(clock_now_ns() + CHORE_LIMIT_NS);
-    scratch_finish(clock_now_ns() + CHORE_LIMIT_NS);
+    incidents_flush(supervisor.incidents, clock_now_ns() + 2 * CLEANUP_LIMIT_NS);
+    sweep_finish(clock_now_ns() + CLEANUP_LIMIT_NS);
+    scratch_finish(clock_now_ns() + CLEANUP_LIMIT_NS);
     incidents_destroy(&supervisor.incidents);
     heir_finish();
     log_collect(own.relay_fd);
@@ -187,7 +187,7 @@ static void release(void)
     listeners_close();
     fd_close(&own.lock_fd); /* after the control socket has gone, or we might remove the next one */
     log_attach(NULL);
-    log_flush(clock_now_ns() + CHORE_LIMIT_NS);
+    log_flush(clock_now_ns() + CLEANUP_LIMIT_NS);
     if (supervisor.loop != NULL)
         ev_loop_destroy(supervisor.loop);
     fd_close(&own.signal_fd);

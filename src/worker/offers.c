@@ -32,7 +32,7 @@ static const struct mw_method unknown_method = {
 bool offers_are_welcome(void)
 {
     return runtime.stage == STAGE_SERVING && !runtime.retiring && !runtime.router_gone &&
-           !outbox_owes() && !atomic_load_explicit(&runtime.page->condemned, memory_order_relaxed);
+           !outbox_owes() && !atomic_load_explicit(&runtime.page->aborted, memory_order_relaxed);
 }
 
 static void split(void)

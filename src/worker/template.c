@@ -1,4 +1,4 @@
-/* template.c: fork workers on order, after loading the pool's code if it is preloaded. A template
+/* template.c: fork workers on request, after loading the pool's code if it is preloaded. A template
  * has no event loop, since its workers would share the epoll set. */
 #include <errno.h>
 #include <fcntl.h>
@@ -20,29 +20,30 @@
 #include "worker/upkeep.h"
 #include "worker/worker.h"
 
-#define BRIEF_PATIENCE_NS (60 * SECOND)
-#define REPORT_PATIENCE_NS SECOND
+#define BRIEF_LIMIT_NS (60 * SECOND)
+#define REPORT_LIMIT_NS SECOND
 
 enum {
-    LOG_PATIENCE_MS = 100,
+    LOG_LIMIT_MS = 100,
     EXIT_USAGE = 2,
 };
 
 /* Never closed: a worker does not inherit the mapping, and its address may be another's there. */
 static struct channel *own_channel;
 
-static struct birth birth = {.link_fd = -1, .memory_fd = -1, .bell_fd = -1};
+static struct spawn spawn = {.link_fd = -1, .memory_fd = -1, .bell_fd = -1};
 static bool closing;
 
-static void take_birth(struct link_message *message)
+static void take_spawn(struct link_message *message)
 {
-    const struct fork_order *order = LINK_HEAD_AS(message, struct fork_order);
+    const struct spawn_request *request = LINK_HEAD_AS(message, struct spawn_request);
 
-    if (order == NULL || message->fd_count != 3) {
-        log_error("the order to fork a worker came incomplete; is the descriptor limit too low?");
+    if (request == NULL || message->fd_count != 3) {
+        log_error(
+            "the request to spawn a worker came incomplete; is the descriptor limit too low?");
         return;
     }
-    birth = (struct birth){*order, message->fds[0], message->fds[1], message->fds[2],
+    spawn = (struct spawn){*request, message->fds[0], message->fds[1], message->fds[2],
                            xmemdup(message->body.data, message->body.size)};
     message->fds[0] = message->fds[1] = message->fds[2] = -1;
 }
@@ -61,8 +62,8 @@ static void hear(struct link_message *message)
         closing = true;
     else if (message->type == TO_TEMPLATE_BRIEF)
         take_brief(message);
-    else if (message->type == TO_TEMPLATE_FORK)
-        take_birth(message);
+    else if (message->type == TO_TEMPLATE_SPAWN)
+        take_spawn(message);
 }
 
 static void take_name(void)
@@ -98,7 +99,7 @@ static bool set_up(void)
     runtime.page = channel_page(own_channel);
     if (runtime.host.arm_stacks != NULL)
         runtime.host.arm_stacks(EVIDENCE_NOTES_SIGNAL, evidence_notes_fd());
-    await_message(clock_now_ns() + BRIEF_PATIENCE_NS);
+    await_message(clock_now_ns() + BRIEF_LIMIT_NS);
     if (brief.pool == NULL) {
         mw_boot_error("the supervisor sent no settings");
         return false;
@@ -147,14 +148,14 @@ static void report_fork(pid_t pid)
 {
     char *why = xasprintf("cannot fork a worker: %s", strerror(errno));
     struct forked forked = {pid};
-    struct link *link = link_create(birth.link_fd, ignore_message, NULL);
+    struct link *link = link_create(spawn.link_fd, ignore_message, NULL);
     struct link_message message =
         pid > 0 ? (struct link_message){.type = FROM_WORKER_FORKED, .head = LINK_HEAD(forked)}
                 : (struct link_message){.type = FROM_CHILD_FAILED, .body = span_of(why)};
 
-    birth.link_fd = -1;
+    spawn.link_fd = -1;
     if (link_send(link, &message))
-        link_flush(link, clock_now_ns() + REPORT_PATIENCE_NS);
+        link_flush(link, clock_now_ns() + REPORT_LIMIT_NS);
     link_destroy(&link);
     free(why);
 }
@@ -179,7 +180,7 @@ static pid_t fork_worker(void)
     }
     if (middle < 0)
         report_fork(middle);
-    birth_release(&birth);
+    spawn_release(&spawn);
     if (middle > 0)
         process_await(middle);
     runtime_step("%s", "");
@@ -206,7 +207,7 @@ int mw_host_main(const struct mw_host *host, int argc, char **argv)
     runtime_claim_main_thread();
     if (argv != NULL)
         title_init(argc, argv);
-    log_open_relay(CHILD_LOG_FD, LOG_PATIENCE_MS);
+    log_open_relay(CHILD_LOG_FD, LOG_LIMIT_MS);
     runtime.hear = hear;
     runtime_open_link(CHILD_LINK_FD);
 
@@ -214,11 +215,11 @@ int mw_host_main(const struct mw_host *host, int argc, char **argv)
     while (loaded && !closing) {
         await_message(NEVER);
 
-        pid_t middle = birth.link_fd >= 0 ? fork_worker() : 0;
+        pid_t middle = spawn.link_fd >= 0 ? fork_worker() : 0;
         if (middle == 0)
             continue;
 
-        int status = worker_main(&birth, middle);
+        int status = worker_main(&spawn, middle);
         if (status != WORKER_BECOMES_TEMPLATE)
             return status;
         loaded = take_over();

@@ -1,4 +1,5 @@
-/* upkeep.c: measure a worker's memory and report its wear. Runs in a worker, on one timer. */
+/* upkeep.c: measure a worker's memory, and ask for it to be recycled. Runs in a worker, on one
+ * timer. */
 #include "worker/upkeep.h"
 
 #include <dlfcn.h>
@@ -31,7 +32,7 @@ typedef int mallctl_function(const char *name, void *old, size_t *old_size, void
 static ev_timer timer;
 static uint64_t request_limit;
 static uint64_t exempt_bytes;
-static bool worn;
+static bool recycling;
 static bool stirred;       /* there has been activity since the timer last fired */
 static int64_t resting_ns; /* once idle: the timer's present interval; else 0 */
 static int64_t next_check_ns;
@@ -87,7 +88,7 @@ static void publish_figures(void)
     runtime.page->resident_bytes = allocator_figure("stats.resident");
 }
 
-PRINTF_LIKE(1, 2) static void report_wear(const char *format, ...)
+PRINTF_LIKE(1, 2) static void ask_to_recycle(const char *format, ...)
 {
     struct buf why = {0};
     va_list args;
@@ -95,8 +96,8 @@ PRINTF_LIKE(1, 2) static void report_wear(const char *format, ...)
     va_start(args, format);
     buf_vprintf(&why, format, args);
     va_end(args);
-    worn = link_send(runtime.link,
-                     &(struct link_message){.type = FROM_WORKER_WORN, .body = buf_span(&why)});
+    recycling = link_send(
+        runtime.link, &(struct link_message){.type = FROM_WORKER_RECYCLE, .body = buf_span(&why)});
     buf_release(&why);
 }
 
@@ -115,16 +116,16 @@ static bool is_over_max_memory(void)
 static void check_memory(bool now)
 {
     /* One that has served nothing would only be replaced by another as large. */
-    if (worn || brief.max_memory == 0 || runtime.page->served == 0)
+    if (recycling || brief.max_memory == 0 || runtime.page->served == 0)
         return;
     if (!now && clock_now_ns() < next_check_ns)
         return;
 
     int64_t worked_ns = clock_worked_ns();
     if (is_over_max_memory())
-        report_wear("has %s of private memory, past max_memory (%s)",
-                    text_size(runtime.page->private_bytes - exempt_bytes).text,
-                    text_size(brief.max_memory).text);
+        ask_to_recycle("has %s of private memory, past max_memory (%s)",
+                       text_size(runtime.page->private_bytes - exempt_bytes).text,
+                       text_size(brief.max_memory).text);
     next_check_ns = clock_now_ns() + (clock_worked_ns() - worked_ns) * LIMIT_SPACING;
 }
 
@@ -180,8 +181,8 @@ void upkeep_note_activity(void)
         resting_ns = 0;
         arm(SOON_NS);
     }
-    if (!worn && request_limit > 0 && served >= request_limit)
-        report_wear("has served %" PRIu64 " requests, past max_requests", served);
+    if (!recycling && request_limit > 0 && served >= request_limit)
+        ask_to_recycle("has served %" PRIu64 " requests, past max_requests", served);
     check_memory(false);
 }
 

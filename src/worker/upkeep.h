@@ -1,4 +1,4 @@
-/* upkeep.h: a worker's care of itself: memory figures, wear, and orphans. It follows activity,
+/* upkeep.h: a worker's care of itself: memory figures, recycling, and orphans. It follows activity,
  * and dies down when there is none. */
 #ifndef MW_WORKER_UPKEEP_H
 #define MW_WORKER_UPKEEP_H

@@ -22,13 +22,13 @@
 #include "worker/upkeep.h"
 #include "worker/wait.h"
 
-void birth_release(struct birth *birth)
+void spawn_release(struct spawn *spawn)
 {
-    fd_close(&birth->link_fd);
-    fd_close(&birth->memory_fd);
-    fd_close(&birth->bell_fd);
-    free(birth->tmpdir);
-    birth->tmpdir = NULL;
+    fd_close(&spawn->link_fd);
+    fd_close(&spawn->memory_fd);
+    fd_close(&spawn->bell_fd);
+    free(spawn->tmpdir);
+    spawn->tmpdir = NULL;
 }
 
 /* How far a boot got. */
@@ -39,7 +39,7 @@ enum boot {
     BOOT_READY,
 };
 
-static struct fork_order order;
+static struct spawn_request request;
 static bool dismissed;
 static struct loaded loaded;
 
@@ -47,10 +47,10 @@ static void hear(struct link_message *message)
 {
     if (message == NULL || message->type == TO_CHILD_CLOSE) {
         dismissed = true;
-    } else if (message->type == TO_SPARE_PROMOTE && order.spare &&
+    } else if (message->type == TO_SPARE_PROMOTE && request.spare &&
                LINK_HEAD_AS(message, struct promotion) != NULL) {
-        order.index = LINK_HEAD_AS(message, struct promotion)->index;
-        order.spare = false;
+        request.index = LINK_HEAD_AS(message, struct promotion)->index;
+        request.spare = false;
     } else if (message->type == TO_SERVICE_BRIEF && brief_replace(message->body)) {
         /* If the supervisor does not hear of it, it replaces this worker. */
         link_send(runtime.link, &(struct link_message){.type = FROM_SERVICE_APPLIED});
@@ -61,11 +61,11 @@ static void hear(struct link_message *message)
     }
 }
 
-static bool open_channel(struct birth *birth)
+static bool open_channel(struct spawn *spawn)
 {
-    runtime.channel = channel_open(birth->memory_fd, birth->bell_fd, SIDE_WORKER);
-    birth->bell_fd = -1;
-    if (runtime.channel == NULL || !evidence_arm(runtime.channel, birth->memory_fd)) {
+    runtime.channel = channel_open(spawn->memory_fd, spawn->bell_fd, SIDE_WORKER);
+    spawn->bell_fd = -1;
+    if (runtime.channel == NULL || !evidence_arm(runtime.channel, spawn->memory_fd)) {
         mw_boot_error("cannot open the worker's channel: %s", strerror(errno));
         return false;
     }
@@ -77,8 +77,8 @@ static bool open_channel(struct birth *birth)
 
 static bool take_seat(void)
 {
-    title_set("worker %s #%" PRIu32, brief.pool, order.index);
-    return runtime_set_number(WORKER_VARIABLE, order.index);
+    title_set("worker %s #%" PRIu32, brief.pool, request.index);
+    return runtime_set_number(WORKER_VARIABLE, request.index);
 }
 
 static bool take_identity(const char *tmpdir)
@@ -87,22 +87,22 @@ static bool take_identity(const char *tmpdir)
     title_set_short("mwpool-worker");
     if (tmpdir[0] != '\0' && !runtime_set_variable("TMPDIR", tmpdir))
         return false;
-    if (!order.spare)
+    if (!request.spare)
         return take_seat();
     title_set("worker %s (spare)", brief.pool);
     /* With no index, its programs would pass for the template's, and outlive it. */
     return runtime_set_variable(TEMPLATE_VARIABLE, NULL);
 }
 
-static bool set_up(struct birth *birth, pid_t middle)
+static bool set_up(struct spawn *spawn, pid_t middle)
 {
-    order = birth->order;
+    request = spawn->request;
     runtime.hear = hear;
-    runtime_open_link(birth->link_fd);
-    birth->link_fd = -1;
+    runtime_open_link(spawn->link_fd);
+    spawn->link_fd = -1;
 
-    bool ok = open_channel(birth) && take_identity(birth->tmpdir);
-    birth_release(birth);
+    bool ok = open_channel(spawn) && take_identity(spawn->tmpdir);
+    spawn_release(spawn);
     /* Also after a failure, so that the supervisor hears of the fork first. */
     if (!process_become_worker(middle) || !ok || !preload_separate_files() || !loop_create())
         return false;
@@ -123,7 +123,7 @@ static bool load(void)
 {
     int64_t before = proc_private_bytes(getpid());
 
-    if ((order.may_preload && !preload_begin()) || !modules_load(order.may_preload))
+    if ((request.may_preload && !preload_begin()) || !modules_load(request.may_preload))
         return false;
 
     int64_t after = proc_private_bytes(getpid());
@@ -132,7 +132,7 @@ static bool load(void)
 }
 
 /* The channel stays mapped, since a template has a page too. */
-static bool leave_post(void)
+static bool become_template(void)
 {
     if (runtime.active) {
         mw_boot_error("code that declares a shared resource is loaded in the template, so it "
@@ -149,13 +149,13 @@ static bool leave_post(void)
     return true;
 }
 
-/* Like a template, a spare waits for its next order for as long as the supervisor lives. */
+/* Like a template, a spare waits for its next message for as long as the supervisor lives. */
 static void await_promotion(void)
 {
     runtime_step("waiting as a spare");
     upkeep_purge();
     runtime_release();
-    while (order.spare && !dismissed)
+    while (request.spare && !dismissed)
         dismissed |= !link_wait(runtime.link, NEVER);
     runtime_acquire();
 }
@@ -165,7 +165,7 @@ static bool announce(void)
     struct buf methods = {0};
 
     methods_pack(&methods);
-    upkeep_start(order.max_requests, loaded.private_bytes);
+    upkeep_start(request.max_requests, loaded.private_bytes);
     runtime_step("%s", "");
     runtime.stage = STAGE_SERVING;
     if (methods.failed)
@@ -183,16 +183,16 @@ static bool open_resources(void)
     return (brief.preload || resources_open_shared()) && resources_open_per_worker();
 }
 
-static enum boot boot(struct birth *birth, pid_t middle)
+static enum boot boot(struct spawn *spawn, pid_t middle)
 {
-    if (!set_up(birth, middle) || (!brief.preload && !load()))
+    if (!set_up(spawn, middle) || (!brief.preload && !load()))
         return BOOT_FAILED;
-    if (order.may_preload && resources_are_shared())
-        return leave_post() ? BOOT_AS_TEMPLATE : BOOT_FAILED;
-    if ((order.spare || !brief.preload) &&
+    if (request.may_preload && resources_are_shared())
+        return become_template() ? BOOT_AS_TEMPLATE : BOOT_FAILED;
+    if ((request.spare || !brief.preload) &&
         !tell(FROM_WORKER_LOADED, LINK_HEAD(loaded), (struct span){0}))
         return BOOT_FAILED;
-    if (order.spare) {
+    if (request.spare) {
         await_promotion();
         if (dismissed)
             return BOOT_UNUSED;
@@ -253,9 +253,9 @@ static void report_leaks(void)
     audit_release(&leaks);
 }
 
-int worker_main(struct birth *birth, pid_t middle)
+int worker_main(struct spawn *spawn, pid_t middle)
 {
-    enum boot outcome = boot(birth, middle);
+    enum boot outcome = boot(spawn, middle);
 
     if (outcome == BOOT_AS_TEMPLATE)
         return WORKER_BECOMES_TEMPLATE;

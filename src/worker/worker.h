@@ -6,19 +6,19 @@
 
 #include "channel/child.h"
 
-/* A TO_TEMPLATE_FORK. */
-struct birth {
-    struct fork_order order;
+/* A TO_TEMPLATE_SPAWN. */
+struct spawn {
+    struct spawn_request request;
     int link_fd, memory_fd, bell_fd;
     char *tmpdir; /* "" unless it has one of its own */
 };
 
-void birth_release(struct birth *birth);
+void spawn_release(struct spawn *spawn);
 
 #define WORKER_BECOMES_TEMPLATE (-1)
 
-/* Takes over what `birth` holds. Returns the exit status; or WORKER_BECOMES_TEMPLATE, with the code
+/* Takes over what `spawn` holds. Returns the exit status; or WORKER_BECOMES_TEMPLATE, with the code
  * loaded, the supervisor told, and no loop or channel in use. */
-int worker_main(struct birth *birth, pid_t middle);
+int worker_main(struct spawn *spawn, pid_t middle);
 
 #endif

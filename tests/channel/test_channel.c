@@ -118,15 +118,15 @@ static void records_arrive_whole_and_in_order(UNUSED void **state)
     close_pair(&pair);
 }
 
-/* With the annex full, parcels take over; read, it starts over, and can be given back. */
-static void large_records_overflow_from_the_annex_into_parcels(UNUSED void **state)
+/* With the annex full, attachments take over; read, it starts over, and can be given back. */
+static void large_records_overflow_from_the_annex_into_attachments(UNUSED void **state)
 {
     struct pair pair = open_pair();
     const struct span body = {pattern, LARGE};
     const int fit = ANNEX_BYTES / LARGE;
     struct record record;
 
-    for (int round = 0; round < 2; round++) {
+    for (int scan = 0; scan < 2; scan++) {
         for (int i = 0; i < fit + 3; i++)
             assert_int_equal(channel_put(pair.router, RING_CONTROL, 1, 1, &body, 1), CHANNEL_OK);
         channel_trim(pair.router);
@@ -245,14 +245,14 @@ static void corruption_is_reported_and_never_read_past(UNUSED void **state)
 {
     int reported = 0;
 
-    for (unsigned round = 1; round <= 1000; round++) {
+    for (unsigned scan = 1; scan <= 1000; scan++) {
         struct pair pair = open_pair();
         enum channel_result result;
         struct record record;
-        unsigned seed = round;
+        unsigned seed = scan;
         size_t read = 0;
 
-        for (uint64_t id = round; id < round + 4; id++)
+        for (uint64_t id = scan; id < scan + 4; id++)
             assert_int_equal(put_numbered(pair.worker, RING_OUT, id), CHANNEL_OK);
         scribble(pair.worker->shared, &seed);
         while ((result = channel_get(pair.router, RING_OUT, &record, &scratch)) == CHANNEL_OK) {
@@ -267,7 +267,7 @@ static void corruption_is_reported_and_never_read_past(UNUSED void **state)
     assert_true(reported > 100);
 }
 
-static void a_parcel_that_could_still_change_is_refused(UNUSED void **state)
+static void a_attachment_that_could_still_change_is_refused(UNUSED void **state)
 {
     struct pair pair = open_pair();
     const uint64_t serial = 1;
@@ -285,12 +285,12 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(records_arrive_whole_and_in_order),
-        cmocka_unit_test(large_records_overflow_from_the_annex_into_parcels),
+        cmocka_unit_test(large_records_overflow_from_the_annex_into_attachments),
         cmocka_unit_test(only_a_sleeper_is_rung_and_only_once),
         cmocka_unit_test(no_wake_up_is_lost_between_threads),
         cmocka_unit_test(an_offer_is_started_or_revoked_never_both),
         cmocka_unit_test(corruption_is_reported_and_never_read_past),
-        cmocka_unit_test(a_parcel_that_could_still_change_is_refused),
+        cmocka_unit_test(a_attachment_that_could_still_change_is_refused),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

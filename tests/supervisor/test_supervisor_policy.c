@@ -24,11 +24,11 @@ static void every_cell_is_filled_and_no_child_goes_back(void **unused UNUSED)
             struct transition cell = lifecycle_transition(state, event);
             bool has_pid = state > CHILD_UNWANTED;
 
-            assert_in_range(cell.action, DO_NOTHING, DO_BURY);
+            assert_in_range(cell.action, DO_NOTHING, DO_FINISH);
             assert_in_range(cell.next, state, CHILD_GONE);
-            assert_int_equal(cell.action == DO_BURY,
+            assert_int_equal(cell.action == DO_FINISH,
                              cell.next == CHILD_GONE && state != CHILD_GONE);
-            assert_true(has_pid || (cell.action != DO_KILL && cell.action != DO_EXAMINE));
+            assert_true(has_pid || (cell.action != DO_KILL && cell.action != DO_CAPTURE));
         }
     }
 }
@@ -75,63 +75,65 @@ static void each_step_of_a_close_has_its_limit_and_the_whole_has_a_cap(void **un
                      START_NS + 20 * SECOND);
 }
 
-struct trial {
-    int64_t took_ns; /* NEVER if there was no condemnation within an hour */
-    unsigned news;
+struct outcome {
+    int64_t took_ns; /* NEVER if there was no abort within an hour */
+    unsigned reports;
 };
 
-/* Shows the same sighting, for a limit of one second, at every look until `until_ns` has passed. */
-static struct trial try_case(struct sighting shown, int64_t until_ns, bool keeps_pausing)
+/* Shows the same input, for a limit of one second, at every look until `until_ns` has passed. */
+static struct outcome watch(struct verdict_input shown, int64_t until_ns, bool keeps_pausing)
 {
-    struct inquiry inquiry = inquiry_open(SECOND, START_NS);
-    struct trial trial = {NEVER, 0};
+    struct verdict_history history = verdict_begin(SECOND, START_NS);
+    struct outcome outcome = {NEVER, 0};
     int64_t window_start_ns = START_NS;
 
     for (int64_t now_ns = START_NS + LOOK_GAP_NS; now_ns < START_NS + 3600 * SECOND;) {
-        struct sighting seen = now_ns - START_NS < until_ns ? shown : (struct sighting){0};
+        struct verdict_input seen =
+            now_ns - START_NS < until_ns ? shown : (struct verdict_input){0};
 
         seen.now_ns = now_ns;
         seen.window_ns = now_ns - window_start_ns;
         if (keeps_pausing)
             seen.pause = (struct pause){now_ns, SECOND};
 
-        struct verdict verdict = inquiry_judge(&inquiry, &seen);
-        trial.news += verdict.news != EXCUSE_NONE;
-        if (verdict.condemn)
-            return (struct trial){now_ns - START_NS, trial.news};
+        struct verdict verdict = verdict_decide(&history, &seen);
+        outcome.reports += verdict.to_report != GRACE_NONE;
+        if (verdict.abort)
+            return (struct outcome){now_ns - START_NS, outcome.reports};
         assert_true(verdict.look_again_ns > now_ns);
         window_start_ns = verdict.new_window ? now_ns : window_start_ns;
         now_ns = verdict.look_again_ns;
     }
-    return trial;
+    return outcome;
 }
 
-static void a_plain_wedge_is_condemned_at_the_second_sample(void **unused UNUSED)
+static void a_plain_wedge_is_aborted_at_the_second_sample(void **unused UNUSED)
 {
-    struct trial trial = try_case((struct sighting){0}, NEVER, false);
+    struct outcome outcome = watch((struct verdict_input){0}, NEVER, false);
 
-    assert_int_equal(trial.took_ns, LOOK_GAP_NS);
-    assert_int_equal(trial.news, 0);
+    assert_int_equal(outcome.took_ns, LOOK_GAP_NS);
+    assert_int_equal(outcome.reports, 0);
 }
 
-static void a_debugger_excuses_for_as_long_as_it_stays_and_one_limit_more(void **unused UNUSED)
+static void a_debugger_gives_grace_for_as_long_as_it_stays_and_one_limit_more(void **unused UNUSED)
 {
-    struct trial staying = try_case((struct sighting){.debugged = true}, NEVER, false);
-    struct trial leaving = try_case((struct sighting){.debugged = true}, 60 * SECOND, false);
+    struct outcome staying = watch((struct verdict_input){.debugged = true}, NEVER, false);
+    struct outcome leaving = watch((struct verdict_input){.debugged = true}, 60 * SECOND, false);
 
     assert_int_equal(staying.took_ns, NEVER);
-    assert_int_equal(staying.news, 1);
+    assert_int_equal(staying.reports, 1);
     assert_in_range(leaving.took_ns, 61 * SECOND, 61 * SECOND + 200 * MILLISECOND);
 }
 
 static void starvation_buys_bounded_time_but_a_passing_one_buys_none(void **unused UNUSED)
 {
-    struct trial lasting = try_case((struct sighting){.starved = true}, NEVER, false);
-    struct trial passing = try_case((struct sighting){.starved = true}, 30 * MILLISECOND, false);
-    struct trial sharing = try_case((struct sighting){.contended = true}, NEVER, false);
+    struct outcome lasting = watch((struct verdict_input){.starved = true}, NEVER, false);
+    struct outcome passing =
+        watch((struct verdict_input){.starved = true}, 30 * MILLISECOND, false);
+    struct outcome sharing = watch((struct verdict_input){.contended = true}, NEVER, false);
 
     assert_in_range(lasting.took_ns, 4 * SECOND, 5 * SECOND);
-    assert_int_equal(lasting.news, 1);
+    assert_int_equal(lasting.reports, 1);
     assert_int_equal(passing.took_ns, 2 * LOOK_GAP_NS);
     assert_int_equal(sharing.took_ns, 100 * MILLISECOND);
 }
@@ -148,23 +150,24 @@ static void a_freeze_gives_back_the_time_that_it_took(void **unused UNUSED)
     };
 
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        assert_in_range(try_case((struct sighting){.pause = cases[i].pause}, NEVER, false).took_ns,
-                        cases[i].took_ns, cases[i].took_ns + LOOK_GAP_NS);
+        assert_in_range(
+            watch((struct verdict_input){.pause = cases[i].pause}, NEVER, false).took_ns,
+            cases[i].took_ns, cases[i].took_ns + LOOK_GAP_NS);
 }
 
-static void endless_freezes_and_a_lying_page_do_not_excuse_for_ever(void **unused UNUSED)
+static void endless_freezes_and_a_lying_page_give_no_grace_for_ever(void **unused UNUSED)
 {
-    assert_in_range(try_case((struct sighting){0}, NEVER, true).took_ns, SECOND, 10 * SECOND);
-    assert_in_range(try_case((struct sighting){.moved_on = true}, NEVER, false).took_ns, SECOND,
+    assert_in_range(watch((struct verdict_input){0}, NEVER, true).took_ns, SECOND, 10 * SECOND);
+    assert_in_range(watch((struct verdict_input){.moved_on = true}, NEVER, false).took_ns, SECOND,
                     2 * SECOND);
 }
 
-static void children_that_die_together_make_one_strike(void **unused UNUSED)
+static void children_that_die_together_make_one_failure(void **unused UNUSED)
 {
     struct backoff backoff = {0};
 
     for (int i = 0; i < 64; i++)
-        assert_int_equal(backoff_strike(&backoff, START_NS, START_NS + 1 + i), i == 0);
+        assert_int_equal(backoff_fail(&backoff, START_NS, START_NS + 1 + i), i == 0);
     assert_false(backoff_is_looping(&backoff));
     assert_int_equal(backoff.resume_ns, 0);
 }
@@ -176,7 +179,7 @@ static void the_pause_grows_to_its_cap_and_only_a_newcomer_ends_it(void **unused
     int64_t pause_ns = 0;
 
     for (int i = 0; i < 200; i++) {
-        assert_true(backoff_strike(&backoff, now_ns, now_ns));
+        assert_true(backoff_fail(&backoff, now_ns, now_ns));
 
         int64_t next_ns = MAX(backoff.resume_ns - now_ns, 0);
         assert_in_range(next_ns, pause_ns, BACKOFF_MAX_NS);
@@ -184,9 +187,9 @@ static void the_pause_grows_to_its_cap_and_only_a_newcomer_ends_it(void **unused
         now_ns += pause_ns + 1;
     }
     assert_int_equal(pause_ns, BACKOFF_MAX_NS);
-    backoff_forgive(&backoff, START_NS);
+    backoff_reset(&backoff, START_NS);
     assert_true(backoff_is_looping(&backoff));
-    backoff_forgive(&backoff, now_ns);
+    backoff_reset(&backoff, now_ns);
     assert_false(backoff_is_looping(&backoff));
     assert_int_equal(backoff.resume_ns, 0);
 }
@@ -235,12 +238,12 @@ int main(void)
         cmocka_unit_test(every_waiting_state_has_a_deadline_that_does_something),
         cmocka_unit_test(an_ignored_event_does_not_move_the_deadline),
         cmocka_unit_test(each_step_of_a_close_has_its_limit_and_the_whole_has_a_cap),
-        cmocka_unit_test(a_plain_wedge_is_condemned_at_the_second_sample),
-        cmocka_unit_test(a_debugger_excuses_for_as_long_as_it_stays_and_one_limit_more),
+        cmocka_unit_test(a_plain_wedge_is_aborted_at_the_second_sample),
+        cmocka_unit_test(a_debugger_gives_grace_for_as_long_as_it_stays_and_one_limit_more),
         cmocka_unit_test(starvation_buys_bounded_time_but_a_passing_one_buys_none),
         cmocka_unit_test(a_freeze_gives_back_the_time_that_it_took),
-        cmocka_unit_test(endless_freezes_and_a_lying_page_do_not_excuse_for_ever),
-        cmocka_unit_test(children_that_die_together_make_one_strike),
+        cmocka_unit_test(endless_freezes_and_a_lying_page_give_no_grace_for_ever),
+        cmocka_unit_test(children_that_die_together_make_one_failure),
         cmocka_unit_test(the_pause_grows_to_its_cap_and_only_a_newcomer_ends_it),
     };
 

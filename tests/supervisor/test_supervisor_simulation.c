@@ -42,11 +42,11 @@ struct worker {
     enum child_state weak_state;
     bool immortal;
     bool spare;
-    int64_t born_ns;
+    int64_t created_ns;
     int64_t next_move_ns;
     bool dismissed;
     bool suspected;
-    struct inquiry inquiry;
+    struct verdict_history history;
     int64_t look_ns;
     int64_t window_start_ns;
     unsigned burials;
@@ -91,7 +91,7 @@ static void suspect(struct world *world, struct worker *worker, int64_t limit_ns
     if (worker->suspected)
         return;
     worker->suspected = true;
-    worker->inquiry = inquiry_open(limit_ns, world->now_ns);
+    worker->history = verdict_begin(limit_ns, world->now_ns);
     worker->window_start_ns = world->now_ns;
     worker->look_ns = world->now_ns + LOOK_GAP_NS;
 }
@@ -108,25 +108,25 @@ static void deliver(struct world *world, struct worker *worker, enum child_event
     }
     if (action == DO_SUSPECT)
         suspect(world, worker, lifecycle_limit_ns(before.state, &limits));
-    if (action == DO_KILL || action == DO_EXAMINE)
+    if (action == DO_KILL || action == DO_CAPTURE)
         assert_true(worker->flaw == FLAW_HANGS || before.state == CHILD_DISMISSED);
     if (action == DO_ADMIT)
         assert_false(worker->dismissed);
-    worker->burials += action == DO_BURY;
+    worker->burials += action == DO_FINISH;
 
-    bool lost = action == DO_EXAMINE || (action == DO_BURY && before.state < CHILD_CONDEMNED);
+    bool lost = action == DO_CAPTURE || (action == DO_FINISH && before.state < CHILD_ABORTING);
     if (lost && !worker->dismissed)
-        backoff_strike(&world->backoff, worker->born_ns, world->now_ns);
+        backoff_fail(&world->backoff, worker->created_ns, world->now_ns);
 }
 
 /* What the process itself, the router or the evidence helper does next. */
 static void move(struct world *world, struct worker *worker)
 {
     static const enum child_event next[CHILD_STATE_COUNT] = {
-        [CHILD_ORDERED] = ON_FORKED,   [CHILD_UNWANTED] = ON_FORKED, [CHILD_BOOTING] = ON_READY,
+        [CHILD_REQUESTED] = ON_FORKED, [CHILD_UNWANTED] = ON_FORKED, [CHILD_BOOTING] = ON_READY,
         [CHILD_SPARE] = ON_PROMOTE,    [CHILD_PROMOTED] = ON_READY,  [CHILD_DISMISSED] = ON_READY,
         [CHILD_SERVING] = ON_READY,    [CHILD_DRAINING] = ON_CLOSE,  [CHILD_CLOSING] = ON_EXITED,
-        [CHILD_LEAVING] = ON_EXITED,   [CHILD_CONDEMNED] = ON_KILL,  [CHILD_DYING] = ON_EXITED,
+        [CHILD_LEAVING] = ON_EXITED,   [CHILD_ABORTING] = ON_KILL,   [CHILD_DYING] = ON_EXITED,
         [CHILD_ABANDONED] = ON_EXITED, [CHILD_GONE] = ON_EXITED,
     };
     enum child_event crash = draw(world, 2) == 0 ? ON_BROKE : ON_EXITED;
@@ -139,18 +139,18 @@ static void move(struct world *world, struct worker *worker)
 
 static void look(struct world *world, struct worker *worker)
 {
-    struct sighting seen = {
+    struct verdict_input seen = {
         .now_ns = world->now_ns,
         .window_ns = world->now_ns - worker->window_start_ns,
         .starved = shows(worker, FLAW_SLOW) || worker->immortal,
     };
-    struct verdict verdict = inquiry_judge(&worker->inquiry, &seen);
+    struct verdict verdict = verdict_decide(&worker->history, &seen);
 
     worker->look_ns = verdict.look_again_ns;
     if (verdict.new_window)
         worker->window_start_ns = world->now_ns;
-    if (verdict.condemn)
-        deliver(world, worker, ON_CONDEMN);
+    if (verdict.abort)
+        deliver(world, worker, ON_ABORT);
 }
 
 static void step_worker(struct world *world, struct worker *worker)
@@ -158,8 +158,8 @@ static void step_worker(struct world *world, struct worker *worker)
     int64_t stay_ns = world->now_ns - worker->life.entered_ns;
 
     if (worker->life.state == CHILD_SERVING && worker->flaw == FLAW_NONE) {
-        if (stay_ns >= PROBATION_NS)
-            backoff_forgive(&world->backoff, worker->born_ns);
+        if (stay_ns >= MIN_UPTIME_NS)
+            backoff_reset(&world->backoff, worker->created_ns);
     } else if (worker->life.state != CHILD_SERVING || shows(worker, FLAW_HANGS)) {
         assert_in_range(stay_ns, 0, LONGEST_STATE_NS);
     }
@@ -183,15 +183,15 @@ static void spawn(struct world *world)
 
     struct worker *worker = &world->workers[world->count++];
     *worker = (struct worker){
-        .life = lifecycle_begin(CHILD_ORDERED, &limits, world->now_ns),
+        .life = lifecycle_begin(CHILD_REQUESTED, &limits, world->now_ns),
         .weak_state = weak[draw(world, COUNT_OF(weak))],
-        .born_ns = world->now_ns,
+        .created_ns = world->now_ns,
         .spare = draw(world, 2) == 0,
     };
     if (world->now_ns < FAULTS_END_NS && draw(world, 100) < world->faults_in_100)
         worker->flaw = 1 + draw(world, FLAW_COUNT - 1);
     worker->immortal = worker->flaw == FLAW_HANGS && draw(world, 4) == 0;
-    visits[CHILD_ORDERED]++;
+    visits[CHILD_REQUESTED]++;
     plan_move(world, worker);
 }
 
@@ -205,7 +205,7 @@ static void step_world(struct world *world)
 {
     struct worker *seated = world->count > 0 ? &world->workers[world->count - 1] : NULL;
 
-    if (seated != NULL && (seated->dismissed || seated->life.state >= CHILD_CONDEMNED))
+    if (seated != NULL && (seated->dismissed || seated->life.state >= CHILD_ABORTING))
         seated = NULL;
     if (world->now_ns == STOP_NS)
         assert_true(seated != NULL && seated->life.state == CHILD_SERVING);

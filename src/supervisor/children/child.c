@@ -49,16 +49,16 @@ struct child *child_create(enum role role, struct generation *generation,
         .generation = generation,
         .role = role,
         .id = ++last_id,
-        .born_ns = now_ns,
+        .created_ns = now_ns,
         .life =
-            lifecycle_begin(role == ROLE_WORKER ? CHILD_ORDERED : CHILD_BOOTING, limits, now_ns),
+            lifecycle_begin(role == ROLE_WORKER ? CHILD_REQUESTED : CHILD_BOOTING, limits, now_ns),
         .limits = *limits,
         .memory_fd = channel_make_memory(),
         .bell_fd = -1,
     };
     child->fate.worker = child->id;
     alarm_init(&child->deadline, supervisor.loop, on_deadline, child);
-    watchdog_enrol(child);
+    watchdog_add(child);
     TAILQ_INSERT_TAIL(&supervisor.children, child, entry);
     if (role == ROLE_WORKER)
         TAILQ_INSERT_TAIL(&generation->workers, child, sibling);
@@ -87,7 +87,7 @@ void child_destroy(struct child **childp)
     if (child->pid != 0)
         heir_remove_session(child->pid);
     alarm_set(&child->deadline, NEVER);
-    watchdog_acquit(child);
+    watchdog_clear(child);
     link_destroy(&child->link);
     channel_close(&child->channel);
     fd_close(&child->memory_fd);
@@ -137,8 +137,8 @@ static void act(struct child *child, enum child_action action)
     case DO_SUSPECT:
         watchdog_deadline_passed(child);
         break;
-    case DO_EXAMINE:
-        exit_examine(child);
+    case DO_CAPTURE:
+        exit_capture(child);
         break;
     case DO_KILL:
         sweep_kill(child->pid);
@@ -148,9 +148,9 @@ static void act(struct child *child, enum child_action action)
                     "waits for it",
                     child_name(child).text);
         break;
-    case DO_BURY:
+    case DO_FINISH:
         link_destroy(&child->link);
-        exit_bury(child);
+        exit_finish(child);
         break;
     }
 }
@@ -164,10 +164,10 @@ void child_event(struct child *child, enum child_event event)
     if (after != before) {
         log_debug("%s: %s -> %s", child_name(child).text, lifecycle_state_name(before),
                   lifecycle_state_name(after));
-        child->sent_away |= event == ON_CLOSE;
+        child->asked_to_exit |= event == ON_CLOSE;
         /* A request that is overdue stays so while its worker drains. */
         if (after != CHILD_DRAINING)
-            watchdog_acquit(child);
+            watchdog_clear(child);
     }
     alarm_set(&child->deadline, child->life.deadline_ns);
     act(child, action);
@@ -182,11 +182,11 @@ void child_kill(struct child *child)
 {
     if (!child_is_present(child))
         return;
-    child->sent_away = true;
+    child->asked_to_exit = true;
     child_event(child, ON_KILL);
 }
 
-bool child_take_bad_news(struct child *child, const struct link_message *message)
+bool child_take_failure(struct child *child, const struct link_message *message)
 {
     if (message == NULL) {
         link_destroy(&child->link);

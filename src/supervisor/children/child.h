@@ -26,7 +26,7 @@ void child_dismiss(struct child *child);
 void child_kill(struct child *child);
 
 /* For a link's handler: deals with the end of the link and with FROM_CHILD_FAILED. */
-bool child_take_bad_news(struct child *child, const struct link_message *message);
+bool child_take_failure(struct child *child, const struct link_message *message);
 
 /* These return NULL if there is none. A pid names only a child that is not yet reaped. */
 struct child *child_with_id(uint64_t id);

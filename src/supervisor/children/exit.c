@@ -1,5 +1,5 @@
-/* exit.c: see a child out. Runs in the supervisor. Callers and the replacement come first, the
- * record after. */
+/* exit.c: handle the exit of a child. Runs in the supervisor. Callers and the replacement come
+ * first, the record after. */
 #include "supervisor/children/exit.h"
 
 #include <stdio.h>
@@ -25,126 +25,126 @@ struct subject exit_subject(const struct child *child)
     };
 }
 
-static struct incident_id open_incident(const struct child *child, const struct sentence *sentence,
+static struct incident_id open_incident(const struct child *child, const struct exit_cause *cause,
                                         bool awaits_blame)
 {
     const struct generation *generation = child->generation;
     struct incident_facts facts = {
-        .kind = sentence->kind,
+        .kind = cause->kind,
         .role = child_role_name(child),
         .pool = generation != NULL ? generation->pool->name : NULL,
         .pid = child->pid,
         .generation = generation != NULL ? generation->number : 0,
-        .account = sentence->account,
+        .account = cause->account,
         .detail = buf_span(&child->failure),
-        .limit_ns = sentence->limit_ns,
-        .duration_ns = sentence->duration_ns,
-        .diagnosis = sentence->diagnosis,
+        .limit_ns = cause->limit_ns,
+        .duration_ns = cause->duration_ns,
+        .diagnosis = cause->diagnosis,
         .awaits_blame = awaits_blame,
     };
 
     return incident_open(supervisor.incidents, &facts);
 }
 
-static void set_verdict(struct child *child, const struct sentence *sentence, bool recorded)
+static void set_cause(struct child *child, const struct exit_cause *cause, bool recorded)
 {
     struct worker_fate *fate = &child->fate;
 
-    fate->kind = sentence->fate;
-    fate->attempt = sentence->attempt;
-    text_copy(fate->account, sizeof(fate->account), span_of(sentence->account));
+    fate->kind = cause->fate;
+    fate->attempt = cause->attempt;
+    text_copy(fate->account, sizeof(fate->account), span_of(cause->account));
     if (recorded)
-        memcpy(fate->incident, open_incident(child, sentence, child->routed).text,
+        memcpy(fate->incident, open_incident(child, cause, child->routed).text,
                sizeof(fate->incident));
 }
 
-bool exit_is_unproven(const struct child *child)
+bool exit_is_early(const struct child *child)
 {
     const struct status_page *page = child_page(child);
 
     if (child->ready_ns == 0)
         return true;
-    if (clock_now_ns() - child->ready_ns >= PROBATION_NS)
+    if (clock_now_ns() - child->ready_ns >= MIN_UPTIME_NS)
         return false;
     return child->role != ROLE_WORKER || (page->served == 0 && page->holder == 0);
 }
 
-static void judge(struct child *child, bool had_work)
+static void count_exit(struct child *child, bool had_work)
 {
-    if (child->judged)
+    if (child->exit_counted)
         return;
-    child->judged = true;
-    if (child->sent_away)
+    child->exit_counted = true;
+    if (child->asked_to_exit)
         return;
 
-    bool stillborn = !had_work && exit_is_unproven(child);
+    bool early = !had_work && exit_is_early(child);
     if (child->role == ROLE_ROUTER)
-        router_lost(child, stillborn);
+        router_lost(child, early);
     else
-        pool_lost_child(child, stillborn);
+        pool_lost_child(child, early);
 }
 
-/* What follows both a sentence and a death. */
-static void spread_news(struct child *child, enum to_router news)
+/* What follows both an abort and a death. */
+static void announce_exit(struct child *child, enum to_router type)
 {
     if (child->announced)
-        router_send(news, LINK_HEAD(child->fate), (struct span){0});
+        router_send(type, LINK_HEAD(child->fate), (struct span){0});
     if (!child->routed)
-        judge(child, false);
+        count_exit(child, false);
     if (child->generation != NULL)
         seats_fill(child->generation->pool);
 }
 
-void exit_condemn(struct child *child, const struct sentence *sentence)
+void exit_abort(struct child *child, const struct exit_cause *cause)
 {
-    if (lifecycle_transition(child->life.state, ON_CONDEMN).action != DO_EXAMINE)
+    if (lifecycle_transition(child->life.state, ON_ABORT).action != DO_CAPTURE)
         return;
-    child->condemned = true;
-    child_page(child)->condemned = 1;
-    set_verdict(child, sentence, true);
-    child_event(child, ON_CONDEMN);
+    child->aborted = true;
+    child_page(child)->aborted = 1;
+    set_cause(child, cause, true);
+    child_event(child, ON_ABORT);
 }
 
-void exit_examine(struct child *child)
+void exit_capture(struct child *child)
 {
     struct subject subject = exit_subject(child);
 
-    spread_news(child, TO_ROUTER_CONDEMNED);
+    announce_exit(child, TO_ROUTER_CONDEMNED);
     incident_take_evidence(supervisor.incidents, child->fate.incident, &subject, child->id);
 }
 
-void exit_retire(struct child *worker, const struct sentence *sentence)
+void exit_retire(struct child *worker, const struct exit_cause *cause)
 {
-    (void)open_incident(worker, sentence, false); /* no answer will name it */
+    (void)open_incident(worker, cause, false); /* no answer will name it */
     worker->leaves_first = true;
     child_dismiss(worker);
 }
 
-void exit_forgotten(struct child *worker, const struct blame *culprit, struct span meta)
+void exit_after_stuck_request(struct child *worker, const struct blame *culprit, struct span meta)
 {
     struct subject subject = exit_subject(worker);
-    struct sentence sentence = {
+    struct exit_cause cause = {
         .kind = INCIDENT_WEDGED,
         .account = "kept a request that had already been answered for it past close_timeout",
         .limit_ns = worker->limits.close_ns,
         .diagnosis = {.kind = DIAGNOSIS_BLOCKED},
     };
-    struct incident_id id = open_incident(worker, &sentence, true);
+    struct incident_id id = open_incident(worker, &cause, true);
 
-    worker->examined = true;
+    worker->capturing = true;
     incident_take_evidence(supervisor.incidents, id.text, &subject, worker->id);
     incident_blame(supervisor.incidents, id.text, culprit, meta);
 }
 
-void exit_released(void *owner UNUSED, uint64_t child_id)
+void exit_captured(void *owner UNUSED, uint64_t child_id)
 {
     struct child *child = child_with_id(child_id);
 
     if (child == NULL)
         return;
-    if (child->examined)
-        child->examined = false;
-    else if (child->life.state == CHILD_CONDEMNED)
+    if (child->capturing)
+        child->capturing = false;
+    else if (child->life.state == CHILD_ABORTING)
         child_event(child, ON_KILL);
 }
 
@@ -152,7 +152,7 @@ void exit_blame(struct child *worker, const struct blame *blame, struct span met
 {
     worker->routed = false;
     incident_blame(supervisor.incidents, worker->fate.incident, blame, meta);
-    judge(worker, blame == NULL || blame->had_work);
+    count_exit(worker, blame == NULL || blame->had_work);
 }
 
 static void describe_status(struct buf *out, const struct child *child)
@@ -189,7 +189,7 @@ static void describe_death(struct buf *out, struct child *child)
         return;
     }
     describe_status(out, child);
-    if (child->pid != 0 && !child->sent_away && child->ready_ns == 0)
+    if (child->pid != 0 && !child->asked_to_exit && child->ready_ns == 0)
         buf_printf(out, has_booted(child) ? " while it waited as a spare" : " while booting");
 }
 
@@ -200,9 +200,9 @@ static void log_exit(const struct child *child)
     if (child->pid == 0)
         return;
     describe_status(&status, child);
-    if (child->condemned) /* its incident's line has said why */
+    if (child->aborted) /* its incident's line has said why */
         log_debug("%s %s, as asked by the watchdog", child_name(child).text, buf_text(&status));
-    else if (child->sent_away)
+    else if (child->asked_to_exit)
         log_routine("%s %s, as asked", child_name(child).text, buf_text(&status));
     else if (spares_include(child)) /* the pool says that it does without */
         log_debug("%s %s", child_name(child).text, buf_text(&status));
@@ -215,7 +215,7 @@ static bool deserves_incident(const struct child *child)
 {
     int status = child->wait_status;
 
-    if (child->sent_away)
+    if (child->asked_to_exit)
         return WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL;
     if (has_booted(child) || child->role == ROLE_ROUTER)
         return true;
@@ -224,28 +224,28 @@ static bool deserves_incident(const struct child *child)
     /* The line that says why the server cannot start gives the child's own words. */
     if (supervisor.phase == PHASE_BOOTING && child->failure.size > 0)
         return false;
-    return child->pid != 0 && pool_failure_is_news(child);
+    return child->pid != 0 && pool_failure_is_new(child);
 }
 
-void exit_bury(struct child *child)
+void exit_finish(struct child *child)
 {
-    bool recorded = !child->condemned && deserves_incident(child);
+    bool recorded = !child->aborted && deserves_incident(child);
 
-    if (!child->condemned) {
+    if (!child->aborted) {
         struct buf account = {0};
 
         describe_death(&account, child);
-        struct sentence sentence = {
-            .fate = child->sent_away ? FATE_CLOSED : FATE_CRASHED,
+        struct exit_cause cause = {
+            .fate = child->asked_to_exit ? FATE_CLOSED : FATE_CRASHED,
             .kind = has_booted(child) ? INCIDENT_CRASHED : INCIDENT_BOOT_FAILED,
             .account = buf_text(&account),
         };
-        set_verdict(child, &sentence, recorded);
+        set_cause(child, &cause, recorded);
         buf_release(&account);
     }
     if (!recorded)
         log_exit(child); /* otherwise the incident's line says how it ended */
-    spread_news(child, TO_ROUTER_GONE);
+    announce_exit(child, TO_ROUTER_GONE);
     if (recorded) {
         struct subject subject = exit_subject(child);
 

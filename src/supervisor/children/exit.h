@@ -1,11 +1,11 @@
-/* exit.h: the end of a child: the sentence, the evidence, the account of its exit, and whether
+/* exit.h: the end of a child: the cause, the evidence, the account of its exit, and whether
  * it was part of a crash loop. */
 #ifndef MW_SUPERVISOR_CHILDREN_EXIT_H
 #define MW_SUPERVISOR_CHILDREN_EXIT_H
 
 #include "supervisor/model.h"
 
-struct sentence {
+struct exit_cause {
     enum fate_kind fate;
     enum incident_kind kind;
     uint64_t attempt;
@@ -16,26 +16,26 @@ struct sentence {
 };
 
 /* Has its requests answered and its replacement started, then takes its stacks and kills it. */
-void exit_condemn(struct child *child, const struct sentence *sentence);
+void exit_abort(struct child *child, const struct exit_cause *cause);
 
 /* Records it, and lets it finish its requests and close. Only then does its replacement start. */
-void exit_retire(struct child *worker, const struct sentence *sentence);
+void exit_retire(struct child *worker, const struct exit_cause *cause);
 
 /* Records a deferred request that never ended. Its worker closes once the stacks are taken. */
-void exit_forgotten(struct child *worker, const struct blame *culprit, struct span meta);
+void exit_after_stuck_request(struct child *worker, const struct blame *culprit, struct span meta);
 
-/* The router's word on a condemned or dead worker; NULL if the router is gone. */
+/* The router's word on an aborted or dead worker; NULL if the router is gone. */
 void exit_blame(struct child *worker, const struct blame *blame, struct span meta);
 
 /* Whether its end, were it to come now, might be part of a crash loop. */
-bool exit_is_unproven(const struct child *child);
+bool exit_is_early(const struct child *child);
 
-/* The life cycle's DO_EXAMINE and DO_BURY. */
-void exit_examine(struct child *child);
-void exit_bury(struct child *child);
+/* The life cycle's DO_CAPTURE and DO_FINISH. */
+void exit_capture(struct child *child);
+void exit_finish(struct child *child);
 
 /* For struct incident_hooks. */
-void exit_released(void *owner, uint64_t child_id);
+void exit_captured(void *owner, uint64_t child_id);
 
 struct subject exit_subject(const struct child *child);
 

@@ -81,7 +81,7 @@ static void pack_brief(struct buf *out, const struct generation *generation,
 
 void generation_hear_template(void *template, struct link_message *message)
 {
-    if (!child_take_bad_news(template, message) && message->type == FROM_TEMPLATE_LOADED)
+    if (!child_take_failure(template, message) && message->type == FROM_TEMPLATE_LOADED)
         child_event(template, ON_READY);
 }
 
@@ -260,21 +260,21 @@ enum readiness generation_readiness(struct generation *generation)
     bool pending = !generation->launched;
     struct child *worker;
 
-    if (template == NULL || template->judged)
+    if (template == NULL || template->exit_counted)
         return READINESS_FAILED;
     if (generation->inherits)
         return generation_can_fork(generation) ? READINESS_READY : READINESS_PENDING;
     TAILQ_FOREACH (worker, &generation->workers, sibling) {
         serving |= worker->life.state == CHILD_SERVING;
-        pending |= worker->life.state != CHILD_SERVING && !worker->judged;
+        pending |= worker->life.state != CHILD_SERVING && !worker->exit_counted;
     }
     if (!serving)
         return pending ? READINESS_PENDING : READINESS_FAILED;
 
-    int64_t patient_until_ns =
+    int64_t wait_until_ns =
         generation->ready_ns + STRAGGLER_NS + generation->load_ns * generation->seat_count;
-    if (pending && clock_now_ns() < patient_until_ns) {
-        alarm_hasten(&supervisor.wake, patient_until_ns);
+    if (pending && clock_now_ns() < wait_until_ns) {
+        alarm_hasten(&supervisor.wake, wait_until_ns);
         return READINESS_PENDING;
     }
     return READINESS_READY;
@@ -321,7 +321,7 @@ void generation_tidy(struct generation *generation)
 
     for (struct child *worker = TAILQ_FIRST(&generation->workers), *next; worker; worker = next) {
         next = TAILQ_NEXT(worker, sibling);
-        if (may_close && worker->drained && !worker->examined &&
+        if (may_close && worker->drained && !worker->capturing &&
             worker->life.state == CHILD_DRAINING)
             child_event(worker, ON_CLOSE);
         in_use |= child_is_present(worker);

@@ -37,12 +37,12 @@ void generation_destroy(struct generation *generation);
 
 bool generation_can_fork(const struct generation *generation);
 
-/* Whether so many workers may be ordered now. If not, the loop wakes when it is worth asking. */
+/* Whether so many workers may be spawned now. If not, the loop wakes when it is worth asking. */
 bool generation_prepare(const struct generation *generation, size_t count);
 
-/* Orders a worker for a seat, or with NO_SEAT, a spare. False with errno. */
+/* Spawns a worker for a seat, or with NO_SEAT, a spare. False with errno. */
 #define NO_SEAT UINT32_MAX
-bool generation_order_worker(struct generation *generation, uint32_t index);
+bool generation_spawn_worker(struct generation *generation, uint32_t index);
 
 /* Adds the lowest free seats, or takes away the highest, within its range. */
 void generation_resize(struct generation *generation, uint32_t seat_count);

@@ -20,60 +20,60 @@
 static const struct transition table[CHILD_STATE_COUNT][CHILD_EVENT_COUNT] = {
     /*                   forked                    loaded                    promote
      *                   ready                     broke
-     *                   drain                     close                     condemn
+     *                   drain                     close                     abort
      *                   kill                      deadline                  exited */
-    [CHILD_ORDERED]   = {GO(BOOTING, ANNOUNCE),    STAY,                     STAY,
-                         STAY,                     GO(GONE, BURY),
+    [CHILD_REQUESTED] = {GO(BOOTING, ANNOUNCE),    STAY,                     STAY,
+                         STAY,                     GO(GONE, FINISH),
                          STAY,                     GO(UNWANTED, NOTHING),    STAY,
-                         GO(UNWANTED, NOTHING),    GO(ORDERED, SUSPECT),     STAY},
+                         GO(UNWANTED, NOTHING),    GO(REQUESTED, SUSPECT),   STAY},
     [CHILD_UNWANTED]  = {GO(DISMISSED, NOTHING),   STAY,                     STAY,
-                         STAY,                     GO(GONE, BURY),
+                         STAY,                     GO(GONE, FINISH),
                          STAY,                     STAY,                     STAY,
-                         STAY,                     GO(GONE, BURY),           STAY},
+                         STAY,                     GO(GONE, FINISH),         STAY},
     [CHILD_BOOTING]   = {STAY,                     GO(SPARE, NOTHING),       GO(PROMOTED, ANNOUNCE),
                          GO(SERVING, ADMIT),       GO(LEAVING, NOTHING),
-                         STAY,                     GO(DISMISSED, NOTHING),   GO(CONDEMNED, EXAMINE),
-                         GO(DYING, KILL),          GO(BOOTING, SUSPECT),     GO(GONE, BURY)},
+                         STAY,                     GO(DISMISSED, NOTHING),   GO(ABORTING, CAPTURE),
+                         GO(DYING, KILL),          GO(BOOTING, SUSPECT),     GO(GONE, FINISH)},
     [CHILD_SPARE]     = {STAY,                     STAY,                     GO(PROMOTED, ANNOUNCE),
                          STAY,                     GO(LEAVING, NOTHING),
-                         STAY,                     GO(CLOSING, CLOSE),       GO(CONDEMNED, EXAMINE),
-                         GO(DYING, KILL),          STAY,                     GO(GONE, BURY)},
+                         STAY,                     GO(CLOSING, CLOSE),       GO(ABORTING, CAPTURE),
+                         GO(DYING, KILL),          STAY,                     GO(GONE, FINISH)},
     [CHILD_PROMOTED]  = {STAY,                     STAY,                     STAY,
                          GO(SERVING, ADMIT),       GO(LEAVING, NOTHING),
-                         STAY,                     GO(DISMISSED, NOTHING),   GO(CONDEMNED, EXAMINE),
-                         GO(DYING, KILL),          GO(PROMOTED, SUSPECT),    GO(GONE, BURY)},
+                         STAY,                     GO(DISMISSED, NOTHING),   GO(ABORTING, CAPTURE),
+                         GO(DYING, KILL),          GO(PROMOTED, SUSPECT),    GO(GONE, FINISH)},
     [CHILD_DISMISSED] = {STAY,                     GO(CLOSING, CLOSE),       STAY,
                          GO(CLOSING, CLOSE),       STAY,
-                         STAY,                     STAY,                     GO(CONDEMNED, EXAMINE),
-                         GO(DYING, KILL),          GO(DYING, KILL),          GO(GONE, BURY)},
+                         STAY,                     STAY,                     GO(ABORTING, CAPTURE),
+                         GO(DYING, KILL),          GO(DYING, KILL),          GO(GONE, FINISH)},
     [CHILD_SERVING]   = {STAY,                     STAY,                     STAY,
                          STAY,                     GO(LEAVING, NOTHING),
-                         GO(DRAINING, DRAIN),      GO(CLOSING, CLOSE),       GO(CONDEMNED, EXAMINE),
-                         GO(DYING, KILL),          STAY,                     GO(GONE, BURY)},
+                         GO(DRAINING, DRAIN),      GO(CLOSING, CLOSE),       GO(ABORTING, CAPTURE),
+                         GO(DYING, KILL),          STAY,                     GO(GONE, FINISH)},
     [CHILD_DRAINING]  = {STAY,                     STAY,                     STAY,
                          STAY,                     GO(LEAVING, NOTHING),
-                         STAY,                     GO(CLOSING, CLOSE),       GO(CONDEMNED, EXAMINE),
-                         GO(DYING, KILL),          GO(DRAINING, SUSPECT),    GO(GONE, BURY)},
+                         STAY,                     GO(CLOSING, CLOSE),       GO(ABORTING, CAPTURE),
+                         GO(DYING, KILL),          GO(DRAINING, SUSPECT),    GO(GONE, FINISH)},
     [CHILD_CLOSING]   = {STAY,                     STAY,                     STAY,
                          STAY,                     STAY,
-                         STAY,                     STAY,                     GO(CONDEMNED, EXAMINE),
-                         GO(DYING, KILL),          GO(CLOSING, SUSPECT),     GO(GONE, BURY)},
+                         STAY,                     STAY,                     GO(ABORTING, CAPTURE),
+                         GO(DYING, KILL),          GO(CLOSING, SUSPECT),     GO(GONE, FINISH)},
     [CHILD_LEAVING]   = {STAY,                     STAY,                     STAY,
                          STAY,                     STAY,
-                         STAY,                     STAY,                     GO(CONDEMNED, EXAMINE),
-                         GO(DYING, KILL),          GO(DYING, KILL),          GO(GONE, BURY)},
-    [CHILD_CONDEMNED] = {STAY,                     STAY,                     STAY,
+                         STAY,                     STAY,                     GO(ABORTING, CAPTURE),
+                         GO(DYING, KILL),          GO(DYING, KILL),          GO(GONE, FINISH)},
+    [CHILD_ABORTING]  = {STAY,                     STAY,                     STAY,
                          STAY,                     STAY,
                          STAY,                     STAY,                     STAY,
-                         GO(DYING, KILL),          GO(DYING, KILL),          GO(GONE, BURY)},
+                         GO(DYING, KILL),          GO(DYING, KILL),          GO(GONE, FINISH)},
     [CHILD_DYING]     = {STAY,                     STAY,                     STAY,
                          STAY,                     STAY,
                          STAY,                     STAY,                     STAY,
-                         STAY,                     GO(ABANDONED, ABANDON),   GO(GONE, BURY)},
+                         STAY,                     GO(ABANDONED, ABANDON),   GO(GONE, FINISH)},
     [CHILD_ABANDONED] = {STAY,                     STAY,                     STAY,
                          STAY,                     STAY,
                          STAY,                     STAY,                     STAY,
-                         STAY,                     STAY,                     GO(GONE, BURY)},
+                         STAY,                     STAY,                     GO(GONE, FINISH)},
     [CHILD_GONE]      = {STAY,                     STAY,                     STAY,
                          STAY,                     STAY,
                          STAY,                     STAY,                     STAY,
@@ -93,7 +93,7 @@ struct transition lifecycle_transition(enum child_state state, enum child_event 
 int64_t lifecycle_limit_ns(enum child_state state, const struct child_limits *limits)
 {
     switch (state) {
-    case CHILD_ORDERED:
+    case CHILD_REQUESTED:
     case CHILD_UNWANTED:
         return MIN(limits->boot_ns, FORK_LIMIT_NS);
     case CHILD_BOOTING:
@@ -106,7 +106,7 @@ int64_t lifecycle_limit_ns(enum child_state state, const struct child_limits *li
     case CHILD_CLOSING:
     case CHILD_LEAVING:
         return limits->close_ns;
-    case CHILD_CONDEMNED:
+    case CHILD_ABORTING:
         return limits->evidence_ns;
     case CHILD_DYING:
         return DEATH_LIMIT_NS;
@@ -154,18 +154,18 @@ int64_t lifecycle_close_deadline_ns(const struct lifecycle *life, const struct c
 
 bool lifecycle_is_starting(enum child_state state)
 {
-    return state == CHILD_ORDERED || state == CHILD_BOOTING || state == CHILD_PROMOTED;
+    return state == CHILD_REQUESTED || state == CHILD_BOOTING || state == CHILD_PROMOTED;
 }
 
 const char *lifecycle_state_name(enum child_state state)
 {
     static const char *const names[CHILD_STATE_COUNT] = {
-        [CHILD_ORDERED] = "ordered",     [CHILD_UNWANTED] = "unwanted",
+        [CHILD_REQUESTED] = "requested", [CHILD_UNWANTED] = "unwanted",
         [CHILD_BOOTING] = "booting",     [CHILD_DISMISSED] = "dismissed",
         [CHILD_SPARE] = "spare",         [CHILD_PROMOTED] = "promoted",
         [CHILD_SERVING] = "serving",     [CHILD_DRAINING] = "draining",
         [CHILD_CLOSING] = "closing",     [CHILD_LEAVING] = "leaving",
-        [CHILD_CONDEMNED] = "condemned", [CHILD_DYING] = "dying",
+        [CHILD_ABORTING] = "aborting",   [CHILD_DYING] = "dying",
         [CHILD_ABANDONED] = "abandoned", [CHILD_GONE] = "gone",
     };
 

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 
 enum child_state {
-    CHILD_ORDERED,   /* a worker that its template has yet to fork; it has no pid */
+    CHILD_REQUESTED, /* a worker that its template has yet to fork; it has no pid */
     CHILD_UNWANTED,  /* the same, but to be dismissed as soon as it has one */
     CHILD_BOOTING,   /* where the router and templates begin */
     CHILD_SPARE,     /* a worker that has loaded its code, and has no seat */
@@ -18,7 +18,7 @@ enum child_state {
     CHILD_DRAINING,  /* the router is letting its requests end */
     CHILD_CLOSING,   /* it has been told to close its resources and exit */
     CHILD_LEAVING,   /* it has failed or dropped its link, and should exit by itself */
-    CHILD_CONDEMNED, /* its stacks are being taken */
+    CHILD_ABORTING,  /* its stacks are being taken */
     CHILD_DYING,     /* it has been sent SIGKILL */
     CHILD_ABANDONED, /* even that did not end it; nobody waits for it */
     CHILD_GONE,
@@ -33,7 +33,7 @@ enum child_event {
     ON_BROKE, /* it said that it cannot boot, or its link ended */
     ON_DRAIN,
     ON_CLOSE,
-    ON_CONDEMN,
+    ON_ABORT,
     ON_KILL,
     ON_DEADLINE,
     ON_EXITED,
@@ -46,11 +46,11 @@ enum child_action {
     DO_ADMIT,
     DO_DRAIN,
     DO_CLOSE,
-    DO_SUSPECT, /* hand it to the watchdog, which alone knows the excuses */
-    DO_EXAMINE, /* take its evidence */
+    DO_SUSPECT, /* hand it to the watchdog, which alone knows the grace periods */
+    DO_CAPTURE, /* take its evidence */
     DO_KILL,
     DO_ABANDON,
-    DO_BURY,
+    DO_FINISH,
 };
 
 struct transition {

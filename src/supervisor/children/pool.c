@@ -42,12 +42,12 @@ void pool_destroy(struct pool *pool)
     free(pool);
 }
 
-void pool_strike(struct pool *pool, int64_t born_ns, const char *fault)
+void pool_count_failure(struct pool *pool, int64_t created_ns, const char *fault)
 {
     int64_t now_ns = clock_now_ns();
     bool was_looping = backoff_is_looping(&pool->backoff);
 
-    if (!backoff_strike(&pool->backoff, born_ns, now_ns))
+    if (!backoff_fail(&pool->backoff, created_ns, now_ns))
         return;
     text_copy(pool->fault, sizeof(pool->fault), (struct span){fault, strcspn(fault, "\n")});
     alarm_hasten(&supervisor.wake, MAX(pool->backoff.resume_ns, now_ns));
@@ -56,26 +56,26 @@ void pool_strike(struct pool *pool, int64_t born_ns, const char *fault)
                   pool->name, text_duration(BACKOFF_MAX_NS).text, pool->fault);
 }
 
-static void forgive(struct pool *pool, int64_t born_ns)
+static void reset_backoff(struct pool *pool, int64_t created_ns)
 {
     bool was_looping = backoff_is_looping(&pool->backoff);
 
-    backoff_forgive(&pool->backoff, born_ns);
+    backoff_reset(&pool->backoff, created_ns);
     if (was_looping && !backoff_is_looping(&pool->backoff))
         log_info("pool %s is out of its crash loop", pool->name);
 }
 
-bool pool_failure_is_news(const struct child *child)
+bool pool_failure_is_new(const struct child *child)
 {
     const struct generation *generation = child->generation;
     const struct backoff *backoff = &generation->pool->backoff;
 
     if (generation == generation->pool->next && generation->failure.size > 0)
         return false;
-    return !backoff_is_looping(backoff) && child->born_ns >= backoff->struck_ns;
+    return !backoff_is_looping(backoff) && child->created_ns >= backoff->failed_ns;
 }
 
-void pool_lost_child(struct child *child, bool stillborn)
+void pool_lost_child(struct child *child, bool early)
 {
     struct generation *generation = child->generation;
     struct pool *pool = generation->pool;
@@ -90,30 +90,30 @@ void pool_lost_child(struct child *child, bool stillborn)
         spares_note_loss(child, buf_text(&why));
     else if (generation == pool->next && generation->failure.size == 0)
         buf_append(&generation->failure, why.data, why.size);
-    else if (generation == pool->serving && stillborn)
-        pool_strike(pool, child->born_ns, buf_text(&why));
+    else if (generation == pool->serving && early)
+        pool_count_failure(pool, child->created_ns, buf_text(&why));
     else if (generation == pool->serving && child->role == ROLE_WORKER)
-        forgive(pool, child->born_ns);
+        reset_backoff(pool, child->created_ns);
     buf_release(&why);
 
     if (child->role == ROLE_TEMPLATE) {
         struct child *worker;
 
         TAILQ_FOREACH (worker, &generation->workers, sibling) {
-            if (worker->life.state == CHILD_ORDERED)
+            if (worker->life.state == CHILD_REQUESTED)
                 child_dismiss(worker);
         }
     }
 }
 
-static void end_probation(struct generation *generation, int64_t now_ns)
+static void check_uptime(struct generation *generation, int64_t now_ns)
 {
     struct child *worker;
 
     TAILQ_FOREACH (worker, &generation->workers, sibling) {
         if (worker->life.state == CHILD_SERVING && generation_can_fork(generation) &&
-            now_ns >= worker->ready_ns + PROBATION_NS)
-            forgive(generation->pool, worker->born_ns);
+            now_ns >= worker->ready_ns + MIN_UPTIME_NS)
+            reset_backoff(generation->pool, worker->created_ns);
     }
 }
 
@@ -139,13 +139,13 @@ static void shrink(struct generation *generation, int64_t now_ns)
     log_info("pool %s shrinks to %u workers", generation->pool->name, generation->seat_count);
 }
 
-void pool_tend(struct pool *pool)
+void pool_reconcile(struct pool *pool)
 {
     int64_t now_ns = clock_now_ns();
 
     if (pool->serving != NULL) {
-        if (pool->backoff.strikes > 0)
-            end_probation(pool->serving, now_ns);
+        if (pool->backoff.failures > 0)
+            check_uptime(pool->serving, now_ns);
         shrink(pool->serving, now_ns);
     }
     seats_fill(pool);

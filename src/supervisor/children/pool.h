@@ -10,16 +10,16 @@ void pool_destroy(struct pool *pool);
 
 /* Fills its seats, and does all that can wait until the loop is about to sleep. May free the pool.
  */
-void pool_tend(struct pool *pool);
+void pool_reconcile(struct pool *pool);
 
-/* A worker or a template has ended unasked, or been condemned. */
-void pool_lost_child(struct child *child, bool stillborn);
+/* A worker or a template has ended unasked, or been aborted. */
+void pool_lost_child(struct child *child, bool early);
 
 /* Whether this child's failure to boot says anything that the last one's did not. */
-bool pool_failure_is_news(const struct child *child);
+bool pool_failure_is_new(const struct child *child);
 
 /* Counts a failure to start against the pool. */
-void pool_strike(struct pool *pool, int64_t born_ns, const char *fault);
+void pool_count_failure(struct pool *pool, int64_t created_ns, const char *fault);
 
 void pool_grow(struct pool *pool, uint32_t waiting);
 void pool_scale(struct pool *pool, struct worker_range range);

@@ -210,7 +210,7 @@ void router_set_routes(struct routes *routes)
     router_inform();
 }
 
-static void strike(int64_t born_ns)
+static void count_failure(int64_t created_ns)
 {
     int64_t now_ns = clock_now_ns();
 
@@ -218,7 +218,7 @@ static void strike(int64_t born_ns)
         log_error("cannot start: the router does not run");
         stop_begin(1);
     }
-    backoff_strike(&state.backoff, born_ns, now_ns);
+    backoff_fail(&state.backoff, created_ns, now_ns);
     alarm_hasten(&supervisor.wake, now_ns);
 }
 
@@ -232,8 +232,8 @@ static void release_worker(struct child *worker)
         return;
     worker->routed = false;
     worker->orphaned = true;
-    watchdog_cleared(worker);
-    if (worker->condemned || worker->life.state == CHILD_GONE)
+    watchdog_overdue_ended(worker);
+    if (worker->aborted || worker->life.state == CHILD_GONE)
         exit_blame(worker, NULL, (struct span){0});
     else if (child_page(worker)->holder != 0)
         child_kill(worker); /* nobody is left to take its answer */
@@ -241,7 +241,7 @@ static void release_worker(struct child *worker)
         child_dismiss(worker);
 }
 
-void router_lost(struct child *router, bool stillborn)
+void router_lost(struct child *router, bool early)
 {
     struct child *child;
 
@@ -254,8 +254,8 @@ void router_lost(struct child *router, bool stillborn)
     forget_health_told();
     TAILQ_FOREACH (child, &supervisor.children, entry)
         release_worker(child);
-    if (stillborn)
-        strike(router->born_ns);
+    if (early)
+        count_failure(router->created_ns);
     else
         state.backoff = (struct backoff){0};
     if (!supervisor_is_stopping())
@@ -281,7 +281,7 @@ static void start(void)
     fd_close(&link_fd);
     if (router == NULL) {
         log_error("cannot start a router: %s", strerror(errno));
-        strike(clock_now_ns());
+        count_failure(clock_now_ns());
         return;
     }
     supervisor.router = router;
@@ -304,14 +304,14 @@ static void free_routers(bool all)
     }
 }
 
-void router_tend(void)
+void router_reconcile(void)
 {
-    /* A dead router's link fails too; hearing of that first spares it a false charge. */
+    /* A dead router's link fails too; hearing of that first spares it a false incident. */
     if (state.missed_a_message && router_is_up())
         link_receive(supervisor.router->link);
     if (state.missed_a_message && router_is_up())
-        exit_condemn(supervisor.router,
-                     &(struct sentence){.kind = INCIDENT_WEDGED,
+        exit_abort(supervisor.router,
+                   &(struct exit_cause){.kind = INCIDENT_WEDGED,
                                         .account = "stopped taking the supervisor's messages"});
     free_routers(false);
     if (supervisor.router == NULL && !supervisor.checking && !supervisor_is_stopping()) {

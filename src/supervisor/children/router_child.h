@@ -6,10 +6,10 @@
 #include "supervisor/reload/routes.h"
 
 /* Starts a router if one is due, frees dead ones, and tells the present one what has changed. */
-void router_tend(void);
+void router_reconcile(void);
 
-/* A router has ended unasked, or been condemned. The workers that it knew go with it. */
-void router_lost(struct child *router, bool stillborn);
+/* A router has ended unasked, or been aborted. The workers that it knew go with it. */
+void router_lost(struct child *router, bool early);
 
 /* For the end of the program. */
 void router_release(void);

@@ -122,12 +122,12 @@ static void take_retirement(struct child *worker, const struct retirement *retir
         log_routine("%s is being recycled: a handler asked for it", child_name(worker).text);
     child_event(worker, ON_DRAIN);
     seats_fill(worker->generation->pool);
-    if (retirement->forgotten && !worker->examined)
-        exit_forgotten(worker, &retirement->culprit, meta);
+    if (retirement->forgotten && !worker->capturing)
+        exit_after_stuck_request(worker, &retirement->culprit, meta);
 }
 
 /* Each of these heads starts with the worker's id. */
-static void take_worker_news(const struct link_message *message)
+static void take_worker_report(const struct link_message *message)
 {
     const struct overdue *overdue = LINK_HEAD_AS(message, struct overdue);
     const struct blame *blame = LINK_HEAD_AS(message, struct blame);
@@ -143,7 +143,7 @@ static void take_worker_news(const struct link_message *message)
     if (message->type == FROM_ROUTER_OVERDUE && overdue != NULL)
         watchdog_overdue(worker, overdue);
     else if (message->type == FROM_ROUTER_CLEARED)
-        watchdog_cleared(worker);
+        watchdog_overdue_ended(worker);
     else if (message->type == FROM_ROUTER_BLAME && blame != NULL)
         exit_blame(worker, blame, message->body);
     else if (message->type == FROM_ROUTER_RETIRE && retirement != NULL)
@@ -154,7 +154,7 @@ static void take_worker_news(const struct link_message *message)
 
 void router_on_message(void *router, struct link_message *message)
 {
-    if (child_take_bad_news(router, message))
+    if (child_take_failure(router, message))
         return;
     switch ((enum from_router)message->type) {
     case FROM_ROUTER_UP:
@@ -165,7 +165,7 @@ void router_on_message(void *router, struct link_message *message)
     case FROM_ROUTER_BLAME:
     case FROM_ROUTER_RETIRE:
     case FROM_ROUTER_DRAINED:
-        take_worker_news(message);
+        take_worker_report(message);
         break;
     case FROM_ROUTER_PRESSURE:
         take_pressure(LINK_HEAD_AS(message, struct pressure));

@@ -28,8 +28,8 @@ static struct {
     struct helpers *helpers;
     struct buf spare;
     size_t spare_count;
-    size_t ordered; /* from the helper that is making them; 0 if none is */
-    bool failing;   /* the last one made none */
+    size_t requested; /* from the helper that is making them; 0 if none is */
+    bool failing;     /* the last one made none */
     struct buf marked;
     bool removing;
 } scratch;
@@ -141,12 +141,12 @@ static char *make_folder(void)
     return path;
 }
 
-static void make_ordered(void *owner UNUSED, int socket)
+static void make_requested(void *owner UNUSED, int socket)
 {
     bool sent = true;
 
     title_set("making temporary folders");
-    for (size_t i = 0; sent && i < scratch.ordered; i++) {
+    for (size_t i = 0; sent && i < scratch.requested; i++) {
         char *path = make_folder();
 
         sent = path != NULL && fd_write_all(socket, (struct span){path, strlen(path) + 1});
@@ -167,20 +167,20 @@ static void on_made(void *owner UNUSED, struct span paths)
     }
     scratch.spare_count += count;
     scratch.failing = count == 0;
-    scratch.ordered = 0;
+    scratch.requested = 0;
 }
 
-static void order(size_t count)
+static void request_folders(size_t count)
 {
     static const struct helper_task task = {.keep_fd = -1,
                                             .limit_ns = MAKING_LIMIT_NS,
                                             .output_max = MIB,
-                                            .work = make_ordered,
+                                            .work = make_requested,
                                             .ended = on_made};
 
-    if (scratch.ordered > 0)
+    if (scratch.requested > 0)
         return;
-    scratch.ordered = count;
+    scratch.requested = count;
     if (helper_start(scratch.helpers, &task) == NULL)
         on_made(NULL, (struct span){0});
 }
@@ -188,7 +188,7 @@ static void order(size_t count)
 bool scratch_prepare(size_t count)
 {
     if (scratch.spare_count < count && !scratch.failing)
-        order(count - scratch.spare_count + RESERVE);
+        request_folders(count - scratch.spare_count + RESERVE);
     return scratch.spare_count >= count || scratch.failing;
 }
 
@@ -204,7 +204,7 @@ static char *take_spare(void)
 char *scratch_take(void)
 {
     if (scratch.spare_count < RESERVE / 2)
-        order(RESERVE);
+        request_folders(RESERVE);
     if (scratch.spare_count > 0)
         return take_spare();
     log_warning("no temporary folder could be made, so a worker goes without one of its own");

@@ -10,7 +10,7 @@
  * NULL, or if that fails, they go in the system's folder for temporary files. */
 void scratch_start(const char *state_dir);
 
-/* Whether so many workers may be ordered now: their folders are made, or the disk has failed to
+/* Whether so many workers may be spawned now: their folders are made, or the disk has failed to
  * make any. Otherwise the loop wakes within a few seconds, and it is worth asking again. */
 bool scratch_prepare(size_t count);
 

@@ -11,8 +11,8 @@
 #include "supervisor/children/pool.h"
 #include "supervisor/children/spares.h"
 
-/* Recycling waits while there are this many processes for each seat, as there can be when worn
- * workers drain slowly. */
+/* Recycling waits while there are this many processes for each seat, as there can be when those
+ * that were replaced drain slowly. */
 #define PROCESSES_PER_SEAT_MAX 4U
 
 /* Workers that retire by themselves cannot be made to wait, so once this many more are draining,
@@ -28,12 +28,12 @@
 
 enum occupancy {
     SEAT_EMPTY,
-    SEAT_WORN,     /* its worker serves on, but wants relieving */
-    SEAT_RESERVED, /* a worker is on its way, or the last one has yet to go or to be judged */
+    SEAT_RECYCLING, /* its worker serves on, but is to be replaced */
+    SEAT_RESERVED,  /* a worker is on its way, or the last one has yet to go or to be counted */
     SEAT_FILLED,
 };
 
-struct census {
+struct seat_counts {
     uint8_t seats[CONFIG_WORKERS_MAX]; /* enum occupancy */
     uint32_t starting;
     uint32_t loading; /* of those */
@@ -58,18 +58,18 @@ static enum occupancy occupancy_of(const struct child *worker)
     if (lifecycle_is_starting(worker->life.state))
         return SEAT_RESERVED;
     if (worker->life.state == CHILD_SERVING)
-        return worker->worn ? SEAT_WORN : worker->routed ? SEAT_FILLED : SEAT_RESERVED;
+        return worker->recycling ? SEAT_RECYCLING : worker->routed ? SEAT_FILLED : SEAT_RESERVED;
     if (is_in_the_way(worker))
         return SEAT_RESERVED;
-    if (worker->life.state == CHILD_DRAINING || worker->sent_away || worker->judged)
+    if (worker->life.state == CHILD_DRAINING || worker->asked_to_exit || worker->exit_counted)
         return SEAT_EMPTY;
     /* If this death may start a back-off, its replacement must not get in ahead of that. */
-    return exit_is_unproven(worker) ? SEAT_RESERVED : SEAT_EMPTY;
+    return exit_is_early(worker) ? SEAT_RESERVED : SEAT_EMPTY;
 }
 
-static struct census take_census(const struct generation *generation)
+static struct seat_counts count_seats(const struct generation *generation)
 {
-    struct census census = {0};
+    struct seat_counts counts = {0};
     const struct child *worker;
 
     TAILQ_FOREACH (worker, &generation->workers, sibling) {
@@ -79,47 +79,47 @@ static struct census take_census(const struct generation *generation)
         uint8_t occupancy = (uint8_t)occupancy_of(worker);
         bool starting = lifecycle_is_starting(worker->life.state);
 
-        census.seats[worker->index] = MAX(census.seats[worker->index], occupancy);
-        census.starting += starting;
-        census.loading += starting && !generation->preloaded && !worker->loaded;
-        census.draining += worker->life.state == CHILD_DRAINING;
-        census.present += child_is_present(worker);
+        counts.seats[worker->index] = MAX(counts.seats[worker->index], occupancy);
+        counts.starting += starting;
+        counts.loading += starting && !generation->preloaded && !worker->loaded;
+        counts.draining += worker->life.state == CHILD_DRAINING;
+        counts.present += child_is_present(worker);
     }
-    return census;
+    return counts;
 }
 
 /* The first to load goes alone. It may turn out to be the template; and what an import does once,
  * such as making a table, is then done before the others try. */
-static bool may_load_another(const struct generation *generation, const struct census *census)
+static bool may_load_another(const struct generation *generation, const struct seat_counts *counts)
 {
     static uint32_t most;
 
     if (most == 0)
         most = MAX(LOADING_PER_CPU * cpus_usable(), LOADING_MIN);
-    return census->loading < (generation->load_ns > 0 ? most : 1);
+    return counts->loading < (generation->load_ns > 0 ? most : 1);
 }
 
-static bool order_worker(struct generation *generation, uint32_t index, struct census *census)
+static bool spawn_worker(struct generation *generation, uint32_t index, struct seat_counts *counts)
 {
-    if (!generation_order_worker(generation, index))
+    if (!generation_spawn_worker(generation, index))
         return false;
-    census->starting++;
-    census->loading += !generation->preloaded;
+    counts->starting++;
+    counts->loading += !generation->preloaded;
     return true;
 }
 
 /* A generation that does not serve yet gets one try for each seat, if its code loads at all. */
 static void launch(struct generation *generation)
 {
-    struct census census = take_census(generation);
-    bool may_work = generation->next_seat == 0 || generation->load_ns > 0 || census.loading > 0;
+    struct seat_counts counts = count_seats(generation);
+    bool may_work = generation->next_seat == 0 || generation->load_ns > 0 || counts.loading > 0;
 
     for (; may_work && generation->next_seat < CONFIG_WORKERS_MAX; generation->next_seat++) {
         if (!generation->seats[generation->next_seat])
             continue;
-        if (!may_load_another(generation, &census))
+        if (!may_load_another(generation, &counts))
             return;
-        may_work = order_worker(generation, generation->next_seat, &census);
+        may_work = spawn_worker(generation, generation->next_seat, &counts);
         if (!may_work) {
             buf_printf(&generation->failure, "cannot start a worker: %s\n", strerror(errno));
             alarm_hasten(&supervisor.wake, clock_now_ns());
@@ -128,47 +128,47 @@ static void launch(struct generation *generation)
     generation->launched = true;
 }
 
-static bool is_clogged(struct generation *generation, const struct census *census)
+static bool is_drain_limited(struct generation *generation, const struct seat_counts *counts)
 {
-    bool clogged =
-        census->draining >= PROCESSES_PER_SEAT_MAX * generation->seat_count + DRAINING_EXTRA_MAX;
+    bool drain_limited =
+        counts->draining >= PROCESSES_PER_SEAT_MAX * generation->seat_count + DRAINING_EXTRA_MAX;
 
-    if (clogged && !generation->clogged)
+    if (drain_limited && !generation->drain_limited)
         log_warning("pool %s has %u workers that are still draining; it starts no more until one "
                     "has finished",
-                    generation->pool->name, census->draining);
-    generation->clogged = clogged;
-    return clogged;
+                    generation->pool->name, counts->draining);
+    generation->drain_limited = drain_limited;
+    return drain_limited;
 }
 
 /* False if no more should be tried for now. */
-static bool fill_seat(struct generation *generation, uint32_t index, struct census *census)
+static bool fill_seat(struct generation *generation, uint32_t index, struct seat_counts *counts)
 {
     char fault[REASON_SIZE];
 
     if (spares_promote(generation, index)) {
-        census->starting++;
+        counts->starting++;
         return true;
     }
-    if (!generation_can_fork(generation) || !may_load_another(generation, census) ||
+    if (!generation_can_fork(generation) || !may_load_another(generation, counts) ||
         !generation_prepare(generation, 1))
         return false;
-    if (order_worker(generation, index, census))
+    if (spawn_worker(generation, index, counts))
         return true;
-    /* The template has died and we have yet to hear: one death, not one for each order. */
+    /* The template has died and we have yet to hear: one death, not one for each request. */
     if (errno == EPIPE) {
         child_event(generation->template, ON_BROKE);
         return false;
     }
     snprintf(fault, sizeof(fault), "cannot start a worker: %s", strerror(errno));
-    pool_strike(generation->pool, clock_now_ns(), fault);
+    pool_count_failure(generation->pool, clock_now_ns(), fault);
     return false;
 }
 
-static void fill_seats(struct generation *generation, struct census *census)
+static void fill_seats(struct generation *generation, struct seat_counts *counts)
 {
     const struct pool *pool = generation->pool;
-    bool relieves = census->present < PROCESSES_PER_SEAT_MAX * generation->seat_count &&
+    bool replaces = counts->present < PROCESSES_PER_SEAT_MAX * generation->seat_count &&
                     !spares_are_impossible(generation);
 
     if (clock_now_ns() < pool->backoff.resume_ns) {
@@ -176,34 +176,36 @@ static void fill_seats(struct generation *generation, struct census *census)
         return;
     }
     for (uint32_t index = 0; index < CONFIG_WORKERS_MAX; index++) {
-        enum occupancy seat = census->seats[index];
+        enum occupancy seat = counts->seats[index];
 
-        if (!generation->seats[index] || seat > SEAT_WORN || (seat == SEAT_WORN && !relieves))
+        if (!generation->seats[index] || seat > SEAT_RECYCLING ||
+            (seat == SEAT_RECYCLING && !replaces))
             continue;
         /* In a crash loop, one worker at a time finds out whether it is over. */
-        if ((backoff_is_looping(&pool->backoff) && census->starting > 0) ||
-            !fill_seat(generation, index, census))
+        if ((backoff_is_looping(&pool->backoff) && counts->starting > 0) ||
+            !fill_seat(generation, index, counts))
             return;
     }
 }
 
 /* Whether every seat has a worker that serves. */
-static bool is_at_strength(const struct generation *generation, const struct census *census)
+static bool is_full(const struct generation *generation, const struct seat_counts *counts)
 {
     for (uint32_t index = 0; index < CONFIG_WORKERS_MAX; index++) {
-        enum occupancy seat = census->seats[index];
+        enum occupancy seat = counts->seats[index];
 
-        if (generation->seats[index] && seat != SEAT_FILLED && seat != SEAT_WORN)
+        if (generation->seats[index] && seat != SEAT_FILLED && seat != SEAT_RECYCLING)
             return false;
     }
-    return census->starting == 0;
+    return counts->starting == 0;
 }
 
-static void dismiss_the_relieved(struct generation *generation, const struct census *census)
+static void dismiss_replaced(struct generation *generation, const struct seat_counts *counts)
 {
-    /* Where no replacement can load beside a worn worker, they go first, one at a time. */
+    /* Where no replacement can load beside a worker that is to be recycled, they go first, one at a
+     * time. */
     bool one_goes_first = spares_are_impossible(generation) && generation_can_fork(generation) &&
-                          is_at_strength(generation, census);
+                          is_full(generation, counts);
     struct child *worker;
 
     TAILQ_FOREACH (worker, &generation->workers, sibling) {
@@ -212,7 +214,8 @@ static void dismiss_the_relieved(struct generation *generation, const struct cen
         if (worker->spare || (state != CHILD_SERVING && !lifecycle_is_starting(state)))
             continue;
         if (!generation->seats[worker->index] ||
-            (worker->worn && (one_goes_first || census->seats[worker->index] == SEAT_FILLED))) {
+            (worker->recycling &&
+             (one_goes_first || counts->seats[worker->index] == SEAT_FILLED))) {
             child_dismiss(worker);
             one_goes_first = false;
         }
@@ -232,27 +235,27 @@ void seats_fill(struct pool *pool)
     if (serving == NULL)
         return;
 
-    struct census census = take_census(serving);
-    if (!is_clogged(serving, &census))
-        fill_seats(serving, &census);
-    dismiss_the_relieved(serving, &census);
+    struct seat_counts counts = count_seats(serving);
+    if (!is_drain_limited(serving, &counts))
+        fill_seats(serving, &counts);
+    dismiss_replaced(serving, &counts);
     /* The workers come first, to the CPUs and to any port or lock. */
     if (supervisor.phase == PHASE_SERVING && next == NULL && generation_can_fork(serving) &&
-        is_at_strength(serving, &census))
+        is_full(serving, &counts))
         spares_replenish(serving);
 }
 
 uint32_t seats_unfilled(const struct generation *generation)
 {
-    struct census census = take_census(generation);
+    struct seat_counts counts = count_seats(generation);
     uint32_t count = 0;
 
     for (uint32_t index = 0; index < CONFIG_WORKERS_MAX; index++)
-        count += generation->seats[index] && census.seats[index] != SEAT_FILLED;
+        count += generation->seats[index] && counts.seats[index] != SEAT_FILLED;
     return count;
 }
 
 bool seats_have_drainers(const struct generation *generation)
 {
-    return take_census(generation).draining > 0;
+    return count_seats(generation).draining > 0;
 }

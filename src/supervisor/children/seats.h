@@ -1,10 +1,10 @@
-/* seats.h: keeps a worker in each of a pool's seats: the first ones, replacements and reliefs. */
+/* seats.h: keeps a worker in each of a pool's seats: the first ones, and their replacements. */
 #ifndef MW_SUPERVISOR_CHILDREN_SEATS_H
 #define MW_SUPERVISOR_CHILDREN_SEATS_H
 
 #include "supervisor/model.h"
 
-/* Orders the workers that are missing and dismisses those that have been relieved. */
+/* Spawns the workers that are missing and dismisses those that have been replaced. */
 void seats_fill(struct pool *pool);
 
 /* How many have no worker that serves and is to stay. */

@@ -24,9 +24,9 @@ static bool is_waiting(const struct child *worker)
     return worker->life.state == CHILD_SPARE;
 }
 
-static void back_off(struct generation *generation, int64_t born_ns)
+static void back_off(struct generation *generation, int64_t created_ns)
 {
-    backoff_strike(&generation->spares.backoff, born_ns, clock_now_ns());
+    backoff_fail(&generation->spares.backoff, created_ns, clock_now_ns());
     alarm_hasten(&supervisor.wake, MAX(generation->spares.backoff.resume_ns, clock_now_ns()));
 }
 
@@ -46,7 +46,7 @@ void spares_replenish(struct generation *generation)
         return;
     if (clock_now_ns() < generation->spares.backoff.resume_ns) {
         alarm_hasten(&supervisor.wake, generation->spares.backoff.resume_ns);
-    } else if (generation_prepare(generation, 1) && !generation_order_worker(generation, NO_SEAT)) {
+    } else if (generation_prepare(generation, 1) && !generation_spawn_worker(generation, NO_SEAT)) {
         log_debug("pool %s cannot start a spare: %s", generation->pool->name, strerror(errno));
         back_off(generation, clock_now_ns());
     }
@@ -78,7 +78,7 @@ bool spares_promote(struct generation *generation, uint32_t index)
         return false;
     spare->spare = false;
     spare->index = index;
-    spare->born_ns = clock_now_ns(); /* as far as the pool's strikes go */
+    spare->created_ns = clock_now_ns(); /* as far as the pool's failures go */
     child_event(spare, ON_PROMOTE);
     return true;
 }
@@ -93,7 +93,7 @@ void spares_note_load(const struct child *worker)
 
 bool spares_include(const struct child *child)
 {
-    return child->spare || (child->born_spare && !child->loaded && !child->condemned);
+    return child->spare || (child->began_as_spare && !child->loaded && !child->aborted);
 }
 
 void spares_note_loss(const struct child *spare, const char *why)
@@ -104,9 +104,9 @@ void spares_note_loss(const struct child *spare, const char *why)
                       !backoff_is_looping(&generation->spares.backoff);
 
     if (spare->loaded || spare->pid == 0 || was_killed) {
-        if (clock_now_ns() - spare->born_ns >= generation->load_ns + 2 * PROBATION_NS)
-            backoff_forgive(&generation->spares.backoff, NEVER);
-        back_off(generation, spare->born_ns);
+        if (clock_now_ns() - spare->created_ns >= generation->load_ns + 2 * MIN_UPTIME_NS)
+            backoff_reset(&generation->spares.backoff, NEVER);
+        back_off(generation, spare->created_ns);
         return;
     }
     if (!generation->spares.explained)
@@ -127,7 +127,7 @@ bool spares_are_closing(const struct pool *pool)
 
     TAILQ_FOREACH (generation, &pool->generations, entry) {
         TAILQ_FOREACH (worker, &generation->workers, sibling) {
-            if (worker->spare && worker->sent_away && child_is_present(worker))
+            if (worker->spare && worker->asked_to_exit && child_is_present(worker))
                 return true;
         }
     }

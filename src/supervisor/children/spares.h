@@ -5,7 +5,7 @@
 
 #include "supervisor/model.h"
 
-/* Orders a spare, if one is missing. Call it while none of the generation's workers is starting. */
+/* Spawns a spare, if one is missing. Call it while none of the generation's workers is starting. */
 void spares_replenish(struct generation *generation);
 
 /* Gives a seat to a spare. False if there is none. */

@@ -18,7 +18,7 @@
 /* The replacement has the CPU first, and deaths that come together share one sweep. */
 #define SWEEP_DELAY_NS (10 * MILLISECOND)
 #define SWEEPS_MAX 50U
-#define DOOMED_MAX 1024U
+#define TO_KILL_MAX 1024U
 
 /* A daemon may still be detaching when the code that started it has loaded. */
 #define DETACH_LIMIT_NS (5 * SECOND)
@@ -31,25 +31,25 @@ static struct {
 
 static struct {
     struct alarm alarm;
-    pid_t pids[DOOMED_MAX]; /* of children that have not been reaped */
+    pid_t pids[TO_KILL_MAX]; /* of children that have not been reaped */
     size_t count;
-} doomed;
+} to_kill;
 
-static void kill_doomed(void *owner UNUSED)
+static void kill_stopped(void *owner UNUSED)
 {
-    proc_kill_trees(doomed.pids, doomed.count);
-    doomed.count = 0;
-    alarm_set(&doomed.alarm, NEVER);
+    proc_kill_trees(to_kill.pids, to_kill.count);
+    to_kill.count = 0;
+    alarm_set(&to_kill.alarm, NEVER);
 }
 
 void sweep_kill(pid_t pid)
 {
     if (pid <= 1 || kill(pid, SIGSTOP) != 0)
         return;
-    if (doomed.count == DOOMED_MAX)
-        kill_doomed(NULL);
-    doomed.pids[doomed.count++] = pid;
-    alarm_hasten(&doomed.alarm, clock_now_ns());
+    if (to_kill.count == TO_KILL_MAX)
+        kill_stopped(NULL);
+    to_kill.pids[to_kill.count++] = pid;
+    alarm_hasten(&to_kill.alarm, clock_now_ns());
 }
 
 /* A worker can die, or be adopted, before we have read the message that gives its pid. */
@@ -74,7 +74,7 @@ static void reap(pid_t pid)
     /* Only until it is reaped is its number sure to name its own process group. */
     if (child != NULL && child->role == ROLE_WORKER)
         kill(-pid, SIGKILL);
-    kill_doomed(NULL); /* it may be one of them */
+    kill_stopped(NULL); /* it may be one of them */
 
     int status = 0;
     waitpid(pid, &status, WNOHANG);
@@ -128,15 +128,16 @@ static bool comes_from_worker(pid_t pid)
 static bool began_with_boot(const struct proc_stat *row, const struct child *template,
                             int64_t grace_ns)
 {
-    int64_t boot_ns = template->ready_ns - template->born_ns + grace_ns;
+    int64_t boot_ns = template->ready_ns - template->created_ns + grace_ns;
 
     return row->start_ticks >= template->start_ticks &&
            (template->ready_ns == 0 ||
             row->start_ticks - template->start_ticks <= (uint64_t)(boot_ns / proc_tick_ns()) + 1);
 }
 
-/* A daemon that preloaded code starts is our child from birth, and lasts as long as its generation.
- * If it has cleared its environment, only its age says whose it is. A service starts none. */
+/* A daemon that preloaded code starts is our child from its start, and lasts as long as its
+ * generation. If it has cleared its environment, only its age says whose it is. A service starts
+ * none. */
 static bool serves_template(const struct proc_stat *row)
 {
     int64_t starter = proc_variable(row->pid, TEMPLATE_VARIABLE);
@@ -180,7 +181,7 @@ static size_t kill_orphans(void)
             count++;
         }
     }
-    kill_doomed(NULL);
+    kill_stopped(NULL);
     proc_table_release(&table);
     return count;
 }
@@ -199,7 +200,7 @@ static void on_alarm(void *owner UNUSED)
 void sweep_start(void)
 {
     alarm_init(&sweep.alarm, supervisor.loop, on_alarm, NULL);
-    alarm_init(&doomed.alarm, supervisor.loop, kill_doomed, NULL);
+    alarm_init(&to_kill.alarm, supervisor.loop, kill_stopped, NULL);
     sweep.since_ticks = UINT64_MAX;
 }
 
@@ -216,7 +217,7 @@ void sweep_finish(int64_t deadline_ns)
     struct proc_stat self;
     size_t killed;
 
-    kill_doomed(NULL);
+    kill_stopped(NULL);
     alarm_set(&sweep.alarm, NEVER);
     sweep.since_ticks = proc_stat(getpid(), &self) ? self.start_ticks : 0;
     do {

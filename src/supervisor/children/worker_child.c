@@ -1,4 +1,4 @@
-/* worker_child.c: order a worker from its template, and hear what the worker says. Runs in the
+/* worker_child.c: ask a template for a worker, and hear what the worker says. Runs in the
  * supervisor. A worker runs users' code, so all that it says is doubted. */
 #include <errno.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 #include "supervisor/children/scratch.h"
 #include "supervisor/children/spares.h"
 
-#define WORN_REASON_MAX ((size_t)200)
+#define RECYCLE_REASON_MAX ((size_t)200)
 
 /* A new worker is our child already, or still that of its template's child. */
 static bool is_new_descendant(pid_t pid)
@@ -67,7 +67,7 @@ static void take_loaded(struct child *worker, const struct loaded *loaded)
     worker->loaded = true;
     worker->loaded_bytes = loaded->private_bytes;
     if (generation->load_ns == 0)
-        generation->load_ns = MAX(clock_now_ns() - worker->born_ns, 1);
+        generation->load_ns = MAX(clock_now_ns() - worker->created_ns, 1);
     spares_note_load(worker);
     if (worker->spare)
         child_event(worker, ON_LOADED);
@@ -87,13 +87,13 @@ static void take_ready(struct child *worker, struct span methods)
     }
 }
 
-static void take_worn(struct child *worker, struct span why)
+static void take_recycle(struct child *worker, struct span why)
 {
-    if (worker->worn || worker->life.state != CHILD_SERVING)
+    if (worker->recycling || worker->life.state != CHILD_SERVING)
         return;
-    worker->worn = true;
+    worker->recycling = true;
     log_routine("%s is being recycled: %.*s", child_name(worker).text,
-                (int)MIN(why.size, WORN_REASON_MAX), why.size > 0 ? why.data : "");
+                (int)MIN(why.size, RECYCLE_REASON_MAX), why.size > 0 ? why.data : "");
 }
 
 static void on_message(void *owner, struct link_message *message)
@@ -102,7 +102,7 @@ static void on_message(void *owner, struct link_message *message)
 
     if (child->role == ROLE_TEMPLATE)
         generation_hear_template(child, message);
-    else if (child_take_bad_news(child, message))
+    else if (child_take_failure(child, message))
         return;
     else if (message->type == FROM_WORKER_FORKED)
         take_pid(child, LINK_HEAD_AS(message, struct forked));
@@ -112,19 +112,19 @@ static void on_message(void *owner, struct link_message *message)
         take_preloading(child);
     else if (message->type == FROM_WORKER_READY)
         take_ready(child, message->body);
-    else if (message->type == FROM_WORKER_WORN)
-        take_worn(child, message->body);
+    else if (message->type == FROM_WORKER_RECYCLE)
+        take_recycle(child, message->body);
     else if (message->type == FROM_SERVICE_APPLIED)
         child->briefed_ns = 0;
 }
 
-/* Up to a tenth more, so that workers that start together do not all wear out together. */
+/* Up to a tenth more, so that workers that start together are not all recycled together. */
 static uint64_t add_jitter(uint32_t max_requests)
 {
     return (uint64_t)max_requests + arc4random_uniform(max_requests / 10 + 1);
 }
 
-static bool send_order(struct child *worker, int link_fd)
+static bool send_request(struct child *worker, int link_fd)
 {
     const struct generation *generation = worker->generation;
     int bell[2];
@@ -134,15 +134,15 @@ static bool send_order(struct child *worker, int link_fd)
     worker->bell_fd = bell[0];
     worker->scratch = generation->config->private_tmp ? scratch_take() : NULL;
 
-    struct fork_order order;
-    memset(&order, 0, sizeof(order));
-    order.index = worker->index;
-    order.spare = worker->spare;
-    order.may_preload = may_preload(generation);
-    order.max_requests = add_jitter(generation->config->max_requests);
+    struct spawn_request request;
+    memset(&request, 0, sizeof(request));
+    request.index = worker->index;
+    request.spare = worker->spare;
+    request.may_preload = may_preload(generation);
+    request.max_requests = add_jitter(generation->config->max_requests);
     struct link_message message = {
-        .type = TO_TEMPLATE_FORK,
-        .head = LINK_HEAD(order),
+        .type = TO_TEMPLATE_SPAWN,
+        .head = LINK_HEAD(request),
         .body = span_of(worker->scratch != NULL ? worker->scratch : ""),
         .fds = {link_fd, worker->memory_fd, bell[1]},
         .fd_count = 3,
@@ -152,7 +152,7 @@ static bool send_order(struct child *worker, int link_fd)
     return sent;
 }
 
-bool generation_order_worker(struct generation *generation, uint32_t index)
+bool generation_spawn_worker(struct generation *generation, uint32_t index)
 {
     int link_fd = -1;
     struct child *worker =
@@ -161,8 +161,8 @@ bool generation_order_worker(struct generation *generation, uint32_t index)
     if (worker == NULL)
         return false;
     worker->index = index;
-    worker->spare = worker->born_spare = index == NO_SEAT;
-    if (!send_order(worker, link_fd)) {
+    worker->spare = worker->began_as_spare = index == NO_SEAT;
+    if (!send_request(worker, link_fd)) {
         scratch_discard(&worker->scratch);
         child_destroy(&worker);
     }

@@ -10,7 +10,7 @@
 #include "supervisor/evidence/trace.h"
 #include "supervisor/helper.h"
 
-/* With the tracer's limit, these fit within EVIDENCE_LIMIT_NS for a condemned process. */
+/* With the tracer's limit, these fit within EVIDENCE_LIMIT_NS for an aborted process. */
 #define TURN_LIMIT_NS (100 * MILLISECOND)
 #define SIGNAL_LIMIT_NS (200 * MILLISECOND)
 #define LOOP_LIMIT_NS (100 * MILLISECOND)
@@ -19,7 +19,7 @@
 #define LIVE_MAPS_BYTES_MAX (16 * MIB)
 
 /* A process with its memory mapped. */
-struct witness {
+struct target {
     pid_t pid;
     int memory_fd;
     struct evidence_area *area;
@@ -30,18 +30,18 @@ static off_t notes_start(void)
     return (off_t)(channel_evidence_offset() + EVIDENCE_NOTES_AT);
 }
 
-static void rewind_notes(const struct witness *witness)
+static void rewind_notes(const struct target *target)
 {
-    (void)lseek(witness->memory_fd, notes_start(), SEEK_SET);
+    (void)lseek(target->memory_fd, notes_start(), SEEK_SET);
 }
 
-static void read_notes(struct capture *capture, const struct witness *witness)
+static void read_notes(struct capture *capture, const struct target *target)
 {
-    off_t size = lseek(witness->memory_fd, 0, SEEK_CUR) - notes_start();
+    off_t size = lseek(target->memory_fd, 0, SEEK_CUR) - notes_start();
 
-    buf_append(&capture->notes, (const char *)witness->area + EVIDENCE_NOTES_AT,
+    buf_append(&capture->notes, (const char *)target->area + EVIDENCE_NOTES_AT,
                (size_t)CLAMP(size, 0, EVIDENCE_NOTES_BYTES));
-    rewind_notes(witness);
+    rewind_notes(target);
 }
 
 static bool read_stack(struct captured_thread *thread, const struct evidence_stack *stack)
@@ -55,9 +55,9 @@ static bool read_stack(struct captured_thread *thread, const struct evidence_sta
     return true;
 }
 
-static void take_from_dead(struct capture *capture, const struct witness *witness)
+static void take_from_dead(struct capture *capture, const struct target *target)
 {
-    const struct evidence_crash *crash = &witness->area->crash;
+    const struct evidence_crash *crash = &target->area->crash;
     struct captured_thread *thread = &capture->threads[0];
     int number = crash->signal;
     uint32_t maps_size = crash->maps_size;
@@ -78,8 +78,8 @@ static void take_from_dead(struct capture *capture, const struct witness *witnes
     capture->crash_has_address = crash->code > 0 && (number == SIGSEGV || number == SIGBUS);
     thread->facts.stat.pid = crash->stack.thread;
     memcpy(thread->facts.stat.name, crash->thread_name, sizeof(crash->thread_name) - 1);
-    modules_parse(&capture->modules, (struct span){witness->area->maps, maps_size});
-    read_notes(capture, witness);
+    modules_parse(&capture->modules, (struct span){target->area->maps, maps_size});
+    read_notes(capture, target);
 }
 
 static bool is_stopped(const struct captured_thread *thread)
@@ -102,7 +102,7 @@ static const char *why_not_signal(const struct captured_thread *thread)
     return thread->facts.stat.state == 't' ? "a debugger holds the thread" : NULL;
 }
 
-/* A stopped process runs no handler. One that is condemned may be continued, so long as each of
+/* A stopped process runs no handler. One that is aborted may be continued, so long as each of
  * its threads goes straight into the handler, from which it does not return. */
 static bool choose_threads(struct capture *capture)
 {
@@ -129,7 +129,7 @@ static bool awaits_signal(const struct captured_thread *thread)
 }
 
 /* Returns whether the signal for notes went out. */
-static bool send_signals(struct capture *capture, const struct witness *witness, bool for_notes)
+static bool send_signals(struct capture *capture, const struct target *target, bool for_notes)
 {
     bool notes_asked = false;
     bool stopped = false;
@@ -138,13 +138,13 @@ static bool send_signals(struct capture *capture, const struct witness *witness,
         struct captured_thread *thread = &capture->threads[i];
         bool gives_notes = for_notes && !notes_asked && thread->unsignalled == NULL;
 
-        witness->area->stacks[i].depth = 0;
-        witness->area->stacks[i].thread = thread->facts.stat.pid;
+        target->area->stacks[i].depth = 0;
+        target->area->stacks[i].thread = thread->facts.stat.pid;
         if (gives_notes)
             thread->depth = 0; /* the notes are whole once its stack has come */
         if (!awaits_signal(thread))
             continue;
-        if (tgkill(witness->pid, thread->facts.stat.pid,
+        if (tgkill(target->pid, thread->facts.stat.pid,
                    gives_notes ? EVIDENCE_NOTES_SIGNAL : EVIDENCE_STACK_SIGNAL) != 0) {
             thread->unsignalled = "the thread could not be signalled";
             continue;
@@ -153,11 +153,11 @@ static bool send_signals(struct capture *capture, const struct witness *witness,
         stopped = stopped || is_stopped(thread);
     }
     if (stopped)
-        (void)kill(witness->pid, SIGCONT);
+        (void)kill(target->pid, SIGCONT);
     return notes_asked;
 }
 
-static void collect_answers(struct capture *capture, const struct witness *witness)
+static void collect_answers(struct capture *capture, const struct target *target)
 {
     int64_t deadline_ns = clock_now_ns() + SIGNAL_LIMIT_NS;
     bool in_time = true;
@@ -165,7 +165,7 @@ static void collect_answers(struct capture *capture, const struct witness *witne
     for (size_t i = 0; i < capture->thread_count; i++) {
         struct captured_thread *thread = &capture->threads[i];
 
-        while (awaits_signal(thread) && !read_stack(thread, &witness->area->stacks[i])) {
+        while (awaits_signal(thread) && !read_stack(thread, &target->area->stacks[i])) {
             if (in_time)
                 in_time = helper_pause(deadline_ns);
             else if (thread->facts.stat.state == 'D')
@@ -176,26 +176,26 @@ static void collect_answers(struct capture *capture, const struct witness *witne
     }
 }
 
-static void take_by_signal(struct capture *capture, const struct witness *witness)
+static void take_by_signal(struct capture *capture, const struct target *target)
 {
-    const struct evidence_area *area = witness->area;
+    const struct evidence_area *area = target->area;
     bool loop_answers = area->loop_has_notes && capture->carries_on;
     uint32_t answers_before = area->loop_answers;
 
     if (!choose_threads(capture))
         return;
-    rewind_notes(witness);
+    rewind_notes(target);
 
-    bool notes_asked = send_signals(capture, witness, loop_answers || area->writes_notes);
+    bool notes_asked = send_signals(capture, target, loop_answers || area->writes_notes);
 
-    collect_answers(capture, witness);
+    collect_answers(capture, target);
 
     int64_t deadline_ns = clock_now_ns() + LOOP_LIMIT_NS;
 
     while (notes_asked && loop_answers && area->loop_answers == answers_before &&
            helper_pause(deadline_ns))
         continue;
-    read_notes(capture, witness);
+    read_notes(capture, target);
 }
 
 static void list_threads(struct capture *capture, pid_t pid)
@@ -218,23 +218,23 @@ static bool lock_memory(int memory_fd, short type)
     return fcntl(memory_fd, F_SETLK, &(struct flock){.l_type = type, .l_whence = SEEK_SET}) == 0;
 }
 
-static void take_from_living(struct capture *capture, const struct witness *witness)
+static void take_from_living(struct capture *capture, const struct target *target)
 {
     int64_t deadline_ns = clock_now_ns() + TURN_LIMIT_NS;
 
     /* Two helpers at one process would clear each other's slots. */
-    while (!lock_memory(witness->memory_fd, F_WRLCK) && helper_pause(deadline_ns))
+    while (!lock_memory(target->memory_fd, F_WRLCK) && helper_pause(deadline_ns))
         continue;
-    list_threads(capture, witness->pid);
+    list_threads(capture, target->pid);
     /* A signal cuts a sleep short and ptrace does not, so ptrace goes first for a process that
-     * carries on. For one that is condemned, that the signal holds it is just what we want. */
+     * carries on. For one that is aborted, that the signal holds it is just what we want. */
     if (capture->carries_on)
-        trace_threads(capture, witness->pid);
-    take_by_signal(capture, witness);
-    trace_threads(capture, witness->pid);
-    (void)lock_memory(witness->memory_fd, F_UNLCK);
+        trace_threads(capture, target->pid);
+    take_by_signal(capture, target);
+    trace_threads(capture, target->pid);
+    (void)lock_memory(target->memory_fd, F_UNLCK);
     if (capture->thread_count == 0)
-        take_from_dead(capture, witness);
+        take_from_dead(capture, target);
 }
 
 /* A deleted file is within reach only until the process is killed. */
@@ -270,13 +270,13 @@ void capture_take(struct capture *capture, const struct subject *subject)
         subject->memory_fd < 0 ? NULL : channel_open(subject->memory_fd, -1, SIDE_WATCHER);
 
     if (channel != NULL) {
-        struct witness witness = {subject->pid, subject->memory_fd, channel_evidence(channel)};
+        struct target target = {subject->pid, subject->memory_fd, channel_evidence(channel)};
 
-        capture->carries_on = !subject->dead && !channel_page(channel)->condemned;
+        capture->carries_on = !subject->dead && !channel_page(channel)->aborted;
         if (subject->dead)
-            take_from_dead(capture, &witness);
+            take_from_dead(capture, &target);
         else
-            take_from_living(capture, &witness);
+            take_from_living(capture, &target);
     } else if (!subject->dead) {
         list_threads(capture, subject->pid);
         for (size_t i = 0; i < capture->thread_count; i++)

@@ -20,7 +20,7 @@ struct capture {
     struct captured_thread *threads; /* in memory that a fork shares */
     size_t thread_count;
     size_t threads_left_out;
-    bool carries_on;  /* it is neither dead nor condemned */
+    bool carries_on;  /* it is neither dead nor aborted */
     int crash_signal; /* or 0 */
     bool crash_has_address;
     uint64_t crash_address;

@@ -1,4 +1,4 @@
-/* diagnosis.c: judge two samples of a process. */
+/* diagnosis.c: compare two samples of a process. */
 #include "supervisor/evidence/diagnosis.h"
 
 #include "base/clock.h"

@@ -7,10 +7,10 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "supervisor/evidence/dump.h"
 #include "supervisor/evidence/record.h"
 #include "supervisor/evidence/report.h"
 #include "supervisor/evidence/store.h"
-#include "supervisor/evidence/survey.h"
 #include "wire/pack.h"
 
 #define BLAME_LIMIT_NS SECOND
@@ -25,32 +25,32 @@ struct incident {
     TAILQ_ENTRY(incident) entry;
     struct incidents *set;
     struct incident_record record;
-    struct survey *survey;
+    struct dump *dump;
     bool awaits_blame;
-    bool owes_release;
+    bool must_release;
     uint64_t cookie;
-    ev_timer review;
+    ev_timer completion;
 };
 
-struct question {
-    TAILQ_ENTRY(question) entry;
+struct query {
+    TAILQ_ENTRY(query) entry;
     struct incidents *set;
     uint64_t ask;
     bool for_stack;
-    bool dropped;           /* its asker has gone, but its survey has yet to finish */
+    bool dropped;           /* its asker has gone, but its dump has yet to finish */
     char *id;               /* "" for all */
-    uint64_t last_sequence; /* incidents opened after the question are not waited for */
-    ev_timer patience;
+    uint64_t last_sequence; /* incidents opened after the query are not waited for */
+    ev_timer deadline;
 };
 
 struct incidents {
     struct ev_loop *loop;
     struct incident_hooks hooks;
     struct store *store;
-    struct surveys *surveys;
+    struct dumps *dumps;
     TAILQ_HEAD(, incident) open; /* by rising sequence */
-    TAILQ_HEAD(, question) questions;
-    size_t question_count;
+    TAILQ_HEAD(, query) queries;
+    size_t query_count;
     uint64_t last_sequence;
     bool flushing;
 };
@@ -73,22 +73,22 @@ static struct incident *find_open(const struct incidents *incidents, const char 
     return incident;
 }
 
-static void question_free(struct question *question)
+static void query_free(struct query *query)
 {
-    ev_timer_stop(question->set->loop, &question->patience);
-    TAILQ_REMOVE(&question->set->questions, question, entry);
-    question->set->question_count--;
-    free(question->id);
-    free(question);
+    ev_timer_stop(query->set->loop, &query->deadline);
+    TAILQ_REMOVE(&query->set->queries, query, entry);
+    query->set->query_count--;
+    free(query->id);
+    free(query);
 }
 
-static void question_reply(struct question *question, enum mw_code code, struct buf *body)
+static void query_reply(struct query *query, enum mw_code code, struct buf *body)
 {
-    const struct incident_hooks *hooks = &question->set->hooks;
-    bool wanted = !question->dropped && !question->set->flushing;
-    uint64_t ask = question->ask;
+    const struct incident_hooks *hooks = &query->set->hooks;
+    bool wanted = !query->dropped && !query->set->flushing;
+    uint64_t ask = query->ask;
 
-    question_free(question);
+    query_free(query);
     if (wanted && body->failed)
         hooks->reply(hooks->owner, ask, MW_OVERLOADED, span_of("the supervisor is out of memory"));
     else if (wanted)
@@ -96,40 +96,40 @@ static void question_reply(struct question *question, enum mw_code code, struct 
     buf_release(body);
 }
 
-static bool asks_for(const struct question *question, const struct incident_id *id)
+static bool asks_for(const struct query *query, const struct incident_id *id)
 {
-    return question->id[0] == '\0' || strcmp(question->id, id->text) == 0;
+    return query->id[0] == '\0' || strcmp(query->id, id->text) == 0;
 }
 
-static bool question_waits(const struct question *question)
+static bool query_waits(const struct query *query)
 {
     const struct incident *incident;
 
-    TAILQ_FOREACH (incident, &question->set->open, entry) {
-        if (incident->record.sequence <= question->last_sequence &&
-            asks_for(question, &incident->record.id))
+    TAILQ_FOREACH (incident, &query->set->open, entry) {
+        if (incident->record.sequence <= query->last_sequence &&
+            asks_for(query, &incident->record.id))
             return true;
     }
     return false;
 }
 
 /* Appends the stored and the overdue open ones, merged in order. Returns how many. */
-static size_t pack_matches(const struct question *question, struct buf *out)
+static size_t pack_matches(const struct query *query, struct buf *out)
 {
-    const struct stored *stored = store_oldest(question->set->store);
-    const struct incident *open = TAILQ_FIRST(&question->set->open);
+    const struct stored *stored = store_oldest(query->set->store);
+    const struct incident *open = TAILQ_FIRST(&query->set->open);
     size_t count = 0;
 
     while (stored != NULL || open != NULL) {
         if (open == NULL || (stored != NULL && stored->sequence < open->record.sequence)) {
-            if (asks_for(question, &stored->id)) {
+            if (asks_for(query, &stored->id)) {
                 buf_append(out, stored->record, stored->size);
                 count++;
             }
             stored = TAILQ_NEXT(stored, entry);
         } else {
-            if (open->record.sequence <= question->last_sequence &&
-                asks_for(question, &open->record.id)) {
+            if (open->record.sequence <= query->last_sequence &&
+                asks_for(query, &open->record.id)) {
                 incident_record_pack(&open->record, out, false);
                 count++;
             }
@@ -139,28 +139,28 @@ static size_t pack_matches(const struct question *question, struct buf *out)
     return count;
 }
 
-static void on_question_due(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
+static void on_query_due(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
 {
-    struct question *question = CONTAINER_OF(watcher, struct question, patience);
+    struct query *query = CONTAINER_OF(watcher, struct query, deadline);
     struct buf records = {0};
     struct buf body = {0};
-    size_t count = pack_matches(question, &records);
-    bool found = count > 0 || question->id[0] == '\0';
+    size_t count = pack_matches(query, &records);
+    bool found = count > 0 || query->id[0] == '\0';
 
     if (found) {
         pack_array(&body, count);
         buf_append(&body, records.data, records.size);
         body.failed = body.failed || records.failed;
     } else {
-        buf_printf(&body, "there is no incident \"%s\"; only the newest are kept", question->id);
+        buf_printf(&body, "there is no incident \"%s\"; only the newest are kept", query->id);
     }
     buf_release(&records);
-    question_reply(question, found ? MW_OK : MW_NOT_FOUND, &body);
+    query_reply(query, found ? MW_OK : MW_NOT_FOUND, &body);
 }
 
 static void incident_free(struct incident *incident)
 {
-    ev_timer_stop(incident->set->loop, &incident->review);
+    ev_timer_stop(incident->set->loop, &incident->completion);
     TAILQ_REMOVE(&incident->set->open, incident, entry);
     incident_record_release(&incident->record);
     free(incident);
@@ -172,7 +172,7 @@ static void incident_complete(struct incident *incident)
     struct incident_record *record = &incident->record;
     enum incident_kind kind = record->kind;
     struct buf packed = {0};
-    struct question *question;
+    struct query *query;
 
     if (record->stack == NULL)
         record->stack = xstrdup(NO_STACK "there was no process to take it from\n");
@@ -183,21 +183,21 @@ static void incident_complete(struct incident *incident)
     buf_clear(&packed);
     incident_record_pack(record, &packed, true);
     incident_free(incident);
-    TAILQ_FOREACH (question, &incidents->questions, entry) {
-        if (!question->for_stack && !question_waits(question))
-            set_timer(incidents->loop, &question->patience, 0);
+    TAILQ_FOREACH (query, &incidents->queries, entry) {
+        if (!query->for_stack && !query_waits(query))
+            set_timer(incidents->loop, &query->deadline, 0);
     }
     if (!packed.failed && !incidents->flushing)
         incidents->hooks.completed(incidents->hooks.owner, kind, buf_span(&packed));
     buf_release(&packed);
 }
 
-static void on_review(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
+static void on_completion_due(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
 {
-    struct incident *incident = CONTAINER_OF(watcher, struct incident, review);
+    struct incident *incident = CONTAINER_OF(watcher, struct incident, completion);
 
     incident->awaits_blame = false;
-    if (incident->survey == NULL)
+    if (incident->dump == NULL)
         incident_complete(incident);
 }
 
@@ -209,8 +209,8 @@ struct incident_id incident_open(struct incidents *incidents, const struct incid
     incident->awaits_blame = facts->awaits_blame;
     incident_record_init(&incident->record, facts, ++incidents->last_sequence, clock_wall_ns());
     TAILQ_INSERT_TAIL(&incidents->open, incident, entry);
-    ev_init(&incident->review, on_review);
-    set_timer(incidents->loop, &incident->review, facts->awaits_blame ? BLAME_LIMIT_NS : 0);
+    ev_init(&incident->completion, on_completion_due);
+    set_timer(incidents->loop, &incident->completion, facts->awaits_blame ? BLAME_LIMIT_NS : 0);
     return incident->record.id;
 }
 
@@ -219,7 +219,7 @@ static void on_subject_released(void *owner)
     const struct incident *incident = owner;
     const struct incidents *incidents = incident->set;
 
-    if (incident->owes_release && !incidents->flushing)
+    if (incident->must_release && !incidents->flushing)
         incidents->hooks.released(incidents->hooks.owner, incident->cookie);
 }
 
@@ -227,7 +227,7 @@ static void on_evidence(void *owner, const char *stack, const char *place)
 {
     struct incident *incident = owner;
 
-    incident->survey = NULL;
+    incident->dump = NULL;
     incident->record.stack = xstrdup(stack);
     incident->record.place = place[0] != '\0' ? xstrdup(place) : NULL;
     if (!incident->awaits_blame)
@@ -237,13 +237,13 @@ static void on_evidence(void *owner, const char *stack, const char *place)
 void incident_take_evidence(struct incidents *incidents, const char *id,
                             const struct subject *subject, uint64_t cookie)
 {
-    static const struct survey_hooks hooks = {on_subject_released, on_evidence};
+    static const struct dump_hooks hooks = {on_subject_released, on_evidence};
     struct incident *incident = find_open(incidents, id);
 
-    assert(incident != NULL && incident->survey == NULL && incident->record.stack == NULL);
-    incident->owes_release = !subject->dead;
+    assert(incident != NULL && incident->dump == NULL && incident->record.stack == NULL);
+    incident->must_release = !subject->dead;
     incident->cookie = cookie;
-    incident->survey = survey_start(incidents->surveys, subject, &hooks, incident);
+    incident->dump = dump_start(incidents->dumps, subject, &hooks, incident);
 }
 
 void incident_blame(struct incidents *incidents, const char *id, const struct blame *blame,
@@ -255,40 +255,40 @@ void incident_blame(struct incidents *incidents, const char *id, const struct bl
         return;
     if (blame != NULL)
         incident_record_blame(&incident->record, blame, meta);
-    set_timer(incidents->loop, &incident->review, 0);
+    set_timer(incidents->loop, &incident->completion, 0);
 }
 
 /* NULL, with the ask refused, if there are too many. */
-static struct question *question_create(struct incidents *incidents, uint64_t ask)
+static struct query *query_create(struct incidents *incidents, uint64_t ask)
 {
-    if (incidents->question_count == ASKS_MAX) {
+    if (incidents->query_count == ASKS_MAX) {
         incidents->hooks.reply(incidents->hooks.owner, ask, MW_OVERLOADED,
                                span_of("too many requests for incidents and stacks are waiting"));
         return NULL;
     }
 
-    struct question *question = xcalloc(1, sizeof(*question));
+    struct query *query = xcalloc(1, sizeof(*query));
 
-    question->set = incidents;
-    question->ask = ask;
-    question->last_sequence = incidents->last_sequence;
-    ev_init(&question->patience, on_question_due);
-    TAILQ_INSERT_TAIL(&incidents->questions, question, entry);
-    incidents->question_count++;
-    return question;
+    query->set = incidents;
+    query->ask = ask;
+    query->last_sequence = incidents->last_sequence;
+    ev_init(&query->deadline, on_query_due);
+    TAILQ_INSERT_TAIL(&incidents->queries, query, entry);
+    incidents->query_count++;
+    return query;
 }
 
 void incidents_ask(struct incidents *incidents, uint64_t ask, const char *id)
 {
-    struct question *question = question_create(incidents, ask);
+    struct query *query = query_create(incidents, ask);
     const struct incident *incident = find_open(incidents, id);
 
-    if (question == NULL)
+    if (query == NULL)
         return;
-    question->id = xstrdup(id);
-    if (incident != NULL && incident->survey != NULL)
-        survey_hurry(incident->survey);
-    set_timer(incidents->loop, &question->patience, question_waits(question) ? ASK_LIMIT_NS : 0);
+    query->id = xstrdup(id);
+    if (incident != NULL && incident->dump != NULL)
+        dump_hurry(incident->dump);
+    set_timer(incidents->loop, &query->deadline, query_waits(query) ? ASK_LIMIT_NS : 0);
 }
 
 static void on_stack(void *owner, const char *stack, const char *place UNUSED)
@@ -296,26 +296,26 @@ static void on_stack(void *owner, const char *stack, const char *place UNUSED)
     struct buf body = {0};
 
     pack_text(&body, stack);
-    question_reply(owner, MW_OK, &body);
+    query_reply(owner, MW_OK, &body);
 }
 
 void incidents_ask_stack(struct incidents *incidents, uint64_t ask, const struct subject *subject)
 {
-    static const struct survey_hooks hooks = {.finished = on_stack};
-    struct question *question = question_create(incidents, ask);
+    static const struct dump_hooks hooks = {.finished = on_stack};
+    struct query *query = query_create(incidents, ask);
 
-    if (question == NULL)
+    if (query == NULL)
         return;
-    question->for_stack = true;
-    survey_hurry(survey_start(incidents->surveys, subject, &hooks, question));
+    query->for_stack = true;
+    dump_hurry(dump_start(incidents->dumps, subject, &hooks, query));
 }
 
 void incidents_drop_asks(struct incidents *incidents)
 {
-    struct question *question;
+    struct query *query;
 
-    TAILQ_FOREACH (question, &incidents->questions, entry)
-        question->dropped = true;
+    TAILQ_FOREACH (query, &incidents->queries, entry)
+        query->dropped = true;
 }
 
 struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir,
@@ -327,10 +327,10 @@ struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir,
     incidents->loop = loop;
     incidents->hooks = *hooks;
     incidents->store = store_open(loop, folder);
-    incidents->surveys = surveys_create(loop);
+    incidents->dumps = dumps_create(loop);
     incidents->last_sequence = store_last_sequence(incidents->store);
     TAILQ_INIT(&incidents->open);
-    TAILQ_INIT(&incidents->questions);
+    TAILQ_INIT(&incidents->queries);
     free(folder);
     return incidents;
 }
@@ -341,7 +341,7 @@ void incidents_flush(struct incidents *incidents, int64_t deadline_ns)
 
     incidents->flushing = true;
     /* A record without names is better than no record, so part of the time is kept for saving. */
-    surveys_finish(incidents->surveys, now_ns + (deadline_ns - now_ns) / 3 * 2);
+    dumps_finish(incidents->dumps, now_ns + (deadline_ns - now_ns) / 3 * 2);
     for (struct incident *incident = TAILQ_FIRST(&incidents->open), *next; incident != NULL;
          incident = next) {
         next = TAILQ_NEXT(incident, entry);
@@ -357,17 +357,17 @@ void incidents_destroy(struct incidents **incidentsp)
     if (incidents == NULL)
         return;
     *incidentsp = NULL;
-    surveys_destroy(&incidents->surveys);
+    dumps_destroy(&incidents->dumps);
     store_close(&incidents->store);
     for (struct incident *incident = TAILQ_FIRST(&incidents->open), *next; incident != NULL;
          incident = next) {
         next = TAILQ_NEXT(incident, entry);
         incident_free(incident);
     }
-    for (struct question *question = TAILQ_FIRST(&incidents->questions), *next; question != NULL;
-         question = next) {
-        next = TAILQ_NEXT(question, entry);
-        question_free(question);
+    for (struct query *query = TAILQ_FIRST(&incidents->queries), *next; query != NULL;
+         query = next) {
+        next = TAILQ_NEXT(query, entry);
+        query_free(query);
     }
     free(incidents);
 }

@@ -1,7 +1,7 @@
 /* incidents.h: all that the supervisor needs to explain a failure. For a wedge it goes:
  *
  *   incident_open            gives the id, for the caller's answer; no I/O
- *   (set page.condemned, tell the router)
+ *   (set page.aborted, tell the router)
  *   incident_take_evidence   forks a helper; its callback says that the process may be killed
  *   incident_blame           before or after that callback, when the router has spoken
  *
@@ -83,7 +83,7 @@ void incidents_destroy(struct incidents **incidentsp);
 struct incident_id incident_open(struct incidents *incidents, const struct incident_facts *facts);
 
 /* Call it before returning to the loop, or the incident goes without a stack. A subject whose page
- * does not say `condemned`, such as one with a forgotten request, carries on afterwards. */
+ * does not say `aborted`, such as one with a forgotten request, carries on afterwards. */
 void incident_take_evidence(struct incidents *incidents, const char *id,
                             const struct subject *subject, uint64_t cookie);
 

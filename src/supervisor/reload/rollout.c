@@ -235,7 +235,7 @@ static void start_recovery(struct pool *pool)
 {
     const struct generation *serving = pool->serving;
 
-    if (serving == NULL || !serving->template->judged)
+    if (serving == NULL || !serving->template->exit_counted)
         return;
     if (clock_now_ns() < pool->backoff.resume_ns)
         alarm_hasten(&supervisor.wake, pool->backoff.resume_ns);
@@ -260,7 +260,7 @@ static void advance_recovery(struct pool *pool)
     if (!backoff_is_looping(&pool->backoff))
         log_error("pool %s cannot replace its template, and keeps trying: %s", pool->name,
                   buf_text(&next->failure));
-    pool_strike(pool, clock_now_ns(), buf_text(&next->failure));
+    pool_count_failure(pool, clock_now_ns(), buf_text(&next->failure));
     generation_retire(&pool->next);
 }
 

@@ -23,7 +23,7 @@ static const struct {
      {"\ntotal_active_file ", "\ntotal_inactive_file "}},
 };
 
-struct survey {
+struct dump {
     int64_t machine_bytes;
     struct memory_room tightest;
     struct buf file;
@@ -36,40 +36,40 @@ static struct {
     int64_t retired_ns;
 } memory;
 
-static void survey_group(void *context, const char *folder)
+static void dump_group(void *context, const char *folder)
 {
-    struct survey *survey = context;
+    struct dump *dump = context;
 
     for (size_t i = 0; i < COUNT_OF(versions); i++) {
-        int64_t limit = strtoll(cgroup_read(folder, versions[i].limit, &survey->file), NULL, 10);
+        int64_t limit = strtoll(cgroup_read(folder, versions[i].limit, &dump->file), NULL, 10);
 
-        if (limit <= 0 || limit >= survey->machine_bytes)
+        if (limit <= 0 || limit >= dump->machine_bytes)
             continue;
 
-        int64_t used = strtoll(cgroup_read(folder, versions[i].usage, &survey->file), NULL, 10);
-        const char *stat = cgroup_read(folder, "memory.stat", &survey->file);
+        int64_t used = strtoll(cgroup_read(folder, versions[i].usage, &dump->file), NULL, 10);
+        const char *stat = cgroup_read(folder, "memory.stat", &dump->file);
         for (size_t j = 0; j < COUNT_OF(versions[i].caches) && versions[i].caches[j] != NULL; j++)
             used -= (int64_t)proc_labelled(stat, versions[i].caches[j], 10);
 
         struct memory_room room = {limit, CLAMP(limit - used, 0, limit)};
-        if (shortage_margin(room) < shortage_margin(survey->tightest))
-            survey->tightest = room;
+        if (shortage_margin(room) < shortage_margin(dump->tightest))
+            dump->tightest = room;
     }
 }
 
 static struct memory_room measure_room(void)
 {
-    struct survey survey = {.machine_bytes = INT64_MAX, .tightest = {INT64_MAX, INT64_MAX}};
-    const char *info = cgroup_read("/proc", "meminfo", &survey.file);
+    struct dump dump = {.machine_bytes = INT64_MAX, .tightest = {INT64_MAX, INT64_MAX}};
+    const char *info = cgroup_read("/proc", "meminfo", &dump.file);
 
     if (strstr(info, "\nMemAvailable:") != NULL) {
-        survey.machine_bytes = (int64_t)(proc_labelled(info, "MemTotal:", 10) * KIB);
-        survey.tightest = (struct memory_room){
-            survey.machine_bytes, (int64_t)(proc_labelled(info, "\nMemAvailable:", 10) * KIB)};
+        dump.machine_bytes = (int64_t)(proc_labelled(info, "MemTotal:", 10) * KIB);
+        dump.tightest = (struct memory_room){
+            dump.machine_bytes, (int64_t)(proc_labelled(info, "\nMemAvailable:", 10) * KIB)};
     }
-    cgroups_visit(CGROUPS_MEMBERSHIP, CGROUPS_MOUNT, "memory", survey_group, &survey);
-    buf_release(&survey.file);
-    return survey.tightest;
+    cgroups_visit(CGROUPS_MEMBERSHIP, CGROUPS_MOUNT, "memory", dump_group, &dump);
+    buf_release(&dump.file);
+    return dump.tightest;
 }
 
 static void retire(struct child *worker, int64_t bytes)
@@ -82,9 +82,10 @@ static void retire(struct child *worker, int64_t bytes)
                text_size((uint64_t)memory.room.available).text,
                text_size((uint64_t)memory.room.limit).text,
                text_size((uint64_t)worker->boot_bytes).text, text_size((uint64_t)bytes).text);
-    exit_retire(worker, &(struct sentence){.kind = INCIDENT_CRASHED,
-                                           .account = buf_text(&account),
-                                           .diagnosis = diagnosis_out_of_memory((uint64_t)bytes)});
+    exit_retire(worker,
+                &(struct exit_cause){.kind = INCIDENT_CRASHED,
+                                     .account = buf_text(&account),
+                                     .diagnosis = diagnosis_out_of_memory((uint64_t)bytes)});
     buf_release(&account);
     memory.retired = worker->id;
     memory.retired_ns = clock_now_ns();

@@ -8,7 +8,7 @@
 void memory_start(void);
 void memory_stop(void);
 
-/* For each of the watchdog's rounds. With little room left, it also looks between them. */
+/* For each of the watchdog's scans. With little room left, it also looks between them. */
 void memory_look(void *unused);
 
 /* Whether so much more could be taken without a shortage, as of the last look. */

@@ -7,7 +7,7 @@
 #include "supervisor/watchdog/memory.h"
 #include "supervisor/watchdog/watchdog.h"
 
-#define ROUND_GAP_NS SECOND
+#define SCAN_GAP_NS SECOND
 #define MEMORY_GAP_NS (50 * MILLISECOND)
 
 /* To wake this late is to have been frozen. */
@@ -17,7 +17,7 @@ static struct {
     struct alarm alarm;
     ev_check waking;
     int64_t woke_ns[3]; /* the latest first */
-} rounds;
+} scans;
 
 static void note_pause(int64_t since_ns)
 {
@@ -28,27 +28,27 @@ static void note_pause(int64_t since_ns)
 
 static void on_waking(struct ev_loop *loop UNUSED, ev_check *check UNUSED, int events UNUSED)
 {
-    memmove(rounds.woke_ns + 1, rounds.woke_ns, sizeof(rounds.woke_ns) - sizeof(rounds.woke_ns[0]));
-    rounds.woke_ns[0] = clock_now_ns();
-    if (rounds.woke_ns[0] - OVERSLEEP_NS > rounds.alarm.due_ns)
-        note_pause(rounds.woke_ns[1]);
+    memmove(scans.woke_ns + 1, scans.woke_ns, sizeof(scans.woke_ns) - sizeof(scans.woke_ns[0]));
+    scans.woke_ns[0] = clock_now_ns();
+    if (scans.woke_ns[0] - OVERSLEEP_NS > scans.alarm.due_ns)
+        note_pause(scans.woke_ns[1]);
 }
 
 void watchdog_continued(void)
 {
     /* Continuing interrupts the poll, so the signal may be read one waking later. */
-    note_pause(rounds.woke_ns[2]);
+    note_pause(scans.woke_ns[2]);
 }
 
 /* Suspects the child if `since_ns` is over the limit ago. Returns when to look again. */
-static int64_t check_span(struct child *child, enum charge charge, int64_t since_ns,
+static int64_t check_span(struct child *child, enum violation violation, int64_t since_ns,
                           int64_t limit_ns, int64_t now_ns)
 {
     if (since_ns == 0)
         return NEVER;
     if (now_ns < since_ns + limit_ns)
         return since_ns + limit_ns;
-    watchdog_suspect(child, charge, limit_ns);
+    watchdog_suspect(child, violation, limit_ns);
     return NEVER;
 }
 
@@ -64,17 +64,17 @@ static int64_t check_hold(struct child *child, int64_t limit_ns, int64_t now_ns)
     seen->stamp = stamp;
     if (holder != 0 && child->routed)
         return NEVER; /* the router keeps that deadline */
-    return check_span(child, CHARGE_HOLD, seen->held_since_ns, limit_ns, now_ns);
+    return check_span(child, VIOLATION_HOLD, seen->held_since_ns, limit_ns, now_ns);
 }
 
-static int64_t check_stuck(struct child *child, enum charge charge, bool stuck, int64_t limit_ns,
-                           int64_t now_ns)
+static int64_t check_stuck(struct child *child, enum violation violation, bool stuck,
+                           int64_t limit_ns, int64_t now_ns)
 {
     if (!stuck)
         child->seen.stuck_since_ns = 0;
     else if (child->seen.stuck_since_ns == 0)
         child->seen.stuck_since_ns = now_ns;
-    return check_span(child, charge, child->seen.stuck_since_ns, limit_ns, now_ns);
+    return check_span(child, violation, child->seen.stuck_since_ns, limit_ns, now_ns);
 }
 
 /* A worker that says it is asleep, yet has input, has been stopped or has lost its bell; or it
@@ -94,7 +94,7 @@ static int64_t check_input(struct child *worker, int64_t now_ns)
         worker->seen.stuck_since_ns += silence_ns - worker->seen.router_silence_ns;
     worker->seen.router_silence_ns = silence_ns;
     worker->seen.progress = progress;
-    return check_stuck(worker, CHARGE_UNREAD, unread, worker->generation->timeout_ns, now_ns);
+    return check_stuck(worker, VIOLATION_UNREAD, unread, worker->generation->timeout_ns, now_ns);
 }
 
 static void check_memory(struct child *child, const char *setting, uint64_t limit)
@@ -110,13 +110,13 @@ static void check_memory(struct child *child, const char *setting, uint64_t limi
     struct buf account = {0};
     buf_printf(&account, "took %s of memory, past the %s of %s", text_size((uint64_t)bytes).text,
                setting, text_size(limit).text);
-    struct sentence sentence = {
+    struct exit_cause cause = {
         .fate = FATE_CRASHED,
         .kind = INCIDENT_CRASHED,
         .account = buf_text(&account),
         .diagnosis = diagnosis_out_of_memory((uint64_t)bytes),
     };
-    exit_condemn(child, &sentence);
+    exit_abort(child, &cause);
     buf_release(&account);
 }
 
@@ -127,7 +127,7 @@ static int64_t visit_worker(struct child *worker, int64_t now_ns)
     int64_t hold_due_ns = check_hold(worker, generation->timeout_ns, now_ns);
     int64_t input_due_ns = check_input(worker, now_ns);
     int64_t settings_due_ns =
-        check_span(worker, CHARGE_SETTINGS, worker->briefed_ns, generation->timeout_ns, now_ns);
+        check_span(worker, VIOLATION_SETTINGS, worker->briefed_ns, generation->timeout_ns, now_ns);
     int64_t due_ns = MIN(hold_due_ns, input_due_ns);
 
     due_ns = MIN(due_ns, settings_due_ns);
@@ -138,7 +138,7 @@ static int64_t visit_worker(struct child *worker, int64_t now_ns)
     seen->served = served;
 
     check_memory(worker, "kill_memory", generation->kill_memory);
-    if (generation->kill_memory > 0 && (seen->stamp != 0 || now_ns < seen->used_ns + ROUND_GAP_NS))
+    if (generation->kill_memory > 0 && (seen->stamp != 0 || now_ns < seen->used_ns + SCAN_GAP_NS))
         due_ns = MIN(due_ns, now_ns + MEMORY_GAP_NS);
     return due_ns;
 }
@@ -149,16 +149,16 @@ static int64_t visit_router(struct child *router, int64_t now_ns)
     struct proc_stat stat;
     bool stopped = proc_stat(router->pid, &stat) && stat.state == 'T';
     int64_t hold_due_ns = check_hold(router, limit_ns, now_ns);
-    int64_t stop_due_ns = check_stuck(router, CHARGE_STOPPED, stopped, limit_ns, now_ns);
+    int64_t stop_due_ns = check_stuck(router, VIOLATION_STOPPED, stopped, limit_ns, now_ns);
 
     check_memory(router, "router_memory", supervisor.config->router_memory);
     return MIN(hold_due_ns, stop_due_ns);
 }
 
-static void make_round(void *owner UNUSED)
+static void scan(void *owner UNUSED)
 {
     int64_t now_ns = clock_now_ns();
-    int64_t next_ns = now_ns + ROUND_GAP_NS;
+    int64_t next_ns = now_ns + SCAN_GAP_NS;
     struct child *child;
 
     TAILQ_FOREACH (child, &supervisor.children, entry) {
@@ -174,28 +174,28 @@ static void make_round(void *owner UNUSED)
         child->seen.looked_ns = now_ns;
     }
     memory_look(NULL);
-    alarm_set(&rounds.alarm, next_ns);
+    alarm_set(&scans.alarm, next_ns);
 }
 
 void watchdog_start(void)
 {
     int64_t now_ns = clock_now_ns();
 
-    for (size_t i = 0; i < COUNT_OF(rounds.woke_ns); i++)
-        rounds.woke_ns[i] = now_ns;
-    alarm_init(&rounds.alarm, supervisor.loop, make_round, NULL);
-    alarm_set(&rounds.alarm, now_ns + ROUND_GAP_NS);
+    for (size_t i = 0; i < COUNT_OF(scans.woke_ns); i++)
+        scans.woke_ns[i] = now_ns;
+    alarm_init(&scans.alarm, supervisor.loop, scan, NULL);
+    alarm_set(&scans.alarm, now_ns + SCAN_GAP_NS);
     memory_start();
 
     /* Ahead of every other callback, so that no verdict is given in ignorance of a freeze. */
-    ev_check_init(&rounds.waking, on_waking);
-    ev_set_priority(&rounds.waking, EV_MAXPRI);
-    ev_check_start(supervisor.loop, &rounds.waking);
+    ev_check_init(&scans.waking, on_waking);
+    ev_set_priority(&scans.waking, EV_MAXPRI);
+    ev_check_start(supervisor.loop, &scans.waking);
 }
 
 void watchdog_stop(void)
 {
-    alarm_set(&rounds.alarm, NEVER);
+    alarm_set(&scans.alarm, NEVER);
     memory_stop();
-    ev_check_stop(supervisor.loop, &rounds.waking);
+    ev_check_stop(supervisor.loop, &scans.waking);
 }

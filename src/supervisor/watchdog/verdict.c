@@ -3,7 +3,7 @@
 
 #include "base/util.h"
 
-#define EXCUSED_LOOK_GAP_NS (100 * MILLISECOND)
+#define GRACE_LOOK_GAP_NS (100 * MILLISECOND)
 
 /* One slice of CPU time makes a starved process look well fed in a short window. */
 #define SURE_WINDOW_NS (100 * MILLISECOND)
@@ -14,16 +14,16 @@
 
 #define PAUSES_MAX 8U
 
-/* The router withdraws a charge that has lapsed. One that stands this many looks after the page
+/* The router withdraws a violation that has lapsed. One that stands this many looks after the page
  * has moved on means that the page is lying. */
-#define DOUBTS_MAX 50U
+#define RECHECKS_MAX 50U
 
-struct inquiry inquiry_open(int64_t limit_ns, int64_t now_ns)
+struct verdict_history verdict_begin(int64_t limit_ns, int64_t now_ns)
 {
-    return (struct inquiry){.limit_ns = limit_ns, .began_ns = now_ns - limit_ns};
+    return (struct verdict_history){.limit_ns = limit_ns, .began_ns = now_ns - limit_ns};
 }
 
-int64_t pause_excuses_until_ns(struct pause pause, int64_t began_ns, int64_t limit_ns)
+int64_t pause_grace_until_ns(struct pause pause, int64_t began_ns, int64_t limit_ns)
 {
     if (pause.ended_ns == 0 || pause.ended_ns < began_ns)
         return 0;
@@ -32,68 +32,68 @@ int64_t pause_excuses_until_ns(struct pause pause, int64_t began_ns, int64_t lim
                pause.ended_ns + limit_ns);
 }
 
-static enum excuse grant(struct inquiry *inquiry, enum excuse excuse, int64_t until_ns,
-                         int64_t now_ns)
+static enum grace grant(struct verdict_history *history, enum grace grace, int64_t until_ns,
+                        int64_t now_ns)
 {
     if (until_ns <= now_ns)
-        return EXCUSE_NONE;
-    inquiry->excused_until_ns = MAX(inquiry->excused_until_ns, until_ns);
-    return excuse;
+        return GRACE_NONE;
+    history->grace_until_ns = MAX(history->grace_until_ns, until_ns);
+    return grace;
 }
 
-static enum excuse find_excuse(struct inquiry *inquiry, const struct sighting *seen)
+static enum grace find_grace(struct verdict_history *history, const struct verdict_input *seen)
 {
-    int64_t limit_ns = inquiry->limit_ns;
+    int64_t limit_ns = history->limit_ns;
     int64_t now_ns = seen->now_ns;
 
     if (seen->debugged)
-        return grant(inquiry, EXCUSE_DEBUGGER, now_ns + EXCUSED_LOOK_GAP_NS + limit_ns, now_ns);
-    if (seen->pause.ended_ns > inquiry->pause_counted_ns && inquiry->pauses < PAUSES_MAX) {
-        inquiry->pause_counted_ns = seen->pause.ended_ns;
-        inquiry->pauses++;
-        return grant(inquiry, EXCUSE_PAUSE,
-                     pause_excuses_until_ns(seen->pause, inquiry->began_ns, limit_ns), now_ns);
+        return grant(history, GRACE_DEBUGGER, now_ns + GRACE_LOOK_GAP_NS + limit_ns, now_ns);
+    if (seen->pause.ended_ns > history->pause_counted_ns && history->pauses < PAUSES_MAX) {
+        history->pause_counted_ns = seen->pause.ended_ns;
+        history->pauses++;
+        return grant(history, GRACE_PAUSE,
+                     pause_grace_until_ns(seen->pause, history->began_ns, limit_ns), now_ns);
     }
-    if (seen->starved && seen->window_ns >= SURE_WINDOW_NS && !inquiry->starvation_counted) {
+    if (seen->starved && seen->window_ns >= SURE_WINDOW_NS && !history->starvation_counted) {
         int64_t extra_ns =
             CLAMP(STARVED_EXTRA_LIMITS * limit_ns, STARVED_EXTRA_MIN_NS, STARVED_EXTRA_MAX_NS);
 
-        inquiry->starvation_counted = true;
-        return grant(inquiry, EXCUSE_STARVED, now_ns + extra_ns, now_ns);
+        history->starvation_counted = true;
+        return grant(history, GRACE_STARVED, now_ns + extra_ns, now_ns);
     }
-    return EXCUSE_NONE;
+    return GRACE_NONE;
 }
 
-struct verdict inquiry_judge(struct inquiry *inquiry, const struct sighting *seen)
+struct verdict verdict_decide(struct verdict_history *history, const struct verdict_input *seen)
 {
     struct verdict verdict = {.look_again_ns = seen->now_ns + LOOK_GAP_NS};
-    enum excuse excuse = find_excuse(inquiry, seen);
+    enum grace grace = find_grace(history, seen);
 
-    if (excuse != EXCUSE_NONE && !inquiry->said[excuse]) {
-        inquiry->said[excuse] = true;
-        verdict.news = excuse;
+    if (grace != GRACE_NONE && !history->reported[grace]) {
+        history->reported[grace] = true;
+        verdict.to_report = grace;
     }
-    if (seen->now_ns < inquiry->excused_until_ns) {
-        int64_t left_ns = inquiry->excused_until_ns - seen->now_ns;
+    if (seen->now_ns < history->grace_until_ns) {
+        int64_t left_ns = history->grace_until_ns - seen->now_ns;
 
-        verdict.look_again_ns = seen->now_ns + CLAMP(left_ns, LOOK_GAP_NS, EXCUSED_LOOK_GAP_NS);
+        verdict.look_again_ns = seen->now_ns + CLAMP(left_ns, LOOK_GAP_NS, GRACE_LOOK_GAP_NS);
         verdict.new_window = true;
-    } else if (seen->moved_on && inquiry->doubts < DOUBTS_MAX) {
-        inquiry->doubts++;
+    } else if (seen->moved_on && history->rechecks < RECHECKS_MAX) {
+        history->rechecks++;
     } else {
-        verdict.condemn = !(seen->starved || seen->contended) || seen->window_ns >= SURE_WINDOW_NS;
+        verdict.abort = !(seen->starved || seen->contended) || seen->window_ns >= SURE_WINDOW_NS;
     }
     return verdict;
 }
 
-const char *excuse_text(enum excuse excuse)
+const char *grace_text(enum grace grace)
 {
-    static const char *const texts[EXCUSE_COUNT] = {
-        [EXCUSE_NONE] = "",
-        [EXCUSE_DEBUGGER] = "a debugger is attached to it",
-        [EXCUSE_PAUSE] = "the server was frozen or suspended",
-        [EXCUSE_STARVED] = "it is starved of CPU",
+    static const char *const texts[GRACE_COUNT] = {
+        [GRACE_NONE] = "",
+        [GRACE_DEBUGGER] = "a debugger is attached to it",
+        [GRACE_PAUSE] = "the server was frozen or suspended",
+        [GRACE_STARVED] = "it is starved of CPU",
     };
 
-    return texts[excuse];
+    return texts[grace];
 }

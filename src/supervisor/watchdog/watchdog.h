@@ -1,10 +1,10 @@
-/* watchdog.h: finds children that have passed a limit, and judges them. */
+/* watchdog.h: finds children that have passed a limit, and decides whether to abort them. */
 #ifndef MW_SUPERVISOR_WATCHDOG_WATCHDOG_H
 #define MW_SUPERVISOR_WATCHDOG_WATCHDOG_H
 
 #include "supervisor/model.h"
 
-/* Begins and ends the rounds. */
+/* Begins and ends the scans. */
 void watchdog_start(void);
 void watchdog_stop(void);
 
@@ -12,17 +12,17 @@ void watchdog_stop(void);
 void watchdog_continued(void);
 
 /* Prepares a new child's suspicion. */
-void watchdog_enrol(struct child *child);
+void watchdog_add(struct child *child);
 
-/* Opens an inquiry, unless there is one. */
-void watchdog_suspect(struct child *child, enum charge charge, int64_t limit_ns);
-void watchdog_acquit(struct child *child);
+/* Begins to look at the child, unless it is suspected already. */
+void watchdog_suspect(struct child *child, enum violation violation, int64_t limit_ns);
+void watchdog_clear(struct child *child);
 
 /* The life cycle's DO_SUSPECT. */
 void watchdog_deadline_passed(struct child *child);
 
 /* The router's OVERDUE and CLEARED. */
 void watchdog_overdue(struct child *worker, const struct overdue *overdue);
-void watchdog_cleared(struct child *worker);
+void watchdog_overdue_ended(struct child *worker);
 
 #endif

@@ -232,7 +232,7 @@ def test_orders_to_a_dying_template_are_no_crash_loop(serve, probe):
     client = pool.connect()
     held = dict(probe.hold(client) for _ in range(4))
     (template,) = pool.template_pids()
-    # Holds open the moment in which its link refuses orders and its death is not yet known.
+    # Holds open the moment in which its link refuses requests and its death is not yet known.
     os.kill(template, signal.SIGSTOP)
     wait_until(lambda: proc.state(template) == "T", "the template to stop")
     with open(os.pidfd_open(template)) as pidfd:

@@ -72,7 +72,7 @@ def test_a_tiny_max_requests_under_load_fails_no_request(serve):
 def test_workers_do_not_all_wear_out_at_the_same_count(serve):
     pool = serve(workers=1, max_requests=50)
     with Load(pool, "test.ping", batch=1):
-        wait_until(lambda: len(pool.log_lines("recycled")) >= 10, "ten workers to wear out")
+        wait_until(lambda: len(pool.log_lines("recycled")) >= 10, "ten workers to be recycled")
     counts = {int(re.search(r"(\d+) requests", line)[1]) for line in pool.log_lines("recycled")}
     assert len(counts) > 1
     assert min(counts) >= 50

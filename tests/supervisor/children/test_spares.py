@@ -89,7 +89,7 @@ def test_a_large_worker_gets_no_spare_unasked(serve):
     holds_for(0.5, lambda: not any("spare" in proc.title(pid) for pid in proc.children(pool.pid)))
 
 
-def test_a_dead_spare_is_replaced_and_is_no_strike(serve):
+def test_a_dead_spare_is_replaced_and_is_no_failed_start(serve):
     pool = serve_python(serve, GATED)
     dead = []
     for _ in range(4):

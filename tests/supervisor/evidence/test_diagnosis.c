@@ -15,7 +15,7 @@ static struct proc_sample sample(char state, int64_t at_ms, int64_t run_ms)
         .taken_ns = at_ms * MILLISECOND, .stat.state = state, .run_ns = run_ms * MILLISECOND};
 }
 
-static struct diagnosis judge(char first, char second, int64_t window_ms, int64_t ran_ms)
+static struct diagnosis diagnose(char first, char second, int64_t window_ms, int64_t ran_ms)
 {
     struct proc_sample before = sample(first, 1000, 500);
     struct proc_sample after = sample(second, 1000 + window_ms, 500 + ran_ms);
@@ -36,22 +36,22 @@ static void states_and_cpu_time_decide_the_kind(void **state UNUSED)
     };
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct diagnosis found = judge(cases[i].first, cases[i].second, 100, cases[i].ran_ms);
+        struct diagnosis found = diagnose(cases[i].first, cases[i].second, 100, cases[i].ran_ms);
 
         assert_string_equal(diagnosis_name(found.kind), cases[i].name);
         assert_false(found.starved);
         assert_int_equal(found.uninterruptible, cases[i].second == 'D');
     }
-    assert_null(diagnosis_name(judge('R', 'Z', 100, 99).kind));
+    assert_null(diagnosis_name(diagnose('R', 'Z', 100, 99).kind));
 }
 
 static void starvation_needs_a_runnable_process_and_a_long_enough_look(void **state UNUSED)
 {
-    assert_true(judge('R', 'R', 100, 0).starved);
-    assert_true(judge('R', 'R', 100, 9).starved);
-    assert_false(judge('R', 'R', 100, 10).starved);
-    assert_false(judge('R', 'R', 5, 0).starved);
-    assert_false(judge('S', 'R', 100, 0).starved);
+    assert_true(diagnose('R', 'R', 100, 0).starved);
+    assert_true(diagnose('R', 'R', 100, 9).starved);
+    assert_false(diagnose('R', 'R', 100, 10).starved);
+    assert_false(diagnose('R', 'R', 5, 0).starved);
+    assert_false(diagnose('S', 'R', 100, 0).starved);
 }
 
 static void clock_ticks_stand_in_for_missing_scheduler_figures(void **state UNUSED)

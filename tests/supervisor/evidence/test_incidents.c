@@ -160,12 +160,12 @@ static void __attribute__((noinline)) pause_once(void)
     _exit(2);
 }
 
-static void a_condemned_child_gives_its_stack_and_never_resumes(void **state UNUSED)
+static void an_aborted_child_gives_its_stack_and_never_resumes(void **state UNUSED)
 {
     struct proc_stat stat;
 
     start_child(pause_once, 'S');
-    channel_page(rig.channel)->condemned = 1;
+    channel_page(rig.channel)->aborted = 1;
     record_subject();
     assert_reply_has("\"place\": \"pause_once (test_incidents.c:");
     assert_int_equal(rig.released, 1);
@@ -180,10 +180,10 @@ static void __attribute__((noinline)) stop_self(void)
     _exit(2);
 }
 
-static void a_stopped_child_that_is_condemned_gives_its_stack(void **state UNUSED)
+static void a_stopped_child_that_is_aborted_gives_its_stack(void **state UNUSED)
 {
     start_child(stop_self, 'T');
-    channel_page(rig.channel)->condemned = 1;
+    channel_page(rig.channel)->aborted = 1;
     record_subject();
     assert_reply_has("\"place\": \"stop_self (");
 }
@@ -220,11 +220,11 @@ static void answer_with_notes(void)
     static volatile sig_atomic_t woken;
 
     evidence_on_notes_wanted(wake, (void *)&woken);
-    for (int round = 1;; round++) {
+    for (int scan = 1;; scan++) {
         while (!woken)
             usleep(1000);
         woken = 0;
-        evidence_answer_notes(span_of(round == 1 ? "first \033[2J notes\n" : "second\n"));
+        evidence_answer_notes(span_of(scan == 1 ? "first \033[2J notes\n" : "second\n"));
     }
 }
 
@@ -342,8 +342,8 @@ static void only_the_newest_are_kept_in_memory_and_on_disk(void **state UNUSED)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(a_condemned_child_gives_its_stack_and_never_resumes),
-        TEST(a_stopped_child_that_is_condemned_gives_its_stack),
+        TEST(an_aborted_child_gives_its_stack_and_never_resumes),
+        TEST(a_stopped_child_that_is_aborted_gives_its_stack),
         TEST(a_call_through_a_bad_pointer_names_its_caller),
         TEST(a_live_loop_adds_fresh_notes_each_time),
         TEST(garbage_in_the_area_is_survived),

@@ -3,7 +3,7 @@
 from harness import Stopwatch, find_module, proc, wait_until
 
 
-def test_a_worker_stillborn_on_an_inherited_lock_gets_no_request_and_makes_an_incident(serve):
+def test_a_worker_stuck_at_boot_on_an_inherited_lock_gets_no_request_and_makes_an_incident(serve):
     pool = serve(modules=["test", find_module("held")], workers=1)
     client = pool.connect()
     healthy = client.call("test.pid")
@@ -19,20 +19,20 @@ def test_a_worker_stillborn_on_an_inherited_lock_gets_no_request_and_makes_an_in
     (incident,) = pool.wait_incidents()
     assert (incident["kind"], incident["diagnosis"]) == ("boot_failed", "blocked")
     assert "open_one" in incident["stack"]
-    wait_until(lambda: not proc.alive(incident["pid"]), "the stillborn worker to be killed")
+    wait_until(lambda: not proc.alive(incident["pid"]), "the stuck worker to be killed")
 
 
 def test_each_death_at_birth_is_logged_once_with_its_signal(serve, probe):
     pool = serve(modules=probe.modules, workers=1)
     probe.raise_flag("crash_at_birth")
     pool.connect().error("fault.exit")
-    stillborn = probe.wait_runs("births", 4)[1:3]
+    stuck = probe.wait_runs("births", 4)[1:3]
     probe.lower_flag("crash_at_birth")
     pool.wait_ready()
     (last,) = pool.worker_pids()
     kinds = {incident["pid"]: incident["kind"] for incident in pool.incidents()}
     assert pool.stop() == 0
-    for pid in stillborn:
+    for pid in stuck:
         (line,) = pool.log_lines(f"worker {pid} ")
         assert "SIGABRT" in line and "as asked" not in line
         assert kinds[pid] == "boot_failed"
