@@ -15,6 +15,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import Launcher, proc  # noqa: E402
 from harness.gateway import Gateway  # noqa: E402
+from harness.jobs import JetStreamDriver, SqliteDriver  # noqa: E402
 from harness.nats import Network  # noqa: E402
 from harness.plans import Planner  # noqa: E402
 from harness.probe import Probe  # noqa: E402
@@ -102,3 +103,11 @@ def network(serve):
     """NATS servers on loopback, and pools that are bridged to them."""
     with Network(serve) as nodes:
         yield nodes
+
+
+@pytest.fixture(params=["sqlite", "jetstream"])
+def jobs(request, serve):
+    """Runs the test once for each driver of the job engine."""
+    if request.param == "sqlite":
+        return SqliteDriver(serve)
+    return JetStreamDriver(serve, request.getfixturevalue("network"))

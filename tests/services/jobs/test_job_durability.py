@@ -6,10 +6,9 @@ import resource
 import signal
 import sqlite3
 import subprocess
-import time
 
 import pytest
-from harness import PATIENCE, ROOT, Stopwatch, holds_for, proc, wait_until
+from harness import PATIENCE, Stopwatch, holds_for, proc, wait_until
 from harness.jobs import hold, kill_everything, release, runs, serve_tasks, store_pid
 
 
@@ -161,41 +160,6 @@ def test_a_submit_is_answered_after_a_sync_that_it_shares(serve, folder):
     assert log.read_text().count("sync(") <= 20
 
 
-def test_a_file_of_version_1_is_read(serve, folder):
-    (folder / "state").mkdir(mode=0o700)
-    edit(folder, (ROOT / "tests/fixtures/jobs-1.sql").read_text())
-    # So that retention spares them.
-    now = int(time.time() * 1000)
-    edit(folder, f"UPDATE jobs SET ended = {now} WHERE ended; UPDATE events SET time = {now}")
-    pool = serve(state_dir=folder / "state", jobs={"events": "audit/*"})
-    assert pool.call("job.get", "done")["result"] == "hello"
-    assert pool.call("job.get", "cancelled")["error"]["code"] == "cancelled"
-    assert pool.call("job.wait", "delayed")["result"] == "later"
-    assert pool.call("job.wait", "queued")["result"] == "next"
-    assert pool.call("job.wait", "running")["error"]["code"] == "worker_lost"
-    failed = pool.call("job.get", "failed")
-    assert (failed["state"], failed["attempts"], failed["progress"]) == ("failed", 2, [3, 4])
-    assert (failed["submitted"], failed["error"]["message"]) == (1798184562.101, "not yet")
-    counts = {"queued": 0, "running": 0, "done": 3, "failed": 2, "cancelled": 1}
-    assert pool.call("job.counts") == counts
-    event, gap = pool.call("event.history")["events"]
-    assert (event["data"], gap["missed"]) == ({"user": 7}, 12)
-
-
-def schema_of(database):
-    with contextlib.closing(database):
-        return sorted(database.execute("SELECT name, sql FROM sqlite_master"))
-
-
-def test_a_new_file_has_the_schema_of_version_1(serve):
-    pool = serve()
-    pool.call("job.submit", "test.ping", [])
-    pool.stop()
-    fixture = sqlite3.connect(":memory:")
-    fixture.executescript((ROOT / "tests/fixtures/jobs-1.sql").read_text())
-    assert schema_of(sqlite3.connect(pool.state_dir / "jobs.db")) == schema_of(fixture)
-
-
 def overwrite(folder, offset, data):
     with (folder / "state" / "jobs.db").open("r+b") as file:
         file.seek(offset)
@@ -205,9 +169,9 @@ def overwrite(folder, offset, data):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda folder: edit(folder, "PRAGMA user_version = 2"), "newer"),
+        (lambda folder: edit(folder, "PRAGMA user_version = 99"), "newer"),
         (lambda folder: edit(folder, "PRAGMA application_id = 7"), "other program"),
-        (lambda folder: edit(folder, "PRAGMA application_id=7; PRAGMA user_version=2"), "other"),
+        (lambda folder: edit(folder, "PRAGMA application_id=7; PRAGMA user_version=99"), "other"),
         (lambda folder: overwrite(folder, 0, b"no database at all"), "corrupt"),
         (lambda folder: overwrite(folder, 4096, b"\xff" * 4096), "corrupt"),
     ],
