@@ -1,4 +1,4 @@
-"""Durable jobs: beside Celery and gearmand, with a million stored, and through kill -9."""
+"""Durable jobs: beside Celery and gearmand, with many stored or waiting, and through kill -9."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ WORKERS = 4
 SECONDS = 1.0
 PAYLOAD = "x" * 64
 KILLS = 200
+BACKLOG = 3000
 
 # Gearman's packet types.
 CAN_DO, PRE_SLEEP, NOOP, GRAB_JOB, NO_JOB, JOB_ASSIGN, WORK_COMPLETE = 1, 4, 6, 9, 10, 11, 13
@@ -46,6 +47,20 @@ FILL = """
     WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < :count)
     INSERT INTO jobs (id, method, state, submitted, started, ended, retries, backoff, result)
     SELECT printf('filler%09d', n), 'test.echo', 3, :now, :now, :now, 0, 0, x'c3' FROM numbers
+"""
+
+# `gate` holds a worker until its file is removed.
+MANY_METHODS = """
+import os, time, mwpool
+app = mwpool.App()
+
+@app.method("gate")
+def gate(path):
+    while os.path.exists(path):
+        time.sleep(0.001)
+
+for number in range(1000):
+    app.method(f"m{number}")(lambda: None)
 """
 
 
@@ -200,6 +215,33 @@ def growth() -> None:
             show(f"{method}, the one over the other", large / small, "x", most=2)
 
 
+def backlog_rate(pool: Pool, methods: int) -> float:
+    gate = pool.state_dir / "gate"
+    gate.touch()
+    with pool.connect() as client:
+        for _ in range(WORKERS):
+            client.call("job.submit", "gate", [str(gate)])
+        for number in range(BACKLOG):
+            client.send("job.submit", f"m{number % methods}")
+        *_, last = sorted(client.receive() for _ in range(BACKLOG))
+        began = time.monotonic()
+        gate.unlink()
+        if client.call("job.wait", last[3])["state"] != "done":
+            raise RuntimeError("the last job of a backlog went wrong")
+        return BACKLOG / (time.monotonic() - began)
+
+
+def backlog() -> None:
+    heading(f"{BACKLOG:,} jobs that wait for {WORKERS} Python workers")
+    with Rig() as rig:
+        (rig.folder / "many.py").write_text(MANY_METHODS)
+        pool = rig.pool("--python", rig.folder / "many.py", "--workers", WORKERS)
+        rate = medians({f"of {n:,} methods": partial(backlog_rate, pool, n) for n in (10, 1000)})
+    show_all(rate, "/s")
+    few, many = rate.values()
+    show("of 1,000 methods, against 10", many / few, "x", 0.9)
+
+
 def kills() -> None:
     heading("kill -9 of every process, with 64 jobs in flight")
     command = [str(BUILD / "mwpool-stress"), "--scenario", "jobs", "--duration", "5s", "--json"]
@@ -216,4 +258,5 @@ def kills() -> None:
 def run() -> None:
     throughput()
     growth()
+    backlog()
     kills()
