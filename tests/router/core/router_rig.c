@@ -124,11 +124,13 @@ void rig_destroy(struct rig *rig)
     const struct pool *pool;
 
     core_finish(&rig->core);
+    if (rig->service != NULL)
+        rig_settle(rig);
     for (size_t i = 0; i < RIG_WORKERS_MAX; i++)
         if (rig->workers[i].id != 0)
             rig_reap(rig, &rig->workers[i], FATE_CLOSED);
     for (int i = 0; i < rig->call_count; i++)
-        assert_int_equal(rig->calls[i].answers, 1);
+        assert_in_range(rig->calls[i].answers, !rig->calls[i].hung_up, 1);
     for (size_t i = 0; i < RIG_CLIENTS; i++)
         cancel_connection(&rig->clients[i]);
     assert_int_equal(rig->core.accepted, rig->core.answered);
@@ -236,6 +238,96 @@ void rig_cancel(struct rig *rig, int call)
     buf_release(&params);
 }
 
+void rig_listen(struct rig *rig, const char *allow, bool has_own_jobs)
+{
+    const struct span globs = {allow, allow != NULL ? strlen(allow) + 1 : 0};
+    const struct listener_spec spec = {
+        .service = "b", .has_own_jobs = has_own_jobs, .allow_size = (uint32_t)globs.size};
+
+    service_listen(&rig->services, &spec, globs);
+    rig->service = rig_spawn(rig, 1);
+}
+
+int rig_relay(struct rig *rig, struct rig_relay relay)
+{
+    const struct door_head head = {relay.composed, (uint32_t)strlen(relay.caller)};
+    struct buf params = {0}, rest = {0};
+    int msgid = rig->call_count++;
+
+    assert_true(msgid < RIG_CALLS_MAX);
+    rig->calls[msgid] =
+        (struct rig_call){(int)relay.connection, relay.method, rig->core.now_ns, .relayed = true};
+    pack_array(&params, 1);
+    pack_int(&params, msgid);
+    buf_append(&rest, relay.caller, head.caller_size);
+    message_pack_call(&rest,
+                      &(struct message){MESSAGE_REQUEST, msgid, span_of(relay.method),
+                                        relay.params.size > 0 ? relay.params : buf_span(&params)});
+    rig_publish(rig->service, RECORD_DOOR_CALL, door_id(relay.connection, msgid), SPAN_OF(head),
+                buf_span(&rest));
+    buf_release(&params);
+    buf_release(&rest);
+    return msgid;
+}
+
+void rig_credit(struct rig *rig, uint32_t connection, int64_t bytes)
+{
+    rig_publish(rig->service, RECORD_DOOR_CREDIT, door_id(connection, NO_MSGID), SPAN_OF(bytes),
+                NO_SPAN);
+}
+
+void rig_hang_up(struct rig *rig, uint32_t connection)
+{
+    for (struct rig_call *call = rig->calls; call < rig->calls + rig->call_count; call++)
+        call->hung_up |= call->relayed && call->client == (int)connection;
+    rig_publish(rig->service, RECORD_DOOR_CLOSE, door_id(connection, NO_MSGID), NO_SPAN, NO_SPAN);
+}
+
+void rig_replace_service(struct rig *rig)
+{
+    for (struct rig_call *call = rig->calls; call < rig->calls + rig->call_count; call++)
+        call->hung_up |= call->relayed;
+    rig_reap(rig, rig->service, FATE_CRASHED);
+    rig->service = rig_spawn(rig, 1);
+}
+
+static void note_relayed(struct rig *rig, const struct record *record)
+{
+    struct message message;
+    struct span value, name;
+    uint64_t missed;
+    uint32_t count;
+
+    assert_null(message_parse(record->body, &message));
+    if (message.kind == MESSAGE_NOTIFICATION) {
+        assert_true(read_array(&message.params, &count) && read_uint(&message.params, &missed));
+        rig->missed += missed;
+        return;
+    }
+    struct rig_call *call = &rig->calls[message.msgid];
+    assert_int_equal(record->id, door_id((uint32_t)call->client, message.msgid));
+    assert_int_equal(++call->answers, 1);
+    call->answered_ns = rig->core.now_ns;
+    call->started = true;
+    if (message.error.size > 0)
+        assert_true(read_member(message.error, "code", &value) && read_str(&value, &name) &&
+                    error_code_named(name, &call->code) &&
+                    read_member(message.error, "started", &value) &&
+                    read_bool(&value, &call->started));
+}
+
+static void hear_as_service(struct rig *rig)
+{
+    struct record record;
+
+    while (channel_get(rig->service->channel, RING_CONTROL, &record, &scratch) == CHANNEL_OK) {
+        if (record.type == RECORD_DOOR_MESSAGE)
+            note_relayed(rig, &record);
+        rig->events += record.type == RECORD_DOOR_EVENT;
+        rig->event_copies += record.type == RECORD_DOOR_EVENT && record.body.size > 0;
+    }
+}
+
 void rig_settle(struct rig *rig)
 {
     /* As the loop would, only a worker that has rung is listened to: a lost wake-up shows. */
@@ -252,6 +344,9 @@ void rig_settle(struct rig *rig)
         assert_true(++turns < 10);
         core_turn(&rig->core);
     } while (!core_sleep(&rig->core));
+    service_flush(&rig->services);
+    if (rig->service != NULL)
+        hear_as_service(rig);
 }
 
 void rig_advance(struct rig *rig, int64_t span_ns)
@@ -271,10 +366,9 @@ void rig_advance(struct rig *rig, int64_t span_ns)
 static struct rig_start describe_offer(struct rig *rig, const struct record *record,
                                        const struct offer_head *head)
 {
-    const struct span name = {record->body.data + sizeof(*head) + head->job_size,
-                              head->method_size};
-    struct span params = {name.data + name.size,
-                          record->body.size - sizeof(*head) - head->job_size - name.size};
+    const size_t name_at = sizeof(*head) + head->allow_size + head->job_size;
+    const struct span name = {record->body.data + name_at, head->method_size};
+    struct span params = {name.data + name.size, record->body.size - name_at - name.size};
     struct rig_start start = {record->id, -1, rig->methods};
     uint32_t count;
     uint64_t call;
@@ -361,4 +455,40 @@ uint32_t rig_next_control(struct rig_worker *worker, uint64_t *id, enum mw_code 
         assert_true(read_member(record.body, "code", &value) && read_str(&value, &name) &&
                     error_code_named(name, code));
     return record.type;
+}
+
+int rig_set_up(void **state)
+{
+    *state = rig_create();
+    return 0;
+}
+
+int rig_tear_down(void **state)
+{
+    rig_destroy(*state);
+    return 0;
+}
+
+void rig_assert_answer(const struct rig *rig, int call, enum mw_code code, bool started)
+{
+    assert_int_equal(rig->calls[call].answers, 1);
+    assert_int_equal(rig->calls[call].code, code);
+    assert_int_equal(rig->calls[call].started, started);
+}
+
+struct rig_start rig_start(struct rig *rig, struct rig_worker *worker)
+{
+    rig_settle(rig);
+    struct rig_start started = rig_start_next(rig, worker);
+    assert_int_not_equal(started.attempt, 0);
+    return started;
+}
+
+int rig_serve_one(struct rig *rig, struct rig_worker *worker, int64_t held_ns)
+{
+    struct rig_start started = rig_start(rig, worker);
+
+    rig_finish(worker, started.attempt, held_ns);
+    rig_settle(rig);
+    return started.call;
 }

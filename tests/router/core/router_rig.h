@@ -12,13 +12,15 @@ enum {
 };
 
 struct rig_call {
-    int client;
+    int client; /* or, for a relayed call, its connection's number */
     const char *method;
     int64_t sent_ns;
     int64_t answered_ns;
     int answers;
     enum mw_code code;
     bool started;
+    bool relayed;
+    bool hung_up; /* so that it may get no answer */
 };
 
 struct rig_worker {
@@ -42,6 +44,8 @@ struct rig {
     struct pool_spec pools[2];
     struct method_spec methods[8];
     size_t method_count;
+    struct rig_worker *service; /* whose control ring rig_settle reads */
+    uint64_t event_copies;      /* that have crossed it */
     uint64_t events;
     uint64_t missed;
     uint32_t pressure;
@@ -71,6 +75,23 @@ int rig_send(struct rig *rig, int client, const char *method, int64_t timeout_ns
 void rig_send_builtin(struct rig *rig, int client, const char *method, struct span params);
 void rig_cancel(struct rig *rig, int call);
 
+/* Gives pool "b" a listener with this `allow`, which may be NULL, and starts its service. */
+void rig_listen(struct rig *rig, const char *allow, bool has_own_jobs);
+
+/* What the service does. With no `params`, the call has its number as its one argument. */
+struct rig_relay {
+    uint32_t connection;
+    const char *caller;
+    const char *method;
+    struct span params;
+    bool composed;
+};
+
+int rig_relay(struct rig *rig, struct rig_relay relay);
+void rig_credit(struct rig *rig, uint32_t connection, int64_t bytes);
+void rig_hang_up(struct rig *rig, uint32_t connection);
+void rig_replace_service(struct rig *rig);
+
 /* Runs turns until the core would sleep. */
 void rig_settle(struct rig *rig);
 
@@ -86,5 +107,16 @@ void rig_feed_from(struct rig_worker *worker, uint64_t call, const char *job, co
 
 /* The type of the next control record, or 0; for an error, its code too. */
 uint32_t rig_next_control(struct rig_worker *worker, uint64_t *id, enum mw_code *code);
+
+/* For cmocka: a test whose state is a rig. */
+#define RIGGED(test) cmocka_unit_test_setup_teardown(test, rig_set_up, rig_tear_down)
+int rig_set_up(void **state);
+int rig_tear_down(void **state);
+
+void rig_assert_answer(const struct rig *rig, int call, enum mw_code code, bool started);
+
+/* The worker starts its next offer, which there must be; or serves it, and gives its call. */
+struct rig_start rig_start(struct rig *rig, struct rig_worker *worker);
+int rig_serve_one(struct rig *rig, struct rig_worker *worker, int64_t held_ns);
 
 #endif

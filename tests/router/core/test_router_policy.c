@@ -7,42 +7,6 @@
 
 #include "router_rig.h"
 
-static int set_up(void **state)
-{
-    *state = rig_create();
-    return 0;
-}
-
-static int tear_down(void **state)
-{
-    rig_destroy(*state);
-    return 0;
-}
-
-static void assert_answer(const struct rig *rig, int call, enum mw_code code, bool started)
-{
-    assert_int_equal(rig->calls[call].answers, 1);
-    assert_int_equal(rig->calls[call].code, code);
-    assert_int_equal(rig->calls[call].started, started);
-}
-
-static struct rig_start start(struct rig *rig, struct rig_worker *worker)
-{
-    rig_settle(rig);
-    struct rig_start started = rig_start_next(rig, worker);
-    assert_int_not_equal(started.attempt, 0);
-    return started;
-}
-
-static int serve_one(struct rig *rig, struct rig_worker *worker, int64_t held_ns)
-{
-    struct rig_start started = start(rig, worker);
-
-    rig_finish(worker, started.attempt, held_ns);
-    rig_settle(rig);
-    return started.call;
-}
-
 static void assert_control(struct rig_worker *worker, uint32_t type, enum mw_code code)
 {
     enum mw_code got = MW_OK;
@@ -62,9 +26,9 @@ static void clients_take_turns(void **state)
         rig_send(rig, 0, "slow", 0);
     int modest = rig_send(rig, 1, "slow", 0);
     struct rig_worker *worker = rig_spawn(rig, 0);
-    assert_int_equal(serve_one(rig, worker, SECOND), 0);
-    assert_int_equal(serve_one(rig, worker, SECOND), modest);
-    assert_int_equal(serve_one(rig, worker, SECOND), 1);
+    assert_int_equal(rig_serve_one(rig, worker, SECOND), 0);
+    assert_int_equal(rig_serve_one(rig, worker, SECOND), modest);
+    assert_int_equal(rig_serve_one(rig, worker, SECOND), 1);
 }
 
 static void a_full_queue_costs_the_client_that_filled_it(void **state)
@@ -75,12 +39,12 @@ static void a_full_queue_costs_the_client_that_filled_it(void **state)
     rig_route(rig, 1);
     for (int i = 0; i < 101; i++)
         rig_send(rig, 0, "slow", 0);
-    assert_answer(rig, 100, MW_OVERLOADED, false);
+    rig_assert_answer(rig, 100, MW_OVERLOADED, false);
     int modest = rig_send(rig, 1, "slow", 0);
-    assert_answer(rig, 99, MW_OVERLOADED, false);
+    rig_assert_answer(rig, 99, MW_OVERLOADED, false);
     assert_int_equal(rig->calls[modest].answers, 0);
     rig_advance(rig, 2 * SECOND);
-    assert_answer(rig, modest, MW_OVERLOADED, false);
+    rig_assert_answer(rig, modest, MW_OVERLOADED, false);
 }
 
 static void offers_behind_a_blocked_request_move_in_order(void **state)
@@ -92,14 +56,14 @@ static void offers_behind_a_blocked_request_move_in_order(void **state)
     struct rig_worker *spare = rig_spawn(rig, 0);
     struct rig_worker *first = rig_spawn(rig, 0);
     rig_send(rig, 0, "quick", 0);
-    serve_one(rig, first, 100);
+    rig_serve_one(rig, first, 100);
     for (int i = 0; i < 4; i++)
         rig_send(rig, 0, "quick", 0);
-    assert_int_equal(start(rig, first).call, 1);
+    assert_int_equal(rig_start(rig, first).call, 1);
     assert_int_equal(rig_start_next(rig, spare).attempt, 0);
     rig_advance(rig, 3 * MILLISECOND);
     for (int call = 2; call <= 4; call++)
-        assert_int_equal(serve_one(rig, spare, 100), call);
+        assert_int_equal(rig_serve_one(rig, spare, 100), call);
     assert_int_equal(rig_start_next(rig, first).attempt, 0);
 }
 
@@ -113,10 +77,10 @@ static void blocking_work_keeps_away_from_deferred_work(void **state)
     struct rig_worker *clear = rig_spawn(rig, 0);
     struct rig_worker *waiting = rig_spawn(rig, 0);
     rig_send(rig, 0, "wait", 0);
-    start(rig, waiting);
+    rig_start(rig, waiting);
     rig_advance(rig, 5 * MILLISECOND);
     int slow = rig_send(rig, 0, "slow", 0);
-    assert_int_equal(start(rig, clear).call, slow);
+    assert_int_equal(rig_start(rig, clear).call, slow);
 }
 
 static void an_answer_published_before_a_death_is_delivered(void **state)
@@ -127,9 +91,9 @@ static void an_answer_published_before_a_death_is_delivered(void **state)
     rig_route(rig, 1);
     struct rig_worker *worker = rig_spawn(rig, 0);
     int call = rig_send(rig, 0, "slow", 0);
-    rig_finish(worker, start(rig, worker).attempt, 0);
+    rig_finish(worker, rig_start(rig, worker).attempt, 0);
     rig_reap(rig, worker, FATE_CRASHED);
-    assert_answer(rig, call, MW_OK, true);
+    rig_assert_answer(rig, call, MW_OK, true);
 }
 
 /* The supervisor keeps a worker that it has handed over until it hears who is to blame. */
@@ -155,12 +119,12 @@ static void only_the_holder_is_blamed(void **state)
     struct rig_worker *worker = rig_spawn(rig, 0);
     for (int i = 0; i < 3; i++)
         rig_send(rig, 0, "wait", 0);
-    start(rig, worker);
-    start(rig, worker);
+    rig_start(rig, worker);
+    rig_start(rig, worker);
     rig_reap(rig, worker, FATE_CRASHED);
-    assert_answer(rig, 0, MW_WORKER_LOST, true);
-    assert_answer(rig, 1, MW_CRASHED, true);
-    assert_int_equal(serve_one(rig, rig_spawn(rig, 0), 0), 2);
+    rig_assert_answer(rig, 0, MW_WORKER_LOST, true);
+    rig_assert_answer(rig, 1, MW_CRASHED, true);
+    assert_int_equal(rig_serve_one(rig, rig_spawn(rig, 0), 0), 2);
 }
 
 static void a_retry_waits_until_the_old_worker_is_dead(void **state)
@@ -172,7 +136,7 @@ static void a_retry_waits_until_the_old_worker_is_dead(void **state)
     struct rig_worker *spare = rig_spawn(rig, 0);
     struct rig_worker *wedged = rig_spawn(rig, 0);
     int call = rig_send(rig, 0, "safe", 0);
-    uint64_t attempt = start(rig, wedged).attempt;
+    uint64_t attempt = rig_start(rig, wedged).attempt;
     rig_advance(rig, SECOND - 1);
     assert_false(wedged->overdue);
     rig_advance(rig, 1);
@@ -181,9 +145,9 @@ static void a_retry_waits_until_the_old_worker_is_dead(void **state)
     rig_advance(rig, 600 * MILLISECOND);
     assert_int_equal(rig_start_next(rig, spare).attempt, 0);
     rig_reap(rig, wedged, FATE_WEDGED);
-    assert_int_equal(start(rig, spare).call, call);
+    assert_int_equal(rig_start(rig, spare).call, call);
     rig_reap(rig, spare, FATE_CRASHED);
-    assert_answer(rig, call, MW_CRASHED, true);
+    rig_assert_answer(rig, call, MW_CRASHED, true);
 }
 
 static void a_retry_gives_up_on_a_worker_that_will_not_die(void **state)
@@ -194,11 +158,11 @@ static void a_retry_gives_up_on_a_worker_that_will_not_die(void **state)
     rig_route(rig, 1);
     struct rig_worker *worker = rig_spawn(rig, 0);
     int call = rig_send(rig, 0, "safe", 0);
-    uint64_t attempt = start(rig, worker).attempt;
+    uint64_t attempt = rig_start(rig, worker).attempt;
     rig_advance(rig, SECOND);
     rig_condemn(rig, worker, FATE_WEDGED, attempt);
     rig_advance(rig, SECOND);
-    assert_answer(rig, call, MW_WEDGED, true);
+    rig_assert_answer(rig, call, MW_WEDGED, true);
 }
 
 static void a_freeze_is_not_held_against_an_attempt(void **state)
@@ -209,7 +173,7 @@ static void a_freeze_is_not_held_against_an_attempt(void **state)
     rig_route(rig, 1);
     struct rig_worker *worker = rig_spawn(rig, 0);
     rig_send(rig, 0, "slow", 0);
-    start(rig, worker);
+    rig_start(rig, worker);
     rig->core.now_ns += 60 * SECOND;
     core_excuse_freeze(&rig->core, 60 * SECOND);
     rig_advance(rig, 900 * MILLISECOND);
@@ -226,10 +190,10 @@ static void a_deferred_handler_that_never_lets_go_costs_its_worker(void **state)
     rig_route(rig, 1);
     struct rig_worker *worker = rig_spawn(rig, 0);
     int call = rig_send(rig, 0, "wait", 0);
-    start(rig, worker);
+    rig_start(rig, worker);
     page_rest(channel_page(worker->channel));
     rig_advance(rig, SECOND);
-    assert_answer(rig, call, MW_TIMEOUT, true);
+    rig_assert_answer(rig, call, MW_TIMEOUT, true);
     assert_control(worker, RECORD_CANCEL, MW_OK);
     assert_false(worker->retiring);
     rig_advance(rig, SECOND);
@@ -248,14 +212,14 @@ static void a_limited_method_leaves_workers_for_others(void **state)
     rig_send(rig, 0, "limited", 0);
     int held_back = rig_send(rig, 0, "limited", 0);
     int other = rig_send(rig, 0, "slow", 0);
-    uint64_t attempt = start(rig, first).attempt;
-    assert_int_equal(serve_one(rig, second, SECOND), other);
+    uint64_t attempt = rig_start(rig, first).attempt;
+    assert_int_equal(rig_serve_one(rig, second, SECOND), other);
     /* A cancelled attempt keeps its slot until the worker lets go. */
     rig_cancel(rig, 0);
     rig_advance(rig, 10 * MILLISECOND);
     assert_int_equal(rig_start_next(rig, second).attempt, 0);
     rig_finish(first, attempt, SECOND);
-    assert_int_equal(start(rig, first).call, held_back);
+    assert_int_equal(rig_start(rig, first).call, held_back);
 }
 
 static void throttling_doubles_and_shares_one_queue_timeout(void **state)
@@ -267,14 +231,14 @@ static void throttling_doubles_and_shares_one_queue_timeout(void **state)
     struct rig_worker *worker = rig_spawn(rig, 0);
     int call = rig_send(rig, 0, "cloud", 0);
     for (int64_t wait_ns = 250 * MILLISECOND; wait_ns <= SECOND; wait_ns *= 2) {
-        rig_publish(worker, RECORD_THROTTLED, start(rig, worker).attempt, NO_SPAN, NO_SPAN);
+        rig_publish(worker, RECORD_THROTTLED, rig_start(rig, worker).attempt, NO_SPAN, NO_SPAN);
         rig_advance(rig, wait_ns - 1);
         assert_int_equal(rig_start_next(rig, worker).attempt, 0);
         rig_advance(rig, 1);
     }
-    rig_publish(worker, RECORD_THROTTLED, start(rig, worker).attempt, NO_SPAN, NO_SPAN);
+    rig_publish(worker, RECORD_THROTTLED, rig_start(rig, worker).attempt, NO_SPAN, NO_SPAN);
     rig_advance(rig, 250 * MILLISECOND);
-    assert_answer(rig, call, MW_OVERLOADED, true);
+    rig_assert_answer(rig, call, MW_OVERLOADED, true);
 }
 
 static void a_deadlock_across_pools_refuses_only_the_newest_call(void **state)
@@ -288,8 +252,8 @@ static void a_deadlock_across_pools_refuses_only_the_newest_call(void **state)
     struct rig_worker *right = rig_spawn(rig, 1);
     rig_send(rig, 0, "left", 0);
     rig_send(rig, 0, "right", 0);
-    uint64_t on_left = start(rig, left).attempt;
-    uint64_t on_right = start(rig, right).attempt;
+    uint64_t on_left = rig_start(rig, left).attempt;
+    uint64_t on_right = rig_start(rig, right).attempt;
     rig_call_from(left, 1, on_left, "right");
     rig_advance(rig, 50 * MILLISECOND);
     assert_control(left, 0, MW_OK);
@@ -297,7 +261,7 @@ static void a_deadlock_across_pools_refuses_only_the_newest_call(void **state)
     rig_advance(rig, 2 * MILLISECOND);
     assert_control(right, RECORD_CALL_ERROR, MW_DEADLOCK);
     rig_finish(right, on_right, 0);
-    serve_one(rig, right, 0);
+    rig_serve_one(rig, right, 0);
     assert_control(left, RECORD_CALL_RESULT, MW_OK);
 }
 
@@ -309,7 +273,7 @@ static void a_pool_that_can_grow_asks_for_a_worker_instead(void **state)
     rig_route(rig, 2);
     struct rig_worker *worker = rig_spawn(rig, 0);
     rig_send(rig, 0, "self", 0);
-    rig_call_from(worker, 1, start(rig, worker).attempt, "self");
+    rig_call_from(worker, 1, rig_start(rig, worker).attempt, "self");
     rig_advance(rig, 50 * MILLISECOND);
     assert_control(worker, 0, MW_OK);
     assert_int_equal(rig->pressure, 1);
@@ -345,8 +309,8 @@ static void queued_requests_follow_new_routes(void **state)
     rig->methods[0].pool = 1;
     rig->method_count = 1;
     rig_route(rig, 1);
-    assert_answer(rig, removed, MW_NOT_FOUND, false);
-    assert_int_equal(serve_one(rig, rig_spawn(rig, 1), 0), moved);
+    rig_assert_answer(rig, removed, MW_NOT_FOUND, false);
+    assert_int_equal(rig_serve_one(rig, rig_spawn(rig, 1), 0), moved);
 }
 
 static void percentiles_are_within_a_bucket(UNUSED void **state)
@@ -384,12 +348,12 @@ static void a_job_outwaits_queue_timeout_and_takes_no_room(void **state)
     rig_feed_from(feeder, 2, "second", "work");
     rig_advance(rig, 100 * SECOND);
     int fits = rig_send(rig, 0, "work", 0);
-    assert_answer(rig, rig_send(rig, 0, "work", 0), MW_OVERLOADED, false);
+    rig_assert_answer(rig, rig_send(rig, 0, "work", 0), MW_OVERLOADED, false);
     assert_control(feeder, 0, MW_OK);
 
     struct rig_worker *worker = rig_spawn(rig, 0);
-    assert_int_equal(serve_one(rig, worker, SECOND), -1);
-    assert_int_equal(serve_one(rig, worker, SECOND), fits);
+    assert_int_equal(rig_serve_one(rig, worker, SECOND), -1);
+    assert_int_equal(rig_serve_one(rig, worker, SECOND), fits);
     assert_control(feeder, RECORD_CALL_RESULT, MW_OK);
 }
 
@@ -402,14 +366,14 @@ static void a_job_fails_only_once_its_attempt_has_ended(void **state)
     struct rig_worker *feeder = rig_spawn(rig, 1);
     struct rig_worker *worker = rig_spawn(rig, 0);
     rig_feed_from(feeder, 1, "job", "work");
-    rig_condemn(rig, worker, FATE_WEDGED, start(rig, worker).attempt);
+    rig_condemn(rig, worker, FATE_WEDGED, rig_start(rig, worker).attempt);
     rig_advance(rig, 10 * SECOND);
     assert_control(feeder, 0, MW_OK);
     rig_reap(rig, worker, FATE_WEDGED);
     assert_control(feeder, RECORD_CALL_ERROR, MW_WEDGED);
 }
 
-static void a_job_cannot_overlap_the_attempt_of_a_lost_feeder(void **state)
+static void a_job_cannot_overlap_the_attempt_of_a_lost_service(void **state)
 {
     struct rig *rig = *state;
 
@@ -418,7 +382,7 @@ static void a_job_cannot_overlap_the_attempt_of_a_lost_feeder(void **state)
     struct rig_worker *feeder = rig_spawn(rig, 1);
     struct rig_worker *worker = rig_spawn(rig, 0);
     rig_feed_from(feeder, 1, "job", "work");
-    uint64_t attempt = start(rig, worker).attempt;
+    uint64_t attempt = rig_start(rig, worker).attempt;
     rig_reap(rig, feeder, FATE_CLOSED);
 
     feeder = rig_spawn(rig, 1);
@@ -428,7 +392,7 @@ static void a_job_cannot_overlap_the_attempt_of_a_lost_feeder(void **state)
     rig_finish(worker, attempt, 0);
     rig_settle(rig);
     rig_feed_from(feeder, 2, "job", "work");
-    serve_one(rig, worker, 0);
+    rig_serve_one(rig, worker, 0);
     assert_control(feeder, RECORD_CALL_RESULT, MW_OK);
 }
 
@@ -444,20 +408,18 @@ static void jobs_leave_a_worker_free_once_a_call_has_waited(void **state)
     rig_feed_from(feeder, 1, "first", "work");
     rig_feed_from(feeder, 2, "second", "work");
     rig_feed_from(feeder, 3, "third", "work");
-    start(rig, busy);
-    uint64_t attempt = start(rig, spare).attempt;
+    rig_start(rig, busy);
+    uint64_t attempt = rig_start(rig, spare).attempt;
 
     int call = rig_send(rig, 0, "work", 0);
     rig_settle(rig);
     rig_finish(spare, attempt, SECOND);
-    assert_int_equal(serve_one(rig, spare, SECOND), call);
+    assert_int_equal(rig_serve_one(rig, spare, SECOND), call);
     rig_advance(rig, 59 * SECOND);
     assert_int_equal(rig_start_next(rig, spare).attempt, 0);
     rig_advance(rig, SECOND);
-    assert_int_equal(serve_one(rig, spare, SECOND), -1);
+    assert_int_equal(rig_serve_one(rig, spare, SECOND), -1);
 }
-
-#define RIGGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
 {
@@ -482,7 +444,7 @@ int main(void)
         RIGGED(pools_keep_the_routes_order_whichever_booted_first),
         RIGGED(a_job_outwaits_queue_timeout_and_takes_no_room),
         RIGGED(a_job_fails_only_once_its_attempt_has_ended),
-        RIGGED(a_job_cannot_overlap_the_attempt_of_a_lost_feeder),
+        RIGGED(a_job_cannot_overlap_the_attempt_of_a_lost_service),
         RIGGED(jobs_leave_a_worker_free_once_a_call_has_waited),
         cmocka_unit_test(percentiles_are_within_a_bucket),
     };

@@ -1,5 +1,6 @@
 /* test_router_simulation.c: the promise, under seeded random arrivals, deaths, stalls, wedges,
- * cancels, reloads and stops. Workers record what really ran; the router's word is not taken. */
+ * cancels, hang-ups, reloads and stops. Workers record what really ran; the router's word is not
+ * taken. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -15,6 +16,7 @@ enum {
     STEPS = 2500,
     WORKERS = 3,
     CONCURRENCY = 4,
+    CONNECTIONS = 4,
 };
 
 /* (retries + 1) x (queue_timeout + timeout + 250 ms), with the rig's settings. */
@@ -37,6 +39,8 @@ struct world {
     struct rig *rig;
     unsigned seed;
     bool calm;
+    uint32_t connections[CONNECTIONS]; /* the service's */
+    uint32_t last_connection;
     struct actor actors[RIG_WORKERS_MAX];
     int runs[RIG_CALLS_MAX]; /* that may have had an effect */
     bool ran[RIG_CALLS_MAX];
@@ -172,6 +176,28 @@ static void act(struct world *world, size_t index)
     }
 }
 
+/* Two callers share the service's connections, whose readers fall behind, catch up and leave. */
+static void relay(struct world *world)
+{
+    struct rig *rig = world->rig;
+    uint32_t *connection = &world->connections[below(world, CONNECTIONS)];
+
+    if (*connection == 0)
+        *connection = ++world->last_connection;
+    for (int n = misfortune(world, 25) ? below(world, 8) : 0; n > 0; n--)
+        rig_relay(rig, (struct rig_relay){*connection, below(world, 2) == 0 ? "x" : "y",
+                                          methods[below(world, 2) * below(world, 6)]});
+    if (world->calm || misfortune(world, 20))
+        rig_credit(rig, *connection,
+                   world->calm || below(world, 2) == 0 ? INT64_MAX : -8 * (int64_t)MIB);
+    if (misfortune(world, 100)) {
+        rig_hang_up(rig, *connection);
+        *connection = 0;
+    }
+    if (misfortune(world, 1000))
+        rig_replace_service(rig);
+}
+
 static void step(struct world *world)
 {
     struct rig *rig = world->rig;
@@ -179,8 +205,13 @@ static void step(struct world *world)
     for (int n = misfortune(world, 12) ? below(world, 8) : 0; n > 0; n--)
         rig_send(rig, below(world, RIG_CLIENTS), methods[below(world, 2) * below(world, 6)],
                  misfortune(world, 5) ? below(world, 300) * MILLISECOND : 0);
-    if (rig->call_count > 0 && misfortune(world, 20))
-        rig_cancel(rig, rig->call_count - 1 - below(world, MIN(rig->call_count, 20)));
+    if (rig->call_count > 0 && misfortune(world, 20)) {
+        int call = rig->call_count - 1 - below(world, MIN(rig->call_count, 20));
+
+        if (!rig->calls[call].relayed)
+            rig_cancel(rig, call);
+    }
+    relay(world);
     if (misfortune(world, 500))
         rig_route(rig, WORKERS);
     if (misfortune(world, 100))
@@ -195,6 +226,8 @@ static void check_answers(const struct world *world)
     for (int i = 0; i < world->rig->call_count; i++) {
         const struct rig_call *call = &world->rig->calls[i];
 
+        if (call->hung_up && call->answers == 0)
+            continue;
         assert_int_equal(call->answers, 1);
         assert_true(call->answered_ns - call->sent_ns <= BOUND_NS);
         assert_int_equal(call->started, world->ran[i]);
@@ -247,6 +280,7 @@ static void simulate(unsigned seed, int codes[CODE_COUNT])
     rig_route(rig, WORKERS);
     for (int i = 0; i < WORKERS; i++)
         rig_spawn(rig, 0);
+    rig_listen(rig, NULL, false);
     for (int i = 0; i < STEPS; i++)
         step(world);
     world->calm = seed % 2 == 0;
@@ -256,7 +290,7 @@ static void simulate(unsigned seed, int codes[CODE_COUNT])
         check_stop(world);
     check_answers(world);
     for (int i = 0; i < rig->call_count; i++)
-        codes[rig->calls[i].code]++;
+        codes[rig->calls[i].code] += rig->calls[i].answers;
     rig_destroy(rig);
     free(world);
 }
