@@ -3,7 +3,7 @@ EXTRA_DIST += contrib/packages.txt
 EXTRA_DIST += contrib/examples/bank.py contrib/examples/thumbnails.py
 EXTRA_DIST += contrib/examples/calc.c contrib/examples/notes.c contrib/examples/notes.yaml
 EXTRA_DIST += contrib/check contrib/common.sh contrib/environment contrib/quickstart
-EXTRA_DIST += contrib/lint contrib/lint-requirements.txt contrib/lint_includes.py
+EXTRA_DIST += contrib/lint contrib/lint-requirements.txt contrib/lint_layers.py
 EXTRA_DIST += contrib/salt/pyproject.toml $(patsubst $(srcdir)/%,%,$(wildcard \
 	$(srcdir)/contrib/salt/mwpool_salt/*.py $(srcdir)/tests/contrib/salt/salt_extensions/*/*.py))
 
