@@ -1,5 +1,6 @@
 /* call.c: let Python code call other methods. Runs in a worker. */
 #include "native.h"
+#include "wire/message.h"
 
 /* Whether it failed, and the encoded error or result. Decoding is left to the caller, in whose
  * code a hook's exception belongs. */
@@ -39,6 +40,14 @@ static PyObject *call_deferred(const struct mw_service_call *what, PyObject *cal
     return PyLong_FromUnsignedLongLong(number);
 }
 
+/* Settled before the runtime sees them, as names that become the params may nest a level deeper. */
+static void set_arguments(struct mw_service_call *what, struct span params, struct span kwargs)
+{
+    (void)message_settle_arguments(&params, &kwargs); /* an array and a map are never refused */
+    what->params = mw_encoded(params.data, params.size);
+    what->kwargs = kwargs.size > 0 ? mw_encoded(kwargs.data, kwargs.size) : mw_nil();
+}
+
 static PyObject *call(PyObject *self UNUSED, PyObject *args)
 {
     struct mw_service_call what = {.typed = true};
@@ -52,17 +61,14 @@ static PyObject *call(PyObject *self UNUSED, PyObject *args)
     if (!PyArg_ParseTuple(args, "O&sO!O!L|O", request_from_int, &what.parent, &what.method,
                           &PyTuple_Type, &positional, &PyDict_Type, &named, &timeout_ms, &callback))
         return NULL;
-
-    const bool has_names = PyDict_Size(named) > 0;
-    const bool is_mixed = has_names && PyTuple_Size(positional) > 0;
-    if (!codec_encode(has_names && !is_mixed ? named : positional, &params))
+    if (!codec_encode(positional, &params))
         return NULL;
 
     PyObject *outcome = NULL;
-    if (!is_mixed || codec_encode(named, &kwargs)) {
+    if (PyDict_Size(named) == 0 || codec_encode(named, &kwargs)) {
         what.timeout_ms = timeout_ms;
-        what.params = mw_encoded(params.data, params.size);
-        what.kwargs = is_mixed ? mw_encoded(kwargs.data, kwargs.size) : mw_nil();
+        set_arguments(&what, (struct span){params.data, params.size},
+                      (struct span){kwargs.data, kwargs.size});
         outcome = callback == NULL ? call_blocking(&what) : call_deferred(&what, callback);
     }
     codec_release(&params);

@@ -8,6 +8,9 @@
 #include <mwpool/service.h>
 #include <stdbool.h>
 
+#include "base/util.h"
+#include "wire/typed.h"
+
 /* Finds mwpool._codec. No value may encode to more than `max_bytes`. */
 bool codec_init(size_t max_bytes);
 
@@ -52,9 +55,6 @@ enum {
     VIEW_WRITE = 0x200,
 };
 
-enum {
-    TYPED_EXTENSION = -63,         /* as in mwpool/_typed.py */
-    LARGE_BYTES = 4 * 1024 * 1024, /* from here on numpy uses huge pages */
-};
+#define LARGE_BYTES (4 * MIB) /* from here on numpy uses huge pages */
 
 #endif

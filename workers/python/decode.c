@@ -2,6 +2,8 @@
  * The router has checked the counts and the depth, so msgpack-c may allocate by them. */
 #include "codec.h"
 
+#include "wire/message.h"
+
 /* Kept between values, so that a small one costs no allocation. It is taken out while in use,
  * since a hook can let another thread in. */
 static msgpack_zone *spare;
@@ -154,16 +156,17 @@ PyObject *codec_decode(const void *data, size_t size)
 }
 
 /* The router has not looked inside the typed value that these bytes come from. */
-PyObject *codec_unpack(PyObject *self, PyObject *buffer)
+PyObject *codec_unpack(PyObject *self UNUSED, PyObject *buffer)
 {
     PyObject *bytes = PyBytes_FromObject(buffer);
     PyObject *value = NULL;
 
-    (void)self;
     if (bytes == NULL)
         return NULL;
-    if (mw_service_check_params(PyBytes_AsString(bytes), (size_t)Py_SIZE(bytes)) == MW_OK)
-        value = codec_decode(PyBytes_AsString(bytes), (size_t)Py_SIZE(bytes));
+
+    const struct span encoded = {PyBytes_AsString(bytes), (size_t)Py_SIZE(bytes)};
+    if (message_check_params(encoded) == MW_OK)
+        value = codec_decode(encoded.data, encoded.size);
     else
         PyErr_SetString(PyExc_ValueError, "a typed value is malformed, or nests too deeply");
     Py_DECREF(bytes);

@@ -8,14 +8,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "native.h"
-#include "services/common/clock.h"
 
 /* Some hundreds of times what fchdir takes. */
-#define TRUSTED_US 250
+#define TRUSTED_NS (250 * MICROSECOND)
 
 static int home = -1;
-static int64_t trusted_until_us;
+static int64_t trusted_until_ns;
 
 void directory_remember(void)
 {
@@ -28,11 +28,11 @@ void directory_remember(void)
 
 void directory_restore(void)
 {
-    int64_t at_us = read_clock_us(CLOCK_MONOTONIC);
+    int64_t now_ns = clock_now_ns();
 
-    if (at_us < trusted_until_us || home < 0)
+    if (now_ns < trusted_until_ns || home < 0)
         return;
-    trusted_until_us = at_us + TRUSTED_US;
+    trusted_until_ns = now_ns + TRUSTED_NS;
     if (fchdir(home) == 0)
         return;
 
@@ -48,7 +48,7 @@ void directory_restore(void)
 
 void directory_release(void)
 {
-    trusted_until_us = 0;
+    trusted_until_ns = 0;
     directory_restore(); /* what closes next was opened there */
     if (home >= 0)
         (void)close(home);
@@ -57,6 +57,6 @@ void directory_release(void)
 
 PyObject *directory_changed(PyObject *self UNUSED, PyObject *none UNUSED)
 {
-    trusted_until_us = 0;
+    trusted_until_ns = 0;
     Py_RETURN_NONE;
 }

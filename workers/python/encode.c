@@ -1,13 +1,12 @@
 /* encode.c: Python values to MessagePack. Runs in a worker, on any thread that holds the GIL. */
 #include "codec.h"
 
-#include <sys/mman.h>
-#include <sys/param.h>
+#include "base/large.h"
+#include "wire/scan.h"
 
 enum {
-    HUGE_PAGE_BYTES = 2 * 1024 * 1024,
-    DEPTH_MAX = 29,             /* the wire's limit, less the message around the value */
-    SPARE_BYTES_MAX = 64 * 1024 /* a larger buffer is not worth its memory in an idle worker */
+    DEPTH_MAX = SCAN_DEPTH_MAX - 1, /* less the message around the value */
+    SPARE_BYTES_MAX = 64 * KIB      /* a larger buffer is not worth its memory in an idle worker */
 };
 
 /* Kept between values, so that a small one costs no allocation. It is taken out while in use,
@@ -316,11 +315,10 @@ static void note_overflow(void)
     PyErr_Restore(type, error, traceback);
 }
 
-PyObject *codec_pack(PyObject *self, PyObject *value)
+PyObject *codec_pack(PyObject *self UNUSED, PyObject *value)
 {
     msgpack_sbuffer encoded;
 
-    (void)self;
     if (!codec_encode(value, &encoded)) {
         note_overflow();
         return NULL;

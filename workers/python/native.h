@@ -8,8 +8,6 @@
 
 #include "codec.h"
 
-#define UNUSED __attribute__((unused))
-
 extern PyMethodDef host_functions[], serve_functions[], request_functions[], call_functions[],
     event_functions[];
 

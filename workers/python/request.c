@@ -1,5 +1,7 @@
 /* request.c: let Python code read, describe and answer a request. Runs in a worker. */
+#include "base/clock.h"
 #include "native.h"
+#include "wire/message.h"
 
 #define ENCODED "mwpool.encoded" /* the name of a capsule that holds an encoded result */
 
@@ -113,17 +115,6 @@ static PyObject *unencodable(PyObject *self UNUSED, PyObject *args)
     return report(args, FAILED_ENCODING);
 }
 
-static enum mw_code code_named(const char *name)
-{
-    static const enum mw_code codes[] = {MW_BAD_REQUEST, MW_TOO_LARGE, MW_CANCELLED};
-
-    for (size_t i = 0; i < sizeof(codes) / sizeof(codes[0]); i++) {
-        if (strcmp(name, mw_code_name(codes[i])) == 0)
-            return codes[i];
-    }
-    return MW_HANDLER;
-}
-
 static PyObject *fail(PyObject *self UNUSED, PyObject *args)
 {
     struct mw_failure failure = {.size = sizeof(failure)};
@@ -136,7 +127,8 @@ static PyObject *fail(PyObject *self UNUSED, PyObject *args)
                           &failure.type, &failure.traceback, &data) ||
         !codec_encode(data, &encoded))
         return NULL;
-    failure.code = code_named(code);
+    if (!error_code_named(span_of(code), &failure.code))
+        failure.code = MW_HANDLER;
     failure.not_started = failure.code == MW_BAD_REQUEST;
     if (data != Py_None)
         failure.data = mw_encoded(encoded.data, encoded.size);
@@ -158,7 +150,7 @@ static PyObject *info(PyObject *self UNUSED, PyObject *handle)
     if (facts == NULL)
         Py_RETURN_NONE;
     return Py_BuildValue("ssIddNz", facts->id, facts->method, facts->attempt,
-                         (double)facts->waited_ns / 1e9, (double)facts->deadline_ns / 1e9,
+                         clock_seconds(facts->waited_ns), clock_seconds(facts->deadline_ns),
                          codec_decode_members(&facts->meta.via.map), facts->job);
 }
 
