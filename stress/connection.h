@@ -50,6 +50,9 @@ struct connection {
 
 extern const struct transport transport_stream, transport_zeromq, transport_library;
 
+/* A non-blocking socket that has begun to connect, or -1 with errno. */
+int transport_stream_connect(const struct endpoint_address *address);
+
 /* For the transports that speak the wire themselves: append to `output`. */
 void connection_pack_request(struct connection *conn, struct request *request);
 void connection_pack_cancel(struct connection *conn, const struct request *request);

@@ -22,10 +22,8 @@ static bool inject(int pidfd, int signal_number, const char *killed, const char 
 {
     const bool sent = descendants_signal(pidfd, signal_number);
 
-    if (sent) {
-        stats_add_fault(signal_number == SIGKILL ? killed : stopped);
-        stats_add_mark(signal_number == SIGKILL ? killed : stopped);
-    }
+    if (sent)
+        stats_add_marked_fault(signal_number == SIGKILL ? killed : stopped);
     return sent;
 }
 

@@ -33,8 +33,7 @@ mwpool_stress_SOURCES += stress/transport_zeromq.c
 mwpool_stress_SOURCES += stress/violations.c
 
 module_LTLIBRARIES += modules/stress.la
-modules_stress_la_SOURCES = stress/module.c
-modules_stress_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+modules_stress_la_SOURCES = stress/module.c src/base/clock.c
 modules_stress_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 modules_stress_la_LIBADD = $(EV_LIBS)
 

@@ -8,8 +8,8 @@ const struct method method_defer = {"stress.defer"};
 const struct method method_nest = {"stress.nest"};
 const struct method method_relay = {"stress.relay"};
 const struct method method_fork = {"stress.fork"};
-static const struct method method_again = {"stress.again", .idempotent = true};
-static const struct method method_defer_again = {"stress.defer_again", .idempotent = true};
+const struct method method_again = {"stress.again", .idempotent = true};
+const struct method method_defer_again = {"stress.defer_again", .idempotent = true};
 
 const struct method mix_faults[] = {
     {"fault.block", FAULT_HANGS},

@@ -5,6 +5,7 @@
 #include "requests.h"
 
 extern const struct method method_work, method_defer, method_nest, method_relay, method_fork;
+extern const struct method method_again, method_defer_again; /* idempotent */
 
 /* Every fault.* method; the list ends at an entry with no name. */
 extern const struct method mix_faults[];

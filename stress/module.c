@@ -8,9 +8,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/util.h"
 #include "witness.h"
 
 enum {
@@ -30,14 +31,6 @@ struct handle {
 
 static struct witness *witness;
 static uint32_t worker_number;
-
-static int64_t now_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
 
 /* Reads the arguments and records the run. False if the request has been refused. */
 static bool begin(struct mw_request *request, struct call *call, bool exposed)
@@ -96,10 +89,8 @@ static void stress_work(struct mw_request *request)
     finish(&call);
 }
 
-static void on_timer(struct ev_loop *loop, ev_timer *timer, int events)
+static void on_timer(struct ev_loop *loop UNUSED, ev_timer *timer, int events UNUSED)
 {
-    (void)loop;
-    (void)events;
     finish(timer->data);
     free(timer->data);
 }
@@ -254,7 +245,7 @@ static void stress_fault(struct mw_request *request)
         return;
     witness_worker(witness, worker_number)->harm |= (uint8_t)harm;
     if (harm == HARM_SCRIBBLE) {
-        witness->scribbled_ns = now_ns();
+        witness->scribbled_ns = clock_now_ns();
         witness->scribbles++;
     }
     if (strcmp(fault->name, "fault.hang_on_close") == 0)
@@ -311,12 +302,11 @@ static void *open_handle(void *context)
     return handle;
 }
 
-static void close_handle(void *opened, void *context)
+static void close_handle(void *opened, void *context UNUSED)
 {
     const struct handle *handle = opened;
     struct witness_worker *worker = witness_worker(witness, worker_number);
 
-    (void)context;
     if (handle->opener != getpid())
         witness->foreign_closes++;
     else if (worker->pid == handle->opener)

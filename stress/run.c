@@ -171,6 +171,16 @@ void run_default(void)
     server_await_exit();
 }
 
+struct mw_client *run_open_client(const struct endpoint *endpoint,
+                                  const struct mw_client_options *options)
+{
+    struct mw_client *client = mw_client_open(endpoint_format(endpoint).text, options);
+
+    if (client == NULL || mw_client_attach(client, run.loop) != MW_OK)
+        run_abort(STATUS_USAGE, "cannot make a client: %s", mw_client_error());
+    return client;
+}
+
 void run_finish(void)
 {
     erase_progress();

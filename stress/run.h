@@ -3,6 +3,8 @@
 #ifndef MW_STRESS_RUN_H
 #define MW_STRESS_RUN_H
 
+#include <mwpool/client.h>
+
 #include "base/clock.h"
 #include "options.h"
 #include "witness.h"
@@ -71,6 +73,10 @@ void run_traffic(void);
 
 /* Starts the server, runs the traffic, and stops the server. */
 void run_default(void);
+
+/* A libmwpool client on the run's loop. `options` may be NULL. */
+struct mw_client *run_open_client(const struct endpoint *endpoint,
+                                  const struct mw_client_options *options);
 
 /* For what keeps the run from being made at all: says so, ends the server, and exits. */
 PRINTF_LIKE(2, 3) _Noreturn void run_abort(enum exit_status status, const char *format, ...);

@@ -90,8 +90,9 @@ void stats_add_fault(const char *name)
     current_period()->faults++;
 }
 
-void stats_add_mark(const char *name)
+void stats_add_marked_fault(const char *name)
 {
+    stats_add_fault(name);
     if (mark_count < MARKS_MAX)
         marks[mark_count++] = (struct mark){run.now_ns, name};
 }

@@ -25,8 +25,8 @@ void stats_add_answer(const struct request *request, const struct mw_answer *err
 
 void stats_add_fault(const char *name);
 
-/* An event to show on the charts. The name must last. */
-void stats_add_mark(const char *name);
+/* One that the charts show too. The name must last. */
+void stats_add_marked_fault(const char *name);
 
 /* No violation, and with --connect at least one success. */
 bool stats_have_passed(void);

@@ -1,6 +1,4 @@
 /* transport_library.c: the one connection through libmwpool, which reconnects by itself. */
-#include <mwpool/client.h>
-
 #include "connection.h"
 #include "run.h"
 
@@ -28,9 +26,7 @@ static bool library_open(struct connection *conn)
         .max_pending = 2 * IN_FLIGHT_MAX,
     };
 
-    conn->client = mw_client_open(endpoint_format(&conn->target->endpoint).text, &options);
-    if (conn->client == NULL || mw_client_attach(conn->client, run.loop) != MW_OK)
-        run_abort(STATUS_USAGE, "cannot make a client: %s", mw_client_error());
+    conn->client = run_open_client(&conn->target->endpoint, &options);
     the_conn = conn;
     return true;
 }

@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "connection.h"
 #include "run.h"
 #include "traffic.h"
@@ -97,23 +98,26 @@ static void on_writable(struct ev_loop *loop UNUSED, ev_io *watcher, int events 
     stream_flush(watcher->data);
 }
 
+int transport_stream_connect(const struct endpoint_address *address)
+{
+    const int family = address->storage.ss_family, on = 1;
+    int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return -1;
+    if ((family != AF_UNIX && setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) < 0) ||
+        (connect(fd, (const struct sockaddr *)&address->storage, address->size) < 0 &&
+         errno != EINPROGRESS))
+        fd_close(&fd);
+    return fd;
+}
+
 static bool stream_open(struct connection *conn)
 {
-    const struct endpoint_address *address = &conn->target->address;
-    const int family = address->storage.ss_family, on = 1;
-    const int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    const int fd = transport_stream_connect(&conn->target->address);
 
     if (fd < 0)
         return false;
-    if ((family != AF_UNIX && setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) < 0) ||
-        (connect(fd, (const struct sockaddr *)&address->storage, address->size) < 0 &&
-         errno != EINPROGRESS)) {
-        const int cause = errno;
-
-        close(fd);
-        errno = cause;
-        return false;
-    }
     ev_io_init(&conn->reader, on_readable, fd, EV_READ);
     ev_io_init(&conn->writer, on_writable, fd, EV_WRITE);
     conn->reader.data = conn->writer.data = conn;

@@ -23,13 +23,13 @@ static bool parse_epoch(const char *text, double *seconds)
 
 static bool parse_ago(const char *text, double *seconds)
 {
-    struct timespec now = {0};
     int64_t ago_ns = 0;
 
     if (units_parse_duration(text, &ago_ns) != NULL)
         return false;
-    clock_gettime(CLOCK_REALTIME, &now);
-    *seconds = MAX((double)now.tv_sec + clock_seconds(now.tv_nsec - ago_ns), 0);
+
+    const int64_t then_ns = clock_wall_ns() - ago_ns;
+    *seconds = clock_seconds(MAX(then_ns, 0));
     return true;
 }
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
+#include "../histogram.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "connection.h"
@@ -16,7 +17,6 @@
 
 enum {
     PATIENCE_MS = 10000,
-    SAMPLES_MAX = 1 << 22,
     MIXED_SLOTS = 4096,
     EVENT_WINDOW = 8192,
 };
@@ -49,8 +49,7 @@ struct load {
     int64_t end_ns;
     uint64_t counted;
     uint64_t *received; /* events, by subscriber */
-    int64_t *samples_ns;
-    size_t sample_count;
+    struct histogram latency;
 };
 
 static const char *text_setting(const struct load *load, const char *name, const char *fallback)
@@ -112,8 +111,8 @@ static void take_answer(void *context, UNUSED struct connection *conn, struct sp
     load->now_ns = clock_now_ns();
     if (load->now_ns >= load->begin_ns && load->now_ns < load->end_ns) {
         load->counted++;
-        if (head.work_us < 1000 && load->sample_count < SAMPLES_MAX)
-            load->samples_ns[load->sample_count++] = load->now_ns - load->slots[head.slot].sent_ns;
+        if (head.work_us < 1000)
+            histogram_add(&load->latency, load->now_ns - load->slots[head.slot].sent_ns);
     }
     if (load->refills && load->now_ns < load->end_ns)
         send_request(load, head.slot, load->work_us);
@@ -210,21 +209,13 @@ static void connect_all(struct load *load, enum protocol protocol, int port)
     }
 }
 
-static int compare_samples(const void *a, const void *b)
-{
-    return (*(const int64_t *)a > *(const int64_t *)b) -
-           (*(const int64_t *)a < *(const int64_t *)b);
-}
-
 static void report(struct load *load)
 {
-    const int64_t *samples_ns = load->samples_ns;
-
-    qsort(load->samples_ns, load->sample_count, sizeof(int64_t), compare_samples);
     (void)printf("{\"rate\": %.0f, \"sent\": %llu, \"p50\": %.9f, \"p99\": %.9f}\n",
                  (double)load->counted / clock_seconds(load->end_ns - load->begin_ns),
-                 (unsigned long long)load->sent, clock_seconds(samples_ns[load->sample_count / 2]),
-                 clock_seconds(samples_ns[load->sample_count * 99 / 100]));
+                 (unsigned long long)load->sent,
+                 clock_seconds(histogram_percentile_ns(&load->latency, 0.5)),
+                 clock_seconds(histogram_percentile_ns(&load->latency, 0.99)));
 }
 
 static size_t choose(const char *word, const char *const *choices)
@@ -250,7 +241,6 @@ int main(int argc, char **argv)
     load.payload = xmalloc(load.size);
     for (size_t i = 0; i < load.size; i++)
         load.payload[i] = (char)(i * 31);
-    load.samples_ns = xcalloc(SAMPLES_MAX, sizeof(int64_t));
     connect_all(&load, (enum protocol)choose(argv[2], protocols), (int)strtol(argv[3], NULL, 10));
 
     load.now_ns = clock_now_ns();

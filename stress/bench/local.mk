@@ -4,13 +4,13 @@ BENCH_TOOLS = stress/bench/client_leaks stress/bench/load stress/bench/peer
 EXTRA_PROGRAMS += $(BENCH_TOOLS)
 stress_bench_client_leaks_SOURCES = stress/bench/client_leaks.c
 stress_bench_client_leaks_LDADD = libclient.la libwire.la libbase.la
-stress_bench_load_SOURCES = stress/bench/load.c stress/bench/connection.c
+stress_bench_load_SOURCES = stress/bench/load.c stress/bench/connection.c stress/histogram.c
 stress_bench_load_LDADD = libwire.la libbase.la $(ZMQ_LIBS)
 stress_bench_peer_SOURCES = stress/bench/peer.c
-stress_bench_peer_LDADD = $(ZMQ_LIBS) -lnats
+stress_bench_peer_LDADD = libbase.la $(ZMQ_LIBS) -lnats
 
 noinst_LTLIBRARIES += stress/bench/module.la
-stress_bench_module_la_SOURCES = stress/bench/module.c
+stress_bench_module_la_SOURCES = stress/bench/module.c src/base/clock.c
 stress_bench_module_la_LDFLAGS = $(MODULE_LINK_FLAGS) -rpath $(abs_builddir)
 
 CLEANFILES += $(BENCH_TOOLS)

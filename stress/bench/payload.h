@@ -6,19 +6,13 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/clock.h"
+
 struct payload_head {
     uint64_t number;
     uint32_t slot;
     uint32_t work_us;
 };
-
-static inline int64_t payload_clock_us(void)
-{
-    struct timespec now = {0};
-
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
 
 /* Short work computes; long work blocks, as a slow query would. */
 static inline void payload_work(const char *payload)
@@ -29,7 +23,7 @@ static inline void payload_work(const char *payload)
     if (head.work_us >= 1000) {
         (void)nanosleep(&(struct timespec){0, head.work_us * 1000L}, NULL);
     } else if (head.work_us > 0) {
-        for (int64_t end_us = payload_clock_us() + head.work_us; payload_clock_us() < end_us;)
+        for (int64_t end_ns = clock_now_ns() + head.work_us * MICROSECOND; clock_now_ns() < end_ns;)
             ;
     }
 }

@@ -1,6 +1,5 @@
 /* capacity.c: load a pool of the user's with one method. It starts and signals nothing. */
 #include <errno.h>
-#include <mwpool/client.h>
 #include <poll.h>
 
 #include "../scenario.h"
@@ -9,7 +8,7 @@
 #include "../violations.h"
 #include "base/fd.h"
 
-#define CONNECT_PATIENCE (5 * SECOND)
+#define CONNECT_TIMEOUT (5 * SECOND)
 
 static struct method method;
 static struct endpoint_address server_address;
@@ -22,15 +21,12 @@ static void choose(struct request_spec *spec, const struct connection *conn UNUS
 /* 0 if something listens there, or else an errno. */
 static int try_connect(const struct endpoint_address *address)
 {
-    int fd = socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int cause = 0;
+    int fd = transport_stream_connect(address);
+    int cause = ETIMEDOUT;
     socklen_t size = sizeof(cause);
 
-    if (fd < 0 || connect(fd, (const struct sockaddr *)&address->storage, address->size) < 0)
-        cause = errno;
-    if (cause == EINPROGRESS && !fd_wait(fd, POLLOUT, clock_now_ns() + CONNECT_PATIENCE))
-        cause = ETIMEDOUT;
-    if (cause == EINPROGRESS && getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &size) < 0)
+    if (fd < 0 || (fd_wait(fd, POLLOUT, clock_now_ns() + CONNECT_TIMEOUT) &&
+                   getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &size) < 0))
         cause = errno;
     fd_close(&fd);
     return cause;
@@ -59,7 +55,7 @@ static void check_handshake(void)
     const bool has_keys = run.options.secret_key[0] != '\0';
     const struct mw_client_options options = {
         .size = sizeof(options),
-        .timeout_ms = CONNECT_PATIENCE / MILLISECOND,
+        .timeout_ms = CONNECT_TIMEOUT / MILLISECOND,
         .fail_fast = true,
         .curve_server_key = has_keys ? run.options.server_key : NULL,
         .curve_secret_key = has_keys ? run.options.secret_key : NULL,

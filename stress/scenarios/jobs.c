@@ -1,11 +1,11 @@
 /* jobs.c: keep durable jobs in flight, and kill every process of the server, again and again. A job
  * that was acknowledged must end, and one that is not idempotent must never run twice. */
 #include <inttypes.h>
-#include <mwpool/client.h>
 #include <signal.h>
 #include <stdio.h>
 
 #include "../descendants.h"
+#include "../mix.h"
 #include "../scenario.h"
 #include "../server.h"
 #include "../stats.h"
@@ -24,14 +24,6 @@ enum {
     COUNTED_MAX = 1000000, /* with more, retention may have dropped some */
 };
 
-static const struct kind {
-    const char *method;
-    bool idempotent;
-} kinds[] = {{"stress.work", false},
-             {"stress.again", true},
-             {"stress.defer", false},
-             {"stress.defer_again", true}};
-
 /* One job after another: submit, wait, check. What a kill cuts off is asked again. */
 struct slot {
     uint64_t serial; /* 0 between jobs */
@@ -46,9 +38,12 @@ static struct mw_client *client;
 static uint64_t kills, blocking_in_doubt;
 static int64_t ended_ns; /* the last job */
 
-static const struct kind *kind_of(uint64_t serial)
+static const struct method *method_of(uint64_t serial)
 {
-    return &kinds[serial % COUNT_OF(kinds)];
+    static const struct method *const methods[] = {&method_work, &method_again, &method_defer,
+                                                   &method_defer_again};
+
+    return methods[serial % COUNT_OF(methods)];
 }
 
 static unsigned runs_of(uint64_t serial)
@@ -58,9 +53,9 @@ static unsigned runs_of(uint64_t serial)
 
 static void check_runs(uint64_t serial)
 {
-    if (!kind_of(serial)->idempotent && runs_of(serial) > 1)
+    if (!method_of(serial)->idempotent && runs_of(serial) > 1)
         violations_add(VIOLATION_RAN_TWICE, NULL, "job %" PRIu64 " (%s) ran %u times", serial,
-                       kind_of(serial)->method, runs_of(serial));
+                       method_of(serial)->name, runs_of(serial));
 }
 
 static void begin_job(struct slot *slot)
@@ -74,9 +69,9 @@ static void begin_job(struct slot *slot)
 
 static void count(const struct slot *slot, struct span error)
 {
-    static const struct method ordinary = {.fault = FAULT_NONE};
-    const struct request request = {
-        .spec.method = &ordinary, .sent_ns = slot->begun_ns, .intended_ns = slot->begun_ns};
+    const struct request request = {.spec.method = method_of(slot->serial),
+                                    .sent_ns = slot->begun_ns,
+                                    .intended_ns = slot->begun_ns};
     struct mw_answer *failure = error.size > 0 ? answer_create(error, (struct span){0}) : NULL;
 
     stats_add_answer(&request, failure);
@@ -100,11 +95,11 @@ static void check_outcome(const struct slot *slot, struct span job)
     }
     (void)read_member(job, "error", &error);
     count(slot, error);
-    blocking_in_doubt += kind_of(serial) == &kinds[0];
+    blocking_in_doubt += method_of(serial) == &method_work;
     if (!read_member(error, "code", &error) || !read_str(&error, &code) ||
-        !span_is(code, "worker_lost") || kind_of(serial)->idempotent)
+        !span_is(code, "worker_lost") || method_of(serial)->idempotent)
         violations_add(VIOLATION_UNEXPLAINED, NULL, "job %" PRIu64 " (%s) failed with \"%.*s\"",
-                       serial, kind_of(serial)->method, (int)code.size, code.data);
+                       serial, method_of(serial)->name, (int)code.size, code.data);
     else if (blocking_in_doubt > kills * run.options.workers)
         violations_add(VIOLATION_UNEXPLAINED, NULL,
                        "more jobs are in doubt than the pool had slots");
@@ -133,7 +128,7 @@ static void on_answer(void *context, const struct mw_answer *answer)
 static void pack_submit(struct buf *out, const struct slot *slot, const char *id)
 {
     pack_array(out, 3);
-    pack_text(out, kind_of(slot->serial)->method);
+    pack_text(out, method_of(slot->serial)->name);
     pack_array(out, 4);
     pack_uint(out, slot->microseconds);
     pack_uint(out, slot->serial);
@@ -184,9 +179,7 @@ static bool start(void)
     server_start();
     if (!server_await_ready())
         return false;
-    client = mw_client_open(endpoint_format(&setup.endpoints[LISTENER_CONTROL]).text, NULL);
-    if (client == NULL || mw_client_attach(client, run.loop) != MW_OK)
-        run_abort(STATUS_USAGE, "%s", mw_client_error());
+    client = run_open_client(&setup.endpoints[LISTENER_CONTROL], NULL);
     ended_ns = run.now_ns;
     return true;
 }

@@ -49,12 +49,6 @@ static struct connection *any_free_connection(void)
                : NULL;
 }
 
-static void note(const char *name)
-{
-    stats_add_fault(name);
-    stats_add_mark(name);
-}
-
 /* Begins the episode on some connection, or ends it. */
 static void toggle_episode(struct episode *episode, uint32_t window, bool paused)
 {
@@ -66,7 +60,7 @@ static void toggle_episode(struct episode *episode, uint32_t window, bool paused
         *episode = (struct episode){conn, conn->window};
         conn->window = window;
         conn->paused = paused;
-        note(paused ? "slow reader" : "flood");
+        stats_add_marked_fault(paused ? "slow reader" : "flood");
     } else {
         episode->conn = NULL;
         conn->window = episode->usual_window;

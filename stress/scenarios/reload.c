@@ -1,6 +1,5 @@
 /* reload.c: reload two pools under load, again and again, with good settings and bad. No request
  * may fail, none may meet old code after a reload, and a bad edition must serve in neither pool. */
-#include <mwpool/client.h>
 #include <signal.h>
 
 #include "../mix.h"
@@ -68,8 +67,7 @@ static void on_reloaded(void *context UNUSED, const struct mw_answer *answer)
         committed_edition = setup.edition;
         committed_ns = clock_now_ns();
     }
-    stats_add_fault(code == MW_OK ? "reload" : "rollback");
-    stats_add_mark(code == MW_OK ? "reload" : "rollback");
+    stats_add_marked_fault(code == MW_OK ? "reload" : "rollback");
     due_ns = run_soon(RELOAD_GAP);
 }
 
@@ -81,11 +79,8 @@ static void tick(void)
     setup_write_settings();
     if (rng_below(&run.event_rng, 4) == 0)
         server_signal(SIGHUP); /* so that the call finds a reload under way */
-    if (control == NULL) {
-        control = mw_client_open(endpoint_format(&setup.endpoints[LISTENER_CONTROL]).text, NULL);
-        if (control == NULL || mw_client_attach(control, run.loop) != MW_OK)
-            run_abort(STATUS_USAGE, "cannot make a client: %s", mw_client_error());
-    }
+    if (control == NULL)
+        control = run_open_client(&setup.endpoints[LISTENER_CONTROL], NULL);
     if (mw_client_start(control, "pool.reload", NULL, 0, NULL, on_reloaded, NULL, NULL) != MW_OK)
         run_abort(STATUS_USAGE, "cannot ask for a reload: %s", mw_client_error());
 }

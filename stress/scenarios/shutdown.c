@@ -49,8 +49,7 @@ static void stop_somehow(void)
         server_signal(SIGHUP);
         pass_time(10000);
     }
-    stats_add_fault(name);
-    stats_add_mark(name);
+    stats_add_marked_fault(name);
     server_stop(way == 0 ? SIGKILL : way % 2 ? SIGTERM : SIGINT);
     if (way == 1) {
         pass_time(5000);
