@@ -138,10 +138,11 @@ class Pool:
 
 
 class Rig(contextlib.ExitStack):
-    """Starts servers, and ends them all when its block ends."""
+    """Starts servers, and ends them all when its block ends. Its pools run `build`'s mwpool."""
 
-    def __init__(self) -> None:
+    def __init__(self, build: Path = BUILD) -> None:
         super().__init__()
+        self.build = build
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="mwbench-")))
 
     def start(self, *command: object, **options: Any) -> subprocess.Popen[bytes]:
@@ -160,10 +161,10 @@ class Rig(contextlib.ExitStack):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
-    def pool(self, *flags: object, build: Path = BUILD) -> Pool:
+    def pool(self, *flags: object) -> Pool:
         pool = Pool(Path(tempfile.mkdtemp(dir=self.folder)))
         self.start(
-            *(build / "mwpool", "serve", "--state-dir", pool.state_dir),
+            *(self.build / "mwpool", "serve", "--state-dir", pool.state_dir),
             *("--listen", f"tcp://127.0.0.1:{pool.stream_port}"),
             *("--listen", f"zmq+tcp://127.0.0.1:{pool.zeromq_port}"),
             *flags,

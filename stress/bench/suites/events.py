@@ -3,8 +3,8 @@
 from rig import Rig, heading, load, medians, show, show_all
 
 
-def fan_out(protocol: str, port: int) -> float:
-    return load("fanout", protocol, port, connections=9)["rate"]
+def fan_out(protocol: str, port: int, **settings: object) -> float:
+    return load("fanout", protocol, port, connections=9, **settings)["rate"]
 
 
 def run() -> None:

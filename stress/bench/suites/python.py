@@ -8,18 +8,15 @@ import time
 from typing import Callable
 
 from rig import (
-    BASELINE,
     PATIENCE,
     SOURCE,
     Rig,
-    build_baseline,
     echo_rate,
     free_port,
     heading,
     load,
     medians,
     memory_kib,
-    paired_ratio,
     show,
     show_all,
     wait_for_port,
@@ -88,20 +85,6 @@ def compare(rig: Rig) -> None:
     show("async def against the best peer", rate["mwpool, async def"] / best, "x")
 
 
-def compare_with_baseline(rig: Rig) -> None:
-    heading(f"The same echo beside commit {BASELINE}")
-    baseline = build_baseline()
-    if baseline is None:
-        print("  not measured: this source tree has no such commit")
-        return
-    now = rig.pool(*TASKS, "--workers", 4).stream_port
-    then = rig.pool(*TASKS, "--workers", 4, build=baseline).stream_port
-    for kind, method in (("def", "tasks.echo"), ("async def", "tasks.echo_async")):
-        ours, theirs = (echo_rate("stream", at, in_flight=64, method=method) for at in (now, then))
-        low, median, high = paired_ratio(ours, theirs, pairs=31)
-        show(f"{kind}, now against then (quartiles {low:.2f}, {high:.2f})", median, "x", 0.9)
-
-
 def measure_spare(rig: Rig) -> None:
     heading("One Python worker whose import takes 2 s")
     settings = rig.folder / "slow.yaml"
@@ -138,6 +121,6 @@ def measure_preload(rig: Rig) -> None:
 
 
 def run() -> None:
-    for measure in (compare, compare_with_baseline, measure_spare, measure_growth, measure_preload):
+    for measure in (compare, measure_spare, measure_growth, measure_preload):
         with Rig() as rig:
             measure(rig)
