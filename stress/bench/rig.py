@@ -10,6 +10,7 @@ import signal
 import socket
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from typing import Any, Callable
 import msgpack
 
 SOURCE = Path(__file__).resolve().parents[2]
+APPS = SOURCE / "stress/bench/apps"
 BUILD = Path(os.environ.get("MWPOOL_BUILD", SOURCE / "build")).resolve()
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
 BASELINE = os.environ.get("BENCH_BASELINE", "ed4c519")  # a commit; by default, release 0.1.0
@@ -198,6 +200,19 @@ class Rig(contextlib.ExitStack):
         for _ in range(responders):
             self.peer("nats", port, subject)
         return port
+
+    def celery(self, in_flight: int, seconds: float, durable: bool) -> Callable[[], float]:
+        """Four of its workers on Redis, and a round that gives their rate of echoes."""
+        port = free_port()
+        log = ("--appendonly", "yes", "--appendfsync", "always") if durable else ()
+        redis = ("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", *log)
+        self.start(*redis, cwd=self.folder)
+        wait_for_port(port)
+        env = os.environ | {"REDIS_URL": f"redis://127.0.0.1:{port}", "BENCH_DURABLE": str(durable)}
+        worker = ("-A", "celery_echo", "worker", "-c", 4, "--without-gossip", "--without-mingle")
+        self.start(sys.executable, "-B", "-m", "celery", *worker, cwd=APPS, env=env)
+        client = [sys.executable, "-B", str(APPS / "celery_echo.py"), str(in_flight), str(seconds)]
+        return lambda: float(subprocess.check_output(client, env=env, timeout=2 * PATIENCE))
 
 
 def load_command(mode: str, protocol: str, port: int, **settings: object) -> list[str]:

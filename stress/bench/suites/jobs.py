@@ -12,7 +12,6 @@ import sqlite3
 import statistics
 import struct
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +19,6 @@ from functools import partial
 from rig import (
     BUILD,
     PATIENCE,
-    SOURCE,
     Pool,
     Rig,
     free_port,
@@ -92,21 +90,6 @@ def start_mwpool(rig: Rig, idempotent: bool) -> Callable[[], float]:
     return partial(mwpool_rate, rig.pool("-c", path))
 
 
-def start_celery(rig: Rig) -> Callable[[], float]:
-    port = free_port()
-    durable = ("--appendonly", "yes", "--appendfsync", "always", "--save", "")
-    rig.start("redis-server", "--bind", "127.0.0.1", "--port", port, "--dir", rig.folder, *durable)
-    wait_for_port(port)
-    env = os.environ | {
-        "BENCH_REDIS": f"redis://127.0.0.1:{port}",
-        "PYTHONPATH": str(SOURCE / "stress/bench"),
-    }
-    worker = ("worker", "-c", WORKERS, "--without-gossip", "--without-mingle")
-    rig.start(sys.executable, "-m", "celery", "-A", "celery_peer", *worker, env=env)
-    command = [sys.executable, "-m", "celery_peer", str(IN_FLIGHT), str(SECONDS)]
-    return lambda: float(subprocess.check_output(command, env=env, timeout=2 * PATIENCE))
-
-
 def gearman_send(peer: socket.socket, kind: int, *arguments: bytes) -> None:
     body = b"\0".join(arguments)
     peer.sendall(b"\0REQ" + struct.pack(">II", kind, len(body)) + body)
@@ -163,7 +146,11 @@ def throughput() -> None:
             "mwpool, idempotent": start_mwpool(rig, True),
             "mwpool, not idempotent": start_mwpool(rig, False),
         }
-        rate = medians(ours | {celery: start_celery(rig), gearmand: start_gearmand(rig)})
+        peers = {
+            celery: rig.celery(IN_FLIGHT, SECONDS, durable=True),
+            gearmand: start_gearmand(rig),
+        }
+        rate = medians(ours | peers)
     show_all(rate, "/s")
     for name in ours:
         show(f"{name}, against Celery", rate[name] / rate[celery], "x", 5)

@@ -1,6 +1,5 @@
 """Python handlers beside uWSGI, gunicorn and Celery, and what a replacement costs."""
 
-import os
 import re
 import subprocess
 import sys
@@ -8,8 +7,8 @@ import time
 from typing import Callable
 
 from rig import (
+    APPS,
     PATIENCE,
-    SOURCE,
     Rig,
     echo_rate,
     free_port,
@@ -24,7 +23,6 @@ from rig import (
 
 from suites.watchdog import replacement_ms
 
-APPS = SOURCE / "stress/bench/apps"
 TASKS = ("--python", APPS / "tasks.py", "--set", f"interpreter={sys.executable}")
 PRIVATE = ("Private_Clean", "Private_Dirty")
 
@@ -58,22 +56,11 @@ def gunicorn(rig: Rig) -> Callable[[], float]:
     return wrk_rate(port)
 
 
-def celery(rig: Rig, *redis_flags: str) -> Callable[[], float]:
-    port = free_port()
-    redis = ("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", *redis_flags)
-    rig.start(*redis, cwd=rig.folder)
-    wait_for_port(port)
-    env = {**os.environ, "REDIS_URL": f"redis://127.0.0.1:{port}"}
-    worker = ("-m", "celery", "-A", "celery_echo", "worker", "--pool", "prefork", "-c", 4)
-    rig.start(sys.executable, "-B", *worker, cwd=APPS, env=env)
-    client = [sys.executable, "-B", "celery_echo.py"]
-    return lambda: float(subprocess.check_output(client, cwd=APPS, env=env, timeout=2 * PATIENCE))
-
-
 def compare(rig: Rig) -> None:
     heading("64-byte echo in Python, 4 workers, 64 in flight")
     port = rig.pool(*TASKS, "--workers", 4).stream_port
-    peers = {"uWSGI": uwsgi(rig), "gunicorn": gunicorn(rig), "Celery on Redis": celery(rig)}
+    celery = rig.celery(in_flight=64, seconds=2, durable=False)
+    peers = {"uWSGI": uwsgi(rig), "gunicorn": gunicorn(rig), "Celery on Redis": celery}
     ours = {
         "mwpool, def": echo_rate("stream", port, in_flight=64, method="tasks.echo"),
         "mwpool, async def": echo_rate("stream", port, in_flight=64, method="tasks.echo_async"),
