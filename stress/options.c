@@ -6,7 +6,6 @@
 #include <mwpool/json.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <zmq.h>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -141,18 +140,6 @@ static void parse_params(struct options *options)
         refuse("--params takes an array or an object, such as '[%s]'", optarg);
 }
 
-static void parse_key(bool (*read_key)(const char *, uint8_t *, struct buf *),
-                      char text[Z85_KEY_SIZE])
-{
-    uint8_t key[CONFIG_KEY_BYTES];
-    struct buf why = {0};
-
-    if (!read_key(optarg, key, &why))
-        refuse("%s", buf_text(&why));
-    zmq_z85_encode(text, key, sizeof(key));
-    explicit_bzero(key, sizeof(key));
-}
-
 static void take_flag(struct options *options, int flag, const char *name)
 {
     /* clang-format off */
@@ -172,8 +159,8 @@ static void take_flag(struct options *options, int flag, const char *name)
     case 'm': options->method = optarg; break;
     case 'p': parse_params(options); break;
     case 'r': options->rate = parse_rate(); break;
-    case 'K': parse_key(keys_read_secret, options->secret_key); break;
-    case 'P': parse_key(keys_read_public, options->server_key); break;
+    case 'K': options->key_path = optarg; break;
+    case 'P': options->server_key_path = optarg; break;
     case 'h': print_help(); exit(STATUS_PASSED);
     default: puts("mwpool-stress " PACKAGE_VERSION); exit(STATUS_PASSED);
     }
@@ -199,13 +186,18 @@ static void settle_target(struct options *options)
     options->scenario = &scenario_capacity;
 }
 
-static void check_keys(const struct options *options)
+static void read_keys(struct options *options)
 {
-    if ((options->secret_key[0] == '\0') != (options->server_key[0] == '\0'))
+    struct buf why = {0};
+
+    if ((options->key_path == NULL) != (options->server_key_path == NULL))
         refuse("CURVE needs both --key and --server-key");
-    if (options->secret_key[0] != '\0' &&
-        (options->connect == NULL || !endpoint_is_zmq(&options->endpoint)))
+    if (options->key_path == NULL)
+        return;
+    if (options->connect == NULL || !endpoint_is_zmq(&options->endpoint))
         refuse("--key and --server-key need --connect with a ZeroMQ endpoint");
+    if (!keys_read_client(options->key_path, options->server_key_path, &options->keys, &why))
+        refuse("%s", buf_text(&why));
 }
 
 static void settle(struct options *options)
@@ -214,7 +206,7 @@ static void settle(struct options *options)
         settle_target(options);
     else if (options->method != NULL || options->params.data != NULL || options->rate > 0)
         refuse("--method, --params and --rate need --connect");
-    check_keys(options);
+    read_keys(options);
     if (options->scenario == NULL)
         options->scenario = &scenario_chaos;
     if (options->duration_ns == 0 && options->requests == 0)

@@ -33,7 +33,8 @@ struct options {
     struct span params; /* encoded */
     double rate;        /* 0 for a closed loop */
 
-    char secret_key[Z85_KEY_SIZE], server_key[Z85_KEY_SIZE]; /* both "" without CURVE */
+    const char *key_path, *server_key_path; /* both NULL without CURVE */
+    struct client_keys keys;
 };
 
 /* Exits after --help, or after saying what is wrong. */

@@ -1,10 +1,8 @@
 /* sampler.c: sample the server's processes, and look for growth. */
 #include "sampler.h"
 
-#include <dirent.h>
 #include <inttypes.h>
 #include <pthread.h>
-#include <stdio.h>
 
 #include "base/text.h"
 #include "descendants.h"
@@ -48,22 +46,6 @@ static int64_t gap_ns = 200 * MILLISECOND, due_ns;
 static pthread_t thread;
 static bool is_sampling;
 
-static int64_t count_descriptors(pid_t pid)
-{
-    char path[32];
-    int64_t count = 0;
-
-    snprintf(path, sizeof(path), "/proc/%d/fd", (int)pid);
-
-    DIR *folder = opendir(path);
-    if (folder == NULL)
-        return 0;
-    for (const struct dirent *item; (item = readdir(folder)) != NULL;)
-        count += item->d_name[0] != '.';
-    closedir(folder);
-    return count;
-}
-
 static void *take_sample(void *argument)
 {
     struct sample *sample = argument;
@@ -81,8 +63,9 @@ static void *take_sample(void *argument)
             sample->router = pid;
         }
         sample->gauges[gauge] += MAX(bytes, 0);
-        if (gauge != GAUGE_WORKERS)
-            sample->gauges[GAUGE_DESCRIPTORS] += count_descriptors(pid);
+
+        const int64_t descriptors = gauge != GAUGE_WORKERS ? proc_descriptors(pid) : 0;
+        sample->gauges[GAUGE_DESCRIPTORS] += MAX(descriptors, 0);
     }
     proc_table_release(&descendants);
     return NULL;

@@ -4,7 +4,6 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -138,14 +137,8 @@ void setup_write_settings(void)
     free(draft);
 }
 
-static int remove_entry(const char *path, const struct stat *status UNUSED, int type UNUSED,
-                        struct FTW *place UNUSED)
-{
-    return remove(path);
-}
-
 void setup_remove(void)
 {
-    if (setup.folder != NULL && nftw(setup.folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS) != 0)
+    if (setup.folder != NULL && !paths_remove_tree(setup.folder))
         fprintf(stderr, "mwpool-stress: cannot remove its folder: %s\n", strerror(errno));
 }

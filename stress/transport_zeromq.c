@@ -64,14 +64,14 @@ static bool set_option(void *socket, int option, int value)
 
 static bool set_keys(void *socket)
 {
-    const struct options *options = &run.options;
+    const struct client_keys *keys = &run.options.keys;
     char public_key[Z85_KEY_SIZE];
 
-    return options->secret_key[0] == '\0' ||
-           (zmq_curve_public(public_key, options->secret_key) == 0 &&
-            zmq_setsockopt(socket, ZMQ_CURVE_SERVERKEY, options->server_key, Z85_KEY_SIZE) == 0 &&
+    return keys->secret[0] == '\0' ||
+           (zmq_curve_public(public_key, keys->secret) == 0 &&
+            zmq_setsockopt(socket, ZMQ_CURVE_SERVERKEY, keys->server, Z85_KEY_SIZE) == 0 &&
             zmq_setsockopt(socket, ZMQ_CURVE_PUBLICKEY, public_key, Z85_KEY_SIZE) == 0 &&
-            zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY, options->secret_key, Z85_KEY_SIZE) == 0);
+            zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY, keys->secret, Z85_KEY_SIZE) == 0);
 }
 
 static bool zeromq_open(struct connection *conn)

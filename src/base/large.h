@@ -12,15 +12,19 @@
 #define LARGE_BLOCK_BYTES (8 * MIB)
 #define HUGE_PAGE_BYTES (2 * MIB)
 
-/* Asks for huge pages, if a block that is about to be filled is large. */
-static inline void large_advise(char *block, size_t size)
+/* For a block of at least HUGE_PAGE_BYTES. */
+static inline void large_ask_for_huge_pages(char *block, size_t size)
 {
-    if (size < LARGE_BLOCK_BYTES)
-        return;
-
     const size_t skipped = -(uintptr_t)block % HUGE_PAGE_BYTES;
     const size_t whole = (size - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
     (void)madvise(block + skipped, whole, MADV_HUGEPAGE); /* or the pages stay small */
+}
+
+/* Asks for huge pages, if a block that is about to be filled is large. */
+static inline void large_advise(char *block, size_t size)
+{
+    if (size >= LARGE_BLOCK_BYTES)
+        large_ask_for_huge_pages(block, size);
 }
 
 /* Makes room for `size` more bytes at once, if that is large. A failure is left in the buffer. */

@@ -2,6 +2,8 @@
 #include "base/paths.h"
 
 #include <assert.h>
+#include <ftw.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,6 +12,7 @@
 #include "build_config.h"
 
 #define TEMPLATE_NAME "mwpool-template"
+#define WALK_DESCRIPTORS 16
 
 static char *template_path;
 static char *modules_folder;
@@ -90,4 +93,15 @@ char *paths_module(const char *name)
 {
     assert(modules_folder != NULL);
     return strchr(name, '/') != NULL ? xstrdup(name) : xasprintf("%s/%s.so", modules_folder, name);
+}
+
+static int remove_entry(const char *path, const struct stat *stat UNUSED, int type UNUSED,
+                        struct FTW *walk UNUSED)
+{
+    return remove(path);
+}
+
+bool paths_remove_tree(const char *path)
+{
+    return nftw(path, remove_entry, WALK_DESCRIPTORS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0;
 }

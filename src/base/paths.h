@@ -21,4 +21,8 @@ char *paths_module(const char *name);
 /* `path` as seen from `folder`, with symbolic links left alone. The caller frees it. */
 char *paths_join(const char *folder, const char *path);
 
+/* Removes a folder and all in it, but follows no link and enters no other file system. False with
+ * errno. */
+bool paths_remove_tree(const char *path);
+
 #endif

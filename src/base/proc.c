@@ -224,6 +224,22 @@ static bool read_thread(pid_t pid, pid_t id, struct proc_thread *thread)
     return found;
 }
 
+int64_t proc_descriptors(pid_t pid)
+{
+    char path[32];
+    int64_t count = 0;
+
+    (void)snprintf(path, sizeof(path), "/proc/%d/fd", (int)pid);
+
+    DIR *folder = opendir(path);
+    if (folder == NULL)
+        return PROC_UNKNOWN;
+    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;)
+        count += entry->d_name[0] != '.';
+    (void)closedir(folder);
+    return count;
+}
+
 size_t proc_threads(pid_t pid, struct proc_thread *threads, size_t capacity)
 {
     char path[48];

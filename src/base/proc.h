@@ -61,6 +61,9 @@ int64_t proc_anonymous_bytes(pid_t pid);
  * the page tables. */
 int64_t proc_private_bytes(pid_t pid);
 
+/* How many descriptors it has open, or PROC_UNKNOWN. */
+int64_t proc_descriptors(pid_t pid);
+
 /* Fills in up to `capacity` threads, the main one first. Returns how many there are in all. */
 size_t proc_threads(pid_t pid, struct proc_thread *threads, size_t capacity);
 

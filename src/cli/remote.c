@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
-#include <zmq.h>
 
 #include "base/alloc.h"
 #include "base/units.h"
@@ -65,39 +64,23 @@ static const char *parse_timeout(const char *text, int64_t *timeout_ns)
     return problem;
 }
 
-/* In Z85. Both are empty if there are none. */
-struct curve_keys {
-    char secret[Z85_KEY_SIZE];
-    char server[Z85_KEY_SIZE];
-};
-
 static enum exit_status read_curve_keys(const struct invocation *invocation,
-                                        struct curve_keys *keys)
+                                        struct client_keys *keys)
 {
     const char *secret_path = cli_value(invocation, "key");
     const char *server_path = cli_value(invocation, "server-key");
-    uint8_t secret[CONFIG_KEY_BYTES];
-    uint8_t server[CONFIG_KEY_BYTES];
     struct buf why = {0};
     enum exit_status status = STATUS_DONE;
 
     if ((secret_path == NULL) != (server_path == NULL))
         return cli_misuse(invocation, "CURVE needs both --key and --server-key");
-    if (secret_path == NULL)
-        return STATUS_DONE;
-    if (keys_read_secret(secret_path, secret, &why) &&
-        keys_read_public(server_path, server, &why)) {
-        zmq_z85_encode(keys->secret, secret, sizeof(secret));
-        zmq_z85_encode(keys->server, server, sizeof(server));
-    } else {
+    if (secret_path != NULL && !keys_read_client(secret_path, server_path, keys, &why))
         status = cli_fail(STATUS_USAGE, "%s", buf_text(&why));
-    }
-    explicit_bzero(secret, sizeof(secret));
     buf_release(&why);
     return status;
 }
 
-static enum exit_status open_client(struct remote *remote, const struct curve_keys *keys)
+static enum exit_status open_client(struct remote *remote, const struct client_keys *keys)
 {
     const struct mw_client_options options = {
         .size = sizeof(options),
@@ -130,7 +113,7 @@ enum exit_status remote_open(struct remote *remote, const struct invocation *inv
     if (problem != NULL)
         return cli_misuse(invocation, "--timeout %s: %s", timeout, problem);
 
-    struct curve_keys keys = {0};
+    struct client_keys keys = {0};
     enum exit_status status = read_curve_keys(invocation, &keys);
     if (status == STATUS_DONE)
         status = open_client(remote, &keys);

@@ -95,9 +95,19 @@ bool keys_read_secret(const char *path, uint8_t key[CONFIG_KEY_BYTES], struct bu
     return read_one(path, "secret-key", key, why);
 }
 
-bool keys_read_public(const char *path, uint8_t key[CONFIG_KEY_BYTES], struct buf *why)
+bool keys_read_client(const char *secret_path, const char *server_path, struct client_keys *keys,
+                      struct buf *why)
 {
-    return read_one(path, "public-key", key, why);
+    uint8_t secret[CONFIG_KEY_BYTES], server[CONFIG_KEY_BYTES];
+    const bool ok = keys_read_secret(secret_path, secret, why) &&
+                    read_one(server_path, "public-key", server, why);
+
+    if (ok) {
+        zmq_z85_encode(keys->secret, secret, sizeof(secret));
+        zmq_z85_encode(keys->server, server, sizeof(server));
+    }
+    explicit_bzero(secret, sizeof(secret));
+    return ok;
 }
 
 /* pyzmq writes each NAME.key_secret beside its NAME.key. */

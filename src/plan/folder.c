@@ -5,7 +5,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -14,6 +13,7 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "plan/console.h"
 
@@ -22,7 +22,6 @@
 
 enum {
     BASE_BYTES_MAX = 64, /* a socket's path is short */
-    WALK_DESCRIPTORS = 16,
 };
 
 static const char *find_base(void)
@@ -44,15 +43,9 @@ static int lock(const char *path)
     return fd;
 }
 
-static int remove_entry(const char *path, const struct stat *stat UNUSED, int type UNUSED,
-                        struct FTW *walk UNUSED)
-{
-    return remove(path);
-}
-
 static void remove_tree(const char *path, enum log_level complaint)
 {
-    if (nftw(path, remove_entry, WALK_DESCRIPTORS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) != 0)
+    if (!paths_remove_tree(path))
         console_say(complaint, "cannot remove %s: %s", path, strerror(errno));
 }
 

@@ -3,12 +3,14 @@
  *
  *     client_leaks ENDPOINT DEAD_ENDPOINT
  */
-#include <dirent.h>
 #include <err.h>
 #include <malloc.h>
 #include <mwpool/client.h>
 #include <poll.h>
 #include <stdio.h>
+#include <unistd.h>
+
+#include "base/proc.h"
 
 enum {
     CALLS = 1000000,
@@ -74,19 +76,6 @@ static void connect_many(const struct trial *trial, long count)
     }
 }
 
-static long count_descriptors(void)
-{
-    DIR *folder = opendir("/proc/self/fd");
-    long count = 0;
-
-    if (folder == NULL)
-        err(1, "/proc/self/fd");
-    while (readdir(folder) != NULL)
-        count++;
-    (void)closedir(folder);
-    return count;
-}
-
 static long heap_bytes(void)
 {
     return (long)(mallinfo2().uordblks + mallinfo2().hblkhd);
@@ -106,12 +95,15 @@ int main(int argc, char **argv)
     for (const struct trial *trial = trials; trial < trials + 4; trial++) {
         trial->run(trial, trial->count / 20);
 
-        long descriptors = count_descriptors();
+        long descriptors = proc_descriptors(getpid());
+        if (descriptors == PROC_UNKNOWN)
+            err(1, "/proc/self/fd");
+
         long bytes = heap_bytes();
         trial->run(trial, trial->count);
         bytes = heap_bytes() - bytes;
         (void)printf("{\"name\": \"%s\", \"count\": %ld, \"bytes\": %ld, \"descriptors\": %ld}\n",
-                     trial->name, trial->count, bytes, count_descriptors() - descriptors);
+                     trial->name, trial->count, bytes, proc_descriptors(getpid()) - descriptors);
     }
     return 0;
 }

@@ -52,13 +52,13 @@ static struct endpoint_address find_server(void)
 /* A bare ZeroMQ socket is silent about a handshake that fails; libmwpool says why. */
 static void check_handshake(void)
 {
-    const bool has_keys = run.options.secret_key[0] != '\0';
+    const bool has_keys = run.options.key_path != NULL;
     const struct mw_client_options options = {
         .size = sizeof(options),
         .timeout_ms = CONNECT_TIMEOUT / MILLISECOND,
         .fail_fast = true,
-        .curve_server_key = has_keys ? run.options.server_key : NULL,
-        .curve_secret_key = has_keys ? run.options.secret_key : NULL,
+        .curve_server_key = has_keys ? run.options.keys.server : NULL,
+        .curve_secret_key = has_keys ? run.options.keys.secret : NULL,
     };
     struct mw_client *client = mw_client_open(run.options.connect, &options);
 

@@ -63,15 +63,6 @@ static bool encode_ext(msgpack_packer *out, PyObject *value)
     return done;
 }
 
-/* As numpy does for its arrays: filling small pages costs three times what the copy does. */
-static void ask_for_huge_pages(char *block, size_t size)
-{
-    const size_t skipped = -(uintptr_t)block % HUGE_PAGE_BYTES;
-
-    (void)madvise(block + skipped, (size - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
-                  MADV_HUGEPAGE); /* or they stay small */
-}
-
 static bool reserve(msgpack_sbuffer *buffer, size_t size)
 {
     if (!fits(buffer, size))
@@ -88,7 +79,7 @@ static bool reserve(msgpack_sbuffer *buffer, size_t size)
     buffer->data = data;
     buffer->alloc = capacity;
     if (size >= LARGE_BYTES)
-        ask_for_huge_pages(data + buffer->size, size);
+        large_ask_for_huge_pages(data + buffer->size, size); /* as numpy does for its arrays */
     return true;
 }
 
