@@ -25,23 +25,31 @@ bool base64_decode(struct buf *out, struct span text)
     uint32_t bits = 0;
     unsigned bit_count = 0;
     unsigned padding = 0;
+    unsigned char places[256] = {0}; /* in the alphabet, from 1 */
+    char *to = buf_reserve(out, text.size);
+    size_t size = 0;
 
+    if (to == NULL)
+        return true; /* the buffer has the failure */
+    for (unsigned char i = 0; i < 64; i++)
+        places[(unsigned char)alphabet[i]] = (unsigned char)(i + 1);
     for (size_t at = 0; at < text.size; at++) {
         char letter = text.data[at];
-        const char *digit = memchr(alphabet, letter, sizeof(alphabet) - 1);
+        const unsigned place = places[(unsigned char)letter];
 
         if (letter == ' ' || letter == '\t' || letter == '\r' || letter == '\n')
             continue;
         if (letter == '=' && ++padding <= 2)
             continue;
-        if (digit == NULL || padding > 0)
+        if (place == 0 || padding > 0)
             return false;
-        bits = bits << 6 | (uint32_t)(digit - alphabet);
+        bits = bits << 6 | (place - 1);
         bit_count += 6;
         if (bit_count >= 8) {
             bit_count -= 8;
-            buf_append(out, &(unsigned char){(unsigned char)(bits >> bit_count)}, 1);
+            to[size++] = (char)(bits >> bit_count);
         }
     }
+    buf_commit(out, size);
     return bit_count < 6 && (padding == 0 || 2 * padding == bit_count);
 }

@@ -7,6 +7,7 @@
 #include <locale.h>
 #include <math.h>
 #include <setjmp.h>
+#include <stdalign.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <yajl/yajl_parse.h>
@@ -55,11 +56,13 @@ struct json_reader {
     bool unconvertible; /* ERANGE, unless the rest shows that it is no JSON; nothing is packed */
     unsigned depth;
     unsigned levels_used;
+    size_t arena_used;
 
     /* Not zeroed, since a small value touches little of them. */
     struct mw_json_error error;
     jmp_buf out_of_memory;
-    struct level levels[1 + LEVELS_MAX]; /* the first stands for the text itself */
+    alignas(max_align_t) char arena[5 * KIB]; /* all that YAJL needs for a small text */
+    struct level levels[1 + LEVELS_MAX];      /* the first stands for the text itself */
 };
 
 static struct position position_after(struct position position, struct span text)
@@ -291,25 +294,40 @@ static int on_close_array(void *context)
     return close_level(context, false);
 }
 
+static bool is_in_arena(const struct json_reader *reader, const void *memory)
+{
+    return (uintptr_t)memory - (uintptr_t)reader->arena < sizeof(reader->arena);
+}
+
 /* YAJL does not check its allocations, so a failed one must not return to it. */
 static void *reallocate(void *context, void *old, size_t size)
 {
     struct json_reader *reader = context;
-    void *memory = realloc(old, size);
+    const bool moves_out = is_in_arena(reader, old);
+    void *memory = realloc(moves_out ? NULL : old, size);
 
     if (memory == NULL)
         longjmp(reader->out_of_memory, 1);
+    if (moves_out)
+        memcpy(memory, old, MIN(size, (size_t)(reader->arena + reader->arena_used - (char *)old)));
     return memory;
 }
 
 static void *allocate(void *context, size_t size)
 {
-    return reallocate(context, NULL, size);
+    struct json_reader *reader = context;
+    char *memory = reader->arena + reader->arena_used;
+
+    if (size >= sizeof(reader->arena) - reader->arena_used)
+        return reallocate(reader, NULL, size);
+    reader->arena_used += roundup(size, alignof(max_align_t));
+    return memory;
 }
 
-static void deallocate(UNUSED void *context, void *memory)
+static void deallocate(void *context, void *memory)
 {
-    free(memory);
+    if (!is_in_arena(context, memory))
+        free(memory);
 }
 
 static yajl_handle create_parser(struct json_reader *reader)
