@@ -136,6 +136,11 @@ size_t text_utf8_size(struct span text)
     return text.size;
 }
 
+bool text_is_made_of(const char *text, const char *alphabet)
+{
+    return text[0] != '\0' && text[strspn(text, alphabet)] == '\0';
+}
+
 bool text_is_utf8(struct span text)
 {
     return text_utf8_size(text) == text.size;

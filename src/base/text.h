@@ -17,6 +17,11 @@ struct phrase text_size(uint64_t bytes);      /* 512, 64K, 1.5M */
 /* RFC 3339 in UTC, with 0 to 9 `digits` after the point; empty outside the years 0 to 9999. */
 struct phrase text_date(int64_t seconds, uint32_t nanoseconds, int digits);
 
+#define TEXT_DIGITS "0123456789"
+
+/* Whether `text` is not empty, and has only characters of `alphabet`. */
+bool text_is_made_of(const char *text, const char *alphabet);
+
 bool text_is_utf8(struct span text);
 
 /* The size of what comes before the first byte that is not UTF-8. */

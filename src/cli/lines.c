@@ -30,12 +30,11 @@ static void discard(struct lines *lines, size_t size)
 enum line_result lines_take(struct lines *lines, struct span *line)
 {
     const struct span all = buf_span(&lines->pending);
-    const size_t fresh = all.size - lines->searched;
-    const char *newline = fresh > 0 ? memchr(all.data + lines->searched, '\n', fresh) : NULL;
-    const size_t length = newline != NULL ? (size_t)(newline - all.data) : all.size;
+    const size_t length = span_find(all, lines->searched, '\n');
+    const bool has_newline = length < all.size;
     const bool too_long = lines->skipping || length > LINES_LENGTH_MAX;
 
-    if (newline == NULL && !(lines->ended && (length > 0 || too_long))) {
+    if (!has_newline && !(lines->ended && (length > 0 || too_long))) {
         lines->searched = all.size;
         lines->skipping = too_long;
         if (too_long)
@@ -45,7 +44,7 @@ enum line_result lines_take(struct lines *lines, struct span *line)
     /* Consuming moves no byte; only the next fill does. */
     *line = (struct span){all.data, length - (length > 0 && all.data[length - 1] == '\r')};
     lines->skipping = false;
-    discard(lines, length + (newline != NULL));
+    discard(lines, length + has_newline);
     return too_long ? LINE_TOO_LONG : LINE_TAKEN;
 }
 

@@ -4,15 +4,9 @@
 #include <math.h>
 #include <strings.h>
 
+#include "base/text.h"
 #include "config/settings.h"
 #include "wire/pack.h"
-
-#define DIGITS "0123456789"
-
-static bool consists_of(const char *text, const char *characters)
-{
-    return text[0] != '\0' && text[strspn(text, characters)] == '\0';
-}
 
 static bool encode_integer(const struct reading *reading, const char *digits, int base)
 {
@@ -34,7 +28,7 @@ static bool parse_float(const char *text, const char *magnitude, double *value)
         return true;
     }
     *value = strtod(text, &end);
-    return consists_of(text, DIGITS "+-.eE") && *end == '\0';
+    return text_is_made_of(text, TEXT_DIGITS "+-.eE") && *end == '\0';
 }
 
 static bool encode_plain(const struct reading *reading)
@@ -43,14 +37,14 @@ static bool encode_plain(const struct reading *reading)
     const char *magnitude = text + (text[0] == '-' || text[0] == '+');
     double number = 0;
 
-    if (consists_of(magnitude, DIGITS) && magnitude[0] == '0' && magnitude[1] != '\0')
+    if (text_is_made_of(magnitude, TEXT_DIGITS) && magnitude[0] == '0' && magnitude[1] != '\0')
         return reading_refuse(reading, "a leading 0 is ambiguous; put it in quotes, drop the 0, "
                                        "or write octal as 0o755");
-    if (consists_of(magnitude, DIGITS))
+    if (text_is_made_of(magnitude, TEXT_DIGITS))
         return encode_integer(reading, text, 10);
-    if (strncmp(text, "0o", 2) == 0 && consists_of(text + 2, "01234567"))
+    if (strncmp(text, "0o", 2) == 0 && text_is_made_of(text + 2, "01234567"))
         return encode_integer(reading, text + 2, 8);
-    if (strncmp(text, "0x", 2) == 0 && consists_of(text + 2, DIGITS "abcdefABCDEF"))
+    if (strncmp(text, "0x", 2) == 0 && text_is_made_of(text + 2, TEXT_DIGITS "abcdefABCDEF"))
         return encode_integer(reading, text + 2, 16);
 
     if (node_is_null(reading->node))

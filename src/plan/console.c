@@ -74,12 +74,10 @@ bool console_wants(enum log_level level)
 static void append_message(struct buf *out, struct span message)
 {
     while (message.size > 0) {
-        const char *end = memchr(message.data, '\n', message.size);
-        size_t size = end != NULL ? (size_t)(end - message.data) : message.size;
+        const size_t size = span_find(message, 0, '\n');
 
         text_escape_lines(out, (struct span){message.data, size});
-        size += end != NULL;
-        message = (struct span){message.data + size, message.size - size};
+        message = span_after(message, MIN(size + 1, message.size));
         if (message.size > 0)
             buf_printf(out, "\n%17s", "| ");
     }

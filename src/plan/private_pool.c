@@ -216,7 +216,7 @@ const char *private_pool_endpoint(const struct private_pool *pool)
 
 static bool has_exited_soon(struct private_pool *pool)
 {
-    return waiting_outlast(&pool->exited, clock_now_ns() + STOP_LIMIT_NS);
+    return waiting_despite_signals(&pool->exited, clock_now_ns() + STOP_LIMIT_NS);
 }
 
 /* A server's second signal means at once. The loop alone reaps, so the pid is still ours. */

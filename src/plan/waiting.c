@@ -93,7 +93,7 @@ bool waiting_until(const bool *done, int64_t deadline_ns)
     return wait_for(done, deadline_ns, true);
 }
 
-bool waiting_outlast(const bool *done, int64_t deadline_ns)
+bool waiting_despite_signals(const bool *done, int64_t deadline_ns)
 {
     return wait_for(done, deadline_ns, false);
 }

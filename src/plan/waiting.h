@@ -18,6 +18,6 @@ int waiting_signal(void);
 bool waiting_until(const bool *done, int64_t deadline_ns);
 
 /* The same, but a signal does not end it: for clearing up. */
-bool waiting_outlast(const bool *done, int64_t deadline_ns);
+bool waiting_despite_signals(const bool *done, int64_t deadline_ns);
 
 #endif

@@ -1,11 +1,11 @@
 /* yaml_scalar.c: give a plain scalar its YAML 1.1 type, as PyYAML does. Runs in `mwpool run`. */
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "plan/script.h"
-
-#define DIGITS "0123456789"
 
 static bool is_among(const char *text, const char *const *words)
 {
@@ -15,16 +15,6 @@ static bool is_among(const char *text, const char *const *words)
 }
 
 #define IS_AMONG(text, ...) is_among(text, (const char *const[]){__VA_ARGS__, NULL})
-
-static bool is_made_of(const char *text, const char *alphabet)
-{
-    return text[0] != '\0' && text[strspn(text, alphabet)] == '\0';
-}
-
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
 
 static char *without_underscores(const char *text)
 {
@@ -64,9 +54,10 @@ static bool is_fraction(const char *text)
 {
     if (text[0] != '.')
         return false;
-    text += 1 + strspn(text + 1, DIGITS "_");
-    return text[0] == '\0' || ((text[0] == 'e' || text[0] == 'E') &&
-                               (text[1] == '+' || text[1] == '-') && is_made_of(text + 2, DIGITS));
+    text += 1 + strspn(text + 1, TEXT_DIGITS "_");
+    return text[0] == '\0' ||
+           ((text[0] == 'e' || text[0] == 'E') && (text[1] == '+' || text[1] == '-') &&
+            text_is_made_of(text + 2, TEXT_DIGITS));
 }
 
 /* 1:30 and 1:30.5, in base sixty. `rest` is at the first colon. */
@@ -75,7 +66,7 @@ static json_t *sexagesimal(const char *text, const char *digits, const char *res
     double number = real_of(digits);
 
     while (rest[0] == ':') {
-        size_t size = strspn(rest + 1, DIGITS);
+        size_t size = strspn(rest + 1, TEXT_DIGITS);
 
         if (size == 0 || size > 2 || (size == 2 && rest[1] > '5'))
             return json_string(text);
@@ -95,19 +86,19 @@ static json_t *number_or_string(const char *text)
 {
     bool negative = text[0] == '-';
     const char *digits = text + (negative || text[0] == '+');
-    const char *rest = digits + strspn(digits, DIGITS "_");
+    const char *rest = digits + strspn(digits, TEXT_DIGITS "_");
 
     if (IS_AMONG(digits, ".inf", ".Inf", ".INF") || IS_AMONG(text, ".nan", ".NaN", ".NAN"))
         return NULL;
-    if (text[0] == '.' && is_digit(text[1]) && is_fraction(text))
+    if (text[0] == '.' && isdigit((unsigned char)text[1]) && is_fraction(text))
         return json_real(real_of(text));
-    if (!is_digit(digits[0]))
+    if (!isdigit((unsigned char)digits[0]))
         return json_string(text);
-    if (strncmp(digits, "0x", 2) == 0 && is_made_of(digits + 2, DIGITS "abcdefABCDEF_"))
+    if (strncmp(digits, "0x", 2) == 0 && text_is_made_of(digits + 2, TEXT_DIGITS "abcdefABCDEF_"))
         return integer_of(digits + 2, 16, negative);
-    if (strncmp(digits, "0b", 2) == 0 && is_made_of(digits + 2, "01_"))
+    if (strncmp(digits, "0b", 2) == 0 && text_is_made_of(digits + 2, "01_"))
         return integer_of(digits + 2, 2, negative);
-    if (digits[0] == '0' && is_made_of(digits, "01234567_"))
+    if (digits[0] == '0' && text_is_made_of(digits, "01234567_"))
         return integer_of(digits, 8, negative);
     if (digits[0] != '0' && rest[0] == '\0')
         return integer_of(digits, 10, negative);
