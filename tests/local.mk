@@ -30,6 +30,7 @@ UNIT_TESTS += tests/wire/test_json
 UNIT_TESTS += tests/wire/test_plain
 UNIT_TESTS += tests/wire/test_endpoint
 UNIT_TESTS += tests/base/test_text
+UNIT_TESTS += tests/base/test_file
 UNIT_TESTS += tests/base/test_link
 UNIT_TESTS += tests/base/test_log
 

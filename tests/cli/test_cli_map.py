@@ -30,6 +30,18 @@ def test_lines_as_people_save_them_each_get_one_answer(serve):
     assert (done.returncode, done.stderr) == (0, b"")
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_is_read_by_its_mark_and_refused_without_one(serve, encoding):
+    pool = serve()
+    lines = ["a" + "😀" * 40_000, "Zoë"]  # some read ends between the halves of a character
+    text = "\r\n".join(lines)
+    done = pool.cli("map", "test.echo", input=f"\ufeffb{text}".encode(encoding), text=False)
+    assert answers(done) == [{"result": "b" + lines[0]}, {"result": lines[1]}]
+    done = pool.cli("map", "test.echo", input=text.encode(encoding), text=False)
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert b"UTF-16 with no byte order mark" in done.stderr
+
+
 def test_many_answers_stay_in_order(serve):
     count = 20_000
     text = "".join(f"{number}\n" for number in range(count))

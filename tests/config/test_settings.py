@@ -110,3 +110,29 @@ def test_keygen_replaces_nothing(folder, taken):
     (folder / taken).write_text("precious")
     assert run_cli("keygen", folder / "k").returncode == 1
     assert {path.name: path.read_text() for path in folder.iterdir()} == {taken: "precious"}
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_settings_and_keys_are_read_as_editors_save_them(folder, encoding, line_end):
+    (folder / "clients").mkdir()
+    for name in ("server", "clients/alice"):
+        assert run_cli("keygen", folder / name).returncode == 0
+    (folder / "a.yaml").write_text(
+        "# Zoë's\nlisten:\n- endpoint: zmq+tcp://127.0.0.1:1\n"
+        "  auth: curve\n  key: server.key\n  clients: clients\n",
+        encoding="utf-8",
+    )
+    texts = {
+        name: (folder / name).read_text(encoding="utf-8").replace("\n", line_end)
+        for name in ("clients/alice.pub", "server.key", "a.yaml")
+    }
+    for name, text in texts.items():
+        (folder / name).write_bytes(f"\ufeff{text}".encode(encoding))
+    done = run_cli("check", "--no-boot", "-c", folder / "a.yaml")
+    assert (done.returncode, done.stderr) == (0, "")
+
+    for name, text in texts.items():
+        (folder / name).write_bytes(text.encode("utf-16-le"))
+        done = run_cli("check", "--no-boot", "-c", folder / "a.yaml")
+        assert re.search(f"{name}.* UTF-16 with no byte order mark", done.stderr)

@@ -85,6 +85,8 @@ def test_a_file_from_windows_works(plans, name, encoding):
         ("a.json", "[{},\n]", "no trailing comma"),
         ("a.json", "// hello\n[]", "no comments"),
         ("a.json", b'[\n"caf\xe9"]', "a.json:2: this is not UTF-8"),
+        ("a.json", "[]".encode("utf-16-le"), "UTF-16 with no byte order mark"),
+        ("a.json", "[]".encode("utf-16")[:-1], "bad UTF-16"),
         ("a.json", '["\\u0000"]', "U+0000"),
         ("a.yaml", "```yaml\n[]\n```", "a.yaml:1: this is Markdown's fence"),
         ("a.json", "7", "an actor must be a map, not an integer"),
