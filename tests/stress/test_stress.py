@@ -71,11 +71,11 @@ def test_an_interrupted_run_leaves_no_server(folder, serve, number):
     command = [STRESS, "--scenario", "fork", "--duration", "1h"]
     with background(command, {"TMPDIR": folder}, stdout=subprocess.PIPE, text=True) as runner:
         wait_until(lambda: len(proc.descendants(runner.pid)) > 8, "its pool")
-        family = proc.descendants(runner.pid)
+        descendants = proc.descendants(runner.pid)
         runner.send_signal(number)
         output = runner.communicate(timeout=3 * PATIENCE)[0]
     assert ("interrupted" in output) == (number == signal.SIGINT)
-    wait_until(lambda: not any(map(proc.alive, family)), "the pool's end")
+    wait_until(lambda: not any(map(proc.alive, descendants)), "the pool's end")
 
 
 def test_a_server_that_cannot_start_is_explained(folder, serve):

@@ -94,7 +94,7 @@ def test_a_reload_that_changes_nothing_is_caught(folder, serve):
     assert {each["kind"] for each in found} == {"bad_reload"}
 
 
-def test_a_reload_that_outlasts_the_load_is_judged_too(folder, serve):
+def test_a_reload_that_outlasts_the_load_is_checked_too(folder, serve):
     (found,) = violations(folder, "fail_reload_late", "--scenario", "reload", "--duration", "2s")
     assert found["kind"] == "bad_reload"
 
