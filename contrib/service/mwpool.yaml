@@ -2,7 +2,7 @@
 #
 #     sudo -u mwpool mwpool check -c /etc/mwpool/mwpool.yaml && sudo mwpool reload
 #
-# A change to `listen` needs a restart.
+# To add or remove a listener, restart.
 
 listen:
   - {endpoint: "unix:/run/mwpool/mwpool.sock", mode: "0660"}  # for the group mwpool

@@ -27,7 +27,8 @@ enum {
 enum to_router {
     TO_ROUTER_SETTINGS = 1, /* router_settings. Again at each reload and incident. */
     TO_ROUTER_LISTEN,       /* listener_spec and the listening socket, which is non-blocking.
-                               Body: the parts that the spec measures, in its order. */
+                               Body: the parts that the spec measures, in its order. Again at each
+                               reload, after SETTINGS, with the rules that hold from then on. */
     TO_ROUTER_ROUTES,       /* routes_head. Body: each pool_spec, then each method_spec. Replaces
                                all routes at once; queued requests are routed again. */
     TO_ROUTER_POOL_HEALTH,  /* pool_health */
@@ -76,6 +77,7 @@ struct router_settings {
 };
 
 struct listener_spec {
+    uint32_t number;    /* they count from 0 */
     char endpoint[256]; /* for messages */
     bool zeromq;
     bool tcp;

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/file.h"
 #include "base/paths.h"
 #include "config/document.h"
+#include "config/files.h"
 #include "config/settings.h"
 
 static const char *variable(const char *name)
@@ -56,7 +56,7 @@ static bool complete_state_dir(struct config *config, const char *folder, struct
 
 static bool read_file(struct tree *tree, const char *path, struct origin origin, struct buf *text)
 {
-    const char *problem = file_read_text(path, TREE_BYTES_MAX, text);
+    const char *problem = files_read_text(path, TREE_BYTES_MAX, text);
 
     return problem == NULL ? tree_parse(tree, buf_span(text), origin)
                            : tree_refuse(tree, origin, "cannot read it: %s", problem);
@@ -210,6 +210,15 @@ void config_destroy(struct config **configp)
     free(config->user.name);
     free(config->user.home);
     free(config);
+}
+
+struct config_listener *config_find_listener(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->listener_count; i++) {
+        if (strcmp(config->listeners[i].name, name) == 0)
+            return &config->listeners[i];
+    }
+    return NULL;
 }
 
 const struct config_method *config_find_method(const struct config_pool *pool, const char *name)

@@ -151,11 +151,6 @@ struct config_jobs {
     struct strings events; /* globs */
 };
 
-struct setting_names {
-    const char *items[3];
-    size_t count;
-};
-
 struct config {
     char *state_dir; /* it may not exist yet */
     struct config_user user;
@@ -175,7 +170,10 @@ struct config {
     struct config_pool *services; /* a reload changes their settings, but not their number */
     size_t service_count;
 
-    struct setting_names needs_restart; /* changes that a reload has read, and has left out */
+    /* Changes that a reload has read, and has left out. */
+    struct {
+        bool state_dir, user, listen;
+    } needs_restart;
 };
 
 /* One flag of `serve`: `name` is "listen", "workers", "timeout", "module", "python", "exec",
@@ -204,7 +202,8 @@ const char *config_source_folder(const struct config_source *source);
 struct config *config_load(const struct config_source *source, struct buf *why);
 void config_destroy(struct config **configp);
 
-/* NULL if there is none. */
+/* These return NULL if there is none. */
+struct config_listener *config_find_listener(const struct config *config, const char *name);
 const struct config_method *config_find_method(const struct config_pool *pool, const char *name);
 
 bool config_listener_is_zeromq(const struct config_listener *listener);

@@ -3,8 +3,8 @@
 #include <ctype.h>
 
 #include "base/alloc.h"
-#include "base/file.h"
 #include "build_config.h"
+#include "config/files.h"
 #include "config/settings.h"
 #include "wire/pack.h"
 
@@ -14,7 +14,7 @@
 static const char *read_text(const struct reading *reading, struct buf *file)
 {
     char *path = reading_path(reading);
-    const char *problem = file_read_text(path, SECRET_FILE_MAX, file);
+    const char *problem = files_read_text(path, SECRET_FILE_MAX, file);
 
     if (problem != NULL)
         reading_refuse(reading, "cannot read %s: %s", path, problem);

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <zmq.h>
 
-#include "base/file.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "config/files.h"
 
 #define BLANKS " \t"
 
@@ -54,7 +54,7 @@ static bool read_keys(const char *path, const char *label, struct buf *keys, str
 {
     struct buf file = {0};
     size_t before = keys->size;
-    const char *problem = file_read_text(path, MIB, &file);
+    const char *problem = files_read_text(path, MIB, &file);
 
     buf_append(&file, "", 1);
     char *rest = problem == NULL ? file.data : NULL;

@@ -4,8 +4,8 @@
 #include <strings.h>
 
 #include "base/alloc.h"
-#include "base/file.h"
 #include "base/units.h"
+#include "config/files.h"
 #include "config/keys.h"
 #include "config/settings.h"
 
@@ -103,7 +103,7 @@ static bool read_method_name(const struct reading *reading)
 static bool read_reply_file(const struct reading *reading)
 {
     char *path = reading_path(reading);
-    const char *problem = file_read(path, REPLY_FILE_MAX, reading->field);
+    const char *problem = files_read(path, REPLY_FILE_MAX, reading->field);
     bool ok = problem == NULL || reading_refuse(reading, "cannot read %s: %s", path, problem);
 
     free(path);
@@ -213,11 +213,11 @@ static bool read_listener(const struct reading *item)
     if (node_find(map, "endpoint") == NULL)
         return tree_refuse(item->tree, map->origin, "a listener needs an endpoint");
     listener->name = xstrdup(endpoint_format(&listener->endpoint).text);
-    for (const struct config_listener *other = config->listeners; other < listener; other++) {
-        if (strcmp(other->name, listener->name) == 0)
-            return tree_refuse(item->tree, map->origin, "%s is listed twice; also at %s",
-                               listener->name, other->where);
-    }
+
+    const struct config_listener *first = config_find_listener(config, listener->name);
+    if (first != listener)
+        return tree_refuse(item->tree, map->origin, "%s is listed twice; also at %s",
+                           listener->name, first->where);
     if (listener->endpoint.kind == ENDPOINT_NATS && !bridge_complete(item->tree, map, listener))
         return false;
     return check_listener(item->tree, map, listener);

@@ -3,46 +3,52 @@
 #include "base/alloc.h"
 #include "config/settings.h"
 
-static bool same_text(const char *a, const char *b)
-{
-    return a == NULL || b == NULL ? a == b : strcmp(a, b) == 0;
-}
-
 /* False if it was different. */
 static bool keep_text(char **text, const char *running)
 {
-    bool same = same_text(*text, running);
+    bool same = *text == NULL || running == NULL ? *text == running : strcmp(*text, running) == 0;
 
     free(*text);
     *text = running != NULL ? xstrdup(running) : NULL;
     return same;
 }
 
-/* The one that can serve on the socket of `open`, or NULL. */
-static const struct config_listener *find_successor(const struct config *config,
-                                                    const struct config_listener *open)
+static void keep_bytes(struct buf *bytes, const struct buf *running)
 {
-    for (size_t i = 0; i < config->listener_count; i++) {
-        const struct config_listener *each = &config->listeners[i];
-
-        if (strcmp(each->name, open->name) == 0 &&
-            config_listener_is_zeromq(each) == config_listener_is_zeromq(open))
-            return each;
-    }
-    return NULL;
+    buf_clear(bytes);
+    buf_append(bytes, running->data, running->size);
 }
 
-/* False if any was added or dropped. One that was dropped goes on with the rules that it has. */
+/* Open connections cannot change the protocol that they speak. False if they would have to. */
+static bool keep_protocol(struct config_listener *listener, const struct config_listener *running)
+{
+    bool same_framing = (listener->opaque == NULL) == (running->opaque == NULL);
+    bool same_transport = config_listener_is_zeromq(listener) == config_listener_is_zeromq(running);
+
+    if (!same_framing) {
+        keep_text(&listener->opaque, running->opaque);
+        keep_bytes(&listener->error_reply, &running->error_reply);
+    }
+    if (!same_transport) { /* on an activated socket, `auth: curve` is what means ZeroMQ */
+        listener->auth = running->auth;
+        memcpy(listener->secret_key, running->secret_key, sizeof(listener->secret_key));
+        keep_bytes(&listener->client_keys, &running->client_keys);
+    }
+    return same_framing && same_transport;
+}
+
+/* False if any must wait for a restart. One that was dropped goes on with the rules that it has. */
 static bool keep_listeners(struct config *config, const struct config *running)
 {
     struct config_listener *kept = xcalloc(running->listener_count, sizeof(*kept));
     bool same = config->listener_count == running->listener_count;
 
     for (size_t i = 0; i < running->listener_count; i++) {
-        const struct config_listener *successor = find_successor(config, &running->listeners[i]);
+        const struct config_listener *open = &running->listeners[i];
+        struct config_listener *successor = config_find_listener(config, open->name);
 
-        same &= successor != NULL;
-        kept[i] = successor != NULL ? *successor : running->listeners[i];
+        same &= successor != NULL && keep_protocol(successor, open);
+        kept[i] = successor != NULL ? *successor : *open;
         ++*kept[i].holders;
     }
     config_release_listeners(config);
@@ -53,15 +59,10 @@ static bool keep_listeners(struct config *config, const struct config *running)
 
 void running_keep_fixed(struct config *config, const struct config *running)
 {
-    struct setting_names *names = &config->needs_restart;
-
-    if (!keep_text(&config->state_dir, running->state_dir))
-        names->items[names->count++] = "state_dir";
-    if (!keep_text(&config->user.name, running->user.name))
-        names->items[names->count++] = "user";
+    config->needs_restart.state_dir = !keep_text(&config->state_dir, running->state_dir);
+    config->needs_restart.user = !keep_text(&config->user.name, running->user.name);
     keep_text(&config->user.home, running->user.home);
     config->user.uid = running->user.uid;
     config->user.gid = running->user.gid;
-    if (!keep_listeners(config, running))
-        names->items[names->count++] = "listen";
+    config->needs_restart.listen = !keep_listeners(config, running);
 }

@@ -14,7 +14,9 @@ struct router {
     struct core core;
     struct ev_loop *loop;
     struct link *link;
-    struct channel *memory; /* its own status page */
+    struct channel *memory;      /* its own status page */
+    struct listener **listeners; /* by their numbers; each belongs to its door */
+    size_t listener_count;
     struct streams *streams;
     struct service_door services;
     struct zeromq *zeromq; /* NULL until there is such a listener */

@@ -164,6 +164,7 @@ static void router_close(struct router *router)
     service_release(&router->services);
     streams_destroy(&router->streams);
     zeromq_destroy(&router->zeromq, router->exit_by_ns);
+    free(router->listeners);
     core_release(&router->core);
     link_destroy(&router->link);
     log_attach(NULL);

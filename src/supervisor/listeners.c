@@ -27,7 +27,8 @@ struct listener {
     struct endpoint endpoint; /* with the port that the kernel chose */
     int fd;
     bool tcp;
-    ino_t inode; /* of the socket file that we made, or 0 */
+    ino_t inode;       /* of the socket file that we made, or 0 */
+    mode_t usual_mode; /* of that file, where the settings give none */
 };
 
 static struct {
@@ -152,6 +153,7 @@ static bool open_file(struct listener *listener, const struct endpoint_address *
     umask(config->has_mode ? ~config->mode & 0777 : usual_mask);
     bool bound = bind(listener->fd, sockaddr_of(address), address->size) == 0;
     umask(usual_mask);
+    listener->usual_mode = ~usual_mask & 0777;
     if (!bound || lstat(path, &stat) < 0)
         return fail(config, strerror(errno));
     listener->inode = stat.st_ino;
@@ -277,10 +279,11 @@ static void send_listener(const struct listener *listener)
     struct buf body = {0};
 
     memset(&spec, 0, sizeof(spec));
+    spec.number = (uint32_t)(listener - listeners.items);
     text_copy(spec.endpoint, sizeof(spec.endpoint),
               span_of(endpoint_format(&listener->endpoint).text));
     spec.curve = config->auth == AUTH_CURVE;
-    spec.zeromq = endpoint_is_zmq(&config->endpoint) || spec.curve;
+    spec.zeromq = config_listener_is_zeromq(config);
     spec.tcp = listener->tcp;
     spec.has_own_jobs = config->endpoint.kind == ENDPOINT_NATS;
     text_copy(spec.service, sizeof(spec.service), span_of(service_of(config)));
@@ -299,7 +302,9 @@ static void send_listener(const struct listener *listener)
     buf_append(&body, config->error_reply.data, config->error_reply.size);
 
     /* With part of its `allow` list it could serve more than it should. */
-    if (!body.failed)
+    if (body.failed)
+        router_missed_a_message();
+    else
         router_send_message(&(struct link_message){TO_ROUTER_LISTEN,
                                                    LINK_HEAD(spec),
                                                    buf_span(&body),
@@ -325,14 +330,49 @@ int listeners_socket(const char *name)
     return -1;
 }
 
-void listeners_update(const struct config *config)
+/* Whether the socket file that we made is still at its path. */
+static bool has_file(const struct listener *listener, struct stat *stat)
 {
+    return listener->inode != 0 && lstat(listener->endpoint.path, stat) == 0 &&
+           stat->st_ino == listener->inode;
+}
+
+/* What the settings neither name now nor named before is left as somebody may have set it. */
+static bool update_file(const struct listener *listener, const struct config_listener *next)
+{
+    const struct config_listener *last = listener->config;
+    const char *path = listener->endpoint.path;
+    gid_t group = next->group != CONFIG_NO_GROUP ? next->group : getegid();
+    mode_t mode = next->has_mode ? next->mode : listener->usual_mode;
+    bool sets_group = next->group != CONFIG_NO_GROUP || last->group != CONFIG_NO_GROUP;
+    bool sets_mode = next->has_mode || last->has_mode;
+    struct stat stat;
+
+    if (!has_file(listener, &stat))
+        return true;
+    /* A mode that is meant for another group must not be given to this one. */
+    if ((!sets_group || stat.st_gid == group || lchown(path, (uid_t)-1, group) == 0) &&
+        (!sets_mode || (stat.st_mode & 0777) == mode || chmod(path, mode) == 0))
+        return true;
+    log_warning("cannot give %s its new group and mode: %s", path, strerror(errno));
+    return false;
+}
+
+bool listeners_update(const struct config *config)
+{
+    bool applied = true;
+
     for (size_t i = 0; i < listeners.count; i++) {
         struct listener *listener = &listeners.items[i];
 
-        if (listener->config != &listeners.control)
-            listener->config = &config->listeners[listener->config - supervisor.config->listeners];
+        if (listener->config == &listeners.control)
+            continue;
+
+        const struct config_listener *next = config_find_listener(config, listener->config->name);
+        applied &= update_file(listener, next);
+        listener->config = next;
     }
+    return applied;
 }
 
 void listeners_close(void)
@@ -342,8 +382,7 @@ void listeners_close(void)
         const char *path = listener->endpoint.path;
         struct stat stat;
 
-        if (listener->inode != 0 && lstat(path, &stat) == 0 && stat.st_ino == listener->inode &&
-            unlink(path) < 0)
+        if (has_file(listener, &stat) && unlink(path) < 0)
             log_warning("cannot remove the socket %s: %s", path, strerror(errno));
         fd_close(&listener->fd);
     }

@@ -8,8 +8,8 @@
 bool listeners_open(const struct config *config);
 bool listeners_open_control(const char *state_dir);
 
-/* At a reload: they go by these settings from now on. */
-void listeners_update(const struct config *config);
+/* At a reload: they go by these settings from now on. False if a socket file cannot. */
+bool listeners_update(const struct config *config);
 
 /* Logs a line for each. */
 void listeners_report(void);
@@ -17,7 +17,7 @@ void listeners_report(void);
 /* The socket of the listener with this name, or -1. It stays ours. */
 int listeners_socket(const char *name);
 
-/* Hands each to a new router, except those that a service takes. */
+/* Tells the router of each: a new router, or again after a reload. */
 void listeners_send(void);
 
 /* Also removes the socket files that were made here. */

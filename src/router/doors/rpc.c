@@ -36,7 +36,6 @@ static struct call call_from(const struct arrival *arrival, int64_t msgid)
         .to.msgid = msgid,
         .to.closing = arrival->is_last,
         .to.envelope = arrival->envelope,
-        .to.error_reply = arrival->listener->error_reply,
         .sender = arrival->sender,
         .class = CLASS_OUTSIDE,
         .outside.caller = arrival->caller,
@@ -123,7 +122,8 @@ void rpc_take_framed(const struct arrival *arrival)
         rpc_refuse_unscanned(arrival, result);
 }
 
-static bool unwrap_opaque(const struct reply_to *to, bool failed, struct span *result)
+static bool unwrap_opaque(const struct listener *listener, const struct reply_to *to, bool failed,
+                          struct span *result)
 {
     struct span encoded = *result;
 
@@ -131,7 +131,7 @@ static bool unwrap_opaque(const struct reply_to *to, bool failed, struct span *r
         return false;
     if (!failed && (read_bin(&encoded, result) || read_str(&encoded, result)))
         return true;
-    *result = to->error_reply;
+    *result = to->error_reply.data != NULL ? to->error_reply : listener->error_reply;
     return result->size > 0;
 }
 
@@ -141,7 +141,7 @@ bool rpc_pack_answer(struct buf *out, const struct listener *listener, const str
     struct buf encoded = {0};
 
     if (listener_is_opaque(listener))
-        return unwrap_opaque(to, error != NULL, result);
+        return unwrap_opaque(listener, to, error != NULL, result);
     if (error == NULL) {
         message_pack_answer_head(out, to->msgid, NO_SPAN);
         return true;

@@ -110,12 +110,14 @@ static struct listener *listener_served_by(const struct service_door *door, cons
     return NULL;
 }
 
-void service_listen(struct service_door *door, const struct listener_spec *spec, struct span body)
+struct listener *service_listen(struct service_door *door, const struct listener_spec *spec,
+                                struct span body)
 {
     struct service_listener *added = xcalloc(1, sizeof(*added));
 
     listener_init(&added->listener, spec, body);
     SLIST_INSERT_HEAD(&door->listeners, added, entry);
+    return &added->listener;
 }
 
 /* NULL if the worker may not open one. */

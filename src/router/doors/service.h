@@ -12,7 +12,8 @@ struct service_door {
     struct buf head;              /* of the message being sent */
 };
 
-void service_listen(struct service_door *door, const struct listener_spec *spec, struct span body);
+struct listener *service_listen(struct service_door *door, const struct listener_spec *spec,
+                                struct span body);
 
 /* False if the record is not valid. */
 bool service_take_record(struct service_door *door, struct worker *worker,

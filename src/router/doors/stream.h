@@ -67,8 +67,11 @@ struct streams *streams_create(struct core *core, struct ev_loop *loop);
 void streams_destroy(struct streams **streamsp);
 
 /* Takes over `fd`. */
-void streams_listen(struct streams *streams, const struct listener_spec *spec, struct span body,
-                    int fd);
+struct listener *streams_listen(struct streams *streams, const struct listener_spec *spec,
+                                struct span body, int fd);
+
+/* After a reload, since send_timeout may now be shorter. */
+void streams_review(struct streams *streams, const struct listener *listener);
 
 /* Writes what the turn has produced. */
 void streams_flush(struct streams *streams);

@@ -143,8 +143,8 @@ void streams_destroy(struct streams **streamsp)
     free(streams);
 }
 
-void streams_listen(struct streams *streams, const struct listener_spec *spec, struct span body,
-                    int fd)
+struct listener *streams_listen(struct streams *streams, const struct listener_spec *spec,
+                                struct span body, int fd)
 {
     struct acceptor *acceptor = xcalloc(1, sizeof(*acceptor));
 
@@ -153,6 +153,16 @@ void streams_listen(struct streams *streams, const struct listener_spec *spec, s
     SLIST_INSERT_HEAD(&streams->acceptors, acceptor, entry);
     ev_io_init(&acceptor->watcher, accept_batch, fd, EV_READ);
     ev_io_start(streams->loop, &acceptor->watcher);
+    return &acceptor->listener;
+}
+
+void streams_review(struct streams *streams, const struct listener *listener)
+{
+    struct stream *stream;
+
+    TAILQ_FOREACH (stream, &streams->all, entry)
+        if (stream->listener == listener)
+            stream_mark_dirty(stream);
 }
 
 /* Each connection is within its own limits, but there may be thousands. The greediest pays. */

@@ -7,12 +7,14 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "base/fd.h"
 
 /* libzmq drops a peer whose frame is over its limit, without a word. Up to this much past
  * max_message, the message is taken in so that it can be answered `too_large`. */
 #define OVERSIZE_BYTES (256 * MIB)
 #define RETRY_NS (10 * MILLISECOND)
+#define LINGER_NS SECOND
+
+#define KEY_REFUSAL "this client's CURVE key is no longer among `clients`"
 
 enum {
     MESSAGES_PER_TURN = 32, /* few enough that workers start on a burst while the rest is read */
@@ -52,6 +54,7 @@ static void zsocket_close(struct zeromq *zeromq, struct zsocket *socket, int64_t
     ev_io_stop(zeromq->loop, &socket->watcher);
     (void)set_int(socket, ZMQ_LINGER, clock_poll_ms(deadline_ns)); /* or else it stays 0 */
     (void)zmq_close(socket->handle);
+    socket->handle = NULL;
 }
 
 /* Settles `stirred`: it stays set only while input is waiting. */
@@ -104,6 +107,7 @@ void zeromq_destroy(struct zeromq **zeromqp, int64_t deadline_ns)
         SLIST_REMOVE_HEAD(&zeromq->ports, entry);
         zsocket_close(zeromq, &port->socket, deadline_ns);
         listener_release(&port->listener);
+        explicit_bzero(port->secret_key, sizeof(port->secret_key));
         free(port);
     }
     zsocket_close(zeromq, &zeromq->zap, 0);
@@ -120,8 +124,8 @@ static bool require_curve(struct port *port)
     struct zsocket *socket = &port->socket;
 
     return set_int(socket, ZMQ_CURVE_SERVER, 1) &&
-           zmq_setsockopt(socket->handle, ZMQ_CURVE_SECRETKEY, port->listener.spec.secret_key,
-                          CURVE_KEY_BYTES) == 0 &&
+           zmq_setsockopt(socket->handle, ZMQ_CURVE_SECRETKEY, port->secret_key, CURVE_KEY_BYTES) ==
+               0 &&
            zmq_setsockopt(socket->handle, ZMQ_ZAP_DOMAIN, port->zap_domain,
                           strlen(port->zap_domain)) == 0;
 }
@@ -130,32 +134,80 @@ static bool require_curve(struct port *port)
 static bool configure(struct port *port)
 {
     struct zsocket *socket = &port->socket;
-    const int64_t frame_max = (int64_t)(port->zeromq->core->settings.max_message + OVERSIZE_BYTES);
 
+    port->frame_max = (int64_t)(port->zeromq->core->settings.max_message + OVERSIZE_BYTES);
+    port->curve = port->listener.spec.curve;
+    memcpy(port->secret_key, port->listener.spec.secret_key, CURVE_KEY_BYTES);
     return set_int(socket, ZMQ_ROUTER_MANDATORY, 1) && set_int(socket, ZMQ_ROUTER_HANDOVER, 1) &&
            set_int(socket, ZMQ_SNDHWM, QUEUED_MESSAGES) &&
            set_int(socket, ZMQ_RCVHWM, QUEUED_MESSAGES) && set_int(socket, ZMQ_TCP_KEEPALIVE, 1) &&
-           zmq_setsockopt(socket->handle, ZMQ_MAXMSGSIZE, &frame_max, sizeof(frame_max)) == 0 &&
-           (!port->listener.spec.curve || require_curve(port));
+           zmq_setsockopt(socket->handle, ZMQ_MAXMSGSIZE, &port->frame_max,
+                          sizeof(port->frame_max)) == 0 &&
+           (!port->curve || require_curve(port));
 }
 
-bool zeromq_listen(struct zeromq *zeromq, const struct listener_spec *spec, struct span body,
-                   int fd)
+struct listener *zeromq_add_port(struct zeromq *zeromq, const struct listener_spec *spec,
+                                 struct span body)
 {
     struct port *port = xcalloc(1, sizeof(*port));
 
     listener_init(&port->listener, spec, body);
     port->zeromq = zeromq;
-    (void)snprintf(port->zap_domain, sizeof(port->zap_domain), "%u",
-                   (unsigned)zeromq->port_count++);
+    (void)snprintf(port->zap_domain, sizeof(port->zap_domain), "%u", (unsigned)spec->number);
     SLIST_INSERT_HEAD(&zeromq->ports, port, entry);
-    /* With ZMQ_USE_FD, the address only names the transport. */
-    if (zsocket_open(zeromq, &port->socket, ZMQ_ROUTER) && configure(port) &&
-        set_int(&port->socket, ZMQ_USE_FD, fd) &&
-        zmq_bind(port->socket.handle, spec->tcp ? "tcp://127.0.0.1:1" : "ipc://@mwpool") == 0)
+    return &port->listener;
+}
+
+static bool socket_fits(const struct port *port)
+{
+    const struct listener_spec *spec = &port->listener.spec;
+
+    return port->socket.handle != NULL && port->curve == spec->curve &&
+           memcmp(port->secret_key, spec->secret_key, CURVE_KEY_BYTES) == 0 &&
+           port->zeromq->core->settings.max_message <= (uint64_t)port->frame_max;
+}
+
+/* Its peers are told of their calls first. They then connect again by themselves. */
+static void close_socket(struct port *port)
+{
+    for (struct peer *peer = port->peers; peer != NULL; peer = peer->hh.next) {
+        cancel_all(&peer->connection, "a reload has changed this listener; connect again");
+        peer_close(peer);
+    }
+    zsocket_close(port->zeromq, &port->socket, port->zeromq->core->now_ns + LINGER_NS);
+}
+
+/* libzmq cannot hang up on one peer, so each of its later messages is refused instead. */
+static void drop_revoked_peers(struct port *port)
+{
+    for (struct peer *peer = port->peers; peer != NULL; peer = peer->hh.next) {
+        if (zap_lists_key(&port->listener, peer->key))
+            continue;
+        cancel_all(&peer->connection, KEY_REFUSAL);
+        peer_mark_dirty(peer);
+    }
+}
+
+bool zeromq_listen(struct listener *listener, int *fd)
+{
+    struct port *port = CONTAINER_OF(listener, struct port, listener);
+    const struct listener_spec *spec = &listener->spec;
+
+    zap_sort_keys(listener);
+    if (socket_fits(port)) {
+        if (port->curve)
+            drop_revoked_peers(port);
         return true;
+    }
+    close_socket(port);
+    /* With ZMQ_USE_FD, the address only names the transport. */
+    if (zsocket_open(port->zeromq, &port->socket, ZMQ_ROUTER) && configure(port) &&
+        set_int(&port->socket, ZMQ_USE_FD, *fd) &&
+        zmq_bind(port->socket.handle, spec->tcp ? "tcp://127.0.0.1:1" : "ipc://@mwpool") == 0) {
+        *fd = -1;
+        return true;
+    }
     log_error("cannot listen on %s: %s", spec->endpoint, zmq_strerror(errno));
-    fd_close(&fd);
     return false;
 }
 
@@ -198,16 +250,20 @@ static bool receive_one(struct port *port, zmq_msg_t *frame)
     port->zeromq->core->now_ns = clock_now_ns();
 
     struct peer *peer = peer_for(port, span_of_frame(frame));
-    if (!receive_rest(port, frame)) {
-        const struct arrival arrival = {&peer->connection, &port->listener, NO_SPAN,
-                                        span_of_frame(frame)};
+    const bool fits = receive_rest(port, frame);
+    const struct arrival arrival = {&peer->connection, &port->listener,
+                                    fits ? buf_span(&port->zeromq->envelope) : NO_SPAN,
+                                    span_of_frame(frame)};
 
+    if (!peer_admits(peer))
+        return true;
+    if (port->curve && !(zap_key_of(frame, peer->key) && zap_lists_key(&port->listener, peer->key)))
+        rpc_refuse(&arrival, MW_DENIED, KEY_REFUSAL);
+    else if (!fits)
         rpc_refuse(&arrival, MW_TOO_LARGE,
                    "the frames before the message are too many or too long");
-    } else if (peer_admits(peer)) {
-        rpc_take_framed(&(struct arrival){&peer->connection, &port->listener,
-                                          buf_span(&port->zeromq->envelope), span_of_frame(frame)});
-    }
+    else
+        rpc_take_framed(&arrival);
     return true;
 }
 

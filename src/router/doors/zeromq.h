@@ -28,6 +28,7 @@ struct peer {
     int64_t sent_ns;
     bool unreachable;
     bool discarding;
+    uint8_t key[CURVE_KEY_BYTES]; /* with CURVE: that of its latest message */
 
     bool dirty;
     TAILQ_ENTRY(peer) dirty_entry;
@@ -41,6 +42,12 @@ struct port {
     struct zeromq *zeromq;
     struct zsocket socket;
     char zap_domain[16];
+
+    /* What the socket was bound with. libzmq copies these then, and never looks again. */
+    bool curve;
+    uint8_t secret_key[CURVE_KEY_BYTES];
+    int64_t frame_max;
+
     struct peer *peers; /* a table */
     struct peer *last_peer;
     size_t probe_at; /* the number of peers at which vanished subscribers are looked for */
@@ -53,7 +60,6 @@ struct zeromq {
     void *context;
     struct zsocket zap;
     SLIST_HEAD(, port) ports;
-    size_t port_count;
     TAILQ_HEAD(, peer) dirty; /* with something to send or to decide */
     struct timer retry_timer;
     struct buf envelope; /* of the message being received: each frame is a length byte and bytes */
@@ -64,9 +70,12 @@ struct zeromq {
 struct zeromq *zeromq_create(struct core *core, struct ev_loop *loop);
 void zeromq_destroy(struct zeromq **zeromqp, int64_t deadline_ns);
 
-/* Takes over `fd`. */
-bool zeromq_listen(struct zeromq *zeromq, const struct listener_spec *spec, struct span body,
-                   int fd);
+struct listener *zeromq_add_port(struct zeromq *zeromq, const struct listener_spec *spec,
+                                 struct span body);
+
+/* Makes a port go by its listener's rules, at first and after each reload. It takes `fd`, and sets
+ * it to -1, if that needs a new socket. */
+bool zeromq_listen(struct listener *listener, int *fd);
 void zeromq_receive(struct zeromq *zeromq);
 
 /* Sends backlogs. True if input is waiting, so that the loop must not sleep. */
@@ -79,11 +88,21 @@ struct peer *peer_for(struct port *port, struct span id);
 /* Whether a further request from it may run. */
 bool peer_admits(struct peer *peer);
 
+/* Has it flushed at the end of the turn. */
+void peer_mark_dirty(struct peer *peer);
+
 /* Sends its backlog. Frees it if nothing is left of it. */
 void peer_flush(struct peer *peer);
 void peer_close(struct peer *peer);
 
 /* zap.c: answers libzmq's questions about which CURVE clients to let in. */
 void zap_serve(struct zeromq *zeromq);
+
+/* Prepares the listener's keys for zap_lists_key. */
+void zap_sort_keys(struct listener *listener);
+bool zap_lists_key(const struct listener *listener, const void *key);
+
+/* Gives the key with which the frame's sender was let in. False if it has none. */
+bool zap_key_of(const zmq_msg_t *frame, uint8_t key[CURVE_KEY_BYTES]);
 
 #endif

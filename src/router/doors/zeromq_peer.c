@@ -46,7 +46,7 @@ static struct peer *peer_of(struct connection *connection)
     return CONTAINER_OF(connection, struct peer, connection);
 }
 
-static void mark_dirty(struct peer *peer)
+void peer_mark_dirty(struct peer *peer)
 {
     if (peer->dirty)
         return;
@@ -161,7 +161,7 @@ static void send_message(struct peer *peer, const struct outgoing *message)
     const struct waiting_message waiting = {message->envelope.size,
                                             message->head.size + message->tail.size};
 
-    mark_dirty(peer);
+    peer_mark_dirty(peer);
     if (peer->backlog.size == 0) {
         if (try_send(peer, message))
             return;
@@ -218,7 +218,7 @@ static void send_missed(struct connection *connection, struct span envelope, uin
 
 static void settle(struct connection *connection)
 {
-    mark_dirty(peer_of(connection));
+    peer_mark_dirty(peer_of(connection));
 }
 
 static const struct connection_ops peer_ops = {
@@ -261,7 +261,7 @@ struct peer *peer_for(struct port *port, struct span id)
         peer = peer_create(port, id);
     peer->connection.gone = peer->unreachable = false; /* it may have come back under its old id */
     port->last_peer = peer;
-    mark_dirty(peer);
+    peer_mark_dirty(peer);
     return peer;
 }
 
@@ -282,7 +282,7 @@ void peer_close(struct peer *peer)
     buf_release(&peer->backlog);
     cancel_connection(&peer->connection);
     peer->unreachable = false;
-    mark_dirty(peer);
+    peer_mark_dirty(peer);
 }
 
 static void send_backlog(struct peer *peer)

@@ -31,14 +31,18 @@ bool router_is_up(void)
     return supervisor.router != NULL && supervisor.router->life.state == CHILD_SERVING;
 }
 
+void router_missed_a_message(void)
+{
+    state.missed_a_message = true;
+    alarm_hasten(&supervisor.wake, clock_now_ns());
+}
+
 void router_send_message(const struct link_message *message)
 {
     struct child *router = supervisor.router;
 
-    if (router != NULL && router->link != NULL && !link_send(router->link, message)) {
-        state.missed_a_message = true;
-        alarm_hasten(&supervisor.wake, clock_now_ns());
-    }
+    if (router != NULL && router->link != NULL && !link_send(router->link, message))
+        router_missed_a_message();
 }
 
 void router_send(enum to_router type, struct span head, struct span body)

@@ -31,6 +31,9 @@ void router_send_message(const struct link_message *message);
 void router_send_settings(void);
 void router_fire(const char *tag, struct span data);
 
+/* It would go on with what is no longer true, so it is replaced. */
+void router_missed_a_message(void);
+
 /* Asks whether its loop still turns. It is silent while a ping is unanswered. */
 void router_ping(void);
 void router_ponged(void);

@@ -33,15 +33,21 @@ void outcome_failure(const char *headline, const char *why)
     }
 }
 
-static void pack_needs_restart(struct buf *out)
+static void pack_setting_if(struct buf *out, bool changed, const char *name)
 {
-    struct setting_names names = supervisor.config->needs_restart;
+    if (!changed)
+        return;
+    log_warning("the change to `%s` needs a restart", name);
+    pack_text(out, name);
+}
 
-    pack_array(out, names.count);
-    for (size_t i = 0; i < names.count; i++) {
-        log_warning("the change to `%s` needs a restart", names.items[i]);
-        pack_text(out, names.items[i]);
-    }
+static void pack_needs_restart(struct buf *out, const struct config *config)
+{
+    pack_array(out, (size_t)config->needs_restart.state_dir + config->needs_restart.user +
+                        config->needs_restart.listen);
+    pack_setting_if(out, config->needs_restart.state_dir, "state_dir");
+    pack_setting_if(out, config->needs_restart.user, "user");
+    pack_setting_if(out, config->needs_restart.listen, "listen");
 }
 
 static void pack_pools(struct buf *out)
@@ -67,7 +73,7 @@ void outcome_reload(struct buf *result)
     pack_text(&members, "pools");
     pack_pools(&members);
     pack_text(&members, "needs_restart");
-    pack_needs_restart(&members);
+    pack_needs_restart(&members, supervisor.config);
 
     pack_map(result, 2);
     buf_append(result, members.data, members.size);

@@ -122,7 +122,19 @@ static bool build_routes(struct routes *routes, const struct pool *only, struct 
     return routes_finish(routes, why);
 }
 
-/* The router learns of the new workers before it is told to drain the old: there is no gap. */
+static void adopt_config(struct config *config)
+{
+    for (size_t i = 0; i < config->service_count; i++)
+        pool_named(config->services[i].name)->serving->config = &config->services[i];
+    log_set_style(config->log_style);
+    supervisor.config = config;
+    config->needs_restart.listen |= !listeners_update(config);
+    router_send_settings();
+    listeners_send();
+}
+
+/* The router learns of the new rules before the new methods, which they may guard; and of the new
+ * workers before it is told to drain the old, so that there is no gap. */
 static bool commit(const struct pool *only, struct buf *why)
 {
     struct routes routes = {0};
@@ -146,6 +158,8 @@ static bool commit(const struct pool *only, struct buf *why)
         if (only == NULL)
             pool->backoff = (struct backoff){0};
     }
+    if (only == NULL && rollout.config != supervisor.config)
+        adopt_config(rollout.config);
     router_set_routes(&routes);
     TAILQ_FOREACH (pool, &supervisor.pools, entry) {
         if (changes(pool, only))
@@ -164,27 +178,15 @@ static void finish_boot(void)
     notify_ready();
 }
 
-static void adopt_config(struct config *config)
+static void finish_commit(struct config *old)
 {
-    for (size_t i = 0; i < config->service_count; i++)
-        pool_named(config->services[i].name)->serving->config = &config->services[i];
-    log_set_style(config->log_style);
-    listeners_update(config);
-    config_destroy(&supervisor.config);
-    supervisor.config = config;
-    router_send_settings();
-    rollout.applying = true;
-}
-
-static void finish_all(void)
-{
-    struct config *config = rollout.config;
-
     rollout.config = NULL;
-    if (supervisor.phase == PHASE_BOOTING)
+    if (supervisor.phase == PHASE_BOOTING) {
         finish_boot();
-    else
-        adopt_config(config);
+    } else {
+        config_destroy(&old);
+        rollout.applying = true;
+    }
 }
 
 /* Whether any process could still act on the settings from before the reload. */
@@ -213,6 +215,7 @@ static void finish_reload(void)
 static void advance_all(void)
 {
     bool ready = supervisor.phase != PHASE_BOOTING || supervisor.checking || router_is_up();
+    struct config *old = supervisor.config;
     struct buf why = {0};
     struct pool *pool;
 
@@ -225,7 +228,7 @@ static void advance_all(void)
             buf_printf(&why, "pool %s: %s", pool->name, buf_text(&pool->next->failure));
     }
     if (ready && commit(NULL, &why))
-        finish_all();
+        finish_commit(old);
     else if (why.size > 0)
         fail_all(buf_text(&why));
     buf_release(&why);

@@ -10,16 +10,21 @@ bool cancel_request(struct connection *connection, int64_t msgid, struct span en
     return request != NULL;
 }
 
-static void cancel_one(struct connection *connection)
+void cancel_all(struct connection *connection, const char *why)
 {
     struct request *request;
 
-    connection->gone = true;
-    connection_leave_carrier(connection);
     events_unsubscribe_all(connection);
     while ((request = TAILQ_LAST(&connection->requests, request_list)) != NULL &&
            !request->to.notification)
-        answer_error(request, MW_CANCELLED, "the caller hung up");
+        answer_error(request, MW_CANCELLED, "%s", why);
+}
+
+static void cancel_one(struct connection *connection)
+{
+    connection->gone = true;
+    connection_leave_carrier(connection);
+    cancel_all(connection, "the caller hung up");
     connection_set_unsent(connection, 0);
 }
 

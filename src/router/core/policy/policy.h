@@ -25,6 +25,9 @@ bool cancel_request(struct connection *connection, int64_t msgid, struct span en
  * last until `request_count` is 0. */
 void cancel_connection(struct connection *connection);
 
+/* Ends its subscriptions and answers its calls, but leaves it open. */
+void cancel_all(struct connection *connection, const char *why);
+
 /* quarantine.c */
 void quarantine_strike(struct core *core, const struct request *request, const char *incident);
 void quarantine_forgive(struct core *core, const struct request *request);

@@ -280,6 +280,25 @@ void events_fire(struct core *core, struct span tag, struct span data)
     buf_release(&plain.plain);
 }
 
+void events_end_denied(struct core *core, const struct access *access)
+{
+    struct edition last = {.event = {.tag = "mwpool/unsubscribed", .data = {"\xc0", 1}}}; /* nil */
+    struct subscriber *next;
+
+    if (access_admits(access, span_of("event.subscribe"), AUDIENCE_LISTED))
+        return;
+    make_edition(core, &last, false);
+    for (struct subscriber *each = TAILQ_FIRST(&core->subscribers); each != NULL; each = next) {
+        next = TAILQ_NEXT(each, entry);
+        if (each->connection->access != access)
+            continue;
+        if (!last.failed)
+            each->connection->ops->event(each->connection, each->envelope, &last.event);
+        subscriber_destroy(each);
+    }
+    buf_release(&last.notification);
+}
+
 static void pack_key_encoded(struct buf *out, const char *key, struct span value)
 {
     pack_text(out, key);

@@ -149,6 +149,9 @@ const char *events_subscribe(const struct call *call, struct span glob);
 void events_unsubscribe(const struct call *call, struct span glob);
 void events_unsubscribe_all(struct connection *connection);
 
+/* If these rights no longer allow subscribing, ends the subscriptions of all who have them. */
+void events_end_denied(struct core *core, const struct access *access);
+
 /* Call when some of a connection's output has gone, to tell it what it missed. */
 void events_catch_up(struct connection *connection);
 

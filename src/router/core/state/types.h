@@ -30,7 +30,7 @@ struct reply_to {
     bool typed;              /* the caller reads typed values */
     bool closing;            /* the message has cost its stream the framing */
     struct span envelope;    /* ZeroMQ's frames before the message */
-    struct span error_reply; /* what an opaque listener sends for any error */
+    struct span error_reply; /* what an opaque listener sends for any error, if not its own */
 };
 
 /* Fixed by the door that a call comes through. */
