@@ -23,7 +23,7 @@ enum {
 #define TEMPLATE_VARIABLE "MWPOOL_TEMPLATE"
 #define WORKER_VARIABLE "MWPOOL_WORKER_INDEX"
 
-/* The BRIEF is an encoded map; the supervisor applies `env` and `directory` before the exec.
+/* The SETTINGS are an encoded map; the supervisor applies `env` and `directory` before the exec.
  *
  *   pool: str               generation: uint        preload, strict_fork: bool
  *   modules: [str]          the full paths of the .so files, the built-in modules' too
@@ -39,13 +39,13 @@ enum {
  *   timeout_ns, stall_timeout_ns, kill_on_cancel_ns, max_in_flight: uint, 0 where not declared
  */
 enum to_child {
-    TO_TEMPLATE_BRIEF = 1, /* first, and once; for a service, with its listening socket; for Python,
-                              with the memfd of its source, which the first template fills */
-    TO_TEMPLATE_SPAWN,     /* spawn_request, then the worker's link, its memory and its end of the
-                             bell. Body: the path of its own $TMPDIR, if any. Only after LOADED. */
-    TO_SPARE_PROMOTE,      /* promotion. It may come while the spare still loads. */
-    TO_CHILD_CLOSE,        /* close the resources and exit 0 */
-    TO_SERVICE_BRIEF, /* to its worker, at a reload. Body: the new BRIEF. Answered with APPLIED. */
+    TO_TEMPLATE_SETTINGS = 1, /* First, and once. For a service, with its listening socket; for
+                                 Python, with the memfd of its source, which the first one fills. */
+    TO_TEMPLATE_SPAWN,        /* spawn_request, then the worker's link, its memory and its end of
+                                 the bell. Body: its own $TMPDIR, if any. Only after LOADED. */
+    TO_SPARE_PROMOTE,         /* promotion. It may come while the spare still loads. */
+    TO_CHILD_CLOSE,           /* close the resources and exit 0 */
+    TO_SERVICE_SETTINGS,      /* To its worker, at a reload. Answered with APPLIED. */
 };
 
 enum from_child {

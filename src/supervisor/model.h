@@ -106,8 +106,8 @@ struct child {
     bool orphaned;  /* its router was lost */
     bool routed;    /* and has its channel, and has not yet sent its BLAME */
     bool drained;
-    bool capturing;     /* stacks are being taken, so it must not close yet */
-    int64_t briefed_ns; /* a service's: when it was sent settings that it has yet to apply; or 0 */
+    bool capturing;           /* stacks are being taken, so it must not close yet */
+    int64_t settings_sent_ns; /* of a reload that a service has yet to apply; or 0 */
 };
 
 TAILQ_HEAD(child_list, child);

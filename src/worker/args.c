@@ -8,7 +8,7 @@
 #include "wire/message.h"
 #include "wire/plain.h"
 #include "wire/typed.h"
-#include "worker/brief.h"
+#include "worker/pool_settings.h"
 #include "worker/reply.h"
 #include "worker/value.h"
 
@@ -229,7 +229,7 @@ static enum mw_code check_unmixed(const struct request *request)
 static enum mw_code spell_plainly(struct request *request)
 {
     const struct plain_outcome outcome =
-        plain_spell(&request->plain, request->params, AROUND_PARAMS, brief.max_message);
+        plain_spell(&request->plain, request->params, AROUND_PARAMS, pool_settings.max_message);
 
     if (outcome.code != MW_OK)
         return explain(outcome.code, "the list of arguments %s", outcome.why);

@@ -13,9 +13,9 @@
 #include "wire/message.h"
 #include "wire/plain.h"
 #include "wire/typed.h"
-#include "worker/brief.h"
 #include "worker/calls.h"
 #include "worker/outbox.h"
+#include "worker/pool_settings.h"
 #include "worker/value.h"
 #include "worker/wait.h"
 
@@ -59,7 +59,7 @@ enum mw_code mw_fire(const char *tag, msgpack_object data)
         return MW_DENIED;
     if (!name_is_valid(tag, TAG_MAX))
         return refuse(MW_BAD_REQUEST, "an event's tag must be 1 to %d bytes of UTF-8", TAG_MAX);
-    if (!brief.service && strncmp(tag, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0)
+    if (!pool_settings.service && strncmp(tag, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0)
         return refuse(MW_DENIED, "the tag \"%s\" is reserved: only the pool fires %s*", tag,
                       RESERVED_PREFIX);
 
@@ -179,7 +179,7 @@ static void distribute(const char *tag, struct span data)
         if (!text_glob(subscription->glob, tag))
             continue;
         if (spells && !spelled)
-            plain_spell(&plain, data, AROUND_EVENT_DATA, brief.max_message);
+            plain_spell(&plain, data, AROUND_EVENT_DATA, pool_settings.max_message);
         spelled |= spells;
         receive(subscription, tag, spells ? buf_span(&plain) : data);
     }

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "worker/brief.h"
+#include "worker/pool_settings.h"
 #include "worker/runtime.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -16,7 +16,7 @@ int main(int argc, char **argv)
     (void)setvbuf(stdout, NULL, _IOLBF, 0); /* a killed worker's last lines matter most */
 
     int status = mw_host_main(NULL, argc, argv);
-    if (getpid() == template || !brief.preload)
+    if (getpid() == template || !pool_settings.preload)
         return status;
 
     /* Preloaded code's exit handlers and destructors clean up what the template still owns. */

@@ -12,7 +12,7 @@
 
 #include "base/log.h"
 #include "worker/audit.h"
-#include "worker/brief.h"
+#include "worker/pool_settings.h"
 #include "worker/process.h"
 #include "worker/resources.h"
 #include "worker/runtime.h"
@@ -73,7 +73,7 @@ static void object(const char *found)
     static const char advice[] = "workers would share such descriptors and lose such threads, so "
                                  "open them in a resource, or set preload: false";
 
-    if (brief.strict_fork)
+    if (pool_settings.strict_fork)
         mw_boot_error("strict_fork: open before the fork: %s; %s", found, advice);
     else
         log_warning("open before the fork: %s; %s", found, advice);

@@ -14,7 +14,7 @@
 #include "base/log.h"
 #include "base/proc.h"
 #include "channel/child.h"
-#include "worker/brief.h"
+#include "worker/pool_settings.h"
 #include "worker/runtime.h"
 
 #define ADOPTION_PATIENCE_NS (60 * SECOND)
@@ -134,7 +134,7 @@ bool process_become_worker(pid_t middle)
         mw_boot_error("the worker was adopted by process %d, not by the supervisor", getppid());
         return false;
     }
-    if (!brief.service)
+    if (!pool_settings.service)
         write_oom_score(MIN(inherited_oom_score + OOM_SCORE_RAISE, OOM_SCORE_MAX));
     return true;
 }

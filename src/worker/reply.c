@@ -1,6 +1,6 @@
 /* reply.c: every way in which a handler answers. Runs in a worker, on any thread. */
 #include "worker/reply.h"
-#include "worker/brief.h"
+#include "worker/pool_settings.h"
 
 #include <mwpool/host.h>
 
@@ -8,8 +8,8 @@
 #include "wire/message.h"
 #include "wire/plain.h"
 #include "wire/typed.h"
-#include "worker/brief.h"
 #include "worker/outbox.h"
+#include "worker/pool_settings.h"
 #include "worker/value.h"
 
 #define MESSAGE_MAX (16 * KIB)
@@ -27,7 +27,7 @@ static struct end_head end_of(const struct request *request, int64_t now_ns)
 
 static struct span start_of(const char *text, size_t limit)
 {
-    limit = MIN(limit, brief.max_message / 4);
+    limit = MIN(limit, pool_settings.max_message / 4);
     return text != NULL ? (struct span){text, strnlen(text, limit)} : span_of("");
 }
 
@@ -35,7 +35,7 @@ static struct span start_of(const char *text, size_t limit)
 static struct span tail_of(const char *text, size_t limit)
 {
     struct span whole = span_of(text != NULL ? text : "");
-    size_t size = MIN(whole.size, MIN(limit, brief.max_message / 4));
+    size_t size = MIN(whole.size, MIN(limit, pool_settings.max_message / 4));
 
     return (struct span){whole.data + whole.size - size, size};
 }
@@ -47,7 +47,7 @@ enum mw_code reply_failure(struct request *request, const struct mw_failure *fai
     struct span traceback = tail_of(failure->traceback, TRACEBACK_MAX);
     struct span data = {0};
     bool known = failure->code > MW_OK && failure->code <= MW_DISCONNECTED;
-    bool refused = error_code_can_refuse(failure->code) || brief.service;
+    bool refused = error_code_can_refuse(failure->code) || pool_settings.service;
     enum mw_code code = MW_OK;
 
     if (message.size == 0)
@@ -104,7 +104,7 @@ static enum mw_code check_plain_spelling(struct span result)
 {
     struct buf plain = {0};
     const struct plain_outcome outcome =
-        plain_spell(&plain, result, AROUND_RESULT, brief.max_message);
+        plain_spell(&plain, result, AROUND_RESULT, pool_settings.max_message);
 
     buf_release(&plain);
     return outcome.code == MW_OK ? MW_OK : explain(outcome.code, "%s", outcome.why);

@@ -11,8 +11,8 @@
 #include "base/log.h"
 #include "base/title.h"
 #include "channel/evidence.h"
-#include "worker/brief.h"
 #include "worker/modules.h"
+#include "worker/pool_settings.h"
 #include "worker/preload.h"
 #include "worker/process.h"
 #include "worker/resources.h"
@@ -20,7 +20,7 @@
 #include "worker/upkeep.h"
 #include "worker/worker.h"
 
-#define BRIEF_LIMIT_NS (60 * SECOND)
+#define SETTINGS_LIMIT_NS (60 * SECOND)
 #define REPORT_LIMIT_NS SECOND
 
 enum {
@@ -48,11 +48,11 @@ static void take_spawn(struct link_message *message)
     message->fds[0] = message->fds[1] = message->fds[2] = -1;
 }
 
-static void take_brief(struct link_message *message)
+static void take_settings(struct link_message *message)
 {
-    if (!brief_adopt(message->body))
+    if (!pool_settings_adopt(message->body))
         return;
-    brief.fd = message->fd_count > 0 ? message->fds[0] : -1;
+    pool_settings.fd = message->fd_count > 0 ? message->fds[0] : -1;
     message->fds[0] = -1;
 }
 
@@ -60,16 +60,16 @@ static void hear(struct link_message *message)
 {
     if (message == NULL || message->type == TO_CHILD_CLOSE)
         closing = true;
-    else if (message->type == TO_TEMPLATE_BRIEF)
-        take_brief(message);
+    else if (message->type == TO_TEMPLATE_SETTINGS)
+        take_settings(message);
     else if (message->type == TO_TEMPLATE_SPAWN)
         take_spawn(message);
 }
 
 static void take_name(void)
 {
-    log_identify("template", brief.pool);
-    title_set("template %s (generation %" PRIu64 ")", brief.pool, brief.generation);
+    log_identify("template", pool_settings.pool);
+    title_set("template %s (generation %" PRIu64 ")", pool_settings.pool, pool_settings.generation);
 }
 
 static bool await_message(int64_t deadline_ns)
@@ -99,8 +99,8 @@ static bool set_up(void)
     runtime.page = channel_page(own_channel);
     if (runtime.host.arm_stacks != NULL)
         runtime.host.arm_stacks(EVIDENCE_NOTES_SIGNAL, evidence_notes_fd());
-    await_message(clock_now_ns() + BRIEF_LIMIT_NS);
-    if (brief.pool == NULL) {
+    await_message(clock_now_ns() + SETTINGS_LIMIT_NS);
+    if (pool_settings.pool == NULL) {
         mw_boot_error("the supervisor sent no settings");
         return false;
     }
@@ -121,9 +121,9 @@ static bool declare_loaded(void)
 static bool load(void)
 {
     runtime_step("copying the source");
-    if (runtime.host.prepare != NULL && !runtime.host.prepare(brief.fd))
+    if (runtime.host.prepare != NULL && !runtime.host.prepare(pool_settings.fd))
         return false;
-    if (brief.preload && !(preload_begin() && modules_load(true) && preload_finish()))
+    if (pool_settings.preload && !(preload_begin() && modules_load(true) && preload_finish()))
         return false;
     return declare_loaded();
 }
@@ -132,7 +132,7 @@ static bool load(void)
 static bool take_over(void)
 {
     runtime.hear = hear;
-    brief.preload = true;
+    pool_settings.preload = true;
     take_name();
     title_set_short("mwpool-template");
     return process_become_template() && runtime_set_variable(WORKER_VARIABLE, NULL) &&

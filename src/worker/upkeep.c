@@ -11,8 +11,8 @@
 #include "base/proc.h"
 #include "base/text.h"
 #include "channel/child.h"
-#include "worker/brief.h"
 #include "worker/orphans.h"
+#include "worker/pool_settings.h"
 #include "worker/runtime.h"
 
 #define SOON_NS (100 * MILLISECOND)
@@ -105,7 +105,7 @@ PRINTF_LIKE(1, 2) static void ask_to_recycle(const char *format, ...)
 static bool is_over_max_memory(void)
 {
     int64_t resident = proc_resident_bytes(getpid());
-    uint64_t limit = brief.max_memory + exempt_bytes;
+    uint64_t limit = pool_settings.max_memory + exempt_bytes;
 
     if ((resident >= 0 && (uint64_t)resident <= limit) || measure_private() <= limit)
         return false;
@@ -116,7 +116,7 @@ static bool is_over_max_memory(void)
 static void check_memory(bool now)
 {
     /* One that has served nothing would only be replaced by another as large. */
-    if (recycling || brief.max_memory == 0 || runtime.page->served == 0)
+    if (recycling || pool_settings.max_memory == 0 || runtime.page->served == 0)
         return;
     if (!now && clock_now_ns() < next_check_ns)
         return;
@@ -125,7 +125,7 @@ static void check_memory(bool now)
     if (is_over_max_memory())
         ask_to_recycle("has %s of private memory, past max_memory (%s)",
                        text_size(runtime.page->private_bytes - exempt_bytes).text,
-                       text_size(brief.max_memory).text);
+                       text_size(pool_settings.max_memory).text);
     next_check_ns = clock_now_ns() + (clock_worked_ns() - worked_ns) * LIMIT_SPACING;
 }
 

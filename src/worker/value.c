@@ -10,7 +10,7 @@
 #include "wire/read.h"
 #include "wire/scan.h"
 #include "wire/typed.h"
-#include "worker/brief.h"
+#include "worker/pool_settings.h"
 #include "worker/runtime.h"
 
 #define KEPT_BYTES (64 * KIB)
@@ -110,7 +110,7 @@ enum mw_code mw_service_spell_plainly(msgpack_sbuffer *value)
         return MW_OK;
 
     const struct plain_outcome outcome =
-        plain_spell(&plain, typed, AROUND_RESULT, brief.max_message);
+        plain_spell(&plain, typed, AROUND_RESULT, pool_settings.max_message);
     if (outcome.code != MW_OK)
         return explain(outcome.code, "%s", outcome.why);
     msgpack_sbuffer_destroy(value);
@@ -152,7 +152,7 @@ const char *value_kind(const msgpack_object *value)
 static enum mw_code too_large(void)
 {
     return explain(MW_TOO_LARGE, "is larger than max_message (%s)",
-                   text_size(brief.max_message).text);
+                   text_size(pool_settings.max_message).text);
 }
 
 static enum mw_code too_deep(void)
@@ -234,7 +234,7 @@ static enum mw_code encode(const msgpack_object *value, unsigned enclosing, size
 enum mw_code value_encode(const msgpack_object *value, unsigned enclosing, size_t beside,
                           struct span *encoded)
 {
-    size_t limit = brief.max_message - MIN(beside, brief.max_message);
+    size_t limit = pool_settings.max_message - MIN(beside, pool_settings.max_message);
 
     if ((int)value->type == TYPE_ENCODED) {
         *encoded = (struct span){value->via.bin.ptr, value->via.bin.size};

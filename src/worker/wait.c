@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "worker/brief.h"
 #include "worker/outbox.h"
+#include "worker/pool_settings.h"
 
 #define MARGIN_MAX_NS (50 * MILLISECOND)
 
@@ -29,7 +29,7 @@ int64_t wait_deadline_ns(const struct request *request, int64_t timeout_ms)
     int64_t own_ns = timeout_ms > 0 ? now_ns + user_ms_to_ns(timeout_ms) : NEVER;
 
     if (request == NULL)
-        return timeout_ms > 0 ? own_ns : now_ns + less_margin(brief.timeout_ns);
+        return timeout_ms > 0 ? own_ns : now_ns + less_margin(pool_settings.timeout_ns);
     return MIN(own_ns, request->started_ns +
                            less_margin(request_deadline_ns(request) - request->started_ns));
 }

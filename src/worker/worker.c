@@ -11,11 +11,11 @@
 #include "base/title.h"
 #include "channel/evidence.h"
 #include "worker/audit.h"
-#include "worker/brief.h"
 #include "worker/loop.h"
 #include "worker/methods.h"
 #include "worker/modules.h"
 #include "worker/outbox.h"
+#include "worker/pool_settings.h"
 #include "worker/preload.h"
 #include "worker/process.h"
 #include "worker/resources.h"
@@ -51,7 +51,7 @@ static void hear(struct link_message *message)
                LINK_HEAD_AS(message, struct promotion) != NULL) {
         request.index = LINK_HEAD_AS(message, struct promotion)->index;
         request.spare = false;
-    } else if (message->type == TO_SERVICE_BRIEF && brief_replace(message->body)) {
+    } else if (message->type == TO_SERVICE_SETTINGS && pool_settings_replace(message->body)) {
         /* If the supervisor does not hear of it, it replaces this worker. */
         link_send(runtime.link, &(struct link_message){.type = FROM_SERVICE_APPLIED});
     }
@@ -77,19 +77,19 @@ static bool open_channel(struct spawn *spawn)
 
 static bool take_seat(void)
 {
-    title_set("worker %s #%" PRIu32, brief.pool, request.index);
+    title_set("worker %s #%" PRIu32, pool_settings.pool, request.index);
     return runtime_set_number(WORKER_VARIABLE, request.index);
 }
 
 static bool take_identity(const char *tmpdir)
 {
-    log_identify("worker", brief.pool);
+    log_identify("worker", pool_settings.pool);
     title_set_short("mwpool-worker");
     if (tmpdir[0] != '\0' && !runtime_set_variable("TMPDIR", tmpdir))
         return false;
     if (!request.spare)
         return take_seat();
-    title_set("worker %s (spare)", brief.pool);
+    title_set("worker %s (spare)", pool_settings.pool);
     /* With no index, its programs would pass for the template's, and outlive it. */
     return runtime_set_variable(TEMPLATE_VARIABLE, NULL);
 }
@@ -180,16 +180,16 @@ static bool open_resources(void)
 {
     if (runtime.host.finish == NULL)
         audit_begin();
-    return (brief.preload || resources_open_shared()) && resources_open_per_worker();
+    return (pool_settings.preload || resources_open_shared()) && resources_open_per_worker();
 }
 
 static enum boot boot(struct spawn *spawn, pid_t middle)
 {
-    if (!set_up(spawn, middle) || (!brief.preload && !load()))
+    if (!set_up(spawn, middle) || (!pool_settings.preload && !load()))
         return BOOT_FAILED;
     if (request.may_preload && resources_are_shared())
         return become_template() ? BOOT_AS_TEMPLATE : BOOT_FAILED;
-    if ((request.spare || !brief.preload) &&
+    if ((request.spare || !pool_settings.preload) &&
         !tell(FROM_WORKER_LOADED, LINK_HEAD(loaded), (struct span){0}))
         return BOOT_FAILED;
     if (request.spare) {
@@ -214,7 +214,7 @@ static void serve(void)
 
 static void let_modules_drain(void)
 {
-    int64_t deadline_ns = clock_now_ns() + brief.close_timeout_ns / 2;
+    int64_t deadline_ns = clock_now_ns() + pool_settings.close_timeout_ns / 2;
     int64_t left_ns;
 
     runtime.stage = STAGE_CLOSING;
@@ -235,7 +235,7 @@ static void send_the_rest(void)
     runtime_step("sending its last messages");
     runtime_lock();
     wait_for(&(struct wait){.is_over = all_is_sent,
-                            .deadline_ns = clock_now_ns() + brief.close_timeout_ns / 4});
+                            .deadline_ns = clock_now_ns() + pool_settings.close_timeout_ns / 4});
     runtime_unlock();
 }
 

@@ -56,8 +56,8 @@ static void pack_commands(struct buf *out, const struct strings *commands)
     }
 }
 
-static void pack_brief(struct buf *out, const struct generation *generation,
-                       const struct config *settings, const struct config_pool *config)
+static void pack_settings(struct buf *out, const struct generation *generation,
+                          const struct config *settings, const struct config_pool *config)
 {
     pack_map(out, 16);
     pack_key_text(out, "pool", config->name);
@@ -108,16 +108,16 @@ static struct child *start_template(struct generation *generation, const struct 
     if (template == NULL)
         return NULL;
 
-    struct buf brief = {0};
-    pack_brief(&brief, generation, settings, generation->config);
+    struct buf encoded = {0};
+    pack_settings(&encoded, generation, settings, generation->config);
     int fd = generation->config->service ? listeners_socket(generation->config->listener)
                                          : generation->snapshot->source_fd;
     struct link_message message = {
-        .type = TO_TEMPLATE_BRIEF, .body = buf_span(&brief), .fds = {fd}, .fd_count = fd >= 0};
+        .type = TO_TEMPLATE_SETTINGS, .body = buf_span(&encoded), .fds = {fd}, .fd_count = fd >= 0};
     if (!link_send(template->link, &message) || !spawn_template(template, link_fd))
         child_destroy(&template);
     fd_close(&link_fd);
-    buf_release(&brief);
+    buf_release(&encoded);
     return template;
 }
 
@@ -170,8 +170,8 @@ static bool is_current(const struct generation *generation, const struct config 
     struct buf had = {0};
     struct buf wanted = {0};
 
-    pack_brief(&had, generation, supervisor.config, generation->config);
-    pack_brief(&wanted, generation, settings, config);
+    pack_settings(&had, generation, supervisor.config, generation->config);
+    pack_settings(&wanted, generation, settings, config);
 
     bool same = !had.failed && !wanted.failed && had.size == wanted.size &&
                 memcmp(had.data, wanted.data, had.size) == 0;
@@ -198,20 +198,20 @@ void generation_reload_service(struct pool *pool, const struct config *settings,
 void generation_inherit(struct generation *generation, struct generation *from,
                         const struct config *settings)
 {
-    struct buf brief = {0};
+    struct buf encoded = {0};
     struct child *worker;
 
-    pack_brief(&brief, generation, settings, generation->config);
+    pack_settings(&encoded, generation, settings, generation->config);
     TAILQ_CONCAT(&generation->workers, &from->workers, sibling);
     TAILQ_FOREACH (worker, &generation->workers, sibling) {
         worker->generation = generation;
-        worker->briefed_ns = clock_now_ns();
+        worker->settings_sent_ns = clock_now_ns();
         /* If it cannot be told, the watchdog deals with it. */
-        if (worker->link != NULL && !brief.failed)
-            link_send(worker->link,
-                      &(struct link_message){.type = TO_SERVICE_BRIEF, .body = buf_span(&brief)});
+        if (worker->link != NULL && !encoded.failed)
+            link_send(worker->link, &(struct link_message){.type = TO_SERVICE_SETTINGS,
+                                                           .body = buf_span(&encoded)});
     }
-    buf_release(&brief);
+    buf_release(&encoded);
 }
 
 void generation_adopt_template(struct child *worker)

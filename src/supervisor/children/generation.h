@@ -4,9 +4,9 @@
 
 #include "supervisor/model.h"
 
-/* Starts the template, with `settings` for the server's part of its brief. The new generation is
- * the pool's next, and has as many seats as the serving one, as far as `range` allows. It has the
- * code of `snapshot`, or with NULL, that on disk. */
+/* Starts the template, with `settings` for the server's part of what it is told. The new generation
+ * is the pool's next, and has as many seats as the serving one, as far as `range` allows. It has
+ * the code of `snapshot`, or with NULL, that on disk. */
 void generation_start(struct pool *pool, const struct config *settings,
                       const struct config_pool *config, struct worker_range range,
                       struct snapshot *snapshot);

@@ -115,7 +115,7 @@ static void on_message(void *owner, struct link_message *message)
     else if (message->type == FROM_WORKER_RECYCLE)
         take_recycle(child, message->body);
     else if (message->type == FROM_SERVICE_APPLIED)
-        child->briefed_ns = 0;
+        child->settings_sent_ns = 0;
 }
 
 /* Up to a tenth more, so that workers that start together are not all recycled together. */

@@ -122,6 +122,20 @@ static bool build_routes(struct routes *routes, const struct pool *only, struct 
     return routes_finish(routes, why);
 }
 
+/* Leaves the one that has served as the next, to be retired. */
+static void swap_generations(struct pool *pool)
+{
+    struct generation *serving = pool->next;
+
+    pool->next = pool->serving;
+    pool->serving = serving;
+    if (serving == NULL)
+        return;
+    if (serving->inherits)
+        generation_inherit(serving, pool->next, rollout.config);
+    snapshot_seal(serving->snapshot);
+}
+
 static void adopt_config(struct config *config)
 {
     for (size_t i = 0; i < config->service_count; i++)
@@ -145,16 +159,8 @@ static bool commit(const struct pool *only, struct buf *why)
         return false;
     }
     TAILQ_FOREACH (pool, &supervisor.pools, entry) {
-        struct generation *old = pool->serving;
-
-        if (changes(pool, only) && pool->next != NULL && pool->next->inherits)
-            generation_inherit(pool->next, old, rollout.config);
-        if (changes(pool, only)) {
-            pool->serving = pool->next;
-            pool->next = old;
-        }
-        if (changes(pool, only) && pool->serving != NULL)
-            snapshot_seal(pool->serving->snapshot);
+        if (changes(pool, only))
+            swap_generations(pool);
         if (only == NULL)
             pool->backoff = (struct backoff){0};
     }
@@ -195,7 +201,7 @@ static bool awaits_services(void)
     const struct child *child;
 
     TAILQ_FOREACH (child, &supervisor.children, entry) {
-        if (child->briefed_ns != 0 && child_is_present(child))
+        if (child->settings_sent_ns != 0 && child_is_present(child))
             return true;
     }
     return false;

@@ -126,8 +126,8 @@ static int64_t visit_worker(struct child *worker, int64_t now_ns)
     struct observation *seen = &worker->seen;
     int64_t hold_due_ns = check_hold(worker, generation->timeout_ns, now_ns);
     int64_t input_due_ns = check_input(worker, now_ns);
-    int64_t settings_due_ns =
-        check_span(worker, VIOLATION_SETTINGS, worker->briefed_ns, generation->timeout_ns, now_ns);
+    int64_t settings_due_ns = check_span(worker, VIOLATION_SETTINGS, worker->settings_sent_ns,
+                                         generation->timeout_ns, now_ns);
     int64_t due_ns = MIN(hold_due_ns, input_due_ns);
 
     due_ns = MIN(due_ns, settings_due_ns);

@@ -60,7 +60,7 @@ static uint64_t take_mark(const struct child *child)
     case VIOLATION_STOPPED:
         return proc_stat(child->pid, &stat) && (stat.state == 'T' || stat.state == 't');
     case VIOLATION_SETTINGS:
-        return (uint64_t)child->briefed_ns;
+        return (uint64_t)child->settings_sent_ns;
     case VIOLATION_FORK:
         return (uint64_t)child->generation->forked_ns;
     case VIOLATION_CLOSE:

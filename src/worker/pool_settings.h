@@ -1,13 +1,13 @@
-/* brief.h: the pool's settings, as the supervisor gave them to the template. */
-#ifndef MW_WORKER_BRIEF_H
-#define MW_WORKER_BRIEF_H
+/* pool_settings.h: the pool's settings, as the supervisor gave them to the template. */
+#ifndef MW_WORKER_POOL_SETTINGS_H
+#define MW_WORKER_POOL_SETTINGS_H
 
 #include <stdint.h>
 
 #include "base/buf.h"
 
 /* Those that the runtime itself acts on; mw_setting has them all. */
-struct brief {
+struct pool_settings {
     char *pool;
     uint64_t generation;
     bool service;
@@ -20,12 +20,12 @@ struct brief {
     int fd; /* a service's listener, the memory for Python's source, or -1 */
 };
 
-extern struct brief brief;
+extern struct pool_settings pool_settings;
 
 /* False after mw_boot_error. */
-bool brief_adopt(struct span encoded);
+bool pool_settings_adopt(struct span encoded);
 
 /* For a service at a reload, from its loop. False if nothing has changed. */
-bool brief_replace(struct span encoded);
+bool pool_settings_replace(struct span encoded);
 
 #endif

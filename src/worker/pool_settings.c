@@ -1,13 +1,13 @@
-/* brief.c: decode the brief and keep it. Runs in the template; workers inherit it, and only a
- * service's is ever given another. */
-#include "worker/brief.h"
+/* pool_settings.c: decode the settings and keep them. Runs in the template; workers inherit them,
+ * and only a service's worker is ever given others. */
+#include "worker/pool_settings.h"
 
 #include <mwpool/service.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
 
-struct brief brief;
+struct pool_settings pool_settings;
 
 static char *bytes;
 static msgpack_unpacked settings; /* points into them */
@@ -20,7 +20,7 @@ msgpack_object mw_setting(const char *name)
 
 int mw_service_listener(void)
 {
-    return brief.service ? brief.fd : -1;
+    return pool_settings.service ? pool_settings.fd : -1;
 }
 
 static uint64_t number(const char *name)
@@ -49,15 +49,15 @@ static bool decode(struct span encoded)
     }
     bytes = copy;
     settings = decoded;
-    brief.max_message = (size_t)number("max_message");
-    brief.max_memory = number("max_memory");
-    brief.timeout_ns = (int64_t)number("timeout_ns");
-    brief.close_timeout_ns = (int64_t)number("close_timeout_ns");
+    pool_settings.max_message = (size_t)number("max_message");
+    pool_settings.max_memory = number("max_memory");
+    pool_settings.timeout_ns = (int64_t)number("timeout_ns");
+    pool_settings.close_timeout_ns = (int64_t)number("close_timeout_ns");
     log_set_style((struct log_style){(uint8_t)number("log_level"), flag("log_json")});
     return true;
 }
 
-bool brief_adopt(struct span encoded)
+bool pool_settings_adopt(struct span encoded)
 {
     if (!decode(encoded) || mw_setting("pool").type != MSGPACK_OBJECT_STR) {
         mw_boot_error("the pool's settings cannot be decoded; is `config` nested too deeply?");
@@ -65,11 +65,11 @@ bool brief_adopt(struct span encoded)
     }
 
     msgpack_object_str pool = mw_setting("pool").via.str;
-    brief.pool = xmemdup(pool.ptr, pool.size);
-    brief.generation = number("generation");
-    brief.service = flag("service");
-    brief.preload = flag("preload");
-    brief.strict_fork = flag("strict_fork");
+    pool_settings.pool = xmemdup(pool.ptr, pool.size);
+    pool_settings.generation = number("generation");
+    pool_settings.service = flag("service");
+    pool_settings.preload = flag("preload");
+    pool_settings.strict_fork = flag("strict_fork");
     return true;
 }
 
@@ -78,7 +78,7 @@ void mw_service_on_reload(void (*changed)(void))
     on_reload = changed;
 }
 
-bool brief_replace(struct span encoded)
+bool pool_settings_replace(struct span encoded)
 {
     char *old_bytes = bytes;
     msgpack_unpacked old_settings = settings;
