@@ -85,7 +85,15 @@ MW_STOP_IF_MISSING
 dnl Optional libraries: each is linked by one module, which is left out without it.
 
 MW_OPTIONAL([PYTHON], [python3 >= 3.9], [Python workers], [python3-dev])
-MW_OPTIONAL([MICROHTTPD], [libmicrohttpd >= 0.9.74], [the HTTP gateway], [libmicrohttpd-dev])
+
+dnl Debian 12 supplies llhttp only as its sources, which are then compiled where they lie.
+AC_SUBST([LLHTTP_FOLDER], [/usr/share/llhttp])
+mw_llhttp="libllhttp >= 8.1 openssl >= 3.0"
+PKG_CHECK_EXISTS([libllhttp], [], [test -f "$LLHTTP_FOLDER/llhttp.c" && mw_llhttp="openssl >= 3.0"])
+AM_CONDITIONAL([COMPILE_LLHTTP], [test "$mw_llhttp" = "openssl >= 3.0"])
+MW_OPTIONAL([LLHTTP], [$mw_llhttp], [the HTTP gateway],
+    [libssl-dev libllhttp-dev; on Debian 12 the second is node-llhttp])
+
 MW_OPTIONAL([SQLITE], [sqlite3 >= 3.34], [the job store], [libsqlite3-dev])
 MW_OPTIONAL([CURL], [libcurl >= 7.80], [the HTTP client], [libcurl4-openssl-dev])
 MW_OPTIONAL([NATS], [libnats >= 3.4], [the NATS bridge], [libnats-dev])

@@ -17,15 +17,16 @@ die() {
 
 # install_packages PURPOSE...: installs those of contrib/packages.txt that are not there yet.
 install_packages() {
-    local purpose package kind missing=() services=() as_root=()
+    local purpose package kind present missing=() services=() as_root=()
 
     if ! command -v dpkg-query >/dev/null; then
         say "This is not Debian or Ubuntu: install the likes of contrib/packages.txt yourself"
         return
     fi
+    present=$(dpkg-query -W -f '${db:Status-Abbrev} ${Package}, ${Provides},\n' | grep '^[ih]i')
     while read -r purpose package kind; do
         [[ " $* " == *" $purpose "* && -n $package ]] || continue
-        [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) != *[ih]i* ]] || continue
+        ! grep -qE " ($package)[ ,]" <<<"$present" || continue
         missing+=("$package")
         [[ $kind != service ]] || services+=("$package")
     done <"$root/contrib/packages.txt"
@@ -33,7 +34,7 @@ install_packages() {
 
     if ((EUID != 0)); then
         command -v sudo >/dev/null ||
-            die "there is no sudo; as root, run: apt-get install ${missing[*]}"
+            die "there is no sudo; as root, run: apt-get satisfy ${missing[*]@Q}"
         as_root=(sudo)
     fi
     say "Installing ${missing[*]}"
@@ -41,7 +42,7 @@ install_packages() {
         -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
     # One broken source fails the update, though the others may have all that we need.
     "${apt[@]}" update || echo "apt-get update failed; trying the lists at hand" >&2
-    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+    "${apt[@]}" satisfy -y --no-install-recommends "${missing[@]}" >/dev/null
 
     # The tests start their own servers. Debian's would listen on the network from now on.
     if ((${#services[@]} > 0)) && command -v systemctl >/dev/null; then

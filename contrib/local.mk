@@ -11,5 +11,5 @@ EXTRA_DIST += contrib/salt/pyproject.toml $(patsubst $(srcdir)/%,%,$(wildcard \
 PHONY_TARGETS += lint-flags
 lint-flags: build_config.h
 	@echo -std=gnu11 $(DEFS) -I$(abs_builddir) -I$(abs_top_srcdir)/workers \
-	    $(patsubst -I%,-isystem%,$(PYTHON_CFLAGS)) \
+	    $(patsubst -I%,-isystem%,$(PYTHON_CFLAGS)) $(LLHTTP_SOURCE_FLAGS) \
 	    $(subst -I$(top_srcdir)/,-I$(abs_top_srcdir)/,$(AM_CPPFLAGS))

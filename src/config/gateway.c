@@ -85,10 +85,10 @@ const struct value_type type_private_key = {"file", SHAPE_PLAIN, read_private_ke
 
 const char *gateway_absence(void)
 {
-#ifdef HAVE_MICROHTTPD
+#ifdef HAVE_LLHTTP
     return NULL;
 #else
-    return "this build has no HTTP gateway, which needs libmicrohttpd";
+    return "this build has no HTTP gateway, which needs llhttp and OpenSSL";
 #endif
 }
 
@@ -96,13 +96,12 @@ const char *gateway_absence(void)
 static void pack_settings(struct buf *out, const struct config *config,
                           const struct config_listener *listener)
 {
-    pack_map(out, 7);
-    strings_pack(out, "allow", &listener->allow);
+    pack_map(out, 6);
     strings_pack(out, "tokens", &listener->tokens);
     pack_key_text(out, "tls_certificate", listener->tls_certificate);
     pack_key_text(out, "tls_key", listener->tls_key);
     pack_key_bool(out, "loopback", endpoint_is_loopback(&listener->endpoint));
-    pack_key_uint(out, "max_body", MIN(listener->max_body, config->max_message));
+    pack_key_uint(out, "max_body", listener->max_body);
     pack_key_uint(out, "send_timeout_ns", (uint64_t)config->send_timeout_ns);
 }
 

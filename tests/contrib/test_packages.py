@@ -91,7 +91,7 @@ def test_from_a_git_url(shell, folder):
 def test_with_nothing_optional_it_serves_and_names_what_it_lacks(shell, serve, folder, monkeypatch):
     shell(f"""
         ./configure --quiet --enable-werror --prefix={folder}/prefix CFLAGS=-O0 \\
-            --without-{{jemalloc,python,microhttpd,sqlite,curl,nats}}
+            --without-{{jemalloc,python,llhttp,sqlite,curl,nats}}
         {MAKE} -s install
     """)
     shutil.rmtree(folder / "checkout")
@@ -103,7 +103,7 @@ def test_with_nothing_optional_it_serves_and_names_what_it_lacks(shell, serve, f
     for flag, library in {
         "--python=tasks.py": "Python's headers",
         "--module=http": "libcurl",
-        "--listen=http://127.0.0.1:0": "libmicrohttpd",
+        "--listen=http://127.0.0.1:0": "llhttp",
         "--listen=nats://127.0.0.1:1/app": "libnats",
         "--set=jobs.keep=1d": "SQLite",
     }.items():

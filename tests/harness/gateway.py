@@ -4,12 +4,34 @@ import contextlib
 import http.client
 import json
 import re
+import select
 import socket
+import subprocess
 from dataclasses import dataclass
 
 from harness.waiting import PATIENCE
 
 JSON = {"Content-Type": "application/json"}
+
+
+def make_certificate(folder, name):
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    command += f" -subj /CN=localhost -addext subjectAltName=DNS:localhost -out {name}.crt"
+    subprocess.run([*command.split(), "-keyout", f"{name}.key"], cwd=folder, check=True, timeout=60)
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def is_closed(sock):
+    with contextlib.suppress(ConnectionError):
+        return bool(select.select([sock], [], [], 0)[0]) and sock.recv(1) == b""
+    return True
+
+
+def read_to_end(sock):
+    return b"".join(iter(lambda: sock.recv(1 << 16), b""))
 
 
 @dataclass
@@ -66,6 +88,7 @@ class Gateway(contextlib.ExitStack):
         self.url = f"http://127.0.0.1:{self.port}"
         self.headers = {}
         self.tls = None
+        self.source = "127.0.0.1"
         self.pool = (start or serve)(listen=[{"endpoint": self.url} | (listener or {})], **settings)
 
     @property
@@ -74,7 +97,7 @@ class Gateway(contextlib.ExitStack):
         return pid
 
     def connect(self):
-        sock = socket.create_connection(("127.0.0.1", self.port), PATIENCE)
+        sock = socket.create_connection(("127.0.0.1", self.port), PATIENCE, (self.source, 0))
         if self.tls:
             sock = self.tls.wrap_socket(sock, server_hostname="localhost")
         return self.enter_context(sock)
@@ -101,15 +124,15 @@ class Gateway(contextlib.ExitStack):
     def post(self, path, value, headers=None):
         return self.request("POST", path, json.dumps(value).encode(), headers)
 
-    def start(self, method, *args):
+    def start(self, method, *args, headers=None):
         """The socket of a call, for Reply.read."""
-        return self.send("POST", f"/call/{method}", json.dumps(args).encode())
+        return self.send("POST", f"/call/{method}", json.dumps(args).encode(), headers)
 
     def call(self, method, *args, headers=None):
         return self.post(f"/call/{method}", args, headers)
 
-    def events(self, query=""):
-        stream = Stream(self.send("GET", f"/events{query}"))
+    def events(self, query="", headers=None):
+        stream = Stream(self.send("GET", f"/events{query}", headers=headers))
         self.enter_context(stream.response)
         assert stream.response.status == 200
         return stream

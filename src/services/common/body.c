@@ -1,10 +1,15 @@
 /* body.c: convert payloads to parameters and answers to replies. Runs in a service's worker. */
 #include "services/common/body.h"
 
+#include <endian.h>
 #include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <strings.h>
+
+#include "wire/pack.h"
+#include "wire/read.h"
+
+/* An array of one binary value, whose size is filled in at the end. */
+static const char binary_head[] = {'\x91', '\xc6', 0, 0, 0, 0};
 
 static const struct {
     const char *name;
@@ -22,7 +27,7 @@ bool body_format_named(const char *media_type, enum body_format *format)
     const char *name = media_type + strspn(media_type, " \t");
     size_t size = strcspn(name, " \t;,");
 
-    for (size_t i = 0; i < sizeof(media_types) / sizeof(media_types[0]); i++) {
+    for (size_t i = 0; i < COUNT_OF(media_types); i++) {
         if (strlen(media_types[i].name) == size &&
             strncasecmp(name, media_types[i].name, size) == 0) {
             *format = media_types[i].format;
@@ -37,133 +42,122 @@ const char *body_media_type(enum body_format format)
     return media_types[format].name;
 }
 
-static struct body join(enum body_format format, const char *head, size_t head_size,
-                        const void *middle, size_t middle_size, const char *tail)
+static enum mw_code explain(struct body_reader *reader, enum mw_code code, const char *sentence)
 {
-    size_t size = head_size + middle_size + strlen(tail);
-    char *data = malloc(size + 1);
-
-    if (data == NULL)
-        return (struct body){.format = format};
-    char *next = mempcpy(data, head, head_size);
-    if (middle_size > 0)
-        next = mempcpy(next, middle, middle_size);
-    memcpy(next, tail, strlen(tail) + 1);
-    return (struct body){data, size, format};
-}
-
-static enum mw_code explain(struct mw_json_error *why, enum mw_code code, const char *sentence)
-{
-    (void)snprintf(why->message, sizeof(why->message), "%s", sentence);
+    buf_append(&reader->why, sentence, strlen(sentence));
     return code;
 }
 
-static struct body one_binary_argument(const char *data, size_t size)
+static enum mw_code judge(struct body_reader *reader, int error)
 {
-    const char head[] = {
-        '\x91', '\xc6', (char)(size >> 24), (char)(size >> 16), (char)(size >> 8), (char)size};
-
-    return join(BODY_MSGPACK, head, sizeof(head), data, size, "");
+    if (error == ENOMEM || reader->params.failed)
+        return explain(reader, MW_OVERLOADED, "out of memory");
+    if (error == EMSGSIZE)
+        return explain(reader, MW_TOO_LARGE, "the parameters are larger than max_message");
+    if (error == 0)
+        return MW_OK;
+    buf_printf(&reader->why, "cannot read the JSON: %s", json_reader_error(reader->json));
+    return MW_BAD_REQUEST;
 }
 
-static enum mw_code convert(enum body_format format, const char *data, size_t size,
-                            struct body *params, struct mw_json_error *why)
+enum mw_code body_read(struct body_reader *reader, struct span piece)
 {
-    struct mw_json_error fault;
-
-    if (format == BODY_BYTES) {
-        *params = one_binary_argument(data, size);
-    } else if (size == 0) {
-        *params = join(BODY_MSGPACK, "\x90", 1, NULL, 0, "");
-    } else if (format == BODY_MSGPACK) {
-        *params = join(BODY_MSGPACK, data, size, NULL, 0, "");
-    } else {
-        params->data = mw_json_to_msgpack(data, size, &params->size, &fault);
-        if (params->data == NULL && errno != ENOMEM) {
-            size_t length = strnlen(fault.message, sizeof(fault.message) - 32);
-
-            while (!mw_is_utf8(fault.message, length))
-                length--;
-            (void)snprintf(why->message, sizeof(why->message), "cannot read the JSON: %.*s",
-                           (int)length, fault.message);
-            return MW_BAD_REQUEST;
-        }
+    if (piece.size == 0)
+        return MW_OK;
+    if (reader->size == 0 && reader->format == BODY_BYTES)
+        buf_append(&reader->params, binary_head, sizeof(binary_head));
+    reader->size += piece.size;
+    if (reader->format != BODY_JSON) {
+        buf_append(&reader->params, piece.data, piece.size);
+        return judge(reader, 0);
     }
-    return params->data != NULL ? MW_OK : explain(why, MW_OVERLOADED, "out of memory");
+    if (reader->json == NULL)
+        reader->json = json_reader_create(reader->limit);
+    return judge(reader, reader->json != NULL ? json_reader_feed(reader->json, piece) : ENOMEM);
 }
 
-enum mw_code body_read_params(enum body_format format, const char *data, size_t size,
-                              struct body *params, struct mw_json_error *why)
+static int finish_params(struct body_reader *reader)
 {
-    *params = (struct body){.format = BODY_MSGPACK};
+    const uint32_t size = htobe32((uint32_t)reader->size);
 
-    enum mw_code code = convert(format, data, size, params, why);
+    if (reader->size == 0 && reader->format == BODY_BYTES)
+        buf_append(&reader->params, binary_head, sizeof(binary_head));
+    else if (reader->size == 0)
+        pack_array(&reader->params, 0);
+    else if (reader->format == BODY_BYTES)
+        memcpy(reader->params.data + sizeof(binary_head) - sizeof(size), &size, sizeof(size));
+    else if (reader->format == BODY_JSON)
+        return json_reader_finish(reader->json, &reader->params);
+    return 0;
+}
+
+enum mw_code body_read_end(struct body_reader *reader)
+{
+    enum mw_code code = judge(reader, finish_params(reader));
+
     if (code != MW_OK)
         return code;
-    code = mw_service_check_params(params->data, params->size);
+    code = message_check_params(buf_span(&reader->params));
     if (code == MW_OK)
-        return MW_OK;
-    free(params->data);
-    *params = (struct body){.format = BODY_MSGPACK};
+        return code;
     if (code == MW_TOO_LARGE)
-        return explain(why, code, "the parameters are nested too deep");
-    return explain(why, code,
-                   format == BODY_JSON ? "the parameters must be a JSON array or object"
-                                       : "the parameters must be one MessagePack array or map");
+        return explain(reader, code, "the parameters are nested too deep");
+    return explain(reader, code,
+                   reader->format == BODY_JSON
+                       ? "the parameters must be a JSON array or object"
+                       : "the parameters must be one MessagePack array or map");
 }
 
-static struct body wrap(enum body_format format, bool is_error, const void *encoded, size_t size)
+void body_reader_release(struct body_reader *reader)
 {
-    const char *head = is_error ? "\201\245error" : "\201\246result";
-
-    if (format == BODY_MSGPACK)
-        return join(format, head, strlen(head), encoded, size, "");
-
-    char *json = mw_json_from_msgpack(encoded, size, MW_JSON_COMPACT);
-    if (json == NULL)
-        return (struct body){.format = BODY_JSON};
-    head = is_error ? "{\"error\":" : "{\"result\":";
-    struct body body = join(BODY_JSON, head, strlen(head), json, strlen(json), "}\n");
-    free(json);
-    return body;
+    json_reader_destroy(&reader->json);
+    buf_release(&reader->params);
+    buf_release(&reader->why);
+    reader->size = 0;
 }
 
-struct body body_of_result(enum body_format format, const void *encoded, size_t size)
+void body_start(struct body *body, enum body_format format, struct span error, struct span result)
 {
-    const char *bytes = encoded;
-    unsigned bin_kind = (unsigned char)bytes[0] - 0xc4U; /* bin 8, 16 and 32 follow each other */
+    const bool is_error = error.size > 0;
+    struct span value = is_error ? error : result, binary;
 
-    if (format != BODY_BYTES || bin_kind > 2)
-        return wrap(format, false, encoded, size);
+    *body = (struct body){.format = format};
+    if (format == BODY_BYTES && read_bin(&value, &binary)) {
+        buf_append(&body->bytes, binary.data, binary.size);
+    } else if (format == BODY_MSGPACK) {
+        pack_map(&body->bytes, 1);
+        pack_text(&body->bytes, is_error ? "error" : "result");
+        buf_append(&body->bytes, value.data, value.size);
+    } else {
+        const char *head = is_error ? "{\"error\":" : "{\"result\":";
 
-    size_t head_size = 1 + ((size_t)1 << bin_kind);
-    return join(BODY_BYTES, "", 0, bytes + head_size, size - head_size, "");
+        body->format = BODY_JSON;
+        body->json.rest = value;
+        body->json.flags = MW_JSON_COMPACT;
+        buf_append(&body->bytes, head, strlen(head));
+    }
 }
 
-struct body body_of_answer(enum body_format format, const struct mw_answer *answer)
+bool body_write(struct body *body, size_t size)
 {
-    size_t size;
-    const void *encoded = mw_answer_result_bytes(answer, &size);
+    if (body->format != BODY_JSON)
+        return true;
 
-    if (encoded != NULL)
-        return body_of_result(format, encoded, size);
-    encoded = mw_answer_error_bytes(answer, &size);
-    return wrap(format, true, encoded, size);
+    const int outcome = json_writer_next(&body->json, &body->bytes, size);
+    if (outcome == EAGAIN)
+        return false;
+    buf_append(&body->bytes, "}\n", 2);
+    body->bytes.failed |= outcome != 0;
+    return true;
 }
 
-struct body body_of_error(enum body_format format, enum mw_code code, bool started,
-                          const char *message)
+void body_of_error(struct body *body, enum body_format format, const struct wire_error *error)
 {
-    struct body body = {.format = format};
-    msgpack_sbuffer encoded;
-    msgpack_packer packer;
+    struct buf encoded = {0};
 
-    msgpack_sbuffer_init(&encoded);
-    msgpack_packer_init(&packer, &encoded, msgpack_sbuffer_write);
-    if (msgpack_pack_object(&packer, MW_MAP({mw_text("code"), mw_text(mw_code_name(code))},
-                                            {mw_text("message"), mw_text(message)},
-                                            {mw_text("started"), mw_bool(started)})) == 0)
-        body = wrap(format, true, encoded.data, encoded.size);
-    msgpack_sbuffer_destroy(&encoded);
-    return body;
+    error_pack(&encoded, error);
+    body_start(body, format, buf_span(&encoded), (struct span){0});
+    body_write(body, SIZE_MAX);
+    body->bytes.failed |= encoded.failed;
+    buf_release(&encoded);
 }

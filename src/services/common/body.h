@@ -1,10 +1,11 @@
 /* body.h: the payloads of the services that speak another protocol: parameters that come in, and
- * replies that go out as {"result": ...} or {"error": ...}. Safe from any thread. */
+ * replies that go out as {"result": ...} or {"error": ...}. Both are converted a piece at a time.
+ * Safe from any thread. */
 #ifndef MW_SERVICES_COMMON_BODY_H
 #define MW_SERVICES_COMMON_BODY_H
 
-#include <mwpool/json.h>
-#include <mwpool/service.h>
+#include "wire/json_stream.h"
+#include "wire/message.h"
 
 enum body_format {
     BODY_JSON,
@@ -12,26 +13,40 @@ enum body_format {
     BODY_BYTES, /* in: one binary argument. Out: a binary result as it is, anything else as JSON. */
 };
 
-/* `data` is its holder's to free. It is NULL if there was no memory. */
-struct body {
-    char *data;
-    size_t size;
-    enum body_format format;
-};
-
 /* Reads a Content-Type, in any letter case and with any parameters. False if it is none of ours. */
 bool body_format_named(const char *media_type, enum body_format *format);
 const char *body_media_type(enum body_format format);
 
 /* Makes an encoded array or map of a payload; an empty one, unless it is bytes, is no arguments.
- * Any code but MW_OK is the one to refuse with, and `why` is the sentence. */
-enum mw_code body_read_params(enum body_format format, const char *data, size_t size,
-                              struct body *params, struct mw_json_error *why);
+ * To start, set the first two members and zero the others. */
+struct body_reader {
+    enum body_format format;
+    size_t limit; /* of the parameters that JSON becomes */
 
-/* These three never make BODY_BYTES of anything but a binary result. */
-struct body body_of_result(enum body_format format, const void *encoded, size_t size);
-struct body body_of_answer(enum body_format format, const struct mw_answer *answer);
-struct body body_of_error(enum body_format format, enum mw_code code, bool started,
-                          const char *message);
+    size_t size; /* of the payload so far */
+    struct buf params;
+    struct buf why;
+    struct json_reader *json;
+};
+
+/* Any code but MW_OK is the one to refuse with, and `why` is the sentence. */
+enum mw_code body_read(struct body_reader *reader, struct span piece);
+enum mw_code body_read_end(struct body_reader *reader);
+void body_reader_release(struct body_reader *reader);
+
+/* A reply. Its holder releases `bytes`, which have `failed` if there was no memory. */
+struct body {
+    enum body_format format; /* never BODY_BYTES for anything but a binary result */
+    struct buf bytes;
+    struct json_writer json;
+};
+
+/* Starts the reply for an answer whose encoded `error` is empty if it has a `result`. They must
+ * last until body_write, which adds about `size` bytes, returns true. SIZE_MAX makes all of it. */
+void body_start(struct body *body, enum body_format format, struct span error, struct span result);
+bool body_write(struct body *body, size_t size);
+
+/* Makes all of the reply for an error of the service's own. */
+void body_of_error(struct body *body, enum body_format format, const struct wire_error *error);
 
 #endif

@@ -1,290 +1,126 @@
-/* events.c: stream events to HTTP clients. Runs in the gateway. Streams with the same glob share a
- * subscription, so an event becomes text once. One that falls behind misses events, and is told. */
+/* events.c: stream events to HTTP clients. Runs in the gateway. Each stream is a subscriber in the
+ * router, which decides when one has fallen so far behind that it misses events. */
 #include "services/gateway/events.h"
 
-#include <ev.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/queue.h>
+#include "wire/pack.h"
+#include "wire/read.h"
+#include "worker/door.h"
 
-#include "services/gateway/connection.h"
-#include "services/gateway/gateway.h"
-#include "services/gateway/routes.h"
+#define HEARTBEAT_NS (15 * SECOND) /* so that proxies leave a quiet stream open */
 
-#define HEARTBEAT_SECONDS 15.0 /* so that proxies leave a quiet stream open */
+/* The text of the last event, for the other streams that are about to get it. */
+static struct block *latest;
+static uint64_t latest_shared;
 
-enum {
-    GLOB_BYTES_MAX = 1024,
-    TOPICS_MAX = 256,                    /* the router's limit for one connection */
-    BACKLOG_BYTES_MAX = 4 * 1024 * 1024, /* of a stream, and then one more event */
-    BLOCK_BYTES = 16 * 1024,
-};
-
-struct topic {
-    char *glob;
-    uint64_t subscription;
-    LIST_HEAD(, stream) streams;
-    LIST_ENTRY(topic) entry;
-};
-
-struct stream {
-    struct exchange *exchange;
-    struct topic *topic;
-    msgpack_sbuffer sending, waiting; /* the second becomes the first once that is all sent */
-    size_t sent;
-    uint64_t missed;
-    bool open; /* its reply has been made */
-    bool ended;
-    LIST_ENTRY(stream) entry;
-};
-
-static LIST_HEAD(, topic) topics;
-static size_t topic_count;
-static ev_timer heartbeat;
-
-static void wake(struct stream *stream)
+/* Appends the next value of `rest` as JSON, between two texts. JSON has no raw line break, so no
+ * tag or data can end the field early. */
+static void append_value(struct buf *text, const char *before, struct span *rest, const char *after)
 {
-    connection_hold(stream->exchange->connection, stream->sending.size + stream->waiting.size);
-    if (stream->open)
-        connection_resume(stream->exchange->connection);
+    struct json_writer writer = {.flags = MW_JSON_COMPACT};
+
+    buf_append(text, before, strlen(before));
+    if (!read_value(rest, &writer.rest) || json_writer_next(&writer, text, SIZE_MAX) != 0)
+        text->failed = true;
+    buf_append(text, after, strlen(after));
 }
 
-static bool append(struct stream *stream, const char *text)
+static struct block *format_event(const struct message *event)
 {
-    return !stream->ended && stream->waiting.size < BACKLOG_BYTES_MAX &&
-           msgpack_sbuffer_write(&stream->waiting, text, strlen(text)) == 0;
-}
+    struct span rest = event->params;
+    struct buf text = {0};
+    uint32_t count;
 
-/* False if there is still no room to say so. */
-static bool report_gap(struct stream *stream)
-{
-    char text[80];
-
-    if (stream->missed == 0)
-        return true;
-    (void)snprintf(text, sizeof(text), "event: missed\ndata: {\"missed\":%" PRIu64 "}\n\n",
-                   stream->missed);
-    if (append(stream, text))
-        stream->missed = 0;
-    return stream->missed == 0;
-}
-
-/* JSON has no raw line break, so no tag or data can end the field early. */
-static char *format_event(const struct mw_event *event)
-{
-    size_t size;
-    const void *encoded = mw_event_data_bytes(event, &size);
-    msgpack_object name = mw_text(mw_event_tag(event));
-    char *tag = mw_json_from_object(&name, 0);
-    char *data = mw_json_from_msgpack(encoded, size, MW_JSON_COMPACT);
-    char *text = NULL;
-
-    if (tag == NULL || data == NULL ||
-        asprintf(&text, "data: {\"tag\":%s,\"data\":%s}\n\n", tag, data) < 0)
-        text = NULL;
-    free(tag);
-    free(data);
-    return text;
-}
-
-static void on_event(void *context, const struct mw_event *event)
-{
-    const struct topic *topic = context;
-    const uint64_t missed = mw_event_missed(event);
-    char *text = missed == 0 ? format_event(event) : NULL;
-    struct stream *stream;
-
-    LIST_FOREACH (stream, &topic->streams, entry) {
-        if (text == NULL || !report_gap(stream) || !append(stream, text))
-            stream->missed += missed > 0 ? missed : 1;
-        wake(stream);
+    read_array(&rest, &count);
+    if (span_is(event->method, "event")) {
+        append_value(&text, "data: {\"tag\":", &rest, ",");
+        append_value(&text, "\"data\":", &rest, "}\n\n");
+    } else {
+        append_value(&text, "event: missed\ndata: {\"missed\":", &rest, "}\n\n");
     }
-    free(text);
-}
-
-static void on_heartbeat(struct ev_loop *loop, ev_timer *watcher, int events)
-{
-    const struct topic *topic;
-    struct stream *stream;
-
-    (void)loop, (void)watcher, (void)events;
-    LIST_FOREACH (topic, &topics, entry)
-        LIST_FOREACH (stream, &topic->streams, entry)
-            if (append(stream, ":\n\n"))
-                wake(stream);
-}
-
-static void take_waiting(struct stream *stream)
-{
-    report_gap(stream);
-    msgpack_sbuffer_destroy(&stream->sending);
-    stream->sending = stream->waiting;
-    stream->sent = 0;
-    msgpack_sbuffer_init(&stream->waiting);
-    connection_hold(stream->exchange->connection, stream->sending.size);
-}
-
-static ssize_t read_stream(void *context, uint64_t position, char *block, size_t capacity)
-{
-    struct stream *stream = context;
-
-    (void)position;
-    /* Twice, since a gap finds room only once the backlog has been taken. */
-    for (int i = 0; i < 2 && stream->sent == stream->sending.size; i++)
-        take_waiting(stream);
-
-    size_t left = stream->sending.size - stream->sent;
-    if (left == 0 && stream->ended)
-        return MHD_CONTENT_READER_END_OF_STREAM;
-    if (left == 0) {
-        connection_suspend(stream->exchange->connection);
-        return 0;
+    if (text.failed) {
+        buf_release(&text);
+        buf_printf(&text, "event: missed\ndata: {\"missed\":1}\n\n");
     }
-    size_t size = left < capacity ? left : capacity;
-    memcpy(block, stream->sending.data + stream->sent, size);
-    stream->sent += size;
-    return (ssize_t)size;
+    return block_create(&text);
 }
 
-/* NULL if it has refused the request. */
-static struct topic *create_topic(struct exchange *exchange, const char *glob)
+static void on_event(struct exchange *exchange, const struct message *event, uint64_t shared)
 {
-    if (topic_count == TOPICS_MAX) {
-        exchange_refuse(exchange, MW_OVERLOADED,
-                        "the gateway follows %d different globs, which is the most", TOPICS_MAX);
-        return NULL;
+    if (latest == NULL || shared == 0 || shared != latest_shared) {
+        block_release(&latest);
+        latest = format_event(event);
+        latest_shared = shared;
     }
+    http_write_stream(&exchange->http, latest);
 
-    struct topic *topic = calloc(1, sizeof(*topic));
-    char *copy = strdup(glob);
-    if (topic == NULL || copy == NULL ||
-        mw_subscribe(glob, on_event, topic, &topic->subscription) != MW_OK) {
-        free(topic);
-        free(copy);
-        exchange_refuse(exchange, MW_OVERLOADED, "the gateway has no room for a subscription");
-        return NULL;
-    }
-    topic->glob = copy;
-    LIST_INSERT_HEAD(&topics, topic, entry);
-    if (topic_count++ == 0) {
-        ev_timer_init(&heartbeat, on_heartbeat, HEARTBEAT_SECONDS, HEARTBEAT_SECONDS);
-        ev_timer_start(mw_loop(), &heartbeat);
-    }
-    return topic;
+    /* A reload has taken event.subscribe out of `allow`, and this is the router's last word. */
+    struct span params = event->params, tag;
+    uint32_t count;
+    if (read_array(&params, &count) && read_str(&params, &tag) &&
+        span_is(tag, RESERVED_PREFIX "unsubscribed"))
+        events_end(exchange);
 }
 
-static void destroy_topic(struct topic *topic)
+void events_note_backlog(struct exchange *exchange)
 {
-    mw_unsubscribe(topic->subscription);
-    LIST_REMOVE(topic, entry);
-    free(topic->glob);
-    free(topic);
-    if (--topic_count == 0)
-        ev_timer_stop(mw_loop(), &heartbeat);
+    if (latest != NULL && latest->holders == 1)
+        block_release(&latest);
+    mw_connection_set_unsent(exchange->connection, exchange->http.client.output.size);
 }
 
-static struct topic *topic_for(struct exchange *exchange, const char *glob)
+void events_keep_alive(struct exchange *exchange)
 {
-    struct topic *topic;
+    struct buf text = {0};
 
-    LIST_FOREACH (topic, &topics, entry)
-        if (strcmp(topic->glob, glob) == 0)
-            return topic;
-    return create_topic(exchange, glob);
-}
-
-static void open_stream(struct exchange *exchange, const struct mw_answer *answer)
-{
-    if (mw_answer_code(answer) != MW_OK) {
-        exchange_reply_answer(exchange, answer);
-        return;
-    }
-    exchange->stream->open = true;
-    exchange_reply(exchange, MHD_HTTP_OK,
-                   MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_BYTES, read_stream,
-                                                     exchange->stream, NULL),
-                   "text/event-stream");
-    exchange_add_header(exchange, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
-    exchange_add_header(exchange, "X-Accel-Buffering", "no");
-}
-
-static enum MHD_Result note_tag(void *context, enum MHD_ValueKind kind, const char *name,
-                                const char *value)
-{
-    char *glob = context;
-
-    (void)kind;
-    if (strcmp(name, "tag") != 0 || value == NULL ||
-        !exchange_decode(value, strlen(value), glob, GLOB_BYTES_MAX + 1))
-        glob[0] = '\0';
-    return MHD_YES;
-}
-
-void events_serve(struct exchange *exchange)
-{
-    char glob[GLOB_BYTES_MAX + 1] = "*";
-
-    if (MHD_get_connection_values(exchange->http, MHD_GET_ARGUMENT_KIND, note_tag, glob) > 1 ||
-        glob[0] == '\0') {
-        exchange_refuse(exchange, MW_BAD_REQUEST,
-                        "/events takes one parameter, `tag`: a glob of 1 to %d bytes of UTF-8",
-                        GLOB_BYTES_MAX);
-        return;
-    }
-
-    struct stream *stream = calloc(1, sizeof(*stream));
-    if (stream == NULL) {
-        exchange_refuse(exchange, MW_OVERLOADED, "the gateway is out of memory");
-        return;
-    }
-    stream->topic = topic_for(exchange, glob);
-    if (stream->topic == NULL) {
-        free(stream);
-        return;
-    }
-    stream->exchange = exchange;
-    exchange->stream = stream;
-    LIST_INSERT_HEAD(&stream->topic->streams, stream, entry);
-    append(stream, ":\n\n"); /* some clients show the head only with the first bytes */
-    stream->ended = gateway.draining;
-
-    /* The router reads in order. So once this is answered it has the subscription, and a client
-     * that has seen the head misses nothing that is fired afterwards. */
-    connection_set_patience(exchange->connection, ROUTER_PATIENCE_SECONDS);
-    exchange_call(exchange, "pool.health", mw_nil(), open_stream);
+    buf_printf(&text, ":\n\n");
+    struct block *comment = block_create(&text);
+    http_write_stream(&exchange->http, comment);
+    block_release(&comment);
+    http_set_alarm(&exchange->http, HEARTBEAT_NS);
 }
 
 void events_end(struct exchange *exchange)
 {
-    if (exchange->stream == NULL)
-        return;
-    report_gap(exchange->stream);
-    exchange->stream->ended = true;
-    wake(exchange->stream);
+    http_end_stream(&exchange->http);
+    exchange_release(exchange);
 }
 
-void events_end_all(void)
+/* The router has the subscription, so a client that has seen the head misses nothing after it. */
+static void open_stream(struct exchange *exchange, const struct message *answer)
 {
-    const struct topic *topic;
-    const struct stream *stream;
+    struct http *http = &exchange->http;
 
-    LIST_FOREACH (topic, &topics, entry)
-        LIST_FOREACH (stream, &topic->streams, entry)
-            events_end(stream->exchange);
+    if (answer->error.size > 0) {
+        exchange_reply_answer(exchange, answer);
+        return;
+    }
+    http_add_header(http, "Cache-Control", "no-store");
+    http_add_header(http, "X-Accel-Buffering", "no");
+    http_start_stream(http, HTTP_STATUS_OK, "text/event-stream");
+    exchange->on_event = on_event;
+    if (http->reply == REPLY_WHOLE || http_is_draining())
+        events_end(exchange);
+    else
+        events_keep_alive(exchange); /* some clients show the head only with the first bytes */
 }
 
-void events_release(struct exchange *exchange)
+void events_serve(struct exchange *exchange)
 {
-    struct stream *stream = exchange->stream;
+    struct span query = span_of(exchange->http.head.query), pair;
+    char name[TAG_MAX + 1], glob[TAG_MAX + 1] = "*";
+    struct buf params = {0};
 
-    if (stream == NULL)
+    if (head_next_item(&query, '&', &pair) &&
+        (!head_decode_pair(pair, name, glob, sizeof(glob)) || strcmp(name, "tag") != 0 ||
+         glob[0] == '\0' || head_next_item(&query, '&', &pair))) {
+        exchange_refuse(exchange, MW_BAD_REQUEST,
+                        "/events takes one parameter, `tag`: a glob of 1 to %d bytes of UTF-8",
+                        TAG_MAX);
         return;
-    exchange->stream = NULL;
-    LIST_REMOVE(stream, entry);
-    if (LIST_EMPTY(&stream->topic->streams))
-        destroy_topic(stream->topic);
-    msgpack_sbuffer_destroy(&stream->sending);
-    msgpack_sbuffer_destroy(&stream->waiting);
-    free(stream);
+    }
+    pack_array(&params, 1);
+    pack_text(&params, glob);
+    http_set_alarm(&exchange->http, ROUTER_PATIENCE_NS);
+    exchange_call(exchange, "event.subscribe", &params, true, open_stream);
+    buf_release(&params);
 }

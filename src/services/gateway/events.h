@@ -6,10 +6,9 @@
 
 void events_serve(struct exchange *exchange);
 
-/* A stream ends once what it holds has been sent. These accept an exchange that has none. */
+/* For a stream that has begun: after its writes, at its alarm, and when the gateway stops. */
+void events_note_backlog(struct exchange *exchange);
+void events_keep_alive(struct exchange *exchange);
 void events_end(struct exchange *exchange);
-void events_release(struct exchange *exchange);
-
-void events_end_all(void);
 
 #endif

@@ -1,107 +1,88 @@
-/* exchange.c: carry one request's call to the pool, and make its reply. Runs in the gateway. */
+/* exchange.c: carry one request's call to the router, and make its reply. Runs in the gateway. Owns
+ * the client's connection in the router; to close that is to cancel. */
 #include "services/gateway/exchange.h"
 
 #include <ctype.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
-#include "services/gateway/connection.h"
-#include "services/gateway/events.h"
-#include "services/gateway/offload.h"
+#include "base/alloc.h"
+#include "wire/pack.h"
+#include "wire/read.h"
+#include "worker/door.h"
 
 #define TIMEOUT_MAX_MS INT64_C(31536000000)
+#define WRITTEN_BYTES (128 * KIB) /* of JSON, in a turn */
 
 enum {
     META_VALUE_MAX = 1024,
-    MESSAGE_SIZE = 1024,
 };
 
-/* It outlives an exchange that gives up, since a call's callback always runs. */
-struct errand {
+/* It outlives an exchange that gives up, since its callback always runs. */
+struct own_call {
     struct exchange *exchange;
-    answer_handler *handler;
-    uint64_t call;
-};
-
-uint64_t exchange_replies[STATUS_LIMIT];
-
-static const char *const header_names[HEADER_COUNT] = {
-    [HEADER_HOST] = "host",
-    [HEADER_CONTENT_TYPE] = "content-type",
-    [HEADER_CONTENT_LENGTH] = "content-length",
-    [HEADER_ACCEPT] = "accept",
-    [HEADER_AUTHORIZATION] = "authorization",
-    [HEADER_EXPECT] = "expect",
-    [HEADER_ORIGIN] = "origin",
-    [HEADER_FETCH_SITE] = "sec-fetch-site",
-    [HEADER_TIMEOUT] = "x-timeout-ms",
-    [HEADER_REQUEST_ID] = "x-request-id",
-    [HEADER_TRACEPARENT] = "traceparent",
-    [HEADER_TRACESTATE] = "tracestate",
+    uint64_t number;
 };
 
 static unsigned status_of(enum mw_code code)
 {
     switch (code) {
     case MW_OK:
-        return MHD_HTTP_OK;
+        return HTTP_STATUS_OK;
     case MW_BAD_REQUEST:
-        return MHD_HTTP_BAD_REQUEST;
+        return HTTP_STATUS_BAD_REQUEST;
     case MW_DENIED:
-        return MHD_HTTP_FORBIDDEN;
+        return HTTP_STATUS_FORBIDDEN;
     case MW_NOT_FOUND:
-        return MHD_HTTP_NOT_FOUND;
+        return HTTP_STATUS_NOT_FOUND;
     case MW_TOO_LARGE:
-        return MHD_HTTP_CONTENT_TOO_LARGE;
+        return HTTP_STATUS_PAYLOAD_TOO_LARGE;
     case MW_CANCELLED:
         return STATUS_CLIENT_CLOSED;
     case MW_CRASHED:
     case MW_WORKER_LOST:
     case MW_DISCONNECTED:
-        return MHD_HTTP_BAD_GATEWAY;
+        return HTTP_STATUS_BAD_GATEWAY;
     case MW_OVERLOADED:
     case MW_UNAVAILABLE:
     case MW_QUARANTINED:
     case MW_DEADLOCK:
-        return MHD_HTTP_SERVICE_UNAVAILABLE;
+        return HTTP_STATUS_SERVICE_UNAVAILABLE;
     case MW_TIMEOUT:
     case MW_WEDGED:
-        return MHD_HTTP_GATEWAY_TIMEOUT;
+        return HTTP_STATUS_GATEWAY_TIMEOUT;
     case MW_HANDLER:
         break;
     }
-    return MHD_HTTP_INTERNAL_SERVER_ERROR;
+    return HTTP_STATUS_INTERNAL_SERVER_ERROR;
 }
 
-static enum MHD_Result note_header(void *context, enum MHD_ValueKind kind, const char *name,
-                                   const char *value)
+/* Of our types, the first that Accept weighs most. One that it does not name comes in only for want
+ * of a better: the request's own type, unless that is bytes, and then the other. */
+static enum body_format choose_reply_format(const char *accept, enum body_format own)
 {
-    struct exchange *exchange = context;
+    const enum body_format usual = own == BODY_MSGPACK ? BODY_MSGPACK : BODY_JSON;
+    const enum body_format other = own == BODY_MSGPACK ? BODY_JSON : BODY_MSGPACK;
+    enum body_format best = usual, format;
+    double best_weight = 0, unnamed_weight = 0;
+    bool named[BODY_BYTES + 1] = {0};
+    struct span item;
 
-    (void)kind;
-    for (int i = 0; i < HEADER_COUNT; i++) {
-        if ((name[0] | 0x20) == header_names[i][0] && strcasecmp(name, header_names[i]) == 0) {
-            exchange->headers[i] = value;
-            break;
+    for (struct span list = span_of(accept ? accept : ""); head_next_item(&list, ',', &item);) {
+        const struct span q = head_parameter(item, "q");
+        const double weight = q.size > 0 ? strtod(q.data, NULL) : 1;
+
+        if (body_format_named(item.data, &format)) {
+            named[format] = true;
+            best = weight > best_weight ? format : best;
+            best_weight = MAX(weight, best_weight);
+        } else if (item.data[0] == '*' || strncasecmp(item.data, "application/*", 13) == 0) {
+            unnamed_weight = weight;
         }
     }
-    return MHD_YES;
-}
-
-/* The first of our types that Accept names; otherwise the request's own, unless that is bytes. */
-static enum body_format choose_reply_format(const struct exchange *exchange)
-{
-    enum body_format format;
-
-    for (const char *item = exchange->headers[HEADER_ACCEPT]; item != NULL;
-         item = strchr(item, ',')) {
-        item += *item == ',';
-        if (body_format_named(item, &format))
-            return format;
-    }
-    return exchange->format == BODY_MSGPACK ? BODY_MSGPACK : BODY_JSON;
+    if ((best_weight > 0 && best_weight >= unnamed_weight) || (named[usual] && named[other]))
+        return best;
+    return named[usual] ? other : usual;
 }
 
 static bool is_meta_value(const char *text)
@@ -113,223 +94,305 @@ static bool is_meta_value(const char *text)
     return text[size] == '\0' && size <= META_VALUE_MAX;
 }
 
+/* It counts from now, so the time that the body takes is part of it. */
 static bool read_timeout(struct exchange *exchange, const char *text)
 {
     char *end = NULL;
+    const int64_t timeout_ms = strtoll(text, &end, 10);
 
-    exchange->timeout_ms = strtoll(text, &end, 10);
-    if (isdigit((unsigned char)text[0]) && end[strspn(end, " \t")] == '\0' &&
-        exchange->timeout_ms > 0 && exchange->timeout_ms <= TIMEOUT_MAX_MS)
-        return true;
-    return exchange_refuse(exchange, MW_BAD_REQUEST,
-                           "X-Timeout-Ms must be a whole number of milliseconds, from 1 to a year");
+    if (!isdigit((unsigned char)text[0]) || *end != '\0' || timeout_ms <= 0 ||
+        timeout_ms > TIMEOUT_MAX_MS)
+        return exchange_refuse(
+            exchange, MW_BAD_REQUEST,
+            "X-Timeout-Ms must be a whole number of milliseconds, from 1 to a year");
+    exchange->deadline_ns = clients_now_ns() + timeout_ms * MILLISECOND;
+    http_set_alarm(&exchange->http, timeout_ms * MILLISECOND);
+    return true;
 }
 
-bool exchange_read_headers(struct exchange *exchange)
+bool exchange_begin(struct exchange *exchange)
 {
-    const char **headers = exchange->headers;
+    const char **headers = exchange->http.head.headers;
 
-    MHD_get_connection_values(exchange->http, MHD_HEADER_KIND, note_header, exchange);
+    exchange->caller.size = 0;
+    exchange->deadline_ns = NEVER;
+    exchange->payload.format = BODY_JSON;
+    exchange->payload.limit = settings.max_message;
     if (headers[HEADER_CONTENT_TYPE] != NULL)
-        body_format_named(headers[HEADER_CONTENT_TYPE], &exchange->format);
-    exchange->reply_format = choose_reply_format(exchange);
+        body_format_named(headers[HEADER_CONTENT_TYPE], &exchange->payload.format);
+    exchange->reply_format = choose_reply_format(headers[HEADER_ACCEPT], exchange->payload.format);
 
     for (int i = HEADER_REQUEST_ID; i < HEADER_COUNT; i++) {
-        if (headers[i] != NULL && !is_meta_value(headers[i])) {
-            headers[i] = NULL;
+        if (headers[i] != NULL && !is_meta_value(headers[i]))
             return exchange_refuse(exchange, MW_BAD_REQUEST,
                                    "the header %s must be at most %d characters of printable ASCII",
-                                   header_names[i], META_VALUE_MAX);
-        }
+                                   header_names[i].data, META_VALUE_MAX);
+        if (headers[i] != NULL && i == HEADER_REQUEST_ID)
+            http_add_header(&exchange->http, "X-Request-Id", headers[i]);
     }
     return headers[HEADER_TIMEOUT] == NULL || read_timeout(exchange, headers[HEADER_TIMEOUT]);
 }
 
-static void drop_request_bytes(struct exchange *exchange)
+static void disconnect(struct exchange *exchange)
 {
-    free(msgpack_sbuffer_release(&exchange->payload));
-    free(exchange->params.data);
-    exchange->params = (struct body){0};
-    connection_hold(exchange->connection, 0);
+    mw_connection_close(exchange->connection);
+    exchange->connection = NULL;
 }
 
-static void forget_errand(struct exchange *exchange)
+/* All but a connection on which nothing is open, since the next request can use that. */
+static void let_go(struct exchange *exchange)
 {
-    exchange_cancel(exchange);
-    if (exchange->errand != NULL)
-        exchange->errand->exchange = NULL;
-    exchange->errand = NULL;
+    if (exchange->own_call != NULL) {
+        exchange->own_call->exchange = NULL;
+        mw_call_cancel(exchange->own_call->number);
+        exchange->own_call = NULL;
+    }
+    if (exchange->on_answer != NULL || exchange->on_event != NULL)
+        disconnect(exchange);
+    exchange->on_answer = NULL;
+    exchange->on_event = NULL;
+    exchange->status = 0;
+    body_reader_release(&exchange->payload);
+    buf_release(&exchange->body.bytes);
+    buf_release(&exchange->kept);
+    client_hold(&exchange->http.client, 0);
 }
 
 void exchange_release(struct exchange *exchange)
 {
-    forget_errand(exchange);
-    events_release(exchange);
-    drop_request_bytes(exchange);
-    mw_answer_free(exchange->kept);
-    if (exchange->response != NULL)
-        MHD_destroy_response(exchange->response);
-    *exchange = (struct exchange){.connection = exchange->connection, .http = exchange->http};
+    let_go(exchange);
+    disconnect(exchange);
 }
 
-bool exchange_decode(const char *escaped, size_t size, char *text, size_t capacity)
-{
-    char *copy = strndup(escaped, size);
-    size_t length = copy != NULL ? MHD_http_unescape(copy) : capacity;
-    bool valid = length < capacity && strlen(copy) == length && mw_is_utf8(copy, length);
+/* ---- Replies ---- */
 
-    if (valid)
-        memcpy(text, copy, length + 1);
-    free(copy);
-    return valid;
+void exchange_reply(struct exchange *exchange, unsigned status, const char *media_type,
+                    struct buf *body)
+{
+    http_reply(&exchange->http, status, media_type, body);
+    let_go(exchange);
 }
 
-void exchange_add_header(struct exchange *exchange, const char *name, const char *value)
+void exchange_continue(struct exchange *exchange)
 {
-    if (exchange->response != NULL)
-        MHD_add_response_header(exchange->response, name, value);
+    struct body *body = &exchange->body;
+
+    if (exchange->status == 0)
+        return;
+    if (body_write(body, WRITTEN_BYTES)) {
+        exchange_reply(exchange, exchange->status, body_media_type(body->format), &body->bytes);
+        return;
+    }
+    client_hold(&exchange->http.client, exchange->kept.size + body->bytes.size);
+    client_wake(&exchange->http.client);
 }
 
-void exchange_reply(struct exchange *exchange, unsigned status, struct MHD_Response *response,
-                    const char *media_type)
+/* The answer's bytes are borrowed, so one whose JSON takes several turns is copied. */
+static void start_reply(struct exchange *exchange, unsigned status, bool is_error,
+                        struct span value)
 {
-    drop_request_bytes(exchange);
+    const struct span none = {0};
+    const bool is_long = exchange->reply_format != BODY_MSGPACK && value.size > WRITTEN_BYTES;
+
+    if (is_long)
+        buf_append(&exchange->kept, value.data, value.size);
+    if (is_long && !exchange->kept.failed)
+        value = buf_span(&exchange->kept);
+    buf_release(&exchange->body.bytes);
+    body_start(&exchange->body, exchange->reply_format, is_error ? value : none, value);
     exchange->status = status;
-    exchange->response = response;
-    exchange_replies[status]++;
-    exchange_add_header(exchange, MHD_HTTP_HEADER_CONTENT_TYPE, media_type);
-    if (exchange->headers[HEADER_REQUEST_ID] != NULL)
-        exchange_add_header(exchange, "X-Request-Id", exchange->headers[HEADER_REQUEST_ID]);
-    connection_resume(exchange->connection);
+    http_set_alarm(&exchange->http, NEVER);
+    do
+        exchange_continue(exchange);
+    while (exchange->status != 0 && exchange->kept.size == 0);
 }
 
-void exchange_reply_body(struct exchange *exchange, unsigned status, struct body body)
+void exchange_reply_result(struct exchange *exchange, unsigned status, struct span result)
 {
-    struct MHD_Response *response =
-        body.data != NULL
-            ? MHD_create_response_from_buffer(body.size, body.data, MHD_RESPMEM_MUST_FREE)
-            : NULL;
-
-    if (response == NULL)
-        free(body.data);
-    exchange_reply(exchange, status, response, body_media_type(body.format));
-    connection_hold(exchange->connection, body.size);
+    start_reply(exchange, status, false, result);
 }
 
 /* Only a request that never ran is safe for any client to send again. */
-static void advise_retry(struct exchange *exchange, enum mw_code code, bool started)
+static void advise(struct exchange *exchange, unsigned status, enum mw_code code, bool started)
 {
-    if (!started && exchange->status == MHD_HTTP_SERVICE_UNAVAILABLE)
-        exchange_add_header(exchange, MHD_HTTP_HEADER_RETRY_AFTER,
-                            code == MW_QUARANTINED ? "60" : "1");
+    if (status == HTTP_STATUS_SERVICE_UNAVAILABLE && !started)
+        http_add_header(&exchange->http, "Retry-After", code == MW_QUARANTINED ? "60" : "1");
+    if (status == HTTP_STATUS_UNAUTHORIZED)
+        http_add_header(&exchange->http, "WWW-Authenticate", "Bearer");
 }
 
-static void send_answer(struct exchange *exchange, const struct mw_answer *answer, struct body body)
+void exchange_reply_answer(struct exchange *exchange, const struct message *answer)
 {
-    enum mw_code code = mw_answer_code(answer);
+    enum mw_code code = MW_HANDLER;
+    struct span member, name;
+    bool started = true;
 
-    exchange_reply_body(exchange, status_of(code), body);
-    advise_retry(exchange, code, mw_answer_started(answer));
-}
-
-static void convert_kept(struct exchange *exchange, struct conversion *conversion)
-{
-    conversion->body = body_of_answer(exchange->reply_format, exchange->kept);
-}
-
-static void send_kept(struct exchange *exchange, struct conversion *conversion)
-{
-    send_answer(exchange, exchange->kept, conversion->body);
-    mw_answer_free(exchange->kept);
-    exchange->kept = NULL;
-}
-
-void exchange_reply_answer(struct exchange *exchange, const struct mw_answer *answer)
-{
-    size_t size;
-
-    if (mw_answer_result_bytes(answer, &size) == NULL)
-        mw_answer_error_bytes(answer, &size);
-    if (size < OFFLOAD_BYTES || exchange->reply_format == BODY_MSGPACK) {
-        send_answer(exchange, answer, body_of_answer(exchange->reply_format, answer));
+    if (answer->error.size == 0) {
+        exchange_reply_result(exchange, HTTP_STATUS_OK, answer->result);
         return;
     }
-    exchange->kept = mw_answer_copy(answer);
-    connection_hold(exchange->connection, size);
-    offload(exchange, convert_kept, send_kept);
+    if (read_member(answer->error, "code", &member) && read_str(&member, &name))
+        error_code_named(name, &code);
+    if (read_member(answer->error, "started", &member))
+        read_bool(&member, &started);
+    advise(exchange, status_of(code), code, started);
+    start_reply(exchange, status_of(code), true, answer->error);
+}
+
+static void fail(struct exchange *exchange, unsigned status, const struct wire_error *error)
+{
+    struct body body;
+
+    if (exchange->http.reply == REPLY_STREAMING) {
+        http_end_stream(&exchange->http);
+        let_go(exchange);
+        return;
+    }
+    status = status != 0 ? status : status_of(error->code);
+    advise(exchange, status, error->code, error->started);
+    body_of_error(&body, exchange->reply_format, error);
+    exchange_reply(exchange, status, body_media_type(body.format), &body.bytes);
 }
 
 bool exchange_refuse_as(struct exchange *exchange, unsigned status, enum mw_code code,
                         const char *message)
 {
-    exchange_reply_body(exchange, status,
-                        body_of_error(exchange->reply_format, code, false, message));
-    advise_retry(exchange, code, false);
+    fail(exchange, status, &(struct wire_error){code, false, span_of(message)});
     return false;
 }
 
 bool exchange_refuse(struct exchange *exchange, enum mw_code code, const char *format, ...)
 {
-    char message[MESSAGE_SIZE];
+    struct buf message = {0};
     va_list args;
 
     va_start(args, format);
-    (void)vsnprintf(message, sizeof(message), format, args);
+    buf_vprintf(&message, format, args);
     va_end(args);
-    return exchange_refuse_as(exchange, status_of(code), code, message);
+    exchange_refuse_as(exchange, 0, code, buf_text(&message));
+    buf_release(&message);
+    return false;
 }
 
-static void on_answer(void *context, const struct mw_answer *answer)
+void exchange_refuse_unavailable(struct exchange *exchange, const struct message *answer)
 {
-    struct errand errand = *(struct errand *)context;
+    struct wire_error error = {MW_UNAVAILABLE, false, span_of("")};
+    struct span member;
 
-    free(context);
-    if (errand.exchange == NULL)
-        return;
-    errand.exchange->errand = NULL;
-    errand.handler(errand.exchange, answer);
+    if (read_member(answer->error, "message", &member))
+        read_str(&member, &error.message);
+    fail(exchange, 0, &error);
 }
 
-void exchange_call(struct exchange *exchange, const char *method, msgpack_object params,
-                   answer_handler *handler)
+void exchange_abort(struct exchange *exchange, unsigned status, enum mw_code code,
+                    const char *message)
 {
-    struct mw_call_options options = {sizeof(options), exchange->timeout_ms};
-    msgpack_object_kv meta[HEADER_COUNT - HEADER_REQUEST_ID];
-    struct errand *errand = malloc(sizeof(*errand));
+    const bool started = exchange->http.request == REQUEST_WHOLE;
+
+    fail(exchange, status, &(struct wire_error){code, started, span_of(message)});
+}
+
+/* ---- Calls ---- */
+
+static void take_answer(struct exchange *exchange, const struct message *answer)
+{
+    answer_handler *handler = exchange->on_answer;
+
+    exchange->on_answer = NULL;
+    handler(exchange, answer);
+}
+
+static void on_receive(void *context, const struct message *message, uint64_t shared)
+{
+    struct exchange *exchange = context;
+
+    if (message->kind == MESSAGE_ANSWER && exchange->on_answer != NULL)
+        take_answer(exchange, message);
+    else if (message->kind == MESSAGE_NOTIFICATION && exchange->on_event != NULL)
+        exchange->on_event(exchange, message, shared);
+}
+
+static void on_lost(void *context, const struct wire_error *error)
+{
+    struct exchange *exchange = context;
+
+    if (exchange->on_answer != NULL || exchange->on_event != NULL)
+        fail(exchange, 0, error);
+    disconnect(exchange);
+}
+
+static void pack_meta(struct buf *meta, const char *const *headers)
+{
     size_t count = 0;
 
-    if (errand == NULL) {
-        exchange_refuse(exchange, MW_OVERLOADED, "the gateway is out of memory");
-        return;
-    }
     for (int i = HEADER_REQUEST_ID; i < HEADER_COUNT; i++)
-        if (exchange->headers[i] != NULL)
-            meta[count++] =
-                (msgpack_object_kv){mw_text(header_names[i]), mw_text(exchange->headers[i])};
-    options.meta = count > 0 ? mw_map(meta, count) : mw_nil();
-    *errand = (struct errand){exchange, handler};
+        count += headers[i] != NULL;
+    if (count > 0)
+        pack_map(meta, count);
+    for (int i = HEADER_REQUEST_ID; i < HEADER_COUNT; i++)
+        if (headers[i] != NULL)
+            pack_key_text(meta, header_names[i].data, headers[i]);
+}
 
-    enum mw_code code =
-        mw_call_start(NULL, method, params, &options, on_answer, errand, &errand->call);
+/* One call is open at a time, and giving up on it closes the connection; so any msgid will do. */
+void exchange_call(struct exchange *exchange, const char *method, const struct buf *params,
+                   bool composed, answer_handler *handler)
+{
+    static const struct mw_connection_ops ops = {on_receive, on_lost};
+    const struct mw_sender sender = {{exchange->caller.name, exchange->caller.size}, composed};
+    struct message call = {MESSAGE_REQUEST, 0, span_of(method), buf_span(params)};
+    struct buf meta = {0};
+    enum mw_code code = MW_OK;
+
+    pack_meta(&meta, exchange->http.head.headers);
+    call.meta = buf_span(&meta);
+    if (exchange->deadline_ns != NEVER)
+        call.timeout_ns = exchange->deadline_ns - clients_now_ns();
+    if (exchange->connection == NULL)
+        exchange->connection = mw_connection_open(&ops, exchange);
+
+    if (exchange->deadline_ns != NEVER && call.timeout_ns <= 0)
+        exchange_refuse(exchange, MW_TIMEOUT, BODY_IS_LATE);
+    else if (exchange->connection == NULL || params->failed || meta.failed)
+        exchange_refuse(exchange, MW_OVERLOADED, "the gateway has no room for this call");
+    else if ((code = mw_connection_send(exchange->connection, &sender, &call)) != MW_OK)
+        exchange_refuse(exchange, code, "%s", mw_last_error());
+    else
+        exchange->on_answer = handler;
+    buf_release(&meta);
+    body_reader_release(&exchange->payload);
+    client_hold(&exchange->http.client, 0);
+}
+
+static void on_own_answer(void *context, const struct mw_answer *answer)
+{
+    struct exchange *exchange = ((struct own_call *)context)->exchange;
+    struct message message = {MESSAGE_ANSWER};
+
+    free(context);
+    if (exchange == NULL)
+        return;
+    exchange->own_call = NULL;
+    message.error.data = mw_answer_error_bytes(answer, &message.error.size);
+    message.result.data = mw_answer_result_bytes(answer, &message.result.size);
+    take_answer(exchange, &message);
+}
+
+void exchange_ask(struct exchange *exchange, const char *method, int64_t timeout_ms,
+                  answer_handler *handler)
+{
+    const struct mw_call_options options = {sizeof(options), timeout_ms};
+    struct own_call *call = xmalloc(sizeof(*call));
+    const enum mw_code code =
+        mw_call_start(NULL, method, mw_nil(), &options, on_own_answer, call, &call->number);
+
     if (code != MW_OK) {
-        free(errand);
+        free(call);
         exchange_refuse(exchange, code, "%s", mw_last_error());
         return;
     }
-    exchange->errand = errand;
-    drop_request_bytes(exchange);
-}
-
-void exchange_cancel(struct exchange *exchange)
-{
-    if (exchange->errand != NULL)
-        mw_call_cancel(exchange->errand->call);
-}
-
-void exchange_give_up(struct exchange *exchange)
-{
-    if (exchange->errand == NULL)
-        return;
-    forget_errand(exchange);
-    exchange_refuse(exchange, MW_UNAVAILABLE, "the router does not answer");
+    call->exchange = exchange;
+    exchange->own_call = call;
+    exchange->on_answer = handler;
+    http_set_alarm(&exchange->http, ROUTER_PATIENCE_NS + timeout_ms * MILLISECOND);
 }

@@ -1,95 +1,91 @@
-/* exchange.h: one HTTP request and its reply. Whoever serves a request ends it with exactly one of
- * the functions that reply, at once or from a callback; until then its connection is suspended,
- * which also keeps libmicrohttpd from freeing it. */
+/* exchange.h: a request to one of the gateway's own routes, the call that it makes, and its reply.
+ * Whoever serves a request ends it with exactly one of the functions that reply, at once or from a
+ * callback. The struct lasts as long as its client, and is used again for the next request. */
 #ifndef MW_SERVICES_GATEWAY_EXCHANGE_H
 #define MW_SERVICES_GATEWAY_EXCHANGE_H
 
-#include <microhttpd.h>
+#include <mwpool/service.h>
 
 #include "services/common/body.h"
+#include "services/gateway/caller.h"
+
+/* The router answers its own methods at once, so this long a silence means that it is wedged. */
+#define ROUTER_PATIENCE_NS (2 * SECOND)
+
+#define BODY_IS_LATE "X-Timeout-Ms passed before all of the body had come"
 
 enum {
     NAME_BYTES_MAX = 255, /* of a method or a job's id */
-    STATUS_CLIENT_CLOSED = 499,
-    STATUS_LIMIT = 600,
 };
 
-enum header {
-    HEADER_HOST,
-    HEADER_CONTENT_TYPE,
-    HEADER_CONTENT_LENGTH,
-    HEADER_ACCEPT,
-    HEADER_AUTHORIZATION,
-    HEADER_EXPECT,
-    HEADER_ORIGIN,
-    HEADER_FETCH_SITE,
-    HEADER_TIMEOUT,
-    HEADER_REQUEST_ID, /* from here on, they go in `meta` */
-    HEADER_TRACEPARENT,
-    HEADER_TRACESTATE,
-    HEADER_COUNT,
-};
-
-struct connection;
-struct errand;
+struct exchange;
+struct own_call;
 struct route;
-struct stream;
+
+typedef void answer_handler(struct exchange *exchange, const struct message *answer);
+typedef void event_handler(struct exchange *exchange, const struct message *event, uint64_t shared);
 
 struct exchange {
-    struct connection *connection;
-    struct MHD_Connection *http;
-    const char *headers[HEADER_COUNT]; /* NULL where there is none */
+    struct http http;
+    struct mw_connection *connection; /* in the router; NULL until a call needs it */
+
     const struct route *route;
+    struct caller caller;
     char name[NAME_BYTES_MAX + 1]; /* the method or job in the path */
-    int64_t timeout_ms;
-    enum body_format format, reply_format;
+    int64_t deadline_ns;           /* the caller's, by clients_now_ns; or NEVER */
+    enum body_format reply_format;
+    struct body_reader payload;
 
-    msgpack_sbuffer payload;
-    struct body params; /* the payload, converted */
+    answer_handler *on_answer; /* while it waits for a call */
+    event_handler *on_event;   /* while it has a subscription */
+    struct own_call *own_call;
 
-    struct errand *errand; /* the call that it waits for */
-    struct stream *stream; /* its events */
-    struct mw_answer *kept;
-
-    unsigned status; /* 0 until it has a reply */
-    struct MHD_Response *response;
+    unsigned status;  /* of a reply that is still being written; else 0 */
+    struct body body; /* that reply */
+    struct buf kept;  /* the answer that it is made from */
 };
 
-typedef void answer_handler(struct exchange *exchange, const struct mw_answer *answer);
-
-/* How many replies have had each status. */
-extern uint64_t exchange_replies[STATUS_LIMIT];
+static inline struct exchange *exchange_of(struct http *http)
+{
+    return CONTAINER_OF(http, struct exchange, http);
+}
 
 /* Reads the headers that any request may have. False if it has refused the request. */
-bool exchange_read_headers(struct exchange *exchange);
+bool exchange_begin(struct exchange *exchange);
+
+/* Writes some more of a large reply, if there is one. */
+void exchange_continue(struct exchange *exchange);
+
+/* Cancels its call, ends its subscription and frees what it holds. It can begin again. */
 void exchange_release(struct exchange *exchange);
 
-/* Decodes part of a URL. False unless the result is UTF-8 with no NUL, and fits. */
-bool exchange_decode(const char *escaped, size_t size, char *text, size_t capacity);
-
-/* Takes over `response`; NULL, for want of memory, closes the connection. */
-void exchange_reply(struct exchange *exchange, unsigned status, struct MHD_Response *response,
-                    const char *media_type);
-void exchange_reply_body(struct exchange *exchange, unsigned status, struct body body);
-void exchange_reply_answer(struct exchange *exchange, const struct mw_answer *answer);
+/* Takes over `body`. */
+void exchange_reply(struct exchange *exchange, unsigned status, const char *media_type,
+                    struct buf *body);
+void exchange_reply_result(struct exchange *exchange, unsigned status, struct span result);
+void exchange_reply_answer(struct exchange *exchange, const struct message *answer);
 
 /* These return false, for `return fine || exchange_refuse(...)`. */
 bool exchange_refuse(struct exchange *exchange, enum mw_code code, const char *format, ...)
-    MW_PRINTF(3);
+    PRINTF_LIKE(3, 4);
 bool exchange_refuse_as(struct exchange *exchange, unsigned status, enum mw_code code,
                         const char *message);
 
-/* After a reply, in the same turn of the loop. */
-void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
+/* Ends it at whatever point it has reached: a stream just ends, and anything else gets this error,
+ * which says whether a call may have started. A `status` of 0 is the code's own. */
+void exchange_abort(struct exchange *exchange, unsigned status, enum mw_code code,
+                    const char *message);
 
-/* Calls with the request's timeout and meta. If it cannot, it refuses the request. */
-void exchange_call(struct exchange *exchange, const char *method, msgpack_object params,
-                   answer_handler *handler);
+/* Calls as the request's caller, with its deadline and meta, or else refuses the request. For
+ * `composed`, see worker/door.h. */
+void exchange_call(struct exchange *exchange, const char *method, const struct buf *params,
+                   bool composed, answer_handler *handler);
 
-/* Cancels the call, whose handler still runs. */
-void exchange_cancel(struct exchange *exchange);
+/* Calls as the gateway itself, with no arguments, whatever the listener allows. */
+void exchange_ask(struct exchange *exchange, const char *method, int64_t timeout_ms,
+                  answer_handler *handler);
 
-/* Stops waiting for a router that has said nothing, and refuses the request. */
-void exchange_give_up(struct exchange *exchange);
+/* Refuses the request as `unavailable`, with the message of this answer's error. */
+void exchange_refuse_unavailable(struct exchange *exchange, const struct message *answer);
 
 #endif

@@ -1,166 +1,142 @@
-/* jobs.c: turn requests under /jobs into calls to the job store. Runs in the gateway. */
+/* jobs.c: turn requests under /jobs into job.* calls. Runs in the gateway. */
 #include "services/gateway/jobs.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "services/gateway/guard.h"
-#include "services/gateway/routes.h"
+#include "wire/pack.h"
+#include "wire/read.h"
 
 enum {
-    OPTIONS_MAX = 8, /* of a submission or a listing; the store says which it knows */
-    TEXT_SIZE = NAME_BYTES_MAX + 1,
+    OPTIONS_MAX = 8, /* of a submission or a listing; the job engine says which it knows */
 };
 
-/* A listing's query, as the store's filter. */
-struct filter {
-    msgpack_object_kv members[OPTIONS_MAX];
-    char names[OPTIONS_MAX][TEXT_SIZE], values[OPTIONS_MAX][TEXT_SIZE];
-    size_t count;
-    bool is_faulty;
-};
-
-static bool is_key(const msgpack_object_kv *member, const char *key)
+static void call(struct exchange *exchange, const char *method, struct buf *params,
+                 answer_handler *handler)
 {
-    return msgpack_object_equal(member->key, mw_text(key));
+    exchange_call(exchange, method, params, false, handler);
+    buf_release(params);
 }
 
-static bool decode_params(struct exchange *exchange, msgpack_unpacked *params)
-{
-    msgpack_unpacked_init(params);
-    return msgpack_unpack_next(params, exchange->params.data, exchange->params.size, NULL) ==
-               MSGPACK_UNPACK_SUCCESS ||
-           exchange_refuse(exchange, MW_OVERLOADED, "the gateway is out of memory");
-}
-
-/* MessagePack can repeat a key, and the store need not take the one that we would. */
-static bool check_methods(struct exchange *exchange, msgpack_object params)
-{
-    if (params.type == MSGPACK_OBJECT_ARRAY)
-        return guard_check_job(exchange,
-                               params.via.array.size > 0 ? params.via.array.ptr[0] : mw_nil());
-    for (size_t i = 0; i < params.via.map.size; i++)
-        if (is_key(&params.via.map.ptr[i], "method") &&
-            !guard_check_job(exchange, params.via.map.ptr[i].val))
-            return false;
-    return guard_check_job(exchange, mw_member(params, "method"));
-}
-
-bool jobs_check_submission(struct exchange *exchange)
-{
-    msgpack_unpacked params;
-    bool welcome = decode_params(exchange, &params) && check_methods(exchange, params.data);
-
-    msgpack_unpacked_destroy(&params);
-    return welcome;
-}
-
-static void add_location(struct exchange *exchange, msgpack_object_str id)
+static void reply_submitted(struct exchange *exchange, const struct message *answer)
 {
     char path[sizeof("/jobs/") + (size_t)3 * NAME_BYTES_MAX];
     char *next = stpcpy(path, "/jobs/");
+    struct span result = answer->result, id;
 
+    if (answer->error.size > 0 || !read_str(&result, &id)) {
+        exchange_reply_answer(exchange, answer);
+        return;
+    }
     for (size_t i = 0; i < id.size && i < NAME_BYTES_MAX; i++) {
-        unsigned char letter = (unsigned char)id.ptr[i];
+        unsigned char letter = (unsigned char)id.data[i];
         bool is_plain = isalnum(letter) || letter == '-' || letter == '_';
 
         next += snprintf(next, sizeof("%00"), is_plain ? "%c" : "%%%02X", letter);
     }
-    exchange_add_header(exchange, MHD_HTTP_HEADER_LOCATION, path);
+    http_add_header(&exchange->http, "Location", path);
+    exchange_reply_result(exchange, HTTP_STATUS_ACCEPTED, answer->result);
 }
 
-static void reply_submitted(struct exchange *exchange, const struct mw_answer *answer)
+/* Appends a map of the members that a submission has besides its method and params. */
+static void pack_options(struct buf *out, struct span members)
 {
-    const msgpack_object *id = mw_answer_result(answer);
-
-    if (id == NULL || id->type != MSGPACK_OBJECT_STR) {
-        exchange_reply_answer(exchange, answer);
-        return;
-    }
-    exchange_reply_body(exchange, MHD_HTTP_ACCEPTED,
-                        body_of_answer(exchange->reply_format, answer));
-    add_location(exchange, id->via.str);
-}
-
-static void submit(struct exchange *exchange, msgpack_object job)
-{
-    msgpack_object method = mw_member(job, "method"), params = mw_member(job, "params");
-    msgpack_object_kv options[OPTIONS_MAX];
+    struct span options[OPTIONS_MAX], key, value, name;
     size_t count = 0;
 
-    if (job.type != MSGPACK_OBJECT_MAP || job.via.map.size > OPTIONS_MAX) {
+    while (read_value(&members, &key) && read_value(&members, &value)) {
+        options[count] = (struct span){key.data, key.size + value.size};
+        count += !read_str(&key, &name) || (!span_is(name, "method") && !span_is(name, "params"));
+    }
+    pack_map(out, count);
+    for (size_t i = 0; i < count; i++)
+        buf_append(out, options[i].data, options[i].size);
+}
+
+void jobs_serve_submit(struct exchange *exchange)
+{
+    const struct span job = buf_span(&exchange->payload.params);
+    struct span members = job, method, arguments;
+    struct buf params = {0};
+    uint32_t count;
+
+    if (!read_map(&members, &count) || count > OPTIONS_MAX ||
+        !read_member(job, "method", &method)) {
         exchange_refuse(exchange, MW_BAD_REQUEST,
                         "a job is an object: method, and perhaps params, kwargs, id, delay_ms, "
                         "retries and backoff_ms");
         return;
     }
-    for (size_t i = 0; i < job.via.map.size; i++)
-        if (!is_key(&job.via.map.ptr[i], "method") && !is_key(&job.via.map.ptr[i], "params"))
-            options[count++] = job.via.map.ptr[i];
-    if (params.type == MSGPACK_OBJECT_NIL)
-        params = mw_array(NULL, 0);
-    if (guard_check_job(exchange, method))
-        exchange_call(exchange, "job.submit", MW_ARRAY(method, params, mw_map(options, count)),
-                      reply_submitted);
-}
-
-void jobs_serve_submit(struct exchange *exchange)
-{
-    msgpack_unpacked job;
-
-    if (decode_params(exchange, &job))
-        submit(exchange, job.data);
-    msgpack_unpacked_destroy(&job);
+    pack_array(&params, 3);
+    buf_append(&params, method.data, method.size);
+    if (read_member(job, "params", &arguments) && !read_nil(&arguments))
+        buf_append(&params, arguments.data, arguments.size);
+    else
+        pack_array(&params, 0);
+    pack_options(&params, members);
+    call(exchange, "job.submit", &params, reply_submitted);
 }
 
 /* A query has only text. What is not a name, and reads as a number, is one. */
-static msgpack_object filter_value(const char *name, const char *text)
+static void pack_filter(struct buf *out, const char *name, const char *text)
 {
     const char *magnitude = text + (text[0] == '-');
     const size_t digits = strspn(magnitude, "0123456789");
     char *end = NULL;
-    double number = strtod(text, &end);
+    const double number = strtod(text, &end);
 
+    pack_text(out, name);
     if (strcmp(name, "method") == 0 || digits == 0 || *end != '\0')
-        return mw_text(text);
-    return magnitude[digits] == '\0' ? mw_int(strtoll(text, NULL, 10)) : mw_double(number);
-}
-
-static enum MHD_Result note_filter(void *context, enum MHD_ValueKind kind, const char *name,
-                                   const char *value)
-{
-    struct filter *filter = context;
-    const size_t i = filter->count;
-
-    (void)kind;
-    filter->is_faulty = i == OPTIONS_MAX || value == NULL ||
-                        !exchange_decode(name, strlen(name), filter->names[i], TEXT_SIZE) ||
-                        !exchange_decode(value, strlen(value), filter->values[i], TEXT_SIZE);
-    if (filter->is_faulty)
-        return MHD_NO;
-    filter->members[filter->count++] = (msgpack_object_kv){
-        mw_text(filter->names[i]), filter_value(filter->names[i], filter->values[i])};
-    return MHD_YES;
+        pack_text(out, text);
+    else if (magnitude[digits] == '\0')
+        pack_int(out, strtoll(text, NULL, 10));
+    else
+        pack_double(out, number);
 }
 
 void jobs_serve_list(struct exchange *exchange)
 {
-    struct filter filter = {.count = 0};
+    struct span query = span_of(exchange->http.head.query), pair;
+    char names[OPTIONS_MAX][NAME_BYTES_MAX + 1], values[OPTIONS_MAX][NAME_BYTES_MAX + 1];
+    struct buf params = {0};
+    size_t count = 0;
 
-    MHD_get_connection_values(exchange->http, MHD_GET_ARGUMENT_KIND, note_filter, &filter);
-    if (filter.is_faulty)
-        exchange_refuse(
-            exchange, MW_BAD_REQUEST,
-            "the query must be at most %d of NAME=VALUE, each %d bytes of UTF-8 at most",
-            OPTIONS_MAX, NAME_BYTES_MAX);
-    else
-        exchange_call(exchange, "job.list", MW_ARRAY(mw_map(filter.members, filter.count)),
-                      exchange_reply_answer);
+    for (; head_next_item(&query, '&', &pair); count++) {
+        if (count == OPTIONS_MAX ||
+            !head_decode_pair(pair, names[count], values[count], sizeof(names[0]))) {
+            exchange_refuse(
+                exchange, MW_BAD_REQUEST,
+                "the query must be at most %d of NAME=VALUE, each %d bytes of UTF-8 at most",
+                OPTIONS_MAX, NAME_BYTES_MAX);
+            return;
+        }
+    }
+    pack_array(&params, 1);
+    pack_map(&params, count);
+    for (size_t i = 0; i < count; i++)
+        pack_filter(&params, names[i], values[i]);
+    call(exchange, "job.list", &params, exchange_reply_answer);
 }
 
-void jobs_serve_one(struct exchange *exchange)
+static void call_for_job(struct exchange *exchange, const char *method)
 {
-    exchange_call(exchange, exchange->route->method, MW_ARRAY(mw_text(exchange->name)),
-                  exchange_reply_answer);
+    struct buf params = {0};
+
+    pack_array(&params, 1);
+    pack_text(&params, exchange->name);
+    call(exchange, method, &params, exchange_reply_answer);
+}
+
+void jobs_serve_get(struct exchange *exchange)
+{
+    call_for_job(exchange, "job.get");
+}
+
+void jobs_serve_verb(struct exchange *exchange)
+{
+    char method[METHOD_NAME_MAX + 1];
+
+    (void)snprintf(method, sizeof(method), "job.%s", strrchr(exchange->http.head.path, '/') + 1);
+    call_for_job(exchange, method);
 }

@@ -6,11 +6,9 @@
 
 void jobs_serve_submit(struct exchange *exchange);
 void jobs_serve_list(struct exchange *exchange);
+void jobs_serve_get(struct exchange *exchange);
 
-/* Calls the route's method for the job in the path. */
-void jobs_serve_one(struct exchange *exchange);
-
-/* For /call/job.submit: false, and refused, unless the client may call the job's method. */
-bool jobs_check_submission(struct exchange *exchange);
+/* For /jobs/ID/VERB, calls job.VERB. */
+void jobs_serve_verb(struct exchange *exchange);
 
 #endif

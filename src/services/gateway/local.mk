@@ -3,28 +3,46 @@ EXTRA_DIST += src/services/gateway/openapi.json
 dist_doc_DATA += contrib/prometheus/alerts.yml
 EXTRA_DIST += contrib/prometheus/alerts_test.yml
 
-if HAVE_MICROHTTPD
+if HAVE_LLHTTP
 module_LTLIBRARIES += modules/gateway.la
 modules_gateway_la_SOURCES = \
-	src/services/gateway/connection.c \
+	src/services/gateway/caller.c \
+	src/services/gateway/client.c \
 	src/services/gateway/events.c \
 	src/services/gateway/exchange.c \
 	src/services/gateway/gateway.c \
-	src/services/gateway/guard.c \
+	src/services/gateway/head.c \
+	src/services/gateway/http.c \
 	src/services/gateway/jobs.c \
 	src/services/gateway/metrics.c \
-	src/services/gateway/offload.c \
+	src/services/gateway/output.c \
 	src/services/gateway/routes.c \
-	src/services/gateway/settings.c
+	src/services/gateway/settings.c \
+	src/services/gateway/transport.c
 nodist_modules_gateway_la_SOURCES = src/services/gateway/openapi.c
-modules_gateway_la_CPPFLAGS = $(SERVICE_CPPFLAGS) $(MICROHTTPD_CFLAGS)
+modules_gateway_la_CPPFLAGS = $(SERVICE_CPPFLAGS) $(LLHTTP_CFLAGS)
 modules_gateway_la_LDFLAGS = $(MODULE_LINK_FLAGS)
-modules_gateway_la_LIBADD = $(SERVICE_LIBS) $(MICROHTTPD_LIBS) $(EV_LIBS)
+modules_gateway_la_LIBADD = $(SERVICE_LIBS) $(LLHTTP_LIBS) $(EV_LIBS)
+
+# Strict, as it always is from version 9 on. Its warnings are not ours.
+if COMPILE_LLHTTP
+LLHTTP_SOURCE_FLAGS = -isystem /usr/share/include/llhttp -DLLHTTP_STRICT_MODE=1
+modules_gateway_la_CPPFLAGS += $(LLHTTP_SOURCE_FLAGS)
+modules_gateway_la_LIBADD += libllhttp.la
+noinst_LTLIBRARIES += libllhttp.la
+nodist_libllhttp_la_SOURCES = llhttp/api.c llhttp/http.c llhttp/llhttp.c
+libllhttp_la_CPPFLAGS = $(LLHTTP_SOURCE_FLAGS) -w
+
+CLEANFILES += $(nodist_libllhttp_la_SOURCES)
+$(nodist_libllhttp_la_SOURCES):
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && echo '#include "$(LLHTTP_FOLDER)/$(@F)"' >$@
+endif
 
 CLEANFILES += src/services/gateway/openapi.c
-src/services/gateway/openapi.c: $(srcdir)/src/services/gateway/openapi.json
+src/services/gateway/openapi.c: $(srcdir)/src/services/gateway/openapi.json \
+	$(srcdir)/src/services/gateway/routes.h
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && { \
-	    echo '#include "services/gateway/gateway.h"'; \
+	    echo '#include "services/gateway/routes.h"'; \
 	    echo 'const unsigned char gateway_openapi[] = {'; \
 	    od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g'; \
 	    echo '};'; \

@@ -3,11 +3,8 @@
 #include "services/gateway/metrics.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 
-#include "services/gateway/connection.h"
-#include "services/gateway/routes.h"
+#include "wire/pack.h"
 
 #define MEDIA_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
@@ -23,7 +20,7 @@ struct label {
 
 /* The family being written, and the labels that its next samples share. */
 struct page {
-    FILE *out;
+    struct buf *out;
     const char *family;
     const char *key; /* the family's member in pool.status */
     struct label labels[LABELS_MAX];
@@ -36,34 +33,34 @@ enum scope {
     OF_METHOD,
 };
 
-static void write_value(FILE *out, msgpack_object value)
+static void write_value(struct buf *out, msgpack_object value)
 {
     if (value.type == MSGPACK_OBJECT_FLOAT64 || value.type == MSGPACK_OBJECT_FLOAT32) {
-        fprintf(out, "%.15g", value.via.f64);
+        buf_printf(out, "%.15g", value.via.f64);
     } else if (value.type != MSGPACK_OBJECT_STR) {
-        fprintf(out, "%" PRIu64, value.via.u64);
+        buf_printf(out, "%" PRIu64, value.via.u64);
     } else {
         for (size_t i = 0; i < value.via.str.size; i++) {
             char letter = value.via.str.ptr[i];
 
             if (letter == '\\' || letter == '"' || letter == '\n')
-                putc_unlocked('\\', out);
-            putc_unlocked(letter == '\n' ? 'n' : letter, out);
+                buf_append(out, "\\", 1);
+            buf_append(out, letter == '\n' ? "n" : &letter, 1);
         }
     }
 }
 
 static void write_sample(const struct page *page, const char *suffix, msgpack_object value)
 {
-    fprintf(page->out, "%s%s", page->family, suffix);
+    buf_printf(page->out, "%s%s", page->family, suffix);
     for (size_t i = 0; i < page->label_count; i++) {
-        fprintf(page->out, "%c%s=\"", i == 0 ? '{' : ',', page->labels[i].name);
+        buf_printf(page->out, "%c%s=\"", i == 0 ? '{' : ',', page->labels[i].name);
         write_value(page->out, page->labels[i].value);
-        fputc('"', page->out);
+        buf_append(page->out, "\"", 1);
     }
-    fputs(page->label_count > 0 ? "} " : " ", page->out);
+    buf_printf(page->out, "%s ", page->label_count > 0 ? "}" : "");
     write_value(page->out, value);
-    fputc('\n', page->out);
+    buf_append(page->out, "\n", 1);
 }
 
 static struct page with(const struct page *page, const char *name, msgpack_object value)
@@ -184,15 +181,15 @@ static void write_replies(const struct page *page, msgpack_object status)
 {
     (void)status;
     for (int code = 0; code < STATUS_LIMIT; code++)
-        if (exchange_replies[code] > 0 || code == MHD_HTTP_OK)
+        if (http_replies[code] > 0 || code == HTTP_STATUS_OK)
             write_labelled(page, (struct label){"status", mw_int(code)}, "",
-                           mw_int((int64_t)exchange_replies[code]));
+                           mw_int((int64_t)http_replies[code]));
 }
 
 static void write_connections(const struct page *page, msgpack_object status)
 {
     (void)status;
-    write_sample(page, "", mw_int((int64_t)connections_count()));
+    write_sample(page, "", mw_int((int64_t)clients_count()));
 }
 
 static const struct family {
@@ -234,10 +231,10 @@ static const struct family {
     {NULL},
 };
 
-static struct page begin_family(FILE *out, const struct family *family)
+static struct page begin_family(struct buf *out, const struct family *family)
 {
-    fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", family->name, family->help, family->name,
-            family->type);
+    buf_printf(out, "# HELP %s %s\n# TYPE %s %s\n", family->name, family->help, family->name,
+               family->type);
     return (struct page){out, family->name, family->key};
 }
 
@@ -255,9 +252,8 @@ static void write_pool(const struct page *page, const struct family *family, msg
     }
 }
 
-static void write_page(FILE *out, msgpack_object status, const msgpack_object *job_counts)
+static void write_status(struct buf *out, msgpack_object status)
 {
-    static const struct family jobs = {"mwpool_jobs", "gauge", .help = "Stored jobs, by state."};
     msgpack_object_array pools = mw_member(status, "pools").via.array;
 
     for (const struct family *family = families; family->name != NULL; family++) {
@@ -268,49 +264,56 @@ static void write_page(FILE *out, msgpack_object status, const msgpack_object *j
         for (size_t i = 0; family->scope != OF_SERVER && i < pools.size; i++)
             write_pool(&page, family, pools.ptr[i]);
     }
-    if (job_counts != NULL) {
-        struct page page = begin_family(out, &jobs);
-
-        write_each(&page, "state", *job_counts);
-    }
 }
 
-static void reply_metrics(struct exchange *exchange, const struct mw_answer *answer)
+static void write_jobs(struct buf *out, msgpack_object counts)
 {
-    const msgpack_object *status = mw_answer_result(answer);
-    struct MHD_Response *response = NULL;
-    char *text = NULL;
-    size_t size = 0;
+    static const struct family jobs = {"mwpool_jobs", "gauge", .help = "Stored jobs, by state."};
+    struct page page = begin_family(out, &jobs);
 
-    if (status == NULL) {
-        exchange_refuse(exchange, MW_UNAVAILABLE, "no status: %s", mw_answer_message(answer));
+    write_each(&page, "state", counts);
+}
+
+/* Adds the figures in an encoded result to the text that the exchange keeps. */
+static void add(struct exchange *exchange, void (*write)(struct buf *, msgpack_object),
+                struct span result)
+{
+    msgpack_unpacked figures;
+
+    msgpack_unpacked_init(&figures);
+    if (msgpack_unpack_next(&figures, result.data, result.size, NULL) == MSGPACK_UNPACK_SUCCESS)
+        write(&exchange->kept, figures.data);
+    else
+        exchange->kept.failed = true;
+    msgpack_unpacked_destroy(&figures);
+    client_hold(&exchange->http.client, exchange->kept.size);
+}
+
+static void take_job_counts(struct exchange *exchange, const struct message *answer)
+{
+    if (answer->error.size == 0)
+        add(exchange, write_jobs, answer->result);
+    exchange_reply(exchange, HTTP_STATUS_OK, MEDIA_TYPE, &exchange->kept);
+}
+
+/* Whoever may see the status may see these counts, though `allow` names no job method. */
+static void take_status(struct exchange *exchange, const struct message *answer)
+{
+    if (answer->error.size > 0) {
+        exchange_reply_answer(exchange, answer);
         return;
     }
-
-    FILE *out = open_memstream(&text, &size);
-    if (out != NULL) {
-        write_page(out, *status, mw_answer_result(exchange->kept));
-
-        bool whole = !ferror(out);
-        if (fclose(out) == 0 && whole)
-            response = MHD_create_response_from_buffer(size, text, MHD_RESPMEM_MUST_FREE);
-    }
-    if (response == NULL)
-        free(text);
-    exchange_reply(exchange, MHD_HTTP_OK, response, MEDIA_TYPE);
-    connection_hold(exchange->connection, size);
-}
-
-static void ask_status(struct exchange *exchange, const struct mw_answer *job_counts)
-{
-    exchange->kept = mw_answer_copy(job_counts);
-    exchange_call(exchange, "pool.status", MW_ARRAY(mw_bool(true)), reply_metrics);
+    add(exchange, write_status, answer->result);
+    exchange_ask(exchange, "job.counts", STORE_PATIENCE_MS, take_job_counts);
 }
 
 void metrics_serve(struct exchange *exchange)
 {
-    exchange->timeout_ms = STORE_PATIENCE_MS;
-    connection_set_patience(exchange->connection,
-                            ROUTER_PATIENCE_SECONDS + STORE_PATIENCE_MS / 1e3);
-    exchange_call(exchange, "job.counts", mw_nil(), ask_status);
+    struct buf params = {0};
+
+    pack_array(&params, 1);
+    pack_bool(&params, true);
+    http_set_alarm(&exchange->http, ROUTER_PATIENCE_NS);
+    exchange_call(exchange, "pool.status", &params, true, take_status);
+    buf_release(&params);
 }

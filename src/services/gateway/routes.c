@@ -1,231 +1,262 @@
-/* routes.c: find what a request asks for, and serve calls and probes. Runs in the gateway. */
+/* routes.c: find what a request asks for, read its body, and serve calls and probes. Runs in the
+ * gateway. */
 #include "services/gateway/routes.h"
 
-#include <stdio.h>
-#include <stdlib.h>
+#include <strings.h>
 
-#include "services/gateway/connection.h"
 #include "services/gateway/events.h"
-#include "services/gateway/gateway.h"
-#include "services/gateway/guard.h"
 #include "services/gateway/jobs.h"
 #include "services/gateway/metrics.h"
-#include "services/gateway/offload.h"
+#include "wire/read.h"
 
-static bool is_callable(msgpack_object method)
-{
-    msgpack_object_str name = mw_member(method, "name").via.str;
-    char text[NAME_BYTES_MAX + 1];
-
-    (void)snprintf(text, sizeof(text), "%.*s", (int)name.size, name.ptr);
-    return guard_permits(text);
-}
-
-/* The router lists what the gateway may call, which is everything. */
-static void reply_methods(struct exchange *exchange, const struct mw_answer *answer)
-{
-    const msgpack_object *all = mw_answer_result(answer);
-    msgpack_sbuffer encoded = {0};
-    msgpack_packer packer;
-    size_t count = 0;
-
-    if (mw_answer_code(answer) != MW_OK) {
-        exchange_reply_answer(exchange, answer);
-        return;
-    }
-    for (size_t i = 0; all != NULL && i < all->via.array.size; i++)
-        count += is_callable(all->via.array.ptr[i]);
-    msgpack_packer_init(&packer, &encoded, msgpack_sbuffer_write);
-
-    bool packed = all != NULL && msgpack_pack_array(&packer, count) == 0;
-    for (size_t i = 0; packed && i < all->via.array.size; i++)
-        if (is_callable(all->via.array.ptr[i]))
-            packed = msgpack_pack_object(&packer, all->via.array.ptr[i]) == 0;
-    if (packed)
-        exchange_reply_body(exchange, MHD_HTTP_OK,
-                            body_of_result(exchange->reply_format, encoded.data, encoded.size));
-    else
-        exchange_refuse(exchange, MW_OVERLOADED, "the gateway is out of memory");
-    msgpack_sbuffer_destroy(&encoded);
-}
+struct route {
+    llhttp_method_t method;
+    const char *path; /* a star stands for the exchange's `name` */
+    void (*serve)(struct exchange *exchange);
+    bool is_probe; /* anyone may ask */
+};
 
 static void serve_call(struct exchange *exchange)
 {
-    const char *method = exchange->name;
-
-    if (strcmp(method, "job.submit") == 0 && !jobs_check_submission(exchange))
-        return;
-    exchange_call(exchange, method, mw_encoded(exchange->params.data, exchange->params.size),
-                  strcmp(method, "pool.methods") == 0 ? reply_methods : exchange_reply_answer);
+    exchange_call(exchange, exchange->name, &exchange->payload.params, false,
+                  exchange_reply_answer);
 }
 
-static void reply_alive(struct exchange *exchange, const struct mw_answer *answer)
+static void reply_alive(struct exchange *exchange, const struct message *answer)
 {
-    if (mw_answer_code(answer) == MW_OK)
-        exchange_reply_body(exchange, MHD_HTTP_OK,
-                            body_of_result(exchange->reply_format, "\xc3", 1));
+    if (answer->error.size == 0)
+        exchange_reply_result(exchange, HTTP_STATUS_OK, span_of("\xc3")); /* true */
     else
-        exchange_refuse(exchange, MW_UNAVAILABLE, "%s", mw_answer_message(answer));
+        exchange_refuse_unavailable(exchange, answer);
 }
 
-static void reply_ready(struct exchange *exchange, const struct mw_answer *answer)
+static void reply_ready(struct exchange *exchange, const struct message *answer)
 {
-    const msgpack_object *health = mw_answer_result(answer);
+    struct span member, state = span_of("not ready"), pool, why;
+    uint32_t obstacles = 0;
+    bool ready = true;
 
-    if (health == NULL || mw_member(*health, "ready").via.boolean) {
+    if (read_member(answer->result, "ready", &member))
+        read_bool(&member, &ready);
+    if (read_member(answer->result, "state", &member))
+        read_str(&member, &state);
+    if (ready)
         reply_alive(exchange, answer);
-        return;
-    }
-
-    msgpack_object_str state = mw_member(*health, "state").via.str;
-    msgpack_object_map obstacles = mw_member(*health, "obstacles").via.map;
-    if (obstacles.size == 0) {
-        exchange_refuse(exchange, MW_UNAVAILABLE, "the server is %.*s", (int)state.size, state.ptr);
-        return;
-    }
-    msgpack_object_str pool = obstacles.ptr[0].key.via.str, why = obstacles.ptr[0].val.via.str;
-    exchange_refuse(exchange, MW_UNAVAILABLE, "pool \"%.*s\" cannot serve: %.*s", (int)pool.size,
-                    pool.ptr, (int)why.size, why.ptr);
-}
-
-static void ask_health(struct exchange *exchange, answer_handler *handler)
-{
-    connection_set_patience(exchange->connection, ROUTER_PATIENCE_SECONDS);
-    exchange_call(exchange, "pool.health", mw_nil(), handler);
+    else if (read_member(answer->result, "obstacles", &member) && read_map(&member, &obstacles) &&
+             obstacles > 0 && read_str(&member, &pool) && read_str(&member, &why))
+        exchange_refuse(exchange, MW_UNAVAILABLE, "pool \"%.*s\" cannot serve: %.*s",
+                        (int)pool.size, pool.data, (int)why.size, why.data);
+    else
+        exchange_refuse(exchange, MW_UNAVAILABLE, "the server is %.*s", (int)state.size,
+                        state.data);
 }
 
 static void serve_alive(struct exchange *exchange)
 {
-    ask_health(exchange, reply_alive);
+    exchange_ask(exchange, "pool.health", 0, reply_alive);
 }
 
 static void serve_ready(struct exchange *exchange)
 {
-    ask_health(exchange, reply_ready);
+    exchange_ask(exchange, "pool.health", 0, reply_ready);
 }
 
 static void serve_openapi(struct exchange *exchange)
 {
-    exchange_reply(exchange, MHD_HTTP_OK,
-                   MHD_create_response_from_buffer(gateway_openapi_size, (void *)gateway_openapi,
-                                                   MHD_RESPMEM_PERSISTENT),
-                   body_media_type(BODY_JSON));
+    struct buf text = {0};
+
+    buf_append(&text, gateway_openapi, gateway_openapi_size);
+    exchange_reply(exchange, HTTP_STATUS_OK, body_media_type(BODY_JSON), &text);
 }
 
 static const struct route routes[] = {
-    {"POST", "/call/*", NULL, serve_call},
-    {"POST", "/jobs", "job.submit", jobs_serve_submit},
-    {"GET", "/jobs", "job.list", jobs_serve_list},
-    {"GET", "/jobs/*", "job.get", jobs_serve_one},
-    {"GET", "/jobs/*/wait", "job.wait", jobs_serve_one},
-    {"POST", "/jobs/*/cancel", "job.cancel", jobs_serve_one},
-    {"POST", "/jobs/*/retry", "job.retry", jobs_serve_one},
-    {"GET", "/events", "event.subscribe", events_serve},
-    {"GET", "/metrics", "pool.status", metrics_serve},
-    {"GET", "/healthz", NULL, serve_alive, .is_probe = true},
-    {"GET", "/readyz", NULL, serve_ready, .is_probe = true},
-    {"GET", "/openapi.json", NULL, serve_openapi},
-    {NULL},
+    {HTTP_POST, "/call/*", serve_call},
+    {HTTP_POST, "/jobs", jobs_serve_submit},
+    {HTTP_GET, "/jobs", jobs_serve_list},
+    {HTTP_GET, "/jobs/*", jobs_serve_get},
+    {HTTP_GET, "/jobs/*/wait", jobs_serve_verb},
+    {HTTP_POST, "/jobs/*/cancel", jobs_serve_verb},
+    {HTTP_POST, "/jobs/*/retry", jobs_serve_verb},
+    {HTTP_GET, "/events", events_serve},
+    {HTTP_GET, "/metrics", metrics_serve},
+    {HTTP_GET, "/healthz", serve_alive, .is_probe = true},
+    {HTTP_GET, "/readyz", serve_ready, .is_probe = true},
+    {HTTP_GET, "/openapi.json", serve_openapi},
 };
 
-/* A star takes one segment, whose size goes to `name_size`. */
-static bool matches(const char *pattern, const char *path, size_t *name_size)
+/* A star takes one segment, which goes to `name`. */
+static bool matches(const char *pattern, const char *path, struct span *name)
 {
-    size_t plain = strcspn(pattern, "*");
-
-    *name_size = 0;
-    if (pattern[plain] == '\0' || strncmp(pattern, path, plain) != 0)
-        return strcmp(pattern, path) == 0;
-    *name_size = strcspn(path + plain, "/");
-    return *name_size > 0 && strcmp(pattern + plain + 1, path + plain + *name_size) == 0;
+    while (*pattern == *path && *pattern != '*' && *pattern != '\0')
+        pattern++, path++;
+    *name = (struct span){path, *pattern == '*' ? strcspn(path, "/") : 0};
+    if (*pattern != '*')
+        return *pattern == *path;
+    return name->size > 0 && strcmp(pattern + 1, path + name->size) == 0;
 }
 
-static bool refuse_path(struct exchange *exchange, const char *path)
+/* False if it has refused the request. */
+static bool find_route(struct exchange *exchange, struct span *name)
 {
+    struct http *http = &exchange->http;
+    const llhttp_method_t wanted = http->method == HTTP_HEAD ? HTTP_GET : http->method;
     bool gets = false, posts = false;
-    size_t name_size;
 
-    for (const struct route *route = routes; route->verb != NULL; route++)
-        if (matches(route->path, path, &name_size))
-            *(strcmp(route->verb, "GET") == 0 ? &gets : &posts) = true;
+    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+        if (!matches(route->path, http->head.path, name))
+            continue;
+        exchange->route = route;
+        if (route->method == wanted)
+            return true;
+        *(route->method == HTTP_GET ? &gets : &posts) = true;
+    }
     if (!gets && !posts)
         return exchange_refuse(exchange, MW_NOT_FOUND,
                                "there is no such path; a call is POST /call/METHOD, and "
                                "/openapi.json lists the rest");
 
     const char *reading = posts ? "GET, HEAD, POST" : "GET, HEAD";
-    exchange_refuse_as(exchange, MHD_HTTP_METHOD_NOT_ALLOWED, MW_BAD_REQUEST,
-                       gets ? "this path takes another HTTP method" : "this path takes POST");
-    exchange_add_header(exchange, MHD_HTTP_HEADER_ALLOW, gets ? reading : "POST");
-    return false;
+    http_add_header(http, "Allow", gets ? reading : "POST");
+    return exchange_refuse_as(exchange, HTTP_STATUS_METHOD_NOT_ALLOWED, MW_BAD_REQUEST,
+                              gets ? "this path takes another HTTP method"
+                                   : "this path takes POST");
+}
+
+static bool check_caller(struct exchange *exchange)
+{
+    const char *sign = caller_check_origin(&exchange->http.head);
+
+    if (sign != NULL)
+        return exchange_refuse_as(exchange, 0, MW_DENIED, sign);
+    return caller_identify(&exchange->caller, &exchange->http) ||
+           exchange_refuse_as(exchange, HTTP_STATUS_UNAUTHORIZED, MW_DENIED,
+                              "this listener needs the header \"Authorization: Bearer TOKEN\", "
+                              "with one of its tokens");
+}
+
+static bool check_size(struct exchange *exchange, uint64_t size)
+{
+    return size <= settings.max_body ||
+           exchange_refuse(exchange, MW_TOO_LARGE, "the body is larger than max_body, %zu bytes",
+                           settings.max_body);
 }
 
 /* A form is what a web page can post anywhere without asking. */
 static bool check_media_type(struct exchange *exchange, bool has_body)
 {
-    const char *type = exchange->headers[HEADER_CONTENT_TYPE];
+    const char *type = exchange->http.head.headers[HEADER_CONTENT_TYPE];
 
-    if (type != NULL ? body_format_named(type, &exchange->format) : !has_body)
+    if (type != NULL ? body_format_named(type, &exchange->payload.format) : !has_body)
         return true;
-    return exchange_refuse_as(exchange, MHD_HTTP_UNSUPPORTED_MEDIA_TYPE, MW_BAD_REQUEST,
+    return exchange_refuse_as(exchange, HTTP_STATUS_UNSUPPORTED_MEDIA_TYPE, MW_BAD_REQUEST,
                               "the Content-Type must be application/json, application/msgpack or "
                               "application/octet-stream");
 }
 
-bool routes_admit(struct exchange *exchange, const char *verb, const char *path)
+static bool check_encoding(struct exchange *exchange)
 {
-    const char *wanted = strcmp(verb, "HEAD") == 0 ? "GET" : verb;
-    const struct route *route = routes;
-    size_t name_size = 0;
+    const char *coding = exchange->http.head.headers[HEADER_CONTENT_ENCODING];
 
-    while (route->verb != NULL &&
-           (strcmp(route->verb, wanted) != 0 || !matches(route->path, path, &name_size)))
-        route++;
-    if (route->verb == NULL)
-        return refuse_path(exchange, path);
-    exchange->route = route;
-    if (!route->is_probe && !guard_check_caller(exchange))
-        return false;
-    if (name_size > 0 && !exchange_decode(path + strcspn(route->path, "*"), name_size,
-                                          exchange->name, sizeof(exchange->name)))
-        return exchange_refuse(
-            exchange, MW_BAD_REQUEST,
-            "the name in the path must be at most %d bytes of UTF-8, with no NUL", NAME_BYTES_MAX);
-    if (route->serve == serve_call)
-        return guard_check_call(exchange, exchange->name);
-    return route->method == NULL || guard_check_listed(exchange, route->method);
+    if (coding == NULL || coding[0] == '\0' || strcasecmp(coding, "identity") == 0)
+        return true;
+    http_add_header(&exchange->http, "Accept-Encoding", "identity");
+    return exchange_refuse_as(exchange, HTTP_STATUS_UNSUPPORTED_MEDIA_TYPE, MW_BAD_REQUEST,
+                              "the body must have no Content-Encoding; send it uncompressed");
 }
 
-static void convert_payload(struct exchange *exchange, struct conversion *conversion)
+static void on_head(struct http *http)
 {
-    conversion->code =
-        body_read_params(exchange->format, exchange->payload.data, exchange->payload.size,
-                         &conversion->body, &conversion->why);
+    struct exchange *exchange = exchange_of(http);
+    struct span name;
+
+    if (!exchange_begin(exchange) || !find_route(exchange, &name) ||
+        (!exchange->route->is_probe && !check_caller(exchange)))
+        return;
+    if (!head_decode(name, exchange->name, sizeof(exchange->name)))
+        exchange_refuse(exchange, MW_BAD_REQUEST,
+                        "the name in the path must be at most %d bytes of UTF-8, with no NUL",
+                        NAME_BYTES_MAX);
+    else if (check_size(exchange, http->content_length) && http->method == HTTP_POST &&
+             check_encoding(exchange))
+        check_media_type(exchange, http->content_length > 0);
 }
 
-static void serve_converted(struct exchange *exchange, struct conversion *conversion)
+static bool check_payload(struct exchange *exchange, enum mw_code code)
 {
-    exchange->params = conversion->body;
-    if (conversion->code == MW_OK)
+    return code == MW_OK || exchange_refuse_as(exchange, 0, code, buf_text(&exchange->payload.why));
+}
+
+static void on_body(struct http *http, struct span piece)
+{
+    struct exchange *exchange = exchange_of(http);
+    struct body_reader *payload = &exchange->payload;
+
+    if (!check_size(exchange, payload->size + piece.size))
+        return;
+    if (http->method != HTTP_POST)
+        payload->size += piece.size; /* it means nothing, but has the same limit */
+    else if ((http->content_length > 0 || check_media_type(exchange, true)) &&
+             check_payload(exchange, body_read(payload, piece)))
+        client_hold(&http->client, payload->size);
+}
+
+/* From here on, the router keeps the caller's deadline. */
+static void on_end(struct http *http)
+{
+    struct exchange *exchange = exchange_of(http);
+
+    http_set_alarm(http, NEVER);
+    if (http->method != HTTP_POST || check_payload(exchange, body_read_end(&exchange->payload)))
         exchange->route->serve(exchange);
+}
+
+static void on_turn(struct http *http)
+{
+    if (http->reply == REPLY_STREAMING)
+        events_note_backlog(exchange_of(http));
     else
-        exchange_refuse(exchange, conversion->code, "%s", conversion->why.message);
+        exchange_continue(exchange_of(http));
 }
 
-void routes_serve(struct exchange *exchange)
+static void on_alarm(struct http *http)
 {
-    struct conversion conversion;
+    if (http->reply == REPLY_STREAMING)
+        events_keep_alive(exchange_of(http));
+    else if (http->request == REQUEST_BODY)
+        exchange_refuse(exchange_of(http), MW_TIMEOUT, BODY_IS_LATE);
+    else
+        exchange_refuse(exchange_of(http), MW_UNAVAILABLE, "the router does not answer");
+}
 
-    if (strcmp(exchange->route->verb, "POST") != 0) {
-        exchange->route->serve(exchange);
-        return;
+static void on_hang_up(struct http *http)
+{
+    exchange_abort(exchange_of(http), 0, MW_CANCELLED, "the client hung up");
+}
+
+static void on_release(struct http *http)
+{
+    exchange_release(exchange_of(http));
+}
+
+const struct http_handler routes_handler = {
+    sizeof(struct exchange), on_head, on_body, on_end, on_turn, on_alarm, on_hang_up, on_release,
+};
+
+void routes_check_callers(void)
+{
+    for (struct http *http = http_next(NULL); http != NULL; http = http_next(http)) {
+        struct exchange *exchange = exchange_of(http);
+
+        if (http->request != REQUEST_HEAD && http->reply != REPLY_WHOLE &&
+            !exchange->route->is_probe && !caller_is_welcome(&exchange->caller))
+            exchange_abort(exchange, HTTP_STATUS_UNAUTHORIZED, MW_DENIED,
+                           "since a reload, this request has none of the listener's tokens");
     }
-    if (!check_media_type(exchange, exchange->payload.size > 0))
-        return;
-    if (exchange->format == BODY_JSON && exchange->payload.size >= OFFLOAD_BYTES) {
-        offload(exchange, convert_payload, serve_converted);
-        return;
-    }
-    convert_payload(exchange, &conversion);
-    serve_converted(exchange, &conversion);
+}
+
+void routes_end_streams(void)
+{
+    for (struct http *http = http_next(NULL); http != NULL; http = http_next(http))
+        if (http->reply == REPLY_STREAMING)
+            events_end(exchange_of(http));
 }

@@ -1,24 +1,18 @@
-/* routes.h: the gateway's paths. */
+/* routes.h: the gateway's own paths. */
 #ifndef MW_SERVICES_GATEWAY_ROUTES_H
 #define MW_SERVICES_GATEWAY_ROUTES_H
 
-#include "services/gateway/exchange.h"
+#include "services/gateway/http.h"
 
-/* The router answers its own methods at once, so this long a silence means that it is wedged. */
-#define ROUTER_PATIENCE_SECONDS 2.0
+extern const struct http_handler routes_handler;
 
-struct route {
-    const char *verb;
-    const char *path;   /* a star stands for the exchange's `name` */
-    const char *method; /* what `allow` must name; NULL for the method in the path, or for none */
-    void (*serve)(struct exchange *exchange);
-    bool is_probe; /* anyone may ask */
-};
+/* Ends the requests of callers whose tokens a reload has removed. */
+void routes_check_callers(void);
 
-/* Once the head has come: finds the route and checks the client. False if it has refused. */
-bool routes_admit(struct exchange *exchange, const char *verb, const char *path);
+void routes_end_streams(void);
 
-/* Once the body has. */
-void routes_serve(struct exchange *exchange);
+/* openapi.json, as the build embeds it. */
+extern const unsigned char gateway_openapi[];
+extern const size_t gateway_openapi_size;
 
 #endif

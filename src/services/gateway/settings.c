@@ -1,48 +1,55 @@
 /* settings.c: take over the settings that the supervisor has read and checked. Runs in the
- * gateway's template; they last as long as the process. */
+ * gateway's template, and in the gateway at a reload. Tokens point into mw_setting's values. */
 #include "services/gateway/settings.h"
 
-#include <stdlib.h>
+#include <mwpool/worker.h>
+#include <openssl/ssl.h>
+
+#include "base/alloc.h"
+#include "services/gateway/transport.h"
 
 struct settings settings;
 
-static bool copy_text(msgpack_object text, char **copy)
+static struct span text_in(msgpack_object value)
 {
-    if (text.type != MSGPACK_OBJECT_STR)
-        return text.type == MSGPACK_OBJECT_NIL;
-    *copy = strndup(text.via.str.ptr, text.via.str.size);
-    return *copy != NULL;
+    return (struct span){value.via.str.ptr, value.via.str.size};
 }
 
-static bool copy_list(msgpack_object list, char ***copy)
+static void read_tokens(msgpack_object_array list)
 {
-    if (list.type != MSGPACK_OBJECT_ARRAY)
-        return false;
-    *copy = calloc((size_t)list.via.array.size + 1, sizeof(char *));
+    settings.tokens = xreallocarray(settings.tokens, list.size + 1, sizeof(struct token));
+    settings.token_count = list.size;
+    for (size_t i = 0; i < list.size; i++) {
+        struct token *token = &settings.tokens[i];
 
-    bool ok = *copy != NULL;
-    for (size_t i = 0; ok && i < list.via.array.size; i++)
-        ok = copy_text(list.via.array.ptr[i], &(*copy)[i]);
-    return ok;
+        token->text = text_in(list.ptr[i]);
+        SHA256((const void *)token->text.data, token->text.size, (void *)token->digest);
+    }
 }
 
-bool settings_load(void)
+/* A connection that is open keeps the certificate that it began with. */
+static const char *read_tls(msgpack_object certificate, msgpack_object key)
 {
-    msgpack_object config = mw_setting("config");
+    const char *why = NULL;
+    SSL_CTX *tls = key.type == MSGPACK_OBJECT_STR
+                       ? transport_prepare_tls(text_in(certificate), text_in(key), &why)
+                       : NULL;
 
-    if (config.type != MSGPACK_OBJECT_MAP) {
-        mw_boot_error("the gateway is started by an http:// listener, not named as a module");
-        return false;
+    if (why == NULL) {
+        SSL_CTX_free(settings.tls);
+        settings.tls = tls;
     }
-    if (!copy_list(mw_member(config, "allow"), &settings.allow) ||
-        !copy_list(mw_member(config, "tokens"), &settings.tokens) ||
-        !copy_text(mw_member(config, "tls_certificate"), &settings.tls_certificate) ||
-        !copy_text(mw_member(config, "tls_key"), &settings.tls_key)) {
-        mw_boot_error("the gateway cannot read its settings");
-        return false;
-    }
+    return why;
+}
+
+const char *settings_read(void)
+{
+    const msgpack_object config = mw_setting("config");
+
+    read_tokens(mw_member(config, "tokens").via.array);
     settings.loopback = mw_member(config, "loopback").via.boolean;
-    settings.max_body = mw_member(config, "max_body").via.u64;
-    settings.send_timeout_seconds = (double)mw_member(config, "send_timeout_ns").via.u64 / 1e9;
-    return true;
+    settings.max_message = mw_setting("max_message").via.u64;
+    settings.max_body = MIN(mw_member(config, "max_body").via.u64, settings.max_message);
+    settings.send_timeout_ns = mw_member(config, "send_timeout_ns").via.i64;
+    return read_tls(mw_member(config, "tls_certificate"), mw_member(config, "tls_key"));
 }

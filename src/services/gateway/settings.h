@@ -1,22 +1,31 @@
-/* settings.h: what the gateway's listener was configured with. */
+/* settings.h: what the gateway's listener is configured with now. */
 #ifndef MW_SERVICES_GATEWAY_SETTINGS_H
 #define MW_SERVICES_GATEWAY_SETTINGS_H
 
-#include <mwpool/service.h>
+#include <openssl/sha.h>
+#include <openssl/types.h>
+#include <stdint.h>
+
+#include "base/buf.h"
+
+struct token {
+    struct span text;
+    char digest[SHA256_DIGEST_LENGTH]; /* names its caller, however long the token is */
+};
 
 struct settings {
-    char **allow;          /* globs, then NULL; none if there is no list */
-    char **tokens;         /* the same; none if no token is needed */
-    char *tls_certificate; /* PEM, or NULL */
-    char *tls_key;
+    struct token *tokens;
+    size_t token_count; /* 0 if no token is needed */
+    SSL_CTX *tls;       /* or NULL */
     bool loopback;
-    size_t max_body;
-    double send_timeout_seconds;
+    size_t max_body, max_message;
+    int64_t send_timeout_ns;
 };
 
 extern struct settings settings;
 
-/* False after mw_boot_error. */
-bool settings_load(void);
+/* Reads them, at the start and after each reload. Returns NULL, or why the certificate and key
+ * cannot be used; those that it had then stay. */
+const char *settings_read(void);
 
 #endif

@@ -33,7 +33,7 @@ static struct body too_large(enum body_format format, size_t size)
     (void)snprintf(message, sizeof(message),
                    "the reply takes %zu bytes, and the NATS server's max_payload leaves %zu", size,
                    link_max_payload());
-    return body_of_error(format, MW_TOO_LARGE, true, message);
+    return old_body_of_error(format, MW_TOO_LARGE, true, message);
 }
 
 static void finish(struct call *call, struct body body)
@@ -82,7 +82,7 @@ void call_fail(struct call *call, enum mw_code code, bool started, const char *f
     va_end(args);
     for (size_t size = strlen(message); !mw_is_utf8(message, size);)
         message[--size] = '\0';
-    finish(call, body_of_error(call->format, code, started, message));
+    finish(call, old_body_of_error(call->format, code, started, message));
 }
 
 static void pass_on(void *context, const struct mw_answer *answer)

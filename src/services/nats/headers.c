@@ -61,7 +61,7 @@ static const char *read_timeout(struct headers *headers, const char *text)
 static const char *read_header(struct headers *headers, const char *name, const char *text)
 {
     if (strcasecmp(name, HEADER_CONTENT_TYPE) == 0)
-        return body_format_named(text, &headers->format)
+        return old_body_format_named(text, &headers->format)
                    ? NULL
                    : "Content-Type must be application/json, application/msgpack or "
                      "application/octet-stream";

@@ -251,7 +251,7 @@ void link_reply(const char *subject, struct body body)
 
     if (body.format != BODY_JSON) {
         reply.header = HEADER_CONTENT_TYPE;
-        reply.header_text = body_media_type(body.format);
+        reply.header_text = old_body_media_type(body.format);
     }
     post(&reply, must(body.data));
 }

@@ -5,7 +5,7 @@
 
 #include <nats/nats.h>
 
-#include "services/common/body.h"
+#include "services/nats/old_body.h"
 
 /* Runs on the loop, and is only lent the message. */
 typedef void link_receiver(natsMsg *message);

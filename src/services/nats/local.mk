@@ -17,6 +17,7 @@ modules_nats_la_SOURCES += src/services/nats/headers.c
 modules_nats_la_SOURCES += src/services/nats/link.c
 modules_nats_la_SOURCES += src/services/nats/mirror.c
 modules_nats_la_SOURCES += src/services/nats/nats.c
+modules_nats_la_SOURCES += src/services/nats/old_body.c
 modules_nats_la_SOURCES += src/services/nats/settings.c
 modules_nats_la_CPPFLAGS = $(NATS_CPPFLAGS)
 modules_nats_la_LDFLAGS = $(MODULE_LINK_FLAGS)

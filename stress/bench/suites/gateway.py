@@ -1,18 +1,19 @@
-"""A Python echo of JSON through HTTP, beside uWSGI, under one wrk command."""
+"""A Python echo of JSON through HTTP, beside uWSGI and Granian, under one wrk command."""
 
 import json
+import os
 import re
 import subprocess
 import urllib.request
 from functools import partial
 
-from rig import PATIENCE, Rig, free_port, heading, medians, show, show_all, wait_for_port
+from rig import PATIENCE, SOURCE, Rig, free_port, heading, medians, show, show_all, wait_for_port
 
 WORKERS = 4
 SECONDS = 2
 TEXT = "x" * 64
 
-# uWSGI's application does what the gateway does for ours: it reads and writes the JSON.
+# The peers' applications do what the gateway does for ours: it reads and writes the JSON.
 CODE = """
 import json
 
@@ -25,6 +26,10 @@ def _application(environ, start_response):
     headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
     start_response("200 OK", headers)
     return [body]
+
+async def _rsgi(scope, protocol):
+    body = json.dumps({"result": echo(*json.loads(await protocol()))}).encode()
+    protocol.response_bytes(200, [("content-type", "application/json")], body)
 """
 SCRIPT = f"""
 wrk.method = "POST"
@@ -37,6 +42,13 @@ wrk.body = '["{TEXT}"]'
 UWSGI_MODES = {
     "uWSGI, --http-socket": ["--http-socket"],
     "uWSGI, --http with keep-alive": ["--plugin=http", "--http-keepalive=60", "--http"],
+}
+
+# Each has no more workers than there are cores, HTTP/1 alone, and one Python thread, since the work
+# never waits. RSGI is Granian's own interface.
+GRANIAN_MODES = {
+    "Granian, WSGI": ["--interface=wsgi", "--blocking-threads=1", "tasks:_application"],
+    "Granian, RSGI with uvloop": ["--interface=rsgi", "--loop=uvloop", "tasks:_rsgi"],
 }
 
 
@@ -63,29 +75,52 @@ def wrk(rig: Rig, port: int) -> float:
     return float(rate[1])
 
 
+def start_mwpool(rig: Rig) -> int:
+    """Writes the code and wrk's script, and returns the HTTP port."""
+    code = rig.folder / "tasks.py"
+    code.write_text(CODE)
+    (rig.folder / "post.lua").write_text(SCRIPT)
+    port = free_port()
+    rig.pool(
+        *("--workers", WORKERS, "--python", code, "--set", "interpreter=/usr/bin/python3"),
+        *("--listen", f"http://127.0.0.1:{port}"),
+    )
+    return port
+
+
+def start_uwsgi(rig: Rig, flags: list[str]) -> int:
+    port = free_port()
+    rig.start(
+        *("uwsgi_python3", "--master", "--processes", WORKERS, "--die-on-term"),
+        *("--disable-logging", "--listen", 1024, "--callable", "_application"),
+        *("--wsgi-file", rig.folder / "tasks.py", *flags, f"127.0.0.1:{port}"),
+    )
+    return port
+
+
+def start_granian(rig: Rig, flags: list[str]) -> int:
+    venv = subprocess.check_output([SOURCE / "contrib/environment", "granian"], text=True).strip()
+    port = free_port()
+    rig.start(
+        *(f"{venv}/bin/granian", "--port", port, "--http=1", "--no-ws", "--no-log"),
+        *("--workers", min(WORKERS, len(os.sched_getaffinity(0))), *flags),
+        cwd=rig.folder,
+    )
+    return port
+
+
 def run() -> None:
     with Rig() as rig:
-        code = rig.folder / "tasks.py"
-        code.write_text(CODE)
-        (rig.folder / "post.lua").write_text(SCRIPT)
-        ports = {"mwpool": free_port()}
-        rig.pool(
-            *("--workers", WORKERS, "--python", code, "--set", "interpreter=/usr/bin/python3"),
-            *("--listen", f"http://127.0.0.1:{ports['mwpool']}"),
-        )
-        for name, flags in UWSGI_MODES.items():
-            ports[name] = free_port()
-            rig.start(
-                *("uwsgi_python3", "--master", "--processes", WORKERS, "--die-on-term"),
-                *("--disable-logging", "--listen", 1024, "--callable", "_application"),
-                *("--wsgi-file", code, *flags, f"127.0.0.1:{ports[name]}"),
-            )
-            wait_for_port(ports[name])
+        ports = {"mwpool": start_mwpool(rig)}
+        ports |= {name: start_uwsgi(rig, flags) for name, flags in UWSGI_MODES.items()}
+        ports |= {name: start_granian(rig, flags) for name, flags in GRANIAN_MODES.items()}
         for port in ports.values():
+            wait_for_port(port)
             check_echo(port)
 
         heading(f"64-byte Python echo over HTTP, {WORKERS} workers, wrk -t1 -c64")
         rates = medians({name: partial(wrk, rig, port) for name, port in ports.items()})
         show_all(rates, "/s")
-        best = max(rates[name] for name in UWSGI_MODES)
-        show("against the faster uWSGI", rates["mwpool"] / best, "x", 1.5)
+        for peer, modes, target in (("uWSGI", UWSGI_MODES, 1.5), ("Granian", GRANIAN_MODES, 1.0)):
+            best = max(rates[name] for name in modes)
+            show(f"against the faster {peer}", rates["mwpool"] / best, "x", target)

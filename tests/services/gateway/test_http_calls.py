@@ -1,7 +1,7 @@
 """Calls and events through the HTTP gateway."""
 
 import functools
-import json
+import gzip
 import os
 import signal
 
@@ -38,6 +38,30 @@ def test_the_reply_has_the_requests_format_unless_accept_names_another(gateway):
         data = os.urandom(size)
         assert echo(data, {"Content-Type": BYTES, "Accept": BYTES}).body == data
     assert echo(b"[1]", {"Accept": BYTES}).result == 1
+
+
+def test_accept_is_weighed(gateway):
+    http = gateway()
+    for accept, wanted in {
+        "application/msgpack;q=0": "json",
+        "application/msgpack; q=0, application/json": "json",
+        "application/json;q=0.5, application/msgpack;q=0.9": "msgpack",
+        "application/msgpack, application/json": "msgpack",
+        "application/msgpack, */*": "msgpack",
+        "application/msgpack;q=0.1, */*": "json",
+        "application/json;Q=0.000, */*": "msgpack",
+        "text/html": "json",
+    }.items():
+        reply = http.call("test.ping", headers={"Accept": accept})
+        assert reply.headers["Content-Type"] == f"application/{wanted}", accept
+
+
+def test_a_compressed_body_is_refused(gateway):
+    http = gateway()
+    headers = {"Content-Type": BYTES, "Content-Encoding": "gzip"}
+    reply = http.request("POST", "/call/test.echo", gzip.compress(b"tea"), headers)
+    assert (reply.refusal, reply.headers["Accept-Encoding"]) == ((415, "bad_request"), "identity")
+    assert http.call("test.echo", 1, headers={"Content-Encoding": "identity"}).result == 1
 
 
 def test_large_and_small_calls_at_once_each_get_their_own_answer(gateway):
@@ -192,13 +216,10 @@ def test_a_stream_that_falls_behind_is_told_how_much_it_missed(gateway):
 
 def test_streams_that_hang_up_give_their_subscriptions_back(gateway):
     http = gateway()
-    streams = [http.send("GET", f"/events?tag={number}") for number in range(256)]
-    for stream in streams:
-        assert stream.recv(12) == b"HTTP/1.1 200"
-    assert http.get("/events?tag=more").refusal == (503, "overloaded")
+    path = "/events?tag=" + "%3F" * 1000  # the router has room for 256K of such globs
+    streams = [http.send("GET", f"{path}{number}") for number in range(300)]
+    assert {stream.recv(12) for stream in streams} == {b"HTTP/1.1 200", b"HTTP/1.1 413"}
     for stream in streams:
         stream.close()
     wait_until(lambda: http.metrics()["mwpool_http_connections"] == 1)
-    stream = http.events("?tag=more")
-    http.call("event.fire", "more", None)
-    assert json.dumps(stream.next()[1]) == '{"tag": "more", "data": null}'
+    assert http.send("GET", f"{path}more").recv(12) == b"HTTP/1.1 200"

@@ -17,9 +17,13 @@ CHECKS = [
 ]
 
 # HTTP lets a client send headers that no description names; and a deadline of 1 ms may well pass.
+# QUERY is left out of the methods, since llhttp before 9.2 does not know it, which makes it a 501.
 SETTINGS = """
 [generation]
 allow-extra-parameters = false
+
+[phases.coverage]
+unexpected-methods = ["GET", "PUT", "POST", "DELETE", "OPTIONS", "PATCH", "TRACE"]
 
 [checks.not_a_server_error]
 expected-statuses = ["2xx", "4xx", 504]

@@ -1,0 +1,373 @@
+/* client.c: accept clients, give them turns, and close one that costs too much. Runs in the
+ * gateway. Callbacks only ask for turns, which are taken before the loop sleeps: so what one pass
+ * of the loop has for a client goes in one write, and no client is freed while it is in use. */
+#include "services/gateway/client.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "base/alloc.h"
+#include "services/gateway/settings.h"
+
+#define BUDGET_BYTES (256 * MIB)
+#define READ_BYTES (64 * KIB)     /* in a turn; as JSON, a few milliseconds of work at worst */
+#define WRITE_BYTES (512 * KIB)   /* the same */
+#define PASS_NS (5 * MILLISECOND) /* of turns, before the loop looks for news */
+#define SWEEP_NS (125 * MILLISECOND)
+#define LONGEST_STEP_NS (4 * SWEEP_NS)
+
+enum {
+    CLIENTS_MAX = 10000,
+    SPARE_DESCRIPTORS = 64,
+    ACCEPTS_PER_PASS = 32,
+};
+
+TAILQ_HEAD(client_list, client);
+
+static struct client_list clients = TAILQ_HEAD_INITIALIZER(clients);
+static struct client_list ready = TAILQ_HEAD_INITIALIZER(ready);
+static struct client_list expendable = TAILQ_HEAD_INITIALIZER(expendable);
+static size_t count, count_max, held_bytes;
+static int64_t now_ns;
+static bool accepting, accept_failed;
+
+static const struct protocol *protocol;
+static struct ev_loop *main_loop;
+static ev_io acceptor;
+static ev_prepare before_poll;
+static ev_idle stay_awake;
+static ev_timer sweeper;
+
+size_t clients_count(void)
+{
+    return count;
+}
+
+struct client *clients_next(const struct client *previous)
+{
+    return previous != NULL ? TAILQ_NEXT(previous, entry) : TAILQ_FIRST(&clients);
+}
+
+int64_t clients_now_ns(void)
+{
+    return now_ns;
+}
+
+/* The sweep calls it often, for as long as there is a deadline. */
+static void update_clock(void)
+{
+    static int64_t last_read_ns;
+    const int64_t read_ns = clock_now_ns();
+
+    now_ns += MIN(read_ns - last_read_ns, LONGEST_STEP_NS);
+    last_read_ns = read_ns;
+}
+
+void client_wake(struct client *client)
+{
+    if (!client->is_ready)
+        TAILQ_INSERT_TAIL(&ready, client, ready_entry);
+    client->is_ready = true;
+}
+
+void client_hold(struct client *client, size_t bytes)
+{
+    held_bytes = held_bytes - client->held_bytes + bytes;
+    client->held_bytes = bytes;
+}
+
+void client_set_expendable(struct client *client, bool is_expendable)
+{
+    if (client->is_expendable)
+        TAILQ_REMOVE(&expendable, client, expendable_entry);
+    if (is_expendable)
+        TAILQ_INSERT_TAIL(&expendable, client, expendable_entry);
+    client->is_expendable = is_expendable;
+}
+
+static void destroy(struct client *client)
+{
+    protocol->close(client);
+    client_hold(client, 0);
+    client_set_expendable(client, false);
+    if (client->is_ready)
+        TAILQ_REMOVE(&ready, client, ready_entry);
+    TAILQ_REMOVE(&clients, client, entry);
+    count--;
+    ev_io_stop(main_loop, &client->io);
+    transport_close(&client->transport);
+    buf_release(&client->input);
+    output_release(&client->output);
+    free(client);
+}
+
+static size_t cost_of(const struct client *client)
+{
+    return client->held_bytes + client->output.size;
+}
+
+/* One holder alone is bounded by max_body or max_message, which may be set above the budget. */
+static void keep_to_budget(void)
+{
+    while (held_bytes + blocks_size() > BUDGET_BYTES) {
+        struct client *largest = TAILQ_FIRST(&clients), *each;
+
+        TAILQ_FOREACH (each, &clients, entry)
+            if (cost_of(each) > cost_of(largest))
+                largest = each;
+        if (count < 2 || cost_of(largest) == 0 ||
+            held_bytes + blocks_size() <= BUDGET_BYTES + cost_of(largest))
+            return;
+        destroy(largest);
+    }
+}
+
+static bool wants_input(const struct client *client)
+{
+    return client->input.size == 0 && !client->input_ended;
+}
+
+/* Into a buffer that all share, so that a client that waits holds none. False if it has failed. */
+static bool read_input(struct client *client, struct span *fresh)
+{
+    static char bytes[READ_BYTES];
+    const ssize_t size = transport_read(&client->transport, bytes, sizeof(bytes));
+
+    client->readable = size > 0 && transport_has_pending(&client->transport);
+    if (size == 0)
+        client->hung_up = client->input_ended = true;
+    *fresh = (struct span){bytes, (size_t)MAX(size, 0)};
+    return size >= 0 || errno == EAGAIN;
+}
+
+static bool receive(struct client *client)
+{
+    const bool had_input = client->input.size > 0;
+    struct span rest = had_input ? buf_span(&client->input) : span_of("");
+
+    if (client->readable && wants_input(client) && !read_input(client, &rest))
+        return false;
+    protocol->receive(client, &rest);
+    if (!had_input)
+        buf_append(&client->input, rest.data, rest.size);
+    else if (rest.size > 0)
+        buf_consume(&client->input, client->input.size - rest.size);
+    else
+        buf_release(&client->input);
+    return !client->input.failed;
+}
+
+static bool write_output(struct client *client)
+{
+    struct output *output = &client->output;
+    size_t written = 0;
+
+    while (output->size > 0 && written < WRITE_BYTES && !output->failed) {
+        struct span bytes = output_peek(output);
+
+        bytes.size = MIN(bytes.size, WRITE_BYTES);
+        const ssize_t size = transport_write(&client->transport, bytes);
+        if (size < 0 && errno != EAGAIN)
+            return false;
+        if (size < 0)
+            break;
+        output_consume(output, (size_t)size);
+        written += (size_t)size;
+    }
+    if (output->size == 0)
+        client->stall_ns = NEVER;
+    else if (written > 0 || client->stall_ns == NEVER)
+        client->stall_ns = now_ns + settings.send_timeout_ns;
+    return !output->failed && now_ns < client->stall_ns;
+}
+
+/* It goes on watching for input while a request is served. That shows a hang-up, and spares two
+ * system calls for each request. */
+static void watch(struct client *client)
+{
+    const bool reads = wants_input(client), handshakes = client->transport.read_needs_write;
+    const int events = (reads && !handshakes ? EV_READ : 0) |
+                       (client->output.size > 0 || (reads && handshakes) ? EV_WRITE : 0);
+
+    if (reads && client->readable)
+        client_wake(client);
+    if (events == (client->io.events & (EV_READ | EV_WRITE)))
+        return;
+    ev_io_stop(main_loop, &client->io);
+    ev_io_set(&client->io, client->transport.fd, events);
+    if (events != 0)
+        ev_io_start(main_loop, &client->io);
+}
+
+static void take_turn(struct client *client)
+{
+    const bool received = receive(client);
+
+    /* Only now, since what it was woken for while it received is about to be written. */
+    TAILQ_REMOVE(&ready, client, ready_entry);
+    client->is_ready = false;
+    if (received && write_output(client) && protocol->sent(client))
+        watch(client);
+    else
+        destroy(client);
+}
+
+static void on_io(struct ev_loop *loop UNUSED, ev_io *watcher, int events)
+{
+    struct client *client = CONTAINER_OF(watcher, struct client, io);
+
+    client->readable |= (events & EV_READ) != 0 || client->transport.read_needs_write;
+    client_wake(client);
+}
+
+static struct in6_addr address_of(const struct sockaddr_storage *peer)
+{
+    struct in6_addr mapped = {.s6_addr = {[10] = 0xff, 0xff}};
+
+    if (peer->ss_family == AF_INET6)
+        return ((const struct sockaddr_in6 *)peer)->sin6_addr;
+    mapped.s6_addr32[3] = ((const struct sockaddr_in *)peer)->sin_addr.s_addr;
+    return mapped;
+}
+
+static void create(int fd, const struct sockaddr_storage *peer)
+{
+    struct client *client = xcalloc(1, protocol->size);
+
+    client->address = address_of(peer);
+    client->wake_ns = client->stall_ns = NEVER;
+    ev_io_init(&client->io, on_io, fd, 0);
+    TAILQ_INSERT_TAIL(&clients, client, entry);
+    count++;
+    protocol->open(client);
+    if (transport_open(&client->transport, fd, settings.tls))
+        watch(client);
+    else
+        destroy(client);
+}
+
+static bool has_room(void)
+{
+    return count < count_max || !TAILQ_EMPTY(&expendable);
+}
+
+static void on_acceptable(struct ev_loop *loop UNUSED, ev_io *watcher, int events UNUSED)
+{
+    update_clock();
+    for (int i = 0; i < ACCEPTS_PER_PASS && has_room(); i++) {
+        struct sockaddr_storage peer = {0};
+        const int fd = accept4(watcher->fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)},
+                               SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+        if (fd < 0) {
+            accept_failed = errno != EAGAIN && errno != ECONNABORTED; /* until the next sweep */
+            return;
+        }
+        /* Silent clients must not keep out those that have something to ask. */
+        if (count == count_max)
+            destroy(TAILQ_FIRST(&expendable));
+        create(fd, &peer);
+        if (count == count_max)
+            return; /* so that this one is heard before it can be the next to go */
+    }
+}
+
+static void on_before_poll(struct ev_loop *loop, ev_prepare *watcher UNUSED, int events UNUSED)
+{
+    /* A worker that closes asks whether all is done only after a poll, which must not sleep. */
+    const bool may_be_done = !accepting && !TAILQ_EMPTY(&ready);
+
+    update_clock();
+    for (const int64_t until_ns = now_ns + PASS_NS; !TAILQ_EMPTY(&ready) && now_ns < until_ns;) {
+        take_turn(TAILQ_FIRST(&ready));
+        keep_to_budget();
+        update_clock();
+    }
+    if (may_be_done || !TAILQ_EMPTY(&ready))
+        ev_idle_start(loop, &stay_awake);
+    else
+        ev_idle_stop(loop, &stay_awake);
+    if (accepting && !accept_failed && has_room())
+        ev_io_start(loop, &acceptor);
+    else
+        ev_io_stop(loop, &acceptor);
+    if (count == 0 && !accept_failed)
+        ev_timer_stop(loop, &sweeper);
+    else if (!ev_is_active(&sweeper))
+        ev_timer_again(loop, &sweeper);
+}
+
+static void on_stay_awake(struct ev_loop *loop UNUSED, ev_idle *watcher UNUSED, int events UNUSED)
+{
+}
+
+/* One that is not being read cannot come to the end of its input. */
+static bool hangs_up_unheard(const struct client *client)
+{
+    return client->input.size > 0 && !client->hung_up &&
+           poll(&(struct pollfd){client->transport.fd, POLLRDHUP}, 1, 0) > 0;
+}
+
+static void on_sweep(struct ev_loop *loop UNUSED, ev_timer *watcher UNUSED, int events UNUSED)
+{
+    struct client *client;
+
+    update_clock();
+    accept_failed = false;
+    TAILQ_FOREACH (client, &clients, entry) {
+        const bool hangs_up = hangs_up_unheard(client);
+
+        client->hung_up |= hangs_up;
+        if (hangs_up || now_ns >= MIN(client->wake_ns, client->stall_ns))
+            client_wake(client);
+    }
+}
+
+static size_t claim_descriptors(void)
+{
+    const rlim_t wanted = CLIENTS_MAX + SPARE_DESCRIPTORS;
+    struct rlimit files = {0};
+
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < wanted) {
+        struct rlimit raised = {MIN(files.rlim_max, wanted), files.rlim_max};
+
+        if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
+            files = raised;
+    }
+    if (files.rlim_cur >= wanted)
+        return CLIENTS_MAX;
+    return files.rlim_cur > (rlim_t)2 * SPARE_DESCRIPTORS ? files.rlim_cur - SPARE_DESCRIPTORS
+                                                          : files.rlim_cur / 2;
+}
+
+void clients_open(struct ev_loop *loop, int listener, const struct protocol *spoken)
+{
+    main_loop = loop;
+    protocol = spoken;
+    count_max = claim_descriptors();
+    accepting = true;
+    ev_io_init(&acceptor, on_acceptable, listener, EV_READ);
+    ev_idle_init(&stay_awake, on_stay_awake);
+    ev_timer_init(&sweeper, on_sweep, 0, clock_seconds(SWEEP_NS));
+    ev_prepare_init(&before_poll, on_before_poll);
+    ev_prepare_start(loop, &before_poll);
+}
+
+void clients_stop_accepting(void)
+{
+    accepting = false;
+}
+
+void clients_close(void)
+{
+    while (!TAILQ_EMPTY(&clients)) {
+        (void)write_output(TAILQ_FIRST(&clients));
+        destroy(TAILQ_FIRST(&clients));
+    }
+    ev_io_stop(main_loop, &acceptor);
+    ev_idle_stop(main_loop, &stay_awake);
+    ev_timer_stop(main_loop, &sweeper);
+    ev_prepare_stop(main_loop, &before_poll);
+}

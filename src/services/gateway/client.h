@@ -1,0 +1,60 @@
+/* client.h: the accepted sockets, whatever is spoken on them, and the limits on what each may cost.
+ * All work for a client is done in its turn: a read, the protocol's part, and then the writes. */
+#ifndef MW_SERVICES_GATEWAY_CLIENT_H
+#define MW_SERVICES_GATEWAY_CLIENT_H
+
+#include <ev.h>
+#include <netinet/in.h>
+#include <sys/queue.h>
+
+#include "base/clock.h"
+#include "services/gateway/output.h"
+#include "services/gateway/transport.h"
+
+struct client {
+    struct transport transport;
+    struct in6_addr address; /* IPv4 is mapped */
+    struct buf input;        /* what the protocol has left; no more is read until it is taken */
+    struct output output;    /* whoever adds to it outside a turn calls client_wake */
+    int64_t wake_ns;         /* it has a turn soon after this time, by clients_now_ns */
+    bool hung_up;            /* the peer sends nothing more, though some may be unread */
+    bool input_ended;
+
+    /* The rest is for client.c. */
+    ev_io io;
+    int64_t stall_ns; /* when it is closed, unless it has read some of its output */
+    size_t held_bytes;
+    bool readable, is_ready, is_expendable;
+    TAILQ_ENTRY(client) entry, ready_entry, expendable_entry;
+};
+
+struct protocol {
+    size_t size; /* of its own struct, which starts with the client and is zeroed at first */
+    void (*open)(struct client *client);
+    void (*receive)(struct client *client, struct span *input); /* takes what it can, if any */
+    bool (*sent)(struct client *client);                        /* false closes the client */
+    void (*close)(struct client *client);
+};
+
+void clients_open(struct ev_loop *loop, int listener, const struct protocol *protocol);
+void clients_stop_accepting(void);
+void clients_close(void); /* writes what it can at once */
+
+size_t clients_count(void);
+struct client *clients_next(const struct client *previous); /* the first, after NULL */
+
+/* The time of this turn. It leaves out most of any span in which the gateway did not run, since
+ * neither a client nor the router could be heard then. */
+int64_t clients_now_ns(void);
+
+/* Gives it a turn before the loop sleeps. */
+void client_wake(struct client *client);
+
+/* Says how much memory it holds, besides its input and output. Past the gateway's budget, the
+ * largest holder is closed. */
+void client_hold(struct client *client, size_t bytes);
+
+/* Says whether it may be closed to make room for another. The first to be so is the first to go. */
+void client_set_expendable(struct client *client, bool expendable);
+
+#endif

@@ -1,0 +1,33 @@
+/* transport.h: the bytes of one accepted socket, in the clear or through TLS. Nothing blocks. */
+#ifndef MW_SERVICES_GATEWAY_TRANSPORT_H
+#define MW_SERVICES_GATEWAY_TRANSPORT_H
+
+#include <openssl/types.h>
+#include <sys/types.h>
+
+#include "base/buf.h"
+
+struct transport {
+    int fd;
+    SSL *tls;              /* NULL in the clear */
+    bool read_needs_write; /* TLS has something to send before the last read can go on */
+};
+
+/* For a PEM chain and its key. NULL if they cannot be used, with the cause in `why`. */
+SSL_CTX *transport_prepare_tls(struct span certificate, struct span key, const char **why);
+
+/* Takes over `fd`, even if it fails. The first reads make the handshake, unless `tls` is NULL. */
+bool transport_open(struct transport *transport, int fd, SSL_CTX *tls);
+void transport_close(struct transport *transport);
+
+/* As read(2) and write(2). After EAGAIN, the next write must start with the same bytes. */
+ssize_t transport_read(struct transport *transport, char *data, size_t capacity);
+ssize_t transport_write(struct transport *transport, struct span bytes);
+
+/* Whether there is more to read than the descriptor shows. */
+bool transport_has_pending(const struct transport *transport);
+
+/* Says that nothing more will be written. What is read afterwards is fit only to be discarded. */
+void transport_shut_down(struct transport *transport);
+
+#endif
