@@ -21,7 +21,7 @@ enum {
 
 static bool holds(struct span bytes, char byte)
 {
-    return span_find(bytes, 0, byte) < bytes.size;
+    return bytes.data != NULL && span_find(bytes, 0, byte) < bytes.size;
 }
 
 static const char *take_mark(struct file_decoder *decoder, struct buf *bytes)

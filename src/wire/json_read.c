@@ -303,7 +303,7 @@ static bool is_in_arena(const struct json_reader *reader, const void *memory)
 static void *reallocate(void *context, void *old, size_t size)
 {
     struct json_reader *reader = context;
-    const bool moves_out = is_in_arena(reader, old);
+    const bool moves_out = old != NULL && is_in_arena(reader, old);
     void *memory = realloc(moves_out ? NULL : old, size);
 
     if (memory == NULL)
@@ -509,13 +509,20 @@ int json_reader_feed(struct json_reader *reader, struct span piece)
 {
     struct buf *held = &reader->held;
     const size_t seen = held->size;
+    struct span text = piece;
 
     if (reader->failure != 0 || piece.size == 0)
         return reader->failure;
-    if (seen > 0)
-        buf_append(held, piece.data, piece.size);
+    if (seen > 0) {
+        char *end = buf_reserve(held, piece.size);
 
-    const struct span text = seen > 0 ? buf_span(held) : piece;
+        if (end == NULL)
+            return fail(reader, ENOMEM, "out of memory");
+        memcpy(end, piece.data, piece.size);
+        buf_commit(held, piece.size);
+        text = (struct span){end - seen, held->size};
+    }
+
     const size_t whole = whole_tokens(reader, text, seen);
     if (whole > 0)
         parse(reader, (struct span){text.data, whole}, false);
