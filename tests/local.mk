@@ -37,3 +37,8 @@ UNIT_TESTS += tests/base/test_log
 UNIT_TESTS += tests/supervisor/test_supervisor_policy tests/supervisor/test_supervisor_simulation
 tests_supervisor_test_supervisor_policy_LDADD = libsupervisor.la $(UNIT_LIBS)
 tests_supervisor_test_supervisor_simulation_LDADD = libsupervisor.la $(UNIT_LIBS)
+
+if HAVE_NATS
+UNIT_TESTS += tests/services/nats/test_subjects
+tests_services_nats_test_subjects_LDADD = libnatsshared.la $(UNIT_LIBS)
+endif

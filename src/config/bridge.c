@@ -98,7 +98,7 @@ static void pack_settings(struct buf *out, const struct config_listener *listene
     const struct config_nats *nats = &listener->nats;
     char *url = url_of(listener->endpoint);
 
-    pack_map(out, 18);
+    pack_map(out, 17);
     pack_key_text(out, "endpoint", listener->name);
     pack_key_text(out, "prefix", listener->endpoint.path);
     pack_text(out, "urls");
@@ -106,7 +106,6 @@ static void pack_settings(struct buf *out, const struct config_listener *listene
     pack_text(out, url);
     for (size_t i = 0; i < nats->servers.count; i++)
         pack_text(out, nats->servers.items[i]);
-    strings_pack(out, "allow", &listener->allow);
     strings_pack(out, "events", &nats->events);
     pack_key_text(out, "user", nats->user);
     pack_key_text(out, "password_file", nats->password_file);
@@ -162,6 +161,7 @@ void bridge_add_services(struct tree *tree, struct config *config)
         struct config_pool *pool = services_add(tree, config, name, "nats");
         pool->reads_files = has_credentials(&listener->nats) || listener->nats.tls_ca != NULL;
         pool->listener = listener->name;
+        jobs_make_room(config, pool);
         buf_append(&pool->config, listener->nats.encoded.data, listener->nats.encoded.size);
         free(name);
     }

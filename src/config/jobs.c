@@ -16,9 +16,9 @@ static const bool has_store = false;
 
 enum {
     EVENT_GLOBS_MAX = 200,
-    STORE_CONCURRENCY = 1000000, /* each job.wait takes a place */
-    STORE_QUEUE_LIMIT = 100000,  /* the store takes nothing while it syncs */
-    STORE_RETRIES = 3,           /* a job.wait outlives so many stores */
+    ENGINE_CONCURRENCY = 1000000, /* each job.wait takes a place */
+    ENGINE_QUEUE_LIMIT = 100000,  /* the store takes nothing while it syncs */
+    STORE_RETRIES = 3,            /* a job.wait outlives so many stores */
 };
 
 static bool read_jobs(const struct reading *reading)
@@ -53,6 +53,13 @@ static bool read_tag_globs(const struct reading *reading)
 const struct value_type type_jobs = {"map", SHAPE_MAP, read_jobs};
 const struct value_type type_tag_globs = {"list of globs", SHAPE_LIST, read_tag_globs};
 
+void jobs_make_room(const struct config *config, struct config_pool *pool)
+{
+    pool->concurrency = ENGINE_CONCURRENCY;
+    pool->queue_limit = ENGINE_QUEUE_LIMIT;
+    pool->queue_bytes = MAX(pool->queue_bytes, 2 * config->max_message);
+}
+
 bool jobs_add_store(struct tree *tree, struct config *config)
 {
     struct config_jobs *jobs = &config->jobs;
@@ -64,9 +71,7 @@ bool jobs_add_store(struct tree *tree, struct config *config)
         return false;
 
     struct config_pool *pool = services_add(tree, config, "store", "store");
-    pool->concurrency = STORE_CONCURRENCY;
-    pool->queue_limit = STORE_QUEUE_LIMIT;
-    pool->queue_bytes = MAX(pool->queue_bytes, 2 * config->max_message);
+    jobs_make_room(config, pool);
     pool->retries = STORE_RETRIES;
 
     struct buf *out = &pool->config;

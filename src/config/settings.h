@@ -116,6 +116,7 @@ void bridge_add_services(struct tree *tree, struct config *config);
 
 /* jobs.c. Adds the store's pool, if this build has a store. The state folder must be known. */
 bool jobs_add_store(struct tree *tree, struct config *config);
+void jobs_make_room(const struct config *config, struct config_pool *pool); /* for job.* calls */
 
 /* Lays the flags over the tree, whose root is a map. */
 bool flags_apply(struct tree *tree, const struct config_source *source);

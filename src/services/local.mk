@@ -8,7 +8,6 @@ libcommon_la_SOURCES += src/services/common/allow.c
 libcommon_la_SOURCES += src/services/common/body.c
 libcommon_la_SOURCES += src/services/common/catalog.c
 libcommon_la_SOURCES += src/services/common/util.c
-libcommon_la_SOURCES += src/services/common/values.c
 libcommon_la_CPPFLAGS = $(SERVICE_CPPFLAGS)
 
 include src/services/gateway/local.mk

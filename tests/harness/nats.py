@@ -33,7 +33,11 @@ class NatsServer:
         self.address = f"127.0.0.1:{port}"
         self.process = None
         self._path = folder / f"nats{port}.conf"
-        self._path.write_text(f"listen: {self.address}\nserver_name: n{port}\n{settings}\n")
+        self.configure(settings)
+
+    def configure(self, settings):
+        """For the next start, or the next SIGHUP."""
+        self._path.write_text(f"listen: {self.address}\nserver_name: n{self.port}\n{settings}\n")
 
     def endpoint(self, prefix="app"):
         return f"nats://{self.address}/{prefix}"
@@ -168,6 +172,14 @@ class PlainClient:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(PATIENCE)
         self._loop.close()
+
+
+def reload_with(pool, nats=None, listener=None, **settings):
+    """Changes these in the file of a Network's pool, and returns the finished `mwpool reload`."""
+    (listen,) = json.loads(pool.config_path.read_text())["listen"]
+    listen |= {"nats": listen["nats"] | (nats or {})} | (listener or {})
+    pool.reconfigure(listen=[listen], **settings)
+    return pool.cli("reload")
 
 
 class Network(contextlib.ExitStack):

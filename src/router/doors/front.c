@@ -32,17 +32,6 @@ static bool needs_missing_store(UNUSED struct span name)
 #endif
 }
 
-/* What a caller may not call, it may not have the store call for it. */
-static bool submits_denied_job(const struct call *call, struct call *job)
-{
-    struct span value;
-
-    *job = *call;
-    return span_is(call->method, "job.submit") && argument_find(call, 0, "method", &value) &&
-           read_str(&value, &job->method) &&
-           !access_admits(call->connection->access, job->method, AUDIENCE_LISTED);
-}
-
 void front_take(const struct call *call)
 {
     const struct connection *connection = call->connection;
@@ -51,14 +40,11 @@ void front_take(const struct call *call)
         method == NULL && call->class != CLASS_JOB ? builtin_find(call->method) : NULL;
     const enum audience audience = builtin != NULL ? builtin_audience(builtin, call->sender)
                                                    : methods_audience(connection, method);
-    struct call job;
 
     if (connection->gone && !call->to.notification)
         admit_refusal(call, MW_CANCELLED, "the caller hung up");
     else if (!access_admits(connection->access, call->method, audience))
         deny(call, audience);
-    else if (submits_denied_job(call, &job))
-        deny(&job, AUDIENCE_LISTED);
     else if (builtin != NULL && call->kwargs.size > 0)
         admit_refusal(call, MW_BAD_REQUEST, "%s " MIXED_ARGUMENTS_REFUSAL, builtin->name);
     else if (builtin != NULL)

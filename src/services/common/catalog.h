@@ -17,15 +17,11 @@ struct pool {
     int64_t heaviest; /* the greatest weight among its methods; 0 if it has none left */
 
     /* The bridge keeps these. */
-    int64_t call_load;      /* the weight of the calls in hand */
-    bool has_backlog;       /* some of them have waited too long for a worker */
-    const char *saturation; /* why it should be given no more work, or NULL */
-
-    int64_t job_load; /* the weight of the jobs in hand */
-    bool has_consumer;
-    int64_t jobs_asked; /* for, and yet to come */
-    double asked_until;
-    unsigned silent_pulls; /* since its consumer was last heard */
+    int64_t call_load;         /* the weight of the calls that came long ago */
+    bool has_backlog;          /* some of them have waited too long for a worker */
+    bool is_crowded;           /* it has a backlog, or a full queue */
+    int64_t relieved_until_ns; /* another server is known to take its calls */
+    const char *saturation;    /* why it should be given no more work, or NULL */
 
     UT_hash_handle hh;
 };

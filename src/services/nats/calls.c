@@ -1,230 +1,397 @@
-/* calls.c: turn each NATS request into a call, and its answer into one reply. Runs in the
- * bridge. */
+/* calls.c: turn each NATS request into a call to the router, and its answer into one reply. Runs in
+ * the bridge.
+ *
+ * Converting a large payload or reply takes long, so callers take turns at it, a piece each. A
+ * caller's own calls still reach the router in the order in which they came. */
 #include "services/nats/calls.h"
 
-#include <stdarg.h>
-#include <stdio.h>
+#include <ev.h>
+#include <mwpool/worker.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 
-#include "services/common/clock.h"
-#include "services/common/util.h"
-#include "services/jobs/jetstream/job_methods.h"
-#include "services/nats/catalog.h"
+#include "base/alloc.h"
+#include "services/common/catalog.h"
 #include "services/nats/group.h"
 #include "services/nats/headers.h"
 #include "services/nats/protocol.h"
 #include "services/nats/settings.h"
+#include "services/nats/subjects.h"
+#include "wire/read.h"
+#include "worker/door.h"
 
-/* Half of the calls that a worker may have unanswered; the rest are for jobs. */
-#define CALLS_MAX 8192
-#define CALL_BYTES_MAX (256 * MIB)
-#define METHOD_MAX 255
-#define BACKLOG_S 0.5
+/* For all callers; one alone gets half. */
+#define CALLS_MAX ((size_t)16384)
+#define CALL_BYTES_MAX (512 * MIB)
+/* Past so many bytes of answers to convert, the router starts no more of our calls. */
+#define ANSWER_BYTES_MAX (64 * MIB)
+#define PIECE_BYTES (64 * KIB)
+#define PIECE_OVERHEAD 256
+#define LOOP_TURN_BYTES (256 * KIB)
+#define BACKLOG_NS (500 * MILLISECOND)
+
+struct caller {
+    size_t count, bytes;           /* of its calls */
+    TAILQ_HEAD(, call) converting; /* it has a turn while there are any */
+    TAILQ_ENTRY(caller) turn;
+    UT_hash_handle hh;
+    char name[];
+};
+
+enum call_state {
+    CALL_READING,
+    CALL_SENT,
+    CALL_WRITING,
+};
+
+struct call {
+    uint32_t msgid;
+    enum call_state state;
+    struct caller *caller;
+    size_t size; /* of its payload */
+    int64_t arrived_ns, sent_ns;
+    int64_t pulse_ns; /* NEVER if the caller wants no pulses */
+    struct headers headers;
+    struct pool *pool; /* or NULL */
+    int64_t weight;
+
+    natsMsg *message; /* while it is read */
+    struct span unread, kwargs;
+    struct body_reader reader;
+    struct buf answer; /* while it is written */
+    struct body body;
+
+    TAILQ_ENTRY(call) in_converting;
+    UT_hash_handle hh;
+    char reply[]; /* the subject; empty if nobody waits */
+};
 
 static struct {
-    TAILQ_HEAD(, call) list; /* oldest first */
-    size_t count, bytes;
-} calls = {.list = TAILQ_HEAD_INITIALIZER(calls.list)};
+    struct mw_connection *connection;
+    struct call *all; /* by msgid */
+    struct caller *callers;
+    TAILQ_HEAD(, caller) turns;
+    size_t bytes, answer_bytes;
+    uint32_t last_msgid;
+    ev_idle converter;
+} calls = {.turns = TAILQ_HEAD_INITIALIZER(calls.turns)};
 
-static struct body too_large(enum body_format format, size_t size)
+static struct call *find(uint32_t msgid)
 {
-    char message[160];
+    struct call *call;
 
-    (void)snprintf(message, sizeof(message),
-                   "the reply takes %zu bytes, and the NATS server's max_payload leaves %zu", size,
-                   link_max_payload());
-    return old_body_of_error(format, MW_TOO_LARGE, true, message);
+    HASH_FIND(hh, calls.all, &msgid, sizeof(msgid), call);
+    return call;
 }
 
-static void finish(struct call *call, struct body body)
+/* A reply goes ahead of its caller's payloads, since its work is done and its deadline near. */
+static void start_converting(struct call *call, enum call_state state)
 {
-    if (body.size > link_max_payload()) {
-        free(body.data);
-        body = too_large(call->format, body.size);
-    }
-    if (call->reply[0] != '\0')
-        link_reply(call->reply, body);
+    struct caller *caller = call->caller;
+
+    call->state = state;
+    if (TAILQ_EMPTY(&caller->converting))
+        TAILQ_INSERT_TAIL(&calls.turns, caller, turn);
+    if (state == CALL_WRITING)
+        TAILQ_INSERT_HEAD(&caller->converting, call, in_converting);
     else
-        free(body.data);
-    TAILQ_REMOVE(&calls.list, call, entry);
-    calls.count--;
-    calls.bytes -= call->size;
-    free(call);
+        TAILQ_INSERT_TAIL(&caller->converting, call, in_converting);
+    ev_feed_event(mw_loop(), &calls.converter, EV_IDLE);
 }
 
-static void return_encoded(struct call *call, msgpack_sbuffer *result)
+static void stop_converting(struct call *call)
 {
-    enum mw_code code = call->typed ? MW_OK : mw_service_spell_plainly(result);
-
-    if (code == MW_OK)
-        finish(call, body_of_result(call->format, result->data, result->size));
-    else
-        call_fail(call, code == MW_TOO_LARGE ? code : MW_HANDLER, true, "the result %s",
-                  mw_last_error());
-    msgpack_sbuffer_destroy(result);
-}
-
-void call_return(struct call *call, msgpack_object result)
-{
-    msgpack_sbuffer encoded = {0};
-
-    encode(&encoded, result);
-    return_encoded(call, &encoded);
-}
-
-void call_fail(struct call *call, enum mw_code code, bool started, const char *format, ...)
-{
-    char message[1024];
-    va_list args;
-
-    va_start(args, format);
-    (void)vsnprintf(message, sizeof(message), format, args);
-    va_end(args);
-    for (size_t size = strlen(message); !mw_is_utf8(message, size);)
-        message[--size] = '\0';
-    finish(call, old_body_of_error(call->format, code, started, message));
-}
-
-static void pass_on(void *context, const struct mw_answer *answer)
-{
-    struct call *call = context;
-
-    finish(call, body_of_answer(call->format, answer));
-}
-
-static void pass_on_allowed_methods(void *context, const struct mw_answer *answer)
-{
-    msgpack_sbuffer allowed = {0};
-
-    if (mw_answer_result(answer) == NULL) {
-        pass_on(context, answer);
+    if (call->state == CALL_SENT)
         return;
-    }
-    catalog_encode_allowed(&allowed, *mw_answer_result(answer));
-    return_encoded(context, &allowed);
+    call->state = CALL_SENT;
+    TAILQ_REMOVE(&call->caller->converting, call, in_converting);
+    if (TAILQ_EMPTY(&call->caller->converting))
+        TAILQ_REMOVE(&calls.turns, call->caller, turn);
+    natsMsg_Destroy(call->message);
+    call->message = NULL;
+    body_reader_release(&call->reader);
+    buf_release(&call->headers.meta);
 }
 
-static void start(struct call *call, const char *name, struct body params, msgpack_object kwargs,
-                  msgpack_object meta)
+static void set_answer_bytes(size_t bytes)
 {
-    const struct method *method = catalog_method(name);
-    const struct mw_service_call what = {
-        .method = name,
-        .params = mw_encoded(params.data, params.size),
-        .kwargs = kwargs,
-        .meta = meta,
-        .timeout_ms = call->timeout_ms,
-        .typed = call->typed,
+    if (bytes > ANSWER_BYTES_MAX || calls.answer_bytes > ANSWER_BYTES_MAX)
+        mw_connection_set_unsent(calls.connection, bytes - MIN(bytes, ANSWER_BYTES_MAX));
+    calls.answer_bytes = bytes;
+}
+
+/* Sends `body`, and destroys the call. */
+static void finish(struct call *call)
+{
+    struct caller *caller = call->caller;
+    const struct publication reply = {
+        .subject = call->reply,
+        .header = call->body.format != BODY_JSON ? HEADER_CONTENT_TYPE : NULL,
+        .header_text = call->body.format != BODY_JSON ? body_media_type(call->body.format) : NULL,
     };
 
-    if (starts_with(name, "job.") && kwargs.type != MSGPACK_OBJECT_NIL) {
-        call_fail(call, MW_BAD_REQUEST, false, "%s takes no " HEADER_KWARGS, name);
-        return;
+    if (call->reply[0] != '\0')
+        link_publish_buffer(&reply, &call->body.bytes);
+    stop_converting(call);
+    set_answer_bytes(calls.answer_bytes - call->answer.size);
+    buf_release(&call->answer);
+    buf_release(&call->body.bytes);
+    HASH_DELETE(hh, calls.all, call);
+    calls.bytes -= call->size;
+    caller->bytes -= call->size;
+    free(call);
+    if (--caller->count == 0) {
+        HASH_DELETE(hh, calls.callers, caller);
+        free(caller);
     }
-    if (starts_with(name, "job.")) {
-        job_methods_serve(call, name, params, meta);
+}
+
+static void fail(struct call *call, enum mw_code code, bool started, struct span message)
+{
+    buf_release(&call->body.bytes);
+    body_of_error(&call->body, call->headers.format, &(struct wire_error){code, started, message});
+    finish(call);
+}
+
+/* ---- From the answer to the reply ---- */
+
+static void write_piece(struct call *call, size_t size)
+{
+    const bool is_whole = body_write(&call->body, size);
+
+    if (call->body.bytes.size > link_max_payload()) {
+        char *message = xasprintf("the reply takes more than the %zu bytes that the NATS server's "
+                                  "max_payload leaves",
+                                  link_max_payload());
+
+        fail(call, MW_TOO_LARGE, true, span_of(message));
+        free(message);
+    } else if (call->body.bytes.failed) {
+        fail(call, MW_OVERLOADED, true, span_of("there is no memory for the reply"));
+    } else if (is_whole) {
+        finish(call);
+    }
+}
+
+static void on_answer(void *context UNUSED, const struct message *answer, uint64_t shared UNUSED)
+{
+    struct call *call = answer->kind == MESSAGE_ANSWER ? find((uint32_t)answer->msgid) : NULL;
+    struct span error = answer->error, result = answer->result;
+    struct span *value = error.size > 0 ? &error : &result;
+
+    if (call == NULL || call->state != CALL_SENT)
+        return;
+    if (call->reply[0] == '\0') {
+        finish(call);
+    } else if (value->size <= PIECE_BYTES || call->headers.format == BODY_MSGPACK) {
+        body_start(&call->body, call->headers.format, error, result);
+        write_piece(call, SIZE_MAX);
+    } else {
+        buf_append(&call->answer, value->data, value->size);
+        *value = buf_span(&call->answer);
+        set_answer_bytes(calls.answer_bytes + value->size);
+        body_start(&call->body, call->headers.format, error, result);
+        call->body.bytes.failed |= call->answer.failed;
+        start_converting(call, CALL_WRITING);
+    }
+}
+
+static void on_lost(void *context UNUSED, const struct wire_error *error)
+{
+    struct call *call, *next;
+
+    HASH_ITER (hh, calls.all, call, next) {
+        if (call->state == CALL_WRITING)
+            write_piece(call, SIZE_MAX);
+        else
+            fail(call, error->code, call->state == CALL_SENT && error->started, error->message);
+    }
+}
+
+/* ---- From the request to the call ---- */
+
+static void send_call(struct call *call)
+{
+    const char *name = natsMsg_GetSubject(call->message) + strlen(settings.prefix) + 1;
+    const struct method *method = catalog_method(name);
+    const int64_t timeout_ns = call->headers.timeout_ns;
+
+    call->sent_ns = clock_now_ns();
+
+    const struct message request = {
+        .kind = MESSAGE_REQUEST,
+        .msgid = call->msgid,
+        .method = span_of(name),
+        .params = buf_span(&call->reader.params),
+        .kwargs = call->kwargs,
+        .typed = call->headers.typed,
+        .meta = buf_span(&call->headers.meta),
+        .timeout_ns = timeout_ns > 0 ? MAX(call->arrived_ns + timeout_ns - call->sent_ns, 1) : 0,
+    };
+    const enum mw_code code = mw_connection_send(
+        calls.connection, &(struct mw_sender){span_of(call->caller->name)}, &request);
+    if (code != MW_OK) {
+        fail(call, code, false, span_of(mw_last_error()));
         return;
     }
     if (method != NULL) {
         call->pool = method->pool;
         call->weight = method->weight;
     }
-
-    enum mw_code code = mw_service_call_start(
-        &what, strcmp(name, "pool.methods") == 0 ? pass_on_allowed_methods : pass_on, call, NULL);
-    if (code != MW_OK)
-        call_fail(call, code, false, "%s", mw_last_error());
+    stop_converting(call);
 }
 
-static void read_and_start(struct call *call, const char *method, natsMsg *message,
-                           const struct headers *headers)
+static void read_piece(struct call *call, size_t size)
 {
-    struct mw_json_error why;
-    struct body params;
-    const char *data = natsMsg_GetData(message);
-    const size_t first_size = headers->has_kwargs ? mw_service_value_size(data, call->size) : 0;
-    const size_t size = first_size > 0 ? first_size : call->size;
-    const msgpack_object kwargs =
-        size < call->size ? mw_encoded(data + size, call->size - size) : mw_nil();
-    enum mw_code code = body_read_params(call->format, data, size, &params, &why);
+    enum mw_code code = body_read(&call->reader, (struct span){call->unread.data, size});
 
+    call->unread = span_after(call->unread, size);
+    if (code == MW_OK && call->unread.size > 0)
+        return;
     if (code == MW_OK)
-        start(call, method, params, kwargs, headers->meta);
+        code = body_read_end(&call->reader);
+    if (code == MW_OK)
+        send_call(call);
     else
-        call_fail(call, code, false, "%s", why.message);
-    free(params.data);
+        fail(call, code, false, buf_span(&call->reader.why));
 }
 
-static struct call *call_create(natsMsg *message, const struct headers *headers)
+static void convert(struct ev_loop *loop, ev_idle *watcher, int events UNUSED)
+{
+    for (size_t work = 0; work < LOOP_TURN_BYTES && !TAILQ_EMPTY(&calls.turns);) {
+        struct caller *caller = TAILQ_FIRST(&calls.turns);
+        struct call *call = TAILQ_FIRST(&caller->converting);
+        const bool reads = call->state == CALL_READING;
+        const size_t size = reads ? MIN(call->unread.size, PIECE_BYTES) : PIECE_BYTES;
+
+        TAILQ_REMOVE(&calls.turns, caller, turn);
+        TAILQ_INSERT_TAIL(&calls.turns, caller, turn);
+        (reads ? read_piece : write_piece)(call, size);
+        work += size + PIECE_OVERHEAD;
+    }
+    (TAILQ_EMPTY(&calls.turns) ? ev_idle_stop : ev_idle_start)(loop, watcher);
+}
+
+static struct caller *caller_for(const char *reply)
+{
+    const struct span name = subject_caller(reply, CALLER_NAME_MAX);
+    struct caller *caller;
+
+    HASH_FIND(hh, calls.callers, name.data, name.size, caller);
+    if (caller == NULL) {
+        caller = xcalloc(1, sizeof(*caller) + name.size + 1);
+        memcpy(caller->name, name.data, name.size);
+        TAILQ_INIT(&caller->converting);
+        HASH_ADD_KEYPTR(hh, calls.callers, caller->name, name.size, caller);
+    }
+    return caller;
+}
+
+static struct call *call_create(natsMsg *message)
 {
     const char *reply = natsMsg_GetReply(message);
 
-    /* Subjects under "$" are the server's API, where a reply would be an order in our name. */
+    /* Subjects under "$" are the server's API, where a reply would be a command in our name. */
     if (reply == NULL || reply[0] == '$')
         reply = "";
 
-    struct call *call = zeroed(sizeof(*call) + strlen(reply) + 1);
+    struct call *call = xcalloc(1, sizeof(*call) + strlen(reply) + 1);
     memcpy(call->reply, reply, strlen(reply) + 1);
-    call->format = headers->format;
-    call->typed = headers->typed;
-    call->timeout_ms = headers->timeout_ms;
-    call->size = (size_t)natsMsg_GetDataLength(message);
-    call->arrived_at = steady_s();
-    call->pulse_at =
-        headers->wants_pulses && reply[0] != '\0' ? call->arrived_at + clock_seconds(PULSE_NS) : 0;
-    TAILQ_INSERT_TAIL(&calls.list, call, entry);
-    calls.count++;
+    do
+        call->msgid = ++calls.last_msgid;
+    while (find(call->msgid) != NULL);
+    HASH_ADD(hh, calls.all, msgid, sizeof(call->msgid), call);
+    call->message = message;
+    call->size = payload_of(message).size;
+    call->arrived_ns = clock_now_ns();
+    call->caller = caller_for(reply);
+    call->caller->count++;
+    call->caller->bytes += call->size;
     calls.bytes += call->size;
+    start_converting(call, CALL_READING);
     return call;
+}
+
+/* A caller may hold as much as is still free, so whoever fills the bridge is the first to be
+ * refused, and leaves room for the next. */
+static bool holds_too_much(const struct caller *caller)
+{
+    return caller->count + HASH_COUNT(calls.all) > CALLS_MAX ||
+           caller->bytes + calls.bytes > CALL_BYTES_MAX;
+}
+
+/* NULL, or what is wrong. */
+static const char *split_payload(struct call *call)
+{
+    const struct span payload = payload_of(call->message);
+
+    call->unread = call->kwargs = payload;
+    if (!call->headers.has_kwargs || !read_value(&call->kwargs, &call->unread))
+        call->kwargs = (struct span){0};
+    return call->kwargs.size == 0 || scan_whole(call->kwargs, 2) == SCAN_DONE
+               ? NULL
+               : "with " HEADER_KWARGS ", one MessagePack map follows the parameters";
 }
 
 void calls_receive(natsMsg *message)
 {
-    const char *method = natsMsg_GetSubject(message) + strlen(settings.prefix) + 1;
-    struct headers headers;
-    const char *fault = headers_read(message, &headers);
-    struct call *call = call_create(message, &headers);
-    const char *denial = NULL;
+    struct call *call = call_create(message);
+    const char *fault = headers_read(message, &call->headers);
 
+    call->pulse_ns =
+        call->headers.wants_pulses && call->reply[0] != '\0' ? call->arrived_ns + PULSE_NS : NEVER;
+    call->reader = (struct body_reader){call->headers.format, mw_setting("max_message").via.u64};
+    if (fault == NULL)
+        fault = split_payload(call);
     if (fault != NULL)
-        call_fail(call, MW_BAD_REQUEST, false, "%s", fault);
-    else if (strlen(method) > METHOD_MAX || !mw_is_utf8(method, strlen(method)))
-        call_fail(call, MW_BAD_REQUEST, false, "a method's name is 1 to 255 bytes of UTF-8");
-    else if ((denial = settings_denial(method)) != NULL)
-        call_fail(call, MW_DENIED, false, "%s: %s", method, denial);
-    else if (calls.count > CALLS_MAX || calls.bytes > CALL_BYTES_MAX)
-        call_fail(call, MW_OVERLOADED, false, "this server has too many NATS calls unanswered");
-    else
-        read_and_start(call, method, message, &headers);
-    headers_release(&headers);
+        fail(call, MW_BAD_REQUEST, false, span_of(fault));
+    else if (holds_too_much(call->caller))
+        fail(call, MW_OVERLOADED, false, span_of("this caller has too many NATS calls unanswered"));
     group_watch_closely();
+}
+
+void calls_open(void)
+{
+    static const struct mw_connection_ops ops = {on_answer, on_lost};
+
+    calls.connection = mw_connection_open(&ops, NULL);
+    ev_idle_init(&calls.converter, convert);
+    ev_set_priority(&calls.converter, EV_MAXPRI);
+}
+
+void calls_close(void)
+{
+    on_lost(NULL, &(struct wire_error){MW_UNAVAILABLE, true, span_of("the bridge is closing")});
+    ev_idle_stop(mw_loop(), &calls.converter);
+    mw_connection_close(calls.connection);
 }
 
 bool calls_are_pending(void)
 {
-    return calls.count > 0;
+    return calls.all != NULL;
 }
 
-/* A pool serves in order of arrival, so the calls that come after it is full are those that wait.
- */
+/* Callers take turns, so a call's age does not say whether it has started. But if the old calls are
+ * more than their pool can run at once, then some of them have not. */
 void calls_review(void)
 {
-    const double now = steady_s();
-    struct call *call;
+    const int64_t now_ns = clock_now_ns();
+    struct call *call, *next;
 
-    for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next) {
+    for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
         pool->call_load = 0;
-        pool->has_backlog = false;
-    }
-    TAILQ_FOREACH (call, &calls.list, entry) {
-        if (call->pulse_at != 0 && now >= call->pulse_at) {
-            call->pulse_at = now + clock_seconds(PULSE_NS);
+    HASH_ITER (hh, calls.all, call, next) {
+        if (now_ns >= call->pulse_ns) {
+            call->pulse_ns = now_ns + PULSE_NS;
             link_publish(&(struct publication){.subject = call->reply});
         }
-        if (call->pool == NULL)
-            continue;
-        call->pool->call_load += call->weight;
-        if (call->pool->call_load > POOL_FULL && now - call->arrived_at > BACKLOG_S)
-            call->pool->has_backlog = true;
+        if (call->state == CALL_SENT && call->pool != NULL && now_ns - call->sent_ns > BACKLOG_NS)
+            call->pool->call_load += call->weight;
+        if (call->state == CALL_READING && call->headers.timeout_ns > 0 &&
+            now_ns - call->arrived_ns >= call->headers.timeout_ns)
+            fail(call, MW_TIMEOUT, false,
+                 span_of("the deadline passed while the payload was read"));
     }
+    for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
+        pool->has_backlog = pool->call_load > POOL_FULL;
 }

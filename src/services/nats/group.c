@@ -1,40 +1,49 @@
-/* group.c: look at the pools, and choose our subjects in the queue group. Runs in the bridge. */
+/* group.c: look at the pools, and choose our subjects in the queue group. Runs in the bridge.
+ *
+ * A pool that cannot start a call leaves the group. One that is only crowded would still give the
+ * next caller its turn, so it leaves only while another server takes its calls: otherwise one
+ * caller's flood would shut every other out. A probe shows that. It is a call that every server
+ * refuses unread, and NATS does not send us our own. */
 #include "services/nats/group.h"
 
 #include <ev.h>
+#include <mwpool/worker.h>
 #include <stdlib.h>
 
-#include "services/common/util.h"
-#include "services/common/values.h"
+#include "base/alloc.h"
+#include "services/common/catalog.h"
+#include "services/jobs/jetstream/unique.h"
 #include "services/nats/calls.h"
-#include "services/nats/catalog.h"
+#include "services/nats/protocol.h"
 #include "services/nats/settings.h"
 #include "services/nats/subjects.h"
+#include "wire/read.h"
+#include "worker/door.h"
 
 #define CLOSE_LOOK_S 0.1
 #define IDLE_LOOK_S 1.0
 #define ASK_TIMEOUT_MS 10000
+#define PROBE_HOLDS_NS SECOND
+#define QUEUE_IS_FULL "the queue is full" /* as pool.health says it */
 
 static struct {
     ev_timer timer;
     void (*on_review)(void);
-    msgpack_sbuffer subjects; /* as the link has them */
+    struct mw_connection *connection; /* on which pool.methods lists what our listener allows */
+    struct unique inbox;              /* a probe's reply is on _INBOX.inbox.METHOD */
+    struct buf subjects;              /* as the link has them */
     bool is_asking;
     bool needs_methods;
     bool has_left;
 } group;
 
-static void add_subject(msgpack_sbuffer *subjects, const char *ending)
+static void add_subject(struct buf *subjects, const char *ending)
 {
-    char *subject = formatted("%s.%s", settings.prefix, ending);
-
-    if (msgpack_sbuffer_write(subjects, subject, strlen(subject) + 1) != 0)
-        abort();
-    free(subject);
+    buf_printf(subjects, "%s.%s%c", settings.prefix, ending, '\0');
 }
 
 /* NATS gives a message to one member of a group, however many of the group's subjects match. */
-static void choose_subjects(msgpack_sbuffer *subjects)
+static void choose_subjects(struct buf *subjects)
 {
     bool all_have_room = true;
 
@@ -55,38 +64,77 @@ static void choose_subjects(msgpack_sbuffer *subjects)
 
 static void update_subjects(void)
 {
-    msgpack_sbuffer subjects = {0};
+    struct buf subjects = {0};
 
     if (!group.has_left)
         choose_subjects(&subjects);
-    if (subjects.size != group.subjects.size ||
-        (subjects.size > 0 && memcmp(subjects.data, group.subjects.data, subjects.size) != 0))
-        link_join(subjects.data, subjects.size);
-    msgpack_sbuffer_destroy(&group.subjects);
+    if (subjects.failed)
+        abort();
+    if (!span_equal(buf_span(&subjects), buf_span(&group.subjects)))
+        link_join(buf_span(&subjects));
+    buf_release(&group.subjects);
     group.subjects = subjects;
 }
 
-static void judge(struct pool *pool, msgpack_object obstacle)
+static void set_saturation(struct pool *pool, const char *saturation)
 {
-    const char *saturation = NULL;
-
-    if (pool->heaviest > 0 && obstacle.type != MSGPACK_OBJECT_NIL)
-        saturation = "it cannot start a call now";
-    else if (pool->heaviest > 0 && pool->has_backlog)
-        saturation = "calls are waiting";
     if (saturation != NULL && pool->saturation == NULL)
         mw_log(NULL, MW_LOG_DEBUG, "pool %s leaves the queue group: %s", pool->name, saturation);
     else if (saturation == NULL && pool->saturation != NULL)
-        mw_log(NULL, MW_LOG_DEBUG, "pool %s has room, and joins the queue group", pool->name);
+        mw_log(NULL, MW_LOG_DEBUG, "pool %s joins the queue group", pool->name);
     pool->saturation = saturation;
 }
 
-static void ask(const char *method, mw_answer_callback *callback)
+static void judge_crowded(struct pool *pool)
 {
-    const struct mw_call_options options = {sizeof(options), ASK_TIMEOUT_MS};
+    set_saturation(pool, clock_now_ns() < pool->relieved_until_ns ? "calls are waiting" : NULL);
+}
 
-    group.is_asking =
-        mw_call_start(NULL, method, mw_nil(), &options, callback, NULL, NULL) == MW_OK;
+static void probe(const struct pool *pool)
+{
+    const struct method *method = catalog.methods;
+
+    while (method != NULL && (method->pool != pool || !subject_can_hold(method->name)))
+        method = method->hh.next;
+    if (method == NULL || !link_is_up())
+        return;
+
+    char *subject = xasprintf("%s.%s", settings.prefix, method->name);
+    char *reply = xasprintf("_INBOX.%s.%s", group.inbox.text, method->name);
+    link_publish(&(struct publication){subject, reply, HEADER_CONTENT_TYPE, "mwpool/probe"});
+    free(reply);
+    free(subject);
+}
+
+/* Acts at once, so that two crowded servers seldom both leave on the strength of the other. */
+static void on_probe_reply(natsMsg *message)
+{
+    const char *name = natsMsg_GetSubject(message) + strlen("_INBOX.") + sizeof(group.inbox.text);
+    const struct method *method = catalog_method(name);
+
+    if (method == NULL || !method->pool->is_crowded)
+        return;
+    method->pool->relieved_until_ns =
+        natsMsg_IsNoResponders(message) ? 0 : clock_now_ns() + PROBE_HOLDS_NS;
+    judge_crowded(method->pool);
+    update_subjects();
+}
+
+static void judge(struct pool *pool, struct span obstacles)
+{
+    struct span value, obstacle = {0};
+    const bool has_obstacle =
+        read_member(obstacles, pool->name, &value) && read_str(&value, &obstacle);
+
+    pool->is_crowded =
+        pool->heaviest > 0 && (has_obstacle ? span_is(obstacle, QUEUE_IS_FULL) : pool->has_backlog);
+    if (pool->is_crowded) {
+        judge_crowded(pool);
+        probe(pool);
+    } else {
+        set_saturation(pool,
+                       pool->heaviest > 0 && has_obstacle ? "it cannot start a call now" : NULL);
+    }
 }
 
 static void look_again_in(double seconds)
@@ -95,41 +143,35 @@ static void look_again_in(double seconds)
     ev_timer_again(mw_loop(), &group.timer);
 }
 
-static void on_health(void *context, const struct mw_answer *answer);
-
-static void on_methods(void *context UNUSED, const struct mw_answer *answer)
+static void ask_methods(void)
 {
-    group.is_asking = false;
-    if (mw_answer_result(answer) == NULL) {
-        group.needs_methods = true;
-        return;
-    }
+    const struct message call = {.kind = MESSAGE_REQUEST, .method = span_of("pool.methods")};
 
-    msgpack_sbuffer allowed = {0};
-    catalog_encode_allowed(&allowed, *mw_answer_result(answer));
-    catalog_update((struct span){allowed.data, allowed.size});
-    msgpack_sbuffer_destroy(&allowed);
-    ask("pool.health", on_health);
+    group.is_asking =
+        mw_connection_send(group.connection, &(struct mw_sender){.composed = true}, &call) == MW_OK;
+    group.needs_methods = !group.is_asking;
 }
 
 static void on_health(void *context UNUSED, const struct mw_answer *answer)
 {
-    const msgpack_object health = mw_answer_result(answer) ? *mw_answer_result(answer) : mw_nil();
+    struct span health = {0}, value, state = {0}, obstacles = {0};
     bool is_calm = !calls_are_pending();
 
     group.is_asking = false;
-    if (is_text(mw_member(health, "state"), "stopping"))
+    health.data = mw_answer_result_bytes(answer, &health.size);
+    if (health.data == NULL || !read_member(health, "state", &value) || !read_str(&value, &state))
+        return;
+    if (span_is(state, "stopping"))
         group_leave();
-    if (!is_text(mw_member(health, "state"), "serving"))
+    if (!span_is(state, "serving") || !read_member(health, "obstacles", &obstacles))
         return;
     if (group.needs_methods) {
-        group.needs_methods = false;
-        ask("pool.methods", on_methods);
+        ask_methods();
         return;
     }
     for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next) {
-        judge(pool, mw_member(mw_member(health, "obstacles"), pool->name));
-        is_calm &= pool->saturation == NULL;
+        judge(pool, obstacles);
+        is_calm &= pool->saturation == NULL && !pool->is_crowded;
     }
     update_subjects();
     if (is_calm)
@@ -137,12 +179,36 @@ static void on_health(void *context UNUSED, const struct mw_answer *answer)
     group.on_review();
 }
 
+static void ask_health(void)
+{
+    const struct mw_call_options options = {sizeof(options), ASK_TIMEOUT_MS};
+
+    group.is_asking =
+        mw_call_start(NULL, "pool.health", mw_nil(), &options, on_health, NULL, NULL) == MW_OK;
+}
+
+static void on_methods(void *context UNUSED, const struct message *answer, uint64_t shared UNUSED)
+{
+    group.is_asking = false;
+    if (answer->error.size > 0) {
+        group.needs_methods = true;
+        return;
+    }
+    catalog_update(answer->result);
+    ask_health();
+}
+
+static void on_lost(void *context UNUSED, const struct wire_error *error UNUSED)
+{
+    group_leave();
+}
+
 static void look(struct ev_loop *loop UNUSED, ev_timer *timer UNUSED, int events UNUSED)
 {
     look_again_in(CLOSE_LOOK_S);
     calls_review();
     if (!group.is_asking && !group.has_left)
-        ask("pool.health", on_health);
+        ask_health();
 }
 
 static void on_pools_changed(void *context UNUSED, const struct mw_event *event UNUSED)
@@ -159,8 +225,13 @@ static void on_stopping(void *context UNUSED, const struct mw_event *event)
 
 bool group_open(void (*on_review)(void))
 {
+    static const struct mw_connection_ops ops = {on_methods, on_lost};
+
     group.on_review = on_review;
     group.needs_methods = true;
+    group.connection = mw_connection_open(&ops, NULL);
+    group.inbox = unique_create();
+    link_listen(xasprintf("_INBOX.%s.>", group.inbox.text), on_probe_reply);
     ev_timer_init(&group.timer, look, 0, CLOSE_LOOK_S);
     ev_timer_start(mw_loop(), &group.timer);
     if (mw_subscribe("mwpool/stopping", on_stopping, NULL, NULL) == MW_OK &&
@@ -186,4 +257,9 @@ void group_leave(void)
 bool group_has_left(void)
 {
     return group.has_left;
+}
+
+bool group_serves_jobs(void)
+{
+    return catalog_is_servers_own("job.submit");
 }

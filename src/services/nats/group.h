@@ -14,4 +14,7 @@ void group_watch_closely(void);
 void group_leave(void);
 bool group_has_left(void);
 
+/* Whether the listener allows job.submit. False until the router has said. */
+bool group_serves_jobs(void);
+
 #endif

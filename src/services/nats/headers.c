@@ -5,46 +5,41 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "services/common/util.h"
+#include "base/text.h"
 #include "services/nats/protocol.h"
+#include "wire/pack.h"
+#include "wire/read.h"
 
 #define TIMEOUT_MAX_MS (365LL * 86400 * 1000)
-#define META_MAX 4096
 
 /* Headers that go into `meta`, under these spellings. */
 static const char *const carried[] = {"traceparent", "tracestate", "x-request-id"};
 
-static msgpack_zone *zone_of(struct headers *headers)
+#define META_TOO_LARGE "the headers that are carried as meta take more than 4096 bytes"
+
+/* The members of `meta`, encoded, before their count is known. */
+struct members {
+    struct buf encoded;
+    size_t count;
+};
+
+static const char *read_meta(struct members *members, const char *text)
 {
-    if (headers->zone == NULL)
-        headers->zone = must(msgpack_zone_new(1024));
-    return headers->zone;
-}
+    struct span meta = {0};
+    char *packed = mw_json_to_msgpack(text, strlen(text), &meta.size, NULL);
+    const char *fault = NULL;
+    uint32_t count = 0;
 
-static void add_meta(struct headers *headers, const msgpack_object_kv *members, size_t count)
-{
-    const msgpack_object_map old = headers->meta.via.map;
-    msgpack_object_kv *all =
-        must(msgpack_zone_malloc(zone_of(headers), (old.size + count + 1) * sizeof(*all)));
-
-    for (size_t i = 0; i < old.size + count; i++)
-        all[i] = i < old.size ? old.ptr[i] : members[i - old.size];
-    headers->meta = mw_map(all, old.size + count);
-}
-
-static const char *read_meta(struct headers *headers, const char *text)
-{
-    static const char fault[] = HEADER_META " must be a JSON object of strings";
-    msgpack_object meta;
-
-    if (!mw_json_to_object(text, strlen(text), zone_of(headers), &meta, NULL) ||
-        meta.type != MSGPACK_OBJECT_MAP)
-        return fault;
-    for (uint32_t i = 0; i < meta.via.map.size; i++)
-        if (meta.via.map.ptr[i].val.type != MSGPACK_OBJECT_STR)
-            return fault;
-    add_meta(headers, meta.via.map.ptr, meta.via.map.size);
-    return NULL;
+    meta.data = packed;
+    if (packed != NULL && meta.size > META_MAX)
+        fault = META_TOO_LARGE;
+    else if (packed == NULL || !message_meta_is_valid(meta) || !read_map(&meta, &count))
+        fault = HEADER_META " must be a JSON object of strings";
+    else
+        buf_append(&members->encoded, meta.data, meta.size);
+    members->count += count;
+    free(packed);
+    return fault;
 }
 
 static const char *read_timeout(struct headers *headers, const char *text)
@@ -54,51 +49,45 @@ static const char *read_timeout(struct headers *headers, const char *text)
 
     if (*end != '\0' || timeout_ms < 1 || timeout_ms > TIMEOUT_MAX_MS)
         return HEADER_TIMEOUT " must be a whole number of milliseconds, from 1 to a year";
-    headers->timeout_ms = timeout_ms;
+    headers->timeout_ns = timeout_ms * MILLISECOND;
     return NULL;
 }
 
-static const char *read_header(struct headers *headers, const char *name, const char *text)
+static const char *read_header(struct headers *headers, struct members *meta, const char *name,
+                               const char *text)
 {
     if (strcasecmp(name, HEADER_CONTENT_TYPE) == 0)
-        return old_body_format_named(text, &headers->format)
+        return body_format_named(text, &headers->format)
                    ? NULL
                    : "Content-Type must be application/json, application/msgpack or "
                      "application/octet-stream";
     if (strcasecmp(name, HEADER_TIMEOUT) == 0)
         return read_timeout(headers, text);
     if (strcasecmp(name, HEADER_META) == 0)
-        return read_meta(headers, text);
+        return read_meta(meta, text);
     if (strcasecmp(name, HEADER_PULSE) == 0)
         headers->wants_pulses = true;
     if (strcasecmp(name, HEADER_TYPED) == 0)
         headers->typed = true;
     if (strcasecmp(name, HEADER_KWARGS) == 0)
         headers->has_kwargs = true;
-    for (size_t i = 0; i < COUNT_OF(carried); i++)
-        if (strcasecmp(name, carried[i]) == 0 && mw_is_utf8(text, strlen(text)))
-            add_meta(headers, &(msgpack_object_kv){mw_text(carried[i]), mw_text(text)}, 1);
+    for (size_t i = 0; i < COUNT_OF(carried); i++) {
+        if (strcasecmp(name, carried[i]) == 0 && text_is_utf8(span_of(text))) {
+            pack_key_text(&meta->encoded, carried[i], text);
+            meta->count++;
+        }
+    }
     return NULL;
-}
-
-static bool meta_fits(msgpack_object meta)
-{
-    msgpack_sbuffer encoded = {0};
-
-    if (meta.type == MSGPACK_OBJECT_NIL)
-        return true;
-    encode(&encoded, meta);
-    msgpack_sbuffer_destroy(&encoded);
-    return encoded.size <= META_MAX;
 }
 
 const char *headers_read(natsMsg *message, struct headers *headers)
 {
     const char **names = NULL;
     const char *fault = NULL;
+    struct members meta = {0};
     int count = 0;
 
-    *headers = (struct headers){.format = BODY_JSON, .meta = mw_nil()};
+    *headers = (struct headers){.format = BODY_JSON};
     natsStatus status = natsMsgHeader_Keys(message, &names, &count);
     if (status != NATS_OK)
         return status == NATS_NOT_FOUND ? NULL : "the headers cannot be read";
@@ -107,22 +96,19 @@ const char *headers_read(natsMsg *message, struct headers *headers)
         const char *text = NULL;
 
         if (natsMsgHeader_Get(message, names[i], &text) == NATS_OK && text != NULL) {
-            const char *this_fault = read_header(headers, names[i], text);
+            const char *this_fault = read_header(headers, &meta, names[i], text);
 
             fault = fault != NULL ? fault : this_fault;
         }
     }
     free((void *)names);
+    if (meta.count > 0)
+        pack_map(&headers->meta, meta.count);
+    buf_append(&headers->meta, meta.encoded.data, meta.encoded.size);
+    if (meta.encoded.failed || headers->meta.failed)
+        abort();
+    buf_release(&meta.encoded);
     if (fault == NULL && (headers->typed || headers->has_kwargs) && headers->format != BODY_MSGPACK)
         return HEADER_TYPED " and " HEADER_KWARGS " need the Content-Type application/msgpack";
-    if (fault == NULL && !meta_fits(headers->meta))
-        return "the headers that are carried as meta take more than 4096 bytes";
-    return fault;
-}
-
-void headers_release(struct headers *headers)
-{
-    if (headers->zone != NULL)
-        msgpack_zone_free(headers->zone);
-    headers->zone = NULL;
+    return fault == NULL && headers->meta.size > META_MAX ? META_TOO_LARGE : fault;
 }

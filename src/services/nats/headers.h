@@ -2,20 +2,20 @@
 #ifndef MW_SERVICES_NATS_HEADERS_H
 #define MW_SERVICES_NATS_HEADERS_H
 
-#include "services/nats/link.h"
+#include <nats/nats.h>
+
+#include "services/common/body.h"
 
 struct headers {
     enum body_format format;
-    int64_t timeout_ms; /* or 0 */
+    int64_t timeout_ns; /* or 0 */
     bool wants_pulses;
     bool typed;
-    bool has_kwargs;     /* in the payload, after the params */
-    msgpack_object meta; /* a map of strings, or nil; it lasts no longer than the message */
-    msgpack_zone *zone;
+    bool has_kwargs; /* in the payload, after the params */
+    struct buf meta; /* an encoded map of strings, or empty */
 };
 
-/* NULL, or what is wrong with them. Release them either way. */
+/* NULL, or what is wrong with them. The caller releases `meta` either way. */
 const char *headers_read(natsMsg *message, struct headers *headers);
-void headers_release(struct headers *headers);
 
 #endif

@@ -2,44 +2,37 @@
  * the connection and its subscriptions. */
 #include "services/nats/io_thread.h"
 
-#include <errno.h>
-#include <stdio.h>
+#include <mwpool/worker.h>
 #include <stdlib.h>
 #include <uthash.h>
 
-#include "services/common/util.h"
-#include "services/common/values.h"
+#include "base/alloc.h"
+#include "services/nats/credentials.h"
 #include "services/nats/dial.h"
 #include "services/nats/protocol.h"
 #include "services/nats/settings.h"
-
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#include "wire/read.h"
 
 enum {
     RETRY_MS = 500,
-    FLUSH_AT_CLOSE_MS = 1000,
+    ROUND_TRIP_MS = 1000, /* the patience for one */
     LIBRARY_CLOSE_MS = 500,
-    SECRET_MAX = 4096,
-    TEXTS_MAX = 160,
-    URLS_MAX = 128,
 };
 
-/* One of our subscriptions in the queue group. */
-struct membership {
+struct subscription {
     char *subject;
-    natsSubscription *subscription;
-    bool wanted;
+    natsSubscription *handle;
+    bool is_stale; /* it is in the queue group, and the loop has not asked for it again */
+    bool in_group;
     UT_hash_handle hh;
 };
 
 static struct {
-    natsConnection *connection;
-    natsSubscription *listens[LISTENS_MAX];
-    struct membership *memberships;
-    char *subjects; /* that the loop wants */
-    size_t subjects_size;
-    char *texts[TEXTS_MAX]; /* of the settings, while connecting */
-    size_t text_count;
+    natsConnection *_Atomic connection;
+    natsConnection *previous; /* carries the replies while new settings do not connect */
+    struct subscription *subscriptions;
+    struct buf subjects, config; /* the loop's latest */
+    struct buf sources;          /* of the connection's options */
     char *last_failure;
 } io;
 
@@ -49,6 +42,8 @@ static void announce(natsConnection *connection, void *closure UNUSED)
 {
     char url[512] = "";
 
+    if (connection != io.connection)
+        return;
     (void)natsConnection_GetConnectedUrl(connection, url, sizeof(url));
     exchange.max_payload = (size_t)natsConnection_GetMaxPayload(connection);
     exchange_set_up(true);
@@ -58,7 +53,7 @@ static void announce(natsConnection *connection, void *closure UNUSED)
 
 static void on_disconnected(natsConnection *connection, void *closure UNUSED)
 {
-    if (natsConnection_IsClosed(connection))
+    if (connection != io.connection || natsConnection_IsClosed(connection))
         return;
     exchange_set_up(false);
     mw_log(NULL, MW_LOG_WARNING, "lost the connection to NATS; reconnecting");
@@ -67,9 +62,8 @@ static void on_disconnected(natsConnection *connection, void *closure UNUSED)
 /* As after the server has twice refused our credentials. */
 static void on_closed(natsConnection *connection UNUSED, void *closure UNUSED)
 {
-    exchange_set_up(false);
     pthread_mutex_lock(&exchange.lock);
-    exchange.given_up = true;
+    exchange.changes.given_up = true;
     pthread_cond_signal(&exchange.wake_io_thread);
     pthread_mutex_unlock(&exchange.lock);
 }
@@ -84,289 +78,284 @@ static void on_error(natsConnection *connection, natsSubscription *subscription 
     mw_log(NULL, MW_LOG_WARNING, "NATS reports: %s %.200s", natsStatus_GetText(status), detail);
 }
 
-/* ---- Connecting. The files are read for each attempt, so mending one needs no restart. ---- */
+/* ---- Subscriptions ---- */
 
-static const char *keep(char *text)
+static void subscribe(const char *subject, struct listen *listen)
 {
-    if (text != NULL)
-        io.texts[io.text_count++] = text;
-    return text;
+    const bool in_group = listen == &exchange.calls;
+    struct subscription *subscription;
+    natsSubscription *handle = NULL;
+
+    HASH_FIND_STR(io.subscriptions, subject, subscription);
+    if (subscription != NULL) {
+        subscription->is_stale = false;
+        return;
+    }
+
+    const natsStatus status =
+        in_group
+            ? natsConnection_QueueSubscribe(&handle, io.connection, subject, QUEUE_GROUP,
+                                            exchange_deliver, listen)
+            : natsConnection_Subscribe(&handle, io.connection, subject, exchange_deliver, listen);
+    if (status != NATS_OK) {
+        mw_log(NULL, MW_LOG_WARNING, "cannot subscribe to %s: %s", subject,
+               natsStatus_GetText(status));
+        return;
+    }
+    subscription = xmalloc(sizeof(*subscription));
+    *subscription = (struct subscription){xstrdup(subject), handle, .in_group = in_group};
+    HASH_ADD_STR(io.subscriptions, subject, subscription);
 }
 
-static const char *setting(const char *name)
+static void destroy_handle(void *handle)
 {
-    return keep(text_of(mw_member(settings.all, name)));
+    natsSubscription_Destroy(handle);
 }
 
-/* The first line of the file that the setting names, if it names one. */
-static const char *secret(const char *name, char **failure)
+static void forget(struct subscription **table, struct subscription *subscription)
 {
-    const char *path = setting(name);
-    char line[SECRET_MAX] = "";
-
-    if (path == NULL)
-        return NULL;
-    FILE *file = fopen(path, "re");
-    bool has_line = file != NULL && fgets(line, sizeof(line), file) != NULL;
-    if (!has_line && *failure == NULL)
-        *failure = formatted("cannot read %s: %s", path, file ? "it is empty" : strerror(errno));
-    if (file != NULL)
-        (void)fclose(file);
-
-    const char *text = line + (starts_with(line, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
-    return keep(copy_bytes(text, strcspn(text, "\r\n")));
+    HASH_DELETE(hh, *table, subscription);
+    free(subscription->subject);
+    free(subscription);
 }
 
-static natsStatus set_behaviour(natsOptions *options)
+/* Joins first, so that a subject which both sets cover is never without us. Then drains, since
+ * merely to unsubscribe would drop the calls that the server has already sent. */
+static void update_group(void)
+{
+    struct subscription *each, *next;
+
+    HASH_ITER (hh, io.subscriptions, each, next)
+        each->is_stale = each->in_group;
+    for (size_t at = 0; at < io.subjects.size; at += strlen(io.subjects.data + at) + 1)
+        subscribe(io.subjects.data + at, &exchange.calls);
+    HASH_ITER (hh, io.subscriptions, each, next) {
+        if (!each->is_stale)
+            continue;
+        if (natsSubscription_SetOnCompleteCB(each->handle, destroy_handle, each->handle) == NATS_OK)
+            (void)natsSubscription_Drain(each->handle); /* it fails only if it has ended anyway */
+        else
+            destroy_handle(each->handle);
+        forget(&io.subscriptions, each);
+    }
+}
+
+/* With `drain`, returns once all that was on its way has been delivered. */
+static void unsubscribe_all(struct subscription *table, bool drain)
+{
+    struct subscription *each, *next;
+
+    for (each = table; drain && each != NULL; each = each->hh.next)
+        (void)natsSubscription_DrainTimeout(each->handle, ROUND_TRIP_MS);
+    HASH_ITER (hh, table, each, next) {
+        if (drain)
+            (void)natsSubscription_WaitForDrainCompletion(each->handle, ROUND_TRIP_MS);
+        destroy_handle(each->handle);
+        forget(&table, each);
+    }
+}
+
+/* ---- Connecting ---- */
+
+static bool is_connected(natsConnection *connection)
+{
+    return connection != NULL && natsConnection_Status(connection) == NATS_CONN_STATUS_CONNECTED;
+}
+
+/* NULL, or why not, which the caller frees. */
+static char *open_connection(natsConnection **connection, natsOptions *options)
 {
     natsStatus status = natsOptions_SetMaxReconnect(options, -1);
 
     if (status == NATS_OK)
         status = natsOptions_SetReconnectWait(options, RETRY_MS);
     if (status == NATS_OK)
+        status = natsOptions_SetNoEcho(options, true);
+    if (status == NATS_OK)
         status = natsOptions_SetDisconnectedCB(options, on_disconnected, NULL);
     if (status == NATS_OK)
         status = natsOptions_SetReconnectedCB(options, announce, NULL);
     if (status == NATS_OK)
         status = natsOptions_SetClosedCB(options, on_closed, NULL);
-    return status == NATS_OK ? natsOptions_SetErrorHandler(options, on_error, NULL) : status;
-}
-
-static natsStatus open_connection(const struct dial *dial)
-{
-    natsOptions *options = NULL;
-    natsStatus status = dial_options(dial, &options);
-
     if (status == NATS_OK)
-        status = set_behaviour(options);
+        status = natsOptions_SetErrorHandler(options, on_error, NULL);
     if (status == NATS_OK)
-        status = natsConnection_Connect(&io.connection, options);
-    for (size_t i = 0; status == NATS_OK && i < exchange.listen_count; i++)
-        status =
-            natsConnection_Subscribe(&io.listens[i], io.connection, exchange.listens[i].subject,
-                                     exchange_deliver, &exchange.listens[i]);
-    natsOptions_Destroy(options);
-    return status;
+        status = natsConnection_Connect(connection, options);
+    return status == NATS_OK ? NULL : dial_failure(status);
 }
 
-/* NULL, or why not, which the caller frees. */
-static char *try_to_connect(void)
+/* The new connection, which may be NULL, joins the group before the old one leaves it, so that
+ * every call finds one of them. It listens only afterwards, so that nothing is heard twice. */
+static void replace_connection(natsConnection *connection)
 {
-    const msgpack_object_array servers = items_of(mw_member(settings.all, "urls"));
-    const char *urls[URLS_MAX];
-    char *failure = NULL;
-    struct dial dial = {
-        .name = "mwpool bridge",
-        .urls = urls,
-        .user = setting("user"),
-        .credentials_file = setting("credentials_file"),
-        .nkey = setting("nkey"),
-        .nkey_file = setting("nkey_file"),
-        .tls = is_true(mw_member(settings.all, "tls")),
-        .tls_ca = setting("tls_ca"),
-        .tls_certificate = setting("tls_certificate"),
-        .tls_key = setting("tls_key"),
-    };
+    natsConnection *old = atomic_exchange(&io.connection, connection);
+    struct subscription *old_subscriptions = io.subscriptions;
 
-    dial.password = secret("password_file", &failure);
-    dial.token = secret("token_file", &failure);
-    for (uint32_t i = 0; i < servers.size && i < URLS_MAX; i++)
-        urls[dial.url_count++] = keep(text_of(servers.ptr[i]));
-    if (failure == NULL) {
-        natsStatus status = open_connection(&dial);
-
-        failure = status != NATS_OK ? dial_failure(status) : NULL;
+    io.subscriptions = NULL;
+    if (connection != NULL)
+        update_group();
+    if (connection != NULL && is_connected(old))
+        (void)natsConnection_FlushTimeout(connection, ROUND_TRIP_MS);
+    unsubscribe_all(old_subscriptions, is_connected(old));
+    if (old != NULL)
+        io.previous = old;
+    if (connection == NULL) {
+        exchange_set_up(false);
+        return;
     }
-    while (io.text_count > 0)
-        free(io.texts[--io.text_count]);
-    return failure;
+    natsConnection_Destroy(io.previous);
+    io.previous = NULL;
+    for (size_t i = 0; i < exchange.listen_count; i++)
+        subscribe(exchange.listens[i].subject, &exchange.listens[i]);
+    announce(connection, NULL);
 }
 
-/* ---- The queue group ---- */
-
-static void destroy_when_drained(void *subscription)
+/* Takes `failure`, which may be NULL, and logs it unless it is the same as the last. */
+static void report(char *failure)
 {
-    natsSubscription_Destroy(subscription);
-}
+    struct span value, endpoint = {0};
 
-/* Merely to unsubscribe would drop the calls that the server has already sent us. */
-static void leave(struct membership *membership, bool gently)
-{
-    natsSubscription *subscription = membership->subscription;
-
-    if (!gently || natsSubscription_SetOnCompleteCB(subscription, destroy_when_drained,
-                                                    subscription) != NATS_OK)
-        natsSubscription_Destroy(subscription);
-    else
-        (void)natsSubscription_Drain(subscription); /* it fails only if it has ended anyway */
-    HASH_DELETE(hh, io.memberships, membership);
-    free(membership->subject);
-    free(membership);
-}
-
-static void join(const char *subject)
-{
-    struct membership *membership;
-    natsSubscription *subscription = NULL;
-
-    HASH_FIND_STR(io.memberships, subject, membership);
-    if (membership == NULL) {
-        natsStatus status = natsConnection_QueueSubscribe(
-            &subscription, io.connection, subject, QUEUE_GROUP, exchange_deliver, &exchange.calls);
-
-        if (status != NATS_OK) {
-            mw_log(NULL, MW_LOG_WARNING, "cannot subscribe to %s: %s", subject,
-                   natsStatus_GetText(status));
-            return;
-        }
-        membership = zeroed(sizeof(*membership));
-        membership->subject = must(strdup(subject));
-        membership->subscription = subscription;
-        HASH_ADD_STR(io.memberships, subject, membership);
-    }
-    membership->wanted = true;
-}
-
-/* Joins first, so that a subject which both sets cover is never without us. */
-static void update_memberships(void)
-{
-    struct membership *membership, *next;
-
-    for (size_t at = 0; at < io.subjects_size; at += strlen(io.subjects + at) + 1)
-        join(io.subjects + at);
-    HASH_ITER (hh, io.memberships, membership, next) {
-        if (membership->wanted)
-            membership->wanted = false;
-        else
-            leave(membership, true);
-    }
-}
-
-static void disconnect(void)
-{
-    struct membership *membership, *next;
-
-    HASH_ITER (hh, io.memberships, membership, next)
-        leave(membership, false);
-    for (size_t i = 0; i < exchange.listen_count; i++) {
-        natsSubscription_Destroy(io.listens[i]);
-        io.listens[i] = NULL;
-    }
-    natsConnection_Destroy(io.connection);
-    io.connection = NULL;
-}
-
-static void connect_or_complain(void)
-{
-    char *failure = try_to_connect();
-
-    if (failure == NULL) {
-        update_memberships();
-        announce(io.connection, NULL);
-    } else {
-        disconnect();
-        if (io.last_failure == NULL || strcmp(failure, io.last_failure) != 0)
-            mw_log(NULL, MW_LOG_WARNING, "cannot connect to %s: %s; trying on", settings.endpoint,
-                   failure);
-    }
+    if (failure != NULL && (io.last_failure == NULL || strcmp(failure, io.last_failure) != 0) &&
+        read_member(buf_span(&io.config), "endpoint", &value) && read_str(&value, &endpoint))
+        mw_log(NULL, MW_LOG_WARNING, "cannot connect to %.*s: %s; trying on", (int)endpoint.size,
+               endpoint.data, failure);
     free(io.last_failure);
     io.last_failure = failure;
 }
 
+/* The files are read for each attempt, so mending one needs no reload. */
+static void update_connection(void)
+{
+    natsConnection *connection = NULL;
+    natsOptions *options = NULL;
+    struct buf sources = {0};
+    char *failure = credentials_read(buf_span(&io.config), &options, &sources);
+
+    if (io.connection == NULL || natsConnection_IsClosed(io.connection) ||
+        !span_equal(buf_span(&sources), buf_span(&io.sources))) {
+        if (failure == NULL)
+            failure = open_connection(&connection, options);
+        replace_connection(connection);
+    }
+    report(failure);
+    natsOptions_Destroy(options);
+    buf_release(&io.sources);
+    io.sources = sources;
+}
+
 /* ---- Sending ---- */
 
-static natsStatus send_one(const struct outgoing *out)
+/* The server sends us nothing of our own, which group.c relies on; but a listener expects it. */
+static void echo(const struct publication *what)
 {
     natsMsg *message = NULL;
 
-    if (out->header == NULL && out->reply == NULL)
-        return natsConnection_Publish(io.connection, out->subject, out->data, (int)out->size);
+    for (size_t i = 0; i < exchange.listen_count; i++)
+        if (strcmp(what->subject, exchange.listens[i].subject) == 0 &&
+            natsMsg_Create(&message, what->subject, what->reply, what->data, (int)what->size) ==
+                NATS_OK)
+            exchange_deliver(NULL, NULL, message, &exchange.listens[i]);
+}
+
+static natsStatus send_one(natsConnection *connection, const struct publication *what)
+{
+    natsMsg *message = NULL;
+
+    echo(what);
+    if (what->header == NULL && what->reply == NULL)
+        return natsConnection_Publish(connection, what->subject, what->data, (int)what->size);
 
     natsStatus status =
-        natsMsg_Create(&message, out->subject, out->reply, out->data, (int)out->size);
-    if (status == NATS_OK && out->header != NULL)
-        status = natsMsgHeader_Set(message, out->header, out->header_text);
+        natsMsg_Create(&message, what->subject, what->reply, what->data, (int)what->size);
+    if (status == NATS_OK && what->header != NULL)
+        status = natsMsgHeader_Set(message, what->header, what->header_text);
     if (status == NATS_OK)
-        status = natsConnection_PublishMsg(io.connection, message);
+        status = natsConnection_PublishMsg(connection, message);
     natsMsg_Destroy(message);
     return status;
 }
 
-static void send_all(const struct outgoing_queue *outgoing)
-{
-    for (struct outgoing *out = STAILQ_FIRST(outgoing), *next; out != NULL; out = next) {
-        next = STAILQ_NEXT(out, entry);
-        if (io.connection == NULL || send_one(out) != NATS_OK)
-            exchange.dropped++;
-        free(out->data);
-        free(out);
-    }
-}
-
-/* What the loop has asked for since the last round. */
-struct work {
-    struct outgoing_queue outgoing;
-    bool has_subjects, given_up, closing;
-};
-
-static void await_work(struct work *work, bool to_retry)
-{
-    struct timespec retry = {0};
-
-    (void)clock_gettime(CLOCK_MONOTONIC, &retry);
-    retry.tv_nsec += RETRY_MS * 1000000L;
-    retry =
-        (struct timespec){retry.tv_sec + retry.tv_nsec / 1000000000, retry.tv_nsec % 1000000000};
-
-    pthread_mutex_lock(&exchange.lock);
-    while (to_retry && !exchange.closing &&
-           pthread_cond_clockwait(&exchange.wake_io_thread, &exchange.lock, CLOCK_MONOTONIC,
-                                  &retry) == 0)
-        continue;
-    while (!to_retry && !exchange.closing && !exchange.given_up && exchange.subjects == NULL &&
-           STAILQ_EMPTY(&exchange.outgoing))
-        pthread_cond_wait(&exchange.wake_io_thread, &exchange.lock);
-
-    *work = (struct work){STAILQ_HEAD_INITIALIZER(work->outgoing), exchange.subjects != NULL,
-                          exchange.given_up, exchange.closing};
-    STAILQ_CONCAT(&work->outgoing, &exchange.outgoing);
-    exchange.outgoing_bytes = 0;
-    exchange.given_up = false;
-    if (work->has_subjects) {
-        free(io.subjects);
-        io.subjects = exchange.subjects;
-        io.subjects_size = exchange.subjects_size;
-        exchange.subjects = NULL;
-    }
-    pthread_mutex_unlock(&exchange.lock);
-}
-
-/* Left alone, libnats holds what is published for a millisecond; told to send at once, it makes a
+/* During an outage the messages stay in our queue, which outlasts a change of connection.
+ *
+ * Left alone, libnats holds what is published for a millisecond; told to send at once, it makes a
  * system call for each message. A flush sends the whole batch now, and its outcome is of no
  * interest. */
-static void flush(int timeout_ms)
+static void send_all(bool closing)
 {
-    if (exchange.up)
-        (void)natsConnection_FlushTimeout(io.connection, timeout_ms);
+    natsConnection *connection = io.connection != NULL ? io.connection : io.previous;
+    const bool can_send = exchange.up || is_connected(connection);
+    struct outgoing_queue queue = STAILQ_HEAD_INITIALIZER(queue);
+
+    if (!can_send && !closing)
+        return;
+    pthread_mutex_lock(&exchange.lock);
+    STAILQ_CONCAT(&queue, &exchange.outgoing);
+    exchange.outgoing_bytes = 0;
+    pthread_mutex_unlock(&exchange.lock);
+    for (struct outgoing *each = STAILQ_FIRST(&queue), *next; each != NULL; each = next) {
+        next = STAILQ_NEXT(each, entry);
+        if (!can_send || send_one(connection, &each->what) != NATS_OK)
+            exchange.dropped++;
+        buf_release(&each->data);
+        free(each);
+    }
+    if (can_send)
+        (void)natsConnection_FlushTimeout(connection, closing ? ROUND_TRIP_MS : 1);
+}
+
+static bool has_work(void)
+{
+    return exchange.closing || exchange.changes.has_config ||
+           (io.connection != NULL && (exchange.changes.has_subjects || exchange.changes.given_up ||
+                                      (exchange.up && !STAILQ_EMPTY(&exchange.outgoing))));
+}
+
+/* With no connection, waits only until the next attempt is due. False if the bridge is closing. */
+static bool await_work(struct changes *changes)
+{
+    pthread_mutex_lock(&exchange.lock);
+
+    const int64_t retry_ns = clock_now_ns() + RETRY_MS * MILLISECOND;
+    const struct timespec retry = {retry_ns / SECOND, retry_ns % SECOND};
+    for (int error = 0; error == 0 && !has_work();)
+        error = io.connection != NULL
+                    ? pthread_cond_wait(&exchange.wake_io_thread, &exchange.lock)
+                    : pthread_cond_clockwait(&exchange.wake_io_thread, &exchange.lock,
+                                             CLOCK_MONOTONIC, &retry);
+    *changes = exchange.changes;
+    exchange.changes = (struct changes){0};
+
+    const bool goes_on = !exchange.closing;
+    pthread_mutex_unlock(&exchange.lock);
+    return goes_on;
+}
+
+static void adopt(struct buf *own, bool has_changed, struct buf latest)
+{
+    if (has_changed) {
+        buf_release(own);
+        *own = latest;
+    }
 }
 
 void *io_thread_main(void *unused UNUSED)
 {
-    struct work work = {0};
+    struct changes changes;
 
-    while (!work.closing) {
-        if (io.connection == NULL)
-            connect_or_complain();
-        await_work(&work, io.connection == NULL);
-        if (work.given_up && natsConnection_IsClosed(io.connection))
-            disconnect();
-        if (work.has_subjects && io.connection != NULL)
-            update_memberships();
-        send_all(&work.outgoing);
-        if (io.connection != NULL)
-            flush(work.closing ? FLUSH_AT_CLOSE_MS : 1);
+    for (bool goes_on = true; goes_on;) {
+        goes_on = await_work(&changes);
+        adopt(&io.config, changes.has_config, changes.config);
+        adopt(&io.subjects, changes.has_subjects, changes.subjects);
+        if (goes_on && (io.connection == NULL || changes.has_config ||
+                        (changes.given_up && natsConnection_IsClosed(io.connection))))
+            update_connection();
+        if (changes.has_subjects && io.connection != NULL)
+            update_group();
+        send_all(!goes_on);
     }
-    disconnect();
+    unsubscribe_all(io.subscriptions, false);
+    natsConnection_Destroy(atomic_exchange(&io.connection, NULL));
+    natsConnection_Destroy(io.previous);
     (void)nats_CloseAndWait(LIBRARY_CLOSE_MS); /* the process is about to end in any case */
     return NULL;
 }

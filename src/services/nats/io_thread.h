@@ -10,15 +10,14 @@
 #include "services/nats/link.h"
 
 enum {
-    LISTENS_MAX = 4
+    LISTENS_MAX = 8
 };
 
 /* A message on its way out. Its texts follow it in memory. */
 struct outgoing {
     STAILQ_ENTRY(outgoing) entry;
-    const char *subject, *reply, *header, *header_text;
-    char *data;
-    size_t size;
+    struct publication what;
+    struct buf data;
 };
 STAILQ_HEAD(outgoing_queue, outgoing);
 
@@ -26,13 +25,21 @@ STAILQ_HEAD(outgoing_queue, outgoing);
 struct incoming {
     STAILQ_ENTRY(incoming) entry;
     natsMsg *message;
-    link_receiver *receiver;
+    const struct listen *listen;
 };
 STAILQ_HEAD(incoming_queue, incoming);
 
 struct listen {
     char *subject;
     link_receiver *receiver;
+};
+
+/* What the I/O thread has yet to see to, apart from messages. */
+struct changes {
+    bool has_subjects, has_config;
+    struct buf subjects; /* as link_join takes them */
+    struct buf config;   /* the encoded settings */
+    bool given_up;       /* libnats has closed the connection, and will not try again */
 };
 
 struct exchange {
@@ -43,7 +50,7 @@ struct exchange {
     ev_async wake_loop;
 
     atomic_bool up;
-    atomic_uint changes; /* of `up` */
+    atomic_uint transitions; /* of `up` */
     atomic_size_t max_payload;
     atomic_size_t dropped;
 
@@ -53,10 +60,8 @@ struct exchange {
     size_t outgoing_bytes;
     struct incoming_queue incoming;
     size_t incoming_bytes;
-    char *subjects; /* as link_join takes them; NULL once the I/O thread has taken them */
-    size_t subjects_size;
-    bool given_up; /* libnats has closed the connection, and will not try again */
-    bool closing;  /* from now on the loop is not to be touched */
+    struct changes changes;
+    bool closing; /* from now on the loop is not to be touched */
 };
 
 extern struct exchange exchange;

@@ -3,12 +3,14 @@
 #include "services/nats/link.h"
 
 #include <assert.h>
+#include <mwpool/worker.h>
 #include <signal.h>
 #include <stdlib.h>
 
-#include "services/common/util.h"
+#include "base/alloc.h"
 #include "services/nats/io_thread.h"
 #include "services/nats/protocol.h"
+#include "services/nats/settings.h"
 
 #define OUTGOING_BYTES_MAX (256 * MIB)
 #define INCOMING_BYTES_MAX (16 * MIB)
@@ -28,7 +30,7 @@ struct exchange exchange = {
 static struct {
     pthread_t io_thread;
     void (*on_change)(void);
-    unsigned changes_seen;
+    unsigned transitions_seen;
     ev_prepare turn_end;
     bool has_written;
     ev_timer drop_report;
@@ -37,10 +39,10 @@ static struct {
 void exchange_deliver(natsConnection *connection UNUSED, natsSubscription *subscription UNUSED,
                       natsMsg *message, void *listen)
 {
-    struct incoming *in = zeroed(sizeof(*in));
+    struct incoming *in = xmalloc(sizeof(*in));
 
     in->message = message;
-    in->receiver = ((const struct listen *)listen)->receiver;
+    in->listen = listen;
     pthread_mutex_lock(&exchange.lock);
     /* The loop ends this wait; or else the watchdog ends the process. */
     while (exchange.incoming_bytes > INCOMING_BYTES_MAX && !exchange.closing)
@@ -62,7 +64,8 @@ void exchange_set_up(bool up)
 {
     pthread_mutex_lock(&exchange.lock);
     exchange.up = up;
-    exchange.changes++;
+    exchange.transitions++;
+    pthread_cond_signal(&exchange.wake_io_thread);
     if (!exchange.closing)
         ev_async_send(exchange.loop, &exchange.wake_loop);
     pthread_mutex_unlock(&exchange.lock);
@@ -81,18 +84,19 @@ static void take_incoming(bool to_receive)
     for (struct incoming *in = STAILQ_FIRST(&incoming), *next; in; in = next) {
         next = STAILQ_NEXT(in, entry);
         if (to_receive)
-            in->receiver(in->message);
-        natsMsg_Destroy(in->message);
+            in->listen->receiver(in->message);
+        if (!to_receive || in->listen != &exchange.calls)
+            natsMsg_Destroy(in->message);
         free(in);
     }
 }
 
 static void on_wake(struct ev_loop *loop UNUSED, ev_async *watcher UNUSED, int events UNUSED)
 {
-    unsigned changes = exchange.changes;
+    unsigned transitions = exchange.transitions;
 
-    if (own.changes_seen != changes) {
-        own.changes_seen = changes;
+    if (own.transitions_seen != transitions) {
+        own.transitions_seen = transitions;
         own.on_change();
     }
     take_incoming(true);
@@ -145,6 +149,7 @@ bool link_open(link_receiver *on_call, void (*on_change)(void))
     ev_prepare_start(mw_loop(), &own.turn_end);
     ev_timer_init(&own.drop_report, report_drops, DROP_REPORT_GAP_S, DROP_REPORT_GAP_S);
     ev_timer_start(mw_loop(), &own.drop_report);
+    link_reload();
 
     int error = start_io_thread();
     if (error != 0)
@@ -184,16 +189,27 @@ size_t link_max_payload(void)
     return limit > HEADER_ALLOWANCE ? limit - HEADER_ALLOWANCE : 0;
 }
 
-void link_join(const char *subjects, size_t size)
+static void post_change(struct buf *place, bool *has_changed, struct span value)
 {
-    char *copy = copy_bytes(subjects, size);
-
     pthread_mutex_lock(&exchange.lock);
-    free(exchange.subjects);
-    exchange.subjects = copy;
-    exchange.subjects_size = size;
+    buf_clear(place);
+    buf_append(place, value.data, value.size);
+    if (place->failed)
+        abort();
+    *has_changed = true;
     pthread_mutex_unlock(&exchange.lock);
     own.has_written = true;
+}
+
+void link_reload(void)
+{
+    post_change(&exchange.changes.config, &exchange.changes.has_config,
+                buf_span(&settings.encoded));
+}
+
+void link_join(struct span subjects)
+{
+    post_change(&exchange.changes.subjects, &exchange.changes.has_subjects, subjects);
 }
 
 static size_t room_for(const char *text)
@@ -211,47 +227,39 @@ static const char *append(char **end, const char *text)
     return start;
 }
 
-/* Takes `data`, in place of the publication's. */
-static void post(const struct publication *what, char *data)
+void link_publish_buffer(const struct publication *what, struct buf *data)
 {
-    struct outgoing *out = zeroed(sizeof(*out) + room_for(what->subject) + room_for(what->reply) +
-                                  room_for(what->header_text));
+    const size_t texts =
+        room_for(what->subject) + room_for(what->reply) + room_for(what->header_text);
+    struct outgoing *out = xmalloc(sizeof(*out) + texts);
     char *end = (char *)(out + 1);
 
-    out->subject = append(&end, what->subject);
-    out->reply = append(&end, what->reply);
-    out->header = what->header;
-    out->header_text = append(&end, what->header_text);
-    out->data = data;
-    out->size = what->size;
+    *out = (struct outgoing){
+        .what = {.header = what->header, .data = data->data, .size = data->size}, .data = *data};
+    *data = (struct buf){0};
+    out->what.subject = append(&end, what->subject);
+    out->what.reply = append(&end, what->reply);
+    out->what.header_text = append(&end, what->header_text);
 
     pthread_mutex_lock(&exchange.lock);
-    bool fits = exchange.outgoing_bytes < OUTGOING_BYTES_MAX;
+    bool fits = exchange.outgoing_bytes < OUTGOING_BYTES_MAX && !out->data.failed;
     if (fits) {
         STAILQ_INSERT_TAIL(&exchange.outgoing, out, entry);
-        exchange.outgoing_bytes += out->size + room_for(what->header_text) + MESSAGE_OVERHEAD;
+        exchange.outgoing_bytes += out->data.size + out->data.room + texts + MESSAGE_OVERHEAD;
     }
     pthread_mutex_unlock(&exchange.lock);
     own.has_written = true;
     if (!fits) {
         exchange.dropped++;
-        free(data);
+        buf_release(&out->data);
         free(out);
     }
 }
 
-void link_publish(const struct publication *publication)
+void link_publish(const struct publication *what)
 {
-    post(publication, copy_bytes(publication->data, publication->size));
-}
+    struct buf data = {0};
 
-void link_reply(const char *subject, struct body body)
-{
-    struct publication reply = {.subject = subject, .size = body.size};
-
-    if (body.format != BODY_JSON) {
-        reply.header = HEADER_CONTENT_TYPE;
-        reply.header_text = old_body_media_type(body.format);
-    }
-    post(&reply, must(body.data));
+    buf_append(&data, what->data, what->size);
+    link_publish_buffer(what, &data);
 }

@@ -5,7 +5,7 @@
 
 #include <nats/nats.h>
 
-#include "services/nats/old_body.h"
+#include "base/buf.h"
 
 /* Runs on the loop, and is only lent the message. */
 typedef void link_receiver(natsMsg *message);
@@ -21,9 +21,13 @@ struct publication {
 /* Before link_open: a subscription that lasts, through every reconnection. Takes the subject. */
 void link_listen(char *subject, link_receiver *receiver);
 
-/* `on_change` runs on the loop after the connection has come or gone. False after mw_boot_error. */
+/* `on_call` is not lent its message, but must destroy it. `on_change` runs on the loop after the
+ * connection has come or gone. False after mw_boot_error. */
 bool link_open(link_receiver *on_call, void (*on_change)(void));
 void link_close(void);
+
+/* Connects anew if the settings, or the files that they name, have changed for the connection. */
+void link_reload(void);
 
 bool link_is_up(void);
 
@@ -32,10 +36,12 @@ size_t link_max_payload(void);
 
 /* Makes these, each followed by a NUL, our subjects in the queue group. Messages that were on their
  * way to the others still arrive. */
-void link_join(const char *subjects, size_t size);
+void link_join(struct span subjects);
 
-/* These keep their order. What cannot be sent is dropped and counted in the log, as NATS would. */
-void link_publish(const struct publication *publication);
-void link_reply(const char *subject, struct body body); /* takes the body */
+/* These keep their order, and wait out an outage. What cannot be sent or kept is dropped and
+ * counted in the log, as NATS would. The second empties `data`, and sends that in place of the
+ * publication's. */
+void link_publish(const struct publication *what);
+void link_publish_buffer(const struct publication *what, struct buf *data);
 
 #endif

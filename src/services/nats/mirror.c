@@ -3,21 +3,36 @@
  * it was fired. Runs in the bridge. */
 #include "services/nats/mirror.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
+#include <mwpool/service.h>
 #include <stdlib.h>
+#include <uthash.h>
 
-#include "services/common/util.h"
+#include "base/alloc.h"
+#include "base/text.h"
 #include "services/nats/link.h"
 #include "services/nats/protocol.h"
 #include "services/nats/settings.h"
+#include "wire/base64.h"
+#include "wire/json_stream.h"
+#include "wire/plain.h"
+#include "wire/read.h"
+#include "wire/typed.h"
 
+struct glob {
+    char *text;
+    uint64_t subscription;
+    bool is_stale; /* a reload has not named it again */
+    UT_hash_handle hh;
+};
+
+static struct glob *globs;
 static uint64_t missed;
 
 /* Slashes become dots, and what would mean something else in a subject becomes '_'. */
 static char *subject_for(const char *tag)
 {
-    char *subject = formatted("%s" EVENTS_SUFFIX ".%s", settings.prefix, tag);
+    char *subject = xasprintf("%s" EVENTS_SUFFIX ".%s", settings.prefix, tag);
 
     for (char *at = subject + strlen(subject) - strlen(tag); *at != '\0'; at++) {
         if (*at == '/' || *at == '.')
@@ -28,96 +43,117 @@ static char *subject_for(const char *tag)
     return subject;
 }
 
-/* `typed` is the text of that header, or NULL. */
-static bool publish(const char *tag, const char *json, const char *typed)
+/* Empties `json`. `typed` is the text of that header, or NULL. */
+static void publish(const char *tag, struct buf *json, const char *typed)
 {
-    if (!link_is_up() || strlen(json) > link_max_payload())
-        return false;
-
     char *subject = subject_for(tag);
-    const bool fits = typed == NULL || strlen(json) + strlen(typed) <= link_max_payload();
-    link_publish(&(struct publication){
-        .subject = subject,
-        .header = typed != NULL ? HEADER_TYPED : NULL,
-        .header_text = fits ? typed : "missed",
-        .data = json,
-        .size = strlen(json),
-    });
+
+    link_publish_buffer(
+        &(struct publication){subject, NULL, typed != NULL ? HEADER_TYPED : NULL, typed}, json);
     free(subject);
-    return true;
 }
 
 void mirror_report_gap(void)
 {
-    if (missed == 0)
+    struct buf json = {0};
+
+    if (missed == 0 || !link_is_up())
         return;
-
-    char *json = formatted("{\"missed\":%" PRIu64 "}", missed);
-    if (publish("mwpool/missed", json, NULL))
-        missed = 0;
-    free(json);
+    buf_printf(&json, "{\"missed\":%" PRIu64 "}", missed);
+    publish("mwpool/missed", &json, NULL);
+    missed = 0;
 }
 
-static bool publish_data(const char *name, const void *data, size_t size, const char *typed)
+/* Converts no more than could be sent. */
+static bool write_json(struct buf *json, const char *tag, struct span data)
 {
-    const msgpack_object tag = mw_text(name);
-    char *tag_json = must(mw_json_from_object(&tag, 0));
-    char *data_json = must(mw_json_from_msgpack(data, size, MW_JSON_COMPACT));
-    char *json = formatted("{\"tag\":%s,\"data\":%s}", tag_json, data_json);
-    bool published = publish(name, json, typed);
+    struct json_writer writer = {data, MW_JSON_COMPACT};
 
-    free(json);
-    free(data_json);
-    free(tag_json);
-    return published;
+    buf_printf(json, "{\"tag\":");
+    text_quote(json, span_of(tag));
+    buf_printf(json, ",\"data\":");
+
+    const int outcome = json_writer_next(&writer, json, link_max_payload());
+    buf_printf(json, "}");
+    return outcome == 0 && !json->failed && json->size <= link_max_payload();
 }
 
-static bool publish_typed(const char *tag, const void *data, size_t size)
+static const char *write_header(struct buf *header, struct span data, size_t room)
 {
-    const msgpack_object as_fired = mw_bytes(data, size);
-    msgpack_sbuffer plain = {.size = size, .data = copy_bytes(data, size), .alloc = size};
-    bool published = false;
-
-    if (mw_service_spell_plainly(&plain) == MW_OK && plain.size <= link_max_payload()) {
-        char *typed = must(mw_json_from_object(&as_fired, MW_JSON_COMPACT));
-
-        published = publish_data(tag, plain.data, plain.size, typed);
-        free(typed);
-    }
-    msgpack_sbuffer_destroy(&plain);
-    return published;
+    buf_printf(header, "{\"$bytes\":\"");
+    base64_encode(header, data);
+    buf_printf(header, "\"}");
+    return !header->failed && header->size <= room ? buf_text(header) : "missed";
 }
 
-static bool publish_event(const struct mw_event *event)
+static bool publish_event(const char *tag, struct span data)
 {
-    size_t size = 0;
-    const void *data = mw_event_data_bytes(event, &size);
+    const bool is_typed = typed_is_in(data);
+    struct buf plain = {0}, json = {0}, header = {0};
+    const bool fits =
+        (!is_typed || plain_spell(&plain, data, 1, link_max_payload()).code == MW_OK) &&
+        write_json(&json, tag, is_typed ? buf_span(&plain) : data);
 
-    if (mw_service_holds_typed(data, size))
-        return publish_typed(mw_event_tag(event), data, size);
-    return publish_data(mw_event_tag(event), data, size, NULL);
+    if (fits)
+        publish(tag, &json,
+                is_typed ? write_header(&header, data, link_max_payload() - json.size) : NULL);
+    buf_release(&header);
+    buf_release(&json);
+    buf_release(&plain);
+    return fits;
 }
 
 /* Every subscription that matches hears an event, and all hear a gap; only the first acts. */
 static void on_event(void *own_glob, const struct mw_event *event)
 {
-    for (char **glob = settings.events; *glob != own_glob; glob++)
-        if (mw_event_missed(event) > 0 || fnmatch(*glob, mw_event_tag(event), 0) == 0)
+    struct span data = {0};
+
+    for (const struct glob *glob = globs; glob != own_glob; glob = glob->hh.next)
+        if (mw_event_missed(event) > 0 || text_glob(glob->text, mw_event_tag(event)))
             return;
+    data.data = mw_event_data_bytes(event, &data.size);
     if (mw_event_missed(event) > 0)
         missed += mw_event_missed(event);
-    else if (!publish_event(event))
+    else if (!link_is_up() || !publish_event(mw_event_tag(event), data))
         missed++;
     mirror_report_gap();
 }
 
-bool mirror_open(void)
+static bool keep_or_add(struct span text)
 {
-    for (char **glob = settings.events; *glob != NULL; glob++) {
-        if (mw_service_subscribe_typed(*glob, on_event, *glob, NULL) != MW_OK) {
-            mw_boot_error("cannot subscribe to %s: %s", *glob, mw_last_error());
-            return false;
-        }
+    struct glob *glob;
+
+    HASH_FIND(hh, globs, text.data, text.size, glob);
+    if (glob == NULL) {
+        glob = xcalloc(1, sizeof(*glob));
+        glob->text = xmemdup(text.data, text.size);
+        HASH_ADD_STR(globs, text, glob);
     }
-    return true;
+    glob->is_stale = false;
+    return glob->subscription != 0 ||
+           mw_service_subscribe_typed(glob->text, on_event, glob, &glob->subscription) == MW_OK;
+}
+
+bool mirror_update(void)
+{
+    struct glob *glob, *next;
+    struct span list, text;
+    uint32_t count = 0;
+    bool ok = true;
+
+    HASH_ITER (hh, globs, glob, next)
+        glob->is_stale = true;
+    if (read_member(buf_span(&settings.encoded), "events", &list) && read_array(&list, &count))
+        for (; count > 0 && read_str(&list, &text); count--)
+            ok &= keep_or_add(text);
+    HASH_ITER (hh, globs, glob, next) {
+        if (!glob->is_stale && glob->subscription != 0)
+            continue;
+        if (glob->subscription != 0)
+            (void)mw_unsubscribe(glob->subscription);
+        HASH_DELETE(hh, globs, glob);
+        free(glob->text);
+        free(glob);
+    }
+    return ok;
 }

@@ -1,72 +1,70 @@
 /* nats.c: the NATS bridge's life. It is the one worker of the pool mwpool.nats, so nothing that
  * NATS does can reach a local caller. */
-#include <stdlib.h>
+#include <mwpool/service.h>
 
-#include "services/common/util.h"
-#include "services/jobs/jetstream/expiry.h"
-#include "services/jobs/jetstream/job_reads.h"
-#include "services/jobs/jetstream/runs.h"
-#include "services/jobs/jetstream/streams.h"
-#include "services/jobs/jetstream/tickets.h"
+#include "services/jobs/jetstream/shared_jobs.h"
 #include "services/nats/calls.h"
 #include "services/nats/group.h"
 #include "services/nats/mirror.h"
 #include "services/nats/settings.h"
 
-/* A listener that admits no job.submit leaves JetStream alone. */
-static bool has_jobs;
-
-static void on_notice(natsMsg *message)
-{
-    char *id = copy_bytes(natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message));
-
-    runs_notice(id);
-    job_reads_notice(id);
-    free(id);
-}
-
 static void tend(void)
 {
     mirror_report_gap();
-    if (!has_jobs)
-        return;
-    streams_prepare();
-    tickets_pull();
-    expiry_tend();
+    shared_jobs_tend();
 }
 
 static void on_link_change(void)
 {
     if (!link_is_up())
         return;
-    runs_renew();
-    jetstream_resend();
-    streams_doubt();
-    tickets_forget_pulls();
+    shared_jobs_reconnect();
     tend();
+}
+
+static void on_reload(void)
+{
+    settings_update();
+    link_reload();
+    if (!mirror_update())
+        mw_log(NULL, MW_LOG_ERROR, "cannot subscribe to the `events`: %s", mw_last_error());
+    on_link_change();
 }
 
 static void *open_bridge(void *context UNUSED)
 {
-    has_jobs = settings_denial("job.submit") == NULL;
-    streams_open(tickets_pull);
-    jetstream_open();
-    link_listen(streams.notices, on_notice);
-    if (!runs_open() || !mirror_open() || !group_open(tend) ||
-        !link_open(calls_receive, on_link_change))
+    if (!mirror_update()) {
+        mw_boot_error("cannot subscribe to the `events`: %s", mw_last_error());
+        return NULL;
+    }
+    mw_service_on_reload(on_reload);
+    calls_open();
+    if (!shared_jobs_open() || !group_open(tend) || !link_open(calls_receive, on_link_change))
         return NULL;
     return &settings;
 }
 
 static void close_bridge(void *handle UNUSED, void *context UNUSED)
 {
+    calls_close();
     link_close();
+}
+
+static bool load(void)
+{
+    return settings_load() && shared_jobs_load();
+}
+
+static void drain(void)
+{
+    group_leave();
+    shared_jobs_stop();
 }
 
 static bool is_drained(void)
 {
-    return !link_is_up() || (!calls_are_pending() && !runs_are_pending());
+    return !link_is_up() || (!calls_are_pending() && !shared_jobs_are_pending());
 }
 
-MW_MODULE(.load = settings_load, .draining = group_leave, .drained = is_drained,
+MW_MODULE(.load = load, .draining = drain, .drained = is_drained,
           .resources = MW_RESOURCES({.name = "nats", .open = open_bridge, .close = close_bridge}));

@@ -1,54 +1,60 @@
 /* settings.c: read what src/config/bridge.c has checked and encoded. Runs in the bridge. */
 #include "services/nats/settings.h"
 
-#include "services/common/allow.h"
-#include "services/common/util.h"
-#include "services/common/values.h"
+#include <mwpool/worker.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "services/nats/credentials.h"
+#include "wire/pack.h"
+
+enum {
+    LIBRARY_CLOSE_MS = 5000,
+};
 
 struct settings settings;
 
-static double seconds_of(const char *name)
+void settings_update(void)
 {
-    return (double)integer_of(mw_member(settings.all, name)) / 1e9;
+    const msgpack_object config = mw_setting("config");
+    msgpack_packer packer = pack_into(&settings.encoded);
+
+    buf_clear(&settings.encoded);
+    if (msgpack_pack_object(&packer, config) != 0 || settings.encoded.failed)
+        abort();
+    settings.job_lease_s = clock_seconds(mw_member(config, "job_lease_ns").via.i64);
+    settings.job_keep_s = clock_seconds(mw_member(config, "job_keep_ns").via.i64);
+    settings.job_replicas = mw_member(config, "job_replicas").via.i64;
 }
 
-static char **globs_of(const char *name)
+static bool check_credentials(void)
 {
-    const msgpack_object_array items = items_of(mw_member(settings.all, name));
-    char **globs = zeroed((items.size + 1) * sizeof(char *));
+    natsOptions *options = NULL;
+    struct buf sources = {0};
+    char *failure = credentials_read(buf_span(&settings.encoded), &options, &sources);
 
-    for (uint32_t i = 0; i < items.size; i++)
-        globs[i] = text_of(items.ptr[i]);
-    return globs;
+    natsOptions_Destroy(options);
+    buf_release(&sources);
+    /* The library's threads would not survive the fork. */
+    if (nats_CloseAndWait(LIBRARY_CLOSE_MS) != NATS_OK && failure == NULL)
+        failure = xstrdup("libnats does not close");
+    if (failure == NULL)
+        return true;
+    mw_boot_error("%s", failure);
+    free(failure);
+    return false;
 }
 
 bool settings_load(void)
 {
-    settings.all = mw_setting("config");
-    settings.endpoint = text_of(mw_member(settings.all, "endpoint"));
-    settings.prefix = text_of(mw_member(settings.all, "prefix"));
-    settings.allow = globs_of("allow");
-    settings.events = globs_of("events");
-    settings.job_lease_s = seconds_of("job_lease_ns");
-    settings.job_keep_s = seconds_of("job_keep_ns");
-    settings.job_replicas = integer_of(mw_member(settings.all, "job_replicas"));
-    if (settings.endpoint != NULL && settings.prefix != NULL)
-        return true;
-    mw_boot_error("the nats module is started by a nats:// listener, and is not for `modules`");
-    return false;
-}
+    const msgpack_object prefix = mw_member(mw_setting("config"), "prefix");
 
-const char *settings_denial(const char *method)
-{
-    static const char *const reasons[] = {
-        [ALLOW_YES] = NULL,
-        [ALLOW_NEVER] = "it is not served over NATS",
-        [ALLOW_ADMIN] = "it is served only on the control socket, or where `allow` names it",
-        [ALLOW_UNLISTED] = "this listener's allow list does not name it",
-    };
-
-    /* Its pages would come from several servers, and its mark would not be heard. */
-    if (strcmp(method, "event.history") == 0 || strcmp(method, "event.mark") == 0)
-        return "each server has its own event history, so connect to that server directly";
-    return reasons[allow_method(settings.allow, method)];
+    if (prefix.type != MSGPACK_OBJECT_STR) {
+        mw_boot_error("the nats module is started by a nats:// listener, and is not for `modules`");
+        return false;
+    }
+    settings.prefix = xmemdup(prefix.via.str.ptr, prefix.via.str.size);
+    settings_update();
+    return check_credentials();
 }

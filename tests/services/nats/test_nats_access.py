@@ -1,15 +1,17 @@
-"""The settings of a nats:// listener: credentials, TLS, and what is refused."""
+"""The settings of a nats:// listener: credentials, TLS, their change, and what is refused."""
 
 import base64
 import hashlib
 import json
 import os
 import re
+import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import ROOT, run_cli, wait_until
-from harness.nats import import_from_environment
+from harness.nats import import_from_environment, reload_with
 
 OPERATOR, ACCOUNT, USER = 14 << 3, 0, 20 << 3
 
@@ -83,48 +85,171 @@ def test_the_subjects_that_the_manual_lists_are_enough(network, folder):
     assert not pool.log_lines("NATS reports")
 
 
-def test_a_token(network, folder):
-    node = network.node("authorization {token: s3cret}")
-    (folder / "token").write_text("s3cret\n")
-    network.pool(nats={"token_file": "token"})
-    wait_until(lambda: reaches(node.endpoint(), NATS_TOKEN="s3cret"))
+# Each writes fresh credentials over the last ones. It returns the NATS server's settings that admit
+# only those, the listener's settings, and the commands' variables.
 
 
-def test_an_nkey(network, folder):
+def make_password(folder):
+    password = "p" + os.urandom(8).hex()
+    (folder / "password").write_text(password)
+    return (
+        f"authorization {{user: ann, password: {password}}}",
+        {"user": "ann", "password_file": "password"},
+        {"NATS_USER": "ann", "NATS_PASSWORD": password},
+    )
+
+
+def make_token(folder):
+    token = "t" + os.urandom(8).hex()
+    (folder / "token").write_text(f"{token}\n")
+    return f"authorization {{token: {token}}}", {"token_file": "token"}, {"NATS_TOKEN": token}
+
+
+def make_nkey(folder):
     key = make_key(USER)
-    public, seed = key.public_key.decode(), folder / "seed"
-    seed.write_bytes(key.seed + b"\n")
-    node = network.node(f"authorization {{users: [{{nkey: {public}}}]}}")
-    network.pool(nats={"nkey": public, "nkey_file": "seed"})
-    wait_until(lambda: reaches(node.endpoint(), NATS_NKEY=seed, NATS_NKEY_PUBLIC=public))
+    public = key.public_key.decode()
+    (folder / "seed").write_bytes(key.seed + b"\n")
+    return (
+        f"authorization {{users: [{{nkey: {public}}}]}}",
+        {"nkey": public, "nkey_file": "seed"},
+        {"NATS_NKEY": folder / "seed", "NATS_NKEY_PUBLIC": public},
+    )
 
 
-def test_a_credentials_file(network, folder):
+def make_credentials(folder):
     operator, account, user = map(make_key, (OPERATOR, ACCOUNT, USER))
     limits = {"subs": -1, "data": -1, "payload": -1}
     account_jwt = make_jwt(operator, account, type="account", limits=limits | {"conn": -1})
-    node = network.node(
-        f'operator: "{make_jwt(operator, operator, type="operator")}"\nresolver: MEMORY\n'
-        f'resolver_preload: {{{account.public_key.decode()}: "{account_jwt}"}}'
-    )
     parts = {"NATS USER JWT": make_jwt(account, user, type="user", **limits)}
     parts["USER NKEY SEED"] = user.seed.decode()
     form = "-----BEGIN {0}-----\n{1}\n------END {0}------\n\n"
     (folder / "app.creds").write_text("".join(form.format(*part) for part in parts.items()))
-    network.pool(nats={"credentials_file": "app.creds"})
-    wait_until(lambda: reaches(node.endpoint(), NATS_CREDS=folder / "app.creds"))
+    return (
+        f'operator: "{make_jwt(operator, operator, type="operator")}"\nresolver: MEMORY\n'
+        f'resolver_preload: {{{account.public_key.decode()}: "{account_jwt}"}}',
+        {"credentials_file": "app.creds"},
+        {"NATS_CREDS": folder / "app.creds"},
+    )
+
+
+def make_certificates(folder):
+    (theirs, their_key), (ours, our_key) = (make_certificate(folder, n) for n in ("nats", "pool"))
+    files = f'cert_file: "{theirs}", key_file: "{their_key}", ca_file: "{ours}"'
+    return (
+        f"tls {{{files}, verify: true, timeout: 20}}",
+        {"tls_ca": theirs, "tls_certificate": ours, "tls_key": our_key},
+        {"NATS_CA": theirs, "NATS_CERT": ours, "NATS_KEY": our_key},
+    )
+
+
+@pytest.mark.parametrize(
+    "make", [make_password, make_token, make_nkey, make_credentials, make_certificates]
+)
+def test_credentials_change_at_a_reload_and_calls_in_hand_are_answered(
+    network, folder, probe, make
+):
+    admitted, settings, variables = make(folder)
+    node = network.node(admitted)
+    endpoint = f"nats://localhost:{node.port}/app"
+    pool = network.pool(settings, {"endpoint": endpoint}, modules=probe.modules)
+    wait_until(lambda: reaches(endpoint, **variables))
+    probe.raise_flag("held")
+    with ThreadPoolExecutor() as threads:
+        call = ("call", "probe.run", "held", "hold", "--connect", endpoint)
+        held = threads.submit(run_cli, *call, env=variables)
+        (pid,) = probe.wait_runs("held")
+        admitted, settings, variables = make(folder)
+        assert reload_with(pool, settings).returncode == 0
+        pool.wait_log("cannot connect")
+        probe.release()
+        assert held.result().stdout == f"{pid}\n"
+    node.stop()
+    node.configure(admitted)
+    node.start()
+    wait_until(lambda: reaches(endpoint, **variables))
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "spoil", "words"),
+    [
+        (make_password, "password", lambda text: "", "first line is empty"),
+        (make_token, "token", lambda text: "\n" + text, "first line is empty"),
+        (make_nkey, "seed", lambda text: text[:-9], "no valid seed"),
+        (make_nkey, "seed", lambda text: text.replace("\n", "\r\n"), "CR"),
+        (make_credentials, "app.creds", lambda text: text.split("\n\n")[0], "no valid seed"),
+        (make_credentials, "app.creds", lambda text: text.split("\n\n")[1], "no JWT"),
+        (make_certificates, "nats.pem", lambda text: "nothing", "nats.pem"),
+        (make_certificates, "pool.key", None, "pool.key"),
+    ],
+)
+def test_unusable_credentials_fail_the_reload(network, folder, make, name, spoil, words):
+    admitted, settings, _ = make(folder)
+    node = network.node(admitted)
+    pool = network.pool(settings, {"endpoint": f"nats://localhost:{node.port}/app"})
+    path = folder / name
+    path.write_text(spoil(path.read_text()) if spoil else (folder / "nats.key").read_text())
+    done = pool.cli("reload")
+    assert done.returncode != 0 and words in done.stderr
+    assert not pool.log_lines("cannot connect")
+
+
+def users(*names):
+    return f"authorization {json.dumps({'users': [{'user': n, 'password': 'p'} for n in names]})}"
+
+
+def test_no_call_is_lost_or_run_twice_while_the_user_changes(network, folder, probe):
+    node = network.node(users("ann", "bob", "caller"))
+    (folder / "password").write_text("p")
+    pool = network.pool({"user": "ann", "password_file": "password"}, modules=probe.modules)
+    client = network.client(user="caller", password="p")
+    answered = []
+
+    def call_until(condition):
+        def call():
+            calls = [client.send("probe.run", "counted", "answer") for _ in range(20)]
+            answered.extend(each.result()["result"] for each in calls)
+            return condition()
+
+        wait_until(call)
+
+    with ThreadPoolExecutor() as threads:
+        for count, user in [(1, "ann"), (2, "bob"), (3, "ann"), (4, "bob")]:
+            reload = threads.submit(reload_with, pool, {"user": user})
+            call_until(reload.done)
+            assert reload.result().returncode == 0
+            call_until(lambda count=count: len(pool.log_lines("connected to NATS")) == count)
+    assert len(probe.runs("counted")) == len(answered)
+    node.configure(users("bob", "caller"))
+    node.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: not reaches(node.endpoint(), NATS_USER="ann", NATS_PASSWORD="p"))
+    assert client.call("test.ping") and not pool.complaints()
+
+
+def test_a_reply_waits_for_the_credentials_that_replace_revoked_ones(network, folder, probe):
+    node = network.node(users("ann", "caller"))
+    (folder / "password").write_text("p")
+    pool = network.pool({"user": "ann", "password_file": "password"}, modules=probe.modules)
+    client = network.client(user="caller", password="p")
+    probe.raise_flag("held")
+    held = client.send("probe.run", "held", "hold")
+    (pid,) = probe.wait_runs("held")
+    node.configure(users("bob", "caller"))
+    node.process.send_signal(signal.SIGHUP)
+    pool.wait_log("lost the connection")
+    probe.release()
+    wait_until(lambda: not pool.workers(state="busy"), "the call to end")
+    assert reload_with(pool, {"user": "bob"}).returncode == 0
+    assert held.result() == {"result": pid}
 
 
 def test_tls_checks_both_sides(network, folder):
-    (theirs, their_key), (ours, our_key) = (make_certificate(folder, n) for n in ("nats", "pool"))
-    files = f'cert_file: "{theirs}", key_file: "{their_key}", ca_file: "{ours}"'
-    node = network.node(f"tls {{{files}, verify: true, timeout: 20}}")
+    admitted, settings, variables = make_certificates(folder)
+    node = network.node(admitted)
     endpoint = f"nats://localhost:{node.port}/app"
-    identity = {"tls_certificate": ours, "tls_key": our_key}
-    wary = network.pool(identity | {"tls_ca": ours}, {"endpoint": endpoint}, joined=False)
+    wrong = settings | {"tls_ca": settings["tls_certificate"]}
+    wary = network.pool(wrong, {"endpoint": endpoint}, joined=False)
     wary.wait_log("cannot connect")
-    network.pool(identity | {"tls_ca": theirs}, {"endpoint": endpoint})
-    variables = {"NATS_CA": theirs, "NATS_CERT": ours, "NATS_KEY": our_key}
+    network.pool(settings, {"endpoint": endpoint})
     wait_until(lambda: reaches(endpoint, **variables))
     assert not reaches(node.endpoint(), **variables), "the certificate is for another name"
     assert not wary.log_lines("connected to NATS")

@@ -6,7 +6,7 @@ import signal
 import msgpack
 import pytest
 from harness import Stopwatch, holds_for, wait_until
-from harness.nats import NoResponders
+from harness.nats import NoResponders, reload_with
 from harness.python import write_code
 
 
@@ -79,7 +79,7 @@ def test_allow_limits_calls_and_jobs_and_can_name_admin_methods(network):
     for method in ("test.echo", "pool.stop", "pool.cancel"):
         assert client.error(method, 1)["code"] == "denied"
     assert client.error("job.submit", "test.echo", [1])["code"] == "denied"
-    assert client.error("job.submit", "pool.status", [])["code"] == "not_found"
+    assert client.error("job.submit", "pool.status", [])["code"] == "bad_request"
 
 
 def test_a_reply_over_the_servers_limit_is_too_large(network, probe):
@@ -145,15 +145,17 @@ def test_a_saturated_pool_leaves_the_other_pools_in_the_group(network, probe):
     probe.release()
 
 
-def test_no_call_is_lost_while_a_server_leaves_and_rejoins(network):
+def test_a_crowded_server_leaves_its_calls_to_another_and_loses_none(network):
     network.node()
-    pool = network.pool(workers=1, log_level="debug")
+    crowded = network.pool(workers=1, log_level="debug")
     client = network.client()
+    network.pool(workers=8)
     calls = []
 
     def press():
-        calls.extend(client.send("test.work", 0.02) for _ in range(5))
-        return len(pool.log_lines("leaves the queue group")) >= 2
+        if sum(not call.done() for call in calls) < 100:
+            calls.extend(client.send("test.work", 0.05) for _ in range(5))
+        return len(crowded.log_lines("leaves the queue group: calls are waiting")) >= 2
 
     wait_until(press, "the server to leave twice")
     for call in calls:
@@ -220,3 +222,37 @@ def test_chosen_events_are_mirrored_once_and_gaps_are_counted(network):
         ("app-events.mwpool.missed", {"missed": 1}),
         ("app-events.user.a__._", {"tag": "user/a *//", "data": 3}),
     ]
+
+
+def test_a_reload_changes_the_events_that_are_mirrored(network):
+    network.node()
+    pool = network.pool(nats={"events": ["old/*", "kept/*"]})
+    messages = network.client().listen("app-events.>")
+    assert reload_with(pool, {"events": ["*/new", "kept/*"]}).returncode == 0
+    for tag in ("old/x", "kept/new", "kept/x", "last/new"):
+        pool.call("event.fire", tag, 0)
+    wait_until(lambda: len(messages) >= 3, "the events")
+    assert [json.loads(each.data)["tag"] for each in messages] == ["kept/new", "kept/x", "last/new"]
+
+
+def test_a_reload_changes_max_message_and_allow(network):
+    network.node()
+    pool = network.pool(max_message="64K")
+    client = network.client()
+    large = "x" * 200_000
+    assert client.error("test.echo", large)["code"] == "too_large"
+    assert reload_with(pool, max_message="1M").returncode == 0
+    assert client.call("test.echo", large) == large
+    assert reload_with(pool, listener={"allow": "test.echo"}, max_message="64K").returncode == 0
+    assert client.error("test.echo", large)["code"] == "too_large"
+    assert client.error("test.ping")["code"] == "denied"
+
+
+def test_a_reload_changes_the_servers(network):
+    first = network.node()
+    pool = network.pool()
+    second = network.node()
+    assert reload_with(pool, {"servers": [second.address]}).returncode == 0
+    wait_until(lambda: len(pool.log_lines("connected to NATS")) == 2, "a new connection")
+    first.stop()
+    network.client()

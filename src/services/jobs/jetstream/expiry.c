@@ -2,12 +2,8 @@
  * finding that another was quicker. Runs in the bridge. */
 #include "services/jobs/jetstream/expiry.h"
 
-#include <sys/param.h>
-
-#include "services/common/clock.h"
-#include "services/common/util.h"
+#include "services/jobs/jetstream/bucket.h"
 #include "services/jobs/jetstream/index.h"
-#include "services/jobs/jetstream/ledger.h"
 #include "services/jobs/jetstream/streams.h"
 #include "services/nats/settings.h"
 
@@ -17,21 +13,21 @@
 
 static struct {
     bool is_under_way;
-    double due;
+    int64_t rested_ns;        /* when the last sweep ended */
     int64_t place, submitted; /* of the entry in hand */
 } sweep;
 
-static void on_entry(void *context, const struct entry *entry, const char *trouble);
+static void on_entry(void *context, const struct index_entry *entry, const char *trouble);
 
 static bool is_older_than(int64_t time_ms, double seconds)
 {
-    return time_ms <= wall_ms() - (int64_t)(seconds * 1000);
+    return time_ms <= job_now_ms() - (int64_t)(seconds * SECOND_MS);
 }
 
 static void rest(void)
 {
     sweep.is_under_way = false;
-    sweep.due = steady_s() + MIN(settings.job_keep_s, GAP_MAX_S);
+    sweep.rested_ns = clock_now_ns();
 }
 
 static void go_on(bool removes_entry)
@@ -47,20 +43,21 @@ static void on_record_deleted(void *context UNUSED, const struct response *respo
 }
 
 /* Deleting by revision spares a record that has changed since it was read. */
-static void on_record(void *context UNUSED, const struct job *job, const char *trouble)
+static void on_record(void *context UNUSED, const struct record *record, const char *trouble)
 {
-    if (job == NULL && trouble != ledger_unreadable)
+    if (record == NULL && trouble != bucket_unreadable)
         rest();
-    else if (job != NULL && job->entry != sweep.place)
+    else if (record != NULL && record->index_place != sweep.place)
         go_on(is_older_than(sweep.submitted, ABANDONED_S));
-    else if (job != NULL && job->state >= JOB_DONE &&
-             is_older_than(job->ended, settings.job_keep_s))
-        jetstream_delete(streams.bucket, job->revision, on_record_deleted, NULL);
+    else if (record != NULL && job_has_ended(&record->job) &&
+             is_older_than(record->job.ended, settings.job_keep_s))
+        jetstream_delete(streams.bucket, record->revision, on_record_deleted, NULL);
     else
         go_on(false);
 }
 
-static void on_entry(void *context UNUSED, const struct entry *entry, const char *trouble UNUSED)
+static void on_entry(void *context UNUSED, const struct index_entry *entry,
+                     const char *trouble UNUSED)
 {
     if (entry == NULL || entry->place == 0 ||
         !is_older_than(entry->submitted, settings.job_keep_s)) {
@@ -69,17 +66,18 @@ static void on_entry(void *context UNUSED, const struct entry *entry, const char
     }
     sweep.place = entry->place;
     sweep.submitted = entry->submitted;
-    if (entry->id != NULL)
-        ledger_read(entry->id, on_record, NULL);
+    if (entry->id[0] != '\0')
+        bucket_read(entry->id, on_record, NULL);
     else
         go_on(false);
 }
 
 void expiry_tend(void)
 {
-    if (sweep.due == 0)
+    if (sweep.rested_ns == 0)
         rest();
-    if (sweep.is_under_way || steady_s() < sweep.due || !link_is_up() || streams_trouble() != NULL)
+    if (sweep.is_under_way || streams_trouble() != NULL ||
+        clock_seconds(clock_now_ns() - sweep.rested_ns) < MIN(settings.job_keep_s, GAP_MAX_S))
         return;
     sweep.is_under_way = true;
     index_after(0, on_entry, NULL);

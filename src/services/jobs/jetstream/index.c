@@ -2,10 +2,10 @@
 #include "services/jobs/jetstream/index.h"
 
 #include <stdlib.h>
-#include <sys/param.h>
 
-#include "services/common/util.h"
-#include "services/common/values.h"
+#include "base/alloc.h"
+#include "services/jobs/engine/values.h"
+#include "services/jobs/jetstream/record.h"
 #include "services/jobs/jetstream/streams.h"
 
 /* JetStream reads only forwards. So a search backwards takes ever longer strides until it finds an
@@ -13,7 +13,7 @@
 struct search {
     index_callback *done;
     void *context;
-    struct entry found;
+    struct index_entry found;
     int64_t end;    /* what is sought lies before this */
     int64_t from;   /* where the read that is under way begins */
     int64_t stride; /* 0 in a search forwards */
@@ -21,35 +21,25 @@ struct search {
 
 void index_add(const struct job *job, response_callback *callback, void *context)
 {
-    msgpack_sbuffer entry = {0};
+    struct buf entry = {0};
 
-    encode(&entry,
-           MW_MAP({mw_text("version"), mw_int(JOB_FORMAT_VERSION)}, {mw_text("id"), job->id},
-                  {mw_text("submitted"), mw_int(job->submitted)}));
+    entry_encode(&entry, job->id, "submitted", job->submitted);
     jetstream_send(&(struct publication){streams.entries, .data = entry.data, .size = entry.size},
                    callback, context);
-    msgpack_sbuffer_destroy(&entry);
+    buf_release(&entry);
 }
 
 static void finish(struct search *search, const char *trouble)
 {
     search->done(search->context, trouble == NULL ? &search->found : NULL, trouble);
-    free(search->found.id);
     free(search);
 }
 
-static void take_entry(struct entry *entry, int64_t place, msgpack_object message)
+static void take_entry(struct index_entry *entry, int64_t place, struct span bytes)
 {
-    msgpack_zone *zone = must(msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE));
-    const msgpack_object value = jetstream_value(message, zone);
-
-    free(entry->id);
-    *entry = (struct entry){.place = place};
-    if (integer_of(mw_member(value, "version")) == JOB_FORMAT_VERSION) {
-        entry->id = job_id_of(value);
-        entry->submitted = integer_of(mw_member(value, "submitted"));
-    }
-    msgpack_zone_free(zone);
+    entry->place = place;
+    if (entry_decode(bytes, entry->id, "submitted", &entry->submitted) != FORMAT_VERSION)
+        *entry = (struct index_entry){place};
 }
 
 static void narrow(struct search *search);
@@ -57,18 +47,20 @@ static void narrow(struct search *search);
 static void on_read(void *context, const struct response *response)
 {
     struct search *search = context;
-    const msgpack_object message = mw_member(response->body, "message");
-    const int64_t place = integer_of(mw_member(message, "seq"));
+    struct buf bytes = {0};
 
     streams_observe(response);
     if (response->trouble != NULL && response->code != JETSTREAM_NO_MESSAGE) {
         finish(search, response->trouble);
         return;
     }
+
+    const int64_t place = jetstream_take_message(response, &bytes);
     if (place >= search->from && place < search->end)
-        take_entry(&search->found, place, message);
+        take_entry(&search->found, place, buf_span(&bytes));
     else
         search->end = search->from;
+    buf_release(&bytes);
     if (search->stride == 0)
         finish(search, NULL);
     else
@@ -78,9 +70,7 @@ static void on_read(void *context, const struct response *response)
 static void read_from(struct search *search, int64_t place)
 {
     search->from = place;
-    jetstream_ask("STREAM.MSG.GET", streams.index,
-                  MW_MAP({mw_text("seq"), mw_int(place)}, {mw_text("next_by_subj"), mw_text(">")}),
-                  on_read, search);
+    jetstream_read_from(streams.index, ">", place, on_read, search);
 }
 
 static void narrow(struct search *search)
@@ -101,9 +91,9 @@ static void narrow(struct search *search)
 
 static struct search *search_create(index_callback *done, void *context)
 {
-    struct search *search = zeroed(sizeof(*search));
+    struct search *search = xcalloc(1, sizeof(*search));
 
-    *search = (struct search){done, context, .end = INDEX_END};
+    *search = (struct search){done, context, .end = NEVER};
     return search;
 }
 
@@ -117,7 +107,7 @@ static void on_described(void *context, const struct response *response)
     struct search *search = context;
 
     streams_observe(response);
-    search->end = integer_of(mw_member(mw_member(response->body, "state"), "last_seq")) + 1;
+    search->end = count_of(mw_member(mw_member(response->body, "state"), "last_seq")) + 1;
     if (response->trouble != NULL)
         finish(search, response->trouble);
     else
@@ -130,7 +120,7 @@ void index_before(int64_t place, index_callback *done, void *context)
 
     search->end = place;
     search->stride = 1;
-    if (place == INDEX_END)
+    if (place == NEVER)
         jetstream_ask("STREAM.INFO", streams.index, mw_map(NULL, 0), on_described, search);
     else
         narrow(search);

@@ -3,24 +3,21 @@
 #ifndef MW_SERVICES_JOBS_JETSTREAM_INDEX_H
 #define MW_SERVICES_JOBS_JETSTREAM_INDEX_H
 
+#include "services/jobs/engine/job.h"
 #include "services/jobs/jetstream/jetstream.h"
-#include "services/jobs/jetstream/job.h"
 
-#define INDEX_END INT64_MAX
-
-struct entry {
-    int64_t place; /* 0 if there is no such entry */
-    char *id;      /* NULL if this version cannot read it */
+struct index_entry {
+    int64_t place;           /* 0 if there is no such entry */
+    char id[JOB_ID_MAX + 1]; /* empty if this version cannot read it */
     int64_t submitted;
 };
 
 /* With `trouble`, `entry` is NULL. It is only lent. */
-typedef void index_callback(void *context, const struct entry *entry, const char *trouble);
+typedef void index_callback(void *context, const struct index_entry *entry, const char *trouble);
 
-/* The response's `seq` is the entry's place. */
 void index_add(const struct job *job, response_callback *callback, void *context);
 
-/* Each reads the nearest entry on that side of `place`. */
+/* Each reads the nearest entry on that side of `place`. The last of all is before NEVER. */
 void index_after(int64_t place, index_callback *done, void *context);
 void index_before(int64_t place, index_callback *done, void *context);
 

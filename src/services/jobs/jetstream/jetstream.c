@@ -3,19 +3,20 @@
 
 #include <ev.h>
 #include <inttypes.h>
+#include <mwpool/json.h>
 #include <stdlib.h>
-#include <sys/param.h>
 #include <uthash.h>
 
-#include "services/common/clock.h"
-#include "services/common/util.h"
-#include "services/common/values.h"
-#include "services/jobs/jetstream/token.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "services/jobs/engine/values.h"
+#include "services/jobs/jetstream/unique.h"
+#include "wire/base64.h"
 
-#define PATIENCE_S 10.0
-#define RESEND_S 2.0
-#define BUSY_PAUSE_S 0.25
-#define LATENESS_MAX_S 0.5
+#define PATIENCE_NS (10 * SECOND)
+#define RESEND_NS (2 * SECOND)
+#define BUSY_PAUSE_NS (250 * MILLISECOND)
+#define LATENESS_MAX_NS (500 * MILLISECOND)
 
 enum {
     JETSTREAM_NO_LEADER = 10008,
@@ -29,8 +30,8 @@ struct request {
     struct publication what;
     response_callback *callback;
     void *context;
-    double deadline;
-    double due; /* when its timer should fire */
+    int64_t deadline_ns;
+    int64_t due_ns; /* when its timer should fire */
     unsigned absences, pauses;
     bool expects_stream;
     ev_timer timer;
@@ -58,18 +59,19 @@ static void finish(struct request *request, const struct response *response)
 /* A frozen bridge neither resends nor reads, so that time is not JetStream's silence. */
 static void excuse_own_pause(struct request *request)
 {
-    const double now = steady_s();
+    const int64_t now = clock_now_ns();
 
-    if (now > request->due + LATENESS_MAX_S && request->pauses++ < PAUSES_MAX)
-        request->deadline = MAX(request->deadline + now - request->due, now + RESEND_S / 2);
-    request->due = now;
+    if (now > request->due_ns + LATENESS_MAX_NS && request->pauses++ < PAUSES_MAX)
+        request->deadline_ns =
+            MAX(request->deadline_ns + now - request->due_ns, now + RESEND_NS / 2);
+    request->due_ns = now;
 }
 
-static void wait_for(struct request *request, double seconds)
+static void wait_for(struct request *request, int64_t span_ns)
 {
     excuse_own_pause(request);
-    request->due += seconds;
-    request->timer.repeat = seconds;
+    request->due_ns += span_ns;
+    request->timer.repeat = clock_seconds(span_ns);
     ev_timer_again(mw_loop(), &request->timer);
 }
 
@@ -77,7 +79,7 @@ static void send_request(struct request *request)
 {
     if (link_is_up())
         link_publish(&request->what);
-    wait_for(request, RESEND_S);
+    wait_for(request, RESEND_NS);
 }
 
 static void on_silence(struct ev_loop *loop UNUSED, ev_timer *timer, int events UNUSED)
@@ -86,7 +88,7 @@ static void on_silence(struct ev_loop *loop UNUSED, ev_timer *timer, int events 
     const char *trouble = link_is_up() ? "JetStream does not respond" : "NATS cannot be reached";
 
     excuse_own_pause(request);
-    if (steady_s() < request->deadline)
+    if (clock_now_ns() < request->deadline_ns)
         send_request(request);
     else
         finish(request, &(struct response){trouble, JETSTREAM_SILENT});
@@ -95,15 +97,18 @@ static void on_silence(struct ev_loop *loop UNUSED, ev_timer *timer, int events 
 static void take_body(struct request *request, msgpack_object body)
 {
     const msgpack_object error = mw_member(body, "error");
-    char *trouble = text_of(mw_member(error, "description"));
-    struct response response = {trouble, integer_of(mw_member(error, "err_code")), body};
+    const struct span words = string_of(mw_member(error, "description"));
+    char *trouble = xmemdup(words.data, words.size);
+    struct response response = {.code = count_of(mw_member(error, "err_code")),
+                                .body = body,
+                                .place = count_of(mw_member(body, "seq"))};
 
-    if (error.type != MSGPACK_OBJECT_NIL && trouble == NULL)
-        response.trouble = "JetStream refuses";
+    if (error.type != MSGPACK_OBJECT_NIL)
+        response.trouble = words.size > 0 ? trouble : "JetStream refuses";
     if (response.code == JETSTREAM_NO_LEADER ||
         (response.code == JETSTREAM_NO_STREAM && request->expects_stream &&
          ++request->absences < ABSENCES_MAX))
-        wait_for(request, BUSY_PAUSE_S);
+        wait_for(request, BUSY_PAUSE_NS);
     else
         finish(request, &response);
     free(trouble);
@@ -120,14 +125,16 @@ static void receive(natsMsg *message)
         return;
     if (natsMsg_IsNoResponders(message)) {
         if (++request->absences < ABSENCES_MAX)
-            wait_for(request, BUSY_PAUSE_S);
+            wait_for(request, BUSY_PAUSE_NS);
         else
             finish(request, &(struct response){"JetStream is not enabled, or has no leader",
                                                JETSTREAM_ABSENT});
         return;
     }
 
-    msgpack_zone *zone = must(msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE));
+    msgpack_zone *zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+    if (zone == NULL)
+        return; /* it will be asked again */
     if (mw_json_to_object(natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message), zone,
                           &body, NULL))
         take_body(request, body);
@@ -138,27 +145,27 @@ static void receive(natsMsg *message)
 
 void jetstream_open(void)
 {
-    jetstream.inbox = formatted("_INBOX.%s.", token_create().text);
-    link_listen(formatted("%s*", jetstream.inbox), receive);
+    jetstream.inbox = xasprintf("_INBOX.%s.", unique_create().text);
+    link_listen(xasprintf("%s*", jetstream.inbox), receive);
 }
 
 static struct request *start(const struct publication *what, response_callback *callback,
                              void *context)
 {
-    struct request *request = zeroed(sizeof(*request));
+    struct request *request = xcalloc(1, sizeof(*request));
 
     request->number = ++jetstream.last_number;
     request->what = *what;
-    request->what.subject = request->subject = must(strdup(what->subject));
+    request->what.subject = request->subject = xstrdup(what->subject);
     request->what.reply = request->reply =
-        formatted("%s%" PRIu64, jetstream.inbox, request->number);
-    request->what.data = request->data = copy_bytes(what->data, what->size);
+        xasprintf("%s%" PRIu64, jetstream.inbox, request->number);
+    request->what.data = request->data = xmemdup(what->data, what->size);
     if (what->header != NULL)
-        request->what.header_text = request->header_text = must(strdup(what->header_text));
+        request->what.header_text = request->header_text = xstrdup(what->header_text);
     request->callback = callback;
     request->context = context;
-    request->due = steady_s();
-    request->deadline = request->due + PATIENCE_S;
+    request->due_ns = clock_now_ns();
+    request->deadline_ns = request->due_ns + PATIENCE_NS;
     ev_init(&request->timer, on_silence);
     request->timer.data = request;
     HASH_ADD(hh, jetstream.requests, number, sizeof(request->number), request);
@@ -174,9 +181,11 @@ void jetstream_send(const struct publication *what, response_callback *callback,
 void jetstream_ask(const char *verb, const char *name, msgpack_object request,
                    response_callback *callback, void *context)
 {
-    char *subject = formatted("$JS.API.%s.%s", verb, name);
-    char *json = must(mw_json_from_object(&request, MW_JSON_COMPACT));
+    char *subject = xasprintf("$JS.API.%s.%s", verb, name);
+    char *json = mw_json_from_object(&request, MW_JSON_COMPACT);
 
+    if (json == NULL)
+        abort(); /* we made the request, so there is no memory */
     jetstream_send(&(struct publication){.subject = subject, .data = json, .size = strlen(json)},
                    callback, context);
     free(json);
@@ -186,7 +195,7 @@ void jetstream_ask(const char *verb, const char *name, msgpack_object request,
 void jetstream_look_up(const char *kind, const char *name, response_callback *callback,
                        void *context)
 {
-    char *subject = formatted("$JS.API.%s.INFO.%s", kind, name);
+    char *subject = xasprintf("$JS.API.%s.INFO.%s", kind, name);
 
     (void)start(&(struct publication){.subject = subject, .data = ""}, callback, context);
     free(subject);
@@ -199,22 +208,24 @@ void jetstream_delete(const char *stream, int64_t place, response_callback *call
                   callback, context);
 }
 
-/* JetStream gives it in base 64, which is also how our JSON spells bytes. */
-msgpack_object jetstream_value(msgpack_object message, msgpack_zone *zone)
+void jetstream_read_from(const char *stream, const char *subject, int64_t place,
+                         response_callback *callback, void *context)
 {
-    const msgpack_object data = mw_member(message, "data");
-    msgpack_object bytes, value;
+    jetstream_ask(
+        "STREAM.MSG.GET", stream,
+        MW_MAP({mw_text("seq"), mw_int(place)}, {mw_text("next_by_subj"), mw_text(subject)}),
+        callback, context);
+}
 
-    if (data.type != MSGPACK_OBJECT_STR)
-        return mw_nil();
+int64_t jetstream_take_message(const struct response *response, struct buf *data)
+{
+    const msgpack_object message = mw_member(response->body, "message");
 
-    char *json = formatted("{\"$bytes\":\"%.*s\"}", (int)data.via.str.size, data.via.str.ptr);
-    bool decoded = mw_json_to_object(json, strlen(json), zone, &bytes, NULL) &&
-                   bytes.type == MSGPACK_OBJECT_BIN &&
-                   msgpack_unpack(bytes.via.bin.ptr, bytes.via.bin.size, NULL, zone, &value) ==
-                       MSGPACK_UNPACK_SUCCESS;
-    free(json);
-    return decoded ? value : mw_nil();
+    buf_clear(data);
+    (void)base64_decode(data, string_of(mw_member(message, "data"))); /* or it cannot be read */
+    if (data->failed)
+        abort(); /* or it would look deleted */
+    return count_of(mw_member(message, "seq"));
 }
 
 /* The timers run on, so that a connection that keeps breaking cannot put off their deadlines. */

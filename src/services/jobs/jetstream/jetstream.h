@@ -3,6 +3,8 @@
 #ifndef MW_SERVICES_JOBS_JETSTREAM_JETSTREAM_H
 #define MW_SERVICES_JOBS_JETSTREAM_JETSTREAM_H
 
+#include <mwpool/worker.h>
+
 #include "services/nats/link.h"
 
 /* JetStream's `err_code`s, and two of our own. */
@@ -22,6 +24,7 @@ struct response {
     const char *trouble; /* NULL on success */
     int64_t code;
     msgpack_object body;
+    int64_t place; /* in its stream, of what was stored */
 };
 
 typedef void response_callback(void *context, const struct response *response);
@@ -44,8 +47,12 @@ void jetstream_look_up(const char *kind, const char *name, response_callback *ca
 void jetstream_delete(const char *stream, int64_t place, response_callback *callback,
                       void *context);
 
-/* The MessagePack value in the `message` of a response to STREAM.MSG.GET, or nil. */
-msgpack_object jetstream_value(msgpack_object message, msgpack_zone *zone);
+/* Reads the stream's first message on `subject` that is at `place` or later. */
+void jetstream_read_from(const char *stream, const char *subject, int64_t place,
+                         response_callback *callback, void *context);
+
+/* Returns the place of the message that a read has found, or 0, and puts its data in `data`. */
+int64_t jetstream_take_message(const struct response *response, struct buf *data);
 
 /* After a new connection, when what was sent on the old one may be lost. */
 void jetstream_resend(void);

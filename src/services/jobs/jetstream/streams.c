@@ -7,20 +7,19 @@
 
 #include <stdlib.h>
 
-#include "services/common/clock.h"
-#include "services/common/util.h"
-#include "services/common/values.h"
-#include "services/nats/catalog.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "services/jobs/engine/values.h"
 #include "services/nats/protocol.h"
 #include "services/nats/settings.h"
 #include "services/nats/subjects.h"
 
-#define RETRY_S 1.0
-#define RETRY_IF_ABSENT_S 10.0
-#define REFUSAL_GRACE_S 5.0 /* long enough for the retry to be refused too */
+#define RETRY_NS SECOND
+#define RETRY_IF_ABSENT_NS (10 * SECOND)
+#define REFUSAL_GRACE_NS (5 * SECOND) /* long enough for the retry to be refused too */
 #define CLUSTER_REPLICAS 3
 
-struct stream_names streams;
+struct streams streams;
 
 struct stream {
     const char *name, *subject_start;
@@ -31,31 +30,73 @@ static struct {
     struct stream needed[3];
     bool is_busy;
     bool is_unclustered;
-    double retry_at, refused_until;
+    int64_t retry_ns, refused_until_ns;
+    uint64_t catalog_version; /* that the consumers follow */
     char *trouble;
     void (*on_progress)(void);
 } setup;
 
 void streams_open(void (*on_progress)(void))
 {
-    char *name = must(strdup(settings.prefix));
+    char *name = xstrdup(settings.prefix);
 
     setup.on_progress = on_progress;
     for (char *dot = strchr(name, '.'); dot != NULL; dot = strchr(dot, '.'))
         *dot = '_';
-    streams = (struct stream_names){
-        .queue = formatted("%s" JOBS_SUFFIX, name),
-        .bucket = formatted("KV_%s" JOBS_SUFFIX, name),
-        .index = formatted("%s" INDEX_SUFFIX, name),
-        .entries = formatted("%s" INDEX_SUFFIX, settings.prefix),
-        .key_prefix = formatted("$KV.%s" JOBS_SUFFIX ".", name),
-        .ticket_prefix = formatted("%s" JOBS_SUFFIX ".", settings.prefix),
-        .notices = formatted("%s" NOTICES_SUFFIX, settings.prefix),
+    streams = (struct streams){
+        .queue = xasprintf("%s" JOBS_SUFFIX, name),
+        .bucket = xasprintf("KV_%s" JOBS_SUFFIX, name),
+        .index = xasprintf("%s" INDEX_SUFFIX, name),
+        .entries = xasprintf("%s" INDEX_SUFFIX, settings.prefix),
+        .key_prefix = xasprintf("$KV.%s" JOBS_SUFFIX ".", name),
+        .queue_prefix = xasprintf("%s" JOBS_SUFFIX ".", settings.prefix),
+        .notices = xasprintf("%s" NOTICES_SUFFIX, settings.prefix),
     };
     setup.needed[0] = (struct stream){streams.bucket, streams.key_prefix};
     setup.needed[1] = (struct stream){streams.index, streams.entries};
-    setup.needed[2] = (struct stream){streams.queue, streams.ticket_prefix};
+    setup.needed[2] = (struct stream){streams.queue, streams.queue_prefix};
     free(name);
+}
+
+struct consumer *consumer_find(const char *name)
+{
+    struct consumer *consumer;
+
+    HASH_FIND_STR(streams.consumers, name, consumer);
+    return consumer;
+}
+
+struct consumer *consumer_get(const char *name)
+{
+    struct consumer *consumer = consumer_find(name);
+
+    if (consumer == NULL) {
+        consumer = xcalloc(1, sizeof(*consumer));
+        consumer->name = xstrdup(name);
+        HASH_ADD_STR(streams.consumers, name, consumer);
+    }
+    return consumer;
+}
+
+/* What was adopted is surveyed afresh. */
+static void follow_catalog(void)
+{
+    if (setup.catalog_version == catalog.version)
+        return;
+    setup.catalog_version = catalog.version;
+    for (struct consumer *each = streams.consumers; each != NULL; each = each->hh.next) {
+        each->is_own = false;
+        each->pool = NULL;
+        each->surveyed = 0;
+    }
+    for (const struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next) {
+        char *name = subject_word(pool->name);
+        struct consumer *consumer = consumer_get(name);
+
+        consumer->is_own = pool->heaviest > 0;
+        consumer->pool = consumer->is_own ? pool : NULL;
+        free(name);
+    }
 }
 
 static void note_trouble(const struct response *response)
@@ -68,9 +109,9 @@ static void note_trouble(const struct response *response)
                is_silent ? "cannot check the streams for shared jobs" : "no shared jobs for now",
                response->trouble);
     free(setup.trouble);
-    setup.trouble = must(strdup(response->trouble));
-    setup.retry_at = steady_s() + (is_absent ? RETRY_IF_ABSENT_S : RETRY_S);
-    setup.refused_until = is_silent ? 0 : setup.retry_at + REFUSAL_GRACE_S;
+    setup.trouble = xstrdup(response->trouble);
+    setup.retry_ns = clock_now_ns() + (is_absent ? RETRY_IF_ABSENT_NS : RETRY_NS);
+    setup.refused_until_ns = is_silent ? 0 : setup.retry_ns + REFUSAL_GRACE_NS;
 }
 
 static void conclude(void *exists, const struct response *response)
@@ -92,7 +133,7 @@ static void create_stream(struct stream *stream)
 {
     const bool is_queue = stream->name == streams.queue, is_bucket = stream->name == streams.bucket;
     const int64_t usual_replicas = setup.is_unclustered ? 1 : CLUSTER_REPLICAS;
-    char *subject = formatted("%s%s", stream->subject_start, is_queue || is_bucket ? ">" : "");
+    char *subject = xasprintf("%s%s", stream->subject_start, is_queue || is_bucket ? ">" : "");
 
     /* A full stream refuses what is new, and never drops what it has acknowledged. */
     jetstream_ask(
@@ -120,63 +161,54 @@ static void on_stream_info(void *context, const struct response *response)
 
 static bool has_members(msgpack_object map, msgpack_object_map wanted)
 {
-    bool has_all = true;
-
-    for (uint32_t i = 0; i < wanted.size && has_all; i++) {
-        char *key = must(text_of(wanted.ptr[i].key));
-
-        has_all = values_are_same(mw_member(map, key), wanted.ptr[i].val);
-        free(key);
-    }
-    return has_all;
+    for (uint32_t i = 0; i < wanted.size; i++) /* whose keys are literals */
+        if (!msgpack_object_equal(mw_member(map, wanted.ptr[i].key.via.str.ptr), wanted.ptr[i].val))
+            return false;
+    return true;
 }
 
 /* To create a consumer that exists is to update it, which is how a new `job_lease` takes effect.
  * A delayed job is a delivery that is not yet acknowledged, and each delay is one more delivery; so
  * JetStream limits neither. The cap is in the job's record, where passing it can fail the job. */
-static void settle_consumer(struct pool *pool, const struct response *info)
+static void settle_consumer(struct consumer *consumer, const struct response *info)
 {
-    char *durable = subject_word(pool->name);
-    char *subject = formatted("%s%s", streams.ticket_prefix, durable);
-    char *name = formatted("%s.%s", streams.queue, durable);
+    char *subject = xasprintf("%s%s", streams.queue_prefix, consumer->name);
+    char *name = xasprintf("%s.%s", streams.queue, consumer->name);
     const msgpack_object config = MW_MAP(
-        {mw_text("durable_name"), mw_text(durable)}, {mw_text("filter_subject"), mw_text(subject)},
-        {mw_text("ack_policy"), mw_text("explicit")},
+        {mw_text("durable_name"), mw_text(consumer->name)},
+        {mw_text("filter_subject"), mw_text(subject)}, {mw_text("ack_policy"), mw_text("explicit")},
         {mw_text("ack_wait"), mw_int((int64_t)(settings.job_lease_s * 1e9))},
         {mw_text("max_ack_pending"), mw_int(-1)}, {mw_text("max_deliver"), mw_int(-1)},
         {mw_text("max_waiting"), mw_int(4096)});
 
     if (has_members(mw_member(info->body, "config"), config.via.map))
-        conclude(&pool->has_consumer, info);
+        conclude(&consumer->exists, info);
     else
         jetstream_ask(
             "CONSUMER.DURABLE.CREATE", name,
             MW_MAP({mw_text("stream_name"), mw_text(streams.queue)}, {mw_text("config"), config}),
-            conclude, &pool->has_consumer);
+            conclude, &consumer->exists);
     free(name);
     free(subject);
-    free(durable);
 }
 
 static void on_consumer_info(void *context, const struct response *response)
 {
-    struct pool *pool = context;
+    struct consumer *consumer = context;
 
     streams_observe(response);
     if (response->trouble == NULL || response->code == JETSTREAM_NO_CONSUMER)
-        settle_consumer(pool, response);
+        settle_consumer(consumer, response);
     else
-        conclude(&pool->has_consumer, response);
+        conclude(&consumer->exists, response);
 }
 
-static void look_up_consumer(struct pool *pool)
+static void look_up_consumer(struct consumer *consumer)
 {
-    char *durable = subject_word(pool->name);
-    char *name = formatted("%s.%s", streams.queue, durable);
+    char *name = xasprintf("%s.%s", streams.queue, consumer->name);
 
-    jetstream_look_up("CONSUMER", name, on_consumer_info, pool);
+    jetstream_look_up("CONSUMER", name, on_consumer_info, consumer);
     free(name);
-    free(durable);
 }
 
 static struct stream *stream_in_doubt(void)
@@ -187,27 +219,33 @@ static struct stream *stream_in_doubt(void)
     return NULL;
 }
 
-static struct pool *pool_without_consumer(void)
+bool streams_are_there(void)
 {
-    struct pool *pool = catalog.pools;
+    return stream_in_doubt() == NULL;
+}
 
-    while (pool != NULL && (pool->has_consumer || pool->heaviest == 0))
-        pool = pool->hh.next;
-    return pool;
+static struct consumer *consumer_in_doubt(void)
+{
+    struct consumer *consumer = streams.consumers;
+
+    while (consumer != NULL && (consumer->exists || consumer->pool == NULL))
+        consumer = consumer->hh.next;
+    return consumer;
 }
 
 void streams_prepare(void)
 {
-    struct stream *stream = stream_in_doubt();
-    struct pool *pool = pool_without_consumer();
+    follow_catalog();
 
-    if (setup.is_busy || !link_is_up() || steady_s() < setup.retry_at)
+    struct stream *stream = stream_in_doubt();
+    struct consumer *consumer = consumer_in_doubt();
+    if (setup.is_busy || !link_is_up() || clock_now_ns() < setup.retry_ns)
         return;
-    setup.is_busy = stream != NULL || pool != NULL;
+    setup.is_busy = stream != NULL || consumer != NULL;
     if (stream != NULL) {
         jetstream_look_up("STREAM", stream->name, on_stream_info, stream);
-    } else if (pool != NULL) {
-        look_up_consumer(pool);
+    } else if (consumer != NULL) {
+        look_up_consumer(consumer);
     } else if (setup.trouble != NULL) {
         mw_log(NULL, MW_LOG_INFO, "shared jobs are available");
         free(setup.trouble);
@@ -218,11 +256,11 @@ void streams_prepare(void)
 void streams_doubt(void)
 {
     setup.is_unclustered = false;
-    setup.retry_at = 0;
+    setup.retry_ns = 0;
     for (size_t i = 0; i < COUNT_OF(setup.needed); i++)
         setup.needed[i].exists = false;
-    for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
-        pool->has_consumer = false;
+    for (struct consumer *each = streams.consumers; each != NULL; each = each->hh.next)
+        each->exists = false;
 }
 
 void streams_observe(const struct response *response)
@@ -233,5 +271,6 @@ void streams_observe(const struct response *response)
 
 const char *streams_trouble(void)
 {
-    return stream_in_doubt() != NULL && steady_s() < setup.refused_until ? setup.trouble : NULL;
+    return stream_in_doubt() != NULL && clock_now_ns() < setup.refused_until_ns ? setup.trouble
+                                                                                : NULL;
 }

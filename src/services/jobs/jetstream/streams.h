@@ -1,27 +1,53 @@
 /* streams.h: what shared jobs need in JetStream, made by whichever server comes first: a work queue
- * of tickets, with a consumer for each pool, a key-value bucket of records, and an index. */
+ * with a consumer for each pool, a key-value bucket of records, and an index. */
 #ifndef MW_SERVICES_JOBS_JETSTREAM_STREAMS_H
 #define MW_SERVICES_JOBS_JETSTREAM_STREAMS_H
 
+#include "services/common/catalog.h"
 #include "services/jobs/jetstream/jetstream.h"
 
-struct stream_names {
-    char *queue;         /* the work queue's stream */
-    char *bucket;        /* the bucket's stream */
-    char *index;         /* the index's stream */
-    char *entries;       /* its subject */
-    char *key_prefix;    /* of a record's subject */
-    char *ticket_prefix; /* of a ticket's subject; the pool follows */
-    char *notices;       /* the subject on which servers say that a job has changed */
+/* Of one pool's entries in the queue. It is never freed, so that work in hand may point to it. */
+struct consumer {
+    char *name;  /* the pool's, as a word of a subject */
+    bool is_own; /* this server has that pool */
+    const struct pool
+        *pool; /* that one, or the one that has adopted it; NULL if it is not pulled */
+    bool exists;
+
+    int64_t asked; /* entries that have been asked for, and are yet to come */
+    int64_t asked_until_ns;
+    int64_t unread;        /* those that have come, and whose job has yet to start */
+    unsigned silent_pulls; /* since it was last heard */
+
+    bool has_entries; /* at the last survey */
+    int64_t surveyed; /* the place up to which that has read */
+    UT_hash_handle hh;
 };
 
-extern struct stream_names streams;
+struct streams {
+    char *queue;                /* the work queue's stream */
+    char *bucket;               /* the bucket's stream */
+    char *index;                /* the index's stream */
+    char *entries;              /* its subject */
+    char *key_prefix;           /* of a record's subject */
+    char *queue_prefix;         /* of a queue entry's subject; the pool follows */
+    char *notices;              /* the subject on which servers say that a job has changed */
+    struct consumer *consumers; /* a table */
+};
+
+extern struct streams streams;
+
+struct consumer *consumer_find(const char *name); /* or NULL */
+struct consumer *consumer_get(const char *name);
 
 /* `on_progress` runs whenever something has been found or made. */
 void streams_open(void (*on_progress)(void));
 
 /* Finds or makes the next thing that is in doubt, if it is time to try. */
 void streams_prepare(void);
+
+/* Whether none of the three is in doubt. */
+bool streams_are_there(void);
 
 /* They may have gone, as with a NATS server that has lost its files. */
 void streams_doubt(void);

@@ -1,0 +1,224 @@
+/* verdict.c: decide whether a job runs, runs again, or has ended. It is pure: a driver may ask
+ * again about the same event after a conflict, and stores the record before it acts on it. */
+#include "services/jobs/engine/verdict.h"
+
+#include <stdio.h>
+
+#define BACKOFF_MAX_MS (3600 * SECOND_MS)
+
+enum {
+    AFTER_HELD_MS = 100,
+    AFTER_OVERLOAD_MS = 200,
+    AFTER_QUARANTINE_MS = 5000,
+    PAUSE_MS = 20,
+    UNAVAILABLE_PAUSE_MS = 500,
+};
+
+struct ruling {
+    struct job *job;
+    const struct job_event *event;
+    int64_t now_ms;
+    struct buf *space;
+};
+
+static void set_error(const struct ruling *ruling, enum mw_code code, bool started,
+                      const char *message)
+{
+    buf_clear(ruling->space);
+    error_pack(ruling->space, &(struct wire_error){code, started, span_of(message)});
+    ruling->job->error = buf_span(ruling->space);
+}
+
+static void end(const struct ruling *ruling, enum job_state state)
+{
+    ruling->job->state = state;
+    ruling->job->due = 0;
+    ruling->job->ended = ruling->now_ms;
+}
+
+static void queue(const struct ruling *ruling, int64_t delay_ms)
+{
+    ruling->job->state = JOB_QUEUED;
+    ruling->job->due = delay_ms > 0 ? ruling->now_ms + delay_ms : 0;
+    ruling->job->ended = 0;
+}
+
+static bool start(const struct ruling *ruling)
+{
+    struct job *job = ruling->job;
+
+    if (job->state != JOB_QUEUED || job->due > ruling->now_ms)
+        return false;
+    if (ruling->event->is_held) {
+        queue(ruling, AFTER_HELD_MS);
+        return true;
+    }
+    job->state = JOB_RUNNING;
+    job->attempts++;
+    job->started = ruling->now_ms;
+    job->due = 0;
+    job->progress = (struct span){0};
+    return true;
+}
+
+static bool is_refusal_for_now(const struct job_event *event)
+{
+    return event->kind == JOB_ANSWER && !event->started &&
+           (event->code == MW_OVERLOADED || event->code == MW_UNAVAILABLE ||
+            event->code == MW_QUARANTINED);
+}
+
+int64_t job_pause_ms(const struct job_event *event)
+{
+    if (!is_refusal_for_now(event))
+        return 0;
+    return event->code == MW_UNAVAILABLE ? UNAVAILABLE_PAUSE_MS : PAUSE_MS;
+}
+
+/* The attempt does not count. A job whose whole pool is unavailable keeps its place; but one job's
+ * own trouble must not hold up those behind it. */
+static void put_back(const struct ruling *ruling)
+{
+    const enum mw_code code = ruling->event->code;
+
+    if (--ruling->job->attempts == 0)
+        ruling->job->started = 0;
+    if (code == MW_UNAVAILABLE)
+        queue(ruling, 0);
+    else
+        queue(ruling, code == MW_QUARANTINED ? AFTER_QUARANTINE_MS : AFTER_OVERLOAD_MS);
+}
+
+static int64_t backoff_ms(const struct job *job)
+{
+    return MIN(job->backoff_ms << MIN(job->failures, 24), MAX(BACKOFF_MAX_MS, job->backoff_ms));
+}
+
+static void judge_failure(const struct ruling *ruling)
+{
+    const struct job_event *event = ruling->event;
+    const enum mw_code code = event->code;
+    const bool may_repeat =
+        event->started && !event->result_is_lost && (event->idempotent || code == MW_HANDLER);
+    const bool met_stop = event->stopping && (code == MW_WORKER_LOST || code == MW_UNAVAILABLE);
+    const bool lost_worker = code == MW_WORKER_LOST || code == MW_CRASHED || code == MW_WEDGED;
+    struct job *job = ruling->job;
+
+    job->error = event->error;
+    if (event->error.size == 0)
+        set_error(ruling, code, false,
+                  code == MW_NOT_FOUND
+                      ? "no server has the job's method any more"
+                      : "the stored job cannot be sent; has max_message been lowered?");
+
+    if (may_repeat && met_stop) {
+        queue(ruling, 0); /* the job is not to blame */
+    } else if (may_repeat && lost_worker && job->lost_workers < event->pool_retries) {
+        job->lost_workers++;
+        queue(ruling, 0);
+    } else if (may_repeat && job->failures < job->retries) {
+        queue(ruling, backoff_ms(job));
+        job->failures++;
+    } else {
+        end(ruling, JOB_FAILED);
+    }
+}
+
+/* The job may be what takes its servers down, so only an orderly stop is free. */
+static void judge_loss(const struct ruling *ruling)
+{
+    const struct job_event *event = ruling->event;
+    const bool runs_again =
+        event->idempotent && (event->stopping || ++ruling->job->lost_servers < LOST_SERVERS_MAX);
+
+    set_error(ruling, MW_WORKER_LOST, true,
+              event->idempotent && !runs_again
+                  ? "the job may have run: it has lost its server too often"
+                  : "the job may have run: it was in flight when the server, its router or its "
+                    "store went down");
+    if (runs_again)
+        queue(ruling, 0);
+    else
+        end(ruling, JOB_FAILED);
+}
+
+/* Progress is the first thing to go where there is no room. Returns whether the job fits. */
+static bool keep_progress(const struct ruling *ruling)
+{
+    if (ruling->event->progress.size > 0)
+        ruling->job->progress = ruling->event->progress;
+    if (ruling->event->fits(ruling->job))
+        return true;
+    ruling->job->progress = (struct span){0};
+    return ruling->event->fits(ruling->job);
+}
+
+static void fail_as_too_large(const struct ruling *ruling)
+{
+    char message[160];
+
+    (void)snprintf(message, sizeof(message),
+                   "the job ran, but its answer is too large to be stored; see %s",
+                   ruling->event->size_limit);
+    ruling->job->result = (struct span){0};
+    set_error(ruling, MW_TOO_LARGE, true, message);
+    end(ruling, JOB_FAILED);
+}
+
+static bool end_attempt(const struct ruling *ruling)
+{
+    const struct job_event *event = ruling->event;
+    struct job *job = ruling->job;
+
+    /* It was cancelled, and perhaps retried; or this has been stored already. */
+    if (job->state != JOB_RUNNING || job->attempts != event->attempt)
+        return false;
+    if (is_refusal_for_now(event)) {
+        put_back(ruling);
+        return true;
+    }
+    if (event->kind == JOB_LOSS) {
+        judge_loss(ruling);
+    } else if (event->code != MW_OK) {
+        judge_failure(ruling);
+    } else {
+        job->result = event->result;
+        job->error = (struct span){0};
+        end(ruling, JOB_DONE);
+    }
+    if (!keep_progress(ruling) && event->started)
+        fail_as_too_large(ruling);
+    return true;
+}
+
+static bool cancel(const struct ruling *ruling)
+{
+    if (job_has_ended(ruling->job))
+        return false;
+    set_error(ruling, MW_CANCELLED, ruling->job->attempts > 0, "the job was cancelled");
+    end(ruling, JOB_CANCELLED);
+    (void)keep_progress(ruling);
+    return true;
+}
+
+static bool retry(const struct ruling *ruling)
+{
+    struct job *job = ruling->job;
+
+    if (job->state != JOB_FAILED && job->state != JOB_CANCELLED)
+        return false;
+    job->failures = job->lost_workers = job->lost_servers = 0;
+    job->progress = job->error = (struct span){0};
+    queue(ruling, 0);
+    return true;
+}
+
+bool job_verdict(struct job *job, const struct job_event *event, int64_t now_ms, struct buf *space)
+{
+    static bool (*const rules[])(const struct ruling *ruling) = {
+        [JOB_START] = start,   [JOB_ANSWER] = end_attempt, [JOB_LOSS] = end_attempt,
+        [JOB_CANCEL] = cancel, [JOB_RETRY] = retry,
+    };
+
+    return rules[event->kind](&(struct ruling){job, event, now_ms, space});
+}

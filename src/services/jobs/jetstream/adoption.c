@@ -1,0 +1,129 @@
+/* adoption.c: survey the other pools' entries for a job of ours, and if there is one, pull from
+ * that pool's consumer too. Entries are never moved, which could not be done in one step; and a
+ * survey only reads, so it does not disturb the servers that have that pool. Runs in the bridge. */
+#include "services/jobs/jetstream/adoption.h"
+
+#include "base/alloc.h"
+#include "services/jobs/engine/values.h"
+#include "services/jobs/jetstream/bucket.h"
+
+#define GAP_NS (2 * SECOND)
+
+enum {
+    READS_PER_SURVEY = 500, /* for each pool; the next survey goes on from there */
+    OTHER_POOLS_MAX = 1024,
+};
+
+static struct {
+    bool is_under_way;
+    int64_t due_ns;
+    struct consumer *consumer; /* whose entries are being read */
+    int reads;
+} survey;
+
+static void read_next(void);
+
+static void go_to(struct consumer *consumer)
+{
+    while (consumer != NULL && (consumer->pool != NULL || !consumer->has_entries))
+        consumer = consumer->hh.next;
+    survey.consumer = consumer;
+    survey.reads = 0;
+    survey.is_under_way = consumer != NULL;
+    survey.due_ns = clock_now_ns() + GAP_NS;
+    if (consumer != NULL)
+        read_next();
+}
+
+static void on_record(void *context UNUSED, const struct record *record, const char *trouble UNUSED)
+{
+    const struct method *method = record != NULL ? catalog_method(record->job.method) : NULL;
+    struct consumer *consumer = survey.consumer;
+
+    if (method != NULL && consumer->pool == NULL) {
+        mw_log(NULL, MW_LOG_DEBUG, "pool %s takes up jobs that were queued for %s",
+               method->pool->name, consumer->name);
+        consumer->pool = method->pool;
+        streams_prepare();
+        queue_pull();
+    }
+    read_next();
+}
+
+static void on_entry(void *context UNUSED, const struct response *response)
+{
+    struct consumer *consumer = survey.consumer;
+    struct buf body = {0};
+    char id[JOB_ID_MAX + 1];
+    int64_t round;
+
+    consumer->surveyed = jetstream_take_message(response, &body); /* at the end, 0 again */
+    if (consumer->surveyed == 0)
+        go_to(consumer->hh.next);
+    else if (entry_decode(buf_span(&body), id, "round", &round) == FORMAT_VERSION && id[0] != '\0')
+        bucket_read(id, on_record, NULL);
+    else
+        read_next();
+    buf_release(&body);
+}
+
+static void read_next(void)
+{
+    const struct consumer *consumer = survey.consumer;
+
+    if (consumer->pool != NULL || survey.reads++ == READS_PER_SURVEY) {
+        go_to(consumer->hh.next);
+        return;
+    }
+
+    char *subject = xasprintf("%s%s", streams.queue_prefix, consumer->name);
+    jetstream_read_from(streams.queue, subject, consumer->surveyed + 1, on_entry, NULL);
+    free(subject);
+}
+
+static void note_subject(msgpack_object key)
+{
+    const size_t prefix_size = strlen(streams.queue_prefix);
+    char *subject = xmemdup(string_of(key).data, string_of(key).size);
+    const char *name = subject + MIN(prefix_size, strlen(subject));
+
+    if (name[0] != '\0' && strchr(name, '.') == NULL &&
+        (consumer_find(name) != NULL ||
+         HASH_COUNT(streams.consumers) < HASH_COUNT(catalog.pools) + OTHER_POOLS_MAX))
+        consumer_get(name)->has_entries = true;
+    free(subject);
+}
+
+static void on_subjects(void *context UNUSED, const struct response *response)
+{
+    const msgpack_object subjects = mw_member(mw_member(response->body, "state"), "subjects");
+
+    if (response->trouble != NULL) {
+        go_to(NULL);
+        return;
+    }
+    for (struct consumer *each = streams.consumers; each != NULL; each = each->hh.next)
+        each->has_entries = false;
+    for (uint32_t i = 0; subjects.type == MSGPACK_OBJECT_MAP && i < subjects.via.map.size; i++)
+        note_subject(subjects.via.map.ptr[i].key);
+    for (struct consumer *each = streams.consumers; each != NULL; each = each->hh.next)
+        if (!each->is_own && !each->has_entries)
+            each->pool = NULL;
+    go_to(streams.consumers);
+}
+
+void adoption_tend(void)
+{
+    if (survey.is_under_way || clock_now_ns() < survey.due_ns || !streams_are_there())
+        return;
+    survey.is_under_way = true;
+    jetstream_ask("STREAM.INFO", streams.queue, MW_MAP({mw_text("subjects_filter"), mw_text(">")}),
+                  on_subjects, NULL);
+}
+
+/* Until the job that the survey found has come, those before it have to be passed over. */
+void adoption_pass(const struct queue_entry *entry)
+{
+    if (!entry->consumer->is_own && entry->place >= entry->consumer->surveyed)
+        entry->consumer->pool = NULL;
+}

@@ -1,0 +1,62 @@
+/* shared_jobs.c: open the engine and its JetStream driver, and keep them going. Runs in the bridge.
+ */
+#include "services/jobs/jetstream/shared_jobs.h"
+
+#include "base/alloc.h"
+#include "services/jobs/engine/engine.h"
+#include "services/jobs/engine/waiters.h"
+#include "services/jobs/jetstream/adoption.h"
+#include "services/jobs/jetstream/claims.h"
+#include "services/jobs/jetstream/expiry.h"
+
+static void on_notice(natsMsg *message)
+{
+    char *id = xmemdup(natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message));
+
+    claims_notice(id);
+    waiters_notice(id);
+    free(id);
+}
+
+bool shared_jobs_load(void)
+{
+    return engine_load();
+}
+
+bool shared_jobs_open(void)
+{
+    streams_open(queue_pull);
+    jetstream_open();
+    queue_open(claims_take);
+    link_listen(streams.notices, on_notice);
+    return engine_open();
+}
+
+/* A listener that admits no job.submit leaves JetStream alone. */
+void shared_jobs_tend(void)
+{
+    if (!queue_is_served() || !link_is_up())
+        return;
+    streams_prepare();
+    queue_pull();
+    adoption_tend();
+    expiry_tend();
+}
+
+void shared_jobs_reconnect(void)
+{
+    claims_renew();
+    jetstream_resend();
+    streams_doubt();
+    queue_forget_pulls();
+}
+
+void shared_jobs_stop(void)
+{
+    engine_stop();
+}
+
+bool shared_jobs_are_pending(void)
+{
+    return claims_are_pending();
+}

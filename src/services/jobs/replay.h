@@ -1,9 +1,0 @@
-/* replay.h: event.history. */
-#ifndef MW_SERVICES_JOBS_REPLAY_H
-#define MW_SERVICES_JOBS_REPLAY_H
-
-#include <mwpool/worker.h>
-
-void event_history(struct mw_request *request);
-
-#endif

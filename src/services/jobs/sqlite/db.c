@@ -1,0 +1,423 @@
+/* db.c: own the SQLite file: lock it, check it, run statements on it. Runs in the store's worker.
+ * Nothing is written to a file until it has been found to be ours and sound. */
+#include "services/jobs/sqlite/db.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <uthash.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "services/jobs/sqlite/migrations.h"
+#include "services/jobs/sqlite/settings.h"
+
+#define LOCK_PATIENCE_NS (5 * SECOND) /* for the store that this one replaces to close */
+#define LOCK_PAUSE_US 5000
+#define REOPEN_AFTER_NS (250 * MILLISECOND)
+#define BUSY_PATIENCE_MS 2000 /* for somebody's sqlite3 shell */
+/* A larger file would take too long to check; damage in it is found when it is read. */
+#define CHECKED_SIZE_MAX (32 * MIB)
+
+struct statement {
+    sqlite3_stmt *prepared;
+    UT_hash_handle hh;
+    char sql[];
+};
+
+static struct {
+    sqlite3 *connection;
+    int lock_fd;
+    int64_t page_size;
+    struct statement *statements; /* a table */
+    uint64_t openings;
+    int changes_before; /* this transaction */
+    bool failed;
+    bool unusable; /* the failure calls for opening it afresh */
+    bool troubled; /* and that has been logged */
+    int64_t reopen_ns;
+    struct stat corrupt; /* the file that was last found to be so */
+    char trouble[1024];
+} db = {.lock_fd = -1};
+
+static MW_PRINTF(1) void fail(const char *format, ...)
+{
+    char reason[512];
+    va_list args;
+
+    if (db.failed)
+        return;
+    va_start(args, format);
+    (void)vsnprintf(reason, sizeof(reason), format, args);
+    va_end(args);
+    (void)snprintf(db.trouble, sizeof(db.trouble), "the job store %s %s", store_settings.path,
+                   reason);
+    db.failed = true;
+}
+
+static void fail_as_corrupt(const char *detail)
+{
+    fail("is corrupt, and is left untouched: %s", detail);
+    db.unusable = true;
+    if (stat(store_settings.path, &db.corrupt) != 0)
+        db.corrupt = (struct stat){0};
+}
+
+/* To open it again would not show the damage in a large file, and jobs would be written to it. */
+static bool is_still_corrupt(void)
+{
+    struct stat file;
+
+    return db.corrupt.st_nlink > 0 && stat(store_settings.path, &file) == 0 &&
+           file.st_ino == db.corrupt.st_ino && file.st_mtim.tv_sec == db.corrupt.st_mtim.tv_sec &&
+           file.st_mtim.tv_nsec == db.corrupt.st_mtim.tv_nsec;
+}
+
+/* Call it straight after SQLite, whose errno it reads. */
+static void check(int result)
+{
+    int cause = errno;
+    int code = result & 0xff;
+
+    if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE)
+        return;
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
+        fail_as_corrupt(sqlite3_errmsg(db.connection));
+    else if (code == SQLITE_FULL)
+        fail("cannot be written: the disk is full");
+    else if (code == SQLITE_IOERR && (cause == ENOSPC || cause == EFBIG || cause == EDQUOT))
+        fail("cannot be written: the disk is full (%s)", strerror(cause));
+    else if ((code == SQLITE_IOERR || code == SQLITE_CANTOPEN) && cause != 0)
+        fail("cannot be used: %s (%s)", sqlite3_errmsg(db.connection), strerror(cause));
+    else
+        fail("cannot be used: %s", sqlite3_errmsg(db.connection));
+    db.unusable |= code == SQLITE_READONLY;
+}
+
+static void execute(const char *sql)
+{
+    if (!db.failed)
+        check(sqlite3_exec(db.connection, sql, NULL, NULL, NULL));
+}
+
+static void reset_statements(void)
+{
+    for (const struct statement *each = db.statements; each != NULL; each = each->hh.next)
+        if (sqlite3_stmt_busy(each->prepared))
+            sqlite3_reset(each->prepared);
+}
+
+/* The lock is kept until the process ends or closes, so two stores never both start jobs. */
+static void take_lock(void)
+{
+    int64_t deadline_ns = clock_now_ns() + LOCK_PATIENCE_NS;
+
+    if (db.lock_fd < 0)
+        db.lock_fd = open(store_settings.lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (db.lock_fd < 0) {
+        fail("cannot be locked: %s: %s", store_settings.lock_path, strerror(errno));
+        return;
+    }
+    while (flock(db.lock_fd, LOCK_EX | LOCK_NB) != 0) {
+        if (errno != EWOULDBLOCK || clock_now_ns() > deadline_ns) {
+            fail("cannot be locked: %s",
+                 errno == EWOULDBLOCK ? "another store still has it" : strerror(errno));
+            return;
+        }
+        usleep(LOCK_PAUSE_US);
+    }
+}
+
+static void check_soundness(void)
+{
+    struct stat file;
+
+    if (stat(store_settings.path, &file) != 0 || file.st_size > (off_t)CHECKED_SIZE_MAX)
+        return;
+
+    sqlite3_stmt *verdict = db_query("PRAGMA quick_check(1)", NULL, 0);
+    if (db_next(verdict) && strcmp(db_text(verdict, 0), "ok") != 0)
+        fail_as_corrupt(db_text(verdict, 0));
+}
+
+/* Returns the file's version, which is 0 if it is still empty. */
+static int64_t inspect(void)
+{
+    int64_t application = db_number(db_query("PRAGMA application_id", NULL, 0), 0);
+    int64_t version = db_number(db_query("PRAGMA user_version", NULL, 0), 0);
+
+    if (application == 0 && version == 0 &&
+        db_number(db_query("SELECT count(*) FROM sqlite_master", NULL, 0), 0) == 0)
+        return 0;
+    if (application != MIGRATIONS_APPLICATION_ID || version < 1)
+        fail("is some other program's database, and is left untouched");
+    else if (version > migration_count)
+        fail("is from a newer mwpool, and is left untouched: it has version %" PRId64
+             ", and this one reads up to version %d",
+             version, migration_count);
+    else
+        check_soundness();
+    return version;
+}
+
+/* The new version is part of each step's transaction, so a step is made whole or not at all. After
+ * a failure the connection is closed, which rolls it back. */
+static void migrate(int64_t from)
+{
+    for (int64_t version = from; !db.failed && version < migration_count; version++) {
+        char *step = xasprintf("BEGIN IMMEDIATE; %s PRAGMA application_id = %d;"
+                               "PRAGMA user_version = %" PRId64 "; COMMIT",
+                               migrations[version], MIGRATIONS_APPLICATION_ID, version + 1);
+
+        execute(step);
+        free(step);
+        if (from > 0 && !db.failed)
+            mw_log(NULL, MW_LOG_INFO, "the job store %s now has version %" PRId64,
+                   store_settings.path, version + 1);
+    }
+}
+
+static void open_connection(void)
+{
+    /* Jobs hold users' data, and SQLite would make the file readable by all. */
+    int created = open(store_settings.path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+    if (created >= 0)
+        close(created);
+    check(sqlite3_open_v2(store_settings.path, &db.connection,
+                          SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL));
+    if (db.failed)
+        return;
+    sqlite3_db_config(db.connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    sqlite3_busy_timeout(db.connection, BUSY_PATIENCE_MS);
+
+    const int64_t version = inspect();
+    reset_statements();
+    execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST;"
+            "PRAGMA journal_size_limit = 8388608; PRAGMA cache_size = -16384;"
+            "PRAGMA temp_store = MEMORY");
+    migrate(version);
+    db.page_size = db_number(db_query("PRAGMA page_size", NULL, 0), 0);
+    db.openings++;
+}
+
+static void close_connection(void)
+{
+    struct statement *next = db.statements;
+
+    HASH_CLEAR(hh, db.statements);
+    while (next != NULL) {
+        struct statement *statement = next;
+
+        next = statement->hh.next;
+        sqlite3_finalize(statement->prepared);
+        free(statement);
+    }
+    sqlite3_close(db.connection);
+    db.connection = NULL;
+}
+
+bool db_exists(void)
+{
+    return db.connection != NULL || access(store_settings.path, F_OK) == 0 || errno != ENOENT;
+}
+
+void db_open(void)
+{
+    if (db.connection != NULL)
+        return;
+    if (clock_now_ns() < db.reopen_ns || is_still_corrupt()) {
+        db.failed = true; /* for the same reason as before */
+        return;
+    }
+    take_lock();
+    if (!db.failed)
+        open_connection();
+    db.unusable |= db.failed;
+}
+
+/* SQLite would go on writing to it, where the next store will not look. */
+static void let_go_if_moved(void)
+{
+    int has_moved = 0;
+
+    if (db.connection != NULL)
+        sqlite3_file_control(db.connection, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
+    if (!has_moved)
+        return;
+    mw_log(NULL, MW_LOG_WARNING, "the job store %s has been moved or removed, and its jobs with it",
+           store_settings.path);
+    /* So that it is whole without its log, which may have been left behind. */
+    sqlite3_wal_checkpoint_v2(db.connection, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    close_connection();
+}
+
+void db_begin(void)
+{
+    let_go_if_moved();
+    db_open();
+    db_run(db_query("BEGIN IMMEDIATE", NULL, 0));
+    db.changes_before = db.failed ? 0 : sqlite3_total_changes(db.connection);
+}
+
+uint64_t db_opening(void)
+{
+    return db.openings;
+}
+
+static void recover_from_failure(void)
+{
+    if (!db.troubled)
+        mw_log(NULL, MW_LOG_ERROR, "%s", db.trouble);
+    db.troubled = true;
+    if (db.unusable) {
+        close_connection();
+        db.reopen_ns = clock_now_ns() + REOPEN_AFTER_NS;
+    } else if (db.connection != NULL) {
+        if (!sqlite3_get_autocommit(db.connection))
+            sqlite3_exec(db.connection, "ROLLBACK", NULL, NULL, NULL);
+        /* On a full disk, the log's own space is room for the next try. */
+        sqlite3_wal_checkpoint_v2(db.connection, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    }
+    db.failed = db.unusable = false;
+}
+
+bool db_finish(void)
+{
+    bool writes = !db.failed && sqlite3_txn_state(db.connection, NULL) == SQLITE_TXN_WRITE;
+
+    reset_statements();
+    if (writes)
+        db_run(db_query("COMMIT", NULL, 0));
+    if (db.failed) {
+        recover_from_failure();
+        return false;
+    }
+    if (writes && db.troubled && sqlite3_total_changes(db.connection) != db.changes_before) {
+        mw_log(NULL, MW_LOG_INFO, "the job store works again");
+        db.troubled = false;
+    }
+    return true;
+}
+
+const char *db_trouble(void)
+{
+    return db.trouble;
+}
+
+bool db_has_failed(void)
+{
+    return db.failed;
+}
+
+void db_close(void)
+{
+    if (db.connection != NULL)
+        sqlite3_db_config(db.connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
+    close_connection();
+    if (db.lock_fd >= 0)
+        close(db.lock_fd);
+    db.lock_fd = -1;
+}
+
+static sqlite3_stmt *prepare(const char *sql)
+{
+    size_t size = strlen(sql);
+    struct statement *statement;
+    sqlite3_stmt *prepared = NULL;
+
+    HASH_FIND(hh, db.statements, sql, size, statement);
+    if (statement != NULL) {
+        sqlite3_reset(statement->prepared);
+        return statement->prepared;
+    }
+    check(sqlite3_prepare_v3(db.connection, sql, -1, SQLITE_PREPARE_PERSISTENT, &prepared, NULL));
+    if (prepared == NULL)
+        return NULL;
+    statement = xcalloc(1, sizeof(*statement) + size);
+    statement->prepared = prepared;
+    memcpy(statement->sql, sql, size);
+    HASH_ADD(hh, db.statements, sql, size, statement);
+    return prepared;
+}
+
+static int bind_value(sqlite3_stmt *statement, int place, msgpack_object value)
+{
+    if (value.type == MSGPACK_OBJECT_STR)
+        return sqlite3_bind_text(statement, place, value.via.str.ptr, (int)value.via.str.size,
+                                 SQLITE_STATIC);
+    if (value.type == MSGPACK_OBJECT_BIN && value.via.bin.size > 0)
+        return sqlite3_bind_blob(statement, place, value.via.bin.ptr, (int)value.via.bin.size,
+                                 SQLITE_STATIC);
+    if (value.type == MSGPACK_OBJECT_POSITIVE_INTEGER ||
+        value.type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
+        return sqlite3_bind_int64(statement, place, value.via.i64);
+    return sqlite3_bind_null(statement, place);
+}
+
+sqlite3_stmt *db_query(const char *sql, const msgpack_object *values, size_t count)
+{
+    sqlite3_stmt *statement = db.failed ? NULL : prepare(sql);
+
+    for (size_t i = 0; i < count && !db.failed; i++)
+        check(bind_value(statement, (int)i + 1, values[i]));
+    return db.failed ? NULL : statement;
+}
+
+bool db_next(sqlite3_stmt *rows)
+{
+    if (db.failed)
+        return false;
+    errno = 0;
+
+    int result = sqlite3_step(rows);
+    check(result);
+    return result == SQLITE_ROW;
+}
+
+int db_run(sqlite3_stmt *statement)
+{
+    db_next(statement);
+    return db.failed ? 0 : sqlite3_changes(db.connection);
+}
+
+int64_t db_number(sqlite3_stmt *rows, int64_t otherwise)
+{
+    if (!db_next(rows))
+        return otherwise;
+
+    int64_t number =
+        sqlite3_column_type(rows, 0) != SQLITE_NULL ? sqlite3_column_int64(rows, 0) : otherwise;
+    sqlite3_reset(rows);
+    return number;
+}
+
+int64_t db_last_row(void)
+{
+    return db.failed ? 0 : sqlite3_last_insert_rowid(db.connection);
+}
+
+int64_t db_page_size(void)
+{
+    return db.page_size;
+}
+
+const char *db_text(sqlite3_stmt *rows, int column)
+{
+    const char *text = (const char *)sqlite3_column_text(rows, column);
+
+    return text != NULL ? text : "";
+}
+
+struct span db_bytes(sqlite3_stmt *rows, int column)
+{
+    const char *data = sqlite3_column_blob(rows, column);
+
+    return (struct span){data, data != NULL ? (size_t)sqlite3_column_bytes(rows, column) : 0};
+}
