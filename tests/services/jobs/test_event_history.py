@@ -88,6 +88,13 @@ def test_an_event_that_no_page_can_carry_is_replayed_as_a_gap(serve):
     assert found == [deep[0], 1, bytes(3900), 1, "last"]
 
 
+def test_old_events_go(serve):
+    pool = serve("--set", "jobs.keep=1s", "--set", "jobs.events=audit/*")
+    pool.call("event.fire", "audit/a", 1)
+    assert pool.call("event.mark", "written") > 0
+    wait_until(lambda: pool.call("event.history")["events"] == [])
+
+
 def test_a_replay_with_nothing_kept_names_the_setting(serve):
     done = serve().cli("events", "--since", "1h")
     assert done.returncode == 1

@@ -1,39 +1,21 @@
-"""Jobs that servers share through JetStream."""
+"""What only the JetStream driver has: records that others can reach, leases, several servers."""
 
 import contextlib
-import ctypes
 import os
 import signal
-import socket
 import time
-from pathlib import Path
 
 import msgpack
 import pytest
 from harness import holds_for, wait_until
+from harness.jobs import pages
 from harness.nats import SlowLink
-from harness.python import write_code
 
 SHORT_LEASE = {"job_lease": "1s"}
 
-TASKS = """
-    import mwpool, os, time
-
-    def flaky(good_attempt):
-        request = mwpool.request()
-        if request.attempt < good_attempt:
-            raise ValueError("not yet")
-        return [request.job, request.attempt]
-
-    def report(flag):
-        mwpool.progress({"done": 1})
-        while os.path.exists(flag):
-            time.sleep(0.01)
-"""
-
 
 @pytest.fixture
-def jobs(network):
+def jetstream(network):
     network.node("max_payload: 65536", jetstream=True)
     return network
 
@@ -61,9 +43,9 @@ class Stored:
     def put(self, record):
         self.run(self.bucket.put(record["id"], msgpack.packb(record)))
 
-    def issue(self, record, version=1):
-        ticket = {"version": version, "id": record["id"], "round": record["round"]}
-        return self.run(self.jetstream.publish("app-jobs.default", msgpack.packb(ticket))).seq
+    def enqueue(self, record, version=1):
+        entry = {"version": version, "id": record["id"], "round": record["round"]}
+        return self.run(self.jetstream.publish("app-jobs.default", msgpack.packb(entry))).seq
 
     def count(self, stream):
         return self.run(self.jetstream.stream_info(stream)).state.messages
@@ -73,40 +55,10 @@ class Stored:
         return msgpack.unpackb(self.run(self.jetstream.get_msg(stream, last)).data)
 
 
-def listed(client, **wanted):
-    """The ids of each page."""
-    pages = [client.call("job.list", wanted)]
-    while pages[-1]["cursor"] is not None:
-        pages.append(client.call("job.list", wanted | {"cursor": pages[-1]["cursor"]}))
-    return [[job["id"] for job in page["jobs"]] for page in pages]
-
-
-def test_a_job_runs_once_and_its_record_outlives_its_server(jobs, probe):
-    first = jobs.pool(modules=probe.modules)
-    client = jobs.client()
-    events = first.connect()
-    events.call("event.subscribe", "mwpool/job/done")
-    submit = ("job.submit", "probe.run", {"name": "once", "action": "answer"}, {"id": "a b/é.*"})
-    assert client.call(*submit) == "a b/é.*"
-    record = client.call("job.wait", "a b/é.*")
-    assert (record["state"], record["attempts"], record["error"]) == ("done", 1, None)
-    assert record["submitted"] <= record["started"] <= record["ended"]
-    assert events.event()[1]["id"] == "a b/é.*"
-    assert first.stop() == 0
-
-    jobs.pool(modules=probe.modules)
-    client = jobs.client()
-    reordered = ("job.submit", "probe.run", {"action": "answer", "name": "once"}, submit[3])
-    assert client.call(*reordered) == "a b/é.*"
-    assert client.call("job.get", "a b/é.*") == record
-    assert probe.runs("once") == [record["result"]]
-    assert "other parameters" in client.error("job.submit", "test.ping", [], submit[3])["message"]
-
-
-def test_what_is_stored_keeps_its_format(jobs):
+def test_what_is_stored_keeps_its_format(jetstream):
     """Servers of different releases share these, so any change here needs a new version."""
-    jobs.pool()
-    client = jobs.client()
+    jetstream.pool()
+    client = jetstream.client()
     stored = Stored(client)
     job = client.call("job.submit", "test.echo", [7], {"delay_ms": 600_000})
     record = stored.record(job)
@@ -131,38 +83,38 @@ def test_what_is_stored_keeps_its_format(jobs):
     assert stored.message("app-jobs-index") == head | {"submitted": record["submitted"]}
 
 
-@pytest.mark.parametrize("newer", ["record", "ticket"])
-def test_a_job_of_a_newer_version_is_left_for_a_server_that_can_read_it(jobs, newer):
-    pool = jobs.pool(nats=SHORT_LEASE, workers=1)
-    client = jobs.client()
+@pytest.mark.parametrize("newer", ["record", "queue entry"])
+def test_a_job_of_a_newer_version_is_left_for_a_server_that_can_read_it(jetstream, newer):
+    pool = jetstream.pool(nats=SHORT_LEASE, workers=1)
+    client = jetstream.client()
     stored = Stored(client)
     model = client.call("job.wait", client.call("job.submit", "test.pid"))["id"]
     record = stored.record(model) | {"id": "new", "state": "queued"}
     record["version"] = 3 if newer == "record" else 1
     stored.put(record)
-    stored.issue(record, version=1 + (newer == "ticket"))
+    stored.enqueue(record, version=1 + (newer == "queue entry"))
     pool.wait_log("new", "this version")
     assert client.call("job.wait", client.call("job.submit", "test.ping"))["state"] == "done"
-    wait_until(lambda: stored.count("app-jobs") == 1, "only its ticket to be left")
+    wait_until(lambda: stored.count("app-jobs") == 1, "only its queue entry to be left")
     assert stored.record("new") == record
 
 
-def test_a_job_whose_key_is_deleted_is_gone_and_its_id_is_free(jobs):
-    jobs.pool()
-    client = jobs.client()
+def test_a_job_whose_key_is_deleted_is_gone_and_its_id_is_free(jetstream):
+    jetstream.pool()
+    client = jetstream.client()
     stored = Stored(client)
     client.call("job.wait", client.call("job.submit", "test.echo", [1], {"id": "a"}))
     stored.run(stored.bucket.delete("a"))
     assert client.error("job.get", "a")["code"] == "not_found"
     client.call("job.submit", "test.echo", [2], {"id": "a"})
     assert client.call("job.wait", "a")["result"] == 2
-    assert listed(client, method="test.echo") == [["a"]]
+    assert pages(client, method="test.echo") == [["a"]]
 
 
-def test_a_running_job_whose_record_is_missing_for_a_while_still_ends(jobs, probe):
+def test_a_running_job_whose_record_is_missing_for_a_while_still_ends(jetstream, probe):
     """As when a stream's new leader has yet to catch up."""
-    jobs.pool(nats=SHORT_LEASE, modules=probe.modules, workers=1)
-    client = jobs.client()
+    jetstream.pool(nats=SHORT_LEASE, modules=probe.modules, workers=1)
+    client = jetstream.client()
     stored = Stored(client)
     job = client.call("job.submit", "probe.run", ["running", "await_cancel"])
     probe.wait_runs("running")
@@ -173,29 +125,31 @@ def test_a_running_job_whose_record_is_missing_for_a_while_still_ends(jobs, prob
     assert wait_state(client, job, "failed")["error"]["code"] == "worker_lost"
 
 
-def test_a_server_in_doubt_has_half_a_lease_however_soon_its_ticket_comes_again(jobs):
-    jobs.pool(nats={"job_lease": "2s"})
-    client = jobs.client()
+def test_a_server_in_doubt_has_half_a_lease_however_soon_its_entry_comes_again(jetstream):
+    jetstream.pool(nats={"job_lease": "2s"})
+    client = jetstream.client()
     stored = Stored(client)
     record = stored.record(client.call("job.submit", "test.pid", [], {"delay_ms": 600_000}))
     record |= {"id": "doubted", "state": "running", "owner": "another", "ticket": 3}
     record["doubted"] = int(time.time() * 1000)
     stored.put(record)
-    assert stored.issue(record) == record["ticket"]
+    assert stored.enqueue(record) == record["ticket"]
     client.call("job.wait", "doubted")
     assert stored.record("doubted")["ended"] >= record["doubted"] + 1000
 
 
-def test_a_server_that_hears_late_of_its_claim_does_not_start_a_job_that_it_has_lost(jobs, probe):
-    link = SlowLink(jobs.nodes[0], cue=msgpack.packb("running"))
+def test_a_server_that_hears_late_of_its_claim_does_not_start_a_job_that_it_has_lost(
+    jetstream, probe
+):
+    link = SlowLink(jetstream.nodes[0], cue=msgpack.packb("running"))
     listener = {"endpoint": link.endpoint}
-    late = jobs.pool(nats=SHORT_LEASE, listener=listener, modules=probe.modules, workers=1)
-    client = jobs.client()
+    late = jetstream.pool(nats=SHORT_LEASE, listener=listener, modules=probe.modules, workers=1)
+    client = jetstream.client()
     client.send("job.submit", "probe.run", ["lost", "answer"], {"id": "lost"})
     wait_until(lambda: link.is_held, "the claim")
     (bridge,) = late.worker_pids("mwpool.nats")
     os.kill(bridge, signal.SIGSTOP)  # or it would keep its lease
-    other = jobs.pool(nats=SHORT_LEASE, modules=probe.modules)
+    other = jetstream.pool(nats=SHORT_LEASE, modules=probe.modules)
     bucket = client.run(client.connection.jetstream().key_value("app-jobs"))
     wait_until(lambda: b"worker_lost" in client.run(bucket.get("lost")).value, "the job to fail")
     assert other.stop() == 0
@@ -206,198 +160,105 @@ def test_a_server_that_hears_late_of_its_claim_does_not_start_a_job_that_it_has_
     assert not probe.runs("lost")
 
 
-def test_jobs_go_on_after_their_consumer_is_deleted(jobs):
-    jobs.pool()
-    client = jobs.client()
+def test_jobs_go_on_after_their_consumer_is_deleted(jetstream):
+    jetstream.pool()
+    client = jetstream.client()
     stored = Stored(client)
     stored.run(stored.jetstream.delete_consumer("app-jobs", "default"))
     wait_state(client, client.call("job.submit", "test.ping"), "done")
 
 
-def test_an_idempotent_job_that_kills_its_worker_has_the_pools_retries_then_its_own(jobs):
-    methods = {"fault.exit": {"idempotent": True}}
-    jobs.pool(modules=["test", "fault"], methods=methods, retries=2, quarantine_after=0)
-    client = jobs.client()
-    job = client.call("job.submit", "fault.exit", [], {"retries": 1, "backoff_ms": 0})
-    record = client.call("job.wait", job)
-    assert (record["error"]["code"], record["attempts"]) == ("crashed", 4)
-
-
-def test_bad_orders_are_refused(jobs, probe):
-    jobs.pool(modules=probe.modules)
-    client = jobs.client()
-    done = client.call("job.wait", client.call("job.submit", "test.ping"))["id"]
-    for code, *call in [
-        ("not_found", "job.submit", "no.such", []),
-        ("not_found", "job.get", "nobody"),
-        ("not_found", "job.wait", "nobody"),
-        ("not_found", "job.cancel", "nobody"),
-        ("bad_request", "job.submit", "test.ping", 7),
-        ("bad_request", "job.submit", "test.ping", [], {"delay": 1}),
-        ("bad_request", "job.submit", "test.ping", [], {"retries": -1}),
-        ("bad_request", "job.get", ""),
-        ("bad_request", "job.retry", done),
-        ("bad_request", "job.list", {"state": "asleep"}),
-        ("bad_request", "job.list", {"method": 7}),
-        ("too_large", "job.submit", "test.echo", ["x" * 65000]),
-    ]:
-        assert client.error(*call)["code"] == code, call
-    record = client.call("job.wait", client.call("job.submit", "probe.bytes", [100_000]))
-    assert (record["state"], record["error"]["code"]) == ("failed", "too_large")
-
-
-def test_without_jetstream_jobs_are_refused_by_name(network):
-    network.node()
-    network.pool().wait_log("no shared jobs")
-    error = network.client().error("job.submit", "test.ping")
-    assert (error["code"], error["started"]) == ("unavailable", False)
-    assert "JetStream" in error["message"]
-
-
-def test_delay_retries_and_progress(jobs, probe, folder):
-    jobs.pool(python=str(write_code(folder, TASKS)), modules=["test"])
-    client = jobs.client()
-    options = {"delay_ms": 300, "retries": 2, "backoff_ms": 10}
-    job = client.call("job.submit", "tasks.flaky", [3], options)
-    record = client.call("job.wait", job)
-    assert record["result"] == [job, 3] and record["started"] >= record["submitted"] + 0.3
-
-    job = client.call("job.submit", "tasks.flaky", [2])
-    assert client.call("job.wait", job)["error"]["type"] == "ValueError"
-    assert client.call("job.retry", job)["state"] == "queued"
-    assert client.call("job.wait", job)["result"] == [job, 2]
-
-    probe.raise_flag("report")
-    job = client.call("job.submit", "tasks.report", ["report.flag"])
-    wait_until(lambda: client.call("job.get", job)["progress"] == {"done": 1}, "progress")
-    assert client.call("job.wait", job, 50)["state"] == "running"
-    assert client.error("job.wait", job, headers={"X-Timeout-Ms": "50"})["code"] == "timeout"
-    probe.release("report")
-    assert client.call("job.wait", job)["state"] == "done"
-
-
-def test_cancel_reaches_a_running_job_and_stops_a_queued_one(jobs, probe):
-    jobs.pool(modules=probe.modules, workers=1)
-    client = jobs.client()
-    running = client.call("job.submit", "probe.run", ["running", "await_cancel"])
-    probe.wait_runs("running")
-    queued = client.call("job.submit", "probe.run", ["queued", "answer"])
-    for job in (queued, running):
-        assert client.call("job.cancel", job)["state"] == "cancelled"
-    probe.wait_runs("told")
-    assert client.call("job.wait", client.call("job.submit", "test.ping"))["state"] == "done"
-    assert client.call("job.get", running)["state"] == "cancelled" and not probe.runs("queued")
-
-
-def test_jobs_are_pulled_only_where_there_is_room_and_kept_alive(jobs, probe):
-    jobs.pool(nats=SHORT_LEASE, modules=probe.modules, workers=1)
-    client = jobs.client()
+def test_jobs_are_pulled_only_where_there_is_room_and_kept_alive(jetstream, probe):
+    jetstream.pool(nats=SHORT_LEASE, modules=probe.modules, workers=1)
+    client = jetstream.client()
     probe.raise_flag("held")
     held = client.call("job.submit", "probe.run", ["held", "hold"])
     probe.wait_runs("held")
     waiting = [client.call("job.submit", "test.pid") for _ in range(3)]
-    other = jobs.pool(nats=SHORT_LEASE, modules=probe.modules, workers=1)
+    other = jetstream.pool(nats=SHORT_LEASE, modules=probe.modules, workers=1)
     assert {client.call("job.wait", job)["result"] for job in waiting} == other.worker_pids()
     holds_for(2.5, lambda: client.call("job.get", held)["state"] == "running")
     probe.release()
     assert client.call("job.wait", held)["result"] == probe.runs("held")[0]
 
 
-def cut_off_the_router(pool):
-    """What workers may see of a dying supervisor: the router has gone, and they live on a while."""
-    router = pool.router_pid()
-    pidfd, pidfd_getfd = os.pidfd_open(router), 438
-    copies = [
-        ctypes.CDLL(None).syscall(pidfd_getfd, pidfd, int(path.name), 0)
-        for path in Path(f"/proc/{router}/fd").iterdir()
-        if path.is_socket()
-    ]
-    os.close(pidfd)
-    if max(copies) < 0:
-        pytest.skip("another process's sockets cannot be had here")
-    os.kill(pool.pid, signal.SIGSTOP)
-    os.kill(router, signal.SIGKILL)
-    for copy in (socket.socket(fileno=fd) for fd in copies if fd >= 0):
-        with copy:
-            if copy.type == socket.SOCK_SEQPACKET:
-                copy.shutdown(socket.SHUT_RDWR)
+def queue_a_job_whose_method_goes(jetstream, probe):
+    pool = jetstream.pool(modules=probe.modules)
+    client = jetstream.client()
+    client.call("job.submit", "probe.run", ["a", "answer"], {"id": "a", "delay_ms": 600_000})
+    client.call("job.cancel", "a")
+    assert pool.stop() == 0
+    jetstream.pool()
+    jetstream.client().call("job.retry", "a")
+    return client
 
 
-@pytest.mark.parametrize("router_first", [False, True])
-@pytest.mark.parametrize("idempotent", [False, True])
-def test_a_lost_servers_job_runs_again_only_if_idempotent(jobs, probe, idempotent, router_first):
-    settings = {"modules": probe.modules, "methods": {"probe.run": {"idempotent": idempotent}}}
-    doomed = jobs.pool(nats=SHORT_LEASE, **settings)
-    client = jobs.client()
+def test_a_job_waits_for_a_server_that_has_its_method(jetstream, probe):
+    client = queue_a_job_whose_method_goes(jetstream, probe)
+    assert client.call("job.wait", "a", 300)["state"] == "queued"
+    jetstream.pool(modules=probe.modules)
+    job = client.call("job.wait", "a")
+    assert (job["state"], job["attempts"]) == ("done", 1)
+
+
+@pytest.mark.slow
+def test_a_job_whose_method_no_server_has_fails_by_name(jetstream, probe):
+    client = queue_a_job_whose_method_goes(jetstream, probe)
+    error = wait_until(lambda: client.call("job.wait", "a", 5000)["error"], timeout=120)
+    assert error["code"] == "not_found"
+
+
+def test_a_retried_job_starts_on_no_other_server_until_its_handler_lets_go(jetstream, probe):
+    jetstream.pool(modules=probe.modules, workers=1)
+    client = jetstream.client()
+    probe.raise_flag("a")
+    client.call("job.submit", "probe.run", ["a", "hold"], {"id": "a"})
+    probe.wait_runs("a")
+    other = jetstream.pool(modules=probe.modules, workers=1)
+    job = client.call("job.submit", "test.pid")
+    assert {client.call("job.wait", job)["result"]} == other.worker_pids()
+    client.call("job.cancel", "a")
+    client.call("job.retry", "a")
+    holds_for(0.5, lambda: len(probe.runs("a")) == 1)
+    probe.release("a")
+    job = client.call("job.wait", "a")
+    assert (job["state"], job["attempts"]) == ("done", 2)
+
+
+def test_a_running_job_outlasts_an_outage_longer_than_its_lease(jetstream, probe):
+    pools = [jetstream.pool(nats={"job_lease": "2s"}, modules=probe.modules)]
+    client = jetstream.client()
     probe.raise_flag("held")
     job = client.call("job.submit", "probe.run", ["held", "hold"])
     probe.wait_runs("held")
-    if router_first:
-        cut_off_the_router(doomed)
-    else:
-        doomed.kill()
-    jobs.pool(nats=SHORT_LEASE, **settings)
-    doomed.kill()
-    probe.release()
-    record = wait_state(client, job, "done" if idempotent else "failed")
-    assert record["attempts"] == len(probe.runs("held")) == 1 + idempotent
-    assert idempotent or record["error"]["code"] == "worker_lost"
-
-
-def test_deliveries_of_a_job_that_keeps_losing_its_server_are_capped(jobs, probe):
-    methods = {"probe.run": {"idempotent": True}}
-    pool = jobs.pool(nats=SHORT_LEASE, modules=probe.modules, methods=methods)
-    client = jobs.client()
-    job = client.call("job.submit", "probe.run", ["doomed", "await_cancel"])
-    for count in range(1, 6):
-        probe.wait_runs("doomed", count)
-        os.kill(*pool.worker_pids("mwpool.nats"), signal.SIGKILL)
-    assert wait_state(client, job, "failed")["error"]["code"] == "worker_lost"
-    assert len(probe.runs("doomed")) == 5
-
-
-def test_a_running_job_outlasts_an_outage_longer_than_its_lease(jobs, probe):
-    pools = [jobs.pool(nats={"job_lease": "2s"}, modules=probe.modules)]
-    client = jobs.client()
-    probe.raise_flag("held")
-    job = client.call("job.submit", "probe.run", ["held", "hold"])
-    probe.wait_runs("held")
-    jobs.nodes[0].stop(signal.SIGTERM)
+    jetstream.nodes[0].stop(signal.SIGTERM)
     holds_for(2.5, lambda: pools[0].call("test.ping"))
     probe.release()
-    jobs.nodes[0].start()
+    jetstream.nodes[0].start()
     assert wait_state(client, job, "done")["result"] == probe.runs("held")[0]
 
 
-def test_a_list_is_newest_first_however_its_jobs_have_changed(jobs):
-    jobs.pool()
-    client = jobs.client()
-    assert listed(client) == [[]]
-    for name in "abcdeab":
-        client.call("job.submit", "test.echo", [name], {"id": name, "delay_ms": 600_000})
-    client.call("job.submit", "test.ping", [], {"id": "f"})
-    for name in "db":
-        client.call("job.cancel", name)
-    assert listed(client, limit=3) == [list("fed"), list("cba")]
-    assert listed(client, state="Queued", method="test.echo") == [list("eca")]
-    times = {job["id"]: job["submitted"] for job in client.call("job.list")["jobs"]}
-    between = [name for name, when in times.items() if times["b"] <= when < times["e"]]
-    assert listed(client, since=times["b"], until=times["e"]) == [between]
+def test_parameters_and_outcome_must_fit_max_payload(jetstream, probe):
+    jetstream.pool(modules=probe.modules)
+    client = jetstream.client()
+    assert client.error("job.submit", "test.echo", ["x" * 65000])["code"] == "too_large"
+    record = client.call("job.wait", client.call("job.submit", "probe.bytes", [100_000]))
+    assert (record["state"], record["error"]["code"]) == ("failed", "too_large")
 
 
-def test_a_page_ends_before_it_passes_max_payload(jobs):
-    jobs.pool()
-    client = jobs.client()
+def test_a_page_ends_before_it_passes_max_payload(jetstream):
+    jetstream.pool()
+    client = jetstream.client()
     names = [f"{number}".rjust(255, "\1") for number in range(50)]
     for name in names:
         client.call("job.submit", "test.ping", [], {"id": name})
-    first, second = listed(client)
+    first, second = pages(client)
     assert first + second == names[::-1]
 
 
-def test_only_ended_jobs_expire_and_a_list_spans_the_gaps(jobs):
-    jobs.pool(nats={"job_keep": "1s"})
-    client = jobs.client()
+def test_expiry_empties_the_streams_and_a_list_spans_the_gaps(jetstream):
+    jetstream.pool(nats={"job_keep": "1s"})
+    client = jetstream.client()
     later = []
     for gap in (1, 0, 37, 2, 5):
         for each in [client.send("job.submit", "test.ping") for _ in range(gap)]:
@@ -406,7 +267,15 @@ def test_only_ended_jobs_expire_and_a_list_spans_the_gaps(jobs):
     stored = Stored(client)
     wait_until(lambda: stored.count("app-jobs-index") == len(later), "the others to expire")
     assert stored.count("KV_app-jobs") == len(later)
-    assert listed(client, limit=2) == [later[:2], later[2:4], later[4:]]
+    assert pages(client, limit=2) == [later[:2], later[2:4], later[4:]]
+
+
+def test_without_jetstream_jobs_are_refused_by_name(network):
+    network.node()
+    network.pool().wait_log("no shared jobs")
+    error = network.client().error("job.submit", "test.ping")
+    assert (error["code"], error["started"]) == ("unavailable", False)
+    assert "JetStream" in error["message"]
 
 
 def test_a_cluster_loses_no_acknowledged_job(network, probe):
@@ -461,5 +330,5 @@ def test_a_cluster_loses_no_acknowledged_job(network, probe):
         else:
             assert record["state"] == "done", record
             assert method != "probe.run" or probe.runs(name) == [record["result"]]
-    names = [name for page in listed(client) for name in page]
+    names = [name for page in pages(client) for name in page]
     assert set(names) >= set(accepted) and len(names) == len(set(names))
