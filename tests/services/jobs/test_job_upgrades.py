@@ -12,12 +12,14 @@ import sqlite3
 import zipfile
 
 import msgpack
-from harness import ROOT, wait_until
-from harness.jobs import SqliteDriver, finish, pages, runs, serve_tasks
+import pytest
+from harness import ROOT, proc, wait_until
+from harness.jobs import SqliteDriver, finish, pages, runs, serve_tasks, store_pid, tampering
 
 YEAR_2100 = 4102444800
 VALUES = {"bytes": b"\0\xff", "text": "é\0😀", "numbers": [-(2**63), 2**64 - 1, 0.1], "nil": None}
 LARGE = bytes(range(256)) * 1000
+COUNTS = {"queued": 1, "running": 0, "done": 10, "failed": 3, "cancelled": 2}  # once all have run
 
 
 def fixture(driver):
@@ -26,7 +28,7 @@ def fixture(driver):
 
 def restore_file(folder):
     """Returns what the release showed."""
-    (folder / "state").mkdir(mode=0o700)
+    (folder / "state").mkdir(mode=0o700, exist_ok=True)
     with fixture("sqlite") as archive:
         archive.extractall(folder / "state", set(archive.namelist()) - {"shown.msgpack"})
         return msgpack.unpackb(archive.read("shown.msgpack"))
@@ -115,14 +117,39 @@ def test_the_counts_and_event_history_of_the_release_are_unchanged(serve, folder
     shown = restore_file(folder)
     pool = serve_tasks(serve, jobs={"events": ["audit/*"]})
     assert_whole(pool, folder, shown)
-    counts = {"queued": 1, "running": 0, "done": 10, "failed": 3, "cancelled": 2}
-    assert pool.call("job.counts") == counts
+    assert pool.call("job.counts") == COUNTS
     pool.call("event.fire", "audit/today", 2)
     pool.call("event.mark", "written")
     *kept, death, today = pool.call("event.history")["events"]
     assert kept == shown["events"]
     assert [each.get("data", each.get("missed")) for each in kept] == [VALUES, 1, LARGE, None, 1]
     assert (death["missed"], today["data"]) == (None, 2)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "pwrite64:signal=KILL:when=4",
+        "fsync,fdatasync:signal=KILL",
+        "pwrite64:error=ENOSPC:when=4+",
+        "fsync,fdatasync:error=EIO",
+    ],
+)
+def test_a_migration_that_is_cut_short_loses_nothing(serve, folder, fault):
+    """The store opens a file when it first finds one, and the migration is its first write."""
+    pool = serve_tasks(serve)
+    client, store, log = pool.connect(), store_pid(pool), folder / "faults"
+    shown = restore_file(folder)
+    with tampering(store, fault, log, "-P", pool.state_dir / "jobs.db-wal"):
+        answer = client.ask("job.get", "failed")
+    if "KILL" in fault:
+        assert not proc.alive(store)
+    else:
+        assert answer.code == "unavailable"
+        assert "jobs.db" in answer.error["message"]
+    wait_until(lambda: client.ask("job.get", "failed").error is None, "the store to recover")
+    assert_whole(client, folder, shown)
+    assert client.call("job.counts") == COUNTS
 
 
 def schema_of(pool):

@@ -138,9 +138,7 @@ def test_a_server_in_doubt_has_half_a_lease_however_soon_its_entry_comes_again(j
     assert stored.record("doubted")["ended"] >= record["doubted"] + 1000
 
 
-def test_a_server_that_hears_late_of_its_claim_does_not_start_a_job_that_it_has_lost(
-    jetstream, probe
-):
+def test_a_server_that_hears_late_of_its_claim_does_not_start_a_job_it_has_lost(jetstream, probe):
     link = SlowLink(jetstream.nodes[0], cue=msgpack.packb("running"))
     listener = {"endpoint": link.endpoint}
     late = jetstream.pool(nats=SHORT_LEASE, listener=listener, modules=probe.modules, workers=1)
