@@ -7,17 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Callable
 
-from rig import (
-    BASELINE,
-    ROUNDS,
-    Rig,
-    build_baseline,
-    echo_rate,
-    free_port,
-    heading,
-    paired_ratio,
-    show,
-)
+from rig import BASELINE, ROUNDS, Rig, build_baseline, echo_rate, heading, paired_ratio, show
 
 from suites import events, gateway, jobs, large, nats, plans, python
 
@@ -46,13 +36,7 @@ def in_python(rig: Rig, method: str) -> Round:
 
 
 def through_http(rig: Rig) -> Round:
-    code, port = rig.folder / "tasks.py", free_port()
-    code.write_text(gateway.CODE)
-    (rig.folder / "post.lua").write_text(gateway.SCRIPT)
-    rig.pool(
-        *("--workers", gateway.WORKERS, "--python", code, "--set", "interpreter=/usr/bin/python3"),
-        *("--listen", f"http://127.0.0.1:{port}"),
-    )
+    port = gateway.start_mwpool(rig)
     gateway.check_echo(port)
     return partial(gateway.wrk, rig, port)
 
