@@ -15,13 +15,6 @@ MW_PUBLIC int mw_service_listener(void);
  * `load` has accepted the same settings in a new template, which is where to refuse bad ones. */
 MW_PUBLIC void mw_service_on_reload(void (*changed)(void));
 
-/* For bytes from outside: MW_OK if they are one whole array or map that a call can carry,
- * MW_TOO_LARGE if it nests too deep, else MW_BAD_REQUEST. Logs nothing. Any thread. */
-MW_PUBLIC enum mw_code mw_service_check_params(const void *data, size_t size);
-
-/* The size of the first MessagePack value in some bytes; 0 if it is not whole. Any thread. */
-MW_PUBLIC size_t mw_service_value_size(const void *data, size_t size);
-
 /* ---- Typed values. Through worker.h all code gets their plain spelling, and a request that mixes
  * positional and named arguments is refused. A method with `typed_` gets its arguments as they were
  * sent. Whatever is sent, from any code, may hold typed values. ---- */
@@ -32,13 +25,6 @@ MW_PUBLIC const void *mw_service_kwargs(struct mw_request *request, size_t *size
 
 /* Whether the request's caller reads typed values. If not, the router spells the answer plainly. */
 MW_PUBLIC bool mw_service_caller_is_typed(struct mw_request *request);
-
-/* Whether one whole encoded value holds a typed one. Any thread. */
-MW_PUBLIC bool mw_service_holds_typed(const void *data, size_t size);
-
-/* Replaces one whole encoded value with its plain spelling, which must fit max_message. On failure
- * it is left as it is, and mw_last_error has a phrase that can follow its name. */
-MW_PUBLIC enum mw_code mw_service_spell_plainly(msgpack_sbuffer *value);
 
 /* As mw_subscribe, for events as they were fired. */
 MW_PUBLIC enum mw_code mw_service_subscribe_typed(const char *glob, mw_event_callback *callback,

@@ -4,10 +4,8 @@ SERVICE_LIBS = libcommon.la libwire.la libbase.la
 
 noinst_LTLIBRARIES += libcommon.la
 libcommon_la_SOURCES =
-libcommon_la_SOURCES += src/services/common/allow.c
 libcommon_la_SOURCES += src/services/common/body.c
 libcommon_la_SOURCES += src/services/common/catalog.c
-libcommon_la_SOURCES += src/services/common/util.c
 libcommon_la_CPPFLAGS = $(SERVICE_CPPFLAGS)
 
 include src/services/gateway/local.mk

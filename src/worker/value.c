@@ -6,10 +6,7 @@
 #include "base/text.h"
 #include "wire/message.h"
 #include "wire/pack.h"
-#include "wire/plain.h"
-#include "wire/read.h"
 #include "wire/scan.h"
-#include "wire/typed.h"
 #include "worker/pool_settings.h"
 #include "worker/runtime.h"
 
@@ -82,40 +79,6 @@ msgpack_object mw_map(const msgpack_object_kv *members, size_t count)
 bool mw_is_utf8(const char *text, size_t size)
 {
     return text_is_utf8((struct span){text, size});
-}
-
-enum mw_code mw_service_check_params(const void *data, size_t size)
-{
-    return message_check_params((struct span){data, size});
-}
-
-size_t mw_service_value_size(const void *data, size_t size)
-{
-    struct span value;
-
-    return read_value(&(struct span){data, size}, &value) ? value.size : 0;
-}
-
-bool mw_service_holds_typed(const void *data, size_t size)
-{
-    return typed_is_in((struct span){data, size});
-}
-
-enum mw_code mw_service_spell_plainly(msgpack_sbuffer *value)
-{
-    const struct span typed = {value->data, value->size};
-    struct buf plain = {0};
-
-    if (!typed_is_in(typed))
-        return MW_OK;
-
-    const struct plain_outcome outcome =
-        plain_spell(&plain, typed, AROUND_RESULT, pool_settings.max_message);
-    if (outcome.code != MW_OK)
-        return explain(outcome.code, "%s", outcome.why);
-    msgpack_sbuffer_destroy(value);
-    *value = (msgpack_sbuffer){.size = plain.size, .data = plain.data, .alloc = plain.size};
-    return MW_OK;
 }
 
 msgpack_object mw_member(msgpack_object map, const char *key)
