@@ -42,3 +42,7 @@ if HAVE_NATS
 UNIT_TESTS += tests/services/nats/test_subjects
 tests_services_nats_test_subjects_LDADD = libnatsshared.la $(UNIT_LIBS)
 endif
+
+UNIT_TESTS += tests/services/jobs/test_job_verdicts tests/services/jobs/test_job_scheduler
+tests_services_jobs_test_job_verdicts_LDADD = libjobs.la $(UNIT_LIBS)
+tests_services_jobs_test_job_scheduler_LDADD = libjobs.la libcommon.la $(UNIT_LIBS)
