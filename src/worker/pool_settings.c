@@ -85,10 +85,9 @@ bool pool_settings_replace(struct span encoded)
 
     if (!decode(encoded))
         return false;
-    if (on_reload != NULL) { /* or else it may still point into them */
+    if (on_reload != NULL)
         on_reload();
-        msgpack_unpacked_destroy(&old_settings);
-        free(old_bytes);
-    }
+    msgpack_unpacked_destroy(&old_settings);
+    free(old_bytes);
     return true;
 }

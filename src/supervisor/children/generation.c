@@ -173,8 +173,7 @@ static bool is_current(const struct generation *generation, const struct config 
     pack_settings(&had, generation, supervisor.config, generation->config);
     pack_settings(&wanted, generation, settings, config);
 
-    bool same = !had.failed && !wanted.failed && had.size == wanted.size &&
-                memcmp(had.data, wanted.data, had.size) == 0;
+    bool same = !had.failed && !wanted.failed && span_equal(buf_span(&had), buf_span(&wanted));
     buf_release(&had);
     buf_release(&wanted);
     return same;

@@ -3,10 +3,10 @@
 #include "supervisor/evidence/incidents.h"
 
 #include <assert.h>
-#include <ev.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "supervisor/alarm.h"
 #include "supervisor/evidence/dump.h"
 #include "supervisor/evidence/record.h"
 #include "supervisor/evidence/report.h"
@@ -29,7 +29,7 @@ struct incident {
     bool awaits_blame;
     bool must_release;
     uint64_t cookie;
-    ev_timer completion;
+    struct alarm completion;
 };
 
 struct query {
@@ -40,7 +40,7 @@ struct query {
     bool dropped;           /* its asker has gone, but its dump has yet to finish */
     char *id;               /* "" for all */
     uint64_t last_sequence; /* incidents opened after the query are not waited for */
-    ev_timer deadline;
+    struct alarm deadline;
 };
 
 struct incidents {
@@ -55,13 +55,6 @@ struct incidents {
     bool flushing;
 };
 
-static void set_timer(struct ev_loop *loop, ev_timer *timer, int64_t after_ns)
-{
-    ev_timer_stop(loop, timer);
-    ev_timer_set(timer, clock_seconds(after_ns), 0);
-    ev_timer_start(loop, timer);
-}
-
 static struct incident *find_open(const struct incidents *incidents, const char *id)
 {
     struct incident *incident;
@@ -75,7 +68,7 @@ static struct incident *find_open(const struct incidents *incidents, const char 
 
 static void query_free(struct query *query)
 {
-    ev_timer_stop(query->set->loop, &query->deadline);
+    alarm_set(&query->deadline, NEVER);
     TAILQ_REMOVE(&query->set->queries, query, entry);
     query->set->query_count--;
     free(query->id);
@@ -139,9 +132,9 @@ static size_t pack_matches(const struct query *query, struct buf *out)
     return count;
 }
 
-static void on_query_due(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
+static void on_query_due(void *owner)
 {
-    struct query *query = CONTAINER_OF(watcher, struct query, deadline);
+    struct query *query = owner;
     struct buf records = {0};
     struct buf body = {0};
     size_t count = pack_matches(query, &records);
@@ -160,7 +153,7 @@ static void on_query_due(struct ev_loop *loop UNUSED, ev_timer *watcher, int eve
 
 static void incident_free(struct incident *incident)
 {
-    ev_timer_stop(incident->set->loop, &incident->completion);
+    alarm_set(&incident->completion, NEVER);
     TAILQ_REMOVE(&incident->set->open, incident, entry);
     incident_record_release(&incident->record);
     free(incident);
@@ -185,16 +178,16 @@ static void incident_complete(struct incident *incident)
     incident_free(incident);
     TAILQ_FOREACH (query, &incidents->queries, entry) {
         if (!query->for_stack && !query_waits(query))
-            set_timer(incidents->loop, &query->deadline, 0);
+            alarm_set(&query->deadline, clock_now_ns());
     }
     if (!packed.failed && !incidents->flushing)
         incidents->hooks.completed(incidents->hooks.owner, kind, buf_span(&packed));
     buf_release(&packed);
 }
 
-static void on_completion_due(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
+static void on_completion_due(void *owner)
 {
-    struct incident *incident = CONTAINER_OF(watcher, struct incident, completion);
+    struct incident *incident = owner;
 
     incident->awaits_blame = false;
     if (incident->dump == NULL)
@@ -209,8 +202,8 @@ struct incident_id incident_open(struct incidents *incidents, const struct incid
     incident->awaits_blame = facts->awaits_blame;
     incident_record_init(&incident->record, facts, ++incidents->last_sequence, clock_wall_ns());
     TAILQ_INSERT_TAIL(&incidents->open, incident, entry);
-    ev_init(&incident->completion, on_completion_due);
-    set_timer(incidents->loop, &incident->completion, facts->awaits_blame ? BLAME_LIMIT_NS : 0);
+    alarm_init(&incident->completion, incidents->loop, on_completion_due, incident);
+    alarm_set(&incident->completion, clock_now_ns() + (facts->awaits_blame ? BLAME_LIMIT_NS : 0));
     return incident->record.id;
 }
 
@@ -255,7 +248,7 @@ void incident_blame(struct incidents *incidents, const char *id, const struct bl
         return;
     if (blame != NULL)
         incident_record_blame(&incident->record, blame, meta);
-    set_timer(incidents->loop, &incident->completion, 0);
+    alarm_set(&incident->completion, clock_now_ns());
 }
 
 /* NULL, with the ask refused, if there are too many. */
@@ -272,7 +265,7 @@ static struct query *query_create(struct incidents *incidents, uint64_t ask)
     query->set = incidents;
     query->ask = ask;
     query->last_sequence = incidents->last_sequence;
-    ev_init(&query->deadline, on_query_due);
+    alarm_init(&query->deadline, incidents->loop, on_query_due, query);
     TAILQ_INSERT_TAIL(&incidents->queries, query, entry);
     incidents->query_count++;
     return query;
@@ -288,7 +281,7 @@ void incidents_ask(struct incidents *incidents, uint64_t ask, const char *id)
     query->id = xstrdup(id);
     if (incident != NULL && incident->dump != NULL)
         dump_hurry(incident->dump);
-    set_timer(incidents->loop, &query->deadline, query_waits(query) ? ASK_LIMIT_NS : 0);
+    alarm_set(&query->deadline, clock_now_ns() + (query_waits(query) ? ASK_LIMIT_NS : 0));
 }
 
 static void on_stack(void *owner, const char *stack, const char *place UNUSED)

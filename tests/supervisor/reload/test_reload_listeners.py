@@ -65,6 +65,13 @@ def test_allow_and_errors_change_under_an_open_connection(serve, kind):
     assert client.error("test.ping").startswith("denied: ")
 
 
+def test_allow_changes_for_http(gateway):
+    http = gateway({"allow": ["test.ping"]})
+    assert http.pool.reload(listen=[{"endpoint": http.url, "allow": ["test.echo"]}]) == []
+    assert http.call("test.ping").refusal == (403, "denied")
+    assert http.call("test.echo", 1).result == 1
+
+
 @KINDS
 def test_a_subscription_that_is_no_longer_allowed_ends_and_says_so(serve, kind):
     closed, other = serve.endpoint(kind), serve.endpoint(kind)
