@@ -1,4 +1,4 @@
-/* settings.h: what the bridge's listener says. A reload changes all but the prefix. */
+/* settings.h: what the bridge's listener says. A reload changes all but the endpoint. */
 #ifndef MW_SERVICES_NATS_SETTINGS_H
 #define MW_SERVICES_NATS_SETTINGS_H
 

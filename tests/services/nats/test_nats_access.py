@@ -225,6 +225,23 @@ def test_no_call_is_lost_or_run_twice_while_the_user_changes(network, folder, pr
     assert client.call("test.ping") and not pool.complaints()
 
 
+def test_a_running_job_outlasts_a_change_of_user(network, folder, probe):
+    network.node(users("ann", "bob", "caller"), jetstream=True)
+    (folder / "password").write_text("p")
+    pool = network.pool({"user": "ann", "password_file": "password"}, modules=probe.modules)
+    client = network.client(user="caller", password="p")
+    probe.raise_flag("held")
+    job = client.call("job.submit", "probe.run", ["held", "hold"])
+    (pid,) = probe.wait_runs("held")
+    waiting = client.send("job.wait", job)
+    assert reload_with(pool, {"user": "bob"}).returncode == 0
+    wait_until(lambda: len(pool.log_lines("connected to NATS")) == 2, "a new connection")
+    probe.release()
+    assert waiting.result()["result"]["result"] == pid
+    assert client.call("job.wait", client.call("job.submit", "test.ping"))["state"] == "done"
+    assert probe.runs("held") == [pid] and not pool.complaints()
+
+
 def test_a_reply_waits_for_the_credentials_that_replace_revoked_ones(network, folder, probe):
     node = network.node(users("ann", "caller"))
     (folder / "password").write_text("p")

@@ -6,7 +6,7 @@ import signal
 import msgpack
 import pytest
 from harness import Stopwatch, holds_for, wait_until
-from harness.nats import NoResponders, reload_with
+from harness.nats import NoResponders, PlainClient, reload_with
 from harness.python import write_code
 
 
@@ -145,11 +145,14 @@ def test_a_saturated_pool_leaves_the_other_pools_in_the_group(network, probe):
     probe.release()
 
 
-def test_a_crowded_server_leaves_its_calls_to_another_and_loses_none(network):
-    network.node()
-    crowded = network.pool(workers=1, log_level="debug")
-    client = network.client()
-    network.pool(workers=8)
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_crowded_server_leaves_its_calls_to_another_and_loses_none(network, nodes):
+    """In a cluster NATS gives every call to the server at the caller's node, while it is there."""
+    far = network.cluster(nodes)[-1] if nodes > 1 else network.node()
+    crowded = network.pool({"servers": []}, workers=1, log_level="debug")
+    client = PlainClient(network.nodes[:1])
+    network.callback(client.close)
+    network.pool({"servers": []}, {"endpoint": far.endpoint()}, workers=8)
     calls = []
 
     def press():

@@ -43,6 +43,17 @@ def test_a_flood_does_not_hold_up_another_clients_call(network, style):
         call.cancel()
 
 
+def test_of_two_crowded_servers_one_stays_for_other_clients(network):
+    network.node()
+    pools = [network.pool(workers=1, log_level="debug") for _ in range(2)]
+    flooder, other = network.client(), network.client()
+    wait_until(lambda: len({other.call("test.pid") for _ in range(10)}) == 2, "both to serve")
+    replies = flood(flooder, "test.work", b"[0.05]", 400)
+    wait_until(lambda: any(each.log_lines("calls are waiting") for each in pools), "one to leave")
+    wait_until(lambda: all(other.try_call("test.ping") for _ in range(10)), "the other to stay")
+    assert len(replies) < 300
+
+
 def test_a_flood_that_keeps_the_queue_full_does_not_shut_others_out(network):
     network.node()
     pool = network.pool(workers=1, queue_limit=10)
@@ -60,7 +71,9 @@ def test_a_flood_that_keeps_the_queue_full_does_not_shut_others_out(network):
 
 
 @pytest.mark.parametrize(
-    ("padding", "count", "held"), [(0, 8200, 8192), (8 * MIB - 1024, 34, 32)], ids=["calls", "bytes"]
+    ("padding", "count", "held"),
+    [(0, 8200, 8192), (8 * MIB - 1024, 34, 32)],
+    ids=["calls", "bytes"],
 )
 def test_the_bridges_bounds_cost_the_caller_that_fills_them(network, padding, count, held):
     network.node("max_payload: 8MB")
