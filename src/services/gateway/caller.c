@@ -31,7 +31,7 @@ static bool is_local_host(const char *host)
 
     return host == NULL ||
            (strncasecmp(host, "localhost", size) == 0 && strchr(":", host[size]) != NULL) ||
-           (strchr(host, '"') == NULL && read_address(span_of(host), &address));
+           read_address(span_of(host), &address);
 }
 
 const char *caller_check_origin(const struct head *head)

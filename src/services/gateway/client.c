@@ -24,6 +24,12 @@ enum {
     ACCEPTS_PER_PASS = 32,
 };
 
+union peer {
+    struct sockaddr_in6 six;
+    struct sockaddr_in four;
+    struct sockaddr any;
+};
+
 TAILQ_HEAD(client_list, client);
 
 static struct client_list clients = TAILQ_HEAD_INITIALIZER(clients);
@@ -222,17 +228,17 @@ static void on_io(struct ev_loop *loop UNUSED, ev_io *watcher, int events)
     client_wake(client);
 }
 
-static struct in6_addr address_of(const struct sockaddr_storage *peer)
+static struct in6_addr address_of(const union peer *peer)
 {
     struct in6_addr mapped = {.s6_addr = {[10] = 0xff, 0xff}};
 
-    if (peer->ss_family == AF_INET6)
-        return ((const struct sockaddr_in6 *)peer)->sin6_addr;
-    mapped.s6_addr32[3] = ((const struct sockaddr_in *)peer)->sin_addr.s_addr;
+    if (peer->any.sa_family == AF_INET6)
+        return peer->six.sin6_addr;
+    mapped.s6_addr32[3] = peer->four.sin_addr.s_addr;
     return mapped;
 }
 
-static void create(int fd, const struct sockaddr_storage *peer)
+static void create(int fd, const union peer *peer)
 {
     struct client *client = xcalloc(1, protocol->size);
 
@@ -257,8 +263,8 @@ static void on_acceptable(struct ev_loop *loop UNUSED, ev_io *watcher, int event
 {
     update_clock();
     for (int i = 0; i < ACCEPTS_PER_PASS && has_room(); i++) {
-        struct sockaddr_storage peer = {0};
-        const int fd = accept4(watcher->fd, (struct sockaddr *)&peer, &(socklen_t){sizeof(peer)},
+        union peer peer = {0};
+        const int fd = accept4(watcher->fd, &peer.any, &(socklen_t){sizeof(peer)},
                                SOCK_NONBLOCK | SOCK_CLOEXEC);
 
         if (fd < 0) {

@@ -36,7 +36,7 @@ struct protocol {
     void (*close)(struct client *client);
 };
 
-void clients_open(struct ev_loop *loop, int listener, const struct protocol *protocol);
+void clients_open(struct ev_loop *loop, int listener, const struct protocol *spoken);
 void clients_stop_accepting(void);
 void clients_close(void); /* writes what it can at once */
 

@@ -12,7 +12,7 @@
 #include "worker/door.h"
 
 #define TIMEOUT_MAX_MS INT64_C(31536000000)
-#define WRITTEN_BYTES (128 * KIB) /* of JSON, in a turn */
+#define WRITTEN_BYTES (32 * KIB) /* of JSON in a turn: some milliseconds, if it is all floats */
 
 enum {
     META_VALUE_MAX = 1024,
@@ -26,35 +26,15 @@ struct own_call {
 
 static unsigned status_of(enum mw_code code)
 {
-    switch (code) {
-    case MW_OK:
-        return HTTP_STATUS_OK;
-    case MW_BAD_REQUEST:
-        return HTTP_STATUS_BAD_REQUEST;
-    case MW_DENIED:
-        return HTTP_STATUS_FORBIDDEN;
-    case MW_NOT_FOUND:
-        return HTTP_STATUS_NOT_FOUND;
-    case MW_TOO_LARGE:
-        return HTTP_STATUS_PAYLOAD_TOO_LARGE;
-    case MW_CANCELLED:
-        return STATUS_CLIENT_CLOSED;
-    case MW_CRASHED:
-    case MW_WORKER_LOST:
-    case MW_DISCONNECTED:
-        return HTTP_STATUS_BAD_GATEWAY;
-    case MW_OVERLOADED:
-    case MW_UNAVAILABLE:
-    case MW_QUARANTINED:
-    case MW_DEADLOCK:
-        return HTTP_STATUS_SERVICE_UNAVAILABLE;
-    case MW_TIMEOUT:
-    case MW_WEDGED:
-        return HTTP_STATUS_GATEWAY_TIMEOUT;
-    case MW_HANDLER:
-        break;
-    }
-    return HTTP_STATUS_INTERNAL_SERVER_ERROR;
+    static const unsigned statuses[] = {
+        [MW_BAD_REQUEST] = 400, [MW_DENIED] = 403,       [MW_NOT_FOUND] = 404,
+        [MW_TOO_LARGE] = 413,   [MW_CANCELLED] = 499,    [MW_CRASHED] = 502,
+        [MW_WORKER_LOST] = 502, [MW_DISCONNECTED] = 502, [MW_OVERLOADED] = 503,
+        [MW_UNAVAILABLE] = 503, [MW_QUARANTINED] = 503,  [MW_DEADLOCK] = 503,
+        [MW_TIMEOUT] = 504,     [MW_WEDGED] = 504,
+    };
+
+    return code < COUNT_OF(statuses) && statuses[code] != 0 ? statuses[code] : 500;
 }
 
 /* Of our types, the first that Accept weighs most. One that it does not name comes in only for want

@@ -144,13 +144,13 @@ void head_release(struct head *head)
 bool head_next_item(struct span *list, char separator, struct span *item)
 {
     while (list->size > 0 && (list->data[0] == separator || isblank((unsigned char)list->data[0])))
-        *list = (struct span){list->data + 1, list->size - 1};
+        *list = span_after(*list, 1);
     if (list->size == 0)
         return false;
 
     const char *end = memchr(list->data, separator, list->size);
     *item = (struct span){list->data, end != NULL ? (size_t)(end - list->data) : list->size};
-    *list = (struct span){list->data + item->size, list->size - item->size};
+    *list = span_after(*list, item->size);
     while (isblank((unsigned char)item->data[item->size - 1]))
         item->size--;
     return true;
@@ -163,7 +163,7 @@ struct span head_parameter(struct span item, const char *name)
 
     while (head_next_item(&item, ';', &each))
         if (each.size > size && each.data[size] == '=' && strncasecmp(each.data, name, size) == 0)
-            return (struct span){each.data + size + 1, each.size - size - 1};
+            return span_after(each, size + 1);
     return (struct span){0};
 }
 
@@ -199,5 +199,5 @@ bool head_decode_pair(struct span pair, char *name, char *value, size_t capacity
 
     const size_t size = (size_t)(equals - pair.data);
     return decode((struct span){pair.data, size}, ' ', name, capacity) &&
-           decode((struct span){equals + 1, pair.size - size - 1}, ' ', value, capacity);
+           decode(span_after(pair, size + 1), ' ', value, capacity);
 }

@@ -339,7 +339,7 @@ static bool parse(struct http *http, struct span *input)
     const bool paused = error == HPE_PAUSED;
     const size_t used = paused ? (size_t)(llhttp_get_error_pos(&http->parser) - input->data) : size;
 
-    *input = (struct span){input->data + used, input->size - used};
+    *input = span_after(*input, used);
     http->head_bytes += in_head ? used : 0;
     if (error != HPE_OK && !paused)
         refuse(http, error == HPE_INVALID_METHOD ? 501 : 400,

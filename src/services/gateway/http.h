@@ -8,7 +8,6 @@
 #include "services/gateway/head.h"
 
 enum {
-    STATUS_CLIENT_CLOSED = 499,
     STATUS_LIMIT = 600,
 };
 
@@ -59,7 +58,7 @@ struct http_handler {
 /* How many replies have had each status. */
 extern uint64_t http_replies[STATUS_LIMIT];
 
-void http_open(struct ev_loop *loop, int listener, const struct http_handler *handler);
+void http_open(struct ev_loop *loop, int listener, const struct http_handler *server);
 
 /* From now on nobody is accepted, and each reply is its connection's last. */
 void http_drain(void);

@@ -84,9 +84,7 @@ void output_share(struct output *output, struct block *block)
 
 struct span output_peek(const struct output *output)
 {
-    const struct buf *bytes = &(*first(output))->bytes;
-
-    return (struct span){bytes->data + output->sent, bytes->size - output->sent};
+    return span_after(buf_span(&(*first(output))->bytes), output->sent);
 }
 
 static void pop(struct output *output)

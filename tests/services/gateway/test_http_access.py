@@ -57,6 +57,12 @@ def test_nothing_reaches_the_gateways_own_connection(gateway):
         assert http.call(method, "*").refusal == (403, "denied")
 
 
+def test_a_listener_for_prometheus_alone_counts_the_jobs_too(gateway):
+    http = gateway({"allow": ["pool.status"]})
+    http.pool.call("job.submit", "test.ping", [], {"delay_ms": 600_000})
+    assert http.metrics()['mwpool_jobs{state="queued"}'] == 1
+
+
 def test_the_allow_list_covers_every_path(gateway):
     http = gateway({"allow": ["test.echo"]})
     assert http.call("test.echo", 1).result == 1
@@ -113,7 +119,8 @@ def test_a_whole_chain_is_sent(folder, gateway):
     for name, issuer in (("middle", "root"), ("leaf", "middle")):
         command = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key"
         command += f" -CA {issuer}.crt -CAkey {issuer}.key -addext subjectAltName=DNS:localhost"
-        subprocess.run([*command.split(), "-out", f"{name}.crt"], cwd=folder, check=True, timeout=60)
+        command += f" -out {name}.crt"
+        subprocess.run(command.split(), cwd=folder, check=True, timeout=60)
     chain = [(folder / name).read_text() for name in ("leaf.key", "leaf.crt", "middle.crt")]
     (folder / "all.pem").write_text("".join(chain), newline="\r\n")
     http = gateway({"tls_certificate": "all.pem", "tls_key": "all.pem"})

@@ -45,6 +45,15 @@ def test_a_removed_token_is_refused_at_once_and_what_it_had_open_ends(folder, ga
     assert http.pid == pid
 
 
+def test_a_stream_that_is_no_longer_allowed_is_told_and_ends(gateway):
+    http = gateway()
+    stream = http.events("?tag=tea")
+    assert http.pool.reload(listen=[{"endpoint": http.url, "allow": ["test.*"]}]) == []
+    assert stream.next()[1]["tag"] == "mwpool/unsubscribed"
+    assert stream.next() is None
+    assert http.get("/events").refusal == (403, "denied")
+
+
 def test_a_renewed_certificate_serves_new_connections_and_open_ones_go_on(folder, gateway):
     for name in "ab":
         make_certificate(folder, name)
