@@ -20,7 +20,7 @@ from harness.waiting import PATIENCE, wait_until
 STORE = "mwpool.store"
 
 TASKS = """
-    import os, time, mwpool
+    import fcntl, os, time, mwpool
     app = mwpool.App()
 
     def run(name):
@@ -51,6 +51,17 @@ TASKS = """
             mwpool.progress(0.5)
             raise mwpool.HandlerError("Flaky", "not yet")
         return run(name)
+
+    @app.method("alone")
+    def alone(name, seconds):
+        "Leaves NAME.overlap if another run is under way."
+        with open(f"{name}.lock", "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                open(f"{name}.overlap", "w").close()
+            time.sleep(seconds)
+        return mwpool.request().attempt
 
     @app.method("throttled", idempotent=True)
     def throttled(name):
@@ -210,6 +221,13 @@ def hold(client, folder, method, name, **options):
 
 def release(folder, name):
     (folder / f"{name}.hold").unlink()
+
+
+def reload(pool, **changes):
+    """With these of the server's settings changed."""
+    config = json.loads(pool.config_path.read_text())
+    pool.config_path.write_text(json.dumps(config | changes))
+    assert pool.call("pool.reload")["needs_restart"] == []
 
 
 def store_pid(pool):

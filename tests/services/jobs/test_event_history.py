@@ -4,9 +4,10 @@ import json
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from harness import MWPOOL, PATIENCE, background, wait_until
-from harness.jobs import store_pid
+from harness.jobs import reload, store_pid
 
 
 def history(pool, **wanted):
@@ -86,6 +87,29 @@ def test_an_event_that_no_page_can_carry_is_replayed_as_a_gap(serve):
         pool.call("event.fire", "audit/a", data)
     found = [each.get("missed") or each["data"] for each in history(pool)]
     assert found == [deep[0], 1, bytes(3900), 1, "last"]
+
+
+def test_a_reload_changes_what_is_kept_with_no_gap_or_repeat(serve):
+    pool = serve(jobs={"events": ["audit/*", "old/*"]})
+    client, fired = pool.connect(), 0
+    with ThreadPoolExecutor() as threads:
+        for events in (["*/n", "new/*"], ["audit/*", "*/n", "new/*"], ["audit/n", "new/*"]):
+            reloading = threads.submit(reload, pool, jobs={"events": events})
+            while not reloading.done():
+                client.gather([client.send("event.fire", "audit/n", fired + n) for n in range(5)])
+                fired += 5
+            reloading.result()
+    for tag in ("old/a", "new/a"):
+        client.call("event.fire", tag, tag)
+    assert [each.get("data") for each in history(pool)] == [*range(fired), "new/a"]
+
+
+def test_a_reload_can_begin_and_end_the_history(serve):
+    pool = serve()
+    for number, events in enumerate((["audit/*"], [], ["audit/*"])):
+        reload(pool, jobs={"events": events})
+        pool.call("event.fire", "audit/n", number)
+    assert [each["data"] for each in history(pool) if "data" in each] == [0, 2]
 
 
 def test_old_events_go(serve):

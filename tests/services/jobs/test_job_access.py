@@ -93,6 +93,17 @@ def test_jobs_that_came_through_another_listener_are_out_of_reach(serve, gateway
     assert [owner.call("job.get", name) for name in "abc"] == secrets
 
 
+def test_a_list_goes_on_past_more_secret_jobs_than_a_page_looks_at(serve):
+    endpoint = serve.endpoint()
+    pool = serve(listen=[{"endpoint": endpoint, "allow": ["test.ping", "job.*"]}])
+    owner = pool.connect()
+    finish(owner, "test.ping", id="open")
+    owner.gather([owner.send("job.submit", "test.echo", [1], LATER) for _ in range(2100)])
+    assert pages(pool.connect(endpoint)) == [[], ["open"]]
+    listed = json.loads(pool.cli("job", "list", "--json", "--connect", endpoint).stdout)
+    assert [job["id"] for job in listed] == ["open"]
+
+
 def test_the_job_routes_of_http_keep_to_allow(serve, gateway):
     http = gateway({"allow": ALLOW}, lambda **settings: serve_tasks(serve, **settings))
     secrets = make_jobs(http.pool)

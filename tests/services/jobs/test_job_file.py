@@ -8,7 +8,7 @@ import sqlite3
 
 import pytest
 from harness import Stopwatch, holds_for, proc, wait_until
-from harness.jobs import finish, hold, release, runs, serve_tasks, store_pid, tampering
+from harness.jobs import finish, hold, release, reload, runs, serve_tasks, store_pid, tampering
 
 
 def edit(folder, script):
@@ -236,6 +236,17 @@ def test_max_size_drops_what_has_ended_and_then_refuses(serve):
     assert (answers[-1].code, "max_size" in answers[-1].error["message"]) == ("overloaded", True)
     pool.stop()
     assert (pool.state_dir / "jobs.db").stat().st_size < 640 * 1024
+
+
+def test_a_reload_applies_max_size_and_keep(serve):
+    pool = serve(jobs={"max_size": "512K"})
+    client = pool.connect()
+    assert client.error("job.submit", "test.echo", [bytes(600_000)])["code"] == "too_large"
+    reload(pool, jobs={"max_size": "4M"})
+    job = finish(client, "test.echo", bytes(600_000))
+    assert job["state"] == "done"
+    reload(pool, jobs={"keep": "1s"})
+    wait_until(lambda: client.ask("job.get", job["id"]).code == "not_found")
 
 
 def test_what_could_never_fit_does_not_empty_the_store(serve):

@@ -1,19 +1,12 @@
 """Jobs while the settings change under them, with each driver."""
 
-import json
 import signal
 
 import pytest
 from harness import find_module, wait_until
-from harness.jobs import finish
+from harness.jobs import finish, reload
 
 PROBE = find_module("probe")
-
-
-def reload(pool, **changes):
-    config = json.loads(pool.config_path.read_text())
-    pool.config_path.write_text(json.dumps(config | changes))
-    assert pool.call("pool.reload")["needs_restart"] == []
 
 
 def test_a_larger_max_message_applies_to_jobs(jobs):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -239,6 +240,32 @@ def test_a_cancelled_job_is_not_retried_until_its_handler_lets_go(jobs, folder):
     assert client.call("job.cancel", "a")["state"] == "done"
 
 
+def test_cancels_and_retries_that_race_with_attempts_never_overlap_them(jobs, folder):
+    serve_tasks(jobs, workers=3)
+    client, seeded = jobs.connect(), random.Random(1)
+    names = [str(number) for number in range(30)]
+    for count, name in enumerate(names, 1):
+        client.call("job.submit", "alone", [name, seeded.random() / 50], {"id": name})
+        verbs = seeded.choices(["job.cancel", "job.retry"], k=6)
+        sent = [client.send(verb, seeded.choice(names[:count][-3:])) for verb in verbs]
+        assert {answer.code for answer in client.gather(sent)} <= {"ok", "bad_request"}
+    for name in names:
+        assert client.ask("job.retry", name).code in ("ok", "bad_request")
+    for name in names:
+        job = client.call("job.wait", name)
+        assert (job["error"], job["result"]) == (None, job["attempts"])
+    assert not list(folder.glob("*.overlap"))
+
+
+def test_named_arguments_are_the_same_job_however_they_are_given(jobs):
+    serve_tasks(jobs)
+    client = jobs.connect()
+    assert finish(client, "echo", id="a", kwargs={"value": 3})["result"] == 3
+    assert client.call("job.submit", "echo", {"value": 3}, {"id": "a"}) == "a"
+    assert client.error("job.submit", "echo", {"value": 4}, {"id": "a"})["code"] == "bad_request"
+    assert finish(client, "alone", "b", kwargs={"seconds": 0})["result"] == 1
+
+
 def test_a_wait_ends_at_its_own_limit_or_at_its_deadline(jobs):
     jobs()
     client = jobs.connect()
@@ -333,7 +360,7 @@ def test_the_commands_submit_wait_list_cancel_and_retry(jobs):
     assert jobs.cli("retry", "123").returncode == 0
     assert json.loads(jobs.cli("wait", "123", "--json").stdout)["attempts"] == 2
     jobs.cli("submit", "echo", 1, "--id", "late\033", "--delay", "1h")
-    assert "timeout" in jobs.cli("wait", "late\033", "--timeout", "50ms").stderr
+    assert "timeout" in jobs.cli("wait", "late\033", "--timeout", "1s").stderr
     assert json.loads(jobs.cli("cancel", "late\033").stdout)["state"] == "cancelled"
     table = jobs.cli("list", "--since", "1h").stdout
     assert [line.split()[1] for line in table.splitlines()] == [
