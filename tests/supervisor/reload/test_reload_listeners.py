@@ -60,7 +60,8 @@ def test_allow_and_errors_change_under_an_open_connection(serve, kind):
     pool = serve(listen=[{"endpoint": endpoint, "allow": ["test.ping"]}])
     client = pool.connect(endpoint)
     assert client.error("test.echo", 1)["code"] == "denied"
-    assert pool.reload(listen=[{"endpoint": endpoint, "allow": "test.echo", "errors": "text"}]) == []
+    listener = {"endpoint": endpoint, "allow": ["test.echo"], "errors": "text"}
+    assert pool.reload(listen=[listener]) == []
     assert client.call("test.echo", 1) == 1
     assert client.error("test.ping").startswith("denied: ")
 

@@ -48,6 +48,15 @@ def test_a_reload_that_fails_leaves_a_service_as_it_was(serve):
     assert run_job(pool, "small")["result"] == "small"
 
 
+@pytest.mark.parametrize("lost", ["template", "worker"])
+def test_a_reload_reaches_a_service_that_has_just_lost_a_process(serve, lost):
+    pool = serve(max_message="64K")
+    (pid,) = (pid for pid in store_processes(pool) if lost in proc.title(pid))
+    os.kill(pid, signal.SIGKILL)
+    assert pool.reload(max_message="1M") == []
+    assert run_job(pool, LARGE)["result"] == LARGE
+
+
 def start_reload_past_a_stopped_store(pool):
     (worker,) = pool.worker_pids(STORE)
     os.kill(worker, signal.SIGSTOP)
