@@ -81,14 +81,22 @@ def test_json_of_many_small_values_takes_little_memory(gateway):
 def test_a_call_behind_large_bodies_is_answered_by_its_deadline(gateway):
     http = gateway()
     request = http.encode("POST", "/call/no.such", EMPTY_OBJECTS)
-    large = [http.connect() for _ in range(8)]
-    with ThreadPoolExecutor(len(large)) as threads:
-        list(threads.map(lambda sock: sock.sendall(request), large))
-    watch = Stopwatch()
-    reply = http.call("test.echo", "x" * 100_000, headers={"X-Timeout-Ms": 500})
-    watch.assert_within(0.5)
-    assert reply.status == 200 or reply.refusal == (504, "timeout")
-    assert [Reply.read(sock).status for sock in large] == [404] * len(large)
+
+    def upload(sock):
+        sock.sendall(request)
+        return Reply.read(sock).status
+
+    def call_until_all_are_answered():
+        watch = Stopwatch()
+        reply = http.call("test.echo", "x" * 100_000, headers={"X-Timeout-Ms": 500})
+        watch.assert_within(0.5)
+        assert reply.status == 200 or reply.refusal == (504, "timeout")
+        return all(each.done() for each in large)
+
+    with ThreadPoolExecutor(8) as threads:
+        large = [threads.submit(upload, http.connect()) for _ in range(8)]
+        wait_until(call_until_all_are_answered)
+    assert [each.result() for each in large] == [404] * len(large)
 
 
 def test_the_deadline_counts_from_the_head(gateway):
