@@ -54,6 +54,7 @@ static void on_host_alarm(struct ev_loop *loop UNUSED, ev_timer *watcher UNUSED,
 static bool may_sleep(void)
 {
     outbox_flush();
+    channel_wake(runtime.channel); /* for a door's calls */
 
     unsigned rings = 1U << RING_CONTROL | (offers_are_welcome() ? 1U << RING_REQUESTS : 0);
     if (!inbox_is_empty() || notes_wanted)

@@ -141,7 +141,11 @@ static bool submit(enum record_type type, uint64_t id, const struct span *parts,
 
     bool taken = (STAILQ_EMPTY(&waiting) && dispose(type, id, parts, part_count)) ||
                  keep(type, id, parts, part_count, owed);
-    channel_wake(runtime.channel);
+
+    /* A door has many callers in one pass of its loop. To wake the router for each would cost both
+     * a system call a request; the loop wakes it before it polls. */
+    if (type != RECORD_DOOR_CALL)
+        channel_wake(runtime.channel);
     runtime.active = true;
     return taken;
 }
