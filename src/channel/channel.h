@@ -32,7 +32,7 @@ enum channel_result {
 
 enum {
     RECORD_INLINE_MAX = 32 * 1024,
-    OFFER_SLOTS = 128, /* offers whose fate the router has not yet seen */
+    OFFER_SLOTS = 128, /* offers whose status the router has not yet seen */
 };
 
 /* Where the body of a record too large for the scratch space is, until record_release. */
@@ -105,7 +105,7 @@ void channel_rise(struct channel *channel);
 enum channel_result channel_hear(struct channel *channel);
 
 /* An offer is decided by one compare-and-swap on its slot, which holds the attempt's id. */
-enum offer_fate {
+enum offer_status {
     OFFER_OPEN,
     OFFER_STARTED,
     OFFER_GARBLED, /* may have run, and the channel is corrupt */
@@ -118,7 +118,7 @@ bool offer_start(struct channel *channel, unsigned slot, uint64_t attempt, int64
 bool offer_revoke(struct channel *channel, unsigned slot, uint64_t attempt);
 
 /* `started_ns` is the worker's word, to be bounded by the caller. */
-enum offer_fate offer_fate(const struct channel *channel, unsigned slot, uint64_t attempt,
-                           int64_t *started_ns);
+enum offer_status offer_status(const struct channel *channel, unsigned slot, uint64_t attempt,
+                               int64_t *started_ns);
 
 #endif

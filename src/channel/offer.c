@@ -30,8 +30,8 @@ bool offer_revoke(struct channel *channel, unsigned slot, uint64_t attempt)
     return atomic_compare_exchange_strong(&offer->word, &attempt, REVOKED);
 }
 
-enum offer_fate offer_fate(const struct channel *channel, unsigned slot, uint64_t attempt,
-                           int64_t *started_ns)
+enum offer_status offer_status(const struct channel *channel, unsigned slot, uint64_t attempt,
+                               int64_t *started_ns)
 {
     const struct shared_offer *offer = &channel->shared->offers[slot % OFFER_SLOTS];
     uint64_t word = atomic_load_explicit(&offer->word, memory_order_acquire);

@@ -36,8 +36,8 @@ enum to_router {
     TO_ROUTER_READY,        /* worker_ref, the channel's memory and the router's end of its bell.
                                Only after the ROUTES that name its generation. */
     TO_ROUTER_DRAIN,        /* worker_ref. Offer it nothing more, and report DRAINED. */
-    TO_ROUTER_CONDEMNED,    /* worker_fate. It is about to be killed. */
-    TO_ROUTER_GONE,         /* worker_fate. It has been reaped; the last word on every worker. */
+    TO_ROUTER_ABORTED,      /* worker_exit. It is about to be killed. */
+    TO_ROUTER_GONE,         /* worker_exit. It has been reaped; the last word on every worker. */
     TO_ROUTER_FIRE,         /* event_head. Body: tag, encoded data. One of the pool's own events. */
     TO_ROUTER_REPLY,        /* ask_reply. Body: the encoded result, or the error's message. */
     TO_ROUTER_PING,         /* answered with PONG */
@@ -51,7 +51,7 @@ enum from_router {
     FROM_ROUTER_OVERDUE,  /* overdue: judge this worker. At most one stands for each worker. */
     FROM_ROUTER_CLEARED,  /* worker_ref. What was overdue has ended; drop the suspicion. */
     FROM_ROUTER_BLAME,    /* blame. Body: the request's encoded meta, or none. Once for each READY
-                             worker, in reply to the first of CONDEMNED and GONE. */
+                             worker, in reply to the first of ABORTED and GONE. */
     FROM_ROUTER_RETIRE,   /* retirement. The router has begun to drain it; replace it. */
     FROM_ROUTER_DRAINED,  /* worker_ref. No attempt that can still end is on it; close it. */
     FROM_ROUTER_PRESSURE, /* pressure. Requests wait for a worker; repeated while they do. */
@@ -155,17 +155,17 @@ struct worker_spec {
     pid_t pid;
 };
 
-enum fate_kind {
-    FATE_CLOSED,  /* it left when asked, or was killed at a stop: nobody is blamed */
-    FATE_CRASHED, /* it died unasked or passed kill_memory: the loop's holder is `crashed` */
-    FATE_WEDGED,  /* `attempt` is `wedged` */
-    FATE_CORRUPT, /* every request on it is `worker_lost` */
+enum exit_kind {
+    EXIT_KIND_CLOSED,  /* it left when asked, or was killed at a stop: nobody is blamed */
+    EXIT_KIND_CRASHED, /* it died unasked or passed kill_memory: the loop's holder is `crashed` */
+    EXIT_KIND_WEDGED,  /* `attempt` is `wedged` */
+    EXIT_KIND_CORRUPT, /* every request on it is `worker_lost` */
 };
 
-struct worker_fate {
+struct worker_exit {
     uint64_t worker;
-    enum fate_kind kind;
-    uint64_t attempt;                /* for FATE_WEDGED; 0 for a hold that no request owns */
+    enum exit_kind kind;
+    uint64_t attempt;                /* for EXIT_KIND_WEDGED; 0 for a hold that no request owns */
     char incident[INCIDENT_ID_SIZE]; /* or "" */
     char account[REASON_SIZE];       /* follows "worker 123 ": "was killed by SIGSEGV" */
 };
@@ -175,7 +175,7 @@ enum overdue_kind {
     OVERDUE_STALL,   /* no progress report for stall_timeout */
     OVERDUE_CANCEL,  /* still running kill_on_cancel after it was told */
     OVERDUE_DEAF,    /* no attempt runs, yet an offer has lain unread for the pool's timeout */
-    OVERDUE_CORRUPT, /* it corrupted its channel: condemn it at once. Replaces any other. */
+    OVERDUE_CORRUPT, /* it corrupted its channel: abort it at once. Replaces any other. */
 };
 
 struct overdue {

@@ -44,7 +44,7 @@ static void read_clock(struct router *router)
         int64_t frozen_ns = late_ns - (worked_ns - router->worked_ns);
 
         if (frozen_ns > FREEZE_NS)
-            core_excuse_freeze(core, frozen_ns);
+            core_allow_for_freeze(core, frozen_ns);
         router->sampled_ns = core->now_ns;
         router->worked_ns = worked_ns;
     }

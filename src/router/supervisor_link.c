@@ -47,21 +47,23 @@ static void take_ready(struct router *router, struct worker *worker, struct link
     workers_ready(worker, channel);
 }
 
-static void take_gone(struct router *router, struct worker *worker, const struct worker_fate *fate)
+static void take_gone(struct router *router, struct worker *worker,
+                      const struct worker_exit *exit_info)
 {
     if (worker->watcher != NULL) {
         ev_io_stop(router->loop, worker->watcher);
         free(worker->watcher);
     }
-    loss_gone(worker, fate);
+    loss_gone(worker, exit_info);
 }
 
 void supervisor_drop_workers(struct router *router)
 {
-    const struct worker_fate fate = {.kind = FATE_CLOSED, .account = "outlived the router"};
+    const struct worker_exit exit_info = {.kind = EXIT_KIND_CLOSED,
+                                          .account = "outlived the router"};
 
     while (router->core.workers != NULL)
-        take_gone(router, router->core.workers, &fate);
+        take_gone(router, router->core.workers, &exit_info);
 }
 
 /* Every such head starts with the worker's id. */
@@ -76,8 +78,8 @@ static void take_about_worker(struct router *router, struct link_message *messag
         take_ready(router, worker, message);
     else if (message->type == TO_ROUTER_DRAIN)
         recall_and_drain(worker);
-    else if (message->type == TO_ROUTER_CONDEMNED)
-        loss_condemned(worker, head);
+    else if (message->type == TO_ROUTER_ABORTED)
+        loss_aborted(worker, head);
     else if (message->type == TO_ROUTER_GONE)
         take_gone(router, worker, head);
 }
@@ -172,7 +174,7 @@ void supervisor_take(void *owner, struct link_message *message)
         break;
     case TO_ROUTER_READY:
     case TO_ROUTER_DRAIN:
-    case TO_ROUTER_CONDEMNED:
+    case TO_ROUTER_ABORTED:
     case TO_ROUTER_GONE:
         take_about_worker(router, message);
         break;

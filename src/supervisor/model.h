@@ -89,7 +89,7 @@ struct child {
     bool exit_counted;  /* it is known whether its end was part of a crash loop */
     int wait_status;    /* once it is reaped */
     struct buf failure; /* why it could not boot, in its own words */
-    struct worker_fate fate;
+    struct worker_exit exit_info;
 
     /* Only for workers. */
     uint32_t index;        /* unless it is a spare */

@@ -100,7 +100,7 @@ static void postpone(int64_t *moment_ns, int64_t by_ns, int64_t now_ns)
         *moment_ns = MIN(*moment_ns + by_ns, now_ns);
 }
 
-void core_excuse_freeze(struct core *core, int64_t frozen_ns)
+void core_allow_for_freeze(struct core *core, int64_t frozen_ns)
 {
     for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next) {
         struct request *request;

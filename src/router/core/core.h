@@ -42,8 +42,8 @@ void workers_destroy(struct worker *worker);
 bool workers_hear(struct worker *worker);
 
 /* loss.c */
-void loss_condemned(struct worker *worker, const struct worker_fate *fate);
-void loss_gone(struct worker *worker, const struct worker_fate *fate);
+void loss_aborted(struct worker *worker, const struct worker_exit *exit_info);
+void loss_gone(struct worker *worker, const struct worker_exit *exit_info);
 
 /* core.c. Request ids count up from `first_request`. */
 void core_init(struct core *core, const struct core_ops *ops, uint64_t first_request);
@@ -59,7 +59,7 @@ bool core_sleep(struct core *core);
 int64_t core_next_deadline_ns(const struct core *core);
 
 /* The router itself stood still for so long, and so, most likely, did the workers. */
-void core_excuse_freeze(struct core *core, int64_t frozen_ns);
+void core_allow_for_freeze(struct core *core, int64_t frozen_ns);
 
 void core_take_reply(struct core *core, const struct ask_reply *reply, struct span body);
 

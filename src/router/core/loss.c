@@ -1,4 +1,4 @@
-/* loss.c: settle the requests of a worker that is condemned or dead: which one is to blame, what
+/* loss.c: settle the requests of a worker that is aborted or dead: which one is to blame, what
  * each caller hears, and which may run again. */
 #include "router/core/core.h"
 
@@ -15,16 +15,16 @@ static struct request *find_holder(struct worker *worker)
 
 static struct request *find_culprit(struct worker *worker)
 {
-    if (worker->fate.kind == FATE_WEDGED)
-        return offer_find_started(worker, worker->fate.attempt);
-    return worker->fate.kind == FATE_CLOSED ? NULL : find_holder(worker);
+    if (worker->exit_info.kind == EXIT_KIND_WEDGED)
+        return offer_find_started(worker, worker->exit_info.attempt);
+    return worker->exit_info.kind == EXIT_KIND_CLOSED ? NULL : find_holder(worker);
 }
 
 static enum mw_code verdict_on(const struct worker *worker, bool is_culprit)
 {
-    if (!is_culprit || worker->fate.kind == FATE_CORRUPT)
+    if (!is_culprit || worker->exit_info.kind == EXIT_KIND_CORRUPT)
         return MW_WORKER_LOST;
-    return worker->fate.kind == FATE_WEDGED ? MW_WEDGED : MW_CRASHED;
+    return worker->exit_info.kind == EXIT_KIND_WEDGED ? MW_WEDGED : MW_CRASHED;
 }
 
 static bool may_run_again(struct request *request)
@@ -46,10 +46,10 @@ static void report_blame(struct worker *worker, const struct request *culprit)
                       culprit != NULL ? culprit->meta : NO_SPAN);
     if (culprit != NULL &&
         (!request_is_answered(culprit) || culprit->method->spec.kill_on_cancel_ns == 0))
-        quarantine_strike(core, culprit, worker->fate.incident);
+        quarantine_strike(core, culprit, worker->exit_info.incident);
 }
 
-void loss_condemned(struct worker *worker, const struct worker_fate *fate)
+void loss_aborted(struct worker *worker, const struct worker_exit *exit_info)
 {
     struct request *request;
 
@@ -58,7 +58,7 @@ void loss_condemned(struct worker *worker, const struct worker_fate *fate)
     /* Its last answers count, and what it had not started goes elsewhere unseen. */
     records_read(worker);
     worker->state = WORKER_DYING;
-    worker->fate = *fate;
+    worker->exit_info = *exit_info;
     worker_refresh(worker);
     if (worker->channel == NULL) {
         report_blame(worker, NULL); /* awaited if the channel came, but could not be opened */
@@ -71,7 +71,7 @@ void loss_condemned(struct worker *worker, const struct worker_fate *fate)
     report_blame(worker, culprit);
     TAILQ_FOREACH (request, &worker->started, entry) {
         request->attempt.verdict = verdict_on(worker, request == culprit);
-        request->attempt.condemned_ns = worker_core(worker)->now_ns;
+        request->attempt.aborted_ns = worker_core(worker)->now_ns;
         if (!may_run_again(request))
             blame_answer(request);
         deadline_update(worker_core(worker), request);
@@ -81,19 +81,18 @@ void loss_condemned(struct worker *worker, const struct worker_fate *fate)
 static void retry(struct core *core, struct request *request)
 {
     request->retries++;
-    request->queue_deadline_ns =
-        request->attempt.condemned_ns + request->pool->spec.queue_timeout_ns;
+    request->queue_deadline_ns = request->attempt.aborted_ns + request->pool->spec.queue_timeout_ns;
     if (!quarantine_refuses(core, request))
         enqueue(request);
 }
 
-void loss_gone(struct worker *worker, const struct worker_fate *fate)
+void loss_gone(struct worker *worker, const struct worker_exit *exit_info)
 {
     struct core *core = worker_core(worker);
     struct pool *pool = worker->pool;
     struct request *request;
 
-    loss_condemned(worker, fate);
+    loss_aborted(worker, exit_info);
     /* Only now is it certain that the old attempt does nothing more. */
     while ((request = TAILQ_FIRST(&worker->started)) != NULL) {
         if (!may_run_again(request))
@@ -102,7 +101,7 @@ void loss_gone(struct worker *worker, const struct worker_fate *fate)
             retry(core, request);
     }
     if (worker->channel != NULL)
-        events_fire_worker(worker, "mwpool/worker/gone", worker->fate.account);
+        events_fire_worker(worker, "mwpool/worker/gone", worker->exit_info.account);
     workers_destroy(worker);
     if (pool->health.backing_off)
         enqueue_review(pool);

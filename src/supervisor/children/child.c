@@ -56,7 +56,7 @@ struct child *child_create(enum role role, struct generation *generation,
         .memory_fd = channel_make_memory(),
         .bell_fd = -1,
     };
-    child->fate.worker = child->id;
+    child->exit_info.worker = child->id;
     alarm_init(&child->deadline, supervisor.loop, on_deadline, child);
     watchdog_add(child);
     TAILQ_INSERT_TAIL(&supervisor.children, child, entry);

@@ -48,14 +48,14 @@ static struct incident_id open_incident(const struct child *child, const struct 
 
 static void set_cause(struct child *child, const struct exit_cause *cause, bool recorded)
 {
-    struct worker_fate *fate = &child->fate;
+    struct worker_exit *exit_info = &child->exit_info;
 
-    fate->kind = cause->fate;
-    fate->attempt = cause->attempt;
-    text_copy(fate->account, sizeof(fate->account), span_of(cause->account));
+    exit_info->kind = cause->exit_kind;
+    exit_info->attempt = cause->attempt;
+    text_copy(exit_info->account, sizeof(exit_info->account), span_of(cause->account));
     if (recorded)
-        memcpy(fate->incident, open_incident(child, cause, child->routed).text,
-               sizeof(fate->incident));
+        memcpy(exit_info->incident, open_incident(child, cause, child->routed).text,
+               sizeof(exit_info->incident));
 }
 
 bool exit_is_early(const struct child *child)
@@ -88,7 +88,7 @@ static void count_exit(struct child *child, bool had_work)
 static void announce_exit(struct child *child, enum to_router type)
 {
     if (child->announced)
-        router_send(type, LINK_HEAD(child->fate), (struct span){0});
+        router_send(type, LINK_HEAD(child->exit_info), (struct span){0});
     if (!child->routed)
         count_exit(child, false);
     if (child->generation != NULL)
@@ -109,8 +109,8 @@ void exit_capture(struct child *child)
 {
     struct subject subject = exit_subject(child);
 
-    announce_exit(child, TO_ROUTER_CONDEMNED);
-    incident_take_evidence(supervisor.incidents, child->fate.incident, &subject, child->id);
+    announce_exit(child, TO_ROUTER_ABORTED);
+    incident_take_evidence(supervisor.incidents, child->exit_info.incident, &subject, child->id);
 }
 
 void exit_retire(struct child *worker, const struct exit_cause *cause)
@@ -151,7 +151,7 @@ void exit_captured(void *owner UNUSED, uint64_t child_id)
 void exit_blame(struct child *worker, const struct blame *blame, struct span meta)
 {
     worker->routed = false;
-    incident_blame(supervisor.incidents, worker->fate.incident, blame, meta);
+    incident_blame(supervisor.incidents, worker->exit_info.incident, blame, meta);
     count_exit(worker, blame == NULL || blame->had_work);
 }
 
@@ -236,7 +236,7 @@ void exit_finish(struct child *child)
 
         describe_death(&account, child);
         struct exit_cause cause = {
-            .fate = child->asked_to_exit ? FATE_CLOSED : FATE_CRASHED,
+            .exit_kind = child->asked_to_exit ? EXIT_KIND_CLOSED : EXIT_KIND_CRASHED,
             .kind = has_booted(child) ? INCIDENT_CRASHED : INCIDENT_BOOT_FAILED,
             .account = buf_text(&account),
         };
@@ -249,7 +249,8 @@ void exit_finish(struct child *child)
     if (recorded) {
         struct subject subject = exit_subject(child);
 
-        incident_take_evidence(supervisor.incidents, child->fate.incident, &subject, child->id);
+        incident_take_evidence(supervisor.incidents, child->exit_info.incident, &subject,
+                               child->id);
     }
     if (child->role == ROLE_WORKER)
         sweep_after(child);

@@ -6,7 +6,7 @@
 #include "supervisor/model.h"
 
 struct exit_cause {
-    enum fate_kind fate;
+    enum exit_kind exit_kind;
     enum incident_kind kind;
     uint64_t attempt;
     const char *account; /* follows "worker 123 " */

@@ -84,7 +84,7 @@ void pool_lost_child(struct child *child, bool early)
     if (child->failure.size > 0)
         buf_append(&why, child->failure.data, child->failure.size);
     else
-        buf_printf(&why, "a %s %s", child_role_name(child), child->fate.account);
+        buf_printf(&why, "a %s %s", child_role_name(child), child->exit_info.account);
 
     if (spares_include(child))
         spares_note_loss(child, buf_text(&why));

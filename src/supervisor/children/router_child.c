@@ -161,7 +161,7 @@ void router_introduce(struct child *worker)
 void router_withdraw(struct child *worker)
 {
     if (worker->announced)
-        router_send(TO_ROUTER_GONE, LINK_HEAD(worker->fate), (struct span){0});
+        router_send(TO_ROUTER_GONE, LINK_HEAD(worker->exit_info), (struct span){0});
     worker->announced = false;
 }
 

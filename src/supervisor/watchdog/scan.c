@@ -111,7 +111,7 @@ static void check_memory(struct child *child, const char *setting, uint64_t limi
     buf_printf(&account, "took %s of memory, past the %s of %s", text_size((uint64_t)bytes).text,
                setting, text_size(limit).text);
     struct exit_cause cause = {
-        .fate = FATE_CRASHED,
+        .exit_kind = EXIT_KIND_CRASHED,
         .kind = INCIDENT_CRASHED,
         .account = buf_text(&account),
         .diagnosis = diagnosis_out_of_memory((uint64_t)bytes),

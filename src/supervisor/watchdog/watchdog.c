@@ -102,7 +102,7 @@ static void abort_child(struct child *child, const struct diagnosis *diagnosis)
 
     describe_violation(&account, child);
     struct exit_cause cause = {
-        .fate = FATE_WEDGED,
+        .exit_kind = EXIT_KIND_WEDGED,
         .kind = violations[suspicion->violation].kind,
         .attempt = suspicion->attempt,
         .account = buf_text(&account),
@@ -245,7 +245,7 @@ void watchdog_overdue(struct child *worker, const struct overdue *overdue)
     if (state != CHILD_SERVING && state != CHILD_DRAINING)
         return;
     if (overdue->kind == OVERDUE_CORRUPT)
-        exit_abort(worker, &(struct exit_cause){.fate = FATE_CORRUPT,
+        exit_abort(worker, &(struct exit_cause){.exit_kind = EXIT_KIND_CORRUPT,
                                                 .kind = INCIDENT_CRASHED,
                                                 .account = "corrupted its channel"});
     else

@@ -128,7 +128,7 @@ void rig_destroy(struct rig *rig)
         rig_settle(rig);
     for (size_t i = 0; i < RIG_WORKERS_MAX; i++)
         if (rig->workers[i].id != 0)
-            rig_reap(rig, &rig->workers[i], FATE_CLOSED);
+            rig_reap(rig, &rig->workers[i], EXIT_KIND_CLOSED);
     for (int i = 0; i < rig->call_count; i++)
         assert_in_range(rig->calls[i].answers, !rig->calls[i].hung_up, 1);
     for (size_t i = 0; i < RIG_CLIENTS; i++)
@@ -185,18 +185,18 @@ struct rig_worker *rig_spawn(struct rig *rig, uint32_t pool)
     return worker;
 }
 
-void rig_condemn(struct rig *rig, struct rig_worker *worker, enum fate_kind kind, uint64_t attempt)
+void rig_abort(struct rig *rig, struct rig_worker *worker, enum exit_kind kind, uint64_t attempt)
 {
-    const struct worker_fate fate = {worker->id, kind, attempt, "i-1", "was lost"};
+    const struct worker_exit exit_info = {worker->id, kind, attempt, "i-1", "was lost"};
 
-    loss_condemned(worker_find(&rig->core, worker->id), &fate);
+    loss_aborted(worker_find(&rig->core, worker->id), &exit_info);
 }
 
-void rig_reap(struct rig *rig, struct rig_worker *worker, enum fate_kind kind)
+void rig_reap(struct rig *rig, struct rig_worker *worker, enum exit_kind kind)
 {
-    const struct worker_fate fate = {worker->id, kind, 0, "i-1", "was lost"};
+    const struct worker_exit exit_info = {worker->id, kind, 0, "i-1", "was lost"};
 
-    loss_gone(worker_find(&rig->core, worker->id), &fate);
+    loss_gone(worker_find(&rig->core, worker->id), &exit_info);
     assert_int_equal(worker->blame.worker, worker->id);
     channel_close(&worker->channel);
     worker->id = 0;
@@ -287,7 +287,7 @@ void rig_replace_service(struct rig *rig)
 {
     for (struct rig_call *call = rig->calls; call < rig->calls + rig->call_count; call++)
         call->hung_up |= call->relayed;
-    rig_reap(rig, rig->service, FATE_CRASHED);
+    rig_reap(rig, rig->service, EXIT_KIND_CRASHED);
     rig->service = rig_spawn(rig, 1);
 }
 

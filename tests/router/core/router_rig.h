@@ -68,8 +68,8 @@ void rig_destroy(struct rig *rig);
 struct method_spec *rig_method(struct rig *rig, const char *name, uint32_t pool);
 void rig_route(struct rig *rig, uint32_t workers_per_pool);
 struct rig_worker *rig_spawn(struct rig *rig, uint32_t pool);
-void rig_condemn(struct rig *rig, struct rig_worker *worker, enum fate_kind kind, uint64_t attempt);
-void rig_reap(struct rig *rig, struct rig_worker *worker, enum fate_kind kind);
+void rig_abort(struct rig *rig, struct rig_worker *worker, enum exit_kind kind, uint64_t attempt);
+void rig_reap(struct rig *rig, struct rig_worker *worker, enum exit_kind kind);
 
 int rig_send(struct rig *rig, int client, const char *method, int64_t timeout_ns);
 void rig_send_builtin(struct rig *rig, int client, const char *method, struct span params);

@@ -92,7 +92,7 @@ static void an_answer_published_before_a_death_is_delivered(void **state)
     struct rig_worker *worker = rig_spawn(rig, 0);
     int call = rig_send(rig, 0, "slow", 0);
     rig_finish(worker, rig_start(rig, worker).attempt, 0);
-    rig_reap(rig, worker, FATE_CRASHED);
+    rig_reap(rig, worker, EXIT_KIND_CRASHED);
     rig_assert_answer(rig, call, MW_OK, true);
 }
 
@@ -105,7 +105,7 @@ static void a_worker_whose_channel_never_opened_is_accounted_for(void **state)
     rig_route(rig, 1);
     worker->id = ++rig->last_worker;
     workers_add(&rig->core, &(struct worker_spec){worker->id, "a", 1, 0, 1});
-    rig_condemn(rig, worker, FATE_CORRUPT, 0);
+    rig_abort(rig, worker, EXIT_KIND_CORRUPT, 0);
     assert_int_equal(worker->blame.worker, worker->id);
     assert_false(worker->blame.had_work);
 }
@@ -121,7 +121,7 @@ static void only_the_holder_is_blamed(void **state)
         rig_send(rig, 0, "wait", 0);
     rig_start(rig, worker);
     rig_start(rig, worker);
-    rig_reap(rig, worker, FATE_CRASHED);
+    rig_reap(rig, worker, EXIT_KIND_CRASHED);
     rig_assert_answer(rig, 0, MW_WORKER_LOST, true);
     rig_assert_answer(rig, 1, MW_CRASHED, true);
     assert_int_equal(rig_serve_one(rig, rig_spawn(rig, 0), 0), 2);
@@ -141,12 +141,12 @@ static void a_retry_waits_until_the_old_worker_is_dead(void **state)
     assert_false(wedged->overdue);
     rig_advance(rig, 1);
     assert_true(wedged->overdue);
-    rig_condemn(rig, wedged, FATE_WEDGED, attempt);
+    rig_abort(rig, wedged, EXIT_KIND_WEDGED, attempt);
     rig_advance(rig, 600 * MILLISECOND);
     assert_int_equal(rig_start_next(rig, spare).attempt, 0);
-    rig_reap(rig, wedged, FATE_WEDGED);
+    rig_reap(rig, wedged, EXIT_KIND_WEDGED);
     assert_int_equal(rig_start(rig, spare).call, call);
-    rig_reap(rig, spare, FATE_CRASHED);
+    rig_reap(rig, spare, EXIT_KIND_CRASHED);
     rig_assert_answer(rig, call, MW_CRASHED, true);
 }
 
@@ -160,7 +160,7 @@ static void a_retry_gives_up_on_a_worker_that_will_not_die(void **state)
     int call = rig_send(rig, 0, "safe", 0);
     uint64_t attempt = rig_start(rig, worker).attempt;
     rig_advance(rig, SECOND);
-    rig_condemn(rig, worker, FATE_WEDGED, attempt);
+    rig_abort(rig, worker, EXIT_KIND_WEDGED, attempt);
     rig_advance(rig, SECOND);
     rig_assert_answer(rig, call, MW_WEDGED, true);
 }
@@ -175,7 +175,7 @@ static void a_freeze_is_not_held_against_an_attempt(void **state)
     rig_send(rig, 0, "slow", 0);
     rig_start(rig, worker);
     rig->core.now_ns += 60 * SECOND;
-    core_excuse_freeze(&rig->core, 60 * SECOND);
+    core_allow_for_freeze(&rig->core, 60 * SECOND);
     rig_advance(rig, 900 * MILLISECOND);
     assert_false(worker->overdue);
     rig_advance(rig, 100 * MILLISECOND);
@@ -366,10 +366,10 @@ static void a_job_fails_only_once_its_attempt_has_ended(void **state)
     struct rig_worker *feeder = rig_spawn(rig, 1);
     struct rig_worker *worker = rig_spawn(rig, 0);
     rig_feed_from(feeder, 1, "job", "work");
-    rig_condemn(rig, worker, FATE_WEDGED, rig_start(rig, worker).attempt);
+    rig_abort(rig, worker, EXIT_KIND_WEDGED, rig_start(rig, worker).attempt);
     rig_advance(rig, 10 * SECOND);
     assert_control(feeder, 0, MW_OK);
-    rig_reap(rig, worker, FATE_WEDGED);
+    rig_reap(rig, worker, EXIT_KIND_WEDGED);
     assert_control(feeder, RECORD_CALL_ERROR, MW_WEDGED);
 }
 
@@ -383,7 +383,7 @@ static void a_job_cannot_overlap_the_attempt_of_a_lost_service(void **state)
     struct rig_worker *worker = rig_spawn(rig, 0);
     rig_feed_from(feeder, 1, "job", "work");
     uint64_t attempt = rig_start(rig, worker).attempt;
-    rig_reap(rig, feeder, FATE_CLOSED);
+    rig_reap(rig, feeder, EXIT_KIND_CLOSED);
 
     feeder = rig_spawn(rig, 1);
     rig_feed_from(feeder, 1, "job", "work");

@@ -31,7 +31,7 @@ struct running {
 struct actor {
     struct running running[CONCURRENCY + 1];
     int64_t stopped_until_ns;
-    int64_t dies_ns; /* once condemned */
+    int64_t dies_ns; /* once aborted */
     uint64_t calls;
 };
 
@@ -66,7 +66,7 @@ static void let_go(struct world *world, struct running *running)
     *running = (struct running){0};
 }
 
-static void replace(struct world *world, size_t index, enum fate_kind kind)
+static void replace(struct world *world, size_t index, enum exit_kind kind)
 {
     for (size_t i = 0; i <= CONCURRENCY; i++)
         let_go(world, &world->actors[index].running[i]);
@@ -160,13 +160,13 @@ static void act(struct world *world, size_t index)
 
     if (actor->dies_ns != 0) {
         if (now_ns >= actor->dies_ns)
-            replace(world, index, FATE_WEDGED);
+            replace(world, index, EXIT_KIND_WEDGED);
     } else if (worker->overdue && below(world, 30) == 0) {
         assert_int_not_equal(worker->suspicion.kind, OVERDUE_CORRUPT);
-        rig_condemn(world->rig, worker, FATE_WEDGED, worker->suspicion.attempt);
+        rig_abort(world->rig, worker, EXIT_KIND_WEDGED, worker->suspicion.attempt);
         actor->dies_ns = now_ns + below(world, 400) * MILLISECOND;
     } else if (worker->drained || misfortune(world, 400)) {
-        replace(world, index, worker->drained ? FATE_CLOSED : FATE_CRASHED);
+        replace(world, index, worker->drained ? EXIT_KIND_CLOSED : EXIT_KIND_CRASHED);
     } else if (misfortune(world, 500)) {
         actor->stopped_until_ns = now_ns + below(world, 1500) * MILLISECOND;
     } else if (misfortune(world, 1000)) {

@@ -29,12 +29,12 @@ void blame_answer(struct request *request)
                    request->attempt.verdict == MW_WORKER_LOST
                        ? "the request had started when its worker was lost: "
                        : "",
-                   (int)worker->spec.pid, worker->fate.account);
+                   (int)worker->spec.pid, worker->exit_info.account);
     struct wire_error error = {
         .code = request->attempt.verdict,
         .started = true,
         .message = span_of(message),
-        .incident = worker->fate.incident[0] != '\0' ? worker->fate.incident : NULL,
+        .incident = worker->exit_info.incident[0] != '\0' ? worker->exit_info.incident : NULL,
     };
     answer_request(request, &error, NO_SPAN);
 }

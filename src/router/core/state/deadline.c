@@ -53,9 +53,9 @@ int64_t deadline_answer_due_ns(const struct request *request)
 {
     if (request_is_answered(request))
         return NEVER;
-    if (request->state == REQUEST_STARTED && request->attempt.condemned_ns != 0)
+    if (request->state == REQUEST_STARTED && request->attempt.aborted_ns != 0)
         return MIN(request->caller_deadline_ns,
-                   request->attempt.condemned_ns +
+                   request->attempt.aborted_ns +
                        MIN(DEATH_WAIT_NS, request->pool->spec.queue_timeout_ns));
     if (request->state == REQUEST_STARTED)
         return MIN(request->caller_deadline_ns,

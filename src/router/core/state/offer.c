@@ -53,13 +53,13 @@ enum channel_result offer_make(struct worker *worker, struct request *request, i
 static bool harvest_one(struct worker *worker, struct request *request)
 {
     int64_t started_ns;
-    enum offer_fate fate = offer_fate(worker->channel, request->attempt.offer_number,
-                                      request->attempt.id, &started_ns);
+    enum offer_status status = offer_status(worker->channel, request->attempt.offer_number,
+                                            request->attempt.id, &started_ns);
 
-    if (fate == OFFER_OPEN)
+    if (status == OFFER_OPEN)
         return false;
     attempt_mark_started(request, started_ns);
-    if (fate == OFFER_GARBLED)
+    if (status == OFFER_GARBLED)
         worker_mark_corrupt(worker, "overwrote an offer");
     return true;
 }

@@ -261,7 +261,7 @@ struct worker {
     int64_t nudged_ns; /* health.c */
     uint64_t progress_at_nudge;
     struct timer trim_timer;
-    struct worker_fate fate; /* once it is dying */
+    struct worker_exit exit_info; /* once it is dying */
 
     struct connection connection; /* for its calls */
     struct buf control_backlog;
@@ -292,7 +292,7 @@ struct attempt {
     bool turned_away;
     bool forgotten;
     enum mw_code verdict; /* once its worker is dying */
-    int64_t condemned_ns; /* since when */
+    int64_t aborted_ns;   /* since when */
     int64_t cost_ns;
     int64_t timeout_ns;
     int64_t offered_ns;
