@@ -10,6 +10,6 @@ EXTRA_DIST += contrib/salt/pyproject.toml $(patsubst $(srcdir)/%,%,$(wildcard \
 # How contrib/lint has clang-tidy compile a file.
 PHONY_TARGETS += lint-flags
 lint-flags: build_config.h
-	@echo -std=gnu11 $(DEFS) -I$(abs_builddir) -I$(abs_top_srcdir)/workers \
+	@echo -std=gnu11 $(DEFS) -I$(abs_builddir) -iquote $(abs_top_srcdir)/tests \
 	    $(patsubst -I%,-isystem%,$(PYTHON_CFLAGS)) $(LLHTTP_SOURCE_FLAGS) \
 	    $(subst -I$(top_srcdir)/,-I$(abs_top_srcdir)/,$(AM_CPPFLAGS))

@@ -44,7 +44,7 @@ def test_admin_methods_are_denied_however_they_are_spelt(gateway, listener):
     for method in ("pool.stop", "pool%2Estop", "pool.status", "pool.health"):
         assert http.call(method).refusal == (403, "denied")
     assert http.call("pool.stop%00").refusal == (400, "bad_request")
-    assert http.post("/jobs", {"method": "pool.stop"}).status in (400, 403)
+    assert http.post("/jobs", {"method": "pool.stop"}).refusal == (400, "bad_request")
     names = {method["name"] for method in http.call("pool.methods").result}
     assert "test.ping" in names and not {"pool.stop", "event.subscribe"} & names
     assert http.get("/metrics").status == 200
@@ -80,7 +80,7 @@ def test_a_job_cannot_run_what_the_allow_list_leaves_out(gateway):
     assert http.call("job.submit", "test.echo\0", []).status == 400
     twice = msgpack.Packer().pack_map_pairs([("method", "test.echo"), ("method", "test.pid")])
     headers = {"Content-Type": "application/msgpack"}
-    assert http.request("POST", "/call/job.submit", twice, headers).status in (400, 403)
+    assert http.request("POST", "/call/job.submit", twice, headers).refusal == (400, "bad_request")
 
 
 def test_a_web_page_cannot_call(gateway, probe):
