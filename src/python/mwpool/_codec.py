@@ -1,7 +1,7 @@
 """The table of types: how Python values become MessagePack values, and back.
 
-Workers convert the plain types in C and come here for the rest. Clients use `pack`, `unpack` and
-`unpacker`, which alone need the msgpack package. So both sides follow the one table.
+Workers convert the plain types in C and come here for the rest. Clients use `pack` and `unpack`,
+which alone need the msgpack package. So both sides follow the one table.
 """
 
 from __future__ import annotations
@@ -254,7 +254,7 @@ def _to_datetime(data: bytes) -> datetime:
 
 
 @functools.cache
-def _msgpack() -> Any:
+def import_msgpack() -> Any:
     try:
         return __import__("msgpack")  # which waits, if another thread is importing it
     except ImportError as error:
@@ -273,10 +273,10 @@ class Packing:
 
     def parts(self, value: Any) -> list[Buffer]:
         """Its encoding, in pieces that no later change to the value can alter."""
-        packed = _msgpack().packb(value, default=self._default)
+        packed = import_msgpack().packb(value, default=self._default)
         if not self._large:
             return [packed]
-        first, *rest = packed.split(_msgpack().packb(_msgpack().ExtType(0, self._mark)))
+        first, *rest = packed.split(import_msgpack().packb(import_msgpack().ExtType(0, self._mark)))
         parts = [first]
         for typed, after in zip(self._large, rest):
             parts.append(_EXTENSION_HEAD.pack(_EXT32, typed.size, EXTENSION))
@@ -288,7 +288,7 @@ class Packing:
         return parts
 
     def _default(self, unknown: Any) -> Any:
-        msgpack = _msgpack()
+        msgpack = import_msgpack()
         simple = simplify(unknown, self._encode, lambda inner: pack(inner, self._encode))
         if isinstance(simple, Typed):
             return self._extension(simple)
@@ -302,12 +302,12 @@ class Packing:
     def _extension(self, typed: Typed) -> Any:
         if typed.size < _LARGE:
             # The constructor allows only applications' codes.
-            return _msgpack().ExtType._make((EXTENSION, b"".join(typed.parts)))
+            return import_msgpack().ExtType._make((EXTENSION, b"".join(typed.parts)))
         if typed.size >= 2**32:
             raise ValueError(f"a value takes {typed.size} bytes, and MessagePack ends at 4G")
         self._mark = self._mark or os.urandom(16)
         self._large.append(typed)
-        return _msgpack().ExtType(0, self._mark)
+        return import_msgpack().ExtType(0, self._mark)
 
 
 def pack(value: Any, encode: Hook | None = None) -> bytes:
@@ -315,7 +315,9 @@ def pack(value: Any, encode: Hook | None = None) -> bytes:
     return b"".join(Packing(encode).parts(value))
 
 
-def _unpack_options(decode: Hook | None) -> dict[str, Any]:
+def unpack(data: Buffer, decode: Hook | None = None) -> Any:
+    """Decode exactly one value. Raises ValueError, or what the hook raises, if it cannot be."""
+
     def to_dict(pairs: Any) -> Any:
         pairs = list(pairs)
         try:
@@ -324,40 +326,31 @@ def _unpack_options(decode: Hook | None) -> dict[str, Any]:
             result = {as_key(key): item for key, item in pairs}
         return result if decode is None else decode(result)
 
-    return {
-        "ext_hook": lambda code, data: revive(
-            code, data, decode, lambda held: unpack(held, decode)
-        ),
-        "object_pairs_hook": to_dict,
-        "strict_map_key": False,
-        "timestamp": 3,  # as an aware datetime
-    }
+    def to_value(code: int, body: Buffer) -> Any:
+        return revive(code, body, decode, lambda held: unpack(held, decode))
 
-
-def unpack(data: Buffer, decode: Hook | None = None) -> Any:
-    """Decode exactly one value. Raises ValueError, or what the hook raises, if it cannot be."""
     if len(data) > _LARGE and data[0] == _EXT32:  # such as an array, which msgpack would copy first
         _, size, code = _EXTENSION_HEAD.unpack_from(data)
         if size == len(data) - _EXTENSION_HEAD.size:
-            body = memoryview(data)[_EXTENSION_HEAD.size :]
-            return revive(code, body, decode, lambda held: unpack(held, decode))
+            return to_value(code, memoryview(data)[_EXTENSION_HEAD.size :])
     try:
-        return _msgpack().unpackb(data, **_unpack_options(decode))
+        return import_msgpack().unpackb(
+            data,
+            ext_hook=to_value,
+            object_pairs_hook=to_dict,
+            strict_map_key=False,
+            timestamp=3,  # as an aware datetime
+        )
     except OverflowError as error:
         raise ValueError("a timestamp is outside the years 1 to 9999") from error
 
 
 def outline(data: bytes) -> Any:
     """Of what has just been packed: its arrays and maps, all as lists, with nothing revived."""
-    return _msgpack().unpackb(
+    return import_msgpack().unpackb(
         data,
         raw=True,
         strict_map_key=False,
         ext_hook=lambda *_: None,
         object_pairs_hook=lambda pairs: [each for pair in pairs for each in pair],
     )
-
-
-def unpacker(decode: Hook | None = None, **options: Any) -> Any:
-    """A msgpack.Unpacker that follows the table. `options` are its own, such as max_buffer_size."""
-    return _msgpack().Unpacker(**_unpack_options(decode), **options)

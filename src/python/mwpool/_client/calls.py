@@ -17,10 +17,10 @@ from typing import Any
 from .. import _codec as codec
 from .._errors import Error, error_from_wire
 from .._typed import Buffer
-from .backlog import Message
+from .backlog import NOT_RPC, Message
 from .connection import Connection
 from .settings import Settings
-from .transport import NOT_RPC, Transport
+from .transport import Transport
 
 # The server knows the deadline too, and its answer says more than ours could.
 GRACE = 0.25

@@ -5,12 +5,11 @@ from __future__ import annotations
 import time
 
 from .._errors import Error
-from .backlog import Message
+from .backlog import NOT_RPC, Message
 from .calls import Call, Calls
 from .connection import Connection, reason
 from .events import Inbox, Inboxes
 from .settings import Settings
-from .transport import NOT_RPC
 
 # After this long without a read, look whether the server has gone before trusting it with a call:
 # one that was never sent can still be sent to its successor.

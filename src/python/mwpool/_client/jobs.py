@@ -55,9 +55,11 @@ class _Wait:
         self._seconds = seconds if seconds in (0, math.inf) else check_timeout(seconds)
         self._deadline = time.monotonic() + self._seconds
 
-    def next_ask(self) -> float:
-        """How long the server may keep the next question."""
-        return min(max(self._deadline - time.monotonic(), 0), _LONGEST_ASK)
+    def ask(self, client: Any) -> Any:
+        """The client's call, which the server keeps until the job ends or for a while."""
+        seconds = min(max(self._deadline - time.monotonic(), 0), _LONGEST_ASK)
+        patient = client.options(timeout=seconds + client._timeout)
+        return patient.call("job.wait", self._id, math.ceil(seconds * 1000))
 
     def is_over(self, status: JobStatus) -> bool:
         if status.ended is None and time.monotonic() >= self._deadline:
@@ -97,9 +99,7 @@ class Job(_BaseJob["Client"]):
         """Its status once it has ended, however it has. Raises `timeout` if it has not in time."""
         wait = _Wait(self.id, timeout, self._timeout)
         while True:
-            ask = wait.next_ask()
-            client = self._client.options(timeout=ask + self._timeout)
-            status = self._status(client.call("job.wait", self.id, math.ceil(ask * 1000)))
+            status = self._status(wait.ask(self._client))
             if wait.is_over(status):
                 return status
 
@@ -125,9 +125,7 @@ class AsyncJob(_BaseJob["AsyncClient"]):
     async def wait(self, timeout: float | None = None) -> JobStatus:
         wait = _Wait(self.id, timeout, self._timeout)
         while True:
-            ask = wait.next_ask()
-            client = self._client.options(timeout=ask + self._timeout)
-            status = self._status(await client.call("job.wait", self.id, math.ceil(ask * 1000)))
+            status = self._status(await wait.ask(self._client))
             if wait.is_over(status):
                 return status
 

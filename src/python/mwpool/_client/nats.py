@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import base64
 import contextlib
-import importlib
 import json
 import math
 import os
@@ -22,7 +21,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from .. import _codec as codec
-from .backlog import Message
+from .backlog import Backlog, Message
+from .connection import reason
 from .events import EVENT_HEAD
 from .settings import Settings
 from .transport import Address, OwnedSocket, Stream, import_nats, socket_pair
@@ -64,7 +64,7 @@ def _revive(members: dict[str, Any]) -> Any:
 
 def _split(message: bytes) -> list[bytes]:
     """The items of an array, still encoded."""
-    unpacker = codec.unpacker(max_buffer_size=len(message))
+    unpacker = codec.import_msgpack().Unpacker(max_buffer_size=len(message))
     unpacker.feed(message)
     items = []
     for _ in range(unpacker.read_array_header()):
@@ -119,7 +119,11 @@ class _Relay:
                 self._note(error)
 
     def _note(self, error: BaseException) -> None:
-        self.why = self.why or getattr(error, "strerror", None) or str(error) or repr(error)
+        self.why = self.why or reason(error) or repr(error)
+
+    async def _fail(self, error: Exception) -> None:
+        self._note(error)
+        self._writer.close()
 
     async def _main(self) -> None:
         self._nats = import_nats().NATS()
@@ -136,34 +140,22 @@ class _Relay:
                 await asyncio.wait_for(self._nats.close(), _CLOSE_TIMEOUT)
 
     async def _connect(self) -> None:
-        async def on_error(error: Exception) -> None:
-            self._note(error)
-            self._writer.close()
-
         async def on_closed() -> None:
-            self._note(ConnectionError("the NATS server closed it"))
-            self._writer.close()
+            await self._fail(ConnectionError("the NATS server closed it"))
 
         endpoint = self._settings.endpoint
         host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
         usual = {"servers": [f"nats://{host}:{endpoint.port}"], "name": "mwpool client"}
-        ours = {"allow_reconnect": False, "error_cb": on_error, "closed_cb": on_closed}
+        ours = {"allow_reconnect": False, "error_cb": self._fail, "closed_cb": on_closed}
         await self._nats.connect(**{**usual, "ping_interval": 5, **self._settings.nats, **ours})
         await self._nats.subscribe(f"{self._inbox}.*", cb=self._on_reply)
 
     async def _serve(self, reader: asyncio.StreamReader) -> None:
-        framer = codec.unpacker(max_buffer_size=self._settings.max_message + 2 * _READ_SIZE)
-        incomplete = importlib.import_module("msgpack").OutOfData
-        held, taken = bytearray(), 0
+        backlog = Backlog(self._settings.max_message)
         while data := await reader.read(_READ_SIZE):
-            held += data
-            framer.feed(data)
-            with contextlib.suppress(incomplete):
-                while held:
-                    framer.skip()
-                    size, taken = framer.tell() - taken, framer.tell()
-                    message, held[:size] = bytes(held[:size]), b""
-                    await self._take(_split(message))
+            backlog.add(data)
+            while backlog.size and (message := backlog.take()):
+                await self._take(_split(bytes(message)))
 
     async def _take(self, items: list[bytes]) -> None:
         if len(items) < 5:
@@ -193,8 +185,7 @@ class _Relay:
         except _Refusal as refusal:
             outcome = codec.pack(dict(zip(("code", "message", "started"), refusal.args))) + b"\xc0"
         except Exception as error:
-            self._note(error)
-            self._writer.close()
+            await self._fail(error)
             return
         self._write(b"\x94\x01" + msgid + outcome)
 
@@ -308,8 +299,8 @@ class _Relay:
     async def _on_event(self, message: Any) -> None:
         """The client sorts the events by its own globs."""
         if self._writer.transport.get_write_buffer_size() > _BACKLOG_MAX:
-            self._note(ConnectionError("this client has fallen too far behind with its events"))
-            self._writer.close()
+            why = "this client has fallen too far behind with its events"
+            await self._fail(ConnectionError(why))
         with contextlib.suppress(Exception):  # anybody may publish anything there
             self._write(_notification(message))
 

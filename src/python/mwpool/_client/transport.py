@@ -18,14 +18,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import _codec as codec
 from .._typed import Buffer
-from .backlog import Backlog, Message
+from .backlog import ADD_MAX, ENVELOPE_ALLOWANCE, Backlog, Message
 
-NOT_RPC = "what it sent is not MessagePack-RPC"
-_ENVELOPE_ALLOWANCE = 64 * 1024
 _READ_SIZE = 64 * 1024
-_LARGE_READ_SIZE = 256 * 1024  # in the middle of a message that has outgrown a read
 _READ_BATCH = 256
 # Keepalive finds a host that has vanished under an idle subscriber: idle, interval, probes.
 _KEEPALIVE = (30, 10, 3)
@@ -108,12 +104,7 @@ class Stream(Transport):
 
     def __init__(self, address: Address, max_message: int) -> None:
         super().__init__()
-        self._limit = max_message + _ENVELOPE_ALLOWANCE
-        # Only finds where messages end, so that one that cannot be decoded fails only its call.
-        self._framer = codec.unpacker(max_buffer_size=self._limit + _LARGE_READ_SIZE)
-        self._incomplete: type[Exception] = importlib.import_module("msgpack").OutOfData
-        self._framed = 0
-        self._in = Backlog()
+        self._in = Backlog(max_message)
         self._out: deque[bytearray | memoryview] = deque()  # small parts are joined
         self._write_error: OSError | None = None
         self._open(address)
@@ -187,7 +178,8 @@ class Stream(Transport):
         return False
 
     def read(self, deliver: Callable[[Message], None]) -> None:
-        wanted = _READ_SIZE if self._in.size < _READ_SIZE else _LARGE_READ_SIZE
+        # More in the middle of a message that has outgrown a read.
+        wanted = _READ_SIZE if self._in.size < _READ_SIZE else ADD_MAX
         try:
             data = self._socket.recv(wanted)
         except BlockingIOError:
@@ -199,25 +191,8 @@ class Stream(Transport):
             raise ConnectionError("the server closed it")
         self.busy = len(data) >= _READ_SIZE or self._write_error is not None
         self._in.add(data)
-        self._framer.feed(data)
-        while self._in.size and (size := self._next_size()):
-            deliver(self._in.take(size))
-
-    def _next_size(self) -> int:
-        """The size of the first message, or 0 while it is incomplete."""
-        try:
-            self._framer.skip()
-        except ValueError:
-            raise ConnectionError(NOT_RPC) from None
-        except self._incomplete:
-            if self._in.size > self._limit:
-                raise ConnectionError(
-                    "it sent a message larger than this client's max_message"
-                ) from None
-            return 0
-        size: int = self._framer.tell() - self._framed
-        self._framed += size
-        return size
+        while self._in.size and (message := self._in.take()):
+            deliver(message)
 
     def close(self) -> None:
         # A forked child may still hold the descriptor, and close alone would then end nothing.
@@ -256,7 +231,7 @@ class ZeroMQ(Transport):
         self._context.linger = 0
         self._dealer = dealer = self._context.socket(zmq.DEALER)
         dealer.reconnect_ivl = _RECONNECT_MS
-        dealer.maxmsgsize = max_message + _ENVELOPE_ALLOWANCE
+        dealer.maxmsgsize = max_message + ENVELOPE_ALLOWANCE
         dealer.ipv6 = int(family == socket.AF_INET6)
         dealer.tcp_keepalive = 1
         dealer.tcp_keepalive_idle, dealer.tcp_keepalive_intvl, dealer.tcp_keepalive_cnt = _KEEPALIVE
