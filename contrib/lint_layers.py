@@ -34,6 +34,8 @@ STANDS_ON: dict[str, list[str]] = {
     "src/services/jobs/jetstream": ["src/services/jobs/engine", "src/services/nats"],
     "src/services/nats/nats.c": ["src/services/jobs/jetstream"],
     "src/cli": ["src/client", "src/plan", "src/router", "src/supervisor"],
+    "workers/exec": ["src/base"],
+    "workers/http_client": ["src/base"],
     "workers/python": ["src/wire"],
     "stress": ["src/config"],
 }

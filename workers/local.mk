@@ -1,4 +1,4 @@
-# The built-in modules. Each sees only the public headers:
+# The built-in modules. test and fault see only the public headers, as any module does:
 #
 #   module_LTLIBRARIES += modules/NAME.la
 #   modules_NAME_la_SOURCES = workers/NAME/NAME.c
@@ -18,8 +18,9 @@ modules_fault_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 
 module_LTLIBRARIES += modules/exec.la
 modules_exec_la_SOURCES = workers/exec/exec.c workers/exec/run.c workers/exec/tree.c workers/exec/words.c
-modules_exec_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+modules_exec_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src
 modules_exec_la_LDFLAGS = $(MODULE_LINK_FLAGS)
+modules_exec_la_LIBADD = libbase.la
 
 include workers/python/local.mk
 
@@ -28,7 +29,7 @@ module_LTLIBRARIES += modules/http.la
 modules_http_la_SOURCES = workers/http_client/engine.c workers/http_client/headers.c \
 	workers/http_client/http_client.c workers/http_client/query.c workers/http_client/response.c \
 	workers/http_client/target.c
-modules_http_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) $(CURL_CFLAGS)
+modules_http_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src $(CURL_CFLAGS)
 modules_http_la_LDFLAGS = $(MODULE_LINK_FLAGS)
-modules_http_la_LIBADD = $(CURL_LIBS) $(EV_LIBS)
+modules_http_la_LIBADD = libbase.la $(CURL_LIBS) $(EV_LIBS)
 endif

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -291,9 +292,34 @@ void proc_table_release(struct proc_table *table)
     *table = (struct proc_table){0};
 }
 
+struct proc_table proc_children(void)
+{
+    struct proc_table table = {0};
+    siginfo_t info;
+    size_t count = 0;
+
+    if (waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || !proc_table_read(&table))
+        return table;
+
+    const pid_t self = getpid();
+    for (size_t i = 0; i < table.count; i++) {
+        if (table.rows[i].parent == self)
+            table.rows[count++] = table.rows[i];
+    }
+    table.count = count;
+    return table;
+}
+
 static int compare_pid(const void *key, const void *row)
 {
     return *(const pid_t *)key - ((const struct proc_stat *)row)->pid;
+}
+
+const struct proc_stat *proc_table_find(const struct proc_table *table, pid_t pid)
+{
+    return table->count > 0
+               ? bsearch(&pid, table->rows, table->count, sizeof(*table->rows), compare_pid)
+               : NULL;
 }
 
 static bool is_among(const pid_t *pids, size_t count, pid_t pid)
@@ -310,7 +336,7 @@ static bool descends_from(const struct proc_table *table, const struct proc_stat
     for (size_t steps = 0; row != NULL && steps < table->count; steps++) {
         if (is_among(roots, root_count, row->parent) || is_among(roots, root_count, row->session))
             return true;
-        row = bsearch(&row->parent, table->rows, table->count, sizeof(*row), compare_pid);
+        row = proc_table_find(table, row->parent);
     }
     return false;
 }

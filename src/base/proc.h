@@ -83,6 +83,10 @@ struct proc_table {
 /* False with errno, and the table is then empty. */
 bool proc_table_read(struct proc_table *table);
 void proc_table_release(struct proc_table *table);
+const struct proc_stat *proc_table_find(const struct proc_table *table, pid_t pid); /* or NULL */
+
+/* Only our own children, dead ones too. One system call if there are none. */
+struct proc_table proc_children(void);
 
 /* Sends SIGKILL to `root`, to its descendants and to the rest of any session that it leads. They
  * are stopped first, so that none escapes by forking or by losing its parent. The caller must not

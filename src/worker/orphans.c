@@ -29,48 +29,43 @@ static bool has_children(bool *some_are_dead)
 
 void orphans_note_own_children(void)
 {
-    struct proc_table table;
-    pid_t self = getpid();
-    bool some_are_dead;
+    struct proc_table children = proc_children();
 
-    if (!has_children(&some_are_dead) || !proc_table_read(&table))
-        return;
-    for (size_t i = 0; i < table.count; i++)
-        boot_children += table.rows[i].parent == self;
-    proc_table_release(&table);
+    boot_children = children.count;
+    proc_table_release(&children);
 }
 
 /* Returns how many zombies are left. */
-static size_t reap_adopted(const struct proc_table *table)
+static size_t reap_adopted(void)
 {
-    pid_t self = getpid(), session = getsid(0);
+    struct proc_table children = proc_children();
+    pid_t session = getsid(0);
     size_t left = 0;
 
-    for (size_t i = 0; i < table->count; i++) {
-        const struct proc_stat *row = &table->rows[i];
+    for (size_t i = 0; i < children.count; i++) {
+        const struct proc_stat *row = &children.rows[i];
 
-        if (row->parent != self || row->state != 'Z')
+        if (row->state != 'Z')
             continue;
         if (row->session == session || row->session == row->pid)
             left++;
         else
             (void)waitpid(row->pid, NULL, WNOHANG); /* a thread may just have taken it */
     }
+    proc_table_release(&children);
     return left;
 }
 
 bool orphans_reap(void)
 {
-    struct proc_table table;
     bool some_are_dead;
 
     if (!has_children(&some_are_dead))
         return false;
-    if (!some_are_dead || !proc_table_read(&table))
+    if (!some_are_dead)
         return true;
 
-    size_t zombies = reap_adopted(&table);
-    proc_table_release(&table);
+    size_t zombies = reap_adopted();
     if (zombies > boot_children + ZOMBIES_MAX && !runtime.retiring) {
         log_warning("has %zu dead children that nobody has waited for; it will be replaced",
                     zombies);

@@ -50,7 +50,7 @@ def lint(folder, files, path):
         ("src/services/jobs/engine/new.c", '"services/jobs/sqlite/db.h"', False),
         ("src/services/nats/new.c", '"services/gateway/routes.h"', False),
         ("src/unheard_of/new.c", '"base/buf.h"', False),
-        ("workers/exec/new.c", '"base/buf.h"', False),
+        ("workers/fault/new.c", '"base/buf.h"', False),
         ("include/mwpool/new.h", '"base/buf.h"', False),
         ("stress/new.c", '"router/router.h"', False),
     ],

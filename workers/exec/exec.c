@@ -1,117 +1,99 @@
 /* exec.c: serve each of the pool's `exec` commands as a method. It turns a request into a command
  * line, and a finished command into an answer. No shell is involved. */
+#include <argz.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/alloc.h"
 #include "run.h"
 #include "words.h"
 
-#define COMMAND_LINE_MAX ((size_t)2 << 20) /* as Linux's usual limit, pointers included */
+#define COMMAND_LINE_MAX (2 * MIB) /* as Linux's usual limit, pointers included */
 
 enum {
     NUMBER_SIZE = 32,
     DOUBLE_DIGITS = 17,
 };
 
-static struct words *commands;
+static struct buf *commands; /* the words of each */
 
 /* With the fewest digits that read back as the same number. */
-static void format_double(char text[NUMBER_SIZE], double value)
+static void add_double(struct buf *line, double value)
 {
+    char text[NUMBER_SIZE];
+
     for (int digits = DOUBLE_DIGITS - 2; digits <= DOUBLE_DIGITS; digits++) {
-        (void)snprintf(text, NUMBER_SIZE, "%.*g", digits, value);
+        (void)snprintf(text, sizeof(text), "%.*g", digits, value);
         if (strtod(text, NULL) == value)
-            return;
+            break;
     }
+    buf_printf(line, "%s", text);
 }
 
 /* False if the value has no form as a word. */
-static bool word_of(const msgpack_object *value, char space[NUMBER_SIZE], msgpack_object_str *word)
+static bool add_word(struct buf *line, const msgpack_object *value)
 {
-    switch (value->type) {
-    case MSGPACK_OBJECT_STR:
-        *word = value->via.str;
-        return word->size == 0 || memchr(word->ptr, '\0', word->size) == NULL;
-    case MSGPACK_OBJECT_BOOLEAN:
-        (void)snprintf(space, NUMBER_SIZE, "%s", value->via.boolean ? "true" : "false");
-        break;
-    case MSGPACK_OBJECT_POSITIVE_INTEGER:
-        (void)snprintf(space, NUMBER_SIZE, "%" PRIu64, value->via.u64);
-        break;
-    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
-        (void)snprintf(space, NUMBER_SIZE, "%" PRId64, value->via.i64);
-        break;
-    case MSGPACK_OBJECT_FLOAT32:
-    case MSGPACK_OBJECT_FLOAT64:
-        format_double(space, value->via.f64);
-        break;
-    default:
+    const struct span text = {value->via.str.ptr, value->via.str.size};
+
+    if (value->type == MSGPACK_OBJECT_STR && span_find(text, 0, '\0') == text.size)
+        buf_append(line, text.data, text.size);
+    else if (value->type == MSGPACK_OBJECT_BOOLEAN)
+        buf_printf(line, "%s", value->via.boolean ? "true" : "false");
+    else if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+        buf_printf(line, "%" PRIu64, value->via.u64);
+    else if (value->type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
+        buf_printf(line, "%" PRId64, value->via.i64);
+    else if (value->type == MSGPACK_OBJECT_FLOAT32 || value->type == MSGPACK_OBJECT_FLOAT64)
+        add_double(line, value->via.f64);
+    else
         return false;
-    }
-    *word = (msgpack_object_str){(uint32_t)strlen(space), space};
+    buf_append(line, "", 1);
     return true;
 }
 
-static bool reject(struct mw_request *request, enum mw_code code, const char *message)
+static bool reject(struct mw_request *request, const char *message)
 {
-    MW_FAIL(request, .code = code, .not_started = true, .message = message);
+    MW_FAIL(request, .code = MW_BAD_REQUEST, .not_started = true, .message = message);
     return false;
 }
 
 static bool reject_too_long(struct mw_request *request)
 {
-    return reject(request, MW_BAD_REQUEST,
+    return reject(request,
                   "the arguments are too long for a command line; send the data as one binary "
                   "argument, which goes to standard input");
 }
 
-/* Both are false after answering. */
-static bool add_arguments(struct mw_request *request, msgpack_object_array arguments,
-                          struct words *line, msgpack_object_bin *input)
+/* False after answering. */
+static bool build_line(struct mw_request *request, struct buf *line, msgpack_object_bin *input)
 {
+    const struct buf *command = mw_context(request);
+    const msgpack_object params = mw_params(request);
+    const bool is_array = params.type == MSGPACK_OBJECT_ARRAY;
     bool has_input = false;
-    size_t total = 0;
 
-    for (uint32_t i = 0; i < arguments.size; i++) {
-        char space[NUMBER_SIZE];
-        msgpack_object_str word;
+    if (!is_array && (params.type != MSGPACK_OBJECT_MAP || params.via.map.size > 0))
+        return reject(request, "a command takes its arguments by position, not by name");
+    buf_append(line, command->data, command->size);
+    for (uint32_t i = 0; is_array && i < params.via.array.size; i++) {
+        const msgpack_object *argument = &params.via.array.ptr[i];
 
-        if (arguments.ptr[i].type == MSGPACK_OBJECT_BIN) {
+        if (argument->type == MSGPACK_OBJECT_BIN) {
             if (has_input)
-                return reject(request, MW_BAD_REQUEST,
+                return reject(request,
                               "only one argument can be binary: it goes to standard input");
             has_input = true;
-            *input = arguments.ptr[i].via.bin;
-            continue;
+            *input = argument->via.bin;
+        } else if (!add_word(line, argument)) {
+            return reject(request, "a command's argument must be a string with no NUL, a number, a "
+                                   "boolean or binary");
         }
-        if (!word_of(&arguments.ptr[i], space, &word))
-            return reject(request, MW_BAD_REQUEST,
-                          "a command's argument must be a string with no NUL, a number, a "
-                          "boolean or binary");
-        total += word.size + 1 + sizeof(char *);
-        if (total > COMMAND_LINE_MAX || !words_add(line, word.ptr, word.size))
+        if (line->size + i * sizeof(char *) > COMMAND_LINE_MAX)
             return reject_too_long(request);
     }
-    return true;
-}
-
-static bool build_line(struct mw_request *request, struct words *line, msgpack_object_bin *input)
-{
-    const struct words *command = mw_context(request);
-    msgpack_object params = mw_params(request);
-
-    for (size_t i = 0; i < command->count; i++) {
-        if (!words_add(line, command->list[i], strlen(command->list[i])))
-            return reject_too_long(request);
-    }
-    if (params.type == MSGPACK_OBJECT_ARRAY)
-        return add_arguments(request, params.via.array, line, input);
-    if (params.type == MSGPACK_OBJECT_MAP && params.via.map.size == 0)
-        return true;
-    return reject(request, MW_BAD_REQUEST,
-                  "a command takes its arguments by position, not by name");
+    return !line->failed || reject_too_long(request);
 }
 
 static msgpack_object text_or_bytes(const char *data, size_t size)
@@ -186,19 +168,21 @@ static void answer(struct mw_request *request, const struct run *run, enum mw_co
 static void exec_command(struct mw_request *request)
 {
     struct run run = {.output_limit = (size_t)mw_setting("max_message").via.u64};
-    struct words line = {0};
+    struct buf line = {0};
 
     if (build_line(request, &line, &run.input)) {
-        run.argv = line.list;
+        run.argv = xcalloc(argz_count(line.data, line.size) + 1, sizeof(char *));
+        argz_extract(line.data, line.size, run.argv);
         answer(request, &run, run_command(&run, request));
     }
-    msgpack_sbuffer_destroy(&run.output);
-    words_release(&line);
+    free(run.argv);
+    buf_release(&run.output);
+    buf_release(&line);
 }
 
-static bool add_command(struct words *command, msgpack_object_str name, msgpack_object_str text)
+static bool add_command(struct buf *command, msgpack_object_str name, msgpack_object_str text)
 {
-    const char *problem = words_split(command, text.ptr, text.size);
+    const char *problem = words_split(command, (struct span){text.ptr, text.size});
     char method[512], doc[256];
 
     (void)snprintf(method, sizeof(method), "%.*s", (int)name.size, name.ptr);
@@ -207,7 +191,7 @@ static bool add_command(struct words *command, msgpack_object_str name, msgpack_
         return false;
     }
     /* Only the program: its arguments may hold secrets, and any client can read this. */
-    (void)snprintf(doc, sizeof(doc), "Runs %s.", command->list[0]);
+    (void)snprintf(doc, sizeof(doc), "Runs %s.", command->data);
     return mw_add_method(
         &(struct mw_method){
             .name = method, .handler = exec_command, .doc = doc, .context = command},
@@ -219,11 +203,11 @@ static bool load(void)
     msgpack_object setting = mw_setting("exec");
     uint32_t count = setting.type == MSGPACK_OBJECT_MAP ? setting.via.map.size : 0;
 
-    commands = count > 0 ? calloc(count, sizeof(*commands)) : NULL;
-    if (commands == NULL) {
-        mw_boot_error("%s", count > 0 ? strerror(ENOMEM) : "the pool has no `exec` commands");
+    if (count == 0) {
+        mw_boot_error("the pool has no `exec` commands");
         return false;
     }
+    commands = xcalloc(count, sizeof(*commands));
     for (uint32_t i = 0; i < count; i++) {
         const msgpack_object_kv *entry = &setting.via.map.ptr[i];
 

@@ -6,11 +6,11 @@
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
-#include <sys/param.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "tree.h"
 
 /* The first three are the command's descriptors of those numbers. */
@@ -28,13 +28,6 @@ enum {
     LAST_READS_MAX = 64, /* more than the largest pipe holds */
     EXIT_TICK_MS = 5,    /* where there is no pidfd */
 };
-
-static void stop_watching(struct pollfd *watched)
-{
-    if (watched->fd >= 0)
-        (void)close(watched->fd);
-    watched->fd = -1;
-}
 
 /* These three return 0 or an errno. */
 static int open_pipes(struct pollfd ours[PIPE_COUNT], int theirs[PIPE_COUNT])
@@ -86,10 +79,8 @@ static int spawn(char *const *argv, struct pollfd ours[PIPE_COUNT], pid_t *pid)
         error = posix_spawnp(pid, argv[0], &actions, &attributes, argv, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
-    for (int i = 0; i < PIPE_COUNT; i++) {
-        if (theirs[i] >= 0)
-            (void)close(theirs[i]);
-    }
+    for (int i = 0; i < PIPE_COUNT; i++)
+        fd_close(&theirs[i]);
     return error;
 }
 
@@ -103,7 +94,7 @@ static void feed(struct run *run, struct pollfd *pipe)
         run->input.size -= (uint32_t)written;
     }
     if (run->input.size == 0 || (written < 0 && errno != EAGAIN && errno != EINTR))
-        stop_watching(pipe);
+        fd_close(&pipe->fd);
 }
 
 static void keep_tail(struct run *run, const char *data, size_t size)
@@ -127,14 +118,15 @@ static enum mw_code drain(struct run *run, struct pollfd *watched, int which, in
         if (size < 0 && (errno == EAGAIN || errno == EINTR))
             break;
         if (size <= 0)
-            stop_watching(&watched[which]);
+            fd_close(&watched[which].fd);
         else if (which == ERRORS)
             keep_tail(run, chunk, (size_t)size);
-        else if (run->output.size + (size_t)size > run->output_limit ||
-                 msgpack_sbuffer_write(&run->output, chunk, (size_t)size) != 0)
+        else if (run->output.size + (size_t)size <= run->output_limit)
+            buf_append(&run->output, chunk, (size_t)size);
+        else
             return MW_TOO_LARGE;
     }
-    return MW_OK;
+    return run->output.failed ? MW_TOO_LARGE : MW_OK;
 }
 
 static enum mw_code drain_both(struct run *run, struct pollfd *watched, int reads)
@@ -185,15 +177,16 @@ static enum mw_code poll_command(struct run *run, struct mw_request *request,
 enum mw_code run_command(struct run *run, struct mw_request *request)
 {
     struct pollfd watched[WATCHED_COUNT] = {{-1}, {-1}, {-1}, {-1}};
-    struct tree tree;
+    struct proc_table before = proc_children();
     pid_t pid = 0;
 
-    tree_begin(&tree);
     run->error = spawn(run->argv, watched, &pid);
 
     enum mw_code code = run->error == 0 ? poll_command(run, request, watched, pid) : MW_HANDLER;
-    tree_end(&tree, run->error == 0 ? pid : 0);
+    if (run->error == 0)
+        tree_end(&before, pid);
+    proc_table_release(&before);
     for (int i = 0; i < WATCHED_COUNT; i++)
-        stop_watching(&watched[i]);
+        fd_close(&watched[i].fd);
     return run->error != 0 ? MW_HANDLER : code;
 }

@@ -4,16 +4,18 @@
 
 #include <mwpool/worker.h>
 
+#include "base/buf.h"
+
 enum {
     STDERR_TAIL_BYTES = 4096
 };
 
 struct run {
-    char *const *argv;
+    char **argv;
     msgpack_object_bin input; /* what has yet to be written */
     size_t output_limit;
 
-    msgpack_sbuffer output; /* the caller's to destroy */
+    struct buf output; /* the caller's to release */
     char errors[STDERR_TAIL_BYTES];
     size_t errors_size;
     int status; /* its exit status, if `signal` is 0 */

@@ -2,11 +2,8 @@
  * whatever the command detached becomes a new child of the worker once its parent is killed. */
 #include "tree.h"
 
-#include <dirent.h>
 #include <mwpool/worker.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -16,91 +13,32 @@ enum {
     NAP_NS = 500 * 1000,
 };
 
-static bool has_children(void)
+/* Returns whether there were any. */
+static bool kill_new_children(const struct proc_table *before)
 {
-    siginfo_t info;
+    struct proc_table now = proc_children();
+    bool found = false;
 
-    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
-}
-
-static pid_t parent_of(pid_t pid)
-{
-    char path[32], line[256];
-
-    (void)snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-
-    FILE *file = fopen(path, "re");
-    if (file == NULL)
-        return 0;
-    line[fread(line, 1, sizeof(line) - 1, file)] = '\0';
-    (void)fclose(file);
-
-    const char *name_end = strrchr(line, ')'); /* PID (NAME) STATE PARENT */
-    return name_end != NULL && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, NULL, 10) : 0;
-}
-
-/* Returns for how many children `visit` was true. */
-static size_t visit_children(struct tree *tree, bool (*visit)(struct tree *, pid_t))
-{
-    DIR *proc = has_children() ? opendir("/proc") : NULL;
-    const struct dirent *entry;
-    pid_t self = getpid();
-    size_t count = 0;
-
-    if (proc == NULL)
-        return 0;
-    while ((entry = readdir(proc)) != NULL) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-        if (pid > 0 && parent_of(pid) == self)
-            count += visit(tree, pid);
+    for (size_t i = 0; i < now.count; i++) {
+        if (proc_table_find(before, now.rows[i].pid) != NULL)
+            continue;
+        (void)kill(now.rows[i].pid, SIGKILL); /* one that cannot be killed is reported below */
+        (void)waitpid(now.rows[i].pid, NULL, WNOHANG);
+        found = true;
     }
-    (void)closedir(proc);
-    return count;
+    proc_table_release(&now);
+    return found;
 }
 
-static bool spare(struct tree *tree, pid_t child)
+void tree_end(const struct proc_table *before, pid_t leader)
 {
-    pid_t *others = reallocarray(tree->others, tree->other_count + 1, sizeof(*others));
-
-    if (others == NULL)
-        return false;
-    tree->others = others;
-    tree->others[tree->other_count++] = child;
-    return true;
-}
-
-static bool kill_child(struct tree *tree, pid_t child)
-{
-    for (size_t i = 0; i < tree->other_count; i++) {
-        if (tree->others[i] == child)
-            return false;
+    (void)kill(-leader, SIGKILL);
+    (void)waitpid(leader, NULL, WNOHANG);
+    for (int round = 0; round < ROUNDS_MAX; round++) {
+        if (!kill_new_children(before))
+            return;
+        (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
     }
-    (void)kill(child, SIGKILL); /* one that cannot be killed is reported below */
-    (void)waitpid(child, NULL, WNOHANG);
-    return true;
-}
-
-void tree_begin(struct tree *tree)
-{
-    *tree = (struct tree){0};
-    visit_children(tree, spare);
-}
-
-void tree_end(struct tree *tree, pid_t leader)
-{
-    int round = 0;
-
-    if (leader > 0) {
-        (void)kill(-leader, SIGKILL);
-        (void)waitpid(leader, NULL, WNOHANG);
-        while (visit_children(tree, kill_child) > 0 && ++round < ROUNDS_MAX)
-            (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
-    }
-    if (round == ROUNDS_MAX) {
-        mw_log(NULL, MW_LOG_WARNING, "the command's processes will not die; retiring this worker");
-        mw_retire();
-    }
-    free(tree->others);
-    *tree = (struct tree){0};
+    mw_log(NULL, MW_LOG_WARNING, "the command's processes will not die; retiring this worker");
+    mw_retire();
 }

@@ -1,30 +1,5 @@
-/* words.c: build and split lists of words. */
+/* words.c: split a command into words. wordexp(3) would expand them too. */
 #include "words.h"
-
-#include <stdlib.h>
-#include <string.h>
-
-static const char no_memory[] = "there is no memory for it";
-
-bool words_add(struct words *words, const char *text, size_t size)
-{
-    if (words->count + 2 > words->capacity) {
-        size_t capacity = 2 * words->capacity + 8;
-        char **list = reallocarray(words->list, capacity, sizeof(*list));
-
-        if (list == NULL)
-            return false;
-        words->list = list;
-        words->capacity = capacity;
-    }
-
-    char *word = strndup(size > 0 ? text : "", size);
-    words->list[words->count] = word;
-    if (word == NULL)
-        return false;
-    words->list[++words->count] = NULL;
-    return true;
-}
 
 static bool is_blank(char c)
 {
@@ -37,53 +12,40 @@ static bool escapes(char quote, char next)
     return quote == '\0' || (quote == '"' && strchr("\"\\$`", next) != NULL);
 }
 
-/* Copies the word at `*at` without its quoting. False if a quote is left open. */
-static bool take_word(const char **at, const char *end, char *word, size_t *size)
+/* Adds the word at `*at` without its quoting. False if a quote is left open. */
+static bool take_word(const char **at, const char *end, struct buf *words)
 {
     const char *p = *at;
     char quote = '\0';
 
-    for (*size = 0; p < end && (quote != '\0' || !is_blank(*p)); p++) {
+    for (; p < end && (quote != '\0' || !is_blank(*p)); p++) {
         if (*p == quote)
             quote = '\0';
         else if (quote == '\0' && (*p == '\'' || *p == '"'))
             quote = *p;
         else if (*p == '\\' && p + 1 < end && escapes(quote, p[1]))
-            word[(*size)++] = *++p;
+            buf_append(words, ++p, 1);
         else
-            word[(*size)++] = *p;
+            buf_append(words, p, 1);
     }
+    buf_append(words, "", 1);
     *at = p;
     return quote == '\0';
 }
 
-const char *words_split(struct words *words, const char *command, size_t size)
+const char *words_split(struct buf *words, struct span command)
 {
-    const char *end = command + size, *problem = NULL;
-    size_t word_size;
+    const char *at = command.data, *end = at + command.size;
 
-    if (size > 0 && memchr(command, '\0', size) != NULL)
+    if (span_find(command, 0, '\0') < command.size)
         return "it contains a NUL";
-
-    char *word = malloc(size + 1);
-    if (word == NULL)
-        return no_memory;
-    while (problem == NULL && command < end) {
-        if (is_blank(*command))
-            command++;
-        else if (!take_word(&command, end, word, &word_size))
-            problem = "a quote is not closed";
-        else if (!words_add(words, word, word_size))
-            problem = no_memory;
+    while (at < end) {
+        if (is_blank(*at))
+            at++;
+        else if (!take_word(&at, end, words))
+            return "a quote is not closed";
     }
-    free(word);
-    return problem == NULL && words->count == 0 ? "it is empty" : problem;
-}
-
-void words_release(struct words *words)
-{
-    for (size_t i = 0; i < words->count; i++)
-        free(words->list[i]);
-    free(words->list);
-    *words = (struct words){0};
+    if (words->failed)
+        return "there is no memory for it";
+    return words->size == 0 ? "it is empty" : NULL;
 }

@@ -5,18 +5,17 @@
 #include <curl/curl.h>
 #include <stdbool.h>
 
-struct engine;
-
 /* Runs from the loop when a transfer ends. The handle has left the engine by then. */
 typedef void engine_callback(CURL *easy, CURLcode result);
 
-/* NULL after mw_boot_error. libcurl starts threads, so this is for after the fork. */
-struct engine *engine_open(engine_callback *on_done);
-void engine_close(struct engine *engine);
+/* A resource's handle; NULL after mw_boot_error. libcurl starts threads, so this is for after the
+ * fork. */
+void *engine_open(engine_callback *callback);
+void engine_close(void *handle, void *context);
 
-bool engine_add(struct engine *engine, CURL *easy);
+bool engine_add(CURL *easy);
 
 /* Closes the connection of a transfer that is under way. Does nothing to any other handle. */
-void engine_remove(struct engine *engine, CURL *easy);
+void engine_remove(CURL *easy);
 
 #endif

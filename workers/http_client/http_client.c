@@ -2,16 +2,15 @@
 #include <mwpool/worker.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <sys/param.h>
-#include <time.h>
 
+#include "base/clock.h"
+#include "base/util.h"
 #include "engine.h"
 #include "headers.h"
 #include "query.h"
 
-#define ENGINE "libcurl"
-#define DEFAULT_BODY_BYTES_MAX ((uint64_t)16 * 1024 * 1024)
-#define URL_BYTES_MAX ((size_t)64 * 1024)
+#define DEFAULT_BODY_BYTES_MAX (16 * MIB)
+#define URL_BYTES_MAX (64 * KIB)
 #define METHOD_BYTES_MAX 32
 #define ANSWER_MARGIN_MAX_S 0.05
 
@@ -30,12 +29,8 @@ MW_PRINTF(2) static bool refuse(struct mw_request *request, const char *format, 
 /* A little short of the request's deadline, so that the answer can say what was late. */
 static double seconds_left(struct mw_request *request)
 {
-    struct timespec now;
+    double left_s = clock_seconds(mw_info(request)->deadline_ns - clock_now_ns());
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
-
-    double left_s =
-        (double)(mw_info(request)->deadline_ns - now.tv_nsec) / 1e9 - (double)now.tv_sec;
     return MAX(0, left_s - MIN(left_s / 10, ANSWER_MARGIN_MAX_S));
 }
 
@@ -68,7 +63,7 @@ static const char *spell_method(const char *method, bool has_body)
 
     if (method == NULL)
         return has_body ? "POST" : "GET";
-    for (size_t i = 0; i < sizeof(known) / sizeof(known[0]); i++) {
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
         if (strcasecmp(method, known[i]) == 0)
             return known[i];
     }
@@ -106,22 +101,15 @@ static void http_query(struct mw_request *request)
 
     double left_s = seconds_left(request);
     spec.timeout_s = timeout > 0 ? MIN(timeout, left_s) : left_s;
-    query_start(mw_resource(ENGINE), request, &spec);
+    query_start(request, &spec);
 }
 
-static void *open_engine(void *context)
+static void *open_engine(void *context UNUSED)
 {
-    (void)context;
     return engine_open(query_on_transfer);
-}
-
-static void close_engine(void *engine, void *context)
-{
-    (void)context;
-    engine_close(engine);
 }
 
 MW_MODULE(.methods = MW_METHODS({"http.query", http_query,
                                  "Makes an HTTP request; answers its status, headers and body.",
                                  .deferred = true}),
-          .resources = MW_RESOURCES({ENGINE, open_engine, close_engine}));
+          .resources = MW_RESOURCES({"libcurl", open_engine, engine_close}));

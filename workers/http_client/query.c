@@ -16,7 +16,6 @@
 
 struct query {
     struct mw_request *request;
-    struct engine *engine;
     struct query_spec spec; /* as the redirects have left it */
     ev_timer timer;
     struct target first;
@@ -37,7 +36,7 @@ struct query {
 static void end_transfer(struct query *query)
 {
     if (query->easy != NULL)
-        engine_remove(query->engine, query->easy);
+        engine_remove(query->easy);
     curl_easy_cleanup(query->easy);
     curl_slist_free_all(query->headers);
     response_clear(&query->response);
@@ -64,12 +63,12 @@ static void fail(struct query *query, const char *type, const char *why)
 
 /* When a reused connection dies with no reply, libcurl sends the request again on a new one,
  * though the server may have acted on it. */
-static int forbid_resending(void *context, char *peer, char *local, int peer_port, int local_port)
+static int forbid_resending(void *context, char *peer UNUSED, char *local UNUSED,
+                            int peer_port UNUSED, int local_port UNUSED)
 {
     struct query *query = context;
     bool again = query->sent;
 
-    (void)peer, (void)local, (void)peer_port, (void)local_port;
     query->sent = true;
     return again ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
@@ -137,7 +136,7 @@ static void begin_transfer(struct query *query)
 {
     query->easy = curl_easy_init();
     if (query->easy == NULL || !set_transport(query) || !set_callbacks(query) ||
-        !set_message(query) || !engine_add(query->engine, query->easy))
+        !set_message(query) || !engine_add(query->easy))
         fail(query, "connection", "libcurl could not set up the request");
 }
 
@@ -206,19 +205,15 @@ static const char *type_of(CURLcode result)
 
 static void fail_transfer(struct query *query, CURLcode result)
 {
-    enum response_error error = query->response.error;
-
-    if (error == RESPONSE_BODY_TOO_LARGE || result == CURLE_FILESIZE_EXCEEDED) {
+    if (query->response.body_too_large || result == CURLE_FILESIZE_EXCEEDED) {
         snprintf(query->detail, sizeof(query->detail), "the body is larger than %zu bytes",
                  query->spec.body_bytes_max);
         fail(query, "too_large", query->detail);
-    } else if (error == RESPONSE_HEAD_TOO_LARGE) {
-        fail(query, "too_large", "the headers are larger than 64K, or more than 256");
-    } else if (error == RESPONSE_OVER_BUDGET) {
-        fail(query, "too_large", "the bodies that this worker is reading are too large together");
-    } else if (error == RESPONSE_NO_MEMORY || result == CURLE_OUT_OF_MEMORY) {
+    } else if (query->response.excess != NULL) {
+        fail(query, "too_large", query->response.excess);
+    } else if (result == CURLE_OUT_OF_MEMORY) {
         /* libcurl says this of one overlong header line, too. */
-        fail(query, "too_large", "there is no room for the response");
+        fail(query, "too_large", RESPONSE_NO_ROOM);
     } else if (result == CURLE_ABORTED_BY_CALLBACK) {
         fail(query, "connection", "the server closed the connection with no reply");
     } else {
@@ -246,11 +241,10 @@ void query_on_transfer(CURL *easy, CURLcode result)
     }
 }
 
-static void on_timeout(struct ev_loop *loop, ev_timer *timer, int events)
+static void on_timeout(struct ev_loop *loop UNUSED, ev_timer *timer, int events UNUSED)
 {
     struct query *query = timer->data;
 
-    (void)loop, (void)events;
     snprintf(query->detail, sizeof(query->detail), "%s within %.4g s",
              query->response.head_bytes > 0 ? "the response did not end" : "no response",
              query->spec.timeout_s);
@@ -263,7 +257,7 @@ static void on_cancel(void *context, struct mw_request *request)
     MW_FAIL(request, .code = MW_CANCELLED, .message = "the call was cancelled");
 }
 
-void query_start(struct engine *engine, struct mw_request *request, const struct query_spec *spec)
+void query_start(struct mw_request *request, const struct query_spec *spec)
 {
     struct query *query = malloc(sizeof(*query));
 
@@ -272,7 +266,6 @@ void query_start(struct engine *engine, struct mw_request *request, const struct
         return;
     }
     *query = (struct query){.request = request,
-                            .engine = engine,
                             .spec = *spec,
                             .target = &query->first,
                             .response.body_bytes_max = spec->body_bytes_max};
@@ -289,7 +282,6 @@ void query_start(struct engine *engine, struct mw_request *request, const struct
         query->spec.username = query->first.username;
         query->spec.password = query->first.password;
     }
-    ev_now_update(mw_loop());
     ev_timer_start(mw_loop(), &query->timer);
     mw_on_cancel(request, on_cancel, query);
     begin_transfer(query);

@@ -18,7 +18,7 @@ struct query_spec {
 };
 
 /* Answers the request, now or from the loop. */
-void query_start(struct engine *engine, struct mw_request *request, const struct query_spec *spec);
+void query_start(struct mw_request *request, const struct query_spec *spec);
 
 /* The engine's callback. */
 void query_on_transfer(CURL *easy, CURLcode result);

@@ -8,17 +8,17 @@
 
 struct field {
     char *name; /* in lower case */
-    char *value;
-    size_t value_size;
+    struct buf value;
 };
 
+static const char head_too_large[] = "the headers are larger than 64K, or more than 256";
 static size_t held_bytes;
 
 static void drop_fields(struct response *response)
 {
     for (size_t i = 0; i < response->field_count; i++) {
         free(response->fields[i].name);
-        free(response->fields[i].value);
+        buf_release(&response->fields[i].value);
     }
     response->field_count = 0;
 }
@@ -28,74 +28,66 @@ static bool is_blank(char c)
     return c == ' ' || c == '\t' || c == '\r' || c == '\n';
 }
 
-/* Adds the text, trimmed, to the value; after `separator` if there is a value already. */
-static enum response_error extend(struct field *field, const char *separator, const char *text,
-                                  size_t size)
+/* These three return NULL, or the excess. This adds the text, trimmed, to the value; after
+ * `separator` if there is a value already. */
+static const char *extend(struct field *field, const char *separator, const char *text, size_t size)
 {
-    size_t separator_size = field->value_size > 0 ? strlen(separator) : 0;
-
     while (size > 0 && is_blank(text[size - 1]))
         size--;
     while (size > 0 && is_blank(text[0]))
         text++, size--;
-    if (size == 0)
-        return RESPONSE_OK;
-
-    char *value = realloc(field->value, field->value_size + separator_size + size);
-    if (value == NULL)
-        return RESPONSE_NO_MEMORY;
-    memcpy(mempcpy(value + field->value_size, separator, separator_size), text, size);
-    field->value = value;
-    field->value_size += separator_size + size;
-    return RESPONSE_OK;
+    if (size > 0 && field->value.size > 0)
+        buf_append(&field->value, separator, strlen(separator));
+    buf_append(&field->value, text, size);
+    return field->value.failed ? RESPONSE_NO_ROOM : NULL;
 }
 
 /* Points `latest` at the field of that name, which is added if it is new. */
-static enum response_error select_field(struct response *response, const char *name, size_t size)
+static const char *select_field(struct response *response, const char *name, size_t size)
 {
     for (response->latest = 0; response->latest < response->field_count; response->latest++) {
         const char *known = response->fields[response->latest].name;
 
         if (strncasecmp(known, name, size) == 0 && strlen(known) == size)
-            return RESPONSE_OK;
+            return NULL;
     }
     if (response->field_count == RESPONSE_FIELDS_MAX)
-        return RESPONSE_HEAD_TOO_LARGE;
+        return head_too_large;
     if (response->fields == NULL)
         response->fields = malloc(RESPONSE_FIELDS_MAX * sizeof(*response->fields));
 
     char *copy = response->fields != NULL ? strndup(name, size) : NULL;
     if (copy == NULL)
-        return RESPONSE_NO_MEMORY;
+        return RESPONSE_NO_ROOM;
     for (char *c = copy; *c != '\0'; c++) {
         if (*c >= 'A' && *c <= 'Z')
             *c += 'a' - 'A';
     }
     response->fields[response->field_count++] = (struct field){.name = copy};
-    return RESPONSE_OK;
+    return NULL;
 }
 
-static enum response_error read_line(struct response *response, const char *line, size_t size)
+static const char *read_line(struct response *response, const char *line, size_t size)
 {
     static const char status_line[] = "HTTP/";
     const char *colon = memchr(line, ':', size);
 
     response->head_bytes += size;
     if (response->head_bytes > RESPONSE_HEAD_BYTES_MAX)
-        return RESPONSE_HEAD_TOO_LARGE;
+        return head_too_large;
     if (size >= strlen(status_line) && memcmp(line, status_line, strlen(status_line)) == 0) {
         drop_fields(response); /* they were an interim response's, or a proxy's */
-        return RESPONSE_OK;
+        return NULL;
     }
     if (size > 0 && is_blank(line[0]) && response->field_count > 0)
         return extend(&response->fields[response->latest], " ", line, size);
     if (colon == NULL)
-        return RESPONSE_OK;
+        return NULL;
 
     size_t name_size = (size_t)(colon - line);
-    enum response_error error = select_field(response, line, name_size);
-    if (error != RESPONSE_OK)
-        return error;
+    const char *excess = select_field(response, line, name_size);
+    if (excess != NULL)
+        return excess;
 
     /* A cookie's date has a comma in it, so cookies could not be told apart by one. */
     struct field *field = &response->fields[response->latest];
@@ -103,29 +95,29 @@ static enum response_error read_line(struct response *response, const char *line
                   size - name_size - 1);
 }
 
-size_t response_take_line(char *line, size_t one, size_t size, void *context)
+size_t response_take_line(char *line, size_t one UNUSED, size_t size, void *context)
 {
     struct response *response = context;
 
-    (void)one;
-    response->error = read_line(response, line, size);
-    return response->error == RESPONSE_OK ? size : 0;
+    response->excess = read_line(response, line, size);
+    return response->excess == NULL ? size : 0;
 }
 
-size_t response_take_body(char *data, size_t one, size_t size, void *context)
+size_t response_take_body(char *data, size_t one UNUSED, size_t size, void *context)
 {
     struct response *response = context;
 
-    (void)one;
     if (size > response->body_bytes_max - response->body.size)
-        response->error = RESPONSE_BODY_TOO_LARGE;
+        response->body_too_large = true;
     else if (held_bytes + size > BUDGET_IN_MESSAGES * mw_setting("max_message").via.u64)
-        response->error = RESPONSE_OVER_BUDGET;
-    else if (size > 0 && msgpack_sbuffer_write(&response->body, data, size) != 0)
-        response->error = RESPONSE_NO_MEMORY;
-    else
-        held_bytes += size;
-    return response->error == RESPONSE_OK ? size : 0;
+        response->excess = "the bodies that this worker is reading are too large together";
+    else if (buf_reserve(&response->body, size) == NULL)
+        response->excess = RESPONSE_NO_ROOM;
+    if (response->body_too_large || response->excess != NULL)
+        return 0;
+    buf_append(&response->body, data, size);
+    held_bytes += size;
+    return size;
 }
 
 static msgpack_object text_or_bytes(const char *data, size_t size)
@@ -146,8 +138,8 @@ void response_send(const struct response *response, struct mw_request *request, 
         const struct field *field = &response->fields[i];
 
         if (mw_is_utf8(field->name, strlen(field->name)))
-            headers[count++] = (msgpack_object_kv){mw_text(field->name),
-                                                   text_or_bytes(field->value, field->value_size)};
+            headers[count++] = (msgpack_object_kv){
+                mw_text(field->name), text_or_bytes(field->value.data, field->value.size)};
     }
     mw_return(request, MW_MAP({mw_text("status"), mw_int(status)},
                               {mw_text("headers"), mw_map(headers, count)},
@@ -160,6 +152,6 @@ void response_clear(struct response *response)
     drop_fields(response);
     free(response->fields);
     held_bytes -= response->body.size;
-    msgpack_sbuffer_destroy(&response->body);
+    buf_release(&response->body);
     *response = (struct response){.body_bytes_max = response->body_bytes_max};
 }

@@ -4,29 +4,25 @@
 
 #include <mwpool/worker.h>
 
-#define RESPONSE_HEAD_BYTES_MAX ((size_t)64 * 1024)
-#define RESPONSE_FIELDS_MAX 256
+#include "base/buf.h"
 
-enum response_error {
-    RESPONSE_OK,
-    RESPONSE_HEAD_TOO_LARGE,
-    RESPONSE_BODY_TOO_LARGE,
-    RESPONSE_OVER_BUDGET, /* together with the worker's other bodies */
-    RESPONSE_NO_MEMORY,
-};
+#define RESPONSE_HEAD_BYTES_MAX (64 * KIB)
+#define RESPONSE_FIELDS_MAX 256
+#define RESPONSE_NO_ROOM "there is no room for the response"
 
 /* Zeroed, with `body_bytes_max` set, it is ready for use. */
 struct response {
     size_t body_bytes_max;
-    enum response_error error;
-    msgpack_sbuffer body;
+    bool body_too_large;
+    const char *excess; /* NULL, or what else was too large */
+    struct buf body;
     struct field *fields;
     size_t field_count;
     size_t latest;     /* the field that a folded line continues */
     size_t head_bytes; /* interim responses and trailers included */
 };
 
-/* libcurl's header and write callbacks. A short count means that `error` is set. */
+/* libcurl's header and write callbacks. A short count means that something was too large. */
 size_t response_take_line(char *line, size_t one, size_t size, void *context);
 size_t response_take_body(char *data, size_t one, size_t size, void *context);
 
