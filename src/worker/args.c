@@ -3,7 +3,6 @@
 #include "worker/args.h"
 
 #include <limits.h>
-#include <mwpool/service.h>
 
 #include "wire/message.h"
 #include "wire/plain.h"
@@ -16,43 +15,29 @@ enum {
     QUOTED_NAME_MAX = 64
 };
 
-static const char *const wanted_kinds[] = {
-    [MW_TYPE_BOOL] = "a boolean",   [MW_TYPE_INT] = "an integer",
-    [MW_TYPE_INT64] = "an integer", [MW_TYPE_UINT64] = "an integer",
-    [MW_TYPE_DOUBLE] = "a number",  [MW_TYPE_TEXT] = "a string",
-    [MW_TYPE_ARRAY] = "an array",   [MW_TYPE_BYTES] = "binary or a string",
-    [MW_TYPE_MAP] = "a map",
-};
+#define KIND(name) (1U << MSGPACK_OBJECT_##name)
+#define INTEGERS (KIND(POSITIVE_INTEGER) | KIND(NEGATIVE_INTEGER))
 
-static bool is_integer(const msgpack_object *value)
-{
-    return value->type == MSGPACK_OBJECT_POSITIVE_INTEGER ||
-           value->type == MSGPACK_OBJECT_NEGATIVE_INTEGER;
-}
+/* The values that a variable of each type takes. */
+static const struct {
+    const char *name;
+    unsigned kinds;
+} wanted[] = {
+    [MW_TYPE_BOOL] = {"a boolean", KIND(BOOLEAN)},
+    [MW_TYPE_INT] = {"an integer", INTEGERS},
+    [MW_TYPE_INT64] = {"an integer", INTEGERS},
+    [MW_TYPE_UINT64] = {"an integer", INTEGERS},
+    [MW_TYPE_DOUBLE] = {"a number", INTEGERS | KIND(FLOAT32) | KIND(FLOAT64)},
+    [MW_TYPE_TEXT] = {"a string", KIND(STR)},
+    [MW_TYPE_BYTES] = {"binary or a string", KIND(BIN) | KIND(STR)},
+    [MW_TYPE_ARRAY] = {"an array", KIND(ARRAY)},
+    [MW_TYPE_MAP] = {"a map", KIND(MAP)},
+};
 
 static bool has_type(const msgpack_object *value, enum mw_type type)
 {
-    switch (type) {
-    case MW_TYPE_BOOL:
-        return value->type == MSGPACK_OBJECT_BOOLEAN;
-    case MW_TYPE_INT:
-    case MW_TYPE_INT64:
-    case MW_TYPE_UINT64:
-        return is_integer(value);
-    case MW_TYPE_DOUBLE:
-        return is_integer(value) || value->type == MSGPACK_OBJECT_FLOAT32 ||
-               value->type == MSGPACK_OBJECT_FLOAT64;
-    case MW_TYPE_TEXT:
-        return value->type == MSGPACK_OBJECT_STR;
-    case MW_TYPE_BYTES:
-        return value->type == MSGPACK_OBJECT_BIN || value->type == MSGPACK_OBJECT_STR;
-    case MW_TYPE_ARRAY:
-        return value->type == MSGPACK_OBJECT_ARRAY;
-    case MW_TYPE_MAP:
-        return value->type == MSGPACK_OBJECT_MAP;
-    default:
-        return true;
-    }
+    return type == MW_TYPE_ANY || (size_t)type >= COUNT_OF(wanted) ||
+           (wanted[type].kinds & 1U << value->type) != 0;
 }
 
 static enum mw_code store_integer(const struct mw_arg *arg, const msgpack_object *value,
@@ -102,7 +87,7 @@ static enum mw_code store(struct request *request, const struct mw_arg *arg,
         return explain(MW_BAD_REQUEST, "argument \"%s\" is missing", arg->name);
     if (!has_type(value, arg->type))
         return explain(MW_BAD_REQUEST, "argument \"%s\" must be %s, not %s", arg->name,
-                       wanted_kinds[arg->type], value_kind(value));
+                       wanted[arg->type].name, value_kind(value));
     switch (arg->type) {
     case MW_TYPE_INT:
         return store_integer(arg, value, INT_MIN, INT_MAX);
@@ -281,31 +266,4 @@ msgpack_object mw_params(struct mw_request *handle)
     msgpack_object params = request->decoded_params;
     runtime_unlock();
     return params;
-}
-
-const void *mw_params_bytes(struct mw_request *handle, size_t *size)
-{
-    const struct request *request = request_lock(handle, __func__, ANY_THREAD);
-    struct span params = {0};
-
-    if (request != NULL) {
-        params = request->params;
-        runtime_unlock();
-    }
-    *size = params.size;
-    return params.data;
-}
-
-const void *mw_service_kwargs(struct mw_request *handle, size_t *size)
-{
-    const struct request *request = request_lock(handle, __func__, ANY_THREAD);
-
-    *size = 0;
-    if (request == NULL)
-        return NULL;
-
-    const struct span kwargs = request->kwargs;
-    runtime_unlock();
-    *size = kwargs.size;
-    return kwargs.size > 0 ? kwargs.data : NULL;
 }

@@ -33,17 +33,6 @@ struct call {
     UT_hash_handle hh;
 };
 
-/* What is to be called, as the user gave it. */
-struct call_spec {
-    const char *method;
-    msgpack_object params, kwargs;
-    bool typed;
-    struct mw_call_options options;
-    const char *options_fault;
-    struct span job; /* empty, unless this is an attempt at one */
-    uint32_t earlier_attempts;
-};
-
 static struct call *calls;
 static uint64_t last_id;
 
@@ -127,7 +116,8 @@ static enum mw_code encode_meta(const msgpack_object *meta, char space[META_MAX]
     return MW_OK;
 }
 
-static enum mw_code encode_params(const struct call_spec *spec, size_t beside, struct span *encoded)
+static enum mw_code encode_params(const struct mw_service_call *spec, size_t beside,
+                                  struct span *encoded)
 {
     msgpack_object params =
         spec->params.type == MSGPACK_OBJECT_NIL ? mw_array(NULL, 0) : spec->params;
@@ -144,30 +134,26 @@ static enum mw_code encode_params(const struct call_spec *spec, size_t beside, s
     return MW_OK;
 }
 
-/* Into a buffer of its own, since the params are encoded next. */
-static enum mw_code encode_kwargs(const struct call_spec *spec, struct buf *kwargs)
+static enum mw_code check_kwargs(const char *method, struct span kwargs)
 {
-    struct span encoded;
+    const msgpack_object value = mw_encoded(kwargs.data, kwargs.size);
+    enum mw_code code = kwargs.size > 0 ? value_encode(&value, AROUND_KWARGS, 0, &kwargs) : MW_OK;
 
-    if (spec->kwargs.type == MSGPACK_OBJECT_NIL)
-        return MW_OK;
-
-    enum mw_code code = value_encode(&spec->kwargs, AROUND_KWARGS, 0, &encoded);
-    if (code != MW_OK)
-        return refuse(code, "the map of arguments for %s %s", spec->method, mw_last_error());
-    buf_append(kwargs, encoded.data, encoded.size);
-    if (kwargs->failed)
-        return refuse(MW_TOO_LARGE, "the arguments for %s do not fit in memory", spec->method);
-    return MW_OK;
+    return code == MW_OK ? MW_OK
+                         : refuse(code, "the map of arguments for %s %s", method, mw_last_error());
 }
 
-static enum mw_code send_call(const struct call *model, const struct call_spec *spec,
-                              uint64_t parent, struct span kwargs)
+static enum mw_code send_call(const struct call *model, const struct mw_service_call *spec,
+                              uint64_t parent)
 {
     char meta_space[META_MAX];
     struct span method = span_of(spec->method), meta = {meta_space, 0}, params;
-    enum mw_code code = encode_meta(&spec->options.meta, meta_space, &meta.size);
+    struct span job = span_of(spec->job != NULL ? spec->job : "");
+    struct span kwargs = {spec->kwargs.ptr, spec->kwargs.size};
+    enum mw_code code = check_kwargs(spec->method, kwargs);
 
+    if (code == MW_OK)
+        code = encode_meta(&spec->meta, meta_space, &meta.size);
     if (code == MW_OK)
         code = encode_params(spec, CALL_ENVELOPE_BYTES + method.size + meta.size + kwargs.size,
                              &params);
@@ -180,18 +166,19 @@ static enum mw_code send_call(const struct call *model, const struct call_spec *
 
     struct call_head head = {
         .parent = parent,
-        .timeout_ns = user_ms_to_ns(spec->options.timeout_ms),
+        .timeout_ns = user_ms_to_ns(spec->timeout_ms),
         .flags = (model->blocks ? CALL_BLOCKS : 0) | (spec->typed ? CALL_TYPED : 0),
-        .job_size = (uint32_t)spec->job.size,
+        .job_size = (uint32_t)job.size,
         .earlier_attempts = spec->earlier_attempts,
         .method_size = (uint32_t)method.size,
         .meta_size = (uint32_t)meta.size,
         .kwargs_size = (uint32_t)kwargs.size,
     };
-    const struct span parts[] = {HEAD_PART(head), spec->job, method, meta, kwargs, params};
+    const struct span parts[] = {HEAD_PART(head), job, method, meta, kwargs, params};
     struct call *call = xmalloc(sizeof(*call));
     *call = *model;
     call->id = ++last_id;
+    call->parent = spec->parent;
     HASH_ADD(hh, calls, id, sizeof(call->id), call);
     code = outbox_try(RECORD_CALL, call->id, parts, COUNT_OF(parts));
     if (code != MW_OK)
@@ -200,54 +187,27 @@ static enum mw_code send_call(const struct call *model, const struct call_spec *
 }
 
 /* On MW_OK a copy of `model` is in the table as `last_id`, or has been answered already. */
-static enum mw_code place(const struct call *model, const struct call_spec *spec)
+static enum mw_code place(const struct call *model, const struct mw_service_call *spec)
 {
-    const struct request *parent = request_find(model->parent);
-    struct buf kwargs = {0};
+    const struct request *parent = request_find(spec->parent);
 
-    if (model->parent != NULL && parent == NULL)
+    if (spec->parent != NULL && parent == NULL)
         return refuse(MW_DENIED, "a call's parent request has already been answered");
     if (!name_is_valid(spec->method, METHOD_NAME_MAX))
         return refuse(MW_BAD_REQUEST, "a method's name must be 1 to %d bytes of UTF-8",
                       METHOD_NAME_MAX);
-    if (spec->options_fault != NULL)
-        return refuse(MW_BAD_REQUEST, "the options of a call to %s: %s", spec->method,
-                      spec->options_fault);
+    if (spec->job != NULL && !name_is_valid(spec->job, JOB_ID_MAX))
+        return refuse(MW_BAD_REQUEST, "a job's id must be 1 to %d bytes of UTF-8", JOB_ID_MAX);
     if (HASH_COUNT(calls) >= CALLS_PER_WORKER_MAX)
         return explain(MW_OVERLOADED, "this worker has %d calls unanswered", CALLS_PER_WORKER_MAX);
-
-    enum mw_code code = encode_kwargs(spec, &kwargs);
-    if (code == MW_OK)
-        code = send_call(model, spec, parent != NULL ? parent->attempt : 0, buf_span(&kwargs));
-    buf_release(&kwargs);
-    return code;
+    return send_call(model, spec, parent != NULL ? parent->attempt : 0);
 }
 
 enum mw_code calls_ask(const char *method, const char *argument, call_hook *hook, uint64_t cookie)
 {
     return place(&(struct call){.hook = hook, .cookie = cookie},
-                 &(struct call_spec){
+                 &(struct mw_service_call){
                      .method = method, .params = MW_ARRAY(mw_text(argument)), .typed = true});
-}
-
-static struct call_spec spec_of_service(const struct mw_service_call *what)
-{
-    return (struct call_spec){
-        .method = what->method,
-        .params = what->params,
-        .kwargs = what->kwargs,
-        .typed = what->typed,
-        .options = {.timeout_ms = what->timeout_ms, .meta = what->meta},
-    };
-}
-
-static struct call_spec spec_of(const char *method, msgpack_object params,
-                                const struct mw_call_options *options)
-{
-    struct call_spec spec = {.method = method, .params = params};
-
-    spec.options_fault = VERSIONED_COPY(&spec.options, options);
-    return spec;
 }
 
 static void give_up(struct call *call)
@@ -279,85 +239,72 @@ static struct mw_answer *await(struct call *call, int64_t deadline_ns)
     return answer;
 }
 
-static struct mw_answer *call_and_wait(struct mw_request *parent, struct call_spec spec)
+struct mw_answer *mw_service_call(const struct mw_service_call *what)
 {
+    struct mw_service_call spec = *what;
+
     if (!runtime_admits("mw_call", MAY_BLOCK))
         return answer_failure(MW_DENIED, false, "%s", mw_last_error());
     runtime_lock();
 
-    int64_t deadline_ns = wait_deadline_ns(request_find(parent), spec.options.timeout_ms);
-    if (parent == NULL && spec.options.timeout_ms <= 0)
-        spec.options.timeout_ms = MAX(clock_poll_ms(deadline_ns), 1);
+    int64_t deadline_ns = wait_deadline_ns(request_find(spec.parent), spec.timeout_ms);
+    if (spec.parent == NULL && spec.timeout_ms <= 0)
+        spec.timeout_ms = MAX(clock_poll_ms(deadline_ns), 1);
 
-    enum mw_code code = place(&(struct call){.parent = parent, .blocks = true}, &spec);
+    enum mw_code code = place(&(struct call){.blocks = true}, &spec);
     struct mw_answer *answer = code == MW_OK ? await(find(last_id), deadline_ns + ROUTER_GRACE_NS)
                                              : answer_failure(code, false, "%s", mw_last_error());
     runtime_unlock();
     return answer;
 }
 
-struct mw_answer *mw_call(struct mw_request *parent, const char *method, msgpack_object params,
-                          const struct mw_call_options *options)
+enum mw_code mw_service_call_start(const struct mw_service_call *what, mw_answer_callback *callback,
+                                   void *context, uint64_t *call)
 {
-    return call_and_wait(parent, spec_of(method, params, options));
-}
-
-struct mw_answer *mw_service_call(const struct mw_service_call *what)
-{
-    return call_and_wait(what->parent, spec_of_service(what));
-}
-
-static enum mw_code start(const char *function, const struct call *model,
-                          const struct call_spec *spec, uint64_t *call)
-{
-    if (!runtime_admits(function, MAIN_THREAD))
+    if (!runtime_admits("mw_call_start", MAIN_THREAD))
         return MW_DENIED;
     if (runtime.stage == STAGE_CLOSED)
-        return refuse(MW_UNAVAILABLE, "%s: the worker's loop has stopped for good", function);
+        return refuse(MW_UNAVAILABLE, "mw_call_start: the worker's loop has stopped for good");
     runtime_lock();
 
-    enum mw_code code = place(model, spec);
+    enum mw_code code = place(&(struct call){.callback = callback, .context = context}, what);
     if (code == MW_OK && call != NULL)
         *call = last_id;
     runtime_unlock();
     return code;
 }
 
+static enum mw_code add_options(struct mw_service_call *spec, const struct mw_call_options *theirs)
+{
+    struct mw_call_options options;
+    const char *problem = VERSIONED_COPY(&options, theirs);
+
+    if (problem != NULL)
+        return refuse(MW_BAD_REQUEST, "the options of a call to %s: %s",
+                      spec->method != NULL ? spec->method : "", problem);
+    spec->timeout_ms = options.timeout_ms;
+    spec->meta = options.meta;
+    return MW_OK;
+}
+
+struct mw_answer *mw_call(struct mw_request *parent, const char *method, msgpack_object params,
+                          const struct mw_call_options *options)
+{
+    struct mw_service_call spec = {.parent = parent, .method = method, .params = params};
+    enum mw_code code = add_options(&spec, options);
+
+    return code == MW_OK ? mw_service_call(&spec)
+                         : answer_failure(code, false, "%s", mw_last_error());
+}
+
 enum mw_code mw_call_start(struct mw_request *parent, const char *method, msgpack_object params,
                            const struct mw_call_options *options, mw_answer_callback *callback,
                            void *context, uint64_t *call)
 {
-    struct call model = {.parent = parent, .callback = callback, .context = context};
-    struct call_spec spec = spec_of(method, params, options);
+    struct mw_service_call spec = {.parent = parent, .method = method, .params = params};
+    enum mw_code code = add_options(&spec, options);
 
-    return start(__func__, &model, &spec, call);
-}
-
-enum mw_code mw_service_call_start(const struct mw_service_call *what, mw_answer_callback *callback,
-                                   void *context, uint64_t *call)
-{
-    struct call model = {.parent = what->parent, .callback = callback, .context = context};
-    struct call_spec spec = spec_of_service(what);
-
-    return start("mw_call_start", &model, &spec, call);
-}
-
-enum mw_code mw_service_start_job(const struct mw_service_job *job, mw_answer_callback *callback,
-                                  void *context, uint64_t *call)
-{
-    if (!name_is_valid(job->id, JOB_ID_MAX))
-        return refuse(MW_BAD_REQUEST, "a job's id must be 1 to %d bytes of UTF-8", JOB_ID_MAX);
-
-    struct call_spec spec = {
-        .method = job->method,
-        .params = job->params,
-        .kwargs = job->kwargs,
-        .typed = true,
-        .options.meta = job->meta,
-        .job = span_of(job->id),
-        .earlier_attempts = job->earlier_attempts,
-    };
-    return start(__func__, &(struct call){.callback = callback, .context = context}, &spec, call);
+    return code == MW_OK ? mw_service_call_start(&spec, callback, context, call) : code;
 }
 
 enum mw_code mw_call_cancel(uint64_t id)

@@ -45,28 +45,39 @@ const struct mw_info *mw_info(struct mw_request *handle)
     return request != NULL ? &request->info : NULL;
 }
 
-void *mw_context(struct mw_request *handle)
+static struct mw_service_request read_request(struct mw_request *handle, const char *function)
 {
-    const struct request *request = request_lock(handle, __func__, ANY_THREAD);
+    const struct request *request = request_lock(handle, function, ANY_THREAD);
 
     if (request == NULL)
-        return NULL;
+        return (struct mw_service_request){0};
 
-    void *context = request->method->context;
+    const struct mw_service_request facts = {
+        .context = request->method->context,
+        .params = {(uint32_t)request->params.size, request->params.data},
+        .kwargs = {(uint32_t)request->kwargs.size, request->kwargs.data},
+        .typed = (request->head.flags & OFFER_TYPED) != 0,
+    };
     runtime_unlock();
-    return context;
+    return facts;
 }
 
-bool mw_service_caller_is_typed(struct mw_request *handle)
+struct mw_service_request mw_service_read(struct mw_request *request)
 {
-    const struct request *request = request_lock(handle, __func__, ANY_THREAD);
+    return read_request(request, __func__);
+}
 
-    if (request == NULL)
-        return false;
+void *mw_context(struct mw_request *request)
+{
+    return read_request(request, __func__).context;
+}
 
-    bool typed = (request->head.flags & OFFER_TYPED) != 0;
-    runtime_unlock();
-    return typed;
+const void *mw_params_bytes(struct mw_request *request, size_t *size)
+{
+    const msgpack_object_bin params = read_request(request, __func__).params;
+
+    *size = params.size;
+    return params.ptr;
 }
 
 bool mw_service_caller_may_call(struct mw_request *handle, const char *method)
@@ -202,15 +213,15 @@ enum mw_code mw_retire(void)
     return MW_OK;
 }
 
-/* The request's id and method, or nothing if it has ended. */
+/* The id and method of the request, or for NULL of the loop's holder; nothing if it has ended. */
 static size_t tag_with_request(const struct mw_request *handle, struct log_field fields[2],
                                char id[REQUEST_ID_SIZE])
 {
-    if (runtime.stray || handle == NULL)
+    if (runtime.stray)
         return 0;
     runtime_lock();
 
-    const struct request *request = request_find(handle);
+    const struct request *request = handle != NULL ? request_find(handle) : request_holder();
     if (request != NULL) {
         (void)snprintf(id, REQUEST_ID_SIZE, REQUEST_ID_FORMAT, request->head.request);
         fields[0] = (struct log_field){span_of("request"), span_of(id)};
@@ -222,13 +233,8 @@ static size_t tag_with_request(const struct mw_request *handle, struct log_field
 
 void mw_log(struct mw_request *request, enum mw_log_level level, const char *format, ...)
 {
-    static const enum log_level levels[] = {
-        [MW_LOG_DEBUG] = LEVEL_DEBUG,
-        [MW_LOG_INFO] = LEVEL_INFO,
-        [MW_LOG_WARNING] = LEVEL_WARNING,
-        [MW_LOG_ERROR] = LEVEL_ERROR,
-    };
-    enum log_level ours = (size_t)level < COUNT_OF(levels) ? levels[level] : LEVEL_ERROR;
+    _Static_assert((int)MW_LOG_ERROR == LEVEL_ERROR, "both count the same levels from 0");
+    enum log_level ours = MIN((unsigned)level, LEVEL_ERROR);
     struct log_field fields[2];
     char id[REQUEST_ID_SIZE];
     struct buf text = {0};
@@ -239,8 +245,6 @@ void mw_log(struct mw_request *request, enum mw_log_level level, const char *for
     va_start(args, format);
     buf_vprintf(&text, format, args);
     va_end(args);
-    if (request == NULL)
-        request = request_holder();
     log_write(ours, fields, tag_with_request(request, fields, id), "%s", buf_text(&text));
     buf_release(&text);
 }

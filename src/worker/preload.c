@@ -86,7 +86,7 @@ bool preload_finish(void)
 
     describe_descriptors(&found);
     audit_find(&files, AUDIT_APPEND_FILE);
-    if (resources_open_shared()) {
+    if (resources_open(true)) {
         audit_find(&files, AUDIT_READ_FILE);
         describe_threads(&found);
     }

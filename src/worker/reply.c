@@ -1,6 +1,5 @@
 /* reply.c: every way in which a handler answers. Runs in a worker, on any thread. */
 #include "worker/reply.h"
-#include "worker/pool_settings.h"
 
 #include <mwpool/host.h>
 

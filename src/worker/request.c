@@ -185,15 +185,9 @@ void mw_hold(struct mw_request *handle)
     runtime_unlock();
 }
 
-struct mw_request *request_holder(void)
+const struct request *request_holder(void)
 {
-    if (runtime.stray)
-        return NULL;
-    runtime_lock();
-
-    struct mw_request *handle = holder != NULL ? holder->handle : NULL;
-    runtime_unlock();
-    return handle;
+    return holder;
 }
 
 int64_t request_deadline_ns(const struct request *request)

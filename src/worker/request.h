@@ -73,8 +73,8 @@ struct request *request_lock(const struct mw_request *handle, const char *functi
 /* Says on the page that `request`, or nobody, holds the loop. */
 void request_hold(struct request *request, int64_t now_ns);
 
-/* Not under the lock: the request that holds the loop, or NULL. */
-struct mw_request *request_holder(void);
+/* The request that holds the loop, or NULL. */
+const struct request *request_holder(void);
 
 /* Around a callback for `request`, or for none: drops the lock, then takes it again. */
 void request_enter_callback(struct request *request);

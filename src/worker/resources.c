@@ -90,7 +90,7 @@ static bool open_one(struct resource *resource)
     return !boot_has_failed();
 }
 
-static bool open_all(bool shared)
+bool resources_open(bool shared)
 {
     struct resource *resource;
 
@@ -99,16 +99,6 @@ static bool open_all(bool shared)
             return false;
     }
     return true;
-}
-
-bool resources_open_shared(void)
-{
-    return open_all(true);
-}
-
-bool resources_open_per_worker(void)
-{
-    return open_all(false);
 }
 
 void resources_close(void)

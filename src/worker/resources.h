@@ -6,9 +6,8 @@
 
 bool resources_are_shared(void); /* any of them */
 
-/* Each is false after mw_boot_error; what had opened stays open for resources_close. */
-bool resources_open_shared(void);
-bool resources_open_per_worker(void);
+/* The shared ones, or the others. False after mw_boot_error; what had opened stays open. */
+bool resources_open(bool shared);
 
 /* Closes those that this very process opened, each once. */
 void resources_close(void);

@@ -259,7 +259,9 @@ void boot_report_failure(void)
 
 bool runtime_tell(uint32_t type, struct span head, struct span body)
 {
-    return link_send(runtime.link,
-                     &(struct link_message){.type = type, .head = head, .body = body}) &&
-           link_flush(runtime.link, clock_now_ns() + TELL_PATIENCE_NS);
+    if (link_send(runtime.link, &(struct link_message){.type = type, .head = head, .body = body}) &&
+        link_flush(runtime.link, clock_now_ns() + TELL_PATIENCE_NS))
+        return true;
+    mw_boot_error("cannot reach the supervisor");
+    return false;
 }

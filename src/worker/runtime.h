@@ -112,7 +112,8 @@ void boot_blame(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Sends the reason to the supervisor. */
 void boot_report_failure(void);
 
-/* Sends a message to the supervisor, and waits a bounded time for it to leave. */
+/* Sends a message to the supervisor, and waits a bounded time for it to leave. False after
+ * mw_boot_error. */
 bool runtime_tell(uint32_t type, struct span head, struct span body);
 
 #endif

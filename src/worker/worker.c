@@ -111,14 +111,6 @@ static bool set_up(struct spawn *spawn, pid_t middle)
     return !boot_has_failed();
 }
 
-static bool tell(enum from_child type, struct span head, struct span body)
-{
-    if (runtime_tell(type, head, body))
-        return true;
-    mw_boot_error("cannot reach the supervisor");
-    return false;
-}
-
 static bool load(void)
 {
     int64_t before = proc_private_bytes(getpid());
@@ -139,7 +131,7 @@ static bool become_template(void)
                       "cannot fire, subscribe or call while it loads");
         return false;
     }
-    if (!tell(FROM_WORKER_PRELOADING, (struct span){0}, (struct span){0}))
+    if (!runtime_tell(FROM_WORKER_PRELOADING, (struct span){0}, (struct span){0}))
         return false;
     loop_destroy();
     fd_close(&runtime.nudge_fd);
@@ -171,7 +163,8 @@ static bool announce(void)
     if (methods.failed)
         mw_boot_error("there is no memory for the list of methods");
 
-    bool told = !methods.failed && tell(FROM_WORKER_READY, (struct span){0}, buf_span(&methods));
+    bool told =
+        !methods.failed && runtime_tell(FROM_WORKER_READY, (struct span){0}, buf_span(&methods));
     buf_release(&methods);
     return told;
 }
@@ -180,7 +173,7 @@ static bool open_resources(void)
 {
     if (runtime.host.finish == NULL)
         audit_begin();
-    return (pool_settings.preload || resources_open_shared()) && resources_open_per_worker();
+    return (pool_settings.preload || resources_open(true)) && resources_open(false);
 }
 
 static enum boot boot(struct spawn *spawn, pid_t middle)
@@ -190,7 +183,7 @@ static enum boot boot(struct spawn *spawn, pid_t middle)
     if (request.may_preload && resources_are_shared())
         return become_template() ? BOOT_AS_TEMPLATE : BOOT_FAILED;
     if ((request.spare || !pool_settings.preload) &&
-        !tell(FROM_WORKER_LOADED, LINK_HEAD(loaded), (struct span){0}))
+        !runtime_tell(FROM_WORKER_LOADED, LINK_HEAD(loaded), (struct span){0}))
         return BOOT_FAILED;
     if (request.spare) {
         await_promotion();

@@ -45,7 +45,7 @@ static void set_arguments(struct mw_service_call *what, struct span params, stru
 {
     (void)message_settle_arguments(&params, &kwargs); /* an array and a map are never refused */
     what->params = mw_encoded(params.data, params.size);
-    what->kwargs = kwargs.size > 0 ? mw_encoded(kwargs.data, kwargs.size) : mw_nil();
+    what->kwargs = (msgpack_object_bin){(uint32_t)kwargs.size, kwargs.data};
 }
 
 static PyObject *call(PyObject *self UNUSED, PyObject *args)
@@ -55,8 +55,8 @@ static PyObject *call(PyObject *self UNUSED, PyObject *args)
     PyObject *named = NULL;
     long long timeout_ms = 0;
     PyObject *callback = NULL;
-    msgpack_sbuffer params;
-    msgpack_sbuffer kwargs = {0};
+    struct buf params;
+    struct buf kwargs = {0};
 
     if (!PyArg_ParseTuple(args, "O&sO!O!L|O", request_from_int, &what.parent, &what.method,
                           &PyTuple_Type, &positional, &PyDict_Type, &named, &timeout_ms, &callback))
@@ -67,8 +67,7 @@ static PyObject *call(PyObject *self UNUSED, PyObject *args)
     PyObject *outcome = NULL;
     if (PyDict_Size(named) == 0 || codec_encode(named, &kwargs)) {
         what.timeout_ms = timeout_ms;
-        set_arguments(&what, (struct span){params.data, params.size},
-                      (struct span){kwargs.data, kwargs.size});
+        set_arguments(&what, buf_span(&params), buf_span(&kwargs));
         outcome = callback == NULL ? call_blocking(&what) : call_deferred(&what, callback);
     }
     codec_release(&params);

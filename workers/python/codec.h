@@ -8,7 +8,7 @@
 #include <mwpool/service.h>
 #include <stdbool.h>
 
-#include "base/util.h"
+#include "base/buf.h"
 #include "wire/typed.h"
 
 /* Finds mwpool._codec. No value may encode to more than `max_bytes`. */
@@ -19,8 +19,12 @@ void codec_set_hooks(PyObject *encode, PyObject *decode);
 
 /* Fills `out`, which the caller then passes to codec_release. Raises OverflowError for a value
  * that is too large or too deep. */
-bool codec_encode(PyObject *value, msgpack_sbuffer *out);
-void codec_release(msgpack_sbuffer *out);
+bool codec_encode(PyObject *value, struct buf *out);
+void codec_release(struct buf *out);
+
+/* An OverflowError with the attribute `past_limit`, which tells it from a hook's own. Takes the
+ * reference to `why`, and is always false. */
+bool codec_raise_past_limit(PyObject *why);
 
 /* `data` is one value that the router has checked. */
 PyObject *codec_decode(const void *data, size_t size);
@@ -33,7 +37,8 @@ PyObject *codec_decode_members(const msgpack_object_map *map);
 PyObject *codec_decode_items(const void *data, size_t size);
 
 /* Gives a tuple in `*args`, and in `*keywords` a dict, or NULL if no argument is named. */
-bool codec_decode_arguments(struct mw_request *request, PyObject **args, PyObject **keywords);
+bool codec_decode_arguments(const struct mw_service_request *request, PyObject **args,
+                            PyObject **keywords);
 
 /* What encode.c and decode.c share. */
 struct codec {

@@ -112,47 +112,35 @@ PyObject *codec_decode_object(const msgpack_object *value)
     Py_RETURN_NONE;
 }
 
-static void release_zone(msgpack_zone *zone)
-{
-    if (spare != NULL) {
-        msgpack_zone_free(zone);
-        return;
-    }
-    msgpack_zone_clear(zone);
-    spare = zone;
-}
-
-/* Returns the zone that holds the containers of `*value`. */
-static msgpack_zone *unpack(const void *data, size_t size, msgpack_object *value)
+static PyObject *unpack(const void *data, size_t size, PyObject *(*convert)(const msgpack_object *))
 {
     msgpack_zone *zone = spare != NULL ? spare : msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+    msgpack_object value;
+    PyObject *decoded = NULL;
 
     spare = NULL;
-    if (zone == NULL) {
-        PyErr_NoMemory();
-        return NULL;
-    }
-    msgpack_unpack_return outcome = msgpack_unpack(data, size, NULL, zone, value);
+    if (zone == NULL)
+        return PyErr_NoMemory();
+
+    msgpack_unpack_return outcome = msgpack_unpack(data, size, NULL, zone, &value);
     if (outcome == MSGPACK_UNPACK_SUCCESS)
-        return zone;
-    release_zone(zone);
-    if (outcome == MSGPACK_UNPACK_NOMEM_ERROR)
+        decoded = convert(&value);
+    else if (outcome == MSGPACK_UNPACK_NOMEM_ERROR)
         PyErr_NoMemory();
     else
         PyErr_SetString(PyExc_ValueError, "it is not one MessagePack value");
-    return NULL;
+    if (spare != NULL) {
+        msgpack_zone_free(zone);
+    } else {
+        msgpack_zone_clear(zone);
+        spare = zone;
+    }
+    return decoded;
 }
 
 PyObject *codec_decode(const void *data, size_t size)
 {
-    msgpack_object value;
-    msgpack_zone *zone = unpack(data, size, &value);
-
-    if (zone == NULL)
-        return NULL;
-    PyObject *decoded = codec_decode_object(&value);
-    release_zone(zone);
-    return decoded;
+    return unpack(data, size, codec_decode_object);
 }
 
 /* The router has not looked inside the typed value that these bytes come from. */
@@ -173,38 +161,32 @@ PyObject *codec_unpack(PyObject *self UNUSED, PyObject *buffer)
     return value;
 }
 
-PyObject *codec_decode_items(const void *data, size_t size)
+static PyObject *decode_items(const msgpack_object *list)
 {
-    msgpack_object list;
-    msgpack_zone *zone = unpack(data, size, &list);
-    PyObject *decoded = NULL;
-
-    if (zone == NULL)
-        return NULL;
-    if (list.type == MSGPACK_OBJECT_ARRAY)
-        decoded = fill(PyTuple_New(list.via.array.size), PyTuple_SetItem, &list.via.array);
-    else if (list.type == MSGPACK_OBJECT_MAP)
-        decoded = codec_decode_members(&list.via.map);
-    else
-        PyErr_SetString(PyExc_ValueError, "they are neither an array nor a map");
-    release_zone(zone);
-    return decoded;
+    if (list->type == MSGPACK_OBJECT_ARRAY)
+        return fill(PyTuple_New(list->via.array.size), PyTuple_SetItem, &list->via.array);
+    if (list->type == MSGPACK_OBJECT_MAP)
+        return codec_decode_members(&list->via.map);
+    return PyErr_Format(PyExc_ValueError, "they are neither an array nor a map");
 }
 
-bool codec_decode_arguments(struct mw_request *request, PyObject **args, PyObject **keywords)
+PyObject *codec_decode_items(const void *data, size_t size)
 {
-    size_t size = 0;
-    const void *data = mw_params_bytes(request, &size);
+    return unpack(data, size, decode_items);
+}
 
+bool codec_decode_arguments(const struct mw_service_request *request, PyObject **args,
+                            PyObject **keywords)
+{
     *keywords = NULL;
-    *args = codec_decode_items(data, size);
+    *args = codec_decode_items(request->params.ptr, request->params.size);
     if (*args == NULL)
         return false;
     if (!PyTuple_CheckExact(*args)) {
         *keywords = *args;
         *args = PyTuple_New(0);
-    } else if ((data = mw_service_kwargs(request, &size)) != NULL) {
-        *keywords = codec_decode_items(data, size);
+    } else if (request->kwargs.size > 0) {
+        *keywords = codec_decode_items(request->kwargs.ptr, request->kwargs.size);
         if (*keywords == NULL)
             Py_CLEAR(*args);
     }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "native.h"
 
 /* Some hundreds of times what fchdir takes. */
@@ -50,9 +51,7 @@ void directory_release(void)
 {
     trusted_until_ns = 0;
     directory_restore(); /* what closes next was opened there */
-    if (home >= 0)
-        (void)close(home);
-    home = -1;
+    fd_close(&home);
 }
 
 PyObject *directory_changed(PyObject *self UNUSED, PyObject *none UNUSED)

@@ -11,32 +11,37 @@ enum {
 
 /* Kept between values, so that a small one costs no allocation. It is taken out while in use,
  * since a hook can let another thread in. */
-static msgpack_sbuffer spare;
-
-static PyObject *inner_overflow; /* what codec_pack last raised at one of our limits */
+static struct buf spare;
 
 static bool encode_value(msgpack_packer *out, PyObject *value, int depth);
 
-static bool fits(const msgpack_sbuffer *buffer, size_t size)
+bool codec_raise_past_limit(PyObject *why)
 {
-    if (size <= codec.max_bytes - buffer->size)
-        return true;
-    PyErr_Format(PyExc_OverflowError, "it is larger than max_message, which is %zu bytes",
-                 codec.max_bytes);
+    PyObject *error = PyObject_CallFunction(PyExc_OverflowError, "N", why);
+
+    if (error != NULL && PyObject_SetAttrString(error, "past_limit", Py_True) == 0)
+        PyErr_SetObject(PyExc_OverflowError, error);
+    Py_XDECREF(error);
     return false;
+}
+
+static bool fits(const struct buf *buffer, size_t size)
+{
+    return size <= codec.max_bytes - buffer->size ||
+           codec_raise_past_limit(PyUnicode_FromFormat(
+               "it is larger than max_message, which is %zu bytes", codec.max_bytes));
 }
 
 static int append(void *target, const char *data, size_t size)
 {
-    msgpack_sbuffer *buffer = target;
+    struct buf *buffer = target;
 
     if (!fits(buffer, size))
         return -1;
-    if (msgpack_sbuffer_write(buffer, data, size) != 0) {
+    buf_append(buffer, data, size);
+    if (buffer->failed)
         PyErr_NoMemory();
-        return -1;
-    }
-    return 0;
+    return buffer->failed ? -1 : 0;
 }
 
 static bool encode_str(msgpack_packer *out, PyObject *value)
@@ -63,42 +68,35 @@ static bool encode_ext(msgpack_packer *out, PyObject *value)
     return done;
 }
 
-static bool reserve(msgpack_sbuffer *buffer, size_t size)
+/* Where to write `size` more bytes; or NULL, with an exception. */
+static char *reserve(struct buf *buffer, size_t size)
 {
     if (!fits(buffer, size))
-        return false;
-    if (size <= buffer->alloc - buffer->size)
-        return true;
+        return NULL;
 
-    size_t capacity = MAX(buffer->size + size + SPARE_BYTES_MAX, 2 * buffer->alloc);
-    char *data = realloc(buffer->data, capacity);
-    if (data == NULL) {
+    /* With some to spare, or the few bytes after a large array would double the buffer. */
+    char *end = buf_reserve(buffer, size < buffer->room ? size : size + SPARE_BYTES_MAX);
+    if (end == NULL)
         PyErr_NoMemory();
-        return false;
-    }
-    buffer->data = data;
-    buffer->alloc = capacity;
-    if (size >= LARGE_BYTES)
-        large_ask_for_huge_pages(data + buffer->size, size); /* as numpy does for its arrays */
-    return true;
+    else if (size >= LARGE_BYTES)
+        large_ask_for_huge_pages(end, size); /* as numpy does for its arrays */
+    return end;
 }
 
 /* The stable ABI of Python 3.9 cannot read a view's bytes, so this is `room[:] = part`. */
-static bool append_part(msgpack_sbuffer *buffer, PyObject *part)
+static bool append_part(struct buf *buffer, PyObject *part)
 {
     if (PyBytes_Check(part))
         return append(buffer, PyBytes_AsString(part), (size_t)Py_SIZE(part)) == 0;
 
     Py_ssize_t size = PyObject_Length(part);
-    if (size < 0 || !reserve(buffer, (size_t)size))
-        return false;
-
-    PyObject *room = PyMemoryView_FromMemory(buffer->data + buffer->size, size, VIEW_WRITE);
+    char *end = size >= 0 ? reserve(buffer, (size_t)size) : NULL;
+    PyObject *room = end != NULL ? PyMemoryView_FromMemory(end, size, VIEW_WRITE) : NULL;
     PyObject *all = room != NULL ? PySlice_New(NULL, NULL, NULL) : NULL;
     bool done = all != NULL && PyObject_SetItem(room, all, part) == 0;
     Py_XDECREF(all);
     Py_XDECREF(room);
-    buffer->size += done ? (size_t)size : 0;
+    buf_commit(buffer, done ? (size_t)size : 0);
     return done;
 }
 
@@ -117,26 +115,6 @@ static bool encode_typed(msgpack_packer *out, PyObject *typed)
     return done;
 }
 
-/* A limit of ours is known from a hook's own OverflowError by having no traceback. It gains one on
- * its way out of a set or an array, so it is raised afresh. */
-static void restore_overflow(void)
-{
-    PyObject *type = NULL;
-    PyObject *error = NULL;
-    PyObject *traceback = NULL;
-
-    PyErr_Fetch(&type, &error, &traceback);
-    if (error != NULL && error == inner_overflow) {
-        PyErr_Format(PyExc_OverflowError, "%S", error);
-        Py_XDECREF(type);
-        Py_XDECREF(error);
-        Py_XDECREF(traceback);
-    } else {
-        PyErr_Restore(type, error, traceback);
-    }
-    Py_CLEAR(inner_overflow);
-}
-
 /* What the table or the hook makes of a value that is not plain. */
 static bool encode_other(msgpack_packer *out, PyObject *value, int depth)
 {
@@ -144,10 +122,8 @@ static bool encode_other(msgpack_packer *out, PyObject *value, int depth)
         PyObject_CallFunctionObjArgs(codec.simplify, value, codec.encode_hook, codec.pack, NULL);
     bool done = false;
 
-    if (simple == NULL) {
-        restore_overflow();
+    if (simple == NULL)
         return false;
-    }
     if (PyObject_TypeCheck(simple, (PyTypeObject *)codec.typed_type))
         done = encode_typed(out, simple);
     else if (PyObject_TypeCheck(simple, (PyTypeObject *)codec.ext_type))
@@ -229,11 +205,9 @@ static bool encode_dict_subclass(msgpack_packer *out, PyObject *value, int depth
 
 static bool encode_container(msgpack_packer *out, PyObject *value, int depth)
 {
-    if (depth >= DEPTH_MAX) {
-        PyErr_Format(PyExc_OverflowError, "it nests deeper than %d levels, or contains itself",
-                     DEPTH_MAX);
-        return false;
-    }
+    if (depth >= DEPTH_MAX)
+        return codec_raise_past_limit(
+            PyUnicode_FromFormat("it nests deeper than %d levels, or contains itself", DEPTH_MAX));
     if (PyDict_CheckExact(value))
         return encode_dict(out, value, depth);
     if (PyDict_Check(value))
@@ -266,54 +240,32 @@ static bool encode_value(msgpack_packer *out, PyObject *value, int depth)
     return encode_other(out, value, depth);
 }
 
-bool codec_encode(PyObject *value, msgpack_sbuffer *out)
+bool codec_encode(PyObject *value, struct buf *out)
 {
-    msgpack_packer packer;
-
     *out = spare;
-    msgpack_sbuffer_init(&spare);
-    msgpack_packer_init(&packer, out, append);
-    if (encode_value(&packer, value, 0))
+    spare = (struct buf){0};
+    if (encode_value(&(msgpack_packer){.data = out, .callback = append}, value, 0))
         return true;
     codec_release(out);
     return false;
 }
 
-void codec_release(msgpack_sbuffer *out)
+void codec_release(struct buf *out)
 {
-    if (spare.data == NULL && out->alloc <= SPARE_BYTES_MAX) {
+    if (spare.data == NULL && out->size + out->room <= SPARE_BYTES_MAX) {
+        buf_clear(out);
         spare = *out;
-        msgpack_sbuffer_clear(&spare);
-    } else {
-        msgpack_sbuffer_destroy(out);
+        *out = (struct buf){0};
     }
-    msgpack_sbuffer_init(out);
-}
-
-static void note_overflow(void)
-{
-    PyObject *type = NULL;
-    PyObject *error = NULL;
-    PyObject *traceback = NULL;
-
-    PyErr_Fetch(&type, &error, &traceback);
-    if (type == PyExc_OverflowError && traceback == NULL) {
-        PyErr_NormalizeException(&type, &error, &traceback);
-        Py_CLEAR(inner_overflow);
-        Py_XINCREF(error);
-        inner_overflow = error;
-    }
-    PyErr_Restore(type, error, traceback);
+    buf_release(out);
 }
 
 PyObject *codec_pack(PyObject *self UNUSED, PyObject *value)
 {
-    msgpack_sbuffer encoded;
+    struct buf encoded;
 
-    if (!codec_encode(value, &encoded)) {
-        note_overflow();
+    if (!codec_encode(value, &encoded))
         return NULL;
-    }
     PyObject *bytes = PyBytes_FromStringAndSize(encoded.data, (Py_ssize_t)encoded.size);
     codec_release(&encoded);
     return bytes;

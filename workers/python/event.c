@@ -5,7 +5,7 @@ static PyObject *fire(PyObject *self UNUSED, PyObject *args)
 {
     const char *tag = NULL;
     PyObject *data = NULL;
-    msgpack_sbuffer encoded;
+    struct buf encoded;
 
     if (!PyArg_ParseTuple(args, "sO:fire", &tag, &data) || !codec_encode(data, &encoded))
         return NULL;

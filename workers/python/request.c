@@ -23,7 +23,7 @@ PyObject *request_outcome(enum mw_code code)
 
 static void release_encoded(PyObject *capsule)
 {
-    msgpack_sbuffer *encoded = PyCapsule_GetPointer(capsule, ENCODED);
+    struct buf *encoded = PyCapsule_GetPointer(capsule, ENCODED);
 
     codec_release(encoded);
     PyMem_Free(encoded);
@@ -31,13 +31,14 @@ static void release_encoded(PyObject *capsule)
 
 /* The runtime's limit is the exact one: it counts the message around the result, and knows in which
  * spelling the caller gets it. */
-static bool is_sendable(struct mw_request *request, const msgpack_sbuffer *encoded)
+static bool is_sendable(struct mw_request *request, const struct buf *encoded)
 {
     enum mw_code code = mw_host_check_result(request, mw_encoded(encoded->data, encoded->size));
 
-    if (code != MW_OK)
-        PyErr_Format(code == MW_TOO_LARGE ? PyExc_OverflowError : PyExc_ValueError, "it %s",
-                     mw_last_error());
+    if (code == MW_TOO_LARGE)
+        codec_raise_past_limit(PyUnicode_FromFormat("it %s", mw_last_error()));
+    else if (code != MW_OK)
+        PyErr_Format(PyExc_ValueError, "it %s", mw_last_error());
     return code == MW_OK;
 }
 
@@ -50,7 +51,7 @@ static PyObject *encode_result(PyObject *self UNUSED, PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O", request_from_int, &request, &result))
         return NULL;
 
-    msgpack_sbuffer *encoded = PyMem_Malloc(sizeof(*encoded));
+    struct buf *encoded = PyMem_Malloc(sizeof(*encoded));
     if (encoded == NULL)
         return PyErr_NoMemory();
     if (codec_encode(result, encoded)) {
@@ -66,12 +67,12 @@ static PyObject *encode_result(PyObject *self UNUSED, PyObject *args)
 
 void request_answer(struct mw_request *request, PyObject *result)
 {
-    msgpack_sbuffer encoded;
+    struct buf encoded;
 
     if (mw_host_is_stray() || (unfinished_lines != NULL && PyDict_Size(unfinished_lines) > 0))
         host_settle(PyObject_CallMethod(template, "ending", "N", PyLong_FromVoidPtr(request)));
     if (PyCapsule_CheckExact(result) && PyCapsule_IsValid(result, ENCODED)) {
-        const msgpack_sbuffer *ready = PyCapsule_GetPointer(result, ENCODED);
+        const struct buf *ready = PyCapsule_GetPointer(result, ENCODED);
 
         mw_return(request, mw_encoded(ready->data, ready->size));
     } else if (codec_encode(result, &encoded)) {
@@ -121,7 +122,7 @@ static PyObject *fail(PyObject *self UNUSED, PyObject *args)
     struct mw_request *request = NULL;
     const char *code = NULL;
     PyObject *data = Py_None;
-    msgpack_sbuffer encoded;
+    struct buf encoded;
 
     if (!PyArg_ParseTuple(args, "O&sy|yyO", request_from_int, &request, &code, &failure.message,
                           &failure.type, &failure.traceback, &data) ||
@@ -169,7 +170,7 @@ static PyObject *progress(PyObject *self UNUSED, PyObject *args)
 {
     struct mw_request *request = NULL;
     PyObject *data = NULL;
-    msgpack_sbuffer encoded;
+    struct buf encoded;
 
     if (!PyArg_ParseTuple(args, "O&O", request_from_int, &request, &data) ||
         !codec_encode(data, &encoded))

@@ -44,11 +44,12 @@ static void report_call(struct mw_request *request, PyObject *function, PyObject
 /* The function's result; or NULL, and the request has been answered. */
 static PyObject *call_function(struct mw_request *request)
 {
-    PyObject *function = mw_context(request);
+    const struct mw_service_request facts = mw_service_read(request);
+    PyObject *function = facts.context;
     PyObject *args = NULL;
     PyObject *keywords = NULL;
 
-    if (!codec_decode_arguments(request, &args, &keywords)) {
+    if (!codec_decode_arguments(&facts, &args, &keywords)) {
         report_failure(request, FAILED_DECODING, host_take_exception(), NULL);
         return NULL;
     }

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .converters import Converter, converter_for
-from .failures import WrongArguments, message_of, signature_mismatch
+from .failures import WrongArguments, message_of, signature_mismatch, signature_of
 
 Function = Callable[..., Any]
 
@@ -18,11 +18,11 @@ _Parameter = inspect.Parameter
 
 def converting(function: Function, wrapped: Function) -> Function:
     """`wrapped` is what calls `function`, and is returned if there is nothing to convert."""
-    outer = _signature(function, follow_wrapped=False)
+    outer = signature_of(function, follow_wrapped=False, evaluated=True)
     passes_on = outer is None or any(
         each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in outer.parameters.values()
     )
-    inner = _signature(function, follow_wrapped=True) if passes_on else outer
+    inner = signature_of(function, follow_wrapped=True, evaluated=True) if passes_on else outer
     if inner is None:
         return wrapped
     is_decorated = outer is None or list(outer.parameters) != list(inner.parameters)
@@ -41,18 +41,6 @@ def converting(function: Function, wrapped: Function) -> Function:
             raise
 
     return converted
-
-
-def _signature(function: Function, follow_wrapped: bool) -> inspect.Signature | None:
-    options: dict[str, Any] = {"follow_wrapped": follow_wrapped}
-    if sys.version_info >= (3, 14):
-        import annotationlib
-
-        options["annotation_format"] = annotationlib.Format.FORWARDREF
-    try:
-        return inspect.signature(function, **options)
-    except Exception:  # it has none; or an annotation, evaluated only now, has raised
-        return None
 
 
 def _namespace(function: Any) -> dict[str, Any]:

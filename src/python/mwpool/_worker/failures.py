@@ -64,16 +64,18 @@ def summary_and_traceback(error: BaseException) -> str:
     return f"{summary}\n{traceback_of(error)}".rstrip()
 
 
-def signature_of(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Signature | None:
+def signature_of(
+    function: Callable[..., Any], follow_wrapped: bool, evaluated: bool = False
+) -> inspect.Signature | None:
     options: dict[str, Any] = {"follow_wrapped": follow_wrapped}
     if sys.version_info >= (3, 14):
-        import annotationlib
+        from annotationlib import Format
 
-        # Left unevaluated: they may name what only a type checker imports.
-        options["annotation_format"] = annotationlib.Format.STRING
+        # Annotations may name what only a type checker imports.
+        options["annotation_format"] = Format.FORWARDREF if evaluated else Format.STRING
     try:
         return inspect.signature(function, **options)
-    except (TypeError, ValueError):  # some built-in functions have none
+    except Exception:  # a built-in function has none; or an annotation, evaluated only now, raised
         return None
 
 
@@ -209,17 +211,10 @@ def unencodable(request: int, error: BaseException) -> None:
     logs.finish_lines(request)
     why = f"the result cannot be sent: {message_of(error) or type(error).__name__}"
     _log(request, why, error)
-    if _is_past_a_limit(error):
+    if isinstance(error, OverflowError) and hasattr(error, "past_limit"):  # ours, not a hook's
         _native.fail(request, "too_large", c_text(why))
     else:
         _fail(request, error, "bad_result", why)
-
-
-def _is_past_a_limit(error: BaseException) -> bool:
-    """One of the encoder's own, as against an exception from the Python code that it calls."""
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-    is_encoders = not files or os.path.dirname(files[-1]) == os.path.dirname(__file__)
-    return isinstance(error, OverflowError) and is_encoders
 
 
 def uncaught(error: BaseException) -> None:

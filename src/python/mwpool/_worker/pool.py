@@ -22,6 +22,9 @@ Keywords = dict[str, Any]
 class Pool:
     loop: Loop | None = None  # in a worker whose code has coroutines
     config_setting: Any = None
+    cancelled = staticmethod(_native.cancelled)
+    fire = staticmethod(_native.fire)
+    retire = staticmethod(_native.retire)
 
     def open_loop(self) -> None:
         """The loop is the first of a worker's resources, and so the last to close."""
@@ -41,21 +44,12 @@ class Pool:
             raise RuntimeError("there is no request here: this code runs outside one, or after it")
         return Request(*info, _handle=handle)
 
-    def cancelled(self, handle: int) -> bool:
-        return _native.cancelled(handle)
-
     def config(self) -> Any:
         return copy.deepcopy(self.config_setting)
 
     def progress(self, data: Any) -> None:
         if handle := current.live_request():
             _native.progress(handle, data)
-
-    def retire(self) -> None:
-        _native.retire()
-
-    def fire(self, tag: str, data: Any) -> bool:
-        return _native.fire(tag, data)
 
     def events(self, glob: str) -> Events:
         return Events(glob)

@@ -133,15 +133,16 @@ static msgpack_object value_of(struct span encoded)
 
 void attempt_send(struct attempt *attempt, const struct job *job)
 {
-    const struct mw_service_job call = {
-        .id = job->id,
+    const struct mw_service_call call = {
         .method = job->method,
         .params = value_of(job->params),
-        .kwargs = value_of(job->kwargs),
+        .kwargs = {(uint32_t)job->kwargs.size, job->kwargs.data},
         .meta = value_of(job->meta),
+        .typed = true,
+        .job = job->id,
         .earlier_attempts = (uint32_t)attempt->number - 1,
     };
-    const enum mw_code code = mw_service_start_job(&call, on_answer, attempt, &attempt->call);
+    const enum mw_code code = mw_service_call_start(&call, on_answer, attempt, &attempt->call);
 
     if (code != MW_OK) {
         attempt_refuse(attempt, code);
