@@ -4,7 +4,6 @@
 #include "cli/argument.h"
 #include "cli/remote.h"
 #include "cli/view.h"
-#include "wire/read.h"
 
 static void view_raw(struct buf *out, struct span result)
 {

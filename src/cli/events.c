@@ -14,7 +14,6 @@
 #include "cli/timestamp.h"
 #include "cli/view.h"
 #include "wire/pack.h"
-#include "wire/read.h"
 
 #define MARK_TAG "mwpool/history/mark"
 
@@ -109,8 +108,7 @@ static void replay(struct follower *follower, uint64_t through)
         while (wants_more(follower) && read_value(&rest, &event))
             print_kept(follower, event);
         follower->cursor = member_uint(buf_span(&page), "cursor");
-        rest = member_value(buf_span(&page), "more");
-        more = read_bool(&rest, &more) && more;
+        more = member_is_true(buf_span(&page), "more");
         buf_release(&params);
         buf_release(&page);
     }
@@ -120,14 +118,13 @@ static void on_event(void *context, const struct mw_event *event)
 {
     struct follower *follower = context;
     const uint64_t missed = mw_event_missed(event);
-    struct span data = {0};
+    const struct span data = event_data_span(event);
 
     if (missed > 0)
         follower->token[0] = '\0'; /* the mark may be among them */
     if (!wants_more(follower) || follower->token[0] != '\0' ||
         strcmp(mw_event_tag(event), MARK_TAG) == 0)
         return;
-    data.data = mw_event_data_bytes(event, &data.size);
     follower->status =
         missed > 0 ? print_gap(missed, follower->remote.json)
                    : print_event(span_of(mw_event_tag(event)), data, 0, follower->remote.json);
@@ -137,9 +134,8 @@ static void on_event(void *context, const struct mw_event *event)
 static void on_mark(void *context, const struct mw_event *event)
 {
     struct follower *follower = context;
-    struct span data = {0}, token;
+    struct span data = event_data_span(event), token;
 
-    data.data = mw_event_data_bytes(event, &data.size);
     if (read_str(&data, &token) && span_is(token, follower->token))
         follower->token[0] = '\0';
 }

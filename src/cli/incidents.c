@@ -4,7 +4,6 @@
 #include "cli/remote.h"
 #include "cli/view.h"
 #include "wire/pack.h"
-#include "wire/read.h"
 
 static struct phrase member_milliseconds(struct span map, const char *key)
 {
@@ -55,14 +54,6 @@ static void add_line(struct buf *out, const char *heading, struct span text)
         return;
     start_line(out, heading);
     text_escape(out, text);
-}
-
-static bool member_is_true(struct span map, const char *key)
-{
-    struct span encoded = member_value(map, key);
-    bool value = false;
-
-    return read_bool(&encoded, &value) && value;
 }
 
 static void add_diagnosis(struct buf *out, struct span incident)

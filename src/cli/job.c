@@ -5,7 +5,6 @@
 #include "cli/argument.h"
 #include "cli/view.h"
 #include "wire/pack.h"
-#include "wire/read.h"
 
 struct action {
     const char *name;

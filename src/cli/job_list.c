@@ -6,7 +6,6 @@
 #include "cli/timestamp.h"
 #include "cli/view.h"
 #include "wire/pack.h"
-#include "wire/read.h"
 
 enum {
     LIMIT_DEFAULT = 100,

@@ -2,9 +2,7 @@
 #include "cli/job.h"
 #include "cli/progress.h"
 #include "cli/view.h"
-#include "wire/answer.h"
 #include "wire/pack.h"
-#include "wire/read.h"
 
 /* How long the store may keep each question, with and without a bar to draw. */
 #define DRAWING_WAIT_MS 150
@@ -99,11 +97,11 @@ enum exit_status job_wait(const struct invocation *invocation, const struct remo
 
         answer = ask(remote, id,
                      clock_poll_ms(MIN(deadline_ns, clock_now_ns() + wait_ms * MILLISECOND)));
-        if (mw_answer_code(answer) != MW_OK || has_ended(remote_result(answer)) ||
+        if (mw_answer_code(answer) != MW_OK || has_ended(answer_result_span(answer)) ||
             clock_now_ns() >= deadline_ns)
             break;
         if (bar.due_ns != NEVER)
-            draw(&bar, remote_result(answer));
+            draw(&bar, answer_result_span(answer));
         mw_answer_free(answer);
     }
     progress_hide(&bar);
@@ -111,8 +109,8 @@ enum exit_status job_wait(const struct invocation *invocation, const struct remo
     enum exit_status status = remote_check(remote, answer);
     struct span name = span_of("");
     (void)read_str(&id, &name);
-    if (status == STATUS_DONE && has_ended(remote_result(answer)))
-        status = report(remote, remote_result(answer));
+    if (status == STATUS_DONE && has_ended(answer_result_span(answer)))
+        status = report(remote, answer_result_span(answer));
     else if (status == STATUS_DONE)
         status = cli_fail(STATUS_FAILED, "timeout: job %.*s has not ended in %s; it goes on",
                           (int)name.size, name.data, text_duration(remote->timeout_ns).text);

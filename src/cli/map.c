@@ -12,9 +12,7 @@
 #include "cli/progress.h"
 #include "cli/remote.h"
 #include "cli/view.h"
-#include "wire/answer.h"
 #include "wire/pack.h"
-#include "wire/read.h"
 
 enum {
     JOBS_MAX = 10000,
@@ -44,18 +42,6 @@ struct map {
     enum exit_status ending; /* why no more calls start, if not STATUS_DONE */
 };
 
-/* The entry of an encoded array whose "name" is this; empty if there is none. */
-static struct span find_named(struct span array, struct span name)
-{
-    struct span entry;
-
-    for (struct span rest = items_of(array); read_value(&rest, &entry);) {
-        if (span_equal(member_text(entry, "name"), name))
-            return entry;
-    }
-    return span_of("");
-}
-
 static struct mw_answer *ask_quickly(const struct remote *remote, const char *method)
 {
     const uint32_t timeout_ms = (uint32_t)(MIN(remote->timeout_ns, ROUTER_TIMEOUT) / MILLISECOND);
@@ -68,9 +54,9 @@ static struct mw_answer *ask_quickly(const struct remote *remote, const char *me
 static uint64_t count_workers(const struct map *map, const struct mw_answer *methods)
 {
     struct mw_answer *status = ask_quickly(&map->remote, "pool.status");
-    struct span method = find_named(remote_result(methods), span_of(map->method));
+    struct span method = item_named(answer_result_span(methods), span_of(map->method));
     struct span pool =
-        find_named(member_value(remote_result(status), "pools"), member_text(method, "pool"));
+        item_named(member_value(answer_result_span(status), "pools"), member_text(method, "pool"));
     uint64_t workers = member_uint(pool, "max_workers");
 
     /* A built-in or unknown method has no pool, and gets its answers all the same. */
@@ -121,10 +107,7 @@ static void hold(struct item *item, size_t bytes)
 
 static void settle(struct item *item, struct mw_answer *answer)
 {
-    size_t error_size = 0;
-
-    (void)mw_answer_error_bytes(answer, &error_size);
-    hold(item, remote_result(answer).size + error_size);
+    hold(item, answer_result_span(answer).size + answer_error_span(answer).size);
     item->answer = answer;
     item->map->running--;
 }

@@ -1,7 +1,6 @@
 /* methods.c: `mwpool methods` lists what can be called. */
 #include "cli/remote.h"
 #include "cli/view.h"
-#include "wire/read.h"
 
 static void view_methods(struct buf *out, struct span result)
 {

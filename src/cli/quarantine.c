@@ -3,7 +3,6 @@
 
 #include "cli/remote.h"
 #include "cli/view.h"
-#include "wire/read.h"
 
 static void view_entries(struct buf *out, struct span result)
 {

@@ -128,14 +128,6 @@ void remote_close(struct remote *remote)
     *remote = (struct remote){0};
 }
 
-struct span remote_result(const struct mw_answer *answer)
-{
-    struct span result = {0};
-
-    result.data = mw_answer_result_bytes(answer, &result.size);
-    return result;
-}
-
 bool remote_is_unreachable(const struct mw_answer *answer)
 {
     return mw_answer_code(answer) == MW_DISCONNECTED && !mw_answer_started(answer);
@@ -189,7 +181,7 @@ static enum exit_status call(const struct remote *remote, const char *method, st
     struct mw_answer *answer =
         mw_client_call(remote->client, method, params.data, params.size, &options);
     enum exit_status status = remote_check(remote, answer);
-    struct span bytes = remote_result(answer);
+    struct span bytes = answer_result_span(answer);
 
     buf_append(result, bytes.data, bytes.size);
     mw_answer_free(answer);

@@ -28,9 +28,6 @@ enum exit_status remote_open(struct remote *remote, const struct invocation *inv
                              int64_t default_timeout_ns);
 void remote_close(struct remote *remote);
 
-/* The encoded result; empty after an error. */
-struct span remote_result(const struct mw_answer *answer);
-
 /* Whether the call failed because no server could be reached. */
 bool remote_is_unreachable(const struct mw_answer *answer);
 

@@ -3,7 +3,6 @@
 #include "cli/remote.h"
 #include "cli/view.h"
 #include "wire/pack.h"
-#include "wire/read.h"
 
 #define STACK_TIMEOUT_NS (20 * SECOND) /* more than the server allows itself */
 

@@ -5,7 +5,6 @@
 
 #include "cli/remote.h"
 #include "cli/view.h"
-#include "wire/read.h"
 
 enum {
     INDENT = 2
@@ -130,16 +129,14 @@ static void view_methods(struct buf *out, struct span methods)
 
 static void view_pool(struct buf *out, struct span pool)
 {
-    struct span ready_value = member_value(pool, "ready");
     struct span fault = member_text(pool, "fault");
     uint64_t low = member_uint(pool, "min_workers");
     uint64_t high = member_uint(pool, "max_workers");
-    bool ready = false;
 
     buf_printf(out, "\nPool ");
     text_escape(out, member_text(pool, "name"));
     buf_printf(out, ": %s, generation %" PRIu64 ", workers %" PRIu64,
-               read_bool(&ready_value, &ready) && ready ? "ready" : "not ready",
+               member_is_true(pool, "ready") ? "ready" : "not ready",
                member_uint(pool, "generation"), low);
     if (high != low)
         buf_printf(out, "..%" PRIu64, high);

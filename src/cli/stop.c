@@ -45,7 +45,7 @@ static int open_supervisor(const struct remote *remote)
         return -1;
 
     struct mw_answer *answer = mw_client_call(remote->client, "pool.status", NULL, 0, NULL);
-    bool agreed = member_uint(remote_result(answer), "pid") == (uint64_t)pid;
+    bool agreed = member_uint(answer_result_span(answer), "pid") == (uint64_t)pid;
     mw_answer_free(answer);
     return agreed ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
 }

@@ -34,7 +34,7 @@ static void fetch(struct top *top)
     buf_clear(&top->error);
     if (mw_answer_code(answer) == MW_OK) {
         buf_clear(&top->page);
-        status_view(&top->page, remote_result(answer));
+        status_view(&top->page, answer_result_span(answer));
     } else {
         buf_printf(&top->error, "NO ANSWER, still trying: ");
         text_escape(&top->error, span_of(mw_answer_message(answer)));

@@ -1,45 +1,12 @@
-/* view.c: read members of answers, and print values. */
+/* view.c: print values. */
 #include "cli/view.h"
 
 #include <errno.h>
-#include <mwpool/json.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "wire/read.h"
-
-struct span member_value(struct span map, const char *key)
-{
-    struct span value;
-
-    return read_member(map, key, &value) ? value : span_of("");
-}
-
-struct span member_text(struct span map, const char *key)
-{
-    struct span value = member_value(map, key);
-    struct span text;
-
-    return read_str(&value, &text) ? text : span_of("");
-}
-
-uint64_t member_uint(struct span map, const char *key)
-{
-    struct span value = member_value(map, key);
-    uint64_t number = 0;
-
-    return read_uint(&value, &number) ? number : 0;
-}
-
-double member_number(struct span map, const char *key)
-{
-    struct span value = member_value(map, key);
-    double number = 0;
-
-    return read_number(&value, &number) ? number : 0;
-}
+#include "wire/json_stream.h"
 
 struct phrase member_duration(struct span map, const char *key)
 {
@@ -50,22 +17,11 @@ struct phrase member_duration(struct span map, const char *key)
     return (struct phrase){"-"};
 }
 
-struct span items_of(struct span array)
-{
-    uint32_t count = 0;
-
-    return read_array(&array, &count) ? array : span_of("");
-}
-
 static void append_json(struct buf *out, struct span value, unsigned flags)
 {
-    char *text = mw_json_from_msgpack(value.data, value.size, flags);
+    struct json_writer writer = {.rest = value, .flags = flags};
 
-    if (text == NULL)
-        out->failed = true;
-    else
-        buf_append(out, text, strlen(text));
-    free(text);
+    out->failed |= json_writer_next(&writer, out, SIZE_MAX) != 0;
 }
 
 void view_json(struct buf *out, struct span value)
@@ -82,11 +38,9 @@ void view_result(struct buf *out, struct span value)
 void view_answer(struct buf *out, const struct mw_answer *answer)
 {
     bool ok = mw_answer_code(answer) == MW_OK;
-    struct span value = {0};
 
-    value.data = (ok ? mw_answer_result_bytes : mw_answer_error_bytes)(answer, &value.size);
     buf_printf(out, "{\"%s\": ", ok ? "result" : "error");
-    view_json(out, value);
+    view_json(out, ok ? answer_result_span(answer) : answer_error_span(answer));
     buf_append(out, "}\n", 2);
 }
 

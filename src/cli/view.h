@@ -4,20 +4,13 @@
 #ifndef MW_CLI_VIEW_H
 #define MW_CLI_VIEW_H
 
-#include <mwpool/answer.h>
-
 #include "base/text.h"
 #include "cli/cli.h"
+#include "wire/answer.h"
+#include "wire/read.h"
 
-/* Members of an encoded map. */
-struct span member_value(struct span map, const char *key); /* still encoded */
-struct span member_text(struct span map, const char *key);
-uint64_t member_uint(struct span map, const char *key);
-double member_number(struct span map, const char *key);
-struct phrase member_duration(struct span map, const char *key); /* from seconds; "-" if none */
-
-/* The items of an encoded array, to be taken with read_value until it fails. */
-struct span items_of(struct span array);
+/* A member that is a number of seconds; "-" if there is none. */
+struct phrase member_duration(struct span map, const char *key);
 
 /* An encoded value as JSON on one line, with no newline. */
 void view_json(struct buf *out, struct span value);

@@ -219,14 +219,6 @@ void calls_write(struct calls *calls, int64_t now_ns)
     } while (transport->out.size == 0);
 }
 
-static bool is_closing(struct span error)
-{
-    struct span value;
-    bool closing = false;
-
-    return read_member(error, "closing", &value) && read_bool(&value, &closing) && closing;
-}
-
 void calls_answer(struct calls *calls, const struct message *answer)
 {
     struct call *call = calls_find(calls, (uint32_t)answer->msgid);
@@ -234,7 +226,7 @@ void calls_answer(struct calls *calls, const struct message *answer)
     if (call == NULL || call->state == CALL_QUEUED || call->kind == CALL_NOTIFICATION)
         return; /* we have given up on it already */
     calls->read_position = MAX(calls->read_position, call->end_position);
-    if (is_closing(answer->error))
+    if (member_is_true(answer->error, "closing"))
         calls->closing_position = call->end_position;
     end_call(calls, call, answer_create(answer->error, answer->result));
 }

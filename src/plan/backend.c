@@ -13,7 +13,6 @@
 #include "base/text.h"
 #include "plan/private_pool.h"
 #include "plan/waiting.h"
-#include "wire/read.h"
 
 /* Limits are the plan's to set, and no actor is ever run twice. */
 #define POOL_SETTINGS                                                                              \
@@ -59,49 +58,13 @@ struct backend_call {
     LIST_ENTRY(backend_call) entry;
 };
 
-struct span backends_result(const struct mw_answer *answer)
-{
-    struct span result;
-
-    result.data = mw_answer_result_bytes(answer, &result.size);
-    return result;
-}
-
-bool backends_find_named(struct span list, const char *name, struct span *entry)
-{
-    struct span value;
-    struct span text;
-    uint32_t count;
-
-    if (!read_array(&list, &count))
-        return false;
-    while (read_value(&list, entry)) {
-        if (read_member(*entry, "name", &value) && read_str(&value, &text) && span_is(text, name))
-            return true;
-    }
-    return false;
-}
-
 /* How many hosted actors the pool has in hand, cancelled ones among them. */
 static uint64_t count_hosted(struct span status)
 {
-    static const char *const counts[] = {"in_flight", "queued"};
-    struct span list;
-    struct span entry;
-    uint64_t total = 0;
+    struct span pool = item_named(member_value(status, "pools"), span_of("default"));
+    struct span method = item_named(member_value(pool, "methods"), span_of(BACKEND_HOSTED_METHOD));
 
-    if (!read_member(status, "pools", &list) || !backends_find_named(list, "default", &entry) ||
-        !read_member(entry, "methods", &list) ||
-        !backends_find_named(list, BACKEND_HOSTED_METHOD, &entry))
-        return 0;
-    for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        struct span value;
-        uint64_t count;
-
-        if (read_member(entry, counts[i], &value) && read_uint(&value, &count))
-            total += count;
-    }
-    return total;
+    return member_uint(method, "in_flight") + member_uint(method, "queued");
 }
 
 static void on_status(void *context, const struct mw_answer *answer)
@@ -110,7 +73,7 @@ static void on_status(void *context, const struct mw_answer *answer)
     uint32_t wanted = MIN(backends->calls_at_poll, backends->connections[BACKEND_HOSTED].calls);
 
     backends->polling = false;
-    if (count_hosted(backends_result(answer)) <= wanted)
+    if (count_hosted(answer_result_span(answer)) <= wanted)
         ev_timer_stop(backends->loop, &backends->poll_timer);
 }
 
@@ -199,13 +162,10 @@ static void start_hosted(struct backends *backends, struct connection *connectio
 static void on_progress(void *context, const struct mw_event *event)
 {
     const struct connection *connection = context;
-    struct span data, meta, value, name;
+    const struct span data = event_data_span(event);
+    const struct span name = member_text(member_value(data, "meta"), CALL_KEY);
     struct backend_call *call;
 
-    data.data = mw_event_data_bytes(event, &data.size);
-    if (!read_member(data, "meta", &meta) || !read_member(meta, CALL_KEY, &value) ||
-        !read_str(&value, &name))
-        return;
     LIST_FOREACH (call, &connection->pending, entry) {
         if (span_is(name, call->name)) {
             buf_clear(&call->progress);

@@ -6,6 +6,8 @@
 
 #include "base/clock.h"
 #include "plan/plan.h"
+#include "wire/answer.h"
+#include "wire/read.h"
 
 #define BACKEND_LIMIT_NS (SECOND * 86400 * 24) /* what "no limit" comes to */
 #define BACKEND_HOSTED_METHOD "kingpin.run"
@@ -48,11 +50,5 @@ struct mw_answer *backends_call(struct backends *backends, enum backend backend,
 
 /* Whether the worker of a cancelled hosted actor may still be alive. That ends within seconds. */
 bool backends_are_killing(const struct backends *backends);
-
-/* The encoded result; empty after an error. */
-struct span backends_result(const struct mw_answer *answer);
-
-/* Finds the map with this `name` in an encoded list. */
-bool backends_find_named(struct span list, const char *name, struct span *entry);
 
 #endif

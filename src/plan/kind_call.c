@@ -76,9 +76,8 @@ static enum outcome outcome_of(const struct mw_answer *answer)
 static void answered(struct actor *actor, const struct mw_answer *answer)
 {
     const char *method = value_text(actor->options, "method");
-    const struct span result = backends_result(answer);
+    const struct span result = answer_result_span(answer);
     const char *incident = mw_answer_incident(answer);
-    struct span entry;
 
     if (mw_answer_code(answer) != MW_OK) {
         pass_fail(actor, outcome_of(answer), "%s: %s%s%s", mw_code_name(mw_answer_code(answer)),
@@ -90,7 +89,7 @@ static void answered(struct actor *actor, const struct mw_answer *answer)
         pass_say(actor, LEVEL_INFO, "%s returned %.1000s", method, text != NULL ? text : "?");
         free(text);
         pass_finish(actor, OUTCOME_SUCCESS);
-    } else if (backends_find_named(result, method, &entry)) {
+    } else if (item_named(result, span_of(method)).size > 0) {
         pass_say(actor, LEVEL_INFO, "would call %s", method);
         pass_finish(actor, OUTCOME_SUCCESS);
     } else {

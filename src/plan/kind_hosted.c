@@ -7,7 +7,6 @@
 #include "plan/pass.h"
 #include "plan/value.h"
 #include "wire/pack.h"
-#include "wire/read.h"
 
 #define BUILD_LIMIT_NS (120 * SECOND)
 
@@ -28,16 +27,6 @@ static void pack_request(struct buf *out, const struct actor *actor, bool dry)
     value_pack(out, actor->tokens);
 }
 
-static struct span text_member(struct span map, const char *key)
-{
-    struct span text = span_of("");
-    struct span value;
-
-    if (read_member(map, key, &value))
-        read_str(&value, &text);
-    return text;
-}
-
 static bool prepare(struct actor *actor, struct backends *backends, bool dry, struct buf *why)
 {
     struct buf params = {0};
@@ -50,7 +39,7 @@ static bool prepare(struct actor *actor, struct backends *backends, bool dry, st
     if (answer == NULL)
         return false;
 
-    struct span desc = text_member(backends_result(answer), "desc");
+    struct span desc = member_text(answer_result_span(answer), "desc");
     if (actor->desc == NULL && desc.size > 0)
         actor->desc = xmemdup(desc.data, desc.size);
     mw_answer_free(answer);
@@ -70,16 +59,13 @@ static void start(struct actor *actor)
 static enum outcome record_failures(struct actor *actor, struct span map)
 {
     enum outcome worst = OUTCOME_SUCCESS;
-    struct span list;
+    struct span list = items_of(member_value(map, "data"));
     struct span failure;
-    uint32_t count;
 
-    if (!read_member(map, "data", &list) || !read_array(&list, &count))
-        return worst;
     while (read_value(&list, &failure)) {
-        enum outcome outcome = outcome_named(text_member(failure, "class"), OUTCOME_UNEXPECTED);
+        enum outcome outcome = outcome_named(member_text(failure, "class"), OUTCOME_UNEXPECTED);
 
-        pass_report(actor, outcome, text_member(failure, "message"));
+        pass_report(actor, outcome, member_text(failure, "message"));
         worst = MAX(worst, outcome);
     }
     return worst;
@@ -88,9 +74,7 @@ static enum outcome record_failures(struct actor *actor, struct span map)
 static void answered(struct actor *actor, const struct mw_answer *answer)
 {
     const char *type = mw_answer_type(answer);
-    struct span error;
 
-    error.data = mw_answer_error_bytes(answer, &error.size);
     if (mw_answer_code(answer) == MW_OK) {
         pass_finish(actor, OUTCOME_SUCCESS);
     } else if (mw_answer_code(answer) != MW_HANDLER) {
@@ -98,7 +82,7 @@ static void answered(struct actor *actor, const struct mw_answer *answer)
                   mw_answer_started(answer) ? "; the actor may have done part of its work" : "");
     } else {
         enum outcome outcome = outcome_named(span_of(type != NULL ? type : ""), OUTCOME_UNEXPECTED);
-        enum outcome worst = record_failures(actor, error);
+        enum outcome worst = record_failures(actor, answer_error_span(answer));
 
         if (worst == OUTCOME_SUCCESS)
             pass_report(actor, outcome, span_of(mw_answer_message(answer)));
@@ -125,7 +109,7 @@ bool kind_explain_hosted(struct buf *out, struct backends *backends, const char 
     if (answer == NULL)
         return false;
 
-    struct span result = backends_result(answer);
+    struct span result = answer_result_span(answer);
     if (read_str(&result, &help))
         text_escape_lines(out, help);
     buf_append(out, "\n", 1);

@@ -13,7 +13,6 @@
 #include "plan/url.h"
 #include "plan/value.h"
 #include "wire/pack.h"
-#include "wire/read.h"
 
 #define BODY_MAX (48 * MIB) /* with its headers, it must fit in the pool's max_message */
 
@@ -130,13 +129,10 @@ static void start(struct actor *actor)
 
 static struct response response_of(const struct mw_answer *answer)
 {
-    struct response response = {0, span_of("")};
-    struct span value;
+    struct response response = {member_uint(answer_result_span(answer), "status"), span_of("")};
+    struct span body = member_value(answer_result_span(answer), "body");
 
-    if (read_member(backends_result(answer), "status", &value))
-        read_uint(&value, &response.status);
-    if (read_member(backends_result(answer), "body", &value))
-        read_bin(&value, &response.body);
+    read_bin(&body, &response.body);
     return response;
 }
 

@@ -98,11 +98,10 @@ static struct span keep(char **tail, struct span bytes)
 
 static const char *keep_member(char **tail, struct span map, const char *key)
 {
-    struct span member;
+    struct span member = member_value(map, key);
     struct span text;
 
-    return read_member(map, key, &member) && read_str(&member, &text) ? keep(tail, text).data
-                                                                      : NULL;
+    return read_str(&member, &text) ? keep(tail, text).data : NULL;
 }
 
 static struct mw_answer *create_success(struct span result)
@@ -121,24 +120,18 @@ static struct mw_answer *create_from_map(struct span map)
 {
     /* Each text is shorter, with its NUL, than it was encoded; so all fit in a second map. */
     struct mw_answer *answer = malloc(sizeof *answer + 2 * map.size + 1);
-    struct span member;
-    struct span name;
-    uint64_t attempts;
+    struct span started = member_value(map, "started");
 
     if (answer == NULL)
         return &no_memory;
     char *tail = (char *)(answer + 1);
     *answer = (struct mw_answer){.started = true};
     answer->error = keep(&tail, map);
-    if (!read_member(map, "code", &member) || !read_str(&member, &name) ||
-        !error_code_named(name, &answer->code) || answer->code == MW_OK)
+    if (!error_code_named(member_text(map, "code"), &answer->code) || answer->code == MW_OK)
         answer->code = MW_HANDLER;
-    if (read_member(map, "started", &member))
-        (void)read_bool(&member, &answer->started);
-    if (read_member(map, "attempts", &member) && read_uint(&member, &attempts))
-        answer->attempts = (unsigned)MIN(attempts, UINT32_MAX);
-    if (read_member(answer->error, "data", &member))
-        answer->data.bytes = member;
+    (void)read_bool(&started, &answer->started);
+    answer->attempts = (unsigned)MIN(member_uint(map, "attempts"), UINT32_MAX);
+    answer->data.bytes = member_value(answer->error, "data");
     answer->request = keep_member(&tail, map, "request");
     answer->incident = keep_member(&tail, map, "incident");
     answer->type = keep_member(&tail, map, "type");
@@ -212,6 +205,16 @@ bool mw_answer_started(const struct mw_answer *answer)
 const msgpack_object *mw_answer_result(const struct mw_answer *answer)
 {
     return value_decode(&answer->result);
+}
+
+struct span answer_result_span(const struct mw_answer *answer)
+{
+    return answer->result.bytes;
+}
+
+struct span answer_error_span(const struct mw_answer *answer)
+{
+    return answer->error;
 }
 
 const void *mw_answer_result_bytes(const struct mw_answer *answer, size_t *size)
@@ -307,6 +310,11 @@ const char *mw_event_tag(const struct mw_event *event)
 const msgpack_object *mw_event_data(const struct mw_event *event)
 {
     return value_decode(&event->data);
+}
+
+struct span event_data_span(const struct mw_event *event)
+{
+    return event->data.bytes;
 }
 
 const void *mw_event_data_bytes(const struct mw_event *event, size_t *size)

@@ -19,4 +19,9 @@ struct mw_answer *answer_failure(enum mw_code code, bool started, const char *fo
 struct mw_event *event_create(struct span tag, struct span data);
 struct mw_event *event_create_gap(uint64_t missed);
 
+/* The encoded parts, as spans. Of a result and an error, one is empty. */
+struct span answer_result_span(const struct mw_answer *answer);
+struct span answer_error_span(const struct mw_answer *answer);
+struct span event_data_span(const struct mw_event *event);
+
 #endif

@@ -78,37 +78,19 @@ static void write_float(const struct json_writer *writer, struct buf *out, doubl
                    isnan(value) ? "nan" : "inf");
 }
 
-static uint64_t big_endian(const char *bytes, size_t size)
+/* Empty if the extension is no timestamp, or one that RFC 3339 cannot spell. */
+static struct phrase timestamp_text(int8_t type, struct span bytes)
 {
-    uint64_t value = 0;
-
-    for (size_t i = 0; i < size; i++)
-        value = value << 8 | (unsigned char)bytes[i];
-    return value;
-}
-
-/* Empty if the bytes are no timestamp, or one that RFC 3339 cannot spell. */
-static struct phrase timestamp_text(struct span bytes)
-{
-    uint64_t seconds = 0;
-    uint64_t nanoseconds = SECOND;
-
-    if (bytes.size == 4 || bytes.size == 8) {
-        uint64_t both = big_endian(bytes.data, bytes.size);
-
-        seconds = both & ((UINT64_C(1) << 34) - 1);
-        nanoseconds = both >> 34;
-    } else if (bytes.size == 12) {
-        seconds = big_endian(bytes.data + 4, 8);
-        nanoseconds = big_endian(bytes.data, 4);
-    }
-    if (nanoseconds >= SECOND)
-        return (struct phrase){""};
-
+    const msgpack_object object = {MSGPACK_OBJECT_EXT,
+                                   {.ext = {type, (uint32_t)bytes.size, bytes.data}}};
+    msgpack_timestamp time;
     int digits = 9;
-    for (uint64_t rest = nanoseconds; digits > 0 && rest % 1000 == 0; rest /= 1000)
+
+    if (!msgpack_object_to_timestamp(&object, &time) || time.tv_nsec >= SECOND)
+        return (struct phrase){""};
+    for (uint32_t rest = time.tv_nsec; digits > 0 && rest % 1000 == 0; rest /= 1000)
         digits -= 3;
-    return text_date((int64_t)seconds, (uint32_t)nanoseconds, digits);
+    return text_date(time.tv_sec, time.tv_nsec, digits);
 }
 
 static void write_slice(struct json_writer *writer, struct buf *out)
@@ -146,7 +128,7 @@ static void open_string(struct json_writer *writer, struct buf *out, enum token_
     }
 
     const int8_t extension = (int8_t)bytes.data[-1];
-    const struct phrase date = extension == -1 ? timestamp_text(bytes) : (struct phrase){""};
+    const struct phrase date = timestamp_text(extension, bytes);
     if (date.text[0] != '\0') {
         buf_printf(out, "\"%s\"", date.text);
         return;

@@ -287,7 +287,6 @@ static unsigned char *put_msgid(unsigned char *at, int64_t msgid)
     return at;
 }
 
-/* Written in place, because the router does it for every answer. */
 void message_pack_missed(struct buf *out, uint64_t count)
 {
     pack_array(out, 3);
@@ -308,6 +307,7 @@ void message_pack_failure(struct buf *out, int64_t msgid, const struct wire_erro
     buf_release(&encoded);
 }
 
+/* Written in place, because the router does it for every answer. */
 void message_pack_answer_head(struct buf *out, int64_t msgid, struct span error)
 {
     unsigned char *start = (unsigned char *)buf_reserve(out, ANSWER_HEAD_MAX);

@@ -109,3 +109,60 @@ bool read_member(struct span map, const char *key, struct span *value)
     }
     return false;
 }
+
+struct span member_value(struct span map, const char *key)
+{
+    struct span value;
+
+    return read_member(map, key, &value) ? value : span_of("");
+}
+
+struct span member_text(struct span map, const char *key)
+{
+    struct span value = member_value(map, key);
+    struct span text;
+
+    return read_str(&value, &text) ? text : span_of("");
+}
+
+uint64_t member_uint(struct span map, const char *key)
+{
+    struct span value = member_value(map, key);
+    uint64_t number = 0;
+
+    return read_uint(&value, &number) ? number : 0;
+}
+
+double member_number(struct span map, const char *key)
+{
+    struct span value = member_value(map, key);
+    double number = 0;
+
+    return read_number(&value, &number) ? number : 0;
+}
+
+bool member_is_true(struct span map, const char *key)
+{
+    struct span value = member_value(map, key);
+    bool flag = false;
+
+    return read_bool(&value, &flag) && flag;
+}
+
+struct span items_of(struct span array)
+{
+    uint32_t count = 0;
+
+    return read_array(&array, &count) ? array : span_of("");
+}
+
+struct span item_named(struct span array, struct span name)
+{
+    struct span item;
+
+    for (struct span rest = items_of(array); read_value(&rest, &item);) {
+        if (span_equal(member_text(item, "name"), name))
+            return item;
+    }
+    return span_of("");
+}

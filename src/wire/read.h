@@ -23,4 +23,18 @@ bool read_value(struct span *rest, struct span *value);
 /* Finds the encoded value of a string key in an encoded map. */
 bool read_member(struct span map, const char *key, struct span *value);
 
+/* The rest are for readers that can do without: what is missing or of another type is empty, 0 or
+ * false. */
+struct span member_value(struct span map, const char *key); /* still encoded */
+struct span member_text(struct span map, const char *key);
+uint64_t member_uint(struct span map, const char *key);
+double member_number(struct span map, const char *key);
+bool member_is_true(struct span map, const char *key);
+
+/* The items of an encoded array, to be taken with read_value until it fails. */
+struct span items_of(struct span array);
+
+/* The map in an encoded array whose "name" is this. */
+struct span item_named(struct span array, struct span name);
+
 #endif

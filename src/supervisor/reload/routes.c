@@ -23,30 +23,9 @@ static struct method_spec *methods_of(const struct routes *routes)
     return (struct method_spec *)(void *)routes->methods.data;
 }
 
-static int64_t member_number(struct span map, const char *key, int64_t most)
+static int64_t member_up_to(struct span map, const char *key, int64_t most)
 {
-    struct span value;
-    uint64_t number = 0;
-
-    if (!read_member(map, key, &value) || !read_uint(&value, &number))
-        return 0;
-    return (int64_t)MIN(number, (uint64_t)most);
-}
-
-static bool member_flag(struct span map, const char *key)
-{
-    struct span value;
-    bool flag = false;
-
-    return read_member(map, key, &value) && read_bool(&value, &flag) && flag;
-}
-
-static struct span member_text(struct span map, const char *key)
-{
-    struct span value;
-    struct span text;
-
-    return read_member(map, key, &value) && read_str(&value, &text) ? text : span_of("");
+    return (int64_t)MIN(member_uint(map, key), (uint64_t)most);
 }
 
 static bool read_method(struct span *rest, struct method_spec *spec)
@@ -63,12 +42,12 @@ static bool read_method(struct span *rest, struct method_spec *spec)
     memset(spec, 0, sizeof(*spec));
     text_copy(spec->name, sizeof(spec->name), name);
     text_copy(spec->doc, sizeof(spec->doc), member_text(map, "doc"));
-    spec->deferred = member_flag(map, "deferred");
-    spec->idempotent = member_flag(map, "idempotent");
-    spec->timeout_ns = member_number(map, "timeout_ns", DECLARED_LIMIT_MAX_NS);
-    spec->stall_timeout_ns = member_number(map, "stall_timeout_ns", DECLARED_LIMIT_MAX_NS);
-    spec->kill_on_cancel_ns = member_number(map, "kill_on_cancel_ns", DECLARED_LIMIT_MAX_NS);
-    spec->max_in_flight = (uint32_t)member_number(map, "max_in_flight", UINT32_MAX);
+    spec->deferred = member_is_true(map, "deferred");
+    spec->idempotent = member_is_true(map, "idempotent");
+    spec->timeout_ns = member_up_to(map, "timeout_ns", DECLARED_LIMIT_MAX_NS);
+    spec->stall_timeout_ns = member_up_to(map, "stall_timeout_ns", DECLARED_LIMIT_MAX_NS);
+    spec->kill_on_cancel_ns = member_up_to(map, "kill_on_cancel_ns", DECLARED_LIMIT_MAX_NS);
+    spec->max_in_flight = (uint32_t)member_up_to(map, "max_in_flight", UINT32_MAX);
     return true;
 }
 
