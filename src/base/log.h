@@ -20,6 +20,8 @@ enum log_level {
     LEVEL_ERROR,
 };
 
+extern const char *const log_level_names[]; /* up to a NULL */
+
 struct log_style {
     uint8_t level; /* the least enum log_level that is written */
     bool json;

@@ -9,11 +9,12 @@ enum {
     VALUE_MAX = 4 * KIB,
 };
 
-static const char *const level_names[] = {
+const char *const log_level_names[] = {
     [LEVEL_DEBUG] = "debug",
     [LEVEL_INFO] = "info",
     [LEVEL_WARNING] = "warning",
     [LEVEL_ERROR] = "error",
+    NULL,
 };
 
 /* Quoted unless it is one plain word, so that a value cannot pass for another field. */
@@ -59,7 +60,7 @@ static void append_field(struct buf *out, const struct log_line *line, struct lo
 
 static void append_text_start(struct buf *out, const struct log_line *line, const char *date)
 {
-    buf_printf(out, "%s %s %s[%d]", date, level_names[line->level], line->role, line->pid);
+    buf_printf(out, "%s %s %s[%d]", date, log_level_names[line->level], line->role, line->pid);
     if (line->pool[0] != '\0') {
         buf_append(out, " ", 1);
         append_word(out, span_of(line->pool));
@@ -71,7 +72,7 @@ static void append_text_start(struct buf *out, const struct log_line *line, cons
 static void append_json_start(struct buf *out, const struct log_line *line, const char *date)
 {
     buf_printf(out, "{\"time\":\"%s\",\"level\":\"%s\",\"role\":\"%s\",\"pid\":%d", date,
-               level_names[line->level], line->role, line->pid);
+               log_level_names[line->level], line->role, line->pid);
     if (line->pool[0] != '\0') {
         buf_printf(out, ",\"pool\":");
         text_quote(out, span_of(line->pool));

@@ -16,7 +16,7 @@ enum {
 
 static bool read_text(const struct reading *reading)
 {
-    *(char **)reading->field = xstrdup(reading->node->text);
+    *(char **)reading->field = reading->node->text;
     return true;
 }
 
@@ -28,11 +28,12 @@ static bool read_file_name(const struct reading *reading)
            reading_refuse(reading, "cannot read %s: %s", path, strerror(errno));
 }
 
-static char *url_of(struct endpoint endpoint)
+static char *url_of(struct tree *tree, struct endpoint endpoint)
 {
     endpoint.kind = ENDPOINT_TCP;
     endpoint.path[0] = '\0';
-    return xasprintf(NATS_SCHEME "%s", endpoint_format(&endpoint).text + strlen("tcp://"));
+    return tree_own(
+        tree, xasprintf(NATS_SCHEME "%s", endpoint_format(&endpoint).text + strlen("tcp://")));
 }
 
 static bool read_server(const struct reading *item)
@@ -48,18 +49,10 @@ static bool read_server(const struct reading *item)
         return reading_refuse(item, "at most %d servers may be named", SERVERS_MAX);
     if (strncmp(text, NATS_SCHEME, strlen(NATS_SCHEME)) == 0)
         text += strlen(NATS_SCHEME);
-
-    char *as_tcp = xasprintf("tcp://%s", text);
-    bool parsed = endpoint_parse(as_tcp, NULL, &endpoint, &why);
-    free(as_tcp);
-    if (parsed)
-        strings_add(urls, url_of(endpoint));
-    return parsed || reading_refuse(item, "expected HOST:PORT");
-}
-
-static bool read_servers(const struct reading *reading)
-{
-    return reading_each(reading, read_server);
+    if (!endpoint_parse(tree_own(item->tree, xasprintf("tcp://%s", text)), NULL, &endpoint, &why))
+        return reading_refuse(item, "expected HOST:PORT");
+    strings_add(item->tree, urls, url_of(item->tree, endpoint));
+    return true;
 }
 
 static bool read_nats(const struct reading *reading)
@@ -82,7 +75,7 @@ static bool read_nats(const struct reading *reading)
 }
 
 const struct value_type type_nats = {"map", SHAPE_MAP, read_nats};
-const struct value_type type_nats_servers = {"list", SHAPE_LIST, read_servers};
+const struct value_type type_nats_servers = {"list", SHAPE_LIST, .read_item = read_server};
 const struct value_type type_text = {"text", SHAPE_PLAIN, read_text};
 const struct value_type type_file_name = {"file", SHAPE_PLAIN, read_file_name};
 
@@ -93,17 +86,17 @@ static bool has_credentials(const struct config_nats *nats)
 }
 
 /* As src/services/nats reads it. */
-static void pack_settings(struct buf *out, const struct config_listener *listener)
+static void pack_settings(struct tree *tree, struct buf *out,
+                          const struct config_listener *listener)
 {
     const struct config_nats *nats = &listener->nats;
-    char *url = url_of(listener->endpoint);
 
     pack_map(out, 17);
     pack_key_text(out, "endpoint", listener->name);
     pack_key_text(out, "prefix", listener->endpoint.path);
     pack_text(out, "urls");
     pack_array(out, 1 + nats->servers.count);
-    pack_text(out, url);
+    pack_text(out, url_of(tree, listener->endpoint));
     for (size_t i = 0; i < nats->servers.count; i++)
         pack_text(out, nats->servers.items[i]);
     strings_pack(out, "events", &nats->events);
@@ -120,7 +113,6 @@ static void pack_settings(struct buf *out, const struct config_listener *listene
     pack_key_uint(out, "job_lease_ns", (uint64_t)nats->job_lease_ns);
     pack_key_uint(out, "job_keep_ns", (uint64_t)nats->job_keep_ns);
     pack_key_uint(out, "job_replicas", nats->job_replicas);
-    free(url);
 }
 
 bool bridge_complete(struct tree *tree, const struct node *map, struct config_listener *listener)
@@ -143,26 +135,22 @@ bool bridge_complete(struct tree *tree, const struct node *map, struct config_li
                            "credentials under \"nats:\", or say \"auth: none\", which lets in "
                            "anyone who can connect to NATS",
                            listener->name);
-    pack_settings(&listener->nats.encoded, listener);
-    return !listener->nats.encoded.failed || tree_refuse(tree, map->origin, "out of memory");
+    return true;
 }
 
 void bridge_add_services(struct tree *tree, struct config *config)
 {
-    unsigned count = 0;
-
     for (size_t i = 0; i < config->listener_count; i++) {
         const struct config_listener *listener = &config->listeners[i];
+        struct buf settings = {0};
 
         if (listener->endpoint.kind != ENDPOINT_NATS)
             continue;
+        pack_settings(tree, &settings, listener);
 
-        char *name = ++count == 1 ? xstrdup("nats") : xasprintf("nats-%u", count);
-        struct config_pool *pool = services_add(tree, config, name, "nats");
+        struct config_pool *pool = services_add(tree, config, "nats", &settings);
         pool->reads_files = has_credentials(&listener->nats) || listener->nats.tls_ca != NULL;
         pool->listener = listener->name;
         jobs_make_room(config, pool);
-        buf_append(&pool->config, listener->nats.encoded.data, listener->nats.encoded.size);
-        free(name);
     }
 }

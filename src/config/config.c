@@ -39,17 +39,18 @@ char *config_default_state_dir(void)
     return home != NULL ? paths_join(home, ".local/state/mwpool") : NULL;
 }
 
-static bool complete_state_dir(struct config *config, const char *folder, struct buf *why)
+static bool complete_state_dir(struct tree *tree, struct config *config, const char *folder)
 {
     if (config->state_dir != NULL)
         return true;
 
     char *state_dir = config_default_state_dir();
     if (state_dir == NULL) {
-        buf_printf(why, "this user has no home for the state folder; name one with --state-dir");
+        buf_printf(tree->why,
+                   "this user has no home for the state folder; name one with --state-dir");
         return false;
     }
-    config->state_dir = paths_join(folder, state_dir);
+    config->state_dir = tree_own(tree, paths_join(folder, state_dir));
     free(state_dir);
     return true;
 }
@@ -73,10 +74,10 @@ static bool read_tree(struct tree *tree, const struct config_source *source, str
 
 static bool complete(struct tree *tree, const struct config_source *source, struct config *config)
 {
-    if (!complete_state_dir(config, source->folder, tree->why))
+    if (!complete_state_dir(tree, config, source->folder))
         return false;
     if (source->running != NULL)
-        running_keep_fixed(config, source->running);
+        running_keep_fixed(tree, config, source->running);
     if (!jobs_add_store(tree, config))
         return false;
     gateway_add_services(tree, config);
@@ -90,12 +91,12 @@ const char *config_source_folder(const struct config_source *source)
 }
 
 /* The folder of the file, or else `base`. Symbolic links stay. */
-static char *folder_of(const char *file, const char *base)
+static char *folder_of(struct tree *tree, const char *file, const char *base)
 {
     if (file == NULL)
-        return xstrdup(base);
+        return tree_copy(tree, span_of(base));
 
-    char *path = paths_join(base, file);
+    char *path = tree_own(tree, paths_join(base, file));
     path[MAX(strrchr(path, '/') - path, 1)] = '\0';
     return path;
 }
@@ -103,92 +104,39 @@ static char *folder_of(const char *file, const char *base)
 struct config *config_load(const struct config_source *source, struct buf *why)
 {
     struct config *config = xcalloc(1, sizeof(*config));
-    struct tree tree = {.why = why};
+    struct tree tree = {.memory = xcheck(msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE)), .why = why};
     struct buf text = {0};
     const char *base = config_source_folder(source);
-    char *path = source->file != NULL ? paths_join(base, source->file) : NULL;
-    char *folder = folder_of(source->file, base);
-    char *anchor = folder_of(source->file, source->folder);
-    struct origin origin = {path != NULL ? source->file : "the command line", 0, folder, anchor};
+    const char *path =
+        source->file != NULL ? tree_own(&tree, paths_join(base, source->file)) : NULL;
+    const struct origin origin = {path != NULL ? source->file : "the command line", 0,
+                                  folder_of(&tree, source->file, base),
+                                  folder_of(&tree, source->file, source->folder)};
 
+    config->memory = tree_allocate(&tree, sizeof(*config->memory));
+    *config->memory = (struct config_memory){tree.memory, .holders = 1};
     if ((path != NULL && !read_file(&tree, path, origin, &text)) ||
         !read_tree(&tree, source, origin, config) || !complete(&tree, source, config)) {
         document_mention_invisibles(buf_span(&text), why);
         config_destroy(&config);
     }
     buf_release(&text);
-    tree_release(&tree);
-    free(anchor);
-    free(folder);
-    free(path);
     return config;
 }
 
-static void release_strings(struct strings *strings)
+static void release_memory(struct config_memory *memory)
 {
-    for (size_t i = 0; i < strings->count; i++)
-        free(strings->items[i]);
-    free(strings->items);
-}
-
-static void release_nats(struct config_nats *nats)
-{
-    release_strings(&nats->servers);
-    release_strings(&nats->events);
-    free(nats->user);
-    free(nats->password_file);
-    free(nats->token_file);
-    free(nats->credentials_file);
-    free(nats->nkey);
-    free(nats->nkey_file);
-    free(nats->tls_ca);
-    free(nats->tls_certificate);
-    free(nats->tls_key);
-    buf_release(&nats->encoded);
-}
-
-static void release_listener(struct config_listener *listener)
-{
-    explicit_bzero(listener->secret_key, sizeof(listener->secret_key));
-    if (--*listener->holders > 0)
-        return;
-    free(listener->holders);
-    release_nats(&listener->nats);
-    free(listener->where);
-    free(listener->name);
-    free(listener->opaque);
-    free(listener->tls_certificate);
-    free(listener->tls_key);
-    release_strings(&listener->allow);
-    release_strings(&listener->tokens);
-    buf_release(&listener->client_keys);
-    buf_release(&listener->error_reply);
+    if (--memory->holders == 0)
+        msgpack_zone_free(memory->zone);
 }
 
 void config_release_listeners(struct config *config)
 {
-    for (size_t i = 0; i < config->listener_count; i++)
-        release_listener(&config->listeners[i]);
-    free(config->listeners);
-}
-
-static void release_pool(struct config_pool *pool)
-{
-    for (size_t i = 0; i < pool->method_count; i++) {
-        free(pool->methods[i].where);
-        free(pool->methods[i].name);
+    for (size_t i = 0; i < config->listener_count; i++) {
+        explicit_bzero(config->listeners[i].secret_key, CONFIG_KEY_BYTES);
+        release_memory(config->listeners[i].memory);
     }
-    free(pool->methods);
-    free(pool->where);
-    free(pool->name);
-    free(pool->python);
-    free(pool->interpreter);
-    free(pool->directory);
-    release_strings(&pool->modules);
-    release_strings(&pool->exec);
-    release_strings(&pool->serve);
-    release_strings(&pool->env);
-    buf_release(&pool->config);
+    free(config->listeners);
 }
 
 void config_destroy(struct config **configp)
@@ -199,16 +147,8 @@ void config_destroy(struct config **configp)
         return;
     *configp = NULL;
     config_release_listeners(config);
-    for (size_t i = 0; i < config->pool_count; i++)
-        release_pool(&config->pools[i]);
-    for (size_t i = 0; i < config->service_count; i++)
-        release_pool(&config->services[i]);
-    release_strings(&config->jobs.events);
+    release_memory(config->memory);
     free(config->services);
-    free(config->pools);
-    free(config->state_dir);
-    free(config->user.name);
-    free(config->user.home);
     free(config);
 }
 

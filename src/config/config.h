@@ -47,11 +47,11 @@ struct config_nats {
     int64_t job_lease_ns;
     int64_t job_keep_ns;
     uint32_t job_replicas;
-    struct buf encoded; /* all that its bridge is told */
 };
 
 struct config_listener {
-    unsigned *holders; /* the configs that share what it points to */
+    struct config_memory
+        *memory; /* an earlier config's, if a reload has dropped it from the file */
     char *where;
     char *name; /* the endpoint as text, with a full path; no two listeners share one */
     struct endpoint endpoint;
@@ -61,14 +61,14 @@ struct config_listener {
     struct strings allow; /* globs; none if there is no list */
     bool text_errors;
     bool has_auth; /* an activated socket that turns out not to be local needs it */
-    enum config_auth auth;
+    uint8_t auth;  /* an enum config_auth */
     uint8_t secret_key[CONFIG_KEY_BYTES];
-    struct buf client_keys; /* CONFIG_KEY_BYTES each */
-    char *opaque;           /* a method, or NULL */
-    struct buf error_reply; /* the file's bytes */
+    struct span client_keys; /* CONFIG_KEY_BYTES each */
+    char *opaque;            /* a method, or NULL */
+    struct span error_reply; /* the file's bytes */
     struct strings tokens;
-    char *tls_certificate; /* PEM text, or NULL */
-    char *tls_key;
+    const char *tls_certificate; /* PEM text, or NULL */
+    const char *tls_key;
     uint64_t max_body;
     struct config_nats nats;
 };
@@ -107,7 +107,7 @@ struct config_pool {
     struct strings serve;   /* globs; at least one */
     struct strings env;     /* NAME=VALUE */
     char *directory;        /* always set */
-    struct buf config;      /* one encoded value; nil if there is none */
+    struct span config;     /* one encoded value; nil if there is none */
     bool preload;
     bool has_preload; /* if not, code that declares a shared resource is preloaded all the same */
     uint32_t spares;
@@ -152,6 +152,7 @@ struct config_jobs {
 };
 
 struct config {
+    struct config_memory *memory;
     char *state_dir; /* it may not exist yet */
     struct config_user user;
     int64_t shutdown_timeout_ns;

@@ -30,6 +30,7 @@ struct reader {
     struct document *document;
     const struct document_rules *rules;
     struct span text;
+    msgpack_zone *memory;
     yaml_parser_t parser;
     yaml_event_t event;
     struct anchor *anchors;
@@ -51,10 +52,10 @@ static PRINTF_LIKE(3, 4) bool refuse(struct reader *reader, size_t line, const c
 
 static void *allocate(struct reader *reader, size_t size)
 {
-    return memset(xcheck(msgpack_zone_malloc(reader->document->memory, size)), 0, size);
+    return memset(xcheck(msgpack_zone_malloc(reader->memory, size)), 0, size);
 }
 
-static const char *keep(struct reader *reader, struct span text)
+static char *keep(struct reader *reader, struct span text)
 {
     return memcpy(allocate(reader, text.size + 1), text.data, text.size);
 }
@@ -274,11 +275,12 @@ static bool read_stream(struct reader *reader)
     return false;
 }
 
-bool document_read(struct document *document, struct span text, const struct document_rules *rules)
+bool document_read(struct document *document, struct span text, const struct document_rules *rules,
+                   msgpack_zone *memory)
 {
-    struct reader reader = {.document = document, .rules = rules, .text = text};
+    struct reader reader = {document, rules, text, memory};
 
-    *document = (struct document){.memory = xcheck(msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE))};
+    *document = (struct document){0};
     if (!yaml_parser_initialize(&reader.parser))
         return refuse(&reader, 0, "out of memory");
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text.data, text.size);
@@ -288,12 +290,6 @@ bool document_read(struct document *document, struct span text, const struct doc
     yaml_event_delete(&reader.event);
     yaml_parser_delete(&reader.parser);
     return ok;
-}
-
-void document_release(struct document *document)
-{
-    msgpack_zone_free(document->memory);
-    *document = (struct document){0};
 }
 
 /* They come with text that is copied from a page, and the parser gives up some lines later. */

@@ -19,7 +19,7 @@ struct document_node {
     unsigned anchor; /* from 1, the same in an anchored node and its aliases; else 0 */
     bool quoted;     /* a string, whatever it looks like */
     bool merges;     /* the key `<<`, whose value is always a list of maps or of tagged values */
-    const char *text;
+    char *text;
     const char *tag;                   /* the NAME of a local tag !NAME, or NULL */
     const struct document_node *first; /* a list's items; a map's keys and values in turn */
     const struct document_node *next;
@@ -40,12 +40,11 @@ struct document {
 
     unsigned problem_line;
     char problem[256];
-    msgpack_zone *memory;
 };
 
-/* Reads UTF-8 text. False fills in the problem. Release the document either way. */
-bool document_read(struct document *document, struct span text, const struct document_rules *rules);
-void document_release(struct document *document);
+/* Reads UTF-8 text into nodes that live in `memory`. False fills in the problem. */
+bool document_read(struct document *document, struct span text, const struct document_rules *rules,
+                   msgpack_zone *memory);
 
 /* Adds to a complaint what its reader could not see in an editor. */
 void document_mention_invisibles(struct span text, struct buf *why);

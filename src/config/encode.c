@@ -71,8 +71,7 @@ static bool encode(const struct reading *reading)
         pack_array(reading->field, node->count);
     else
         pack_map(reading->field, node->count);
-    for (size_t i = 0; i < node->count; i++) {
-        item.node = node->items[i];
+    for (item.node = node->first; item.node != NULL; item.node = item.node->next) {
         if (node->kind == NODE_MAP)
             pack_text(reading->field, item.node->key->text);
         if (!encode(&item))
@@ -83,9 +82,11 @@ static bool encode(const struct reading *reading)
 
 static bool read_any(const struct reading *reading)
 {
-    const struct buf *out = reading->field;
+    struct buf out = {0};
+    const bool ok = encode(&(struct reading){reading->tree, reading->setting, reading->node, &out});
 
-    return encode(reading) && (!out->failed || reading_refuse(reading, "out of memory"));
+    *(struct span *)reading->field = tree_take(reading->tree, &out);
+    return ok;
 }
 
 const struct value_type type_any = {"any YAML", SHAPE_ANY, read_any};

@@ -1,6 +1,5 @@
 /* flags.c: write the flags of `serve` into the tree, where they replace what the file says and are
  * then read like the rest. Runs in the supervisor. */
-#include "base/alloc.h"
 #include "config/settings.h"
 
 #define FLAG_POOL "default"
@@ -34,7 +33,7 @@ static struct node *item_at(struct tree *tree, struct node *map, const char *key
 
     if (item == NULL) {
         item = node_create(tree, NODE_MAP, origin);
-        node_add(map, node_create_scalar(tree, span_of(key), origin), item);
+        node_add(tree, map, node_create_scalar(tree, span_of(key), origin), item);
     } else if (node_is_null(item)) {
         node_reset(item, NODE_MAP, item->origin);
     }
@@ -95,7 +94,7 @@ static bool assign(struct tree *tree, struct node *node, enum value_shape shape,
 
     if (shape == SHAPE_PLAIN) {
         node_reset(node, NODE_SCALAR, origin);
-        node->text = xstrdup(value);
+        node->text = tree_copy(tree, span_of(value));
         return true;
     }
     if (node->origin.line > 0 || node->kind != kind)
@@ -107,7 +106,7 @@ static bool assign(struct tree *tree, struct node *node, enum value_shape shape,
         if (node_find(node, key->text) != NULL)
             return tree_refuse(tree, origin, "\"%.80s\" is given twice", key->text);
     }
-    node_add(node, key, node_create_scalar(tree, span_of(value), origin));
+    node_add(tree, node, key, node_create_scalar(tree, span_of(value), origin));
     return true;
 }
 

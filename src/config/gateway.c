@@ -2,30 +2,19 @@
  * in the supervisor, which reads the secrets before it gives up its privileges. */
 #include <ctype.h>
 
-#include "base/alloc.h"
-#include "build_config.h"
 #include "config/files.h"
 #include "config/settings.h"
 #include "wire/pack.h"
 
 #define SECRET_FILE_MAX (64 * KIB)
 
-/* The file's text; or NULL, and refused. */
-static const char *read_text(const struct reading *reading, struct buf *file)
+static bool read_tokens(const struct reading *reading)
 {
-    char *path = reading_path(reading);
-    const char *problem = files_read_text(path, SECRET_FILE_MAX, file);
-
-    if (problem != NULL)
-        reading_refuse(reading, "cannot read %s: %s", path, problem);
-    free(path);
-    return problem == NULL ? buf_text(file) : NULL;
-}
-
-static bool take_tokens(const struct reading *reading, const char *text)
-{
+    const char *text = reading_file(reading, SECRET_FILE_MAX, files_read_text).data;
     struct strings *tokens = reading->field;
 
+    if (text == NULL)
+        return false;
     for (text += strspn(text, " \t\r\n"); *text != '\0'; text += strspn(text, " \t\r\n")) {
         const char *start = text;
 
@@ -35,7 +24,8 @@ static bool take_tokens(const struct reading *reading, const char *text)
         }
         while (isgraph((unsigned char)*text))
             text++;
-        strings_add(tokens, xmemdup(start, (size_t)(text - start)));
+        strings_add(reading->tree, tokens,
+                    tree_copy(reading->tree, (struct span){start, (size_t)(text - start)}));
         text += strspn(text, " \t");
         if (strchr("\r\n", *text) == NULL)
             return reading_refuse(reading, "each line must be one token, in ASCII with no spaces");
@@ -43,30 +33,17 @@ static bool take_tokens(const struct reading *reading, const char *text)
     return tokens->count > 0 || reading_refuse(reading, "the file holds no token");
 }
 
-static bool read_tokens(const struct reading *reading)
-{
-    struct buf file = {0};
-    const char *text = read_text(reading, &file);
-    bool ok = text != NULL && take_tokens(reading, text);
-
-    buf_release(&file);
-    return ok;
-}
-
 static bool read_pem(const struct reading *reading, const char *label)
 {
-    struct buf file = {0};
-    const char *text = read_text(reading, &file);
-    bool ok = text != NULL;
+    const char *text = reading_file(reading, SECRET_FILE_MAX, files_read_text).data;
 
-    if (ok && strstr(text, label) == NULL)
-        ok = reading_refuse(reading, "the file is not PEM, with a line that ends \"%s\"", label);
-    if (ok && strstr(text, "ENCRYPTED") != NULL)
-        ok = reading_refuse(reading, "the key must not have a passphrase");
-    if (ok)
-        *(char **)reading->field = xstrdup(text);
-    buf_release(&file);
-    return ok;
+    if (text == NULL)
+        return false;
+    if (strstr(text, label) == NULL)
+        return reading_refuse(reading, "the file is not PEM, with a line that ends \"%s\"", label);
+    *(const char **)reading->field = text;
+    return strstr(text, "ENCRYPTED") == NULL ||
+           reading_refuse(reading, "the key must not have a passphrase");
 }
 
 static bool read_certificate(const struct reading *reading)
@@ -83,15 +60,6 @@ const struct value_type type_tokens = {"file", SHAPE_PLAIN, read_tokens};
 const struct value_type type_certificate = {"file", SHAPE_PLAIN, read_certificate};
 const struct value_type type_private_key = {"file", SHAPE_PLAIN, read_private_key};
 
-const char *gateway_absence(void)
-{
-#ifdef HAVE_LLHTTP
-    return NULL;
-#else
-    return "this build has no HTTP gateway, which needs llhttp and OpenSSL";
-#endif
-}
-
 /* As src/services/gateway/settings.c reads it. */
 static void pack_settings(struct buf *out, const struct config *config,
                           const struct config_listener *listener)
@@ -107,18 +75,13 @@ static void pack_settings(struct buf *out, const struct config *config,
 
 void gateway_add_services(struct tree *tree, struct config *config)
 {
-    unsigned count = 0;
-
     for (size_t i = 0; i < config->listener_count; i++) {
         const struct config_listener *listener = &config->listeners[i];
+        struct buf settings = {0};
 
         if (listener->endpoint.kind != ENDPOINT_HTTP)
             continue;
-
-        char *name = ++count == 1 ? xstrdup("gateway") : xasprintf("gateway-%u", count);
-        struct config_pool *pool = services_add(tree, config, name, "gateway");
-        pool->listener = listener->name;
-        pack_settings(&pool->config, config, listener);
-        free(name);
+        pack_settings(&settings, config, listener);
+        services_add(tree, config, "gateway", &settings)->listener = listener->name;
     }
 }

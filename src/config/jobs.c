@@ -1,6 +1,5 @@
 /* jobs.c: the `jobs` settings, and the pool of the store that they are for. Runs in the supervisor.
  */
-#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "build_config.h"
@@ -41,17 +40,12 @@ static bool read_tag_glob(const struct reading *item)
         return reading_refuse(item, "a glob is at most %d bytes of UTF-8", TAG_MAX);
     if (globs->count == EVENT_GLOBS_MAX)
         return reading_refuse(item, "there may be %d globs at most", EVENT_GLOBS_MAX);
-    strings_add(item->field, xstrdup(glob));
+    strings_add(item->tree, item->field, glob);
     return true;
 }
 
-static bool read_tag_globs(const struct reading *reading)
-{
-    return reading_each(reading, read_tag_glob);
-}
-
 const struct value_type type_jobs = {"map", SHAPE_MAP, read_jobs};
-const struct value_type type_tag_globs = {"list of globs", SHAPE_LIST, read_tag_globs};
+const struct value_type type_tag_globs = {"list of globs", SHAPE_LIST, .read_item = read_tag_glob};
 
 void jobs_make_room(const struct config *config, struct config_pool *pool)
 {
@@ -70,16 +64,16 @@ bool jobs_add_store(struct tree *tree, struct config *config)
         !section_read(tree, &section_jobs, node_create(tree, NODE_MAP, tree->root->origin), jobs))
         return false;
 
-    struct config_pool *pool = services_add(tree, config, "store", "store");
+    struct buf settings = {0};
+    pack_map(&settings, 4);
+    pack_text(&settings, "state_dir");
+    pack_bin(&settings, span_of(config->state_dir));
+    pack_key_uint(&settings, "keep_ms", (uint64_t)(jobs->keep_ns / MILLISECOND));
+    pack_key_uint(&settings, "max_size", jobs->max_size);
+    strings_pack(&settings, "events", &jobs->events);
+
+    struct config_pool *pool = services_add(tree, config, "store", &settings);
     jobs_make_room(config, pool);
     pool->retries = STORE_RETRIES;
-
-    struct buf *out = &pool->config;
-    pack_map(out, 4);
-    pack_text(out, "state_dir");
-    pack_bin(out, span_of(config->state_dir));
-    pack_key_uint(out, "keep_ms", (uint64_t)(jobs->keep_ns / MILLISECOND));
-    pack_key_uint(out, "max_size", jobs->max_size);
-    strings_pack(out, "events", &jobs->events);
     return true;
 }

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/units.h"
+#include "build_config.h"
 #include "config/files.h"
 #include "config/keys.h"
 #include "config/settings.h"
@@ -22,8 +23,11 @@ static bool read_endpoint(const struct reading *reading)
 
     if (!endpoint_parse(node->text, node->origin.anchor, endpoint, &why))
         return tree_refuse(reading->tree, node->origin, "%s", why.text);
-    if (endpoint->kind == ENDPOINT_HTTP && gateway_absence() != NULL)
-        return reading_refuse(reading, "%s", gateway_absence());
+#ifndef HAVE_LLHTTP
+    if (endpoint->kind == ENDPOINT_HTTP)
+        return reading_refuse(reading,
+                              "this build has no HTTP gateway, which needs llhttp and OpenSSL");
+#endif
     return true;
 }
 
@@ -52,62 +56,37 @@ static bool read_group(const struct reading *reading)
     return true;
 }
 
-static bool read_errors(const struct reading *reading)
-{
-    int choice = reading_choice(reading, (const char *const[]){"map", "text", NULL});
-
-    *(bool *)reading->field = choice == 1;
-    return choice >= 0;
-}
-
-static bool read_auth(const struct reading *reading)
-{
-    static const char *const words[] = {
-        [AUTH_NONE] = "none", [AUTH_CURVE] = "curve", [AUTH_TOKEN] = "token", NULL};
-    int choice = reading_choice(reading, words);
-
-    *(enum config_auth *)reading->field = choice >= 0 ? (enum config_auth)choice : AUTH_NONE;
-    return choice >= 0;
-}
-
 static bool read_secret_key(const struct reading *reading)
 {
     struct buf why = {0};
-    char *path = reading_path(reading);
-    bool ok = keys_read_secret(path, reading->field, &why) ||
-              tree_refuse(reading->tree, reading->node->origin, "key: %s", buf_text(&why));
 
-    free(path);
-    buf_release(&why);
-    return ok;
+    return keys_read_secret(reading_path(reading), reading->field, &why) ||
+           tree_refuse(reading->tree, reading->node->origin, "key: %s",
+                       tree_take(reading->tree, &why).data);
 }
 
 static bool read_client_keys(const struct reading *reading)
 {
-    struct buf why = {0};
-    char *path = reading_path(reading);
-    bool ok = keys_read_folder(path, reading->field, &why) ||
-              tree_refuse(reading->tree, reading->node->origin, "clients: %s", buf_text(&why));
+    struct buf keys = {0}, why = {0};
+    const bool ok = keys_read_folder(reading_path(reading), &keys, &why);
 
-    free(path);
-    buf_release(&why);
-    return ok;
+    *(struct span *)reading->field = tree_take(reading->tree, &keys);
+    return ok || tree_refuse(reading->tree, reading->node->origin, "clients: %s",
+                             tree_take(reading->tree, &why).data);
 }
 
 static bool read_method_name(const struct reading *reading)
 {
-    *(char **)reading->field = xstrdup(reading->node->text);
+    *(char **)reading->field = reading->node->text;
     return reading_check_method(reading, reading->node->text);
 }
 
 static bool read_reply_file(const struct reading *reading)
 {
-    char *path = reading_path(reading);
-    const char *problem = files_read(path, REPLY_FILE_MAX, reading->field);
-    bool ok = problem == NULL || reading_refuse(reading, "cannot read %s: %s", path, problem);
+    struct span *reply = reading->field;
 
-    free(path);
-    return ok;
+    *reply = reading_file(reading, REPLY_FILE_MAX, files_read);
+    return reply->data != NULL;
 }
 
 /* Refuses a setting that is there though it does not apply. */
@@ -189,7 +168,7 @@ static const struct node *as_map(struct tree *tree, const struct node *node)
         return node;
 
     struct node *map = node_create(tree, NODE_MAP, node->origin);
-    node_add(map, node_create_scalar(tree, span_of("endpoint"), node->origin),
+    node_add(tree, map, node_create_scalar(tree, span_of("endpoint"), node->origin),
              node_create_scalar(tree, span_of(node->text), node->origin));
     return map;
 }
@@ -205,14 +184,14 @@ static bool read_listener(const struct reading *item)
         xreallocarray(config->listeners, config->listener_count + 1, sizeof(*config->listeners));
 
     struct config_listener *listener = &config->listeners[config->listener_count++];
-    *listener = (struct config_listener){xmalloc(sizeof(*listener->holders)),
-                                         origin_text(map->origin), .group = CONFIG_NO_GROUP};
-    *listener->holders = 1;
+    *listener = (struct config_listener){config->memory, tree_where(item->tree, map->origin),
+                                         .group = CONFIG_NO_GROUP};
+    config->memory->holders++;
     if (!section_read(item->tree, &section_listener, map, listener))
         return false;
     if (node_find(map, "endpoint") == NULL)
         return tree_refuse(item->tree, map->origin, "a listener needs an endpoint");
-    listener->name = xstrdup(endpoint_format(&listener->endpoint).text);
+    listener->name = tree_copy(item->tree, span_of(endpoint_format(&listener->endpoint).text));
 
     const struct config_listener *first = config_find_listener(config, listener->name);
     if (first != listener)
@@ -223,22 +202,15 @@ static bool read_listener(const struct reading *item)
     return check_listener(item->tree, map, listener);
 }
 
-static bool read_listeners(const struct reading *reading)
-{
-    return reading_each(reading, read_listener);
-}
-
 bool config_listener_is_zeromq(const struct config_listener *listener)
 {
     return endpoint_is_zmq(&listener->endpoint) || listener->auth == AUTH_CURVE;
 }
 
-const struct value_type type_listeners = {"list", SHAPE_LIST, read_listeners};
+const struct value_type type_listeners = {"list", SHAPE_LIST, .read_item = read_listener};
 const struct value_type type_endpoint = {"endpoint", SHAPE_PLAIN, read_endpoint};
 const struct value_type type_mode = {"octal", SHAPE_PLAIN, read_mode};
 const struct value_type type_group = {"group", SHAPE_PLAIN, read_group};
-const struct value_type type_errors = {"map or text", SHAPE_PLAIN, read_errors};
-const struct value_type type_auth = {"none, curve or token", SHAPE_PLAIN, read_auth};
 const struct value_type type_secret_key = {"file", SHAPE_PLAIN, read_secret_key};
 const struct value_type type_client_keys = {"folder", SHAPE_PLAIN, read_client_keys};
 const struct value_type type_method_name = {"method", SHAPE_PLAIN, read_method_name};

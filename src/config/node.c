@@ -5,6 +5,12 @@
 
 #include "base/alloc.h"
 
+/* A map's index lives in the tree's memory too. */
+#undef uthash_malloc
+#define uthash_malloc(size) tree_allocate(tree, size)
+#undef uthash_free
+#define uthash_free(memory, size)
+
 enum {
     DEPTH_MAX = 24, /* a pool's `config` must also fit in what msgpack-c can unpack */
     NODES_MAX = 100000,
@@ -13,43 +19,41 @@ enum {
 static struct node *build(struct tree *tree, const struct document_node *model,
                           struct origin origin);
 
-static void empty(struct node *node)
+void *tree_allocate(struct tree *tree, size_t size)
 {
-    HASH_CLEAR(hh, node->index);
-    free(node->items);
-    free(node->text);
-    node->items = NULL;
-    node->text = NULL;
-    node->count = 0;
-    node->quoted = false;
+    return tree_own(tree, xcalloc(1, size));
 }
 
-void tree_release(struct tree *tree)
+char *tree_copy(struct tree *tree, struct span bytes)
 {
-    /* A map's index is reached through its items, so all are emptied before any is freed. */
-    for (struct node *node = tree->newest; node != NULL; node = node->older)
-        empty(node);
-    while (tree->newest != NULL) {
-        struct node *node = tree->newest;
-
-        tree->newest = node->older;
-        free(node);
-    }
-    tree->root = NULL;
+    return tree_own(tree, xmemdup(bytes.data, bytes.size));
 }
 
-char *origin_text(struct origin origin)
+void *tree_own(struct tree *tree, void *allocated)
 {
-    return origin.line > 0 ? xasprintf("%s:%u", origin.name, origin.line) : xstrdup(origin.name);
+    return xcheck(msgpack_zone_push_finalizer(tree->memory, free, allocated) ? allocated : NULL);
+}
+
+struct span tree_take(struct tree *tree, struct buf *bytes)
+{
+    const struct span copy = {xcheck(bytes->failed ? NULL : tree_copy(tree, buf_span(bytes))),
+                              bytes->size};
+
+    buf_release(bytes);
+    return copy;
+}
+
+char *tree_where(struct tree *tree, struct origin origin)
+{
+    return tree_own(tree, origin.line > 0 ? xasprintf("%s:%u", origin.name, origin.line)
+                                          : xstrdup(origin.name));
 }
 
 bool tree_refuse(struct tree *tree, struct origin origin, const char *format, ...)
 {
-    char *where = origin_text(origin);
     va_list args;
 
-    buf_printf(tree->why, "%s: ", where);
-    free(where);
+    buf_printf(tree->why, "%s: ", tree_where(tree, origin));
     va_start(args, format);
     buf_vprintf(tree->why, format, args);
     va_end(args);
@@ -58,10 +62,9 @@ bool tree_refuse(struct tree *tree, struct origin origin, const char *format, ..
 
 struct node *node_create(struct tree *tree, enum node_kind kind, struct origin origin)
 {
-    struct node *node = xmalloc(sizeof(*node));
+    struct node *node = tree_allocate(tree, sizeof(*node));
 
-    *node = (struct node){.kind = kind, .origin = origin, .older = tree->newest};
-    tree->newest = node;
+    *node = (struct node){.kind = kind, .origin = origin};
     return node;
 }
 
@@ -69,15 +72,16 @@ struct node *node_create_scalar(struct tree *tree, struct span text, struct orig
 {
     struct node *node = node_create(tree, NODE_SCALAR, origin);
 
-    node->text = xmemdup(text.data, text.size);
+    node->text = tree_copy(tree, text);
     return node;
 }
 
-void node_add(struct node *parent, const struct node *key, struct node *item)
+void node_add(struct tree *tree, struct node *parent, const struct node *key, struct node *item)
 {
-    if ((parent->count & (parent->count - 1)) == 0) /* full at each power of two */
-        parent->items = xreallocarray(parent->items, 2 * parent->count, sizeof(*parent->items));
-    parent->items[parent->count++] = item;
+    *(parent->last != NULL ? &parent->last->next : &parent->first) = item;
+    parent->last = item;
+    parent->count++;
+    item->next = NULL;
     item->key = key;
     if (key != NULL)
         HASH_ADD_KEYPTR(hh, parent->index, key->text, strlen(key->text), item);
@@ -85,9 +89,7 @@ void node_add(struct node *parent, const struct node *key, struct node *item)
 
 void node_reset(struct node *node, enum node_kind kind, struct origin origin)
 {
-    empty(node);
-    node->kind = kind;
-    node->origin = origin;
+    *node = (struct node){kind, origin, .next = node->next, .key = node->key, .hh = node->hh};
 }
 
 struct node *node_find(const struct node *map, const char *key)
@@ -113,21 +115,19 @@ static bool build_items(struct tree *tree, struct node *list, const struct docum
 
         if (item == NULL)
             return false;
-        node_add(list, NULL, item);
+        node_add(tree, list, NULL, item);
     }
     return true;
 }
 
 /* Gives `map` what it lacks from a list of maps. The list is a copy, so its items can be moved. */
-static void merge(struct node *map, const struct node *sources)
+static void merge(struct tree *tree, struct node *map, const struct node *sources)
 {
-    for (size_t i = 0; i < sources->count; i++) {
-        struct node *source = sources->items[i];
-
-        HASH_CLEAR(hh, source->index);
-        for (size_t j = 0; j < source->count; j++) {
-            if (node_find(map, source->items[j]->key->text) == NULL)
-                node_add(map, source->items[j]->key, source->items[j]);
+    for (const struct node *source = sources->first; source != NULL; source = source->next) {
+        for (struct node *item = source->first, *next; item != NULL; item = next) {
+            next = item->next;
+            if (node_find(map, item->key->text) == NULL)
+                node_add(tree, map, item->key, item);
         }
     }
 }
@@ -151,10 +151,10 @@ static bool build_members(struct tree *tree, struct node *map, const struct docu
         if (model->merges)
             merged = item;
         else
-            node_add(map, key, item);
+            node_add(tree, map, key, item);
     }
     if (merged != NULL)
-        merge(map, merged);
+        merge(tree, map, merged);
     return true;
 }
 
@@ -165,7 +165,7 @@ static struct node *build(struct tree *tree, const struct document_node *model,
 
     struct node *node = node_create(tree, model->kind, origin);
     if (model->kind == NODE_SCALAR) {
-        node->text = xstrdup(model->text);
+        node->text = model->text;
         node->quoted = model->quoted;
         return node;
     }
@@ -200,10 +200,8 @@ bool tree_parse(struct tree *tree, struct span text, struct origin origin)
     if (text.size == 0)
         return tree_refuse(tree, origin, "the file is empty; write {} to take every default");
 
-    bool ok = document_read(&document, text, &rules);
+    if (document_read(&document, text, &rules, tree->memory))
+        return build_root(tree, &document, origin);
     origin.line = document.problem_line;
-    ok = ok ? build_root(tree, &document, origin)
-            : tree_refuse(tree, origin, "%s", document.problem);
-    document_release(&document);
-    return ok;
+    return tree_refuse(tree, origin, "%s", document.problem);
 }

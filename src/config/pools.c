@@ -15,7 +15,6 @@ enum {
 static bool read_module(const struct reading *item)
 {
     const char *name = reading_text(item);
-    struct strings *modules = item->field;
 
     if (name == NULL)
         return false;
@@ -24,17 +23,12 @@ static bool read_module(const struct reading *item)
         return reading_refuse(item, "this build has no HTTP client, which needs libcurl");
 #endif
     if (strchr(name, '/') != NULL || text_glob("*.so", name))
-        strings_add(modules, reading_path(item));
+        strings_add(item->tree, item->field, reading_path(item));
     else if (strcmp(name, "test") == 0 || strcmp(name, "fault") == 0 || strcmp(name, "http") == 0)
-        strings_add(modules, xstrdup(name));
+        strings_add(item->tree, item->field, name);
     else
         return reading_refuse(item, "expected test, fault, http or the path of a .so file");
     return true;
-}
-
-static bool read_modules(const struct reading *reading)
-{
-    return reading_each(reading, read_module);
 }
 
 static bool read_command(const struct reading *item)
@@ -46,13 +40,8 @@ static bool read_command(const struct reading *item)
         return false;
     if (strchr(method, '=') != NULL)
         return reading_refuse(item, "the method's name cannot hold \"=\"");
-    strings_add(item->field, xasprintf("%s=%s", method, command));
+    strings_add(item->tree, item->field, tree_own(item->tree, xasprintf("%s=%s", method, command)));
     return true;
-}
-
-static bool read_commands(const struct reading *reading)
-{
-    return reading_each(reading, read_command);
 }
 
 static bool read_variable(const struct reading *item)
@@ -63,13 +52,9 @@ static bool read_variable(const struct reading *item)
         return reading_refuse(item, "\"%.80s\" cannot be a variable's name", name);
     if (item->node->kind != NODE_SCALAR)
         return reading_refuse(item, "the value of %.80s must be text; put it in quotes", name);
-    strings_add(item->field, xasprintf("%s=%s", name, item->node->text));
+    strings_add(item->tree, item->field,
+                tree_own(item->tree, xasprintf("%s=%s", name, item->node->text)));
     return true;
-}
-
-static bool read_environment(const struct reading *reading)
-{
-    return reading_each(reading, read_variable);
 }
 
 static bool read_python(const struct reading *reading)
@@ -77,18 +62,18 @@ static bool read_python(const struct reading *reading)
 #ifndef HAVE_PYTHON
     return reading_refuse(reading, "this build has no Python workers, which need Python's headers");
 #endif
-    const char *text = reading->node->text;
+    char *text = reading->node->text;
     bool is_file = strchr(text, '/') != NULL || text_glob("*.py", text) || strstr(text, ".py:");
 
-    *(char **)reading->field = is_file ? reading_path(reading) : xstrdup(text);
+    *(char **)reading->field = is_file ? reading_path(reading) : text;
     return true;
 }
 
 static bool read_interpreter(const struct reading *reading)
 {
-    const char *text = reading->node->text;
+    char *text = reading->node->text;
 
-    *(char **)reading->field = strchr(text, '/') != NULL ? reading_path(reading) : xstrdup(text);
+    *(char **)reading->field = strchr(text, '/') != NULL ? reading_path(reading) : text;
     return true;
 }
 
@@ -98,8 +83,8 @@ static bool read_method(const struct reading *item)
     const struct node *key = item->node->key;
     struct config_method *method = &pool->methods[pool->method_count++];
 
-    method->where = origin_text(key->origin);
-    method->name = xstrdup(key->text);
+    method->where = tree_where(item->tree, key->origin);
+    method->name = key->text;
     return reading_check_method(item, key->text) &&
            section_read(item->tree, &section_method, item->node, method);
 }
@@ -108,7 +93,7 @@ static bool read_methods(const struct reading *reading)
 {
     struct config_pool *pool = reading->field;
 
-    pool->methods = xcalloc(reading->node->count, sizeof(*pool->methods));
+    pool->methods = tree_allocate(reading->tree, reading->node->count * sizeof(*pool->methods));
     return reading_each(reading, read_method);
 }
 
@@ -132,18 +117,18 @@ static const char *default_directory(const struct node *map)
 }
 
 /* The defaults that depend on other settings, or on the machine. */
-static void complete(struct config_pool *pool, const struct node *map)
+static void complete(struct tree *tree, struct config_pool *pool, const struct node *map)
 {
     if (pool->exec.count > 0)
-        strings_add(&pool->modules, xstrdup("exec"));
+        strings_add(tree, &pool->modules, "exec");
     if (pool->modules.count == 0 && pool->python == NULL)
-        strings_add(&pool->modules, xstrdup("test"));
+        strings_add(tree, &pool->modules, "test");
     if (pool->python != NULL && pool->interpreter == NULL)
-        pool->interpreter = default_interpreter();
+        pool->interpreter = tree_own(tree, default_interpreter());
     if (!pool->has_preload)
         pool->preload = pool->python == NULL;
     if (pool->directory == NULL)
-        pool->directory = xstrdup(default_directory(map));
+        pool->directory = tree_copy(tree, span_of(default_directory(map)));
     if (pool->workers.max == 0) {
         uint32_t usable = cpus_usable();
 
@@ -168,8 +153,8 @@ static bool read_pool(const struct reading *item)
     const struct node *key = item->node->key;
     struct config_pool *pool = &config->pools[config->pool_count++];
 
-    pool->where = origin_text(key->origin);
-    pool->name = xstrdup(key->text);
+    pool->where = tree_where(item->tree, key->origin);
+    pool->name = key->text;
     if (!is_pool_name(key->text))
         return tree_refuse(item->tree, key->origin,
                            "\"%.80s\" cannot name a pool: use up to %d letters, digits and _, "
@@ -184,7 +169,7 @@ static bool read_pool(const struct reading *item)
                            key->text);
     if (!section_read(item->tree, &section_pool, item->node, pool))
         return false;
-    complete(pool, item->node);
+    complete(item->tree, pool, item->node);
     return true;
 }
 
@@ -194,14 +179,14 @@ static bool read_pools(const struct reading *reading)
 
     if (reading->node->count > POOLS_MAX)
         return reading_refuse(reading, "a server has at most %d pools", POOLS_MAX);
-    config->pools = xcalloc(reading->node->count, sizeof(*config->pools));
+    config->pools = tree_allocate(reading->tree, reading->node->count * sizeof(*config->pools));
     return reading_each(reading, read_pool);
 }
 
 const struct value_type type_pools = {"map", SHAPE_MAP, read_pools};
-const struct value_type type_modules = {"list", SHAPE_LIST, read_modules};
-const struct value_type type_commands = {"map", SHAPE_MAP, read_commands};
+const struct value_type type_modules = {"list", SHAPE_LIST, .read_item = read_module};
+const struct value_type type_commands = {"map", SHAPE_MAP, .read_item = read_command};
 const struct value_type type_python = {"module or file", SHAPE_PLAIN, read_python};
 const struct value_type type_interpreter = {"program", SHAPE_PLAIN, read_interpreter};
-const struct value_type type_environment = {"map", SHAPE_MAP, read_environment};
+const struct value_type type_environment = {"map", SHAPE_MAP, .read_item = read_variable};
 const struct value_type type_methods = {"map", SHAPE_MAP, read_methods};

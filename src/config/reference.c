@@ -19,12 +19,9 @@ static void print_setting(const struct setting *setting)
 /* The section whose table belongs after this line, or NULL. */
 static const struct section *section_marked(const char *line)
 {
-    static const struct section *const sections[] = {&section_server, &section_listener,
-                                                     &section_nats,   &section_pool,
-                                                     &section_method, &section_jobs};
     char marker[128];
 
-    for (size_t i = 0; i < COUNT_OF(sections); i++) {
+    for (size_t i = 0; sections[i] != NULL; i++) {
         snprintf(marker, sizeof(marker), "<!-- make reference: %s -->\n", sections[i]->name);
         if (strcmp(line, marker) == 0)
             return sections[i];

@@ -4,41 +4,37 @@
 #include "config/settings.h"
 
 /* False if it was different. */
-static bool keep_text(char **text, const char *running)
+static bool keep_text(struct tree *tree, char **text, const char *running)
 {
     bool same = *text == NULL || running == NULL ? *text == running : strcmp(*text, running) == 0;
 
-    free(*text);
-    *text = running != NULL ? xstrdup(running) : NULL;
+    *text = running != NULL ? tree_copy(tree, span_of(running)) : NULL;
     return same;
 }
 
-static void keep_bytes(struct buf *bytes, const struct buf *running)
-{
-    buf_clear(bytes);
-    buf_append(bytes, running->data, running->size);
-}
-
 /* Open connections cannot change the protocol that they speak. False if they would have to. */
-static bool keep_protocol(struct config_listener *listener, const struct config_listener *running)
+static bool keep_protocol(struct tree *tree, struct config_listener *listener,
+                          const struct config_listener *running)
 {
     bool same_framing = (listener->opaque == NULL) == (running->opaque == NULL);
     bool same_transport = config_listener_is_zeromq(listener) == config_listener_is_zeromq(running);
 
     if (!same_framing) {
-        keep_text(&listener->opaque, running->opaque);
-        keep_bytes(&listener->error_reply, &running->error_reply);
+        keep_text(tree, &listener->opaque, running->opaque);
+        listener->error_reply =
+            (struct span){tree_copy(tree, running->error_reply), running->error_reply.size};
     }
     if (!same_transport) { /* on an activated socket, `auth: curve` is what means ZeroMQ */
         listener->auth = running->auth;
         memcpy(listener->secret_key, running->secret_key, sizeof(listener->secret_key));
-        keep_bytes(&listener->client_keys, &running->client_keys);
+        listener->client_keys =
+            (struct span){tree_copy(tree, running->client_keys), running->client_keys.size};
     }
     return same_framing && same_transport;
 }
 
 /* False if any must wait for a restart. One that was dropped goes on with the rules that it has. */
-static bool keep_listeners(struct config *config, const struct config *running)
+static bool keep_listeners(struct tree *tree, struct config *config, const struct config *running)
 {
     struct config_listener *kept = xcalloc(running->listener_count, sizeof(*kept));
     bool same = config->listener_count == running->listener_count;
@@ -47,9 +43,9 @@ static bool keep_listeners(struct config *config, const struct config *running)
         const struct config_listener *open = &running->listeners[i];
         struct config_listener *successor = config_find_listener(config, open->name);
 
-        same &= successor != NULL && keep_protocol(successor, open);
+        same &= successor != NULL && keep_protocol(tree, successor, open);
         kept[i] = successor != NULL ? *successor : *open;
-        ++*kept[i].holders;
+        kept[i].memory->holders++;
     }
     config_release_listeners(config);
     config->listeners = kept;
@@ -57,12 +53,12 @@ static bool keep_listeners(struct config *config, const struct config *running)
     return same;
 }
 
-void running_keep_fixed(struct config *config, const struct config *running)
+void running_keep_fixed(struct tree *tree, struct config *config, const struct config *running)
 {
-    config->needs_restart.state_dir = !keep_text(&config->state_dir, running->state_dir);
-    config->needs_restart.user = !keep_text(&config->user.name, running->user.name);
-    keep_text(&config->user.home, running->user.home);
+    config->needs_restart.state_dir = !keep_text(tree, &config->state_dir, running->state_dir);
+    config->needs_restart.user = !keep_text(tree, &config->user.name, running->user.name);
+    keep_text(tree, &config->user.home, running->user.home);
     config->user.uid = running->user.uid;
     config->user.gid = running->user.gid;
-    config->needs_restart.listen = !keep_listeners(config, running);
+    config->needs_restart.listen = !keep_listeners(tree, config, running);
 }

@@ -39,23 +39,12 @@ static void suggest(struct suggestion *best, const struct section *section, cons
 bool section_refuse_key(struct tree *tree, const struct node *key, const struct section *section,
                         const struct section *other)
 {
-    static const struct {
-        const struct section *section;
-        const char *place;
-    } homes[] = {
-        {&section_server, "at the top of the file, not indented"},
-        {&section_pool, "under pools: NAME:"},
-        {&section_listener, "in an item of listen:"},
-        {&section_nats, "under nats: in an item of listen:"},
-        {&section_method, "under pools: NAME: methods: METHOD:"},
-        {&section_jobs, "under jobs:"},
-    };
     struct suggestion best = {.distance = SIZE_MAX};
 
-    for (size_t i = 0; i < COUNT_OF(homes); i++) {
-        if (section_find(homes[i].section, key->text) != NULL)
+    for (size_t i = 0; sections[i] != NULL; i++) {
+        if (section_find(sections[i], key->text) != NULL)
             return tree_refuse(tree, key->origin, "%s is a %s's setting; it belongs %s", key->text,
-                               homes[i].section->name, homes[i].place);
+                               sections[i]->name, sections[i]->place);
     }
     suggest(&best, section, key->text);
     suggest(&best, other, key->text);
@@ -89,8 +78,7 @@ bool reading_each(const struct reading *reading, bool (*read)(const struct readi
         return read(reading);
     if (reading->setting->type->shape == SHAPE_MAP && node->kind != NODE_MAP)
         return reading_refuse(reading, "expected a map, as in {NAME: VALUE}");
-    for (size_t i = 0; i < node->count; i++) {
-        item.node = node->items[i];
+    for (item.node = node->first; item.node != NULL; item.node = item.node->next) {
         if (!read(&item))
             return false;
     }
@@ -106,7 +94,8 @@ static bool read_setting(struct tree *tree, const struct setting *setting, const
         return false;
     if (setting->mark_offset != 0)
         *(bool *)(object + setting->mark_offset) = true;
-    return setting->type->read(&reading);
+    return setting->type->read != NULL ? setting->type->read(&reading)
+                                       : reading_each(&reading, setting->type->read_item);
 }
 
 bool section_read(struct tree *tree, const struct section *section, const struct node *map,
@@ -115,8 +104,7 @@ bool section_read(struct tree *tree, const struct section *section, const struct
     if (map->kind != NODE_MAP && !node_is_null(map))
         return tree_refuse(tree, map->origin, "expected a %s's settings, each as NAME: VALUE",
                            section->name);
-    for (size_t i = 0; i < map->count; i++) {
-        const struct node *item = map->items[i];
+    for (const struct node *item = map->first; item != NULL; item = item->next) {
         const struct setting *setting = section_find(section, item->key->text);
 
         if (setting == NULL)

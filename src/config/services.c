@@ -5,12 +5,15 @@
 #include "base/alloc.h"
 #include "config/settings.h"
 
-/* One worker of a built-in module, with the pools' defaults. The caller encodes its `config`. */
-struct config_pool *services_add(struct tree *tree, struct config *config, const char *name,
-                                 const char *module)
+/* One worker of a built-in module, with the pools' defaults. */
+struct config_pool *services_add(struct tree *tree, struct config *config, const char *module,
+                                 struct buf *settings)
 {
     const struct node *nothing = node_create(tree, NODE_MAP, tree->root->origin);
+    unsigned number = 1; /* among the services of this module */
 
+    for (size_t i = 0; i < config->service_count; i++)
+        number += strcmp(config->services[i].modules.items[0], module) == 0;
     config->services =
         xreallocarray(config->services, config->service_count + 1, sizeof(*config->services));
     struct config_pool *pool = &config->services[config->service_count++];
@@ -21,12 +24,14 @@ struct config_pool *services_add(struct tree *tree, struct config *config, const
 
     pool->service = true;
     pool->preload = true;
-    pool->where = origin_text(nothing->origin);
-    pool->name = xasprintf(CONFIG_SERVICE_PREFIX "%s", name);
-    pool->directory = xstrdup("/");
+    pool->where = tree_where(tree, nothing->origin);
+    pool->name =
+        tree_own(tree, number == 1 ? xasprintf(CONFIG_SERVICE_PREFIX "%s", module)
+                                   : xasprintf(CONFIG_SERVICE_PREFIX "%s-%u", module, number));
+    pool->directory = tree_copy(tree, span_of("/"));
     pool->workers = (struct worker_range){1, 1};
     pool->quarantine_after = 0;
-    strings_add(&pool->modules, xstrdup(module));
-    buf_clear(&pool->config);
+    strings_add(tree, &pool->modules, module);
+    pool->config = tree_take(tree, settings);
     return pool;
 }

@@ -189,10 +189,19 @@ static const struct setting jobs_settings[] = {
 };
 #undef AT
 
-const struct section section_jobs = {"job store", jobs_settings, COUNT_OF(jobs_settings)};
-const struct section section_server = {"server", server_settings, COUNT_OF(server_settings)};
-const struct section section_listener = {"listener", listener_settings,
-                                         COUNT_OF(listener_settings)};
-const struct section section_nats = {"NATS listener", nats_settings, COUNT_OF(nats_settings)};
-const struct section section_pool = {"pool", pool_settings, COUNT_OF(pool_settings)};
-const struct section section_method = {"method", method_settings, COUNT_OF(method_settings)};
+const struct section section_server = {"server", server_settings, COUNT_OF(server_settings),
+                                       "at the top of the file, not indented"};
+const struct section section_pool = {"pool", pool_settings, COUNT_OF(pool_settings),
+                                     "under pools: NAME:"};
+const struct section section_listener = {"listener", listener_settings, COUNT_OF(listener_settings),
+                                         "in an item of listen:"};
+const struct section section_nats = {"NATS listener", nats_settings, COUNT_OF(nats_settings),
+                                     "under nats: in an item of listen:"};
+const struct section section_method = {"method", method_settings, COUNT_OF(method_settings),
+                                       "under pools: NAME: methods: METHOD:"};
+const struct section section_jobs = {"job store", jobs_settings, COUNT_OF(jobs_settings),
+                                     "under jobs:"};
+
+const struct section *const sections[] = {
+    &section_server, &section_pool, &section_listener, &section_nats, &section_method,
+    &section_jobs,   NULL};

@@ -7,6 +7,12 @@
 
 struct setting;
 
+/* All that a config points to, but for its arrays of listeners and services. */
+struct config_memory {
+    msgpack_zone *zone;
+    unsigned holders; /* the config, and each listener that points into it */
+};
+
 /* One setting's value on its way into a struct. */
 struct reading {
     struct tree *tree;
@@ -22,10 +28,16 @@ enum value_shape {
     SHAPE_ANY,
 };
 
+/* Stores a number in `field`, in the type's own form, and gives its magnitude for comparing. */
+typedef const char *number_parser(const char *text, void *field, double *magnitude);
+
 struct value_type {
     const char *name; /* for the reference */
     enum value_shape shape;
     bool (*read)(const struct reading *reading);
+    bool (*read_item)(const struct reading *item); /* in place of `read`, for each item */
+    number_parser *parse;                          /* for a number */
+    const char *const *words;                      /* for a choice; a NULL ends them */
 };
 
 struct setting {
@@ -45,17 +57,20 @@ struct section {
     const char *name;
     const struct setting *settings;
     size_t count;
+    const char *place; /* where in the file they belong */
 };
 
 extern const struct section section_server, section_listener, section_nats, section_pool,
     section_method, section_jobs;
+extern const struct section *const sections[]; /* up to a NULL */
 
 /* values.c */
 extern const struct value_type type_bool, type_count, type_duration, type_size, type_rate,
-    type_workers, type_path, type_folder, type_globs, type_log_format, type_log_level, type_user;
+    type_workers, type_path, type_folder, type_globs, type_log_format, type_log_level, type_errors,
+    type_auth, type_user;
 /* listeners.c */
-extern const struct value_type type_listeners, type_endpoint, type_mode, type_group, type_errors,
-    type_auth, type_secret_key, type_client_keys, type_method_name, type_reply_file;
+extern const struct value_type type_listeners, type_endpoint, type_mode, type_group,
+    type_secret_key, type_client_keys, type_method_name, type_reply_file;
 /* gateway.c */
 extern const struct value_type type_tokens, type_certificate, type_private_key;
 /* bridge.c */
@@ -87,27 +102,27 @@ bool reading_each(const struct reading *reading, bool (*read)(const struct readi
 /* The node's text; or NULL, and refused, if it is empty, null or no scalar. */
 const char *reading_text(const struct reading *reading);
 
-/* The same as a full path, which the caller frees. */
+/* The same as a full path. */
 char *reading_path(const struct reading *reading);
 
-/* The index of the node's text among `words`, which end in NULL; or -1, and refused. */
-int reading_choice(const struct reading *reading, const char *const *words);
+/* What `read` gives for the file at that path, with a NUL after it; or NULL data, and refused. */
+struct span reading_file(const struct reading *reading, size_t limit,
+                         const char *(*read)(const char *path, size_t limit, struct buf *bytes));
 
 /* Refuses a `name` that no request could carry. */
 bool reading_check_method(const struct reading *reading, const char *name);
 
-/* Takes over `item`. */
-void strings_add(struct strings *strings, char *item);
+/* Adds a copy. */
+void strings_add(struct tree *tree, struct strings *strings, const char *item);
 
 /* Appends them as one member of a map. */
 void strings_pack(struct buf *out, const char *key, const struct strings *strings);
 
-/* services.c. The pointer lasts until the next call. */
-struct config_pool *services_add(struct tree *tree, struct config *config, const char *name,
-                                 const char *module);
+/* services.c. Takes over the encoded `settings`. The pointer lasts until the next call. */
+struct config_pool *services_add(struct tree *tree, struct config *config, const char *module,
+                                 struct buf *settings);
 
-/* gateway.c. Why this build cannot serve http://, or NULL if it can. */
-const char *gateway_absence(void);
+/* gateway.c */
 void gateway_add_services(struct tree *tree, struct config *config);
 
 /* bridge.c. The first checks a nats:// listener that has been read, and fills in the rest. */
@@ -122,7 +137,7 @@ void jobs_make_room(const struct config *config, struct config_pool *pool); /* f
 bool flags_apply(struct tree *tree, const struct config_source *source);
 
 /* running.c. Takes back the changes that need a restart, and names them. */
-void running_keep_fixed(struct config *config, const struct config *running);
+void running_keep_fixed(struct tree *tree, struct config *config, const struct config *running);
 
 /* config.c */
 void config_release_listeners(struct config *config);

@@ -12,12 +12,16 @@
 #include "wire/message.h"
 #include "wire/pack.h"
 
-void strings_add(struct strings *strings, char *item)
+void strings_add(struct tree *tree, struct strings *strings, const char *item)
 {
-    if ((strings->count & (strings->count - 1)) == 0) /* full at each power of two */
-        strings->items = xreallocarray(strings->items, 2 * strings->count + 2, sizeof(char *));
-    strings->items[strings->count++] = item;
-    strings->items[strings->count] = NULL;
+    if ((strings->count & (strings->count - 1)) == 0) { /* full at each power of two */
+        char **items = tree_allocate(tree, (2 * strings->count + 2) * sizeof(*items));
+
+        for (size_t i = 0; i < strings->count; i++)
+            items[i] = strings->items[i];
+        strings->items = items;
+    }
+    strings->items[strings->count++] = tree_copy(tree, span_of(item));
 }
 
 void strings_pack(struct buf *out, const char *key, const struct strings *strings)
@@ -50,8 +54,8 @@ static char *path_from(const char *folder, const struct reading *reading)
     if (text == NULL)
         return NULL;
     if (strncmp(text, "~/", 2) == 0 && home != NULL && home[0] == '/')
-        return xasprintf("%s%s", home, text + 1);
-    return paths_join(folder, text);
+        return tree_own(reading->tree, xasprintf("%s%s", home, text + 1));
+    return tree_own(reading->tree, paths_join(folder, text));
 }
 
 char *reading_path(const struct reading *reading)
@@ -59,14 +63,18 @@ char *reading_path(const struct reading *reading)
     return path_from(reading->node->origin.folder, reading);
 }
 
-int reading_choice(const struct reading *reading, const char *const *words)
+struct span reading_file(const struct reading *reading, size_t limit,
+                         const char *(*read)(const char *path, size_t limit, struct buf *bytes))
 {
-    for (int i = 0; words[i] != NULL; i++) {
-        if (strcasecmp(reading->node->text, words[i]) == 0)
-            return i;
-    }
-    reading_refuse(reading, "expected %s", reading->setting->type->name);
-    return -1;
+    struct buf bytes = {0};
+    const char *path = reading_path(reading);
+    const char *problem = read(path, limit, &bytes);
+
+    if (problem == NULL)
+        return tree_take(reading->tree, &bytes);
+    reading_refuse(reading, "cannot read %s: %s", path, problem);
+    buf_release(&bytes);
+    return (struct span){0};
 }
 
 bool reading_check_method(const struct reading *reading, const char *name)
@@ -76,42 +84,24 @@ bool reading_check_method(const struct reading *reading, const char *name)
     return reading_refuse(reading, "a method's name is 1 to %d bytes of UTF-8", METHOD_NAME_MAX);
 }
 
-static bool read_switch(const struct reading *reading)
+/* Stores the word's index in one byte, which for a choice of two may be a bool. */
+static bool read_choice(const struct reading *reading)
 {
-    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
-    int choice = reading_choice(reading, words);
+    const struct value_type *type = reading->setting->type;
 
-    *(bool *)reading->field = choice % 2 == 1;
-    return choice >= 0;
+    for (uint8_t i = 0; type->words[i] != NULL; i++) {
+        if (strcasecmp(reading->node->text, type->words[i]) == 0) {
+            *(uint8_t *)reading->field = type == &type_bool ? i % 2 : i;
+            return true;
+        }
+    }
+    return reading_refuse(reading, "expected %s", type->name);
 }
 
-static bool read_log_format(const struct reading *reading)
-{
-    int choice = reading_choice(reading, (const char *const[]){"text", "json", NULL});
-
-    *(bool *)reading->field = choice == 1;
-    return choice >= 0;
-}
-
-static bool read_log_level(const struct reading *reading)
-{
-    static const char *const words[] = {[LEVEL_DEBUG] = "debug",
-                                        [LEVEL_INFO] = "info",
-                                        [LEVEL_WARNING] = "warning",
-                                        [LEVEL_ERROR] = "error",
-                                        NULL};
-    int choice = reading_choice(reading, words);
-
-    *(uint8_t *)reading->field = (uint8_t)choice;
-    return choice >= 0;
-}
-
-/* Stores a number in `field`, in the type's own form, and gives its magnitude for comparing. */
-typedef const char *number_parser(const char *text, void *field, double *magnitude);
-
-static bool read_bounded(const struct reading *reading, number_parser *parse)
+static bool read_bounded(const struct reading *reading)
 {
     const struct setting *setting = reading->setting;
+    number_parser *parse = setting->type->parse;
     double least = 0;
     double most = 0;
     double value = 0;
@@ -159,26 +149,6 @@ static const char *parse_rate(const char *text, void *field, double *magnitude)
     return end == text || *end != '\0' ? "expected a number, such as 5 or 0.5" : NULL;
 }
 
-static bool read_count(const struct reading *reading)
-{
-    return read_bounded(reading, parse_count);
-}
-
-static bool read_duration(const struct reading *reading)
-{
-    return read_bounded(reading, parse_duration);
-}
-
-static bool read_size(const struct reading *reading)
-{
-    return read_bounded(reading, parse_size);
-}
-
-static bool read_rate(const struct reading *reading)
-{
-    return read_bounded(reading, parse_rate);
-}
-
 static bool read_workers(const struct reading *reading)
 {
     struct worker_range *range = reading->field;
@@ -192,10 +162,8 @@ static bool read_workers(const struct reading *reading)
 
 static bool read_own_path(const struct reading *reading)
 {
-    char **path = reading->field;
-
-    *path = path_from(reading->node->origin.anchor, reading);
-    return *path != NULL;
+    *(char **)reading->field = path_from(reading->node->origin.anchor, reading);
+    return true;
 }
 
 static bool read_folder(const struct reading *reading)
@@ -204,8 +172,6 @@ static bool read_folder(const struct reading *reading)
     struct stat folder;
 
     *path = reading_path(reading);
-    if (*path == NULL)
-        return false;
     if (stat(*path, &folder) != 0)
         return reading_refuse(reading, "%s: %s", *path, strerror(errno));
     return S_ISDIR(folder.st_mode) || reading_refuse(reading, "%s is not a folder", *path);
@@ -217,7 +183,7 @@ static bool read_glob(const struct reading *item)
 
     if (glob == NULL || !reading_check_method(item, glob))
         return false;
-    strings_add(item->field, xstrdup(glob));
+    strings_add(item->tree, item->field, glob);
     return true;
 }
 
@@ -239,20 +205,33 @@ static bool read_user(const struct reading *reading)
     if (entry == NULL)
         return reading_refuse(reading, "there is no such user");
     *(struct config_user *)reading->field = (struct config_user){
-        xstrdup(entry->pw_name), xstrdup(entry->pw_dir), entry->pw_uid, entry->pw_gid};
+        tree_copy(reading->tree, span_of(entry->pw_name)),
+        tree_copy(reading->tree, span_of(entry->pw_dir)), entry->pw_uid, entry->pw_gid};
     return true;
 }
 
-const struct value_type type_bool = {"true or false", SHAPE_PLAIN, read_switch};
-const struct value_type type_count = {"number", SHAPE_PLAIN, read_count};
-const struct value_type type_duration = {"duration", SHAPE_PLAIN, read_duration};
-const struct value_type type_size = {"size", SHAPE_PLAIN, read_size};
-const struct value_type type_rate = {"number", SHAPE_PLAIN, read_rate};
+static const char *const switches[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
+static const char *const log_formats[] = {"text", "json", NULL};
+static const char *const error_forms[] = {"map", "text", NULL};
+static const char *const auths[] = {
+    [AUTH_NONE] = "none", [AUTH_CURVE] = "curve", [AUTH_TOKEN] = "token", NULL};
+
+const struct value_type type_bool = {"true or false", SHAPE_PLAIN, read_choice, .words = switches};
+const struct value_type type_count = {"number", SHAPE_PLAIN, read_bounded, .parse = parse_count};
+const struct value_type type_duration = {"duration", SHAPE_PLAIN, read_bounded,
+                                         .parse = parse_duration};
+const struct value_type type_size = {"size", SHAPE_PLAIN, read_bounded, .parse = parse_size};
+const struct value_type type_rate = {"number", SHAPE_PLAIN, read_bounded, .parse = parse_rate};
 const struct value_type type_workers = {"N or MIN..MAX", SHAPE_PLAIN, read_workers};
 const struct value_type type_path = {"path", SHAPE_PLAIN, read_own_path};
 const struct value_type type_folder = {"folder", SHAPE_PLAIN, read_folder};
 const struct value_type type_globs = {"list of globs", SHAPE_LIST, read_globs};
-const struct value_type type_log_format = {"text or json", SHAPE_PLAIN, read_log_format};
-const struct value_type type_log_level = {"debug, info, warning or error", SHAPE_PLAIN,
-                                          read_log_level};
+const struct value_type type_log_format = {"text or json", SHAPE_PLAIN, read_choice,
+                                           .words = log_formats};
+const struct value_type type_log_level = {"debug, info, warning or error", SHAPE_PLAIN, read_choice,
+                                          .words = log_level_names};
+const struct value_type type_errors = {"map or text", SHAPE_PLAIN, read_choice,
+                                       .words = error_forms};
+const struct value_type type_auth = {"none, curve or token", SHAPE_PLAIN, read_choice,
+                                     .words = auths};
 const struct value_type type_user = {"user", SHAPE_PLAIN, read_user};

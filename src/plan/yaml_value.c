@@ -125,17 +125,18 @@ json_t *script_parse_yaml(struct span text, struct script_fault *fault)
 {
     static const struct document_rules rules = {SCRIPT_DEPTH_MAX, SCRIPT_VALUES_MAX,
                                                 SCRIPT_BYTES_MAX, .local_tags = true};
+    msgpack_zone *memory = xcheck(msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE));
     struct document document;
     struct buf hint = {0};
     json_t *root = NULL;
 
-    if (document_read(&document, text, &rules)) {
+    if (document_read(&document, text, &rules, memory)) {
         root = build_document(&document, fault);
     } else {
         document_mention_invisibles(text, &hint);
         script_refuse(fault, document.problem_line, "%s%s", document.problem, buf_text(&hint));
     }
     buf_release(&hint);
-    document_release(&document);
+    msgpack_zone_free(memory);
     return root;
 }

@@ -112,7 +112,7 @@ static void test_a_file_of_comments_gives_the_defaults(void **state UNUSED)
     assert_true(pool->preload);
     assert_true(pool->strict_fork);
     assert_false(pool->private_tmp);
-    assert_true(span_is(buf_span(&pool->config), "\xc0"));
+    assert_true(span_is(pool->config, "\xc0"));
     assert_inside(pool->directory, "/etc");
 }
 
