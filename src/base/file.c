@@ -96,17 +96,19 @@ const char *file_decode(struct buf *file)
     return problem == NULL && holds(buf_span(file), '\0') ? HOLDS_NUL : problem;
 }
 
-static const char *read_all(int fd, size_t limit, struct buf *out)
+const char *file_read_rest(int fd, size_t limit, struct buf *bytes)
 {
     static _Thread_local char too_large[64];
+    struct stat file;
+    const bool may_fit = fstat(fd, &file) != 0 || file.st_size <= (off_t)limit;
 
-    while (out->size <= limit) {
-        char *end = buf_reserve(out, CHUNK);
-        ssize_t size = end != NULL ? read(fd, end, CHUNK) : -1;
+    while (may_fit && bytes->size <= limit) {
+        char *end = buf_reserve(bytes, CHUNK);
+        ssize_t size = end != NULL ? TEMP_FAILURE_RETRY(read(fd, end, MIN(bytes->room, MIB))) : -1;
 
         if (size <= 0)
             return size == 0 ? NULL : strerror(errno);
-        buf_commit(out, (size_t)size);
+        buf_commit(bytes, (size_t)size);
     }
     (void)snprintf(too_large, sizeof(too_large), "it is larger than %s", text_size(limit).text);
     return too_large;
@@ -123,7 +125,7 @@ const char *file_read(const char *path, size_t limit, struct buf *bytes)
     else if (!S_ISREG(file.st_mode))
         problem = S_ISDIR(file.st_mode) ? "it is a folder" : "it is not a regular file";
     else
-        problem = read_all(fd, limit, bytes);
+        problem = file_read_rest(fd, limit, bytes);
     fd_close(&fd);
     return problem;
 }

@@ -9,7 +9,10 @@
  * reads it again, and must not wait for a pipe's writer. */
 const char *file_read(const char *path, size_t limit, struct buf *bytes);
 
-/* The same, and then file_decode. */
+/* The same from an open descriptor of any kind, which may block. */
+const char *file_read_rest(int fd, size_t limit, struct buf *bytes);
+
+/* file_read, and then file_decode. */
 const char *file_read_text(const char *path, size_t limit, struct buf *text);
 
 /* Takes off a byte order mark, turns UTF-16 that has one into UTF-8, and refuses NUL. Line ends and

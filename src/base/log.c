@@ -343,7 +343,7 @@ static struct span format_message(char text[LOG_MESSAGE_MAX], const char *format
 
 /* Fills in the line's message. */
 PRINTF_LIKE(3, 0)
-static void write_line(struct log_repeat line, bool limited, const char *format, va_list args)
+static void write_line(struct log_line line, bool limited, const char *format, va_list args)
 {
     const int saved = errno;
     char text[LOG_MESSAGE_MAX];
@@ -356,10 +356,7 @@ static void write_line(struct log_repeat line, bool limited, const char *format,
     int64_t now_ns = clock_now_ns();
     report_suppressed(now_ns);
     if (!limited || log_limit_admit(&limit, &line, now_ns))
-        enqueue((struct log_line){.level = line.level,
-                                  .message = line.message,
-                                  .fields = line.fields,
-                                  .field_count = line.field_count});
+        enqueue(line);
     write_or_batch(line.level >= LEVEL_WARNING);
     unlock();
     errno = saved;
@@ -372,8 +369,10 @@ void log_write(enum log_level level, const struct log_field *fields, size_t fiel
     va_list args;
 
     va_start(args, format);
-    write_line((struct log_repeat){site, level, .fields = fields, .field_count = field_count},
-               level >= LEVEL_WARNING, format, args);
+    write_line(
+        (struct log_line){
+            .site = site, .level = level, .fields = fields, .field_count = field_count},
+        level >= LEVEL_WARNING, format, args);
     va_end(args);
 }
 
@@ -383,6 +382,6 @@ void log_routine(const char *format, ...)
     va_list args;
 
     va_start(args, format);
-    write_line((struct log_repeat){site, LEVEL_INFO}, true, format, args);
+    write_line((struct log_line){.site = site, .level = LEVEL_INFO}, true, format, args);
     va_end(args);
 }

@@ -12,7 +12,7 @@ static uint64_t hash_more(uint64_t hash, struct span bytes)
     return hash;
 }
 
-static uint64_t hash_line(const struct log_repeat *line)
+static uint64_t hash_line(const struct log_line *line)
 {
     uint64_t hash = hash_more(UINT64_C(0xcbf29ce484222325), line->message);
 
@@ -52,7 +52,7 @@ static bool spend(struct log_allowance *allowance, int64_t burst, int64_t per_se
     return true;
 }
 
-bool log_limit_admit(struct log_limit *limit, const struct log_repeat *line, int64_t now_ns)
+bool log_limit_admit(struct log_limit *limit, const struct log_line *line, int64_t now_ns)
 {
     struct log_allowance *allowance = find(limit->texts, hash_line(line));
 

@@ -6,7 +6,7 @@
 #ifndef MW_BASE_LOG_LIMIT_H
 #define MW_BASE_LOG_LIMIT_H
 
-#include "base/log.h"
+#include "base/log_line.h"
 
 enum {
     LOG_TEXT_BURST = 10,
@@ -37,15 +37,7 @@ struct log_limit {
     unsigned tallies; /* that wait to be reported */
 };
 
-struct log_repeat {
-    uintptr_t site;
-    enum log_level level;
-    struct span message;
-    const struct log_field *fields;
-    size_t field_count;
-};
-
-bool log_limit_admit(struct log_limit *limit, const struct log_repeat *line, int64_t now_ns);
+bool log_limit_admit(struct log_limit *limit, const struct log_line *line, int64_t now_ns);
 
 /* Takes a tally that has been open for a second; with NEVER as the time, any tally. */
 bool log_limit_take_tally(struct log_limit *limit, int64_t now_ns, struct log_tally *tally);

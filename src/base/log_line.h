@@ -20,6 +20,7 @@ struct log_line {
     struct span message;
     const struct log_field *fields;
     size_t field_count;
+    uintptr_t site; /* the place in the code that wrote it */
 };
 
 /* Appends at most LOG_LINE_MAX bytes, of which only the last is a newline. */

@@ -287,7 +287,7 @@ size_t text_distance(struct span a, struct span b)
 
         row[0] = i;
         for (size_t j = 1; j <= b_size; j++) {
-            size_t replaced = above[j - 1] + (a.data[i - 1] != b.data[j - 1]);
+            size_t replaced = above[j - 1] + (strncasecmp(&a.data[i - 1], &b.data[j - 1], 1) != 0);
 
             row[j] = MIN(replaced, MIN(above[j], row[j - 1]) + 1);
             if (i > 1 && j > 1 && a.data[i - 1] == b.data[j - 2] && a.data[i - 2] == b.data[j - 1])
@@ -298,4 +298,12 @@ size_t text_distance(struct span a, struct span b)
     size_t a_rest = a.size - a_size;
     size_t b_rest = b.size - b_size;
     return rows[a_size % 3][b_size] + MAX(a_rest, b_rest) - MIN(a_rest, b_rest);
+}
+
+void text_suggest(struct suggestion *best, const char *typed, const char *name)
+{
+    const size_t distance = text_distance(span_of(typed), span_of(name));
+
+    if (best->name == NULL || distance < best->distance)
+        *best = (struct suggestion){name, distance};
 }

@@ -56,8 +56,16 @@ void text_copy(char *out, size_t capacity, struct span text);
 /* Matches `*`, `?` and `[...]` as fnmatch(3) does with no flags, so `*` crosses `/` and `.`. */
 bool text_glob(const char *glob, const char *text);
 
-/* The edit distance between two names, for "did you mean". A swap of neighbours is one edit, and
+/* The edit distance between two names, in any letter case. A swap of neighbours is one edit, and
  * past the first 255 bytes only the lengths count. */
 size_t text_distance(struct span a, struct span b);
+
+/* For "did you mean": the first of the nearest names that it was offered. Zero it to start. */
+struct suggestion {
+    const char *name;
+    size_t distance;
+};
+
+void text_suggest(struct suggestion *best, const char *typed, const char *name);
 
 #endif

@@ -5,17 +5,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "cli/remote.h"
 #include "wire/pack.h"
-
-enum {
-    CHUNK = 64 * KIB
-};
 
 bool argument_pack_text(struct buf *out, struct span text, struct mw_json_error *error)
 {
@@ -34,43 +30,19 @@ bool argument_pack_text(struct buf *out, struct span text, struct mw_json_error 
     return true;
 }
 
-/* 0, or an errno. */
-static int read_to_end(int fd, struct buf *bytes)
-{
-    struct stat file;
-
-    if (fstat(fd, &file) == 0 && file.st_size > (off_t)REMOTE_MESSAGE_MAX)
-        return EFBIG;
-    while (bytes->size <= REMOTE_MESSAGE_MAX) {
-        char *end = buf_reserve(bytes, CHUNK);
-
-        if (end == NULL)
-            return ENOMEM;
-
-        ssize_t size = read(fd, end, CHUNK);
-        if (size == 0)
-            return 0;
-        if (size > 0)
-            buf_commit(bytes, (size_t)size);
-        else if (errno != EINTR)
-            return errno;
-    }
-    return EFBIG;
-}
-
 static enum exit_status pack_file(struct buf *out, const char *path)
 {
     struct buf bytes = {0};
     int fd = strcmp(path, "-") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                                     : open(path, O_RDONLY | O_CLOEXEC);
-    int failure = fd < 0 ? errno : read_to_end(fd, &bytes);
+    const char *problem = fd < 0 ? strerror(errno) : file_read_rest(fd, REMOTE_MESSAGE_MAX, &bytes);
 
     fd_close(&fd);
-    if (failure == 0)
+    if (problem == NULL)
         pack_bin(out, buf_span(&bytes));
     buf_release(&bytes);
-    if (failure != 0)
-        return cli_fail(STATUS_USAGE, "cannot read %s: %s", path, strerror(failure));
+    if (problem != NULL)
+        return cli_fail(STATUS_USAGE, "cannot read %s: %s", path, problem);
     return STATUS_DONE;
 }
 

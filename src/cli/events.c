@@ -193,9 +193,7 @@ static void follow(struct follower *follower, int64_t deadline_ns)
 
         follower->status = report(code);
         if (code == MW_OK &&
-            poll(&watch, 1,
-                 client_ms >= 0 && (left_ms < 0 || client_ms < left_ms) ? client_ms : left_ms) <
-                0 &&
+            poll(&watch, 1, client_ms >= 0 ? MIN(client_ms, left_ms) : left_ms) < 0 &&
             errno != EINTR)
             follower->status =
                 cli_fail(STATUS_FAILED, "cannot wait for events: %s", strerror(errno));

@@ -55,22 +55,16 @@ static void print_help(FILE *out)
 
 static enum exit_status run_command(int argc, char **argv)
 {
-    const struct command *nearest = NULL;
-    size_t least = 3; /* any further is no slip of the fingers */
+    struct suggestion best = {0};
 
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        size_t distance = text_distance(span_of(argv[0]), span_of(commands[i]->name));
-
         if (strcmp(argv[0], commands[i]->name) == 0)
             return cli_run(commands[i], argc, argv);
-        if (distance < least) {
-            least = distance;
-            nearest = commands[i];
-        }
+        text_suggest(&best, argv[0], commands[i]->name);
     }
-    if (nearest != NULL)
+    if (best.distance <= 2) /* any further is no slip of the fingers */
         return cli_fail(STATUS_USAGE, "no command \"%s\"; did you mean \"%s\"?", argv[0],
-                        nearest->name);
+                        best.name);
     return cli_fail(STATUS_USAGE, "no command \"%s\"; see 'mwpool --help'", argv[0]);
 }
 

@@ -1,6 +1,4 @@
 /* section.c: read a map into a struct, by the table. Runs in the supervisor. */
-#include <ctype.h>
-
 #include "base/text.h"
 #include "config/settings.h"
 
@@ -17,37 +15,20 @@ const struct setting *section_find(const struct section *section, const char *na
     return NULL;
 }
 
-struct suggestion {
-    const char *name;
-    size_t distance;
-};
-
-static void suggest(struct suggestion *best, const struct section *section, const char *key)
-{
-    char folded[SHOWN_MAX] = "";
-
-    for (size_t i = 0; key[i] != '\0' && i < sizeof(folded) - 1; i++)
-        folded[i] = (char)tolower((unsigned char)key[i]);
-    for (size_t i = 0; section != NULL && i < section->count; i++) {
-        size_t distance = text_distance(span_of(folded), span_of(section->settings[i].name));
-
-        if (distance < best->distance)
-            *best = (struct suggestion){section->settings[i].name, distance};
-    }
-}
-
 bool section_refuse_key(struct tree *tree, const struct node *key, const struct section *section,
                         const struct section *other)
 {
-    struct suggestion best = {.distance = SIZE_MAX};
+    struct suggestion best = {0};
 
     for (size_t i = 0; sections[i] != NULL; i++) {
         if (section_find(sections[i], key->text) != NULL)
             return tree_refuse(tree, key->origin, "%s is a %s's setting; it belongs %s", key->text,
                                sections[i]->name, sections[i]->place);
     }
-    suggest(&best, section, key->text);
-    suggest(&best, other, key->text);
+    for (size_t i = 0; i < section->count; i++)
+        text_suggest(&best, key->text, section->settings[i].name);
+    for (size_t i = 0; other != NULL && i < other->count; i++)
+        text_suggest(&best, key->text, other->settings[i].name);
     return tree_refuse(tree, key->origin, "unknown setting \"%.*s\"; %s \"%s\"%s", SHOWN_MAX,
                        key->text, best.distance <= 3 ? "did you mean" : "the nearest is", best.name,
                        best.distance <= 3 ? "?" : "");

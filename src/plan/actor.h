@@ -16,12 +16,14 @@ enum outcome {
     OUTCOME_UNRECOVERABLE,
 };
 
+/* A bit for each json_type. */
 enum option_type {
-    TAKES_STRING = 1,
-    TAKES_INTEGER = 2,
-    TAKES_DECIMAL = 4,
-    TAKES_LIST = 8,
-    TAKES_MAP = 16,
+    TAKES_STRING = 1 << JSON_STRING,
+    TAKES_INTEGER = 1 << JSON_INTEGER,
+    TAKES_DECIMAL = 1 << JSON_REAL,
+    TAKES_BOOLEAN = 1 << JSON_TRUE | 1 << JSON_FALSE,
+    TAKES_LIST = 1 << JSON_ARRAY,
+    TAKES_MAP = 1 << JSON_OBJECT,
 };
 
 /* A list of these ends with a zeroed one. */
@@ -128,7 +130,6 @@ bool kind_explain_hosted(struct buf *out, struct backends *backends, const char 
 
 /* Appends a phrase such as "a string or a list". */
 void kind_name_types(struct buf *out, unsigned types);
-bool kind_takes(unsigned types, const json_t *value);
 
 /* Appends a remote macro's text. False with a reason. */
 bool kind_http_download(struct buf *text, struct backends *backends, const char *url,

@@ -19,14 +19,11 @@
 #define WRAP_ON "\033[?7h"
 #define POLL_GAP_NS (100 * MILLISECOND)
 
-static const struct {
-    const char *name;
-    const char *color;
-} levels[] = {
-    [LEVEL_DEBUG] = {"debug", "\033[34m"},
-    [LEVEL_INFO] = {"info", "\033[32m"},
-    [LEVEL_WARNING] = {"warning", "\033[33m"},
-    [LEVEL_ERROR] = {"error", "\033[31m"},
+static const char *const colors[] = {
+    [LEVEL_DEBUG] = "\033[34m",
+    [LEVEL_INFO] = "\033[32m",
+    [LEVEL_WARNING] = "\033[33m",
+    [LEVEL_ERROR] = "\033[31m",
 };
 
 static struct {
@@ -96,8 +93,8 @@ void console_vsay(enum log_level level, const char *label, const char *format, v
     buf_vprintf(&message, format, args);
     localtime_r(&now, &local);
     buf_printf(&out, "%s%s%02d:%02d:%02d %-7s ", console.has_picture ? ERASE_BELOW : "",
-               console.color ? levels[level].color : "", local.tm_hour, local.tm_min, local.tm_sec,
-               levels[level].name);
+               console.color ? colors[level] : "", local.tm_hour, local.tm_min, local.tm_sec,
+               log_level_names[level]);
     append_message(&out, buf_span(&message));
     buf_printf(&out, "%s\n", console.color ? "\033[0m" : "");
     console.has_picture = false;
@@ -120,8 +117,8 @@ bool console_parse_level(const char *name, enum log_level *level)
         name = "warning";
     else if (strcasecmp(name, "critical") == 0 || strcasecmp(name, "fatal") == 0)
         name = "error";
-    for (size_t i = 0; i < COUNT_OF(levels); i++) {
-        if (strcasecmp(name, levels[i].name) == 0) {
+    for (size_t i = 0; log_level_names[i] != NULL; i++) {
+        if (strcasecmp(name, log_level_names[i]) == 0) {
             *level = (enum log_level)i;
             return true;
         }

@@ -152,34 +152,24 @@ const struct actor_kind *kind_named(const char *name)
 
 const char *kind_near(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        if (strcasecmp(name, kinds[i]->name) == 0 ||
-            strcasecmp(name, strchr(kinds[i]->name, '.') + 1) == 0)
-            return kinds[i]->name;
-    }
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        if (text_distance(span_of(name), span_of(kinds[i]->name)) <= 2)
-            return kinds[i]->name;
-    }
-    return NULL;
-}
+    struct suggestion best = {0};
 
-bool kind_takes(unsigned types, const json_t *value)
-{
-    return json_is_null(value) || (json_is_string(value) && (types & TAKES_STRING)) ||
-           (json_is_integer(value) && (types & TAKES_INTEGER)) ||
-           (json_is_real(value) && (types & TAKES_DECIMAL)) ||
-           (json_is_array(value) && (types & TAKES_LIST)) ||
-           (json_is_object(value) && (types & TAKES_MAP));
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (strcasecmp(name, strchr(kinds[i]->name, '.') + 1) == 0)
+            return kinds[i]->name;
+        text_suggest(&best, name, kinds[i]->name);
+    }
+    return best.distance <= 2 ? best.name : NULL;
 }
 
 void kind_name_types(struct buf *out, unsigned types)
 {
-    static const char *const names[] = {"a string", "an integer", "a decimal", "a list", "a map"};
+    static const json_type order[] = {JSON_STRING, JSON_INTEGER, JSON_REAL, JSON_ARRAY,
+                                      JSON_OBJECT};
 
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (types & (1U << i))
-            buf_printf(out, "%s%s", names[i], types >> (i + 1) != 0 ? " or " : "");
+    for (size_t i = 0, named = 0; i < COUNT_OF(order); i++) {
+        if (types & 1U << order[i])
+            buf_printf(out, "%s%s", named++ > 0 ? " or " : "", value_type_names[order[i]]);
     }
 }
 

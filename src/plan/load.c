@@ -3,10 +3,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/text.h"
-#include "plan/console.h"
 #include "plan/loader.h"
-#include "plan/schema.h"
 #include "plan/url.h"
 #include "plan/value.h"
 
@@ -24,29 +21,6 @@ struct setting {
 
 static bool build(struct loader *loader, struct actor *actor, const json_t *definition,
                   struct setting setting);
-
-static const json_t *acts_of(const json_t *definition)
-{
-    return json_object_get(json_object_get(definition, "options"), "acts");
-}
-
-/* Apart from building, which never sees the acts of a group whose file of contexts is empty. */
-static bool check_schema(struct loader *loader, struct actor *place, const json_t *definition)
-{
-    const json_t *acts = acts_of(definition);
-    struct buf why = {0};
-    bool fits =
-        schema_check_actor(definition, &why) || loader_refuse(loader, place, "%s", buf_text(&why));
-
-    buf_release(&why);
-    for (size_t i = 0; fits && i < json_array_size(acts); i++) {
-        struct actor inner = {.parent = place, .position = i + 1};
-
-        fits = loader_spend(loader, &inner, 0) &&
-               check_schema(loader, &inner, json_array_get(acts, i));
-    }
-    return fits;
-}
 
 static bool is_group(const struct actor *actor)
 {
@@ -100,45 +74,20 @@ static bool read_keys(struct loader *loader, struct actor *actor, const json_t *
     return done;
 }
 
-static void warn_of_unknown_options(const struct actor *actor)
-{
-    const char *name;
-    json_t *value;
-
-    json_object_foreach (actor->options, name, value) {
-        struct buf place = {0};
-
-        if (schema_has_option(actor->kind, name))
-            continue;
-        actor_place(&place, actor);
-        console_say(LEVEL_WARNING, "%s: %s has no option \"%.80s\"; it is ignored",
-                    buf_text(&place), actor->kind->name, name);
-        buf_release(&place);
-    }
-}
-
 /* A hosted actor's constructor takes out the escapes itself. */
 static bool read_options(struct loader *loader, struct actor *actor, const json_t *definition,
                          const struct scope *contexts)
 {
     json_t *options = json_object_get(definition, "options");
     enum fill_step last = actor->kind == &kind_hosted ? FILL_CHECK : FILL_ESCAPES;
-    struct buf why = {0};
 
     if (options == NULL)
         actor->options = json_object();
     else
         actor->options = is_group(actor) ? json_incref(options)
                                          : loader_fill(loader, actor, options, contexts, last);
-    if (actor->options == NULL || actor->kind == &kind_hosted)
-        return actor->options != NULL;
-    if (!loader->loading->quiet && actor->context <= 1)
-        warn_of_unknown_options(actor);
-
-    bool fits = schema_check_options(actor->kind, actor->options, &why) ||
-                loader_refuse(loader, actor, "%s", buf_text(&why));
-    buf_release(&why);
-    return fits;
+    return actor->options != NULL &&
+           (actor->kind == &kind_hosted || schema_check_options(loader, actor));
 }
 
 static bool prepare(struct loader *loader, struct actor *actor)
@@ -187,14 +136,14 @@ static bool build_for_contexts(struct loader *loader, struct actor *group, const
     const struct scope *outer = setting.contexts;
     bool built = json_is_array(list) ||
                  loader_refuse(loader, group, "the file of contexts must hold a list, not %s",
-                               value_type_name(list));
+                               value_type_names[json_typeof(list)]);
 
     for (size_t i = 0; built && i < json_array_size(list); i++) {
         const json_t *written = json_array_get(list, i);
 
         if (!json_is_object(written))
             return loader_refuse(loader, group, "context %zu must be a map, not %s", i + 1,
-                                 value_type_name(written));
+                                 value_type_names[json_typeof(written)]);
 
         json_t *names = loader_fill(loader, group, written, outer, FILL_NAMES);
         const struct scope scope = {outer, names};
@@ -276,7 +225,7 @@ static bool build_macro(struct loader *loader, struct actor *macro, struct setti
         root = json_pack("{sss{so}}", "actor", kind_sync.name, "options", "acts", root);
 
     struct actor *act = actor_create(macro);
-    bool built = check_schema(loader, act, root) &&
+    bool built = schema_check_actor(loader, act, root) &&
                  build(loader, act, root, (struct setting){macro->tokens, NULL, setting.depth});
     json_decref(root);
     return built;
@@ -335,7 +284,7 @@ struct actor *load_plan(const struct loading *loading, struct buf *why)
     struct loader loader = {loading, why};
     struct actor *root = actor_create(NULL);
     bool built = definition == NULL ? build_script(&loader, root, setting)
-                                    : check_schema(&loader, root, definition) &&
+                                    : schema_check_actor(&loader, root, definition) &&
                                           build(&loader, root, definition, setting);
 
     json_decref(setting.tokens);

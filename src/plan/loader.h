@@ -28,4 +28,9 @@ json_t *loader_fill(struct loader *loader, const struct actor *actor, const json
 json_t *loader_read(struct loader *loader, const struct actor *actor, const char *name,
                     const json_t *tokens);
 
+/* schema.c. Checks the keys of a definition and of all inside it. This is apart from building,
+ * which never sees the acts of a group whose file of contexts is empty. */
+bool schema_check_actor(struct loader *loader, struct actor *place, const json_t *definition);
+bool schema_check_options(struct loader *loader, const struct actor *actor); /* of a built-in one */
+
 #endif

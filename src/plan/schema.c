@@ -1,109 +1,126 @@
 /* schema.c: check the keys and the options of a definition. Runs in `mwpool run`. */
-#include "plan/schema.h"
-
 #include "base/text.h"
+#include "plan/console.h"
+#include "plan/loader.h"
 #include "plan/value.h"
 
-#define TYPE(type) (1U << (type))
-#define SWITCH_TYPES (TYPE(JSON_TRUE) | TYPE(JSON_FALSE) | TYPE(JSON_STRING))
-
-static const struct key {
-    const char *name;
-    unsigned types;
-    const char *wanted;
-} keys[] = {
-    {"actor", TYPE(JSON_STRING), "a string"},
-    {"desc", TYPE(JSON_STRING), "a string"},
-    {"options", TYPE(JSON_OBJECT), "a map"},
-    {"condition", SWITCH_TYPES, "a boolean or a string"},
-    {"warn_on_failure", SWITCH_TYPES, "a boolean or a string"},
-    {"timeout", TYPE(JSON_INTEGER) | TYPE(JSON_REAL) | TYPE(JSON_STRING), "a number or a string"},
+/* Here `help` says what a key takes. */
+static const struct actor_option keys[] = {
+    {"actor", TAKES_STRING, true, "a string"},
+    {"desc", TAKES_STRING, false, "a string"},
+    {"options", TAKES_MAP, false, "a map"},
+    {"condition", TAKES_BOOLEAN | TAKES_STRING, false, "a boolean or a string"},
+    {"warn_on_failure", TAKES_BOOLEAN | TAKES_STRING, false, "a boolean or a string"},
+    {"timeout", TAKES_INTEGER | TAKES_DECIMAL | TAKES_STRING, false, "a number or a string"},
+    {0},
 };
 
-/* YAML reads a bare {NAME} as a map with one key and no value. */
-static void name_wrong_type(struct buf *why, const json_t *value)
+static const struct actor_option *find(const struct actor_option *option, const char *name)
+{
+    while (option->name != NULL && strcmp(option->name, name) != 0)
+        option++;
+    return option->name != NULL ? option : NULL;
+}
+
+static bool takes(const struct actor_option *option, const json_t *value)
+{
+    return (option->types & 1U << json_typeof(value)) != 0;
+}
+
+/* Ends a refusal. YAML reads a bare {NAME} as a map with one key and no value. */
+static bool name_wrong_type(struct loader *loader, const json_t *value)
 {
     bool is_bare_name = json_object_size(value) == 1 &&
                         json_is_null(json_object_iter_value(json_object_iter((json_t *)value)));
 
-    buf_printf(why, ", not %s%s", value_type_name(value),
+    buf_printf(loader->why, ", not %s%s", value_type_names[json_typeof(value)],
                is_bare_name ? "; in YAML, quote a \"{NAME}\"" : "");
-}
-
-static bool check_key(const char *name, const json_t *value, struct buf *why)
-{
-    const char *nearest = NULL;
-
-    for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
-        if (strcmp(name, key->name) == 0) {
-            if (key->types & TYPE(json_typeof(value)))
-                return true;
-            buf_printf(why, "%s must be %s", name, key->wanted);
-            name_wrong_type(why, value);
-            return false;
-        }
-    }
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        if (strcasecmp(name, keys[i].name) == 0 ||
-            text_distance(span_of(name), span_of(keys[i].name)) <= 2)
-            nearest = keys[i].name;
-    }
-    buf_printf(why, "unknown key \"%.80s\"; ", name);
-    if (nearest != NULL)
-        buf_printf(why, "did you mean \"%s\"?", nearest);
-    else
-        buf_printf(why,
-                   "an actor has actor, desc, options, condition, warn_on_failure and timeout");
     return false;
 }
 
-bool schema_check_actor(const json_t *definition, struct buf *why)
+static bool check_key(struct loader *loader, const struct actor *place, const char *name,
+                      const json_t *value)
+{
+    const struct actor_option *key = find(keys, name);
+    struct suggestion best = {0};
+
+    if (key != NULL && takes(key, value))
+        return true;
+    if (key != NULL) {
+        loader_refuse(loader, place, "%s must be %s", name, key->help);
+        return name_wrong_type(loader, value);
+    }
+    for (key = keys; key->name != NULL; key++)
+        text_suggest(&best, name, key->name);
+    if (best.distance <= 2)
+        return loader_refuse(loader, place, "unknown key \"%.80s\"; did you mean \"%s\"?", name,
+                             best.name);
+    return loader_refuse(loader, place,
+                         "unknown key \"%.80s\"; an actor has actor, desc, options, condition, "
+                         "warn_on_failure and timeout",
+                         name);
+}
+
+bool schema_check_actor(struct loader *loader, struct actor *place, const json_t *definition)
 {
     const json_t *acts = json_object_get(json_object_get(definition, "options"), "acts");
     const char *name;
     json_t *value;
 
-    if (!json_is_object(definition)) {
-        buf_printf(why, "an actor must be a map, not %s", value_type_name(definition));
-        return false;
-    }
+    if (!json_is_object(definition))
+        return loader_refuse(loader, place, "an actor must be a map, not %s",
+                             value_type_names[json_typeof(definition)]);
     json_object_foreach ((json_t *)definition, name, value) {
-        if (!check_key(name, value, why))
+        if (!check_key(loader, place, name, value))
             return false;
     }
     if (json_object_get(definition, "actor") == NULL)
-        buf_printf(why, "the key actor is missing");
-    else if (acts != NULL && !json_is_array(acts))
-        buf_printf(why, "acts must be a list, not %s", value_type_name(acts));
-    else
-        return true;
-    return false;
-}
+        return loader_refuse(loader, place, "the key actor is missing");
+    if (acts != NULL && !json_is_array(acts))
+        return loader_refuse(loader, place, "acts must be a list, not %s",
+                             value_type_names[json_typeof(acts)]);
+    for (size_t i = 0; i < json_array_size(acts); i++) {
+        struct actor inner = {.parent = place, .position = i + 1};
 
-bool schema_check_options(const struct actor_kind *kind, const json_t *options, struct buf *why)
-{
-    for (const struct actor_option *option = kind->options; option->name != NULL; option++) {
-        const json_t *value = json_object_get(options, option->name);
-
-        if (value == NULL && option->required) {
-            buf_printf(why, "%s needs the option %s", kind->name, option->name);
+        if (!loader_spend(loader, &inner, 0) ||
+            !schema_check_actor(loader, &inner, json_array_get(acts, i)))
             return false;
-        }
-        if (value != NULL && !kind_takes(option->types, value)) {
-            buf_printf(why, "the option %s must be ", option->name);
-            kind_name_types(why, option->types);
-            name_wrong_type(why, value);
-            return false;
-        }
     }
     return true;
 }
 
-bool schema_has_option(const struct actor_kind *kind, const char *name)
+static void warn_of_unknown_options(const struct actor *actor)
 {
-    const struct actor_option *option = kind->options;
+    const char *name;
+    json_t *value;
 
-    while (option->name != NULL && strcmp(option->name, name) != 0)
-        option++;
-    return option->name != NULL;
+    json_object_foreach (actor->options, name, value) {
+        struct buf place = {0};
+
+        if (find(actor->kind->options, name) != NULL)
+            continue;
+        actor_place(&place, actor);
+        console_say(LEVEL_WARNING, "%s: %s has no option \"%.80s\"; it is ignored",
+                    buf_text(&place), actor->kind->name, name);
+        buf_release(&place);
+    }
+}
+
+bool schema_check_options(struct loader *loader, const struct actor *actor)
+{
+    if (!loader->loading->quiet && actor->context <= 1)
+        warn_of_unknown_options(actor);
+    for (const struct actor_option *option = actor->kind->options; option->name != NULL; option++) {
+        const json_t *value = json_object_get(actor->options, option->name);
+
+        if (value == NULL && option->required)
+            return loader_refuse(loader, actor, "%s needs the option %s", actor->kind->name,
+                                 option->name);
+        if (value != NULL && !json_is_null(value) && !takes(option, value)) {
+            loader_refuse(loader, actor, "the option %s must be ", option->name);
+            kind_name_types(loader->why, option->types);
+            return name_wrong_type(loader, value);
+        }
+    }
+    return true;
 }

@@ -44,16 +44,11 @@ bool value_number(const json_t *value, double *number)
            isfinite(*number);
 }
 
-const char *value_type_name(const json_t *value)
-{
-    static const char *const names[] = {
-        [JSON_OBJECT] = "a map",       [JSON_ARRAY] = "a list",   [JSON_STRING] = "a string",
-        [JSON_INTEGER] = "an integer", [JSON_REAL] = "a decimal", [JSON_TRUE] = "a boolean",
-        [JSON_FALSE] = "a boolean",    [JSON_NULL] = "null",
-    };
-
-    return names[json_typeof(value)];
-}
+const char *const value_type_names[] = {
+    [JSON_OBJECT] = "a map",       [JSON_ARRAY] = "a list",   [JSON_STRING] = "a string",
+    [JSON_INTEGER] = "an integer", [JSON_REAL] = "a decimal", [JSON_TRUE] = "a boolean",
+    [JSON_FALSE] = "a boolean",    [JSON_NULL] = "null",
+};
 
 /* The fewest digits that read back the same, with an exponent only where Python uses one. */
 static void print_real(struct buf *out, double number)

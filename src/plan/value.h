@@ -21,7 +21,7 @@ enum truth value_truth(const json_t *value);
 bool value_number(const json_t *value, double *number);
 
 /* "a string", "a list" and so on, for messages. */
-const char *value_type_name(const json_t *value);
+extern const char *const value_type_names[]; /* by json_type */
 
 /* Appends what Python's str() gives. */
 void value_print(struct buf *out, const json_t *value);

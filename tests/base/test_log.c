@@ -65,8 +65,10 @@ static unsigned admitted(struct log_limit *limit, unsigned count, bool distinct,
     unsigned passed = 0;
 
     for (unsigned i = 0; i < count; i++) {
-        struct log_repeat line = {
-            1, LEVEL_ERROR, distinct ? (struct span){(const char *)&i, sizeof(i)} : BYTES("same")};
+        struct log_line line = {.site = 1,
+                                .level = LEVEL_ERROR,
+                                .message = distinct ? (struct span){(const char *)&i, sizeof(i)}
+                                                    : BYTES("same")};
 
         passed += log_limit_admit(limit, &line, now_ns);
     }
@@ -94,7 +96,9 @@ static void distinct_lines_from_one_place_share_a_generous_burst(UNUSED void **s
     struct log_tally tally;
 
     assert_int_equal(admitted(&limit, 2000, true, SECOND), LOG_SITE_BURST);
-    assert_true(log_limit_admit(&limit, &(struct log_repeat){2, LEVEL_ERROR, BYTES("x")}, SECOND));
+    assert_true(log_limit_admit(
+        &limit, &(struct log_line){.site = 2, .level = LEVEL_ERROR, .message = BYTES("x")},
+        SECOND));
     assert_true(log_limit_take_tally(&limit, NEVER, &tally));
     assert_int_equal(tally.count, 2000 - LOG_SITE_BURST);
 }
