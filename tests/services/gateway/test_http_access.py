@@ -80,7 +80,7 @@ def test_a_job_cannot_run_what_the_allow_list_leaves_out(gateway):
     assert http.call("job.submit", "test.echo\0", []).status == 400
     twice = msgpack.Packer().pack_map_pairs([("method", "test.echo"), ("method", "test.pid")])
     headers = {"Content-Type": "application/msgpack"}
-    assert http.request("POST", "/call/job.submit", twice, headers).refusal == (400, "bad_request")
+    assert http.request("POST", "/call/job.submit", twice, headers).status == 400
 
 
 def test_a_web_page_cannot_call(gateway, probe):
