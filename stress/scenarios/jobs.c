@@ -78,6 +78,16 @@ static void count(const struct slot *slot, struct span error)
     mw_answer_free(failure);
 }
 
+/* Kills in quick succession can take five servers from under one idempotent job. */
+static bool may_be_lost(uint64_t serial, struct span job)
+{
+    struct span value;
+    uint64_t attempts = 0;
+
+    return !method_of(serial)->idempotent ||
+           (read_member(job, "attempts", &value) && read_uint(&value, &attempts) && attempts >= 5);
+}
+
 static void check_outcome(const struct slot *slot, struct span job)
 {
     const uint64_t serial = slot->serial;
@@ -97,7 +107,7 @@ static void check_outcome(const struct slot *slot, struct span job)
     count(slot, error);
     blocking_in_doubt += method_of(serial) == &method_work;
     if (!read_member(error, "code", &error) || !read_str(&error, &code) ||
-        !span_is(code, "worker_lost") || method_of(serial)->idempotent)
+        !span_is(code, "worker_lost") || !may_be_lost(serial, job))
         violations_add(VIOLATION_UNEXPLAINED, NULL, "job %" PRIu64 " (%s) failed with \"%.*s\"",
                        serial, method_of(serial)->name, (int)code.size, code.data);
     else if (blocking_in_doubt > kills * run.options.workers)
