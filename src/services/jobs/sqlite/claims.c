@@ -88,10 +88,11 @@ static void write_ended(void)
  */
 static void recover(void)
 {
-    sqlite3_stmt *running = DB_QUERY("SELECT seq FROM jobs WHERE state = ?", mw_int(ROW_RUNNING));
+    sqlite3_stmt *running =
+        DB_QUERY("SELECT " ROW_BRIEF_COLUMNS " FROM jobs WHERE state = ?", mw_int(ROW_RUNNING));
     struct row row;
 
-    while (db_next(running) && row_read_brief_at(sqlite3_column_int64(running, 0), &row)) {
+    while (row_next_brief(running, &row)) {
         struct claim *lost = attempt_find(row.job.id) == NULL ? create(&row) : NULL;
 
         if (lost != NULL)

@@ -88,7 +88,7 @@ static void read_job(const char *id, job_callback *done, void *context)
 /* One walk for each state, which SQLite merges as it goes. ?1 has a bit for each state wanted. */
 /* clang-format off */
 #define WALK(state, also) \
-    "SELECT seq FROM jobs WHERE ?1 >> " #state " & 1 AND state = " #state \
+    "SELECT " ROW_BRIEF_COLUMNS " FROM jobs WHERE ?1 >> " #state " & 1 AND state = " #state \
     " AND seq >= ?2 AND seq < ?3" also
 #define WALKS(also) \
     WALK(0, also) " UNION ALL " WALK(1, also) " UNION ALL " WALK(2, also) " UNION ALL " \
@@ -128,10 +128,10 @@ static void list(struct listing *listing)
         listing_finish(listing, NULL);
         return;
     }
-    for (sqlite3_stmt *positions = walk(listing_filter(listing)); db_next(positions);)
-        if (!row_read_brief_at(sqlite3_column_int64(positions, 0), &row) ||
-            !listing_offer(listing, row.seq, &row.job))
-            break;
+
+    sqlite3_stmt *rows = walk(listing_filter(listing));
+    while (row_next_brief(rows, &row) && listing_offer(listing, row.seq, &row.job))
+        continue;
     listing_finish(listing, finish());
 }
 

@@ -8,9 +8,9 @@
 #include "services/jobs/sqlite/db.h"
 #include "wire/read.h"
 
-#define BRIEF_COLUMNS "seq, id, method, state, attempts, submitted, due, started, ended"
 #define ALL_COLUMNS                                                                                \
-    BRIEF_COLUMNS ", retries, backoff, failures, losses, lost_servers, progress, result, error"
+    ROW_BRIEF_COLUMNS ", retries, backoff, failures, losses, lost_servers, progress, result, "     \
+                      "error"
 
 enum job_state row_job_state(int64_t row_state)
 {
@@ -25,7 +25,7 @@ static enum row_state state_of(const struct job *job)
                                                      : (enum row_state)(job->state + 1);
 }
 
-static bool take_brief(sqlite3_stmt *columns, struct row *row)
+bool row_next_brief(sqlite3_stmt *columns, struct row *row)
 {
     if (!db_next(columns))
         return false;
@@ -45,7 +45,7 @@ static bool take_brief(sqlite3_stmt *columns, struct row *row)
 
 static bool take_all(sqlite3_stmt *columns, struct row *row)
 {
-    if (!take_brief(columns, row))
+    if (!row_next_brief(columns, row))
         return false;
     row->job.retries = sqlite3_column_int64(columns, 9);
     row->job.backoff_ms = sqlite3_column_int64(columns, 10);
@@ -66,12 +66,6 @@ bool row_read(const char *id, struct row *row)
 bool row_read_at(int64_t seq, struct row *row)
 {
     return take_all(DB_QUERY("SELECT " ALL_COLUMNS " FROM jobs WHERE seq = ?", mw_int(seq)), row);
-}
-
-bool row_read_brief_at(int64_t seq, struct row *row)
-{
-    return take_brief(DB_QUERY("SELECT " BRIEF_COLUMNS " FROM jobs WHERE seq = ?", mw_int(seq)),
-                      row);
 }
 
 bool row_read_inputs(struct row *row)

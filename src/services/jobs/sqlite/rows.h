@@ -2,7 +2,12 @@
 #ifndef MW_SERVICES_JOBS_SQLITE_ROWS_H
 #define MW_SERVICES_JOBS_SQLITE_ROWS_H
 
+#include <sqlite3.h>
+
 #include "services/jobs/engine/job.h"
+
+/* What job.list shows. */
+#define ROW_BRIEF_COLUMNS "seq, id, method, state, attempts, submitted, due, started, ended"
 
 /* These numbers are stored. A queued job that has a `due` is delayed. */
 enum row_state {
@@ -26,8 +31,10 @@ enum job_state row_job_state(int64_t row_state);
  * next read of the same kind, or the end of the session. */
 bool row_read(const char *id, struct row *row);
 bool row_read_at(int64_t seq, struct row *row);
-bool row_read_brief_at(int64_t seq, struct row *row); /* what job.list shows */
-bool row_read_inputs(struct row *row);                /* adds its params, kwargs and meta */
+bool row_read_inputs(struct row *row); /* adds its params, kwargs and meta */
+
+/* The next row of a query for ROW_BRIEF_COLUMNS, if there is one. */
+bool row_next_brief(sqlite3_stmt *columns, struct row *row);
 
 /* Each tells the scheduler of a job that may start. */
 void row_insert(const struct job *job);
