@@ -2,6 +2,8 @@
  * NATS does can reach a local caller. */
 #include <mwpool/service.h>
 
+#include "services/jobs/engine/engine.h"
+#include "services/jobs/jetstream/claims.h"
 #include "services/jobs/jetstream/shared_jobs.h"
 #include "services/nats/calls.h"
 #include "services/nats/group.h"
@@ -52,18 +54,18 @@ static void close_bridge(void *handle UNUSED, void *context UNUSED)
 
 static bool load(void)
 {
-    return settings_load() && shared_jobs_load();
+    return settings_load() && engine_load();
 }
 
 static void drain(void)
 {
     group_leave();
-    shared_jobs_stop();
+    engine_stop();
 }
 
 static bool is_drained(void)
 {
-    return !link_is_up() || (!calls_are_pending() && !shared_jobs_are_pending());
+    return !link_is_up() || (!calls_are_pending() && !claims_are_pending());
 }
 
 MW_MODULE(.load = load, .draining = drain, .drained = is_drained,

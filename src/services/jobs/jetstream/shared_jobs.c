@@ -18,11 +18,6 @@ static void on_notice(natsMsg *message)
     free(id);
 }
 
-bool shared_jobs_load(void)
-{
-    return engine_load();
-}
-
 bool shared_jobs_open(void)
 {
     streams_open(queue_pull);
@@ -49,14 +44,4 @@ void shared_jobs_reconnect(void)
     jetstream_resend();
     streams_doubt();
     queue_forget_pulls();
-}
-
-void shared_jobs_stop(void)
-{
-    engine_stop();
-}
-
-bool shared_jobs_are_pending(void)
-{
-    return claims_are_pending();
 }

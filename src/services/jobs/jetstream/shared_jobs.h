@@ -4,8 +4,7 @@
 
 #include <stdbool.h>
 
-/* As the module loads, and before link_open. Each fails after mw_boot_error. */
-bool shared_jobs_load(void);
+/* Before link_open. False after mw_boot_error. */
 bool shared_jobs_open(void);
 
 /* After each look at the pools. */
@@ -13,8 +12,5 @@ void shared_jobs_tend(void);
 
 /* After a new connection, or new settings. */
 void shared_jobs_reconnect(void);
-
-void shared_jobs_stop(void);
-bool shared_jobs_are_pending(void);
 
 #endif
