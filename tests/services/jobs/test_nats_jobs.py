@@ -206,6 +206,30 @@ def test_a_job_whose_method_no_server_has_fails_by_name(jetstream, probe):
     assert error["code"] == "not_found"
 
 
+def test_each_half_of_a_split_pool_takes_its_own_jobs(jetstream, probe):
+    """The jobs of the two alternate, and neither half may take just one at each of its surveys."""
+    test, *_, probing = probe.modules
+    whole = jetstream.pool(modules=probe.modules, workers=1, shutdown_timeout="50ms")
+    client = jetstream.client()
+    client.call("job.submit", "probe.run", ["first", "await_cancel"])
+    probe.wait_runs("first")
+    for _ in range(30):
+        client.call("job.submit", "probe.run", ["theirs", "answer"])
+        client.call("job.submit", "test.pid")
+    assert whole.stop() == 0
+
+    def states(method):
+        jobs = client.call("job.list", {"method": method, "limit": 30})["jobs"]
+        return {(job["state"], job["attempts"]) for job in jobs}
+
+    jetstream.pool(pools={"ours": {"workers": 1, "modules": [test]}})
+    client = jetstream.client()
+    wait_until(lambda: states("test.pid") == {("done", 1)}, "our jobs to run")
+    assert states("probe.run") == {("queued", 0)}
+    jetstream.pool(pools={"theirs": {"workers": 1, "modules": [probing]}})
+    wait_until(lambda: states("probe.run") == {("done", 1)}, "their jobs to run")
+
+
 def test_a_retried_job_starts_on_no_other_server_until_its_handler_lets_go(jetstream, probe):
     jetstream.pool(modules=probe.modules, workers=1)
     client = jetstream.client()
