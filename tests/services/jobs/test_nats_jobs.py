@@ -7,7 +7,7 @@ import time
 
 import msgpack
 import pytest
-from harness import holds_for, wait_until
+from harness import PATIENCE, holds_for, wait_until
 from harness.jobs import pages
 from harness.nats import SlowLink
 
@@ -180,30 +180,52 @@ def test_jobs_are_pulled_only_where_there_is_room_and_kept_alive(jetstream, prob
     assert client.call("job.wait", held)["result"] == probe.runs("held")[0]
 
 
-def queue_a_job_whose_method_goes(jetstream, probe):
-    pool = jetstream.pool(modules=probe.modules)
+def queue_behind_a_busy_worker(jetstream, probe, passes):
+    """The job `a`, as after servers that lack its method have passed it on so many times."""
+    pool = jetstream.pool(modules=probe.modules, workers=1, shutdown_timeout="50ms")
     client = jetstream.client()
-    client.call("job.submit", "probe.run", ["a", "answer"], {"id": "a", "delay_ms": 600_000})
-    client.call("job.cancel", "a")
-    assert pool.stop() == 0
-    jetstream.pool()
-    jetstream.client().call("job.retry", "a")
-    return client
+    probe.raise_flag("held")
+    client.call("job.submit", "probe.run", ["held", "hold"])
+    probe.wait_runs("held")
+    client.call("job.submit", "probe.run", ["a", "answer"], {"id": "a"})
+    pull = client.run(client.connection.jetstream().pull_subscribe_bind("default", "app-jobs"))
+    for _ in range(passes):
+        (entry,) = client.run(pull.fetch(timeout=PATIENCE))
+        client.run(entry.nak())
+    return pool, client
 
 
 def test_a_job_waits_for_a_server_that_has_its_method(jetstream, probe):
-    client = queue_a_job_whose_method_goes(jetstream, probe)
-    assert client.call("job.wait", "a", 300)["state"] == "queued"
+    pool, client = queue_behind_a_busy_worker(jetstream, probe, passes=0)
+    jetstream.pool()
+    assert pool.stop() == 0
+    assert jetstream.client().call("job.wait", "a", 300)["state"] == "queued"
     jetstream.pool(modules=probe.modules)
     job = client.call("job.wait", "a")
     assert (job["state"], job["attempts"]) == ("done", 1)
 
 
-@pytest.mark.slow
 def test_a_job_whose_method_no_server_has_fails_by_name(jetstream, probe):
-    client = queue_a_job_whose_method_goes(jetstream, probe)
-    error = wait_until(lambda: client.call("job.wait", "a", 5000)["error"], timeout=120)
-    assert error["code"] == "not_found"
+    pool, _ = queue_behind_a_busy_worker(jetstream, probe, passes=30)
+    assert pool.stop() == 0
+    jetstream.pool()
+    assert jetstream.client().call("job.wait", "a")["error"]["code"] == "not_found"
+
+
+def test_a_server_never_fails_a_job_that_its_listener_does_not_allow(jetstream, probe):
+    _, client = queue_behind_a_busy_worker(jetstream, probe, passes=30)
+    consumer = client.connection.jetstream().consumer_info
+
+    def deliveries():
+        return client.run(consumer("app-jobs", "default")).delivered.consumer_seq
+
+    before = deliveries()
+    narrow = jetstream.pool(listener={"allow": ["test.*", "job.*"]}, modules=probe.modules)
+    wait_until(lambda: deliveries() > before, "the job to come to the second server")
+    assert narrow.stop() == 0
+    probe.release()
+    job = client.call("job.wait", "a")
+    assert (job["error"], job["attempts"]) == (None, 1)
 
 
 def test_each_half_of_a_split_pool_takes_its_own_jobs(jetstream, probe):
