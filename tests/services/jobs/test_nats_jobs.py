@@ -205,11 +205,13 @@ def test_a_job_waits_for_a_server_that_has_its_method(jetstream, probe):
     assert (job["state"], job["attempts"]) == ("done", 1)
 
 
-def test_a_job_whose_method_no_server_has_fails_by_name(jetstream, probe):
+def test_a_job_whose_method_no_server_has_waits_for_one(jetstream, probe):
     pool, _ = queue_behind_a_busy_worker(jetstream, probe, passes=30)
     assert pool.stop() == 0
     jetstream.pool()
-    assert jetstream.client().call("job.wait", "a")["error"]["code"] == "not_found"
+    assert jetstream.client().call("job.wait", "a", 2500)["state"] == "queued"
+    jetstream.pool(modules=probe.modules)
+    assert jetstream.client().call("job.wait", "a")["state"] == "done"
 
 
 def test_a_server_never_fails_a_job_that_its_listener_does_not_allow(jetstream, probe):

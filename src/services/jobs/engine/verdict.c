@@ -107,9 +107,7 @@ static void judge_failure(const struct ruling *ruling)
     job->error = event->error;
     if (event->error.size == 0)
         set_error(ruling, code, false,
-                  code == MW_NOT_FOUND
-                      ? "no server has the job's method any more"
-                      : "the stored job cannot be sent; has max_message been lowered?");
+                  "the stored job cannot be sent; has max_message been lowered?");
 
     if (may_repeat && met_stop) {
         queue(ruling, 0); /* the job is not to blame */

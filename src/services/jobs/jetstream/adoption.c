@@ -40,6 +40,8 @@ static void on_record(void *context UNUSED, const struct record *record, const c
     const struct method *method = record != NULL ? catalog_method(record->job.method) : NULL;
     struct consumer *consumer = survey.consumer;
 
+    if (method != NULL)
+        consumer->last_found = MAX(consumer->last_found, consumer->surveyed);
     if (method != NULL && consumer->pool == NULL) {
         mw_log(NULL, MW_LOG_DEBUG, "pool %s takes up jobs that were queued for %s",
                method->pool->name, consumer->name);
@@ -71,7 +73,7 @@ static void read_next(void)
 {
     const struct consumer *consumer = survey.consumer;
 
-    if (consumer->pool != NULL || survey.reads++ == READS_PER_SURVEY) {
+    if (consumer->is_own || survey.reads++ == READS_PER_SURVEY) {
         go_to(consumer->hh.next);
         return;
     }
@@ -121,9 +123,9 @@ void adoption_tend(void)
                   on_subjects, NULL);
 }
 
-/* Until the job that the survey found has come, those before it have to be passed over. */
+/* Until the last job that a survey has found has come, those before it have to be passed over. */
 void adoption_pass(const struct queue_entry *entry)
 {
-    if (!entry->consumer->is_own && entry->place >= entry->consumer->surveyed)
+    if (!entry->consumer->is_own && entry->place > entry->consumer->last_found)
         entry->consumer->pool = NULL;
 }

@@ -16,7 +16,7 @@
 
 enum {
     RENEWALS_PER_LEASE = 4,
-    PASSES_MAX = 30, /* deliveries to servers that lack its method, or cannot find it */
+    PASSES_MAX = 30, /* deliveries of an entry whose job cannot be found */
     PASS_MS = 2000,
     HELD_MS = 500, /* while an earlier attempt has yet to let go */
 };
@@ -48,7 +48,6 @@ struct claim {
     enum stage stage;
     struct plan plan;
     int64_t revision; /* the latest that we have seen */
-    bool lacks_method;
     bool is_editing, needs_look;
     bool is_failing; /* its last edit has, and the log has said so */
     int64_t edit_began_ns, renew_ns;
@@ -101,7 +100,6 @@ static bool start(struct claim *claim, struct record *record)
     }
     record->owner = span_of(claim->owner.text);
     record->queue_place = claim->entry.place;
-    claim->lacks_method = catalog_method(record->job.method) == NULL;
     claim->plan.step = RUN;
     return true;
 }
@@ -131,14 +129,6 @@ static bool take_over(struct claim *claim, struct record *record)
     return true;
 }
 
-static bool is_for_another_server(const struct claim *claim, const struct job *job)
-{
-    const struct queue_entry *entry = &claim->entry;
-
-    return catalog_method(job->method) == NULL &&
-           (!entry->consumer->is_own || entry->deliveries < PASSES_MAX + job->attempts);
-}
-
 static bool edit_at_delivery(void *context, struct record *record)
 {
     struct claim *claim = context;
@@ -159,7 +149,8 @@ static bool edit_at_delivery(void *context, struct record *record)
         return false;
     } else if (job->state == JOB_QUEUED && early_ms > 0) {
         give_back(claim, early_ms);
-    } else if (is_for_another_server(claim, job)) {
+    } else if (catalog_method(job->method) == NULL) {
+        /* It is missing or not allowed here, which says nothing of the other servers. */
         adoption_pass(entry);
         give_back(claim, PASS_MS);
     } else {
@@ -246,9 +237,7 @@ static void run(struct claim *claim, const struct job *job)
     set_stage(claim, STAGE_CALLING);
     attempt_init(&claim->attempt, job);
     claim->attempt.slot = scheduler_take(job->method, claim->entry.consumer->pool);
-    if (claim->lacks_method)
-        attempt_refuse(&claim->attempt, MW_NOT_FOUND);
-    else if (!queue_is_served() || catalog_method(job->method) == NULL)
+    if (!queue_is_served() || catalog_method(job->method) == NULL)
         attempt_refuse(&claim->attempt, MW_UNAVAILABLE);
     else
         attempt_send(&claim->attempt, job);

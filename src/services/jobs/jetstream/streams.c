@@ -87,7 +87,7 @@ static void follow_catalog(void)
     for (struct consumer *each = streams.consumers; each != NULL; each = each->hh.next) {
         each->is_own = false;
         each->pool = NULL;
-        each->surveyed = 0;
+        each->surveyed = each->last_found = 0;
     }
     for (const struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next) {
         char *name = subject_word(pool->name);

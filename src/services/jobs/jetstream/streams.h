@@ -19,8 +19,9 @@ struct consumer {
     int64_t unread;        /* those that have come, and whose job has yet to start */
     unsigned silent_pulls; /* since it was last heard */
 
-    bool has_entries; /* at the last survey */
-    int64_t surveyed; /* the place up to which that has read */
+    bool has_entries;   /* at the last survey */
+    int64_t surveyed;   /* the place up to which that has read */
+    int64_t last_found; /* the place of the last job of ours that it has met */
     UT_hash_handle hh;
 };
 
