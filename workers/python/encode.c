@@ -32,16 +32,19 @@ static bool fits(const struct buf *buffer, size_t size)
                "it is larger than max_message, which is %zu bytes", codec.max_bytes));
 }
 
-static int append(void *target, const char *data, size_t size)
+static int append(void *buffer, const char *data, size_t size)
 {
-    struct buf *buffer = target;
-
     if (!fits(buffer, size))
         return -1;
-    buf_append(buffer, data, size);
-    if (buffer->failed)
+
+    char *end = buf_reserve(buffer, size);
+    if (end == NULL) {
         PyErr_NoMemory();
-    return buffer->failed ? -1 : 0;
+        return -1;
+    }
+    buf_commit(buffer, size); /* first, or the buffer is read again after every copy */
+    memcpy(end, data, size);
+    return 0;
 }
 
 static bool encode_str(msgpack_packer *out, PyObject *value)
