@@ -37,7 +37,7 @@ STANDS_ON: dict[str, list[str]] = {
     "workers/exec": ["src/base"],
     "workers/http_client": ["src/base"],
     "workers/python": ["src/wire"],
-    "stress": ["src/config"],
+    "stress": ["src/client", "src/config"],
 }
 # Their files share a header for each layer, so includes cannot show a circle among them.
 CALLS_POINT_ONE_WAY = ("src/router/core", "src/router/builtin")

@@ -1,17 +1,16 @@
-/* connection.h: a connection to the server. Streams and ZeroMQ are spoken directly, since a client
- * library would hide a repeated answer; one goes through libmwpool, to check what it reports. */
+/* connection.h: a connection to the server. Most use a bare transport, since a client library would
+ * hide a repeated answer; one goes through libmwpool, to check what it reports. */
 #ifndef MW_STRESS_CONNECTION_H
 #define MW_STRESS_CONNECTION_H
 
 #include <ev.h>
 
+#include "client/transport.h"
 #include "requests.h"
-#include "wire/endpoint.h"
-#include "wire/scan.h"
 
-struct transport {
+struct connection_kind {
     const char *name;
-    bool (*open)(struct connection *conn); /* false with errno */
+    bool (*open)(struct connection *conn); /* false if it is refused at once */
     void (*send)(struct connection *conn, struct request *request);
     void (*cancel)(struct connection *conn, const struct request *request);
     void (*flush)(struct connection *conn); /* after sending, or a change by a scenario */
@@ -19,12 +18,12 @@ struct transport {
 };
 
 struct target {
-    struct endpoint endpoint;
+    struct client_settings settings;
     struct endpoint_address address;
 };
 
 struct connection {
-    const struct transport *transport;
+    const struct connection_kind *kind;
     const struct target *target;
     TAILQ_HEAD(, request) open;
     uint32_t open_count;
@@ -41,20 +40,11 @@ struct connection {
     TAILQ_ENTRY(connection) link; /* among those that are awake */
     bool awake;
 
-    ev_io reader, writer;
-    struct buf input, output;
-    struct scanner scanner;
-    void *socket;
+    struct transport *transport;
+    ev_io watchers[TRANSPORT_FDS];
     struct mw_client *client;
 };
 
-extern const struct transport transport_stream, transport_zeromq, transport_library;
-
-/* A non-blocking socket that has begun to connect, or -1 with errno. */
-int transport_stream_connect(const struct endpoint_address *address);
-
-/* For the transports that speak the wire themselves: append to `output`. */
-void connection_pack_request(struct connection *conn, struct request *request);
-void connection_pack_cancel(struct connection *conn, const struct request *request);
+extern const struct connection_kind connection_stream, connection_zeromq, connection_library;
 
 #endif

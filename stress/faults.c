@@ -1,6 +1,7 @@
 /* faults.c: choose victims, and note the harm before doing it. */
 #include "faults.h"
 
+#include <ev.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -9,7 +10,6 @@
 #include "descendants.h"
 #include "run.h"
 #include "stats.h"
-#include "traffic.h"
 
 enum {
     VICTIM_TRIES = 16
@@ -65,7 +65,6 @@ static void on_router_end(struct ev_loop *loop, ev_io *watcher, int events UNUSE
     close(watcher->fd);
     run_read_clock();
     run.outage_ns = run.now_ns;
-    traffic_lose_zeromq();
 
     /* Its workers go with it, and need not close. */
     for (const uint32_t last = run.witness->worker_count; workers_before < last;)

@@ -197,7 +197,7 @@ void requests_answer(struct connection *conn, uint32_t msgid, const struct mw_an
     } else if (request->state == REQUEST_OPEN) {
         request->said_unstarted = error != NULL && !mw_answer_started(error);
         if (error != NULL && mw_answer_code(error) == MW_DISCONNECTED &&
-            conn->transport == &transport_library) {
+            conn->kind == &connection_library) {
             stats.disconnected++;
             cut_off(request);
         } else {

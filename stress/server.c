@@ -256,7 +256,7 @@ void server_await_exit(void)
     }
     run.sending = false;
     check_processes();
-    run_until(traffic_has_ended, run.now_ns + EXIT_GRACE);
+    run_until(requests_are_settled, run.now_ns + EXIT_GRACE);
     traffic_close();
     check_sockets();
     check_log();

@@ -4,16 +4,19 @@
 #include <errno.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
+#include <zmq.h>
 
 #include "base/alloc.h"
-#include "checker.h"
 #include "mix.h"
 #include "scenario.h"
 #include "setup.h"
 #include "stats.h"
 
+#define ANSWER_MAX (1024 * MIB)
+
 enum {
-    ZEROMQ_AMONG_FIRST = 1024 /* connections; each costs libzmq two descriptors and much memory */
+    ZEROMQ_AMONG_FIRST = 1024, /* connections; each costs libzmq four descriptors and much memory */
+    ZEROMQ_SOCKETS_MAX = 3 * IN_FLIGHT_MAX, /* a dealer, and both ends of its monitor */
 };
 
 static struct connection *connections;
@@ -35,16 +38,13 @@ void traffic_wake(struct connection *conn)
 
 static void connection_connect(struct connection *conn)
 {
-    if (conn->transport->open(conn)) {
+    if (conn->kind->open(conn)) {
         conn->connected = true;
         conn->proven_ns = clock_now_ns();
         conn->heard_ns = NEVER;
         stats.connections = MAX(stats.connections, connected_count + 1);
         connected_count++;
         traffic_wake(conn);
-    } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {
-        run_abort(STATUS_USAGE, "cannot hold %u connections: %s", connection_count,
-                  strerror(errno));
     } else {
         losses++;
     }
@@ -54,7 +54,7 @@ static void connection_disconnect(struct connection *conn)
 {
     if (!conn->connected)
         return;
-    conn->transport->close(conn);
+    conn->kind->close(conn);
     conn->connected = conn->paused = conn->half_closing = false;
     connected_count--;
 }
@@ -77,22 +77,28 @@ void traffic_hang_up(struct connection *conn)
     connection_disconnect(conn);
 }
 
-void traffic_lose_zeromq(void)
+struct endpoint_addresses traffic_aim(struct target *target, const struct endpoint *endpoint)
 {
-    for (uint32_t i = 0; i < connection_count; i++) {
-        if (connections[i].transport == &transport_zeromq)
-            traffic_lose(&connections[i]);
-    }
-}
-
-static void resolve(struct target *target, const struct endpoint *endpoint)
-{
+    static void *context;
+    const struct client_keys *keys = &run.options.keys;
+    const struct mw_client_options options = {
+        .size = sizeof(options),
+        .max_message = ANSWER_MAX,
+        .curve_server_key = run.options.key_path != NULL ? keys->server : NULL,
+        .curve_secret_key = run.options.key_path != NULL ? keys->secret : NULL,
+    };
     struct endpoint_addresses addresses;
     struct endpoint_text why;
 
+    if (context == NULL && ((context = zmq_ctx_new()) == NULL ||
+                            zmq_ctx_set(context, ZMQ_MAX_SOCKETS, ZEROMQ_SOCKETS_MAX) < 0))
+        run_abort(STATUS_USAGE, "cannot set up ZeroMQ: %s", zmq_strerror(errno));
     if (!endpoint_resolve(endpoint, &addresses, &why))
         run_abort(STATUS_NO_SERVER, "%s", why.text);
-    *target = (struct target){*endpoint, addresses.items[0]};
+    *target = (struct target){{.zeromq_context = context}, addresses.items[0]};
+    if (client_read_settings(&target->settings, endpoint_format(endpoint).text, &options) != MW_OK)
+        run_abort(STATUS_USAGE, "cannot make a client: %s", mw_client_error());
+    return addresses;
 }
 
 void traffic_set_target(const struct target *target)
@@ -117,7 +123,7 @@ static void make_connections(void)
     const struct options *options = &run.options;
 
     for (int i = 0; run.witness != NULL && i < LISTENER_COUNT; i++)
-        resolve(&targets[i], &setup.endpoints[i]);
+        traffic_aim(&targets[i], &setup.endpoints[i]);
     connection_count = options->connections;
     connections = xcalloc(connection_count, sizeof(*connections));
     for (uint32_t i = 0; i < connection_count; i++) {
@@ -126,10 +132,10 @@ static void make_connections(void)
         TAILQ_INIT(&conn->open);
         conn->window = (options->concurrency + i) / connection_count;
         conn->target = target_for(i);
-        conn->transport =
-            endpoint_is_zmq(&conn->target->endpoint) ? &transport_zeromq : &transport_stream;
+        conn->kind = endpoint_is_zmq(&conn->target->settings.endpoint) ? &connection_zeromq
+                                                                       : &connection_stream;
         if (run.witness != NULL && i == 3)
-            conn->transport = &transport_library;
+            conn->kind = &connection_library;
     }
 }
 
@@ -187,7 +193,7 @@ static void send_one(struct connection *conn, int64_t intended_ns)
         run.options.scenario->choose(&spec, conn);
     else
         mix_ordinary(&spec);
-    conn->transport->send(conn, requests_add(conn, &spec, intended_ns));
+    conn->kind->send(conn, requests_add(conn, &spec, intended_ns));
 }
 
 static int64_t next_due_ns(void)
@@ -235,7 +241,7 @@ bool traffic_pump(void)
         while (run.options.rate == 0 && may_send(conn))
             send_one(conn, run.now_ns);
         if (conn->connected)
-            conn->transport->flush(conn);
+            conn->kind->flush(conn);
     }
     return awake_count > 0;
 }
@@ -247,20 +253,6 @@ void traffic_tick(void)
         if (!connections[i].connected && run.sending && run.stop_ns == NEVER)
             connection_connect(&connections[i]);
     }
-}
-
-bool traffic_has_ended(void)
-{
-    const struct request *request;
-
-    for (uint32_t i = 0; i < connection_count; i++) {
-        TAILQ_FOREACH (request, &connections[i].open, link) {
-            if (connections[i].transport != &transport_zeromq ||
-                (checker_has_run(request) && !run.stop_killed))
-                return false;
-        }
-    }
-    return true;
 }
 
 void traffic_resume_reading(void)
@@ -290,6 +282,6 @@ void traffic_cancel_any(void)
     if (newest == NULL || conn->half_closing)
         return;
     newest->cancelled = true;
-    conn->transport->cancel(conn, newest);
+    conn->kind->cancel(conn, newest);
     traffic_wake(conn);
 }

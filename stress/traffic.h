@@ -4,6 +4,9 @@
 
 #include "connection.h"
 
+/* Points a target at the first of the endpoint's addresses, and returns them all. */
+struct endpoint_addresses traffic_aim(struct target *target, const struct endpoint *endpoint);
+
 /* Names the user's pool. */
 void traffic_set_target(const struct target *target);
 
@@ -26,12 +29,6 @@ void traffic_hang_up(struct connection *conn);
 
 /* How many connections have been lost, or could not be made. */
 uint64_t traffic_losses(void);
-
-/* ZeroMQ shows no disconnect, so its connections have to be told that their router has gone. */
-void traffic_lose_zeromq(void);
-
-/* After the server has exited: whether all that it sent has been read. */
-bool traffic_has_ended(void);
 
 /* Makes every connection read again. */
 void traffic_resume_reading(void);

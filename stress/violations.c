@@ -62,7 +62,7 @@ void violations_add(enum violation kind, const struct request *request, const ch
     if (request != NULL)
         json_object_update_new(item, json_pack("{sI ss ss}", "request", (json_int_t)request->serial,
                                                "method", request->spec.method->name, "transport",
-                                               request->conn->transport->name));
+                                               request->conn->kind->name));
     json_array_append_new(violations_list(), item);
     buf_release(&plain);
     buf_release(&safe);

@@ -4,6 +4,8 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -46,6 +48,20 @@ bool fd_wait(int fd, short events, int64_t deadline_ns)
     }
     errno = ETIMEDOUT;
     return false;
+}
+
+bool fd_set_option(int socket, int level, int name, int value)
+{
+    return setsockopt(socket, level, name, &value, sizeof(value)) == 0;
+}
+
+bool fd_tune_tcp(int socket, int idle_s, int interval_s, int probes)
+{
+    return fd_set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1) &&
+           fd_set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1) &&
+           fd_set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, idle_s) &&
+           fd_set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval_s) &&
+           fd_set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, probes);
 }
 
 bool fd_send(int socket, const struct span *parts, size_t part_count, const int *fds,

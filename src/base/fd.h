@@ -18,6 +18,11 @@ void fd_close(int *fd);
  */
 bool fd_wait(int fd, short events, int64_t deadline_ns);
 
+bool fd_set_option(int socket, int level, int name, int value);
+
+/* Turns off Nagle's delay, and turns on keepalive with these times. */
+bool fd_tune_tcp(int socket, int idle_s, int interval_s, int probes);
+
 /* Sends the parts as one packet with `fd_count` descriptors. Never blocks or raises SIGPIPE. */
 bool fd_send(int socket, const struct span *parts, size_t part_count, const int *fds,
              size_t fd_count);

@@ -3,9 +3,9 @@
 #include "client/calls.h"
 
 #include <assert.h>
+#include <errno.h>
 
 #include "base/clock.h"
-#include "wire/pack.h"
 #include "wire/read.h"
 
 /* The server knows the deadline too, and its answer says more than ours could. */
@@ -211,7 +211,7 @@ void calls_write(struct calls *calls, int64_t now_ns)
             stage(calls, call, transport, now_ns);
         }
         if (transport->out.failed)
-            transport_end(transport, "this client ran out of memory");
+            transport_end(transport, ENOMEM, "this client ran out of memory");
         if (transport->ended || transport->out.size == 0)
             return;
         transport->kind->write(transport);
@@ -238,11 +238,7 @@ static void send_cancel(struct calls *calls, struct call *call)
 
     if (call->state == CALL_QUEUED || call->kind == CALL_NOTIFICATION || call->cancelled)
         return;
-    pack_array(&transport->out, 3);
-    pack_uint(&transport->out, MESSAGE_NOTIFICATION);
-    pack_text(&transport->out, "pool.cancel");
-    pack_array(&transport->out, 1);
-    pack_uint(&transport->out, call->id);
+    message_pack_notice(&transport->out, "pool.cancel", call->id);
     calls->cancel_position = transport_position(transport);
     transport->busy = true;
 }

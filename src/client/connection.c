@@ -3,7 +3,6 @@
 #include "client/connection.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 
 #include "base/clock.h"
@@ -51,19 +50,12 @@ static void unregister(struct connection *connection)
 
 static void close_descriptors(struct connection *connection)
 {
-    struct transport *transport = connection->transport;
-
     unregister(connection);
     connection->serial++;
     lookup_release(&connection->lookup);
-    if (transport == NULL)
-        return;
-    connection->transport = NULL;
-    if (transport->ended)
-        set_why(connection, transport->why);
-    transport->kind->close(transport);
-    buf_release(&transport->out);
-    free(transport);
+    if (connection->transport != NULL && connection->transport->ended)
+        set_why(connection, connection->transport->why);
+    transport_close(&connection->transport);
 }
 
 void connection_drop(struct connection *connection, int64_t now_ns)
@@ -101,19 +93,10 @@ static void find_addresses(struct connection *connection)
 
 static void open_next_address(struct connection *connection, int64_t now_ns)
 {
-    const struct endpoint_address *address = &connection->addresses.items[connection->next_address];
-    const struct transport_kind *kind =
-        endpoint_is_zmq(&connection->settings->endpoint) ? &zeromq_transport : &stream_transport;
-    struct transport *transport = calloc(1, kind->size);
-
-    connection->next_address++;
-    if (transport == NULL) {
+    connection->transport = transport_open(
+        connection->settings, &connection->addresses.items[connection->next_address++]);
+    if (connection->transport == NULL)
         set_why_errno(connection);
-        return;
-    }
-    *transport = (struct transport){.kind = kind, .watch = {unwatched, unwatched}};
-    kind->open(transport, connection->settings, address);
-    connection->transport = transport;
     connection->give_up_ns = now_ns + ADDRESS_TIMEOUT_NS;
     connection->serial++;
 }

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "wire/scan.h"
 
 #define AT_ONCE INT64_C(1) /* long ago; 0 would disarm the timer */
 #define UNKNOWN INT64_C(-1)
@@ -201,7 +202,7 @@ static void end_with_error(struct transport *transport, const struct message *me
 {
     struct mw_answer *answer = answer_create(message->error, message->result);
 
-    transport_end(transport, mw_answer_message(answer));
+    transport_end(transport, 0, mw_answer_message(answer));
     mw_answer_free(answer);
 }
 
@@ -212,7 +213,7 @@ static void on_message(void *owner, struct span bytes)
     struct message message;
 
     if (message_parse(bytes, &message) != NULL || message.kind == MESSAGE_REQUEST) {
-        transport_end(transport, "what it sent is not MessagePack-RPC");
+        transport_end_unreadable(transport, SCAN_MALFORMED);
     } else if (message.kind == MESSAGE_NOTIFICATION) {
         subscriptions_receive(&core->subscriptions, &message);
     } else if (message.msgid == NO_MSGID) {

@@ -96,6 +96,25 @@ static size_t limit_or(size_t given, size_t fallback)
     return given > 0 ? MIN(given, SIZE_MAX / 4) : fallback; /* sums of limits cannot overflow */
 }
 
+enum mw_code client_read_settings(struct client_settings *settings, const char *endpoint,
+                                  const struct mw_client_options *options)
+{
+    struct mw_client_options given;
+    const char *problem = VERSIONED_COPY(&given, options);
+
+    if (problem != NULL)
+        return client_fail(MW_BAD_REQUEST, "the client's options: %s", problem);
+    settings->timeout_ns =
+        given.timeout_ms > 0 ? given.timeout_ms * MILLISECOND : DEFAULT_TIMEOUT_NS;
+    settings->fail_fast = given.fail_fast;
+    settings->max_message = limit_or(given.max_message, DEFAULT_MAX_MESSAGE);
+    settings->max_pending = limit_or(given.max_pending, DEFAULT_MAX_PENDING);
+    settings->max_pending_size = limit_or(given.max_pending_size, DEFAULT_MAX_PENDING_SIZE);
+    settings->max_event_size = limit_or(given.max_event_size, DEFAULT_MAX_EVENT_SIZE);
+    return read_endpoint(settings, endpoint) == MW_OK ? read_keys(settings, &given)
+                                                      : MW_BAD_REQUEST;
+}
+
 static void free_client(struct mw_client *client)
 {
     explicit_bzero(client->settings.secret_key, sizeof client->settings.secret_key);
@@ -105,34 +124,17 @@ static void free_client(struct mw_client *client)
 struct mw_client *client_open_through(client_dial *dial, const char *endpoint,
                                       const struct mw_client_options *options)
 {
-    struct mw_client_options given;
-    const char *problem = VERSIONED_COPY(&given, options);
-
-    if (problem != NULL) {
-        client_fail(MW_BAD_REQUEST, "the client's options: %s", problem);
-        return NULL;
-    }
-
     struct mw_client *client = calloc(1, sizeof *client);
+
     if (client == NULL) {
         client_fail(MW_OVERLOADED, "out of memory");
         return NULL;
     }
-    client->settings = (struct client_settings){
-        .dial = dial,
-        .timeout_ns = given.timeout_ms > 0 ? given.timeout_ms * MILLISECOND : DEFAULT_TIMEOUT_NS,
-        .fail_fast = given.fail_fast,
-        .max_message = limit_or(given.max_message, DEFAULT_MAX_MESSAGE),
-        .max_pending = limit_or(given.max_pending, DEFAULT_MAX_PENDING),
-        .max_pending_size = limit_or(given.max_pending_size, DEFAULT_MAX_PENDING_SIZE),
-        .max_event_size = limit_or(given.max_event_size, DEFAULT_MAX_EVENT_SIZE),
-    };
-    if (read_endpoint(&client->settings, endpoint) != MW_OK ||
-        read_keys(&client->settings, &given) != MW_OK) {
-        free_client(client);
-        return NULL;
-    }
-    return client;
+    client->settings.dial = dial;
+    if (client_read_settings(&client->settings, endpoint, options) == MW_OK)
+        return client;
+    free_client(client);
+    return NULL;
 }
 
 struct mw_client *mw_client_open(const char *endpoint, const struct mw_client_options *options)

@@ -2,6 +2,8 @@
 #ifndef MW_CLIENT_SETTINGS_H
 #define MW_CLIENT_SETTINGS_H
 
+#include <mwpool/client.h>
+
 #include "wire/endpoint.h"
 
 enum {
@@ -16,7 +18,8 @@ struct client_settings;
 typedef int client_dial(const struct client_settings *settings, struct endpoint_text *why);
 
 struct client_settings {
-    client_dial *dial; /* NULL, unless the command line knows a way that the library does not */
+    client_dial *dial;    /* NULL, unless the command line knows a way that the library does not */
+    void *zeromq_context; /* NULL, unless mwpool-stress shares one among its many transports */
     struct endpoint endpoint;
     struct endpoint_text name;
     int64_t timeout_ns;
@@ -29,5 +32,9 @@ struct client_settings {
     char public_key[CURVE_KEY_LENGTH + 1];
     char secret_key[CURVE_KEY_LENGTH + 1];
 };
+
+/* Fills in all but `dial` and `zeromq_context`. A refusal is explained by mw_client_error. */
+enum mw_code client_read_settings(struct client_settings *settings, const char *endpoint,
+                                  const struct mw_client_options *options);
 
 #endif

@@ -1,7 +1,5 @@
 /* stream.c: the transport for unix: and tcp:// endpoints. Runs in libmwpool. Owns the socket. */
 #include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 
 #include "base/fd.h"
 #include "client/transport.h"
@@ -24,23 +22,6 @@ static struct stream *stream_of(struct transport *transport)
     return CONTAINER_OF(transport, struct stream, base);
 }
 
-/* Failures are ignored: the connection works without any of these. */
-static void tune_tcp(int fd)
-{
-    static const struct {
-        int level, name, value;
-    } options[] = {
-        {IPPROTO_TCP, TCP_NODELAY, 1},
-        {SOL_SOCKET, SO_KEEPALIVE, 1},
-        {IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S},
-        {IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_S},
-        {IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES},
-    };
-
-    for (size_t i = 0; i < COUNT_OF(options); i++)
-        (void)setsockopt(fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
-}
-
 static void open_by_dial(struct transport *transport, const struct client_settings *settings)
 {
     struct endpoint_text why;
@@ -48,7 +29,7 @@ static void open_by_dial(struct transport *transport, const struct client_settin
     stream_of(transport)->fd = settings->dial(settings, &why);
     transport->watch[0] = (struct pollfd){.fd = stream_of(transport)->fd, .events = POLLOUT};
     if (transport->watch[0].fd < 0)
-        transport_end(transport, why.text);
+        transport_end(transport, 0, why.text);
 }
 
 static void stream_open(struct transport *transport, const struct client_settings *settings,
@@ -67,8 +48,8 @@ static void stream_open(struct transport *transport, const struct client_setting
         transport_end_errno(transport, errno);
         return;
     }
-    if (family != AF_UNIX)
-        tune_tcp(stream->fd);
+    if (family != AF_UNIX) /* the connection works without it too */
+        (void)fd_tune_tcp(stream->fd, KEEPALIVE_IDLE_S, KEEPALIVE_INTERVAL_S, KEEPALIVE_PROBES);
     transport->watch[0] = (struct pollfd){.fd = stream->fd, .events = POLLOUT};
     if (connect(stream->fd, (const struct sockaddr *)&address->storage, address->size) < 0 &&
         errno != EINPROGRESS)
@@ -146,7 +127,7 @@ static void stream_read(struct transport *transport, transport_handler *handler,
         buf_commit(&stream->in, (size_t)received);
         hand_over_messages(stream, handler, owner);
     } else if (received == 0) {
-        transport_end(transport, "the server closed it");
+        transport_end(transport, 0, "the server closed it");
     } else if (errno != EAGAIN && errno != EINTR) {
         transport_end_errno(transport, errno);
     } else if (stream->write_error != 0) {

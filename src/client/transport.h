@@ -27,6 +27,7 @@ struct transport {
     bool busy; /* there may be more to do now, even if `watch` stays silent */
     bool ended;
     char why[160]; /* it ended */
+    int error;     /* the same as an errno, or 0 if none says it; EBADMSG if it was unreadable */
 };
 
 struct transport_kind {
@@ -42,8 +43,13 @@ struct transport_kind {
 extern const struct transport_kind stream_transport;
 extern const struct transport_kind zeromq_transport;
 
+/* Begins to connect, and may have ended already. NULL if memory ran out. */
+struct transport *transport_open(const struct client_settings *settings,
+                                 const struct endpoint_address *address);
+void transport_close(struct transport **transportp);
+
 /* Only the first reason is kept. */
-void transport_end(struct transport *transport, const char *why);
+void transport_end(struct transport *transport, int error, const char *why);
 void transport_end_errno(struct transport *transport, int error);
 
 /* Ends a transport whose peer sent something that scan_next refused with `result`. */

@@ -1,17 +1,17 @@
 /* zeromq.c: the transport for zmq+ipc:// and zmq+tcp:// endpoints. Runs in libmwpool. Owns a
- * context, a DEALER socket and its monitor.
+ * DEALER socket, its monitor, and a context unless the settings lend one.
  *
  * libzmq would reconnect unseen, and so hide that answers have been lost. Here the monitor's first
  * report of a failure ends the transport. Nothing lingers, so ending the context never waits. */
 #include <errno.h>
 #include <netdb.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <zmq.h>
 
 #include "client/transport.h"
 #include "wire/read.h"
 #include "wire/scan.h"
-
-#define MONITOR_ADDRESS "inproc://monitor"
 
 enum {
     READ_BATCH = 256,
@@ -21,11 +21,13 @@ enum {
 
 struct zeromq {
     struct transport base;
-    void *context;
+    void *own_context;
     void *dealer;
     void *monitor;
     const char *error; /* the transport ends with it, once all that came before has been read */
 };
+
+static const char refused[] = "nothing accepts connections there";
 
 static struct zeromq *zeromq_of(struct transport *transport)
 {
@@ -50,10 +52,11 @@ static bool watch_socket(void *socket, struct pollfd *watch)
     return zmq_getsockopt(socket, ZMQ_FD, &watch->fd, &size) == 0;
 }
 
-static bool open_dealer(struct zeromq *zeromq, const struct client_settings *settings, int family)
+static bool open_dealer(struct zeromq *zeromq, void *context,
+                        const struct client_settings *settings, int family)
 {
     int64_t limit = (int64_t)(settings->max_message + ENVELOPE_ALLOWANCE);
-    void *dealer = zmq_socket(zeromq->context, ZMQ_DEALER);
+    void *dealer = zmq_socket(context, ZMQ_DEALER);
 
     zeromq->dealer = dealer;
     return dealer != NULL && set_int(dealer, ZMQ_RECONNECT_IVL, RECONNECT_MS) &&
@@ -68,15 +71,17 @@ static bool open_dealer(struct zeromq *zeromq, const struct client_settings *set
            watch_socket(dealer, &zeromq->base.watch[0]);
 }
 
-static bool open_monitor(struct zeromq *zeromq)
+static bool open_monitor(struct zeromq *zeromq, void *context)
 {
+    static atomic_uint count;
+    char address[32];
     int events = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_CONNECT_RETRIED |
                  ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
 
-    zeromq->monitor = zmq_socket(zeromq->context, ZMQ_PAIR);
-    return zeromq->monitor != NULL &&
-           zmq_socket_monitor(zeromq->dealer, MONITOR_ADDRESS, events) == 0 &&
-           zmq_connect(zeromq->monitor, MONITOR_ADDRESS) == 0 &&
+    (void)snprintf(address, sizeof address, "inproc://monitor-%u", count++);
+    zeromq->monitor = zmq_socket(context, ZMQ_PAIR);
+    return zeromq->monitor != NULL && zmq_socket_monitor(zeromq->dealer, address, events) == 0 &&
+           zmq_connect(zeromq->monitor, address) == 0 &&
            watch_socket(zeromq->monitor, &zeromq->base.watch[1]);
 }
 
@@ -95,12 +100,14 @@ static void zeromq_open(struct transport *transport, const struct client_setting
 {
     struct zeromq *zeromq = zeromq_of(transport);
     struct endpoint_text target = numeric_address(settings->endpoint, address);
+    void *context = settings->zeromq_context;
 
-    zeromq->context = zmq_ctx_new();
-    if (zeromq->context == NULL || zmq_ctx_set(zeromq->context, ZMQ_BLOCKY, 0) < 0 ||
-        !open_dealer(zeromq, settings, address->storage.ss_family) || !open_monitor(zeromq) ||
-        zmq_connect(zeromq->dealer, target.text) < 0)
-        transport_end(transport, zmq_strerror(errno));
+    if (context == NULL)
+        context = zeromq->own_context = zmq_ctx_new();
+    if (context == NULL || zmq_ctx_set(context, ZMQ_BLOCKY, 0) < 0 ||
+        !open_dealer(zeromq, context, settings, address->storage.ss_family) ||
+        !open_monitor(zeromq, context) || zmq_connect(zeromq->dealer, target.text) < 0)
+        transport_end(transport, errno, zmq_strerror(errno));
 }
 
 static void note_event(struct zeromq *zeromq, uint16_t event)
@@ -110,7 +117,7 @@ static void note_event(struct zeromq *zeromq, uint16_t event)
     else if (zeromq->base.connected)
         zeromq->error = "the server closed it";
     else if (event == ZMQ_EVENT_CONNECT_RETRIED)
-        zeromq->error = "nothing accepts connections there";
+        zeromq->error = refused;
     else if (event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
         zeromq->error = "the server does not accept this client's CURVE key";
     else
@@ -147,7 +154,7 @@ static void zeromq_check_connect(struct transport *transport)
     read_monitor(zeromq);
     update_busy(zeromq);
     if (zeromq->error != NULL)
-        transport_end(transport, zeromq->error);
+        transport_end(transport, zeromq->error == refused ? ECONNREFUSED : 0, zeromq->error);
 }
 
 static void zeromq_write(struct transport *transport)
@@ -198,7 +205,7 @@ static void zeromq_read(struct transport *transport, transport_handler *handler,
     while (count < READ_BATCH && !transport->ended && read_frame(zeromq, handler, owner))
         count++;
     if (count < READ_BATCH && zeromq->error != NULL)
-        transport_end(transport, zeromq->error);
+        transport_end(transport, 0, zeromq->error);
     update_busy(zeromq);
 }
 
@@ -213,7 +220,7 @@ static void zeromq_close(struct transport *transport)
     }
     if (zeromq->monitor != NULL)
         (void)zmq_close(zeromq->monitor);
-    while (zeromq->context != NULL && zmq_ctx_term(zeromq->context) < 0 && errno == EINTR)
+    while (zeromq->own_context != NULL && zmq_ctx_term(zeromq->own_context) < 0 && errno == EINTR)
         continue;
 }
 

@@ -287,13 +287,13 @@ static unsigned char *put_msgid(unsigned char *at, int64_t msgid)
     return at;
 }
 
-void message_pack_missed(struct buf *out, uint64_t count)
+void message_pack_notice(struct buf *out, const char *method, uint64_t number)
 {
     pack_array(out, 3);
     pack_uint(out, MESSAGE_NOTIFICATION);
-    pack_text(out, "event.missed");
+    pack_text(out, method);
     pack_array(out, 1);
-    pack_uint(out, count);
+    pack_uint(out, number);
 }
 
 void message_pack_failure(struct buf *out, int64_t msgid, const struct wire_error *error)

@@ -66,8 +66,8 @@ enum mw_code message_check_params(struct span params);
 /* Appends a request or a notification. */
 void message_pack_call(struct buf *out, const struct message *message);
 
-/* Appends the notification `event.missed`. */
-void message_pack_missed(struct buf *out, uint64_t count);
+/* Appends a notification whose one parameter is a number: `event.missed` or `pool.cancel`. */
+void message_pack_notice(struct buf *out, const char *method, uint64_t number);
 
 /* Appends all of an answer but its result; an empty `error` is nil. */
 void message_pack_answer_head(struct buf *out, int64_t msgid, struct span error);

@@ -43,7 +43,7 @@ static struct connection *any_free_connection(void)
 {
     struct connection *conn = traffic_any_connection();
 
-    return conn->connected && !conn->half_closing && conn->transport != &transport_library &&
+    return conn->connected && !conn->half_closing && conn->kind != &connection_library &&
                    conn != flood.conn && conn != slow_reader.conn
                ? conn
                : NULL;
@@ -79,15 +79,15 @@ static void churn(void)
 
     if (conn == NULL)
         return;
-    if (way == 0 && conn->transport == &transport_stream) {
+    if (way == 0 && conn->kind == &connection_stream) {
         conn->half_closing = true;
         traffic_wake(conn);
         stats_add_fault("half-close");
         return;
     }
-    if (way == 1 && conn->transport == &transport_stream) {
-        buf_append(&conn->output, "\x94\x00", 2); /* the start of a request */
-        conn->transport->flush(conn);
+    if (way == 1 && conn->kind == &connection_stream) {
+        buf_append(&conn->transport->out, "\x94\x00", 2); /* the start of a request */
+        conn->kind->flush(conn);
     }
     traffic_hang_up(conn);
     stats_add_fault("hang-up");

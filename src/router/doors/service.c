@@ -81,7 +81,7 @@ static void send_event(struct connection *connection, UNUSED struct span envelop
 
 static void send_missed(struct connection *connection, UNUSED struct span envelope, uint64_t count)
 {
-    message_pack_missed(&relayed_of(connection)->door->head, count);
+    message_pack_notice(&relayed_of(connection)->door->head, "event.missed", count);
     send_packed(connection, NO_MSGID, NO_SPAN);
 }
 

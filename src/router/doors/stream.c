@@ -55,7 +55,7 @@ static void send_event(struct connection *connection, UNUSED struct span envelop
 
 static void send_missed(struct connection *connection, UNUSED struct span envelope, uint64_t count)
 {
-    message_pack_missed(&stream_of(connection)->out, count);
+    message_pack_notice(&stream_of(connection)->out, "event.missed", count);
     note_output(stream_of(connection));
 }
 

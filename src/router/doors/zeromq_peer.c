@@ -212,7 +212,7 @@ static void send_missed(struct connection *connection, struct span envelope, uin
 {
     struct peer *peer = peer_of(connection);
 
-    message_pack_missed(&peer->port->zeromq->message, count);
+    message_pack_notice(&peer->port->zeromq->message, "event.missed", count);
     send_packed(peer, envelope, NO_SPAN);
 }
 

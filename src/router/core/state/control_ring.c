@@ -24,7 +24,7 @@ static enum channel_result put_apology(struct worker *worker, uint32_t type, uin
     if (type == RECORD_EVENT)
         return channel_put(worker->channel, RING_CONTROL, RECORD_MISSED, 1, NULL, 0);
     if (type == RECORD_DOOR_EVENT)
-        message_pack_missed(&body, 1);
+        message_pack_notice(&body, "event.missed", 1);
     else if (type == RECORD_DOOR_MESSAGE)
         message_pack_failure(&body, door_id_msgid(id), &error);
     else

@@ -1,4 +1,4 @@
-/* transport_library.c: the one connection through libmwpool, which reconnects by itself. */
+/* connection_library.c: the one connection through libmwpool, which reconnects by itself. */
 #include "connection.h"
 #include "run.h"
 
@@ -26,7 +26,7 @@ static bool library_open(struct connection *conn)
         .max_pending = 2 * IN_FLIGHT_MAX,
     };
 
-    conn->client = run_open_client(&conn->target->endpoint, &options);
+    conn->client = run_open_client(&conn->target->settings.endpoint, &options);
     the_conn = conn;
     return true;
 }
@@ -61,6 +61,6 @@ static void library_close(struct connection *conn)
     mw_client_close(conn->client);
 }
 
-const struct transport transport_library = {
+const struct connection_kind connection_library = {
     "libmwpool", library_open, library_send, library_cancel, library_flush, library_close,
 };
