@@ -7,12 +7,14 @@
 #include "wire/pack.h"
 #include "wire/scan.h"
 
-/* A checked call, before it is queued. */
+/* A call on its way into the queue. */
 struct request {
     struct message message;
     struct buf meta;
     int64_t now_ns;
     int64_t deadline_ns;
+    struct core *core;
+    struct call *call;
 };
 
 static int64_t client_timeout_ns(const struct mw_client *client, uint32_t timeout_ms)
@@ -63,7 +65,6 @@ static enum mw_code add_kwargs(struct message *message, struct span kwargs)
     return problem != NULL ? client_fail(MW_BAD_REQUEST, "%s", problem) : MW_OK;
 }
 
-/* The caller releases `request->meta`, whatever the outcome. */
 static enum mw_code prepare(struct request *request, const struct mw_client *client,
                             const char *method, struct span params,
                             const struct mw_client_call_options *options)
@@ -110,36 +111,35 @@ enum mw_code client_check_room(const struct core *core, size_t size)
     return MW_OK;
 }
 
-static enum mw_code add_call(struct core *core, enum call_kind kind, const struct message *message,
-                             int64_t deadline_ns, struct call **call)
+static enum mw_code enqueue(struct request *request, enum call_kind kind)
 {
-    *call = calls_add(&core->calls, kind, message, deadline_ns);
-    if (*call != NULL)
-        return MW_OK;
-    client_fail(MW_OVERLOADED, "out of memory");
-    return MW_OVERLOADED;
-}
+    struct core *core = request->core;
+    size_t size = message_call_size(&request->message);
+    enum mw_code code = client_check_room(core, size);
 
-/* With MW_OK the core is locked and the call queued. */
-static enum mw_code submit(struct mw_client *client, const struct request *request,
-                           enum call_kind kind, struct core **core, struct call **call)
-{
-    const struct message *message = &request->message;
-    size_t size = message_call_size(message);
-    enum mw_code code = client_enter(client, core);
-
-    if (code != MW_OK)
-        return code;
-    code = client_check_room(*core, size);
     if (code == MW_OVERLOADED) {
         /* Without a loop, nothing else would ever make room. */
-        core_send_now(*core, request->now_ns);
-        code = client_check_room(*core, size);
+        core_send_now(core, request->now_ns);
+        code = client_check_room(core, size);
     }
-    if (code == MW_OK)
-        code = add_call(*core, kind, message, request->deadline_ns, call);
     if (code != MW_OK)
-        client_leave(*core);
+        return code;
+    request->call = calls_add(&core->calls, kind, &request->message, request->deadline_ns);
+    return request->call != NULL ? MW_OK : client_fail(MW_OVERLOADED, "out of memory");
+}
+
+/* With MW_OK the request's core is locked, and its call queued. */
+static enum mw_code submit(struct request *request, struct mw_client *client, enum call_kind kind,
+                           const char *method, struct span params,
+                           const struct mw_client_call_options *options)
+{
+    enum mw_code code = prepare(request, client, method, params, options);
+
+    if (code == MW_OK)
+        code = client_enter(client, &request->core);
+    if (code == MW_OK && (code = enqueue(request, kind)) != MW_OK)
+        client_leave(request->core);
+    buf_release(&request->meta);
     return code;
 }
 
@@ -161,19 +161,14 @@ struct mw_answer *mw_client_call(struct mw_client *client, const char *method, c
                                  size_t params_size, const struct mw_client_call_options *options)
 {
     struct request request;
-    struct core *core;
-    struct call *call;
     enum mw_code code =
-        prepare(&request, client, method, (struct span){params, params_size}, options);
+        submit(&request, client, CALL_AWAITED, method, (struct span){params, params_size}, options);
 
-    if (code == MW_OK)
-        code = submit(client, &request, CALL_AWAITED, &core, &call);
-    buf_release(&request.meta);
     if (code != MW_OK)
         return answer_failure(code, false, "%s", mw_client_error());
 
-    struct mw_answer *answer = await(core, call, request.now_ns);
-    client_leave(core);
+    struct mw_answer *answer = await(request.core, request.call, request.now_ns);
+    client_leave(request.core);
     return answer;
 }
 
@@ -182,25 +177,20 @@ enum mw_code mw_client_start(struct mw_client *client, const char *method, const
                              mw_answer_callback *callback, void *context, uint32_t *call)
 {
     struct request request;
-    struct core *core;
-    struct call *queued;
 
     if (callback == NULL)
         return client_fail(MW_BAD_REQUEST, "a call needs a callback; or use mw_client_notify");
 
-    enum mw_code code =
-        prepare(&request, client, method, (struct span){params, params_size}, options);
-    if (code == MW_OK)
-        code = submit(client, &request, CALL_CALLBACK, &core, &queued);
-    buf_release(&request.meta);
+    enum mw_code code = submit(&request, client, CALL_CALLBACK, method,
+                               (struct span){params, params_size}, options);
     if (code != MW_OK)
         return code;
-    queued->callback = callback;
-    queued->context = context;
+    request.call->callback = callback;
+    request.call->context = context;
     if (call != NULL)
-        *call = queued->id;
-    core_send_soon(core, request.now_ns);
-    client_leave(core);
+        *call = request.call->id;
+    core_send_soon(request.core, request.now_ns);
+    client_leave(request.core);
     return MW_OK;
 }
 
@@ -225,16 +215,13 @@ enum mw_code mw_client_notify(struct mw_client *client, const char *method, cons
                               size_t params_size)
 {
     struct request request;
-    struct core *core;
-    struct call *call;
-    enum mw_code code = prepare(&request, client, method, (struct span){params, params_size}, NULL);
+    enum mw_code code = submit(&request, client, CALL_NOTIFICATION, method,
+                               (struct span){params, params_size}, NULL);
 
-    if (code == MW_OK)
-        code = submit(client, &request, CALL_NOTIFICATION, &core, &call);
     if (code != MW_OK)
         return code;
-    core_send_soon(core, request.now_ns);
-    client_leave(core);
+    core_send_soon(request.core, request.now_ns);
+    client_leave(request.core);
     return MW_OK;
 }
 
@@ -243,10 +230,10 @@ enum mw_code client_round_trip(struct core *core, int64_t timeout_ns, bool fail_
     /* No call has msgid 0, so this does nothing. Even a refusal shows that it was read. */
     struct message nothing = {.method = span_of("pool.cancel"), .params = {"\x91\x00", 2}};
     int64_t now_ns = clock_now_ns();
-    struct call *call;
+    struct call *call = calls_add(&core->calls, CALL_AWAITED, &nothing, now_ns + timeout_ns);
 
-    if (add_call(core, CALL_AWAITED, &nothing, now_ns + timeout_ns, &call) != MW_OK)
-        return MW_OVERLOADED;
+    if (call == NULL)
+        return client_fail(MW_OVERLOADED, "out of memory");
     call->fail_fast |= fail_fast;
 
     struct mw_answer *answer = await(core, call, now_ns);

@@ -1,17 +1,13 @@
 /* api_loop.c: the public functions that put a client on the user's loop. Runs in libmwpool. */
-#include <errno.h>
-
 #include "base/clock.h"
 #include "client/handle.h"
 
 static int loop_fd(struct core *core)
 {
-    char text[128];
     int fd = core_loop_fd(core);
 
     if (fd < 0)
-        client_fail(MW_OVERLOADED, "cannot make the client's descriptor: %s",
-                    strerror_r(errno, text, sizeof text));
+        client_fail(MW_OVERLOADED, "cannot make the client's descriptor: %m");
     return fd;
 }
 

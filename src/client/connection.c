@@ -3,6 +3,7 @@
 #include "client/connection.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <sys/epoll.h>
 
 #include "base/clock.h"
@@ -22,9 +23,7 @@ static void set_why(struct connection *connection, const char *why)
 
 static void set_why_errno(struct connection *connection)
 {
-    char text[128];
-
-    set_why(connection, strerror_r(errno, text, sizeof text));
+    (void)snprintf(connection->why.text, sizeof connection->why.text, "%m");
 }
 
 void connection_init(struct connection *connection, const struct client_settings *settings)

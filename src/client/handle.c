@@ -1,7 +1,6 @@
 /* handle.c: open and close a client, and give each process its own core. Runs in libmwpool. */
 #include "client/handle.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -171,12 +170,9 @@ static struct core *own_core(struct mw_client *client)
 
 enum mw_code client_enter(struct mw_client *client, struct core **core)
 {
-    char text[128];
-
     *core = own_core(client);
     if (*core == NULL) {
-        client_fail(MW_OVERLOADED, "cannot set up the client: %s",
-                    strerror_r(errno, text, sizeof text));
+        client_fail(MW_OVERLOADED, "cannot set up the client: %m");
         return MW_OVERLOADED;
     }
     core_enter(*core);
