@@ -39,18 +39,6 @@ void descendants_read(struct proc_table *descendants)
     descendants->count = kept;
 }
 
-bool descendants_has_role(pid_t pid, const char *role)
-{
-    static const char prefix[] = "mwpool: ";
-    struct buf title = {0};
-    const bool has = proc_read(pid, "cmdline", &title, 64) &&
-                     strncmp(buf_text(&title), prefix, strlen(prefix)) == 0 &&
-                     strncmp(buf_text(&title) + strlen(prefix), role, strlen(role)) == 0;
-
-    buf_release(&title);
-    return has;
-}
-
 pid_t descendants_find(const char *role)
 {
     struct proc_table descendants;
@@ -62,7 +50,7 @@ pid_t descendants_find(const char *role)
 
         /* A child has its parent's title for a moment, but does not lead a session so soon. */
         if (row->start_ticks >= newest.start_ticks && row->session == row->pid &&
-            descendants_has_role(row->pid, role))
+            proc_has_role(row->pid, role))
             newest = *row;
     }
     proc_table_release(&descendants);

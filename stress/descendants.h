@@ -8,10 +8,7 @@
 /* Those that are alive. Release the table with proc_table_release. */
 void descendants_read(struct proc_table *descendants);
 
-/* Whether the process shows "mwpool: ROLE" as its title. */
-bool descendants_has_role(pid_t pid, const char *role);
-
-/* The newest with that role, or 0. */
+/* The newest with that role in its title, or 0. */
 pid_t descendants_find(const char *role);
 
 /* A pidfd, if the process is alive and a descendant; otherwise -1. */

@@ -37,7 +37,7 @@ bool faults_signal_worker(int signal_number)
         struct witness_worker *worker = witness_worker(run.witness, count - back);
         int pidfd = worker->served && worker->harm == 0 ? descendants_open(worker->pid) : -1;
 
-        if (pidfd >= 0 && descendants_has_role(worker->pid, "worker")) {
+        if (pidfd >= 0 && proc_has_role(worker->pid, "worker")) {
             worker->harm |= HARM_SIGNAL;
             checker_note_signal();
 

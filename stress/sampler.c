@@ -58,7 +58,7 @@ static void *take_sample(void *argument)
         const int64_t bytes = proc_private_bytes(pid);
         enum gauge gauge = pid == sample->supervisor ? GAUGE_SUPERVISOR : GAUGE_WORKERS;
 
-        if (descendants_has_role(pid, "router")) {
+        if (proc_has_role(pid, "router")) {
             gauge = GAUGE_ROUTER;
             sample->router = pid;
         }

@@ -14,10 +14,6 @@
 #include "mix.h"
 #include "scenario.h"
 
-enum {
-    TMPDIR_MAX = 60 /* so that the sockets' paths fit */
-};
-
 struct setup setup;
 
 /* The socket stays bound and never listens. The server can share the port, and the kernel gives it
@@ -74,12 +70,9 @@ static void make_witness(void)
 
 void setup_create(void)
 {
-    const char *base = getenv("TMPDIR");
-
-    if (base == NULL || base[0] != '/' || strlen(base) > TMPDIR_MAX)
-        base = "/tmp";
-
+    const char *base = paths_temporary();
     char *folder = paths_join(base, "mwpool-stress.XXXXXX");
+
     if (!paths_init())
         run_abort(STATUS_USAGE, "cannot find this program in /proc: %s", strerror(errno));
     if (mkdtemp(folder) == NULL)

@@ -2,17 +2,22 @@
 #include "base/paths.h"
 
 #include <assert.h>
-#include <ftw.h>
+#include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
+#include "base/text.h"
 #include "build_config.h"
 
 #define TEMPLATE_NAME "mwpool-template"
-#define WALK_DESCRIPTORS 16
+#define TEMPORARY_BYTES_MAX 64 /* a socket's path is short */
+#define DEPTH_MAX 1000U
 
 static char *template_path;
 static char *modules_folder;
@@ -95,13 +100,64 @@ char *paths_module(const char *name)
     return strchr(name, '/') != NULL ? xstrdup(name) : xasprintf("%s/%s.so", modules_folder, name);
 }
 
-static int remove_entry(const char *path, const struct stat *stat UNUSED, int type UNUSED,
-                        struct FTW *walk UNUSED)
+const char *paths_temporary(void)
 {
-    return remove(path);
+    const char *folder = getenv("TMPDIR");
+    bool usable = folder != NULL && folder[0] == '/' && strlen(folder) <= TEMPORARY_BYTES_MAX &&
+                  access(folder, W_OK) == 0;
+
+    return usable ? folder : "/tmp";
+}
+
+static bool is_dot(const char *name)
+{
+    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+}
+
+static bool remove_tree(int parent_fd, const char *name, dev_t device, unsigned depth)
+{
+    struct stat stat;
+
+    if (unlinkat(parent_fd, name, 0) == 0)
+        return true;
+    if (depth > DEPTH_MAX || fstatat(parent_fd, name, &stat, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !S_ISDIR(stat.st_mode) || (depth > 0 && stat.st_dev != device))
+        return false;
+    if ((stat.st_mode & S_IRWXU) != S_IRWXU)
+        (void)fchmodat(parent_fd, name, S_IRWXU, AT_SYMLINK_NOFOLLOW);
+
+    int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *folder = fd >= 0 ? fdopendir(fd) : NULL;
+    if (folder == NULL) {
+        fd_close(&fd);
+        return false;
+    }
+    for (struct dirent *entry = readdir(folder); entry != NULL; entry = readdir(folder)) {
+        if (!is_dot(entry->d_name))
+            (void)remove_tree(fd, entry->d_name, stat.st_dev, depth + 1);
+    }
+    closedir(folder);
+    return unlinkat(parent_fd, name, AT_REMOVEDIR) == 0;
 }
 
 bool paths_remove_tree(const char *path)
 {
-    return nftw(path, remove_entry, WALK_DESCRIPTORS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0;
+    return remove_tree(AT_FDCWD, path, 0, 0);
+}
+
+void paths_visit(const char *folder, const char *glob, void (*visit)(const char *path))
+{
+    DIR *listing = opendir(folder);
+
+    if (listing == NULL)
+        return;
+    for (struct dirent *entry = readdir(listing); entry != NULL; entry = readdir(listing)) {
+        if (text_glob(glob, entry->d_name)) {
+            char *path = paths_join(folder, entry->d_name);
+
+            visit(path);
+            free(path);
+        }
+    }
+    closedir(listing);
 }

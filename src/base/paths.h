@@ -21,8 +21,14 @@ char *paths_module(const char *name);
 /* `path` as seen from `folder`, with symbolic links left alone. The caller frees it. */
 char *paths_join(const char *folder, const char *path);
 
-/* Removes a folder and all in it, but follows no link and enters no other file system. False with
- * errno. */
+/* Where to make a temporary folder that is to hold sockets: $TMPDIR if that will do, or /tmp. */
+const char *paths_temporary(void);
+
+/* Removes a folder and all in it that can be, but follows no link and enters no other file system.
+ * False with errno. */
 bool paths_remove_tree(const char *path);
+
+/* Visits each entry whose name matches. A folder that cannot be read has none. */
+void paths_visit(const char *folder, const char *glob, void (*visit)(const char *path));
 
 #endif

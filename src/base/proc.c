@@ -68,6 +68,15 @@ bool proc_read(pid_t pid, const char *name, struct buf *out, size_t limit)
     return size >= 0;
 }
 
+bool proc_has_role(pid_t pid, const char *role)
+{
+    char title[SMALL_FILE_BYTES];
+    char wanted[64];
+    size_t size = (size_t)snprintf(wanted, sizeof(wanted), "mwpool: %s", role);
+
+    return read_small(pid, "cmdline", title) && strncmp(title, wanted, size) == 0;
+}
+
 int64_t proc_variable(pid_t pid, const char *name)
 {
     struct buf environment = {0};

@@ -70,6 +70,9 @@ size_t proc_threads(pid_t pid, struct proc_thread *threads, size_t capacity);
 /* Appends at most `limit` bytes of /proc/PID/NAME. False with errno. */
 bool proc_read(pid_t pid, const char *name, struct buf *out, size_t limit);
 
+/* Whether it shows "mwpool: ROLE" as the start of its title. */
+bool proc_has_role(pid_t pid, const char *role);
+
 /* The number in a variable of the environment that it was exec'ed with, or PROC_UNKNOWN. */
 int64_t proc_variable(pid_t pid, const char *name);
 

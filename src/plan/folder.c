@@ -2,7 +2,6 @@
  * each of its own; so one with no lock on it is what a killed command has left. */
 #include "plan/folder.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -14,24 +13,10 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/paths.h"
-#include "base/text.h"
 #include "plan/console.h"
 
 #define PREFIX "mwpool-run."
 #define MARK "claimed" /* made once the lock is held, so that a brand-new folder is left alone */
-
-enum {
-    BASE_BYTES_MAX = 64, /* a socket's path is short */
-};
-
-static const char *find_base(void)
-{
-    const char *base = getenv("TMPDIR");
-    bool usable =
-        base != NULL && base[0] == '/' && strlen(base) <= BASE_BYTES_MAX && access(base, W_OK) == 0;
-
-    return usable ? base : "/tmp";
-}
 
 /* A descriptor that holds the folder's lock, or -1. */
 static int lock(const char *path)
@@ -49,9 +34,8 @@ static void remove_tree(const char *path, enum log_level complaint)
         console_say(complaint, "cannot remove %s: %s", path, strerror(errno));
 }
 
-static void remove_if_abandoned(const char *base, const char *name)
+static void remove_if_abandoned(const char *path)
 {
-    char *path = xasprintf("%s/%s", base, name);
     char *mark = xasprintf("%s/" MARK, path);
     struct stat stat;
     bool is_ours = lstat(path, &stat) == 0 && stat.st_uid == geteuid() && access(mark, F_OK) == 0;
@@ -61,50 +45,30 @@ static void remove_if_abandoned(const char *base, const char *name)
         remove_tree(path, LEVEL_DEBUG);
     fd_close(&fd);
     free(mark);
-    free(path);
 }
 
-static void remove_abandoned(const char *base)
+bool folder_create(struct folder *folder)
 {
-    DIR *listing = opendir(base);
+    char *path = xasprintf("%s/" PREFIX "XXXXXX", paths_temporary());
 
-    if (listing == NULL)
-        return;
-    for (struct dirent *entry = readdir(listing); entry != NULL; entry = readdir(listing)) {
-        if (text_glob(PREFIX "??????", entry->d_name))
-            remove_if_abandoned(base, entry->d_name);
-    }
-    closedir(listing);
-}
-
-struct folder *folder_create(void)
-{
-    const char *base = find_base();
-    char *path = xasprintf("%s/" PREFIX "XXXXXX", base);
-
-    remove_abandoned(base);
+    paths_visit(paths_temporary(), PREFIX "??????", remove_if_abandoned);
     if (mkdtemp(path) == NULL) {
         free(path);
-        return NULL;
+        return false;
     }
-
-    struct folder *folder = xmalloc(sizeof(*folder));
     *folder = (struct folder){path, lock(path)};
     /* Without a lock or a mark it serves as well, but outlasts a kill. */
     if (folder->lock_fd >= 0)
         (void)mkdirat(folder->lock_fd, MARK, S_IRWXU);
-    return folder;
+    return true;
 }
 
-void folder_destroy(struct folder **folderp)
+void folder_remove(struct folder *folder)
 {
-    struct folder *folder = *folderp;
-
-    if (folder == NULL)
+    if (folder->path == NULL)
         return;
-    *folderp = NULL;
     remove_tree(folder->path, LEVEL_WARNING);
     fd_close(&folder->lock_fd);
     free(folder->path);
-    free(folder);
+    folder->path = NULL;
 }

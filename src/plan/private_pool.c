@@ -29,7 +29,7 @@ enum {
 
 struct private_pool {
     struct ev_loop *loop;
-    struct folder *folder;
+    struct folder folder;
     char *endpoint;
     pid_t pid;
     int output_fd;
@@ -138,7 +138,7 @@ static bool write_settings(const char *path, const char *pool)
 static bool open_notify(struct private_pool *pool, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    snprintf(address->sun_path, sizeof(address->sun_path), "%s/notify", pool->folder->path);
+    snprintf(address->sun_path, sizeof(address->sun_path), "%s/notify", pool->folder.path);
     pool->notify_fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     return pool->notify_fd >= 0 &&
            bind(pool->notify_fd, (struct sockaddr *)address, sizeof(*address)) == 0;
@@ -168,14 +168,14 @@ static void watch(struct private_pool *pool)
 
 static bool spawn(struct private_pool *pool, const char *settings, const char *const *flags)
 {
-    char *path = xasprintf("%s/pool.yaml", pool->folder->path);
+    char *path = xasprintf("%s/pool.yaml", pool->folder.path);
     const char *arguments[6 + FLAGS_MAX + 1] = {"mwpool", "serve",       "--config",
-                                                path,     "--state-dir", pool->folder->path};
+                                                path,     "--state-dir", pool->folder.path};
     const pid_t parent = getpid();
     struct sockaddr_un notify;
     int ends[2] = {-1, -1};
 
-    pool->endpoint = xasprintf("unix:%s/control.sock", pool->folder->path);
+    pool->endpoint = xasprintf("unix:%s/control.sock", pool->folder.path);
     for (size_t i = 0; i < FLAGS_MAX && flags[i] != NULL; i++)
         arguments[6 + i] = flags[i];
     if (write_settings(path, settings) && open_notify(pool, &notify) &&
@@ -198,8 +198,7 @@ struct private_pool *private_pool_start(struct ev_loop *loop, const char *settin
     struct private_pool *pool = xcalloc(1, sizeof(*pool));
 
     *pool = (struct private_pool){.loop = loop, .output_fd = -1, .notify_fd = -1};
-    pool->folder = folder_create();
-    if (pool->folder == NULL || !spawn(pool, settings, flags))
+    if (!folder_create(&pool->folder) || !spawn(pool, settings, flags))
         buf_printf(why, "cannot start a private pool: %s", strerror(errno));
     else if (!waiting_until(&pool->settled, clock_now_ns() + BOOT_LIMIT_NS) || pool->exited)
         buf_printf(why, "the private pool did not start:%s", buf_text(&pool->boot_errors));
@@ -247,7 +246,7 @@ void private_pool_destroy(struct private_pool **poolp)
     ev_child_stop(pool->loop, &pool->child);
     fd_close(&pool->output_fd);
     fd_close(&pool->notify_fd);
-    folder_destroy(&pool->folder);
+    folder_remove(&pool->folder);
     buf_release(&pool->unfinished_line);
     buf_release(&pool->boot_errors);
     free(pool->endpoint);
