@@ -2,7 +2,6 @@
 #include "supervisor/helper.h"
 
 #include <errno.h>
-#include <ev.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -14,9 +13,9 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/proc.h"
+#include "supervisor/alarm.h"
 
 #define PAUSE_NS (200 * MICROSECOND)
 #define REAP_LIMIT_NS (200 * MILLISECOND)
@@ -33,7 +32,7 @@ struct helper {
     pid_t pid;
     int fd;
     ev_io readable;
-    ev_timer deadline;
+    struct alarm deadline;
     struct buf output;
 };
 
@@ -70,7 +69,7 @@ static void helper_free(struct helper *helper)
 static void helper_kill(struct helper *helper)
 {
     ev_io_stop(helper->set->loop, &helper->readable);
-    ev_timer_stop(helper->set->loop, &helper->deadline);
+    alarm_set(&helper->deadline, NEVER);
     fd_close(&helper->fd);
     if (helper->pid != 0)
         (void)kill(helper->pid, SIGKILL);
@@ -112,19 +111,10 @@ static void on_readable(struct ev_loop *loop UNUSED, ev_io *watcher, int events 
     helper_hear(CONTAINER_OF(watcher, struct helper, readable));
 }
 
-static void on_deadline(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
+static void on_deadline(void *helper)
 {
-    struct helper *helper = CONTAINER_OF(watcher, struct helper, deadline);
-
     (void)helper_read(helper);
     helper_end(helper);
-}
-
-static void helper_allow(struct helper *helper, int64_t limit_ns)
-{
-    ev_now_update(helper->set->loop);
-    helper->deadline.repeat = clock_seconds(limit_ns);
-    ev_timer_again(helper->set->loop, &helper->deadline);
 }
 
 pid_t helper_fork(void)
@@ -195,8 +185,8 @@ struct helper *helper_start(struct helpers *helpers, const struct helper_task *t
     helpers->at_work++;
     ev_io_init(&helper->readable, on_readable, helper->fd, EV_READ);
     ev_io_start(helpers->loop, &helper->readable);
-    ev_init(&helper->deadline, on_deadline);
-    helper_allow(helper, task->limit_ns);
+    alarm_init(&helper->deadline, helpers->loop, on_deadline, helper);
+    alarm_set(&helper->deadline, clock_now_ns() + task->limit_ns);
     return helper;
 }
 
@@ -204,7 +194,7 @@ void helper_nudge(struct helper *helper, int64_t limit_ns)
 {
     /* If this fails the helper has gone, which its socket is about to say. */
     (void)send(helper->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-    helper_allow(helper, limit_ns);
+    alarm_set(&helper->deadline, clock_now_ns() + limit_ns);
 }
 
 void helpers_finish(struct helpers *helpers, int64_t deadline_ns)

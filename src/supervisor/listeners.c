@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
@@ -50,19 +49,10 @@ static bool fail(const struct config_listener *config, const char *why)
     return false;
 }
 
-static bool set_option(int fd, int level, int name, int value)
-{
-    return setsockopt(fd, level, name, &value, sizeof(value)) == 0;
-}
-
 /* Accepted sockets inherit these. */
 static bool tune_tcp(int fd)
 {
-    return set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
-           set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1) &&
-           set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS) &&
-           set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_GAP_SECONDS) &&
-           set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+    return fd_tune_tcp(fd, KEEPALIVE_IDLE_SECONDS, KEEPALIVE_GAP_SECONDS, KEEPALIVE_PROBES);
 }
 
 static int make_socket(const struct endpoint_address *address)
@@ -87,8 +77,8 @@ static bool bind_tcp(struct listener *listener, const struct endpoint_address *a
     bool six = address->storage.ss_family == AF_INET6;
     struct endpoint_address bound;
 
-    if (fd < 0 || !set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) || !tune_tcp(fd) ||
-        (six && !set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) ||
+    if (fd < 0 || !fd_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) || !tune_tcp(fd) ||
+        (six && !fd_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) ||
         bind(fd, sockaddr_of(address), address->size) < 0 || listen(fd, BACKLOG) < 0 ||
         !read_address(fd, &bound)) {
         fd_close(&listener->fd);

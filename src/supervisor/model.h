@@ -198,6 +198,9 @@ struct supervisor {
 
 extern struct supervisor supervisor;
 
+/* If it has not, the loop will wake then. */
+bool supervisor_time_has_come(int64_t due_ns);
+
 static inline bool supervisor_is_stopping(void)
 {
     return supervisor.phase >= PHASE_DRAINING;

@@ -32,14 +32,6 @@ static void enter(enum phase phase)
     alarm_hasten(&supervisor.wake, stop.entered_ns);
 }
 
-static bool has_come(int64_t due_ns)
-{
-    if (clock_now_ns() >= due_ns)
-        return true;
-    alarm_hasten(&supervisor.wake, due_ns);
-    return false;
-}
-
 void stop_begin(int exit_status)
 {
     if (supervisor_is_stopping())
@@ -106,11 +98,11 @@ static void advance_draining(void)
 {
     if (stop.quiet || supervisor.router == NULL) {
         retire_pools(false);
-    } else if (has_come(stop.abandon_ns)) {
+    } else if (supervisor_time_has_come(stop.abandon_ns)) {
         if (!stop.abandoned)
             log_warning("shutdown_timeout has passed; the requests that are left are lost");
         abandon_requests();
-        if (has_come(stop.abandon_ns + GRACE_NS))
+        if (supervisor_time_has_come(stop.abandon_ns + GRACE_NS))
             retire_pools(false);
     }
 }
@@ -126,20 +118,22 @@ static void advance_closing(void)
             (child->generation->pool->service && !stop.services_retired))
             continue;
         close_ns = MAX(close_ns, child->limits.close_ns);
-        if (child->life.state == CHILD_DRAINING && !child->drained && has_come(let_go_ns))
+        if (child->life.state == CHILD_DRAINING && !child->drained &&
+            supervisor_time_has_come(let_go_ns))
             child_kill(child);
     }
     if (close_ns == 0 && !stop.services_retired)
         retire_pools(true);
     else if (close_ns == 0)
         enter(PHASE_FLUSHING);
-    else if (has_come(let_go_ns + CLOSE_TIMEOUTS_IN_ALL * close_ns + SECOND))
+    else if (supervisor_time_has_come(let_go_ns + CLOSE_TIMEOUTS_IN_ALL * close_ns + SECOND))
         kill_pools();
 }
 
 static void advance_flushing(void)
 {
-    bool overdue = has_come(stop.entered_ns + (stop.hurried ? GRACE_NS : FLUSH_LIMIT_NS));
+    bool overdue =
+        supervisor_time_has_come(stop.entered_ns + (stop.hurried ? GRACE_NS : FLUSH_LIMIT_NS));
     bool waiting = false;
     struct child *child;
 

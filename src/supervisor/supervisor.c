@@ -73,6 +73,14 @@ static void on_wake(void *owner UNUSED)
 {
 }
 
+bool supervisor_time_has_come(int64_t due_ns)
+{
+    if (clock_now_ns() >= due_ns)
+        return true;
+    alarm_hasten(&supervisor.wake, due_ns);
+    return false;
+}
+
 static void before_sleep(struct ev_loop *loop, ev_prepare *prepare UNUSED, int events UNUSED)
 {
     router_reconcile();
@@ -87,7 +95,7 @@ static void before_sleep(struct ev_loop *loop, ev_prepare *prepare UNUSED, int e
         ev_break(loop, EVBREAK_ALL);
 }
 
-static void on_incident(void *owner UNUSED, enum incident_kind kind, struct span summary)
+static void on_incident(enum incident_kind kind, struct span summary)
 {
     struct incident_counts *counts = &supervisor.incident_counts;
 
@@ -97,11 +105,6 @@ static void on_incident(void *owner UNUSED, enum incident_kind kind, struct span
     counts->close_hung += kind == INCIDENT_CLOSE_HUNG;
     router_send_settings();
     router_fire("mwpool/incident", summary);
-}
-
-static void on_reply(void *owner UNUSED, uint64_t ask, enum mw_code code, struct span body)
-{
-    router_reply(ask, code, body);
 }
 
 /* The control socket is made after the change of user, so that it proves the folder usable. */
@@ -152,7 +155,7 @@ static void start_watchers(struct ev_loop *loop)
 
 static void run(void)
 {
-    static const struct incident_hooks hooks = {NULL, exit_captured, on_incident, on_reply};
+    static const struct incident_hooks hooks = {exit_captured, on_incident, router_reply};
     const char *state_dir = supervisor.checking ? NULL : supervisor.config->state_dir;
 
     heir_start();

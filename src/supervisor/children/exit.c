@@ -136,7 +136,7 @@ void exit_after_stuck_request(struct child *worker, const struct blame *culprit,
     incident_blame(supervisor.incidents, id.text, culprit, meta);
 }
 
-void exit_captured(void *owner UNUSED, uint64_t child_id)
+void exit_captured(uint64_t child_id)
 {
     struct child *child = child_with_id(child_id);
 

@@ -35,7 +35,7 @@ void exit_capture(struct child *child);
 void exit_finish(struct child *child);
 
 /* For struct incident_hooks. */
-void exit_captured(void *owner, uint64_t child_id);
+void exit_captured(uint64_t child_id);
 
 struct subject exit_subject(const struct child *child);
 

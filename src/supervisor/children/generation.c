@@ -272,11 +272,8 @@ enum readiness generation_readiness(struct generation *generation)
 
     int64_t wait_until_ns =
         generation->ready_ns + STRAGGLER_NS + generation->load_ns * generation->seat_count;
-    if (pending && clock_now_ns() < wait_until_ns) {
-        alarm_hasten(&supervisor.wake, wait_until_ns);
-        return READINESS_PENDING;
-    }
-    return READINESS_READY;
+    return pending && !supervisor_time_has_come(wait_until_ns) ? READINESS_PENDING
+                                                               : READINESS_READY;
 }
 
 void generation_retire(struct generation **generationp)

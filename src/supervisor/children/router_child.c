@@ -318,12 +318,9 @@ void router_reconcile(void)
                    &(struct exit_cause){.kind = INCIDENT_WEDGED,
                                         .account = "stopped taking the supervisor's messages"});
     free_routers(false);
-    if (supervisor.router == NULL && !supervisor.checking && !supervisor_is_stopping()) {
-        if (clock_now_ns() < state.backoff.resume_ns)
-            alarm_hasten(&supervisor.wake, state.backoff.resume_ns);
-        else
-            start();
-    }
+    if (supervisor.router == NULL && !supervisor.checking && !supervisor_is_stopping() &&
+        supervisor_time_has_come(state.backoff.resume_ns))
+        start();
     router_inform();
 }
 

@@ -2,21 +2,19 @@
  * seconds, so helpers do both, and the supervisor hands out folders that were made ahead. */
 #include "supervisor/children/scratch.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/paths.h"
 #include "base/title.h"
 #include "supervisor/helper.h"
 #include "supervisor/model.h"
 
 #define FOLDER_PREFIX "mwpool-worker."
 #define MARKED_BYTES_MAX MIB /* what does not fit is left for the next server */
-#define DEPTH_MAX 1000U
 #define RESERVE ((size_t)16) /* made beyond what is needed, for replacements */
 #define MAKING_LIMIT_NS (5 * SECOND)
 #define REMOVING_LIMIT_NS (120 * SECOND)
@@ -34,42 +32,11 @@ static struct {
     bool removing;
 } scratch;
 
-static bool is_dot(const char *name)
-{
-    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
-}
-
-/* Follows no link and enters no other file system. */
-static void remove_tree(int parent_fd, const char *name, dev_t device, unsigned depth)
-{
-    struct stat stat;
-
-    if (unlinkat(parent_fd, name, 0) == 0 || depth > DEPTH_MAX ||
-        fstatat(parent_fd, name, &stat, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(stat.st_mode) ||
-        (depth > 0 && stat.st_dev != device))
-        return;
-    if ((stat.st_mode & S_IRWXU) != S_IRWXU)
-        fchmodat(parent_fd, name, S_IRWXU, AT_SYMLINK_NOFOLLOW);
-
-    int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    DIR *folder = fd >= 0 ? fdopendir(fd) : NULL;
-    if (folder == NULL) {
-        fd_close(&fd);
-        return;
-    }
-    for (struct dirent *entry = readdir(folder); entry != NULL; entry = readdir(folder)) {
-        if (!is_dot(entry->d_name))
-            remove_tree(fd, entry->d_name, stat.st_dev, depth + 1);
-    }
-    closedir(folder);
-    unlinkat(parent_fd, name, AT_REMOVEDIR);
-}
-
 static void remove_marked(void *owner UNUSED, int socket UNUSED)
 {
     title_set("removing temporary folders");
     for (size_t at = 0; at < scratch.marked.size; at += strlen(scratch.marked.data + at) + 1)
-        remove_tree(AT_FDCWD, scratch.marked.data + at, 0, 0);
+        (void)paths_remove_tree(scratch.marked.data + at);
 }
 
 static void on_removed(void *owner UNUSED, struct span output UNUSED)
@@ -90,10 +57,16 @@ void scratch_clear(void)
         buf_release(&scratch.marked);
 }
 
+static void mark(const char *path)
+{
+    if (scratch.marked.size < MARKED_BYTES_MAX)
+        buf_append(&scratch.marked, path, strlen(path) + 1);
+}
+
 void scratch_discard(char **pathp)
 {
-    if (*pathp != NULL && scratch.marked.size < MARKED_BYTES_MAX)
-        buf_append(&scratch.marked, *pathp, strlen(*pathp) + 1);
+    if (*pathp != NULL)
+        mark(*pathp);
     free(*pathp);
     *pathp = NULL;
 }
@@ -104,18 +77,7 @@ void scratch_start(const char *state_dir)
     if (state_dir == NULL)
         return;
     scratch.root = xasprintf("%s/tmp", state_dir);
-
-    DIR *folder = opendir(scratch.root);
-    if (folder == NULL)
-        return;
-    for (struct dirent *entry = readdir(folder); entry != NULL; entry = readdir(folder)) {
-        if (strncmp(entry->d_name, FOLDER_PREFIX, strlen(FOLDER_PREFIX)) == 0) {
-            char *path = xasprintf("%s/%s", scratch.root, entry->d_name);
-
-            scratch_discard(&path);
-        }
-    }
-    closedir(folder);
+    paths_visit(scratch.root, FOLDER_PREFIX "*", mark);
     scratch_clear();
 }
 
@@ -192,33 +154,25 @@ bool scratch_prepare(size_t count)
     return scratch.spare_count >= count || scratch.failing;
 }
 
-static char *take_spare(void)
+char *scratch_take(void)
 {
-    char *path = xstrdup(scratch.spare.data);
+    if (scratch.spare_count < RESERVE / 2)
+        request_folders(RESERVE);
+    if (scratch.spare_count == 0) {
+        log_warning("no temporary folder could be made, so a worker goes without one of its own");
+        return NULL;
+    }
 
+    char *path = xstrdup(scratch.spare.data);
     buf_consume(&scratch.spare, strlen(path) + 1);
     scratch.spare_count--;
     return path;
 }
 
-char *scratch_take(void)
-{
-    if (scratch.spare_count < RESERVE / 2)
-        request_folders(RESERVE);
-    if (scratch.spare_count > 0)
-        return take_spare();
-    log_warning("no temporary folder could be made, so a worker goes without one of its own");
-    return NULL;
-}
-
 void scratch_finish(int64_t deadline_ns)
 {
     helpers_finish(scratch.helpers, deadline_ns);
-    while (scratch.spare_count > 0) {
-        char *path = take_spare();
-
-        scratch_discard(&path);
-    }
+    buf_append(&scratch.marked, scratch.spare.data, scratch.spare.size);
     scratch_clear();
     helpers_finish(scratch.helpers, deadline_ns);
     helpers_destroy(&scratch.helpers);

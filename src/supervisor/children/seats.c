@@ -44,13 +44,9 @@ struct seat_counts {
 /* Its replacement needs the memory that it has, or its port or its lock. */
 static bool is_in_the_way(const struct child *worker)
 {
-    int64_t due_ns = worker->life.entered_ns + LEAVING_LIMIT_NS;
-
-    if (!child_is_present(worker) || clock_now_ns() >= due_ns ||
-        !(worker->leaves_first || spares_are_impossible(worker->generation)))
-        return false;
-    alarm_hasten(&supervisor.wake, due_ns);
-    return true;
+    return child_is_present(worker) &&
+           (worker->leaves_first || spares_are_impossible(worker->generation)) &&
+           !supervisor_time_has_come(worker->life.entered_ns + LEAVING_LIMIT_NS);
 }
 
 static enum occupancy occupancy_of(const struct child *worker)
@@ -171,10 +167,8 @@ static void fill_seats(struct generation *generation, struct seat_counts *counts
     bool replaces = counts->present < PROCESSES_PER_SEAT_MAX * generation->seat_count &&
                     !spares_are_impossible(generation);
 
-    if (clock_now_ns() < pool->backoff.resume_ns) {
-        alarm_hasten(&supervisor.wake, pool->backoff.resume_ns);
+    if (!supervisor_time_has_come(pool->backoff.resume_ns))
         return;
-    }
     for (uint32_t index = 0; index < CONFIG_WORKERS_MAX; index++) {
         enum occupancy seat = counts->seats[index];
 

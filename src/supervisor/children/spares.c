@@ -44,9 +44,8 @@ void spares_replenish(struct generation *generation)
     if (count >= count_wanted(generation) || generation->spares.refused ||
         !memory_has_room_for(generation->preloaded ? 0 : generation->boot_bytes))
         return;
-    if (clock_now_ns() < generation->spares.backoff.resume_ns) {
-        alarm_hasten(&supervisor.wake, generation->spares.backoff.resume_ns);
-    } else if (generation_prepare(generation, 1) && !generation_spawn_worker(generation, NO_SEAT)) {
+    if (supervisor_time_has_come(generation->spares.backoff.resume_ns) &&
+        generation_prepare(generation, 1) && !generation_spawn_worker(generation, NO_SEAT)) {
         log_debug("pool %s cannot start a spare: %s", generation->pool->name, strerror(errno));
         back_off(generation, clock_now_ns());
     }

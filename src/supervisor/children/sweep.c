@@ -116,13 +116,7 @@ static bool is_spared_session(pid_t session)
 /* A plain fork of a worker shows the template's environment, but has the worker's title. */
 static bool comes_from_worker(pid_t pid)
 {
-    static const char title[] = "mwpool: worker";
-    struct buf command = {0};
-    bool titled = proc_read(pid, "cmdline", &command, strlen(title)) &&
-                  strcmp(buf_text(&command), title) == 0;
-
-    buf_release(&command);
-    return titled || proc_variable(pid, WORKER_VARIABLE) != PROC_UNKNOWN;
+    return proc_has_role(pid, "worker") || proc_variable(pid, WORKER_VARIABLE) != PROC_UNKNOWN;
 }
 
 static bool began_with_boot(const struct proc_stat *row, const struct child *template,

@@ -4,13 +4,13 @@
 #include "supervisor/evidence/dump.h"
 
 #include <errno.h>
-#include <ev.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "supervisor/alarm.h"
 #include "supervisor/evidence/report.h"
 #include "supervisor/helper.h"
 
@@ -39,7 +39,7 @@ struct dump {
     int start_errno;
     enum stage stage;
     bool released;
-    ev_timer deadline;
+    struct alarm deadline;
 };
 
 struct dumps {
@@ -61,7 +61,7 @@ struct dumps *dumps_create(struct ev_loop *loop)
 
 static void dump_free(struct dump *dump)
 {
-    ev_timer_stop(dump->set->loop, &dump->deadline);
+    alarm_set(&dump->deadline, NEVER);
     TAILQ_REMOVE(&dump->set->list, dump, entry);
     free(dump);
 }
@@ -219,9 +219,9 @@ static void finish_unstarted(struct dump *dump)
     free(stack);
 }
 
-static void on_deadline(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
+static void on_deadline(void *owner)
 {
-    struct dump *dump = CONTAINER_OF(watcher, struct dump, deadline);
+    struct dump *dump = owner;
 
     if (dump->helper == NULL)
         finish_unstarted(dump);
@@ -247,9 +247,8 @@ struct dump *dump_start(struct dumps *dumps, const struct subject *subject,
     TAILQ_INSERT_TAIL(&dumps->list, dump, entry);
     dump->helper = helper_start(dumps->helpers, &task);
     dump->start_errno = errno;
-    ev_timer_init(&dump->deadline, on_deadline,
-                  dump->helper != NULL ? clock_seconds(EVIDENCE_LIMIT_NS) : 0, 0);
-    ev_timer_start(dumps->loop, &dump->deadline);
+    alarm_init(&dump->deadline, dumps->loop, on_deadline, dump);
+    alarm_set(&dump->deadline, dump->helper != NULL ? clock_now_ns() + EVIDENCE_LIMIT_NS : 0);
     return dump;
 }
 

@@ -83,9 +83,9 @@ static void query_reply(struct query *query, enum mw_code code, struct buf *body
 
     query_free(query);
     if (wanted && body->failed)
-        hooks->reply(hooks->owner, ask, MW_OVERLOADED, span_of("the supervisor is out of memory"));
+        hooks->reply(ask, MW_OVERLOADED, span_of("the supervisor is out of memory"));
     else if (wanted)
-        hooks->reply(hooks->owner, ask, code, buf_span(body));
+        hooks->reply(ask, code, buf_span(body));
     buf_release(body);
 }
 
@@ -163,7 +163,7 @@ static void incident_complete(struct incident *incident)
 {
     struct incidents *incidents = incident->set;
     struct incident_record *record = &incident->record;
-    enum incident_kind kind = record->kind;
+    enum incident_kind kind = record->facts.kind;
     struct buf packed = {0};
     struct query *query;
 
@@ -181,7 +181,7 @@ static void incident_complete(struct incident *incident)
             alarm_set(&query->deadline, clock_now_ns());
     }
     if (!packed.failed && !incidents->flushing)
-        incidents->hooks.completed(incidents->hooks.owner, kind, buf_span(&packed));
+        incidents->hooks.completed(kind, buf_span(&packed));
     buf_release(&packed);
 }
 
@@ -213,7 +213,7 @@ static void on_subject_released(void *owner)
     const struct incidents *incidents = incident->set;
 
     if (incident->must_release && !incidents->flushing)
-        incidents->hooks.released(incidents->hooks.owner, incident->cookie);
+        incidents->hooks.released(incident->cookie);
 }
 
 static void on_evidence(void *owner, const char *stack, const char *place)
@@ -255,7 +255,7 @@ void incident_blame(struct incidents *incidents, const char *id, const struct bl
 static struct query *query_create(struct incidents *incidents, uint64_t ask)
 {
     if (incidents->query_count == ASKS_MAX) {
-        incidents->hooks.reply(incidents->hooks.owner, ask, MW_OVERLOADED,
+        incidents->hooks.reply(ask, MW_OVERLOADED,
                                span_of("too many requests for incidents and stacks are waiting"));
         return NULL;
     }

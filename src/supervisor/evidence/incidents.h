@@ -28,7 +28,7 @@ enum incident_kind {
     INCIDENT_CLOSE_HUNG,
 };
 
-/* What the supervisor knows at the verdict. Everything is copied. */
+/* What the supervisor knows at the verdict. All but `role` is copied. */
 struct incident_facts {
     enum incident_kind kind;
     const char *role; /* "worker", "template" or "router" */
@@ -56,18 +56,16 @@ struct incident_id {
 };
 
 struct incident_hooks {
-    void *owner;
-
     /* The evidence from `pid` is in hand or given up: it may be killed, or closed, now. Comes once
      * for each incident_take_evidence of a live subject, within EVIDENCE_LIMIT_NS, even if the
      * process has died meanwhile. `cookie` is the one given there. */
-    void (*released)(void *owner, uint64_t cookie);
+    void (*released)(uint64_t cookie);
 
     /* `summary` is the encoded record without its long texts, for the event mwpool/incident. */
-    void (*completed)(void *owner, enum incident_kind kind, struct span summary);
+    void (*completed)(enum incident_kind kind, struct span summary);
 
     /* The one reply to an ask, ready for TO_ROUTER_REPLY: the encoded result or a message. */
-    void (*reply)(void *owner, uint64_t ask, enum mw_code code, struct span body);
+    void (*reply)(uint64_t ask, enum mw_code code, struct span body);
 };
 
 /* Reads STATE_DIR/incidents, the only time that the supervisor itself touches it. Trouble with the

@@ -28,9 +28,9 @@ static const char *const kind_names[] = {
     [INCIDENT_CLOSE_HUNG] = "close_hung",
 };
 
-static char *copy_unless_empty(const char *text, size_t limit)
+static const char *unless_empty(const char *text)
 {
-    return text == NULL || text[0] == '\0' ? NULL : xmemdup(text, strnlen(text, limit));
+    return text[0] != '\0' ? text : NULL;
 }
 
 static struct incident_id make_id(int64_t wall_ns, uint64_t sequence)
@@ -49,20 +49,9 @@ static struct incident_id make_id(int64_t wall_ns, uint64_t sequence)
 void incident_record_init(struct incident_record *record, const struct incident_facts *facts,
                           uint64_t sequence, int64_t wall_ns)
 {
-    *record = (struct incident_record){
-        .id = make_id(wall_ns, sequence),
-        .sequence = sequence,
-        .wall_ns = wall_ns,
-        .kind = facts->kind,
-        .role = xstrdup(facts->role),
-        .pool = copy_unless_empty(facts->pool, POOL_NAME_SIZE),
-        .pid = facts->pid,
-        .generation = facts->generation,
-        .account = xmemdup(facts->account, strnlen(facts->account, REASON_SIZE)),
-        .limit_ns = facts->limit_ns,
-        .duration_ns = facts->duration_ns,
-        .diagnosis = facts->diagnosis,
-    };
+    *record = (struct incident_record){make_id(wall_ns, sequence), sequence, wall_ns, *facts};
+    text_copy(record->pool, sizeof(record->pool), span_of(facts->pool != NULL ? facts->pool : ""));
+    text_copy(record->account, sizeof(record->account), span_of(facts->account));
     if (facts->detail.size > 0) {
         /* The end of a traceback says the most. */
         size_t size = MIN(facts->detail.size, DETAIL_MAX);
@@ -73,13 +62,7 @@ void incident_record_init(struct incident_record *record, const struct incident_
 
 void incident_record_release(struct incident_record *record)
 {
-    free(record->role);
-    free(record->pool);
-    free(record->account);
     free(record->detail);
-    free(record->request);
-    free(record->method);
-    free(record->label);
     buf_release(&record->meta);
     free(record->stack);
     free(record->place);
@@ -106,13 +89,11 @@ static void keep_meta(struct buf *out, struct span meta)
 void incident_record_blame(struct incident_record *record, const struct blame *blame,
                            struct span meta)
 {
-    if (blame->request[0] == '\0' || record->request != NULL)
+    if (blame->request[0] == '\0' || record->blame.request[0] != '\0')
         return;
-    record->request = copy_unless_empty(blame->request, sizeof(blame->request));
-    record->method = copy_unless_empty(blame->method, sizeof(blame->method));
-    record->label = copy_unless_empty(blame->label, sizeof(blame->label));
+    record->blame = *blame;
     if (blame->ran_ns > 0)
-        record->duration_ns = blame->ran_ns;
+        record->facts.duration_ns = blame->ran_ns;
     keep_meta(&record->meta, meta);
 }
 
@@ -138,7 +119,7 @@ static void pack_proc(struct buf *out, const struct diagnosis *diagnosis)
     }
     pack_map(out, PROC_MEMBERS);
     pack_key_text(out, "state", sampled ? (char[]){sample->stat.state, '\0'} : NULL);
-    pack_key_text(out, "wchan", sample->wchan[0] != '\0' ? sample->wchan : NULL);
+    pack_key_text(out, "wchan", unless_empty(sample->wchan));
     pack_key_if(out, "syscall", sampled && sample->syscall != PROC_UNKNOWN, sample->syscall);
     pack_key_if(out, "threads", sampled, sample->stat.threads);
     pack_key_if(out, "tracer", sample->tracer != 0, sample->tracer);
@@ -169,27 +150,28 @@ void incident_record_pack(const struct incident_record *record, struct buf *out,
     pack_map(out, SUMMARY_MEMBERS + (summary ? 0 : LONG_MEMBERS));
     pack_key_text(out, "id", record->id.text);
     pack_key_text(out, "time", date.text);
-    pack_key_text(out, "kind", kind_names[record->kind]);
-    pack_key_text(out, "diagnosis", diagnosis_name(record->diagnosis.kind));
-    pack_key_text(out, "pool", record->pool);
-    pack_key_if(out, "generation", record->pool != NULL, record->generation);
-    pack_key_text(out, "role", record->role);
-    pack_key_uint(out, "pid", (uint64_t)record->pid);
+    pack_key_text(out, "kind", kind_names[record->facts.kind]);
+    pack_key_text(out, "diagnosis", diagnosis_name(record->facts.diagnosis.kind));
+    pack_key_text(out, "pool", unless_empty(record->pool));
+    pack_key_if(out, "generation", record->pool[0] != '\0', record->facts.generation);
+    pack_key_text(out, "role", record->facts.role);
+    pack_key_uint(out, "pid", (uint64_t)record->facts.pid);
     pack_key_text(out, "account", record->account);
-    pack_key_text(out, "method", record->method);
-    pack_key_text(out, "label", record->label);
-    pack_key_text(out, "request", record->request);
+    pack_key_text(out, "method", unless_empty(record->blame.method));
+    pack_key_text(out, "label", unless_empty(record->blame.label));
+    pack_key_text(out, "request", unless_empty(record->blame.request));
     pack_text(out, "meta");
     if (record->meta.size > 0 && !record->meta.failed)
         buf_append(out, record->meta.data, record->meta.size);
     else
         pack_map(out, 0);
-    pack_key_if(out, "limit_ms", record->limit_ns > 0, record->limit_ns / MILLISECOND);
-    pack_key_if(out, "duration_ms", record->duration_ns > 0, record->duration_ns / MILLISECOND);
+    pack_key_if(out, "limit_ms", record->facts.limit_ns > 0, record->facts.limit_ns / MILLISECOND);
+    pack_key_if(out, "duration_ms", record->facts.duration_ns > 0,
+                record->facts.duration_ns / MILLISECOND);
     pack_key_text(out, "place", record->place);
     if (summary)
         return;
-    pack_proc(out, &record->diagnosis);
+    pack_proc(out, &record->facts.diagnosis);
     pack_key_text(out, "detail", record->detail);
     pack_key_text(out, "stack",
                   record->stack != NULL ? record->stack : "the stack is still being taken\n");
@@ -199,19 +181,19 @@ void incident_record_pack(const struct incident_record *record, struct buf *out,
 
 void incident_record_log(const struct incident_record *record)
 {
-    struct phrase duration = text_duration(record->duration_ns);
+    struct phrase duration = text_duration(record->facts.duration_ns);
     char *meta = record->meta.size == 0
                      ? NULL
                      : mw_json_from_msgpack(record->meta.data, record->meta.size, MW_JSON_COMPACT);
     const char *const pairs[][2] = {
         {"incident", record->id.text},
-        {"kind", kind_names[record->kind]},
-        {"pool", record->pool},
-        {"method", record->method},
-        {"label", record->label},
-        {"request", record->request},
-        {"duration", record->duration_ns > 0 ? duration.text : NULL},
-        {"diagnosis", diagnosis_name(record->diagnosis.kind)},
+        {"kind", kind_names[record->facts.kind]},
+        {"pool", unless_empty(record->pool)},
+        {"method", unless_empty(record->blame.method)},
+        {"label", unless_empty(record->blame.label)},
+        {"request", unless_empty(record->blame.request)},
+        {"duration", record->facts.duration_ns > 0 ? duration.text : NULL},
+        {"diagnosis", diagnosis_name(record->facts.diagnosis.kind)},
         {"meta", meta},
     };
     struct log_field fields[COUNT_OF(pairs)];
@@ -221,8 +203,8 @@ void incident_record_log(const struct incident_record *record)
         if (pairs[i][1] != NULL)
             fields[count++] = (struct log_field){span_of(pairs[i][0]), span_of(pairs[i][1])};
     }
-    log_write(LEVEL_ERROR, fields, count, "%s %d %s%s%s", record->role, (int)record->pid,
-              record->account, record->place != NULL ? ", at " : "",
+    log_write(LEVEL_ERROR, fields, count, "%s %d %s%s%s", record->facts.role,
+              (int)record->facts.pid, record->account, record->place != NULL ? ", at " : "",
               record->place != NULL ? record->place : "");
     free(meta);
 }

@@ -4,24 +4,16 @@
 
 #include "supervisor/evidence/incidents.h"
 
-/* Owns its strings and buffers. A string is NULL where there is nothing to say. */
+/* Owns its buffers and strings, which are NULL or empty where there is nothing to say. */
 struct incident_record {
     struct incident_id id;
     uint64_t sequence; /* orders incidents, which the wall clock may not */
     int64_t wall_ns;
-    enum incident_kind kind;
-    char *role;
-    char *pool;
-    pid_t pid;
-    uint32_t generation;
-    char *account;
+    struct incident_facts facts; /* not its pool, account and detail: their copies follow */
+    char pool[POOL_NAME_SIZE];
+    char account[REASON_SIZE];
     char *detail;
-    int64_t limit_ns;
-    int64_t duration_ns;
-    struct diagnosis diagnosis;
-    char *request;
-    char *method;
-    char *label;
+    struct blame blame;
     struct buf meta; /* encoded, or empty */
     char *stack;
     char *place;

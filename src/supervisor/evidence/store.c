@@ -7,7 +7,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <ev.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <mwpool/json.h>
@@ -18,6 +17,8 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/file.h"
+#include "supervisor/alarm.h"
 #include "supervisor/helper.h"
 #include "wire/pack.h"
 #include "wire/read.h"
@@ -36,7 +37,6 @@ enum {
 };
 
 struct store {
-    struct ev_loop *loop;
     char *folder;
     TAILQ_HEAD(stored_list, stored) list;
     size_t count;
@@ -44,7 +44,7 @@ struct store {
     struct buf dropped;  /* incident_id: the only files that are ours to remove */
     size_t dropped_told; /* the bytes of that which the helper at work has */
     struct helpers *writers;
-    ev_timer gap;
+    struct alarm gap;
     bool writing;
     bool unsaved;
     bool failing;
@@ -96,7 +96,7 @@ static bool id_in_name(const char *name, struct incident_id *id)
     return true;
 }
 
-/* This and the next return why the file is no use, or NULL. */
+/* Returns why the file is no use, or NULL. */
 static const char *load_value(struct store *store, const char *id, struct span file)
 {
     struct span value;
@@ -117,28 +117,22 @@ static const char *load_value(struct store *store, const char *id, struct span f
     return NULL;
 }
 
-static const char *load_file(struct store *store, int folder_fd, const char *name, const char *id)
+static void load_file(struct store *store, const char *name, const char *id)
 {
-    int fd = openat(folder_fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct stat status;
+    char *path = xasprintf("%s/%s", store->folder, name);
+    struct buf text = {0};
+    const char *fault = file_read(path, FILE_BYTES_MAX, &text);
+    size_t size = 0;
+    void *value = fault == NULL ? mw_json_to_msgpack(text.data, text.size, &size, NULL) : NULL;
 
-    if (fd < 0 || fstat(fd, &status) != 0) {
-        fd_close(&fd);
-        return strerror(errno);
-    }
-
-    size_t size = MIN((size_t)status.st_size, FILE_BYTES_MAX);
-    char *text = xmalloc(size + 1);
-    ssize_t got = read(fd, text, size);
-    void *value = got < 0 ? NULL : mw_json_to_msgpack(text, (size_t)got, &size, NULL);
-    const char *fault = got < 0 ? strerror(errno) : "it is not valid JSON";
-
-    if (value != NULL)
-        fault = load_value(store, id, (struct span){value, size});
+    if (fault == NULL)
+        fault = value != NULL ? load_value(store, id, (struct span){value, size})
+                              : "it is not valid JSON";
+    if (fault != NULL)
+        log_warning("skipped the incident %s: %s", path, fault);
     free(value);
-    free(text);
-    fd_close(&fd);
-    return fault;
+    buf_release(&text);
+    free(path);
 }
 
 static void load(struct store *store)
@@ -152,12 +146,8 @@ static void load(struct store *store)
         return;
     }
     for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
-        const char *name = entry->d_name;
-        const char *fault =
-            id_in_name(name, &id) ? load_file(store, dirfd(folder), name, id.text) : NULL;
-
-        if (fault != NULL)
-            log_warning("skipped the incident %s/%s: %s", store->folder, name, fault);
+        if (id_in_name(entry->d_name, &id))
+            load_file(store, entry->d_name, id.text);
     }
     closedir(folder);
 }
@@ -239,8 +229,7 @@ static void note_outcome(struct store *store, int error)
         log_info("incidents are saved in %s again", store->folder);
     store->failing = error != 0;
     store->unsaved = store->unsaved || store->failing;
-    store->gap.repeat = clock_seconds(store->failing ? RETRY_GAP_NS : WRITE_GAP_NS);
-    ev_timer_again(store->loop, &store->gap);
+    alarm_set(&store->gap, clock_now_ns() + (store->failing ? RETRY_GAP_NS : WRITE_GAP_NS));
 }
 
 static void on_written(void *owner, struct span output)
@@ -256,8 +245,9 @@ static void on_written(void *owner, struct span output)
     note_outcome(store, error);
 }
 
-static void start_writer(struct store *store)
+static void start_writer(void *owner)
 {
+    struct store *store = owner;
     const struct helper_task task = {
         .owner = store,
         .keep_fd = -1,
@@ -267,7 +257,7 @@ static void start_writer(struct store *store)
         .ended = on_written,
     };
 
-    ev_timer_stop(store->loop, &store->gap);
+    alarm_set(&store->gap, NEVER);
     if (!store->unsaved || store->writing)
         return;
     store->unsaved = false;
@@ -277,19 +267,13 @@ static void start_writer(struct store *store)
         note_outcome(store, errno);
 }
 
-static void on_gap(struct ev_loop *loop UNUSED, ev_timer *watcher, int events UNUSED)
-{
-    start_writer(CONTAINER_OF(watcher, struct store, gap));
-}
-
 struct store *store_open(struct ev_loop *loop, const char *folder)
 {
     struct store *store = xcalloc(1, sizeof(*store));
 
-    store->loop = loop;
     store->writers = helpers_create(loop, WRITERS_MAX);
     TAILQ_INIT(&store->list);
-    ev_init(&store->gap, on_gap);
+    alarm_init(&store->gap, loop, start_writer, store);
     if (folder != NULL) {
         store->folder = xstrdup(folder);
         load(store);
@@ -304,7 +288,7 @@ void store_close(struct store **storep)
     if (store == NULL)
         return;
     *storep = NULL;
-    ev_timer_stop(store->loop, &store->gap);
+    alarm_set(&store->gap, NEVER);
     helpers_destroy(&store->writers);
     for (struct stored *stored = TAILQ_FIRST(&store->list), *next; stored != NULL; stored = next) {
         next = TAILQ_NEXT(stored, entry);
@@ -319,7 +303,7 @@ void store_add(struct store *store, const char *id, uint64_t sequence, struct sp
 {
     remember(store, id, sequence, record);
     store->unsaved = store->folder != NULL;
-    if (!ev_is_active(&store->gap))
+    if (store->gap.due_ns == NEVER)
         start_writer(store);
 }
 

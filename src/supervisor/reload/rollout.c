@@ -244,11 +244,8 @@ static void start_recovery(struct pool *pool)
 {
     const struct generation *serving = pool->serving;
 
-    if (serving == NULL || !serving->template->exit_counted)
-        return;
-    if (clock_now_ns() < pool->backoff.resume_ns)
-        alarm_hasten(&supervisor.wake, pool->backoff.resume_ns);
-    else
+    if (serving != NULL && serving->template->exit_counted &&
+        supervisor_time_has_come(pool->backoff.resume_ns))
         generation_start(pool, supervisor.config, serving->config, serving->range,
                          serving->snapshot);
 }

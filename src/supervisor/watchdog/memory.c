@@ -23,7 +23,7 @@ static const struct {
      {"\ntotal_active_file ", "\ntotal_inactive_file "}},
 };
 
-struct dump {
+struct measurement {
     int64_t machine_bytes;
     struct memory_room tightest;
     struct buf file;
@@ -36,40 +36,40 @@ static struct {
     int64_t retired_ns;
 } memory;
 
-static void dump_group(void *context, const char *folder)
+static void measure_group(void *context, const char *folder)
 {
-    struct dump *dump = context;
+    struct measurement *measured = context;
 
     for (size_t i = 0; i < COUNT_OF(versions); i++) {
-        int64_t limit = strtoll(cgroup_read(folder, versions[i].limit, &dump->file), NULL, 10);
+        int64_t limit = strtoll(cgroup_read(folder, versions[i].limit, &measured->file), NULL, 10);
 
-        if (limit <= 0 || limit >= dump->machine_bytes)
+        if (limit <= 0 || limit >= measured->machine_bytes)
             continue;
 
-        int64_t used = strtoll(cgroup_read(folder, versions[i].usage, &dump->file), NULL, 10);
-        const char *stat = cgroup_read(folder, "memory.stat", &dump->file);
+        int64_t used = strtoll(cgroup_read(folder, versions[i].usage, &measured->file), NULL, 10);
+        const char *stat = cgroup_read(folder, "memory.stat", &measured->file);
         for (size_t j = 0; j < COUNT_OF(versions[i].caches) && versions[i].caches[j] != NULL; j++)
             used -= (int64_t)proc_labelled(stat, versions[i].caches[j], 10);
 
         struct memory_room room = {limit, CLAMP(limit - used, 0, limit)};
-        if (shortage_margin(room) < shortage_margin(dump->tightest))
-            dump->tightest = room;
+        if (shortage_margin(room) < shortage_margin(measured->tightest))
+            measured->tightest = room;
     }
 }
 
 static struct memory_room measure_room(void)
 {
-    struct dump dump = {.machine_bytes = INT64_MAX, .tightest = {INT64_MAX, INT64_MAX}};
-    const char *info = cgroup_read("/proc", "meminfo", &dump.file);
+    struct measurement measured = {.machine_bytes = INT64_MAX, .tightest = {INT64_MAX, INT64_MAX}};
+    const char *info = cgroup_read("/proc", "meminfo", &measured.file);
 
     if (strstr(info, "\nMemAvailable:") != NULL) {
-        dump.machine_bytes = (int64_t)(proc_labelled(info, "MemTotal:", 10) * KIB);
-        dump.tightest = (struct memory_room){
-            dump.machine_bytes, (int64_t)(proc_labelled(info, "\nMemAvailable:", 10) * KIB)};
+        measured.machine_bytes = (int64_t)(proc_labelled(info, "MemTotal:", 10) * KIB);
+        measured.tightest = (struct memory_room){
+            measured.machine_bytes, (int64_t)(proc_labelled(info, "\nMemAvailable:", 10) * KIB)};
     }
-    cgroups_visit(CGROUPS_MEMBERSHIP, CGROUPS_MOUNT, "memory", dump_group, &dump);
-    buf_release(&dump.file);
-    return dump.tightest;
+    cgroups_visit(CGROUPS_MEMBERSHIP, CGROUPS_MOUNT, "memory", measure_group, &measured);
+    buf_release(&measured.file);
+    return measured.tightest;
 }
 
 static void retire(struct child *worker, int64_t bytes)

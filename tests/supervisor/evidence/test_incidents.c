@@ -37,18 +37,17 @@ static struct rig {
     char *json;
 } rig;
 
-static void on_released(void *owner UNUSED, uint64_t cookie UNUSED)
+static void on_released(uint64_t cookie UNUSED)
 {
     rig.released++;
 }
 
-static void on_completed(void *owner UNUSED, enum incident_kind kind UNUSED,
-                         struct span summary UNUSED)
+static void on_completed(enum incident_kind kind UNUSED, struct span summary UNUSED)
 {
     rig.completed++;
 }
 
-static void on_reply(void *owner UNUSED, uint64_t ask UNUSED, enum mw_code code, struct span body)
+static void on_reply(uint64_t ask UNUSED, enum mw_code code, struct span body)
 {
     rig.replies++;
     rig.code = code;
@@ -58,7 +57,7 @@ static void on_reply(void *owner UNUSED, uint64_t ask UNUSED, enum mw_code code,
     rig.json = mw_json_from_msgpack(body.data, body.size, 0);
 }
 
-static const struct incident_hooks hooks = {NULL, on_released, on_completed, on_reply};
+static const struct incident_hooks hooks = {on_released, on_completed, on_reply};
 
 static int set_up(void **state UNUSED)
 {
