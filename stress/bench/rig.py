@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable
 
@@ -108,13 +110,13 @@ class Client:
         return result
 
 
+@dataclass
 class Pool:
-    """A running mwpool with a stream and a ZeroMQ listener on loopback."""
+    """A running mwpool. A rig's has a stream and a ZeroMQ listener on loopback."""
 
-    def __init__(self, state_dir: Path) -> None:
-        self.state_dir = state_dir
-        self.stream_port = free_port()
-        self.zeromq_port = free_port()
+    state_dir: Path
+    stream_port: int = 0
+    zeromq_port: int = 0
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[Client]:
@@ -126,10 +128,12 @@ class Pool:
         with self.connect() as client:
             return client.call("pool.status")
 
+    def status_of(self, name: str = "default") -> Any:
+        return next(pool for pool in self.status()["pools"] if pool["name"] == name)
+
     def worker_pids(self, kind: str = "workers") -> list[int]:
         """Or of its "spares"."""
-        pool = next(pool for pool in self.status()["pools"] if pool["name"] == "default")
-        return [worker["pid"] for worker in pool[kind]]
+        return [worker["pid"] for worker in self.status_of()[kind]]
 
     def is_whole(self) -> bool:
         status = self.status()
@@ -164,7 +168,7 @@ class Rig(contextlib.ExitStack):
                 os.killpg(process.pid, signal.SIGKILL)
 
     def pool(self, *flags: object) -> Pool:
-        pool = Pool(Path(tempfile.mkdtemp(dir=self.folder)))
+        pool = Pool(Path(tempfile.mkdtemp(dir=self.folder)), free_port(), free_port())
         self.start(
             *(self.build / "mwpool", "serve", "--state-dir", pool.state_dir),
             *("--listen", f"tcp://127.0.0.1:{pool.stream_port}"),
@@ -199,6 +203,31 @@ class Rig(contextlib.ExitStack):
         wait_for_port(port)
         for _ in range(responders):
             self.peer("nats", port, subject)
+        return port
+
+    @staticmethod
+    def virtual_environment(name: str) -> Path:
+        """One that holds tests/environments/NAME.txt."""
+        command = [str(SOURCE / "contrib/environment"), name]
+        return Path(subprocess.check_output(command, text=True).strip())
+
+    @staticmethod
+    def wrk_rate(url: str, *flags: str) -> float:
+        command = ["wrk", "-t1", "-c64", "-d2s", *flags, url]
+        report = subprocess.check_output(command, text=True, timeout=PATIENCE)
+        rate = re.search(r"Requests/sec:\s*([\d.]+)", report)
+        if rate is None or "Non-2xx" in report:
+            raise RuntimeError(f"wrk met errors:\n{report}")
+        return float(rate[1])
+
+    def uwsgi(self, *flags: object) -> int:
+        """Four of its workers. The last flag is the one that takes the address."""
+        port = free_port()
+        self.start(
+            *("uwsgi_python3", "--master", "--processes", 4, "--die-on-term", "--disable-logging"),
+            *("--listen", 1024, *flags, f"127.0.0.1:{port}"),
+        )
+        wait_for_port(port)
         return port
 
     def celery(self, in_flight: int, seconds: float, durable: bool) -> Callable[[], float]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import pwd
@@ -22,9 +21,7 @@ import msgpack
 import zmq
 
 SOURCE = Path(__file__).resolve().parents[2]
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mwpool"
 PATIENCE = 180.0  # Salt takes seconds to start anything, and far longer on a busy machine
-INSTALL_SECONDS = 1200
 PING = {"cmd": "ping"}
 
 # Salt's settings below turn off all that looks names up. This holds if a new version adds more.
@@ -41,22 +38,6 @@ def loopback_only(look_up):
 for name in ("getaddrinfo", "gethostbyaddr", "gethostbyname", "gethostbyname_ex"):
     setattr(socket, name, loopback_only(getattr(socket, name)))
 """
-
-
-def virtual_environment(series: int) -> Path:
-    """One with the newest Salt of a series, as of its first use. Delete it to get a newer."""
-    path = CACHE / f"salt-{series}"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with path.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # its holder has the deadlines below
-        if not (path / "complete").exists():
-            for command in (
-                [sys.executable, "-m", "venv", "--clear", str(path)],
-                [str(path / "bin/pip"), "install", "--quiet", f"salt=={series}.*"],
-            ):
-                subprocess.run(command, check=True, timeout=INSTALL_SECONDS)
-            (path / "complete").touch()
-    return path
 
 
 def install_package(target: Path) -> None:

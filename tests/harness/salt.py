@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from harness import python
 from harness.build import MWPOOL, ROOT
 
 sys.path.append(str(ROOT / "stress/bench"))
 
-from salt_site import PING, Site, install_package, virtual_environment
+from salt_site import PING, Site, install_package
 
 __all__ = ["PING", "SERIES", "SITES", "Site", "new_site", "salt_package", "virtual_environment"]
 
@@ -38,6 +39,10 @@ def salt_package():
     install_package(folder)
     yield folder
     shutil.rmtree(folder)
+
+
+def virtual_environment(series):
+    return python.virtual_environment(f"salt-{series}")
 
 
 def new_site(series, package, **settings):

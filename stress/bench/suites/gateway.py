@@ -2,15 +2,12 @@
 
 import json
 import os
-import re
-import subprocess
 import urllib.request
 from functools import partial
 
-from rig import PATIENCE, SOURCE, Rig, free_port, heading, medians, show, show_all, wait_for_port
+from rig import PATIENCE, Rig, free_port, heading, medians, show, show_all, wait_for_port
 
 WORKERS = 4
-SECONDS = 2
 TEXT = "x" * 64
 
 # The peers' applications do what the gateway does for ours: it reads and writes the JSON.
@@ -67,12 +64,7 @@ def check_echo(port: int) -> None:
 
 
 def wrk(rig: Rig, port: int) -> float:
-    command = ["wrk", "-t1", "-c64", f"-d{SECONDS}s", "-s", str(rig.folder / "post.lua"), url(port)]
-    report = subprocess.check_output(command, text=True, timeout=PATIENCE)
-    rate = re.search(r"Requests/sec:\s*([\d.]+)", report)
-    if rate is None or "Non-2xx" in report:
-        raise RuntimeError(f"wrk met errors:\n{report}")
-    return float(rate[1])
+    return rig.wrk_rate(url(port), "-s", str(rig.folder / "post.lua"))
 
 
 def start_mwpool(rig: Rig) -> int:
@@ -88,18 +80,8 @@ def start_mwpool(rig: Rig) -> int:
     return port
 
 
-def start_uwsgi(rig: Rig, flags: list[str]) -> int:
-    port = free_port()
-    rig.start(
-        *("uwsgi_python3", "--master", "--processes", WORKERS, "--die-on-term"),
-        *("--disable-logging", "--listen", 1024, "--callable", "_application"),
-        *("--wsgi-file", rig.folder / "tasks.py", *flags, f"127.0.0.1:{port}"),
-    )
-    return port
-
-
 def start_granian(rig: Rig, flags: list[str]) -> int:
-    venv = subprocess.check_output([SOURCE / "contrib/environment", "granian"], text=True).strip()
+    venv = rig.virtual_environment("granian")
     port = free_port()
     rig.start(
         *(f"{venv}/bin/granian", "--port", port, "--http=1", "--no-ws", "--no-log"),
@@ -112,7 +94,8 @@ def start_granian(rig: Rig, flags: list[str]) -> int:
 def run() -> None:
     with Rig() as rig:
         ports = {"mwpool": start_mwpool(rig)}
-        ports |= {name: start_uwsgi(rig, flags) for name, flags in UWSGI_MODES.items()}
+        code = ("--wsgi-file", rig.folder / "tasks.py", "--callable", "_application")
+        ports |= {name: rig.uwsgi(*code, *flags) for name, flags in UWSGI_MODES.items()}
         ports |= {name: start_granian(rig, flags) for name, flags in GRANIAN_MODES.items()}
         for port in ports.values():
             wait_for_port(port)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from typing import Callable
 
-from rig import BUILD, PATIENCE, ROUNDS, SOURCE, Rig, heading, medians, show, show_all
+from rig import BUILD, PATIENCE, ROUNDS, Rig, heading, medians, show, show_all
 
 CALLS = 200
 CALL_SECONDS = 0.2
@@ -78,7 +78,7 @@ def group(kind: str, act: object, count: int) -> object:
 
 
 def run() -> None:
-    venv = subprocess.check_output([SOURCE / "contrib/environment", "kingpin"], text=True).strip()
+    venv = Rig.virtual_environment("kingpin")
     commands: dict[str, Sequence[str]] = {"mwpool": MWPOOL, "Kingpin": (f"{venv}/bin/kingpin",)}
     with Rig() as rig:
         server = SlowServer(rig)

@@ -1,14 +1,12 @@
 """Python handlers beside uWSGI, gunicorn and Celery, and what a replacement costs."""
 
-import re
-import subprocess
 import sys
 import time
+from functools import partial
 from typing import Callable
 
 from rig import (
     APPS,
-    PATIENCE,
     Rig,
     echo_rate,
     free_port,
@@ -27,40 +25,24 @@ TASKS = ("--python", APPS / "tasks.py", "--set", f"interpreter={sys.executable}"
 PRIVATE = ("Private_Clean", "Private_Dirty")
 
 
-def wrk_rate(port: int) -> Callable[[], float]:
-    def measure() -> float:
-        command = ["wrk", "-t1", "-c64", "-d2s", f"http://127.0.0.1:{port}/"]
-        output = subprocess.check_output(command, text=True, timeout=PATIENCE)
-        rate = re.search(r"Requests/sec:\s*([\d.]+)", output)
-        assert rate and "Non-2xx" not in output, output
-        return float(rate[1])
-
-    wait_for_port(port)
-    return measure
-
-
-def uwsgi(rig: Rig) -> Callable[[], float]:
-    port = free_port()
-    rig.start(
-        *("uwsgi-core", "--plugin", "python3", "--http-socket", f"127.0.0.1:{port}", "--master"),
-        *("--processes", 4, "--wsgi-file", APPS / "wsgi_echo.py", "--disable-logging"),
-        *("--listen", 1024, "--die-on-term"),
-    )
-    return wrk_rate(port)
-
-
-def gunicorn(rig: Rig) -> Callable[[], float]:
+def gunicorn(rig: Rig) -> int:
     port = free_port()
     command = (sys.executable, "-B", "-m", "gunicorn", "-w", 4, "-b", f"127.0.0.1:{port}")
     rig.start(*command, "wsgi_echo", cwd=APPS)
-    return wrk_rate(port)
+    wait_for_port(port)
+    return port
 
 
 def compare(rig: Rig) -> None:
     heading("64-byte echo in Python, 4 workers, 64 in flight")
     port = rig.pool(*TASKS, "--workers", 4).stream_port
     celery = rig.celery(in_flight=64, seconds=2, durable=False)
-    peers = {"uWSGI": uwsgi(rig), "gunicorn": gunicorn(rig), "Celery on Redis": celery}
+    uwsgi = rig.uwsgi("--wsgi-file", APPS / "wsgi_echo.py", "--http-socket")
+    peers: dict[str, Callable[[], float]] = {
+        "uWSGI": partial(rig.wrk_rate, f"http://127.0.0.1:{uwsgi}/"),
+        "gunicorn": partial(rig.wrk_rate, f"http://127.0.0.1:{gunicorn(rig)}/"),
+        "Celery on Redis": celery,
+    }
     ours = {
         "mwpool, def": echo_rate("stream", port, in_flight=64, method="tasks.echo"),
         "mwpool, async def": echo_rate("stream", port, in_flight=64, method="tasks.echo_async"),

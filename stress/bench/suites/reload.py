@@ -59,8 +59,7 @@ def reloads() -> None:
         times: list[float] = []
         while len(times) < RELOADS:
             times += reload_under_load(rig, pool, RELOADS - len(times))
-        (default,) = (each for each in pool.status()["pools"] if each["name"] == "default")
-        failed = sum(sum(method["errors"].values()) for method in default["methods"])
+        failed = sum(sum(method["errors"].values()) for method in pool.status_of()["methods"])
         show("reloads", len(times), "", least=RELOADS)
         show("requests", answered(pool), "")
         show("failed requests", failed, "", most=0)

@@ -9,11 +9,10 @@ import signal
 import statistics
 import time
 from functools import partial
-from typing import Any
 
 import zmq
-from rig import BUILD, ROUNDS, Client, Rig, heading, medians, show, show_all, wait_until
-from salt_site import PING, Site, install_package, virtual_environment
+from rig import BUILD, ROUNDS, Pool, Rig, heading, medians, show, show_all, wait_until
+from salt_site import PING, Site, install_package
 
 PROGRAMS = {"stock": "salt-master", "mwpool": "mwpool-salt-master"}
 MINIONS = ("m1", "m2", "m3")
@@ -93,10 +92,7 @@ def stock_workers(site: Site) -> set[int]:
 
 
 def ready_workers(site: Site) -> set[int]:
-    client = Client(site.state_dir / "control.sock")
-    with client.socket:
-        pools: list[Any] = client.call("pool.status")["pools"]
-    workers = next(pool["workers"] for pool in pools if pool["name"] == "salt")
+    workers = Pool(site.state_dir).status_of("salt")["workers"]
     return {worker["pid"] for worker in workers if worker["state"] in ("idle", "busy")}
 
 
@@ -112,7 +108,7 @@ def replacement_ms(site: Site, name: str) -> float:
 
 
 def start_sites(rig: Rig) -> dict[str, Site]:
-    venv = virtual_environment(3008)
+    venv = rig.virtual_environment("salt-3008")
     install_package(rig.folder)
     sites = {}
     for name, program in PROGRAMS.items():
