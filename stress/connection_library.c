@@ -1,19 +1,17 @@
 /* connection_library.c: the one connection through libmwpool, which reconnects by itself. */
 #include "connection.h"
 #include "run.h"
+#include "wire/answer.h"
 
 static struct connection *the_conn; /* NULL while it closes */
 
 static void on_answer(void *context, const struct mw_answer *answer)
 {
-    struct span result;
-
     if (the_conn == NULL)
         return;
     run_read_clock();
-    result.data = mw_answer_result_bytes(answer, &result.size);
     requests_answer(the_conn, (uint32_t)(uintptr_t)context,
-                    mw_answer_code(answer) != MW_OK ? answer : NULL, result);
+                    mw_answer_code(answer) != MW_OK ? answer : NULL, answer_result_span(answer));
 }
 
 static bool library_open(struct connection *conn)

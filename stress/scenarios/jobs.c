@@ -81,33 +81,28 @@ static void count(const struct slot *slot, struct span error)
 /* Kills in quick succession can take five servers from under one idempotent job. */
 static bool may_be_lost(uint64_t serial, struct span job)
 {
-    struct span value;
-    uint64_t attempts = 0;
-
-    return !method_of(serial)->idempotent ||
-           (read_member(job, "attempts", &value) && read_uint(&value, &attempts) && attempts >= 5);
+    return !method_of(serial)->idempotent || member_uint(job, "attempts") >= 5;
 }
 
 static void check_outcome(const struct slot *slot, struct span job)
 {
     const uint64_t serial = slot->serial;
-    struct span result = {0}, error = {0}, code = {0};
+    const struct span error = member_value(job, "error"), code = member_text(error, "code");
+    struct span result = member_value(job, "result");
     uint64_t echoed = 0;
     uint32_t length = 0;
 
     check_runs(serial);
-    if (read_member(job, "result", &result) && read_array(&result, &length)) {
-        count(slot, error);
+    if (read_array(&result, &length)) {
+        count(slot, (struct span){0});
         if (!read_uint(&result, &echoed) || echoed != serial || runs_of(serial) == 0)
             violations_add(VIOLATION_WRONG, NULL,
                            "job %" PRIu64 " has a result that is not its own", serial);
         return;
     }
-    (void)read_member(job, "error", &error);
     count(slot, error);
     blocking_in_doubt += method_of(serial) == &method_work;
-    if (!read_member(error, "code", &error) || !read_str(&error, &code) ||
-        !span_is(code, "worker_lost") || !may_be_lost(serial, job))
+    if (!span_is(code, "worker_lost") || !may_be_lost(serial, job))
         violations_add(VIOLATION_UNEXPLAINED, NULL, "job %" PRIu64 " (%s) failed with \"%.*s\"",
                        serial, method_of(serial)->name, (int)code.size, code.data);
     else if (blocking_in_doubt > kills * run.options.workers)
@@ -119,14 +114,12 @@ static void on_answer(void *context, const struct mw_answer *answer)
 {
     struct slot *slot = context;
     const enum mw_code code = mw_answer_code(answer);
-    struct span job = {0};
 
     slot->asking = false;
-    job.data = mw_answer_result_bytes(answer, &job.size);
     if (code == MW_OK && !slot->acknowledged) {
         slot->acknowledged = true;
     } else if (code == MW_OK) {
-        check_outcome(slot, job);
+        check_outcome(slot, answer_result_span(answer));
         slot->serial = 0;
         ended_ns = clock_now_ns();
     } else if (run.stop_ns == NEVER || (code != MW_DISCONNECTED && code != MW_CANCELLED)) {
@@ -223,13 +216,9 @@ static void load_for_a_while(void)
 static void audit(void)
 {
     struct mw_answer *answer = mw_client_call(client, "job.counts", NULL, 0, NULL);
-    struct span counts = {0}, value;
-    uint64_t done = 0, failed = 0;
+    const uint64_t done = member_uint(answer_result_span(answer), "done");
+    const uint64_t failed = member_uint(answer_result_span(answer), "failed");
 
-    counts.data = mw_answer_result_bytes(answer, &counts.size);
-    if (read_member(counts, "done", &value) && read_uint(&value, &done) &&
-        read_member(counts, "failed", &value))
-        (void)read_uint(&value, &failed);
     if (stats.sent <= COUNTED_MAX && (done != stats.succeeded || failed != stats.failed))
         violations_add(VIOLATION_LOST_JOB, NULL,
                        "the store has %" PRIu64 " jobs done and %" PRIu64 " failed, not %" PRIu64
