@@ -214,6 +214,7 @@ static int on_text_end(llhttp_t *parser)
     while (http->request == REQUEST_HEAD && text->size > 0 &&
            isblank((unsigned char)text->data[text->size - 1]))
         buf_truncate(text, text->size - 1);
+    http->has_target = true;
     return on_text(parser, "", 1);
 }
 
@@ -274,6 +275,7 @@ static void expect_request(struct http *http)
     http->request = REQUEST_HEAD;
     http->reply = REPLY_NONE;
     http->head_bytes = 0;
+    http->has_target = false;
     http->alarm_ns = NEVER;
     http->read_deadline_ns = clients_now_ns() + settings.send_timeout_ns;
     http->client.wake_ns = http->read_deadline_ns;
@@ -328,12 +330,32 @@ static void take_end(struct http *http)
         handler->end(http);
 }
 
-/* Up to the next pause. False if it needs more input to get there. */
+/* llhttp refuses bytes outside ASCII in a target, but curl sends those of a query as they are. None
+ * of them can end anything, so they go round it. Returns how much of `input` llhttp may see next.
+ */
+static size_t bypass_non_ascii(struct http *http, struct span *input, size_t size)
+{
+    size_t plain = 0;
+
+    for (; size > 0 && http->head.text.size > 0 && !isascii(input->data[0]); size--) {
+        buf_append(&http->head.text, input->data, 1);
+        *input = span_after(*input, 1);
+        http->head_bytes++;
+    }
+    while (plain < size && (plain == 0 || isascii(input->data[plain])))
+        if (input->data[plain++] == '\n')
+            break;
+    return plain;
+}
+
+/* Up to the next pause at most. False if it needs more input to go on. */
 static bool parse(struct http *http, struct span *input)
 {
     const bool in_head = http->request == REQUEST_HEAD;
-    const size_t size = in_head ? MIN(input->size, HEAD_BYTES_MAX - http->head_bytes) : input->size;
+    size_t size = in_head ? MIN(input->size, HEAD_BYTES_MAX - http->head_bytes) : input->size;
 
+    if (!http->has_target)
+        size = bypass_non_ascii(http, input, size);
     http->unchecked = input->data;
     const llhttp_errno_t error = llhttp_execute(&http->parser, input->data, size);
     const bool paused = error == HPE_PAUSED;
@@ -347,15 +369,14 @@ static bool parse(struct http *http, struct span *input)
     else if (!check_line_ends(http, input->data))
         refuse(http, 400, "each line must end with CR and LF, and none may be folded");
     else if (!paused && in_head && http->head_bytes == HEAD_BYTES_MAX)
-        refuse(http, strlen(buf_text(&http->head.text)) == http->head.text.size ? 414 : 431,
-               "its head is longer than 16K");
+        refuse(http, http->has_target ? 431 : 414, "its head is longer than 16K");
     else if (paused && in_head)
         take_head(http);
     else if (paused && http->request == REQUEST_BODY)
         take_end(http);
     if (paused)
         llhttp_resume(&http->parser);
-    return paused;
+    return paused || input->size > 0;
 }
 
 /* ---- Turns ---- */

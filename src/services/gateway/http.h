@@ -38,7 +38,7 @@ struct http {
     size_t head_bytes;
     const char *unchecked; /* the first byte of this piece whose line ends are yet to be checked */
     char last_byte;        /* of the piece before */
-    bool is_version_1_1, keeps_alive, awaits_continue;
+    bool has_target, is_version_1_1, keeps_alive, awaits_continue;
     int64_t read_deadline_ns, alarm_ns;
     struct buf reply_headers;
 };

@@ -42,6 +42,9 @@ UNREADABLE = [
     (400, POST + b"\n"),
     (400, POST + b"Host: localhost\r\n\r\n"),
     (400, b"GET /healthz HTTP/1.1\r\n\r\n"),
+    (400, "GET /healthz HTéTP/1.1\r\nHost: localhost\r\n\r\n".encode()),
+    (501, "GéET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()),
+    (414, f"GET /{'é' * 9000} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()),
     (400, b"GET /healthz HTTP/1.1\r\nHost: a b\r\n\r\n"),
     (400, b"GET ftp://localhost/healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"),
     (400, b"CONNECT localhost:1 HTTP/1.1\r\nHost: localhost\r\n\r\n"),
@@ -98,6 +101,14 @@ def test_a_request_may_be_split_anywhere(gateway):
         Reply.read(other)
     reply = Reply.read(sock)
     assert (reply.result, reply.headers["X-Request-Id"]) == ("é", "a  b")
+
+
+def test_a_target_may_have_utf_8_as_curl_sends_it(gateway):
+    http = gateway()
+    stream = http.events("?tag=thé/*/茶")
+    http.call("event.fire", "thé/vert/茶", 1)
+    assert stream.next() == ("message", {"tag": "thé/vert/茶", "data": 1})
+    assert '"é"' in http.call("é", headers={"Other": "é"}).error["message"]
 
 
 def test_a_repeated_header_is_one_list(gateway):
