@@ -105,11 +105,13 @@ static void subscribe(const char *subject, struct listen *listen)
     subscription = xmalloc(sizeof(*subscription));
     *subscription = (struct subscription){xstrdup(subject), handle, .in_group = in_group};
     HASH_ADD_STR(io.subscriptions, subject, subscription);
+    exchange_count_members(in_group);
 }
 
-static void destroy_handle(void *handle)
+static void destroy_member(void *handle)
 {
     natsSubscription_Destroy(handle);
+    exchange_count_members(-1);
 }
 
 static void forget(struct subscription **table, struct subscription *subscription)
@@ -132,10 +134,10 @@ static void update_group(void)
     HASH_ITER (hh, io.subscriptions, each, next) {
         if (!each->is_stale)
             continue;
-        if (natsSubscription_SetOnCompleteCB(each->handle, destroy_handle, each->handle) == NATS_OK)
+        if (natsSubscription_SetOnCompleteCB(each->handle, destroy_member, each->handle) == NATS_OK)
             (void)natsSubscription_Drain(each->handle); /* it fails only if it has ended anyway */
         else
-            destroy_handle(each->handle);
+            destroy_member(each->handle);
         forget(&io.subscriptions, each);
     }
 }
@@ -150,7 +152,8 @@ static void unsubscribe_all(struct subscription *table, bool drain)
     HASH_ITER (hh, table, each, next) {
         if (drain)
             (void)natsSubscription_WaitForDrainCompletion(each->handle, ROUND_TRIP_MS);
-        destroy_handle(each->handle);
+        natsSubscription_Destroy(each->handle);
+        exchange_count_members(-each->in_group);
         forget(&table, each);
     }
 }

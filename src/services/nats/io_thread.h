@@ -60,6 +60,7 @@ struct exchange {
     size_t outgoing_bytes;
     struct incoming_queue incoming;
     size_t incoming_bytes;
+    int members; /* our subscriptions in the queue group, until each has delivered its last call */
     struct changes changes;
     bool closing; /* from now on the loop is not to be touched */
 };
@@ -73,5 +74,6 @@ void *io_thread_main(void *unused);
 void exchange_deliver(natsConnection *connection, natsSubscription *subscription, natsMsg *message,
                       void *listen);
 void exchange_set_up(bool up);
+void exchange_count_members(int change);
 
 #endif

@@ -15,7 +15,7 @@
 #define OUTGOING_BYTES_MAX (256 * MIB)
 #define INCOMING_BYTES_MAX (16 * MIB)
 #define MESSAGE_OVERHEAD 256
-#define CLOSE_PATIENCE_S 2
+#define CLOSE_PATIENCE_S 2 /* with the time that was spent in vain on leaving the group */
 #define DROP_REPORT_GAP_S 10.0
 
 struct exchange exchange = {
@@ -66,6 +66,15 @@ void exchange_set_up(bool up)
     exchange.up = up;
     exchange.transitions++;
     pthread_cond_signal(&exchange.wake_io_thread);
+    if (!exchange.closing)
+        ev_async_send(exchange.loop, &exchange.wake_loop);
+    pthread_mutex_unlock(&exchange.lock);
+}
+
+void exchange_count_members(int change)
+{
+    pthread_mutex_lock(&exchange.lock);
+    exchange.members += change;
     if (!exchange.closing)
         ev_async_send(exchange.loop, &exchange.wake_loop);
     pthread_mutex_unlock(&exchange.lock);
@@ -171,7 +180,7 @@ void link_close(void)
     ev_timer_stop(mw_loop(), &own.drop_report);
 
     (void)clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += CLOSE_PATIENCE_S;
+    deadline.tv_sec += CLOSE_PATIENCE_S - (link_is_in_group() ? LEAVE_PATIENCE_S : 0);
     if (pthread_timedjoin_np(own.io_thread, NULL, &deadline) != 0)
         mw_log(NULL, MW_LOG_WARNING, "NATS does not respond; closing without it");
     report_drops(NULL, NULL, 0);
@@ -180,6 +189,15 @@ void link_close(void)
 bool link_is_up(void)
 {
     return exchange.up;
+}
+
+bool link_is_in_group(void)
+{
+    pthread_mutex_lock(&exchange.lock);
+
+    const bool is_in = exchange.members > 0 || !STAILQ_EMPTY(&exchange.incoming);
+    pthread_mutex_unlock(&exchange.lock);
+    return is_in;
 }
 
 size_t link_max_payload(void)

@@ -7,6 +7,8 @@
 
 #include "base/buf.h"
 
+#define LEAVE_PATIENCE_S 1 /* for NATS to confirm that it sends a closing bridge no more calls */
+
 /* Runs on the loop, and is only lent the message. */
 typedef void link_receiver(natsMsg *message);
 
@@ -37,6 +39,7 @@ size_t link_max_payload(void);
 /* Makes these, each followed by a NUL, our subjects in the queue group. Messages that were on their
  * way to the others still arrive. */
 void link_join(struct span subjects);
+bool link_is_in_group(void); /* or something has yet to arrive */
 
 /* These keep their order, and wait out an outage. What cannot be sent or kept is dropped and
  * counted in the log, as NATS would. The second empties `data`, and sends that in place of the

@@ -2,6 +2,7 @@
  * NATS does can reach a local caller. */
 #include <mwpool/service.h>
 
+#include "base/clock.h"
 #include "services/jobs/engine/engine.h"
 #include "services/jobs/jetstream/claims.h"
 #include "services/jobs/jetstream/shared_jobs.h"
@@ -9,6 +10,8 @@
 #include "services/nats/group.h"
 #include "services/nats/mirror.h"
 #include "services/nats/settings.h"
+
+static int64_t leave_by_ns;
 
 static void tend(void)
 {
@@ -59,13 +62,17 @@ static bool load(void)
 
 static void drain(void)
 {
+    leave_by_ns = clock_now_ns() + LEAVE_PATIENCE_S * SECOND;
     group_leave();
     engine_stop();
+    group_watch_closely();
 }
 
 static bool is_drained(void)
 {
-    return !link_is_up() || (!calls_are_pending() && !claims_are_pending());
+    const bool expects_calls = link_is_in_group() && clock_now_ns() < leave_by_ns;
+
+    return !link_is_up() || (!expects_calls && !calls_are_pending() && !claims_are_pending());
 }
 
 MW_MODULE(.load = load, .draining = drain, .drained = is_drained,

@@ -5,8 +5,8 @@ import signal
 
 import msgpack
 import pytest
-from harness import Stopwatch, holds_for, wait_until
-from harness.nats import NoResponders, PlainClient, reload_with
+from harness import Stopwatch, holds_for, proc, wait_until
+from harness.nats import NoResponders, PlainClient, SlowLink, reload_with
 from harness.python import write_code
 
 
@@ -259,3 +259,21 @@ def test_a_reload_changes_the_servers(network):
     wait_until(lambda: len(pool.log_lines("connected to NATS")) == 2, "a new connection")
     first.stop()
     network.client()
+
+
+def test_a_call_that_is_on_its_way_when_the_server_stops_is_answered(network):
+    link = SlowLink(network.node(), cue=b"held")
+    pool = network.pool(listener={"endpoint": link.endpoint})
+    client = network.client()
+    assert client.call("test.echo", "held") == "held"
+    wait_until(lambda: link.is_held)
+    late = client.send("test.ping")
+    client.run(client.connection.flush())
+    workers = pool.worker_pids()
+    pool.signal(signal.SIGTERM)
+    wait_until(lambda: not any(map(proc.alive, workers)), "the workers to close")
+    holds_for(0.2, lambda: not late.done())
+    link.resume()
+    error = late.result()["error"]
+    assert (error["code"], error["started"]) == ("unavailable", False)
+    assert pool.wait_exit() == 0
