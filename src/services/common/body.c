@@ -3,10 +3,15 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <strings.h>
 
+#include "base/clock.h"
+#include "base/text.h"
 #include "wire/pack.h"
 #include "wire/read.h"
+
+#define TIMEOUT_MAX_MS (INT64_C(365) * 86400 * 1000)
 
 /* An array of one binary value, whose size is filled in at the end. */
 static const char binary_head[] = {'\x91', '\xc6', 0, 0, 0, 0};
@@ -40,6 +45,16 @@ bool body_format_named(const char *media_type, enum body_format *format)
 const char *body_media_type(enum body_format format)
 {
     return media_types[format].name;
+}
+
+const char *body_read_timeout(const char *text, int64_t *timeout_ns)
+{
+    const int64_t timeout_ms = strtoll(text, NULL, 10);
+
+    if (!text_is_made_of(text, TEXT_DIGITS) || timeout_ms < 1 || timeout_ms > TIMEOUT_MAX_MS)
+        return "X-Timeout-Ms must be a whole number of milliseconds, from 1 to a year";
+    *timeout_ns = timeout_ms * MILLISECOND;
+    return NULL;
 }
 
 static enum mw_code explain(struct body_reader *reader, enum mw_code code, const char *sentence)
@@ -116,12 +131,37 @@ void body_reader_release(struct body_reader *reader)
     reader->size = 0;
 }
 
-void body_start(struct body *body, enum body_format format, struct span error, struct span result)
+static void write_json(struct body *body, size_t size)
 {
-    const bool is_error = error.size > 0;
-    struct span value = is_error ? error : result, binary;
+    const int outcome = json_writer_next(&body->json, &body->bytes, size);
 
-    *body = (struct body){.format = format};
+    if (outcome == EAGAIN)
+        return;
+    buf_append(&body->bytes, "}\n", 2);
+    body->bytes.failed |= outcome != 0;
+    buf_release(&body->source);
+}
+
+static void start_json(struct body *body, const char *head, struct span value)
+{
+    body->format = BODY_JSON;
+    body->json = (struct json_writer){value, MW_JSON_COMPACT};
+    buf_append(&body->bytes, head, strlen(head));
+    if (value.size > BODY_PIECE_BYTES)
+        buf_append(&body->source, value.data, value.size);
+    if (body->source.size > 0)
+        body->json.rest = buf_span(&body->source);
+    else
+        write_json(body, SIZE_MAX);
+}
+
+void body_start(struct body *body, enum body_format format, const struct message *answer)
+{
+    const bool is_error = answer->error.size > 0;
+    struct span value = is_error ? answer->error : answer->result, binary;
+
+    body_release(body);
+    body->format = format;
     if (format == BODY_BYTES && read_bin(&value, &binary)) {
         buf_append(&body->bytes, binary.data, binary.size);
     } else if (format == BODY_MSGPACK) {
@@ -129,26 +169,8 @@ void body_start(struct body *body, enum body_format format, struct span error, s
         pack_text(&body->bytes, is_error ? "error" : "result");
         buf_append(&body->bytes, value.data, value.size);
     } else {
-        const char *head = is_error ? "{\"error\":" : "{\"result\":";
-
-        body->format = BODY_JSON;
-        body->json.rest = value;
-        body->json.flags = MW_JSON_COMPACT;
-        buf_append(&body->bytes, head, strlen(head));
+        start_json(body, is_error ? "{\"error\":" : "{\"result\":", value);
     }
-}
-
-bool body_write(struct body *body, size_t size)
-{
-    if (body->format != BODY_JSON)
-        return true;
-
-    const int outcome = json_writer_next(&body->json, &body->bytes, size);
-    if (outcome == EAGAIN)
-        return false;
-    buf_append(&body->bytes, "}\n", 2);
-    body->bytes.failed |= outcome != 0;
-    return true;
 }
 
 void body_of_error(struct body *body, enum body_format format, const struct wire_error *error)
@@ -156,8 +178,22 @@ void body_of_error(struct body *body, enum body_format format, const struct wire
     struct buf encoded = {0};
 
     error_pack(&encoded, error);
-    body_start(body, format, buf_span(&encoded), (struct span){0});
-    body_write(body, SIZE_MAX);
+    body_start(body, format, &(struct message){.error = buf_span(&encoded)});
+    if (body->source.size > 0)
+        write_json(body, SIZE_MAX);
     body->bytes.failed |= encoded.failed;
     buf_release(&encoded);
+}
+
+bool body_write(struct body *body)
+{
+    if (body->source.size > 0)
+        write_json(body, BODY_PIECE_BYTES);
+    return body->source.size == 0;
+}
+
+void body_release(struct body *body)
+{
+    buf_release(&body->bytes);
+    buf_release(&body->source);
 }

@@ -17,6 +17,12 @@ enum body_format {
 bool body_format_named(const char *media_type, enum body_format *format);
 const char *body_media_type(enum body_format format);
 
+#define MEDIA_TYPE_REFUSAL                                                                         \
+    "the Content-Type must be application/json, application/msgpack or application/octet-stream"
+
+/* Reads an X-Timeout-Ms. Returns NULL, or what is wrong with it. */
+const char *body_read_timeout(const char *text, int64_t *timeout_ns);
+
 /* Makes an encoded array or map of a payload; an empty one, unless it is bytes, is no arguments.
  * To start, set the first two members and zero the others. */
 struct body_reader {
@@ -34,19 +40,22 @@ enum mw_code body_read(struct body_reader *reader, struct span piece);
 enum mw_code body_read_end(struct body_reader *reader);
 void body_reader_release(struct body_reader *reader);
 
-/* A reply. Its holder releases `bytes`, which have `failed` if there was no memory. */
+#define BODY_PIECE_BYTES (32 * KIB) /* of JSON: some milliseconds of work, if it is all floats */
+
+/* A reply, zeroed at first. Its `bytes` have `failed` if there was no memory. */
 struct body {
     enum body_format format; /* never BODY_BYTES for anything but a binary result */
     struct buf bytes;
+    struct buf source; /* a copy of the answer's value; empty once the reply is whole */
     struct json_writer json;
 };
 
-/* Starts the reply for an answer whose encoded `error` is empty if it has a `result`. They must
- * last until body_write, which adds about `size` bytes, returns true. SIZE_MAX makes all of it. */
-void body_start(struct body *body, enum body_format format, struct span error, struct span result);
-bool body_write(struct body *body, size_t size);
-
-/* Makes all of the reply for an error of the service's own. */
+/* These replace what it held. All but a large reply in JSON is whole at once. */
+void body_start(struct body *body, enum body_format format, const struct message *answer);
 void body_of_error(struct body *body, enum body_format format, const struct wire_error *error);
+
+/* Adds a piece, unless it is whole. Returns whether it now is. */
+bool body_write(struct body *body);
+void body_release(struct body *body);
 
 #endif

@@ -29,14 +29,6 @@ bool catalog_is_servers_own(const char *name)
     return find(servers_own, name) != NULL;
 }
 
-struct pool *catalog_pool(const char *name)
-{
-    struct pool *pool;
-
-    HASH_FIND_STR(catalog.pools, name, pool);
-    return pool;
-}
-
 /* NULL if the name is empty, as a built-in method's is, or a service's. */
 static struct pool *users_pool(struct span name)
 {
@@ -67,32 +59,18 @@ static void forget(struct method **table)
     }
 }
 
-/* Empty if there is none, which no reader accepts. */
-static struct span *member(struct span map, const char *key, struct span *value)
-{
-    if (!read_member(map, key, value))
-        *value = (struct span){0};
-    return value;
-}
-
 static void add_method(struct span entry)
 {
-    struct span value, name, pool = {0};
-    uint64_t slots = 0, retries = 0;
-
-    if (!read_str(member(entry, "name", &value), &name))
-        return;
-
+    const struct span name = member_text(entry, "name");
+    const uint64_t slots = member_uint(entry, "slots"), retries = member_uint(entry, "retries");
     struct method *method = xcalloc(1, sizeof(*method));
-    (void)read_str(member(entry, "pool", &value), &pool);
-    (void)read_uint(member(entry, "slots", &value), &slots);
-    (void)read_uint(member(entry, "retries", &value), &retries);
-    (void)read_bool(member(entry, "idempotent", &value), &method->idempotent);
-    (void)read_bool(member(entry, "deferred", &value), &method->deferred);
+
     method->name = xmemdup(name.data, name.size);
-    method->pool = users_pool(pool);
+    method->pool = users_pool(member_text(entry, "pool"));
     method->slots = (int64_t)CLAMP(slots, 1, UINT32_MAX);
     method->retries = (int64_t)MIN(retries, UINT32_MAX);
+    method->idempotent = member_is_true(entry, "idempotent");
+    method->deferred = member_is_true(entry, "deferred");
 
     struct method **table = method->pool != NULL ? &catalog.methods : &servers_own;
     HASH_ADD_STR(*table, name, method);
@@ -118,7 +96,6 @@ static void weigh(void)
 void catalog_update(struct span result)
 {
     struct span entry;
-    uint32_t count = 0;
 
     if (span_equal(result, buf_span(&last_result)))
         return;
@@ -126,7 +103,7 @@ void catalog_update(struct span result)
     buf_append(&last_result, result.data, result.size);
     forget(&catalog.methods);
     forget(&servers_own);
-    for ((void)read_array(&result, &count); count > 0 && read_value(&result, &entry); count--)
+    for (struct span rest = items_of(result); read_value(&rest, &entry);)
         add_method(entry);
     weigh();
     catalog.version++;

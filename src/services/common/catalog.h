@@ -50,7 +50,6 @@ void catalog_update(struct span result);
 
 /* NULL unless it is a user's. */
 const struct method *catalog_method(const char *name);
-struct pool *catalog_pool(const char *name);
 
 /* Whether it is built in, or a service's. */
 bool catalog_is_servers_own(const char *name);

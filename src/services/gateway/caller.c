@@ -49,32 +49,6 @@ const char *caller_check_origin(const struct head *head)
     return NULL;
 }
 
-/* The time that this takes says nothing of where the two differ. */
-static bool is_token(struct span token, struct span given)
-{
-    volatile size_t difference = token.size ^ given.size;
-
-    for (size_t i = 0; i < token.size; i++)
-        difference |= (unsigned char)token.data[i] ^ (unsigned char)given.data[i % given.size];
-    return difference == 0;
-}
-
-static const struct token *find_token(const char *authorization)
-{
-    const char *scheme = "Bearer ";
-    const struct token *found = NULL;
-
-    if (authorization == NULL || strncasecmp(authorization, scheme, strlen(scheme)) != 0)
-        return NULL;
-    authorization += strlen(scheme);
-
-    const struct span given = span_of(authorization + strspn(authorization, " "));
-    for (size_t i = 0; given.size > 0 && i < settings.token_count; i++)
-        if (is_token(settings.tokens[i].text, given))
-            found = &settings.tokens[i];
-    return found;
-}
-
 static bool is_loopback(const struct in6_addr *address)
 {
     return IN6_IS_ADDR_LOOPBACK(address) ||
@@ -113,19 +87,22 @@ bool caller_identify(struct caller *caller, const struct http *http)
         return true;
     }
 
-    const struct token *token = find_token(http->head.headers[HEADER_AUTHORIZATION]);
-    if (token == NULL)
+    const char *scheme = "Bearer ", *token = http->head.headers[HEADER_AUTHORIZATION];
+    if (token == NULL || strncasecmp(token, scheme, strlen(scheme)) != 0)
         return false;
-    caller->size = sizeof(token->digest);
-    memcpy(caller->name, token->digest, caller->size);
-    return true;
+    token += strlen(scheme);
+    token += strspn(token, " ");
+    caller->size = sizeof(caller->name);
+    return SHA256((const void *)token, strlen(token), (void *)caller->name) != NULL &&
+           caller_is_welcome(caller);
 }
 
+/* Digests are compared, so the time that it takes says nothing of a token. */
 bool caller_is_welcome(const struct caller *caller)
 {
     for (size_t i = 0; i < settings.token_count; i++)
         if (caller->size == sizeof(caller->name) &&
-            memcmp(caller->name, settings.tokens[i].digest, caller->size) == 0)
+            memcmp(caller->name, settings.token_digests[i], caller->size) == 0)
             return true;
     return settings.token_count == 0;
 }

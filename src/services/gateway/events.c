@@ -26,11 +26,9 @@ static void append_value(struct buf *text, const char *before, struct span *rest
 
 static struct block *format_event(const struct message *event)
 {
-    struct span rest = event->params;
+    struct span rest = items_of(event->params);
     struct buf text = {0};
-    uint32_t count;
 
-    read_array(&rest, &count);
     if (span_is(event->method, "event")) {
         append_value(&text, "data: {\"tag\":", &rest, ",");
         append_value(&text, "\"data\":", &rest, "}\n\n");
@@ -54,10 +52,8 @@ static void on_event(struct exchange *exchange, const struct message *event, uin
     http_write_stream(&exchange->http, latest);
 
     /* A reload has taken event.subscribe out of `allow`, and this is the router's last word. */
-    struct span params = event->params, tag;
-    uint32_t count;
-    if (read_array(&params, &count) && read_str(&params, &tag) &&
-        span_is(tag, RESERVED_PREFIX "unsubscribed"))
+    struct span params = items_of(event->params), tag;
+    if (read_str(&params, &tag) && span_is(tag, RESERVED_PREFIX "unsubscribed"))
         events_end(exchange);
 }
 
@@ -122,5 +118,4 @@ void events_serve(struct exchange *exchange)
     pack_text(&params, glob);
     http_set_alarm(&exchange->http, ROUTER_PATIENCE_NS);
     exchange_call(exchange, "event.subscribe", &params, true, open_stream);
-    buf_release(&params);
 }

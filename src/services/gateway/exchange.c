@@ -2,7 +2,6 @@
  * the client's connection in the router; to close that is to cancel. */
 #include "services/gateway/exchange.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -10,9 +9,6 @@
 #include "wire/pack.h"
 #include "wire/read.h"
 #include "worker/door.h"
-
-#define TIMEOUT_MAX_MS INT64_C(31536000000)
-#define WRITTEN_BYTES (32 * KIB) /* of JSON in a turn: some milliseconds, if it is all floats */
 
 enum {
     META_VALUE_MAX = 1024,
@@ -77,16 +73,13 @@ static bool is_meta_value(const char *text)
 /* It counts from now, so the time that the body takes is part of it. */
 static bool read_timeout(struct exchange *exchange, const char *text)
 {
-    char *end = NULL;
-    const int64_t timeout_ms = strtoll(text, &end, 10);
+    int64_t timeout_ns = 0;
+    const char *fault = body_read_timeout(text, &timeout_ns);
 
-    if (!isdigit((unsigned char)text[0]) || *end != '\0' || timeout_ms <= 0 ||
-        timeout_ms > TIMEOUT_MAX_MS)
-        return exchange_refuse(
-            exchange, MW_BAD_REQUEST,
-            "X-Timeout-Ms must be a whole number of milliseconds, from 1 to a year");
-    exchange->deadline_ns = clients_now_ns() + timeout_ms * MILLISECOND;
-    http_set_alarm(&exchange->http, timeout_ms * MILLISECOND);
+    if (fault != NULL)
+        return exchange_refuse_as(exchange, 0, MW_BAD_REQUEST, fault);
+    exchange->deadline_ns = clients_now_ns() + timeout_ns;
+    http_set_alarm(&exchange->http, timeout_ns);
     return true;
 }
 
@@ -133,8 +126,7 @@ static void let_go(struct exchange *exchange)
     exchange->on_event = NULL;
     exchange->status = 0;
     body_reader_release(&exchange->payload);
-    buf_release(&exchange->body.bytes);
-    buf_release(&exchange->kept);
+    body_release(&exchange->body);
     client_hold(&exchange->http.client, 0);
 }
 
@@ -159,37 +151,20 @@ void exchange_continue(struct exchange *exchange)
 
     if (exchange->status == 0)
         return;
-    if (body_write(body, WRITTEN_BYTES)) {
+    if (body_write(body)) {
         exchange_reply(exchange, exchange->status, body_media_type(body->format), &body->bytes);
         return;
     }
-    client_hold(&exchange->http.client, exchange->kept.size + body->bytes.size);
+    client_hold(&exchange->http.client, body->source.size + body->bytes.size);
     client_wake(&exchange->http.client);
 }
 
-/* The answer's bytes are borrowed, so one whose JSON takes several turns is copied. */
-static void start_reply(struct exchange *exchange, unsigned status, bool is_error,
-                        struct span value)
+void exchange_reply_as(struct exchange *exchange, unsigned status, const struct message *answer)
 {
-    const struct span none = {0};
-    const bool is_long = exchange->reply_format != BODY_MSGPACK && value.size > WRITTEN_BYTES;
-
-    if (is_long)
-        buf_append(&exchange->kept, value.data, value.size);
-    if (is_long && !exchange->kept.failed)
-        value = buf_span(&exchange->kept);
-    buf_release(&exchange->body.bytes);
-    body_start(&exchange->body, exchange->reply_format, is_error ? value : none, value);
+    body_start(&exchange->body, exchange->reply_format, answer);
     exchange->status = status;
     http_set_alarm(&exchange->http, NEVER);
-    do
-        exchange_continue(exchange);
-    while (exchange->status != 0 && exchange->kept.size == 0);
-}
-
-void exchange_reply_result(struct exchange *exchange, unsigned status, struct span result)
-{
-    start_reply(exchange, status, false, result);
+    exchange_continue(exchange);
 }
 
 /* Only a request that never ran is safe for any client to send again. */
@@ -204,40 +179,33 @@ static void advise(struct exchange *exchange, unsigned status, enum mw_code code
 void exchange_reply_answer(struct exchange *exchange, const struct message *answer)
 {
     enum mw_code code = MW_HANDLER;
-    struct span member, name;
-    bool started = true;
 
     if (answer->error.size == 0) {
-        exchange_reply_result(exchange, HTTP_STATUS_OK, answer->result);
+        exchange_reply_as(exchange, HTTP_STATUS_OK, answer);
         return;
     }
-    if (read_member(answer->error, "code", &member) && read_str(&member, &name))
-        error_code_named(name, &code);
-    if (read_member(answer->error, "started", &member))
-        read_bool(&member, &started);
-    advise(exchange, status_of(code), code, started);
-    start_reply(exchange, status_of(code), true, answer->error);
+    error_code_named(member_text(answer->error, "code"), &code);
+    advise(exchange, status_of(code), code, member_is_true(answer->error, "started"));
+    exchange_reply_as(exchange, status_of(code), answer);
 }
 
-static void fail(struct exchange *exchange, unsigned status, const struct wire_error *error)
+void exchange_fail(struct exchange *exchange, unsigned status, const struct wire_error *error)
 {
-    struct body body;
-
     if (exchange->http.reply == REPLY_STREAMING) {
         http_end_stream(&exchange->http);
         let_go(exchange);
         return;
     }
-    status = status != 0 ? status : status_of(error->code);
-    advise(exchange, status, error->code, error->started);
-    body_of_error(&body, exchange->reply_format, error);
-    exchange_reply(exchange, status, body_media_type(body.format), &body.bytes);
+    exchange->status = status != 0 ? status : status_of(error->code);
+    advise(exchange, exchange->status, error->code, error->started);
+    body_of_error(&exchange->body, exchange->reply_format, error);
+    exchange_continue(exchange);
 }
 
 bool exchange_refuse_as(struct exchange *exchange, unsigned status, enum mw_code code,
                         const char *message)
 {
-    fail(exchange, status, &(struct wire_error){code, false, span_of(message)});
+    exchange_fail(exchange, status, &(struct wire_error){code, false, span_of(message)});
     return false;
 }
 
@@ -252,24 +220,6 @@ bool exchange_refuse(struct exchange *exchange, enum mw_code code, const char *f
     exchange_refuse_as(exchange, 0, code, buf_text(&message));
     buf_release(&message);
     return false;
-}
-
-void exchange_refuse_unavailable(struct exchange *exchange, const struct message *answer)
-{
-    struct wire_error error = {MW_UNAVAILABLE, false, span_of("")};
-    struct span member;
-
-    if (read_member(answer->error, "message", &member))
-        read_str(&member, &error.message);
-    fail(exchange, 0, &error);
-}
-
-void exchange_abort(struct exchange *exchange, unsigned status, enum mw_code code,
-                    const char *message)
-{
-    const bool started = exchange->http.request == REQUEST_WHOLE;
-
-    fail(exchange, status, &(struct wire_error){code, started, span_of(message)});
 }
 
 /* ---- Calls ---- */
@@ -297,7 +247,7 @@ static void on_lost(void *context, const struct wire_error *error)
     struct exchange *exchange = context;
 
     if (exchange->on_answer != NULL || exchange->on_event != NULL)
-        fail(exchange, 0, error);
+        exchange_fail(exchange, 0, error);
     disconnect(exchange);
 }
 
@@ -315,8 +265,8 @@ static void pack_meta(struct buf *meta, const char *const *headers)
 }
 
 /* One call is open at a time, and giving up on it closes the connection; so any msgid will do. */
-void exchange_call(struct exchange *exchange, const char *method, const struct buf *params,
-                   bool composed, answer_handler *handler)
+void exchange_call(struct exchange *exchange, const char *method, struct buf *params, bool composed,
+                   answer_handler *handler)
 {
     static const struct mw_connection_ops ops = {on_receive, on_lost};
     const struct mw_sender sender = {{exchange->caller.name, exchange->caller.size}, composed};
@@ -340,6 +290,7 @@ void exchange_call(struct exchange *exchange, const char *method, const struct b
     else
         exchange->on_answer = handler;
     buf_release(&meta);
+    buf_release(params);
     body_reader_release(&exchange->payload);
     client_hold(&exchange->http.client, 0);
 }

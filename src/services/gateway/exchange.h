@@ -42,7 +42,6 @@ struct exchange {
 
     unsigned status;  /* of a reply that is still being written; else 0 */
     struct body body; /* that reply */
-    struct buf kept;  /* the answer that it is made from */
 };
 
 static inline struct exchange *exchange_of(struct http *http)
@@ -62,8 +61,8 @@ void exchange_release(struct exchange *exchange);
 /* Takes over `body`. */
 void exchange_reply(struct exchange *exchange, unsigned status, const char *media_type,
                     struct buf *body);
-void exchange_reply_result(struct exchange *exchange, unsigned status, struct span result);
 void exchange_reply_answer(struct exchange *exchange, const struct message *answer);
+void exchange_reply_as(struct exchange *exchange, unsigned status, const struct message *answer);
 
 /* These return false, for `return fine || exchange_refuse(...)`. */
 bool exchange_refuse(struct exchange *exchange, enum mw_code code, const char *format, ...)
@@ -71,21 +70,17 @@ bool exchange_refuse(struct exchange *exchange, enum mw_code code, const char *f
 bool exchange_refuse_as(struct exchange *exchange, unsigned status, enum mw_code code,
                         const char *message);
 
-/* Ends it at whatever point it has reached: a stream just ends, and anything else gets this error,
- * which says whether a call may have started. A `status` of 0 is the code's own. */
-void exchange_abort(struct exchange *exchange, unsigned status, enum mw_code code,
-                    const char *message);
+/* Ends it at whatever point it has reached: a stream just ends, and anything else gets this error.
+ * A `status` of 0 is the code's own. */
+void exchange_fail(struct exchange *exchange, unsigned status, const struct wire_error *error);
 
-/* Calls as the request's caller, with its deadline and meta, or else refuses the request. For
- * `composed`, see worker/door.h. */
-void exchange_call(struct exchange *exchange, const char *method, const struct buf *params,
-                   bool composed, answer_handler *handler);
+/* Calls as the request's caller, with its deadline and meta, or else refuses the request. Releases
+ * `params`. For `composed`, see worker/door.h. */
+void exchange_call(struct exchange *exchange, const char *method, struct buf *params, bool composed,
+                   answer_handler *handler);
 
 /* Calls as the gateway itself, with no arguments, whatever the listener allows. */
 void exchange_ask(struct exchange *exchange, const char *method, int64_t timeout_ms,
                   answer_handler *handler);
-
-/* Refuses the request as `unavailable`, with the message of this answer's error. */
-void exchange_refuse_unavailable(struct exchange *exchange, const struct message *answer);
 
 #endif

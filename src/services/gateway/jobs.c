@@ -12,13 +12,6 @@ enum {
     OPTIONS_MAX = 8, /* of a submission or a listing; the job engine says which it knows */
 };
 
-static void call(struct exchange *exchange, const char *method, struct buf *params,
-                 answer_handler *handler)
-{
-    exchange_call(exchange, method, params, false, handler);
-    buf_release(params);
-}
-
 static void reply_submitted(struct exchange *exchange, const struct message *answer)
 {
     char path[sizeof("/jobs/") + (size_t)3 * NAME_BYTES_MAX];
@@ -36,7 +29,7 @@ static void reply_submitted(struct exchange *exchange, const struct message *ans
         next += snprintf(next, sizeof("%00"), is_plain ? "%c" : "%%%02X", letter);
     }
     http_add_header(&exchange->http, "Location", path);
-    exchange_reply_result(exchange, HTTP_STATUS_ACCEPTED, answer->result);
+    exchange_reply_as(exchange, HTTP_STATUS_ACCEPTED, answer);
 }
 
 /* Appends a map of the members that a submission has besides its method and params. */
@@ -75,7 +68,7 @@ void jobs_serve_submit(struct exchange *exchange)
     else
         pack_array(&params, 0);
     pack_options(&params, members);
-    call(exchange, "job.submit", &params, reply_submitted);
+    exchange_call(exchange, "job.submit", &params, false, reply_submitted);
 }
 
 /* A query has only text. What is not a name, and reads as a number, is one. */
@@ -116,7 +109,7 @@ void jobs_serve_list(struct exchange *exchange)
     pack_map(&params, count);
     for (size_t i = 0; i < count; i++)
         pack_filter(&params, names[i], values[i]);
-    call(exchange, "job.list", &params, exchange_reply_answer);
+    exchange_call(exchange, "job.list", &params, false, exchange_reply_answer);
 }
 
 static void call_for_job(struct exchange *exchange, const char *method)
@@ -125,7 +118,7 @@ static void call_for_job(struct exchange *exchange, const char *method)
 
     pack_array(&params, 1);
     pack_text(&params, exchange->name);
-    call(exchange, method, &params, exchange_reply_answer);
+    exchange_call(exchange, method, &params, false, exchange_reply_answer);
 }
 
 void jobs_serve_get(struct exchange *exchange)

@@ -177,18 +177,16 @@ static void write_event_count(const struct page *page, msgpack_object status)
     write_member(page, mw_member(status, "events"));
 }
 
-static void write_replies(const struct page *page, msgpack_object status)
+static void write_replies(const struct page *page, msgpack_object status UNUSED)
 {
-    (void)status;
     for (int code = 0; code < STATUS_LIMIT; code++)
         if (http_replies[code] > 0 || code == HTTP_STATUS_OK)
             write_labelled(page, (struct label){"status", mw_int(code)}, "",
                            mw_int((int64_t)http_replies[code]));
 }
 
-static void write_connections(const struct page *page, msgpack_object status)
+static void write_connections(const struct page *page, msgpack_object status UNUSED)
 {
-    (void)status;
     write_sample(page, "", mw_int((int64_t)clients_count()));
 }
 
@@ -274,7 +272,7 @@ static void write_jobs(struct buf *out, msgpack_object counts)
     write_each(&page, "state", counts);
 }
 
-/* Adds the figures in an encoded result to the text that the exchange keeps. */
+/* Adds the figures in an encoded result to the text of the reply. */
 static void add(struct exchange *exchange, void (*write)(struct buf *, msgpack_object),
                 struct span result)
 {
@@ -282,18 +280,18 @@ static void add(struct exchange *exchange, void (*write)(struct buf *, msgpack_o
 
     msgpack_unpacked_init(&figures);
     if (msgpack_unpack_next(&figures, result.data, result.size, NULL) == MSGPACK_UNPACK_SUCCESS)
-        write(&exchange->kept, figures.data);
+        write(&exchange->body.bytes, figures.data);
     else
-        exchange->kept.failed = true;
+        exchange->body.bytes.failed = true;
     msgpack_unpacked_destroy(&figures);
-    client_hold(&exchange->http.client, exchange->kept.size);
+    client_hold(&exchange->http.client, exchange->body.bytes.size);
 }
 
 static void take_job_counts(struct exchange *exchange, const struct message *answer)
 {
     if (answer->error.size == 0)
         add(exchange, write_jobs, answer->result);
-    exchange_reply(exchange, HTTP_STATUS_OK, MEDIA_TYPE, &exchange->kept);
+    exchange_reply(exchange, HTTP_STATUS_OK, MEDIA_TYPE, &exchange->body.bytes);
 }
 
 /* Whoever may see the status may see these counts, though `allow` names no job method. */
@@ -315,5 +313,4 @@ void metrics_serve(struct exchange *exchange)
     pack_bool(&params, true);
     http_set_alarm(&exchange->http, ROUTER_PATIENCE_NS);
     exchange_call(exchange, "pool.status", &params, true, take_status);
-    buf_release(&params);
 }

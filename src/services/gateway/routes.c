@@ -24,26 +24,25 @@ static void serve_call(struct exchange *exchange)
 
 static void reply_alive(struct exchange *exchange, const struct message *answer)
 {
+    const struct message yes = {.result = span_of("\xc3")}; /* true */
+    const struct wire_error no = {MW_UNAVAILABLE, false, member_text(answer->error, "message")};
+
     if (answer->error.size == 0)
-        exchange_reply_result(exchange, HTTP_STATUS_OK, span_of("\xc3")); /* true */
+        exchange_reply_answer(exchange, &yes);
     else
-        exchange_refuse_unavailable(exchange, answer);
+        exchange_fail(exchange, 0, &no);
 }
 
 static void reply_ready(struct exchange *exchange, const struct message *answer)
 {
-    struct span member, state = span_of("not ready"), pool, why;
-    uint32_t obstacles = 0;
-    bool ready = true;
+    const struct span state = member_text(answer->result, "state");
+    struct span obstacles = member_value(answer->result, "obstacles"), pool, why;
+    uint32_t count;
 
-    if (read_member(answer->result, "ready", &member))
-        read_bool(&member, &ready);
-    if (read_member(answer->result, "state", &member))
-        read_str(&member, &state);
-    if (ready)
+    if (answer->error.size > 0 || member_is_true(answer->result, "ready"))
         reply_alive(exchange, answer);
-    else if (read_member(answer->result, "obstacles", &member) && read_map(&member, &obstacles) &&
-             obstacles > 0 && read_str(&member, &pool) && read_str(&member, &why))
+    else if (read_map(&obstacles, &count) && read_str(&obstacles, &pool) &&
+             read_str(&obstacles, &why))
         exchange_refuse(exchange, MW_UNAVAILABLE, "pool \"%.*s\" cannot serve: %.*s",
                         (int)pool.size, pool.data, (int)why.size, why.data);
     else
@@ -149,8 +148,7 @@ static bool check_media_type(struct exchange *exchange, bool has_body)
     if (type != NULL ? body_format_named(type, &exchange->payload.format) : !has_body)
         return true;
     return exchange_refuse_as(exchange, HTTP_STATUS_UNSUPPORTED_MEDIA_TYPE, MW_BAD_REQUEST,
-                              "the Content-Type must be application/json, application/msgpack or "
-                              "application/octet-stream");
+                              MEDIA_TYPE_REFUSAL);
 }
 
 static bool check_encoding(struct exchange *exchange)
@@ -230,7 +228,8 @@ static void on_alarm(struct http *http)
 
 static void on_hang_up(struct http *http)
 {
-    exchange_abort(exchange_of(http), 0, MW_CANCELLED, "the client hung up");
+    exchange_fail(exchange_of(http), 0,
+                  &(struct wire_error){MW_CANCELLED, true, span_of("the client hung up")});
 }
 
 static void on_release(struct http *http)
@@ -244,13 +243,16 @@ const struct http_handler routes_handler = {
 
 void routes_check_callers(void)
 {
+    const struct span why =
+        span_of("since a reload, this request has none of the listener's tokens");
+
     for (struct http *http = http_next(NULL); http != NULL; http = http_next(http)) {
         struct exchange *exchange = exchange_of(http);
 
         if (http->request != REQUEST_HEAD && http->reply != REPLY_WHOLE &&
             !exchange->route->is_probe && !caller_is_welcome(&exchange->caller))
-            exchange_abort(exchange, HTTP_STATUS_UNAUTHORIZED, MW_DENIED,
-                           "since a reload, this request has none of the listener's tokens");
+            exchange_fail(exchange, HTTP_STATUS_UNAUTHORIZED,
+                          &(struct wire_error){MW_DENIED, http->request == REQUEST_WHOLE, why});
     }
 }
 

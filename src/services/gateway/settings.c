@@ -1,5 +1,5 @@
 /* settings.c: take over the settings that the supervisor has read and checked. Runs in the
- * gateway's template, and in the gateway at a reload. Tokens point into mw_setting's values. */
+ * gateway's template, and in the gateway at a reload. */
 #include "services/gateway/settings.h"
 
 #include <mwpool/worker.h>
@@ -17,14 +17,12 @@ static struct span text_in(msgpack_object value)
 
 static void read_tokens(msgpack_object_array list)
 {
-    settings.tokens = xreallocarray(settings.tokens, list.size + 1, sizeof(struct token));
+    settings.token_digests =
+        xreallocarray(settings.token_digests, list.size + 1, SHA256_DIGEST_LENGTH);
     settings.token_count = list.size;
-    for (size_t i = 0; i < list.size; i++) {
-        struct token *token = &settings.tokens[i];
-
-        token->text = text_in(list.ptr[i]);
-        SHA256((const void *)token->text.data, token->text.size, (void *)token->digest);
-    }
+    for (size_t i = 0; i < list.size; i++)
+        xcheck(SHA256((const void *)list.ptr[i].via.str.ptr, list.ptr[i].via.str.size,
+                      settings.token_digests[i]));
 }
 
 /* A connection that is open keeps the certificate that it began with. */

@@ -8,13 +8,8 @@
 
 #include "base/buf.h"
 
-struct token {
-    struct span text;
-    char digest[SHA256_DIGEST_LENGTH]; /* names its caller, however long the token is */
-};
-
 struct settings {
-    struct token *tokens;
+    unsigned char (*token_digests)[SHA256_DIGEST_LENGTH];
     size_t token_count; /* 0 if no token is needed */
     SSL_CTX *tls;       /* or NULL */
     bool loopback;

@@ -2,7 +2,8 @@
  * the bridge.
  *
  * Converting a large payload or reply takes long, so callers take turns at it, a piece each. A
- * caller's own calls still reach the router in the order in which they came. */
+ * caller's own calls still reach the router in the order in which they came. Each has a connection
+ * there, so one whose answers pile up pauses no calls but its own. */
 #include "services/nats/calls.h"
 
 #include <ev.h>
@@ -23,14 +24,16 @@
 /* For all callers; one alone gets half. */
 #define CALLS_MAX ((size_t)16384)
 #define CALL_BYTES_MAX (512 * MIB)
-/* Past so many bytes of answers to convert, the router starts no more of our calls. */
+/* Past so many bytes of answers to convert, no more are read until the last is done. */
 #define ANSWER_BYTES_MAX (64 * MIB)
-#define PIECE_BYTES (64 * KIB)
 #define PIECE_OVERHEAD 256
 #define LOOP_TURN_BYTES (256 * KIB)
 #define BACKLOG_NS (500 * MILLISECOND)
 
+/* It lasts until a review finds it with no call, so that one call after another share it. */
 struct caller {
+    struct mw_connection *connection;
+    size_t answer_bytes;           /* that are yet to be converted */
     size_t count, bytes;           /* of its calls */
     TAILQ_HEAD(, call) converting; /* it has a turn while there are any */
     TAILQ_ENTRY(caller) turn;
@@ -58,7 +61,7 @@ struct call {
     natsMsg *message; /* while it is read */
     struct span unread, kwargs;
     struct body_reader reader;
-    struct buf answer; /* while it is written */
+    size_t answer_size; /* while it is written */
     struct body body;
 
     TAILQ_ENTRY(call) in_converting;
@@ -67,7 +70,6 @@ struct call {
 };
 
 static struct {
-    struct mw_connection *connection;
     struct call *all; /* by msgid */
     struct caller *callers;
     TAILQ_HEAD(, caller) turns;
@@ -113,17 +115,21 @@ static void stop_converting(struct call *call)
     buf_release(&call->headers.meta);
 }
 
-static void set_answer_bytes(size_t bytes)
+static void set_answer_size(struct call *call, size_t size)
 {
-    if (bytes > ANSWER_BYTES_MAX || calls.answer_bytes > ANSWER_BYTES_MAX)
-        mw_connection_set_unsent(calls.connection, bytes - MIN(bytes, ANSWER_BYTES_MAX));
-    calls.answer_bytes = bytes;
+    struct caller *caller = call->caller;
+
+    if (size == call->answer_size)
+        return;
+    calls.answer_bytes += size - call->answer_size;
+    caller->answer_bytes += size - call->answer_size;
+    call->answer_size = size;
+    mw_connection_set_unsent(caller->connection, caller->answer_bytes);
 }
 
 /* Sends `body`, and destroys the call. */
 static void finish(struct call *call)
 {
-    struct caller *caller = call->caller;
     const struct publication reply = {
         .subject = call->reply,
         .header = call->body.format != BODY_JSON ? HEADER_CONTENT_TYPE : NULL,
@@ -133,31 +139,27 @@ static void finish(struct call *call)
     if (call->reply[0] != '\0')
         link_publish_buffer(&reply, &call->body.bytes);
     stop_converting(call);
-    set_answer_bytes(calls.answer_bytes - call->answer.size);
-    buf_release(&call->answer);
-    buf_release(&call->body.bytes);
+    set_answer_size(call, 0);
+    body_release(&call->body);
     HASH_DELETE(hh, calls.all, call);
     calls.bytes -= call->size;
-    caller->bytes -= call->size;
+    call->caller->bytes -= call->size;
+    call->caller->count--;
     free(call);
-    if (--caller->count == 0) {
-        HASH_DELETE(hh, calls.callers, caller);
-        free(caller);
-    }
 }
 
 static void fail(struct call *call, enum mw_code code, bool started, struct span message)
 {
-    buf_release(&call->body.bytes);
     body_of_error(&call->body, call->headers.format, &(struct wire_error){code, started, message});
     finish(call);
 }
 
 /* ---- From the answer to the reply ---- */
 
-static void write_piece(struct call *call, size_t size)
+/* False if that was the end of the call. */
+static bool write_piece(struct call *call)
 {
-    const bool is_whole = body_write(&call->body, size);
+    const bool is_whole = body_write(&call->body);
 
     if (call->body.bytes.size > link_max_payload()) {
         char *message = xasprintf("the reply takes more than the %zu bytes that the NATS server's "
@@ -170,30 +172,32 @@ static void write_piece(struct call *call, size_t size)
         fail(call, MW_OVERLOADED, true, span_of("there is no memory for the reply"));
     } else if (is_whole) {
         finish(call);
+    } else {
+        return true;
+    }
+    return false;
+}
+
+static void write_rest(struct call *call)
+{
+    while (write_piece(call)) {
     }
 }
 
 static void on_answer(void *context UNUSED, const struct message *answer, uint64_t shared UNUSED)
 {
     struct call *call = answer->kind == MESSAGE_ANSWER ? find((uint32_t)answer->msgid) : NULL;
-    struct span error = answer->error, result = answer->result;
-    struct span *value = error.size > 0 ? &error : &result;
 
     if (call == NULL || call->state != CALL_SENT)
         return;
-    if (call->reply[0] == '\0') {
-        finish(call);
-    } else if (value->size <= PIECE_BYTES || call->headers.format == BODY_MSGPACK) {
-        body_start(&call->body, call->headers.format, error, result);
-        write_piece(call, SIZE_MAX);
-    } else {
-        buf_append(&call->answer, value->data, value->size);
-        *value = buf_span(&call->answer);
-        set_answer_bytes(calls.answer_bytes + value->size);
-        body_start(&call->body, call->headers.format, error, result);
-        call->body.bytes.failed |= call->answer.failed;
-        start_converting(call, CALL_WRITING);
+    if (call->reply[0] != '\0')
+        body_start(&call->body, call->headers.format, answer);
+    if (call->body.source.size == 0 || calls.answer_bytes > ANSWER_BYTES_MAX) {
+        write_rest(call);
+        return;
     }
+    set_answer_size(call, call->body.source.size);
+    start_converting(call, CALL_WRITING);
 }
 
 static void on_lost(void *context UNUSED, const struct wire_error *error)
@@ -202,7 +206,7 @@ static void on_lost(void *context UNUSED, const struct wire_error *error)
 
     HASH_ITER (hh, calls.all, call, next) {
         if (call->state == CALL_WRITING)
-            write_piece(call, SIZE_MAX);
+            write_rest(call);
         else
             fail(call, error->code, call->state == CALL_SENT && error->started, error->message);
     }
@@ -229,7 +233,7 @@ static void send_call(struct call *call)
         .timeout_ns = timeout_ns > 0 ? MAX(call->arrived_ns + timeout_ns - call->sent_ns, 1) : 0,
     };
     const enum mw_code code = mw_connection_send(
-        calls.connection, &(struct mw_sender){span_of(call->caller->name)}, &request);
+        call->caller->connection, &(struct mw_sender){span_of(call->caller->name)}, &request);
     if (code != MW_OK) {
         fail(call, code, false, span_of(mw_last_error()));
         return;
@@ -262,11 +266,14 @@ static void convert(struct ev_loop *loop, ev_idle *watcher, int events UNUSED)
         struct caller *caller = TAILQ_FIRST(&calls.turns);
         struct call *call = TAILQ_FIRST(&caller->converting);
         const bool reads = call->state == CALL_READING;
-        const size_t size = reads ? MIN(call->unread.size, PIECE_BYTES) : PIECE_BYTES;
+        const size_t size = reads ? MIN(call->unread.size, BODY_PIECE_BYTES) : BODY_PIECE_BYTES;
 
         TAILQ_REMOVE(&calls.turns, caller, turn);
         TAILQ_INSERT_TAIL(&calls.turns, caller, turn);
-        (reads ? read_piece : write_piece)(call, size);
+        if (reads)
+            read_piece(call, size);
+        else
+            write_piece(call);
         work += size + PIECE_OVERHEAD;
     }
     (TAILQ_EMPTY(&calls.turns) ? ev_idle_stop : ev_idle_start)(loop, watcher);
@@ -274,6 +281,7 @@ static void convert(struct ev_loop *loop, ev_idle *watcher, int events UNUSED)
 
 static struct caller *caller_for(const char *reply)
 {
+    static const struct mw_connection_ops ops = {on_answer, on_lost};
     const struct span name = subject_caller(reply, CALLER_NAME_MAX);
     struct caller *caller;
 
@@ -281,10 +289,24 @@ static struct caller *caller_for(const char *reply)
     if (caller == NULL) {
         caller = xcalloc(1, sizeof(*caller) + name.size + 1);
         memcpy(caller->name, name.data, name.size);
+        caller->connection = mw_connection_open(&ops, NULL);
         TAILQ_INIT(&caller->converting);
         HASH_ADD_KEYPTR(hh, calls.callers, caller->name, name.size, caller);
     }
     return caller;
+}
+
+static void forget_idle_callers(void)
+{
+    struct caller *caller, *next;
+
+    HASH_ITER (hh, calls.callers, caller, next) {
+        if (caller->count > 0)
+            continue;
+        mw_connection_close(caller->connection);
+        HASH_DELETE(hh, calls.callers, caller);
+        free(caller);
+    }
 }
 
 static struct call *call_create(natsMsg *message)
@@ -316,7 +338,7 @@ static struct call *call_create(natsMsg *message)
  * refused, and leaves room for the next. */
 static bool holds_too_much(const struct caller *caller)
 {
-    return caller->count + HASH_COUNT(calls.all) > CALLS_MAX ||
+    return caller->connection == NULL || caller->count + HASH_COUNT(calls.all) > CALLS_MAX ||
            caller->bytes + calls.bytes > CALL_BYTES_MAX;
 }
 
@@ -352,9 +374,6 @@ void calls_receive(natsMsg *message)
 
 void calls_open(void)
 {
-    static const struct mw_connection_ops ops = {on_answer, on_lost};
-
-    calls.connection = mw_connection_open(&ops, NULL);
     ev_idle_init(&calls.converter, convert);
     ev_set_priority(&calls.converter, EV_MAXPRI);
 }
@@ -363,7 +382,7 @@ void calls_close(void)
 {
     on_lost(NULL, &(struct wire_error){MW_UNAVAILABLE, true, span_of("the bridge is closing")});
     ev_idle_stop(mw_loop(), &calls.converter);
-    mw_connection_close(calls.connection);
+    forget_idle_callers();
 }
 
 bool calls_are_pending(void)
@@ -394,4 +413,5 @@ void calls_review(void)
     }
     for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
         pool->has_backlog = pool->call_load > POOL_FULL;
+    forget_idle_callers();
 }

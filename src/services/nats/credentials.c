@@ -111,12 +111,10 @@ char *credentials_read(struct span config, natsOptions **options, struct buf *so
     struct reading reading = {.config = config, .sources = sources};
     const char *urls[URLS_MAX];
     struct dial dial = {.name = "mwpool bridge", .urls = urls};
-    struct span value, url;
-    uint32_t count = 0;
+    struct span list = items_of(member_value(config, "urls")), url;
 
-    if (read_member(config, "urls", &value) && read_array(&value, &count))
-        while (dial.url_count < URLS_MAX && read_str(&value, &url))
-            urls[dial.url_count++] = keep(&reading, url);
+    while (dial.url_count < URLS_MAX && read_str(&list, &url))
+        urls[dial.url_count++] = keep(&reading, url);
     dial.user = setting(&reading, "user");
     dial.password = secret(&reading, "password_file");
     dial.token = secret(&reading, "token_file");
@@ -126,8 +124,8 @@ char *credentials_read(struct span config, natsOptions **options, struct buf *so
     dial.tls_ca = file(&reading, "tls_ca", NULL, file_read);
     dial.tls_certificate = file(&reading, "tls_certificate", NULL, file_read);
     dial.tls_key = file(&reading, "tls_key", NULL, file_read);
-    if (read_member(config, "tls", &value) && read_bool(&value, &dial.tls))
-        pack_bool(sources, dial.tls);
+    dial.tls = member_is_true(config, "tls");
+    pack_bool(sources, dial.tls);
 
     const natsStatus status = dial_options(&dial, options);
     if (status != NATS_OK && reading.failure == NULL)

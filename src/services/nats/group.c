@@ -122,9 +122,8 @@ static void on_probe_reply(natsMsg *message)
 
 static void judge(struct pool *pool, struct span obstacles)
 {
-    struct span value, obstacle = {0};
-    const bool has_obstacle =
-        read_member(obstacles, pool->name, &value) && read_str(&value, &obstacle);
+    const struct span obstacle = member_text(obstacles, pool->name);
+    const bool has_obstacle = obstacle.size > 0;
 
     pool->is_crowded =
         pool->heaviest > 0 && (has_obstacle ? span_is(obstacle, QUEUE_IS_FULL) : pool->has_backlog);
@@ -154,23 +153,23 @@ static void ask_methods(void)
 
 static void on_health(void *context UNUSED, const struct mw_answer *answer)
 {
-    struct span health = {0}, value, state = {0}, obstacles = {0};
+    struct span health = {0};
     bool is_calm = !calls_are_pending();
 
     group.is_asking = false;
     health.data = mw_answer_result_bytes(answer, &health.size);
-    if (health.data == NULL || !read_member(health, "state", &value) || !read_str(&value, &state))
-        return;
+
+    const struct span state = member_text(health, "state");
     if (span_is(state, "stopping"))
         group_leave();
-    if (!span_is(state, "serving") || !read_member(health, "obstacles", &obstacles))
+    if (!span_is(state, "serving"))
         return;
     if (group.needs_methods) {
         ask_methods();
         return;
     }
     for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next) {
-        judge(pool, obstacles);
+        judge(pool, member_value(health, "obstacles"));
         is_calm &= pool->saturation == NULL && !pool->is_crowded;
     }
     update_subjects();

@@ -10,8 +10,6 @@
 #include "wire/pack.h"
 #include "wire/read.h"
 
-#define TIMEOUT_MAX_MS (365LL * 86400 * 1000)
-
 /* Headers that go into `meta`, under these spellings. */
 static const char *const carried[] = {"traceparent", "tracestate", "x-request-id"};
 
@@ -42,27 +40,13 @@ static const char *read_meta(struct members *members, const char *text)
     return fault;
 }
 
-static const char *read_timeout(struct headers *headers, const char *text)
-{
-    char *end = NULL;
-    long long timeout_ms = strtoll(text, &end, 10);
-
-    if (*end != '\0' || timeout_ms < 1 || timeout_ms > TIMEOUT_MAX_MS)
-        return HEADER_TIMEOUT " must be a whole number of milliseconds, from 1 to a year";
-    headers->timeout_ns = timeout_ms * MILLISECOND;
-    return NULL;
-}
-
 static const char *read_header(struct headers *headers, struct members *meta, const char *name,
                                const char *text)
 {
     if (strcasecmp(name, HEADER_CONTENT_TYPE) == 0)
-        return body_format_named(text, &headers->format)
-                   ? NULL
-                   : "Content-Type must be application/json, application/msgpack or "
-                     "application/octet-stream";
+        return body_format_named(text, &headers->format) ? NULL : MEDIA_TYPE_REFUSAL;
     if (strcasecmp(name, HEADER_TIMEOUT) == 0)
-        return read_timeout(headers, text);
+        return body_read_timeout(text, &headers->timeout_ns);
     if (strcasecmp(name, HEADER_META) == 0)
         return read_meta(meta, text);
     if (strcasecmp(name, HEADER_PULSE) == 0)

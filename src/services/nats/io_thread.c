@@ -216,10 +216,9 @@ static void replace_connection(natsConnection *connection)
 /* Takes `failure`, which may be NULL, and logs it unless it is the same as the last. */
 static void report(char *failure)
 {
-    struct span value, endpoint = {0};
+    const struct span endpoint = member_text(buf_span(&io.config), "endpoint");
 
-    if (failure != NULL && (io.last_failure == NULL || strcmp(failure, io.last_failure) != 0) &&
-        read_member(buf_span(&io.config), "endpoint", &value) && read_str(&value, &endpoint))
+    if (failure != NULL && (io.last_failure == NULL || strcmp(failure, io.last_failure) != 0))
         mw_log(NULL, MW_LOG_WARNING, "cannot connect to %.*s: %s; trying on", (int)endpoint.size,
                endpoint.data, failure);
     free(io.last_failure);

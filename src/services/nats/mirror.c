@@ -137,15 +137,13 @@ static bool keep_or_add(struct span text)
 bool mirror_update(void)
 {
     struct glob *glob, *next;
-    struct span list, text;
-    uint32_t count = 0;
+    struct span list = items_of(member_value(buf_span(&settings.encoded), "events")), text;
     bool ok = true;
 
     HASH_ITER (hh, globs, glob, next)
         glob->is_stale = true;
-    if (read_member(buf_span(&settings.encoded), "events", &list) && read_array(&list, &count))
-        for (; count > 0 && read_str(&list, &text); count--)
-            ok &= keep_or_add(text);
+    while (read_str(&list, &text))
+        ok &= keep_or_add(text);
     HASH_ITER (hh, globs, glob, next) {
         if (!glob->is_stale && glob->subscription != 0)
             continue;

@@ -57,23 +57,9 @@ void relay_answer(int64_t msgid, struct span error, struct span result)
 
 void relay_fail(int64_t msgid, enum mw_code code, bool started, const char *message)
 {
-    struct buf error = {0};
-
-    error_pack(&error, &(struct wire_error){code, started, span_of(message)});
-    relay_answer(msgid, buf_span(&error), (struct span){0});
-    buf_release(&error);
-}
-
-static void notify(const char *method, const struct span *params, size_t count)
-{
     struct buf out = {0};
 
-    pack_array(&out, 3);
-    pack_uint(&out, MESSAGE_NOTIFICATION);
-    pack_text(&out, method);
-    pack_array(&out, count);
-    for (size_t i = 0; i < count; i++)
-        buf_append(&out, params[i].data, params[i].size);
+    message_pack_failure(&out, msgid, &(struct wire_error){code, started, span_of(message)});
     send_and_release(&out);
 }
 
@@ -84,13 +70,21 @@ static void take_event(natsMsg *message)
     size_t size = 0;
     char *packed = mw_json_to_msgpack(json.data, json.size, &size, NULL);
     const struct span event = {packed, packed != NULL ? size : 0};
-    struct span tag, data, missed;
+    struct span tag = member_value(event, "tag"), missed = member_value(event, "missed"), data;
+    struct buf out = {0};
+    uint64_t count = 0;
 
-    if (read_member(event, "tag", &tag) && read_member(event, "data", &data) &&
-        token_peek(tag).type == TOKEN_STR)
-        notify("event", (struct span[]){tag, data}, 2);
-    else if (read_member(event, "missed", &missed) && token_peek(missed).type == TOKEN_UINT)
-        notify("event.missed", &missed, 1);
+    if (token_peek(tag).type == TOKEN_STR && read_member(event, "data", &data)) {
+        pack_array(&out, 3);
+        pack_uint(&out, MESSAGE_NOTIFICATION);
+        pack_text(&out, "event");
+        pack_array(&out, 2);
+        buf_append(&out, tag.data, tag.size);
+        buf_append(&out, data.data, data.size);
+    } else if (read_uint(&missed, &count)) {
+        message_pack_missed(&out, count);
+    }
+    send_and_release(&out);
     free(packed);
 }
 

@@ -5,6 +5,7 @@ import json
 
 import pytest
 from harness import holds_for, proc, wait_until
+from harness.python import write_code
 
 MIB = 1024 * 1024
 
@@ -41,6 +42,27 @@ def test_a_flood_does_not_hold_up_another_clients_call(network, style):
     assert sum(call.done() for call in calls) < 100
     for call in calls:
         call.cancel()
+
+
+def test_a_flood_with_large_answers_costs_no_other_client_its_turn(network, folder, probe):
+    source = """
+        import itertools
+        _numbers = itertools.count()
+        def count(size=0):
+            number = next(_numbers)
+            return bytes(size) if size else number
+    """
+    network.node()
+    pool = network.pool(python=str(write_code(folder, source)), modules=probe.modules, workers=1)
+    flooder, other = network.client(), network.client()
+    probe.hold(pool.connect())
+    replies = flood(flooder, "tasks.count", b"[%d]" % (5 * MIB), 20)
+    wait_until(lambda: pool.pool()["queued"] == 20)
+    place = other.send("tasks.count")
+    wait_until(lambda: pool.pool()["queued"] == 21)
+    probe.release()
+    assert place.result()["result"] <= 2
+    wait_until(lambda: len(replies) == 20)
 
 
 def test_of_two_crowded_servers_one_stays_for_other_clients(network):
