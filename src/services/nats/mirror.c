@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <mwpool/service.h>
 #include <stdlib.h>
-#include <uthash.h>
 
 #include "base/alloc.h"
 #include "base/text.h"
@@ -23,7 +22,7 @@ struct glob {
     char *text;
     uint64_t subscription;
     bool is_stale; /* a reload has not named it again */
-    UT_hash_handle hh;
+    struct glob *next;
 };
 
 static struct glob *globs;
@@ -108,7 +107,7 @@ static void on_event(void *own_glob, const struct mw_event *event)
 {
     struct span data = {0};
 
-    for (const struct glob *glob = globs; glob != own_glob; glob = glob->hh.next)
+    for (const struct glob *glob = globs; glob != own_glob; glob = glob->next)
         if (mw_event_missed(event) > 0 || text_glob(glob->text, mw_event_tag(event)))
             return;
     data.data = mw_event_data_bytes(event, &data.size);
@@ -121,14 +120,16 @@ static void on_event(void *own_glob, const struct mw_event *event)
 
 static bool keep_or_add(struct span text)
 {
-    struct glob *glob;
+    struct glob **place = &globs;
 
-    HASH_FIND(hh, globs, text.data, text.size, glob);
-    if (glob == NULL) {
-        glob = xcalloc(1, sizeof(*glob));
-        glob->text = xmemdup(text.data, text.size);
-        HASH_ADD_STR(globs, text, glob);
+    while (*place != NULL && !span_is(text, (*place)->text))
+        place = &(*place)->next;
+    if (*place == NULL) {
+        *place = xcalloc(1, sizeof(**place));
+        (*place)->text = xmemdup(text.data, text.size);
     }
+
+    struct glob *glob = *place;
     glob->is_stale = false;
     return glob->subscription != 0 ||
            mw_service_subscribe_typed(glob->text, on_event, glob, &glob->subscription) == MW_OK;
@@ -136,20 +137,21 @@ static bool keep_or_add(struct span text)
 
 bool mirror_update(void)
 {
-    struct glob *glob, *next;
     struct span list = items_of(member_value(buf_span(&settings.encoded), "events")), text;
     bool ok = true;
 
-    HASH_ITER (hh, globs, glob, next)
+    for (struct glob *glob = globs; glob != NULL; glob = glob->next)
         glob->is_stale = true;
     while (read_str(&list, &text))
         ok &= keep_or_add(text);
-    HASH_ITER (hh, globs, glob, next) {
-        if (!glob->is_stale && glob->subscription != 0)
+    for (struct glob **place = &globs, *glob; (glob = *place) != NULL;) {
+        if (!glob->is_stale && glob->subscription != 0) {
+            place = &glob->next;
             continue;
+        }
         if (glob->subscription != 0)
             (void)mw_unsubscribe(glob->subscription);
-        HASH_DELETE(hh, globs, glob);
+        *place = glob->next;
         free(glob->text);
         free(glob);
     }
