@@ -19,6 +19,9 @@ enum {
 #define MIXED_ARGUMENTS_REFUSAL                                                                    \
     "takes its arguments all by position or all by name, not some of each"
 
+/* One of the `obstacles` of pool.health. The NATS bridge acts on it. */
+#define OBSTACLE_QUEUE_FULL "the queue is full"
+
 #define NO_MSGID INT64_C(-1) /* nil on the wire */
 
 enum message_kind {

@@ -60,7 +60,7 @@ const char *health_obstacle(const struct core *core, struct pool *pool)
     if (serving == 0)
         return "no worker is running";
     if (pool->waiting >= pool->spec.queue_limit || pool->waiting_bytes >= pool->spec.queue_bytes)
-        return "the queue is full";
+        return OBSTACLE_QUEUE_FULL;
 
     bool would_grow = serving >= pool->health.min_workers && serving < pool->health.max_workers &&
                       !pool->health.backing_off;

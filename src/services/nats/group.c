@@ -24,7 +24,6 @@
 #define IDLE_LOOK_S 1.0
 #define ASK_TIMEOUT_MS 10000
 #define PROBE_HOLDS_NS SECOND
-#define QUEUE_IS_FULL "the queue is full" /* as pool.health says it */
 
 static struct {
     ev_timer timer;
@@ -125,8 +124,8 @@ static void judge(struct pool *pool, struct span obstacles)
     const struct span obstacle = member_text(obstacles, pool->name);
     const bool has_obstacle = obstacle.size > 0;
 
-    pool->is_crowded =
-        pool->heaviest > 0 && (has_obstacle ? span_is(obstacle, QUEUE_IS_FULL) : pool->has_backlog);
+    pool->is_crowded = pool->heaviest > 0 &&
+                       (has_obstacle ? span_is(obstacle, OBSTACLE_QUEUE_FULL) : pool->has_backlog);
     if (pool->is_crowded) {
         judge_crowded(pool);
         probe(pool);
