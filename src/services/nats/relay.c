@@ -82,7 +82,7 @@ static void take_event(natsMsg *message)
         buf_append(&out, tag.data, tag.size);
         buf_append(&out, data.data, data.size);
     } else if (read_uint(&missed, &count)) {
-        message_pack_missed(&out, count);
+        message_pack_notice(&out, "event.missed", count);
     }
     send_and_release(&out);
     free(packed);
