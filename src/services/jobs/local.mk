@@ -52,7 +52,6 @@ libjetstream_la_SOURCES += src/services/jobs/jetstream/queue.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/record.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/shared_jobs.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/streams.c
-libjetstream_la_SOURCES += src/services/jobs/jetstream/unique.c
 libjetstream_la_CPPFLAGS = $(NATS_CPPFLAGS)
 libjetstream_la_LIBADD = libjobs.la
 endif

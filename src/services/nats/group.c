@@ -12,11 +12,11 @@
 
 #include "base/alloc.h"
 #include "services/common/catalog.h"
-#include "services/jobs/jetstream/unique.h"
 #include "services/nats/calls.h"
 #include "services/nats/protocol.h"
 #include "services/nats/settings.h"
 #include "services/nats/subjects.h"
+#include "services/nats/unique.h"
 #include "wire/read.h"
 #include "worker/door.h"
 

@@ -18,6 +18,7 @@ modules_nats_la_SOURCES += src/services/nats/link.c
 modules_nats_la_SOURCES += src/services/nats/mirror.c
 modules_nats_la_SOURCES += src/services/nats/nats.c
 modules_nats_la_SOURCES += src/services/nats/settings.c
+modules_nats_la_SOURCES += src/services/nats/unique.c
 modules_nats_la_CPPFLAGS = $(NATS_CPPFLAGS)
 modules_nats_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 modules_nats_la_LIBADD = libjetstream.la libnatsshared.la $(SERVICE_LIBS) $(EV_LIBS)

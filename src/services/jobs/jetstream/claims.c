@@ -9,8 +9,8 @@
 #include "services/jobs/engine/waiters.h"
 #include "services/jobs/jetstream/adoption.h"
 #include "services/jobs/jetstream/bucket.h"
-#include "services/jobs/jetstream/unique.h"
 #include "services/nats/settings.h"
+#include "services/nats/unique.h"
 
 #define TICK_S 0.25
 

@@ -10,7 +10,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "services/jobs/engine/values.h"
-#include "services/jobs/jetstream/unique.h"
+#include "services/nats/unique.h"
 #include "wire/base64.h"
 
 #define PATIENCE_NS (10 * SECOND)

@@ -8,10 +8,10 @@
 #include "base/alloc.h"
 #include "services/jobs/engine/engine.h"
 #include "services/jobs/engine/scheduler.h"
-#include "services/jobs/jetstream/unique.h"
 #include "services/nats/group.h"
 #include "services/nats/settings.h"
 #include "services/nats/subjects.h"
+#include "services/nats/unique.h"
 
 #define PULL_NS (2 * SECOND)
 #define PULL_MARGIN_NS (20 * MILLISECOND)

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "services/jobs/jetstream/unique.h"
 #include "services/nats/link.h"
+#include "services/nats/unique.h"
 #include "wire/pack.h"
 #include "wire/read.h"
 #include "wire/typed.h"

@@ -1,7 +1,7 @@
 /* unique.h: 32 hexadecimal digits that nobody else has. libnats can make such names too, but starts
  * its threads to do so, which only the I/O thread may. */
-#ifndef MW_SERVICES_JOBS_JETSTREAM_UNIQUE_H
-#define MW_SERVICES_JOBS_JETSTREAM_UNIQUE_H
+#ifndef MW_SERVICES_NATS_UNIQUE_H
+#define MW_SERVICES_NATS_UNIQUE_H
 
 struct unique {
     char text[33];

@@ -1,5 +1,5 @@
 /* unique.c: see unique.h. Runs in the bridge. */
-#include "services/jobs/jetstream/unique.h"
+#include "services/nats/unique.h"
 
 #include <stdio.h>
 #include <stdlib.h>
