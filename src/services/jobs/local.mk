@@ -47,7 +47,6 @@ libjetstream_la_SOURCES += src/services/jobs/jetstream/expiry.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/index.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/jetstream.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/list.c
-libjetstream_la_SOURCES += src/services/jobs/jetstream/methods.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/queue.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/record.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/shared_jobs.c

@@ -204,6 +204,7 @@ static void on_lost(void *context UNUSED, const struct wire_error *error)
 {
     struct call *call, *next;
 
+    group_leave();
     HASH_ITER (hh, calls.all, call, next) {
         if (call->state == CALL_WRITING)
             write_rest(call);

@@ -25,12 +25,18 @@
 #define ASK_TIMEOUT_MS 10000
 #define PROBE_HOLDS_NS SECOND
 
+/* One call of pool.methods. As a caller's, it lists only what our listener allows. */
+struct question {
+    struct mw_connection *connection;
+    void (*done)(void *context, bool learned);
+    void *context;
+};
+
 static struct {
     ev_timer timer;
     void (*on_review)(void);
-    struct mw_connection *connection; /* on which pool.methods lists what our listener allows */
-    struct unique inbox;              /* a probe's reply is on _INBOX.inbox.METHOD */
-    struct buf subjects;              /* as the link has them */
+    struct unique inbox; /* a probe's reply is on _INBOX.inbox.METHOD */
+    struct buf subjects; /* as the link has them */
     bool is_asking;
     bool needs_methods;
     bool has_left;
@@ -141,14 +147,39 @@ static void look_again_in(double seconds)
     ev_timer_again(mw_loop(), &group.timer);
 }
 
-static void ask_methods(void)
+static void finish_question(struct question *question, bool learned)
 {
-    const struct message call = {.kind = MESSAGE_REQUEST, .method = span_of("pool.methods")};
-
-    group.is_asking =
-        mw_connection_send(group.connection, &(struct mw_sender){.composed = true}, &call) == MW_OK;
-    group.needs_methods = !group.is_asking;
+    mw_connection_close(question->connection);
+    question->done(question->context, learned);
+    free(question);
 }
+
+static void on_methods(void *question, const struct message *answer, uint64_t shared UNUSED)
+{
+    if (answer->error.size == 0)
+        catalog_update(answer->result);
+    finish_question(question, answer->error.size == 0);
+}
+
+static void on_lost(void *question, const struct wire_error *error UNUSED)
+{
+    finish_question(question, false);
+}
+
+void group_learn_methods(void (*done)(void *context, bool learned), void *context)
+{
+    static const struct mw_connection_ops ops = {on_methods, on_lost};
+    const struct message call = {.kind = MESSAGE_REQUEST, .method = span_of("pool.methods")};
+    struct question *question = xmalloc(sizeof(*question));
+
+    *question = (struct question){mw_connection_open(&ops, question), done, context};
+    if (question->connection == NULL ||
+        mw_connection_send(question->connection, &(struct mw_sender){.composed = true}, &call) !=
+            MW_OK)
+        finish_question(question, false);
+}
+
+static void on_methods_learned(void *context, bool learned);
 
 static void on_health(void *context UNUSED, const struct mw_answer *answer)
 {
@@ -164,7 +195,9 @@ static void on_health(void *context UNUSED, const struct mw_answer *answer)
     if (!span_is(state, "serving"))
         return;
     if (group.needs_methods) {
-        ask_methods();
+        group.is_asking = true;
+        group.needs_methods = false;
+        group_learn_methods(on_methods_learned, NULL);
         return;
     }
     for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next) {
@@ -185,20 +218,12 @@ static void ask_health(void)
         mw_call_start(NULL, "pool.health", mw_nil(), &options, on_health, NULL, NULL) == MW_OK;
 }
 
-static void on_methods(void *context UNUSED, const struct message *answer, uint64_t shared UNUSED)
+static void on_methods_learned(void *context UNUSED, bool learned)
 {
     group.is_asking = false;
-    if (answer->error.size > 0) {
-        group.needs_methods = true;
-        return;
-    }
-    catalog_update(answer->result);
-    ask_health();
-}
-
-static void on_lost(void *context UNUSED, const struct wire_error *error UNUSED)
-{
-    group_leave();
+    group.needs_methods |= !learned;
+    if (learned)
+        ask_health();
 }
 
 static void look(struct ev_loop *loop UNUSED, ev_timer *timer UNUSED, int events UNUSED)
@@ -223,11 +248,8 @@ static void on_stopping(void *context UNUSED, const struct mw_event *event)
 
 bool group_open(void (*on_review)(void))
 {
-    static const struct mw_connection_ops ops = {on_methods, on_lost};
-
     group.on_review = on_review;
     group.needs_methods = true;
-    group.connection = mw_connection_open(&ops, NULL);
     group.inbox = unique_create();
     link_listen(xasprintf("_INBOX.%s.>", group.inbox.text), on_probe_reply);
     ev_timer_init(&group.timer, look, 0, CLOSE_LOOK_S);

@@ -7,6 +7,9 @@
 /* `on_review` runs after each look at the pools. False after mw_boot_error. */
 bool group_open(void (*on_review)(void));
 
+/* Brings the catalog up to date, and says whether it now is. */
+void group_learn_methods(void (*done)(void *context, bool learned), void *context);
+
 /* Work has come, so look often until it is done. */
 void group_watch_closely(void);
 

@@ -29,8 +29,8 @@ struct job_driver {
     int64_t wait_limit_ms;      /* of a job.wait with no deadline; 0 if its caller's end is heard */
     int64_t poll_ms;            /* how often a waiter reads its job; 0 if no change goes unheard */
 
-    /* Brings the catalog up to date, if it is old or `afresh`, and says whether it now is. */
-    void (*learn_methods)(bool afresh, void (*done)(void *context, bool learned), void *context);
+    /* Brings the catalog up to date, and says whether it now is. */
+    void (*learn_methods)(void (*done)(void *context, bool learned), void *context);
     bool (*fits)(const struct job *job);
     size_t (*answer_max)(void); /* NULL if max_message is the only limit */
 

@@ -176,10 +176,10 @@ void job_submit(struct mw_request *request)
     struct submit *submit = xcalloc(1, sizeof(*submit));
 
     submit->request = request;
-    /* A reload may have added the method just now. */
-    if (read_submit(submit))
-        job_driver.learn_methods(catalog_method(submit->method) == NULL, on_methods_learned,
-                                 submit);
-    else
+    if (!read_submit(submit))
         destroy(submit);
+    else if (catalog_method(submit->method) == NULL) /* a reload may have added it just now */
+        job_driver.learn_methods(on_methods_learned, submit);
+    else
+        on_methods_learned(submit, true);
 }

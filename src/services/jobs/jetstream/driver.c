@@ -7,7 +7,7 @@
 #include "services/jobs/jetstream/claims.h"
 #include "services/jobs/jetstream/index.h"
 #include "services/jobs/jetstream/list.h"
-#include "services/jobs/jetstream/methods.h"
+#include "services/nats/group.h"
 
 enum {
     ROOM_FOR_OUTCOME = 1024, /* so that the record can always say that it has grown too large */
@@ -171,7 +171,7 @@ const struct job_driver job_driver = {
     .call_timeout_ms = 600 * SECOND_MS, /* JetStream's requests have deadlines of their own */
     .wait_limit_ms = 3600 * SECOND_MS,  /* NATS does not say when a caller has gone */
     .poll_ms = 2 * SECOND_MS,           /* notices can be lost */
-    .learn_methods = methods_learn,
+    .learn_methods = group_learn_methods,
     .fits = fits,
     .answer_max = link_max_payload,
     .add = add_job,

@@ -106,7 +106,8 @@ void claims_write_outcomes(void)
 {
     write_ended();
     /* Without the catalog, an idempotent job would be failed. */
-    if (recovered_opening != db_opening() && !engine_has_stopped() && driver_refresh_catalog()) {
+    if (recovered_opening != db_opening() && !engine_has_stopped() &&
+        driver_refresh_catalog(false)) {
         recover();
         write_ended();
     }
@@ -205,7 +206,7 @@ void claims_write_next(void)
     if (scheduled_opening != db_opening())
         schedule_whole_file();
     release_delayed(now_ms);
-    if (scheduler_has_queued() && has_recovered && driver_refresh_catalog())
+    if (scheduler_has_queued() && has_recovered && driver_refresh_catalog(false))
         claim_all();
     if (scheduler_has_queued() || !has_recovered)
         batch_again_in(LOOK_AGAIN_MS);

@@ -15,18 +15,14 @@
 
 static int64_t catalog_expires_ns;
 
-void driver_expire_catalog(void)
-{
-    catalog_expires_ns = 0;
-}
-
-bool driver_refresh_catalog(void)
+bool driver_refresh_catalog(bool afresh)
 {
     const struct mw_call_options options = {.size = sizeof(options), .timeout_ms = ASK_TIMEOUT_MS};
     struct span result;
 
-    if (clock_now_ns() < catalog_expires_ns)
+    if (!afresh && clock_now_ns() < catalog_expires_ns)
         return true;
+    catalog_expires_ns = 0;
 
     struct mw_answer *answer = mw_call(NULL, "pool.methods", mw_nil(), &options);
     result.data = mw_answer_result_bytes(answer, &result.size);
@@ -38,11 +34,9 @@ bool driver_refresh_catalog(void)
     return result.size > 0;
 }
 
-static void learn_methods(bool afresh, void (*done)(void *context, bool learned), void *context)
+static void learn_methods(void (*done)(void *context, bool learned), void *context)
 {
-    if (afresh)
-        driver_expire_catalog();
-    done(context, driver_refresh_catalog());
+    done(context, driver_refresh_catalog(true));
 }
 
 static bool fits(const struct job *job)

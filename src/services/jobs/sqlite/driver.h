@@ -4,10 +4,7 @@
 
 #include <stdbool.h>
 
-/* Asks the router if the catalog is too old. False if it is so still. */
-bool driver_refresh_catalog(void);
-
-/* The next use of the catalog asks the router first. */
-void driver_expire_catalog(void);
+/* Asks the router if the catalog is too old, or in any case if `afresh`. False if that fails. */
+bool driver_refresh_catalog(bool afresh);
 
 #endif

@@ -20,7 +20,7 @@ static bool has_work(void)
 
 static void on_new_pools(void *context UNUSED, const struct mw_event *event UNUSED)
 {
-    driver_expire_catalog();
+    (void)driver_refresh_catalog(true);
 }
 
 static void on_new_settings(void)
