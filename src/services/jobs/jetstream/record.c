@@ -131,23 +131,13 @@ static void read_as(enum member_type type, struct span value, void *place)
         text_copy(place, NAME_MAX_BYTES + 1, text);
 }
 
-static void read_named(struct span map, const char *key, enum member_type type, void *place)
-{
-    struct span value;
-
-    if (read_member(map, key, &value))
-        read_as(type, value, place);
-}
-
 bool record_decode(struct span bytes, struct record *record)
 {
-    struct span key, value, state = {0};
-    int64_t version = 0;
+    const uint64_t version = member_uint(bytes, "version");
+    struct span key, value;
     uint32_t count = 0;
 
-    read_named(bytes, "version", MEMBER_NUMBER, &version);
-    read_named(bytes, "state", MEMBER_STRING, &state);
-    record->job.state = job_state_named(state);
+    record->job.state = job_state_named(member_text(bytes, "state"));
     for ((void)read_map(&bytes, &count); count > 0; count--) {
         if (!read_str(&bytes, &key) || !read_value(&bytes, &value))
             return false;
@@ -181,14 +171,11 @@ void entry_encode(struct buf *out, const char *id, const char *key, int64_t numb
         abort();
 }
 
-int64_t entry_decode(struct span bytes, char id[JOB_ID_MAX + 1], const char *key, int64_t *number)
+uint64_t entry_decode(struct span bytes, char id[JOB_ID_MAX + 1], const char *key, int64_t *number)
 {
-    int64_t version = 0;
-
     id[0] = '\0';
     *number = 0;
-    read_named(bytes, "version", MEMBER_NUMBER, &version);
-    read_named(bytes, "id", MEMBER_NAME, id);
-    read_named(bytes, key, MEMBER_NUMBER, number);
-    return version;
+    read_as(MEMBER_NAME, member_value(bytes, "id"), id);
+    read_as(MEMBER_NUMBER, member_value(bytes, key), number);
+    return member_uint(bytes, "version");
 }

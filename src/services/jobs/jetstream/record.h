@@ -38,6 +38,6 @@ bool record_fits(const struct record *record, size_t spare);
 void entry_encode(struct buf *out, const char *id, const char *key, int64_t number);
 
 /* Returns its version. `id` is left empty if no job could have it. */
-int64_t entry_decode(struct span bytes, char id[JOB_ID_MAX + 1], const char *key, int64_t *number);
+uint64_t entry_decode(struct span bytes, char id[JOB_ID_MAX + 1], const char *key, int64_t *number);
 
 #endif

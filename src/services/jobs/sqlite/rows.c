@@ -1,8 +1,6 @@
 /* rows.c: read and write the rows of `jobs` and `inputs`. */
 #include "services/jobs/sqlite/rows.h"
 
-#include <stdlib.h>
-
 #include "base/text.h"
 #include "services/jobs/engine/scheduler.h"
 #include "services/jobs/sqlite/db.h"
@@ -87,23 +85,15 @@ static msgpack_object time_or_null(int64_t time_ms)
 
 void row_insert(const struct job *job)
 {
-    struct buf both = {0};
-
     DB_RUN("INSERT INTO jobs (id, method, state, submitted, due, retries, backoff)"
            " VALUES (?, ?, ?, ?, ?, ?, ?)",
            mw_text(job->id), mw_text(job->method), mw_int(state_of(job)), mw_int(job->submitted),
            time_or_null(job->due), mw_int(job->retries), mw_int(job->backoff_ms));
 
     const int64_t seq = db_last_row();
-    if (job->kwargs.size > 0) {
-        buf_append(&both, job->params.data, job->params.size);
-        buf_append(&both, job->kwargs.data, job->kwargs.size);
-    }
-    if (both.failed)
-        abort();
-    DB_RUN("INSERT INTO inputs VALUES (?, coalesce(?, x'80'), ?)", mw_int(seq), db_blob(job->meta),
-           db_blob(both.size > 0 ? buf_span(&both) : job->params));
-    buf_release(&both);
+    DB_RUN("INSERT INTO inputs VALUES (?1, coalesce(?2, x'80'),"
+           " coalesce(CAST(?3 || ?4 AS BLOB), ?3))",
+           mw_int(seq), db_blob(job->meta), db_blob(job->params), db_blob(job->kwargs));
     if (seq != 0 && state_of(job) == ROW_QUEUED)
         scheduler_note_queued(job->method, seq);
 }
