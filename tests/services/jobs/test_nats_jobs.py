@@ -12,6 +12,7 @@ from harness.jobs import pages
 from harness.nats import SlowLink
 
 SHORT_LEASE = {"job_lease": "1s"}
+CROWD = 10_000  # more entries than one slot can pass on before the first comes again
 
 
 @pytest.fixture
@@ -228,6 +229,26 @@ def test_a_server_never_fails_a_job_that_its_listener_does_not_allow(jetstream, 
     probe.release()
     job = client.call("job.wait", "a")
     assert (job["error"], job["attempts"]) == (None, 1)
+
+
+@pytest.mark.slow
+def test_a_crowd_of_jobs_whose_method_has_gone_holds_up_no_other(jetstream):
+    """Each is passed on, and JetStream deals those out again ahead of any newer job."""
+    jetstream.pool(workers=1)
+    client = jetstream.client()
+    stored = Stored(client)
+    job = client.call("job.submit", "test.ping", [], {"delay_ms": 600_000})
+    record = stored.record(job) | {"id": "orphan", "method": "test.gone", "due": 0}
+    stored.put(record)
+
+    async def crowd():
+        entry = msgpack.packb({"version": 1, "id": "orphan", "round": record["round"]})
+        for _ in range(CROWD):
+            await client.connection.publish("app-jobs.default", entry)
+
+    client.run(crowd())
+    job = client.call("job.submit", "test.ping")
+    wait_until(lambda: client.call("job.wait", job, 1000)["state"] == "done", "the job", 60)
 
 
 def test_each_half_of_a_split_pool_takes_its_own_jobs(jetstream, probe):

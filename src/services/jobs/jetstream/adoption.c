@@ -8,10 +8,12 @@
 #include "services/jobs/jetstream/bucket.h"
 
 #define GAP_NS (2 * SECOND)
+#define ROUND_NS SECOND
 
 enum {
     READS_PER_SURVEY = 500, /* for each pool; the next survey goes on from there */
     OTHER_POOLS_MAX = 1024,
+    PASSES_PER_ROUND = 100,
 };
 
 static struct {
@@ -123,9 +125,18 @@ void adoption_tend(void)
                   on_subjects, NULL);
 }
 
-/* Until the last job that a survey has found has come, those before it have to be passed over. */
-void adoption_pass(const struct queue_entry *entry)
+/* JetStream deals out what has been given back ahead of all that is newer. So entries come back in
+ * rounds of a bounded size, or a crowd of them would keep the pool's other jobs from ever coming.
+ */
+int64_t adoption_pass(const struct queue_entry *entry)
 {
-    if (!entry->consumer->is_own && entry->place > entry->consumer->last_found)
-        entry->consumer->pool = NULL;
+    struct consumer *consumer = entry->consumer;
+    const int64_t now_ns = clock_now_ns();
+
+    /* Until the last job that a survey has found has come, those before it must be passed over. */
+    if (!consumer->is_own && entry->place > consumer->last_found)
+        consumer->pool = NULL;
+    consumer->passed_until_ns =
+        MAX(consumer->passed_until_ns, now_ns + ROUND_NS / 2) + ROUND_NS / PASSES_PER_ROUND;
+    return ((consumer->passed_until_ns / ROUND_NS + 1) * ROUND_NS - now_ns) / MILLISECOND;
 }

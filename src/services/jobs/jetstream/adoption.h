@@ -8,7 +8,8 @@
 /* Begins a survey, if it is time to. */
 void adoption_tend(void);
 
-/* This entry has been delivered, and its job is not one that this server can run. */
-void adoption_pass(const struct queue_entry *entry);
+/* This entry has been delivered, and its job is not one that this server can run. Returns
+ * how many milliseconds it should stay away. */
+int64_t adoption_pass(const struct queue_entry *entry);
 
 #endif

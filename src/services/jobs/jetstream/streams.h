@@ -10,14 +10,15 @@
 struct consumer {
     char *name;  /* the pool's, as a word of a subject */
     bool is_own; /* this server has that pool */
-    const struct pool
-        *pool; /* that one, or the one that has adopted it; NULL if it is not pulled */
+    /* That one, or the one that has adopted it; NULL if it is not pulled. */
+    const struct pool *pool;
     bool exists;
 
     int64_t asked; /* entries that have been asked for, and are yet to come */
     int64_t asked_until_ns;
-    int64_t unread;        /* those that have come, and whose job has yet to start */
-    unsigned silent_pulls; /* since it was last heard */
+    int64_t unread;          /* those that have come, and whose job has yet to start */
+    unsigned silent_pulls;   /* since it was last heard */
+    int64_t passed_until_ns; /* about when the last entry that we have passed on comes again */
 
     bool has_entries;   /* at the last survey */
     int64_t surveyed;   /* the place up to which that has read */
