@@ -63,6 +63,9 @@ static void direct_flush(struct connection *conn)
         transport->kind->check_connect(transport);
     if (!transport->ended && transport->connected && transport->busy && !conn->paused)
         transport->kind->read(transport, on_message, conn);
+    if (transport->had_envelope)
+        violations_add(VIOLATION_WRONG, NULL, "the server sent a frame before an answer");
+    transport->had_envelope = false;
     if (transport->ended) {
         check_end(transport);
         traffic_lose(conn);

@@ -23,6 +23,7 @@ struct transport {
     struct pollfd watch[TRANSPORT_FDS]; /* an unused entry's fd is -1 */
     struct buf out;                     /* messages that the socket has yet to take */
     uint64_t written;                   /* bytes that it has taken */
+    bool had_envelope; /* a message came with frames before it, which were skipped */
     bool connected;
     bool busy; /* there may be more to do now, even if `watch` stays silent */
     bool ended;

@@ -183,7 +183,9 @@ static bool read_frame(struct zeromq *zeromq, transport_handler *handler, void *
 
     (void)zmq_msg_init(&frame); /* cannot fail */
     bool received = zmq_msg_recv(&frame, zeromq->dealer, ZMQ_DONTWAIT) >= 0;
-    if (received && !zmq_msg_more(&frame)) {
+    if (received && zmq_msg_more(&frame)) {
+        zeromq->base.had_envelope = true;
+    } else if (received) {
         struct span message = {zmq_msg_data(&frame), zmq_msg_size(&frame)};
         enum scan_result result = scan_whole(message, 0);
 

@@ -27,7 +27,7 @@ struct mw_connection {
 };
 
 /* A message's bytes, which an event's connections share. */
-struct body {
+struct message_bytes {
     size_t users;
     uint64_t shared;
     struct span bytes;
@@ -39,12 +39,12 @@ struct body {
 struct arrival {
     struct delivery delivery;
     uint32_t number;
-    struct body *body;
+    struct message_bytes *body;
 };
 
 static struct mw_connection *connections;
 static uint32_t last_number;
-static struct body *last_event;
+static struct message_bytes *last_event;
 static uint64_t event_count;
 static struct wire_error loss;
 static struct buf packed;
@@ -66,19 +66,19 @@ static void give_credit(struct mw_connection *connection)
     connection->credit = 0;
 }
 
-static struct body *body_create(struct record *record)
+static struct message_bytes *bytes_create(struct record *record)
 {
     const size_t copied = record->storage.bytes.data == NULL ? record->body.size : 0;
-    struct body *body = xmalloc(sizeof(*body) + copied);
+    struct message_bytes *body = xmalloc(sizeof(*body) + copied);
 
-    *body = (struct body){.bytes = record->body, .storage = record->storage};
+    *body = (struct message_bytes){.bytes = record->body, .storage = record->storage};
     record->storage = (struct record_storage){0};
     if (copied > 0)
         body->bytes.data = memcpy(body->copy, record->body.data, copied);
     return body;
 }
 
-static void body_drop(struct body *body)
+static void bytes_drop(struct message_bytes *body)
 {
     if (body == NULL || --body->users > 0)
         return;
@@ -86,7 +86,7 @@ static void body_drop(struct body *body)
     free(body);
 }
 
-static void hand_over(uint32_t number, const struct body *body)
+static void hand_over(uint32_t number, const struct message_bytes *body)
 {
     struct mw_connection *connection = find(number);
     struct message message;
@@ -109,11 +109,11 @@ static void deliver(struct delivery *delivery)
     struct arrival *arrival = CONTAINER_OF(delivery, struct arrival, delivery);
 
     hand_over(arrival->number, arrival->body);
-    body_drop(arrival->body);
+    bytes_drop(arrival->body);
     free(arrival);
 }
 
-static void post(uint64_t id, struct body *body)
+static void post(uint64_t id, struct message_bytes *body)
 {
     struct arrival *arrival = xmalloc(sizeof(*arrival));
 
@@ -125,12 +125,12 @@ static void post(uint64_t id, struct body *body)
 void door_receive(struct record *record)
 {
     if (record->type == RECORD_DOOR_MESSAGE) {
-        post(record->id, body_create(record));
+        post(record->id, bytes_create(record));
         return;
     }
     if (record->body.size > 0) {
-        body_drop(last_event);
-        last_event = body_create(record);
+        bytes_drop(last_event);
+        last_event = bytes_create(record);
         last_event->users = 1;
         last_event->shared = ++event_count;
     }
@@ -150,7 +150,7 @@ void door_fail(uint64_t id, const char *why)
     message_pack_failure(&answer, door_id_msgid(id), &error);
     if (answer.failed)
         abort(); /* as xmalloc would */
-    post(id, body_create(&(struct record){.body = buf_span(&answer)}));
+    post(id, bytes_create(&(struct record){.body = buf_span(&answer)}));
     buf_release(&answer);
 }
 
@@ -170,7 +170,7 @@ void door_lose_all(enum mw_code code, const char *why)
     loss = (struct wire_error){.code = code, .started = true, .message = span_of(why)};
     for (struct mw_connection *each = connections; each != NULL; each = each->hh.next)
         inbox_post(&each->loss);
-    body_drop(last_event);
+    bytes_drop(last_event);
     last_event = NULL;
     buf_release(&packed);
 }

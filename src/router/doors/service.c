@@ -168,9 +168,12 @@ static bool take_credit(struct connection *connection, struct span body)
 bool service_take_record(struct service_door *door, struct worker *worker,
                          const struct record *record)
 {
-    const struct relayed_key key = {worker->spec.worker, door_id_connection(record->id)};
+    struct relayed_key key;
     struct relayed *relayed;
 
+    memset(&key, 0, sizeof(key)); /* it is hashed as bytes */
+    key.worker = worker->spec.worker;
+    key.number = door_id_connection(record->id);
     HASH_FIND(hh, door->open, &key, sizeof(key), relayed);
     if (relayed == NULL && record->type != RECORD_DOOR_CALL)
         return true; /* the call that would have opened it could not be sent */
