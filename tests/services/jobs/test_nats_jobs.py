@@ -231,6 +231,19 @@ def test_a_server_never_fails_a_job_that_its_listener_does_not_allow(jetstream, 
     assert (job["error"], job["attempts"]) == (None, 1)
 
 
+def test_all_who_wait_for_one_job_share_their_reads(jetstream):
+    jetstream.pool()
+    client = jetstream.client()
+    job = client.call("job.submit", "test.ping", [], {"delay_ms": 600_000})
+    waiters = [client.send("job.wait", job) for _ in range(500)]
+    assert client.call("job.wait", job, 100)["state"] == "queued"
+    reads = client.listen("$JS.API.STREAM.MSG.GET.KV_app-jobs")
+    holds_for(2.5, lambda: len(reads) < 50)  # for longer than a waiter goes without a look
+    assert reads
+    client.call("job.cancel", job)
+    assert {waiter.result()["result"]["state"] for waiter in waiters} == {"cancelled"}
+
+
 @pytest.mark.slow
 def test_a_crowd_of_jobs_whose_method_has_gone_holds_up_no_other(jetstream):
     """Each is passed on, and JetStream deals those out again ahead of any newer job."""

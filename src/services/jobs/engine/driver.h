@@ -19,7 +19,8 @@ struct job_fault {
 typedef bool job_change(void *context, struct job *job);
 
 /* It runs once, perhaps at once, and only when what it is told is stored. It is lent the job, which
- * is NULL with a fault or if there is none such, and must not call the driver. */
+ * is NULL with a fault or if there is none such, and must not call the driver if it runs at
+ * once. */
 typedef void job_callback(void *context, const struct job *job, const struct job_fault *fault);
 
 struct job_driver {

@@ -13,7 +13,7 @@
 #include "services/jobs/engine/engine.h"
 #include "services/jobs/engine/replies.h"
 
-/* It outlives its request for as long as a read of its own is under way. */
+/* It outlives its request for as long as a read for it is under way. */
 struct waiter {
     struct mw_request *request; /* NULL once it has been answered */
     struct watch *watch;
@@ -22,11 +22,16 @@ struct waiter {
     bool is_reading, must_read_again, has_seen_job;
     ev_timer timer;
     LIST_ENTRY(waiter) entry;
+    struct waiter *next_reader;
 };
 
-/* All who wait for one job. It goes with the last of them. */
+/* All who wait for one job. It goes with the last of them. They share one read at a time, so that
+ * thousands cost the driver no more than one does. */
 struct watch {
     LIST_HEAD(, waiter) waiters;
+    struct waiter *readers;      /* of the read that is under way */
+    struct waiter *next_readers; /* who came too late for that, which may tell them stale news */
+    int64_t poll_ns;             /* when all look again */
     char id[JOB_ID_MAX + 1];
     UT_hash_handle hh;
 };
@@ -91,10 +96,13 @@ static void dismiss(struct waiter *waiter, const struct job *job UNUSED)
 
 static void wait_on(struct waiter *waiter, int64_t now_ns)
 {
+    struct watch *watch = waiter->watch;
     int64_t wake_ns = MIN(waiter->show_ns, waiter->fail_ns);
 
+    if (watch->poll_ns <= now_ns)
+        watch->poll_ns = now_ns + job_driver.poll_ms * MILLISECOND;
     if (job_driver.poll_ms > 0)
-        wake_ns = MIN(wake_ns, now_ns + job_driver.poll_ms * MILLISECOND);
+        wake_ns = MIN(wake_ns, watch->poll_ns);
     if (waiter->must_read_again)
         wake_ns = now_ns;
     if (wake_ns == NEVER)
@@ -123,9 +131,8 @@ static bool answer_if_due(const struct waiter *waiter, const struct job *job,
     return true;
 }
 
-static void on_read(void *context, const struct job *job, const struct job_fault *fault)
+static void take_read(struct waiter *waiter, const struct job *job, const struct job_fault *fault)
 {
-    struct waiter *waiter = context;
     const int64_t now_ns = clock_now_ns();
 
     waiter->is_reading = false;
@@ -140,14 +147,46 @@ static void on_read(void *context, const struct job *job, const struct job_fault
         wait_on(waiter, now_ns);
 }
 
+static void start_read(struct watch *watch);
+
+/* Only a driver that answers later can have next readers, and it may be called from here. */
+static void on_read(void *context, const struct job *job, const struct job_fault *fault)
+{
+    struct watch *watch = context;
+    struct waiter *next = watch->readers;
+    const bool has_next_readers = watch->next_readers != NULL; /* or the watch may go */
+
+    watch->readers = NULL;
+    while (next != NULL) {
+        struct waiter *waiter = next;
+
+        next = waiter->next_reader;
+        take_read(waiter, job, fault);
+    }
+    if (has_next_readers)
+        start_read(watch);
+}
+
+static void start_read(struct watch *watch)
+{
+    watch->readers = watch->next_readers;
+    watch->next_readers = NULL;
+    job_driver.read(watch->id, on_read, watch);
+}
+
 static void read_job(struct waiter *waiter, const struct job *job UNUSED)
 {
+    struct watch *watch = waiter->watch;
+
     waiter->must_read_again = waiter->is_reading;
     if (waiter->is_reading)
         return;
     waiter->is_reading = true;
     ev_timer_stop(mw_loop(), &waiter->timer);
-    job_driver.read(waiter->watch->id, on_read, waiter);
+    waiter->next_reader = watch->next_readers;
+    watch->next_readers = waiter;
+    if (watch->readers == NULL)
+        start_read(watch);
 }
 
 static void on_timer(struct ev_loop *loop UNUSED, ev_timer *timer, int events UNUSED)
