@@ -261,7 +261,7 @@ def test_a_crowd_of_jobs_whose_method_has_gone_holds_up_no_other(jetstream):
 
     client.run(crowd())
     job = client.call("job.submit", "test.ping")
-    wait_until(lambda: client.call("job.wait", job, 1000)["state"] == "done", "the job", 60)
+    wait_until(lambda: client.call("job.wait", job, 1000)["state"] == "done", "the job", 150)
 
 
 def test_each_half_of_a_split_pool_takes_its_own_jobs(jetstream, probe):

@@ -14,6 +14,7 @@ enum {
     READS_PER_SURVEY = 500, /* for each pool; the next survey goes on from there */
     OTHER_POOLS_MAX = 1024,
     PASSES_PER_ROUND = 100,
+    FREE_PASSES = 3, /* by which most have reached a server that can run them, if one has room */
 };
 
 static struct {
@@ -136,6 +137,8 @@ int64_t adoption_pass(const struct queue_entry *entry)
     /* Until the last job that a survey has found has come, those before it must be passed over. */
     if (!consumer->is_own && entry->place > consumer->last_found)
         consumer->pool = NULL;
+    if (entry->deliveries <= FREE_PASSES)
+        return ROUND_NS / MILLISECOND;
     consumer->passed_until_ns =
         MAX(consumer->passed_until_ns, now_ns + ROUND_NS / 2) + ROUND_NS / PASSES_PER_ROUND;
     return ((consumer->passed_until_ns / ROUND_NS + 1) * ROUND_NS - now_ns) / MILLISECOND;
