@@ -332,7 +332,8 @@ static sqlite3_stmt *prepare(const char *sql)
     struct statement *statement;
     sqlite3_stmt *prepared = NULL;
 
-    HASH_FIND(hh, db.statements, sql, size, statement);
+    /* There are a few dozen, and their lengths tell them apart for less than a hash would cost. */
+    HASH_FIND_BYHASHVALUE(hh, db.statements, sql, size, (unsigned)size, statement);
     if (statement != NULL) {
         sqlite3_reset(statement->prepared);
         return statement->prepared;
@@ -343,7 +344,7 @@ static sqlite3_stmt *prepare(const char *sql)
     statement = xcalloc(1, sizeof(*statement) + size);
     statement->prepared = prepared;
     memcpy(statement->sql, sql, size);
-    HASH_ADD(hh, db.statements, sql, size, statement);
+    HASH_ADD_BYHASHVALUE(hh, db.statements, sql, size, (unsigned)size, statement);
     return prepared;
 }
 

@@ -66,6 +66,9 @@ static void close_store(void *handle UNUSED, void *context UNUSED)
 
 static bool load(void)
 {
+    /* Only this thread uses it, and its locks and memory statistics would cost at every malloc. */
+    (void)sqlite3_config(SQLITE_CONFIG_SINGLETHREAD);
+    (void)sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
     return store_settings_load() && engine_load();
 }
 
