@@ -295,7 +295,7 @@ static void note_relayed(struct rig *rig, const struct record *record)
 {
     struct message message;
     struct span value, name;
-    uint64_t missed;
+    uint64_t missed = 0;
     uint32_t count;
 
     assert_null(message_parse(record->body, &message));
@@ -429,7 +429,8 @@ void rig_call_from(struct rig_worker *worker, uint64_t call, uint64_t parent, co
     buf_release(&rest);
 }
 
-void rig_feed_from(struct rig_worker *worker, uint64_t call, const char *job, const char *method)
+void rig_start_job_from(struct rig_worker *worker, uint64_t call, const char *job,
+                        const char *method)
 {
     const struct call_head head = {.job_size = (uint32_t)strlen(job),
                                    .method_size = (uint32_t)strlen(method)};

@@ -343,18 +343,18 @@ static void a_job_outwaits_queue_timeout_and_takes_no_room(void **state)
     rig->pools[0].queue_limit = 1;
     rig_method(rig, "work", 0);
     rig_route(rig, 1);
-    struct rig_worker *feeder = rig_spawn(rig, 1);
-    rig_feed_from(feeder, 1, "first", "work");
-    rig_feed_from(feeder, 2, "second", "work");
+    struct rig_worker *store = rig_spawn(rig, 1);
+    rig_start_job_from(store, 1, "first", "work");
+    rig_start_job_from(store, 2, "second", "work");
     rig_advance(rig, 100 * SECOND);
     int fits = rig_send(rig, 0, "work", 0);
     rig_assert_answer(rig, rig_send(rig, 0, "work", 0), MW_OVERLOADED, false);
-    assert_control(feeder, 0, MW_OK);
+    assert_control(store, 0, MW_OK);
 
     struct rig_worker *worker = rig_spawn(rig, 0);
     assert_int_equal(rig_serve_one(rig, worker, SECOND), -1);
     assert_int_equal(rig_serve_one(rig, worker, SECOND), fits);
-    assert_control(feeder, RECORD_CALL_RESULT, MW_OK);
+    assert_control(store, RECORD_CALL_RESULT, MW_OK);
 }
 
 static void a_job_fails_only_once_its_attempt_has_ended(void **state)
@@ -363,14 +363,14 @@ static void a_job_fails_only_once_its_attempt_has_ended(void **state)
 
     rig_method(rig, "work", 0)->idempotent = true;
     rig_route(rig, 2);
-    struct rig_worker *feeder = rig_spawn(rig, 1);
+    struct rig_worker *store = rig_spawn(rig, 1);
     struct rig_worker *worker = rig_spawn(rig, 0);
-    rig_feed_from(feeder, 1, "job", "work");
+    rig_start_job_from(store, 1, "job", "work");
     rig_abort(rig, worker, EXIT_KIND_WEDGED, rig_start(rig, worker).attempt);
     rig_advance(rig, 10 * SECOND);
-    assert_control(feeder, 0, MW_OK);
+    assert_control(store, 0, MW_OK);
     rig_reap(rig, worker, EXIT_KIND_WEDGED);
-    assert_control(feeder, RECORD_CALL_ERROR, MW_WEDGED);
+    assert_control(store, RECORD_CALL_ERROR, MW_WEDGED);
 }
 
 static void a_job_cannot_overlap_the_attempt_of_a_lost_service(void **state)
@@ -379,21 +379,21 @@ static void a_job_cannot_overlap_the_attempt_of_a_lost_service(void **state)
 
     rig_method(rig, "work", 0);
     rig_route(rig, 2);
-    struct rig_worker *feeder = rig_spawn(rig, 1);
+    struct rig_worker *store = rig_spawn(rig, 1);
     struct rig_worker *worker = rig_spawn(rig, 0);
-    rig_feed_from(feeder, 1, "job", "work");
+    rig_start_job_from(store, 1, "job", "work");
     uint64_t attempt = rig_start(rig, worker).attempt;
-    rig_reap(rig, feeder, EXIT_KIND_CLOSED);
+    rig_reap(rig, store, EXIT_KIND_CLOSED);
 
-    feeder = rig_spawn(rig, 1);
-    rig_feed_from(feeder, 1, "job", "work");
+    store = rig_spawn(rig, 1);
+    rig_start_job_from(store, 1, "job", "work");
     rig_settle(rig);
-    assert_control(feeder, RECORD_CALL_ERROR, MW_OVERLOADED);
+    assert_control(store, RECORD_CALL_ERROR, MW_OVERLOADED);
     rig_finish(worker, attempt, 0);
     rig_settle(rig);
-    rig_feed_from(feeder, 2, "job", "work");
+    rig_start_job_from(store, 2, "job", "work");
     rig_serve_one(rig, worker, 0);
-    assert_control(feeder, RECORD_CALL_RESULT, MW_OK);
+    assert_control(store, RECORD_CALL_RESULT, MW_OK);
 }
 
 static void jobs_leave_a_worker_free_once_a_call_has_waited(void **state)
@@ -402,12 +402,12 @@ static void jobs_leave_a_worker_free_once_a_call_has_waited(void **state)
 
     rig_method(rig, "work", 0)->timeout_ns = 1000 * SECOND;
     rig_route(rig, 2);
-    struct rig_worker *feeder = rig_spawn(rig, 1);
+    struct rig_worker *store = rig_spawn(rig, 1);
     struct rig_worker *busy = rig_spawn(rig, 0);
     struct rig_worker *spare = rig_spawn(rig, 0);
-    rig_feed_from(feeder, 1, "first", "work");
-    rig_feed_from(feeder, 2, "second", "work");
-    rig_feed_from(feeder, 3, "third", "work");
+    rig_start_job_from(store, 1, "first", "work");
+    rig_start_job_from(store, 2, "second", "work");
+    rig_start_job_from(store, 3, "third", "work");
     rig_start(rig, busy);
     uint64_t attempt = rig_start(rig, spare).attempt;
 

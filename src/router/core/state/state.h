@@ -214,7 +214,7 @@ enum channel_result offer_make(struct worker *worker, struct request *request, i
 
 /* Moves the offers that the worker has started to `started`. */
 void offer_harvest(struct worker *worker);
-struct request *offer_find_started(struct worker *worker, uint64_t attempt);
+struct request *offer_find_started(struct worker *worker, uint64_t id);
 
 /* Makes an OFFERED request UNPLACED or, if that comes too late, STARTED. */
 void offer_withdraw(struct request *request);
