@@ -21,6 +21,7 @@ modules_store_la_SOURCES =
 modules_store_la_SOURCES += src/services/jobs/sqlite/batch.c
 modules_store_la_SOURCES += src/services/jobs/sqlite/claims.c
 modules_store_la_SOURCES += src/services/jobs/sqlite/db.c
+modules_store_la_SOURCES += src/services/jobs/sqlite/delays.c
 modules_store_la_SOURCES += src/services/jobs/sqlite/driver.c
 modules_store_la_SOURCES += src/services/jobs/sqlite/edits.c
 modules_store_la_SOURCES += src/services/jobs/sqlite/history.c

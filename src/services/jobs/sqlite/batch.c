@@ -8,6 +8,7 @@
 #include "services/jobs/engine/waiters.h"
 #include "services/jobs/sqlite/claims.h"
 #include "services/jobs/sqlite/db.h"
+#include "services/jobs/sqlite/delays.h"
 #include "services/jobs/sqlite/edits.h"
 #include "services/jobs/sqlite/history.h"
 #include "services/jobs/sqlite/retention.h"
@@ -41,7 +42,9 @@ static void write_all(void)
     claims_write_outcomes();
     edits_write();
     history_write();
+    delays_release();
     claims_write_next();
+    delays_plan();
     retention_plan();
 }
 

@@ -113,35 +113,17 @@ void claims_write_outcomes(void)
     }
 }
 
-/* Returns whether there were any. */
-static bool note_queued(sqlite3_stmt *methods_and_positions)
-{
-    bool found = false;
-
-    for (; db_next(methods_and_positions); found = true)
-        scheduler_note_queued(db_text(methods_and_positions, 0),
-                              sqlite3_column_int64(methods_and_positions, 1));
-    return found;
-}
-
 /* From then on the scheduler hears of each row as it is written. */
 static void schedule_whole_file(void)
 {
-    (void)note_queued(
+    sqlite3_stmt *oldest =
         DB_QUERY("SELECT method, (SELECT min(seq) FROM jobs WHERE state = ?1"
                  " AND method = counts.method) FROM counts WHERE state = ?1 AND jobs > 0",
-                 mw_int(ROW_QUEUED)));
+                 mw_int(ROW_QUEUED));
+
+    while (db_next(oldest))
+        scheduler_note_queued(db_text(oldest, 0), sqlite3_column_int64(oldest, 1));
     scheduled_opening = db_opening();
-}
-
-#define DUE_JOBS "FROM jobs WHERE due <= ? ORDER BY due, seq LIMIT ?"
-
-static void release_delayed(int64_t now_ms)
-{
-    if (note_queued(
-            DB_QUERY("SELECT method, seq " DUE_JOBS, mw_int(now_ms), mw_int(BATCH_JOBS_MAX))))
-        DB_RUN("UPDATE jobs SET state = ?, due = NULL WHERE seq IN (SELECT seq " DUE_JOBS ")",
-               mw_int(ROW_QUEUED), mw_int(now_ms), mw_int(BATCH_JOBS_MAX));
 }
 
 static char *move_span(char *place, struct span *span)
@@ -198,23 +180,16 @@ static void claim_all(void)
 
 void claims_write_next(void)
 {
-    const int64_t now_ms = job_now_ms();
     const bool has_recovered = recovered_opening == db_opening();
 
     if (engine_has_stopped())
         return;
     if (scheduled_opening != db_opening())
         schedule_whole_file();
-    release_delayed(now_ms);
     if (scheduler_has_queued() && has_recovered && driver_refresh_catalog(false))
         claim_all();
     if (scheduler_has_queued() || !has_recovered)
         batch_again_in(LOOK_AGAIN_MS);
-
-    int64_t due_ms =
-        db_number(db_query("SELECT min(due) FROM jobs WHERE due IS NOT NULL", NULL, 0), NEVER);
-    if (due_ms != NEVER)
-        batch_again_in(due_ms - now_ms);
 }
 
 static void send_claimed(struct claim *claim)
