@@ -14,6 +14,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Pool {{ $labels.pool }} has no worker to take a call; see mwpool status"
+      - alert: MwpoolServiceTrouble
+        # On a disk that is all but full, the trouble comes and goes.
+        expr: avg_over_time(mwpool_service_trouble[5m]) > 0.25
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pool }} cannot do its work; mwpool status says why"
       - alert: MwpoolIncident
         expr: increase(mwpool_incidents_total[10m]) > 0
         labels: {severity: warning}

@@ -5,6 +5,7 @@ tests:
     input_series:
       - {series: 'up{job="mwpool", instance="sick"}', values: 0x20}
       - {series: 'mwpool_ready{instance="sick"}', values: 0x20}
+      - {series: 'mwpool_service_trouble{instance="sick"}', values: 0x14 1 0 1 0 1 1}
       - {series: 'mwpool_incidents_total{instance="sick", kind="wedged"}', values: 0x15 1x5}
       - {series: 'mwpool_requests_total{instance="sick", code="ok"}', values: 0+90x20}
       - {series: 'mwpool_requests_total{instance="sick", code="crashed"}', values: 0+10x20}
@@ -15,6 +16,7 @@ tests:
 
       - {series: 'up{job="mwpool", instance="sound"}', values: 1x20}
       - {series: 'mwpool_ready{instance="sound"}', values: 1x18 0x2}
+      - {series: 'mwpool_service_trouble{instance="sound"}', values: 0x17 1 0 0}
       - {series: 'mwpool_incidents_total{instance="sound", kind="wedged"}', values: 3x20}
       - {series: 'mwpool_requests_total{instance="sound", code="ok"}', values: 0+90x20}
       - {series: 'mwpool_requests_total{instance="sound", code="crashed"}', values: 0+1x20}
@@ -29,6 +31,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="MwpoolDown", instance="sick"}', value: 1}
           - {labels: '{alertname="MwpoolCannotServe", instance="sick"}', value: 1}
+          - {labels: '{alertname="MwpoolServiceTrouble", instance="sick"}', value: 1}
           - {labels: '{alertname="MwpoolIncident", instance="sick"}', value: 1}
           - {labels: '{alertname="MwpoolRequestsFail", instance="sick"}', value: 1}
           - {labels: '{alertname="MwpoolSlowQueue", instance="sick"}', value: 1}

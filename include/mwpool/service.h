@@ -15,6 +15,12 @@ MW_PUBLIC int mw_service_listener(void);
  * `load` has accepted the same settings in a new template, which is where to refuse bad ones. */
 MW_PUBLIC void mw_service_on_reload(void (*changed)(void));
 
+/* Says what one `part` of the service, named by a constant, cannot do now: a clause that stands by
+ * itself, such as "the job store cannot be written: the disk is full". NULL says that all is well
+ * again. pool.health, pool.status and the metrics show it for as long as this worker lives; it is
+ * not logged, and the server stays ready. To repeat it costs nothing. For the main thread. */
+MW_PUBLIC void mw_service_set_trouble(const char *part, const char *trouble);
+
 /* ---- Typed values. Through worker.h all code gets their plain spelling, and a request that mixes
  * positional and named arguments is refused. A method with `typed_` gets its arguments as they were
  * sent. Whatever is sent, from any code, may hold typed values. ---- */

@@ -63,6 +63,7 @@ enum from_child {
     FROM_WORKER_RECYCLE,    /* Body: why, as text. It has passed max_requests or max_memory, and
                             serves on until its replacement is ready. */
     FROM_SERVICE_APPLIED,
+    FROM_SERVICE_TROUBLE, /* Body: what it cannot do now, as text; none if all is well. */
 };
 
 struct spawn_request {

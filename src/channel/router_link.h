@@ -139,6 +139,7 @@ struct pool_health {
     bool backing_off;        /* with no worker ready, requests are then `unavailable` */
     bool has_orphans;        /* workers of a lost router, which may still be running its requests */
     char fault[REASON_SIZE]; /* why it backs off, or "" */
+    char trouble[REASON_SIZE]; /* what a service says that it cannot do now, or "" */
     uint32_t spare_count;
     pid_t spares[POOL_SPARES_MAX]; /* those of the serving generation that have loaded */
 };

@@ -127,9 +127,16 @@ static void view_methods(struct buf *out, struct span methods)
     table_finish(&table, out, INDENT);
 }
 
+static void view_remark(struct buf *out, const char *heading, struct span text)
+{
+    if (text.size == 0)
+        return;
+    buf_printf(out, "%s: ", heading);
+    view_lines(out, text);
+}
+
 static void view_pool(struct buf *out, struct span pool)
 {
-    struct span fault = member_text(pool, "fault");
     uint64_t low = member_uint(pool, "min_workers");
     uint64_t high = member_uint(pool, "max_workers");
 
@@ -144,10 +151,8 @@ static void view_pool(struct buf *out, struct span pool)
     if (member_uint(pool, "queued_bytes") >= KIB)
         buf_printf(out, " (%s)", text_size(member_uint(pool, "queued_bytes")).text);
     buf_printf(out, "\n");
-    if (fault.size > 0) {
-        buf_printf(out, "Fault: ");
-        view_lines(out, fault);
-    }
+    view_remark(out, "Fault", member_text(pool, "fault"));
+    view_remark(out, "Trouble", member_text(pool, "trouble"));
     view_workers(out, items_of(member_value(pool, "workers")),
                  items_of(member_value(pool, "spares")));
     view_methods(out, items_of(member_value(pool, "methods")));

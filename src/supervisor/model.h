@@ -108,6 +108,7 @@ struct child {
     bool drained;
     bool capturing;           /* stacks are being taken, so it must not close yet */
     int64_t settings_sent_ns; /* of a reload that a service has yet to apply; or 0 */
+    char trouble[REASON_SIZE]; /* a service's, in its own words */
 };
 
 TAILQ_HEAD(child_list, child);

@@ -22,6 +22,7 @@ libworker_la_SOURCES += src/worker/request.c
 libworker_la_SOURCES += src/worker/resources.c
 libworker_la_SOURCES += src/worker/runtime.c
 libworker_la_SOURCES += src/worker/template.c
+libworker_la_SOURCES += src/worker/trouble.c
 libworker_la_SOURCES += src/worker/upkeep.c
 libworker_la_SOURCES += src/worker/value.c
 libworker_la_SOURCES += src/worker/wait.c

@@ -126,7 +126,7 @@ static const struct builtin builtins[] = {
     {"event.unsubscribe", AUDIENCE_LISTED, serve_unsubscribe, "End a subscription: [glob].", true},
     {"pool.cancel", AUDIENCE_ANYONE, serve_cancel, "Cancel a request of this connection: [msgid].",
      true},
-    {"pool.health", AUDIENCE_ADMIN, serve_health, "Say whether every pool could serve a call now."},
+    {"pool.health", AUDIENCE_ADMIN, serve_health, "Say whether calls would be served, or why not."},
     {"pool.incidents", AUDIENCE_ADMIN, admin_incidents, "List the incidents, or one: [id]."},
     {"pool.methods", AUDIENCE_LISTED, serve_methods,
      "List the methods that this connection may call."},

@@ -32,6 +32,7 @@ void status_pack(struct core *core, bool histograms, struct buf *out);
 
 /* health.c */
 const char *health_obstacle(const struct core *core, struct pool *pool); /* NULL if it can serve */
+const char *health_trouble(const struct core *core, struct pool *pool);  /* a service's, or NULL */
 const char *health_state(const struct core *core);
 void health_pack(struct core *core, struct buf *out);
 

@@ -178,7 +178,7 @@ static void pack_spares(const struct pool *pool, struct buf *out)
 
 static void pack_pool(const struct core *core, struct pool *pool, bool histograms, struct buf *out)
 {
-    pack_map(out, 13);
+    pack_map(out, 14);
     pack_key_text(out, "name", pool->spec.name);
     pack_key_bool(out, "service", pool->health.service);
     pack_key_uint(out, "generation", pool->spec.generation);
@@ -186,6 +186,7 @@ static void pack_pool(const struct core *core, struct pool *pool, bool histogram
     pack_spares(pool, out);
     pack_key_bool(out, "ready", ready);
     pack_key_text(out, "obstacle", health_obstacle(core, pool));
+    pack_key_text(out, "trouble", health_trouble(core, pool));
     pack_key_text(out, "fault", pool->health.fault[0] != '\0' ? pool->health.fault : NULL);
     pack_key_uint(out, "queued", pool->waiting);
     pack_key_uint(out, "queued_bytes", pool->waiting_bytes);

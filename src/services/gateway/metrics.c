@@ -125,6 +125,12 @@ static void write_readiness(const struct page *page, msgpack_object pool)
     write_sample(page, "", mw_int(mw_member(pool, "obstacle").type == MSGPACK_OBJECT_NIL));
 }
 
+static void write_trouble(const struct page *page, msgpack_object pool)
+{
+    if (mw_member(pool, "service").via.boolean)
+        write_sample(page, "", mw_int(mw_member(pool, "trouble").type != MSGPACK_OBJECT_NIL));
+}
+
 static void write_workers(const struct page *page, msgpack_object pool)
 {
     static const char *const states[] = {"booting", "idle", "busy", "draining", "dying", NULL};
@@ -206,7 +212,9 @@ static const struct family {
      "Requests that workers hold."},
     {"mwpool_queued", "gauge", OF_POOL, write_member, "queued", "Requests that wait for a worker."},
     {"mwpool_ready", "gauge", OF_POOL, write_readiness, NULL,
-     "1 if the pool could serve a call now."},
+     "1 if the pool would serve a call."},
+    {"mwpool_service_trouble", "gauge", OF_POOL, write_trouble, NULL,
+     "1 if this service of the server's own cannot do its work; mwpool status says why."},
     {"mwpool_generation", "gauge", OF_POOL, write_member, "generation",
      "The generation that serves."},
     {"mwpool_workers", "gauge", OF_POOL, write_workers, NULL, "Workers, by state."},

@@ -125,10 +125,11 @@ static void on_probe_reply(natsMsg *message)
     update_subjects();
 }
 
-static void judge(struct pool *pool, struct span obstacles)
+static void judge(struct pool *pool, struct span health)
 {
-    const struct span obstacle = member_text(obstacles, pool->name);
-    const bool has_obstacle = obstacle.size > 0;
+    const struct span obstacle = member_text(member_value(health, "obstacles"), pool->name);
+    const bool has_obstacle =
+        obstacle.size > 0 || member_text(member_value(health, "busy"), pool->name).size > 0;
 
     pool->is_crowded = pool->heaviest > 0 &&
                        (has_obstacle ? span_is(obstacle, OBSTACLE_QUEUE_FULL) : pool->has_backlog);
@@ -201,7 +202,7 @@ static void on_health(void *context UNUSED, const struct mw_answer *answer)
         return;
     }
     for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next) {
-        judge(pool, member_value(health, "obstacles"));
+        judge(pool, health);
         is_calm &= pool->saturation == NULL && !pool->is_crowded;
     }
     update_subjects();

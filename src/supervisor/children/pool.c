@@ -212,6 +212,17 @@ uint32_t pool_draining_generations(const struct pool *pool)
     return count;
 }
 
+static const char *trouble_of(const struct generation *generation)
+{
+    const struct child *worker;
+
+    TAILQ_FOREACH (worker, &generation->workers, sibling) {
+        if (worker->life.state == CHILD_SERVING)
+            return worker->trouble;
+    }
+    return "";
+}
+
 void pool_health(const struct pool *pool, struct pool_health *health)
 {
     const struct generation *generation = pool->serving != NULL ? pool->serving : pool->next;
@@ -225,5 +236,6 @@ void pool_health(const struct pool *pool, struct pool_health *health)
     health->backing_off = backoff_is_looping(&pool->backoff);
     if (health->backing_off)
         text_copy(health->fault, sizeof(health->fault), span_of(pool->fault));
+    text_copy(health->trouble, sizeof(health->trouble), span_of(trouble_of(generation)));
     spares_report(generation, health);
 }

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "channel/child.h"
 #include "supervisor/children/child.h"
 #include "supervisor/children/generation.h"
@@ -116,6 +117,8 @@ static void on_message(void *owner, struct link_message *message)
         take_recycle(child, message->body);
     else if (message->type == FROM_SERVICE_APPLIED)
         child->settings_sent_ns = 0;
+    else if (message->type == FROM_SERVICE_TROUBLE && child->generation->pool->service)
+        text_copy(child->trouble, sizeof(child->trouble), message->body);
 }
 
 /* Up to a tenth more, so that workers that start together are not all recycled together. */

@@ -1,10 +1,12 @@
 """The gateway's probes and metrics."""
 
 import os
+import resource
 import signal
 import subprocess
 
 from harness import PATIENCE, Stopwatch, holds_for, proc, wait_until
+from harness.jobs import finish, store_pid, tampering
 
 
 def obstacle(http):
@@ -12,21 +14,77 @@ def obstacle(http):
     return None if reply.status == 200 else reply.error["message"]
 
 
-def test_readiness_fails_while_every_worker_is_wedged_and_metrics_go_on(gateway, probe):
+def health(http):
+    return http.pool.call("pool.health")
+
+
+def test_readiness_holds_while_every_worker_is_on_a_long_request(gateway, probe):
     http = gateway(modules=probe.modules)
     client = http.pool.connect()
     probe.hold(client)
     holds_for(1.2, lambda: not obstacle(http), "readiness with one worker free")
+    assert "default" not in health(http)["busy"]
     probe.hold(client)
-    client.send("test.ping")
-    assert wait_until(lambda: obstacle(http)) == 'pool "default" cannot serve: every worker is held'
-    assert http.get("/readyz").status == 503 and http.get("/healthz").result
+    waiting = client.send("test.ping")
+    holds_for(2.2, lambda: not obstacle(http), "readiness with none")
+    assert health(http)["busy"]["default"] == "every worker is busy"
     metrics = http.metrics()
-    assert metrics['mwpool_ready{pool="default"}'] == 0
+    assert metrics['mwpool_ready{pool="default"}'] == 1
     assert metrics['mwpool_workers{pool="default",state="busy"}'] == 2
     assert metrics['mwpool_queued{pool="default"}'] == 1
     probe.release()
+    assert client.answer(waiting).code == "ok"
+
+
+def test_readiness_fails_once_busy_workers_have_cost_a_call_its_answer(gateway, probe):
+    http = gateway(modules=probe.modules, workers=1, queue_timeout="300ms")
+    client = http.pool.connect()
+    probe.hold(client)
+    assert client.error("test.ping")["code"] == "overloaded"
+    assert wait_until(lambda: obstacle(http)) == (
+        'pool "default" cannot serve: every worker is busy, and calls wait past queue_timeout'
+    )
+    assert http.get("/readyz").status == 503 and http.get("/healthz").result
+    assert http.metrics()['mwpool_ready{pool="default"}'] == 0
+    probe.release()
     wait_until(lambda: not obstacle(http))
+
+
+def test_readiness_holds_while_the_store_takes_seconds_to_sync(gateway, folder):
+    http = gateway()
+    client = http.pool.connect()
+    finish(client, "test.ping")
+    with tampering(store_pid(http.pool), "fsync,fdatasync:delay_enter=3000000:when=1", folder / "l"):
+        submit = client.send("job.submit", "test.ping", [])
+        holds_for(2.5, lambda: not obstacle(http) and not health(http)["troubles"])
+        assert client.answer(submit).code == "ok"
+
+
+def test_a_store_that_cannot_write_is_named_and_the_server_stays_ready(gateway):
+    http = gateway()
+    client, store = http.pool.connect(), store_pid(http.pool)
+    finish(client, "test.ping")
+    gauge = 'mwpool_service_trouble{pool="mwpool.store"}'
+    assert (health(http)["troubles"], http.metrics()[gauge]) == ({}, 0)
+    limits = resource.prlimit(store, resource.RLIMIT_FSIZE)
+    resource.prlimit(store, resource.RLIMIT_FSIZE, (1, limits[1]))
+    why = client.error("job.submit", "test.ping", [])["message"]
+    assert wait_until(lambda: health(http)["troubles"]) == {"mwpool.store": why}
+    assert (obstacle(http), http.metrics()[gauge]) == (None, 1)
+    assert f"Trouble: {why}\n" in http.pool.cli("status").stdout
+    resource.prlimit(store, resource.RLIMIT_FSIZE, limits)
+    finish(client, "test.ping")
+    wait_until(lambda: not health(http)["troubles"])
+
+
+def test_a_frozen_store_is_named_and_the_server_stays_ready(gateway):
+    http = gateway()
+    store = store_pid(http.pool)
+    os.kill(store, signal.SIGSTOP)
+    troubles = wait_until(lambda: health(http)["troubles"])
+    assert (troubles, obstacle(http)) == ({"mwpool.store": "every worker is stuck"}, None)
+    os.kill(store, signal.SIGCONT)
+    wait_until(lambda: not health(http)["troubles"])
 
 
 def test_readiness_holds_while_a_busy_pool_gets_through_its_queue(gateway):
@@ -37,12 +95,13 @@ def test_readiness_holds_while_a_busy_pool_gets_through_its_queue(gateway):
     holds_for(1.5, lambda: not obstacle(http))
 
 
-def test_readiness_fails_when_deferred_requests_fill_every_place(gateway):
+def test_a_pool_is_busy_when_deferred_requests_fill_every_place(gateway):
     http = gateway(workers=1, concurrency=1)
     call = http.start("test.sleep", 600)
-    wait_until(lambda: obstacle(http))
+    wait_until(lambda: "default" in health(http)["busy"])
+    assert not obstacle(http)
     call.close()
-    wait_until(lambda: not obstacle(http))
+    wait_until(lambda: "default" not in health(http)["busy"])
 
 
 def test_readiness_fails_when_an_idle_worker_is_frozen(gateway):
@@ -59,8 +118,7 @@ def test_readiness_fails_while_no_worker_can_boot(gateway, probe):
     probe.raise_flag("crash_at_birth")
     http.call("fault.exit")
     holds_for(0.5, lambda: obstacle(http), "the probe's failure")
-    health = http.pool.call("pool.health")
-    assert (health["ready"], list(health["obstacles"])) == (False, ["default"])
+    assert (health(http)["ready"], list(health(http)["obstacles"])) == (False, ["default"])
     probe.lower_flag("crash_at_birth")
     wait_until(lambda: not obstacle(http))
     assert http.call("test.ping").result is True

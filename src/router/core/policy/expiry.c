@@ -99,6 +99,16 @@ static void fire_started(struct core *core, struct request *request)
         MIN(deadline_answer_due_ns(request), next_look_ns(core, deadline_attempt_due_ns(request))));
 }
 
+static void fail_in_queue(struct core *core, struct request *request)
+{
+    request->pool->expired_ns = core->now_ns;
+    answer_error(request, MW_OVERLOADED, "%s within %s (queue_timeout)",
+                 request->method != NULL && request->method->gate.backoff_ns > 0
+                     ? "the method is throttled, and could not be served"
+                     : "no worker could take the request",
+                 text_duration(request->pool->spec.queue_timeout_ns).text);
+}
+
 static void fire_waiting(struct core *core, struct request *request)
 {
     if (core->now_ns >= request->caller_deadline_ns)
@@ -106,11 +116,7 @@ static void fire_waiting(struct core *core, struct request *request)
     else if (request->state == REQUEST_ASKED)
         answer_error(request, MW_TIMEOUT, "the supervisor did not reply");
     else
-        answer_error(request, MW_OVERLOADED, "%s within %s (queue_timeout)",
-                     request->method != NULL && request->method->gate.backoff_ns > 0
-                         ? "the method is throttled, and could not be served"
-                         : "no worker could take the request",
-                     text_duration(request->pool->spec.queue_timeout_ns).text);
+        fail_in_queue(core, request);
 }
 
 void expiry_fire(struct core *core, struct timer *timer)

@@ -215,6 +215,7 @@ struct pool {
     struct worker *current;  /* the last one offered to */
     size_t responsive;       /* serving workers that are not stalled */
     struct timer pressure_timer;
+    int64_t expired_ns; /* when a call last waited out its queue_timeout, or 0 */
 
     struct gate jobs; /* has a limit only while room is reserved for calls */
     struct timer reserve_timer;

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <mwpool/service.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -276,6 +277,7 @@ static void recover_from_failure(void)
     if (!db.troubled)
         mw_log(NULL, MW_LOG_ERROR, "%s", db.trouble);
     db.troubled = true;
+    mw_service_set_trouble("file", db.trouble);
     if (db.unusable) {
         close_connection();
         db.reopen_ns = clock_now_ns() + REOPEN_AFTER_NS;
@@ -301,6 +303,7 @@ bool db_finish(void)
     }
     if (writes && db.troubled && sqlite3_total_changes(db.connection) != db.changes_before) {
         mw_log(NULL, MW_LOG_INFO, "the job store works again");
+        mw_service_set_trouble("file", NULL);
         db.troubled = false;
     }
     return true;
