@@ -16,7 +16,7 @@ pytest.register_assert_rewrite("harness")
 from harness import Launcher, proc  # noqa: E402
 from harness.gateway import Gateway  # noqa: E402
 from harness.jobs import JetStreamDriver, SqliteDriver  # noqa: E402
-from harness.nats import Network  # noqa: E402
+from harness.nats import Network, Rig, rigs  # noqa: E402
 from harness.plans import Planner  # noqa: E402
 from harness.probe import Probe  # noqa: E402
 
@@ -35,6 +35,14 @@ def pytest_configure():
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+def pytest_generate_tests(metafunc):
+    if "jobs" in metafunc.fixturenames:
+        drivers = [pytest.param(None, id="sqlite"), *rigs("jetstream")]
+        metafunc.parametrize("jobs", drivers, indirect=True)
+    elif "network" in metafunc.fixturenames:
+        metafunc.parametrize("network", rigs(), indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -99,15 +107,17 @@ def gateway(serve):
 
 
 @pytest.fixture
-def network(serve):
-    """NATS servers on loopback, and pools that are bridged to them."""
-    with Network(serve) as nodes:
+def network(request, serve):
+    """NATS servers on loopback, and pools that are bridged to them. Runs the test on each rig."""
+    with Network(serve, getattr(request, "param", Rig())) as nodes:
         yield nodes
 
 
-@pytest.fixture(params=["sqlite", "jetstream"])
+@pytest.fixture
 def jobs(request, serve):
-    """Runs the test once for each driver of the job engine."""
-    if request.param == "sqlite":
-        return SqliteDriver(serve)
-    return JetStreamDriver(serve, request.getfixturevalue("network"))
+    """Runs the test once for each driver of the job engine; for JetStream, on each rig."""
+    if request.param is None:
+        yield SqliteDriver(serve)
+        return
+    with Network(serve, request.param) as nodes:
+        yield JetStreamDriver(serve, nodes)

@@ -5,13 +5,19 @@ import concurrent.futures
 import contextlib
 import importlib
 import json
+import os
 import select
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 import threading
+from functools import cache
+from http.client import HTTPConnection
+from signal import SIGKILL
+from typing import NamedTuple
+
+import pytest
 
 from harness.python import virtual_environment
 from harness.waiting import PATIENCE, wait_until
@@ -27,37 +33,132 @@ def import_from_environment(name):
     return importlib.import_module(name)
 
 
+class Rig(NamedTuple):
+    """What `network.node()` starts: this many nodes of this program."""
+
+    program: str = NATS_SERVER
+    size: int = 1
+
+
+def rigs(*words):
+    """As pytest's parameters, with these words before their ids: the installed server and those in
+    $MWPOOL_TEST_NATS_SERVERS (a list like PATH), each alone and, for --full, as a cluster."""
+    named = os.environ.get("MWPOOL_TEST_NATS_SERVERS", "").split(os.pathsep)
+    versions = {NATS_SERVER: []} | {path: [_version(path)] for path in named if path}
+    return [
+        pytest.param(Rig(path, size), id="-".join([*words, *version, *shape]) or "nats", marks=marks)
+        for path, version in versions.items()
+        for size, shape, marks in [(1, [], ()), (3, ["cluster"], pytest.mark.slow)]
+    ]
+
+
+@cache
+def _version(program):
+    return subprocess.check_output([program, "--version"], text=True, timeout=60).split()[-1]
+
+
 class NatsServer:
-    def __init__(self, folder, port, settings):
+    def __init__(self, program, folder, port, fixed):
+        """`fixed` are the settings that `configure` leaves alone."""
         self.port = port
         self.address = f"127.0.0.1:{port}"
+        self.name = f"n{port}"
+        self.members = [self]
         self.process = None
+        self._program = program
         self._path = folder / f"nats{port}.conf"
-        self.configure(settings)
+        self._fixed = f"listen: {self.address}\nserver_name: {self.name}\n{fixed}"
 
     def configure(self, settings):
         """For the next start, or the next SIGHUP."""
-        self._path.write_text(f"listen: {self.address}\nserver_name: n{self.port}\n{settings}\n")
+        self._path.write_text(f"{self._fixed}\n{settings}\n")
 
     def endpoint(self, prefix="app"):
         return f"nats://{self.address}/{prefix}"
 
-    def start(self):
-        def greets():
-            with contextlib.suppress(OSError), socket.create_connection(address, 1) as sock:
-                return sock.recv(4) == b"INFO"
-            return False
+    def _listens(self):
+        with contextlib.suppress(OSError):
+            socket.create_connection(("127.0.0.1", self.port), 1).close()
+            return True
+        return False
 
-        address = ("127.0.0.1", self.port)
+    def start(self):
         with self._path.with_suffix(".log").open("ab") as log:
-            self.process = subprocess.Popen([NATS_SERVER, "-c", self._path], stdout=log, stderr=log)
-        wait_until(greets, "nats-server to listen")
+            command = [self._program, "-c", self._path]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+        wait_until(self._listens, "nats-server to listen")
         return self
 
-    def stop(self, number=signal.SIGKILL):
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def stop(self, number=SIGKILL):
         if self.process:
-            self.process.send_signal(number)
+            self.signal(number)
             self.process.wait(PATIENCE)
+
+
+class NatsCluster:
+    """Nodes that a test treats as one server. Its address is the first one's."""
+
+    def __init__(self, program, serve, size, jetstream):
+        listens = [f"127.0.0.1:{serve.port()}" for _ in range(size)]
+        routes = ", ".join(f'"nats://{address}"' for address in listens)
+        self._monitors = [serve.port() for _ in range(size)]
+        self._has_jetstream = jetstream
+        self.members = []
+        for listen, monitor in zip(listens, self._monitors):
+            fixed = f"cluster {{name: test, listen: {listen}, routes: [{routes}]}}"
+            fixed += f"\nhttp: 127.0.0.1:{monitor}"
+            self.members.append(_make_node(program, serve, jetstream, fixed))
+        first = self.members[0]
+        self.port, self.address, self.endpoint = first.port, first.address, first.endpoint
+
+    def configure(self, settings):
+        for member in self.members:
+            member.configure(settings)
+
+    @staticmethod
+    def _report(monitor, name):
+        with contextlib.closing(HTTPConnection("127.0.0.1", monitor, timeout=PATIENCE)) as http:
+            http.request("GET", f"/{name}")
+            return json.load(http.getresponse())
+
+    def _has_formed(self):
+        others = len(self.members) - 1
+        for monitor in self._monitors:
+            routes = self._report(monitor, "routez")["routes"]
+            if len({route["remote_id"] for route in routes}) < others:
+                return False
+        if not self._has_jetstream:
+            return True
+        views = [self._report(each, "jsz").get("meta_cluster", {}) for each in self._monitors]
+        followers = [peer for view in views for peer in view.get("replicas", [])]
+        current = {peer["name"] for peer in followers if peer["current"]}
+        return all(view.get("leader") for view in views) and len(current) >= others
+
+    def start(self):
+        for member in self.members:
+            member.start()
+        wait_until(self._has_formed, "the cluster to form", timeout=60)
+        return self
+
+    def signal(self, number):
+        for member in self.members:
+            member.signal(number)
+
+    def stop(self, number=SIGKILL):
+        for member in self.members:
+            member.stop(number)
+
+
+def _make_node(program, serve, jetstream, fixed=""):
+    """`jetstream` is true, or further settings for it."""
+    port = serve.port()
+    if jetstream:
+        further = "" if jetstream is True else jetstream
+        fixed += f'\njetstream {{store_dir: "{serve.folder}/js{port}"\n{further}}}'
+    return NatsServer(program, serve.folder, port, fixed)
 
 
 class SlowLink:
@@ -185,30 +286,41 @@ def reload_with(pool, nats=None, listener=None, **settings):
 class Network(contextlib.ExitStack):
     """The `network` fixture: NATS servers, pools that are bridged to them, and clients."""
 
-    def __init__(self, serve):
+    def __init__(self, serve, rig):
         super().__init__()
         self._serve = serve
+        self._pools = 0
+        self.rig = rig
         self.nodes = []
 
-    def node(self, settings="", jetstream=False, start=True):
-        port = self._serve.port()
-        if jetstream:
-            settings += f'\njetstream {{store_dir: "{self._serve.folder}/js{port}"}}'
-        node = NatsServer(self._serve.folder, port, settings)
+    def _make(self, settings, jetstream, size):
+        if size > 1:
+            node = NatsCluster(self.rig.program, self._serve, size, jetstream)
+        else:
+            node = _make_node(self.rig.program, self._serve, jetstream)
+        node.configure(settings)
         self.callback(node.stop)
+        return node
+
+    def node(self, settings="", jetstream=False, start=True, alone=False):
+        """One server or, if the rig says so and the test need not have it `alone`, a cluster."""
+        node = self._make(settings, jetstream, 1 if alone else self.rig.size)
         self.nodes.append(node)
         return node.start() if start else node
 
-    def cluster(self, size=3):
-        addresses = [f"127.0.0.1:{self._serve.port()}" for _ in range(size)]
-        routes = ", ".join(f'"nats://{address}"' for address in addresses)
-        form = "cluster {{name: test, listen: {}, routes: [{}]}}"
-        return [self.node(form.format(each, routes), jetstream=True) for each in addresses]
+    def cluster(self, size=3, settings=""):
+        """Its nodes, for a test that tells them apart."""
+        members = self._make(settings, True, size).start().members
+        self.nodes += members
+        return members
 
     def pool(self, nats=None, listener=None, joined=True, **settings):
         """A server whose bridge, unless `joined` is false, has connected."""
         nats = {"servers": [node.address for node in self.nodes[1:]]} | (nats or {})
-        listen = {"endpoint": self.nodes[0].endpoint(), "nats": nats} | (listener or {})
+        near = self.nodes[0].members[:2]  # in a cluster, calls cross a route to reach any pool
+        listen = {"endpoint": near[self._pools % len(near)].endpoint(), "nats": nats}
+        listen |= listener or {}
+        self._pools += 1
         server = self._serve(listen=[listen], **settings)
         if joined:
             server.wait_log("connected to NATS")
@@ -216,7 +328,7 @@ class Network(contextlib.ExitStack):
 
     def client(self, served=True, **options):
         """A client; unless `served` is false, once some pool answers it."""
-        client = PlainClient(self.nodes, **options)
+        client = PlainClient([node.members[-1] for node in self.nodes], **options)
         self.callback(client.close)
         if served:
             wait_until(lambda: client.try_call("test.ping"), "a pool to join the queue group")

@@ -392,7 +392,7 @@ def test_a_cluster_loses_no_acknowledged_job(network, probe):
     submit(20)
     os.kill(bridge, signal.SIGSTOP)
     submit(8)
-    leader = next(node for node in nodes if info.cluster.leader == f"n{node.port}")
+    leader = next(node for node in nodes if info.cluster.leader == node.name)
     leader.stop()
     leader.start()
     submit(20)

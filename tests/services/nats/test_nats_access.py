@@ -220,7 +220,7 @@ def test_no_call_is_lost_or_run_twice_while_the_user_changes(network, folder, pr
             call_until(lambda count=count: len(pool.log_lines("connected to NATS")) == count)
     assert len(probe.runs("counted")) == len(answered)
     node.configure(users("bob", "caller"))
-    node.process.send_signal(signal.SIGHUP)
+    node.signal(signal.SIGHUP)
     wait_until(lambda: not reaches(node.endpoint(), NATS_USER="ann", NATS_PASSWORD="p"))
     assert client.call("test.ping") and not pool.complaints()
 
@@ -251,7 +251,7 @@ def test_a_reply_waits_for_the_credentials_that_replace_revoked_ones(network, fo
     held = client.send("probe.run", "held", "hold")
     (pid,) = probe.wait_runs("held")
     node.configure(users("bob", "caller"))
-    node.process.send_signal(signal.SIGHUP)
+    node.signal(signal.SIGHUP)
     pool.wait_log("lost the connection")
     probe.release()
     wait_until(lambda: not pool.workers(state="busy"), "the call to end")

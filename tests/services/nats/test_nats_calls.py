@@ -201,7 +201,7 @@ def test_local_callers_never_notice_an_outage(network):
 def test_a_frozen_nats_server_holds_up_neither_the_bridge_nor_a_stop(network):
     node = network.node()
     pool = network.pool(nats={"events": "*"})
-    node.process.send_signal(signal.SIGSTOP)
+    node.signal(signal.SIGSTOP)
     local = pool.connect()
     for _ in range(60):
         local.call("event.fire", "big", "x" * 500_000)
