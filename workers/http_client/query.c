@@ -10,6 +10,10 @@
 #include "target.h"
 
 #define REDIRECTS_MAX 10
+/* A redirect's body is read only to keep its connection, which is not worth more than this. */
+#define REDIRECT_BODY_BYTES_MAX (64 * KIB)
+/* CURLE_TOO_LARGE, which the library that we run with may give though its headers lacked it. */
+#define CURL_SAYS_TOO_LARGE 100
 /* A request is never sent twice, so a connection must not be reused just as its server gives up
  * on it. Many do after five seconds. */
 #define CONNECTION_IDLE_MAX_S 3L
@@ -29,6 +33,8 @@ struct query {
     CURL *easy;
     struct curl_slist *headers;
     struct response response;
+    struct target next; /* its `url` is set if the response is a redirect to follow */
+    size_t skipped_bytes;
     bool sent;
     char detail[CURL_ERROR_SIZE];
 };
@@ -40,6 +46,8 @@ static void end_transfer(struct query *query)
     curl_easy_cleanup(query->easy);
     curl_slist_free_all(query->headers);
     response_clear(&query->response);
+    target_release(&query->next);
+    query->skipped_bytes = 0;
     query->easy = NULL;
     query->headers = NULL;
     query->sent = false;
@@ -73,6 +81,76 @@ static int forbid_resending(void *context, char *peer UNUSED, char *local UNUSED
     return again ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
+static long status_of(const struct query *query)
+{
+    long status = 0;
+
+    curl_easy_getinfo(query->easy, CURLINFO_RESPONSE_CODE, &status);
+    return status;
+}
+
+static bool method_is(const struct query *query, const char *method)
+{
+    return strcmp(query->spec.method, method) == 0;
+}
+
+static bool keeps_method(long status)
+{
+    return status == 307 || status == 308;
+}
+
+static bool may_follow(const struct query *query, long status)
+{
+    bool moved = status >= 301 && status <= 303;
+
+    if (query->redirects == REDIRECTS_MAX)
+        return false;
+    if (method_is(query, "GET") || method_is(query, "HEAD"))
+        return moved || keeps_method(status);
+    return moved && method_is(query, "POST");
+}
+
+/* Decides whether the response is a redirect to follow, or else whether its body can fit. */
+static bool end_head(struct query *query)
+{
+    struct response *response = &query->response;
+    const long status = status_of(query);
+
+    response->head_ended = true;
+    /* What was asked for over TLS is neither sent nor believed without it. */
+    if (may_follow(query, status) &&
+        target_resolve(&query->next, query->target, response_field(response, "location")) &&
+        (query->next.secure || !query->target->secure))
+        return true;
+    target_release(&query->next);
+
+    bool has_body = !method_is(query, "HEAD") && status != 204 && status != 304;
+    unsigned long long announced = strtoull(response_field(response, "content-length"), NULL, 10);
+    response->body_too_large = has_body && announced > response->body_bytes_max;
+    return !response->body_too_large;
+}
+
+static size_t on_line(char *line, size_t one UNUSED, size_t size, void *context)
+{
+    struct query *query = context;
+    bool ends_head = size > 0 && (line[0] == '\r' || line[0] == '\n') &&
+                     !query->response.head_ended && status_of(query) >= 200;
+
+    if (!response_take_line(&query->response, line, size))
+        return 0;
+    return !ends_head || end_head(query) ? size : 0;
+}
+
+static size_t on_body(char *data, size_t one UNUSED, size_t size, void *context)
+{
+    struct query *query = context;
+
+    if (query->next.url == NULL)
+        return response_take_body(&query->response, data, size) ? size : 0;
+    query->skipped_bytes += size;
+    return query->skipped_bytes <= REDIRECT_BODY_BYTES_MAX ? size : 0;
+}
+
 #define SET(option, value) (curl_easy_setopt(query->easy, CURLOPT_##option, value) == CURLE_OK)
 
 static bool set_transport(struct query *query)
@@ -95,13 +173,8 @@ static bool set_callbacks(struct query *query)
 {
     return SET(PRIVATE, query) && SET(ERRORBUFFER, query->detail) &&
            SET(PREREQFUNCTION, forbid_resending) && SET(PREREQDATA, query) &&
-           SET(HEADERFUNCTION, response_take_line) && SET(HEADERDATA, &query->response) &&
-           SET(WRITEFUNCTION, response_take_body) && SET(WRITEDATA, &query->response);
-}
-
-static bool method_is(const struct query *query, const char *method)
-{
-    return strcmp(query->spec.method, method) == 0;
+           SET(SUPPRESS_CONNECT_HEADERS, 1L) && SET(HEADERFUNCTION, on_line) &&
+           SET(HEADERDATA, query) && SET(WRITEFUNCTION, on_body) && SET(WRITEDATA, query);
 }
 
 static bool set_method(struct query *query)
@@ -116,8 +189,7 @@ static bool set_method(struct query *query)
     if (body.ptr != NULL &&
         !(SET(POSTFIELDSIZE_LARGE, (curl_off_t)body.size) && SET(POSTFIELDS, body.ptr)))
         return false;
-    return SET(CUSTOMREQUEST, query->spec.method) &&
-           SET(MAXFILESIZE_LARGE, (curl_off_t)query->spec.body_bytes_max);
+    return SET(CUSTOMREQUEST, query->spec.method);
 }
 
 static bool set_message(struct query *query)
@@ -140,36 +212,13 @@ static void begin_transfer(struct query *query)
         fail(query, "connection", "libcurl could not set up the request");
 }
 
-static bool keeps_method(long status)
+/* Turns the query to where the response points. */
+static void redirect(struct query *query)
 {
-    return status == 307 || status == 308;
-}
+    const long status = status_of(query);
+    const struct target next = query->next;
 
-static bool may_follow(const struct query *query, long status)
-{
-    bool moved = status >= 301 && status <= 303;
-
-    if (query->redirects == REDIRECTS_MAX)
-        return false;
-    if (method_is(query, "GET") || method_is(query, "HEAD"))
-        return moved || keeps_method(status);
-    return moved && method_is(query, "POST");
-}
-
-/* Turns the query to where the response points, if that is a redirect to follow. */
-static bool redirect(struct query *query, long status)
-{
-    char *location = NULL;
-    struct target next;
-
-    curl_easy_getinfo(query->easy, CURLINFO_REDIRECT_URL, &location);
-    if (location == NULL || !may_follow(query, status))
-        return false;
-    /* What was asked for over TLS is neither sent nor believed without it. */
-    if (target_parse(&next, location) != NULL || (query->target->secure && !next.secure)) {
-        target_release(&next);
-        return false;
-    }
+    query->next = (struct target){0};
     end_transfer(query);
     if (!target_is_same_server(query->target, &next))
         query->left_server = true;
@@ -182,7 +231,6 @@ static bool redirect(struct query *query, long status)
         query->spec.body = (msgpack_object_bin){0};
         query->dropped_body = true;
     }
-    return true;
 }
 
 static const char *type_of(CURLcode result)
@@ -205,14 +253,14 @@ static const char *type_of(CURLcode result)
 
 static void fail_transfer(struct query *query, CURLcode result)
 {
-    if (query->response.body_too_large || result == CURLE_FILESIZE_EXCEEDED) {
+    if (query->response.body_too_large) {
         snprintf(query->detail, sizeof(query->detail), "the body is larger than %zu bytes",
                  query->spec.body_bytes_max);
         fail(query, "too_large", query->detail);
     } else if (query->response.excess != NULL) {
         fail(query, "too_large", query->response.excess);
-    } else if (result == CURLE_OUT_OF_MEMORY) {
-        /* libcurl says this of one overlong header line, too. */
+    } else if (result == CURLE_OUT_OF_MEMORY || (int)result == CURL_SAYS_TOO_LARGE) {
+        /* Of an overlong header line, libcurl says the first before 8.6 and the second since. */
         fail(query, "too_large", RESPONSE_NO_ROOM);
     } else if (result == CURLE_ABORTED_BY_CALLBACK) {
         fail(query, "connection", "the server closed the connection with no reply");
@@ -225,18 +273,17 @@ static void fail_transfer(struct query *query, CURLcode result)
 void query_on_transfer(CURL *easy, CURLcode result)
 {
     char *context = NULL;
-    long status = 0;
 
     curl_easy_getinfo(easy, CURLINFO_PRIVATE, &context);
-    curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
 
     struct query *query = (struct query *)context;
-    if (result != CURLE_OK) {
-        fail_transfer(query, result);
-    } else if (redirect(query, status)) {
+    if (query->next.url != NULL) {
+        redirect(query); /* whatever became of its body */
         begin_transfer(query);
+    } else if (result != CURLE_OK) {
+        fail_transfer(query, result);
     } else {
-        response_send(&query->response, query->request, status, query->target->url);
+        response_send(&query->response, query->request, status_of(query), query->target->url);
         query_destroy(query);
     }
 }

@@ -75,8 +75,10 @@ static const char *read_line(struct response *response, const char *line, size_t
     response->head_bytes += size;
     if (response->head_bytes > RESPONSE_HEAD_BYTES_MAX)
         return head_too_large;
+    if (response->head_ended)
+        return NULL; /* a trailer, which no proxy has checked as it does a header */
     if (size >= strlen(status_line) && memcmp(line, status_line, strlen(status_line)) == 0) {
-        drop_fields(response); /* they were an interim response's, or a proxy's */
+        drop_fields(response); /* they were an interim response's */
         return NULL;
     }
     if (size > 0 && is_blank(line[0]) && response->field_count > 0)
@@ -95,18 +97,14 @@ static const char *read_line(struct response *response, const char *line, size_t
                   size - name_size - 1);
 }
 
-size_t response_take_line(char *line, size_t one UNUSED, size_t size, void *context)
+bool response_take_line(struct response *response, const char *line, size_t size)
 {
-    struct response *response = context;
-
     response->excess = read_line(response, line, size);
-    return response->excess == NULL ? size : 0;
+    return response->excess == NULL;
 }
 
-size_t response_take_body(char *data, size_t one UNUSED, size_t size, void *context)
+bool response_take_body(struct response *response, const char *data, size_t size)
 {
-    struct response *response = context;
-
     if (size > response->body_bytes_max - response->body.size)
         response->body_too_large = true;
     else if (held_bytes + size > BUDGET_IN_MESSAGES * mw_setting("max_message").via.u64)
@@ -114,10 +112,19 @@ size_t response_take_body(char *data, size_t one UNUSED, size_t size, void *cont
     else if (buf_reserve(&response->body, size) == NULL)
         response->excess = RESPONSE_NO_ROOM;
     if (response->body_too_large || response->excess != NULL)
-        return 0;
+        return false;
     buf_append(&response->body, data, size);
     held_bytes += size;
-    return size;
+    return true;
+}
+
+const char *response_field(struct response *response, const char *name)
+{
+    for (size_t i = 0; i < response->field_count; i++) {
+        if (strcmp(response->fields[i].name, name) == 0)
+            return buf_text(&response->fields[i].value);
+    }
+    return "";
 }
 
 static msgpack_object text_or_bytes(const char *data, size_t size)

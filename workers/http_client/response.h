@@ -20,11 +20,15 @@ struct response {
     size_t field_count;
     size_t latest;     /* the field that a folded line continues */
     size_t head_bytes; /* interim responses and trailers included */
+    bool head_ended;   /* the final one; further lines are trailers */
 };
 
-/* libcurl's header and write callbacks. A short count means that something was too large. */
-size_t response_take_line(char *line, size_t one, size_t size, void *context);
-size_t response_take_body(char *data, size_t one, size_t size, void *context);
+/* These take what libcurl has read. False means that something was too large. */
+bool response_take_line(struct response *response, const char *line, size_t size);
+bool response_take_body(struct response *response, const char *data, size_t size);
+
+/* The value of the field with this name, which is in lower case; "" if there is none. */
+const char *response_field(struct response *response, const char *name);
 
 /* Answers the request with it. */
 void response_send(const struct response *response, struct mw_request *request, long status,

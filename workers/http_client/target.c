@@ -2,6 +2,7 @@
 #include "target.h"
 
 #include <curl/curl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -54,6 +55,27 @@ const char *target_parse(struct target *target, const char *url)
     CURLUcode code = parsed != NULL ? parse_parts(target, parsed, url) : CURLUE_OUT_OF_MEMORY;
     curl_url_cleanup(parsed);
     return code == CURLUE_OK ? NULL : curl_url_strerror(code);
+}
+
+bool target_resolve(struct target *target, const struct target *base, const char *location)
+{
+    const char *repeat = strstr(location, ", "); /* of several fields, the first counts */
+    char *first =
+        strndup(location, repeat != NULL ? (size_t)(repeat - location) : strlen(location));
+    CURLU *parsed = curl_url();
+    char *url = NULL;
+
+    *target = (struct target){0};
+
+    bool usable = first != NULL && first[0] != '\0' && parsed != NULL &&
+                  curl_url_set(parsed, CURLUPART_URL, base->url, 0) == CURLUE_OK &&
+                  curl_url_set(parsed, CURLUPART_URL, first, 0) == CURLUE_OK &&
+                  curl_url_get(parsed, CURLUPART_URL, &url, 0) == CURLUE_OK &&
+                  target_parse(target, url) == NULL;
+    curl_free(url);
+    curl_url_cleanup(parsed);
+    free(first);
+    return usable;
 }
 
 void target_release(struct target *target)

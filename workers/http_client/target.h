@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 struct target {
-    char *url; /* without its user and password, so fit to show */
+    char *url; /* without its user and password */
     char *host, *port;
     char *username, *password; /* from the URL, or NULL */
     bool secure;
@@ -13,6 +13,9 @@ struct target {
 
 /* NULL, or what is wrong with the URL. Either way, release the target. */
 const char *target_parse(struct target *target, const char *url);
+
+/* The same for a Location field, which may be relative to `base`. False if it cannot be used. */
+bool target_resolve(struct target *target, const struct target *base, const char *location);
 void target_release(struct target *target);
 
 /* Whether what was meant for `from` may be sent to `to`. */

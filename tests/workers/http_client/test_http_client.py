@@ -1,6 +1,7 @@
 """http.query against real servers on loopback."""
 
 import base64
+import os
 import ssl
 import subprocess
 import threading
@@ -12,11 +13,14 @@ from harness.origin import Origin
 
 OK = "HTTP/1.1 200 OK\r\n"
 BASIC = "Basic " + base64.b64encode(b"ada:p:w").decode()
+# The folder of another libcurl.so.4, to try in place of the one that the module was built with.
+OTHER_LIBCURL = os.environ.get("MWPOOL_TEST_LIBCURL")
+LIBCURL = {"LD_LIBRARY_PATH": OTHER_LIBCURL} if OTHER_LIBCURL else {}
 
 
 class Web:
     def __init__(self, serve, env=None, **settings):
-        env = {"no_proxy": "*"} | (env or {})
+        env = {"no_proxy": "*"} | LIBCURL | (env or {})
         self.pool = serve(modules=["http"], workers=1, env=env, **settings)
         self.client = self.pool.connect()
 
@@ -50,6 +54,13 @@ def raw(text):
     return quote(text, safe="", encoding="latin-1")
 
 
+@pytest.mark.skipif(not OTHER_LIBCURL, reason="MWPOOL_TEST_LIBCURL names no other libcurl")
+def test_the_other_libcurl_is_the_one_in_use(web):
+    [pid] = web.pool.worker_pids()
+    with open(f"/proc/{pid}/maps") as maps:
+        assert f"{os.path.realpath(OTHER_LIBCURL)}/libcurl.so" in maps.read()
+
+
 def test_any_status_is_a_result(web, origin):
     for status in (200, 302, 401, 404, 500):
         result = web.query(url := f"{origin.url}/status/{status}")
@@ -80,6 +91,15 @@ def test_response_headers_are_joined_and_named_in_lower_case(web, origin):
     fields = "A: 1\r\nSet-Cookie: x\r\na:  2 \r\n more\r\nSet-Cookie: y\r\nB: \xe9\r\nC:\r\n\r\n"
     headers = web.query(f"{origin.url}/raw/{raw(interim + OK + fields)}")["headers"]
     assert headers == {"a": "1, 2 more", "set-cookie": "x\ny", "b": b"\xe9", "c": ""}
+
+
+def test_trailers_are_not_taken_for_headers(web, origin):
+    fields = {"connection": "close", "transfer-encoding": "chunked", "role": "guest"}
+    head = OK + "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    head += "\r\n2\r\nhi\r\n0\r\n"
+    for trailers in ("Role: admin\r\nSet-Cookie: x\r\n", " admin\r\n"):
+        result = web.query(f"{origin.url}/raw/{raw(head + trailers)}%0D%0A")
+        assert (result["status"], result["headers"], result["body"]) == (200, fields, b"hi")
 
 
 def test_connections_are_reused_but_credentials_are_not(web, origin):
@@ -119,6 +139,28 @@ def test_redirects_are_followed_according_to_the_method(web, origin):
                 assert (result["status"], result["body"], result["url"]) == (status, b"moved", url)
             if follows and body:
                 assert "Content-Type" not in origin.seen[-1].headers
+
+
+def test_the_body_of_a_followed_redirect_counts_against_nothing(web, origin):
+    assert web.query(f"{origin.url}/redirect/302/ok", max_size=2)["body"] == b"{}"
+    assert len({seen.peer_port for seen in origin.seen}) == 1
+    moved = "HTTP/1.1 302 Found\r\nLocation: /ok\r\n"
+    for rest in ("\r\n", f"Content-Length: {2**40}\r\n\r\n"):
+        endless = f"{origin.url}/flood/{raw(moved + rest)}/{'x' * 8000}"
+        assert web.query(endless, max_size=2)["body"] == b"{}"
+        assert web.failure(endless, method="PUT", max_size=2) == "too_large"
+
+
+def test_a_location_is_relative_to_the_url_that_gave_it(web, origin):
+    def moved(*locations):
+        fields = "".join(f"Location: {each}\r\n" for each in locations)
+        head = f"HTTP/1.1 302 Found\r\nConnection: close\r\n{fields}\r\n"
+        return web.query(f"{origin.url}/raw/{raw(head)}")
+
+    assert moved("../ok/a,b?c=d")["url"] == f"{origin.url}/ok/a,b?c=d"
+    assert moved(origin.url.removeprefix("http:") + "/ok")["url"] == f"{origin.url}/ok"
+    assert moved("/ok", "/ok")["url"] == f"{origin.url}/ok"
+    assert [moved(each)["status"] for each in ("", "http://")] == [302] * 2
 
 
 def test_the_eleventh_redirect_is_the_result(web, origin):
@@ -223,9 +265,14 @@ def test_cancelled_calls_close_their_sockets_and_free_the_worker(serve, origin):
 def test_responses_are_bounded(web, origin):
     assert len(web.query(f"{origin.url}/size/1000", max_size=1000)["body"]) == 1000
     assert web.failure(f"{origin.url}/size/1001", max_size=1000) == "too_large"
+    announced = "Content-Length: 1001\r\n\r\n"
+    assert web.failure(f"{origin.url}/hang/{raw(OK + announced)}", max_size=1000) == "too_large"
+    unchanged = raw("HTTP/1.1 304 Not Modified\r\nConnection: close\r\n" + announced)
+    assert web.query(f"{origin.url}/raw/{unchanged}", max_size=1000)["status"] == 304
     for start, piece in [
         (OK + "\r\n", "x" * 8000),
         (OK, "XN: y\r\n"),
+        (OK + "Transfer-Encoding: chunked\r\n\r\n0\r\n", "X: y\r\n"),
         (OK, "X: y\r\n"),
         (OK + "X: ", "y" * 8000),
         ("", "HTTP/1.1 103 Early Hints\r\n\r\n"),
