@@ -45,7 +45,7 @@ static enum exit_status read_pairs(const struct invocation *invocation, const ch
             continue;
         if (equals == NULL ||
             json_object_setn_new(map, pair, (size_t)(equals - pair), json_string(equals + 1)) != 0)
-            return cli_misuse(invocation, "--%s takes KEY=VALUE in UTF-8, not \"%s\"", flag, pair);
+            return cli_misuse(invocation, "--%s takes KEY=VALUE in UTF-8", flag);
     }
     return STATUS_DONE;
 }
@@ -72,6 +72,19 @@ static enum plan_mode mode_of(const struct invocation *invocation)
     return cli_has(invocation, "dry") ? PLAN_DRY : PLAN_RUN;
 }
 
+static size_t count_plans(const struct invocation *invocation)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < invocation->option_count; i++) {
+        const char *name = invocation->options[i].name;
+
+        count +=
+            strcmp(name, "script") == 0 || strcmp(name, "json") == 0 || strcmp(name, "actor") == 0;
+    }
+    return count;
+}
+
 static enum exit_status read_settings(const struct invocation *invocation,
                                       struct plan_settings *settings)
 {
@@ -88,8 +101,8 @@ static enum exit_status read_settings(const struct invocation *invocation,
         .level = LEVEL_INFO,
         .color = cli_has(invocation, "color"),
     };
-    if ((settings->script != NULL) == has_actor)
-        return cli_fail(STATUS_FAILED, "run needs either --script FILE or --actor NAME");
+    if (count_plans(invocation) != 1)
+        return cli_fail(STATUS_FAILED, "run needs either one --script FILE or one --actor NAME");
     if (!has_actor && (settings->mode == PLAN_EXPLAIN || cli_has(invocation, "option") ||
                        cli_has(invocation, "param")))
         return cli_misuse(invocation, "--explain, --option and --param go with --actor");

@@ -152,9 +152,14 @@ static bool read_tag(struct reader *reader, struct document_node *node, const ch
         if (strcmp(tag, known[i]) == 0)
             return true;
     }
-    if (!reader->rules->local_tags || tag[0] != '!' || !text_is_utf8(span_of(tag)))
+    if (!reader->rules->local_tags || tag[0] != '!' || !text_is_utf8(span_of(tag))) {
+        static const char standard[] = "tag:yaml.org,2002:"; /* which is written !! */
+        const size_t skip = strncmp(tag, standard, strlen(standard)) == 0 ? strlen(standard) : 0;
+
         return refuse(reader, node->line,
-                      "the tag %.80s is not supported; put text that starts with ! in quotes", tag);
+                      "the tag %s%.80s is not supported; put text that starts with ! in quotes",
+                      skip > 0 ? "!!" : "", tag + skip);
+    }
     node->tag = keep(reader, span_of(tag + 1));
     return admit(reader, node->line, (struct size){.bytes = strlen(tag)});
 }

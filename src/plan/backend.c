@@ -12,6 +12,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "plan/private_pool.h"
+#include "plan/url.h"
 #include "plan/waiting.h"
 
 /* Limits are the plan's to set, and no actor is ever run twice. */
@@ -293,7 +294,10 @@ struct mw_answer *backends_call(struct backends *backends, enum backend backend,
         backends_cancel(&call);
         buf_printf(why, "it took more than %s", text_duration(limit_ns).text);
     } else if (mw_answer_code(awaited.answer) != MW_OK) {
-        buf_printf(why, "%s", mw_answer_message(awaited.answer));
+        char *shown = url_text_shown(span_of(mw_answer_message(awaited.answer)));
+
+        buf_printf(why, "%s", shown);
+        free(shown);
     } else {
         return awaited.answer;
     }

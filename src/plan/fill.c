@@ -39,6 +39,13 @@ static const json_t *look_in(const struct scope *scope, struct span name)
     return json_is_string(value) || json_is_number(value) || json_is_boolean(value) ? value : NULL;
 }
 
+static void paste(const struct sweep *sweep, struct span name, const json_t *value, struct buf *out)
+{
+    value_print(out, value);
+    if (sweep->filling->pasted != NULL)
+        json_object_setn_nocheck(sweep->filling->pasted, name.data, name.size, (json_t *)value);
+}
+
 static const char *put_name(const struct sweep *sweep, const char *open, struct buf *out)
 {
     struct span name = name_after(open, sweep->end);
@@ -48,7 +55,7 @@ static const char *put_name(const struct sweep *sweep, const char *open, struct 
 
     if (value == NULL)
         return NULL;
-    value_print(out, value);
+    paste(sweep, name, value, out);
     return name.data + name.size + 1;
 }
 
@@ -70,7 +77,7 @@ static const char *put_default(const struct sweep *sweep, const char *open, stru
         value = found != NULL ? found : value;
     }
     if (value != NULL)
-        value_print(out, value);
+        paste(sweep, name, value, out);
     else
         buf_append(out, fallback, (size_t)(close - fallback));
     return close + 1;
@@ -155,4 +162,17 @@ enum fill_result fill_text(struct buf *text, const struct filling *filling, stru
     if (filling->last_step >= FILL_ESCAPES && !rewrite(text, filling, NULL, put_escape))
         return FILL_TOO_LARGE;
     return FILL_DONE;
+}
+
+const char *fill_name_holding(const json_t *names, struct span text)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach ((json_t *)names, name, value) {
+        if (json_is_string(value) && memmem(json_string_value(value), json_string_length(value),
+                                            text.data, text.size) != NULL)
+            return name;
+    }
+    return NULL;
 }

@@ -25,7 +25,8 @@ struct filling {
     char close;
     const struct scope *scope; /* or NULL */
     enum fill_step last_step;
-    size_t limit; /* on the size of the text */
+    size_t limit;   /* on the size of the text */
+    json_t *pasted; /* a map that gets each name and value that is used; or NULL */
 };
 
 enum fill_result {
@@ -36,5 +37,9 @@ enum fill_result {
 
 /* Rewrites `text`. */
 enum fill_result fill_text(struct buf *text, const struct filling *filling, struct span *missing);
+
+/* The first name whose value holds this text, or NULL. Messages give that name in place of the
+ * text, which may be part of a secret. */
+const char *fill_name_holding(const json_t *names, struct span text);
 
 #endif

@@ -172,14 +172,14 @@ static void answered(struct actor *actor, const struct mw_answer *answer)
                   mw_answer_message(answer));
     } else if (response.status == 401) {
         pass_fail(actor, OUTCOME_UNRECOVERABLE, "HTTP 401: the server refused the credentials");
-    } else if (response.status / 100 == 2 && !is_json_to_python(response.body)) {
+    } else if (response.status / 100 != 2) {
+        pass_fail(actor, OUTCOME_RECOVERABLE, "HTTP %" PRIu64 "%s", response.status,
+                  response.status / 100 == 3 ? ", a redirect that is not followed" : "");
+    } else if (!is_json_to_python(response.body)) {
         pass_fail(actor, OUTCOME_UNRECOVERABLE, "HTTP %" PRIu64 ", but the body is not JSON",
                   response.status);
     } else {
-        bool is_usual = response.status / 100 == 2;
-
-        pass_say(actor, is_usual ? LEVEL_DEBUG : LEVEL_WARNING, "HTTP %" PRIu64 "%s",
-                 response.status, is_usual ? "" : ", which counts as success");
+        pass_say(actor, LEVEL_DEBUG, "HTTP %" PRIu64, response.status);
         pass_finish(actor, OUTCOME_SUCCESS);
     }
 }
@@ -210,8 +210,7 @@ bool kind_http_download(struct buf *text, struct backends *backends, const char 
 
 const struct actor_kind kind_http = {
     .name = "misc.GenericHTTP",
-    .help = "Sends one request, in the real pass. It fails on 401 and on a 2xx that is not JSON;\n"
-            "every other status is a success.",
+    .help = "Sends one request, in the real pass. Only a 2xx whose body is JSON is a success.",
     .options =
         (const struct actor_option[]){
             {"url", TAKES_STRING, true, "an http or https URL"},

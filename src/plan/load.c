@@ -52,6 +52,26 @@ static bool fill_name(struct loader *loader, const struct actor *actor, const js
     return done;
 }
 
+static bool read_condition(struct loader *loader, struct actor *actor, const json_t *condition)
+{
+    const enum truth truth = value_truth(condition);
+
+    actor->skipped = truth == TRUTH_FALSE;
+    return truth != TRUTH_EMPTY ||
+           loader_refuse(loader, actor, "the condition is empty; write true or false");
+}
+
+/* A slip here must not hide failures. */
+static bool read_warns(struct loader *loader, struct actor *actor, const json_t *warns)
+{
+    const enum truth truth = value_truth(warns);
+
+    actor->warns = truth == TRUTH_TRUE;
+    return warns == NULL || truth != TRUTH_UNKNOWN ||
+           loader_refuse(loader, actor, "warn_on_failure is \"%.80s\"; write true or false",
+                         json_string_value(warns));
+}
+
 static bool read_keys(struct loader *loader, struct actor *actor, const json_t *definition,
                       const struct scope *contexts)
 {
@@ -66,9 +86,7 @@ static bool read_keys(struct loader *loader, struct actor *actor, const json_t *
         (actor->kind != &kind_hosted ||
          fill_name(loader, actor, definition, "desc", contexts, FILL_CHECK, &actor->written_desc));
 
-    actor->skipped = value_truth(condition) == TRUTH_FALSE;
-    actor->warns =
-        json_is_true(warns) || (json_string_length(warns) > 0 && value_truth(warns) != TRUTH_FALSE);
+    done = done && read_condition(loader, actor, condition) && read_warns(loader, actor, warns);
     json_decref(condition);
     json_decref(warns);
     return done;
@@ -281,12 +299,13 @@ struct actor *load_plan(const struct loading *loading, struct buf *why)
 {
     const json_t *definition = loading->settings->actor;
     const struct setting setting = {.tokens = environment_tokens()};
-    struct loader loader = {loading, why};
+    struct loader loader = {loading, why, json_object()};
     struct actor *root = actor_create(NULL);
     bool built = definition == NULL ? build_script(&loader, root, setting)
                                     : schema_check_actor(&loader, root, definition) &&
                                           build(&loader, root, definition, setting);
 
+    json_decref(loader.pasted);
     json_decref(setting.tokens);
     if (!built)
         actor_destroy(&root);

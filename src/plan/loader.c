@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "plan/console.h"
 #include "plan/script.h"
 #include "plan/url.h"
 #include "plan/waiting.h"
@@ -42,6 +43,18 @@ bool loader_spend(struct loader *loader, const struct actor *actor, size_t bytes
                          text_size(BYTES_MAX).text);
 }
 
+static bool refuse_missing(struct loader *loader, const struct actor *actor, struct span name)
+{
+    const char *token = fill_name_holding(loader->pasted, name);
+
+    if (token != NULL)
+        return loader_refuse(loader, actor,
+                             "the token %.80s holds a {NAME} to which no context gives a value",
+                             token);
+    return loader_refuse(loader, actor, "no context gives %.*s a value", (int)MIN(name.size, 80),
+                         name.data);
+}
+
 static bool fill_string(struct loader *loader, const struct actor *actor, const char *text,
                         const struct filling *filling, struct buf *out)
 {
@@ -53,8 +66,7 @@ static bool fill_string(struct loader *loader, const struct actor *actor, const 
 
     enum fill_result result = fill_text(out, filling, &missing);
     if (result == FILL_MISSING)
-        return loader_refuse(loader, actor, "no context gives %.*s a value",
-                             (int)MIN(missing.size, 80), missing.data);
+        return refuse_missing(loader, actor, missing);
     if (result == FILL_TOO_LARGE)
         return loader_refuse(loader, actor, "with its contexts, a string is larger than %s",
                              text_size(filling->limit).text);
@@ -161,11 +173,14 @@ json_t *loader_read(struct loader *loader, const struct actor *actor, const char
     json_t *root = NULL;
 
     if (fetch(loader, actor, name, shown, &text) && loader_spend(loader, actor, text.size)) {
-        root = script_parse(name, &text, tokens, &fault);
+        root = script_parse(name, &text, tokens, loader->pasted, &fault);
         if (root == NULL && fault.line > 0)
             loader_refuse(loader, actor, "%s:%zu: %s", shown, fault.line, fault.cause);
         else if (root == NULL)
             loader_refuse(loader, actor, "%s: %s", shown, fault.cause);
+        else if (fault.repeated_key_line > 0 && !loader->loading->quiet && actor->context <= 1)
+            console_say(LEVEL_WARNING, "%s:%zu: a key is repeated, and only the last one counts",
+                        shown, fault.repeated_key_line);
     }
     buf_release(&text);
     free(shown);

@@ -8,6 +8,7 @@
 struct loader {
     const struct loading *loading;
     struct buf *why;
+    json_t *pasted; /* the tokens that its files have used */
     size_t actors;
     size_t files;
     size_t bytes;

@@ -8,10 +8,12 @@
 #include "base/text.h"
 #include "plan/console.h"
 #include "plan/report.h"
+#include "plan/url.h"
 #include "plan/waiting.h"
 
 #define DEFAULT_TIMEOUT "3600"
 #define DRAW_GAP_SECONDS 0.1
+#define STILL_WORKING "%s may still be working on what it was asked"
 
 struct pass {
     struct ev_loop *loop;
@@ -51,9 +53,22 @@ static enum backend backend_of(const struct actor *actor, bool dry)
     return !dry || actor->kind->calls_when_dry ? actor->kind->backend : BACKEND_NONE;
 }
 
+/* A deadline can pass while the loop is held, as by a log that nobody reads. Its timer is then
+ * about to end all that is inside, and nothing there may start first. */
+static bool is_out_of_time(const struct actor *actor)
+{
+    for (; actor != NULL; actor = actor->parent) {
+        if (ev_is_pending(&actor->deadline) ||
+            (ev_is_active(&actor->deadline) &&
+             clock_now_ns() - actor->started_ns >= actor->limit_ns))
+            return true;
+    }
+    return false;
+}
+
 static bool may_start_act(const struct actor *group)
 {
-    if (group->next_act == NULL || waiting_signal() != 0)
+    if (group->next_act == NULL)
         return false;
     if (group->kind != &kind_async)
         return group->active_count == 0 && (group->worst == OUTCOME_SUCCESS || pass_is_dry(group));
@@ -76,7 +91,7 @@ static void advance(struct actor *group)
     if (group->advancing)
         return;
     group->advancing = true;
-    while (may_start_act(group)) {
+    while (may_start_act(group) && waiting_signal() == 0 && !is_out_of_time(group)) {
         struct actor *act = group->next_act;
 
         group->next_act = TAILQ_NEXT(act, sibling);
@@ -85,7 +100,7 @@ static void advance(struct actor *group)
         begin(group->pass, act);
     }
     group->advancing = false;
-    if (group->active_count == 0 && waiting_signal() == 0)
+    if (group->active_count == 0 && !may_start_act(group) && waiting_signal() == 0)
         pass_finish(group, outcome_of_group(group));
 }
 
@@ -130,9 +145,12 @@ void pass_finish(struct actor *actor, enum outcome outcome)
 
 void pass_report(struct actor *actor, enum outcome outcome, struct span message)
 {
+    char *shown = url_text_shown(message);
+
     pass_say(actor, outcome == OUTCOME_RECOVERABLE && actor->warns ? LEVEL_WARNING : LEVEL_ERROR,
-             "%.*s", (int)message.size, message.data);
-    report_add(&actor->pass->failures, actor, outcome, message);
+             "%s", shown);
+    report_add(&actor->pass->failures, actor, outcome, span_of(shown));
+    free(shown);
 }
 
 void pass_fail(struct actor *actor, enum outcome outcome, const char *format, ...)
@@ -148,21 +166,28 @@ void pass_fail(struct actor *actor, enum outcome outcome, const char *format, ..
     pass_finish(actor, outcome);
 }
 
-static bool works_in_aws(const struct actor *actor)
+/* Who may go on with the actor's work once it has been stopped; or NULL. */
+static const char *who_goes_on(const struct actor *actor)
 {
-    return actor->call != NULL && !pass_is_dry(actor) &&
-           (text_glob("aws.*", actor->class_name) || text_glob("*.aws.*", actor->class_name));
+    if (actor->call == NULL || pass_is_dry(actor))
+        return NULL;
+    if (actor->kind != &kind_hosted)
+        return "a server";
+    return text_glob("aws.*", actor->class_name) || text_glob("*.aws.*", actor->class_name) ? "AWS"
+                                                                                            : NULL;
 }
 
 /* Stops the actor's work and ends all below it. Returns whether an act in there had already failed
  * beyond recovery, which a timeout must not hide from warn_on_failure. */
-static bool halt(struct actor *actor, bool *left_in_aws)
+static bool halt(struct actor *actor, const char **left_with)
 {
     if (actor->call != NULL && actor->kind->cut_short != NULL)
         actor->worst = actor->kind->cut_short(actor);
 
     bool is_lost = actor->worst == OUTCOME_UNRECOVERABLE;
-    *left_in_aws |= works_in_aws(actor);
+    const char *who = who_goes_on(actor);
+    if (who != NULL)
+        *left_with = *left_with == NULL || strcmp(*left_with, who) == 0 ? who : "AWS or a server";
     backends_cancel(&actor->call);
     ev_timer_stop(actor->pass->loop, &actor->nap);
     while (!TAILQ_EMPTY(&actor->active)) {
@@ -170,7 +195,7 @@ static bool halt(struct actor *actor, bool *left_in_aws)
 
         if (actor_is_leaf(act) && act->state == ACTOR_RUNNING)
             pass_say(act, LEVEL_WARNING, "stopped half way");
-        is_lost |= halt(act, left_in_aws);
+        is_lost |= halt(act, left_with);
         retire(act);
     }
     return is_lost;
@@ -180,15 +205,15 @@ static void on_deadline(struct ev_loop *loop UNUSED, ev_timer *timer, int events
 {
     struct actor *actor = CONTAINER_OF(timer, struct actor, deadline);
     struct buf message = {0};
-    bool left_in_aws = false;
+    const char *left_with = NULL;
 
-    if (halt(actor, &left_in_aws))
+    if (halt(actor, &left_with))
         actor->worst = OUTCOME_UNRECOVERABLE;
     else if (!actor_is_leaf(actor) || actor->worst == OUTCOME_SUCCESS)
         actor->worst = OUTCOME_RECOVERABLE;
-    buf_printf(&message, "timed out after %s and was stopped%s",
-               text_duration(actor->limit_ns).text,
-               left_in_aws ? "; AWS may still be working on what it was asked" : "");
+    buf_printf(&message, "timed out after %s and was stopped", text_duration(actor->limit_ns).text);
+    if (left_with != NULL)
+        buf_printf(&message, "; " STILL_WORKING, left_with);
     pass_report(actor, OUTCOME_RECOVERABLE, buf_span(&message));
     buf_release(&message);
     actor->state = ACTOR_STOPPING;
@@ -279,7 +304,8 @@ static bool release_one(struct pass *pass)
     }
     for (enum backend backend = 0; backend < BACKEND_COUNT; backend++) {
         actor = TAILQ_FIRST(&pass->queues[backend]);
-        if (actor != NULL && backends_have_room(pass->backends, backend)) {
+        if (actor != NULL && backends_have_room(pass->backends, backend) &&
+            !is_out_of_time(actor)) {
             TAILQ_REMOVE(&pass->queues[backend], actor, queue_entry);
             start(actor);
             return true;
@@ -322,7 +348,7 @@ static bool open_backends(struct pass *pass, const struct actor *actor, struct b
 
 static void run(struct pass *pass)
 {
-    bool left_in_aws = false;
+    const char *left_with = NULL;
 
     ev_prepare_init(&pass->before_sleep, before_sleep);
     ev_prepare_start(pass->loop, &pass->before_sleep);
@@ -331,14 +357,14 @@ static void run(struct pass *pass)
         ev_timer_start(pass->loop, &pass->draw);
     begin(pass, pass->root);
     if (!waiting_until(&pass->done, NEVER)) {
-        halt(pass->root, &left_in_aws);
+        halt(pass->root, &left_with);
         retire(pass->root);
     }
     ev_timer_stop(pass->loop, &pass->draw);
     ev_prepare_stop(pass->loop, &pass->before_sleep);
     console_draw((struct span){0});
-    if (left_in_aws)
-        console_say(LEVEL_WARNING, "AWS may still be working on what it was asked");
+    if (left_with != NULL)
+        console_say(LEVEL_WARNING, STILL_WORKING, left_with);
 }
 
 bool pass_run(struct ev_loop *loop, struct backends *backends, struct actor *root, bool dry)

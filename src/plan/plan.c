@@ -32,15 +32,19 @@ static bool load_and_run(struct ev_loop *loop, const struct loading *loading)
     return succeeded;
 }
 
+/* Only what drops the dry pass in Kingpin does so here. */
 static bool skips_dry_pass(void)
 {
+    static const char *const yes[] = {"true", "yes", "t", "1", NULL};
     const char *word = getenv("SKIP_DRY");
-    enum truth truth = word != NULL ? value_truth_of_word(word) : TRUTH_FALSE;
 
-    if (truth == TRUTH_UNKNOWN)
-        console_say(LEVEL_WARNING, "SKIP_DRY is \"%.80s\", not true or false; the dry pass stays",
-                    word);
-    return truth == TRUTH_TRUE;
+    if (word == NULL || value_truth_of_word(word) == TRUTH_FALSE)
+        return false;
+    if (value_is_one_of(word, yes))
+        return true;
+    console_say(LEVEL_WARNING, "SKIP_DRY is \"%.80s\", not true or false; the dry pass stays",
+                word);
+    return false;
 }
 
 static bool run_passes(struct ev_loop *loop, struct loading *loading)

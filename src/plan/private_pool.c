@@ -16,6 +16,7 @@
 #include "base/proc.h"
 #include "plan/console.h"
 #include "plan/folder.h"
+#include "plan/url.h"
 #include "plan/value.h"
 #include "plan/waiting.h"
 
@@ -54,19 +55,22 @@ static void show_line(struct private_pool *pool, struct span line)
     enum log_level level = LEVEL_INFO;
     bool is_log = message != NULL && role != NULL && level_name != NULL &&
                   console_parse_level(level_name, &level);
-    struct span text = is_log ? span_of(message) : line;
+    const char *traceback = is_log ? value_text(entry, "traceback") : NULL;
+    char *whole = is_log ? xasprintf("%s%s%s", message, traceback != NULL ? "\n" : "",
+                                     traceback != NULL ? traceback : "")
+                         : NULL;
+    char *text = url_text_shown(is_log ? span_of(whole) : line);
 
     if (!pool->ready && (!is_log || level == LEVEL_ERROR)) {
         if (pool->boot_errors.size < LINE_MAX_BYTES)
-            buf_printf(&pool->boot_errors, "\n%.*s", (int)text.size, text.data);
+            buf_printf(&pool->boot_errors, "\n%s", text);
     } else if (is_log && strcmp(role, "worker") != 0) {
-        console_say(LEVEL_DEBUG, "private pool: %s", message);
+        console_say(LEVEL_DEBUG, "private pool: %s", text);
     } else {
-        const char *traceback = is_log ? value_text(entry, "traceback") : NULL;
-
-        console_say(level, "%.*s%s%s", (int)text.size, text.data, traceback != NULL ? "\n" : "",
-                    traceback != NULL ? traceback : "");
+        console_say(level, "%s", text);
     }
+    free(text);
+    free(whole);
     json_decref(entry);
 }
 

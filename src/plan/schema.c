@@ -1,6 +1,5 @@
 /* schema.c: check the keys and the options of a definition. Runs in `mwpool run`. */
 #include "base/text.h"
-#include "plan/console.h"
 #include "plan/loader.h"
 #include "plan/value.h"
 
@@ -89,27 +88,31 @@ bool schema_check_actor(struct loader *loader, struct actor *place, const json_t
     return true;
 }
 
-static void warn_of_unknown_options(const struct actor *actor)
+static bool refuse_option(struct loader *loader, const struct actor *actor, const char *name)
 {
-    const char *name;
-    json_t *value;
+    const struct actor_option *options = actor->kind->options;
+    struct suggestion best = {0};
 
-    json_object_foreach (actor->options, name, value) {
-        struct buf place = {0};
-
-        if (find(actor->kind->options, name) != NULL)
-            continue;
-        actor_place(&place, actor);
-        console_say(LEVEL_WARNING, "%s: %s has no option \"%.80s\"; it is ignored",
-                    buf_text(&place), actor->kind->name, name);
-        buf_release(&place);
+    loader_refuse(loader, actor, "%s has no option \"%.80s\"; ", actor->kind->name, name);
+    if (find(keys, name) != NULL) {
+        buf_printf(loader->why, "that is a key of the actor, and goes beside options");
+        return false;
     }
+    for (const struct actor_option *option = options; option->name != NULL; option++)
+        text_suggest(&best, name, option->name);
+    buf_printf(loader->why, "did you mean \"%s\"?", best.name);
+    for (size_t i = 0; best.distance > 2 && options[i].name != NULL; i++)
+        buf_printf(loader->why, "%s%s", i == 0 ? " It has " : ", ", options[i].name);
+    return false;
 }
 
 bool schema_check_options(struct loader *loader, const struct actor *actor)
 {
-    if (!loader->loading->quiet && actor->context <= 1)
-        warn_of_unknown_options(actor);
+    for (void *at = json_object_iter(actor->options); at != NULL;
+         at = json_object_iter_next(actor->options, at)) {
+        if (find(actor->kind->options, json_object_iter_key(at)) == NULL)
+            return refuse_option(loader, actor, json_object_iter_key(at));
+    }
     for (const struct actor_option *option = actor->kind->options; option->name != NULL; option++) {
         const json_t *value = json_object_get(actor->options, option->name);
 

@@ -16,11 +16,12 @@ enum {
 struct script_fault {
     size_t line; /* or 0 */
     char cause[320];
+    size_t repeated_key_line; /* of the first one in JSON, where that is no fault; or 0 */
 };
 
 /* The format follows from the extension of `name`, a path or a URL. Uses `text` as its workspace.
- * NULL fills in `fault`. */
-json_t *script_parse(const char *name, struct buf *text, const json_t *tokens,
+ * Adds the tokens that it uses to the map `pasted`. NULL fills in `fault`. */
+json_t *script_parse(const char *name, struct buf *text, const json_t *tokens, json_t *pasted,
                      struct script_fault *fault);
 
 /* The rest is for the parsers. */

@@ -1,10 +1,14 @@
-/* url.c: tell URLs from paths, and keep their logins out of messages. Runs in `mwpool run`. */
+/* url.c: tell URLs from paths, and keep their secrets out of messages. Runs in `mwpool run`. */
 #include "plan/url.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/alloc.h"
+
+#define WORD_ENDS " \t\r\n\"<>" /* which no URL holds */
+#define CLOSERS "')]},:;"       /* which after a URL belong to the sentence */
 
 bool url_is_http(const char *name)
 {
@@ -24,16 +28,65 @@ static const char *find_end_of_login(const char *authority)
     return at;
 }
 
+/* Where the first "://" ends, unless it is in the query; else the start. */
+static const char *find_authority(const char *url)
+{
+    const char *slashes = memmem(url, strcspn(url, "?#"), "://", 3);
+
+    return slashes != NULL ? slashes + 3 : url;
+}
+
 char *url_shown(const char *url)
 {
-    const char *slashes = strstr(url, "://");
-    const char *authority = slashes != NULL ? slashes + 3 : url;
+    const char *authority = find_authority(url);
     const char *at = find_end_of_login(authority);
+    const char *host = at != NULL ? at + 1 : authority;
+    const char *query = authority + strcspn(authority, "?#");
+    const int scheme_size = (int)(authority - url);
 
-    return xasprintf("%.*s%s", (int)(authority - url), url, at != NULL ? at + 1 : authority);
+    /* Either the password has a ? or the query has an @, so neither side is safe. */
+    if (query < host)
+        return xasprintf("%.*s...", scheme_size, url);
+    return xasprintf("%.*s%.*s%.1s%s", scheme_size, url, (int)(query - host), host, query,
+                     *query != '\0' ? "..." : "");
+}
+
+/* A URL whose scheme is missing or mistyped still shows itself by a NAME=VALUE after a ?. */
+static bool looks_like_url(const char *name)
+{
+    const char *query = strchr(name, '?');
+
+    return find_authority(name) != name || (query != NULL && strchr(query, '=') != NULL);
 }
 
 char *url_or_path_shown(const char *name)
 {
-    return strstr(name, "://") != NULL ? url_shown(name) : xstrdup(name);
+    return looks_like_url(name) ? url_shown(name) : xstrdup(name);
+}
+
+char *url_text_shown(struct span text)
+{
+    char *copy = xmemdup(text.data, text.size);
+    struct buf out = {0};
+
+    for (const char *at = copy; *at != '\0';) {
+        size_t size = strcspn(at, WORD_ENDS);
+
+        while (size > 0 && strchr(CLOSERS, at[size - 1]) != NULL)
+            size--;
+
+        const size_t gap = strspn(at + size, WORD_ENDS CLOSERS);
+        char *word = xmemdup(at, size);
+        char *shown = url_or_path_shown(word);
+
+        buf_append(&out, shown, strlen(shown));
+        buf_append(&out, at + size, gap);
+        at += size + gap;
+        free(shown);
+        free(word);
+    }
+    free(copy);
+    copy = xstrdup(buf_text(&out));
+    buf_release(&out);
+    return copy;
 }

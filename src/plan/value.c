@@ -7,20 +7,69 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/alloc.h"
+#include "base/text.h"
 #include "wire/pack.h"
+
+/* With the no-break space, which comes along when a word is copied from a page. */
+static const char *const blanks[] = {" ", "\t", "\n", "\v", "\f", "\r", "\xc2\xa0"};
+
+static struct span trim(struct span word)
+{
+    for (size_t before = SIZE_MAX; word.size < before;) {
+        before = word.size;
+        for (size_t i = 0; i < COUNT_OF(blanks); i++) {
+            const size_t size = strlen(blanks[i]);
+
+            if (word.size >= size && memcmp(word.data, blanks[i], size) == 0)
+                word = span_after(word, size);
+            if (word.size >= size && memcmp(word.data + word.size - size, blanks[i], size) == 0)
+                word.size -= size;
+        }
+    }
+    return word;
+}
+
+/* Such as 00, -0.0, .0, 0e3, 0x0 and 0_0. */
+static bool spells_zero(const char *word)
+{
+    word += *word == '+' || *word == '-';
+    if (word[0] == '0' && word[1] != '\0' && strchr("xXoObB", word[1]) != NULL)
+        return text_is_made_of(word + 2, "0_");
+
+    const char *end = word + strspn(word, "0_");
+    if (*end == '.')
+        end += 1 + strspn(end + 1, "0_");
+    if (memchr(word, '0', (size_t)(end - word)) == NULL)
+        return false;
+    if (*end != 'e' && *end != 'E')
+        return *end == '\0';
+    return text_is_made_of(end + 1 + (end[1] == '+' || end[1] == '-'), TEXT_DIGITS);
+}
+
+bool value_is_one_of(const char *word, const char *const *words)
+{
+    while (*words != NULL && strcasecmp(word, *words) != 0)
+        words++;
+    return *words != NULL;
+}
 
 enum truth value_truth_of_word(const char *word)
 {
-    static const char *const pairs[][2] = {
-        {"false", "true"}, {"no", "yes"}, {"f", "t"}, {"0", "1"}};
+    static const char *const no[] = {"false", "f", "no", "n", "off", "none", "null", NULL};
+    static const char *const yes[] = {"true", "t", "yes", "y", "on", "1", NULL};
+    const struct span trimmed = trim(span_of(word));
+    char *bare = xmemdup(trimmed.data, trimmed.size);
+    enum truth truth = TRUTH_UNKNOWN;
 
-    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
-        if (strcasecmp(word, pairs[i][0]) == 0)
-            return TRUTH_FALSE;
-        if (strcasecmp(word, pairs[i][1]) == 0)
-            return TRUTH_TRUE;
-    }
-    return TRUTH_UNKNOWN;
+    if (trimmed.size == 0)
+        truth = TRUTH_EMPTY;
+    else if (value_is_one_of(bare, no) || spells_zero(bare))
+        truth = TRUTH_FALSE;
+    else if (value_is_one_of(bare, yes))
+        truth = TRUTH_TRUE;
+    free(bare);
+    return truth;
 }
 
 enum truth value_truth(const json_t *value)

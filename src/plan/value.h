@@ -8,14 +8,19 @@
 
 enum truth {
     TRUTH_UNKNOWN,
-    TRUTH_FALSE, /* false, no, f and 0, in any letter case */
-    TRUTH_TRUE,  /* true, yes, t and 1 */
+    TRUTH_EMPTY,
+    TRUTH_FALSE, /* false, f, no, n, off, none, null, and any spelling of zero */
+    TRUTH_TRUE,  /* true, t, yes, y, on and 1 */
 };
 
+/* In any letter case, and whatever blanks are around it. mwpool_kingpin has the same rule. */
 enum truth value_truth_of_word(const char *word);
 
 /* Of a boolean or a word. */
 enum truth value_truth(const json_t *value);
+
+/* In any letter case. The list ends with NULL. */
+bool value_is_one_of(const char *word, const char *const *words);
 
 /* A number, or a string that spells a finite one. */
 bool value_number(const json_t *value, double *number);

@@ -16,9 +16,9 @@ static json_t *build_scalar(struct builder *builder, const struct document_node 
 {
     json_t *value = node->quoted ? json_string(node->text) : script_resolve_scalar(node->text);
 
-    return value != NULL ? value
-                         : script_refuse(builder->fault, node->line,
-                                         "the number %.80s is out of range; quote it", node->text);
+    return value != NULL
+               ? value
+               : script_refuse(builder->fault, node->line, "a number is out of range; quote it");
 }
 
 static json_t *build_list(struct builder *builder, const struct document_node *node)
@@ -45,29 +45,37 @@ static bool merge(struct builder *builder, json_t *map, const struct document_no
     return sources != NULL;
 }
 
-/* A key that is no string becomes its JSON text. */
+/* A key that is no string becomes its JSON text. A repeated one would drop what came before it,
+ * which after a forgotten dash is a whole actor. */
 static bool set_member(struct builder *builder, json_t *map, const struct document_node *key)
 {
     json_t *name = build(builder, key);
     char *text = name == NULL || json_is_string(name) ? NULL : json_dumps(name, JSON_ENCODE_ANY);
-    bool done = name != NULL && json_object_set_new(map, text != NULL ? text : key->text,
-                                                    build(builder, key->next)) == 0;
+    const char *spelling = text != NULL ? text : key->text;
+    bool done = false;
 
+    if (name != NULL && json_object_get(map, spelling) != NULL)
+        script_refuse(builder->fault, key->line, "the key \"%.80s\" is repeated", spelling);
+    else if (name != NULL)
+        done = json_object_set_new(map, spelling, build(builder, key->next)) == 0;
     free(text);
     json_decref(name);
     return done;
 }
 
-/* What is merged comes first, and of a repeated key the last wins. */
+/* What is merged comes first, and the map's own keys override it. */
 static json_t *build_map(struct builder *builder, const struct document_node *node)
 {
     json_t *map = json_object();
+    json_t *own = json_object();
     bool done = true;
 
     for (const struct document_node *key = node->first; done && key != NULL; key = key->next->next)
         done = !key->merges || merge(builder, map, key);
     for (const struct document_node *key = node->first; done && key != NULL; key = key->next->next)
-        done = key->merges || set_member(builder, map, key);
+        done = key->merges || set_member(builder, own, key);
+    json_object_update(map, own);
+    json_decref(own);
     if (done)
         return map;
     json_decref(map);

@@ -16,7 +16,7 @@ static bool parses_or_says_why(const char *name, struct span input)
 
     buf_append(&text, input.data, input.size);
 
-    json_t *root = script_parse(name, &text, NULL, &fault);
+    json_t *root = script_parse(name, &text, NULL, NULL, &fault);
     bool is_one_or_other = (root != NULL) != (fault.cause[0] != '\0');
     json_decref(root);
     buf_release(&text);

@@ -8,6 +8,10 @@ from harness.build import MWPOOL
 from harness.server import background, run_cli
 
 UNSET = {"SKIP_DRY": "false", "DEFAULT_TIMEOUT": "3600", "no_proxy": "*"}
+NO_WORDS = ["False", "f", "NO", "n", "Off", "None", "null", " no\t", "off\r\n", "\xa0false\xa0"]
+NO_WORDS += ["0", "000", "0.0", "-0", "+0.", ".0", "0e0", "0.0E-7", "0x00", "0b0", "0_0", " 0 "]
+YES_WORDS = ["True", "t", "YES", "y", "On", "1", " yes\n"]
+OTHER_WORDS = ["v1.2", "0.1", "0.0.0", "1e-999", "0x", "0e", ".", "-", "n o", "nope"]
 
 
 def act(actor, options, **keys):

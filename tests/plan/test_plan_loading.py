@@ -5,7 +5,18 @@ import json
 import pytest
 from harness import Stopwatch
 from harness.origin import Origin
-from harness.plans import act, macro, nap, note, notes, sync, together
+from harness.plans import (
+    NO_WORDS,
+    OTHER_WORDS,
+    YES_WORDS,
+    act,
+    macro,
+    nap,
+    note,
+    notes,
+    sync,
+    together,
+)
 
 
 def test_a_macros_tokens_go_down_but_not_sideways(plans):
@@ -94,6 +105,7 @@ def test_a_file_from_windows_works(plans, name, encoding):
         ("a.yaml", "actor: x\noptions:\n\ta: b", "a.yaml:3: a tab"),
         ("a.yaml", "- actor:\xa0x\n  desc: y", "line 1 has a no-break space"),
         ("a.yaml", "[]\n---\n[]", "a.yaml:2: a second document"),
+        ("a.yaml", "- actor: a.B\n  actor: c.D", 'a.yaml:2: the key "actor" is repeated'),
         ("a.yaml", "&a [*a]", "*a is inside its own anchor"),
         ("a.yaml", "{<<: 3}", "<< takes a map"),
         ("a.yaml", "timeout: .inf", "out of range"),
@@ -115,6 +127,11 @@ def test_a_bad_file_is_named_with_its_cause(plans, name, text, words):
         (act("misc.Sleep", {}), "misc.Sleep needs the option sleep"),
         (note(3, condition=False), "the option message must be a string, not an integer"),
         (note("{WHO}"), "no context gives {WHO} a value"),
+        (note("x", condition=""), "the condition is empty"),
+        (sync(condition=" \t"), "the condition is empty"),
+        (note("x", warn_on_failure="flase"), 'warn_on_failure is "flase"; write true or false'),
+        (note("x", warn_on_failure="{SOFT}"), 'warn_on_failure is "{SOFT}"'),
+        (act("misc.Sleep", {"timeout": 1}), 'misc.Sleep has no option "timeout"; that is a key'),
         (act("Note", {}), "did you mean misc.Note?"),
         (together(concurrency=-1), "concurrency cannot be negative"),
         (sync(contexts=["a"]), "context 1 must be a map"),
@@ -128,10 +145,51 @@ def test_a_bad_actor_is_named_by_its_place_and_nothing_runs(plans, bad, words):
     assert "early" not in done.stderr
 
 
-def test_an_unknown_option_warns_once(plans):
-    odd = act("misc.Note", {"message": "x", "loud": True})
-    done = plans.run(sync(odd, contexts=[{}, {}]))
-    assert done.stderr.count('has no option "loud"') == 1
+@pytest.mark.parametrize(
+    ("actor", "typed", "meant"),
+    [
+        ("group.Sync", "context", "contexts"),
+        ("group.Async", "concurency", "concurrency"),
+        ("misc.Macro", "token", "tokens"),
+        ("misc.Note", "text", "message"),
+        ("kingpin.actors.misc.Sleep", "Sleep", "sleep"),
+        ("misc.GenericHTTP", "data_json", "data-json"),
+        ("pool.Call", "param", "params"),
+    ],
+)
+def test_an_unknown_option_is_a_fault_that_suggests_the_nearest(plans, actor, typed, meant):
+    words = f'has no option "{typed}"; did you mean "{meant}"?'
+    assert words in plans.fault(act(actor, {typed: None}, condition=False))
+    assert words in plans.cli("-a", actor, "-o", f"{typed}=x", status=2).stderr
+
+
+def test_only_a_word_that_means_no_skips_an_actor(plans):
+    words = NO_WORDS + YES_WORDS + OTHER_WORDS
+    acts = note("leaf {N}", condition="{W}"), sync(note("group {N}"), condition="{W}")
+    done = plans.run(sync(*acts, contexts=[{"N": n, "W": word} for n, word in enumerate(words)]))
+    running = range(len(NO_WORDS), len(words))
+    assert notes(done) == [f"{kind} {n}" for n in running for kind in ("leaf", "group")]
+    assert not notes(plans.cli("-a", "misc.Note", "-o", "message=x", "-p", "condition=off"))
+
+
+def test_only_a_word_that_means_yes_forgives_a_failure(plans):
+    words = [*YES_WORDS, *NO_WORDS, "", " "]
+    plan = together(*(nap(600, timeout=0.01, warn_on_failure=word) for word in words))
+    log = plans.run(plan, status=2).stderr
+    assert f"{len(YES_WORDS)} failures under warn_on_failure:" in log
+    assert f"{len(NO_WORDS) + 2} failures:" in log
+
+
+def test_only_kingpins_words_drop_the_dry_pass(plans):
+    for word, rehearses, warns in [("Yes", 0, 0), ("off ", 1, 0), ("on", 1, 1), (" 1", 1, 1)]:
+        log = plans.run(nap(0), env={"SKIP_DRY": word}).stderr
+        assert (log.count("the dry pass succeeded"), log.count("SKIP_DRY")) == (rehearses, warns)
+
+
+def test_of_a_repeated_key_in_json_the_last_wins_and_is_pointed_out(plans):
+    done = plans.run('{"actor": "misc.Note", "options": {"message": "a",\n"message": "b"}}')
+    assert notes(done) == ["b"]
+    assert done.stderr.count("plan.json:2: a key is repeated") == 1
 
 
 def nested(depth, wrap):
@@ -205,5 +263,6 @@ def test_one_actor_is_run_or_explained_from_flags(plans):
 def test_bad_flags_have_kingpins_statuses(plans):
     plans.cli(status=1)
     plans.cli("-s", "a.json", "-a", "misc.Note", status=1)
+    plans.cli("-s", plans.write("one.json", []), "-j", plans.write("two.json", []), status=1)
     for flags in (["a.json"], ["--what"], ["-j", "gone.json"], ["-a", "misc.Note", "-o", "x"]):
         plans.cli(*flags, status=2)

@@ -11,6 +11,7 @@ import pytest
 from harness import PATIENCE, SANITIZED, Stopwatch, proc, wait_until
 from harness.origin import Origin
 from harness.plans import act, get, macro, nap, note, notes, sync, together
+from harness.python import serve_python
 
 SOFT = nap(600, timeout=0.01)
 BUG = nap("a while")
@@ -95,6 +96,13 @@ def test_a_groups_timeout_closes_its_socket_and_starts_nothing_more(plans, origi
     assert origin.requests == ["GET /hang", "GET /ok"]
 
 
+def test_nothing_starts_past_a_deadline_whose_timer_has_yet_to_fire(plans):
+    late = sync(sync(note("late")), timeout=1e-9, warn_on_failure=True)
+    done = plans.run([late, note("after")])
+    assert notes(done) == ["after"]
+    assert "timed out" in done.stderr
+
+
 def test_the_default_timeout_is_for_leaves_without_one(plans):
     plan = [sync(nap(0.2, timeout="0"), nap(0.2, timeout="")), note("here"), nap(600)]
     done = plans.run(plan, env={"DEFAULT_TIMEOUT": "0.1"}, status=2)
@@ -108,7 +116,7 @@ def test_bodies_and_credentials_are_sent_as_kingpin_sends_them(plans, origin):
     plan = [
         act("misc.GenericHTTP", {"url": url, "data": form, "username": "u", "password": "p"}),
         act("misc.GenericHTTP", {"url": url, "data": {}, "data-json": form, "password": "p"}),
-        get(f"{origin.url}/status/500".replace("//", "//u:hush@")),
+        get(url.replace("//", "//u:hush@")),
     ]
     assert "hush" not in plans.run(plan).stderr
     first, second, _ = origin.seen
@@ -123,6 +131,18 @@ def test_http_failures_have_their_classes(plans, origin, serve):
     log = plans.run(together(*map(get, urls)), status=2).stderr
     classes = dict(re.findall(r"act (\d) \S+ (\w+):", log))
     assert classes == {"1": "unrecoverable"} | dict.fromkeys("234", "unexpected")
+
+
+def test_a_status_outside_2xx_is_a_recoverable_failure(plans, origin):
+    paths = ["status/300", "status/404", "status/500", "redirect/302/" * 11 + "ok"]
+    acts = [get(f"{origin.url}/{path}") for path in paths]
+    acts.append(act("misc.GenericHTTP", {"url": f"{origin.url}/redirect/307/ok", "data": {"a": 1}}))
+    forgiven = [each | {"warn_on_failure": True} for each in acts]
+    log = plans.run([*forgiven, acts[2], get(f"{origin.url}/ok")], status=2).stderr
+    assert re.findall(r"recoverable: HTTP (\d+)", log) == ["300", "404", "500", "302", "307", "500"]
+    assert "HTTP 307, a redirect that is not followed" in log
+    assert "GET /ok" not in origin.requests
+    assert "HTTP 300" in plans.fault(macro(f"{origin.url}/redirect/300/ok"))
 
 
 def test_a_body_is_json_if_pythons_parser_takes_it(plans, origin):
@@ -153,28 +173,6 @@ def test_a_macro_is_downloaded_within_its_timeout(plans, origin):
     assert notes(done) == ["far away"]
     assert "HTTP 404" in plans.fault(macro(f"{origin.url}/status/404"))
     assert "more than 200ms" in plans.fault(macro(f"{origin.url}/hang", timeout=0.2))
-
-
-def test_a_password_in_a_url_is_in_no_message(plans, origin):
-    url = origin.url.replace("//", "//ann:hunter2@")
-
-    def served(text, extension=".json"):
-        reply = quote(f"HTTP/1.0 200 OK\r\n\r\n{text}", safe="")
-        return f"{url}/raw/{reply}{extension}"
-
-    failing = served(json.dumps(BUG) + "\n#", ".yaml")
-    logs = [
-        plans.cli("-D", "-a", "misc.Macro", "-o", f"macro={failing}", status=2).stderr,
-        plans.cli("-s", served("["), status=2).stderr,
-        plans.fault(macro(f"{url}/status/404")),
-        plans.fault(sync(contexts=f"{url}/status/404")),
-        plans.fault(macro(url.replace("http", "sftp"))),
-        plans.run(get(url.replace("hunter2", "x/hunter2")), "--dry").stderr,
-    ]
-    assert len(origin.seen) == 4
-    assert all(seen.headers["Authorization"] for seen in origin.seen)
-    for log in logs:
-        assert origin.url.removeprefix("http") in log and "hunter2" not in log
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -275,7 +273,7 @@ def test_pool_call_runs_a_handler_once_and_not_when_dry(plans, serve, probe):
     ]
     plans.run(plan, "--connect", pool.control, "--dry")
     assert not probe.runs("job")
-    log = plans.run(plan, "--connect", pool.control).stderr
+    log = plans.run(plan, "--connect", pool.control, "--debug").stderr
     assert len(probe.runs("job")) == 1
     assert 'test.echo returned {"$bytes": "AAE="}' in log
     log = plans.run([*plan, call("test.eco")], "--connect", pool.control, status=2).stderr
@@ -290,7 +288,28 @@ def test_pool_call_failures_have_their_classes(plans, serve):
     log = plans.run(plan, "--connect", pool.control, env=NO_DRY, status=2).stderr
     classes = re.findall(r"act \d \[.*?\] (\w+):", log)
     assert classes == ["recoverable", "recoverable", "unrecoverable", "unexpected"]
+    assert "a server may still be working" in log
+    assert "(the handler did not run)" in log
     wait_until(lambda: not any(worker["in_flight"] for worker in pool.workers()))
+
+
+def test_a_result_that_cannot_be_sent_is_not_forgiven(plans, serve):
+    pool = serve_python(serve, "def make():\n    return object()\n")
+    plan = call("tasks.make", warn_on_failure=True)
+    log = plans.run(plan, "--connect", pool.control, status=2).stderr
+    assert re.search(r"unrecoverable: .*the handler ran, and only its result is lost", log)
+
+
+def test_a_call_that_loses_its_server_is_not_forgiven(plans, serve):
+    pool = serve(modules=["test"])
+    plan = call("test.sleep", 600, warn_on_failure=True)
+    with plans.start(plan, "--connect", pool.control, env=NO_DRY) as run:
+        wait_until(lambda: any(worker["in_flight"] for worker in pool.workers()))
+        pool.router_may_restart = True
+        os.kill(pool.router_pid(), signal.SIGKILL)
+        log = run.communicate(timeout=PATIENCE)[1]
+    assert run.returncode == 2
+    assert re.search(r"unexpected: .*may have done some or all of its work", log)
 
 
 def test_pool_call_without_a_server_fails_the_dry_pass(plans, folder):
