@@ -28,7 +28,7 @@ enum {
  *   pool: str               generation: uint        preload, strict_fork: bool
  *   modules: [str]          the full paths of the .so files, the built-in modules' too
  *   kept_modules: [str]     for each, a path to the file that was there at the deploy, or ""
- *   exec: {method: str}     commands, for the exec module, which is then among the modules
+ *   exec: {method: {command: str, allow_options: bool}}   for the exec module, if it is among them
  *   python: str or nil      MODULE[:APP] or /full/path.py[:APP]
  *   config: any             the pool's `config`, or nil
  *   max_message, max_memory, timeout_ns, close_timeout_ns, log_level: uint     log_json: bool

@@ -161,6 +161,17 @@ struct config_listener *config_find_listener(const struct config *config, const 
     return NULL;
 }
 
+bool config_is_command(const struct config_pool *pool, const char *method)
+{
+    for (size_t i = 0; i < pool->exec.count; i++) {
+        const char *command = pool->exec.items[i];
+
+        if (span_is((struct span){command, strcspn(command, "=")}, method))
+            return true;
+    }
+    return false;
+}
+
 const struct config_method *config_find_method(const struct config_pool *pool, const char *name)
 {
     for (size_t i = 0; i < pool->method_count; i++) {

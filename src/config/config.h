@@ -83,6 +83,7 @@ struct config_method {
     uint32_t max_in_flight;
     double rate;
     bool idempotent;
+    bool allow_options;
     bool has_timeout;
     bool has_stall_timeout;
     bool has_kill_on_cancel;
@@ -207,6 +208,7 @@ void config_destroy(struct config **configp);
 struct config_listener *config_find_listener(const struct config *config, const char *name);
 const struct config_method *config_find_method(const struct config_pool *pool, const char *name);
 
+bool config_is_command(const struct config_pool *pool, const char *method);
 bool config_listener_is_zeromq(const struct config_listener *listener);
 
 /* The state folder where no setting names one: $MWPOOL_STATE_DIR, else $STATE_DIRECTORY, else

@@ -4,6 +4,7 @@
 
 #define FLAG_POOL "default"
 #define JOBS_PREFIX "jobs."
+#define METHODS_PREFIX "methods."
 
 struct flag {
     const char *option;
@@ -110,18 +111,31 @@ static bool assign(struct tree *tree, struct node *node, enum value_shape shape,
     return true;
 }
 
-static bool apply_to_jobs(struct tree *tree, const char *name, const char *value,
-                          struct origin origin)
+/* Sets `name` in a map of that section's settings. What is no map is refused when it is read. */
+static bool apply_within(struct tree *tree, struct node *map, const struct section *section,
+                         const char *name, const char *value, struct origin origin)
 {
-    const struct setting *setting = section_find(&section_jobs, name);
-    struct node *jobs = item_at(tree, tree->root, "jobs", origin);
+    const struct setting *setting = section_find(section, name);
 
     if (setting == NULL)
-        return section_refuse_key(tree, node_create_scalar(tree, span_of(name), origin),
-                                  &section_jobs, NULL);
-    /* What is no map is refused when it is read. */
-    return jobs->kind != NODE_MAP ||
-           assign(tree, item_at(tree, jobs, name, origin), setting->type->shape, value, origin);
+        return section_refuse_key(tree, node_create_scalar(tree, span_of(name), origin), section,
+                                  NULL);
+    return map->kind != NODE_MAP ||
+           assign(tree, item_at(tree, map, name, origin), setting->type->shape, value, origin);
+}
+
+/* `path` is METHOD.SETTING, and a method's name may have dots of its own. */
+static bool apply_to_method(struct tree *tree, struct node *pool, const char *path,
+                            const char *value, struct origin origin)
+{
+    const char *dot = strrchr(path, '.');
+    struct node *map = item_at(tree, pool, "methods", origin);
+
+    if (dot == NULL)
+        return tree_refuse(tree, origin, "expected " METHODS_PREFIX "METHOD.SETTING=VALUE");
+    if (map->kind == NODE_MAP)
+        map = item_at(tree, map, tree_copy(tree, (struct span){path, (size_t)(dot - path)}), origin);
+    return apply_within(tree, map, &section_method, dot + 1, value, origin);
 }
 
 static bool apply(struct tree *tree, const struct config_source *source,
@@ -140,7 +154,14 @@ static bool apply(struct tree *tree, const struct config_source *source,
     if (key == NULL)
         return false;
     if (strncmp(key->text, JOBS_PREFIX, strlen(JOBS_PREFIX)) == 0)
-        return apply_to_jobs(tree, key->text + strlen(JOBS_PREFIX), value, origin);
+        return apply_within(tree, item_at(tree, tree->root, "jobs", origin), &section_jobs,
+                            key->text + strlen(JOBS_PREFIX), value, origin);
+    if (strncmp(key->text, METHODS_PREFIX, strlen(METHODS_PREFIX)) == 0) {
+        struct node *pool = flag_pool(tree, source, origin);
+
+        return pool != NULL &&
+               apply_to_method(tree, pool, key->text + strlen(METHODS_PREFIX), value, origin);
+    }
 
     const struct setting *of_server = section_find(&section_server, key->text);
     const struct setting *setting = of_server ? of_server : section_find(&section_pool, key->text);

@@ -136,6 +136,19 @@ static void complete(struct tree *tree, struct config_pool *pool, const struct n
     }
 }
 
+static bool check_allow_options(struct tree *tree, const struct config_pool *pool,
+                                const struct node *map)
+{
+    for (size_t i = 0; i < pool->method_count; i++) {
+        const char *name = pool->methods[i].name;
+
+        if (pool->methods[i].allow_options && !config_is_command(pool, name))
+            return tree_refuse(tree, node_find(node_find(map, "methods"), name)->origin,
+                               "allow_options is for commands, and `exec` has no \"%.80s\"", name);
+    }
+    return true;
+}
+
 /* It ends up in paths, process titles and metrics. */
 static bool is_pool_name(const char *name)
 {
@@ -170,7 +183,7 @@ static bool read_pool(const struct reading *item)
     if (!section_read(item->tree, &section_pool, item->node, pool))
         return false;
     complete(item->tree, pool, item->node);
-    return true;
+    return check_allow_options(item->tree, pool, item->node);
 }
 
 static bool read_pools(const struct reading *reading)

@@ -176,6 +176,8 @@ static const struct setting method_settings[] = {
      .zero_is_off = true, .mark_offset = AT(has_max_in_flight)},
     {"rate", &type_rate, AT(rate), NULL, "How many may start in a second in the whole pool.",
      .least = "0.00001", .most = "10000000", .zero_is_off = true, .mark_offset = AT(has_rate)},
+    {"allow_options", &type_bool, AT(allow_options), "false",
+     "For a command: callers may give it arguments that start with a dash."},
 };
 #undef AT
 

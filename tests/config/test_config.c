@@ -161,6 +161,10 @@ static void test_bad_flags_are_named(void **state UNUSED)
                    "--timeout: timeout: \"soon\": expected a dur");
     assert_refused("{}", FLAGS({"set", "retrys=2"}), "did you mean \"retries\"?");
     assert_refused("{}", FLAGS({"set", "retries"}), "--set: \"retries\": expected KEY=VALUE");
+    assert_refused("{}", FLAGS({"set", "methods.a=1"}), "expected methods.METHOD.SETTING=VALUE");
+    assert_refused("{}", FLAGS({"set", "methods.a.rat=1"}), "did you mean \"rate\"?");
+    assert_refused("{}", FLAGS({"exec", "ab=x"}, {"set", "methods.a.allow_options=on"}),
+                   "allow_options is for commands, and `exec` has no \"a\"");
     assert_refused("{}", FLAGS({"set", "env=A"}), "env is no plain setting");
     assert_refused("{}", FLAGS({"exec", "a=x"}, {"exec", "a=y"}), "\"a\" is given twice");
     assert_refused("{}", FLAGS({"listen", "tcp://0.0.0.0:1"}), "must name its auth");

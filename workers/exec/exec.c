@@ -3,33 +3,45 @@
 #include <argz.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
+#include <mwpool/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "run.h"
 #include "words.h"
 
 #define COMMAND_LINE_MAX (2 * MIB) /* as Linux's usual limit, pointers included */
 
 enum {
-    NUMBER_SIZE = 32,
-    DOUBLE_DIGITS = 17,
+    SHOWN_WORD_MAX = 64
 };
 
-static struct buf *commands; /* the words of each */
+struct command {
+    struct buf words;
+    bool takes_dashes; /* it ends with --, or its method has allow_options */
+};
 
-/* With the fewest digits that read back as the same number. */
+static struct command *commands;
+
+/* JSON's spelling reads back as the same number, whatever locale the pool's other code has set. A
+ * whole number goes without its ".0", since programs that take a count refuse that. */
 static void add_double(struct buf *line, double value)
 {
-    char text[NUMBER_SIZE];
-
-    for (int digits = DOUBLE_DIGITS - 2; digits <= DOUBLE_DIGITS; digits++) {
-        (void)snprintf(text, sizeof(text), "%.*g", digits, value);
-        if (strtod(text, NULL) == value)
-            break;
+    if (!isfinite(value)) {
+        buf_printf(line, "%s", isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
+        return;
     }
-    buf_printf(line, "%s", text);
+
+    const msgpack_object number = {MSGPACK_OBJECT_FLOAT64, {.f64 = value}};
+    char *text = mw_json_from_object(&number, 0);
+    if (text == NULL)
+        line->failed = true;
+    else
+        buf_append(line, text, strlen(text) - (text_glob("*.0", text) ? strlen(".0") : 0));
+    free(text);
 }
 
 /* False if the value has no form as a word. */
@@ -66,17 +78,46 @@ static bool reject_too_long(struct mw_request *request)
                   "argument, which goes to standard input");
 }
 
+static bool reject_option(struct mw_request *request, const char *word)
+{
+    const struct span shown = text_prefix(span_of(word), SHOWN_WORD_MAX);
+    char *message = xasprintf(
+        "the argument \"%.*s\" starts with a dash, so the command could take it for an option; to "
+        "pass it as text, end the command with --; to allow options, give the method "
+        "allow_options: true (--set methods.%s.allow_options=true)",
+        (int)shown.size, shown.data, mw_info(request)->method);
+
+    reject(request, message);
+    free(message);
+    return false;
+}
+
+/* It is the word that is checked, since a negative number is an option to many programs, such as
+ * kill and head. False after answering. */
+static bool add_argument(struct mw_request *request, struct buf *line, const msgpack_object *value)
+{
+    const struct command *command = mw_context(request);
+    const size_t start = line->size;
+
+    if (!add_word(line, value))
+        return reject(request, "a command's argument must be a string with no NUL, a number, a "
+                               "boolean or binary");
+    if (!command->takes_dashes && !line->failed && line->data[start] == '-')
+        return reject_option(request, line->data + start);
+    return true;
+}
+
 /* False after answering. */
 static bool build_line(struct mw_request *request, struct buf *line, msgpack_object_bin *input)
 {
-    const struct buf *command = mw_context(request);
+    const struct command *command = mw_context(request);
     const msgpack_object params = mw_params(request);
     const bool is_array = params.type == MSGPACK_OBJECT_ARRAY;
     bool has_input = false;
 
     if (!is_array && (params.type != MSGPACK_OBJECT_MAP || params.via.map.size > 0))
         return reject(request, "a command takes its arguments by position, not by name");
-    buf_append(line, command->data, command->size);
+    buf_append(line, command->words.data, command->words.size);
     for (uint32_t i = 0; is_array && i < params.via.array.size; i++) {
         const msgpack_object *argument = &params.via.array.ptr[i];
 
@@ -86,9 +127,8 @@ static bool build_line(struct mw_request *request, struct buf *line, msgpack_obj
                               "only one argument can be binary: it goes to standard input");
             has_input = true;
             *input = argument->via.bin;
-        } else if (!add_word(line, argument)) {
-            return reject(request, "a command's argument must be a string with no NUL, a number, a "
-                                   "boolean or binary");
+        } else if (!add_argument(request, line, argument)) {
+            return false;
         }
         if (line->size + i * sizeof(char *) > COMMAND_LINE_MAX)
             return reject_too_long(request);
@@ -180,9 +220,18 @@ static void exec_command(struct mw_request *request)
     buf_release(&line);
 }
 
-static bool add_command(struct buf *command, msgpack_object_str name, msgpack_object_str text)
+/* One further back may belong to a program that runs another, as in `env -- sort`. */
+static bool ends_options(const struct buf *words)
 {
-    const char *problem = words_split(command, (struct span){text.ptr, text.size});
+    const char *before_last = memrchr(words->data, '\0', words->size - 1);
+
+    return before_last != NULL && strcmp(before_last + 1, "--") == 0;
+}
+
+static bool add_command(struct command *command, msgpack_object_str name, msgpack_object settings)
+{
+    const msgpack_object_str text = mw_member(settings, "command").via.str;
+    const char *problem = words_split(&command->words, (struct span){text.ptr, text.size});
     char method[512], doc[256];
 
     (void)snprintf(method, sizeof(method), "%.*s", (int)name.size, name.ptr);
@@ -190,8 +239,10 @@ static bool add_command(struct buf *command, msgpack_object_str name, msgpack_ob
         mw_boot_error("the command of method \"%s\" cannot be used: %s", method, problem);
         return false;
     }
+    command->takes_dashes =
+        mw_member(settings, "allow_options").via.boolean || ends_options(&command->words);
     /* Only the program: its arguments may hold secrets, and any client can read this. */
-    (void)snprintf(doc, sizeof(doc), "Runs %s.", command->data);
+    (void)snprintf(doc, sizeof(doc), "Runs %s.", command->words.data);
     return mw_add_method(
         &(struct mw_method){
             .name = method, .handler = exec_command, .doc = doc, .context = command},
@@ -211,7 +262,7 @@ static bool load(void)
     for (uint32_t i = 0; i < count; i++) {
         const msgpack_object_kv *entry = &setting.via.map.ptr[i];
 
-        if (!add_command(&commands[i], entry->key.via.str, entry->val.via.str))
+        if (!add_command(&commands[i], entry->key.via.str, entry->val))
             return false;
     }
     return true;

@@ -44,15 +44,19 @@ static void pack_modules(struct buf *out, const struct snapshot *snapshot)
     }
 }
 
-static void pack_commands(struct buf *out, const struct strings *commands)
+static void pack_commands(struct buf *out, const struct config_pool *pool)
 {
-    pack_map(out, commands->count);
-    for (size_t i = 0; i < commands->count; i++) {
-        const char *command = commands->items[i];
-        size_t method_size = strcspn(command, "=");
+    pack_map(out, pool->exec.count);
+    for (size_t i = 0; i < pool->exec.count; i++) {
+        const char *command = pool->exec.items[i];
+        char *method = xmemdup(command, strcspn(command, "="));
+        const struct config_method *settings = config_find_method(pool, method);
 
-        pack_str(out, (struct span){command, method_size});
-        pack_str(out, span_of(command + method_size + 1));
+        pack_text(out, method);
+        pack_map(out, 2);
+        pack_key_text(out, "command", command + strlen(method) + 1);
+        pack_key_bool(out, "allow_options", settings != NULL && settings->allow_options);
+        free(method);
     }
 }
 
@@ -67,7 +71,7 @@ static void pack_settings(struct buf *out, const struct generation *generation,
     pack_key_bool(out, "strict_fork", config->strict_fork);
     pack_modules(out, generation->snapshot);
     pack_text(out, "exec");
-    pack_commands(out, &config->exec);
+    pack_commands(out, config);
     pack_key_text(out, "python", generation->snapshot->python);
     pack_text(out, "config");
     buf_append(out, config->config.data, config->config.size);

@@ -1,10 +1,12 @@
 """Commands as methods: no shell, bounded input and output, and no process left behind."""
 
+import math
 import os
 import signal
 
 import pytest
 from harness import Stopwatch, proc, wait_until
+from harness.jobs import finish
 
 COMMANDS = {
     "words": r"""printf '[%s]' "two words" back\ slash '' '$HOME' """,
@@ -39,9 +41,48 @@ def test_a_flag_serves_a_command(serve):
 
 
 def test_arguments_reach_the_command_as_they_are(start, folder):
-    result = start().call("words", "; touch hacked", "$(id) *", "", -7, 0.1, True)
-    assert result == "[two words][back slash][][$HOME][; touch hacked][$(id) *][][-7][0.1][true]"
+    result = start().call("words", "; touch hacked", "$(id) *", "", 7, 0.1, True)
+    assert result == "[two words][back slash][][$HOME][; touch hacked][$(id) *][][7][0.1][true]"
     assert not (folder / "hacked").exists()
+
+
+def test_a_number_keeps_its_value_as_a_word(serve):
+    numbers = [0.1 + 0.2, 1 / 3, 5e-324, 1.7976931348623157e308, 2.0**53 + 2, 1e15, -2.5, math.inf]
+    client = serve(exec={"say": "printf %s,"}, methods={"say": {"allow_options": True}}).connect()
+    assert [float(word) for word in client.call("say", *numbers).split(",")[:-1]] == numbers
+    exact = client.call("say", 2**64 - 1, -(2**63), 10.0, -0.0, math.nan)
+    assert exact == f"{2**64 - 1},{-(2**63)},10,-0,nan,"
+
+
+def test_an_argument_that_could_be_an_option_is_refused(serve, folder):
+    precious = folder / "precious"
+    precious.write_text("kept")
+    commands = {"sorted": "sort", "wrapped": "env -- sort", "script": """sh -c 'sort "$@"' sh"""}
+    client = serve(exec=commands).connect()
+    for method in commands:
+        for word in ("--output=precious", "-oprecious", "-", "--", -7, -0.5, -math.inf):
+            error = client.error(method, "precious", word)
+            assert (error["code"], error["started"]) == ("bad_request", False)
+            assert "end the command with --" in error["message"]
+            assert f"--set methods.{method}.allow_options=true" in error["message"]
+    job = finish(client, "sorted", "--output=precious")
+    assert (job["state"], job["error"]["code"]) == ("failed", "bad_request")
+    assert precious.read_text() == "kept"
+
+
+def test_after_two_dashes_an_argument_with_a_dash_is_text(serve, folder):
+    (folder / "-r").write_text("b\na\n")
+    pool = serve(exec={"sorted": "sort --", "script": """sh -c 'sort "$@" | cat' sh --"""})
+    assert pool.call("sorted", "-r") == pool.call("script", "-r") == "a\nb\n"
+
+
+def test_options_are_allowed_for_one_method_by_a_flag_or_a_reload(serve):
+    commands = ["--exec", "text.sort=sort", "--exec", "other=sort"]
+    pool = serve(*commands, "--set", "methods.text.sort.allow_options=true", workers=1)
+    assert pool.call("text.sort", "-r", b"a\nb\n") == "b\na\n"
+    assert pool.connect().error("other", "-r")["code"] == "bad_request"
+    pool.reload(pools={"default": {"workers": 1, "methods": {"other": {"allow_options": True}}}})
+    assert pool.call("other", "-r", b"a\nb\n") == pool.call("text.sort", "-r", b"a\nb\n")
 
 
 def test_a_binary_argument_is_the_input_and_the_output_is_text_if_it_can_be(start):
