@@ -125,6 +125,7 @@ struct method_spec {
     double rate;
     bool deferred;
     bool idempotent;
+    bool is_command;
     bool timeout_is_set; /* by the method's settings, so that `describe` cannot change it */
     bool idempotent_is_set;
     bool listeners_own; /* its pool serves a listener, and it is for that one's callers alone */

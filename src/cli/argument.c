@@ -13,8 +13,19 @@
 #include "cli/remote.h"
 #include "wire/pack.h"
 
-bool argument_pack_text(struct buf *out, struct span text, struct mw_json_error *error)
+enum {
+    EXACT_DIGITS_MAX = 19 /* so many always fit in 64 bits */
+};
+
+bool argument_pack_text(struct buf *out, enum argument_style style, struct span text,
+                        struct mw_json_error *error)
 {
+    /* Even if it is not UTF-8, as a file's name may be: binary would go to standard input. */
+    if (style != ARGUMENTS_JSON) {
+        pack_str(out, text);
+        return true;
+    }
+
     size_t size = 0;
     char *packed = mw_json_to_msgpack(text.data, text.size, &size, error);
 
@@ -46,14 +57,19 @@ static enum exit_status pack_file(struct buf *out, const char *path)
     return STATUS_DONE;
 }
 
-enum exit_status argument_pack(struct buf *out, const char *word)
+static bool names_file(const char *word)
+{
+    return word[0] == '@' && word[1] != '\0';
+}
+
+enum exit_status argument_pack(struct buf *out, enum argument_style style, const char *word)
 {
     struct mw_json_error error;
     enum exit_status status = STATUS_DONE;
 
-    if (word[0] == '@' && word[1] != '\0')
+    if (style != ARGUMENTS_TEXT && names_file(word))
         status = pack_file(out, word + 1);
-    else if (!argument_pack_text(out, span_of(word), &error))
+    else if (!argument_pack_text(out, style, span_of(word), &error))
         status = cli_fail(STATUS_USAGE,
                           "cannot convert the JSON %.60s (%s); in double quotes it is a string",
                           word, error.message);
@@ -68,6 +84,23 @@ static struct span key_of(const char *word)
     while (isalnum((unsigned char)word[size]) || word[size] == '_')
         size++;
     return (struct span){word, word[size] == '=' && !isdigit((unsigned char)word[0]) ? size : 0};
+}
+
+static bool is_json(const char *word)
+{
+    size_t size = 0;
+    char *packed = mw_json_to_msgpack(word, strlen(word), &size, NULL);
+    const bool parses = packed != NULL || errno != EINVAL;
+
+    free(packed);
+    return parses;
+}
+
+bool argument_is_unambiguous(const char *word)
+{
+    if (names_file(word) || (text_is_made_of(word, TEXT_DIGITS) && strlen(word) <= EXACT_DIGITS_MAX))
+        return true;
+    return text_is_utf8(span_of(word)) && key_of(word).size == 0 && !is_json(word);
 }
 
 static enum exit_status pack_named(const struct invocation *invocation, char *const *words,
@@ -88,26 +121,27 @@ static enum exit_status pack_named(const struct invocation *invocation, char *co
             if (strncmp(words[earlier], key.data, key.size + 1) == 0)
                 return cli_misuse(invocation, "%.*s is given twice", (int)key.size, key.data);
         pack_str(out, key);
-        status = argument_pack(out, words[i] + key.size + 1);
+        status = argument_pack(out, ARGUMENTS_JSON, words[i] + key.size + 1);
     }
     return status;
 }
 
-enum exit_status argument_pack_params(const struct invocation *invocation, int first,
-                                      struct buf *params, struct buf *kwargs)
+enum exit_status argument_pack_operands(const struct invocation *invocation,
+                                        enum argument_style style, int first, struct buf *params,
+                                        struct buf *kwargs)
 {
     char *const *words = invocation->operands + first;
     const size_t count = (size_t)(invocation->operand_count - first);
     enum exit_status status = STATUS_DONE;
     size_t positional = 0;
 
-    while (positional < count && key_of(words[positional]).size == 0)
+    while (positional < count && (style != ARGUMENTS_JSON || key_of(words[positional]).size == 0))
         positional++;
     if (positional == 0 && count > 0)
         return pack_named(invocation, words, count, params);
     pack_array(params, positional);
     for (size_t i = 0; i < positional && status == STATUS_DONE; i++)
-        status = argument_pack(params, words[i]);
+        status = argument_pack(params, style, words[i]);
     if (status == STATUS_DONE && positional < count)
         status = pack_named(invocation, words + positional, count - positional, kwargs);
     return status;

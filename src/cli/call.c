@@ -1,8 +1,7 @@
 /* call.c: `mwpool call` makes one call and prints its result. */
 #include <unistd.h>
 
-#include "cli/argument.h"
-#include "cli/remote.h"
+#include "cli/params.h"
 #include "cli/view.h"
 
 static void view_raw(struct buf *out, struct span result)
@@ -25,11 +24,14 @@ static enum exit_status call(const struct invocation *invocation)
     if (raw && cli_has(invocation, "json"))
         return cli_misuse(invocation, "give --raw or --json, not both");
 
-    enum exit_status status = argument_pack_params(invocation, 1, &params, &kwargs);
+    struct remote remote;
+    enum exit_status status = remote_open(&remote, invocation, HANDLER_TIMEOUT);
     if (status == STATUS_DONE)
-        status =
-            remote_show_mixed(invocation, invocation->operands[0], buf_span(&params),
-                              buf_span(&kwargs), HANDLER_TIMEOUT, raw ? view_raw : view_result);
+        status = params_pack(invocation, &remote, 1, &params, &kwargs);
+    if (status == STATUS_DONE)
+        status = remote_print(&remote, invocation->operands[0], buf_span(&params),
+                              buf_span(&kwargs), raw ? view_raw : view_result);
+    remote_close(&remote);
     buf_release(&params);
     buf_release(&kwargs);
     return status;
@@ -41,11 +43,12 @@ const struct command command_call = {
     .summary = "call a method and print its result as JSON",
     .details =
         "An ARG or a VALUE is JSON if it parses, @FILE is that file's bytes (@- is standard\n"
-        "input), and anything else is a string.",
+        "input), and anything else is a string. A command gets each ARG but @FILE as it was typed.",
     .min_operands = 1,
     .max_operands = ANY_NUMBER,
     .options =
-        (const struct cli_option[]){{"raw", NULL, "print a string's or binary's own bytes"}, {0}},
+        (const struct cli_option[]){
+            {"raw", NULL, "print a string's or binary's own bytes"}, PARAMS_OPTION, {0}},
     .shared_options = cli_client_options,
     .run = call,
 };

@@ -2,7 +2,7 @@
 #include "cli/job.h"
 
 #include "base/units.h"
-#include "cli/argument.h"
+#include "cli/params.h"
 #include "cli/view.h"
 #include "wire/pack.h"
 
@@ -71,7 +71,7 @@ static enum exit_status submit(const struct invocation *invocation, const struct
     pack_array(&params, 3);
     pack_text(&params, invocation->operands[1]);
 
-    enum exit_status status = argument_pack_params(invocation, 2, &params, &kwargs);
+    enum exit_status status = params_pack(invocation, remote, 2, &params, &kwargs);
     if (status == STATUS_DONE)
         status = pack_options(invocation, buf_span(&kwargs), &params);
     if (status == STATUS_DONE)
@@ -118,7 +118,7 @@ static enum exit_status wait_for_job(const struct invocation *invocation,
 }
 
 static const struct action actions[] = {
-    {"submit", "METHOD", "id delay retries backoff wait", submit},
+    {"submit", "METHOD", "id delay retries backoff wait args", submit},
     {"get", "ID", "", show},
     {"wait", "ID", "", wait_for_job},
     {"list", NULL, "state method since until limit", job_list},
@@ -183,6 +183,7 @@ const struct command command_job = {
             {"retries", "N", "submit: further attempts after a handler's error (default: 0)"},
             {"backoff", "DURATION", "submit: the pause before the first of them (default: 1s)"},
             {"wait", NULL, "submit: go on to wait for the result"},
+            PARAMS_OPTION,
             {"state", "STATE", "list: only queued, running, done, failed or cancelled jobs"},
             {"method", "METHOD", "list: only this method's"},
             {"since", "TIME", "list: only those submitted since then"},

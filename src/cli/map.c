@@ -7,10 +7,9 @@
 
 #include "base/alloc.h"
 #include "base/units.h"
-#include "cli/argument.h"
 #include "cli/lines.h"
+#include "cli/params.h"
 #include "cli/progress.h"
-#include "cli/remote.h"
 #include "cli/view.h"
 #include "wire/pack.h"
 
@@ -31,6 +30,7 @@ struct item {
 struct map {
     struct remote remote;
     const char *method;
+    enum argument_style style;
     struct lines input;
     struct progress progress;
     struct item *ring;
@@ -123,7 +123,7 @@ static void start_call(struct map *map, struct item *item, struct span line)
     struct buf params = {0};
 
     pack_array(&params, 1);
-    if (argument_pack_text(&params, line, &error) && !params.failed) {
+    if (argument_pack_text(&params, map->style, line, &error) && !params.failed) {
         enum mw_code code = mw_client_start(map->remote.client, map->method, params.data,
                                             params.size, NULL, on_answer, item, NULL);
         if (code == MW_OK)
@@ -248,6 +248,9 @@ static enum exit_status run_map(const struct invocation *invocation)
     if (status == STATUS_DONE)
         status = choose_jobs(&map, invocation);
     if (status == STATUS_DONE)
+        status = params_choose_style(invocation, &map.remote, map.method,
+                                     MAX(map.remote.timeout_ns, ROUTER_TIMEOUT), &map.style);
+    if (status == STATUS_DONE)
         status = run_calls(&map);
     remote_close(&map.remote); /* first: it settles the calls that still run */
     for (size_t i = 0; i < map.capacity; i++)
@@ -262,14 +265,15 @@ const struct command command_map = {
     .operands = "METHOD",
     .summary = "call a method once for each line of standard input",
     .details =
-        "A line is the call's one argument: JSON if it parses, else a string. Prints one line\n"
-        "for each, in order: {\"result\": ...} or {\"error\": ...}. A failure does not stop\n"
-        "the rest, but makes the exit status 1. --timeout is for each call.",
+        "A line is the call's one argument: JSON if it parses, else a string. A command gets it as\n"
+        "it is. Prints one line for each, in order: {\"result\": ...} or {\"error\": ...}. A failure\n"
+        "does not stop the rest, but makes the exit status 1. --timeout is for each call.",
     .min_operands = 1,
     .max_operands = 1,
     .options =
         (const struct cli_option[]){
             {"jobs", "N|PERCENT%", "calls at a time (default: 100% of the pool's workers)", 'j'},
+            PARAMS_OPTION,
             {0}},
     .shared_options = cli_client_options,
     .run = run_map,

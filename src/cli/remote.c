@@ -194,31 +194,38 @@ enum exit_status remote_call(const struct remote *remote, const char *method, st
     return call(remote, method, params, NO_PARAMS, result);
 }
 
+enum exit_status remote_print(const struct remote *remote, const char *method, struct span params,
+                              struct span kwargs, remote_view *view)
+{
+    struct buf result = {0};
+    enum exit_status status = call(remote, method, params, kwargs, &result);
+
+    if (status == STATUS_DONE)
+        status = remote_print_result(remote, buf_span(&result), view);
+    buf_release(&result);
+    return status;
+}
+
+enum exit_status remote_print_result(const struct remote *remote, struct span result,
+                                     remote_view *view)
+{
+    struct buf out = {0};
+
+    if (remote->json)
+        view_result(&out, result);
+    else if (view != NULL)
+        view(&out, result);
+    return view_print(&out);
+}
+
 enum exit_status remote_show(const struct invocation *invocation, const char *method,
                              struct span params, int64_t default_timeout_ns, remote_view *view)
 {
-    return remote_show_mixed(invocation, method, params, NO_PARAMS, default_timeout_ns, view);
-}
-
-enum exit_status remote_show_mixed(const struct invocation *invocation, const char *method,
-                                   struct span params, struct span kwargs,
-                                   int64_t default_timeout_ns, remote_view *view)
-{
     struct remote remote;
-    struct buf result = {0};
-    struct buf out = {0};
     enum exit_status status = remote_open(&remote, invocation, default_timeout_ns);
 
     if (status == STATUS_DONE)
-        status = call(&remote, method, params, kwargs, &result);
-    if (status == STATUS_DONE) {
-        if (remote.json)
-            view_result(&out, buf_span(&result));
-        else if (view != NULL)
-            view(&out, buf_span(&result));
-        status = view_print(&out);
-    }
-    buf_release(&result);
+        status = remote_print(&remote, method, params, NO_PARAMS, view);
     remote_close(&remote);
     return status;
 }

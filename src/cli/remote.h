@@ -42,14 +42,17 @@ enum exit_status remote_call(const struct remote *remote, const char *method, st
 /* Appends a result as people read it. */
 typedef void remote_view(struct buf *out, struct span result);
 
-/* A whole command: one call, whose result is printed as JSON with --json, and otherwise through
- * `view`, unless that is NULL. */
+/* Prints it as JSON with --json, and otherwise through `view`, unless that is NULL. */
+enum exit_status remote_print_result(const struct remote *remote, struct span result,
+                                     remote_view *view);
+
+/* Calls, checks, and prints the result. `kwargs`, unless it is empty, has named arguments beside an
+ * array of `params`. */
+enum exit_status remote_print(const struct remote *remote, const char *method, struct span params,
+                              struct span kwargs, remote_view *view);
+
+/* A whole command: the same, between remote_open and remote_close. */
 enum exit_status remote_show(const struct invocation *invocation, const char *method,
                              struct span params, int64_t default_timeout_ns, remote_view *view);
-
-/* The same, with named arguments beside an array of `params`, unless `kwargs` is empty. */
-enum exit_status remote_show_mixed(const struct invocation *invocation, const char *method,
-                                   struct span params, struct span kwargs,
-                                   int64_t default_timeout_ns, remote_view *view);
 
 #endif

@@ -117,6 +117,26 @@ static void serve_unsubscribe(const struct call *call)
     answer_bool(call, true);
 }
 
+/* Anyone may ask, so it tells nothing of a method that the asker may not call. */
+static void serve_is_command(const struct call *call)
+{
+    const struct connection *connection = call->connection;
+    struct span value;
+    struct span name;
+
+    if (!argument_find(call, 0, "method", &value) || !read_str(&value, &name) ||
+        name.size > METHOD_NAME_MAX) {
+        admit_refusal(call, MW_BAD_REQUEST, "pool.is_command takes the name of a method");
+    } else if (!connection->core->routed) {
+        admit_refusal(call, MW_UNAVAILABLE, "the server is starting, and has no methods yet");
+    } else {
+        const struct method *method = methods_find(connection, name);
+
+        answer_bool(call, method != NULL && method->spec.is_command &&
+                              access_admits(connection->access, name, AUDIENCE_LISTED));
+    }
+}
+
 static void serve_methods(const struct call *call);
 
 static const struct builtin builtins[] = {
@@ -128,6 +148,8 @@ static const struct builtin builtins[] = {
      true},
     {"pool.health", AUDIENCE_ADMIN, serve_health, "Say whether calls would be served, or why not."},
     {"pool.incidents", AUDIENCE_ADMIN, admin_incidents, "List the incidents, or one: [id]."},
+    {"pool.is_command", AUDIENCE_ANYONE, serve_is_command,
+     "Say whether a method runs a command: [method]."},
     {"pool.methods", AUDIENCE_LISTED, serve_methods,
      "List the methods that this connection may call."},
     {"pool.quarantine", AUDIENCE_ADMIN, serve_quarantine, "List the quarantined calls."},

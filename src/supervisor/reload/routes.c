@@ -57,6 +57,7 @@ static void apply_settings(struct method_spec *spec, const struct config_pool *p
 
     if (spec->timeout_ns == 0)
         spec->timeout_ns = pool->timeout_ns;
+    spec->is_command = config_is_command(pool, spec->name);
     if (set == NULL)
         return;
     spec->timeout_is_set = set->has_timeout;
