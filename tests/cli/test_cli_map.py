@@ -57,15 +57,15 @@ def test_failures_keep_their_places_and_do_not_stop_the_rest(serve):
     assert done.returncode == 1
 
 
-@pytest.mark.parametrize(("jobs", "window"), [([], 4), (["-j", "7"], 7), (["-j", "50%"], 2)])
-def test_no_more_calls_run_than_the_window_allows(serve, jobs, window):
+@pytest.mark.parametrize(("flags", "window"), [([], 4), (["-j", "7"], 7), (["-j", "50%"], 2)])
+def test_no_more_calls_run_than_the_window_allows(serve, flags, window):
     pool = serve(workers=4)
 
     def unanswered():
         sleep = next(each for each in pool.pool()["methods"] if each["name"] == "test.sleep")
         return sleep["in_flight"] + sleep["queued"]
 
-    with running_map(pool, "test.sleep", *jobs) as process:
+    with running_map(pool, "test.sleep", *flags) as process:
         process.stdin.write(b"60\n" * 20)
         wait_until(lambda: unanswered() >= window)
         holds_for(0.2, lambda: unanswered() == window)
