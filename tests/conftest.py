@@ -38,10 +38,7 @@ def pytest_configure():
 
 
 def pytest_generate_tests(metafunc):
-    if "jobs" in metafunc.fixturenames:
-        drivers = [pytest.param(None, id="sqlite"), *rigs("jetstream")]
-        metafunc.parametrize("jobs", drivers, indirect=True)
-    elif "network" in metafunc.fixturenames:
+    if "network" in metafunc.fixturenames:
         metafunc.parametrize("network", rigs(), indirect=True)
 
 
@@ -113,7 +110,7 @@ def network(request, serve):
         yield nodes
 
 
-@pytest.fixture
+@pytest.fixture(params=[pytest.param(None, id="sqlite"), *rigs("jetstream")])
 def jobs(request, serve):
     """Runs the test once for each driver of the job engine; for JetStream, on each rig."""
     if request.param is None:
