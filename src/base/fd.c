@@ -8,6 +8,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -128,8 +129,27 @@ bool fd_write_all(int fd, struct span rest)
     return true;
 }
 
+/* The limit holds for a memfd too, and a write past it would kill a process that runs users' code,
+ * where SIGXFSZ is theirs to handle. */
+static bool fits_in_a_file(const struct span *parts, size_t part_count)
+{
+    struct rlimit limit;
+    size_t size = 0;
+
+    for (size_t i = 0; i < part_count; i++)
+        size += parts[i].size;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0)
+        return false;
+    if (size > limit.rlim_cur)
+        errno = EFBIG;
+    return size <= limit.rlim_cur;
+}
+
 int fd_seal(const struct span *parts, size_t part_count)
 {
+    if (!fits_in_a_file(parts, part_count))
+        return -1;
+
     int fd = memfd_create("mwpool-message", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     bool ok = fd >= 0;
 

@@ -140,7 +140,8 @@ static void start_watchers(struct router *router)
 static bool router_open(struct router *router)
 {
     router->memory = channel_open(CHILD_MEMORY_FD, -1, SIDE_WATCHER);
-    if (router->memory == NULL || signal(SIGPIPE, SIG_IGN) == SIG_ERR)
+    if (router->memory == NULL || signal(SIGPIPE, SIG_IGN) == SIG_ERR ||
+        signal(SIGXFSZ, SIG_IGN) == SIG_ERR)
         return false;
     if (!evidence_arm(router->memory, CHILD_MEMORY_FD))
         log_warning("the router's stack cannot be taken if it wedges: %s", strerror(errno));

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -105,6 +106,9 @@ static bool set_up(void)
         return false;
     }
     take_name();
+    /* To a service, a limit on the size of files is a full disk like any other. */
+    if (pool_settings.service)
+        (void)signal(SIGXFSZ, SIG_IGN);
     return true;
 }
 

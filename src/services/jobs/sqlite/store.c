@@ -2,7 +2,6 @@
  * waits for delays a call. It makes no file until there is something to keep, and a file that it
  * cannot use fails only its own methods. */
 #include <mwpool/service.h>
-#include <signal.h>
 
 #include "services/jobs/engine/attempts.h"
 #include "services/jobs/engine/engine.h"
@@ -41,7 +40,6 @@ static void on_router_heard(void *context UNUSED, const struct mw_answer *answer
 
 static void *open_store(void *context UNUSED)
 {
-    (void)signal(SIGXFSZ, SIG_IGN); /* a limit on the size of files is a full disk like any other */
     mw_service_on_reload(on_new_settings);
     batch_open();
     if (!engine_open())
