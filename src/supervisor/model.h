@@ -145,7 +145,8 @@ struct generation {
         bool refused;    /* one could not load, and no worker has loaded since */
         bool explained;  /* that is in the log */
     } spares;
-    int64_t boot_bytes; /* of the worker that was ready last */
+    struct backoff kills; /* from outside, which say nothing against the code */
+    int64_t boot_bytes;   /* of the worker that was ready last */
 
     uint32_t next_seat; /* to get its first worker */
     bool launched;      /* its first workers have been requested */

@@ -146,6 +146,7 @@ static bool take_call(struct relayed *relayed, struct span body)
         head.caller_size > DOOR_CALLER_MAX ||
         !records_take(&arrival.bytes, head.caller_size, &arrival.caller))
         return false;
+    worker_of(relayed->connection.carrier)->had_work |= !head.composed;
     arrival.sender = head.composed ? SENDER_COMPOSED : SENDER_RELAYED;
     rpc_take_framed(&arrival);
     return true;

@@ -69,6 +69,12 @@ bool exit_is_early(const struct child *child)
     return child->role != ROLE_WORKER || (page->served == 0 && page->holder == 0);
 }
 
+bool exit_was_killed(const struct child *child)
+{
+    return !child->aborted && child->failure.size == 0 && WIFSIGNALED(child->wait_status) &&
+           WTERMSIG(child->wait_status) == SIGKILL;
+}
+
 static void count_exit(struct child *child, bool had_work)
 {
     if (child->exit_counted)

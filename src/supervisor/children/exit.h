@@ -30,6 +30,9 @@ void exit_blame(struct child *worker, const struct blame *blame, struct span met
 /* Whether its end, were it to come now, might be part of a crash loop. */
 bool exit_is_early(const struct child *child);
 
+/* Of a child that ended unasked: whether that was by somebody else's SIGKILL. */
+bool exit_was_killed(const struct child *child);
+
 /* The life cycle's DO_CAPTURE and DO_FINISH. */
 void exit_capture(struct child *child);
 void exit_finish(struct child *child);

@@ -6,12 +6,16 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "supervisor/children/child.h"
+#include "supervisor/children/exit.h"
 #include "supervisor/children/generation.h"
 #include "supervisor/children/seats.h"
 #include "supervisor/children/spares.h"
 
 #define SHRINK_IDLE_NS (10 * SECOND)
 #define SHRINK_GAP_NS SECOND
+
+/* Whatever kills each child as soon as it is up gets no more of them than one in this time. */
+#define KILL_GAP_NS (100 * MILLISECOND)
 
 struct pool *pool_named(const char *name)
 {
@@ -72,7 +76,42 @@ bool pool_failure_is_new(const struct child *child)
 
     if (generation == generation->pool->next && generation->failure.size > 0)
         return false;
-    return !backoff_is_looping(backoff) && child->created_ns >= backoff->failed_ns;
+    return !backoff_is_looping(backoff) && !backoff_is_looping(&generation->kills) &&
+           child->created_ns >= backoff->failed_ns;
+}
+
+bool pool_may_start(const struct pool *pool)
+{
+    return supervisor_time_has_come(MAX(pool->backoff.resume_ns, pool->serving->kills.resume_ns));
+}
+
+static bool has_serving_worker(const struct generation *generation)
+{
+    const struct child *worker;
+
+    TAILQ_FOREACH (worker, &generation->workers, sibling)
+        if (worker->life.state == CHILD_SERVING)
+            return true;
+    return false;
+}
+
+/* A kill from outside is a strike only if nothing shows that the pool can start a worker, as when
+ * the code takes more memory to load than there is. Otherwise it only slows the next start. */
+static void count_loss(const struct child *child, bool early, const char *why)
+{
+    struct generation *generation = child->generation;
+    const bool killed = exit_was_killed(child);
+
+    if (!early || (killed && child->ready_ns != 0)) {
+        if (child->role == ROLE_WORKER)
+            reset_backoff(generation->pool, child->created_ns);
+        generation->kills =
+            (struct backoff){.resume_ns = early ? child->created_ns + KILL_GAP_NS : 0};
+    } else if (killed && has_serving_worker(generation)) {
+        backoff_fail(&generation->kills, child->created_ns, clock_now_ns());
+    } else {
+        pool_count_failure(generation->pool, child->created_ns, why);
+    }
 }
 
 void pool_lost_child(struct child *child, bool early)
@@ -90,10 +129,8 @@ void pool_lost_child(struct child *child, bool early)
         spares_note_loss(child, buf_text(&why));
     else if (generation == pool->next && generation->failure.size == 0)
         buf_append(&generation->failure, why.data, why.size);
-    else if (generation == pool->serving && early)
-        pool_count_failure(pool, child->created_ns, buf_text(&why));
-    else if (generation == pool->serving && child->role == ROLE_WORKER)
-        reset_backoff(pool, child->created_ns);
+    else if (generation == pool->serving)
+        count_loss(child, early, buf_text(&why));
     buf_release(&why);
 
     if (child->role == ROLE_TEMPLATE) {
@@ -106,14 +143,18 @@ void pool_lost_child(struct child *child, bool early)
     }
 }
 
-static void check_uptime(struct generation *generation, int64_t now_ns)
+/* A new worker that has taken a request, or has lasted, ends the trouble that came before it. */
+static void check_recovery(struct generation *generation)
 {
-    struct child *worker;
+    const struct child *worker;
 
     TAILQ_FOREACH (worker, &generation->workers, sibling) {
-        if (worker->life.state == CHILD_SERVING && generation_can_fork(generation) &&
-            now_ns >= worker->ready_ns + MIN_UPTIME_NS)
-            reset_backoff(generation->pool, worker->created_ns);
+        if (worker->life.state != CHILD_SERVING || !generation_can_fork(generation) ||
+            exit_is_early(worker))
+            continue;
+        reset_backoff(generation->pool, worker->created_ns);
+        if (generation->kills.failures > 0)
+            backoff_reset(&generation->kills, worker->created_ns);
     }
 }
 
@@ -144,8 +185,8 @@ void pool_reconcile(struct pool *pool)
     int64_t now_ns = clock_now_ns();
 
     if (pool->serving != NULL) {
-        if (pool->backoff.failures > 0)
-            check_uptime(pool->serving, now_ns);
+        if (pool->backoff.failures > 0 || pool->serving->kills.failures > 0)
+            check_recovery(pool->serving);
         shrink(pool->serving, now_ns);
     }
     seats_fill(pool);

@@ -29,4 +29,7 @@ uint32_t pool_draining_generations(const struct pool *pool);
 
 void pool_health(const struct pool *pool, struct pool_health *health);
 
+/* Of a pool that serves: whether its pause is over. If not, the loop will wake when it is. */
+bool pool_may_start(const struct pool *pool);
+
 #endif

@@ -2,10 +2,10 @@
 #include "supervisor/children/spares.h"
 
 #include <errno.h>
-#include <sys/wait.h>
 
 #include "channel/child.h"
 #include "supervisor/children/child.h"
+#include "supervisor/children/exit.h"
 #include "supervisor/children/generation.h"
 #include "supervisor/watchdog/memory.h"
 
@@ -99,8 +99,7 @@ void spares_note_loss(const struct child *spare, const char *why)
 {
     struct generation *generation = spare->generation;
     /* A kill from outside says nothing about the code, unless it keeps happening. */
-    bool was_killed = WIFSIGNALED(spare->wait_status) && WTERMSIG(spare->wait_status) == SIGKILL &&
-                      !backoff_is_looping(&generation->spares.backoff);
+    bool was_killed = exit_was_killed(spare) && !backoff_is_looping(&generation->spares.backoff);
 
     if (spare->loaded || spare->pid == 0 || was_killed) {
         if (clock_now_ns() - spare->created_ns >= generation->load_ns + 2 * MIN_UPTIME_NS)

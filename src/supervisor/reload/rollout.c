@@ -244,8 +244,7 @@ static void start_recovery(struct pool *pool)
 {
     const struct generation *serving = pool->serving;
 
-    if (serving != NULL && serving->template->exit_counted &&
-        supervisor_time_has_come(pool->backoff.resume_ns))
+    if (serving != NULL && serving->template->exit_counted && pool_may_start(pool))
         generation_start(pool, supervisor.config, serving->config, serving->range,
                          serving->snapshot);
 }
