@@ -46,6 +46,8 @@ enum to_child {
     TO_SPARE_PROMOTE,         /* promotion. It may come while the spare still loads. */
     TO_CHILD_CLOSE,           /* close the resources and exit 0 */
     TO_SERVICE_SETTINGS,      /* To its worker, at a reload. Answered with APPLIED. */
+    TO_SERVICE_DRAIN,         /* To its worker: take no more callers. Answered with APPLIED, and
+                                 with DRAINED once those that it has are answered. */
 };
 
 enum from_child {
@@ -63,6 +65,7 @@ enum from_child {
     FROM_WORKER_RECYCLE,    /* Body: why, as text. It has passed max_requests or max_memory, and
                             serves on until its replacement is ready. */
     FROM_SERVICE_APPLIED,
+    FROM_SERVICE_DRAINED,
     FROM_SERVICE_TROUBLE, /* Body: what it cannot do now, as text; none if all is well. */
 };
 

@@ -41,9 +41,11 @@ enum to_router {
     TO_ROUTER_FIRE,         /* event_head. Body: tag, encoded data. One of the pool's own events. */
     TO_ROUTER_REPLY,        /* ask_reply. Body: the encoded result, or the error's message. */
     TO_ROUTER_PING,         /* answered with PONG */
-    TO_ROUTER_STOP,         /* Refuse new and queued outside requests, and report QUIET. */
-    TO_ROUTER_ABANDON,      /* After STOP: answer what is left `worker_lost`, and report QUIET. */
-    TO_ROUTER_EXIT,         /* Flush for at most a second, and exit 0. */
+    TO_ROUTER_STOP,         /* stop_terms. Start no more of users' work, and report AWAITED and
+                               then QUIET. The services go on. */
+    TO_ROUTER_ABANDON,      /* After STOP: answer users' work `worker_lost`, and report QUIET. */
+    TO_ROUTER_STOP_SERVICES, /* After STOP: refuse new and queued requests for them too. */
+    TO_ROUTER_EXIT,          /* Flush for at most a second, and exit 0. */
 };
 
 enum from_router {
@@ -57,7 +59,9 @@ enum from_router {
     FROM_ROUTER_PRESSURE, /* pressure. Requests wait for a worker; repeated while they do. */
     FROM_ROUTER_ASK,      /* ask: an admin method that only the supervisor can answer */
     FROM_ROUTER_PONG,
-    FROM_ROUTER_QUIET, /* Once: every request on a worker has been answered. */
+    FROM_ROUTER_AWAITED,   /* awaited. Each second from STOP until QUIET. */
+    FROM_ROUTER_CUT_SHORT, /* worker_ref. It runs only what the stop has given up on; kill it. */
+    FROM_ROUTER_QUIET,     /* Once: none of users' work is left to wait for. */
 };
 
 /* Since the supervisor started. */
@@ -208,6 +212,17 @@ struct retirement {
 struct pressure {
     char pool[POOL_NAME_SIZE];
     uint32_t waiting; /* requests that a further worker would start now */
+};
+
+struct stop_terms {
+    int64_t shutdown_ns; /* the end of shutdown_timeout, which the supervisor enforces; or NEVER */
+};
+
+/* The work that a stop waits for. A nested call is part of the request that made it. */
+struct awaited {
+    uint32_t calls, jobs;
+    int64_t due_ns;                   /* when the time of the last is up; 0 if there is none */
+    char method[METHOD_NAME_MAX + 1]; /* of that one */
 };
 
 enum ask_kind {

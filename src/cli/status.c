@@ -158,8 +158,20 @@ static void view_pool(struct buf *out, struct span pool)
     view_methods(out, items_of(member_value(pool, "methods")));
 }
 
+bool status_awaited(struct span status, struct awaited *awaited)
+{
+    const struct span map = member_value(status, "awaited");
+
+    awaited->calls = (uint32_t)member_uint(map, "calls");
+    awaited->jobs = (uint32_t)member_uint(map, "jobs");
+    awaited->due_ns = (int64_t)(CLAMP(member_number(map, "at_most"), 0, INT32_MAX) * SECOND);
+    text_copy(awaited->method, sizeof(awaited->method), member_text(map, "method"));
+    return awaited->calls > 0 || awaited->jobs > 0;
+}
+
 void status_view(struct buf *out, struct span status)
 {
+    struct awaited awaited;
     struct span requests = member_value(status, "requests");
     struct span events = member_value(status, "events");
     struct span pool;
@@ -169,6 +181,11 @@ void status_view(struct buf *out, struct span status)
     buf_printf(out, ", up %s, router %" PRIu64 ", connections %" PRIu64 "\n",
                member_duration(status, "uptime").text, member_uint(status, "router_pid"),
                member_uint(status, "connections"));
+    if (status_awaited(status, &awaited)) {
+        buf_printf(out, "Stopping: ");
+        awaited_describe(out, &awaited, 0);
+        buf_printf(out, ".\n");
+    }
     buf_printf(out,
                "Requests: %" PRIu64 " accepted, %" PRIu64 " answered, %" PRIu64 " discarded. "
                "Events: %" PRIu64 " fired, %" PRIu64 " missed.\n",

@@ -2,9 +2,12 @@
 #ifndef MW_CLI_STATUS_H
 #define MW_CLI_STATUS_H
 
-#include "base/buf.h"
+#include "channel/awaited.h"
 
 /* `status` is the encoded result of pool.status. */
 void status_view(struct buf *out, struct span status);
+
+/* What a stop waits for, with `due_ns` counted from now. False if there is nothing. */
+bool status_awaited(struct span status, struct awaited *awaited);
 
 #endif

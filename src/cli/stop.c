@@ -1,12 +1,17 @@
 /* stop.c: `mwpool stop` tells the server to drain, and waits until it has gone. */
 #include <poll.h>
+#include <stdio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "cli/remote.h"
+#include "cli/status.h"
 #include "cli/view.h"
 #include "wire/endpoint.h"
+
+#define FIRST_LOOK_NS (2 * SECOND)
+#define LOOK_GAP_NS (60 * SECOND)
 
 enum {
     PROBE_PAUSE_MS = 20,
@@ -66,18 +71,58 @@ static bool wait_until_unreachable(const struct remote *remote, int64_t deadline
     return gone;
 }
 
-static enum exit_status stop_and_wait(const struct remote *remote)
+static bool wait_until_gone(const struct remote *remote, int supervisor, int64_t deadline_ns)
 {
-    const int64_t deadline_ns = clock_now_ns() + remote->timeout_ns;
+    return supervisor >= 0 ? fd_wait(supervisor, POLLIN, deadline_ns)
+                           : wait_until_unreachable(remote, deadline_ns);
+}
+
+/* Says what the server waits for, and returns how long that may take; 0 if nothing is known. */
+static int64_t tell_awaited(const struct remote *remote)
+{
+    const struct mw_client_call_options options = {sizeof(options), PROBE_TIMEOUT_MS};
+    struct mw_answer *answer = mw_client_call(remote->client, "pool.status", NULL, 0, &options);
+    struct awaited awaited;
+    struct buf line = {0};
+
+    if (status_awaited(answer_result_span(answer), &awaited)) {
+        awaited_describe(&line, &awaited, 0);
+        (void)fprintf(stderr, "mwpool: the server is %s\n", buf_text(&line));
+    }
+    buf_release(&line);
+    mw_answer_free(answer);
+    return awaited.due_ns;
+}
+
+/* With no limit of the user's, the time that the server's work may take does not count. */
+static enum exit_status wait_for_stop(const struct remote *remote, int supervisor, bool has_limit)
+{
+    const int64_t began_ns = clock_now_ns();
+    int64_t deadline_ns = began_ns + remote->timeout_ns;
+    int64_t look_ns = began_ns + FIRST_LOOK_NS;
+
+    while (!wait_until_gone(remote, supervisor, MIN(look_ns, deadline_ns))) {
+        if (clock_now_ns() >= deadline_ns)
+            return cli_fail(STATUS_FAILED, "the server is still stopping after %s",
+                            text_duration(deadline_ns - began_ns).text);
+
+        const int64_t left_ns = tell_awaited(remote);
+        if (left_ns > 0 && !has_limit)
+            deadline_ns = clock_now_ns() + left_ns + remote->timeout_ns;
+        look_ns = clock_now_ns() + LOOK_GAP_NS;
+    }
+    return STATUS_DONE;
+}
+
+static enum exit_status stop_and_wait(const struct remote *remote, bool has_limit)
+{
     int supervisor = open_supervisor(remote);
     struct buf result = {0};
     struct buf out = {0};
     enum exit_status status = remote_call(remote, "pool.stop", NO_PARAMS, &result);
 
-    if (status == STATUS_DONE && !(supervisor >= 0 ? fd_wait(supervisor, POLLIN, deadline_ns)
-                                                   : wait_until_unreachable(remote, deadline_ns)))
-        status = cli_fail(STATUS_FAILED, "the server is still stopping after %s",
-                          text_duration(remote->timeout_ns).text);
+    if (status == STATUS_DONE)
+        status = wait_for_stop(remote, supervisor, has_limit);
     if (status == STATUS_DONE && remote->json) {
         view_result(&out, buf_span(&result));
         status = view_print(&out);
@@ -93,7 +138,7 @@ static enum exit_status stop(const struct invocation *invocation)
     enum exit_status status = remote_open(&remote, invocation, WORKERS_TIMEOUT);
 
     if (status == STATUS_DONE)
-        status = stop_and_wait(&remote);
+        status = stop_and_wait(&remote, cli_has(invocation, "timeout"));
     remote_close(&remote);
     return status;
 }
@@ -101,7 +146,8 @@ static enum exit_status stop(const struct invocation *invocation)
 const struct command command_stop = {
     .name = "stop",
     .summary = "stop the server, and wait until it has gone",
-    .details = "Requests that have started get the server's shutdown_timeout to finish.",
+    .details = "Work that has started gets its own timeout, or the server's shutdown_timeout.\n"
+               "This says what is awaited, and without --timeout waits for as long as that takes.",
     .shared_options = cli_client_options,
     .run = stop,
 };

@@ -157,6 +157,7 @@ struct config {
     char *state_dir; /* it may not exist yet */
     struct config_user user;
     int64_t shutdown_timeout_ns;
+    bool has_shutdown_timeout; /* if not, each request that has started gets its own timeout */
     int64_t send_timeout_ns;
     int64_t router_timeout_ns;
     uint64_t max_message;

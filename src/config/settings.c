@@ -11,8 +11,10 @@ static const struct setting server_settings[] = {
      "The folder for the control socket, incidents and jobs. See below for the default."},
     {"user", &type_user, AT(user), NULL,
      "Run as this user, by name or number, once the listeners are bound."},
-    {"shutdown_timeout", &type_duration, AT(shutdown_timeout_ns), "30s",
-     "How long a stop waits for requests that have started.", .least = "0", .most = "365d"},
+    {"shutdown_timeout", &type_duration, AT(shutdown_timeout_ns), NULL,
+     "How long a stop waits for work that has started. Default: each request's own `timeout`, "
+     "but 30s for an idempotent job.",
+     .least = "0", .most = "365d", .mark_offset = AT(has_shutdown_timeout)},
     {"max_message", &type_size, AT(max_message), "64M", "The largest request or answer.",
      .least = "256", .most = "1G"},
     {"send_timeout", &type_duration, AT(send_timeout_ns), "60s",

@@ -37,6 +37,7 @@ librouter_la_SOURCES += src/router/core/state/request_state.c
 librouter_la_SOURCES += src/router/core/state/stats.c
 librouter_la_SOURCES += src/router/core/state/timer.c
 librouter_la_SOURCES += src/router/core/state/worker.c
+librouter_la_SOURCES += src/router/core/stop.c
 librouter_la_SOURCES += src/router/core/workers.c
 librouter_la_SOURCES += src/router/doors/front.c
 librouter_la_SOURCES += src/router/doors/nested.c

@@ -160,7 +160,7 @@ static bool router_open(struct router *router)
 
 static void router_close(struct router *router)
 {
-    core_finish(&router->core);
+    stop_finish(&router->core);
     supervisor_drop_workers(router);
     service_release(&router->services);
     streams_destroy(&router->streams);

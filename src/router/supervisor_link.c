@@ -188,13 +188,16 @@ void supervisor_take(void *owner, struct link_message *message)
         supervisor_report(core, FROM_ROUTER_PONG, NO_SPAN, NO_SPAN);
         break;
     case TO_ROUTER_STOP:
-        core_stop(core);
+        stop_refuse_work(core, head);
         break;
     case TO_ROUTER_ABANDON:
-        core_abandon(core);
+        stop_abandon_work(core);
+        break;
+    case TO_ROUTER_STOP_SERVICES:
+        stop_refuse_services(core);
         break;
     case TO_ROUTER_EXIT:
-        core_finish(core);
+        stop_finish(core);
         router_exit(router, EXIT_SUCCESS, core->now_ns + FLUSH_NS);
         break;
     }

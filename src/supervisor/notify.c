@@ -6,10 +6,12 @@
 #include <stdlib.h>
 #include <systemd/sd-daemon.h>
 
+#include "base/alloc.h"
 #include "supervisor/children/router_child.h"
 
 #define PINGS_PER_INTERVAL 4
 #define STATUS_GAP_NS SECOND
+#define STOP_MARGIN_NS (30 * SECOND) /* for the next word to come, or for the last cleanups */
 
 static struct {
     bool enabled;
@@ -65,9 +67,14 @@ void notify_reloading(void)
     tell(state);
 }
 
-void notify_stopping(void)
+void notify_stopping(const char *status, int64_t due_ns)
 {
-    tell("STOPPING=1\nSTATUS=Stopping");
+    const int64_t wait_ns = MAX(due_ns - clock_now_ns(), 0) + STOP_MARGIN_NS;
+    char *state = xasprintf("STOPPING=1\nSTATUS=%s\nEXTEND_TIMEOUT_USEC=%" PRId64, status,
+                            wait_ns / MICROSECOND);
+
+    tell(state);
+    free(state);
 }
 
 void notify_alive(void)

@@ -2,12 +2,16 @@
 #ifndef MW_SUPERVISOR_NOTIFY_H
 #define MW_SUPERVISOR_NOTIFY_H
 
+#include <stdint.h>
+
 void notify_start(void);
 void notify_finish(void);
 
 void notify_ready(void);
 void notify_reloading(void);
-void notify_stopping(void);
+
+/* Also has systemd wait past `due_ns`, whatever its TimeoutStopSec. `status` is one line. */
+void notify_stopping(const char *status, int64_t due_ns);
 
 /* Sends the status line, if it has changed. */
 void notify_status(void);

@@ -2,6 +2,7 @@
 #include "supervisor/stop.h"
 
 #include "base/text.h"
+#include "channel/awaited.h"
 #include "supervisor/children/child.h"
 #include "supervisor/children/generation.h"
 #include "supervisor/children/router_child.h"
@@ -16,9 +17,16 @@
  * a worker and then of its template, and ends the wait for one that a debugger holds. */
 #define CLOSE_TIMEOUTS_IN_ALL 9
 
+/* Without a shutdown_timeout the router keeps the time. This long after what it last said, it is
+ * taken to have failed in that. */
+#define ROUTER_PATIENCE_NS (30 * SECOND)
+
+#define LOG_GAP_NS (30 * SECOND)
+
 static struct {
-    int64_t abandon_ns; /* the end of shutdown_timeout */
+    int64_t abandon_ns; /* the latest end of the draining */
     int64_t entered_ns; /* the present phase */
+    int64_t log_due_ns;
     bool abandoned;
     bool quiet;
     bool hurried;
@@ -34,17 +42,44 @@ static void enter(enum phase phase)
 
 void stop_begin(int exit_status)
 {
+    const struct config *config = supervisor.config;
+    struct stop_terms terms = {NEVER};
+
     if (supervisor_is_stopping())
         return;
     if (exit_status == 0)
-        log_info("stopping; requests that have started get %s",
-                 text_duration(supervisor.config->shutdown_timeout_ns).text);
+        log_info("stopping");
     supervisor.exit_status = exit_status;
     enter(PHASE_DRAINING);
-    stop.abandon_ns = stop.entered_ns + supervisor.config->shutdown_timeout_ns;
-    notify_stopping();
+    if (config->has_shutdown_timeout)
+        stop.abandon_ns = terms.shutdown_ns = stop.entered_ns + config->shutdown_timeout_ns;
+    else
+        stop.abandon_ns = stop.entered_ns + ROUTER_PATIENCE_NS;
+    notify_stopping("Stopping", stop.abandon_ns);
     rollout_cancel();
-    router_send(TO_ROUTER_STOP, (struct span){0}, (struct span){0});
+    router_send(TO_ROUTER_STOP, LINK_HEAD(terms), (struct span){0});
+}
+
+void stop_router_awaits(const struct awaited *awaited)
+{
+    const int64_t now_ns = clock_now_ns();
+    struct buf status = {0};
+
+    if (awaited == NULL || awaited->calls + awaited->jobs == 0 ||
+        supervisor.phase != PHASE_DRAINING)
+        return;
+    if (!supervisor.config->has_shutdown_timeout)
+        stop.abandon_ns = MAX(awaited->due_ns, now_ns) + ROUTER_PATIENCE_NS;
+    buf_printf(&status, "Stopping: ");
+    awaited_describe(&status, awaited, now_ns);
+    notify_stopping(buf_text(&status), stop.abandon_ns);
+    if (now_ns >= stop.log_due_ns) {
+        buf_clear(&status);
+        awaited_describe(&status, awaited, now_ns);
+        log_info("%s; a second signal stops at once", buf_text(&status));
+        stop.log_due_ns = now_ns + LOG_GAP_NS;
+    }
+    buf_release(&status);
 }
 
 void stop_router_is_quiet(void)
@@ -59,16 +94,52 @@ static void abandon_requests(void)
     stop.abandoned = true;
 }
 
+static bool is_closing(const struct child *child)
+{
+    return child->role != ROLE_ROUTER && child_is_present(child) &&
+           (!child->generation->pool->service || stop.services_retired);
+}
+
+/* The longest close_timeout of those that have yet to close; 0 if there are none. */
+static int64_t longest_close_ns(void)
+{
+    const struct child *child;
+    int64_t close_ns = 0;
+
+    TAILQ_FOREACH (child, &supervisor.children, entry)
+        if (is_closing(child))
+            close_ns = MAX(close_ns, child->limits.close_ns);
+    return close_ns;
+}
+
+/* When a worker that still has a request is killed. */
+static int64_t let_go_due_ns(int64_t close_ns)
+{
+    return GRACE_NS + (supervisor.config->has_shutdown_timeout
+                           ? MAX(stop.abandon_ns, stop.entered_ns)
+                           : stop.entered_ns + close_ns);
+}
+
+static int64_t closed_due_ns(int64_t close_ns)
+{
+    return let_go_due_ns(close_ns) + CLOSE_TIMEOUTS_IN_ALL * close_ns + SECOND;
+}
+
 /* Users' pools close first, so that the services see the last of their answers and events. */
 static void retire_pools(bool services_too)
 {
     struct pool *pool;
 
-    TAILQ_FOREACH (pool, &supervisor.pools, entry)
+    if (services_too)
+        router_send(TO_ROUTER_STOP_SERVICES, (struct span){0}, (struct span){0});
+    TAILQ_FOREACH (pool, &supervisor.pools, entry) {
+        generation_retire(&pool->next);
         if (services_too || !pool->service)
             generation_retire(&pool->serving);
+    }
     stop.services_retired = services_too;
     enter(PHASE_CLOSING);
+    notify_stopping("Stopping: closing the workers", closed_due_ns(longest_close_ns()));
 }
 
 static void kill_pools(void)
@@ -100,7 +171,10 @@ static void advance_draining(void)
         retire_pools(false);
     } else if (supervisor_time_has_come(stop.abandon_ns)) {
         if (!stop.abandoned)
-            log_warning("shutdown_timeout has passed; the requests that are left are lost");
+            log_warning("%s; the requests that are left are lost",
+                        supervisor.config->has_shutdown_timeout
+                            ? "shutdown_timeout has passed"
+                            : "the router has not ended them in time");
         abandon_requests();
         if (supervisor_time_has_come(stop.abandon_ns + GRACE_NS))
             retire_pools(false);
@@ -109,24 +183,19 @@ static void advance_draining(void)
 
 static void advance_closing(void)
 {
-    int64_t let_go_ns = MAX(stop.abandon_ns, stop.entered_ns) + GRACE_NS;
-    int64_t close_ns = 0;
+    const int64_t close_ns = longest_close_ns();
     struct child *child;
 
     TAILQ_FOREACH (child, &supervisor.children, entry) {
-        if (child->role == ROLE_ROUTER || !child_is_present(child) ||
-            (child->generation->pool->service && !stop.services_retired))
-            continue;
-        close_ns = MAX(close_ns, child->limits.close_ns);
-        if (child->life.state == CHILD_DRAINING && !child->drained &&
-            supervisor_time_has_come(let_go_ns))
+        if (is_closing(child) && child->life.state == CHILD_DRAINING && !child->drained &&
+            supervisor_time_has_come(let_go_due_ns(child->limits.close_ns)))
             child_kill(child);
     }
     if (close_ns == 0 && !stop.services_retired)
         retire_pools(true);
     else if (close_ns == 0)
         enter(PHASE_FLUSHING);
-    else if (supervisor_time_has_come(let_go_ns + CLOSE_TIMEOUTS_IN_ALL * close_ns + SECOND))
+    else if (supervisor_time_has_come(closed_due_ns(close_ns)))
         kill_pools();
 }
 

@@ -22,6 +22,8 @@
 #include "worker/upkeep.h"
 #include "worker/wait.h"
 
+#define DRAIN_LOOK_NS (100 * MILLISECOND)
+
 void spawn_release(struct spawn *spawn)
 {
     fd_close(&spawn->link_fd);
@@ -41,6 +43,7 @@ enum boot {
 
 static struct spawn_request request;
 static bool dismissed;
+static bool told_to_drain;
 static struct loaded loaded;
 
 static void hear(struct link_message *message)
@@ -54,6 +57,8 @@ static void hear(struct link_message *message)
     } else if (message->type == TO_SERVICE_SETTINGS && pool_settings_replace(message->body)) {
         /* If the supervisor does not hear of it, it replaces this worker. */
         link_send(runtime.link, &(struct link_message){.type = FROM_SERVICE_APPLIED});
+    } else if (message->type == TO_SERVICE_DRAIN) {
+        told_to_drain = true;
     }
     if (dismissed && runtime.stage == STAGE_SERVING) {
         runtime.stage = STAGE_CLOSING;
@@ -195,13 +200,33 @@ static enum boot boot(struct spawn *spawn, pid_t middle)
     return open_resources() && announce() ? BOOT_READY : BOOT_FAILED;
 }
 
+/* A service's callers may wait for far longer than close_timeout. If the supervisor does not hear
+ * of a step, its deadlines deal with this worker. */
+static void answer_last_callers(void)
+{
+    modules_tell_draining();
+    link_send(runtime.link, &(struct link_message){.type = FROM_SERVICE_APPLIED});
+    while (!modules_are_drained() && mw_host_turn(DRAIN_LOOK_NS)) {
+    }
+    link_send(runtime.link, &(struct link_message){.type = FROM_SERVICE_DRAINED});
+}
+
+static void serve_modules(void)
+{
+    while (!told_to_drain && mw_host_turn(-1)) {
+    }
+    if (told_to_drain)
+        answer_last_callers();
+    while (runtime.stage == STAGE_SERVING && mw_host_turn(-1)) {
+    }
+}
+
 static void serve(void)
 {
     if (runtime.host.serve != NULL)
         runtime.host.serve();
     else
-        while (mw_host_turn(-1)) {
-        }
+        serve_modules();
     runtime_leave_if_stray();
 }
 

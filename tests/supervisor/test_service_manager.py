@@ -39,6 +39,19 @@ def test_systemd_hears_of_each_change_and_workers_cannot_speak_for_us(serve, man
     hear(manager, "STOPPING=1")
 
 
+def test_systemd_is_told_to_wait_for_started_work_and_its_watchdog_is_fed(serve, manager, probe):
+    env = {"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": 800_000}
+    pool = serve(env=env, modules=probe.modules, timeout="1h", wait=False)
+    hear(manager, "READY=1")
+    probe.hold(pool.connect())
+    pool.signal(signal.SIGTERM)
+    news = dict(line.split("=") for line in hear(manager, "waiting for 1 call").splitlines())
+    assert 3600 - 2 * PATIENCE < int(news["EXTEND_TIMEOUT_USEC"]) / 1e6 < 3700
+    hear(manager, "WATCHDOG=1")
+    probe.release()
+    assert "EXTEND_TIMEOUT_USEC=" in hear(manager, "closing")
+
+
 def test_the_watchdog_is_fed_only_while_the_router_answers(serve, manager):
     env = {"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": 800_000}
     pool = serve(env=env, router_timeout="60s", wait=False)

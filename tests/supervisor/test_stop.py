@@ -2,10 +2,11 @@
 
 import os
 import signal
+import subprocess
 import time
 
 import pytest
-from harness import Stopwatch, proc, wait_until
+from harness import MWPOOL, PATIENCE, Stopwatch, background, holds_for, proc, wait_until
 
 
 def begin_stop(pool, client):
@@ -64,6 +65,53 @@ def test_work_that_outlasts_shutdown_timeout_is_answered_worker_lost(serve, meth
     assert (error["code"], error["started"]) == ("worker_lost", True)
     assert pool.wait_exit() == 0
     watch.assert_within(0.6)
+
+
+def test_started_work_has_its_own_timeout_and_no_more(serve):
+    pool = serve(modules=["fault"], timeout="1s")
+    client = pool.connect()
+    watch = Stopwatch()
+    msgid = client.send("fault.block")
+    pool.wait_busy("fault.block")
+    pool.signal(signal.SIGTERM)
+    assert client.answer(msgid).code == "wedged"
+    assert pool.wait_exit() == 0
+    watch.assert_at(1)
+
+
+@pytest.mark.parametrize(("settings", "limit"), [({}, "1h"), ({"shutdown_timeout": "5m"}, "5m")])
+def test_the_log_the_status_and_the_command_say_what_is_awaited(serve, probe, settings, limit):
+    pool = serve(modules=probe.modules, methods={"probe.run": {"timeout": "1h"}}, **settings)
+    probe.hold(pool.connect())
+    probe.raise_flag("job")
+    pool.call("job.submit", "probe.run", ["job", "hold"])
+    probe.wait_runs("job")
+    words = "waiting for 1 call and 1 job, for at most "
+    command = [MWPOOL, "stop", "--connect", pool.control]
+    with background(command, stderr=subprocess.PIPE, text=True) as stop:
+        assert words in stop.stderr.readline()
+        awaited = pool.status()["awaited"]
+        seconds = {"1h": 3600, "5m": 300}[limit]
+        assert seconds - 2 * PATIENCE < awaited.pop("at_most") < seconds
+        assert awaited == {"calls": 1, "jobs": 1, "method": "probe.run"}
+        assert f"Stopping: {words}" in pool.cli("status").stdout
+        assert len(pool.log_lines(words, "(probe.run)")) == 1
+        probe.release()
+        probe.release("job")
+        assert stop.wait(PATIENCE) == 0
+    assert pool.wait_exit() == 0
+
+
+def test_a_handler_whose_caller_has_left_is_waited_for_too(serve, probe):
+    pool = serve(modules=probe.modules, close_timeout="100ms")
+    with pool.connect() as client:
+        _, pid = probe.hold(client)
+    begin_stop(pool, pool.connect())
+    holds_for(0.7, lambda: proc.alive(pid))
+    assert pool.status()["awaited"]["calls"] == 1
+    probe.release()
+    assert pool.wait_exit() == 0
+    assert pool.log_lines(f"worker {pid} ", "status 0")
 
 
 def test_a_second_signal_stops_at_once(serve, probe):

@@ -225,13 +225,30 @@ static void pack_incidents(const struct incident_counts *counts, struct buf *out
     pack_key_uint(out, "close_hung", counts->close_hung);
 }
 
+static void pack_awaited(struct core *core, struct buf *out)
+{
+    pack_text(out, "awaited");
+    if (!core->stopping || core->quiet) {
+        pack_nil(out);
+        return;
+    }
+
+    const struct awaited awaited = stop_awaited(core);
+    pack_map(out, 4);
+    pack_key_uint(out, "calls", awaited.calls);
+    pack_key_uint(out, "jobs", awaited.jobs);
+    pack_key_text(out, "method", awaited.method);
+    pack_key_double(out, "at_most", clock_seconds(MAX(awaited.due_ns - core->now_ns, 0)));
+}
+
 void status_pack(struct core *core, bool histograms, struct buf *out)
 {
-    pack_map(out, 10);
+    pack_map(out, 11);
     pack_key_uint(out, "pid", (uint64_t)core->settings.supervisor_pid);
     pack_key_uint(out, "router_pid", (uint64_t)getpid());
     pack_key_double(out, "uptime", clock_seconds(core->now_ns - core->settings.started_ns));
     pack_key_text(out, "state", health_state(core));
+    pack_awaited(core, out);
     pack_key_uint(out, "connections", core->stream_count);
     pack_key_uint(out, "discarded", core->discarded);
     pack_text(out, "requests");

@@ -1,4 +1,4 @@
-/* core.c: one turn of the router's policy, and the end of its life. */
+/* core.c: one turn of the router's policy. */
 #include "router/core/core.h"
 
 /* While attempts run the router looks at the clock this often, so that it notices a freeze. */
@@ -38,11 +38,6 @@ static bool any_pool_dirty(const struct core *core)
     return false;
 }
 
-static bool has_fallen_quiet(const struct core *core)
-{
-    return core->stopping && !core->quiet && core->unanswered == core->asked_count;
-}
-
 void core_turn(struct core *core)
 {
     struct worker *worker;
@@ -63,10 +58,8 @@ void core_turn(struct core *core)
     TAILQ_FOREACH (worker, &core->active, active_entry)
         channel_wake(worker->channel);
 
-    if (has_fallen_quiet(core)) {
-        core->quiet = true;
-        core->ops->report(core, FROM_ROUTER_QUIET, NO_SPAN, NO_SPAN);
-    }
+    if (stop_has_fallen_quiet(core))
+        stop_report_quiet(core);
 }
 
 bool core_sleep(struct core *core)
@@ -84,7 +77,7 @@ bool core_sleep(struct core *core)
             worker->is_active = false;
         }
     }
-    return TAILQ_EMPTY(&core->active) && !any_pool_dirty(core) && !has_fallen_quiet(core);
+    return TAILQ_EMPTY(&core->active) && !any_pool_dirty(core) && !stop_has_fallen_quiet(core);
 }
 
 int64_t core_next_deadline_ns(const struct core *core)
@@ -116,46 +109,6 @@ void core_allow_for_freeze(struct core *core, int64_t frozen_ns)
         if (worker->deaf_timer.place != 0)
             timer_set(&core->timers, &worker->deaf_timer, worker->deaf_timer.due_ns + frozen_ns);
     }
-}
-
-static void review_all_queues(struct core *core)
-{
-    struct pool *pool;
-
-    for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
-        recall_offers(worker);
-    TAILQ_FOREACH (pool, &core->pools, entry)
-        enqueue_review(pool);
-    enqueue_review(&core->unrouted);
-}
-
-void core_stop(struct core *core)
-{
-    if (!core->stopping)
-        events_fire(core, span_of("mwpool/stopping"), span_of("\x80")); /* an empty map */
-    core->stopping = true;
-    review_all_queues(core);
-}
-
-void core_abandon(struct core *core)
-{
-    core_stop(core);
-    /* Each nested call ends with the outside request at the top of its chain. */
-    for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next) {
-        struct request *request;
-
-        records_read(worker);
-        TAILQ_FOREACH (request, &worker->started, entry)
-            answer_error(request, MW_WORKER_LOST, "the server stopped before this request ended");
-    }
-}
-
-void core_finish(struct core *core)
-{
-    core_abandon(core);
-    while (!TAILQ_EMPTY(&core->asked))
-        answer_error(TAILQ_FIRST(&core->asked), MW_UNAVAILABLE, "the server has stopped");
-    core->finished = true;
 }
 
 void core_take_reply(struct core *core, const struct ask_reply *reply, struct span body)

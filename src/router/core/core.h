@@ -45,6 +45,20 @@ bool workers_hear(struct worker *worker);
 void loss_aborted(struct worker *worker, const struct worker_exit *exit_info);
 void loss_gone(struct worker *worker, const struct worker_exit *exit_info);
 
+/* stop.c. Its steps: refuse new work for users' pools; give up on what they have started; refuse
+ * new work for the services; answer everything. */
+void stop_refuse_work(struct core *core, const struct stop_terms *terms);
+void stop_abandon_work(struct core *core);
+void stop_refuse_services(struct core *core);
+void stop_finish(struct core *core);
+
+/* Only while it stops. */
+struct awaited stop_awaited(struct core *core);
+
+/* Whether the supervisor has yet to hear that nothing is awaited. */
+bool stop_has_fallen_quiet(const struct core *core);
+void stop_report_quiet(struct core *core);
+
 /* core.c. Request ids count up from `first_request`. */
 void core_init(struct core *core, const struct core_ops *ops, uint64_t first_request);
 
@@ -62,11 +76,6 @@ int64_t core_next_deadline_ns(const struct core *core);
 void core_allow_for_freeze(struct core *core, int64_t frozen_ns);
 
 void core_take_reply(struct core *core, const struct ask_reply *reply, struct span body);
-
-/* The three steps of a stop: refuse new work, give up on started work, answer everything. */
-void core_stop(struct core *core);
-void core_abandon(struct core *core);
-void core_finish(struct core *core);
 
 /* A message can cost far more than its size, so whoever reads a batch of them asks this after each,
  * with the core's `effort` from before the first, and leaves the rest for the next turn. */

@@ -33,7 +33,7 @@ static bool may_run_again(struct request *request)
 
     return !request_is_answered(request) && request->attempt.idempotent &&
            request->class != CLASS_JOB && request->retries < worker->pool->spec.retries &&
-           !(worker_core(worker)->stopping && request_parent(request) == NULL);
+           !request_meets_stop(worker_core(worker), request);
 }
 
 /* A request that was killed only because its caller had left is no poison. */

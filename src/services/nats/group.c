@@ -39,6 +39,7 @@ static struct {
     struct buf subjects; /* as the link has them */
     bool is_asking;
     bool needs_methods;
+    bool is_stopping; /* the server is */
     bool has_left;
 } group;
 
@@ -67,18 +68,34 @@ static void choose_subjects(struct buf *subjects)
             add_subject(subjects, method->name);
 }
 
+/* A stop may drain for long, and this may be the only server. A wait is left to one that stays. */
+static void choose_stopping_subjects(struct buf *subjects)
+{
+    static const char *const methods[] = {"job.submit", "job.get",  "job.cancel",
+                                          "job.retry",  "job.list", "job.counts"};
+
+    for (size_t i = 0; i < COUNT_OF(methods); i++)
+        add_subject(subjects, methods[i]);
+}
+
 static void update_subjects(void)
 {
     struct buf subjects = {0};
 
     if (!group.has_left)
-        choose_subjects(&subjects);
+        (group.is_stopping ? choose_stopping_subjects : choose_subjects)(&subjects);
     if (subjects.failed)
         abort();
     if (!span_equal(buf_span(&subjects), buf_span(&group.subjects)))
         link_join(buf_span(&subjects));
     buf_release(&group.subjects);
     group.subjects = subjects;
+}
+
+static void note_stop(void)
+{
+    group.is_stopping = true;
+    update_subjects();
 }
 
 static void set_saturation(struct pool *pool, const char *saturation)
@@ -192,7 +209,7 @@ static void on_health(void *context UNUSED, const struct mw_answer *answer)
 
     const struct span state = member_text(health, "state");
     if (span_is(state, "stopping"))
-        group_leave();
+        note_stop();
     if (!span_is(state, "serving"))
         return;
     if (group.needs_methods) {
@@ -231,7 +248,7 @@ static void look(struct ev_loop *loop UNUSED, ev_timer *timer UNUSED, int events
 {
     look_again_in(CLOSE_LOOK_S);
     calls_review();
-    if (!group.is_asking && !group.has_left)
+    if (!group.is_asking && !group_has_left())
         ask_health();
 }
 
@@ -244,7 +261,7 @@ static void on_pools_changed(void *context UNUSED, const struct mw_event *event 
 static void on_stopping(void *context UNUSED, const struct mw_event *event)
 {
     if (mw_event_missed(event) == 0)
-        group_leave();
+        note_stop();
 }
 
 bool group_open(void (*on_review)(void))
@@ -277,7 +294,7 @@ void group_leave(void)
 
 bool group_has_left(void)
 {
-    return group.has_left;
+    return group.has_left || group.is_stopping;
 }
 
 bool group_serves_jobs(void)

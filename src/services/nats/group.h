@@ -15,6 +15,8 @@ void group_watch_closely(void);
 
 /* For good. */
 void group_leave(void);
+
+/* True in a stop too, when only the methods that keep jobs are still drawn. */
 bool group_has_left(void);
 
 /* Whether the listener allows job.submit. False until the router has said. */

@@ -280,6 +280,17 @@ enum readiness generation_readiness(struct generation *generation)
                                                                : READINESS_READY;
 }
 
+/* With no successor, it turns new callers away, and ends the waits that would hold it. */
+static void drain_service(struct child *worker)
+{
+    if (!worker->routed || worker->link == NULL)
+        return;
+    worker->has_callers = true;
+    worker->settings_sent_ns = clock_now_ns();
+    /* If it cannot be told, the watchdog deals with it. */
+    link_send(worker->link, &(struct link_message){.type = TO_SERVICE_DRAIN});
+}
+
 void generation_retire(struct generation **generationp)
 {
     struct generation *generation = *generationp;
@@ -289,8 +300,11 @@ void generation_retire(struct generation **generationp)
         return;
     *generationp = NULL;
     generation->config = NULL;
-    TAILQ_FOREACH (worker, &generation->workers, sibling)
+    TAILQ_FOREACH (worker, &generation->workers, sibling) {
+        if (generation->pool->service && generation->pool->serving == NULL)
+            drain_service(worker);
         child_dismiss(worker);
+    }
 }
 
 void generation_destroy(struct generation *generation)
@@ -312,6 +326,13 @@ void generation_destroy(struct generation *generation)
     free(generation);
 }
 
+/* At the end of a stop every call has its answer, and no slow caller is waited for. */
+static bool is_done(const struct child *worker)
+{
+    return worker->life.state == CHILD_DRAINING && worker->drained && !worker->capturing &&
+           (!worker->has_callers || supervisor.phase >= PHASE_CLOSING);
+}
+
 void generation_tidy(struct generation *generation)
 {
     struct child *template = generation->template;
@@ -321,8 +342,7 @@ void generation_tidy(struct generation *generation)
 
     for (struct child *worker = TAILQ_FIRST(&generation->workers), *next; worker; worker = next) {
         next = TAILQ_NEXT(worker, sibling);
-        if (may_close && worker->drained && !worker->capturing &&
-            worker->life.state == CHILD_DRAINING)
+        if (may_close && is_done(worker))
             child_event(worker, ON_CLOSE);
         in_use |= child_is_present(worker);
         if (worker->life.state == CHILD_GONE && !worker->routed)

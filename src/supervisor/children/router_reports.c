@@ -126,6 +126,15 @@ static void take_retirement(struct child *worker, const struct retirement *retir
         exit_after_stuck_request(worker, &retirement->culprit, meta);
 }
 
+static void take_cut_short(struct child *worker)
+{
+    if (worker->life.state != CHILD_SERVING && worker->life.state != CHILD_DRAINING)
+        return;
+    log_info("%s has not let go of a job that goes back to its queue, and is killed",
+             child_name(worker).text);
+    child_kill(worker);
+}
+
 /* Each of these heads starts with the worker's id. */
 static void take_worker_report(const struct link_message *message)
 {
@@ -150,6 +159,8 @@ static void take_worker_report(const struct link_message *message)
         take_retirement(worker, retirement, message->body);
     else if (message->type == FROM_ROUTER_DRAINED)
         worker->drained = true;
+    else if (message->type == FROM_ROUTER_CUT_SHORT)
+        take_cut_short(worker);
 }
 
 void router_on_message(void *router, struct link_message *message)
@@ -165,6 +176,7 @@ void router_on_message(void *router, struct link_message *message)
     case FROM_ROUTER_BLAME:
     case FROM_ROUTER_RETIRE:
     case FROM_ROUTER_DRAINED:
+    case FROM_ROUTER_CUT_SHORT:
         take_worker_report(message);
         break;
     case FROM_ROUTER_PRESSURE:
@@ -176,6 +188,9 @@ void router_on_message(void *router, struct link_message *message)
     case FROM_ROUTER_PONG:
         router_ponged();
         notify_alive();
+        break;
+    case FROM_ROUTER_AWAITED:
+        stop_router_awaits(LINK_HEAD_AS(message, struct awaited));
         break;
     case FROM_ROUTER_QUIET:
         stop_router_is_quiet();

@@ -117,6 +117,8 @@ static void on_message(void *owner, struct link_message *message)
         take_recycle(child, message->body);
     else if (message->type == FROM_SERVICE_APPLIED)
         child->settings_sent_ns = 0;
+    else if (message->type == FROM_SERVICE_DRAINED)
+        child->has_callers = false;
     else if (message->type == FROM_SERVICE_TROUBLE && child->generation->pool->service)
         text_copy(child->trouble, sizeof(child->trouble), message->body);
 }

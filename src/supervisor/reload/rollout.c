@@ -315,7 +315,8 @@ void rollout_advance(void)
 
     if (rollout.config != NULL)
         advance_all();
-    if (supervisor.phase != PHASE_SERVING || rollout.config != NULL)
+    /* A stop may drain for long, and its nested calls and its services need their templates. */
+    if (supervisor.phase > PHASE_DRAINING || rollout.config != NULL)
         return;
     if (rollout.applying && !awaits_services())
         finish_reload();
@@ -352,6 +353,7 @@ void rollout_reload(uint64_t ask)
 void rollout_cancel(void)
 {
     give_up();
+    rollout.wanted = rollout.applying = false;
     answer(&rollout.waiting, MW_UNAVAILABLE, span_of("the server is stopping"));
     answer(&rollout.queued, MW_UNAVAILABLE, span_of("the server is stopping"));
 }

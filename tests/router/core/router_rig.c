@@ -65,6 +65,7 @@ static void note_about_worker(struct rig_worker *worker, enum from_router type, 
         worker->blame = *(const struct blame *)head;
     }
     worker->retiring |= type == FROM_ROUTER_RETIRE;
+    worker->cut_short |= type == FROM_ROUTER_CUT_SHORT;
     worker->drained |= type == FROM_ROUTER_DRAINED;
 }
 
@@ -76,6 +77,8 @@ static void note_report(struct core *core, enum from_router type, struct span he
 
     if (type == FROM_ROUTER_QUIET) {
         rig->quiet = true;
+    } else if (type == FROM_ROUTER_AWAITED) {
+        memcpy(&rig->awaited, head.data, sizeof(rig->awaited));
     } else if (type == FROM_ROUTER_PRESSURE) {
         rig->pressure = ((const struct pressure *)(const void *)head.data)->waiting;
     } else {
@@ -123,7 +126,7 @@ void rig_destroy(struct rig *rig)
 {
     const struct pool *pool;
 
-    core_finish(&rig->core);
+    stop_finish(&rig->core);
     if (rig->service != NULL)
         rig_settle(rig);
     for (size_t i = 0; i < RIG_WORKERS_MAX; i++)

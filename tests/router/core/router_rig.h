@@ -30,6 +30,7 @@ struct rig_worker {
     struct overdue suspicion;
     bool retiring;
     bool drained;
+    bool cut_short;
     struct blame blame;
 };
 
@@ -49,6 +50,7 @@ struct rig {
     uint64_t events;
     uint64_t missed;
     uint32_t pressure;
+    struct awaited awaited;
     bool quiet;
 };
 

@@ -257,10 +257,10 @@ static void check_capacity(struct world *world)
 
 static void check_stop(struct world *world)
 {
-    core_stop(&world->rig->core);
+    stop_refuse_work(&world->rig->core, &(struct stop_terms){NEVER});
     for (int i = below(world, 300); i > 0; i--)
         step(world);
-    core_abandon(&world->rig->core);
+    stop_abandon_work(&world->rig->core);
     rig_settle(world->rig);
     assert_true(world->rig->quiet);
 }

@@ -16,7 +16,7 @@ static bool turn_down(struct core *core, struct request *request)
 {
     const struct pool *pool = request->method != NULL ? request->method->pool : &core->unrouted;
 
-    if (core->stopping && request_parent(request) == NULL)
+    if (request_meets_stop(core, request))
         answer_error(request, MW_UNAVAILABLE, "the server is stopping");
     else if (core->routed && (pool == NULL || pool == &core->unrouted))
         answer_error(request, MW_NOT_FOUND, "there is no method named \"%.*s\"",

@@ -42,6 +42,16 @@ static inline struct request *request_parent(const struct request *request)
     return request->class == CLASS_NESTED ? as_nested(request)->parent : NULL;
 }
 
+/* Whether a stop keeps it from starting. What has started needs its nested calls, and the services,
+ * which go last, keep what others would lose. */
+static inline bool request_meets_stop(const struct core *core, const struct request *request)
+{
+    const struct pool *pool = request->method != NULL ? request->method->pool : NULL;
+
+    return core->stopping && request_parent(request) == NULL &&
+           (core->services_stopping || pool == NULL || !pool->health.service);
+}
+
 static inline unsigned request_depth(const struct request *request)
 {
     return request->class == CLASS_NESTED ? as_nested(request)->depth : 0;

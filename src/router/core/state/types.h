@@ -301,6 +301,7 @@ struct attempt {
     int64_t progress_ns;
     int64_t told_ns;    /* when it was told to let go, or 0 */
     int64_t expired_ns; /* when a deferred one passed its limit with the loop turning, or 0 */
+    int64_t cut_ns;     /* when a stop gave up on it, or 0 */
     struct nested_list children; /* the unanswered calls that it has made */
 };
 
@@ -395,11 +396,15 @@ struct core {
     bool routed; /* the first routes have come */
     bool stopping;
     bool quiet;
-    bool finished; /* the supervisor answers no more */
+    bool services_stopping;
+    int64_t shutdown_ns; /* the end of the operator's shutdown_timeout, or NEVER */
+    int64_t requeue_ns;  /* without one: when idempotent jobs are cut short */
+    bool finished;       /* the supervisor answers no more */
 
     struct timers timers;
     struct timer offer_timer;
     struct timer deadlock_timer;
+    struct timer stop_timer;
     struct method *methods; /* a table */
     struct method *last_method;
     TAILQ_HEAD(, pool) pools;
