@@ -47,3 +47,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Jobs have failed; see mwpool job list"
+      - alert: MwpoolJobsUnserved
+        expr: mwpool_unserved_jobs > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} jobs wait for {{ $labels.method }}, which no pool serves"

@@ -13,6 +13,7 @@ tests:
       - {series: 'mwpool_queue_wait_seconds_bucket{instance="sick", le="10"}', values: 0+100x20}
       - {series: 'mwpool_queue_wait_seconds_bucket{instance="sick", le="+Inf"}', values: 0+100x20}
       - {series: 'mwpool_jobs{instance="sick", state="failed"}', values: 0+1x20}
+      - {series: 'mwpool_unserved_jobs{instance="sick"}', values: 9x20}
 
       - {series: 'up{job="mwpool", instance="sound"}', values: 1x20}
       - {series: 'mwpool_ready{instance="sound"}', values: 1x18 0x2}
@@ -25,6 +26,7 @@ tests:
       - {series: 'mwpool_queue_wait_seconds_bucket{instance="sound", le="10"}', values: 0+100x20}
       - {series: 'mwpool_queue_wait_seconds_bucket{instance="sound", le="+Inf"}', values: 0+100x20}
       - {series: 'mwpool_jobs{instance="sound", state="failed"}', values: 7x20}
+      - {series: 'mwpool_unserved_jobs{instance="sound"}', values: _x18 9 9 9}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -36,3 +38,4 @@ tests:
           - {labels: '{alertname="MwpoolRequestsFail", instance="sick"}', value: 1}
           - {labels: '{alertname="MwpoolSlowQueue", instance="sick"}', value: 1}
           - {labels: '{alertname="MwpoolJobsFail", instance="sick"}', value: 1}
+          - {labels: '{alertname="MwpoolJobsUnserved", instance="sick"}', value: 1}

@@ -66,6 +66,11 @@ MW_PUBLIC enum mw_code mw_service_call_start(const struct mw_service_call *what,
 
 /* ---- Jobs ---- */
 
+/* Says how many jobs wait for each method: encoded names, each followed by its number. The server
+ * names those that no pool serves. A reload calls `report` from the loop, to have them afresh. */
+MW_PUBLIC void mw_service_report_jobs(msgpack_object_bin waiting);
+MW_PUBLIC void mw_service_on_jobs_asked(void (*report)(void));
+
 /* Whether the request's caller could call this method itself, by its listener's `allow`. A job is
  * within a caller's reach only if its method is. */
 MW_PUBLIC bool mw_service_caller_may_call(struct mw_request *request, const char *method);

@@ -48,6 +48,7 @@ enum to_child {
     TO_SERVICE_SETTINGS,      /* To its worker, at a reload. Answered with APPLIED. */
     TO_SERVICE_DRAIN,         /* To its worker: take no more callers. Answered with APPLIED, and
                                  with DRAINED once those that it has are answered. */
+    TO_SERVICE_COUNT_JOBS,    /* To its worker, at a reload. Answered with JOBS. */
 };
 
 enum from_child {
@@ -67,6 +68,7 @@ enum from_child {
     FROM_SERVICE_APPLIED,
     FROM_SERVICE_DRAINED,
     FROM_SERVICE_TROUBLE, /* Body: what it cannot do now, as text; none if all is well. */
+    FROM_SERVICE_JOBS,    /* Body: as for mw_service_report_jobs */
 };
 
 struct spawn_request {

@@ -32,6 +32,7 @@ enum to_router {
     TO_ROUTER_ROUTES,       /* routes_head. Body: each pool_spec, then each method_spec. Replaces
                                all routes at once; queued requests are routed again. */
     TO_ROUTER_POOL_HEALTH,  /* pool_health */
+    TO_ROUTER_UNSERVED_JOBS, /* Body: that member of pool.status, encoded */
     TO_ROUTER_BOOTING,      /* worker_spec, once the pid is known */
     TO_ROUTER_READY,        /* worker_ref, the channel's memory and the router's end of its bell.
                                Only after the ROUTES that name its generation. */

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "cli/remote.h"
+#include "cli/status.h"
 #include "cli/view.h"
 
 static void view_reloaded(struct buf *out, struct span result)
@@ -19,6 +20,7 @@ static void view_reloaded(struct buf *out, struct span result)
         text_escape(out, item);
         buf_printf(out, "\n");
     }
+    status_view_unserved(out, result);
 }
 
 static enum exit_status reload(const struct invocation *invocation)

@@ -169,6 +169,23 @@ bool status_awaited(struct span status, struct awaited *awaited)
     return awaited->calls > 0 || awaited->jobs > 0;
 }
 
+void status_view_unserved(struct buf *out, struct span result)
+{
+    struct span entry;
+
+    for (struct span rest = items_of(member_value(result, "unserved_jobs"));
+         read_value(&rest, &entry);) {
+        const uint64_t jobs = member_uint(entry, "jobs");
+
+        buf_printf(out, "No pool serves ");
+        text_escape(out, member_text(entry, "method"));
+        buf_printf(out, ", for which %" PRIu64 " %s in ", jobs,
+                   jobs == 1 ? "job waits" : "jobs wait");
+        text_escape(out, member_text(entry, "service"));
+        buf_printf(out, ".\n");
+    }
+}
+
 void status_view(struct buf *out, struct span status)
 {
     struct awaited awaited;
@@ -192,6 +209,7 @@ void status_view(struct buf *out, struct span status)
                member_uint(requests, "accepted"), member_uint(requests, "answered"),
                member_uint(status, "discarded"), member_uint(events, "fired"),
                member_uint(events, "missed"));
+    status_view_unserved(out, status);
     for (struct span rest = items_of(member_value(status, "pools")); read_value(&rest, &pool);)
         view_pool(out, pool);
 }

@@ -10,4 +10,7 @@ void status_view(struct buf *out, struct span status);
 /* What a stop waits for, with `due_ns` counted from now. False if there is nothing. */
 bool status_awaited(struct span status, struct awaited *awaited);
 
+/* The `unserved_jobs` of a status or of a reload's result, a line for each method. */
+void status_view_unserved(struct buf *out, struct span result);
+
 #endif

@@ -169,6 +169,10 @@ void supervisor_take(void *owner, struct link_message *message)
     case TO_ROUTER_POOL_HEALTH:
         routes_set_health(core, head);
         break;
+    case TO_ROUTER_UNSERVED_JOBS:
+        buf_release(&core->unserved_jobs);
+        buf_append(&core->unserved_jobs, message->body.data, message->body.size);
+        break;
     case TO_ROUTER_BOOTING:
         workers_add(core, head);
         break;

@@ -168,6 +168,10 @@ struct pool {
     struct backoff backoff;
     char fault[REASON_SIZE];
     struct pool_health told; /* what the present router has heard */
+
+    /* Only for services. */
+    struct buf waiting_jobs; /* its last report */
+    int64_t jobs_asked_ns;   /* when a reload asked for the next; or 0 */
 };
 
 enum phase {

@@ -19,6 +19,7 @@
 #include "worker/preload.h"
 #include "worker/process.h"
 #include "worker/resources.h"
+#include "worker/service_reports.h"
 #include "worker/upkeep.h"
 #include "worker/wait.h"
 
@@ -59,6 +60,8 @@ static void hear(struct link_message *message)
         link_send(runtime.link, &(struct link_message){.type = FROM_SERVICE_APPLIED});
     } else if (message->type == TO_SERVICE_DRAIN) {
         told_to_drain = true;
+    } else if (message->type == TO_SERVICE_COUNT_JOBS) {
+        service_reports_answer_ask();
     }
     if (dismissed && runtime.stage == STAGE_SERVING) {
         runtime.stage = STAGE_CLOSING;

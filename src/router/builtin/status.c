@@ -243,7 +243,7 @@ static void pack_awaited(struct core *core, struct buf *out)
 
 void status_pack(struct core *core, bool histograms, struct buf *out)
 {
-    pack_map(out, 11);
+    pack_map(out, 12);
     pack_key_uint(out, "pid", (uint64_t)core->settings.supervisor_pid);
     pack_key_uint(out, "router_pid", (uint64_t)getpid());
     pack_key_double(out, "uptime", clock_seconds(core->now_ns - core->settings.started_ns));
@@ -260,5 +260,10 @@ void status_pack(struct core *core, bool histograms, struct buf *out)
     pack_key_uint(out, "fired", core->events_fired);
     pack_key_uint(out, "missed", core->events_missed);
     pack_incidents(&core->settings.incidents, out);
+    pack_text(out, "unserved_jobs");
+    if (core->unserved_jobs.size > 0)
+        buf_append(out, core->unserved_jobs.data, core->unserved_jobs.size);
+    else
+        pack_array(out, 0);
     pack_pools(core, histograms, out);
 }

@@ -26,6 +26,7 @@ void core_release(struct core *core)
     quarantine_clear(core);
     routes_replace(core, NULL, 0, NULL, 0);
     timers_release(&core->timers);
+    buf_release(&core->unserved_jobs);
 }
 
 static bool any_pool_dirty(const struct core *core)

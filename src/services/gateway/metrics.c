@@ -178,6 +178,18 @@ static void write_incidents(const struct page *page, msgpack_object status)
     write_each(page, "kind", mw_member(status, "incidents"));
 }
 
+static void write_unserved(const struct page *page, msgpack_object status)
+{
+    msgpack_object_array list = mw_member(status, "unserved_jobs").via.array;
+
+    for (size_t i = 0; i < list.size; i++) {
+        struct page of_pool = with(page, "pool", mw_member(list.ptr[i], "service"));
+
+        write_labelled(&of_pool, (struct label){"method", mw_member(list.ptr[i], "method")}, "",
+                       mw_member(list.ptr[i], "jobs"));
+    }
+}
+
 static void write_event_count(const struct page *page, msgpack_object status)
 {
     write_member(page, mw_member(status, "events"));
@@ -222,6 +234,8 @@ static const struct family {
      "Private memory, by the worker's index."},
     {"mwpool_incidents_total", "counter", OF_SERVER, write_incidents, NULL,
      "Incidents since the server started."},
+    {"mwpool_unserved_jobs", "gauge", OF_SERVER, write_unserved, NULL,
+     "Jobs that wait for a method which no pool serves."},
     {"mwpool_events_fired_total", "counter", OF_SERVER, write_event_count, "fired",
      "Events fired."},
     {"mwpool_events_missed_total", "counter", OF_SERVER, write_event_count, "missed",

@@ -12,6 +12,7 @@ libjobs_la_SOURCES += src/services/jobs/engine/scheduler.c
 libjobs_la_SOURCES += src/services/jobs/engine/submit.c
 libjobs_la_SOURCES += src/services/jobs/engine/verdict.c
 libjobs_la_SOURCES += src/services/jobs/engine/waiters.c
+libjobs_la_SOURCES += src/services/jobs/engine/waiting.c
 libjobs_la_CPPFLAGS = $(SERVICE_CPPFLAGS)
 
 # The job store, which is left out without SQLite.
@@ -48,6 +49,7 @@ libjetstream_la_SOURCES += src/services/jobs/jetstream/expiry.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/index.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/jetstream.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/list.c
+libjetstream_la_SOURCES += src/services/jobs/jetstream/passed.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/queue.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/record.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/shared_jobs.c

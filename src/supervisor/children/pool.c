@@ -43,6 +43,7 @@ void pool_destroy(struct pool *pool)
     while (!TAILQ_EMPTY(&pool->generations))
         generation_destroy(TAILQ_FIRST(&pool->generations));
     TAILQ_REMOVE(&supervisor.pools, pool, entry);
+    buf_release(&pool->waiting_jobs);
     free(pool);
 }
 

@@ -11,6 +11,7 @@
 #include "supervisor/listeners.h"
 #include "supervisor/process.h"
 #include "supervisor/reload/rollout.h"
+#include "supervisor/reload/unserved.h"
 #include "supervisor/stop.h"
 #include "supervisor/watchdog/watchdog.h"
 
@@ -175,6 +176,7 @@ static void send_routes(void)
     if (!body.failed) {
         router_send(TO_ROUTER_ROUTES, LINK_HEAD(head), buf_span(&body));
         state.routes_sent = true;
+        unserved_review();
     }
     buf_release(&body);
 }
@@ -212,6 +214,11 @@ void router_set_routes(struct routes *routes)
     state.routes = *routes;
     state.routes_sent = false;
     router_inform();
+}
+
+bool router_lacks_method(const char *name)
+{
+    return state.routes.pools.size > 0 && !routes_have_method(&state.routes, name);
 }
 
 static void count_failure(int64_t created_ns)
@@ -328,4 +335,5 @@ void router_release(void)
 {
     free_routers(true);
     routes_release(&state.routes);
+    unserved_release();
 }

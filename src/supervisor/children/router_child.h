@@ -19,6 +19,9 @@ bool router_is_up(void);
 /* Takes over the routes, and sends them, and then the workers that they put into service. */
 void router_set_routes(struct routes *routes);
 
+/* Whether there are routes, and none for this method. */
+bool router_lacks_method(const char *name);
+
 /* These tell it what it does not yet know: of everything, or of one worker. */
 void router_inform(void);
 void router_introduce(struct child *worker);

@@ -11,6 +11,7 @@
 #include "supervisor/children/generation.h"
 #include "supervisor/children/scratch.h"
 #include "supervisor/children/spares.h"
+#include "supervisor/reload/unserved.h"
 
 #define RECYCLE_REASON_MAX ((size_t)200)
 
@@ -121,6 +122,8 @@ static void on_message(void *owner, struct link_message *message)
         child->has_callers = false;
     else if (message->type == FROM_SERVICE_TROUBLE && child->generation->pool->service)
         text_copy(child->trouble, sizeof(child->trouble), message->body);
+    else if (message->type == FROM_SERVICE_JOBS && child->generation->pool->service)
+        unserved_take_report(child->generation->pool, message->body);
 }
 
 /* Up to a tenth more, so that workers that start together are not all recycled together. */

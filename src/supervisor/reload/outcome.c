@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "supervisor/children/router_child.h"
+#include "supervisor/reload/unserved.h"
 #include "wire/pack.h"
 
 #define RELOAD_TAG "mwpool/reload"
@@ -74,10 +75,12 @@ void outcome_reload(struct buf *result)
     pack_pools(&members);
     pack_text(&members, "needs_restart");
     pack_needs_restart(&members, supervisor.config);
+    pack_text(&members, "unserved_jobs");
+    unserved_pack(&members);
 
-    pack_map(result, 2);
+    pack_map(result, 3);
     buf_append(result, members.data, members.size);
-    pack_map(&event, 3);
+    pack_map(&event, 4);
     pack_key_bool(&event, "ok", true);
     buf_append(&event, members.data, members.size);
     router_fire(RELOAD_TAG, buf_span(&event));

@@ -11,6 +11,7 @@
 #include "supervisor/notify.h"
 #include "supervisor/reload/file_watch.h"
 #include "supervisor/reload/outcome.h"
+#include "supervisor/reload/unserved.h"
 #include "supervisor/stop.h"
 
 #define ASKS_MAX ((size_t)256)
@@ -192,6 +193,7 @@ static void finish_commit(struct config *old)
     } else {
         config_destroy(&old);
         rollout.applying = true;
+        unserved_ask();
     }
 }
 
@@ -318,7 +320,7 @@ void rollout_advance(void)
     /* A stop may drain for long, and its nested calls and its services need their templates. */
     if (supervisor.phase > PHASE_DRAINING || rollout.config != NULL)
         return;
-    if (rollout.applying && !awaits_services())
+    if (rollout.applying && !awaits_services() && !unserved_is_awaited())
         finish_reload();
     if (rollout.wanted && !rollout.applying) {
         start_reload();

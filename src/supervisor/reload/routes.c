@@ -219,6 +219,18 @@ bool routes_finish(struct routes *routes, struct buf *why)
     return true;
 }
 
+static int compare_name(const void *name, const void *method)
+{
+    return strcmp(name, ((const struct method_spec *)method)->name);
+}
+
+bool routes_have_method(const struct routes *routes, const char *name)
+{
+    return routes->methods.size > 0 &&
+           bsearch(name, methods_of(routes), routes_head(routes).method_count,
+                   sizeof(struct method_spec), compare_name) != NULL;
+}
+
 void routes_release(struct routes *routes)
 {
     buf_release(&routes->pools);

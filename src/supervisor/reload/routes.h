@@ -16,6 +16,9 @@ bool routes_add(struct routes *routes, const struct generation *generation, stru
 /* Checks that no method is served twice. */
 bool routes_finish(struct routes *routes, struct buf *why);
 
+/* Once they are finished. */
+bool routes_have_method(const struct routes *routes, const char *name);
+
 struct routes_head routes_head(const struct routes *routes);
 void routes_release(struct routes *routes);
 

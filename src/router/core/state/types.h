@@ -391,6 +391,7 @@ struct core {
     int64_t now_ns;
     const struct core_ops *ops;
     struct router_settings settings;
+    struct buf unserved_jobs; /* encoded, as the supervisor last gave them; or empty */
     size_t stream_count; /* kept by their door */
 
     bool routed; /* the first routes have come */

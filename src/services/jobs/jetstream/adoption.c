@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "services/jobs/engine/values.h"
 #include "services/jobs/jetstream/bucket.h"
+#include "services/jobs/jetstream/passed.h"
 
 #define GAP_NS (2 * SECOND)
 #define ROUND_NS SECOND
@@ -129,7 +130,7 @@ void adoption_tend(void)
 /* JetStream deals out what has been given back ahead of all that is newer. So entries come back in
  * rounds of a bounded size, or a crowd of them would keep the pool's other jobs from ever coming.
  */
-int64_t adoption_pass(const struct queue_entry *entry)
+int64_t adoption_pass(const struct queue_entry *entry, const struct job *job)
 {
     struct consumer *consumer = entry->consumer;
     const int64_t now_ns = clock_now_ns();
@@ -141,5 +142,9 @@ int64_t adoption_pass(const struct queue_entry *entry)
         return ROUND_NS / MILLISECOND;
     consumer->passed_until_ns =
         MAX(consumer->passed_until_ns, now_ns + ROUND_NS / 2) + ROUND_NS / PASSES_PER_ROUND;
-    return ((consumer->passed_until_ns / ROUND_NS + 1) * ROUND_NS - now_ns) / MILLISECOND;
+
+    const int64_t delay_ms =
+        ((consumer->passed_until_ns / ROUND_NS + 1) * ROUND_NS - now_ns) / MILLISECOND;
+    passed_note(job, delay_ms);
+    return delay_ms;
 }

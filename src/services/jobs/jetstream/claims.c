@@ -151,7 +151,7 @@ static bool edit_at_delivery(void *context, struct record *record)
         give_back(claim, early_ms);
     } else if (catalog_method(job->method) == NULL) {
         /* It is missing or not allowed here, which says nothing of the other servers. */
-        give_back(claim, adoption_pass(entry));
+        give_back(claim, adoption_pass(entry, job));
     } else {
         return job->state == JOB_RUNNING || record->lingers ? take_over(claim, record)
                                                             : start(claim, record);

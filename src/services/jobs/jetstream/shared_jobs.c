@@ -8,6 +8,7 @@
 #include "services/jobs/jetstream/adoption.h"
 #include "services/jobs/jetstream/claims.h"
 #include "services/jobs/jetstream/expiry.h"
+#include "services/jobs/jetstream/passed.h"
 
 static void on_notice(natsMsg *message)
 {
@@ -23,6 +24,7 @@ bool shared_jobs_open(void)
     streams_open(queue_pull);
     jetstream_open();
     queue_open(claims_take);
+    passed_open();
     link_listen(streams.notices, on_notice);
     return engine_open();
 }
@@ -30,6 +32,7 @@ bool shared_jobs_open(void)
 /* A listener that admits no job.submit leaves JetStream alone. */
 void shared_jobs_tend(void)
 {
+    passed_tend();
     if (!queue_is_served() || !link_is_up())
         return;
     streams_prepare();

@@ -6,6 +6,7 @@
 
 #include "services/jobs/engine/attempts.h"
 #include "services/jobs/engine/waiters.h"
+#include "services/jobs/engine/waiting.h"
 #include "services/jobs/sqlite/claims.h"
 #include "services/jobs/sqlite/db.h"
 #include "services/jobs/sqlite/delays.h"
@@ -61,6 +62,7 @@ static void commit(void)
     claims_settle(committed);
     edits_settle(committed);
     history_settle(committed);
+    waiting_changed();
     /* In a file that has taken another's place, a job may be missing, or be over. */
     if (committed && waited_opening != db_opening()) {
         waited_opening = db_opening();

@@ -9,6 +9,7 @@
 #include "services/jobs/sqlite/edits.h"
 #include "services/jobs/sqlite/retention.h"
 #include "services/jobs/sqlite/rows.h"
+#include "wire/pack.h"
 
 #define CATALOG_LIFE_NS SECOND /* a reload is announced; a change of scale is not */
 #define ASK_TIMEOUT_MS 5000
@@ -140,6 +141,19 @@ static void count(struct listing *listing)
         listing_count(listing, db_text(rows, 0), row_job_state(sqlite3_column_int64(rows, 1)),
                       sqlite3_column_int64(rows, 2));
     listing_finish(listing, finish());
+}
+
+bool driver_count_waiting(struct buf *out)
+{
+    if (!open_if_there())
+        return true;
+
+    sqlite3_stmt *rows = DB_QUERY("SELECT method, sum(jobs) FROM counts"
+                                  " WHERE state IN (?, ?) AND jobs > 0 GROUP BY method",
+                                  mw_int(ROW_QUEUED), mw_int(ROW_DELAYED));
+    while (db_next(rows))
+        pack_key_uint(out, db_text(rows, 0), (uint64_t)sqlite3_column_int64(rows, 1));
+    return finish() == NULL;
 }
 
 const struct job_driver job_driver = {

@@ -5,6 +5,7 @@
 
 #include "services/jobs/engine/attempts.h"
 #include "services/jobs/engine/engine.h"
+#include "services/jobs/engine/waiting.h"
 #include "services/jobs/sqlite/batch.h"
 #include "services/jobs/sqlite/db.h"
 #include "services/jobs/sqlite/driver.h"
@@ -42,6 +43,7 @@ static void *open_store(void *context UNUSED)
 {
     mw_service_on_reload(on_new_settings);
     batch_open();
+    waiting_open(driver_count_waiting);
     if (!engine_open())
         return NULL;
     if (!history_subscribe() || mw_subscribe("mwpool/reload", on_new_pools, NULL, NULL) != MW_OK ||

@@ -1,5 +1,7 @@
-/* trouble.c: tell the supervisor what a service cannot do now. Runs in a service's worker. Owns the
- * last word of each of its parts. */
+/* service_reports.c: tell the supervisor what a service cannot do now, and what jobs wait in it.
+ * Runs in a service's worker. Owns the last trouble of each of its parts. */
+#include "worker/service_reports.h"
+
 #include <mwpool/service.h>
 #include <stdlib.h>
 
@@ -16,6 +18,7 @@ struct part {
 
 static struct part *parts;
 static bool is_untold;
+static void (*report_jobs)(void);
 
 static struct part *part_named(const char *name)
 {
@@ -60,4 +63,25 @@ void mw_service_set_trouble(const char *name, const char *trouble)
         is_untold = true;
     }
     is_untold = is_untold && !tell();
+}
+
+void mw_service_report_jobs(msgpack_object_bin waiting)
+{
+    /* If it is lost, the next one makes up for it. */
+    if (runtime_admits(__func__, MAIN_THREAD))
+        (void)link_send(runtime.link, &(struct link_message){.type = FROM_SERVICE_JOBS,
+                                                             .body = {waiting.ptr, waiting.size}});
+}
+
+void mw_service_on_jobs_asked(void (*report)(void))
+{
+    report_jobs = report;
+}
+
+void service_reports_answer_ask(void)
+{
+    if (report_jobs != NULL && runtime.stage == STAGE_SERVING)
+        report_jobs();
+    else
+        mw_service_report_jobs((msgpack_object_bin){0});
 }
