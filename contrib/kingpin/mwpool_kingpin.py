@@ -23,6 +23,8 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 import mwpool
+import mwpool_kingpin_input
+import mwpool_kingpin_rules
 
 T = TypeVar("T")
 
@@ -37,8 +39,9 @@ Group: Any = getattr(builtins, "BaseExceptionGroup", None)
 
 app = mwpool.App()
 
-# The failures that each task group keeps to itself while it waits for its other tasks.
-_held: dict[PatientTaskGroup, list[BaseException]] = {}
+# The failures that each task group keeps to itself while it waits for its other tasks. Under None
+# are those of a hosted group's acts.
+_held: dict[PatientTaskGroup | None, list[BaseException]] = {}
 
 
 class PatientTaskGroup:
@@ -100,10 +103,28 @@ class PatientTaskGroup:
             raise interruption
 
 
+def _judge_act(error: Exception) -> BaseException:
+    """Of an act's several failures, Kingpin would let the first decide and not the worst."""
+    from kingpin.actors.exceptions import ActorException
+
+    worst = min(_members(error, set()), key=lambda each: WORST_FIRST.index(_class_of(each)))
+    if _class_of(worst) == "unrecoverable" and worst not in _held.setdefault(None, []):
+        _held[None].append(worst)
+        _report_held()
+    if not isinstance(error, Group):
+        return error
+    if not isinstance(worst, ActorException):
+        worst = ActorException(_message_of(worst))
+    return worst
+
+
 def _preload() -> str | None:
     """Import Kingpin before the fork. If that fails, return what to do about it."""
     vars(asyncio)["TaskGroup"] = PatientTaskGroup
+    mwpool_kingpin_input.install()
     logging.basicConfig(level=logging.DEBUG)  # the pool's log_level chooses among actors' lines
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(mwpool_kingpin_rules.is_discreet)
     for name in ("boto", "botocore"):  # as Kingpin's command does; their debug lines hold keys
         logging.getLogger(name).setLevel(logging.CRITICAL)
     # Our own folder's files must not hide a user's modules.
@@ -116,6 +137,7 @@ def _preload() -> str | None:
             f"this actor needs Kingpin, which {sys.executable} cannot import ({error}); "
             f"{advice}: pip install kingpin"
         )
+    mwpool_kingpin_rules.install(_judge_act)
     for name in PRELOADED_MODULES:
         with contextlib.suppress(Exception):  # an actor that needs it will meet the error again
             importlib.import_module(f"kingpin.actors.{name}")
@@ -180,9 +202,6 @@ def _unwrapped(error: BaseException) -> BaseException:
 
     if type(error) is ActorException and error.args == (error.__cause__,):
         return error.__cause__ or error
-    # Kingpin names the author of an actor that fails unexpectedly, and fails itself if it cannot.
-    if isinstance(error, AttributeError) and getattr(error, "name", None) == "__author__":
-        return error.__context__ or error
     return error
 
 
@@ -263,13 +282,33 @@ async def _construct(definition: dict[str, Any], dry: bool) -> Any:
     """A coroutine because Kingpin builds its actors inside the running loop."""
     from kingpin.actors.utils import get_actor
 
+    mwpool_kingpin_input.begin_call()
     _check_actor(definition["actor"])
     return get_actor({"options": {}, **definition, "timeout": 0}, dry=dry)
 
 
 async def _execute(definition: dict[str, Any], dry: bool) -> None:
     actor = await _construct(definition, dry)
+    mwpool_kingpin_input.name_asker(f"[{'DRY: ' if dry else ''}{actor}] ")
+    asyncio.get_running_loop().call_soon(mwpool_kingpin_input.let_others_ask)
     await actor.execute()
+
+
+def _summary(actor: Any) -> dict[str, Any]:
+    """What only the actor's class can tell the plan."""
+    from kingpin.actors.base import DEFAULT_TIMEOUT
+
+    summary: dict[str, Any] = {"class": type(actor).__name__, "desc": str(actor)}
+    if (timeout := getattr(actor, "default_timeout", DEFAULT_TIMEOUT)) is not DEFAULT_TIMEOUT:
+        summary["timeout"] = str(timeout or 0)
+    chart = actor.get_orgchart() if hasattr(actor, "get_orgchart") else []
+    places = {row["id"]: place for place, row in enumerate(chart)}
+    if chart[1:]:
+        summary["acts"] = [
+            {"class": row["class"], "desc": row["desc"], "parent": places.get(row["parent_id"], 0)}
+            for row in chart[1:]
+        ]
+    return summary
 
 
 class _OptionErrors(logging.Handler):
@@ -299,11 +338,10 @@ def _as_load_error() -> Iterator[None]:
 
 
 @app.method("kingpin.build")
-def build(definition: dict[str, Any], dry: bool = False) -> dict[str, str]:
+def build(definition: dict[str, Any], dry: bool = False) -> dict[str, Any]:
     """Checks an actor's definition, and answers its class and description."""
     with _as_load_error():
-        actor = kingpin_loop().run_until_complete(_construct(definition, dry))
-        return {"class": type(actor).__name__, "desc": str(actor)}
+        return _summary(kingpin_loop().run_until_complete(_construct(definition, dry)))
 
 
 @app.method("kingpin.run")

@@ -44,6 +44,8 @@ void actor_destroy(struct actor **actorp)
     json_decref(actor->options);
     json_decref(actor->timeout);
     json_decref(actor->tokens);
+    json_decref(actor->contexts);
+    buf_release(&actor->inner);
     free(actor->class_name);
     free(actor->desc);
     free(actor->written_desc);
@@ -74,18 +76,45 @@ void actor_place(struct buf *out, const struct actor *actor)
     }
 }
 
+/* Returns the row's id, which the list owns. */
+static const char *add_row(json_t *list, struct span desc, struct span class, const char *parent_id)
+{
+    struct buf text = {0};
+    json_t *id = json_sprintf("%zu", json_array_size(list) + 1);
+
+    text_repair(&text, desc);
+    json_array_append_new(list, json_pack("{sossss%ss}", "id", id, "desc", buf_text(&text), "class",
+                                          class.data, class.size, "parent_id", parent_id));
+    buf_release(&text);
+    return json_string_value(id);
+}
+
+/* Each act's `parent` counts from the hosted group itself, which is the list's last row. */
+static void chart_inner_acts(json_t *list, const struct actor *group)
+{
+    const size_t group_id = json_array_size(list);
+    struct span acts = items_of(buf_span(&group->inner));
+    struct span act;
+
+    while (read_value(&acts, &act)) {
+        char *desc = url_text_shown(member_text(act, "desc"));
+        char parent_id[24];
+
+        snprintf(parent_id, sizeof(parent_id), "%zu",
+                 group_id + (size_t)member_uint(act, "parent"));
+        add_row(list, span_of(desc), member_text(act, "class"), parent_id);
+        free(desc);
+    }
+}
+
 void actor_chart(json_t *list, const struct actor *actor, const char *parent_id)
 {
+    const char *id = add_row(list, span_of(actor->desc),
+                             span_of(strrchr(actor->class_name, '.') + 1), parent_id);
     const struct actor *act;
-    struct buf desc = {0};
-    char id[24];
 
-    snprintf(id, sizeof(id), "%zu", json_array_size(list) + 1);
-    text_repair(&desc, span_of(actor->desc));
-    json_array_append_new(list,
-                          json_pack("{ssssssss}", "id", id, "desc", buf_text(&desc), "class",
-                                    strrchr(actor->class_name, '.') + 1, "parent_id", parent_id));
-    buf_release(&desc);
+    if (actor->inner.size > 0)
+        chart_inner_acts(list, actor);
     TAILQ_FOREACH (act, &actor->acts, sibling)
         actor_chart(list, act, id);
 }

@@ -83,6 +83,8 @@ struct actor {
     json_t *options;    /* a group's are as written */
     json_t *timeout;    /* as written, or NULL */
     json_t *tokens;     /* those in force, which for a macro include its own */
+    json_t *contexts;   /* of a hosted actor: those in force, as one map; or NULL */
+    struct buf inner;   /* of a hosted group: its acts, as kingpin.build encodes them */
     bool skipped;
     bool warns;
 

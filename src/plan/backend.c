@@ -2,15 +2,18 @@
  * `mwpool run`. Owns the private pools and their clients. */
 #include "plan/backend.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "plan/input.h"
 #include "plan/private_pool.h"
 #include "plan/url.h"
 #include "plan/waiting.h"
@@ -41,6 +44,7 @@ struct backends {
     struct ev_loop *loop;
     const struct plan_settings *settings;
     struct connection connections[BACKEND_COUNT];
+    struct input *input; /* for hosted actors */
     uint64_t call_count;
     int64_t killing_until_ns;
     uint32_t calls_at_poll;
@@ -56,6 +60,7 @@ struct backend_call {
     void *context;
     char name[24];
     struct buf progress;
+    struct input_turn *turn;
     LIST_ENTRY(backend_call) entry;
 };
 
@@ -118,6 +123,7 @@ void backends_destroy(struct backends **backendsp)
         mw_client_attach(backends->connections[BACKEND_SERVER].client, NULL);
     mw_client_close(backends->connections[BACKEND_HTTP].client);
     mw_client_close(backends->connections[BACKEND_HOSTED].client);
+    input_destroy(&backends->input);
     private_pool_destroy(&backends->connections[BACKEND_HOSTED].pool);
     private_pool_destroy(&backends->connections[BACKEND_HTTP].pool);
     free(backends);
@@ -155,6 +161,13 @@ static void start_hosted(struct backends *backends, struct connection *connectio
     connection->room = backends->settings->hosted_workers;
     connection->pool = private_pool_start(backends->loop, settings,
                                           (const char *const[]){code, choice, NULL}, why);
+    if (connection->pool != NULL) {
+        backends->input = input_create(backends->loop, private_pool_folder(connection->pool));
+        if (backends->input == NULL) {
+            buf_printf(why, "cannot make a socket for the actors' input: %s", strerror(errno));
+            private_pool_destroy(&connection->pool);
+        }
+    }
     free(choice);
     free(code);
     free(settings);
@@ -214,6 +227,7 @@ static void on_answer(void *context, const struct mw_answer *answer)
 {
     struct backend_call *call = context;
 
+    input_leave(&call->turn);
     if (call->callback != NULL) {
         call->backends->connections[call->backend].calls--;
         call->callback(call->context, answer);
@@ -228,12 +242,15 @@ struct backend_call *backends_start(struct backends *backends, enum backend back
                                     mw_answer_callback *callback, void *context)
 {
     struct backend_call *call = xmalloc(sizeof(*call));
-    const char *const meta[] = {CALL_KEY, call->name, NULL};
+    const bool is_hosted = backend == BACKEND_HOSTED;
+    const char *address = is_hosted ? input_address(backends->input) : NULL;
+    const char *kind = is_hosted && isatty(STDIN_FILENO) ? "terminal" : "stream";
+    const char *const meta[] = {CALL_KEY, call->name, "input", address, "input_kind", kind, NULL};
     /* The caller's own timer comes first. */
     const struct mw_client_call_options options = {
         .size = sizeof(options),
         .timeout_ms = (uint32_t)((BACKEND_LIMIT_NS + 60 * SECOND) / MILLISECOND),
-        .meta = backend == BACKEND_HOSTED ? meta : NULL,
+        .meta = is_hosted ? meta : NULL,
     };
 
     *call = (struct backend_call){backends, backend, 0, callback, context};
@@ -244,6 +261,8 @@ struct backend_call *backends_start(struct backends *backends, enum backend back
         free(call);
         return NULL;
     }
+    if (is_hosted)
+        call->turn = input_join(backends->input, backends->call_count);
     backends->connections[backend].calls++;
     LIST_INSERT_HEAD(&backends->connections[backend].pending, call, entry);
     return call;
@@ -259,6 +278,7 @@ void backends_cancel(struct backend_call **callp)
 
     struct backends *backends = call->backends;
     call->callback = NULL;
+    input_leave(&call->turn);
     backends->connections[call->backend].calls--;
     if (call->backend == BACKEND_HOSTED) {
         backends->killing_until_ns = clock_now_ns() + KILL_LIMIT_NS;

@@ -33,6 +33,8 @@ static struct {
     bool is_terminal;
     bool has_picture; /* the cursor then rests at its top */
     bool abandoned;
+    bool is_asking;
+    struct buf question; /* the prompt's last line, which the cursor is on */
 } console = {STDERR_FILENO, LEVEL_INFO};
 
 void console_open(enum log_level least, bool color)
@@ -46,15 +48,15 @@ void console_open(enum log_level least, bool color)
 }
 
 /* After a signal, a reader that has stalled no longer holds up the exit. */
-static void put(struct buf *out)
+static void put(int fd, struct buf *out)
 {
     while (out->size > 0 && !console.abandoned) {
-        if (!fd_wait(console.fd, POLLOUT, clock_now_ns() + POLL_GAP_NS)) {
+        if (!fd_wait(fd, POLLOUT, clock_now_ns() + POLL_GAP_NS)) {
             console.abandoned = waiting_signal() != 0;
             continue;
         }
 
-        ssize_t size = write(console.fd, out->data, MIN(out->size, (size_t)PIPE_BUF));
+        ssize_t size = write(fd, out->data, MIN(out->size, (size_t)PIPE_BUF));
         if (size < 0 && errno != EINTR && errno != EAGAIN)
             break;
         buf_consume(out, (size_t)MAX(size, 0));
@@ -97,8 +99,9 @@ void console_vsay(enum log_level level, const char *label, const char *format, v
                log_level_names[level]);
     append_message(&out, buf_span(&message));
     buf_printf(&out, "%s\n", console.color ? "\033[0m" : "");
-    console.has_picture = false;
-    put(&out);
+    buf_append(&out, console.question.data, console.question.size);
+    console.has_picture = console.is_asking;
+    put(console.fd, &out);
     buf_release(&message);
 }
 
@@ -150,7 +153,7 @@ void console_draw(struct span lines)
     struct buf out = {0};
     size_t rows = 0;
 
-    if (lines.size == 0 && !console.has_picture)
+    if (console.is_asking || (lines.size == 0 && !console.has_picture))
         return;
     for (size_t i = 0; i < lines.size; i++)
         rows += lines.data[i] == '\n';
@@ -158,5 +161,37 @@ void console_draw(struct span lines)
     if (rows > 0)
         buf_printf(&out, WRAP_OFF "%.*s" WRAP_ON "\033[%zuA", (int)lines.size, lines.data, rows);
     console.has_picture = rows > 0;
-    put(&out);
+    put(console.fd, &out);
+}
+
+void console_ask(const char *label, const char *prompt)
+{
+    struct buf out = {0};
+
+    if (!console.is_terminal) {
+        text_escape_lines(&out, span_of(prompt));
+        put(STDOUT_FILENO, &out);
+        return;
+    }
+    console_draw((struct span){0});
+    text_escape(&out, span_of(label));
+    text_escape_lines(&out, span_of(prompt));
+
+    const char *text = buf_text(&out);
+    const char *newline = strrchr(text, '\n');
+    buf_printf(&console.question, "%s", newline != NULL ? newline + 1 : text);
+    console.is_asking = console.has_picture = true;
+    put(console.fd, &out);
+}
+
+/* `has_picture` stays, for an answer that was typed ahead has left the cursor after the prompt. */
+void console_end_question(bool was_echoed)
+{
+    struct buf out = {0};
+
+    if (console.is_asking && !was_echoed)
+        buf_printf(&out, "\n");
+    console.is_asking = false;
+    buf_release(&console.question);
+    put(console.fd, &out);
 }

@@ -24,4 +24,9 @@ unsigned console_rows(void);
 /* Replaces the picture with these lines, which are safe to show. The next log line erases it. */
 void console_draw(struct span lines);
 
+/* Shows a prompt. On a terminal it stays below the log, after its label, in place of the picture;
+ * otherwise it goes to standard output. `was_echoed` says that the user has ended its line. */
+void console_ask(const char *label, const char *prompt);
+void console_end_question(bool was_echoed);
+
 #endif

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "plan/pass.h"
+#include "plan/url.h"
 #include "plan/value.h"
 #include "wire/pack.h"
 
@@ -16,7 +17,7 @@ static void pack_request(struct buf *out, const struct actor *actor, bool dry)
     pack_map(out, 2);
     pack_key_bool(out, "dry", dry);
     pack_text(out, "definition");
-    pack_map(out, actor->written_desc != NULL ? 5 : 4);
+    pack_map(out, actor->written_desc != NULL ? 6 : 5);
     pack_key_text(out, "actor", actor->class_name);
     if (actor->written_desc != NULL)
         pack_key_text(out, "desc", actor->written_desc);
@@ -25,6 +26,23 @@ static void pack_request(struct buf *out, const struct actor *actor, bool dry)
     value_pack(out, actor->options);
     pack_text(out, "init_tokens");
     value_pack(out, actor->tokens);
+    pack_text(out, "init_context");
+    value_pack(out, actor->contexts);
+}
+
+/* A class makes its default `desc` of its options, and may have a default timeout of its own. */
+static void take_summary(struct actor *actor, struct span summary)
+{
+    const struct span desc = member_text(summary, "desc");
+    const struct span timeout = member_text(summary, "timeout");
+    const struct span acts = member_value(summary, "acts");
+
+    if (desc.size > 0)
+        actor->desc =
+            actor->written_desc != NULL ? xmemdup(desc.data, desc.size) : url_text_shown(desc);
+    if (actor->timeout == NULL && timeout.size > 0)
+        actor->timeout = json_stringn(timeout.data, timeout.size);
+    buf_append(&actor->inner, acts.data, acts.size);
 }
 
 static bool prepare(struct actor *actor, struct backends *backends, bool dry, struct buf *why)
@@ -39,9 +57,7 @@ static bool prepare(struct actor *actor, struct backends *backends, bool dry, st
     if (answer == NULL)
         return false;
 
-    struct span desc = member_text(answer_result_span(answer), "desc");
-    if (actor->desc == NULL && desc.size > 0)
-        actor->desc = xmemdup(desc.data, desc.size);
+    take_summary(actor, answer_result_span(answer));
     mw_answer_free(answer);
     return true;
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "plan/console.h"
 #include "plan/loader.h"
 #include "plan/url.h"
 #include "plan/value.h"
@@ -55,7 +56,17 @@ static bool fill_name(struct loader *loader, const struct actor *actor, const js
 static bool read_condition(struct loader *loader, struct actor *actor, const json_t *condition)
 {
     const enum truth truth = value_truth(condition);
+    const char *text = json_string_value(condition);
 
+    /* As in Kingpin, a name left in a group's condition is no fault. */
+    if (is_group(actor) && text != NULL && strchr(text, '{') != NULL && !loader->loading->quiet) {
+        struct buf place = {0};
+
+        actor_place(&place, actor);
+        console_say(LEVEL_WARNING, "%s: no enclosing context fills in its condition, so it runs",
+                    buf_text(&place));
+        buf_release(&place);
+    }
     actor->skipped = truth == TRUTH_FALSE;
     return truth != TRUTH_EMPTY ||
            loader_refuse(loader, actor, "the condition is empty; write true or false");
@@ -79,12 +90,13 @@ static bool read_keys(struct loader *loader, struct actor *actor, const json_t *
     json_t *condition = NULL;
     json_t *warns = NULL;
     bool done =
-        fill_name(loader, actor, definition, "desc", contexts, last, &actor->desc) &&
+        (actor->kind == &kind_hosted
+             ? fill_name(loader, actor, definition, "desc", contexts, FILL_DEFAULTS,
+                         &actor->written_desc)
+             : fill_name(loader, actor, definition, "desc", contexts, last, &actor->desc)) &&
         fill_key(loader, actor, definition, "condition", contexts, last, &condition) &&
         fill_key(loader, actor, definition, "warn_on_failure", contexts, FILL_DEFAULTS, &warns) &&
-        fill_key(loader, actor, definition, "timeout", contexts, FILL_DEFAULTS, &actor->timeout) &&
-        (actor->kind != &kind_hosted ||
-         fill_name(loader, actor, definition, "desc", contexts, FILL_CHECK, &actor->written_desc));
+        fill_key(loader, actor, definition, "timeout", contexts, FILL_DEFAULTS, &actor->timeout);
 
     done = done && read_condition(loader, actor, condition) && read_warns(loader, actor, warns);
     json_decref(condition);
@@ -92,12 +104,12 @@ static bool read_keys(struct loader *loader, struct actor *actor, const json_t *
     return done;
 }
 
-/* A hosted actor's constructor takes out the escapes itself. */
+/* A hosted actor's constructor takes the last steps itself, unless it is a group. */
 static bool read_options(struct loader *loader, struct actor *actor, const json_t *definition,
                          const struct scope *contexts)
 {
     json_t *options = json_object_get(definition, "options");
-    enum fill_step last = actor->kind == &kind_hosted ? FILL_CHECK : FILL_ESCAPES;
+    enum fill_step last = actor->kind == &kind_hosted ? FILL_DEFAULTS : FILL_ESCAPES;
 
     if (options == NULL)
         actor->options = json_object();
@@ -106,6 +118,23 @@ static bool read_options(struct loader *loader, struct actor *actor, const json_
                                          : loader_fill(loader, actor, options, contexts, last);
     return actor->options != NULL &&
            (actor->kind == &kind_hosted || schema_check_options(loader, actor));
+}
+
+/* Here the inner value wins, as it does in Kingpin's _init_context. */
+static bool gather_contexts(struct loader *loader, struct actor *actor, const struct scope *scope)
+{
+    const char *name;
+    json_t *value;
+
+    actor->contexts = json_object();
+    for (; scope != NULL; scope = scope->outer) {
+        json_object_foreach ((json_t *)scope->names, name, value) {
+            if (!loader_spend(loader, actor, strlen(name)))
+                return false;
+        }
+        json_object_update_missing(actor->contexts, (json_t *)scope->names);
+    }
+    return true;
 }
 
 static bool prepare(struct loader *loader, struct actor *actor)
@@ -262,7 +291,9 @@ static bool build(struct loader *loader, struct actor *actor, const json_t *defi
     actor->kind = kind_named(actor->class_name);
     actor->tokens = json_incref(setting.tokens);
     if (!read_keys(loader, actor, definition, setting.contexts) ||
-        !read_options(loader, actor, definition, setting.contexts) || !prepare(loader, actor))
+        !read_options(loader, actor, definition, setting.contexts) ||
+        (actor->kind == &kind_hosted && !gather_contexts(loader, actor, setting.contexts)) ||
+        !prepare(loader, actor))
         return false;
     if (actor->kind == &kind_macro)
         return build_macro(loader, actor, setting);

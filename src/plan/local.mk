@@ -7,6 +7,7 @@ libplan_la_SOURCES += src/plan/backend.c
 libplan_la_SOURCES += src/plan/console.c
 libplan_la_SOURCES += src/plan/fill.c
 libplan_la_SOURCES += src/plan/folder.c
+libplan_la_SOURCES += src/plan/input.c
 libplan_la_SOURCES += src/plan/kind_call.c
 libplan_la_SOURCES += src/plan/kind_hosted.c
 libplan_la_SOURCES += src/plan/kind_http.c

@@ -217,6 +217,11 @@ const char *private_pool_endpoint(const struct private_pool *pool)
     return pool->endpoint;
 }
 
+const char *private_pool_folder(const struct private_pool *pool)
+{
+    return pool->folder.path;
+}
+
 static bool has_exited_soon(struct private_pool *pool)
 {
     return waiting_despite_signals(&pool->exited, clock_now_ns() + STOP_LIMIT_NS);

@@ -14,6 +14,7 @@ struct private_pool;
 struct private_pool *private_pool_start(struct ev_loop *loop, const char *settings,
                                         const char *const *flags, struct buf *why);
 const char *private_pool_endpoint(const struct private_pool *pool);
+const char *private_pool_folder(const struct private_pool *pool);
 
 /* Blocks until all its processes have gone, for a few seconds at most. */
 void private_pool_destroy(struct private_pool **poolp);

@@ -68,6 +68,7 @@ char *url_text_shown(struct span text)
 {
     char *copy = xmemdup(text.data, text.size);
     struct buf out = {0};
+    bool after_query = false; /* on this line; a space in a malformed URL must not end it */
 
     for (const char *at = copy; *at != '\0';) {
         size_t size = strcspn(at, WORD_ENDS);
@@ -77,10 +78,13 @@ char *url_text_shown(struct span text)
 
         const size_t gap = strspn(at + size, WORD_ENDS CLOSERS);
         char *word = xmemdup(at, size);
-        char *shown = url_or_path_shown(word);
+        const bool goes_on = after_query && strchr(word, '&') != NULL && strchr(word, '=') != NULL;
+        char *shown = goes_on ? xstrdup("...") : url_or_path_shown(word);
 
         buf_append(&out, shown, strlen(shown));
         buf_append(&out, at + size, gap);
+        after_query = (after_query || (strchr(word, '?') != NULL && looks_like_url(word))) &&
+                      memchr(at + size, '\n', gap) == NULL;
         at += size + gap;
         free(shown);
         free(word);

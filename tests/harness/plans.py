@@ -4,7 +4,9 @@ import json
 import re
 import subprocess
 
+from harness.aws import fake_aws_environment
 from harness.build import MWPOOL
+from harness.python import virtual_environment, write_code
 from harness.server import background, run_cli
 
 UNSET = {"SKIP_DRY": "false", "DEFAULT_TIMEOUT": "3600", "no_proxy": "*"}
@@ -81,3 +83,13 @@ class Planner:
 
     def leftovers(self):
         return list(self.folder.glob("mwpool-run.*"))
+
+
+def hosting_planner(serve, actors):
+    """One with real Kingpin and no dry pass, whose module `mine` has the source `actors`."""
+    plans = Planner(serve.folder)
+    write_code(serve.folder, actors, "mine.py")
+    plans.env |= fake_aws_environment(f"http://127.0.0.1:{serve.port()}")
+    plans.env |= {"VIRTUAL_ENV": virtual_environment("kingpin"), "PYTHONPATH": serve.folder}
+    plans.env |= {"SKIP_DRY": "1"}
+    return plans

@@ -172,6 +172,12 @@ def test_only_a_word_that_means_no_skips_an_actor(plans):
     assert not notes(plans.cli("-a", "misc.Note", "-o", "message=x", "-p", "condition=off"))
 
 
+def test_a_groups_condition_that_no_context_fills_in_is_pointed_out(plans):
+    done = plans.run([sync(note("runs"), contexts=[{"ON": False}], condition="{ON}")])
+    assert notes(done) == ["runs"]
+    assert done.stderr.count("act 1: no enclosing context fills in its condition") == 1
+
+
 def test_only_a_word_that_means_yes_forgives_a_failure(plans):
     words = [*YES_WORDS, *NO_WORDS, "", " "]
     plan = together(*(nap(600, timeout=0.01, warn_on_failure=word) for word in words))
