@@ -1,6 +1,7 @@
 /* bucket.c: read and change job records. Reads go to the stream's leader. Runs in the bridge. */
 #include "services/jobs/jetstream/bucket.h"
 
+#include <ev.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -8,7 +9,7 @@
 #include "services/jobs/jetstream/queue.h"
 #include "services/nats/subjects.h"
 
-#define TRIES_MAX 32
+#define TRIES_MAX 40 /* with their pauses, about as long as JetStream may be silent */
 
 const char bucket_unreadable[] = "its record is not one that this version can read";
 
@@ -16,6 +17,7 @@ struct operation {
     struct bucket_edit edit;
     char *subject;
     unsigned tries;
+    ev_timer pause;
     int64_t revision; /* as read, even if that says that the key is deleted */
     struct buf bytes; /* what `record` points to */
     struct record record;
@@ -30,6 +32,23 @@ static void finish(struct operation *operation, const char *trouble)
     buf_release(&operation->bytes);
     free(operation->subject);
     free(operation);
+}
+
+static void on_pause_end(struct ev_loop *loop UNUSED, ev_timer *timer, int events UNUSED)
+{
+    read_record(CONTAINER_OF(timer, struct operation, pause));
+}
+
+/* A cluster refuses at once, but takes a while to store what is in the way. */
+static void try_again(struct operation *operation, const char *obstacle)
+{
+    if (operation->tries == TRIES_MAX) {
+        finish(operation, obstacle);
+        return;
+    }
+    ev_timer_init(&operation->pause, on_pause_end,
+                  clock_seconds(jetstream_pause_ns(operation->tries++)), 0);
+    ev_timer_start(mw_loop(), &operation->pause);
 }
 
 static void on_queued(void *operation, const struct response *response)
@@ -60,8 +79,8 @@ static void on_written(void *context, const struct response *response)
 
     streams_observe(response);
     operation->record.revision = response->place;
-    if (response->code == JETSTREAM_WRONG_SEQUENCE)
-        read_record(operation);
+    if (response->code == JETSTREAM_WRONG_SEQUENCE || response->code == JETSTREAM_SUBJECT_IN_FLIGHT)
+        try_again(operation, response->trouble);
     else if (response->trouble != NULL)
         finish(operation, response->trouble);
     else
@@ -98,7 +117,7 @@ static void on_read(void *context, const struct response *response)
     if (response->trouble != NULL && response->code != JETSTREAM_NO_MESSAGE)
         finish(operation, response->trouble);
     else if (revision != 0 && revision < edit->known_revision)
-        read_record(operation);
+        try_again(operation, "JetStream gives an earlier state of its record");
     else if (exists && !record_decode(buf_span(&operation->bytes), &operation->record))
         finish(operation, bucket_unreadable);
     else if (edit->change != NULL && edit->change(edit->context, &operation->record))
@@ -109,12 +128,9 @@ static void on_read(void *context, const struct response *response)
 
 static void read_record(struct operation *operation)
 {
-    if (++operation->tries <= TRIES_MAX)
-        jetstream_ask("STREAM.MSG.GET", streams.bucket,
-                      MW_MAP({mw_text("last_by_subj"), mw_text(operation->subject)}), on_read,
-                      operation);
-    else
-        finish(operation, "the job's record keeps changing");
+    jetstream_ask("STREAM.MSG.GET", streams.bucket,
+                  MW_MAP({mw_text("last_by_subj"), mw_text(operation->subject)}), on_read,
+                  operation);
 }
 
 void bucket_edit(const struct bucket_edit *edit)

@@ -17,9 +17,19 @@
 #define RESEND_NS (2 * SECOND)
 #define BUSY_PAUSE_NS (250 * MILLISECOND)
 #define LATENESS_MAX_NS (500 * MILLISECOND)
+#define FIRST_PAUSE_NS MILLISECOND
+
+/* Each says that nothing was done, and that the same request may succeed in a moment. */
+static const int64_t passing_codes[] = {
+    10008, /* there is no leader */
+    10063, /* the leader has lost count of what it has proposed */
+    10118, /* the stream's nodes are down */
+    10158, /* a message with this id is being stored, or may yet fail to be */
+    10163, /* a new leader has yet to catch up, and cannot compare revisions */
+    10167, /* too many requests */
+};
 
 enum {
-    JETSTREAM_NO_LEADER = 10008,
     ABSENCES_MAX = 12, /* while a leader is elected or a stream is made, nothing is there */
     PAUSES_MAX = 8,
 };
@@ -32,7 +42,8 @@ struct request {
     void *context;
     int64_t deadline_ns;
     int64_t due_ns; /* when its timer should fire */
-    unsigned absences, pauses;
+    unsigned absences, pauses, refusals;
+    char *refusal; /* the words of the last of those */
     bool expects_stream;
     ev_timer timer;
     UT_hash_handle hh;
@@ -53,6 +64,7 @@ static void finish(struct request *request, const struct response *response)
     free(request->reply);
     free(request->header_text);
     free(request->data);
+    free(request->refusal);
     free(request);
 }
 
@@ -85,13 +97,34 @@ static void send_request(struct request *request)
 static void on_silence(struct ev_loop *loop UNUSED, ev_timer *timer, int events UNUSED)
 {
     struct request *request = timer->data;
-    const char *trouble = link_is_up() ? "JetStream does not respond" : "NATS cannot be reached";
+    const char *silence = request->refusal ? request->refusal : "JetStream does not respond";
+    const char *trouble = link_is_up() ? silence : "NATS cannot be reached";
 
     excuse_own_pause(request);
     if (clock_now_ns() < request->deadline_ns)
         send_request(request);
     else
         finish(request, &(struct response){trouble, JETSTREAM_SILENT});
+}
+
+int64_t jetstream_pause_ns(unsigned tries)
+{
+    return MIN(FIRST_PAUSE_NS << 2 * MIN(tries, 8), BUSY_PAUSE_NS);
+}
+
+static bool is_passing(int64_t code)
+{
+    for (size_t i = 0; i < COUNT_OF(passing_codes); i++)
+        if (code == passing_codes[i])
+            return true;
+    return false;
+}
+
+static void take_refusal(struct request *request, const char *words)
+{
+    free(request->refusal);
+    request->refusal = xstrdup(words);
+    wait_for(request, jetstream_pause_ns(request->refusals++));
 }
 
 static void take_body(struct request *request, msgpack_object body)
@@ -105,9 +138,10 @@ static void take_body(struct request *request, msgpack_object body)
 
     if (error.type != MSGPACK_OBJECT_NIL)
         response.trouble = words.size > 0 ? trouble : "JetStream refuses";
-    if (response.code == JETSTREAM_NO_LEADER ||
-        (response.code == JETSTREAM_NO_STREAM && request->expects_stream &&
-         ++request->absences < ABSENCES_MAX))
+    if (response.trouble != NULL && is_passing(response.code))
+        take_refusal(request, response.trouble);
+    else if (response.code == JETSTREAM_NO_STREAM && request->expects_stream &&
+             ++request->absences < ABSENCES_MAX)
         wait_for(request, BUSY_PAUSE_NS);
     else
         finish(request, &response);

@@ -17,6 +17,7 @@ enum {
     JETSTREAM_NO_STREAM = 10059,
     JETSTREAM_WRONG_SEQUENCE = 10071,
     JETSTREAM_NOT_CLUSTERED = 10074,
+    JETSTREAM_SUBJECT_IN_FLIGHT = 10164, /* a cluster has yet to store another write to it */
 };
 
 /* It lasts until the callback returns. */
@@ -53,6 +54,9 @@ void jetstream_read_from(const char *stream, const char *subject, int64_t place,
 
 /* Returns the place of the message that a read has found, or 0, and puts its data in `data`. */
 int64_t jetstream_take_message(const struct response *response, struct buf *data);
+
+/* How long to wait after so many tries have met something that should soon pass. */
+int64_t jetstream_pause_ns(unsigned tries);
 
 /* After a new connection, when what was sent on the old one may be lost. */
 void jetstream_resend(void);
