@@ -109,7 +109,8 @@ class NatsCluster:
         self.members = []
         for listen, monitor in zip(listens, self._monitors):
             fixed = f"cluster {{name: test, listen: {listen}, routes: [{routes}]}}"
-            fixed += f"\nhttp: 127.0.0.1:{monitor}"
+            # A route would drop some of the floods that a single node lets through.
+            fixed += f"\nhttp: 127.0.0.1:{monitor}\nmax_pending: 1GB\nwrite_deadline: 60s"
             self.members.append(_make_node(program, serve, jetstream, fixed))
         first = self.members[0]
         self.port, self.address, self.endpoint = first.port, first.address, first.endpoint

@@ -6,11 +6,14 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "services/jobs/jetstream/inspection.h"
 #include "services/jobs/jetstream/queue.h"
+#include "services/jobs/jetstream/room.h"
 #include "services/nats/subjects.h"
 
 #define TRIES_MAX 40 /* with their pauses, about as long as JetStream may be silent */
 
+const char bucket_full[] = "JetStream has no room for it";
 const char bucket_unreadable[] = "its record is not one that this version can read";
 
 struct operation {
@@ -21,6 +24,9 @@ struct operation {
     int64_t revision; /* as read, even if that says that the key is deleted */
     struct buf bytes; /* what `record` points to */
     struct record record;
+    bool is_new;           /* there was no such job */
+    bool may_have_written; /* whatever the responses say */
+    size_t written_size;
 };
 
 static void read_record(struct operation *operation);
@@ -51,26 +57,43 @@ static void try_again(struct operation *operation, const char *obstacle)
     ev_timer_start(mw_loop(), &operation->pause);
 }
 
-static void on_queued(void *operation, const struct response *response)
+static void fail_unqueued(struct operation *operation, const char *cause)
 {
-    char *trouble = NULL;
+    char *trouble =
+        xasprintf("it is stored but may not be in the queue, so call job.retry: %s", cause);
 
-    streams_observe(response);
-    if (response->trouble != NULL)
-        trouble = xasprintf("it is stored but may not be in the queue, so call job.retry: %s",
-                            response->trouble);
     finish(operation, trouble);
     free(trouble);
 }
 
-static void succeed(struct operation *operation)
+static void on_withdrawn(void *operation, const struct response *response)
 {
+    if (jetstream_has_removed(response))
+        finish(operation, bucket_full);
+    else
+        fail_unqueued(operation, bucket_full);
+}
+
+static void on_queued(void *context, const struct response *response)
+{
+    struct operation *operation = context;
     const struct record *record = &operation->record;
 
-    if (operation->edit.queues && record->revision != 0 && record->job.state == JOB_QUEUED)
-        queue_add(record, on_queued, operation);
-    else
+    streams_observe(response);
+    room_end_write(STREAM_QUEUE, entry_size(record->job.id), response);
+    if (response->trouble == NULL)
         finish(operation, NULL);
+    else if (operation->is_new && room_met_any_limit(response))
+        bucket_remove(record->job.id, record->revision, on_withdrawn, operation);
+    else if (room_met_stream_limit(response))
+        try_again(operation, response->trouble);
+    else
+        fail_unqueued(operation, response->trouble);
+}
+
+static bool needs_entry(const struct operation *operation)
+{
+    return operation->edit.queues && operation->record.job.state == JOB_QUEUED;
 }
 
 static void on_written(void *context, const struct response *response)
@@ -78,13 +101,30 @@ static void on_written(void *context, const struct response *response)
     struct operation *operation = context;
 
     streams_observe(response);
+    room_end_write(STREAM_BUCKET, operation->written_size, response);
     operation->record.revision = response->place;
-    if (response->code == JETSTREAM_WRONG_SEQUENCE || response->code == JETSTREAM_SUBJECT_IN_FLIGHT)
+    operation->may_have_written |= response->is_one_of_several;
+    if (response->code == JETSTREAM_WRONG_SEQUENCE ||
+        response->code == JETSTREAM_SUBJECT_IN_FLIGHT ||
+        (!operation->is_new && room_met_stream_limit(response))) {
         try_again(operation, response->trouble);
-    else if (response->trouble != NULL)
+    } else if (operation->is_new && !operation->may_have_written && room_met_any_limit(response)) {
+        finish(operation, bucket_full);
+    } else if (response->trouble != NULL || !needs_entry(operation)) {
         finish(operation, response->trouble);
-    else
-        succeed(operation);
+    } else {
+        room_begin_write(STREAM_QUEUE, entry_size(operation->record.job.id));
+        queue_add(&operation->record, on_queued, operation);
+    }
+}
+
+/* A new job has been admitted instead. */
+static bool has_room(const struct operation *operation, size_t size)
+{
+    return operation->is_new ||
+           (room_make(STREAM_BUCKET, size) &&
+            (!needs_entry(operation) ||
+             room_make(STREAM_QUEUE, entry_size(operation->record.job.id))));
 }
 
 static void write_record(struct operation *operation)
@@ -94,12 +134,18 @@ static void write_record(struct operation *operation)
 
     (void)snprintf(revision, sizeof(revision), "%" PRId64, operation->revision);
     record_encode(&operation->record, &bytes);
-    jetstream_send(&(struct publication){.subject = operation->subject,
-                                         .header = "Nats-Expected-Last-Subject-Sequence",
-                                         .header_text = revision,
-                                         .data = bytes.data,
-                                         .size = bytes.size},
-                   on_written, operation);
+    if (has_room(operation, bytes.size)) {
+        operation->written_size = bytes.size;
+        room_begin_write(STREAM_BUCKET, bytes.size);
+        jetstream_send(&(struct publication){.subject = operation->subject,
+                                             .header = "Nats-Expected-Last-Subject-Sequence",
+                                             .header_text = revision,
+                                             .data = bytes.data,
+                                             .size = bytes.size},
+                       on_written, operation);
+    } else {
+        try_again(operation, "a stream is at its limit, which cannot be lifted");
+    }
     buf_release(&bytes);
 }
 
@@ -113,6 +159,7 @@ static void on_read(void *context, const struct response *response)
 
     streams_observe(response);
     operation->revision = revision;
+    operation->is_new = !exists;
     operation->record = (struct record){.revision = exists ? revision : 0};
     if (response->trouble != NULL && response->code != JETSTREAM_NO_MESSAGE)
         finish(operation, response->trouble);
@@ -120,10 +167,11 @@ static void on_read(void *context, const struct response *response)
         try_again(operation, "JetStream gives an earlier state of its record");
     else if (exists && !record_decode(buf_span(&operation->bytes), &operation->record))
         finish(operation, bucket_unreadable);
-    else if (edit->change != NULL && edit->change(edit->context, &operation->record))
+    else if ((edit->change != NULL && edit->change(edit->context, &operation->record)) ||
+             (exists && needs_entry(operation)))
         write_record(operation);
     else
-        succeed(operation);
+        finish(operation, NULL);
 }
 
 static void read_record(struct operation *operation)
@@ -133,15 +181,34 @@ static void read_record(struct operation *operation)
                   operation);
 }
 
+static char *subject_of(const char *id)
+{
+    char *key = subject_word(id);
+    char *subject = xasprintf("%s%s", streams.key_prefix, key);
+
+    free(key);
+    return subject;
+}
+
 void bucket_edit(const struct bucket_edit *edit)
 {
     struct operation *operation = xcalloc(1, sizeof(*operation));
-    char *key = subject_word(edit->id);
 
     operation->edit = *edit;
-    operation->subject = xasprintf("%s%s", streams.key_prefix, key);
-    free(key);
+    operation->subject = subject_of(edit->id);
     read_record(operation);
+}
+
+/* NATS's key-value API makes its buckets with deny_delete. A purge costs the server more. */
+void bucket_remove(const char *id, int64_t revision, response_callback *callback, void *context)
+{
+    char *subject = subject_of(id);
+
+    if (findings.configs[STREAM_BUCKET].denies_delete)
+        jetstream_purge(streams.bucket, subject, revision, callback, context);
+    else
+        jetstream_delete(streams.bucket, revision, callback, context);
+    free(subject);
 }
 
 void bucket_read(const char *id, record_callback *done, void *context)

@@ -7,7 +7,10 @@
 #include "services/jobs/jetstream/claims.h"
 #include "services/jobs/jetstream/index.h"
 #include "services/jobs/jetstream/list.h"
+#include "services/jobs/jetstream/room.h"
 #include "services/nats/group.h"
+
+#define SIZE_LIMIT "NATS's max_payload, the bucket's max_msg_size, or half the account's storage"
 
 enum {
     ROOM_FOR_OUTCOME = 1024, /* so that the record can always say that it has grown too large */
@@ -21,6 +24,8 @@ struct operation {
     void *context;
     struct record fresh; /* an add's; an edit has only its round here */
     bool may_be_stored;
+    struct admission admission;
+    char *refusal; /* of an add, unless its job turns out to exist */
 };
 
 static void fail(struct operation *operation, enum mw_code code, const char *trouble)
@@ -107,18 +112,41 @@ static bool create_record(void *context, struct record *record)
 {
     struct operation *operation = context;
 
+    operation->may_be_stored |= record->revision != 0;
     if (record->revision != 0)
         return operation->change(operation->context, &record->job);
-    *record = operation->fresh;
-    return true;
+    if (operation->refusal == NULL)
+        *record = operation->fresh;
+    return operation->refusal == NULL;
+}
+
+static void on_sought(void *context, const struct record *record, const char *trouble)
+{
+    struct operation *operation = context;
+    char *refusal = operation->refusal;
+
+    finish(operation, record != NULL && record->revision != 0 ? record : NULL,
+           record != NULL ? refusal : trouble);
+    free(refusal);
+}
+
+/* To submit a job again takes no room, and is how a caller learns that it is stored. */
+static void refuse_if_new(struct operation *operation, const char *refusal)
+{
+    operation->refusal = xasprintf("no new job can be stored: %s", refusal);
+    bucket_edit(
+        &(struct bucket_edit){operation->id, create_record, on_sought, operation, .queues = true});
 }
 
 static void on_added(void *context, const struct record *record, const char *trouble)
 {
-    const struct operation *operation = context;
+    struct operation *operation = context;
 
-    if (record != NULL && record->index_place != operation->fresh.index_place)
-        index_remove(operation->fresh.index_place);
+    room_release(&operation->admission);
+    operation->may_be_stored = trouble != bucket_full;
+    if (record != NULL ? record->index_place != operation->fresh.index_place
+                       : trouble == bucket_full)
+        index_remove(operation->fresh.index_place, false);
     finish(context, record, trouble);
 }
 
@@ -127,14 +155,29 @@ static void on_indexed(void *context, const struct response *response)
     struct operation *operation = context;
 
     streams_observe(response);
-    if (response->trouble != NULL) {
-        fail(operation, MW_UNAVAILABLE, response->trouble);
+    if (response->trouble == NULL) {
+        operation->fresh.index_place = response->place;
+        bucket_edit(&(struct bucket_edit){operation->id, create_record, on_added, operation,
+                                          .queues = true});
         return;
     }
-    operation->fresh.index_place = response->place;
-    operation->may_be_stored = true;
-    bucket_edit(
-        &(struct bucket_edit){operation->id, create_record, on_added, operation, .queues = true});
+    room_release(&operation->admission);
+    if (room_met_any_limit(response))
+        refuse_if_new(operation, response->trouble);
+    else
+        fail(operation, MW_UNAVAILABLE, response->trouble);
+}
+
+static void on_decided(struct admission *admission, const char *refusal, const char *trouble)
+{
+    struct operation *operation = CONTAINER_OF(admission, struct operation, admission);
+
+    if (trouble != NULL)
+        fail(operation, MW_UNAVAILABLE, trouble);
+    else if (refusal != NULL)
+        refuse_if_new(operation, refusal);
+    else
+        index_add(&operation->fresh.job, on_indexed, operation);
 }
 
 static void add_job(const struct job *job, job_change *found, job_callback *done, void *context)
@@ -146,10 +189,12 @@ static void add_job(const struct job *job, job_change *found, job_callback *done
     operation->fresh =
         (struct record){*job, .pool = span_of(catalog_method(job->method)->pool->name),
                         .round = record_new_round()};
-    if (record_fits(&operation->fresh, ROOM_FOR_OUTCOME))
-        index_add(job, on_indexed, operation);
+    operation->admission =
+        (struct admission){on_decided, record_size(&operation->fresh), entry_size(job->id)};
+    if (operation->admission.record_size + ROOM_FOR_OUTCOME <= room_record_max())
+        room_admit(&operation->admission);
     else
-        fail(operation, MW_TOO_LARGE, "it is over the NATS server's max_payload");
+        fail(operation, MW_TOO_LARGE, "it is over " SIZE_LIMIT);
 }
 
 /* It would take a read of every record. */
@@ -167,7 +212,7 @@ static bool fits(const struct job *job)
 
 const struct job_driver job_driver = {
     .options = (const char *const[]){"id", "kwargs", "delay_ms", "retries", "backoff_ms", NULL},
-    .size_limit = "the NATS server's max_payload",
+    .size_limit = SIZE_LIMIT,
     .call_timeout_ms = 600 * SECOND_MS, /* JetStream's requests have deadlines of their own */
     .wait_limit_ms = 3600 * SECOND_MS,  /* NATS does not say when a caller has gone */
     .poll_ms = 2 * SECOND_MS,           /* notices can be lost */

@@ -12,7 +12,7 @@
 #define ABANDONED_S 3600.0
 
 static struct {
-    bool is_under_way;
+    bool is_under_way, has_kept_one;
     int64_t rested_ns;        /* when the last sweep ended */
     int64_t place, submitted; /* of the entry in hand */
 } sweep;
@@ -33,13 +33,14 @@ static void rest(void)
 static void go_on(bool removes_entry)
 {
     if (removes_entry)
-        index_remove(sweep.place);
+        index_remove(sweep.place, !sweep.has_kept_one);
+    sweep.has_kept_one |= !removes_entry;
     index_after(sweep.place, on_entry, NULL);
 }
 
 static void on_record_deleted(void *context UNUSED, const struct response *response)
 {
-    go_on(response->trouble == NULL);
+    go_on(jetstream_has_removed(response));
 }
 
 /* Deleting by revision spares a record that has changed since it was read. */
@@ -51,7 +52,7 @@ static void on_record(void *context UNUSED, const struct record *record, const c
         go_on(is_older_than(sweep.submitted, ABANDONED_S));
     else if (record != NULL && job_has_ended(&record->job) &&
              is_older_than(record->job.ended, settings.job_keep_s))
-        jetstream_delete(streams.bucket, record->revision, on_record_deleted, NULL);
+        bucket_remove(record->job.id, record->revision, on_record_deleted, NULL);
     else
         go_on(false);
 }
@@ -80,5 +81,6 @@ void expiry_tend(void)
         clock_seconds(clock_now_ns() - sweep.rested_ns) < MIN(settings.job_keep_s, GAP_MAX_S))
         return;
     sweep.is_under_way = true;
+    sweep.has_kept_one = false;
     index_after(0, on_entry, NULL);
 }

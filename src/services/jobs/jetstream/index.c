@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "services/jobs/engine/values.h"
+#include "services/jobs/jetstream/inspection.h"
 #include "services/jobs/jetstream/record.h"
 #include "services/jobs/jetstream/streams.h"
 
@@ -130,7 +131,11 @@ static void on_removed(void *context UNUSED, const struct response *response UNU
 {
 }
 
-void index_remove(int64_t place)
+/* All entries have one subject, so a purge can take them only from the start. */
+void index_remove(int64_t place, bool is_oldest)
 {
-    jetstream_delete(streams.index, place, on_removed, NULL);
+    if (!findings.configs[STREAM_INDEX].denies_delete)
+        jetstream_delete(streams.index, place, on_removed, NULL);
+    else if (is_oldest)
+        jetstream_purge(streams.index, streams.entries, place, on_removed, NULL);
 }

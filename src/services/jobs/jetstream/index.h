@@ -22,6 +22,6 @@ void index_after(int64_t place, index_callback *done, void *context);
 void index_before(int64_t place, index_callback *done, void *context);
 
 /* If this fails, a later sweep will do it. */
-void index_remove(int64_t place);
+void index_remove(int64_t place, bool is_oldest);
 
 #endif

@@ -44,6 +44,7 @@ struct request {
     int64_t due_ns; /* when its timer should fire */
     unsigned absences, pauses, refusals;
     char *refusal; /* the words of the last of those */
+    int unanswered; /* copies of it */
     bool expects_stream;
     ev_timer timer;
     UT_hash_handle hh;
@@ -87,10 +88,16 @@ static void wait_for(struct request *request, int64_t span_ns)
     ev_timer_again(mw_loop(), &request->timer);
 }
 
+static void publish(struct request *request)
+{
+    request->unanswered++;
+    link_publish(&request->what);
+}
+
 static void send_request(struct request *request)
 {
     if (link_is_up())
-        link_publish(&request->what);
+        publish(request);
     wait_for(request, RESEND_NS);
 }
 
@@ -134,7 +141,8 @@ static void take_body(struct request *request, msgpack_object body)
     char *trouble = xmemdup(words.data, words.size);
     struct response response = {.code = count_of(mw_member(error, "err_code")),
                                 .body = body,
-                                .place = count_of(mw_member(body, "seq"))};
+                                .place = count_of(mw_member(body, "seq")),
+ .is_one_of_several = request->unanswered > 0};
 
     if (error.type != MSGPACK_OBJECT_NIL)
         response.trouble = words.size > 0 ? trouble : "JetStream refuses";
@@ -157,6 +165,7 @@ static void receive(natsMsg *message)
     HASH_FIND(hh, jetstream.requests, &number, sizeof(number), request);
     if (request == NULL)
         return;
+    request->unanswered--;
     if (natsMsg_IsNoResponders(message)) {
         if (++request->absences < ABSENCES_MAX)
             wait_for(request, BUSY_PAUSE_NS);
@@ -242,6 +251,20 @@ void jetstream_delete(const char *stream, int64_t place, response_callback *call
                   callback, context);
 }
 
+void jetstream_purge(const char *stream, const char *subject, int64_t place,
+                     response_callback *callback, void *context)
+{
+    jetstream_ask("STREAM.PURGE", stream,
+                  MW_MAP({mw_text("seq"), mw_int(place + 1)}, {mw_text("filter"), mw_text(subject)}),
+                  callback, context);
+}
+
+bool jetstream_has_removed(const struct response *response)
+{
+    return response->trouble == NULL &&
+           !msgpack_object_equal(mw_member(response->body, "purged"), mw_int(0));
+}
+
 void jetstream_read_from(const char *stream, const char *subject, int64_t place,
                          response_callback *callback, void *context)
 {
@@ -266,5 +289,5 @@ int64_t jetstream_take_message(const struct response *response, struct buf *data
 void jetstream_resend(void)
 {
     for (struct request *each = jetstream.requests; each != NULL; each = each->hh.next)
-        link_publish(&each->what);
+        publish(each);
 }

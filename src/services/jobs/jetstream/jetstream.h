@@ -11,12 +11,16 @@
 enum {
     JETSTREAM_SILENT = -2, /* no response has come, which says nothing of what exists */
     JETSTREAM_ABSENT = -1, /* nothing listens on that subject */
+    JETSTREAM_ACCOUNT_FULL = 10002,
     JETSTREAM_NO_CONSUMER = 10014,
+    JETSTREAM_SERVER_FULL = 10023,
     JETSTREAM_NO_MESSAGE = 10037,
+    JETSTREAM_TOO_LARGE = 10054,
     JETSTREAM_NAME_IN_USE = 10058,
     JETSTREAM_NO_STREAM = 10059,
     JETSTREAM_WRONG_SEQUENCE = 10071,
     JETSTREAM_NOT_CLUSTERED = 10074,
+    JETSTREAM_STREAM_FULL = 10077,
     JETSTREAM_SUBJECT_IN_FLIGHT = 10164, /* a cluster has yet to store another write to it */
 };
 
@@ -26,6 +30,7 @@ struct response {
     int64_t code;
     msgpack_object body;
     int64_t place; /* in its stream, of what was stored */
+    bool is_one_of_several; /* another copy of the request has had no response */
 };
 
 typedef void response_callback(void *context, const struct response *response);
@@ -47,6 +52,13 @@ void jetstream_look_up(const char *kind, const char *name, response_callback *ca
 
 void jetstream_delete(const char *stream, int64_t place, response_callback *callback,
                       void *context);
+
+/* Removes the messages on `subject` up to and with `place`. */
+void jetstream_purge(const char *stream, const char *subject, int64_t place,
+                     response_callback *callback, void *context);
+
+/* Whether a delete or a purge has removed something. */
+bool jetstream_has_removed(const struct response *response);
 
 /* Reads the stream's first message on `subject` that is at `place` or later. */
 void jetstream_read_from(const char *stream, const char *subject, int64_t place,

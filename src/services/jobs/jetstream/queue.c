@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "services/jobs/engine/engine.h"
 #include "services/jobs/engine/scheduler.h"
+#include "services/jobs/jetstream/room.h"
 #include "services/nats/group.h"
 #include "services/nats/settings.h"
 #include "services/nats/subjects.h"
@@ -114,7 +115,7 @@ static int64_t entries_wanted(const struct consumer *consumer)
 {
     const struct pool *pool = consumer->pool;
 
-    if (pool == NULL || pool->heaviest == 0 || !consumer->exists || pool->has_backlog)
+    if (pool == NULL || pool->heaviest == 0 || !consumer->exists || pool->has_backlog || room_is_exhausted())
         return 0;
 
     const int64_t room = scheduler_room(pool) - consumer->unread * pool->heaviest;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "services/nats/link.h"
+#include "services/jobs/jetstream/room.h"
 #include "services/nats/unique.h"
 #include "wire/pack.h"
 #include "wire/read.h"
@@ -19,7 +19,8 @@ enum member_type {
 };
 
 enum {
-    NAME_MAX_BYTES = MIN((int)JOB_ID_MAX, (int)METHOD_NAME_MAX)
+    NAME_MAX_BYTES = MIN((int)JOB_ID_MAX, (int)METHOD_NAME_MAX),
+    AROUND_ID_BYTES = 40,
 };
 
 #define AT(member) offsetof(struct record, member)
@@ -150,15 +151,25 @@ bool record_decode(struct span bytes, struct record *record)
            record->job.method[0] != '\0' && record->pool.size > 0;
 }
 
-bool record_fits(const struct record *record, size_t spare)
+size_t record_size(const struct record *record)
 {
     struct buf encoded = {0};
 
     record_encode(record, &encoded);
 
-    const bool fits = encoded.size + spare <= link_max_payload();
+    const size_t size = encoded.size;
     buf_release(&encoded);
-    return fits;
+    return size;
+}
+
+bool record_fits(const struct record *record, size_t spare)
+{
+    return record_size(record) + spare <= room_record_max();
+}
+
+size_t entry_size(const char *id)
+{
+    return strlen(id) + AROUND_ID_BYTES;
 }
 
 void entry_encode(struct buf *out, const char *id, const char *key, int64_t number)

@@ -31,11 +31,15 @@ void record_encode(const struct record *record, struct buf *out);
 /* The record points into `bytes`. False if this version cannot read them. */
 bool record_decode(struct span bytes, struct record *record);
 
+size_t record_size(const struct record *record);
+
 /* Whether it could be stored, with `spare` bytes left. */
 bool record_fits(const struct record *record, size_t spare);
 
 /* An entry of the queue or of the index names a job, and has one number. */
 void entry_encode(struct buf *out, const char *id, const char *key, int64_t number);
+
+size_t entry_size(const char *id); /* at most */
 
 /* Returns its version. `id` is left empty if no job could have it. */
 uint64_t entry_decode(struct span bytes, char id[JOB_ID_MAX + 1], const char *key, int64_t *number);

@@ -27,12 +27,13 @@ struct stream {
 };
 
 static struct {
-    struct stream needed[3];
+    struct stream needed[STREAM_COUNT];
     bool is_busy;
     bool is_unclustered;
     int64_t retry_ns, refused_until_ns;
     uint64_t catalog_version; /* that the consumers follow */
     char *trouble;
+    bool is_absent; /* that is the trouble */
     void (*on_progress)(void);
 } setup;
 
@@ -52,10 +53,15 @@ void streams_open(void (*on_progress)(void))
         .queue_prefix = xasprintf("%s" JOBS_SUFFIX ".", settings.prefix),
         .notices = xasprintf("%s" NOTICES_SUFFIX, settings.prefix),
     };
-    setup.needed[0] = (struct stream){streams.bucket, streams.key_prefix};
-    setup.needed[1] = (struct stream){streams.index, streams.entries};
-    setup.needed[2] = (struct stream){streams.queue, streams.queue_prefix};
+    setup.needed[STREAM_BUCKET] = (struct stream){streams.bucket, streams.key_prefix};
+    setup.needed[STREAM_INDEX] = (struct stream){streams.index, streams.entries};
+    setup.needed[STREAM_QUEUE] = (struct stream){streams.queue, streams.queue_prefix};
     free(name);
+}
+
+const char *streams_name(enum stream_role role)
+{
+    return setup.needed[role].name;
 }
 
 struct consumer *consumer_find(const char *name)
@@ -110,6 +116,7 @@ static void note_trouble(const struct response *response)
                response->trouble);
     free(setup.trouble);
     setup.trouble = xstrdup(response->trouble);
+    setup.is_absent = is_absent;
     setup.retry_ns = clock_now_ns() + (is_absent ? RETRY_IF_ABSENT_NS : RETRY_NS);
     setup.refused_until_ns = is_silent ? 0 : setup.retry_ns + REFUSAL_GRACE_NS;
 }
@@ -273,4 +280,9 @@ const char *streams_trouble(void)
 {
     return stream_in_doubt() != NULL && clock_now_ns() < setup.refused_until_ns ? setup.trouble
                                                                                 : NULL;
+}
+
+const char *streams_failure(void)
+{
+    return setup.is_absent ? NULL : setup.trouble;
 }

@@ -26,6 +26,13 @@ struct consumer {
     UT_hash_handle hh;
 };
 
+enum stream_role {
+    STREAM_BUCKET,
+    STREAM_INDEX,
+    STREAM_QUEUE,
+    STREAM_COUNT,
+};
+
 struct streams {
     char *queue;                /* the work queue's stream */
     char *bucket;               /* the bucket's stream */
@@ -38,6 +45,8 @@ struct streams {
 };
 
 extern struct streams streams;
+
+const char *streams_name(enum stream_role role);
 
 struct consumer *consumer_find(const char *name); /* or NULL */
 struct consumer *consumer_get(const char *name);
@@ -60,5 +69,8 @@ void streams_observe(const struct response *response);
 /* Why there can be no jobs now, or NULL. Only a recent refusal counts: without one, a call finds
  * out for itself. */
 const char *streams_trouble(void);
+
+/* The last failure to find or make them, however old, unless NATS has no JetStream; or NULL. */
+const char *streams_failure(void);
 
 #endif
