@@ -35,6 +35,7 @@ UNIT_TESTS += tests/base/test_text
 UNIT_TESTS += tests/base/test_file
 UNIT_TESTS += tests/base/test_link
 UNIT_TESTS += tests/base/test_log
+UNIT_TESTS += tests/base/test_output
 
 UNIT_TESTS += tests/supervisor/test_supervisor_policy tests/supervisor/test_supervisor_simulation
 tests_supervisor_test_supervisor_policy_LDADD = libsupervisor.la $(UNIT_LIBS)

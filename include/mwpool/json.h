@@ -15,7 +15,8 @@
  *
  * A `$` form is an object with that one member. A plain string always stays a string, even if it
  * looks like a date. JSON text may start with a byte order mark. An object that repeats a key or
- * has U+0000 in one is refused, as is nesting past 30 containers. */
+ * has U+0000 in one is refused, as is nesting past 30 containers. So is a map with two keys that
+ * JSON spells alike, such as 1 and "1", or with a key over 64K that is not a string. */
 #ifndef MWPOOL_JSON_H
 #define MWPOOL_JSON_H
 
@@ -40,9 +41,13 @@ struct mw_json_error {
 };
 
 /* The JSON text of exactly one encoded value, to be released with free. Control characters are
- * escaped, so it is safe on a terminal. NULL sets errno: EINVAL or ENOMEM. */
+ * escaped, so it is safe on a terminal. NULL sets errno: EINVAL if the value is malformed, ERANGE
+ * if JSON cannot hold it, or ENOMEM. */
 MW_PUBLIC char *mw_json_from_msgpack(const void *data, size_t size, unsigned flags);
 MW_PUBLIC char *mw_json_from_object(const msgpack_object *object, unsigned flags);
+
+/* Why one of those two last failed in this thread. It names a repeated key. */
+MW_PUBLIC const char *mw_json_last_error(void);
 
 /* The encoding of one JSON value, to be released with free. NULL fills in `error`, unless that is
  * NULL, and sets errno: EINVAL if the text is not JSON, ERANGE if it is JSON that cannot be

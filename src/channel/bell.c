@@ -135,17 +135,10 @@ enum channel_result channel_hear(struct channel *channel)
     return result == CHANNEL_AGAIN ? CHANNEL_OK : result;
 }
 
-enum channel_result attachment_send(struct channel *channel, const struct span *parts,
-                                    size_t part_count, uint64_t *serial)
+enum channel_result attachment_send(struct channel *channel, int fd, uint64_t *serial)
 {
-    int fd = fd_seal(parts, part_count);
-
-    if (fd < 0)
-        return CHANNEL_FAILED;
     *serial = ++channel->attachments_sent;
-    bool sent = send_packet(channel, *serial, fd);
-    fd_close(&fd);
-    if (sent)
+    if (send_packet(channel, *serial, fd))
         return CHANNEL_OK;
     return errno == EAGAIN ? CHANNEL_AGAIN : CHANNEL_FAILED;
 }

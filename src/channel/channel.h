@@ -78,6 +78,11 @@ bool channel_worker_has_input(const struct channel *channel, uint64_t *progress)
 enum channel_result channel_put(struct channel *channel, enum ring_id ring, uint32_t type,
                                 uint64_t id, const struct span *parts, size_t part_count);
 
+/* The same, for a body that goes to many channels. If it needs a memfd, all get the same one: start
+ * `memfd` as -1, and close it after the last. */
+enum channel_result channel_put_shared(struct channel *channel, enum ring_id ring, uint32_t type,
+                                       uint64_t id, struct span whole, int *memfd);
+
 /* Takes the next record. Follow a batch with channel_wake: the other side may wait for room. */
 enum channel_result channel_get(struct channel *channel, enum ring_id ring, struct record *record,
                                 struct record_scratch *scratch);

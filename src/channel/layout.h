@@ -57,6 +57,9 @@ struct ring {
     char *annex;
     size_t annex_filled;    /* by this side */
     uint64_t annex_read_at; /* the reader's cursor once it has taken all of that */
+
+    size_t attached_bytes; /* these two are the same for attachments */
+    uint64_t attached_read_at;
 };
 
 struct annex_place {
@@ -92,9 +95,8 @@ bool annex_put(struct ring *ring, const struct span *parts, size_t part_count, s
 enum channel_result annex_get(const struct ring *ring, struct annex_place place,
                               struct record_storage *storage);
 
-/* Sends a large record's body over the bell, and gives the serial by which to claim it. */
-enum channel_result attachment_send(struct channel *channel, const struct span *parts,
-                                    size_t part_count, uint64_t *serial);
+/* Sends a large record's sealed memfd over the bell, and gives the serial by which to claim it. */
+enum channel_result attachment_send(struct channel *channel, int fd, uint64_t *serial);
 enum channel_result attachment_claim(struct channel *channel, uint64_t serial,
                                      struct span *mapping);
 void attachment_discard_all(struct channel *channel);

@@ -18,7 +18,7 @@ enum record_type {
     RECORD_TURNED_AWAY,  /* id: attempt. The other reply: end it with RECORD_REQUEUE, unrun. */
     RECORD_CALL_RESULT,  /* id: call. Encoded result. Each call gets this or the next, once. */
     RECORD_CALL_ERROR,   /* id: call. Encoded error map, as on the wire. */
-    RECORD_EVENT,        /* event_head, tag, encoded data. Once, however many globs match. */
+    RECORD_EVENT,        /* An event's notification. Once, however many globs match. */
     RECORD_MISSED,       /* id: the number of events dropped at this place in the order */
     RECORD_DOOR_MESSAGE, /* id: door_id. A MessagePack-RPC answer, or `event.missed`. */
     RECORD_DOOR_EVENT,   /* id: door_id. An event's notification; or none, for the last again. */

@@ -5,6 +5,10 @@
 #include "base/fd.h"
 #include "channel/layout.h"
 
+/* The bell would take hundreds of attachments of any size. The router must see how far behind a
+ * worker is, so past this much unread in the control ring, the next one waits. */
+#define CONTROL_ATTACHED_BYTES (8 * MIB)
+
 enum placement {
     IN_RING,
     IN_ANNEX,
@@ -23,6 +27,13 @@ struct frame {
     uint16_t type;
     uint16_t placement;
     uint64_t id;
+};
+
+/* A record's body. `memfd` has it too, or is -1. */
+struct body {
+    const struct span *parts;
+    size_t part_count;
+    int memfd;
 };
 
 static void copy_in(struct ring *ring, const void *data, size_t size)
@@ -66,22 +77,43 @@ static enum channel_result find_room(struct ring *ring, size_t size, bool fetch)
     return ring->own - ring->other + size > ring->size ? CHANNEL_AGAIN : CHANNEL_OK;
 }
 
-static enum channel_result put_large(struct channel *channel, struct ring *ring,
-                                     struct frame *frame, const struct span *parts,
-                                     size_t part_count, size_t size, union locator *locator)
+static enum channel_result attach(struct channel *channel, struct ring *ring, struct body *body,
+                                  size_t size, uint64_t *serial)
 {
-    if (annex_put(ring, parts, part_count, size, &locator->place)) {
+    if (ring->other >= ring->attached_read_at)
+        ring->attached_bytes = 0;
+    if (ring == &channel->rings[RING_CONTROL] && ring->attached_bytes >= CONTROL_ATTACHED_BYTES)
+        return CHANNEL_AGAIN;
+    if (body->memfd < 0)
+        body->memfd = fd_seal(body->parts, body->part_count);
+
+    const enum channel_result result =
+        body->memfd >= 0 ? attachment_send(channel, body->memfd, serial) : CHANNEL_FAILED;
+    if (result == CHANNEL_OK) {
+        ring->attached_bytes += size;
+        ring->attached_read_at = ring->own + sizeof(struct frame) + sizeof(union locator);
+    }
+    return result;
+}
+
+static enum channel_result put_large(struct channel *channel, struct ring *ring,
+                                     struct frame *frame, struct body *body, size_t size,
+                                     union locator *locator)
+{
+    if (annex_put(ring, body->parts, body->part_count, size, &locator->place)) {
         frame->placement = IN_ANNEX;
         ring->annex_read_at = ring->own + sizeof(*frame) + sizeof(*locator);
         return CHANNEL_OK;
     }
     frame->placement = IN_ATTACHMENT;
-    return attachment_send(channel, parts, part_count, &locator->serial);
+    return attach(channel, ring, body, size, &locator->serial);
 }
 
-enum channel_result channel_put(struct channel *channel, enum ring_id ring_id, uint32_t type,
-                                uint64_t id, const struct span *parts, size_t part_count)
+static enum channel_result put(struct channel *channel, enum ring_id ring_id, uint32_t type,
+                               uint64_t id, struct body *body)
 {
+    const struct span *parts = body->parts;
+    size_t part_count = body->part_count;
     struct ring *ring = &channel->rings[ring_id];
     union locator locator = {.serial = 0};
     const struct span locator_part = {(const char *)&locator, sizeof(locator)};
@@ -96,7 +128,7 @@ enum channel_result channel_put(struct channel *channel, enum ring_id ring_id, u
      * it must be fresh. */
     enum channel_result result = find_room(ring, sizeof(frame) + frame.size, large);
     if (result == CHANNEL_OK && large) {
-        result = put_large(channel, ring, &frame, parts, part_count, size, &locator);
+        result = put_large(channel, ring, &frame, body, size, &locator);
         parts = &locator_part;
         part_count = 1;
     }
@@ -111,6 +143,27 @@ enum channel_result channel_put(struct channel *channel, enum ring_id ring_id, u
     atomic_store_explicit(&ring->shared->written, ring->own, memory_order_release);
     channel->has_put = true;
     return CHANNEL_OK;
+}
+
+enum channel_result channel_put(struct channel *channel, enum ring_id ring_id, uint32_t type,
+                                uint64_t id, const struct span *parts, size_t part_count)
+{
+    struct body body = {parts, part_count, -1};
+    const enum channel_result result = put(channel, ring_id, type, id, &body);
+
+    if (body.memfd >= 0)
+        fd_close(&body.memfd);
+    return result;
+}
+
+enum channel_result channel_put_shared(struct channel *channel, enum ring_id ring_id, uint32_t type,
+                                       uint64_t id, struct span whole, int *memfd)
+{
+    struct body body = {&whole, 1, *memfd};
+    const enum channel_result result = put(channel, ring_id, type, id, &body);
+
+    *memfd = body.memfd;
+    return result;
 }
 
 static enum channel_result find_input(struct ring *ring)

@@ -4,22 +4,24 @@
 #include "cli/params.h"
 #include "cli/view.h"
 
-static void view_raw(struct buf *out, struct span result)
+static enum exit_status print(const struct remote *remote, struct span result, bool raw)
 {
+    struct buf out = {0};
     struct span bytes;
 
-    if (!read_str(&result, &bytes) && !read_bin(&result, &bytes))
-        view_result(out, result);
-    else if (isatty(STDOUT_FILENO))
-        view_lines(out, bytes);
+    if (!raw || (!read_str(&result, &bytes) && !read_bin(&result, &bytes)))
+        return remote_print_json(remote, result);
+    if (isatty(STDOUT_FILENO))
+        view_lines(&out, bytes);
     else
-        buf_append(out, bytes.data, bytes.size);
+        buf_append(&out, bytes.data, bytes.size);
+    return view_print(&out);
 }
 
 static enum exit_status call(const struct invocation *invocation)
 {
     const bool raw = cli_has(invocation, "raw");
-    struct buf params = {0}, kwargs = {0};
+    struct buf params = {0}, kwargs = {0}, result = {0};
 
     if (raw && cli_has(invocation, "json"))
         return cli_misuse(invocation, "give --raw or --json, not both");
@@ -29,11 +31,14 @@ static enum exit_status call(const struct invocation *invocation)
     if (status == STATUS_DONE)
         status = params_pack(invocation, &remote, 1, &params, &kwargs);
     if (status == STATUS_DONE)
-        status = remote_print(&remote, invocation->operands[0], buf_span(&params),
-                              buf_span(&kwargs), raw ? view_raw : view_result);
+        status = remote_call_mixed(&remote, invocation->operands[0], buf_span(&params),
+                                   buf_span(&kwargs), &result);
+    if (status == STATUS_DONE)
+        status = print(&remote, buf_span(&result), raw);
     remote_close(&remote);
     buf_release(&params);
     buf_release(&kwargs);
+    buf_release(&result);
     return status;
 }
 

@@ -13,6 +13,7 @@
 #include "cli/remote.h"
 #include "cli/timestamp.h"
 #include "cli/view.h"
+#include "wire/json_stream.h"
 #include "wire/pack.h"
 
 #define MARK_TAG "mwpool/history/mark"
@@ -51,14 +52,41 @@ static enum exit_status print_gap(uint64_t missed, bool json)
     return view_print(&out);
 }
 
-static enum exit_status print_event(struct span tag, struct span data, double time, bool json)
+/* For an event that JSON cannot hold. */
+static enum exit_status print_refusal(struct span tag, const char *why, bool json)
 {
+    struct buf out = {0};
+
+    if (json) {
+        buf_printf(&out, "{\"missed\": 1");
+        json_explain_gap(&out, tag, why, 0);
+        buf_printf(&out, "}\n");
+    } else {
+        text_escape(&out, tag);
+        (void)cli_fail(STATUS_DONE, "missed the event \"%s\", which %s", buf_text(&out), why);
+        buf_clear(&out);
+    }
+    return view_print(&out);
+}
+
+static enum exit_status print_event(struct follower *follower, struct span tag, struct span data,
+                                    double time)
+{
+    const bool json = follower->remote.json;
+    struct json_writer writer = {.rest = data};
     struct buf out = {0};
 
     buf_printf(&out, "%s", json ? "{\"tag\": " : "");
     (json ? text_quote : text_escape)(&out, tag);
     buf_printf(&out, "%s", json ? ", \"data\": " : " ");
-    view_json(&out, data);
+
+    const int outcome = json_writer_next(&writer, &out, SIZE_MAX);
+    if (outcome == ERANGE) {
+        buf_release(&out);
+        return print_refusal(tag, writer.why, json);
+    }
+    out.failed |= outcome != 0;
+    follower->seen++;
     if (json && time > 0)
         buf_printf(&out, ", \"time\": %.3f", time);
     buf_printf(&out, "%s\n", json ? "}" : "");
@@ -80,9 +108,8 @@ static void print_kept(struct follower *follower, struct span event)
     const bool json = follower->remote.json;
 
     if (member_value(event, "missed").size == 0) {
-        follower->status = print_event(member_text(event, "tag"), member_value(event, "data"),
-                                       member_number(event, "time"), json);
-        follower->seen++;
+        follower->status = print_event(follower, member_text(event, "tag"),
+                                       member_value(event, "data"), member_number(event, "time"));
     } else if (missed == 0 && !json) {
         cli_fail(STATUS_DONE, "event.missed: the store was down here, so events may be missing");
     } else {
@@ -127,8 +154,7 @@ static void on_event(void *context, const struct mw_event *event)
         return;
     follower->status =
         missed > 0 ? print_gap(missed, follower->remote.json)
-                   : print_event(span_of(mw_event_tag(event)), data, 0, follower->remote.json);
-    follower->seen += missed == 0;
+                   : print_event(follower, span_of(mw_event_tag(event)), data, 0);
 }
 
 static void on_mark(void *context, const struct mw_event *event)

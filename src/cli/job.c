@@ -57,9 +57,8 @@ static enum exit_status print_id(const struct remote *remote, struct span id)
     struct span text;
 
     if (remote->json || !read_str(&id, &text))
-        view_result(&out, id);
-    else
-        view_lines(&out, text);
+        return remote_print_json(remote, id);
+    view_lines(&out, text);
     return view_print(&out);
 }
 
@@ -88,17 +87,15 @@ static enum exit_status submit(const struct invocation *invocation, const struct
 /* get, cancel and retry are each one call, named as the action is. */
 static enum exit_status show(const struct invocation *invocation, const struct remote *remote)
 {
-    struct buf method = {0}, params = {0}, job = {0}, out = {0};
+    struct buf method = {0}, params = {0}, job = {0};
 
     buf_printf(&method, "job.%s", invocation->operands[0]);
     pack_array(&params, 1);
     pack_text(&params, invocation->operands[1]);
 
     enum exit_status status = remote_call(remote, buf_text(&method), buf_span(&params), &job);
-    if (status == STATUS_DONE) {
-        view_result(&out, buf_span(&job));
-        status = view_print(&out);
-    }
+    if (status == STATUS_DONE)
+        status = remote_print_json(remote, buf_span(&job));
     buf_release(&method);
     buf_release(&params);
     buf_release(&job);

@@ -68,12 +68,11 @@ static struct mw_answer *ask(const struct remote *remote, struct span id, int wa
 static enum exit_status report(const struct remote *remote, struct span job)
 {
     const bool is_done = span_is(member_text(job, "state"), "done");
-    struct buf out = {0};
 
     if (remote->json || is_done) {
-        view_result(&out, remote->json ? job : member_value(job, "result"));
+        const enum exit_status status =
+            remote_print_json(remote, remote->json ? job : member_value(job, "result"));
 
-        enum exit_status status = view_print(&out);
         return is_done ? status : STATUS_FAILED;
     }
 

@@ -177,14 +177,13 @@ static enum exit_status print_answers(struct map *map)
     struct buf out = {0};
 
     for (struct item *item = next_to_print(map); item != NULL; item = next_to_print(map)) {
-        view_answer(&out, item->answer);
+        map->progress.failed += !view_answer(&out, item->answer);
         if (remote_is_unreachable(item->answer) && map->ending == STATUS_DONE) {
             progress_hide(&map->progress);
             map->ending =
                 cli_fail(STATUS_NO_SERVER, "no server: %s", mw_answer_message(item->answer));
         }
         map->progress.done++;
-        map->progress.failed += mw_answer_code(item->answer) != MW_OK;
         map->progress.bytes_done = item->input_end;
         hold(item, 0);
         mw_answer_free(item->answer);

@@ -164,7 +164,7 @@ enum exit_status remote_check(const struct remote *remote, const struct mw_answe
     if (remote->json) {
         struct buf out = {0};
 
-        view_answer(&out, answer);
+        (void)view_answer(&out, answer);
         (void)view_print(&out); /* the status is a failure either way */
     }
     if (remote_is_unreachable(answer))
@@ -173,8 +173,8 @@ enum exit_status remote_check(const struct remote *remote, const struct mw_answe
     return STATUS_FAILED;
 }
 
-static enum exit_status call(const struct remote *remote, const char *method, struct span params,
-                             struct span kwargs, struct buf *result)
+enum exit_status remote_call_mixed(const struct remote *remote, const char *method,
+                                   struct span params, struct span kwargs, struct buf *result)
 {
     const struct mw_client_call_options options = {
         .size = sizeof(options), .kwargs = kwargs.data, .kwargs_size = kwargs.size};
@@ -191,19 +191,21 @@ static enum exit_status call(const struct remote *remote, const char *method, st
 enum exit_status remote_call(const struct remote *remote, const char *method, struct span params,
                              struct buf *result)
 {
-    return call(remote, method, params, NO_PARAMS, result);
+    return remote_call_mixed(remote, method, params, NO_PARAMS, result);
 }
 
-enum exit_status remote_print(const struct remote *remote, const char *method, struct span params,
-                              struct span kwargs, remote_view *view)
+enum exit_status remote_print_json(const struct remote *remote, struct span result)
 {
-    struct buf result = {0};
-    enum exit_status status = call(remote, method, params, kwargs, &result);
+    struct buf out = {0};
 
-    if (status == STATUS_DONE)
-        status = remote_print_result(remote, buf_span(&result), view);
-    buf_release(&result);
-    return status;
+    if (view_result(&out, result))
+        return view_print(&out);
+
+    struct mw_answer *failure = answer_create(buf_span(&out), (struct span){0});
+    (void)remote_check(remote, failure);
+    mw_answer_free(failure);
+    buf_release(&out);
+    return STATUS_FAILED;
 }
 
 enum exit_status remote_print_result(const struct remote *remote, struct span result,
@@ -212,8 +214,8 @@ enum exit_status remote_print_result(const struct remote *remote, struct span re
     struct buf out = {0};
 
     if (remote->json)
-        view_result(&out, result);
-    else if (view != NULL)
+        return remote_print_json(remote, result);
+    if (view != NULL)
         view(&out, result);
     return view_print(&out);
 }
@@ -222,10 +224,14 @@ enum exit_status remote_show(const struct invocation *invocation, const char *me
                              struct span params, int64_t default_timeout_ns, remote_view *view)
 {
     struct remote remote;
+    struct buf result = {0};
     enum exit_status status = remote_open(&remote, invocation, default_timeout_ns);
 
     if (status == STATUS_DONE)
-        status = remote_print(&remote, method, params, NO_PARAMS, view);
+        status = remote_call(&remote, method, params, &result);
+    if (status == STATUS_DONE)
+        status = remote_print_result(&remote, buf_span(&result), view);
+    buf_release(&result);
     remote_close(&remote);
     return status;
 }

@@ -39,6 +39,13 @@ enum exit_status remote_check(const struct remote *remote, const struct mw_answe
 enum exit_status remote_call(const struct remote *remote, const char *method, struct span params,
                              struct buf *result);
 
+/* The same. `kwargs`, unless it is empty, has named arguments beside an array of `params`. */
+enum exit_status remote_call_mixed(const struct remote *remote, const char *method,
+                                   struct span params, struct span kwargs, struct buf *result);
+
+/* Prints it as JSON, or reports as remote_check would that JSON cannot hold it. */
+enum exit_status remote_print_json(const struct remote *remote, struct span result);
+
 /* Appends a result as people read it. */
 typedef void remote_view(struct buf *out, struct span result);
 
@@ -46,12 +53,7 @@ typedef void remote_view(struct buf *out, struct span result);
 enum exit_status remote_print_result(const struct remote *remote, struct span result,
                                      remote_view *view);
 
-/* Calls, checks, and prints the result. `kwargs`, unless it is empty, has named arguments beside an
- * array of `params`. */
-enum exit_status remote_print(const struct remote *remote, const char *method, struct span params,
-                              struct span kwargs, remote_view *view);
-
-/* A whole command: the same, between remote_open and remote_close. */
+/* A whole command: opens, calls, checks, prints the result, and closes. */
 enum exit_status remote_show(const struct invocation *invocation, const char *method,
                              struct span params, int64_t default_timeout_ns, remote_view *view);
 

@@ -17,31 +17,52 @@ struct phrase member_duration(struct span map, const char *key)
     return (struct phrase){"-"};
 }
 
-static void append_json(struct buf *out, struct span value, unsigned flags)
+/* False if JSON cannot hold the value. */
+static bool append_json(struct buf *out, struct json_writer *writer)
 {
-    struct json_writer writer = {.rest = value, .flags = flags};
+    const int outcome = json_writer_next(writer, out, SIZE_MAX);
 
-    out->failed |= json_writer_next(&writer, out, SIZE_MAX) != 0;
+    out->failed |= outcome != 0 && outcome != ERANGE;
+    return outcome != ERANGE;
 }
 
 void view_json(struct buf *out, struct span value)
 {
-    append_json(out, value, 0);
+    (void)append_json(out, &(struct json_writer){.rest = value, .lets_keys_repeat = true});
 }
 
-void view_result(struct buf *out, struct span value)
+bool view_result(struct buf *out, struct span value)
 {
-    append_json(out, value, isatty(STDOUT_FILENO) ? MW_JSON_PRETTY : 0);
-    buf_append(out, "\n", 1);
+    struct json_writer writer = {value, isatty(STDOUT_FILENO) ? MW_JSON_PRETTY : 0};
+
+    if (append_json(out, &writer)) {
+        buf_append(out, "\n", 1);
+        return true;
+    }
+    buf_clear(out);
+    json_pack_stand_in(out, (struct span){0}, writer.why);
+    return false;
 }
 
-void view_answer(struct buf *out, const struct mw_answer *answer)
+bool view_answer(struct buf *out, const struct mw_answer *answer)
 {
-    bool ok = mw_answer_code(answer) == MW_OK;
+    const bool ok = mw_answer_code(answer) == MW_OK;
+    struct json_writer writer = {ok ? answer_result_span(answer) : answer_error_span(answer)};
+    const size_t before = out->size;
+    struct buf error = {0};
 
     buf_printf(out, "{\"%s\": ", ok ? "result" : "error");
-    view_json(out, ok ? answer_result_span(answer) : answer_error_span(answer));
+
+    const bool is_held = append_json(out, &writer);
+    if (!is_held) {
+        json_pack_stand_in(&error, answer_error_span(answer), writer.why);
+        buf_truncate(out, before);
+        buf_printf(out, "{\"error\": ");
+        view_json(out, buf_span(&error));
+        buf_release(&error);
+    }
     buf_append(out, "}\n", 2);
+    return ok && is_held;
 }
 
 void view_lines(struct buf *out, struct span text)

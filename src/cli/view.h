@@ -12,14 +12,15 @@
 /* A member that is a number of seconds; "-" if there is none. */
 struct phrase member_duration(struct span map, const char *key);
 
-/* An encoded value as JSON on one line, with no newline. */
+/* An encoded value for people to read: as JSON on one line, even if keys repeat. No newline. */
 void view_json(struct buf *out, struct span value);
 
-/* A command's whole output as JSON: indented on a terminal, and otherwise one line. */
-void view_result(struct buf *out, struct span value);
+/* A command's whole output as JSON: indented on a terminal, and otherwise one line. False if JSON
+ * cannot hold the value; `out` is then the encoded error. */
+bool view_result(struct buf *out, struct span value);
 
-/* One line: {"result": ...} or {"error": ...}. */
-void view_answer(struct buf *out, const struct mw_answer *answer);
+/* One line: {"result": ...} or {"error": ...}. Returns whether it is the first. */
+bool view_answer(struct buf *out, const struct mw_answer *answer);
 
 /* Text of several lines, ending with a newline. */
 void view_lines(struct buf *out, struct span text);

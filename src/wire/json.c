@@ -1,10 +1,27 @@
 /* json.c: the public conversions, each of a whole value at once. */
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/text.h"
 #include "wire/json_stream.h"
 #include "wire/pack.h"
+
+static _Thread_local struct mw_json_error last_error;
+
+const char *mw_json_last_error(void)
+{
+    return last_error.message;
+}
+
+static char *fail(int failure, const char *why)
+{
+    if (failure != ERANGE)
+        why = failure == ENOMEM ? "does not fit in memory" : "is malformed, or nests too deep";
+    (void)snprintf(last_error.message, sizeof(last_error.message), "the value %s", why);
+    errno = failure;
+    return NULL;
+}
 
 char *mw_json_from_msgpack(const void *data, size_t size, unsigned flags)
 {
@@ -13,11 +30,10 @@ char *mw_json_from_msgpack(const void *data, size_t size, unsigned flags)
     int failure = data != NULL ? json_writer_next(&writer, &text, SIZE_MAX) : EINVAL;
 
     buf_append(&text, "", 1);
-    if (failure != 0 || text.failed) {
-        buf_release(&text);
-        errno = failure != 0 ? failure : ENOMEM;
-    }
-    return text.data;
+    if (failure == 0 && !text.failed)
+        return text.data;
+    buf_release(&text);
+    return fail(failure != 0 ? failure : ENOMEM, writer.why);
 }
 
 char *mw_json_from_object(const msgpack_object *object, unsigned flags)
@@ -29,7 +45,7 @@ char *mw_json_from_object(const msgpack_object *object, unsigned flags)
     if (object != NULL && msgpack_pack_object(&packer, *object) == 0)
         text = mw_json_from_msgpack(packed.data, packed.size, flags);
     else
-        errno = packed.failed ? ENOMEM : EINVAL;
+        text = fail(packed.failed ? ENOMEM : EINVAL, NULL);
     buf_release(&packed);
     return text;
 }

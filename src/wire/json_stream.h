@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "base/buf.h"
+#include "wire/key_set.h"
 #include "wire/scan.h"
 
 /* JSON to MessagePack, in time and memory that are linear in the text. */
@@ -31,10 +32,13 @@ int json_reader_finish(struct json_reader *reader, struct buf *packed);
 const char *json_reader_error(const struct json_reader *reader);
 
 /* MessagePack to JSON. To start, set `rest` to one encoded value, which must outlive the writer,
- * and `flags` to those of mwpool/json.h; zero the others. There is nothing to release. */
+ * and `flags` to those of mwpool/json.h; zero the others. */
 struct json_writer {
     struct span rest;
     unsigned flags;
+    bool lets_keys_repeat; /* for text that people read, and no program */
+
+    char why[160]; /* after ERANGE: a phrase that can follow the value's name */
 
     bool in_key;
     struct span string; /* what is left of one that is partly written */
@@ -45,12 +49,28 @@ struct json_writer {
         uint64_t written; /* of its values, in which keys count */
         uint64_t count;
         bool is_map;
+        struct key_set keys;
     } levels[SCAN_DEPTH_MAX];
 };
 
-/* Appends about `size` bytes, or the rest if that is less. Only a map's key is never split. Returns
- * 0 when the text is complete, EAGAIN if there is more, EINVAL if the value is malformed or nested
- * too deep, or ENOMEM. */
+/* Appends about `size` bytes, or the rest if that is less, to an `out` that still holds the earlier
+ * pieces. Only a map's key is never split. Returns 0 when the text is complete, or:
+ *   EAGAIN  there is more
+ *   EINVAL  the value is malformed, or nested too deep
+ *   ERANGE  JSON cannot hold it, as when two keys of a map come out alike
+ *   ENOMEM */
 int json_writer_next(struct json_writer *writer, struct buf *out, size_t size);
+
+/* Needed only to give up after EAGAIN. */
+void json_writer_release(struct json_writer *writer);
+
+/* json_refusal.c: what a reader is told after ERANGE. */
+
+/* Appends the error map that stands in for a result; or, for an encoded `error`, that one without
+ * its data. */
+void json_pack_stand_in(struct buf *out, struct span error, const char *why);
+
+/* Appends the member `error` to the open object that counts an event as missed. */
+void json_explain_gap(struct buf *json, struct span tag, const char *why, unsigned flags);
 
 #endif

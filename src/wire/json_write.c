@@ -15,7 +15,9 @@
 #include "wire/token.h"
 
 enum {
-    SLICE = 3 * KIB /* of a string; base64 needs a multiple of three */
+    SLICE = 3 * KIB,           /* of a string; base64 needs a multiple of three */
+    ENCODED_KEY_MAX = 64 * KIB, /* of one that is no string, which is converted in one step */
+    KEY_SHOWN_MAX = 80,
 };
 
 static ALWAYS_INLINE void put(struct buf *out, const char *text)
@@ -137,6 +139,16 @@ static void open_string(struct json_writer *writer, struct buf *out, enum token_
     writer->string_end = "\"]}";
 }
 
+static void open_level(struct json_writer *writer, struct token token)
+{
+    struct json_writer_level *level = &writer->levels[writer->depth++];
+
+    level->written = 0;
+    level->count = token_children(token);
+    level->is_map = token.type == TOKEN_MAP;
+    key_set_clear(&level->keys);
+}
+
 /* Writes a scalar, or the start of anything else. False if the bytes are no value. */
 static bool write_token(struct json_writer *writer, struct buf *out)
 {
@@ -151,8 +163,7 @@ static bool write_token(struct json_writer *writer, struct buf *out)
     if (token.type == TOKEN_ARRAY || token.type == TOKEN_MAP) {
         if (writer->depth == SCAN_DEPTH_MAX)
             return false;
-        writer->levels[writer->depth++] =
-            (struct json_writer_level){0, token_children(token), token.type == TOKEN_MAP};
+        open_level(writer, token);
         put(out, token.type == TOKEN_MAP ? "{" : "[");
     } else if (token.type == TOKEN_STR || token.type == TOKEN_BIN || token.type == TOKEN_EXT) {
         open_string(writer, out, token.type, (struct span){start.data + token.head, token.value});
@@ -184,6 +195,11 @@ static bool write_key(struct json_writer *writer, struct buf *out)
     struct buf text = {0};
     if (!read_value(&writer->rest, &key.rest) || scan_whole(key.rest, writer->depth) != SCAN_DONE)
         return false;
+    if (key.rest.size > ENCODED_KEY_MAX) {
+        (void)snprintf(writer->why, sizeof(writer->why),
+                       "has a key that is no string, and is too long to be one in JSON");
+        return false;
+    }
     if (json_writer_next(&key, &text, SIZE_MAX) != 0)
         out->failed = true;
     else if (text.data[0] == '"') /* a timestamp */
@@ -192,6 +208,27 @@ static bool write_key(struct json_writer *writer, struct buf *out)
         text_quote(out, buf_span(&text));
     buf_release(&text);
     return true;
+}
+
+/* Keys are compared as they are written, so it does not matter what made two alike. A reader would
+ * keep only one of them. */
+static bool check_key(struct json_writer *writer, struct buf *out, size_t key_at)
+{
+    struct json_writer_level *level = &writer->levels[writer->depth - 1];
+
+    if (level->count == 2 || writer->lets_keys_repeat || out->failed)
+        return true;
+
+    const int outcome = key_set_add(&level->keys, buf_span(out), key_at);
+    out->failed = outcome == ENOMEM;
+    if (outcome != EEXIST)
+        return true;
+
+    const struct span key = span_after(buf_span(out), key_at);
+    const struct span shown = text_prefix(key, KEY_SHOWN_MAX);
+    (void)snprintf(writer->why, sizeof(writer->why), "has two keys that are both %.*s%s in JSON",
+                   (int)shown.size, shown.data, shown.size < key.size ? "..." : "");
+    return false;
 }
 
 static void break_line(const struct json_writer *writer, struct buf *out, const char *otherwise)
@@ -226,11 +263,15 @@ static bool write_member(struct json_writer *writer,
     break_line(writer, out, index > 0 ? space(writer) : "");
 
     /* Only the outermost key is quoted, or each level would double the backslashes. */
-    return level->is_map && !writer->in_key ? write_key(writer, out) : write_token(writer, out);
+    if (!level->is_map || writer->in_key)
+        return write_token(writer, out);
+
+    const size_t key_at = out->size;
+    return write_key(writer, out) && check_key(writer, out, key_at);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-int json_writer_next(struct json_writer *writer, struct buf *out, size_t size)
+static int write_piece(struct json_writer *writer, struct buf *out, size_t size)
 {
     const size_t before = out->size;
 
@@ -238,11 +279,28 @@ int json_writer_next(struct json_writer *writer, struct buf *out, size_t size)
         if (writer->string_end != NULL)
             write_slice(writer, out);
         else if (!(writer->depth > 0 ? write_member(writer, out) : write_token(writer, out)))
-            return EINVAL;
+            return writer->why[0] != '\0' ? ERANGE : EINVAL;
         if (out->failed)
             return ENOMEM;
         if (writer->depth == 0 && writer->string_end == NULL)
             return writer->rest.size == 0 ? 0 : EINVAL;
     } while (out->size - before < size);
     return EAGAIN;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+int json_writer_next(struct json_writer *writer, struct buf *out, size_t size)
+{
+    const int outcome = write_piece(writer, out, size);
+
+    if (outcome != EAGAIN)
+        json_writer_release(writer);
+    return outcome;
+}
+
+void json_writer_release(struct json_writer *writer)
+{
+    for (size_t i = 0; i < COUNT_OF(writer->levels); i++)
+        if (writer->levels[i].keys.slots != NULL)
+            key_set_release(&writer->levels[i].keys);
 }

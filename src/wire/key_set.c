@@ -71,7 +71,7 @@ int key_set_add(struct key_set *set, struct span packed, size_t offset)
     const uint32_t hash = hash_of(key);
     size_t at = hash & (set->capacity - 1);
 
-    /* An encoded key starts with its length, so one is never the start of another. */
+    /* A key starts with its length or ends with a quote, so one is never the start of another. */
     for (; set->slots[at].offset != 0; at = (at + 1) & (set->capacity - 1)) {
         if (set->slots[at].hash == hash &&
             memcmp(packed.data + set->slots[at].offset, key.data, key.size) == 0)

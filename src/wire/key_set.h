@@ -1,4 +1,4 @@
-/* key_set.h: notice a repeated key while a map is being packed. */
+/* key_set.h: notice a repeated key while a map is being packed, or written as JSON. */
 #ifndef MW_WIRE_KEY_SET_H
 #define MW_WIRE_KEY_SET_H
 
@@ -13,7 +13,7 @@ struct key_set {
     size_t count;
 };
 
-/* Adds the encoded key that runs from `offset`, which is past the map's head, to the end of
+/* Adds the encoded or quoted key that runs from `offset`, which is past the map's head, to the end of
  * `packed`. Earlier keys must not have moved. Returns 0, EEXIST or ENOMEM. */
 int key_set_add(struct key_set *set, struct span packed, size_t offset);
 

@@ -9,6 +9,7 @@ libwire_la_SOURCES += src/wire/error.c
 libwire_la_SOURCES += src/wire/json.c
 libwire_la_SOURCES += src/wire/json_forms.c
 libwire_la_SOURCES += src/wire/json_read.c
+libwire_la_SOURCES += src/wire/json_refusal.c
 libwire_la_SOURCES += src/wire/json_write.c
 libwire_la_SOURCES += src/wire/key_set.c
 libwire_la_SOURCES += src/wire/message.c

@@ -3,6 +3,7 @@
 #include "wire/pack.h"
 
 #include "base/text.h"
+#include "wire/read.h"
 
 static int append(void *context, const char *data, size_t size)
 {
@@ -137,4 +138,34 @@ void pack_key_bool(struct buf *out, const char *key, bool value)
 {
     pack_text(out, key);
     pack_bool(out, value);
+}
+
+void pack_key_encoded(struct buf *out, const char *key, struct span value)
+{
+    pack_text(out, key);
+    if (value.size > 0)
+        buf_append(out, value.data, value.size);
+    else
+        pack_nil(out);
+}
+
+void pack_map_without(struct buf *out, struct span map, const char *key, size_t more)
+{
+    struct buf kept = {0};
+    struct span encoded, value, name;
+    uint32_t count = 0;
+
+    (void)read_map(&map, &count);
+    for (; count > 0 && read_value(&map, &encoded) && read_value(&map, &value); count--) {
+        const struct span member = {encoded.data, encoded.size + value.size};
+
+        if (read_str(&encoded, &name) && span_is(name, key))
+            continue;
+        buf_append(&kept, member.data, member.size);
+        more++;
+    }
+    pack_map(out, more);
+    buf_append(out, kept.data, kept.size);
+    out->failed |= kept.failed;
+    buf_release(&kept);
 }

@@ -28,5 +28,9 @@ void pack_key_text(struct buf *out, const char *key, const char *text);
 void pack_key_uint(struct buf *out, const char *key, uint64_t value);
 void pack_key_double(struct buf *out, const char *key, double value);
 void pack_key_bool(struct buf *out, const char *key, bool value);
+void pack_key_encoded(struct buf *out, const char *key, struct span value); /* nil if it is empty */
+
+/* Appends an encoded map less one member, with `more` in its count for the caller to append. */
+void pack_map_without(struct buf *out, struct span map, const char *key, size_t more);
 
 #endif

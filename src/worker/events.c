@@ -1,5 +1,5 @@
 /* events.c: fire and subscribe. Runs in a worker. The router knows each glob once and sends each
- * event once, as it was fired; this file copies it to every subscription that wants it, each with
+ * event once, as it was fired; this file keeps it for every subscription that wants it, each with
  * its own bound and its own spelling. */
 #include "worker/events.h"
 
@@ -12,6 +12,7 @@
 #include "wire/answer.h"
 #include "wire/message.h"
 #include "wire/plain.h"
+#include "wire/read.h"
 #include "wire/typed.h"
 #include "worker/calls.h"
 #include "worker/outbox.h"
@@ -27,10 +28,16 @@ enum {
     SUBSCRIPTIONS_MAX = 1024
 };
 
+/* One spelling of an event, for all the subscriptions that have yet to take it. */
+struct shared_event {
+    struct mw_event *event; /* NULL if it could not be made */
+    size_t holders;
+};
+
 /* An event, or a gap. */
 struct item {
     struct subscription *subscription;
-    struct mw_event *event;
+    struct shared_event *shared;
     uint64_t missed;
     size_t size;
     struct delivery delivery;
@@ -103,18 +110,39 @@ static bool router_knows(const char *glob)
     return false;
 }
 
-/* Frees the item, and gives its event to the caller. */
-static struct mw_event *take(struct subscription *subscription, struct item *item)
+static void let_go(struct shared_event *shared)
 {
-    struct mw_event *event = item->event != NULL ? item->event : event_create_gap(item->missed);
+    if (shared == NULL || --shared->holders > 0)
+        return;
+    mw_event_free(shared->event);
+    free(shared);
+}
 
-    if (event == NULL)
-        abort(); /* as xmalloc would */
+static void discard(struct subscription *subscription, struct item *item)
+{
     inbox_withdraw(&item->delivery);
     TAILQ_REMOVE(&subscription->kept, item, in_kept);
     subscription->kept_bytes -= item->size;
+    let_go(item->shared);
     free(item);
-    return event;
+}
+
+/* Frees the item, and gives the caller an event of its own. */
+static struct mw_event *take(struct subscription *subscription, struct item *item)
+{
+    struct shared_event *shared = item->shared;
+    struct mw_event *event;
+
+    if (shared == NULL) {
+        event = event_create_gap(item->missed);
+    } else if (shared->holders > 1) {
+        event = mw_event_copy(shared->event);
+    } else {
+        event = shared->event;
+        shared->event = NULL;
+    }
+    discard(subscription, item);
+    return xcheck(event != NULL ? event : event_create_gap(1));
 }
 
 static void deliver(struct delivery *delivery)
@@ -130,12 +158,13 @@ static void deliver(struct delivery *delivery)
     mw_event_free(event);
 }
 
-static struct item *keep(struct subscription *subscription, struct mw_event *event, size_t size)
+static struct item *keep(struct subscription *subscription, struct shared_event *shared,
+                         size_t size)
 {
     struct item *item = xcalloc(1, sizeof(*item));
 
     item->subscription = subscription;
-    item->event = event;
+    item->shared = shared;
     item->size = size + ITEM_OVERHEAD_BYTES;
     item->delivery.deliver = deliver;
     TAILQ_INSERT_TAIL(&subscription->kept, item, in_kept);
@@ -149,56 +178,65 @@ static void note_missed(struct subscription *subscription, uint64_t count)
 {
     struct item *last = TAILQ_LAST(&subscription->kept, items);
 
-    if (last == NULL || last->event != NULL)
+    if (last == NULL || last->shared != NULL)
         last = keep(subscription, NULL, 0);
     last->missed += count;
 }
 
-/* Data that is empty could not be spelled for this subscription. */
-static void receive(struct subscription *subscription, const char *tag, struct span data)
+static struct shared_event *share(const char *tag, struct span data, bool spells)
 {
-    const bool fits = data.size > 0 && subscription->kept_bytes < KEPT_BYTES_MAX;
-    struct mw_event *event = fits ? event_create(span_of(tag), data) : NULL;
+    struct shared_event *shared = xmalloc(sizeof(*shared));
+    struct buf plain = {0};
 
-    if (event != NULL)
-        keep(subscription, event, strlen(tag) + data.size);
-    else
-        note_missed(subscription, 1);
+    if (spells) {
+        plain_spell(&plain, data, AROUND_EVENT_DATA, pool_settings.max_message);
+        data = buf_span(&plain);
+    }
+    *shared = (struct shared_event){data.size > 0 ? event_create(span_of(tag), data) : NULL, 1};
+    buf_release(&plain);
+    return shared;
 }
 
 static void distribute(const char *tag, struct span data)
 {
     const bool holds_typed = typed_is_in(data);
+    struct shared_event *as_fired = NULL, *plain = NULL;
     struct subscription *subscription;
-    struct buf plain = {0};
-    bool spelled = false;
 
     TAILQ_FOREACH (subscription, &subscriptions, in_all) {
         const bool spells = holds_typed && !subscription->typed;
+        const bool fits = subscription->kept_bytes < KEPT_BYTES_MAX;
+        struct shared_event **shared = spells ? &plain : &as_fired;
 
         if (!text_glob(subscription->glob, tag))
             continue;
-        if (spells && !spelled)
-            plain_spell(&plain, data, AROUND_EVENT_DATA, pool_settings.max_message);
-        spelled |= spells;
-        receive(subscription, tag, spells ? buf_span(&plain) : data);
+        if (fits && *shared == NULL)
+            *shared = share(tag, data, spells);
+        if (!fits || (*shared)->event == NULL) {
+            note_missed(subscription, 1);
+            continue;
+        }
+        (*shared)->holders++;
+        keep(subscription, *shared, strlen(tag) + event_data_span((*shared)->event).size);
     }
-    buf_release(&plain);
+    let_go(as_fired);
+    let_go(plain);
 }
 
 void events_receive(struct span body)
 {
-    struct event_head head = {0};
+    struct message notification;
     char tag[TAG_MAX + 1];
+    struct span name = {0};
 
-    memcpy(&head, body.data, MIN(body.size, sizeof(head)));
-    if (head.tag_size > TAG_MAX || body.size <= sizeof(head) + head.tag_size)
+    if (message_parse(body, &notification) != NULL)
         runtime_check_channel(CHANNEL_CORRUPT);
-    memcpy(tag, body.data + sizeof(head), head.tag_size);
-    tag[head.tag_size] = '\0';
 
-    size_t data_at = sizeof(head) + head.tag_size;
-    distribute(tag, (struct span){body.data + data_at, body.size - data_at});
+    struct span data = items_of(notification.params);
+    if (!read_str(&data, &name) || data.size == 0)
+        runtime_check_channel(CHANNEL_CORRUPT);
+    text_copy(tag, sizeof(tag), name);
+    distribute(tag, data);
 }
 
 void events_note_missed(uint64_t count)
@@ -280,7 +318,7 @@ static void unsubscribe(struct subscription *subscription)
     while (item != NULL) {
         struct item *next = TAILQ_NEXT(item, in_kept);
 
-        mw_event_free(take(subscription, item));
+        discard(subscription, item);
         item = next;
     }
     TAILQ_REMOVE(&subscriptions, subscription, in_all);

@@ -11,7 +11,8 @@ SHARED = """
     answer_attempts answer_code answer_copy answer_data answer_error_bytes answer_free
     answer_incident answer_message answer_request answer_result answer_result_bytes answer_started
     answer_traceback answer_type code_name event_copy event_data event_data_bytes event_free
-    event_missed event_tag json_from_msgpack json_from_object json_to_msgpack json_to_object
+    event_missed event_tag json_from_msgpack json_from_object json_last_error json_to_msgpack
+    json_to_object
     """
 CLIENT = """
     client_attach client_call client_cancel client_close client_confirm client_error client_events

@@ -120,9 +120,11 @@ static const char *check_json(struct span value)
     char *text = mw_json_from_msgpack(value.data, value.size, 0);
     size_t size = 0;
 
-    REQUIRE(text != NULL);
+    REQUIRE(text != NULL || errno == ERANGE);
+    if (text == NULL)
+        return NULL;
 
-    /* It may be JSON that cannot come back, as with a repeated key, but it must be JSON. */
+    /* It may be JSON that cannot come back, as with a NUL in a key, but it must be JSON. */
     void *back = mw_json_to_msgpack(text, strlen(text), &size, NULL);
     bool is_json = back != NULL || errno == ERANGE;
     free(back);

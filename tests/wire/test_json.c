@@ -13,6 +13,7 @@
 #include "harness/bytes.h"
 #include "wire/json_stream.h"
 #include "wire/pack.h"
+#include "wire/pack.h"
 
 static int read_in_pieces(struct span json, size_t piece, size_t limit, struct buf *packed,
                           struct mw_json_error *error)
@@ -111,6 +112,68 @@ static void what_json_lacks_is_still_written(UNUSED void **state)
                    "{\n  \"k\": [\n    1,\n    []\n  ]\n}");
     assert_null(mw_json_from_msgpack("\xdd\xff\xff\xff\xff", 5, 0));
     assert_int_equal(errno, EINVAL);
+}
+
+static void assert_not_written(struct span packed, const char *words)
+{
+    assert_null(mw_json_from_msgpack(packed.data, packed.size, MW_JSON_PRETTY));
+    assert_int_equal(errno, ERANGE);
+    assert_mentions(mw_json_last_error(), words);
+}
+
+static void two_keys_that_are_spelled_alike_are_refused_by_name(UNUSED void **state)
+{
+    assert_not_written(BYTES("\x82\x01\xc0\xa1\x31\xc0"), "\"1\"");
+    assert_not_written(BYTES("\x82\xcc\x01\xc0\xd0\x01\xc0"), "\"1\"");
+    assert_not_written(BYTES("\x82\xa1k\xc0\xd9\x01k\xc0"), "\"k\"");
+    assert_not_written(BYTES("\x82\xa4true\xc0\xc3\xc0"), "\"true\"");
+    assert_not_written(BYTES("\x82\xc0\xc0\xa4null\xc0"), "\"null\"");
+    assert_not_written(BYTES("\x82\xca\x3f\xc0\0\0\xc0\xcb\x3f\xf8\0\0\0\0\0\0\xc0"), "\"1.5\"");
+    assert_not_written(BYTES("\x82\x92\x01\x02\xc0\xa5[1,2]\xc0"), "\"[1,2]\"");
+    assert_not_written(BYTES("\x82\xa1\xff\xc0\xc4\x01\xff\xc0"), "/w==");
+    assert_not_written(BYTES("\x82\xd6\xff\0\0\0\x01\xc0\xb4"
+                             "1970-01-01T00:00:01Z\xc0"),
+                       "\"1970-01-01T00:00:01Z\"");
+    assert_not_written(BYTES("\x83\x07\x82\x08\xc0\x09\xc0\x08\xc0\xa1\x37\xc0"), "\"7\"");
+    assert_written(BYTES("\x92\x82\x01\x82\x01\x02\x02\x03\x02\xc0\x82\x01\xc0\x0b\xc0"),
+                   MW_JSON_COMPACT, "[{\"1\":{\"1\":2,\"2\":3},\"2\":null},{\"1\":null,\"11\":null}]");
+}
+
+static void a_key_is_found_repeated_many_pieces_later(UNUSED void **state)
+{
+    const size_t count = 200000;
+    struct buf packed = {0}, text = {0};
+    int result = EAGAIN;
+
+    pack_map(&packed, count + 1);
+    for (size_t i = 0; i < count; i++) {
+        pack_uint(&packed, i);
+        pack_nil(&packed);
+    }
+    pack_key_bool(&packed, "3", true);
+
+    struct json_writer writer = {buf_span(&packed)}, abandoned = writer;
+    while (result == EAGAIN)
+        result = json_writer_next(&writer, &text, KIB);
+    assert_int_equal(result, ERANGE);
+    assert_mentions(writer.why, "\"3\"");
+    assert_int_equal(json_writer_next(&abandoned, &text, KIB), EAGAIN);
+    json_writer_release(&abandoned);
+    buf_release(&packed);
+    buf_release(&text);
+}
+
+static void a_long_key_that_is_no_string_is_refused(UNUSED void **state)
+{
+    struct buf packed = {0};
+
+    pack_map(&packed, 1);
+    pack_array(&packed, 10000);
+    for (int i = 0; i < 10000; i++)
+        pack_double(&packed, 0.1);
+    pack_nil(&packed);
+    assert_not_written(buf_span(&packed), "too long");
+    buf_release(&packed);
 }
 
 static void text_that_is_not_json_is_told_from_json_that_cannot_be_converted(UNUSED void **state)
@@ -255,6 +318,9 @@ int main(void)
         cmocka_unit_test(values_come_back_unchanged),
         cmocka_unit_test(timestamps_of_each_width_are_written_in_utc),
         cmocka_unit_test(what_json_lacks_is_still_written),
+        cmocka_unit_test(two_keys_that_are_spelled_alike_are_refused_by_name),
+        cmocka_unit_test(a_key_is_found_repeated_many_pieces_later),
+        cmocka_unit_test(a_long_key_that_is_no_string_is_refused),
         cmocka_unit_test(text_that_is_not_json_is_told_from_json_that_cannot_be_converted),
         cmocka_unit_test(what_yajl_would_let_through_is_refused),
         cmocka_unit_test(a_form_is_no_level_of_nesting),

@@ -4,6 +4,10 @@
 #include "wire/pack.h"
 #include "wire/read.h"
 
+enum {
+    PACKING_EFFORT = 10, /* of a byte */
+};
+
 static const struct span encoded_nil = {"\xc0", 1};
 
 static void answer_bool(const struct call *call, bool value)
@@ -13,6 +17,7 @@ static void answer_bool(const struct call *call, bool value)
 
 static void answer_and_release(const struct call *call, struct buf *result)
 {
+    call->connection->core->effort += result->size * PACKING_EFFORT;
     if (result->failed)
         admit_refusal(call, MW_OVERLOADED, "the router is out of memory");
     else
@@ -147,19 +152,21 @@ static const struct builtin builtins[] = {
     {"pool.cancel", AUDIENCE_ANYONE, serve_cancel, "Cancel a request of this connection: [msgid].",
      true},
     {"pool.health", AUDIENCE_ADMIN, serve_health, "Say whether calls would be served, or why not."},
-    {"pool.incidents", AUDIENCE_ADMIN, admin_incidents, "List the incidents, or one: [id]."},
+    {"pool.incidents", AUDIENCE_ADMIN, admin_incidents, "List the incidents, or one: [id].",
+     .answers_at_length = true},
     {"pool.is_command", AUDIENCE_ANYONE, serve_is_command,
      "Say whether a method runs a command: [method]."},
     {"pool.methods", AUDIENCE_LISTED, serve_methods,
-     "List the methods that this connection may call."},
-    {"pool.quarantine", AUDIENCE_ADMIN, serve_quarantine, "List the quarantined calls."},
+     "List the methods that this connection may call.", .answers_at_length = true},
+    {"pool.quarantine", AUDIENCE_ADMIN, serve_quarantine, "List the quarantined calls.",
+     .answers_at_length = true},
     {"pool.quarantine_clear", AUDIENCE_ADMIN, serve_quarantine_clear, "End every quarantine."},
     {"pool.reload", AUDIENCE_ADMIN, admin_reload, "Read the settings and the code again."},
     {"pool.scale", AUDIENCE_ADMIN, admin_scale,
      "Set the workers: [n], [pool, n] or [pool, min, max]."},
     {"pool.stack", AUDIENCE_ADMIN, admin_stack, "Show a live worker's stack: [pid]."},
     {"pool.status", AUDIENCE_ADMIN, serve_status,
-     "Describe the pools, their workers and their methods."},
+     "Describe the pools, their workers and their methods.", .answers_at_length = true},
     {"pool.stop", AUDIENCE_ADMIN, admin_stop, "Drain and stop the server."},
 };
 

@@ -10,6 +10,7 @@ struct builtin {
     void (*serve)(const struct call *call);
     const char *doc;
     bool acts_on_connection;
+    bool answers_at_length;
 };
 
 /* builtin.c. NULL if the method is not built in. */

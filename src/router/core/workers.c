@@ -70,7 +70,7 @@ void workers_destroy(struct worker *worker)
     HASH_DELETE(hh, core->workers, worker);
     timer_stop(&core->timers, &worker->deaf_timer);
     timer_stop(&core->timers, &worker->trim_timer);
-    buf_release(&worker->control_backlog);
+    control_ring_release(worker);
     channel_close(&worker->channel);
     free(worker);
 }

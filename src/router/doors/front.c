@@ -4,7 +4,8 @@
 
 #include "build_config.h"
 #include "router/builtin/builtin.h"
-#include "wire/read.h"
+
+#define CARRIER_SLACK_BYTES (32 * MIB)
 
 static void deny(const struct call *call, enum audience audience)
 {
@@ -32,6 +33,17 @@ static bool needs_missing_store(UNUSED struct span name)
 #endif
 }
 
+/* A stream that is behind is no longer read. One of a service's connections cannot be left unread,
+ * and nothing queues a built-in method. */
+static bool is_swamped(const struct connection *connection)
+{
+    const struct connection *carrier = connection->carrier;
+
+    return carrier != NULL && (connection->congested || carrier->unsent_bytes - carrier->event_bytes >
+                                                            connection->core->settings.max_message +
+                                                                CARRIER_SLACK_BYTES);
+}
+
 void front_take(const struct call *call)
 {
     const struct connection *connection = call->connection;
@@ -47,6 +59,8 @@ void front_take(const struct call *call)
         deny(call, audience);
     else if (builtin != NULL && call->kwargs.size > 0)
         admit_refusal(call, MW_BAD_REQUEST, "%s " MIXED_ARGUMENTS_REFUSAL, builtin->name);
+    else if (builtin != NULL && builtin->answers_at_length && is_swamped(connection))
+        admit_refusal(call, MW_OVERLOADED, "earlier answers have yet to be read");
     else if (builtin != NULL)
         builtin->serve(call);
     else if (method == NULL && needs_missing_store(call->method))

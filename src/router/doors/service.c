@@ -33,13 +33,17 @@ static struct relayed *relayed_of(struct connection *connection)
     return CONTAINER_OF(connection, struct relayed, connection);
 }
 
-static void send_record(struct connection *connection, enum record_type type, int64_t msgid,
-                        const struct span parts[2], size_t size)
+static uint64_t record_id(struct connection *connection, int64_t msgid)
 {
-    const uint32_t number = (uint32_t)relayed_of(connection)->key.number;
+    return door_id((uint32_t)relayed_of(connection)->key.number, msgid);
+}
 
-    control_ring_send(worker_of(connection->carrier), type, door_id(number, msgid), parts, 2);
-    connection_set_unsent(connection, connection->unsent_bytes + size);
+static void send_message(struct connection *connection, int64_t msgid, struct span head,
+                         struct span tail)
+{
+    control_ring_send(worker_of(connection->carrier), RECORD_DOOR_MESSAGE,
+                      record_id(connection, msgid), (struct span[]){head, tail}, 2);
+    connection_set_unsent(connection, connection->unsent_bytes + head.size + tail.size);
 }
 
 /* Sends what has been packed into the door's buffer, followed by `tail`. */
@@ -50,8 +54,7 @@ static void send_packed(struct connection *connection, int64_t msgid, struct spa
     if (head->failed)
         worker_mark_corrupt(worker_of(connection->carrier), "lost an answer for want of memory");
     else
-        send_record(connection, RECORD_DOOR_MESSAGE, msgid, (struct span[]){buf_span(head), tail},
-                    head->size + tail.size);
+        send_message(connection, msgid, buf_span(head), tail);
     if (head->size > RECORD_INLINE_MAX)
         buf_release(head);
     buf_clear(head);
@@ -72,11 +75,14 @@ static void send_event(struct connection *connection, UNUSED struct span envelop
                        const struct event *event)
 {
     struct worker *worker = worker_of(connection->carrier);
-    const struct span parts[2] = {worker->last_event != event->serial ? event->notification
-                                                                      : NO_SPAN};
+    const uint64_t id = record_id(connection, NO_MSGID);
 
+    if (worker->last_event == event->serial)
+        control_ring_signal(worker, RECORD_DOOR_EVENT, id);
+    else
+        control_ring_send_event(worker, RECORD_DOOR_EVENT, id, event);
     worker->last_event = event->serial;
-    send_record(connection, RECORD_DOOR_EVENT, NO_MSGID, parts, event->notification.size);
+    connection_set_unsent(connection, connection->unsent_bytes + event->notification.size);
 }
 
 static void send_missed(struct connection *connection, UNUSED struct span envelope, uint64_t count)

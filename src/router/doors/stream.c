@@ -13,6 +13,10 @@
 #define LINGER_NS (5 * SECOND)
 #define KEPT_BUFFER_BYTES (64 * KIB)
 
+enum {
+    PARTS_PER_WRITE = 256,
+};
+
 static struct stream *stream_of(struct connection *connection)
 {
     return CONTAINER_OF(connection, struct stream, connection);
@@ -30,7 +34,7 @@ static void note_output(struct stream *stream)
 {
     if (stream->connection.unsent_bytes == 0)
         stream->written_ns = stream->connection.core->now_ns;
-    connection_set_unsent(&stream->connection, stream->out.size);
+    connection_set_unsent(&stream->connection, output_size(&stream->out));
     stream_mark_dirty(stream);
 }
 
@@ -39,23 +43,28 @@ static void send_answer(struct connection *connection, const struct reply_to *to
 {
     struct stream *stream = stream_of(connection);
 
-    if (!rpc_pack_answer(&stream->out, stream->listener, to, error, &result))
+    if (!rpc_pack_answer(&stream->out.tail, stream->listener, to, error, &result))
         return;
-    large_reserve(&stream->out, result.size);
-    buf_append(&stream->out, result.data, result.size);
+    large_reserve(&stream->out.tail, result.size);
+    output_append(&stream->out, result);
     note_output(stream);
 }
 
 static void send_event(struct connection *connection, UNUSED struct span envelope,
                        const struct event *event)
 {
-    buf_append(&stream_of(connection)->out, event->notification.data, event->notification.size);
-    note_output(stream_of(connection));
+    struct stream *stream = stream_of(connection);
+
+    if (event->block != NULL)
+        output_share(&stream->out, event->block);
+    else
+        output_append(&stream->out, event->notification);
+    note_output(stream);
 }
 
 static void send_missed(struct connection *connection, UNUSED struct span envelope, uint64_t count)
 {
-    message_pack_notice(&stream_of(connection)->out, "event.missed", count);
+    message_pack_notice(&stream_of(connection)->out.tail, "event.missed", count);
     note_output(stream_of(connection));
 }
 
@@ -77,7 +86,7 @@ static int64_t patience_ends_ns(const struct stream *stream)
 {
     int64_t timeout_ns = stream->connection.core->settings.send_timeout_ns;
 
-    if (stream->out.size > 0)
+    if (output_size(&stream->out) > 0)
         return stream->written_ns + timeout_ns;
     if (stream->state == STREAM_LINGERING)
         return stream->written_ns + LINGER_NS;
@@ -90,7 +99,7 @@ static void lose_patience(struct core *core, struct timer *timer)
 
     if (core->now_ns < patience_ends_ns(stream)) {
         timer_set(&core->timers, timer, patience_ends_ns(stream));
-    } else if (stream->out.size > 0) {
+    } else if (output_size(&stream->out) > 0) {
         log_warning("%s: closing a connection that has read nothing for %s (send_timeout)",
                     stream->listener->spec.endpoint,
                     text_duration(core->settings.send_timeout_ns).text);
@@ -133,7 +142,7 @@ void stream_close(struct stream *stream)
     streams->core->stream_count--;
     timer_stop(&streams->core->timers, &stream->timer);
     buf_release(&stream->in);
-    buf_release(&stream->out);
+    output_release(&stream->out);
     cancel_connection(&stream->connection);
     stream_mark_dirty(stream);
 }
@@ -142,7 +151,7 @@ void stream_close(struct stream *stream)
  * notifications, and the end of that input closes the connection. */
 static void lose_reader(struct stream *stream)
 {
-    buf_release(&stream->out);
+    output_release(&stream->out);
     cancel_connection(&stream->connection);
     if (stream->state != STREAM_OPEN)
         stream_close(stream);
@@ -150,14 +159,17 @@ static void lose_reader(struct stream *stream)
 
 static void write_out(struct stream *stream)
 {
-    ssize_t sent = send(stream->fd, stream->out.data, stream->out.size, MSG_NOSIGNAL);
+    struct iovec parts[PARTS_PER_WRITE];
+    const struct msghdr message = {
+        .msg_iov = parts, .msg_iovlen = output_peek(&stream->out, parts, COUNT_OF(parts))};
+    const ssize_t sent = sendmsg(stream->fd, &message, MSG_NOSIGNAL);
 
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
         lose_reader(stream);
     } else if (sent > 0) {
-        buf_consume(&stream->out, (size_t)sent);
+        output_consume(&stream->out, (size_t)sent);
         stream->written_ns = stream->connection.core->now_ns;
-        connection_set_unsent(&stream->connection, stream->out.size);
+        connection_set_unsent(&stream->connection, output_size(&stream->out));
         events_catch_up(&stream->connection);
     }
 }
@@ -167,7 +179,7 @@ static void end_if_done(struct stream *stream)
 {
     const struct request *last = TAILQ_LAST(&stream->connection.requests, request_list);
 
-    if (stream->out.size > 0 || (last != NULL && !last->to.notification))
+    if (output_size(&stream->out) > 0 || (last != NULL && !last->to.notification))
         return;
     if (stream->state == STREAM_HALF_CLOSED) {
         stream_close(stream);
@@ -203,13 +215,24 @@ static void update_interest(struct stream *stream)
     int64_t due_ns = patience_ends_ns(stream);
 
     watch(streams->loop, &stream->reader, reads);
-    watch(streams->loop, &stream->writer, stream->out.size > 0 || stream->unparsed);
+    watch(streams->loop, &stream->writer, output_size(&stream->out) > 0 || stream->unparsed);
     if (due_ns != NEVER)
         timer_hasten(&streams->core->timers, &stream->timer, due_ns);
     else
         timer_stop(&streams->core->timers, &stream->timer);
     trim(&stream->in);
-    trim(&stream->out);
+    trim(&stream->out.tail);
+}
+
+static void count_buffered(struct stream *stream)
+{
+    const size_t own = output_own_size(&stream->out);
+    const size_t bytes = stream->in.size + own - MIN(stream->connection.copied_bytes, own);
+
+    if (stream->counted_bytes <= KEPT_BUFFER_BYTES)
+        stream->holding_ns = stream->connection.core->now_ns;
+    stream->streams->buffered_bytes += bytes - stream->counted_bytes;
+    stream->counted_bytes = bytes;
 }
 
 void stream_flush(struct stream *stream)
@@ -218,16 +241,15 @@ void stream_flush(struct stream *stream)
 
     if (stream->unparsed && stream->state == STREAM_OPEN)
         stream_parse_held(stream);
-    if (stream->out.failed || stream->in.failed)
+    if (stream->out.tail.failed || stream->in.failed)
         stream_close(stream);
-    if (stream->out.size > 0)
+    if (output_size(&stream->out) > 0)
         write_out(stream);
     end_if_done(stream);
     if (stream->state != STREAM_CLOSED)
         update_interest(stream);
 
-    streams->buffered_bytes += stream->in.size + stream->out.size - stream->counted_bytes;
-    stream->counted_bytes = stream->in.size + stream->out.size;
+    count_buffered(stream);
     stream->dirty = false; /* only now, so that nothing above lists it again */
     if (stream->state == STREAM_CLOSED && stream->connection.request_count == 0) {
         TAILQ_REMOVE(&streams->all, stream, entry);

@@ -4,6 +4,7 @@
 
 #include <ev.h>
 
+#include "base/output.h"
 #include "router/doors/rpc.h"
 
 enum stream_state {
@@ -26,8 +27,9 @@ struct stream {
     struct buf in; /* the start of a message; or, if `unparsed`, whole ones held back */
     struct scanner scanner;
     bool unparsed;
-    struct buf out;
-    size_t counted_bytes; /* its share of `buffered_bytes` */
+    struct output out;
+    size_t counted_bytes; /* its share of `buffered_bytes`; events have a budget of their own */
+    int64_t holding_ns;   /* since when that has been more than a little */
     int64_t read_ns;      /* when input and output last moved */
     int64_t written_ns;
     struct timer timer;

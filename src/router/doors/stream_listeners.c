@@ -165,23 +165,32 @@ void streams_review(struct streams *streams, const struct listener *listener)
             stream_mark_dirty(stream);
 }
 
-/* Each connection is within its own limits, but there may be thousands. The greediest pays. */
-static void shed_largest(struct streams *streams, size_t budget)
+/* Memory times the time that it has been held: a large message that passes through costs less than
+ * a smaller one that its peer leaves lying. */
+static double burden_of(const struct stream *stream)
 {
-    struct stream *largest = TAILQ_FIRST(&streams->all);
+    const int64_t held_ns = stream->connection.core->now_ns - stream->holding_ns;
+
+    return (double)stream->counted_bytes * (double)(held_ns + MILLISECOND);
+}
+
+/* Each connection is within its own limits, but there may be thousands. The greediest pays. */
+static void shed_greediest(struct streams *streams, size_t budget)
+{
+    struct stream *greediest = TAILQ_FIRST(&streams->all);
     struct stream *stream;
 
     TAILQ_FOREACH (stream, &streams->all, entry)
-        if (stream->counted_bytes > largest->counted_bytes)
-            largest = stream;
+        if (burden_of(stream) > burden_of(greediest))
+            greediest = stream;
     log_warning("%s: dropping a connection that holds %s; all together may hold %s",
-                largest->listener->spec.endpoint, text_size(largest->counted_bytes).text,
+                greediest->listener->spec.endpoint, text_size(greediest->counted_bytes).text,
                 text_size(budget).text);
-    if (largest->in.size > largest->out.size)
-        stream_give_up_input(largest, MW_OVERLOADED,
+    if (greediest->in.size > greediest->counted_bytes / 2)
+        stream_give_up_input(greediest, MW_OVERLOADED,
                              "too many large messages are arriving at once");
     else
-        stream_close(largest);
+        stream_close(greediest);
 }
 
 void streams_flush(struct streams *streams)
@@ -195,7 +204,7 @@ void streams_flush(struct streams *streams)
         stream_flush(stream);
     }
     if (streams->buffered_bytes > budget && settings->router_memory > 0)
-        shed_largest(streams, budget);
+        shed_greediest(streams, budget);
 }
 
 /* Closing a TCP socket with unread input resets it, which throws away what is not yet sent. */
@@ -212,7 +221,7 @@ bool streams_have_unsent(const struct streams *streams)
     const struct stream *stream;
 
     TAILQ_FOREACH (stream, &streams->all, entry)
-        if (stream->out.size > 0 || kernel_has_unsent(stream))
+        if (output_size(&stream->out) > 0 || kernel_has_unsent(stream))
             return true;
     return false;
 }

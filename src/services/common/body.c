@@ -131,28 +131,49 @@ void body_reader_release(struct body_reader *reader)
     reader->size = 0;
 }
 
-static void write_json(struct body *body, size_t size)
+static void open_json(struct body *body, struct span value)
 {
-    const int outcome = json_writer_next(&body->json, &body->bytes, size);
+    const char *head = body->is_error ? "{\"error\":" : "{\"result\":";
+
+    body->json = (struct json_writer){value, MW_JSON_COMPACT};
+    buf_append(&body->bytes, head, strlen(head));
+}
+
+static int write_stand_in(struct body *body, struct span value)
+{
+    struct buf error = {0};
+
+    json_pack_stand_in(&error, body->is_error ? value : (struct span){0}, body->json.why);
+    body->is_error = true;
+    buf_release(&body->bytes);
+    open_json(body, buf_span(&error));
+
+    const int outcome = error.failed ? ENOMEM : json_writer_next(&body->json, &body->bytes, SIZE_MAX);
+    buf_release(&error);
+    return outcome;
+}
+
+static void write_json(struct body *body, struct span value, size_t size)
+{
+    int outcome = json_writer_next(&body->json, &body->bytes, size);
 
     if (outcome == EAGAIN)
         return;
+    if (outcome == ERANGE)
+        outcome = write_stand_in(body, value);
     buf_append(&body->bytes, "}\n", 2);
     body->bytes.failed |= outcome != 0;
     buf_release(&body->source);
 }
 
-static void start_json(struct body *body, const char *head, struct span value)
+static void start_json(struct body *body, struct span value)
 {
     body->format = BODY_JSON;
-    body->json = (struct json_writer){value, MW_JSON_COMPACT};
-    buf_append(&body->bytes, head, strlen(head));
     if (value.size > BODY_PIECE_BYTES)
         buf_append(&body->source, value.data, value.size);
-    if (body->source.size > 0)
-        body->json.rest = buf_span(&body->source);
-    else
-        write_json(body, SIZE_MAX);
+    open_json(body, body->source.size > 0 ? buf_span(&body->source) : value);
+    if (body->source.size == 0)
+        write_json(body, value, SIZE_MAX);
 }
 
 void body_start(struct body *body, enum body_format format, const struct message *answer)
@@ -162,6 +183,7 @@ void body_start(struct body *body, enum body_format format, const struct message
 
     body_release(body);
     body->format = format;
+    body->is_error = is_error;
     if (format == BODY_BYTES && read_bin(&value, &binary)) {
         buf_append(&body->bytes, binary.data, binary.size);
     } else if (format == BODY_MSGPACK) {
@@ -169,7 +191,7 @@ void body_start(struct body *body, enum body_format format, const struct message
         pack_text(&body->bytes, is_error ? "error" : "result");
         buf_append(&body->bytes, value.data, value.size);
     } else {
-        start_json(body, is_error ? "{\"error\":" : "{\"result\":", value);
+        start_json(body, value);
     }
 }
 
@@ -180,7 +202,7 @@ void body_of_error(struct body *body, enum body_format format, const struct wire
     error_pack(&encoded, error);
     body_start(body, format, &(struct message){.error = buf_span(&encoded)});
     if (body->source.size > 0)
-        write_json(body, SIZE_MAX);
+        write_json(body, buf_span(&body->source), SIZE_MAX);
     body->bytes.failed |= encoded.failed;
     buf_release(&encoded);
 }
@@ -188,12 +210,14 @@ void body_of_error(struct body *body, enum body_format format, const struct wire
 bool body_write(struct body *body)
 {
     if (body->source.size > 0)
-        write_json(body, BODY_PIECE_BYTES);
+        write_json(body, buf_span(&body->source), BODY_PIECE_BYTES);
     return body->source.size == 0;
 }
 
 void body_release(struct body *body)
 {
+    if (body->source.size > 0)
+        json_writer_release(&body->json);
     buf_release(&body->bytes);
     buf_release(&body->source);
 }

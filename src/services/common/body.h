@@ -45,6 +45,7 @@ void body_reader_release(struct body_reader *reader);
 /* A reply, zeroed at first. Its `bytes` have `failed` if there was no memory. */
 struct body {
     enum body_format format; /* never BODY_BYTES for anything but a binary result */
+    bool is_error;           /* it can become one on the way, if JSON cannot hold the result */
     struct buf bytes;
     struct buf source; /* a copy of the answer's value; empty once the reply is whole */
     struct json_writer json;

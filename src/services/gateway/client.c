@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <uthash.h>
 
 #include "base/alloc.h"
 #include "services/gateway/settings.h"
@@ -35,7 +36,7 @@ TAILQ_HEAD(client_list, client);
 static struct client_list clients = TAILQ_HEAD_INITIALIZER(clients);
 static struct client_list ready = TAILQ_HEAD_INITIALIZER(ready);
 static struct client_list expendable = TAILQ_HEAD_INITIALIZER(expendable);
-static size_t count, count_max, held_bytes;
+static size_t count, count_max, counted_bytes;
 static int64_t now_ns;
 static bool accepting, accept_failed;
 
@@ -78,10 +79,18 @@ void client_wake(struct client *client)
     client->is_ready = true;
 }
 
+static void recount(struct client *client)
+{
+    const size_t bytes = client->held_bytes + output_own_size(&client->output);
+
+    counted_bytes += bytes - client->counted_bytes;
+    client->counted_bytes = bytes;
+}
+
 void client_hold(struct client *client, size_t bytes)
 {
-    held_bytes = held_bytes - client->held_bytes + bytes;
     client->held_bytes = bytes;
+    recount(client);
 }
 
 void client_set_expendable(struct client *client, bool is_expendable)
@@ -96,7 +105,7 @@ void client_set_expendable(struct client *client, bool is_expendable)
 static void destroy(struct client *client)
 {
     protocol->close(client);
-    client_hold(client, 0);
+    counted_bytes -= client->counted_bytes;
     client_set_expendable(client, false);
     if (client->is_ready)
         TAILQ_REMOVE(&ready, client, ready_entry);
@@ -109,25 +118,54 @@ static void destroy(struct client *client)
     free(client);
 }
 
-static size_t cost_of(const struct client *client)
+/* What one caller's clients hold together. */
+struct holding {
+    size_t bytes;
+    struct client *largest;
+    UT_hash_handle hh;
+};
+
+/* The largest client of the caller that holds most. */
+static struct client *find_greediest(void)
 {
-    return client->held_bytes + client->output.size;
+    struct holding *all = xcalloc(count, sizeof(*all)), *next = all, *table = NULL, *most = all;
+    struct client *client;
+
+    TAILQ_FOREACH (client, &clients, entry) {
+        struct holding *holding;
+
+        HASH_FIND(hh, table, client->caller.data, client->caller.size, holding);
+        if (holding == NULL) {
+            holding = next++;
+            HASH_ADD_KEYPTR(hh, table, client->caller.data, client->caller.size, holding);
+        }
+        if (holding->largest == NULL || client->counted_bytes > holding->largest->counted_bytes)
+            holding->largest = client;
+        holding->bytes += client->counted_bytes;
+        if (holding->bytes > most->bytes)
+            most = holding;
+    }
+    client = most->largest;
+    HASH_CLEAR(hh, table);
+    free(all);
+    return client;
+}
+
+static size_t most_counted(void)
+{
+    const struct client *client;
+    size_t most = 0;
+
+    TAILQ_FOREACH (client, &clients, entry)
+        most = MAX(most, client->counted_bytes);
+    return most;
 }
 
 /* One holder alone is bounded by max_body or max_message, which may be set above the budget. */
 static void keep_to_budget(void)
 {
-    while (held_bytes + blocks_size() > BUDGET_BYTES) {
-        struct client *largest = TAILQ_FIRST(&clients), *each;
-
-        TAILQ_FOREACH (each, &clients, entry)
-            if (cost_of(each) > cost_of(largest))
-                largest = each;
-        if (count < 2 || cost_of(largest) == 0 ||
-            held_bytes + blocks_size() <= BUDGET_BYTES + cost_of(largest))
-            return;
-        destroy(largest);
-    }
+    while (counted_bytes > BUDGET_BYTES && counted_bytes > BUDGET_BYTES + most_counted())
+        destroy(find_greediest());
 }
 
 static bool wants_input(const struct client *client)
@@ -170,11 +208,12 @@ static bool write_output(struct client *client)
     struct output *output = &client->output;
     size_t written = 0;
 
-    while (output->size > 0 && written < WRITE_BYTES && !output->failed) {
-        struct span bytes = output_peek(output);
+    while (output_size(output) > 0 && written < WRITE_BYTES && !output->tail.failed) {
+        struct iovec part;
 
-        bytes.size = MIN(bytes.size, WRITE_BYTES);
-        const ssize_t size = transport_write(&client->transport, bytes);
+        (void)output_peek(output, &part, 1);
+        const ssize_t size = transport_write(
+            &client->transport, (struct span){part.iov_base, MIN(part.iov_len, WRITE_BYTES)});
         if (size < 0 && errno != EAGAIN)
             return false;
         if (size < 0)
@@ -182,11 +221,16 @@ static bool write_output(struct client *client)
         output_consume(output, (size_t)size);
         written += (size_t)size;
     }
-    if (output->size == 0)
+    if (output->tail.failed)
+        return false;
+    if (output_size(output) == 0) {
+        output_release(output);
         client->stall_ns = NEVER;
-    else if (written > 0 || client->stall_ns == NEVER)
+    } else if (written > 0 || client->stall_ns == NEVER) {
         client->stall_ns = now_ns + settings.send_timeout_ns;
-    return !output->failed && now_ns < client->stall_ns;
+    }
+    recount(client);
+    return now_ns < client->stall_ns;
 }
 
 /* It goes on watching for input while a request is served. That shows a hang-up, and spares two
@@ -194,8 +238,9 @@ static bool write_output(struct client *client)
 static void watch(struct client *client)
 {
     const bool reads = wants_input(client), handshakes = client->transport.read_needs_write;
-    const int events = (reads && !handshakes ? EV_READ : 0) |
-                       (client->output.size > 0 || (reads && handshakes) ? EV_WRITE : 0);
+    const bool writes = output_size(&client->output) > 0 && !client->is_ready;
+    const int events =
+        (reads && !handshakes ? EV_READ : 0) | (writes || (reads && handshakes) ? EV_WRITE : 0);
 
     if (reads && client->readable)
         client_wake(client);
@@ -243,6 +288,7 @@ static void create(int fd, const union peer *peer)
     struct client *client = xcalloc(1, protocol->size);
 
     client->address = address_of(peer);
+    client->caller = span_of("");
     client->wake_ns = client->stall_ns = NEVER;
     ev_io_init(&client->io, on_io, fd, 0);
     TAILQ_INSERT_TAIL(&clients, client, entry);

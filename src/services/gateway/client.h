@@ -8,7 +8,7 @@
 #include <sys/queue.h>
 
 #include "base/clock.h"
-#include "services/gateway/output.h"
+#include "base/output.h"
 #include "services/gateway/transport.h"
 
 struct client {
@@ -16,6 +16,7 @@ struct client {
     struct in6_addr address; /* IPv4 is mapped */
     struct buf input;        /* what the protocol has left; no more is read until it is taken */
     struct output output;    /* whoever adds to it outside a turn calls client_wake */
+    struct span caller;      /* names whom its memory is counted against; may be empty */
     int64_t wake_ns;         /* it has a turn soon after this time, by clients_now_ns */
     bool hung_up;            /* the peer sends nothing more, though some may be unread */
     bool input_ended;
@@ -23,7 +24,7 @@ struct client {
     /* The rest is for client.c. */
     ev_io io;
     int64_t stall_ns; /* when it is closed, unless it has read some of its output */
-    size_t held_bytes;
+    size_t held_bytes, counted_bytes;
     bool readable, is_ready, is_expendable;
     TAILQ_ENTRY(client) entry, ready_entry, expendable_entry;
 };
@@ -51,7 +52,7 @@ int64_t clients_now_ns(void);
 void client_wake(struct client *client);
 
 /* Says how much memory it holds, besides its input and output. Past the gateway's budget, the
- * largest holder is closed. */
+ * caller that holds most loses its largest client. Blocks are not counted. */
 void client_hold(struct client *client, size_t bytes);
 
 /* Says whether it may be closed to make room for another. The first to be so is the first to go. */

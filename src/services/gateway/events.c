@@ -8,60 +8,32 @@
 
 #define HEARTBEAT_NS (15 * SECOND) /* so that proxies leave a quiet stream open */
 
-/* The text of the last event, for the other streams that are about to get it. */
-static struct block *latest;
-static uint64_t latest_shared;
-
-/* Appends the next value of `rest` as JSON, between two texts. JSON has no raw line break, so no
- * tag or data can end the field early. */
-static void append_value(struct buf *text, const char *before, struct span *rest, const char *after)
+static void note_backlog(struct exchange *exchange)
 {
-    struct json_writer writer = {.flags = MW_JSON_COMPACT};
-
-    buf_append(text, before, strlen(before));
-    if (!read_value(rest, &writer.rest) || json_writer_next(&writer, text, SIZE_MAX) != 0)
-        text->failed = true;
-    buf_append(text, after, strlen(after));
-}
-
-static struct block *format_event(const struct message *event)
-{
-    struct span rest = items_of(event->params);
-    struct buf text = {0};
-
-    if (span_is(event->method, "event")) {
-        append_value(&text, "data: {\"tag\":", &rest, ",");
-        append_value(&text, "\"data\":", &rest, "}\n\n");
-    } else {
-        append_value(&text, "event: missed\ndata: {\"missed\":", &rest, "}\n\n");
-    }
-    if (text.failed) {
-        buf_release(&text);
-        buf_printf(&text, "event: missed\ndata: {\"missed\":1}\n\n");
-    }
-    return block_create(&text);
+    mw_connection_set_unsent(exchange->connection,
+                             output_size(&exchange->http.client.output) + exchange->feed.bytes);
 }
 
 static void on_event(struct exchange *exchange, const struct message *event, uint64_t shared)
 {
-    if (latest == NULL || shared == 0 || shared != latest_shared) {
-        block_release(&latest);
-        latest = format_event(event);
-        latest_shared = shared;
-    }
-    http_write_stream(&exchange->http, latest);
+    struct span params = items_of(event->params), tag;
+
+    feed_add(&exchange->feed, event, shared);
+    note_backlog(exchange);
 
     /* A reload has taken event.subscribe out of `allow`, and this is the router's last word. */
-    struct span params = items_of(event->params), tag;
     if (read_str(&params, &tag) && span_is(tag, RESERVED_PREFIX "unsubscribed"))
         events_end(exchange);
 }
 
-void events_note_backlog(struct exchange *exchange)
+void events_continue(struct exchange *exchange)
 {
-    if (latest != NULL && latest->holders == 1)
-        block_release(&latest);
-    mw_connection_set_unsent(exchange->connection, exchange->http.client.output.size);
+    feed_write(&exchange->feed);
+    note_backlog(exchange);
+    if (exchange->feed.is_closed && feed_is_empty(&exchange->feed)) {
+        http_end_stream(&exchange->http);
+        exchange_release(exchange);
+    }
 }
 
 void events_keep_alive(struct exchange *exchange)
@@ -77,8 +49,8 @@ void events_keep_alive(struct exchange *exchange)
 
 void events_end(struct exchange *exchange)
 {
-    http_end_stream(&exchange->http);
-    exchange_release(exchange);
+    exchange->feed.is_closed = true;
+    events_continue(exchange);
 }
 
 /* The router has the subscription, so a client that has seen the head misses nothing after it. */
@@ -94,6 +66,7 @@ static void open_stream(struct exchange *exchange, const struct message *answer)
     http_add_header(http, "X-Accel-Buffering", "no");
     http_start_stream(http, HTTP_STATUS_OK, "text/event-stream");
     exchange->on_event = on_event;
+    exchange->feed.http = http;
     if (http->reply == REPLY_WHOLE || http_is_draining())
         events_end(exchange);
     else

@@ -127,6 +127,7 @@ static void let_go(struct exchange *exchange)
     exchange->status = 0;
     body_reader_release(&exchange->payload);
     body_release(&exchange->body);
+    feed_release(&exchange->feed);
     client_hold(&exchange->http.client, 0);
 }
 
@@ -152,7 +153,10 @@ void exchange_continue(struct exchange *exchange)
     if (exchange->status == 0)
         return;
     if (body_write(body)) {
-        exchange_reply(exchange, exchange->status, body_media_type(body->format), &body->bytes);
+        const bool has_turned_error = body->is_error && exchange->status < HTTP_STATUS_BAD_REQUEST;
+
+        exchange_reply(exchange, has_turned_error ? status_of(MW_HANDLER) : exchange->status,
+                       body_media_type(body->format), &body->bytes);
         return;
     }
     client_hold(&exchange->http.client, body->source.size + body->bytes.size);

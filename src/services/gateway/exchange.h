@@ -8,6 +8,7 @@
 
 #include "services/common/body.h"
 #include "services/gateway/caller.h"
+#include "services/gateway/feed.h"
 
 /* The router answers its own methods at once, so this long a silence means that it is wedged. */
 #define ROUTER_PATIENCE_NS (2 * SECOND)
@@ -39,6 +40,7 @@ struct exchange {
     answer_handler *on_answer; /* while it waits for a call */
     event_handler *on_event;   /* while it has a subscription */
     struct own_call *own_call;
+    struct feed feed;
 
     unsigned status;  /* of a reply that is still being written; else 0 */
     struct body body; /* that reply */

@@ -122,7 +122,7 @@ static void send_head(struct http *http, unsigned status, const char *media_type
     buf_append(&text, body.data, body.size);
 
     output_append(&http->client.output, buf_span(&text));
-    http->client.output.failed |= text.failed || http->reply_headers.failed;
+    http->client.output.tail.failed |= text.failed || http->reply_headers.failed;
     buf_release(&http->reply_headers);
     http->alarm_ns = NEVER;
     http_replies[status]++;
@@ -135,14 +135,10 @@ void http_reply(struct http *http, unsigned status, const char *media_type, stru
 
     send_head(http, status, media_type, "Content-Length", in_decimal(body->size),
               is_sent && is_short ? buf_span(body) : (struct span){0});
-    http->client.output.failed |= body->failed;
+    http->client.output.tail.failed |= body->failed;
     http->reply = REPLY_WHOLE;
-    if (is_sent && !is_short) {
-        struct block *block = block_create(body);
-
-        output_share(&http->client.output, block);
-        block_release(&block);
-    }
+    if (is_sent && !is_short)
+        output_take(&http->client.output, body);
     buf_release(body);
 }
 
@@ -451,9 +447,9 @@ static bool on_sent(struct client *client)
 
     if (http->request != REQUEST_HEAD && http->reply != REPLY_WHOLE)
         handler->turn(http);
-    if (http->reply == REPLY_WHOLE && client->output.size == 0)
+    if (http->reply == REPLY_WHOLE && output_size(&client->output) == 0)
         finish_reply(http);
-    if (http->reply == REPLY_WHOLE && client->output.size > 0) {
+    if (http->reply == REPLY_WHOLE && output_size(&client->output) > 0) {
         client->wake_ns = NEVER;
         return true;
     }

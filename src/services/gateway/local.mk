@@ -10,12 +10,12 @@ modules_gateway_la_SOURCES = \
 	src/services/gateway/client.c \
 	src/services/gateway/events.c \
 	src/services/gateway/exchange.c \
+	src/services/gateway/feed.c \
 	src/services/gateway/gateway.c \
 	src/services/gateway/head.c \
 	src/services/gateway/http.c \
 	src/services/gateway/jobs.c \
 	src/services/gateway/metrics.c \
-	src/services/gateway/output.c \
 	src/services/gateway/routes.c \
 	src/services/gateway/settings.c \
 	src/services/gateway/transport.c

@@ -127,10 +127,12 @@ static bool check_caller(struct exchange *exchange)
 
     if (sign != NULL)
         return exchange_refuse_as(exchange, 0, MW_DENIED, sign);
-    return caller_identify(&exchange->caller, &exchange->http) ||
-           exchange_refuse_as(exchange, HTTP_STATUS_UNAUTHORIZED, MW_DENIED,
-                              "this listener needs the header \"Authorization: Bearer TOKEN\", "
-                              "with one of its tokens");
+    if (!caller_identify(&exchange->caller, &exchange->http))
+        return exchange_refuse_as(exchange, HTTP_STATUS_UNAUTHORIZED, MW_DENIED,
+                                  "this listener needs the header \"Authorization: Bearer TOKEN\", "
+                                  "with one of its tokens");
+    exchange->http.client.caller = (struct span){exchange->caller.name, exchange->caller.size};
+    return true;
 }
 
 static bool check_size(struct exchange *exchange, uint64_t size)
@@ -211,7 +213,7 @@ static void on_end(struct http *http)
 static void on_turn(struct http *http)
 {
     if (http->reply == REPLY_STREAMING)
-        events_note_backlog(exchange_of(http));
+        events_continue(exchange_of(http));
     else
         exchange_continue(exchange_of(http));
 }

@@ -124,8 +124,10 @@ void relay_call(const struct message *call)
     buf_append(&pending->params, call->kwargs.data, call->kwargs.size);
     pending->has_kwargs = call->kwargs.size > 0;
     HASH_ADD(hh, pendings, msgid, sizeof(pending->msgid), pending);
-    if (pending->params.failed || (call->meta.size > 0 && pending->meta == NULL))
+    if (pending->params.failed)
         fail(pending, MW_OVERLOADED, false, "out of memory");
+    else if (call->meta.size > 0 && pending->meta == NULL)
+        fail(pending, MW_BAD_REQUEST, false, mw_json_last_error());
     else if (!subject_can_hold(pending->subject))
         fail(pending, MW_BAD_REQUEST, false, "this method's name cannot be part of a NATS subject");
     else

@@ -11,6 +11,7 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "build_config.h"
+#include "wire/json_stream.h"
 #include "wire/pack.h"
 
 #define DETAIL_MAX (32 * KIB)
@@ -72,18 +73,20 @@ void incident_record_release(struct incident_record *record)
  * say. Such a map is kept as text, so that it cannot make the record unreadable. */
 static void keep_meta(struct buf *out, struct span meta)
 {
-    char *json = meta.size == 0 ? NULL : mw_json_from_msgpack(meta.data, meta.size, 0);
+    struct json_writer writer = {.rest = meta, .lets_keys_repeat = true};
+    struct buf json = {0};
     size_t size = 0;
-    void *back = json == NULL ? NULL : mw_json_to_msgpack(json, strlen(json), &size, NULL);
+    const bool is_written = meta.size > 0 && json_writer_next(&writer, &json, SIZE_MAX) == 0;
+    void *back = is_written ? mw_json_to_msgpack(json.data, json.size, &size, NULL) : NULL;
 
     if (back != NULL && message_meta_is_valid((struct span){back, size})) {
         buf_append(out, back, size);
-    } else if (json != NULL) {
+    } else if (is_written) {
         pack_map(out, 1);
-        pack_key_text(out, "as_sent", json);
+        pack_key_text(out, "as_sent", buf_text(&json));
     }
     free(back);
-    free(json);
+    buf_release(&json);
 }
 
 void incident_record_blame(struct incident_record *record, const struct blame *blame,

@@ -95,6 +95,43 @@ static void a_service_that_falls_behind_holds_up_all_its_connections(void **stat
     rig_assert_answer(rig, first, MW_OK, true);
 }
 
+static void callers_keep_their_turns_however_often_their_service_falls_behind(void **state)
+{
+    struct rig *rig = serve_slow(state, NULL);
+    struct connection *carrier = &worker_find(&rig->core, rig->service->id)->connection;
+    int modest = relay(rig, 1, "modest", "slow");
+
+    for (uint32_t connection = 2; connection <= 10; connection++)
+        relay(rig, connection, "greedy", "slow");
+    connection_set_unsent(carrier, 32 * MIB);
+    connection_set_unsent(carrier, 0);
+    assert_int_equal(rig_serve_one(rig, rig_spawn(rig, 0), SECOND), modest);
+}
+
+static void a_full_queue_costs_the_same_caller_while_the_service_is_behind(void **state)
+{
+    struct rig *rig = serve_slow(state, NULL);
+    struct connection *carrier = &worker_find(&rig->core, rig->service->id)->connection;
+
+    connection_set_unsent(carrier, 32 * MIB);
+    for (uint32_t connection = 1; connection <= 99; connection++)
+        relay(rig, connection, "greedy", "slow");
+    relay(rig, 100, "modest", "slow");
+    int second = relay(rig, 100, "modest", "slow");
+    rig_assert_answer(rig, 98, MW_OVERLOADED, false);
+    assert_int_equal(rig->calls[second].answers, 0);
+}
+
+static void a_connection_that_is_behind_gets_no_more_long_answers(void **state)
+{
+    struct rig *rig = serve_slow(state, NULL);
+
+    rig_assert_answer(rig, relay(rig, 1, "x", "pool.methods"), MW_OK, true);
+    rig_credit(rig, 1, -8 * (int64_t)MIB);
+    rig_assert_answer(rig, relay(rig, 1, "x", "pool.methods"), MW_OVERLOADED, false);
+    rig_assert_answer(rig, relay(rig, 2, "x", "pool.methods"), MW_OK, true);
+}
+
 static void a_hang_up_cancels_only_that_connection(void **state)
 {
     struct rig *rig = serve_slow(state, NULL);
@@ -191,6 +228,9 @@ int main(void)
         RIGGED(a_full_queue_costs_the_caller_that_filled_it),
         RIGGED(a_slow_reader_holds_up_only_its_own_connection),
         RIGGED(a_service_that_falls_behind_holds_up_all_its_connections),
+        RIGGED(callers_keep_their_turns_however_often_their_service_falls_behind),
+        RIGGED(a_full_queue_costs_the_same_caller_while_the_service_is_behind),
+        RIGGED(a_connection_that_is_behind_gets_no_more_long_answers),
         RIGGED(a_hang_up_cancels_only_that_connection),
         RIGGED(a_lost_service_takes_its_connections_along),
         RIGGED(an_event_crosses_the_ring_once),

@@ -17,6 +17,7 @@ void connection_begin(struct connection *connection, struct core *core,
     TAILQ_INIT(&connection->self.flows);
     TAILQ_INIT(&connection->requests);
     TAILQ_INIT(&connection->subscribers);
+    TAILQ_INIT(&connection->parked);
 }
 
 void connection_carry(struct connection *carrier, struct connection *connection)
@@ -24,7 +25,6 @@ void connection_carry(struct connection *carrier, struct connection *connection)
     connection->carrier = carrier;
     LIST_INSERT_HEAD(&carrier->carried, connection, carried_entry);
     carrier->carried_count++;
-    connection_set_unsent(connection, 0);
 }
 
 void connection_leave_carrier(struct connection *connection)
@@ -146,25 +146,28 @@ struct request *connection_find_request(struct connection *connection, int64_t m
     return request != NULL && span_equal(request->to.envelope, envelope) ? request : NULL;
 }
 
-/* Whether that changed anything. */
-static bool review_congestion(struct connection *connection)
+void connection_count_event(struct connection *connection, const struct event *event)
 {
-    const bool congested = connection->unsent_bytes > connection->ops->congested_bytes ||
-                           (connection->carrier != NULL && connection->carrier->congested);
+    const size_t copied = event->block == NULL ? event->notification.size : 0;
 
-    if (congested == connection->congested)
-        return false;
-    connection->congested = congested;
-    queue_follow_congestion(connection);
-    return true;
+    connection->event_bytes += event->notification.size;
+    connection->copied_bytes += copied;
+    connection->core->copied_bytes += copied;
+    connection->core->effort += copied;
 }
 
+/* Events do not congest it, or whoever fires them could keep its requests from ever starting. */
 void connection_set_unsent(struct connection *connection, size_t bytes)
 {
-    struct connection *carried;
-
     connection->unsent_bytes = bytes;
-    if (review_congestion(connection))
-        LIST_FOREACH (carried, &connection->carried, carried_entry)
-            (void)review_congestion(carried);
+    connection->event_bytes = MIN(connection->event_bytes, bytes);
+    if (connection->copied_bytes > bytes) {
+        connection->core->copied_bytes -= connection->copied_bytes - bytes;
+        connection->copied_bytes = bytes;
+    }
+    if (connection->congested !=
+        (bytes - connection->event_bytes > connection->ops->congested_bytes)) {
+        connection->congested = !connection->congested;
+        queue_follow_congestion(connection);
+    }
 }

@@ -9,6 +9,7 @@ struct waiting_record {
     uint32_t type;
     uint64_t id;
     size_t size;
+    struct block *block; /* its body; or NULL, and `size` bytes follow */
 };
 
 /* A large record can fail for want of memory or descriptors. A small one then tells the loss. */
@@ -38,11 +39,8 @@ static enum channel_result put_apology(struct worker *worker, uint32_t type, uin
 }
 
 /* False if the record has to wait. */
-static bool put(struct worker *worker, uint32_t type, uint64_t id, const struct span *parts,
-                size_t count)
+static bool is_put(struct worker *worker, uint32_t type, uint64_t id, enum channel_result result)
 {
-    enum channel_result result = channel_put(worker->channel, RING_CONTROL, type, id, parts, count);
-
     if (result == CHANNEL_FAILED)
         result = put_apology(worker, type, id);
     if (result == CHANNEL_CORRUPT)
@@ -50,21 +48,30 @@ static bool put(struct worker *worker, uint32_t type, uint64_t id, const struct 
     return result != CHANNEL_AGAIN;
 }
 
-void control_ring_send(struct worker *worker, enum record_type type, uint64_t id,
-                       const struct span *parts, size_t count)
+static bool put(struct worker *worker, uint32_t type, uint64_t id, const struct span *parts,
+                size_t count)
 {
-    struct buf *backlog = &worker->control_backlog;
-    struct waiting_record waiting = {type, id, 0};
+    return is_put(worker, type, id,
+                  channel_put(worker->channel, RING_CONTROL, type, id, parts, count));
+}
 
-    if (worker->corrupt || worker->state == WORKER_DYING)
-        return;
-    worker_activate(worker);
-    if (backlog->size == 0 && put(worker, type, id, parts, count))
-        return;
+static void note_backlog(struct worker *worker)
+{
+    connection_set_unsent(&worker->connection,
+                          worker->control_backlog.size + worker->control_shared_bytes);
+}
+
+static void keep(struct worker *worker, struct waiting_record waiting, const struct span *parts,
+                 size_t count)
+{
+    struct connection *connection = &worker->connection;
+    struct buf *backlog = &worker->control_backlog;
+
     for (size_t i = 0; i < count; i++)
         waiting.size += parts[i].size;
-    bool overflows =
-        backlog->size > worker_core(worker)->settings.max_message + BACKLOG_SLACK_BYTES;
+    const bool overflows = connection->unsent_bytes >
+                           connection->event_bytes + connection->core->settings.max_message +
+                               BACKLOG_SLACK_BYTES;
     if (overflows || buf_reserve(backlog, sizeof(waiting) + waiting.size) == NULL) {
         worker_mark_corrupt(worker, "makes calls and does not read their answers");
         return;
@@ -72,7 +79,28 @@ void control_ring_send(struct worker *worker, enum record_type type, uint64_t id
     buf_append(backlog, &waiting, sizeof(waiting));
     for (size_t i = 0; i < count; i++)
         buf_append(backlog, parts[i].data, parts[i].size);
-    connection_set_unsent(&worker->connection, backlog->size);
+
+    const size_t shared = waiting.block != NULL ? block_hold(waiting.block)->bytes.size : 0;
+    worker->control_shared_bytes += shared;
+    /* The core has counted it only for the connection that this one carries. */
+    if (waiting.type == RECORD_DOOR_EVENT)
+        connection->event_bytes += sizeof(waiting) + waiting.size + shared;
+    note_backlog(worker);
+}
+
+static bool is_listening(const struct worker *worker)
+{
+    return !worker->corrupt && worker->state != WORKER_DYING;
+}
+
+void control_ring_send(struct worker *worker, enum record_type type, uint64_t id,
+                       const struct span *parts, size_t count)
+{
+    if (!is_listening(worker))
+        return;
+    worker_activate(worker);
+    if (worker->control_backlog.size > 0 || !put(worker, type, id, parts, count))
+        keep(worker, (struct waiting_record){type, id}, parts, count);
 }
 
 void control_ring_signal(struct worker *worker, enum record_type type, uint64_t id)
@@ -80,24 +108,66 @@ void control_ring_signal(struct worker *worker, enum record_type type, uint64_t 
     control_ring_send(worker, type, id, NULL, 0);
 }
 
+void control_ring_send_event(struct worker *worker, enum record_type type, uint64_t id,
+                             const struct event *event)
+{
+    if (!is_listening(worker))
+        return;
+    worker_activate(worker);
+    worker_core(worker)->effort += event->notification.size;
+    if (worker->control_backlog.size > 0 ||
+        !is_put(worker, type, id,
+                channel_put_shared(worker->channel, RING_CONTROL, type, id, event->notification,
+                                   event->memfd)))
+        keep(worker, (struct waiting_record){type, id, 0, event->block}, &event->notification,
+             event->block == NULL ? 1 : 0);
+}
+
+static struct waiting_record first_waiting(const struct worker *worker)
+{
+    struct waiting_record waiting;
+
+    memcpy(&waiting, worker->control_backlog.data, sizeof(waiting));
+    return waiting;
+}
+
+static void drop_first(struct worker *worker)
+{
+    struct waiting_record waiting = first_waiting(worker);
+
+    if (waiting.block != NULL)
+        worker->control_shared_bytes -= waiting.block->bytes.size;
+    block_release(&waiting.block);
+    buf_consume(&worker->control_backlog, sizeof(waiting) + waiting.size);
+}
+
 void control_ring_flush(struct worker *worker)
 {
     struct buf *backlog = &worker->control_backlog;
-    struct waiting_record waiting;
 
     if (backlog->size == 0 || worker->connection.gone)
         return;
     while (backlog->size > 0 && !worker->corrupt) {
-        memcpy(&waiting, backlog->data, sizeof(waiting));
-        const struct span body = {backlog->data + sizeof(waiting), waiting.size};
+        const struct waiting_record waiting = first_waiting(worker);
+        const struct span body = waiting.block != NULL
+                                     ? buf_span(&waiting.block->bytes)
+                                     : (struct span){backlog->data + sizeof(waiting), waiting.size};
+
         if (!put(worker, waiting.type, waiting.id, &body, 1))
             break;
-        buf_consume(backlog, sizeof(waiting) + waiting.size);
+        drop_first(worker);
     }
     if (backlog->size == 0)
         buf_release(backlog);
-    connection_set_unsent(&worker->connection, backlog->size);
+    note_backlog(worker);
     events_catch_up(&worker->connection);
+}
+
+void control_ring_release(struct worker *worker)
+{
+    while (worker->control_backlog.size > 0)
+        drop_first(worker);
+    buf_release(&worker->control_backlog);
 }
 
 static void send_answer(struct connection *connection, const struct reply_to *to,
@@ -117,10 +187,7 @@ static void send_answer(struct connection *connection, const struct reply_to *to
 static void send_event(struct connection *connection, UNUSED struct span envelope,
                        const struct event *event)
 {
-    const struct event_head head = {(uint32_t)strlen(event->tag)};
-    const struct span parts[] = {SPAN_OF(head), span_of(event->tag), event->data};
-
-    control_ring_send(worker_of(connection), RECORD_EVENT, 0, parts, COUNT_OF(parts));
+    control_ring_send_event(worker_of(connection), RECORD_EVENT, 0, event);
 }
 
 static void send_missed(struct connection *connection, UNUSED struct span envelope, uint64_t count)

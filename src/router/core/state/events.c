@@ -3,12 +3,15 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
+#include "base/large.h"
 #include "base/text.h"
 #include "router/core/state/state.h"
 #include "wire/pack.h"
 #include "wire/typed.h"
 
 #define UNSENT_MAX_BYTES (8 * MIB)
+#define ALWAYS_ROOM_BYTES (16 * KIB) /* for each subscriber, whatever the others hold */
 
 enum {
     GLOBS_MAX = 256,
@@ -17,6 +20,7 @@ enum {
     PATTERN_BYTES_MAX = 2048,
     ALL_PATTERN_BYTES_MAX = 256 * 1024,
     GLOB_EFFORT = 10,
+    DELIVERY_EFFORT = 50,
 };
 
 /* Whoever subscribed. A connection has one, unless it is a ZeroMQ proxy with many callers behind
@@ -185,16 +189,37 @@ void events_probe(struct connection *connection)
         tell_missed(subscriber);
 }
 
-void events_catch_up(struct connection *connection)
+/* How much a subscriber may have unsent. All events together may take an eighth of router_memory
+ * beside the largest, and each subscriber a quarter of what is left of that. So those who are
+ * behind stop gathering while there is still room for those who keep up, and nobody is closed. */
+static size_t allowance(const struct core *core)
+{
+    const size_t budget = core->settings.router_memory / 8, shared = blocks_size();
+    const size_t used = core->copied_bytes + shared - MIN(shared, core->settings.max_message);
+
+    return budget == 0 ? UNSENT_MAX_BYTES : MIN((budget - MIN(used, budget)) / 4, UNSENT_MAX_BYTES);
+}
+
+static bool has_room(const struct connection *connection, size_t allowed, size_t size)
+{
+    return connection->unsent_bytes < allowed ||
+           connection->unsent_bytes + size <= ALWAYS_ROOM_BYTES;
+}
+
+static void tell_gaps(struct connection *connection)
 {
     struct subscriber *subscriber;
 
-    if (!connection->has_missed || connection->unsent_bytes >= UNSENT_MAX_BYTES)
-        return;
     connection->has_missed = false;
     TAILQ_FOREACH (subscriber, &connection->subscribers, connection_entry)
         if (subscriber->missed > 0)
             tell_missed(subscriber);
+}
+
+void events_catch_up(struct connection *connection)
+{
+    if (connection->has_missed && has_room(connection, allowance(connection->core), 0))
+        tell_gaps(connection);
 }
 
 static bool wants(const struct subscriber *subscriber, const char *tag)
@@ -205,107 +230,128 @@ static bool wants(const struct subscriber *subscriber, const char *tag)
     return false;
 }
 
-static struct span pack_notification(struct buf *out, struct span tag, struct span data)
+/* An event as one kind of subscriber reads it, made when the first of them wants it. */
+struct edition {
+    struct event event; /* its notification stays empty if it cannot be made */
+    struct buf few_bytes;
+    int memfd;
+};
+
+static void make_edition(struct core *core, struct edition *edition, struct span tag,
+                         struct span data)
 {
+    struct buf *out = &edition->few_bytes;
+
+    edition->memfd = -1;
+    edition->event = (struct event){.serial = ++core->last_event, .memfd = &edition->memfd};
+    if (data.size == 0)
+        return;
     pack_array(out, 3);
     pack_uint(out, MESSAGE_NOTIFICATION);
     pack_str(out, span_of("event"));
     pack_array(out, 2);
     pack_str(out, tag);
+    large_reserve(out, data.size);
     buf_append(out, data.data, data.size);
-    return buf_span(out);
+    core->effort += out->size;
+    if (out->failed)
+        return;
+    edition->event.notification = buf_span(out);
+    if (out->size >= BLOCK_WORTH_BYTES)
+        edition->event.block = block_create(out);
 }
 
-/* An event as one kind of subscriber reads it, made when the first of them wants it. */
-struct edition {
-    struct event event;
-    struct buf notification, plain;
-    bool made, failed;
+static void release_edition(struct edition *edition)
+{
+    if (edition->event.serial == 0)
+        return;
+    buf_release(&edition->few_bytes);
+    block_release(&edition->event.block);
+    fd_close(&edition->memfd);
+}
+
+/* One event, while it is handed out. */
+struct firing {
+    char tag[TAG_MAX + 1];
+    struct span data;
+    bool holds_typed;
+    struct edition as_fired, plain;
 };
 
-static void make_edition(struct core *core, struct edition *edition, bool spells)
+static const struct event *edition_for(const struct subscriber *subscriber, struct firing *firing)
 {
-    struct event *event = &edition->event;
+    struct core *core = subscriber->connection->core;
+    const bool spells = firing->holds_typed && !subscriber->typed;
+    struct edition *edition = spells ? &firing->plain : &firing->as_fired;
+    struct buf changed = {0};
 
-    edition->made = true;
-    event->serial = ++core->last_event;
-    if (spells) {
-        edition->failed =
-            connection_spell_plainly(core, &edition->plain, event->data, AROUND_EVENT_DATA).code !=
-            MW_OK;
-        event->data = buf_span(&edition->plain);
-    }
-    event->notification =
-        pack_notification(&edition->notification, span_of(event->tag), event->data);
-    edition->failed |= edition->notification.failed;
+    if (edition->event.serial != 0)
+        return &edition->event;
+    if (spells)
+        (void)connection_spell_plainly(core, &changed, firing->data, AROUND_EVENT_DATA);
+    make_edition(core, edition, span_of(firing->tag), spells ? buf_span(&changed) : firing->data);
+    buf_release(&changed);
+    return &edition->event;
 }
 
-static void deliver(struct subscriber *subscriber, const struct edition *edition)
+/* `event` is NULL if there is no room for it. */
+static void deliver(struct subscriber *subscriber, const struct event *event)
 {
     struct connection *connection = subscriber->connection;
-    const bool misses = connection->unsent_bytes >= UNSENT_MAX_BYTES || edition->failed;
 
-    if (misses) {
+    connection->core->effort += DELIVERY_EFFORT;
+    if (event == NULL || event->notification.size == 0) {
         subscriber->missed++;
         connection->has_missed = true;
         connection->core->events_missed++;
+        events_catch_up(connection);
+        return;
     }
-    events_catch_up(connection);
-    if (!misses)
-        connection->ops->event(connection, subscriber->envelope, &edition->event);
+    if (connection->has_missed)
+        tell_gaps(connection);
+    connection_count_event(connection, event);
+    connection->ops->event(connection, subscriber->envelope, event);
+    connection_set_unsent(connection, connection->unsent_bytes); /* it may have gone at once */
 }
 
 void events_fire(struct core *core, struct span tag, struct span data)
 {
-    char text[TAG_MAX + 1];
-    struct edition as_fired = {.event = {.tag = text, .data = data}};
-    struct edition plain = as_fired;
-    const bool holds_typed = !TAILQ_EMPTY(&core->subscribers) && typed_is_in(data);
     struct subscriber *subscriber;
 
     core->events_fired++;
-    text_copy(text, sizeof(text), tag);
-    TAILQ_FOREACH (subscriber, &core->subscribers, entry) {
-        struct edition *edition = holds_typed && !subscriber->typed ? &plain : &as_fired;
+    if (TAILQ_EMPTY(&core->subscribers))
+        return;
 
+    const size_t allowed = allowance(core);
+    struct firing firing = {.data = data, .holds_typed = typed_is_in(data)};
+    text_copy(firing.tag, sizeof(firing.tag), tag);
+    TAILQ_FOREACH (subscriber, &core->subscribers, entry) {
         core->effort += subscriber->glob_count * GLOB_EFFORT + subscriber->pattern_bytes * tag.size;
-        if (!wants(subscriber, text))
-            continue;
-        if (!edition->made)
-            make_edition(core, edition, edition == &plain);
-        deliver(subscriber, edition);
+        if (wants(subscriber, firing.tag))
+            deliver(subscriber, has_room(subscriber->connection, allowed, data.size)
+                                    ? edition_for(subscriber, &firing)
+                                    : NULL);
     }
-    buf_release(&as_fired.notification);
-    buf_release(&plain.notification);
-    buf_release(&plain.plain);
+    release_edition(&firing.as_fired);
+    release_edition(&firing.plain);
 }
 
 void events_end_denied(struct core *core, const struct access *access)
 {
-    struct edition last = {.event = {.tag = "mwpool/unsubscribed", .data = {"\xc0", 1}}}; /* nil */
+    struct edition last = {0};
     struct subscriber *next;
 
     if (access_admits(access, span_of("event.subscribe"), AUDIENCE_LISTED))
         return;
-    make_edition(core, &last, false);
+    make_edition(core, &last, span_of("mwpool/unsubscribed"), span_of("\xc0")); /* nil */
     for (struct subscriber *each = TAILQ_FIRST(&core->subscribers); each != NULL; each = next) {
         next = TAILQ_NEXT(each, entry);
         if (each->connection->access != access)
             continue;
-        if (!last.failed)
-            each->connection->ops->event(each->connection, each->envelope, &last.event);
+        deliver(each, &last.event);
         subscriber_destroy(each);
     }
-    buf_release(&last.notification);
-}
-
-static void pack_key_encoded(struct buf *out, const char *key, struct span value)
-{
-    pack_text(out, key);
-    if (value.size > 0)
-        buf_append(out, value.data, value.size);
-    else
-        pack_nil(out);
+    release_edition(&last);
 }
 
 static void fire_and_release(struct core *core, const char *tag, struct buf *data)

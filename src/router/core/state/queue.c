@@ -29,6 +29,27 @@ static void relist(struct queue *queue)
         TAILQ_REMOVE(&pool->ready, queue, ready_entry);
 }
 
+/* Puts the flow at the end of a line, or in none. */
+static void line_up(struct flow *flow, struct flow_list *line)
+{
+    if (flow->line != NULL)
+        TAILQ_REMOVE(flow->line, flow, turn_entry);
+    flow->line = line;
+    if (line != NULL)
+        TAILQ_INSERT_TAIL(line, flow, turn_entry);
+    relist(flow->queue);
+}
+
+/* Where a flow belongs that has requests of this connection. */
+static struct flow_list *line_for(const struct flow *flow, const struct connection *connection)
+{
+    struct connection *carrier = connection->carrier;
+
+    if (connection->congested)
+        return NULL;
+    return carrier != NULL && carrier->congested ? &carrier->parked : &flow->queue->turns;
+}
+
 static struct flow *flow_for(struct queue *queue, const struct request *request)
 {
     struct caller *caller =
@@ -45,8 +66,7 @@ static struct flow *flow_for(struct queue *queue, const struct request *request)
     TAILQ_INSERT_TAIL(&caller->flows, flow, caller_entry);
     TAILQ_INSERT_TAIL(&queue->pool->flows, flow, pool_entry);
     queue->pool->flow_count++;
-    if (!flow->caller->paused)
-        TAILQ_INSERT_TAIL(&queue->turns, flow, turn_entry);
+    line_up(flow, line_for(flow, request->connection));
     return flow;
 }
 
@@ -60,10 +80,8 @@ static void flow_destroy(struct flow *flow)
     pool->flow_count--;
     if (pool->heaviest == flow)
         pool->heaviest = NULL;
-    if (!flow->caller->paused)
-        TAILQ_REMOVE(&queue->turns, flow, turn_entry);
+    line_up(flow, NULL);
     free(flow);
-    relist(queue);
     /* A gate's queue follows its method to another pool, and may outlive this one. */
     if (queue->count == 0)
         queue->pool = NULL;
@@ -129,9 +147,9 @@ void queue_push(struct queue *queue, struct request *request)
 
     struct flow *flow = flow_for(queue, request);
     insert_in_order(flow, request);
-    if (request->moves > 0 && !flow->caller->paused) {
-        TAILQ_REMOVE(&queue->turns, flow, turn_entry);
-        TAILQ_INSERT_HEAD(&queue->turns, flow, turn_entry);
+    if (request->moves > 0 && flow->line != NULL) {
+        TAILQ_REMOVE(flow->line, flow, turn_entry);
+        TAILQ_INSERT_HEAD(flow->line, flow, turn_entry);
     }
     request->flow = flow;
     flow->count++;
@@ -220,19 +238,48 @@ void queue_set_shut(struct queue *queue, bool shut)
     relist(queue);
 }
 
+static bool is_carried_by(const struct flow *flow, const struct connection *carrier)
+{
+    return TAILQ_FIRST(&flow->requests)->connection->carrier == carrier;
+}
+
+static void park_turns(struct queue *queue, struct connection *carrier)
+{
+    struct flow *next;
+
+    for (struct flow *flow = TAILQ_FIRST(&queue->turns); flow != NULL; flow = next) {
+        next = TAILQ_NEXT(flow, turn_entry);
+        if (is_carried_by(flow, carrier))
+            line_up(flow, &carrier->parked);
+    }
+}
+
+/* Queue by queue, so that a service that often falls behind does not decide who is served next. */
+static void park_carried(struct connection *carrier)
+{
+    const struct connection *carried;
+    const struct request *request;
+
+    LIST_FOREACH (carried, &carrier->carried, carried_entry)
+        TAILQ_FOREACH (request, &carried->requests, connection_entry) {
+            const struct flow *flow = request->flow;
+
+            if (flow != NULL && flow->line == &flow->queue->turns && is_carried_by(flow, carrier))
+                park_turns(flow->queue, carrier);
+        }
+}
+
 void queue_follow_congestion(struct connection *connection)
 {
     struct request *request;
     struct flow *flow;
 
-    connection->self.paused = connection->congested;
-    TAILQ_FOREACH (flow, &connection->self.flows, caller_entry) {
-        if (connection->congested)
-            TAILQ_REMOVE(&flow->queue->turns, flow, turn_entry);
-        else
-            TAILQ_INSERT_TAIL(&flow->queue->turns, flow, turn_entry);
-        relist(flow->queue);
-    }
+    if (connection->congested)
+        park_carried(connection);
+    while (!connection->congested && (flow = TAILQ_FIRST(&connection->parked)) != NULL)
+        line_up(flow, &flow->queue->turns);
+    TAILQ_FOREACH (flow, &connection->self.flows, caller_entry)
+        line_up(flow, line_for(flow, connection));
     if (connection->carrier == NULL && !connection->gone)
         return; /* it has no caller but itself */
     TAILQ_FOREACH (request, &connection->requests, connection_entry) {

@@ -137,6 +137,9 @@ void connection_carry(struct connection *carrier, struct connection *connection)
 void connection_leave_carrier(struct connection *connection);
 void connection_set_unsent(struct connection *connection, size_t bytes);
 
+/* Just before an event is added to what it has unsent. */
+void connection_count_event(struct connection *connection, const struct event *event);
+
 /* Every answer to every call passes through here, but a job's error that is withheld. */
 void connection_answer(struct connection *connection, const struct reply_to *to,
                        const struct wire_error *error, struct span result);
@@ -190,7 +193,10 @@ extern const struct connection_ops control_ring_ops;
 void control_ring_send(struct worker *worker, enum record_type type, uint64_t id,
                        const struct span *parts, size_t count);
 void control_ring_signal(struct worker *worker, enum record_type type, uint64_t id);
+void control_ring_send_event(struct worker *worker, enum record_type type, uint64_t id,
+                             const struct event *event);
 void control_ring_flush(struct worker *worker);
+void control_ring_release(struct worker *worker);
 
 /* deadline.c */
 struct limit {

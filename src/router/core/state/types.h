@@ -7,6 +7,7 @@
 #include <sys/queue.h>
 #include <uthash.h>
 
+#include "base/block.h"
 #include "channel/access.h"
 #include "channel/channel.h"
 #include "channel/router_link.h"
@@ -73,11 +74,12 @@ struct call {
     };
 };
 
+/* One for all who are given these same bytes. */
 struct event {
-    uint64_t serial; /* the same for all who are given these same bytes */
-    const char *tag;
-    struct span data;
+    uint64_t serial;
     struct span notification; /* as the wire carries it */
+    struct block *block;      /* of just those bytes, to hold in place of a copy; NULL if few */
+    int *memfd;               /* the same for workers' rings, made by the first that needs it */
 };
 
 /* None of these may call back into the core, other than connection_set_unsent. */
@@ -89,13 +91,12 @@ struct connection_ops {
     void (*missed)(struct connection *connection, struct span envelope, uint64_t count);
     /* Its last request has been answered, or it has been cancelled along with its carrier. */
     void (*settled)(struct connection *connection);
-    size_t congested_bytes; /* past this much unsent, its queued requests do not start */
+    size_t congested_bytes; /* past so much of answers unsent, its queued requests do not start */
 };
 
 /* Whoever takes one turn in the queues. */
 struct caller {
     struct flow_list flows;
-    bool paused;
 };
 
 /* The caller behind a service's connections. It exists while it has unanswered requests. */
@@ -116,6 +117,8 @@ struct connection {
     bool gone;
     bool congested;
     size_t unsent_bytes;
+    size_t event_bytes;  /* at most so much of that is events, which others have chosen to send */
+    size_t copied_bytes; /* and at most so much of those is not in blocks */
 
     /* Its own turn, which is paused while it is congested. Requests of other callers then wait in
      * it too, so that they hold up nothing that those callers have sent another way. */
@@ -129,10 +132,12 @@ struct connection {
     size_t subscriber_count;
     bool has_missed; /* one of them has a gap to be told of */
 
-    /* A service's connections are carried by its worker's: congested and cancelled with it. */
+    /* A service's connections are carried by its worker's, and cancelled with it. While that is
+     * congested their flows are `parked`, in the order of their turns. */
     struct connection *carrier;
     LIST_HEAD(, connection) carried;
     size_t carried_count;
+    struct flow_list parked;
     LIST_ENTRY(connection) carried_entry;
 };
 
@@ -143,7 +148,8 @@ struct flow {
     struct request_list requests;
     size_t count;
     size_t bytes;
-    bool holds_jobs; /* which are never shed */
+    bool holds_jobs;        /* which are never shed */
+    struct flow_list *line; /* its queue's `turns`, a carrier's `parked`, or NULL if it is paused */
     TAILQ_ENTRY(flow) turn_entry;
     TAILQ_ENTRY(flow) caller_entry;
     TAILQ_ENTRY(flow) pool_entry;
@@ -152,7 +158,7 @@ struct flow {
 /* Requests that wait, served one caller at a time in turn. */
 struct queue {
     struct pool *pool;
-    struct flow_list turns; /* the flows whose callers are not paused */
+    struct flow_list turns; /* the flows that are neither paused nor parked */
     size_t count;
     bool shut;   /* by its gate */
     bool listed; /* in its pool's `ready` */
@@ -266,6 +272,7 @@ struct worker {
 
     struct connection connection; /* for its calls */
     struct buf control_backlog;
+    size_t control_shared_bytes; /* in the blocks that it holds */
     uint64_t last_event; /* the serial of the last that went to a connection that it carries */
     struct nested_request *blocked_on;
 
@@ -431,8 +438,9 @@ struct core {
     uint64_t discarded;
     uint64_t events_fired;
     uint64_t events_missed;
-    uint64_t effort;      /* spent on matching events and spelling values, in about nanoseconds */
+    uint64_t effort;      /* spent on what costs more than its message's size, in about ns */
     size_t pattern_bytes; /* of all subscribers */
+    size_t copied_bytes;  /* of all connections */
 
     struct record_scratch scratch;
 };

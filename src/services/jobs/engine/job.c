@@ -35,15 +35,6 @@ void job_pack_time(struct buf *out, const char *key, int64_t time_ms)
         pack_key_text(out, key, NULL);
 }
 
-static void pack_value(struct buf *out, const char *key, struct span value)
-{
-    pack_text(out, key);
-    if (value.size > 0)
-        buf_append(out, value.data, value.size);
-    else
-        pack_nil(out);
-}
-
 void job_pack(struct buf *out, const struct job *job, bool brief)
 {
     pack_map(out, brief ? 8 : 11);
@@ -57,9 +48,9 @@ void job_pack(struct buf *out, const struct job *job, bool brief)
     job_pack_time(out, "ended", job->ended);
     if (brief)
         return;
-    pack_value(out, "progress", job->progress);
-    pack_value(out, "result", job->result);
-    pack_value(out, "error", job->error);
+    pack_key_encoded(out, "progress", job->progress);
+    pack_key_encoded(out, "result", job->result);
+    pack_key_encoded(out, "error", job->error);
 }
 
 static bool values_are_same(msgpack_object a, msgpack_object b);
