@@ -113,9 +113,8 @@ def _judge_act(error: Exception) -> BaseException:
         _report_held()
     if not isinstance(error, Group):
         return error
-    if not isinstance(worst, ActorException):
-        worst = ActorException(_message_of(worst))
-    return worst
+    stand_in: BaseException = ActorException(_message_of(worst))
+    return stand_in if _class_of(worst) == "unexpected" else worst
 
 
 def _preload() -> str | None:
