@@ -162,10 +162,11 @@ unsigned text_line_at(struct span text, size_t offset)
     return line;
 }
 
-/* C0 and C1 controls, line and paragraph separators, and what overrides the text's direction. */
+/* C0 and C1 controls, line and paragraph separators, and all that Unicode calls Bidi_Control. */
 static bool is_control(uint32_t code)
 {
-    return code < 0x20 || (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) ||
+    return code < 0x20 || (code >= 0x7f && code <= 0x9f) || code == 0x61c || code == 0x200e ||
+           code == 0x200f || (code >= 0x2028 && code <= 0x202e) ||
            (code >= 0x2066 && code <= 0x2069);
 }
 

@@ -33,7 +33,7 @@ struct span text_without_mark(struct span text);
 /* The line, from 1, on which the byte at `offset` is. */
 unsigned text_line_at(struct span text, size_t offset);
 
-/* Appends `text` with control characters (C1 and direction overrides too) and bad UTF-8 written
+/* Appends `text` with control characters (C1 and those of direction too) and bad UTF-8 written
  * as escapes, so that it stays on one line and cannot steer a terminal. */
 void text_escape(struct buf *out, struct span text);
 

@@ -98,7 +98,8 @@ static bool is_json(const char *word)
 
 bool argument_is_unambiguous(const char *word)
 {
-    if (names_file(word) || (text_is_made_of(word, TEXT_DIGITS) && strlen(word) <= EXACT_DIGITS_MAX))
+    if (names_file(word) ||
+        (text_is_made_of(word, TEXT_DIGITS) && strlen(word) <= EXACT_DIGITS_MAX))
         return true;
     return text_is_utf8(span_of(word)) && key_of(word).size == 0 && !is_json(word);
 }

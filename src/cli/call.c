@@ -12,7 +12,7 @@ static enum exit_status print(const struct remote *remote, struct span result, b
     if (!raw || (!read_str(&result, &bytes) && !read_bin(&result, &bytes)))
         return remote_print_json(remote, result);
     if (isatty(STDOUT_FILENO))
-        view_lines(&out, bytes);
+        view_page(&out, bytes);
     else
         buf_append(&out, bytes.data, bytes.size);
     return view_print(&out);

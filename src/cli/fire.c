@@ -10,8 +10,8 @@ static enum exit_status fire(const struct invocation *invocation)
     pack_array(&params, 2);
     pack_str(&params, span_of(invocation->operands[0]));
 
-    enum exit_status status =
-        argument_pack(&params, ARGUMENTS_JSON, invocation->operand_count > 1 ? invocation->operands[1] : "null");
+    enum exit_status status = argument_pack(
+        &params, ARGUMENTS_JSON, invocation->operand_count > 1 ? invocation->operands[1] : "null");
     if (status == STATUS_DONE)
         status = remote_show(invocation, "event.fire", buf_span(&params), ROUTER_TIMEOUT, NULL);
     buf_release(&params);

@@ -1,8 +1,12 @@
 /* incidents.c: `mwpool incidents` lists what has gone wrong, or reports on one incident. */
+#include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "base/alloc.h"
 #include "cli/remote.h"
 #include "cli/view.h"
+#include "supervisor/evidence/store.h"
 #include "wire/pack.h"
 
 static struct phrase member_milliseconds(struct span map, const char *key)
@@ -123,27 +127,94 @@ static void view_report(struct buf *out, struct span result)
     add_text(out, " on ", member_text(incident, "platform"));
     buf_printf(out, "\n\n");
     if (member_text(incident, "detail").size > 0) {
-        view_lines(out, member_text(incident, "detail"));
+        view_block(out, member_text(incident, "detail"));
         buf_printf(out, "\n");
     }
-    view_lines(out, member_text(incident, "stack"));
+    view_page(out, member_text(incident, "stack"));
+}
+
+static void say_skipped(const char *path, const char *why)
+{
+    cli_fail(STATUS_DONE, "skipped the incident %s: %s", path, why);
+}
+
+static struct mw_answer *answer_with(const struct store *store)
+{
+    struct buf result = {0};
+    size_t count = 0;
+
+    for (const struct stored *each = store_oldest(store); each; each = TAILQ_NEXT(each, entry))
+        count++;
+    pack_array(&result, count);
+    for (const struct stored *each = store_oldest(store); each; each = TAILQ_NEXT(each, entry))
+        buf_append(&result, each->record, each->size);
+
+    struct mw_answer *answer = result.failed ? answer_failure(MW_OVERLOADED, false, "out of memory")
+                                             : answer_create((struct span){0}, buf_span(&result));
+    buf_release(&result);
+    return answer;
+}
+
+/* What the server would have answered. `id` is NULL for all. */
+static struct mw_answer *read_files(const char *state_dir, const char *id)
+{
+    char *folder = xasprintf("%s/" STORE_FOLDER, state_dir);
+    struct store *store = store_read(folder, id, say_skipped);
+    struct mw_answer *answer = NULL;
+
+    if (store == NULL)
+        answer =
+            answer_failure(MW_UNAVAILABLE, false, "no server answers, and %s cannot be read: %s",
+                           folder, strerror(errno));
+    else if (id != NULL && store_oldest(store) == NULL)
+        answer =
+            answer_failure(MW_NOT_FOUND, false, "there is no incident \"%s\" in %s", id, folder);
+    else
+        answer = answer_with(store);
+    store_close(&store);
+    free(folder);
+    return answer;
+}
+
+static struct mw_answer *fetch(const struct remote *remote, const char *id)
+{
+    struct buf params = {0};
+
+    pack_array(&params, id != NULL ? 1 : 0);
+    if (id != NULL)
+        pack_text(&params, id);
+
+    struct mw_answer *answer =
+        mw_client_call(remote->client, "pool.incidents", params.data, params.size, NULL);
+    char *state_dir = remote_is_unreachable(answer) ? remote_state_dir(remote) : NULL;
+    if (state_dir != NULL) {
+        mw_answer_free(answer);
+        answer = read_files(state_dir, id);
+    }
+    free(state_dir);
+    buf_release(&params);
+    return answer;
 }
 
 static enum exit_status incidents(const struct invocation *invocation)
 {
-    bool one = invocation->operand_count > 0;
-    struct buf params = {0};
+    const char *id = invocation->operand_count > 0 ? invocation->operands[0] : NULL;
+    struct remote remote;
 
-    if (one && invocation->operands[0][0] == '\0')
+    if (id != NULL && id[0] == '\0')
         return cli_misuse(invocation, "the incident's id is empty");
-    pack_array(&params, one ? 1 : 0);
-    if (one)
-        pack_text(&params, invocation->operands[0]);
 
-    enum exit_status status = remote_show(invocation, "pool.incidents", buf_span(&params),
-                                          ROUTER_TIMEOUT, one ? view_report : view_list);
+    enum exit_status status = remote_open(&remote, invocation, ROUTER_TIMEOUT);
+    if (status == STATUS_DONE) {
+        struct mw_answer *answer = fetch(&remote, id);
 
-    buf_release(&params);
+        status = remote_check(&remote, answer);
+        if (status == STATUS_DONE)
+            status = remote_print_result(&remote, answer_result_span(answer),
+                                         id != NULL ? view_report : view_list);
+        mw_answer_free(answer);
+    }
+    remote_close(&remote);
     return status;
 }
 
@@ -151,7 +222,8 @@ const struct command command_incidents = {
     .name = "incidents",
     .operands = "[ID]",
     .summary = "list wedges, crashes and failed boots, or report on one",
-    .details = "The newest comes last. An id starts with the date and time, in UTC.",
+    .details = "The newest comes last. An id starts with the date and time, in UTC. While the\n"
+               "server is stopped, they are read from its state folder.",
     .max_operands = 1,
     .shared_options = cli_client_options,
     .run = incidents,

@@ -263,10 +263,11 @@ const struct command command_map = {
     .name = "map",
     .operands = "METHOD",
     .summary = "call a method once for each line of standard input",
-    .details =
-        "A line is the call's one argument: JSON if it parses, else a string. A command gets it as\n"
-        "it is. Prints one line for each, in order: {\"result\": ...} or {\"error\": ...}. A failure\n"
-        "does not stop the rest, but makes the exit status 1. --timeout is for each call.",
+    .details = "A line is the call's one argument: JSON if it parses, else a string. A command "
+               "gets it as\n"
+               "it is. Prints one line for each, in order: {\"result\": ...} or {\"error\": ...}. "
+               "A failure\n"
+               "does not stop the rest, but makes the exit status 1. --timeout is for each call.",
     .min_operands = 1,
     .max_operands = 1,
     .options =

@@ -8,7 +8,10 @@
 
 /* The option by which the user says, so that the server is not asked. */
 #define PARAMS_OPTION                                                                              \
-    {"args", "text|json", "how arguments are read (default: as text for a command, else as JSON)"}
+    {                                                                                              \
+        "args", "text|json",                                                                       \
+            "how arguments are read (default: as text for a command, else as JSON)"                \
+    }
 
 /* Waits for at most `timeout_ns`. */
 enum exit_status params_choose_style(const struct invocation *invocation,

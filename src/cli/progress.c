@@ -61,7 +61,8 @@ void progress_show(struct progress *progress, const char *line)
 
     if (ioctl(STDERR_FILENO, TIOCGWINSZ, &screen) != 0 || screen.ws_col == 0)
         screen.ws_col = 80;
-    fprintf(stderr, "\r%.*s" ERASE_TO_END, screen.ws_col - 1, line);
+    fprintf(stderr, "\r%.*s" ERASE_TO_END, (int)text_prefix(span_of(line), screen.ws_col - 1U).size,
+            line);
     progress->visible = true;
     progress->due_ns = clock_now_ns() + REDRAW_EVERY;
 }

@@ -14,6 +14,8 @@
 #include "client/handle.h"
 #include "config/config.h"
 #include "config/keys.h"
+#include "supervisor/evidence/store.h"
+#include "supervisor/state_dir.h"
 
 #define SERVICE_STATE_DIR "/var/lib/mwpool"
 #define CONTROL_SOCKET "control.sock"
@@ -26,13 +28,28 @@ static const char *variable(const char *name)
 }
 
 /* A folder that we may not look into counts, so that the error says so. */
-static bool may_hold_server(const char *folder)
+static bool may_hold(const char *folder, const char *name)
 {
-    char *path = xasprintf("%s/" CONTROL_SOCKET, folder);
+    char *path = xasprintf("%s/%s", folder, name);
     bool found = access(path, F_OK) == 0 || errno == EACCES;
 
     free(path);
     return found;
+}
+
+/* One that was copied from another machine may have only the incidents. */
+static bool is_state_dir(const char *folder)
+{
+    return may_hold(folder, STATE_DIR_LOCK) || may_hold(folder, STORE_FOLDER);
+}
+
+/* A server that runs comes first, and then one that has run. */
+static bool prefers_service(const char *own_folder)
+{
+    if (may_hold(own_folder, CONTROL_SOCKET))
+        return false;
+    return may_hold(SERVICE_STATE_DIR, CONTROL_SOCKET) ||
+           (!is_state_dir(own_folder) && is_state_dir(SERVICE_STATE_DIR));
 }
 
 /* A flag wins over the environment. The service is never tried in place of a folder that was
@@ -48,8 +65,7 @@ static char *find_endpoint(const struct invocation *invocation)
 
     char *folder = config_default_state_dir();
     bool named = variable("MWPOOL_STATE_DIR") != NULL || variable("STATE_DIRECTORY") != NULL;
-    bool service = folder == NULL ||
-                   (!named && !may_hold_server(folder) && may_hold_server(SERVICE_STATE_DIR));
+    bool service = folder == NULL || (!named && prefers_service(folder));
     char *endpoint = xasprintf("unix:%s/" CONTROL_SOCKET, service ? SERVICE_STATE_DIR : folder);
     free(folder);
     return endpoint;
@@ -92,11 +108,13 @@ static enum exit_status open_client(struct remote *remote, const struct client_k
         .curve_secret_key = keys->secret[0] != '\0' ? keys->secret : NULL,
     };
 
-    const bool is_nats = strncasecmp(remote->endpoint, "nats:", strlen("nats:")) == 0;
-    const char *problem = is_nats ? relay_check() : NULL;
+    remote->is_nats = strncasecmp(remote->endpoint, "nats:", strlen("nats:")) == 0;
+
+    const char *problem = remote->is_nats ? relay_check() : NULL;
     if (problem != NULL)
         return cli_fail(STATUS_USAGE, "%s", problem);
-    remote->client = client_open_through(is_nats ? relay_dial : NULL, remote->endpoint, &options);
+    remote->client =
+        client_open_through(remote->is_nats ? relay_dial : NULL, remote->endpoint, &options);
     return remote->client != NULL ? STATUS_DONE : cli_fail(STATUS_USAGE, "%s", mw_client_error());
 }
 
@@ -128,9 +146,33 @@ void remote_close(struct remote *remote)
     *remote = (struct remote){0};
 }
 
+char *remote_state_dir(const struct remote *remote)
+{
+    if (!text_glob("unix:*/" CONTROL_SOCKET, remote->endpoint))
+        return NULL;
+
+    const char *path = remote->endpoint + strlen("unix:");
+    char *folder = xmemdup(path, strlen(path) - strlen("/" CONTROL_SOCKET));
+    if (is_state_dir(folder))
+        return folder;
+    free(folder);
+    return NULL;
+}
+
 bool remote_is_unreachable(const struct mw_answer *answer)
 {
     return mw_answer_code(answer) == MW_DISCONNECTED && !mw_answer_started(answer);
+}
+
+/* Whether its message ends in a program's own output: a command's standard error, or the traceback
+ * of code that could not be loaded. That is hard to read on one line. */
+static bool quotes_output(const struct mw_answer *answer)
+{
+    const char *type = mw_answer_type(answer);
+
+    if (type == NULL)
+        return mw_answer_code(answer) == MW_UNAVAILABLE;
+    return strcmp(type, "exit") == 0 || strcmp(type, "signal") == 0;
 }
 
 static void explain(const struct mw_answer *answer)
@@ -145,9 +187,14 @@ static void explain(const struct mw_answer *answer)
         text_escape(&out, span_of(type));
         buf_printf(&out, ": ");
     }
-    view_lines(&out, span_of(mw_answer_message(answer)));
+    if (quotes_output(answer)) {
+        view_lines(&out, span_of(mw_answer_message(answer)));
+    } else {
+        text_escape(&out, span_of(mw_answer_message(answer)));
+        buf_printf(&out, "\n");
+    }
     if (traceback != NULL)
-        view_lines(&out, span_of(traceback));
+        view_block(&out, span_of(traceback));
     if (incident != NULL) {
         buf_printf(&out, "See 'mwpool incidents ");
         text_escape(&out, span_of(incident));

@@ -21,12 +21,16 @@ struct remote {
     char *endpoint;
     int64_t timeout_ns;
     bool json;
+    bool is_nats;
 };
 
 /* Reads cli_client_options. Does not connect yet. Call remote_close whatever it returns. */
 enum exit_status remote_open(struct remote *remote, const struct invocation *invocation,
                              int64_t default_timeout_ns);
 void remote_close(struct remote *remote);
+
+/* The state folder whose control socket the endpoint is, to be freed; or NULL. */
+char *remote_state_dir(const struct remote *remote);
 
 /* Whether the call failed because no server could be reached. */
 bool remote_is_unreachable(const struct mw_answer *answer);

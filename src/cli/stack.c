@@ -11,7 +11,7 @@ static void view_stack(struct buf *out, struct span result)
     struct span text;
 
     if (read_str(&result, &text))
-        view_lines(out, text);
+        view_page(out, text);
 }
 
 static enum exit_status stack(const struct invocation *invocation)

@@ -8,6 +8,8 @@
 #include "base/clock.h"
 #include "wire/json_stream.h"
 
+#define MARGIN "  | "
+
 struct phrase member_duration(struct span map, const char *key)
 {
     double span_ns = member_number(map, key) * (double)SECOND;
@@ -65,7 +67,24 @@ bool view_answer(struct buf *out, const struct mw_answer *answer)
     return ok && is_held;
 }
 
+void view_block(struct buf *out, struct span text)
+{
+    buf_printf(out, MARGIN);
+    view_lines(out, text);
+}
+
 void view_lines(struct buf *out, struct span text)
+{
+    do {
+        const size_t size = span_find(text, 0, '\n');
+
+        text_escape_lines(out, (struct span){text.data, size});
+        text = span_after(text, MIN(size + 1, text.size));
+        buf_printf(out, "\n%s", text.size > 0 ? MARGIN : "");
+    } while (text.size > 0);
+}
+
+void view_page(struct buf *out, struct span text)
 {
     text_escape_lines(out, text);
     if (text.size == 0 || text.data[text.size - 1] != '\n')

@@ -22,8 +22,14 @@ bool view_result(struct buf *out, struct span value);
 /* One line: {"result": ...} or {"error": ...}. Returns whether it is the first. */
 bool view_answer(struct buf *out, const struct mw_answer *answer);
 
-/* Text of several lines, ending with a newline. */
+/* These end with a newline. Text of several lines goes behind a margin, so that none of them can
+ * pass for one of ours: all of a block, or all but the first line, which continues the present one.
+ */
+void view_block(struct buf *out, struct span text);
 void view_lines(struct buf *out, struct span text);
+
+/* With no margin: for a result, and for stacks, in which the server has escaped each name. */
+void view_page(struct buf *out, struct span text);
 
 /* Writes `out` to standard output and releases it. */
 enum exit_status view_print(struct buf *out);

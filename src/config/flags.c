@@ -134,7 +134,8 @@ static bool apply_to_method(struct tree *tree, struct node *pool, const char *pa
     if (dot == NULL)
         return tree_refuse(tree, origin, "expected " METHODS_PREFIX "METHOD.SETTING=VALUE");
     if (map->kind == NODE_MAP)
-        map = item_at(tree, map, tree_copy(tree, (struct span){path, (size_t)(dot - path)}), origin);
+        map =
+            item_at(tree, map, tree_copy(tree, (struct span){path, (size_t)(dot - path)}), origin);
     return apply_within(tree, map, &section_method, dot + 1, value, origin);
 }
 

@@ -57,7 +57,7 @@ int state_dir_lock(const char *path, const struct config_user *user)
         return -1;
     }
 
-    char *lock_path = xasprintf("%s/lock", path);
+    char *lock_path = xasprintf("%s/" STATE_DIR_LOCK, path);
     int fd = open(lock_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (fd < 0)
         log_error("cannot use the state folder %s: %s", path, strerror(errno));

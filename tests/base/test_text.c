@@ -101,6 +101,7 @@ static void nothing_that_steers_a_terminal_survives(UNUSED void **state)
     assert_escaped(text_escape, text, "é\\n\\t\\r\\x1b[2J\\x00\\u009b\\u2028\\xff\"");
     assert_escaped(text_escape_lines, text, "é\n\t\\r\\x1b[2J\\x00\\u009b\\u2028\\xff\"");
     assert_escaped(text_quote, text, "\"é\\n\\t\\r\\u001b[2J\\u0000\\u009b\\u2028\uFFFD\\\"\"");
+    assert_escaped(text_escape, BYTES("\u061c\u200e\u200f"), "\\u061c\\u200e\\u200f");
     assert_escaped(text_repair, BYTES("\x1b\xc3"), "\x1b\uFFFD");
 }
 

@@ -315,7 +315,7 @@ struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir,
                                    const struct incident_hooks *hooks)
 {
     struct incidents *incidents = xcalloc(1, sizeof(*incidents));
-    char *folder = state_dir == NULL ? NULL : xasprintf("%s/incidents", state_dir);
+    char *folder = state_dir == NULL ? NULL : xasprintf("%s/" STORE_FOLDER, state_dir);
 
     incidents->loop = loop;
     incidents->hooks = *hooks;

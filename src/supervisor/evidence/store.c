@@ -117,7 +117,7 @@ static const char *load_value(struct store *store, const char *id, struct span f
     return NULL;
 }
 
-static void load_file(struct store *store, const char *name, const char *id)
+static void load_file(struct store *store, const char *name, const char *id, store_skipped *skipped)
 {
     char *path = xasprintf("%s/%s", store->folder, name);
     struct buf text = {0};
@@ -129,27 +129,26 @@ static void load_file(struct store *store, const char *name, const char *id)
         fault = value != NULL ? load_value(store, id, (struct span){value, size})
                               : "it is not valid JSON";
     if (fault != NULL)
-        log_warning("skipped the incident %s: %s", path, fault);
+        skipped(path, fault);
     free(value);
     buf_release(&text);
     free(path);
 }
 
-static void load(struct store *store)
+/* Returns 0 or an errno. */
+static int load(struct store *store, const char *only_id, store_skipped *skipped)
 {
     DIR *folder = opendir(store->folder);
     struct incident_id id;
 
-    if (folder == NULL) {
-        if (errno != ENOENT)
-            log_warning("cannot read earlier incidents in %s: %s", store->folder, strerror(errno));
-        return;
-    }
+    if (folder == NULL)
+        return errno == ENOENT ? 0 : errno;
     for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
-        if (id_in_name(entry->d_name, &id))
-            load_file(store, entry->d_name, id.text);
+        if (id_in_name(entry->d_name, &id) && (only_id == NULL || strcmp(id.text, only_id) == 0))
+            load_file(store, entry->d_name, id.text, skipped);
     }
     closedir(folder);
+    return 0;
 }
 
 /* In the helper, as are the next three. False with errno. */
@@ -267,16 +266,40 @@ static void start_writer(void *owner)
         note_outcome(store, errno);
 }
 
-struct store *store_open(struct ev_loop *loop, const char *folder)
+static struct store *create(struct ev_loop *loop, const char *folder)
 {
     struct store *store = xcalloc(1, sizeof(*store));
 
-    store->writers = helpers_create(loop, WRITERS_MAX);
+    store->folder = folder != NULL ? xstrdup(folder) : NULL;
     TAILQ_INIT(&store->list);
     alarm_init(&store->gap, loop, start_writer, store);
-    if (folder != NULL) {
-        store->folder = xstrdup(folder);
-        load(store);
+    return store;
+}
+
+static void log_skipped(const char *path, const char *why)
+{
+    log_warning("skipped the incident %s: %s", path, why);
+}
+
+struct store *store_open(struct ev_loop *loop, const char *folder)
+{
+    struct store *store = create(loop, folder);
+    const int error = folder != NULL ? load(store, NULL, log_skipped) : 0;
+
+    if (error != 0)
+        log_warning("cannot read earlier incidents in %s: %s", folder, strerror(error));
+    store->writers = helpers_create(loop, WRITERS_MAX);
+    return store;
+}
+
+struct store *store_read(const char *folder, const char *only_id, store_skipped *skipped)
+{
+    struct store *store = create(NULL, folder);
+    const int error = load(store, only_id, skipped);
+
+    if (error != 0) {
+        store_close(&store);
+        errno = error;
     }
     return store;
 }
@@ -288,7 +311,8 @@ void store_close(struct store **storep)
     if (store == NULL)
         return;
     *storep = NULL;
-    alarm_set(&store->gap, NEVER);
+    if (store->writers != NULL)
+        alarm_set(&store->gap, NEVER);
     helpers_destroy(&store->writers);
     for (struct stored *stored = TAILQ_FIRST(&store->list), *next; stored != NULL; stored = next) {
         next = TAILQ_NEXT(stored, entry);

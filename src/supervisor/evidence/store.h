@@ -6,6 +6,7 @@
 
 #include "supervisor/evidence/incidents.h"
 
+#define STORE_FOLDER "incidents" /* in the state folder */
 #define STORE_RECORDS_MAX 1000
 #define STORE_BYTES_MAX (8 * MIB)
 
@@ -21,6 +22,12 @@ struct stored {
 
 /* Reads what `folder` holds; it need not exist yet. With NULL, nothing goes to disk. */
 struct store *store_open(struct ev_loop *loop, const char *folder);
+
+/* A store only to look at, for a program that is not the server: all of `folder`, or with `only_id`
+ * that one record. NULL with errno if the folder is there and cannot be read. */
+typedef void store_skipped(const char *path, const char *why);
+struct store *store_read(const char *folder, const char *only_id, store_skipped *skipped);
+
 void store_close(struct store **storep);
 
 /* Copies the record, and drops the oldest ones if the store is then too large. */

@@ -21,7 +21,12 @@ def describe(task: asyncio.Task[Any]) -> str:
         f'  File "{frame.f_code.co_filename}", line {frame.f_lineno} in {frame.f_code.co_name}'
         for frame in reversed(chain[-_FRAMES_MAX:])
     ]
-    return "\n".join([f"{task.get_name()} (most recent await first):", *lines])
+    return "\n".join(map(one_line, [f"{task.get_name()} (most recent await first):", *lines]))
+
+
+def one_line(text: str) -> str:
+    """A name with a newline in it could otherwise pass for frames of the stack."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def _frames(suspended: object) -> Iterator[FrameType]:

@@ -129,7 +129,9 @@ class Loop(asyncio.SelectorEventLoop):
             info = _native.info(request)
             if info is not None:
                 state = ", cancelled" if _native.cancelled(request) else ""
-                lines.append(f"Coroutines of request {info[0]} ({info[1]}{state}):")
+                lines.append(
+                    f"Coroutines of request {info[0]} ({chains.one_line(info[1])}{state}):"
+                )
                 lines += [chains.describe(task) for task in self._tasks_of(request)]
         others = [task for task, owner in self._owners.items() if owner not in self._requests]
         if others := [task for task in others if not task.done()]:
