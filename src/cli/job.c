@@ -1,6 +1,8 @@
 /* job.c: `mwpool job` submits durable jobs, and looks after them. */
 #include "cli/job.h"
 
+#include <unistd.h>
+
 #include "base/units.h"
 #include "cli/params.h"
 #include "cli/view.h"
@@ -51,21 +53,80 @@ static enum exit_status pack_options(const struct invocation *invocation, struct
                                  : status;
 }
 
-static enum exit_status print_id(const struct remote *remote, struct span id)
+/* A script reads it back to name the job, so it is escaped only for a terminal. */
+static void view_id(struct buf *out, struct span result)
 {
-    struct buf out = {0};
-    struct span text;
+    struct span id = span_of("");
 
-    if (remote->json || !read_str(&id, &text))
-        return remote_print_json(remote, id);
-    view_lines(&out, text);
-    return view_print(&out);
+    (void)read_str(&result, &id);
+    if (isatty(STDOUT_FILENO))
+        text_escape(out, id);
+    else
+        buf_append(out, id.data, id.size);
+    buf_append(out, "\n", 1);
+}
+
+/* The answer of job.get, or NULL if there is no --id. job.submit gives only the id, and after it a
+ * job that was there could not be told from one that has just run. */
+static struct mw_answer *find_earlier(const struct invocation *invocation,
+                                      const struct remote *remote)
+{
+    struct buf params = {0};
+
+    if (!cli_has(invocation, "id"))
+        return NULL;
+    pack_array(&params, 1);
+    pack_text(&params, cli_value(invocation, "id"));
+
+    struct mw_answer *answer =
+        mw_client_call(remote->client, "job.get", params.data, params.size, NULL);
+    buf_release(&params);
+    return answer;
+}
+
+/* It is a failure if the submit has named a job that will not run. */
+static enum exit_status report_earlier(const char *id, const struct mw_answer *earlier)
+{
+    if (earlier == NULL || mw_answer_code(earlier) == MW_NOT_FOUND)
+        return STATUS_DONE;
+    if (mw_answer_code(earlier) != MW_OK)
+        return cli_fail(STATUS_DONE, "cannot tell whether job %s existed, and may have ended: %s",
+                        id, mw_answer_message(earlier));
+
+    const struct span state = member_text(answer_result_span(earlier), "state");
+    if (span_is(state, "failed") || span_is(state, "cancelled"))
+        return cli_fail(STATUS_FAILED,
+                        "job %s already exists, and %s %.*s; 'mwpool job retry' runs it again", id,
+                        span_is(state, "failed") ? "has" : "was", (int)state.size, state.data);
+    return cli_fail(STATUS_DONE, "job %s already exists, and is %.*s", id, (int)state.size,
+                    state.data);
+}
+
+static enum exit_status send_job(const struct invocation *invocation, const struct remote *remote,
+                                 struct span params)
+{
+    struct mw_answer *earlier = find_earlier(invocation, remote);
+    struct buf id = {0};
+    enum exit_status status = earlier != NULL && mw_answer_code(earlier) == MW_TIMEOUT
+                                  ? remote_check(remote, earlier)
+                                  : remote_call(remote, "job.submit", params, &id);
+
+    if (status == STATUS_DONE) {
+        const enum exit_status found = report_earlier(cli_value(invocation, "id"), earlier);
+
+        if (cli_has(invocation, "wait"))
+            status = job_wait(invocation, remote, buf_span(&id));
+        else if ((status = remote_print_result(remote, buf_span(&id), view_id)) == STATUS_DONE)
+            status = found;
+    }
+    mw_answer_free(earlier);
+    buf_release(&id);
+    return status;
 }
 
 static enum exit_status submit(const struct invocation *invocation, const struct remote *remote)
 {
     struct buf params = {0}, kwargs = {0};
-    struct buf id = {0};
 
     pack_array(&params, 3);
     pack_text(&params, invocation->operands[1]);
@@ -74,13 +135,9 @@ static enum exit_status submit(const struct invocation *invocation, const struct
     if (status == STATUS_DONE)
         status = pack_options(invocation, buf_span(&kwargs), &params);
     if (status == STATUS_DONE)
-        status = remote_call(remote, "job.submit", buf_span(&params), &id);
-    if (status == STATUS_DONE)
-        status = cli_has(invocation, "wait") ? job_wait(invocation, remote, buf_span(&id))
-                                             : print_id(remote, buf_span(&id));
+        status = send_job(invocation, remote, buf_span(&params));
     buf_release(&params);
     buf_release(&kwargs);
-    buf_release(&id);
     return status;
 }
 
@@ -168,9 +225,10 @@ const struct command command_job = {
         "submit METHOD [ARG | KEY=VALUE]... | get ID | wait ID | list | cancel ID | retry ID",
     .summary = "submit a durable job, or look after one",
     .details =
-        "submit takes arguments as `call` does, and prints the job's id once that is on disk.\n"
-        "wait prints the job's result, and exits 1 if it has failed or was cancelled. A TIME is\n"
-        "a duration before now, such as 2h, or a date and time such as 2026-01-31T12:00:00Z.",
+        "submit takes arguments as `call` does, and prints the job's id once that is on disk. It\n"
+        "exits 1 if --id names a job that has failed or was cancelled, and so does wait, which\n"
+        "prints the job's result and outlasts a restart of the server. A TIME is a duration\n"
+        "before now, such as 2h, or a date and time such as 2026-01-31T12:00:00Z.",
     .min_operands = 1,
     .max_operands = ANY_NUMBER,
     .options =

@@ -84,6 +84,11 @@ def test_a_raw_result_cannot_steer_the_terminal(serve, terminal):
     terminal.wait_for("a\\x1b[2Jb")
 
 
+def test_a_jobs_id_cannot_forge_a_line(serve, terminal):
+    terminal.run(serve(workers=1), "job submit test.ping --id " + shlex.quote("a\nb\x1b[2J"))
+    terminal.wait_for("a\\nb\\x1b[2J\nexit=0")
+
+
 def test_map_shows_its_progress_beside_its_answers(serve, terminal, folder):
     (folder / "input").write_text("0\n0.3\nnever\n")
     terminal.run(serve(workers=1), f"map test.sleep < {folder}/input")

@@ -23,6 +23,7 @@ struct submit {
     struct job job;
     struct buf values; /* what the job points to */
     bool conflicts;    /* with the job that has its id */
+    const char *found; /* the state of that job, if it has ended and is not done */
 
     /* The options that are not stored as they are given. */
     int64_t delay_ms;
@@ -144,6 +145,9 @@ static bool compare(void *context, struct job *earlier)
     struct submit *submit = context;
 
     submit->conflicts = !job_is_same_call(earlier, &submit->job);
+    submit->found = job_has_ended(earlier) && earlier->state != JOB_DONE
+                        ? job_state_name(earlier->state)
+                        : NULL;
     return false;
 }
 
@@ -151,6 +155,10 @@ static void on_stored(void *context, const struct job *job UNUSED, const struct 
 {
     struct submit *submit = context;
 
+    if (fault == NULL && !submit->conflicts && submit->found != NULL)
+        mw_log(submit->request, MW_LOG_WARNING,
+               "the job \"%s\" was submitted again, but it stays %s until job.retry",
+               submit->job.id, submit->found);
     if (fault != NULL)
         reply_fault(submit->request, fault);
     else if (submit->conflicts)
