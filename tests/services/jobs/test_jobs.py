@@ -379,7 +379,8 @@ def test_a_submit_whose_wait_is_cut_short_names_its_job(jobs):
     pool = jobs()
     client = jobs.connect()
     with ThreadPoolExecutor() as threads:
-        waiting = threads.submit(jobs.cli, "submit", "test.ping", "--delay", "1h", "--wait")
+        words = ["submit", "test.ping", "--delay", "1h", "--wait", "--timeout", "3s"]
+        waiting = threads.submit(jobs.cli, *words)
         (job,) = wait_until(lambda: client.call("job.list")["jobs"])
         pool.stop()
     assert waiting.result().returncode != 0

@@ -89,8 +89,9 @@ static void dismiss(struct waiter *waiter, const struct job *job UNUSED)
 {
     if (!waiter->has_seen_job)
         return; /* its read will tell whether there is one */
-    refuse(waiter->request, MW_UNAVAILABLE,
-           "the server is stopping; the job \"%s\" is kept, and goes on", waiter->watch->id);
+    /* Not of the type "store", by which clients know trouble that a restart will not end. */
+    MW_FAIL(waiter->request, .code = MW_UNAVAILABLE, .not_started = true, .type = "stopping",
+            .message = "the server is stopping; the job is kept, and goes on");
     release(waiter);
 }
 
