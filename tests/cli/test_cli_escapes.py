@@ -1,4 +1,4 @@
-"""No name, id or error can forge a line of a command's output or of the log, or steer a terminal."""
+"""No name, id or error can forge a line of output or of the log, or steer a terminal."""
 
 import json
 import re
