@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import json
 import os
+import re
 import select
 import shutil
 import socket
@@ -14,7 +15,7 @@ import sys
 import threading
 from functools import cache
 from http.client import HTTPConnection
-from signal import SIGKILL
+from signal import SIGHUP, SIGKILL
 from typing import NamedTuple
 
 import pytest
@@ -39,6 +40,10 @@ class Rig(NamedTuple):
     program: str = NATS_SERVER
     size: int = 1
 
+    @property
+    def version(self):
+        return tuple(map(int, re.findall(r"\d+", _version(self.program))[:3]))
+
 
 def rigs(*words):
     """As pytest's parameters, with these words before their ids: the installed server and those in
@@ -46,7 +51,9 @@ def rigs(*words):
     named = os.environ.get("MWPOOL_TEST_NATS_SERVERS", "").split(os.pathsep)
     versions = {NATS_SERVER: []} | {path: [_version(path)] for path in named if path}
     return [
-        pytest.param(Rig(path, size), id="-".join([*words, *version, *shape]) or "nats", marks=marks)
+        pytest.param(
+            Rig(path, size), id="-".join([*words, *version, *shape]) or "nats", marks=marks
+        )
         for path, version in versions.items()
         for size, shape, marks in [(1, [], ()), (3, ["cluster"], pytest.mark.slow)]
     ]
@@ -91,6 +98,15 @@ class NatsServer:
 
     def signal(self, number):
         self.process.send_signal(number)
+
+    def reload(self, settings):
+        def count():
+            return self._path.with_suffix(".log").read_text().count("Reloaded server configuration")
+
+        before = count()
+        self.configure(settings)
+        self.signal(SIGHUP)
+        wait_until(lambda: count() > before, "nats-server to reload")
 
     def stop(self, number=SIGKILL):
         if self.process:
@@ -143,6 +159,10 @@ class NatsCluster:
             member.start()
         wait_until(self._has_formed, "the cluster to form", timeout=60)
         return self
+
+    def reload(self, settings):
+        for member in self.members:
+            member.reload(settings)
 
     def signal(self, number):
         for member in self.members:
@@ -309,9 +329,9 @@ class Network(contextlib.ExitStack):
         self.nodes.append(node)
         return node.start() if start else node
 
-    def cluster(self, size=3, settings=""):
+    def cluster(self, size=3, settings="", jetstream=True):
         """Its nodes, for a test that tells them apart."""
-        members = self._make(settings, True, size).start().members
+        members = self._make(settings, jetstream, size).start().members
         self.nodes += members
         return members
 

@@ -10,6 +10,14 @@
 /* A pool's whole capacity, in the unit of a method's `weight`. */
 #define POOL_FULL ((int64_t)1 << 32)
 
+/* From the best to the worst. Bridges tell each other these numbers. */
+enum pool_load {
+    LOAD_LIGHT,
+    LOAD_CROWDED, /* it has a backlog, or a full queue; but the next caller would get a turn */
+    LOAD_BUSY,    /* all its workers are held */
+    LOAD_STUCK,   /* and that is not expected to pass, or it has none */
+};
+
 /* Pools are never freed, so that work in hand may point to one. */
 struct pool {
     char *name;
@@ -17,11 +25,12 @@ struct pool {
     int64_t heaviest; /* the greatest weight among its methods; 0 if it has none left */
 
     /* The bridge keeps these. */
-    int64_t call_load;         /* the weight of the calls that came long ago */
-    bool has_backlog;          /* some of them have waited too long for a worker */
-    bool is_crowded;           /* it has a backlog, or a full queue */
+    int64_t call_load; /* the weight of the calls that came long ago */
+    bool has_backlog;  /* some of them have waited too long for a worker */
+    enum pool_load load;
     int64_t relieved_until_ns; /* another server is known to take its calls */
-    const char *saturation;    /* why it should be given no more work, or NULL */
+    int64_t probes_since_ns;   /* the answers to earlier probes do not count */
+    bool has_left;             /* the queue group */
 
     UT_hash_handle hh;
 };

@@ -16,8 +16,10 @@
 #include "services/nats/group.h"
 #include "services/nats/headers.h"
 #include "services/nats/protocol.h"
+#include "services/nats/pulse.h"
 #include "services/nats/settings.h"
 #include "services/nats/subjects.h"
+#include "wire/pack.h"
 #include "wire/read.h"
 #include "worker/door.h"
 
@@ -53,7 +55,7 @@ struct call {
     struct caller *caller;
     size_t size; /* of its payload */
     int64_t arrived_ns, sent_ns;
-    int64_t pulse_ns; /* NEVER if the caller wants no pulses */
+    struct pulse pulse;
     struct headers headers;
     struct pool *pool; /* or NULL */
     int64_t weight;
@@ -127,17 +129,9 @@ static void set_answer_size(struct call *call, size_t size)
     mw_connection_set_unsent(caller->connection, caller->answer_bytes);
 }
 
-/* Sends `body`, and destroys the call. */
-static void finish(struct call *call)
+static void destroy(struct call *call)
 {
-    const struct publication reply = {
-        .subject = call->reply,
-        .header = call->body.format != BODY_JSON ? HEADER_CONTENT_TYPE : NULL,
-        .header_text = call->body.format != BODY_JSON ? body_media_type(call->body.format) : NULL,
-    };
-
-    if (call->reply[0] != '\0')
-        link_publish_buffer(&reply, &call->body.bytes);
+    pulse_stop(&call->pulse);
     stop_converting(call);
     set_answer_size(call, 0);
     body_release(&call->body);
@@ -146,6 +140,45 @@ static void finish(struct call *call)
     call->caller->bytes -= call->size;
     call->caller->count--;
     free(call);
+}
+
+static void send_body(const char *subject, struct body *body,
+                      void (*on_too_large)(const struct publication *))
+{
+    const char *type = body->format != BODY_JSON ? body_media_type(body->format) : NULL;
+
+    if (subject[0] != '\0')
+        link_publish_buffer(&(struct publication){subject, NULL, type ? HEADER_CONTENT_TYPE : NULL,
+                                                  type, .on_too_large = on_too_large},
+                            &body->bytes);
+}
+
+static void send_too_large(const char *subject, enum body_format format)
+{
+    char *message = xasprintf("the reply takes more than the %zu bytes that the NATS server's "
+                              "max_payload leaves",
+                              link_max_payload());
+    struct body body = {0};
+
+    body_of_error(&body, format, &(struct wire_error){MW_TOO_LARGE, true, span_of(message)});
+    send_body(subject, &body, NULL);
+    body_release(&body);
+    free(message);
+}
+
+static void on_too_large(const struct publication *reply)
+{
+    enum body_format format = BODY_JSON;
+
+    if (reply->header != NULL)
+        (void)body_format_named(reply->header_text, &format); /* we have named it */
+    send_too_large(reply->subject, format);
+}
+
+static void finish(struct call *call)
+{
+    send_body(call->reply, &call->body, on_too_large);
+    destroy(call);
 }
 
 static void fail(struct call *call, enum mw_code code, bool started, struct span message)
@@ -161,13 +194,9 @@ static bool write_piece(struct call *call)
 {
     const bool is_whole = body_write(&call->body);
 
-    if (call->body.bytes.size > link_max_payload()) {
-        char *message = xasprintf("the reply takes more than the %zu bytes that the NATS server's "
-                                  "max_payload leaves",
-                                  link_max_payload());
-
-        fail(call, MW_TOO_LARGE, true, span_of(message));
-        free(message);
+    if (!link_fits(call->body.bytes.size)) {
+        send_too_large(call->reply, call->headers.format);
+        destroy(call);
     } else if (call->body.bytes.failed) {
         fail(call, MW_OVERLOADED, true, span_of("there is no memory for the reply"));
     } else if (is_whole) {
@@ -215,9 +244,14 @@ static void on_lost(void *context UNUSED, const struct wire_error *error)
 
 /* ---- From the request to the call ---- */
 
+static const char *method_name(const struct call *call)
+{
+    return natsMsg_GetSubject(call->message) + strlen(settings.prefix) + 1;
+}
+
 static void send_call(struct call *call)
 {
-    const char *name = natsMsg_GetSubject(call->message) + strlen(settings.prefix) + 1;
+    const char *name = method_name(call);
     const struct method *method = catalog_method(name);
     const int64_t timeout_ns = call->headers.timeout_ns;
 
@@ -356,25 +390,62 @@ static const char *split_payload(struct call *call)
                : "with " HEADER_KWARGS ", one MessagePack map follows the parameters";
 }
 
+/* The router answers it, as it does any other. */
+static void cancel(struct pulse *pulse)
+{
+    struct call *call = CONTAINER_OF(pulse, struct call, pulse);
+    struct buf params = {0};
+
+    if (call->state == CALL_READING) {
+        fail(call, MW_CANCELLED, false, span_of("the caller gave up"));
+        return;
+    }
+    pack_array(&params, 1);
+    pack_uint(&params, call->msgid);
+
+    const struct message notice = {.kind = MESSAGE_NOTIFICATION,
+                                   .method = span_of("pool.cancel"),
+                                   .params = buf_span(&params)};
+    /* If this fails, the next pulse brings us here again. */
+    (void)mw_connection_send(call->caller->connection,
+                             &(struct mw_sender){span_of(call->caller->name), .composed = true},
+                             &notice);
+    buf_release(&params);
+}
+
+/* With an empty reply that has this header, or none. */
+static void dismiss(struct call *call, const char *header)
+{
+    if (call->reply[0] != '\0')
+        link_publish(&(struct publication){call->reply, NULL, header, header ? "1" : NULL});
+    destroy(call);
+}
+
 void calls_receive(natsMsg *message)
 {
     struct call *call = call_create(message);
     const char *fault = headers_read(message, &call->headers);
+    const struct headers *headers = &call->headers;
 
-    call->pulse_ns =
-        call->headers.wants_pulses && call->reply[0] != '\0' ? call->arrived_ns + PULSE_NS : NEVER;
-    call->reader = (struct body_reader){call->headers.format, mw_setting("max_message").via.u64};
+    call->reader = (struct body_reader){headers->format, mw_setting("max_message").via.u64};
     if (fault == NULL)
         fault = split_payload(call);
-    if (fault != NULL)
+    if (headers->prober_load > 0 && group_relieve(method_name(call), headers->prober_load))
+        dismiss(call, NULL);
+    else if (fault != NULL)
         fail(call, MW_BAD_REQUEST, false, span_of(fault));
+    else if (headers->would_resend && !group_can_start(method_name(call)))
+        dismiss(call, HEADER_RESEND);
     else if (holds_too_much(call->caller))
         fail(call, MW_OVERLOADED, false, span_of("this caller has too many NATS calls unanswered"));
+    else if (headers->wants_pulses && call->reply[0] != '\0')
+        pulse_start(&call->pulse, call->reply, headers->may_cancel, call->arrived_ns);
     group_watch_closely();
 }
 
 void calls_open(void)
 {
+    pulse_open(cancel);
     ev_idle_init(&calls.converter, convert);
     ev_set_priority(&calls.converter, EV_MAXPRI);
 }
@@ -401,10 +472,7 @@ void calls_review(void)
     for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
         pool->call_load = 0;
     HASH_ITER (hh, calls.all, call, next) {
-        if (now_ns >= call->pulse_ns) {
-            call->pulse_ns = now_ns + PULSE_NS;
-            link_publish(&(struct publication){.subject = call->reply});
-        }
+        pulse_tick(&call->pulse, now_ns);
         if (call->state == CALL_SENT && call->pool != NULL && now_ns - call->sent_ns > BACKLOG_NS)
             call->pool->call_load += call->weight;
         if (call->state == CALL_READING && call->headers.timeout_ns > 0 &&

@@ -5,7 +5,6 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
-#include "services/nats/dial.h"
 #include "wire/pack.h"
 #include "wire/read.h"
 
@@ -13,53 +12,41 @@
 #define SEED_START "SU" /* of a user's seed */
 #define JWT_START "eyJ" /* {" in base64 */
 
-enum {
-    URLS_MAX = 128,
-    TEXTS_MAX = URLS_MAX + 32,
-};
-
-struct reading {
-    struct span config;
-    struct buf *sources;
-    char *texts[TEXTS_MAX]; /* to be freed at the end */
-    size_t text_count;
-    char *failure; /* the first */
-};
-
-static const char *keep(struct reading *reading, struct span text)
+static const char *keep(struct credentials *credentials, struct span text)
 {
-    pack_str(reading->sources, text);
-    return reading->texts[reading->text_count++] = xmemdup(text.data, text.size);
+    pack_str(&credentials->sources, text);
+    return credentials->texts[credentials->text_count++] = xmemdup(text.data, text.size);
 }
 
-static void refuse(struct reading *reading, const char *name, const char *path, const char *why)
+static void refuse(struct credentials *credentials, const char *name, const char *path,
+                   const char *why)
 {
-    if (why != NULL && reading->failure == NULL)
-        reading->failure = xasprintf("cannot use the %s %s: %s", name, path, why);
+    if (why != NULL && credentials->failure == NULL)
+        credentials->failure = xasprintf("cannot use the %s %s: %s", name, path, why);
 }
 
 /* NULL if it is not set. */
-static const char *setting(struct reading *reading, const char *name)
+static const char *setting(struct credentials *credentials, const char *name)
 {
     struct span value, text;
 
-    pack_text(reading->sources, name);
-    if (!read_member(reading->config, name, &value) || !read_str(&value, &text))
+    pack_text(&credentials->sources, name);
+    if (!read_member(credentials->config, name, &value) || !read_str(&value, &text))
         return NULL;
-    return keep(reading, text);
+    return keep(credentials, text);
 }
 
 /* The path that a setting gives, or NULL. `bytes`, unless NULL, receives what the file holds. */
-static const char *file(struct reading *reading, const char *name, const char **bytes,
+static const char *file(struct credentials *credentials, const char *name, const char **bytes,
                         const char *(*read)(const char *, size_t, struct buf *))
 {
-    const char *path = setting(reading, name);
+    const char *path = setting(credentials, name);
     struct buf content = {0};
 
     if (path != NULL)
-        refuse(reading, name, path, read(path, FILE_MAX, &content));
+        refuse(credentials, name, path, read(path, FILE_MAX, &content));
 
-    const char *kept = keep(reading, buf_span(&content));
+    const char *kept = keep(credentials, buf_span(&content));
     if (bytes != NULL)
         *bytes = kept;
     buf_release(&content);
@@ -67,14 +54,14 @@ static const char *file(struct reading *reading, const char *name, const char **
 }
 
 /* The first line of the file that the setting names, if it names one. */
-static const char *secret(struct reading *reading, const char *name)
+static const char *secret(struct credentials *credentials, const char *name)
 {
-    const char *text = NULL, *path = file(reading, name, &text, file_read_text);
+    const char *text = NULL, *path = file(credentials, name, &text, file_read_text);
     const struct span line = {text, strcspn(text, "\r\n")};
 
     if (path != NULL && line.size == 0)
-        refuse(reading, name, path, "its first line is empty");
-    return path != NULL ? keep(reading, line) : NULL;
+        refuse(credentials, name, path, "its first line is empty");
+    return path != NULL ? keep(credentials, line) : NULL;
 }
 
 /* Empty if no line starts so. */
@@ -88,49 +75,49 @@ static struct span line_starting(const char *text, const char *start)
 }
 
 /* libnats reads such a file itself, but not until a server asks for a signature. */
-static const char *seed_file(struct reading *reading, const char *name, bool needs_jwt)
+static const char *seed_file(struct credentials *credentials, const char *name, bool needs_jwt)
 {
-    const char *text = NULL, *path = file(reading, name, &text, file_read);
+    const char *text = NULL, *path = file(credentials, name, &text, file_read);
     unsigned char *signature = NULL;
     int size = 0;
 
     if (path == NULL)
         return NULL;
     (void)nats_Open(-1); /* nats_Sign alone does not see to that */
-    if (nats_Sign(keep(reading, line_starting(text, SEED_START)), "x", &signature, &size) !=
+    if (nats_Sign(keep(credentials, line_starting(text, SEED_START)), "x", &signature, &size) !=
         NATS_OK)
-        refuse(reading, name, path, "it holds no valid seed of a user, alone on a line with no CR");
+        refuse(credentials, name, path,
+               "it holds no valid seed of a user, alone on a line with no CR");
     else if (needs_jwt && line_starting(text, JWT_START).size == 0)
-        refuse(reading, name, path, "it holds no JWT");
+        refuse(credentials, name, path, "it holds no JWT");
     free(signature);
     return path;
 }
 
-char *credentials_read(struct span config, natsOptions **options, struct buf *sources)
+void credentials_read(struct credentials *credentials, struct span config)
 {
-    struct reading reading = {.config = config, .sources = sources};
-    const char *urls[URLS_MAX];
-    struct dial dial = {.name = "mwpool bridge", .urls = urls};
-    struct span list = items_of(member_value(config, "urls")), url;
+    struct dial *dial = &credentials->dial;
 
-    while (dial.url_count < URLS_MAX && read_str(&list, &url))
-        urls[dial.url_count++] = keep(&reading, url);
-    dial.user = setting(&reading, "user");
-    dial.password = secret(&reading, "password_file");
-    dial.token = secret(&reading, "token_file");
-    dial.credentials_file = seed_file(&reading, "credentials_file", true);
-    dial.nkey = setting(&reading, "nkey");
-    dial.nkey_file = seed_file(&reading, "nkey_file", false);
-    dial.tls_ca = file(&reading, "tls_ca", NULL, file_read);
-    dial.tls_certificate = file(&reading, "tls_certificate", NULL, file_read);
-    dial.tls_key = file(&reading, "tls_key", NULL, file_read);
-    dial.tls = member_is_true(config, "tls");
-    pack_bool(sources, dial.tls);
+    credentials->config = config;
+    dial->user = setting(credentials, "user");
+    dial->password = secret(credentials, "password_file");
+    dial->token = secret(credentials, "token_file");
+    dial->credentials_file = seed_file(credentials, "credentials_file", true);
+    dial->nkey = setting(credentials, "nkey");
+    dial->nkey_file = seed_file(credentials, "nkey_file", false);
+    dial->tls_ca = file(credentials, "tls_ca", NULL, file_read);
+    dial->tls_certificate = file(credentials, "tls_certificate", NULL, file_read);
+    dial->tls_key = file(credentials, "tls_key", NULL, file_read);
+    dial->tls = member_is_true(config, "tls");
+    pack_bool(&credentials->sources, dial->tls);
+    pack_str(&credentials->sources, member_value(config, "urls"));
+}
 
-    const natsStatus status = dial_options(&dial, options);
-    if (status != NATS_OK && reading.failure == NULL)
-        reading.failure = dial_failure(status);
-    while (reading.text_count > 0)
-        free(reading.texts[--reading.text_count]);
-    return reading.failure;
+void credentials_release(struct credentials *credentials)
+{
+    while (credentials->text_count > 0)
+        free(credentials->texts[--credentials->text_count]);
+    buf_release(&credentials->sources);
+    free(credentials->failure);
+    credentials->failure = NULL;
 }

@@ -1,12 +1,16 @@
 /* group.c: look at the pools, and choose our subjects in the queue group. Runs in the bridge.
  *
- * A pool that cannot start a call leaves the group. One that is only crowded would still give the
- * next caller its turn, so it leaves only while another server takes its calls: otherwise one
- * caller's flood would shut every other out. A probe shows that. It is a call that every server
- * refuses unread, and NATS does not send us our own. */
+ * A pool that is short of room leaves the group, but only while another server that is no worse
+ * off takes its calls. If all left, a call would vanish: NATS says "no responders" only if nobody
+ * at all is subscribed, and anybody may be watching.
+ *
+ * A probe finds such a server. It is a call that never runs, and an empty reply means yes. One who
+ * says yes disregards the replies to its own earlier probes. So no two can leave on the strength of
+ * each other, and the last to have said yes is still there. */
 #include "services/nats/group.h"
 
 #include <ev.h>
+#include <inttypes.h>
 #include <mwpool/worker.h>
 #include <stdlib.h>
 
@@ -35,7 +39,8 @@ struct question {
 static struct {
     ev_timer timer;
     void (*on_review)(void);
-    struct unique inbox; /* a probe's reply is on _INBOX.inbox.METHOD */
+    struct unique inbox; /* a probe's reply is on _INBOX.inbox.SENT_NS.METHOD */
+    char *farewells;     /* the subject on which a server takes back every yes */
     struct buf subjects; /* as the link has them */
     bool is_asking;
     bool needs_methods;
@@ -54,7 +59,7 @@ static void choose_subjects(struct buf *subjects)
     bool all_have_room = true;
 
     for (const struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
-        all_have_room &= pool->saturation == NULL;
+        all_have_room &= !pool->has_left;
     if (all_have_room) {
         add_subject(subjects, ">");
         return;
@@ -64,7 +69,7 @@ static void choose_subjects(struct buf *subjects)
     add_subject(subjects, "event.*");
     add_subject(subjects, "job.*");
     for (const struct method *method = catalog.methods; method != NULL; method = method->hh.next)
-        if (method->pool->saturation == NULL && subject_can_hold(method->name))
+        if (!method->pool->has_left && subject_can_hold(method->name))
             add_subject(subjects, method->name);
 }
 
@@ -92,24 +97,37 @@ static void update_subjects(void)
     group.subjects = subjects;
 }
 
+static void say_farewell(void)
+{
+    if (!group_has_left() && link_is_up())
+        link_publish(&(struct publication){.subject = group.farewells});
+}
+
 static void note_stop(void)
 {
+    say_farewell();
     group.is_stopping = true;
     update_subjects();
 }
 
-static void set_saturation(struct pool *pool, const char *saturation)
+static void decide(struct pool *pool)
 {
-    if (saturation != NULL && pool->saturation == NULL)
-        mw_log(NULL, MW_LOG_DEBUG, "pool %s leaves the queue group: %s", pool->name, saturation);
-    else if (saturation == NULL && pool->saturation != NULL)
+    const bool leaves = pool->load > LOAD_LIGHT && clock_now_ns() < pool->relieved_until_ns;
+
+    if (leaves && !pool->has_left)
+        mw_log(NULL, MW_LOG_DEBUG, "pool %s leaves the queue group: %s", pool->name,
+               pool->load == LOAD_CROWDED ? "calls are waiting" : "it cannot start a call now");
+    else if (!leaves && pool->has_left)
         mw_log(NULL, MW_LOG_DEBUG, "pool %s joins the queue group", pool->name);
-    pool->saturation = saturation;
+    pool->has_left = leaves;
 }
 
-static void judge_crowded(struct pool *pool)
+/* No answer that is on its way counts either. */
+static void forget_relief(struct pool *pool)
 {
-    set_saturation(pool, clock_now_ns() < pool->relieved_until_ns ? "calls are waiting" : NULL);
+    pool->relieved_until_ns = 0;
+    pool->probes_since_ns = clock_now_ns();
+    decide(pool);
 }
 
 static void probe(const struct pool *pool)
@@ -122,41 +140,80 @@ static void probe(const struct pool *pool)
         return;
 
     char *subject = xasprintf("%s.%s", settings.prefix, method->name);
-    char *reply = xasprintf("_INBOX.%s.%s", group.inbox.text, method->name);
-    link_publish(&(struct publication){subject, reply, HEADER_CONTENT_TYPE, "mwpool/probe"});
+    char *reply =
+        xasprintf("_INBOX.%s.%" PRId64 ".%s", group.inbox.text, clock_now_ns(), method->name);
+    char *type = xasprintf(PROBE_LOAD_TYPE "%d", (int)pool->load);
+    link_publish(&(struct publication){subject, reply, HEADER_CONTENT_TYPE, type});
+    free(type);
     free(reply);
     free(subject);
 }
 
-/* Acts at once, so that two crowded servers seldom both leave on the strength of the other. */
 static void on_probe_reply(natsMsg *message)
 {
-    const char *name = natsMsg_GetSubject(message) + strlen("_INBOX.") + sizeof(group.inbox.text);
+    char *name = NULL;
+    const int64_t sent_ns = strtoll(
+        natsMsg_GetSubject(message) + strlen("_INBOX.") + sizeof(group.inbox.text), &name, 10);
+    const struct method *method = *name == '.' ? catalog_method(name + 1) : NULL;
+
+    if (method == NULL || payload_of(message).size > 0 || sent_ns <= method->pool->probes_since_ns)
+        return;
+    if (natsMsg_IsNoResponders(message))
+        forget_relief(method->pool);
+    else
+        method->pool->relieved_until_ns = MIN(sent_ns, clock_now_ns()) + PROBE_HOLDS_NS;
+    decide(method->pool);
+    update_subjects();
+}
+
+static void on_farewell(natsMsg *message UNUSED)
+{
+    for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
+        forget_relief(pool);
+    update_subjects();
+}
+
+bool group_relieve(const char *name, int load)
+{
     const struct method *method = catalog_method(name);
 
-    if (method == NULL || !method->pool->is_crowded)
-        return;
-    method->pool->relieved_until_ns =
-        natsMsg_IsNoResponders(message) ? 0 : clock_now_ns() + PROBE_HOLDS_NS;
-    judge_crowded(method->pool);
-    update_subjects();
+    if (method == NULL || group_has_left() || method->pool->has_left ||
+        (int)method->pool->load > load)
+        return false;
+    forget_relief(method->pool);
+    return true;
+}
+
+bool group_can_start(const char *name)
+{
+    const struct method *method = catalog_method(name);
+
+    return method == NULL || method->pool->load < LOAD_BUSY;
+}
+
+static enum pool_load load_of(const struct pool *pool, struct span health)
+{
+    const struct span obstacle = member_text(member_value(health, "obstacles"), pool->name);
+
+    if (pool->heaviest == 0)
+        return LOAD_LIGHT;
+    if (obstacle.size > 0)
+        return span_is(obstacle, OBSTACLE_QUEUE_FULL) ? LOAD_CROWDED : LOAD_STUCK;
+    if (member_text(member_value(health, "busy"), pool->name).size > 0)
+        return LOAD_BUSY;
+    return pool->has_backlog ? LOAD_CROWDED : LOAD_LIGHT;
 }
 
 static void judge(struct pool *pool, struct span health)
 {
-    const struct span obstacle = member_text(member_value(health, "obstacles"), pool->name);
-    const bool has_obstacle =
-        obstacle.size > 0 || member_text(member_value(health, "busy"), pool->name).size > 0;
+    const enum pool_load load = load_of(pool, health);
 
-    pool->is_crowded = pool->heaviest > 0 &&
-                       (has_obstacle ? span_is(obstacle, OBSTACLE_QUEUE_FULL) : pool->has_backlog);
-    if (pool->is_crowded) {
-        judge_crowded(pool);
+    if (load >= LOAD_BUSY && pool->load < LOAD_BUSY)
+        mw_log(NULL, MW_LOG_DEBUG, "pool %s cannot start a call now", pool->name);
+    pool->load = load;
+    decide(pool);
+    if (load > LOAD_LIGHT)
         probe(pool);
-    } else {
-        set_saturation(pool,
-                       pool->heaviest > 0 && has_obstacle ? "it cannot start a call now" : NULL);
-    }
 }
 
 static void look_again_in(double seconds)
@@ -220,7 +277,7 @@ static void on_health(void *context UNUSED, const struct mw_answer *answer)
     }
     for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next) {
         judge(pool, health);
-        is_calm &= pool->saturation == NULL && !pool->is_crowded;
+        is_calm &= pool->load == LOAD_LIGHT;
     }
     update_subjects();
     if (is_calm)
@@ -270,6 +327,8 @@ bool group_open(void (*on_review)(void))
     group.needs_methods = true;
     group.inbox = unique_create();
     link_listen(xasprintf("_INBOX.%s.>", group.inbox.text), on_probe_reply);
+    group.farewells = xasprintf("_INBOX.mwpool-farewell.%s", settings.prefix);
+    link_listen(group.farewells, on_farewell);
     ev_timer_init(&group.timer, look, 0, CLOSE_LOOK_S);
     ev_timer_start(mw_loop(), &group.timer);
     if (mw_subscribe("mwpool/stopping", on_stopping, NULL, NULL) == MW_OK &&
@@ -288,6 +347,7 @@ void group_watch_closely(void)
 
 void group_leave(void)
 {
+    say_farewell();
     group.has_left = true;
     update_subjects();
 }

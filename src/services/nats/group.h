@@ -13,6 +13,12 @@ void group_learn_methods(void (*done)(void *context, bool learned), void *contex
 /* Work has come, so look often until it is done. */
 void group_watch_closely(void);
 
+/* Answers the probe of a server that has this enum pool_load: whether we take its calls. */
+bool group_relieve(const char *method, int load);
+
+/* False while the method's pool has no worker that is about to be free. */
+bool group_can_start(const char *method);
+
 /* For good. */
 void group_leave(void);
 

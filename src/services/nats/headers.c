@@ -40,9 +40,20 @@ static const char *read_meta(struct members *members, const char *text)
     return fault;
 }
 
+static bool read_probe(struct headers *headers, const char *type)
+{
+    const size_t size = strlen(PROBE_LOAD_TYPE);
+
+    if (strncmp(type, PROBE_LOAD_TYPE, size) == 0)
+        headers->prober_load = type[size] - '0';
+    return strncmp(type, PROBE_TYPE, strlen(PROBE_TYPE)) == 0;
+}
+
 static const char *read_header(struct headers *headers, struct members *meta, const char *name,
                                const char *text)
 {
+    if (strcasecmp(name, HEADER_CONTENT_TYPE) == 0 && read_probe(headers, text))
+        return "a probe is not run";
     if (strcasecmp(name, HEADER_CONTENT_TYPE) == 0)
         return body_format_named(text, &headers->format) ? NULL : MEDIA_TYPE_REFUSAL;
     if (strcasecmp(name, HEADER_TIMEOUT) == 0)
@@ -51,6 +62,10 @@ static const char *read_header(struct headers *headers, struct members *meta, co
         return read_meta(meta, text);
     if (strcasecmp(name, HEADER_PULSE) == 0)
         headers->wants_pulses = true;
+    if (strcasecmp(name, HEADER_CANCEL) == 0)
+        headers->may_cancel = true;
+    if (strcasecmp(name, HEADER_RESEND) == 0)
+        headers->would_resend = true;
     if (strcasecmp(name, HEADER_TYPED) == 0)
         headers->typed = true;
     if (strcasecmp(name, HEADER_KWARGS) == 0)

@@ -39,7 +39,8 @@ struct changes {
     bool has_subjects, has_config;
     struct buf subjects; /* as link_join takes them */
     struct buf config;   /* the encoded settings */
-    bool given_up;       /* libnats has closed the connection, and will not try again */
+    bool has_news;       /* a connection has closed, or is about to */
+    bool doubts_limit;   /* something was over max_payload, which may have been raised */
 };
 
 struct exchange {
@@ -50,7 +51,7 @@ struct exchange {
     ev_async wake_loop;
 
     atomic_bool up;
-    atomic_uint transitions; /* of `up` */
+    atomic_uint transitions; /* of `up` and `trouble` */
     atomic_size_t max_payload;
     atomic_size_t dropped;
 
@@ -58,6 +59,8 @@ struct exchange {
     pthread_cond_t wake_io_thread, has_room;
     struct outgoing_queue outgoing;
     size_t outgoing_bytes;
+    struct outgoing_queue too_large; /* on their way back to the loop */
+    struct endpoint_text trouble;    /* why it is not up */
     struct incoming_queue incoming;
     size_t incoming_bytes;
     int members; /* our subscriptions in the queue group, until each has delivered its last call */
@@ -68,12 +71,15 @@ struct exchange {
 extern struct exchange exchange;
 
 void *io_thread_main(void *unused);
+void outgoing_destroy(struct outgoing *outgoing);
 
 /* These lock the exchange. The first is libnats' callback for a subscription, whose closure is a
  * struct listen; it waits while the loop is too far behind. */
 void exchange_deliver(natsConnection *connection, natsSubscription *subscription, natsMsg *message,
                       void *listen);
-void exchange_set_up(bool up);
+void exchange_set_trouble(const char *trouble); /* NULL if it is up */
+void exchange_return_too_large(struct outgoing *outgoing);
+void exchange_post_news(void);
 void exchange_count_members(int change);
 
 #endif

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "services/nats/io_thread.h"
 #include "services/nats/protocol.h"
 #include "services/nats/settings.h"
@@ -23,6 +24,7 @@ struct exchange exchange = {
     .wake_io_thread = PTHREAD_COND_INITIALIZER,
     .has_room = PTHREAD_COND_INITIALIZER,
     .outgoing = STAILQ_HEAD_INITIALIZER(exchange.outgoing),
+    .too_large = STAILQ_HEAD_INITIALIZER(exchange.too_large),
     .incoming = STAILQ_HEAD_INITIALIZER(exchange.incoming),
     .max_payload = MIB,
 };
@@ -60,14 +62,35 @@ void exchange_deliver(natsConnection *connection UNUSED, natsSubscription *subsc
     free(in);
 }
 
-void exchange_set_up(bool up)
+static void wake_loop_and_unlock(void)
 {
-    pthread_mutex_lock(&exchange.lock);
-    exchange.up = up;
-    exchange.transitions++;
-    pthread_cond_signal(&exchange.wake_io_thread);
     if (!exchange.closing)
         ev_async_send(exchange.loop, &exchange.wake_loop);
+    pthread_mutex_unlock(&exchange.lock);
+}
+
+void exchange_set_trouble(const char *trouble)
+{
+    pthread_mutex_lock(&exchange.lock);
+    exchange.up = trouble == NULL;
+    text_copy(exchange.trouble.text, sizeof(exchange.trouble.text),
+              span_of(trouble != NULL ? trouble : ""));
+    exchange.transitions++;
+    wake_loop_and_unlock();
+}
+
+void exchange_return_too_large(struct outgoing *outgoing)
+{
+    pthread_mutex_lock(&exchange.lock);
+    STAILQ_INSERT_TAIL(&exchange.too_large, outgoing, entry);
+    wake_loop_and_unlock();
+}
+
+void exchange_post_news(void)
+{
+    pthread_mutex_lock(&exchange.lock);
+    exchange.changes.has_news = true;
+    pthread_cond_signal(&exchange.wake_io_thread);
     pthread_mutex_unlock(&exchange.lock);
 }
 
@@ -75,9 +98,30 @@ void exchange_count_members(int change)
 {
     pthread_mutex_lock(&exchange.lock);
     exchange.members += change;
-    if (!exchange.closing)
-        ev_async_send(exchange.loop, &exchange.wake_loop);
+    wake_loop_and_unlock();
+}
+
+void outgoing_destroy(struct outgoing *outgoing)
+{
+    buf_release(&outgoing->data);
+    free(outgoing);
+}
+
+static void take_too_large(void)
+{
+    struct outgoing_queue queue = STAILQ_HEAD_INITIALIZER(queue);
+
+    pthread_mutex_lock(&exchange.lock);
+    STAILQ_CONCAT(&queue, &exchange.too_large);
     pthread_mutex_unlock(&exchange.lock);
+    for (struct outgoing *each = STAILQ_FIRST(&queue), *next; each != NULL; each = next) {
+        next = STAILQ_NEXT(each, entry);
+        if (each->what.on_too_large != NULL && !exchange.closing)
+            each->what.on_too_large(&each->what);
+        else
+            exchange.dropped++;
+        outgoing_destroy(each);
+    }
 }
 
 static void take_incoming(bool to_receive)
@@ -108,6 +152,7 @@ static void on_wake(struct ev_loop *loop UNUSED, ev_async *watcher UNUSED, int e
         own.transitions_seen = transitions;
         own.on_change();
     }
+    take_too_large();
     take_incoming(true);
 }
 
@@ -183,12 +228,22 @@ void link_close(void)
     deadline.tv_sec += CLOSE_PATIENCE_S - (link_is_in_group() ? LEAVE_PATIENCE_S : 0);
     if (pthread_timedjoin_np(own.io_thread, NULL, &deadline) != 0)
         mw_log(NULL, MW_LOG_WARNING, "NATS does not respond; closing without it");
+    take_too_large();
     report_drops(NULL, NULL, 0);
 }
 
 bool link_is_up(void)
 {
     return exchange.up;
+}
+
+struct endpoint_text link_trouble(void)
+{
+    pthread_mutex_lock(&exchange.lock);
+
+    const struct endpoint_text trouble = exchange.trouble;
+    pthread_mutex_unlock(&exchange.lock);
+    return trouble;
 }
 
 bool link_is_in_group(void)
@@ -205,6 +260,17 @@ size_t link_max_payload(void)
     size_t limit = exchange.max_payload;
 
     return limit > HEADER_ALLOWANCE ? limit - HEADER_ALLOWANCE : 0;
+}
+
+bool link_fits(size_t size)
+{
+    if (size <= link_max_payload())
+        return true;
+    pthread_mutex_lock(&exchange.lock);
+    exchange.changes.doubts_limit = true;
+    pthread_mutex_unlock(&exchange.lock);
+    own.has_written = true;
+    return false;
 }
 
 static void post_change(struct buf *place, bool *has_changed, struct span value)
@@ -252,8 +318,9 @@ void link_publish_buffer(const struct publication *what, struct buf *data)
     struct outgoing *out = xmalloc(sizeof(*out) + texts);
     char *end = (char *)(out + 1);
 
-    *out = (struct outgoing){
-        .what = {.header = what->header, .data = data->data, .size = data->size}, .data = *data};
+    *out = (struct outgoing){.what = *what, .data = *data};
+    out->what.data = data->data;
+    out->what.size = data->size;
     *data = (struct buf){0};
     out->what.subject = append(&end, what->subject);
     out->what.reply = append(&end, what->reply);
@@ -269,8 +336,7 @@ void link_publish_buffer(const struct publication *what, struct buf *data)
     own.has_written = true;
     if (!fits) {
         exchange.dropped++;
-        buf_release(&out->data);
-        free(out);
+        outgoing_destroy(out);
     }
 }
 

@@ -6,6 +6,7 @@
 #include <nats/nats.h>
 
 #include "base/buf.h"
+#include "wire/endpoint.h"
 
 #define LEAVE_PATIENCE_S 1 /* for NATS to confirm that it sends a closing bridge no more calls */
 
@@ -18,6 +19,9 @@ struct publication {
     const char *header, *header_text; /* or NULL; the name must be a literal */
     const void *data;
     size_t size;
+
+    /* Unless NULL, runs on the loop if max_payload has been lowered since link_fits was asked. */
+    void (*on_too_large)(const struct publication *what);
 };
 
 /* Before link_open: a subscription that lasts, through every reconnection. Takes the subject. */
@@ -33,8 +37,13 @@ void link_reload(void);
 
 bool link_is_up(void);
 
-/* The most that a message's data may take. */
+/* Why it is not; empty while it is, and until the first attempt has failed. */
+struct endpoint_text link_trouble(void);
+
+/* The most that a message's data may take. NATS does not say when a reload has raised that, so a
+ * size that does not fit makes the link ask again. */
 size_t link_max_payload(void);
+bool link_fits(size_t size);
 
 /* Makes these, each followed by a NUL, our subjects in the queue group. Messages that were on their
  * way to the others still arrive. */

@@ -42,13 +42,20 @@ static char *subject_for(const char *tag)
     return subject;
 }
 
+static void on_too_large(const struct publication *what UNUSED)
+{
+    missed++;
+    mirror_report_gap();
+}
+
 /* Empties `json`. `typed` is the text of that header, or NULL. */
 static void publish(const char *tag, struct buf *json, const char *typed)
 {
     char *subject = subject_for(tag);
 
-    link_publish_buffer(
-        &(struct publication){subject, NULL, typed != NULL ? HEADER_TYPED : NULL, typed}, json);
+    link_publish_buffer(&(struct publication){subject, NULL, typed != NULL ? HEADER_TYPED : NULL,
+                                              typed, .on_too_large = on_too_large},
+                        json);
     free(subject);
 }
 
@@ -74,15 +81,15 @@ static bool write_json(struct buf *json, const char *tag, struct span data)
 
     const int outcome = json_writer_next(&writer, json, link_max_payload());
     buf_printf(json, "}");
-    return outcome == 0 && !json->failed && json->size <= link_max_payload();
+    return link_fits(json->size) && outcome == 0 && !json->failed;
 }
 
-static const char *write_header(struct buf *header, struct span data, size_t room)
+static const char *write_header(struct buf *header, struct span data, size_t json_size)
 {
     buf_printf(header, "{\"$bytes\":\"");
     base64_encode(header, data);
     buf_printf(header, "\"}");
-    return !header->failed && header->size <= room ? buf_text(header) : "missed";
+    return !header->failed && link_fits(json_size + header->size) ? buf_text(header) : "missed";
 }
 
 static bool publish_event(const char *tag, struct span data)
@@ -94,8 +101,7 @@ static bool publish_event(const char *tag, struct span data)
         write_json(&json, tag, is_typed ? buf_span(&plain) : data);
 
     if (fits)
-        publish(tag, &json,
-                is_typed ? write_header(&header, data, link_max_payload() - json.size) : NULL);
+        publish(tag, &json, is_typed ? write_header(&header, data, json.size) : NULL);
     buf_release(&header);
     buf_release(&json);
     buf_release(&plain);

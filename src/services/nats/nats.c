@@ -21,6 +21,11 @@ static void tend(void)
 
 static void on_link_change(void)
 {
+    const struct endpoint_text trouble = link_trouble();
+
+    mw_service_set_trouble("link", link_is_up()              ? NULL
+                                   : trouble.text[0] != '\0' ? trouble.text
+                                                             : "the bridge has yet to reach NATS");
     if (!link_is_up())
         return;
     shared_jobs_reconnect();
@@ -46,6 +51,7 @@ static void *open_bridge(void *context UNUSED)
     calls_open();
     if (!shared_jobs_open() || !group_open(tend) || !link_open(calls_receive, on_link_change))
         return NULL;
+    on_link_change();
     return &settings;
 }
 

@@ -12,6 +12,13 @@
 /* Every server refuses this, however busy it is, which shows that one is there. */
 #define PROBE_METHOD "pool.cancel"
 
+/* A request of this Content-Type never runs, and its answer shows that a server is there. */
+#define PROBE_TYPE "mwpool/probe"
+#define PROBE_LOAD_TYPE PROBE_TYPE "; load=" /* and a digit: a server's, as group.c explains */
+
+/* Any message to a pulse's reply subject, which starts so, cancels the call. */
+#define CANCEL_INBOX "_INBOX.mwpool-cancel."
+
 /* Each follows the prefix. None starts with a dot, since all under "PREFIX." is a call. */
 #define EVENTS_SUFFIX "-events"
 #define JOBS_SUFFIX "-jobs"
@@ -22,13 +29,21 @@
 #define HEADER_TIMEOUT "X-Timeout-Ms"
 #define HEADER_META "Mwpool-Meta"
 #define HEADER_PULSE "Mwpool-Pulse"
+#define HEADER_CANCEL "Mwpool-Cancel"
+#define HEADER_RESEND "Mwpool-Resend"
 #define HEADER_KWARGS "Mwpool-Kwargs"
 #define HEADER_TYPED "Mwpool-Typed"
 
 /* A caller that asks for pulses gets an empty message this often until its reply. */
 #define PULSE_NS SECOND
 
+/* For a cluster to learn of a new connection's subscriptions, before the old one gives up its own.
+ */
+#define MOVE_OVERLAP_NS (500 * MILLISECOND)
+#define REDIAL_NS (500 * MILLISECOND)
+
 enum {
+    ROUND_TRIP_MS = 1000,   /* the patience for one */
     HEADER_ALLOWANCE = 128, /* what the bridge's own headers may take of the largest payload */
 };
 

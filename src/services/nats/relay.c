@@ -9,15 +9,12 @@
 #include <errno.h>
 #include <mwpool/json.h>
 #include <poll.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/fd.h"
-#include "services/nats/dial.h"
 #include "services/nats/protocol.h"
 #include "wire/pack.h"
 #include "wire/read.h"
@@ -28,13 +25,9 @@
 
 enum {
     READ_SIZE = 64 * 1024,
-    FLUSH_MS = 5000,
 };
 
-struct relay relay;
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static natsSubscription *replies, *events;
+struct relay relay = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* The lock keeps messages apart. If the command has gone, so do we. */
 static void send_and_release(struct buf *out)
@@ -64,7 +57,7 @@ void relay_fail(int64_t msgid, enum mw_code code, bool started, const char *mess
 }
 
 /* The command's client sorts the events by its own globs. */
-static void take_event(natsMsg *message)
+void relay_take_event(natsMsg *message)
 {
     const struct span json = payload_of(message);
     size_t size = 0;
@@ -88,46 +81,14 @@ static void take_event(natsMsg *message)
     free(packed);
 }
 
-static void on_message(natsConnection *connection UNUSED, natsSubscription *subscription,
-                       natsMsg *message, void *closure UNUSED)
-{
-    pthread_mutex_lock(&lock);
-    (subscription == events ? take_event : relay_take_reply)(message);
-    pthread_mutex_unlock(&lock);
-    natsMsg_Destroy(message);
-}
-
-/* Replies may have been lost, and the end of our connection is how the command learns that. */
-static void on_closed(natsConnection *connection UNUSED, void *closure UNUSED)
-{
-    _exit(EXIT_FAILURE);
-}
-
-static void on_error(natsConnection *connection, natsSubscription *subscription UNUSED,
-                     natsStatus status, void *closure UNUSED)
-{
-    const char *detail = NULL;
-
-    (void)natsConnection_GetLastError(connection, &detail);
-    (void)fprintf(stderr, "mwpool: NATS reports: %s\n",
-                  status == NATS_NOT_PERMITTED && detail ? detail : natsStatus_GetText(status));
-    _exit(EXIT_FAILURE);
-}
-
 static void subscribe(int64_t msgid)
 {
-    char *subject = xasprintf("%s" EVENTS_SUFFIX ".>", relay.prefix);
-    natsStatus status = NATS_OK;
+    const natsStatus status = relay_hear_events();
 
-    if (events == NULL)
-        status = natsConnection_Subscribe(&events, relay.connection, subject, on_message, NULL);
-    if (status == NATS_OK)
-        status = natsConnection_FlushTimeout(relay.connection, FLUSH_MS);
     if (status == NATS_OK)
         relay_answer(msgid, (struct span){0}, span_of("\xc3"));
     else
         relay_fail(msgid, MW_UNAVAILABLE, false, natsStatus_GetText(status));
-    free(subject);
 }
 
 /* The commands send requests, and no notification but pool.cancel. */
@@ -176,82 +137,12 @@ static void serve(void)
     for (bool goes_on = true; goes_on;) {
         const bool has_input = fd_wait(STDIN_FILENO, POLLIN, clock_now_ns() + TICK_NS);
 
-        pthread_mutex_lock(&lock);
+        pthread_mutex_lock(&relay.lock);
         goes_on = !has_input || read_messages();
         relay_tick();
-        pthread_mutex_unlock(&lock);
+        pthread_mutex_unlock(&relay.lock);
+        relay_tend_connection();
     }
-}
-
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-
-    return value != NULL && value[0] != '\0' ? value : NULL;
-}
-
-/* NULL, or what is missing. libnats would go on without, and be refused. */
-static char *check_variables(void)
-{
-    static const char *const needs[][2] = {
-        {"NATS_PASSWORD", "NATS_USER"},    {"NATS_NKEY", "NATS_NKEY_PUBLIC"},
-        {"NATS_NKEY_PUBLIC", "NATS_NKEY"}, {"NATS_CERT", "NATS_KEY"},
-        {"NATS_KEY", "NATS_CERT"},
-    };
-
-    for (size_t i = 0; i < COUNT_OF(needs); i++)
-        if (variable(needs[i][0]) != NULL && variable(needs[i][1]) == NULL)
-            return xasprintf("%s needs %s", needs[i][0], needs[i][1]);
-    return NULL;
-}
-
-static natsStatus open_inbox(void)
-{
-    natsStatus status = natsInbox_Create(&relay.inbox);
-
-    if (status != NATS_OK)
-        return status;
-
-    char *subject = xasprintf("%s.>", relay.inbox);
-    status = natsConnection_Subscribe(&replies, relay.connection, subject, on_message, NULL);
-    free(subject);
-    return status;
-}
-
-static natsStatus open_connection(const char *url)
-{
-    const struct dial dial = {
-        .name = "mwpool command",
-        .urls = &url,
-        .url_count = 1,
-        .user = variable("NATS_USER"),
-        .password = variable("NATS_PASSWORD"),
-        .token = variable("NATS_TOKEN"),
-        .credentials_file = variable("NATS_CREDS"),
-        .nkey = variable("NATS_NKEY_PUBLIC"),
-        .nkey_file = variable("NATS_NKEY"),
-        .tls = variable("NATS_TLS") != NULL,
-        .tls_ca = variable("NATS_CA"),
-        .tls_certificate = variable("NATS_CERT"),
-        .tls_key = variable("NATS_KEY"),
-    };
-    natsOptions *options = NULL;
-    natsStatus status = dial_options(&dial, &options);
-
-    if (status == NATS_OK)
-        status = natsOptions_SetAllowReconnect(options, false);
-    if (status == NATS_OK)
-        status = natsOptions_SetSendAsap(options, true);
-    if (status == NATS_OK)
-        status = natsOptions_SetClosedCB(options, on_closed, NULL);
-    if (status == NATS_OK)
-        status = natsOptions_SetErrorHandler(options, on_error, NULL);
-    if (status == NATS_OK)
-        status = natsConnection_Connect(&relay.connection, options);
-    if (status == NATS_OK)
-        status = open_inbox();
-    natsOptions_Destroy(options);
-    return status;
 }
 
 int main(int argc, char **argv)
@@ -264,12 +155,7 @@ int main(int argc, char **argv)
     }
     relay.prefix = slash + 1;
 
-    const char *failure = check_variables();
-    if (failure == NULL) {
-        natsStatus status = open_connection(xmemdup(argv[1], (size_t)(slash - argv[1])));
-
-        failure = status != NATS_OK ? dial_failure(status) : NULL;
-    }
+    const char *failure = relay_connect((struct span){argv[1], (size_t)(slash - argv[1])});
     const char *greeting = failure != NULL ? failure : "";
     if (dprintf(STDIN_FILENO, "%.*s\n", (int)strcspn(greeting, "\n"), greeting) > 0 &&
         failure == NULL)

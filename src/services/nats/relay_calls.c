@@ -1,8 +1,9 @@
 /* relay_calls.c: carry each of the command's calls to some server, and give it exactly one answer.
  * Runs in mwpool-nats.
  *
- * When NATS says that nobody took a call, a probe tells servers that are all saturated, for which
- * the call waits, from no servers at all. */
+ * A call is sent again only if it is known not to have run. Silence does not show that, and NATS
+ * keeps silent about a call that no server took if anybody is watching its subject. So a call goes
+ * only when some server has just been heard; otherwise probes go ahead of it. */
 #include <inttypes.h>
 #include <mwpool/json.h>
 #include <stdio.h>
@@ -19,14 +20,15 @@
 
 #define SILENCE_NS (10 * SECOND)
 #define RESEND_NS (100 * MILLISECOND)
-/* A frozen server draws probes too. It may answer one long after, so they have their own subject.
- */
-#define PROBE_NS SECOND
-#define PROBE_ENDING "-probe"
+#define HEARD_NS SECOND
+#define PROBE_NS (250 * MILLISECOND) /* a frozen server draws probes too */
+
+#define TOO_LARGE "the call is over the NATS server's max_payload"
 
 enum stage {
+    STAGE_LOOKING, /* a probe has gone to the call's subject */
     STAGE_SENT,
-    STAGE_PROBING,
+    STAGE_ASKING, /* nobody takes that subject, so is there any server at all? */
     STAGE_RESTING,
 };
 
@@ -36,12 +38,16 @@ struct pending {
     struct buf params; /* and then the kwargs, if it has any */
     bool has_kwargs;
     enum stage stage;
+    uint64_t step;       /* each message that it sends has the next, and so its own replies */
+    int64_t heard_ns;    /* when NATS or a server last said anything of it */
     int64_t deadline_ns; /* the caller's */
     int64_t due_ns;      /* the end of this stage */
     UT_hash_handle hh;
 };
 
 static struct pending *pendings;
+static int64_t server_heard_until_ns;
+static int64_t last_sent_msgid;
 
 static struct pending *find(int64_t msgid)
 {
@@ -77,6 +83,10 @@ static natsStatus set_headers(natsMsg *message, const struct pending *pending)
         status = natsMsgHeader_Set(message, HEADER_TIMEOUT, timeout_ms);
     if (status == NATS_OK)
         status = natsMsgHeader_Set(message, HEADER_PULSE, "1");
+    if (status == NATS_OK)
+        status = natsMsgHeader_Set(message, HEADER_CANCEL, "1");
+    if (status == NATS_OK)
+        status = natsMsgHeader_Set(message, HEADER_RESEND, "1");
     if (status == NATS_OK && pending->meta != NULL)
         status = natsMsgHeader_Set(message, HEADER_META, pending->meta);
     if (status == NATS_OK && pending->has_kwargs)
@@ -84,30 +94,54 @@ static natsStatus set_headers(natsMsg *message, const struct pending *pending)
     return status;
 }
 
+static natsStatus make_message(const struct pending *pending, natsMsg **message)
+{
+    const struct span data =
+        pending->stage == STAGE_SENT ? buf_span(&pending->params) : (struct span){0};
+    char *reply = xasprintf("%s.%" PRId64 "-%" PRIu64, relay.inbox, pending->msgid, pending->step);
+    char *anybody = xasprintf("%s." PROBE_METHOD, relay.prefix);
+    const natsStatus status =
+        natsMsg_Create(message, pending->stage == STAGE_ASKING ? anybody : pending->subject, reply,
+                       data.data, (int)data.size);
+
+    free(anybody);
+    free(reply);
+    if (status != NATS_OK)
+        return status;
+    return pending->stage == STAGE_SENT
+               ? set_headers(*message, pending)
+               : natsMsgHeader_Set(*message, HEADER_CONTENT_TYPE, PROBE_TYPE);
+}
+
 static void enter(struct pending *pending, enum stage stage)
 {
-    char *reply = xasprintf("%s.%" PRId64 "%s", relay.inbox, pending->msgid,
-                            stage == STAGE_PROBING ? PROBE_ENDING : "");
-    char *probe = xasprintf("%s." PROBE_METHOD, relay.prefix);
+    const int64_t now_ns = clock_now_ns();
     natsMsg *message = NULL;
-    natsStatus status = stage == STAGE_PROBING
-                            ? natsMsg_Create(&message, probe, reply, NULL, 0)
-                            : natsMsg_Create(&message, pending->subject, reply,
-                                             pending->params.data, (int)pending->params.size);
 
     pending->stage = stage;
-    pending->due_ns = clock_now_ns() + (stage == STAGE_PROBING ? PROBE_NS : SILENCE_NS);
-    if (status == NATS_OK && stage == STAGE_SENT)
-        status = set_headers(message, pending);
+    pending->step++;
+    pending->due_ns =
+        stage == STAGE_SENT
+            ? now_ns + SILENCE_NS
+            : MIN(now_ns + (stage == STAGE_RESTING ? RESEND_NS : PROBE_NS), pending->deadline_ns);
+    if (stage == STAGE_RESTING)
+        return;
+
+    natsStatus status = make_message(pending, &message);
     if (status == NATS_OK)
         status = natsConnection_PublishMsg(relay.connection, message);
+    natsMsg_Destroy(message);
     if (status == NATS_MAX_PAYLOAD)
-        fail(pending, MW_TOO_LARGE, false, "the call is over the NATS server's max_payload");
+        fail(pending, MW_TOO_LARGE, false, TOO_LARGE);
     else if (status != NATS_OK)
         fail(pending, MW_DISCONNECTED, stage == STAGE_SENT, natsStatus_GetText(status));
-    natsMsg_Destroy(message);
-    free(probe);
-    free(reply);
+    else if (stage == STAGE_SENT)
+        last_sent_msgid = pending->msgid;
+}
+
+static void proceed(struct pending *pending)
+{
+    enter(pending, clock_now_ns() < server_heard_until_ns ? STAGE_SENT : STAGE_LOOKING);
 }
 
 void relay_call(const struct message *call)
@@ -119,7 +153,8 @@ void relay_call(const struct message *call)
         xasprintf("%s.%.*s", relay.prefix, (int)call->method.size, call->method.data);
     if (call->meta.size > 0)
         pending->meta = mw_json_from_msgpack(call->meta.data, call->meta.size, 0);
-    pending->deadline_ns = clock_now_ns() + call->timeout_ns;
+    pending->heard_ns = clock_now_ns();
+    pending->deadline_ns = pending->heard_ns + call->timeout_ns;
     buf_append(&pending->params, call->params.data, call->params.size);
     buf_append(&pending->params, call->kwargs.data, call->kwargs.size);
     pending->has_kwargs = call->kwargs.size > 0;
@@ -131,9 +166,17 @@ void relay_call(const struct message *call)
     else if (!subject_can_hold(pending->subject))
         fail(pending, MW_BAD_REQUEST, false, "this method's name cannot be part of a NATS subject");
     else
-        enter(pending, STAGE_SENT);
+        proceed(pending);
 }
 
+/* The last call that was sent is that message or came after it, and so has not been read. */
+void relay_blame_last_call(void)
+{
+    if (HASH_COUNT(pendings) == 1 && pendings->msgid == last_sent_msgid)
+        fail(pendings, MW_TOO_LARGE, false, TOO_LARGE);
+}
+
+/* Its next pulse cancels it. */
 void relay_forget(int64_t msgid)
 {
     struct pending *pending = find(msgid);
@@ -157,26 +200,73 @@ static void answer(struct pending *pending, struct span reply)
     destroy(pending);
 }
 
+static void take_no_responders(struct pending *pending)
+{
+    server_heard_until_ns = 0;
+    if (pending->stage == STAGE_ASKING)
+        fail(pending, MW_DISCONNECTED, false, "NATS is there, but no server has this prefix");
+    else
+        enter(pending, STAGE_ASKING);
+}
+
+/* The calls that have waited for this go in the order in which they came. */
+static void note_server(void)
+{
+    const int64_t now_ns = clock_now_ns();
+    const bool is_news = now_ns >= server_heard_until_ns;
+    struct pending *pending, *next;
+
+    server_heard_until_ns = now_ns + HEARD_NS;
+    if (!is_news)
+        return;
+    HASH_ITER (hh, pendings, pending, next)
+        if (pending->stage == STAGE_LOOKING)
+            enter(pending, STAGE_SENT);
+}
+
 void relay_take_reply(natsMsg *message)
 {
-    const char *msgid = natsMsg_GetSubject(message) + strlen(relay.inbox) + 1;
-    char *ending = NULL;
-    struct pending *pending = find(strtoll(msgid, &ending, 10));
+    const char *token = natsMsg_GetSubject(message) + strlen(relay.inbox) + 1, *text = NULL;
+    const bool is_resend = natsMsgHeader_Get(message, HEADER_RESEND, &text) == NATS_OK;
+    const bool is_nobody = natsMsg_IsNoResponders(message);
+    const bool is_pulse = payload_of(message).size == 0 && !is_resend && !is_nobody;
+    char *rest = NULL;
+    struct pending *pending = find(strtoll(token, &rest, 10));
 
-    if (pending == NULL || pending->stage != (*ending != '\0' ? STAGE_PROBING : STAGE_SENT))
-        return;
-    if (natsMsg_IsNoResponders(message) && pending->stage == STAGE_SENT) {
-        enter(pending, STAGE_PROBING);
-    } else if (natsMsg_IsNoResponders(message)) {
-        fail(pending, MW_DISCONNECTED, false, "NATS is there, but no server has this prefix");
-    } else if (pending->stage == STAGE_PROBING) {
-        pending->stage = STAGE_RESTING;
-        pending->due_ns = clock_now_ns() + RESEND_NS;
-    } else if (payload_of(message).size == 0) {
+    if (pending != NULL)
+        pending->heard_ns = clock_now_ns();
+    if (pending == NULL || *rest != '-' || strtoull(rest + 1, NULL, 10) != pending->step) {
+        /* If this fails, the next pulse brings us here again. */
+        if (pending == NULL && is_pulse && natsMsg_GetReply(message) != NULL)
+            (void)natsConnection_Publish(relay.connection, natsMsg_GetReply(message), NULL, 0);
+    } else if (is_nobody) {
+        take_no_responders(pending);
+    } else if (is_resend || pending->stage == STAGE_ASKING) {
+        enter(pending, STAGE_RESTING);
+    } else if (pending->stage == STAGE_SENT && is_pulse) {
         pending->due_ns = clock_now_ns() + SILENCE_NS;
-    } else {
+    } else if (pending->stage == STAGE_SENT) {
         answer(pending, payload_of(message));
     }
+    /* Pulses come from a server that is stopping, too. */
+    if (!is_nobody && !is_pulse)
+        note_server();
+}
+
+static void expire(struct pending *pending, int64_t now_ns)
+{
+    const bool is_late =
+        now_ns + (pending->stage == STAGE_LOOKING ? 0 : RESEND_NS) >= pending->deadline_ns;
+
+    if (pending->stage == STAGE_SENT)
+        fail(pending, MW_DISCONNECTED, true, "the server that took the call has gone silent");
+    else if (pending->stage == STAGE_LOOKING &&
+             (is_late || now_ns - pending->heard_ns > SILENCE_NS))
+        fail(pending, MW_DISCONNECTED, false, "NATS is there, but no server answers");
+    else if (is_late)
+        fail(pending, MW_OVERLOADED, false, "no server had room for the call");
+    else
+        proceed(pending);
 }
 
 void relay_tick(void)
@@ -189,15 +279,11 @@ void relay_tick(void)
 
     last_tick_ns = now_ns;
     HASH_ITER (hh, pendings, pending, next) {
+        if (was_paused)
+            pending->heard_ns = now_ns;
         if (was_paused && pending->stage == STAGE_SENT)
             pending->due_ns = now_ns + SILENCE_NS;
-        if (now_ns < pending->due_ns)
-            continue;
-        if (pending->stage == STAGE_SENT)
-            fail(pending, MW_DISCONNECTED, true, "the server that took the call has gone silent");
-        else if (now_ns + RESEND_NS >= pending->deadline_ns)
-            fail(pending, MW_OVERLOADED, false, "no server had room for the call");
-        else
-            enter(pending, STAGE_SENT);
+        if (now_ns >= pending->due_ns)
+            expire(pending, now_ns);
     }
 }

@@ -30,12 +30,13 @@ void settings_update(void)
 
 static bool check_credentials(void)
 {
-    natsOptions *options = NULL;
-    struct buf sources = {0};
-    char *failure = credentials_read(buf_span(&settings.encoded), &options, &sources);
+    struct credentials credentials = {0};
 
-    natsOptions_Destroy(options);
-    buf_release(&sources);
+    credentials_read(&credentials, buf_span(&settings.encoded));
+
+    char *failure =
+        credentials.failure != NULL ? xstrdup(credentials.failure) : dial_check(&credentials.dial);
+    credentials_release(&credentials);
     /* The library's threads would not survive the fork. */
     if (nats_CloseAndWait(LIBRARY_CLOSE_MS) != NATS_OK && failure == NULL)
         failure = xstrdup("libnats does not close");

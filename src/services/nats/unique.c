@@ -1,4 +1,4 @@
-/* unique.c: see unique.h. Runs in the bridge. */
+/* unique.c: see unique.h. Runs in the bridge and in the relay. */
 #include "services/nats/unique.h"
 
 #include <stdio.h>

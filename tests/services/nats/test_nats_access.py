@@ -6,12 +6,14 @@ import json
 import os
 import re
 import signal
+import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import ROOT, run_cli, wait_until
+from harness import ROOT, holds_for, run_cli, wait_until
 from harness.nats import import_from_environment, reload_with
+from harness.nats_callers import python_client
 
 OPERATOR, ACCOUNT, USER = 14 << 3, 0, 20 << 3
 
@@ -191,6 +193,76 @@ def test_unusable_credentials_fail_the_reload(network, folder, make, name, spoil
     done = pool.cli("reload")
     assert done.returncode != 0 and words in done.stderr
     assert not pool.log_lines("cannot connect")
+
+
+@pytest.mark.parametrize("make", [make_password, make_credentials, make_certificates])
+def test_credentials_that_are_renewed_on_disk_need_no_reload(network, folder, make):
+    admitted, settings, _ = make(folder)
+    node = network.node(admitted)
+    endpoint = f"nats://localhost:{node.port}/app"
+    pool = network.pool(settings, {"endpoint": endpoint})
+    admitted, _, variables = make(folder)
+    node.stop()
+    node.configure(admitted)
+    node.start()
+    wait_until(lambda: reaches(endpoint, **variables))
+    assert not pool.log_lines("reload")
+
+
+def test_each_new_cause_of_a_failed_connection_is_logged_once_and_named_in_health(network, folder):
+    def trouble():
+        return pool.call("pool.health")["troubles"].get("mwpool.nats", "")
+
+    admitted, settings, variables = make_certificates(folder)
+    node = network.node(admitted, alone=True)
+    endpoint = f"nats://localhost:{node.port}/app"
+    pool = network.pool(settings, {"endpoint": endpoint})
+    node.stop()
+    pool.wait_log("cannot connect", "No server available")
+    (folder / "other").mkdir()
+    node.configure(make_certificates(folder / "other")[0])
+    node.start()
+    pool.wait_log("cannot connect", "SSL")
+    wait_until(lambda: "SSL" in trouble() and endpoint in trouble())
+    (folder / "pool.key").rename(folder / "away")
+    pool.wait_log("cannot connect", "pool.key", "No such file")
+    (folder / "away").rename(folder / "pool.key")
+    causes = [line.split("cannot connect")[1] for line in pool.log_lines("cannot connect")]
+    holds_for(1.2, lambda: len(pool.log_lines("cannot connect")) == len(set(causes)))
+    node.stop()
+    node.configure(admitted)
+    node.start()
+    wait_until(lambda: reaches(endpoint, **variables) and not trouble())
+
+
+def test_a_bridge_finds_the_other_nodes_of_a_cluster_under_the_name_that_it_knows(network, folder):
+    """The cluster gives their addresses, and their certificate is only for `localhost`."""
+    admitted, settings, variables = make_certificates(folder)
+    first, second = network.cluster(2, admitted, jetstream=False)
+    endpoint = f"nats://localhost:{first.port}/app"
+    network.pool(settings | {"servers": []}, {"endpoint": endpoint})
+    first.stop()
+    wait_until(lambda: reaches(f"nats://localhost:{second.port}/app", **variables))
+
+
+def test_a_server_with_handshake_first_is_reached_or_named(network, folder):
+    if network.rig.version < (2, 10, 4):
+        pytest.skip("this nats-server has no handshake_first")
+    admitted, settings, variables = make_certificates(folder)
+    node = network.node(admitted.replace("timeout: 20", "handshake_first: true"), alone=True)
+    endpoint = f"nats://localhost:{node.port}/app"
+    pool = network.pool(settings, {"endpoint": endpoint}, joined=False)
+    context = ssl.create_default_context(cafile=variables["NATS_CA"])
+    context.load_cert_chain(variables["NATS_CERT"], variables["NATS_KEY"])
+    with python_client(endpoint, nats_options={"tls": context}) as client:
+        client.subscribe("*").close()
+    library = subprocess.check_output(["pkg-config", "--modversion", "libnats"], text=True)
+    if [*map(int, library.split(".")[:2])] >= [3, 9]:
+        wait_until(lambda: reaches(endpoint, **variables))
+    else:
+        words = f"handshake_first, which this libnats ({library.strip()}) cannot"
+        assert words in run_cli("call", "test.ping", "--connect", endpoint, env=variables).stderr
+        pool.wait_log("cannot connect", words)
 
 
 def users(*names):

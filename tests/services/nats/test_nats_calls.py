@@ -127,21 +127,17 @@ def test_a_saturated_pool_leaves_the_other_pools_in_the_group(network, probe):
     network.node()
     pools = {"default": {"serve": "test.*"}, "slow": {"serve": "probe.*"}}
     code = {"modules": probe.modules, "workers": 1}
-    pool = network.pool(pools={name: each | code for name, each in pools.items()})
+    pools = {name: each | code for name, each in pools.items()}
+    held, free = (network.pool(pools=pools, log_level="debug") for _ in range(2))
     client = network.client()
-    probe.hold(pool.connect())
-
-    def is_unserved():
-        try:
-            client.error("no.such")
-        except NoResponders:
-            return True
-        return False
-
-    wait_until(is_unserved, "the bridge to narrow its subjects")
-    with pytest.raises(NoResponders):
-        client.call("probe.run", "unheard", "answer")
-    assert client.call("test.ping") and client.call("pool.methods")
+    probe.hold(held.connect())
+    held.wait_log("pool slow leaves the queue group")
+    (relief,) = free.worker_pids("slow")
+    wait_until(
+        lambda: all(client.try_call("probe.run", "r", "answer") == relief for _ in range(20))
+    )
+    both = held.worker_pids() | free.worker_pids()
+    wait_until(lambda: {client.call("test.pid") for _ in range(10)} == both, "both to serve")
     probe.release()
 
 

@@ -21,6 +21,7 @@ from harness import (
     wait_until,
 )
 from harness.nats import import_from_environment
+from harness.nats_callers import each_caller, refusal
 
 sys.path.insert(0, str(ROOT / "src/python"))
 
@@ -31,12 +32,6 @@ import mwpool
 def node(network):
     import_from_environment("nats")
     return network.node("max_payload: 65536", jetstream=True)
-
-
-def refusal(work, *args):
-    with pytest.raises(mwpool.Error) as caught:
-        work(*args)
-    return caught.value.code, caught.value.started
 
 
 def test_the_program_does_not_link_libnats():
@@ -112,7 +107,7 @@ def test_the_clients_wait_while_every_server_is_saturated(network, node, probe):
     pool = network.pool(modules=probe.modules, workers=1, log_level="debug")
     asked = network.client()
     probe.hold(pool.connect())
-    pool.wait_log("leaves the queue group")
+    pool.wait_log("cannot start a call now")
     with mwpool.Client(node.endpoint(), fail_fast=True) as client, ThreadPoolExecutor() as threads:
         hasty = client.options(timeout=0.5).call
         wait_until(lambda: refusal(hasty, "test.ping") == ("overloaded", False))
@@ -201,6 +196,76 @@ def test_a_client_that_was_suspended_does_not_take_its_server_for_dead(network, 
         probe.release()
         results = [caller.communicate(timeout=PATIENCE)[0] for caller in (command, python)]
     assert sorted(map(int, results)) == sorted(workers)
+
+
+def test_a_call_that_the_python_client_gives_up_is_cancelled(network, node, probe):
+    async def give_up():
+        async with mwpool.AsyncClient(node.endpoint()) as client:
+            task = asyncio.ensure_future(client.call("probe.run", "long", "await_cancel"))
+            await asyncio.to_thread(probe.wait_runs, "long")
+            task.cancel()
+            await asyncio.to_thread(probe.wait_runs, "told")
+
+    network.pool(modules=probe.modules)
+    network.client().listen(">")  # so that NATS does not speak for the client
+    asyncio.run(give_up())
+
+
+def test_the_calls_of_a_client_that_has_gone_are_cancelled(network, node, probe):
+    network.pool(modules=probe.modules, workers=3)
+    plain = network.client()
+    call = ["probe.run", "long", "await_cancel"]
+    script = "import mwpool, sys; mwpool.Client(sys.argv[1]).call(*sys.argv[2:])"
+    path = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    probe.raise_flag("held")
+    kept = plain.send("probe.run", "held", "hold")
+    with (
+        background([MWPOOL, "call", *call, "--connect", node.endpoint()]) as command,
+        background([sys.executable, "-c", script, node.endpoint(), *call], env=path) as python,
+    ):
+        workers = probe.wait_runs("long", 2)
+        command.kill()
+        python.kill()
+        assert sorted(probe.wait_runs("told", 2)) == sorted(workers)
+    probe.release()
+    assert "result" in kept.result()
+
+
+def test_a_user_who_may_not_cancel_loses_no_other_call(network, probe):
+    async def give_up():
+        login = {"user": "caller", "password": "p"}
+        async with mwpool.AsyncClient(node.endpoint(), nats_options=login) as client:
+            kept = asyncio.ensure_future(client.call("test.sleep", 2))
+            dropped = asyncio.ensure_future(client.call("probe.run", "held", "hold"))
+            await asyncio.to_thread(probe.wait_runs, "held")
+            dropped.cancel()
+            return await kept
+
+    rights = {"publish": "app.>", "subscribe": "_INBOX.>"}
+    users = [{"user": "caller", "permissions": rights}, {"user": "all"}]
+    users = json.dumps({"users": [each | {"password": "p"} for each in users]})
+    node = network.node(f"authorization {users}\nno_auth_user: all")
+    network.pool(modules=probe.modules, workers=2)
+    network.client()
+    probe.raise_flag("held")
+    assert asyncio.run(give_up()) is True
+    probe.release()
+
+
+@each_caller
+def test_a_call_from_another_account_gets_its_one_reply(network, folder, call):
+    node = network.node("""
+        accounts {
+            A {users: [{user: caller, password: p}]
+               imports: [{service: {account: B, subject: "app.>"}}]}
+            B {users: [{user: bridge, password: p}], exports: [{service: "app.>"}]}
+        }
+        no_auth_user: caller
+    """)
+    (folder / "password").write_text("p")
+    network.pool({"user": "bridge", "password_file": "password"})
+    network.client()
+    assert call(node.endpoint(), "test.sleep", 1.5) is True
 
 
 def test_the_command_and_the_python_handle_work_on_shared_jobs(network, node):

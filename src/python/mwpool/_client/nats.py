@@ -2,6 +2,10 @@
 
 nats-py needs an asyncio loop, so a relay on a thread of its own serves the client's MessagePack-RPC
 over a socket pair. It never reconnects: replies may have been lost, and the client must know.
+
+A call is sent again only if it is known not to have run. Silence does not show that, and NATS keeps
+silent about a call that no server took if anybody is watching its subject. So a call goes only when
+some server has just been heard; otherwise probes go ahead of it.
 """
 
 from __future__ import annotations
@@ -17,26 +21,31 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from .. import _codec as codec
 from .backlog import Backlog, Message
 from .connection import reason
 from .events import EVENT_HEAD
+from .nats_link import Link, is_over_limit
 from .settings import Settings
-from .transport import Address, OwnedSocket, Stream, import_nats, socket_pair
+from .transport import Address, OwnedSocket, Stream, socket_pair
 
 # A server pulses every second while it has a call.
 _PULSE = 1.0
 _MISSED_PULSES_MAX = 10
 _RESEND = 0.1
-_PROBE_TIMEOUT = 1.0
-_CLOSE_TIMEOUT = 0.25
+_HEARD = 1.0
+_PROBE_GAP = 0.25  # a frozen server draws probes too
+_FLUSH_PROBE_TIMEOUT = 3.0
 _READ_SIZE = 64 * 1024
 _BACKLOG_MAX = 16 * 1024 * 1024
 # Every server refuses this, however busy it is, which shows that one is there.
 _PROBE = "pool.cancel"
+_PROBE_HEADERS = {"Content-Type": "mwpool/probe"}
+_RESEND_HEADER = "Mwpool-Resend"
+_OWN = b"."  # what we send to ourselves
 _RESULT_HEAD = b"\x81\xa6result"
 _ERROR_HEAD = b"\x81\xa5error"
 _TYPED = "Mwpool-Typed"
@@ -49,6 +58,19 @@ class _Refusal(Exception):
 
 def _no_responders(reply: Any) -> bool:
     return not reply.data and (reply.headers or {}).get("Status") == "503"
+
+
+def _is_pulse(reply: Any) -> bool:
+    return not reply.data and not _no_responders(reply) and not _asks_resend(reply)
+
+
+def _asks_resend(reply: Any) -> bool:
+    return _RESEND_HEADER in (reply.headers or {})
+
+
+def _check_subject(method: str) -> None:
+    if _NOT_A_SUBJECT.search(method):
+        raise _Refusal("bad_request", f"{method!r} cannot be part of a NATS subject", False)
 
 
 def _revive(members: dict[str, Any]) -> Any:
@@ -110,6 +132,10 @@ class _Relay:
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._hears_events = False
         self._notification_lost = False
+        self._notified_unheard: str | None = None  # that method, while no server had been heard
+        self._heard_until = 0.0
+        self._look: asyncio.Task[bool | None] | None = None  # under way, for all who need it
+        self._last_sent: asyncio.Queue[Any] | None = None  # where that call's replies go
 
     def run(self) -> None:
         with self._end:
@@ -122,33 +148,28 @@ class _Relay:
         self.why = self.why or reason(error) or repr(error)
 
     async def _fail(self, error: Exception) -> None:
+        # NATS has not read the last call that was sent, which is that message or came after it.
+        last = self._last_sent
+        if last and is_over_limit(error) and [*self._replies.values()] == [last]:
+            why = "the call is over the NATS server's max_payload"
+            last.put_nowait(_Refusal("too_large", why, False))
+            await asyncio.wait(self._tasks.values(), timeout=_PULSE)
         self._note(error)
         self._writer.close()
 
     async def _main(self) -> None:
-        self._nats = import_nats().NATS()
+        self._link = Link(self._settings, self._fail)
         reader, self._writer = await asyncio.open_connection(sock=self._end)
         try:
-            await self._connect()
+            await self._link.open()
+            await self._link.subscribe(f"{self._inbox}.*", self._on_reply)
             self._writer.write(b"\n")
             await self._serve(reader)
         except Exception as error:
             self._note(error)
         finally:
             self._writer.transport.abort()
-            with contextlib.suppress(Exception):
-                await asyncio.wait_for(self._nats.close(), _CLOSE_TIMEOUT)
-
-    async def _connect(self) -> None:
-        async def on_closed() -> None:
-            await self._fail(ConnectionError("the NATS server closed it"))
-
-        endpoint = self._settings.endpoint
-        host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
-        usual = {"servers": [f"nats://{host}:{endpoint.port}"], "name": "mwpool client"}
-        ours = {"allow_reconnect": False, "error_cb": self._fail, "closed_cb": on_closed}
-        await self._nats.connect(**{**usual, "ping_interval": 5, **self._settings.nats, **ours})
-        await self._nats.subscribe(f"{self._inbox}.*", cb=self._on_reply)
+            await self._link.close()
 
     async def _serve(self, reader: asyncio.StreamReader) -> None:
         backlog = Backlog(self._settings.max_message)
@@ -174,6 +195,11 @@ class _Relay:
                 task.cancel()
             return
         data, headers = _payload(params, options)
+        if self._look and not self._look.done():
+            await asyncio.wait([self._look])  # behind the calls that wait for it
+        if time.monotonic() >= self._heard_until:
+            self._notified_unheard = method
+        self._last_sent = None
         try:
             await self._publish(method, data, "notified", headers)
         except _Refusal:
@@ -197,56 +223,89 @@ class _Relay:
         """The encoded error and result."""
         if method == "event.subscribe" and not self._hears_events:
             self._hears_events = True
-            await self._nats.subscribe(f"{self._prefix}-events.>", cb=self._on_event)
+            await self._link.subscribe(f"{self._prefix}-events.>", self._on_event, once=True)
+        if method in ("event.subscribe", "event.unsubscribe", "pool.cancel"):
+            return await self._catch_up(reports_loss=method == "pool.cancel")
+        return await self._request(method, params, options)
+
+    @contextlib.contextmanager
+    def _new_token(self) -> Iterator[str]:
+        """The end of a reply subject. A reply may come late, or twice, so none is used again."""
         token = os.urandom(8).hex()
         self._replies[token] = asyncio.Queue()
         try:
-            if method in ("event.subscribe", "event.unsubscribe", "pool.cancel"):
-                return await self._catch_up(token, reports_loss=method == "pool.cancel")
-            return await self._request(token, method, params, options)
+            yield token
         finally:
             del self._replies[token]
 
-    async def _catch_up(self, token: str, reports_loss: bool) -> bytes:
+    async def _catch_up(self, reports_loss: bool) -> bytes:
         """A message to ourselves comes back after whatever NATS has to say of earlier ones."""
-        await self._nats.publish(f"{self._inbox}.{token}", b".")
-        await self._next_reply(token)
-        if reports_loss and self._notification_lost:
-            self._notification_lost = False
+        with self._new_token() as token:
+            await self._link.publish(f"{self._inbox}.{token}", _OWN)
+            await self._next_reply(token)
+        if not reports_loss:
+            return b"\xc0\xc3"
+        method, self._notified_unheard = self._notified_unheard, None
+        is_lost, self._notification_lost = self._notification_lost, False
+        if is_lost:
             raise _Refusal("disconnected", "a notification or an event reached no server", False)
+        if method and not await self._probe(method, _FLUSH_PROBE_TIMEOUT):
+            raise _Refusal("disconnected", "a notification may have reached no server", True)
         return b"\xc0\xc3"
 
-    async def _request(
-        self, token: str, method: str, params: bytes, options: dict[str, bytes]
-    ) -> bytes:
+    async def _request(self, method: str, params: bytes, options: dict[str, bytes]) -> bytes:
         deadline = time.monotonic() + codec.unpack(options["timeout_ms"]) / 1000
         data, headers = _payload(params, options)
-        headers |= {"Mwpool-Pulse": "1", _TYPED: "1"}
+        headers |= dict.fromkeys(("Mwpool-Pulse", "Mwpool-Cancel", _RESEND_HEADER, _TYPED), "1")
         if "meta" in options:
             headers["Mwpool-Meta"] = json.dumps(codec.unpack(options["meta"]))
+        _check_subject(method)
         while True:
-            headers["X-Timeout-Ms"] = str(max(math.ceil((deadline - time.monotonic()) * 1e3), 1))
+            is_taken = await self._find_server(method, deadline)
+            if is_taken:
+                reply = await self._send(method, data, headers, deadline)
+                if reply.data:
+                    return self._outcome(reply.data)
+                is_taken = _asks_resend(reply)
+            await self._await_room(deadline, has_server=is_taken)
+
+    async def _send(
+        self, method: str, data: bytes, headers: dict[str, str], deadline: float
+    ) -> Any:
+        headers["X-Timeout-Ms"] = str(max(math.ceil((deadline - time.monotonic()) * 1e3), 1))
+        with self._new_token() as token:
             await self._publish(method, data, token, headers)
-            reply = await self._next_reply(token)
-            if not _no_responders(reply):
-                return self._outcome(reply.data)
-            await self._await_room(deadline)
+            self._last_sent = self._replies[token]
+            return await self._next_reply(token)
 
-    async def _has_no_server(self) -> bool:
-        """A frozen server draws probes too, and may answer long after; so each has a token."""
-        token = os.urandom(8).hex()
-        self._replies[token] = asyncio.Queue()
-        try:
-            await self._publish(_PROBE, b"", token, {})
-            reply = await asyncio.wait_for(self._replies[token].get(), _PROBE_TIMEOUT)
-            return _no_responders(reply)
-        except asyncio.TimeoutError:
-            return False
-        finally:
-            del self._replies[token]
+    async def _probe(self, method: str, timeout: float) -> bool | None:
+        """Whether a server takes this method's calls; None if nothing says."""
+        with self._new_token() as token:
+            for _ in range(math.ceil(timeout / _PROBE_GAP)):
+                await self._publish(method, b"", token, _PROBE_HEADERS)
+                if reply := await self._wait(token, _PROBE_GAP):
+                    return not _no_responders(reply)
+        return None
 
-    async def _await_room(self, deadline: float) -> None:
-        absent = await self._has_no_server()
+    async def _find_server(self, method: str, deadline: float) -> bool:
+        """False if NATS says that nobody takes the call."""
+        silences = 0
+        while (self._look and not self._look.done()) or time.monotonic() >= self._heard_until:
+            if not self._look or self._look.done():
+                self._look = asyncio.ensure_future(self._probe(method, _PULSE))
+            look = self._look
+            await asyncio.wait([look], timeout=deadline - time.monotonic())
+            if look.done() and (is_taken := look.result()) is not None:
+                return is_taken
+            silences += 1
+            if time.monotonic() >= deadline or (
+                self._settings.fail_fast and silences == _MISSED_PULSES_MAX
+            ):
+                raise _Refusal("disconnected", "NATS is there, but no server answers", False)
+        return True
+
+    async def _await_room(self, deadline: float, has_server: bool) -> None:
+        absent = not has_server and await self._probe(_PROBE, _PROBE_GAP) is False
         is_late = time.monotonic() + 2 * _RESEND >= deadline
         if absent and (is_late or self._settings.fail_fast):
             raise _Refusal("disconnected", "NATS is there, but no server has this prefix", False)
@@ -264,37 +323,48 @@ class _Relay:
         raise _Refusal("disconnected", "what answered on that subject is not mwpool", True)
 
     async def _publish(self, method: str, data: bytes, token: str, headers: dict[str, str]) -> None:
-        if _NOT_A_SUBJECT.search(method):
-            raise _Refusal("bad_request", f"{method!r} cannot be part of a NATS subject", False)
+        _check_subject(method)
         headers = {"Content-Type": "application/msgpack", **headers}
         # The server counts the headers too, and closes a connection that sends too much.
         size = len(data) + 12 + sum(len(name) + len(text) + 4 for name, text in headers.items())
-        if size > (limit := self._nats.max_payload):
+        if size > self._link.max_payload and size > (limit := await self._link.check_limit()):
             why = f"the call takes {size} bytes, and the NATS server's max_payload is {limit}"
             raise _Refusal("too_large", why, False)
-        reply = f"{self._inbox}.{token}"
-        await self._nats.publish(f"{self._prefix}.{method}", data, reply=reply, headers=headers)
+        await self._link.publish(
+            f"{self._prefix}.{method}", data, f"{self._inbox}.{token}", headers
+        )
+
+    async def _wait(self, token: str, timeout: float) -> Any:
+        """The next reply, or None."""
+        try:
+            reply = await asyncio.wait_for(self._replies[token].get(), timeout)
+        except asyncio.TimeoutError:
+            return None
+        if isinstance(reply, _Refusal):
+            raise reply
+        return reply
 
     async def _next_reply(self, token: str) -> Any:
         """The next that is not a pulse. A pause of our own, as by Ctrl-Z, misses only one."""
         missed = 0
         while missed < _MISSED_PULSES_MAX:
-            try:
-                reply = await asyncio.wait_for(self._replies[token].get(), _PULSE)
-            except asyncio.TimeoutError:
-                missed += 1
-                continue
-            if reply.data or _no_responders(reply):
+            reply = await self._wait(token, _PULSE)
+            if reply and not _is_pulse(reply):
                 return reply
-            missed = 0
+            missed = 0 if reply else missed + 1
         raise _Refusal("disconnected", "the server that took the call has gone silent", True)
 
     async def _on_reply(self, reply: Any) -> None:
         token = reply.subject.rpartition(".")[2]
+        if _no_responders(reply):
+            self._heard_until = 0.0
+            self._notification_lost |= token == "notified"
+        elif not _is_pulse(reply) and reply.data != _OWN:  # a server that is stopping pulses too
+            self._heard_until = time.monotonic() + _HEARD
         if token in self._replies:
             self._replies[token].put_nowait(reply)
-        elif token == "notified" and _no_responders(reply):
-            self._notification_lost = True
+        elif reply.reply and _is_pulse(reply):
+            await self._link.publish(reply.reply, b"")  # we have given up, and this cancels it
 
     async def _on_event(self, message: Any) -> None:
         """The client sorts the events by its own globs."""

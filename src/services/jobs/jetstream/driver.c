@@ -191,7 +191,7 @@ static void add_job(const struct job *job, job_change *found, job_callback *done
                         .round = record_new_round()};
     operation->admission =
         (struct admission){on_decided, record_size(&operation->fresh), entry_size(job->id)};
-    if (operation->admission.record_size + ROOM_FOR_OUTCOME <= room_record_max())
+    if (record_fits(&operation->fresh, ROOM_FOR_OUTCOME))
         room_admit(&operation->admission);
     else
         fail(operation, MW_TOO_LARGE, "it is over " SIZE_LIMIT);

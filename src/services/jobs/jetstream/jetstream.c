@@ -156,13 +156,28 @@ static void take_body(struct request *request, msgpack_object body)
     free(trouble);
 }
 
-static void receive(natsMsg *message)
+static struct request *find(const char *reply)
 {
-    uint64_t number = strtoull(natsMsg_GetSubject(message) + strlen(jetstream.inbox), NULL, 10);
+    const uint64_t number = strtoull(reply + strlen(jetstream.inbox), NULL, 10);
     struct request *request;
-    msgpack_object body;
 
     HASH_FIND(hh, jetstream.requests, &number, sizeof(number), request);
+    return request;
+}
+
+static void on_too_large(const struct publication *what)
+{
+    struct request *request = find(what->reply);
+
+    if (request != NULL)
+        finish(request, &(struct response){"it is over the NATS server's max_payload"});
+}
+
+static void receive(natsMsg *message)
+{
+    struct request *request = find(natsMsg_GetSubject(message));
+    msgpack_object body;
+
     if (request == NULL)
         return;
     request->unanswered--;
@@ -199,6 +214,7 @@ static struct request *start(const struct publication *what, response_callback *
 
     request->number = ++jetstream.last_number;
     request->what = *what;
+    request->what.on_too_large = on_too_large;
     request->what.subject = request->subject = xstrdup(what->subject);
     request->what.reply = request->reply =
         xasprintf("%s%" PRIu64, jetstream.inbox, request->number);

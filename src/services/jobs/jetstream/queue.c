@@ -120,7 +120,7 @@ static int64_t entries_wanted(const struct consumer *consumer)
 
     const int64_t room = scheduler_room(pool) - consumer->unread * pool->heaviest;
     /* A pool that is held only by our own jobs has room again as soon as one ends. */
-    if (pool->saturation != NULL && room == POOL_FULL)
+    if ((pool->load >= LOAD_BUSY || pool->has_left) && room == POOL_FULL)
         return 0;
     /* What remains of the division into weights is no room. */
     return MIN(MAX(room / pool->heaviest, room > POOL_FULL / HELD_MAX), BATCH_MAX);

@@ -164,7 +164,9 @@ size_t record_size(const struct record *record)
 
 bool record_fits(const struct record *record, size_t spare)
 {
-    return record_size(record) + spare <= room_record_max();
+    const size_t size = record_size(record) + spare;
+
+    return link_fits(size) && size <= room_record_max();
 }
 
 size_t entry_size(const char *id)
