@@ -51,9 +51,9 @@ const struct command command_call = {
         "input), and anything else is a string. A command gets each ARG but @FILE as it was typed.",
     .min_operands = 1,
     .max_operands = ANY_NUMBER,
-    .options =
-        (const struct cli_option[]){
-            {"raw", NULL, "print a string's or binary's own bytes"}, PARAMS_OPTION, {0}},
+    .options = (const struct cli_option[]){{"raw", NULL, "print a string's or binary's own bytes"},
+                                           PARAMS_OPTION,
+                                           {0}},
     .shared_options = cli_client_options,
     .run = call,
 };

@@ -70,6 +70,13 @@ def test_an_argument_that_could_be_an_option_is_refused(serve, folder):
     assert precious.read_text() == "kept"
 
 
+def test_json_over_http_keeps_a_numbers_value_and_gives_no_option(gateway):
+    http = gateway(exec={"say": "printf %s,"})
+    numbers = [0.1 + 0.2, 2**64 - 1, 1e22, "1.10"]
+    assert http.post("/call/say", numbers).result == f"0.30000000000000004,{2**64 - 1},1e+22,1.10,"
+    assert http.post("/call/say", [-1]).refusal == (400, "bad_request")
+
+
 def test_after_two_dashes_an_argument_with_a_dash_is_text(serve, folder):
     (folder / "-r").write_text("b\na\n")
     pool = serve(exec={"sorted": "sort --", "script": """sh -c 'sort "$@" | cat' sh --"""})
