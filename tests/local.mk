@@ -47,5 +47,7 @@ tests_services_nats_test_subjects_LDADD = libnatsshared.la $(UNIT_LIBS)
 endif
 
 UNIT_TESTS += tests/services/jobs/test_job_verdicts tests/services/jobs/test_job_scheduler
+UNIT_TESTS += tests/services/jobs/test_job_calendar
+tests_services_jobs_test_job_calendar_LDADD = libjobs.la $(UNIT_LIBS)
 tests_services_jobs_test_job_verdicts_LDADD = libjobs.la $(UNIT_LIBS)
 tests_services_jobs_test_job_scheduler_LDADD = libjobs.la libcommon.la $(UNIT_LIBS)

@@ -12,6 +12,9 @@
 
 int64_t clock_now_ns(void);
 
+/* The same, but it goes on through a suspend, as the date does. */
+int64_t clock_since_boot_ns(void);
+
 /* For dates that people read; never for deadlines. */
 int64_t clock_wall_ns(void);
 

@@ -4,27 +4,17 @@ import os
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
-from harness import PATIENCE, SANITIZED, Stopwatch, compile_module, holds_for, proc, wait_until
+from harness import PATIENCE, Stopwatch, compile_module, holds_for, proc, wait_until
+from harness.date import FakeDate
 
 
-@pytest.mark.skipif(SANITIZED, reason="ASan must be the first library loaded")
 @pytest.mark.parametrize("step", [3600, -3600])
 def test_a_stepped_wall_clock_kills_nobody_and_moves_no_deadline(serve, folder, probe, step):
-    (library,) = Path("/usr/lib").glob("*/faketime/libfaketime.so.1")
-    offset = folder / "offset"
-    offset.write_text("+0")
-    fake = {
-        # libfaketime deadlocks in jemalloc's start-up, so glibc's allocator goes in front of that.
-        "LD_PRELOAD": f"{library} libc_malloc_debug.so.0",
-        "FAKETIME_TIMESTAMP_FILE": offset,
-        "FAKETIME_NO_CACHE": 1,
-        "FAKETIME_DONT_FAKE_MONOTONIC": 1,
-    }
+    date = FakeDate(folder)
     pool = serve(
-        env=fake, modules=probe.modules, workers=3, methods={"fault.block": {"timeout": 1}}
+        env=date.env, modules=probe.modules, workers=3, methods={"fault.block": {"timeout": 1}}
     )
     client = pool.connect()
     pids = pool.worker_pids()
@@ -32,8 +22,7 @@ def test_a_stepped_wall_clock_kills_nobody_and_moves_no_deadline(serve, folder, 
     watch = Stopwatch()
     wedged = client.send("fault.block")
     (doomed,) = pool.wait_busy("fault.block")
-    (folder / "next").write_text(f"{step:+}")
-    (folder / "next").replace(offset)
+    date.set(step)
     assert client.call("probe.wall_clock") - time.time() == pytest.approx(step, abs=60)
     assert client.answer(wedged).code == "wedged"
     watch.assert_at(1)

@@ -28,6 +28,7 @@ static bool has_stopped, server_stops;
 
 bool engine_load(void)
 {
+    (void)job_now_ms(); /* in the template, so that a later worker knows of the steps before it */
     for (size_t i = 0; i < COUNT_OF(methods); i++) {
         struct mw_method method = methods[i];
 

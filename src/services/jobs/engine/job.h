@@ -3,6 +3,7 @@
 #define MW_SERVICES_JOBS_ENGINE_JOB_H
 
 #include "base/clock.h"
+#include "services/jobs/engine/calendar.h"
 #include "wire/message.h"
 
 #define SECOND_MS INT64_C(1000)
@@ -42,11 +43,6 @@ struct job {
 static inline bool job_has_ended(const struct job *job)
 {
     return job->state >= JOB_DONE;
-}
-
-static inline int64_t job_now_ms(void)
-{
-    return clock_wall_ns() / MILLISECOND;
 }
 
 const char *job_state_name(enum job_state state);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "services/jobs/jetstream/deadlines.h"
 #include "services/jobs/jetstream/inspection.h"
 #include "services/jobs/jetstream/queue.h"
 #include "services/jobs/jetstream/room.h"
@@ -133,6 +134,7 @@ static void write_record(struct operation *operation)
     char revision[32];
 
     (void)snprintf(revision, sizeof(revision), "%" PRId64, operation->revision);
+    deadlines_note(&operation->record);
     record_encode(&operation->record, &bytes);
     if (has_room(operation, bytes.size)) {
         operation->written_size = bytes.size;
@@ -147,6 +149,14 @@ static void write_record(struct operation *operation)
         try_again(operation, "a stream is at its limit, which cannot be lifted");
     }
     buf_release(&bytes);
+}
+
+static bool decode(struct operation *operation)
+{
+    if (!record_decode(buf_span(&operation->bytes), &operation->record))
+        return false;
+    deadlines_follow_steps(&operation->record);
+    return true;
 }
 
 static void on_read(void *context, const struct response *response)
@@ -165,7 +175,7 @@ static void on_read(void *context, const struct response *response)
         finish(operation, response->trouble);
     else if (revision != 0 && revision < edit->known_revision)
         try_again(operation, "JetStream gives an earlier state of its record");
-    else if (exists && !record_decode(buf_span(&operation->bytes), &operation->record))
+    else if (exists && !decode(operation))
         finish(operation, bucket_unreadable);
     else if ((edit->change != NULL && edit->change(edit->context, &operation->record)) ||
              (exists && needs_entry(operation)))

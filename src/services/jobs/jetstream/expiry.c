@@ -21,7 +21,7 @@ static void on_entry(void *context, const struct index_entry *entry, const char 
 
 static bool is_older_than(int64_t time_ms, double seconds)
 {
-    return time_ms <= job_now_ms() - (int64_t)(seconds * SECOND_MS);
+    return time_ms <= job_cutoff_ms((int64_t)(seconds * SECOND_MS));
 }
 
 static void rest(void)

@@ -59,6 +59,7 @@ static void commit(void)
     bool committed = db_finish();
     pause_ms = committed ? 0 : MIN(MAX(2 * pause_ms, AFTER_FAILURE_MS), AFTER_FAILURE_MAX_MS);
     set_timer(committed ? again_ms : pause_ms);
+    delays_settle(committed);
     claims_settle(committed);
     edits_settle(committed);
     history_settle(committed);
@@ -85,6 +86,7 @@ void batch_open(void)
     ev_idle_init(&at_once, on_idle);
     ev_set_priority(&at_once, EV_MAXPRI); /* or a busy loop would never come to it */
     ev_init(&later, on_timer);
+    delays_open();
 }
 
 void batch_soon(void)
@@ -110,7 +112,8 @@ bool batch_is_failing(void)
 
 void batch_close(void)
 {
-    if (lingering || ev_is_active(&at_once) || batch_is_failing())
+    /* Even with nothing to write: the date may have been set, or the file removed. */
+    if (lingering || ev_is_active(&at_once) || batch_is_failing() || db_opening() != 0)
         commit();
     ev_idle_stop(mw_loop(), &at_once);
     ev_timer_stop(mw_loop(), &later);

@@ -52,6 +52,7 @@ static bool open_if_there(void)
 
     if (!db_exists())
         return false;
+    (void)job_now_ms(); /* so that a `due` is shown by the date as it now is */
     db_open();
     if (db_opening() != opening && !db_has_failed())
         batch_soon(); /* it may have been put there just now, with jobs to run */

@@ -18,6 +18,7 @@ struct edit {
     job_change *change;
     job_callback *done;
     void *context;
+    int64_t steps_ms;     /* of the date, when it was held */
     enum mw_code refusal; /* of the added job, for its size */
     STAILQ_ENTRY(edit) entry;
 };
@@ -29,6 +30,7 @@ static void hold(struct edit edit)
     struct edit *copy = xmalloc(sizeof(*copy));
 
     *copy = edit;
+    copy->steps_ms = job_steps_ms();
     STAILQ_INSERT_TAIL(&edits, copy, entry);
     batch_soon();
 }
@@ -46,15 +48,18 @@ void edits_change_job(const char *id, job_change *change, job_callback *done, vo
         done(context, NULL, NULL);
 }
 
-static enum mw_code insert(const struct job *job)
+static enum mw_code insert(const struct edit *edit)
 {
-    const size_t bytes = job->params.size + job->kwargs.size + job->meta.size;
+    struct job job = *edit->added;
+    const size_t bytes = job.params.size + job.kwargs.size + job.meta.size;
 
     if (!retention_could_fit(bytes))
         return MW_TOO_LARGE;
     if (!retention_make_room(bytes))
         return MW_OVERLOADED;
-    row_insert(job);
+    if (job.due != 0)
+        job.due += job_steps_ms() - edit->steps_ms;
+    row_insert(&job);
     return MW_OK;
 }
 
@@ -65,7 +70,7 @@ void edits_write(void)
 
     STAILQ_FOREACH (edit, &edits, entry) {
         if (!row_read(edit->id, &row)) {
-            edit->refusal = edit->added != NULL ? insert(edit->added) : MW_OK;
+            edit->refusal = edit->added != NULL ? insert(edit) : MW_OK;
             continue;
         }
         if (edit->added != NULL)

@@ -30,30 +30,48 @@ static void measure(void)
     used_bytes = pages * db_page_size();
 }
 
-static int64_t find_oldest_ms(void)
+static int64_t find_first_after(int64_t time_ms)
 {
     return MIN(
-        db_number(db_query("SELECT min(ended) FROM jobs WHERE ended IS NOT NULL", NULL, 0), NEVER),
-        db_number(db_query("SELECT min(time) FROM events", NULL, 0), NEVER));
+        db_number(DB_QUERY("SELECT min(ended) FROM jobs WHERE ended > ?", mw_int(time_ms)), NEVER),
+        db_number(DB_QUERY("SELECT min(time) FROM events WHERE time > ?", mw_int(time_ms)), NEVER));
 }
 
-static int drop(int64_t until_ms, int most)
+static int64_t find_last_ms(void)
+{
+    return MAX(
+        db_number(db_query("SELECT max(ended) FROM jobs WHERE ended IS NOT NULL", NULL, 0), 0),
+        db_number(db_query("SELECT max(time) FROM events", NULL, 0), 0));
+}
+
+static int drop(int64_t from_ms, int64_t until_ms, int most)
 {
     return DB_RUN("DELETE FROM jobs WHERE seq IN"
-                  " (SELECT seq FROM jobs WHERE ended <= ? ORDER BY ended LIMIT ?)",
-                  mw_int(until_ms), mw_int(most)) +
+                  " (SELECT seq FROM jobs WHERE ended BETWEEN ? AND ? ORDER BY ended LIMIT ?)",
+                  mw_int(from_ms), mw_int(until_ms), mw_int(most)) +
            DB_RUN("DELETE FROM events WHERE seq IN"
-                  " (SELECT seq FROM events WHERE time <= ? ORDER BY time LIMIT ?)",
-                  mw_int(until_ms), mw_int(most));
+                  " (SELECT seq FROM events WHERE time BETWEEN ? AND ? ORDER BY time LIMIT ?)",
+                  mw_int(from_ms), mw_int(until_ms), mw_int(most));
 }
 
-/* Spares what this batch has ended, whose waiters have yet to read it. */
+/* The date of what should go first for room, or NEVER. It spares what this batch has ended, whose
+ * waiters have yet to read it. Dates to come are from before the date was set back: they are older
+ * than all that has ended since. */
+static int64_t find_next_to_go(void)
+{
+    const int64_t now_ms = job_now_ms(), first_ms = find_first_after(0);
+
+    if (first_ms < began_ms && now_ms - first_ms >= find_last_ms() - now_ms)
+        return first_ms;
+    return find_first_after(now_ms);
+}
+
 static bool shrink_to(int64_t bytes)
 {
     for (int round = 0; used_bytes > bytes; round++) {
-        int64_t next_ms = find_oldest_ms();
+        const int64_t next_ms = find_next_to_go();
 
-        if (next_ms >= began_ms || round == DROPS_PER_BATCH || drop(next_ms, ROWS_PER_DROP) == 0)
+        if (round == DROPS_PER_BATCH || drop(next_ms, next_ms, ROWS_PER_DROP) == 0)
             return false;
         measure();
     }
@@ -62,9 +80,11 @@ static bool shrink_to(int64_t bytes)
 
 void retention_write(void)
 {
+    const int64_t cutoff_ms = job_cutoff_ms(store_settings.keep_ms);
+
     began_ms = job_now_ms();
-    if (oldest_ms <= began_ms - store_settings.keep_ms - GATHER_MS)
-        drop(began_ms - store_settings.keep_ms, EXPIRED_PER_BATCH);
+    if (oldest_ms <= cutoff_ms - GATHER_MS)
+        drop(0, cutoff_ms, EXPIRED_PER_BATCH);
     measure();
     shrink_to(store_settings.max_size);
 }
@@ -86,13 +106,22 @@ bool retention_make_room(size_t bytes)
     return true;
 }
 
+/* After a step forward, the date says too little for what ended before it, and the cutoff too much
+ * for what has ended since. */
+static int64_t life_left_ms(int64_t time_ms)
+{
+    const int64_t by_date_ms = time_ms + store_settings.keep_ms - job_now_ms();
+    const int64_t by_cutoff_ms = time_ms - job_cutoff_ms(store_settings.keep_ms);
+
+    return MIN(by_date_ms > 0 ? by_date_ms : by_cutoff_ms, store_settings.keep_ms);
+}
+
 void retention_plan(void)
 {
-    oldest_ms = find_oldest_ms();
+    oldest_ms = find_first_after(0);
     if (oldest_ms == NEVER)
         return;
     measure();
-    batch_again_in(used_bytes > store_settings.max_size
-                       ? GATHER_MS
-                       : oldest_ms + store_settings.keep_ms + GATHER_MS - job_now_ms());
+    batch_again_in(GATHER_MS +
+                   (used_bytes > store_settings.max_size ? 0 : life_left_ms(oldest_ms)));
 }

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "services/jobs/engine/scheduler.h"
 #include "services/jobs/sqlite/db.h"
+#include "services/jobs/sqlite/delays.h"
 #include "wire/read.h"
 
 #define ALL_COLUMNS                                                                                \
@@ -36,6 +37,8 @@ bool row_next_brief(sqlite3_stmt *columns, struct row *row)
         .started = sqlite3_column_int64(columns, 7),
         .ended = sqlite3_column_int64(columns, 8),
     };
+    if (row->job.due != 0)
+        row->job.due += delays_lag_ms();
     text_copy(row->job.id, sizeof(row->job.id), span_of(db_text(columns, 1)));
     text_copy(row->job.method, sizeof(row->job.method), span_of(db_text(columns, 2)));
     return true;
@@ -83,12 +86,17 @@ static msgpack_object time_or_null(int64_t time_ms)
     return time_ms != 0 ? mw_int(time_ms) : mw_nil();
 }
 
+static msgpack_object due_of(const struct job *job)
+{
+    return job->due != 0 ? mw_int(job->due - delays_lag_ms()) : mw_nil();
+}
+
 void row_insert(const struct job *job)
 {
     DB_RUN("INSERT INTO jobs (id, method, state, submitted, due, retries, backoff)"
            " VALUES (?, ?, ?, ?, ?, ?, ?)",
            mw_text(job->id), mw_text(job->method), mw_int(state_of(job)), mw_int(job->submitted),
-           time_or_null(job->due), mw_int(job->retries), mw_int(job->backoff_ms));
+           due_of(job), mw_int(job->retries), mw_int(job->backoff_ms));
 
     const int64_t seq = db_last_row();
     DB_RUN("INSERT INTO inputs VALUES (?1, coalesce(?2, x'80'),"
@@ -104,7 +112,7 @@ void row_update(const struct row *row)
 
     DB_RUN("UPDATE jobs SET state = ?, attempts = ?, due = ?, started = ?, ended = ?, failures = ?,"
            " losses = ?, lost_servers = ?, progress = ?, result = ?, error = ? WHERE seq = ?",
-           mw_int(state_of(job)), mw_int(job->attempts), time_or_null(job->due),
+           mw_int(state_of(job)), mw_int(job->attempts), due_of(job),
            time_or_null(job->started), time_or_null(job->ended), mw_int(job->failures),
            mw_int(job->lost_workers), mw_int(job->lost_servers), db_blob(job->progress),
            db_blob(job->result), db_blob(job->error), mw_int(row->seq));
