@@ -52,6 +52,7 @@ libjetstream_la_SOURCES += src/services/jobs/jetstream/index.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/inspection.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/jetstream.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/list.c
+libjetstream_la_SOURCES += src/services/jobs/jetstream/lost.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/passed.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/queue.c
 libjetstream_la_SOURCES += src/services/jobs/jetstream/record.c

@@ -8,7 +8,7 @@ import time
 import msgpack
 import pytest
 from harness import PATIENCE, holds_for, wait_until
-from harness.jobs import pages
+from harness.jobs import kill_everything, pages
 from harness.nats import SlowLink
 
 SHORT_LEASE = {"job_lease": "1s"}
@@ -229,6 +229,53 @@ def test_a_server_never_fails_a_job_that_its_listener_does_not_allow(jetstream, 
     probe.release()
     job = client.call("job.wait", "a")
     assert (job["error"], job["attempts"]) == (None, 1)
+
+
+def start_and_leave_to_a_server_without_the_method(jetstream, probe, pool_name, **settings):
+    owner = jetstream.pool(nats=SHORT_LEASE, modules=probe.modules, workers=1, **settings)
+    client = jetstream.client()
+    probe.raise_flag("a")
+    client.call("job.submit", "probe.run", ["a", "hold"], {"id": "a"})
+    probe.wait_runs("a")
+    jetstream.pool(nats=SHORT_LEASE, pools={pool_name: {"workers": 1, "modules": ["test"]}})
+    return owner, client
+
+
+@pytest.mark.parametrize("pool_name", ["default", "other"])
+def test_a_lost_job_fails_though_no_server_has_its_method(jetstream, probe, pool_name):
+    owner, client = start_and_leave_to_a_server_without_the_method(jetstream, probe, pool_name)
+    kill_everything(owner)
+    error = wait_state(client, "a", "failed")["error"]
+    assert (error["code"], error["started"]) == ("worker_lost", True)
+    stored = Stored(client)
+    wait_until(lambda: stored.count("app-jobs") == 0, "its entry to leave the queue")
+
+
+@pytest.mark.parametrize("pool_name", ["default", "other"])
+def test_a_lost_idempotent_job_is_queued_until_a_server_has_its_method(jetstream, probe, pool_name):
+    methods = {"probe.run": {"idempotent": True}}
+    owner, client = start_and_leave_to_a_server_without_the_method(
+        jetstream, probe, pool_name, methods=methods
+    )
+    kill_everything(owner)
+    wait_state(client, "a", "queued")
+    probe.release("a")
+    jetstream.pool(nats=SHORT_LEASE, modules=probe.modules, methods=methods)
+    assert wait_state(client, "a", "done")["attempts"] == 2
+
+
+def test_a_server_without_the_pool_leaves_a_long_job_to_its_live_owner(jetstream, probe):
+    _, client = start_and_leave_to_a_server_without_the_method(jetstream, probe, "other")
+    bucket = client.run(client.connection.jetstream().key_value("app-jobs"))
+    doubts = set()
+
+    def count_doubts():
+        doubts.add(msgpack.unpackb(client.run(bucket.get("a")).value).get("asked"))
+        return len(doubts - {None})
+
+    wait_until(lambda: count_doubts() >= 2, "the owner to be doubted again")
+    probe.release("a")
+    assert wait_state(client, "a", "done")["attempts"] == 1
 
 
 def test_all_who_wait_for_one_job_share_their_reads(jetstream):

@@ -6,7 +6,9 @@
 #include "base/alloc.h"
 #include "services/jobs/engine/values.h"
 #include "services/jobs/jetstream/bucket.h"
+#include "services/jobs/jetstream/lost.h"
 #include "services/jobs/jetstream/passed.h"
+#include "services/nats/settings.h"
 
 #define GAP_NS (2 * SECOND)
 #define ROUND_NS SECOND
@@ -23,6 +25,7 @@ static struct {
     int64_t due_ns;
     struct consumer *consumer; /* whose entries are being read */
     int reads;
+    int64_t round; /* of the entry in hand */
 } survey;
 
 static void read_next(void);
@@ -39,11 +42,28 @@ static void go_to(struct consumer *consumer)
         read_next();
 }
 
+static void on_removed(void *context UNUSED, const struct response *response UNUSED)
+{
+}
+
+/* No server may ever pull it, to find that its job is lost or has ended. */
+static void tend_foreign(const struct record *record)
+{
+    const int64_t ended_for_ms = job_now_ms() - record->job.ended;
+
+    lost_consider(record, false);
+    if (job_has_ended(&record->job) && record->round == survey.round &&
+        ended_for_ms > (int64_t)(settings.job_lease_s * SECOND_MS))
+        jetstream_delete(streams.queue, survey.consumer->surveyed, on_removed, NULL);
+}
+
 static void on_record(void *context UNUSED, const struct record *record, const char *trouble UNUSED)
 {
     const struct method *method = record != NULL ? catalog_method(record->job.method) : NULL;
     struct consumer *consumer = survey.consumer;
 
+    if (record != NULL && method == NULL)
+        tend_foreign(record);
     if (method != NULL)
         consumer->last_found = MAX(consumer->last_found, consumer->surveyed);
     if (method != NULL && consumer->pool == NULL) {
@@ -61,12 +81,11 @@ static void on_entry(void *context UNUSED, const struct response *response)
     struct consumer *consumer = survey.consumer;
     struct buf body = {0};
     char id[JOB_ID_MAX + 1];
-    int64_t round;
 
     consumer->surveyed = jetstream_take_message(response, &body); /* at the end, 0 again */
     if (consumer->surveyed == 0)
         go_to(consumer->hh.next);
-    else if (entry_decode(buf_span(&body), id, "round", &round) == FORMAT_VERSION && id[0] != '\0')
+    else if (entry_decode(buf_span(&body), id, "round", &survey.round) == FORMAT_VERSION && id[0] != '\0')
         bucket_read(id, on_record, NULL);
     else
         read_next();
@@ -130,11 +149,12 @@ void adoption_tend(void)
 /* JetStream deals out what has been given back ahead of all that is newer. So entries come back in
  * rounds of a bounded size, or a crowd of them would keep the pool's other jobs from ever coming.
  */
-int64_t adoption_pass(const struct queue_entry *entry, const struct job *job)
+int64_t adoption_pass(const struct queue_entry *entry, const struct record *record)
 {
     struct consumer *consumer = entry->consumer;
     const int64_t now_ns = clock_now_ns();
 
+    lost_consider(record, true);
     /* Until the last job that a survey has found has come, those before it must be passed over. */
     if (!consumer->is_own && entry->place > consumer->last_found)
         consumer->pool = NULL;
@@ -145,6 +165,6 @@ int64_t adoption_pass(const struct queue_entry *entry, const struct job *job)
 
     const int64_t delay_ms =
         ((consumer->passed_until_ns / ROUND_NS + 1) * ROUND_NS - now_ns) / MILLISECOND;
-    passed_note(job, delay_ms);
+    passed_note(&record->job, delay_ms);
     return delay_ms;
 }

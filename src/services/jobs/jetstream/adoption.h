@@ -10,6 +10,6 @@ void adoption_tend(void);
 
 /* This entry has been delivered, and its job is not one that this server can run. Returns
  * how many milliseconds it should stay away. */
-int64_t adoption_pass(const struct queue_entry *entry, const struct job *job);
+int64_t adoption_pass(const struct queue_entry *entry, const struct record *record);
 
 #endif

@@ -9,6 +9,7 @@
 #include "services/jobs/engine/waiters.h"
 #include "services/jobs/jetstream/adoption.h"
 #include "services/jobs/jetstream/bucket.h"
+#include "services/jobs/jetstream/lost.h"
 #include "services/nats/settings.h"
 #include "services/nats/unique.h"
 
@@ -100,6 +101,7 @@ static bool start(struct claim *claim, struct record *record)
     }
     record->owner = span_of(claim->owner.text);
     record->queue_place = claim->entry.place;
+    lost_note_start(record);
     claim->plan.step = RUN;
     return true;
 }
@@ -151,7 +153,7 @@ static bool edit_at_delivery(void *context, struct record *record)
         give_back(claim, early_ms);
     } else if (catalog_method(job->method) == NULL) {
         /* It is missing or not allowed here, which says nothing of the other servers. */
-        give_back(claim, adoption_pass(entry, job));
+        give_back(claim, adoption_pass(entry, record));
     } else {
         return job->state == JOB_RUNNING || record->lingers ? take_over(claim, record)
                                                             : start(claim, record);

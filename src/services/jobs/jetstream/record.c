@@ -58,6 +58,8 @@ static const struct member {
     {"owner", MEMBER_STRING, AT(owner)},
     {"lingers", MEMBER_NUMBER, AT(lingers), true},
     {"doubted", MEMBER_NUMBER, AT(doubted)},
+    {"repeatable", MEMBER_NUMBER, AT(repeatable), true},
+    {"asked", MEMBER_NUMBER, AT(asked), true},
 };
 
 int64_t record_new_round(void)

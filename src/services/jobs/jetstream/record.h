@@ -11,6 +11,12 @@
 /* Of a record with kwargs or typed values, which a server that knows neither would run wrongly. */
 #define TYPED_VERSION 2
 
+enum {
+    REPEATABLE_UNKNOWN, /* as from a release that does not say */
+    REPEATABLE_NO,
+    REPEATABLE_YES,
+};
+
 struct record {
     struct job job;
     int64_t revision;    /* its place in the bucket's stream; 0 if there is no such job */
@@ -22,6 +28,10 @@ struct record {
     struct span owner;   /* the unique name of the claim that has it, or had it last */
     int64_t lingers;     /* 1 from a cancel until the owner's handler has let go */
     int64_t doubted;     /* since when another waits for the owner; which, if alive, clears this */
+
+    /* For servers that lack its method. */
+    int64_t repeatable; /* whether that was idempotent where the job last started */
+    int64_t asked;      /* when one of them last doubted the owner */
 };
 
 int64_t record_new_round(void);
