@@ -7,7 +7,7 @@ import time
 
 import msgpack
 import pytest
-from harness import PATIENCE, holds_for, wait_until
+from harness import PATIENCE, Stopwatch, holds_for, wait_until
 from harness.jobs import kill_everything, pages
 from harness.nats import SlowLink
 
@@ -309,6 +309,34 @@ def test_a_crowd_of_jobs_whose_method_has_gone_holds_up_no_other(jetstream):
     client.run(crowd())
     job = client.call("job.submit", "test.ping")
     wait_until(lambda: client.call("job.wait", job, 1000)["state"] == "done", "the job", 150)
+
+
+def test_a_server_that_only_passes_jobs_on_leaves_them_to_one_that_takes_them(jetstream):
+    """Or it would pass on a whole backlog, until that came back to the other at 100 a second."""
+    jetstream.pool(workers=1)
+    client = jetstream.client()
+    stored = Stored(client)
+    job = client.call("job.submit", "test.ping", [], {"delay_ms": 600_000})
+    record = stored.record(job) | {"id": "theirs", "method": "other.method", "due": 0}
+    stored.put(record)
+    acknowledgements = client.listen("$JS.ACK.>")
+    taken = client.listen("other")
+
+    async def queue_many():
+        entry = msgpack.packb({"version": 1, "id": "theirs", "round": record["round"]})
+        for _ in range(3000):
+            await client.connection.publish("app-jobs.default", entry)
+        await client.connection.flush()
+
+    client.run(queue_many())
+    wait_until(lambda: len(acknowledgements) >= 50, "the server to pass on many")
+    watch = Stopwatch()
+    pull = "$JS.API.CONSUMER.MSG.NEXT.app-jobs.default"
+    client.run(client.connection.publish(pull, b"100", reply="other"))
+    wait_until(lambda: len(taken) == 100, "the other server's jobs")
+    passed = len(acknowledgements)
+    wait_until(lambda: len(acknowledgements) >= passed + 20, "the server to go on")
+    assert watch.elapsed >= 0.9
 
 
 def test_each_half_of_a_split_pool_takes_its_own_jobs(jetstream, probe):

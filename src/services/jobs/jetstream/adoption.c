@@ -17,6 +17,7 @@ enum {
     READS_PER_SURVEY = 500, /* for each pool; the next survey goes on from there */
     OTHER_POOLS_MAX = 1024,
     PASSES_PER_ROUND = 100,
+    PASSES_BEFORE_REST = 32,
     FREE_PASSES = 3, /* by which most have reached a server that can run them, if one has room */
 };
 
@@ -146,6 +147,20 @@ void adoption_tend(void)
                   on_subjects, NULL);
 }
 
+/* A server that only passes jobs on is quicker than any that runs them, and would soon have put off
+ * a whole backlog. So it keeps out of the way for as long as the others are faster than the rounds.
+ */
+static void yield_to_others(const struct queue_entry *entry, int64_t now_ns)
+{
+    struct consumer *consumer = entry->consumer;
+    const int64_t rest_ns =
+        MIN(entry->taken_by_others, PASSES_PER_ROUND) * (ROUND_NS / PASSES_PER_ROUND);
+
+    if (++consumer->passes > PASSES_BEFORE_REST)
+        consumer->rests_until_ns =
+            MIN(MAX(consumer->rests_until_ns, now_ns) + rest_ns, now_ns + ROUND_NS);
+}
+
 /* JetStream deals out what has been given back ahead of all that is newer. So entries come back in
  * rounds of a bounded size, or a crowd of them would keep the pool's other jobs from ever coming.
  */
@@ -155,6 +170,7 @@ int64_t adoption_pass(const struct queue_entry *entry, const struct record *reco
     const int64_t now_ns = clock_now_ns();
 
     lost_consider(record, true);
+    yield_to_others(entry, now_ns);
     /* Until the last job that a survey has found has come, those before it must be passed over. */
     if (!consumer->is_own && entry->place > consumer->last_found)
         consumer->pool = NULL;

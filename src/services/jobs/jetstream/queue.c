@@ -29,7 +29,7 @@ static struct {
     int64_t held;
 } queue;
 
-/* $JS.ACK.[DOMAIN.ACCOUNT.]STREAM.CONSUMER.DELIVERIES.PLACE and three more numbers. */
+/* $JS.ACK.[DOMAIN.ACCOUNT.]STREAM.CONSUMER.DELIVERIES.PLACE.DELIVERY and two more numbers. */
 static void read_receipt(struct queue_entry *entry)
 {
     const char *at = entry->receipt;
@@ -43,7 +43,12 @@ static void read_receipt(struct queue_entry *entry)
     for (int skipped = words == RECEIPT_WORDS ? 4 : 6; skipped > 0; skipped--)
         at += strcspn(at, ".") + 1;
     entry->deliveries = strtoll(at, &end, 10);
-    entry->place = *end == '.' ? strtoll(end + 1, NULL, 10) : 0;
+    entry->place = *end == '.' ? strtoll(end + 1, &end, 10) : 0;
+
+    const int64_t delivery = *end == '.' ? strtoll(end + 1, NULL, 10) : 0;
+    if (delivery > entry->consumer->last_delivery)
+        entry->taken_by_others = delivery - entry->consumer->last_delivery - 1;
+    entry->consumer->last_delivery = MAX(delivery, 0);
 }
 
 static void receive(natsMsg *message)
@@ -165,7 +170,10 @@ void queue_pull(void)
         if (now_ns >= each->asked_until_ns)
             each->asked = 0;
 
-        const int64_t count = each->asked == 0 ? entries_wanted(each) : 0;
+        const bool rests = now_ns < each->rests_until_ns;
+        const int64_t count = each->asked == 0 && !rests ? entries_wanted(each) : 0;
+        if (rests)
+            soonest_ns = MIN(soonest_ns, each->rests_until_ns);
         if (count > 0)
             pull(each, count);
         if (each->asked > 0)
@@ -202,6 +210,7 @@ void queue_let_go(struct queue_entry *entry)
 /* If this is lost, the entry comes again and finds its job ended. */
 void queue_finish(struct queue_entry *entry)
 {
+    entry->consumer->passes = 0;
     acknowledge(entry, "+ACK");
     queue_let_go(entry);
 }

@@ -12,6 +12,7 @@ struct queue_entry {
     struct consumer *consumer;
     int64_t place; /* in the queue */
     int64_t deliveries;
+    int64_t taken_by_others; /* the deliveries between our last and this one */
     char *receipt; /* the subject that acknowledges it */
 };
 

@@ -19,6 +19,9 @@ struct consumer {
     int64_t unread;          /* those that have come, and whose job has yet to start */
     unsigned silent_pulls;   /* since it was last heard */
     int64_t passed_until_ns; /* about when the last entry that we have passed on comes again */
+    int64_t passes;          /* since we last saw one to its end */
+    int64_t last_delivery;   /* its number among all that the consumer has made, to any server */
+    int64_t rests_until_ns;  /* it is not pulled before then */
 
     bool has_entries;   /* at the last survey */
     int64_t surveyed;   /* the place up to which that has read */
