@@ -1,8 +1,6 @@
 # The settings of the mwpool service; see mwpool.yaml(5). After a change:
 #
 #     sudo -u mwpool mwpool check -c /etc/mwpool/mwpool.yaml && sudo mwpool reload
-#
-# To add or remove a listener, restart.
 
 listen:
   - {endpoint: "unix:/run/mwpool/mwpool.sock", mode: "0660"}  # for the group mwpool

@@ -10,7 +10,7 @@ bool access_admits(const struct access *access, struct span method, enum audienc
     const bool admin = audience == AUDIENCE_ADMIN;
     char name[METHOD_NAME_MAX + 1];
 
-    if (audience == AUDIENCE_NOBODY)
+    if (audience == AUDIENCE_NOBODY || (access->closed && audience != AUDIENCE_ANYONE))
         return false;
     if (audience == AUDIENCE_ANYONE || access->everything)
         return true;

@@ -9,6 +9,7 @@
 struct access {
     bool everything;
     struct span allow; /* globs, each ending in NUL; empty if there is no list */
+    bool closed;       /* a reload has removed the listener */
 
     /* The pool whose methods take the place of all other services', or NULL. */
     const char *own_service;

@@ -29,6 +29,8 @@ enum to_router {
     TO_ROUTER_LISTEN,       /* listener_spec and the listening socket, which is non-blocking.
                                Body: the parts that the spec measures, in its order. Again at each
                                reload, after SETTINGS, with the rules that hold from then on. */
+    TO_ROUTER_UNLISTEN,     /* listener_ref. Serve no new call there, and close it once those that
+                                   it has are answered. */
     TO_ROUTER_ROUTES,       /* routes_head. Body: each pool_spec, then each method_spec. Replaces
                                all routes at once; queued requests are routed again. */
     TO_ROUTER_POOL_HEALTH,  /* pool_health */
@@ -81,8 +83,12 @@ struct router_settings {
     struct incident_counts incidents;
 };
 
+struct listener_ref {
+    uint32_t number; /* never reused */
+};
+
 struct listener_spec {
-    uint32_t number;    /* they count from 0 */
+    uint32_t number;
     char endpoint[256]; /* for messages */
     bool zeromq;
     bool tcp;

@@ -141,14 +141,17 @@ bool bridge_complete(struct tree *tree, const struct node *map, struct config_li
 void bridge_add_services(struct tree *tree, struct config *config)
 {
     for (size_t i = 0; i < config->listener_count; i++) {
-        const struct config_listener *listener = &config->listeners[i];
+        struct config_listener *listener = &config->listeners[i];
         struct buf settings = {0};
 
         if (listener->endpoint.kind != ENDPOINT_NATS)
             continue;
+        if (listener->service_number == 0)
+            listener->service_number = ++config->last_bridge;
         pack_settings(tree, &settings, listener);
 
-        struct config_pool *pool = services_add(tree, config, "nats", &settings);
+        struct config_pool *pool =
+            services_add(tree, config, "nats", listener->service_number, &settings);
         pool->reads_files = has_credentials(&listener->nats) || listener->nats.tls_ca != NULL;
         pool->listener = listener->name;
         jobs_make_room(config, pool);

@@ -113,8 +113,7 @@ struct config *config_load(const struct config_source *source, struct buf *why)
                                   folder_of(&tree, source->file, base),
                                   folder_of(&tree, source->file, source->folder)};
 
-    config->memory = tree_allocate(&tree, sizeof(*config->memory));
-    *config->memory = (struct config_memory){tree.memory, .holders = 1};
+    config->memory = tree.memory;
     if ((path != NULL && !read_file(&tree, path, origin, &text)) ||
         !read_tree(&tree, source, origin, config) || !complete(&tree, source, config)) {
         document_mention_invisibles(buf_span(&text), why);
@@ -124,21 +123,6 @@ struct config *config_load(const struct config_source *source, struct buf *why)
     return config;
 }
 
-static void release_memory(struct config_memory *memory)
-{
-    if (--memory->holders == 0)
-        msgpack_zone_free(memory->zone);
-}
-
-void config_release_listeners(struct config *config)
-{
-    for (size_t i = 0; i < config->listener_count; i++) {
-        explicit_bzero(config->listeners[i].secret_key, CONFIG_KEY_BYTES);
-        release_memory(config->listeners[i].memory);
-    }
-    free(config->listeners);
-}
-
 void config_destroy(struct config **configp)
 {
     struct config *config = *configp;
@@ -146,8 +130,10 @@ void config_destroy(struct config **configp)
     if (config == NULL)
         return;
     *configp = NULL;
-    config_release_listeners(config);
-    release_memory(config->memory);
+    for (size_t i = 0; i < config->listener_count; i++)
+        explicit_bzero(config->listeners[i].secret_key, CONFIG_KEY_BYTES);
+    free(config->listeners);
+    msgpack_zone_free(config->memory);
     free(config->services);
     free(config);
 }
@@ -157,6 +143,15 @@ struct config_listener *config_find_listener(const struct config *config, const 
     for (size_t i = 0; i < config->listener_count; i++) {
         if (strcmp(config->listeners[i].name, name) == 0)
             return &config->listeners[i];
+    }
+    return NULL;
+}
+
+const struct config_pool *config_find_service(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->service_count; i++) {
+        if (strcmp(config->services[i].name, name) == 0)
+            return &config->services[i];
     }
     return NULL;
 }

@@ -50,8 +50,6 @@ struct config_nats {
 };
 
 struct config_listener {
-    struct config_memory
-        *memory; /* an earlier config's, if a reload has dropped it from the file */
     char *where;
     char *name; /* the endpoint as text, with a full path; no two listeners share one */
     struct endpoint endpoint;
@@ -71,6 +69,7 @@ struct config_listener {
     const char *tls_key;
     uint64_t max_body;
     struct config_nats nats;
+    uint32_t service_number; /* of its gateway or bridge, for as long as it is open; or 0 */
 };
 
 /* What is set here wins over what the method's code declares. */
@@ -153,8 +152,8 @@ struct config_jobs {
 };
 
 struct config {
-    struct config_memory *memory;
-    char *state_dir; /* it may not exist yet */
+    struct msgpack_zone *memory; /* all that it points to, but the listeners and the services */
+    char *state_dir;             /* it may not exist yet */
     struct config_user user;
     int64_t shutdown_timeout_ns;
     bool has_shutdown_timeout; /* if not, each request that has started gets its own timeout */
@@ -170,8 +169,11 @@ struct config {
     size_t listener_count;
     struct config_pool *pools; /* at least one */
     size_t pool_count;
-    struct config_pool *services; /* a reload changes their settings, but not their number */
+    struct config_pool *services;
     size_t service_count;
+
+    /* No number is given out twice, since the service of a removed listener may still drain. */
+    uint32_t last_gateway, last_bridge;
 
     /* Changes that a reload has read, and has left out. */
     struct {
@@ -194,7 +196,7 @@ struct config_source {
     size_t flag_count;
     const char *linked_folder; /* `folder` as the shell names it, with its links; or NULL */
 
-    /* For a reload. The result has its state folder, its user, and its listeners in their order. */
+    /* For a reload. The result has its state folder and its user. */
     const struct config *running;
 };
 
@@ -207,6 +209,7 @@ void config_destroy(struct config **configp);
 
 /* These return NULL if there is none. */
 struct config_listener *config_find_listener(const struct config *config, const char *name);
+const struct config_pool *config_find_service(const struct config *config, const char *name);
 const struct config_method *config_find_method(const struct config_pool *pool, const char *name);
 
 bool config_is_command(const struct config_pool *pool, const char *method);

@@ -76,12 +76,15 @@ static void pack_settings(struct buf *out, const struct config *config,
 void gateway_add_services(struct tree *tree, struct config *config)
 {
     for (size_t i = 0; i < config->listener_count; i++) {
-        const struct config_listener *listener = &config->listeners[i];
+        struct config_listener *listener = &config->listeners[i];
         struct buf settings = {0};
 
         if (listener->endpoint.kind != ENDPOINT_HTTP)
             continue;
+        if (listener->service_number == 0)
+            listener->service_number = ++config->last_gateway;
         pack_settings(&settings, config, listener);
-        services_add(tree, config, "gateway", &settings)->listener = listener->name;
+        services_add(tree, config, "gateway", listener->service_number, &settings)->listener =
+            listener->name;
     }
 }

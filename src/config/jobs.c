@@ -72,7 +72,7 @@ bool jobs_add_store(struct tree *tree, struct config *config)
     pack_key_uint(&settings, "max_size", jobs->max_size);
     strings_pack(&settings, "events", &jobs->events);
 
-    struct config_pool *pool = services_add(tree, config, "store", &settings);
+    struct config_pool *pool = services_add(tree, config, "store", 1, &settings);
     jobs_make_room(config, pool);
     pool->retries = STORE_RETRIES;
     return true;

@@ -184,9 +184,8 @@ static bool read_listener(const struct reading *item)
         xreallocarray(config->listeners, config->listener_count + 1, sizeof(*config->listeners));
 
     struct config_listener *listener = &config->listeners[config->listener_count++];
-    *listener = (struct config_listener){config->memory, tree_where(item->tree, map->origin),
-                                         .group = CONFIG_NO_GROUP};
-    config->memory->holders++;
+    *listener =
+        (struct config_listener){tree_where(item->tree, map->origin), .group = CONFIG_NO_GROUP};
     if (!section_read(item->tree, &section_listener, map, listener))
         return false;
     if (node_find(map, "endpoint") == NULL)

@@ -1,6 +1,6 @@
-/* running.c: make the settings that a reload has read fit the running server, whose sockets, user
- * and state folder were fixed at its start. Runs in the supervisor. */
-#include "base/alloc.h"
+/* running.c: make the settings that a reload has read fit the running server, whose user and state
+ * folder were fixed at its start, and whose listeners stay what they were opened as. Runs in the
+ * supervisor. */
 #include "config/settings.h"
 
 /* False if it was different. */
@@ -33,23 +33,22 @@ static bool keep_protocol(struct tree *tree, struct config_listener *listener,
     return same_framing && same_transport;
 }
 
-/* False if any must wait for a restart. One that was dropped goes on with the rules that it has. */
+/* False if any must wait for a restart. */
 static bool keep_listeners(struct tree *tree, struct config *config, const struct config *running)
 {
-    struct config_listener *kept = xcalloc(running->listener_count, sizeof(*kept));
-    bool same = config->listener_count == running->listener_count;
+    bool same = true;
 
-    for (size_t i = 0; i < running->listener_count; i++) {
-        const struct config_listener *open = &running->listeners[i];
-        struct config_listener *successor = config_find_listener(config, open->name);
+    for (size_t i = 0; i < config->listener_count; i++) {
+        struct config_listener *listener = &config->listeners[i];
+        const struct config_listener *open = config_find_listener(running, listener->name);
 
-        same &= successor != NULL && keep_protocol(tree, successor, open);
-        kept[i] = successor != NULL ? *successor : *open;
-        kept[i].memory->holders++;
+        if (open == NULL)
+            continue;
+        listener->service_number = open->service_number;
+        same &= keep_protocol(tree, listener, open);
     }
-    config_release_listeners(config);
-    config->listeners = kept;
-    config->listener_count = running->listener_count;
+    config->last_gateway = running->last_gateway;
+    config->last_bridge = running->last_bridge;
     return same;
 }
 

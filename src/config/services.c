@@ -7,13 +7,10 @@
 
 /* One worker of a built-in module, with the pools' defaults. */
 struct config_pool *services_add(struct tree *tree, struct config *config, const char *module,
-                                 struct buf *settings)
+                                 uint32_t number, struct buf *settings)
 {
     const struct node *nothing = node_create(tree, NODE_MAP, tree->root->origin);
-    unsigned number = 1; /* among the services of this module */
 
-    for (size_t i = 0; i < config->service_count; i++)
-        number += strcmp(config->services[i].modules.items[0], module) == 0;
     config->services =
         xreallocarray(config->services, config->service_count + 1, sizeof(*config->services));
     struct config_pool *pool = &config->services[config->service_count++];

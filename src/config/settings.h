@@ -7,12 +7,6 @@
 
 struct setting;
 
-/* All that a config points to, but for its arrays of listeners and services. */
-struct config_memory {
-    msgpack_zone *zone;
-    unsigned holders; /* the config, and each listener that points into it */
-};
-
 /* One setting's value on its way into a struct. */
 struct reading {
     struct tree *tree;
@@ -118,9 +112,10 @@ void strings_add(struct tree *tree, struct strings *strings, const char *item);
 /* Appends them as one member of a map. */
 void strings_pack(struct buf *out, const char *key, const struct strings *strings);
 
-/* services.c. Takes over the encoded `settings`. The pointer lasts until the next call. */
+/* services.c. `number` counts the services of this module from 1. Takes over the encoded
+ * `settings`. The pointer lasts until the next call. */
 struct config_pool *services_add(struct tree *tree, struct config *config, const char *module,
-                                 struct buf *settings);
+                                 uint32_t number, struct buf *settings);
 
 /* gateway.c */
 void gateway_add_services(struct tree *tree, struct config *config);
@@ -138,8 +133,5 @@ bool flags_apply(struct tree *tree, const struct config_source *source);
 
 /* running.c. Takes back the changes that need a restart, and names them. */
 void running_keep_fixed(struct tree *tree, struct config *config, const struct config *running);
-
-/* config.c */
-void config_release_listeners(struct config *config);
 
 #endif

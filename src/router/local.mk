@@ -49,5 +49,6 @@ librouter_la_SOURCES += src/router/doors/stream_listeners.c
 librouter_la_SOURCES += src/router/doors/zap.c
 librouter_la_SOURCES += src/router/doors/zeromq.c
 librouter_la_SOURCES += src/router/doors/zeromq_peer.c
+librouter_la_SOURCES += src/router/listening.c
 librouter_la_SOURCES += src/router/router.c
 librouter_la_SOURCES += src/router/supervisor_link.c

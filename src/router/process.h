@@ -15,8 +15,9 @@ struct router {
     struct ev_loop *loop;
     struct link *link;
     struct channel *memory;      /* its own status page */
-    struct listener **listeners; /* by their numbers; each belongs to its door */
+    struct listener **listeners; /* each belongs to its door */
     size_t listener_count;
+    struct timer retire_timer; /* while one of them is closed */
     struct streams *streams;
     struct service_door services;
     struct zeromq *zeromq; /* NULL until there is such a listener */
@@ -35,6 +36,10 @@ struct router {
 
 /* router.c: ends the loop, once answers are flushed or the deadline has passed. */
 void router_exit(struct router *router, int status, int64_t deadline_ns);
+
+/* listening.c */
+void router_listen(struct router *router, struct link_message *message);
+void router_unlisten(struct router *router, const struct listener_ref *ref);
 
 /* supervisor_link.c */
 void supervisor_take(void *owner, struct link_message *message);

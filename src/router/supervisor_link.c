@@ -5,8 +5,6 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "router/doors/stream.h"
-#include "router/doors/zeromq.h"
 #include "router/process.h"
 
 #define FLUSH_NS SECOND
@@ -84,49 +82,6 @@ static void take_about_worker(struct router *router, struct link_message *messag
         take_gone(router, worker, head);
 }
 
-/* NULL after logging why. */
-static struct listener *open_listener(struct router *router, const struct listener_spec *spec,
-                                      struct link_message *message)
-{
-    const int fd = message->fds[0];
-
-    if (spec->service[0] != '\0')
-        return service_listen(&router->services, spec, message->body);
-    if (!spec->zeromq) {
-        message->fds[0] = -1;
-        return streams_listen(router->streams, spec, message->body, fd);
-    }
-    router->streams->shares_descriptors = true;
-    if (router->zeromq == NULL)
-        router->zeromq = zeromq_create(&router->core, router->loop);
-    return router->zeromq != NULL ? zeromq_add_port(router->zeromq, spec, message->body) : NULL;
-}
-
-static void take_listener(struct router *router, struct link_message *message)
-{
-    const struct listener_spec *spec = LINK_HEAD_AS(message, struct listener_spec);
-    struct listener *listener;
-
-    assert(spec != NULL);
-    if (spec->number >
-        router->listener_count) /* one is missing, so this router is on its way out */
-        return;
-    if (spec->number < router->listener_count) {
-        /* In place, since its connections point at it. */
-        listener = router->listeners[spec->number];
-        listener_release(listener);
-        listener_init(listener, spec, message->body);
-        events_end_denied(&router->core, &listener->access);
-        streams_review(router->streams, listener);
-    } else if ((listener = open_listener(router, spec, message)) != NULL) {
-        router->listeners =
-            xreallocarray(router->listeners, router->listener_count + 1, sizeof(struct listener *));
-        router->listeners[router->listener_count++] = listener;
-    }
-    if (listener == NULL || (spec->zeromq && !zeromq_listen(listener, &message->fds[0])))
-        router_exit(router, EXIT_FAILURE, 0);
-}
-
 static void take_routes(struct core *core, const struct routes_head *head, struct span body)
 {
     const struct pool_spec *pools = (const void *)body.data;
@@ -161,7 +116,10 @@ void supervisor_take(void *owner, struct link_message *message)
         log_set_style(core->settings.log_style);
         break;
     case TO_ROUTER_LISTEN:
-        take_listener(router, message);
+        router_listen(router, message);
+        break;
+    case TO_ROUTER_UNLISTEN:
+        router_unlisten(router, head);
         break;
     case TO_ROUTER_ROUTES:
         take_routes(core, head, message->body);

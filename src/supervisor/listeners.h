@@ -8,8 +8,12 @@
 bool listeners_open(const struct config *config);
 bool listeners_open_control(const char *state_dir);
 
-/* At a reload: they go by these settings from now on. False if a socket file cannot. */
-bool listeners_update(const struct config *config);
+/* The steps of a reload. The first opens those that are new, and false has put the reason in `why`.
+ * From the second they go by these settings, and false means that a socket file cannot. The third
+ * follows any outcome, and closes those that have been removed or were opened in vain. */
+bool listeners_prepare(const struct config *config, struct buf *why);
+bool listeners_commit(const struct config *config);
+void listeners_tidy(void);
 
 /* Logs a line for each. */
 void listeners_report(void);

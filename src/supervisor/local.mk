@@ -8,6 +8,7 @@ libsupervisor_la_SOURCES += src/supervisor/children/child.c
 libsupervisor_la_SOURCES += src/supervisor/children/generation.c
 libsupervisor_la_SOURCES += src/supervisor/children/heir.c
 libsupervisor_la_SOURCES += src/supervisor/helper.c
+libsupervisor_la_SOURCES += src/supervisor/listener.c
 libsupervisor_la_SOURCES += src/supervisor/listeners.c
 libsupervisor_la_SOURCES += src/supervisor/watchdog/memory.c
 libsupervisor_la_SOURCES += src/supervisor/notify.c

@@ -11,7 +11,9 @@ static void deny(const struct call *call, enum audience audience)
 {
     const int size = (int)call->method.size;
 
-    if (audience == AUDIENCE_NOBODY)
+    if (call->connection->access->closed)
+        admit_refusal(call, MW_UNAVAILABLE, REMOVED_REFUSAL);
+    else if (audience == AUDIENCE_NOBODY)
         admit_refusal(call, MW_DENIED, "%.*s is not served on this kind of listener", size,
                       call->method.data);
     else if (audience == AUDIENCE_ADMIN)

@@ -5,6 +5,8 @@
 
 #include "router/core/core.h"
 
+#define REMOVED_REFUSAL "a reload has removed this listener"
+
 /* front.c: takes a call, which will get exactly one answer. */
 void front_take(const struct call *call);
 

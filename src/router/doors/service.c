@@ -126,6 +126,25 @@ struct listener *service_listen(struct service_door *door, const struct listener
     return &added->listener;
 }
 
+static void destroy_listener(struct service_door *door, struct service_listener *listener)
+{
+    SLIST_REMOVE(&door->listeners, listener, service_listener, entry);
+    listener_release(&listener->listener);
+    free(listener);
+}
+
+bool service_retire(struct service_door *door, const struct core *core, struct listener *listener)
+{
+    for (const struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
+        if (strcmp(worker->spec.pool, listener->spec.service) == 0)
+            return false;
+    for (const struct relayed *relayed = door->open; relayed != NULL; relayed = relayed->hh.next)
+        if (relayed->listener == listener)
+            return false;
+    destroy_listener(door, CONTAINER_OF(listener, struct service_listener, listener));
+    return true;
+}
+
 /* NULL if the worker may not open one. */
 static struct relayed *open_relayed(struct service_door *door, struct worker *worker,
                                     struct relayed_key key)
@@ -209,13 +228,8 @@ void service_flush(struct service_door *door)
 
 void service_release(struct service_door *door)
 {
-    struct service_listener *each;
-
     service_flush(door);
-    while ((each = SLIST_FIRST(&door->listeners)) != NULL) {
-        SLIST_REMOVE_HEAD(&door->listeners, entry);
-        listener_release(&each->listener);
-        free(each);
-    }
+    while (!SLIST_EMPTY(&door->listeners))
+        destroy_listener(door, SLIST_FIRST(&door->listeners));
     buf_release(&door->head);
 }

@@ -25,4 +25,7 @@ void service_flush(struct service_door *door);
 /* Only once every worker has gone. */
 void service_release(struct service_door *door);
 
+/* For a closed listener, again and again. True once its service has gone, and it has been freed. */
+bool service_retire(struct service_door *door, const struct core *core, struct listener *listener);
+
 #endif

@@ -72,6 +72,10 @@ void streams_destroy(struct streams **streamsp);
 struct listener *streams_listen(struct streams *streams, const struct listener_spec *spec,
                                 struct span body, int fd);
 
+/* For a closed listener, again and again: ends its connections that have no call left. True once
+ * none remains, and it has been freed. */
+bool streams_retire(struct listener *listener);
+
 /* After a reload, since send_timeout may now be shorter. */
 void streams_review(struct streams *streams, const struct listener *listener);
 
@@ -90,6 +94,9 @@ void stream_close(struct stream *stream);
 /* stream_input.c */
 void stream_read(struct ev_loop *loop, ev_io *watcher, int events);
 void stream_parse_held(struct stream *stream);
+
+/* Takes no more messages, so that it ends once its answers have gone. */
+void stream_discard_input(struct stream *stream);
 
 /* Refuses the message that is on its way, and everything after it. */
 void stream_give_up_input(struct stream *stream, enum mw_code code, const char *why);

@@ -28,7 +28,7 @@ static bool can_start_message(const struct stream *stream, uint8_t first)
            listener_is_opaque(stream->listener);
 }
 
-static void discard_input(struct stream *stream)
+void stream_discard_input(struct stream *stream)
 {
     stream->state = STREAM_DISCARDING;
     stream->unparsed = false;
@@ -41,7 +41,7 @@ void stream_give_up_input(struct stream *stream, enum mw_code code, const char *
     const struct arrival arrival = last_arrival(stream, buf_span(&stream->in));
 
     rpc_refuse(&arrival, code, why);
-    discard_input(stream);
+    stream_discard_input(stream);
 }
 
 /* Takes whole messages off the front of `rest`. False if the framing is lost. */
@@ -70,7 +70,7 @@ static bool parse(struct stream *stream, struct span *rest)
 
     const struct arrival arrival = last_arrival(stream, *rest);
     rpc_refuse_unscanned(&arrival, result);
-    discard_input(stream);
+    stream_discard_input(stream);
     return false;
 }
 

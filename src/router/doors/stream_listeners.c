@@ -48,7 +48,8 @@ static void resume_accepting(UNUSED struct core *core, struct timer *timer)
     struct acceptor *acceptor;
 
     SLIST_FOREACH (acceptor, &streams->acceptors, entry)
-        ev_io_start(streams->loop, &acceptor->watcher);
+        if (!acceptor->listener.access.closed)
+            ev_io_start(streams->loop, &acceptor->watcher);
 }
 
 static void pause_accepting(struct acceptor *acceptor, const char *why)
@@ -118,10 +119,23 @@ struct streams *streams_create(struct core *core, struct ev_loop *loop)
     return streams;
 }
 
+static void stop_accepting(struct acceptor *acceptor)
+{
+    ev_io_stop(acceptor->streams->loop, &acceptor->watcher);
+    fd_close(&acceptor->watcher.fd);
+}
+
+static void acceptor_destroy(struct acceptor *acceptor)
+{
+    SLIST_REMOVE(&acceptor->streams->acceptors, acceptor, acceptor, entry);
+    stop_accepting(acceptor);
+    listener_release(&acceptor->listener);
+    free(acceptor);
+}
+
 void streams_destroy(struct streams **streamsp)
 {
     struct streams *streams = *streamsp;
-    struct acceptor *acceptor;
     struct stream *stream;
 
     if (streams == NULL)
@@ -130,13 +144,8 @@ void streams_destroy(struct streams **streamsp)
     TAILQ_FOREACH (stream, &streams->all, entry)
         stream_close(stream);
     streams_flush(streams);
-    while ((acceptor = SLIST_FIRST(&streams->acceptors)) != NULL) {
-        SLIST_REMOVE_HEAD(&streams->acceptors, entry);
-        ev_io_stop(streams->loop, &acceptor->watcher);
-        fd_close(&acceptor->watcher.fd);
-        listener_release(&acceptor->listener);
-        free(acceptor);
-    }
+    while (!SLIST_EMPTY(&streams->acceptors))
+        acceptor_destroy(SLIST_FIRST(&streams->acceptors));
     timer_stop(&streams->core->timers, &streams->accept_timer);
     ev_io_stop(streams->loop, &streams->hangup_watcher);
     fd_close(&streams->hangup_fd);
@@ -154,6 +163,30 @@ struct listener *streams_listen(struct streams *streams, const struct listener_s
     ev_io_init(&acceptor->watcher, accept_batch, fd, EV_READ);
     ev_io_start(streams->loop, &acceptor->watcher);
     return &acceptor->listener;
+}
+
+bool streams_retire(struct listener *listener)
+{
+    struct acceptor *acceptor = CONTAINER_OF(listener, struct acceptor, listener);
+    struct stream *stream;
+    bool is_used = false;
+
+    stop_accepting(acceptor);
+    TAILQ_FOREACH (stream, &acceptor->streams->all, entry) {
+        if (stream->listener != listener)
+            continue;
+        is_used = true;
+        if (stream->state != STREAM_OPEN || stream->unparsed ||
+            stream->connection.request_count > 0)
+            continue;
+        if (stream->in.size > 0)
+            stream_give_up_input(stream, MW_UNAVAILABLE, REMOVED_REFUSAL);
+        else
+            stream_discard_input(stream);
+    }
+    if (!is_used)
+        acceptor_destroy(acceptor);
+    return !is_used;
 }
 
 void streams_review(struct streams *streams, const struct listener *listener)

@@ -280,6 +280,22 @@ static void receive_batch(struct port *port)
     (void)zmq_msg_close(&frame);
 }
 
+bool zeromq_retire(struct listener *listener)
+{
+    struct port *port = CONTAINER_OF(listener, struct port, listener);
+
+    for (struct peer *peer = port->peers; peer != NULL; peer = peer->hh.next)
+        peer_mark_dirty(peer);
+    if (port->peers != NULL)
+        return false;
+    SLIST_REMOVE(&port->zeromq->ports, port, port, entry);
+    zsocket_close(port->zeromq, &port->socket, port->zeromq->core->now_ns + LINGER_NS);
+    listener_release(listener);
+    explicit_bzero(port->secret_key, sizeof(port->secret_key));
+    free(port);
+    return true;
+}
+
 void zeromq_receive(struct zeromq *zeromq)
 {
     struct port *port;

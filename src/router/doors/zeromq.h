@@ -76,6 +76,9 @@ struct listener *zeromq_add_port(struct zeromq *zeromq, const struct listener_sp
 /* Makes a port go by its listener's rules, at first and after each reload. It takes `fd`, and sets
  * it to -1, if that needs a new socket. */
 bool zeromq_listen(struct listener *listener, int *fd);
+
+/* For a closed listener, again and again. True once it owes no answer, and has been freed. */
+bool zeromq_retire(struct listener *listener);
 void zeromq_receive(struct zeromq *zeromq);
 
 /* Sends backlogs. True if input is waiting, so that the loop must not sleep. */

@@ -3,6 +3,7 @@
 #include <mwpool/service.h>
 
 #include "base/clock.h"
+#include "services/jobs/engine/attempts.h"
 #include "services/jobs/engine/engine.h"
 #include "services/jobs/jetstream/claims.h"
 #include "services/jobs/jetstream/shared_jobs.h"
@@ -78,7 +79,8 @@ static bool is_drained(void)
 {
     const bool expects_calls = link_is_in_group() && clock_now_ns() < leave_by_ns;
 
-    return !link_is_up() || (!expects_calls && !calls_are_pending() && !claims_are_pending());
+    return attempts_are_answered() &&
+           (!link_is_up() || (!expects_calls && !calls_are_pending() && !claims_are_pending()));
 }
 
 MW_MODULE(.load = load, .draining = drain, .drained = is_drained,

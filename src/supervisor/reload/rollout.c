@@ -43,10 +43,10 @@ static void start_services(const struct config *config)
         const struct config_pool *service = &config->services[i];
         struct pool *pool = pool_named(service->name);
 
-        if (pool != NULL) {
+        if (pool != NULL && pool->serving != NULL) {
             generation_reload_service(pool, config, service);
         } else {
-            pool = pool_create(service->name);
+            pool = pool != NULL ? pool : pool_create(service->name);
             pool->service = true;
             generation_start(pool, config, service, service->workers, NULL);
         }
@@ -84,6 +84,7 @@ static void give_up(void)
 
     TAILQ_FOREACH (pool, &supervisor.pools, entry)
         generation_retire(&pool->next);
+    listeners_tidy();
     if (rollout.config != supervisor.config)
         config_destroy(&rollout.config);
     rollout.config = NULL;
@@ -104,10 +105,12 @@ static void fail_all(const char *why)
 }
 
 /* With `only`, the other pools stay as they are. Without, those with no next generation go,
- * except for the services. */
+ * except for the services that the settings still call for. */
 static bool changes(const struct pool *pool, const struct pool *only)
 {
-    return only != NULL ? pool == only : !pool->service || pool->next != NULL;
+    if (only != NULL)
+        return pool == only;
+    return pool->next != NULL || config_find_service(rollout.config, pool->name) == NULL;
 }
 
 static bool build_routes(struct routes *routes, const struct pool *only, struct buf *why)
@@ -143,7 +146,7 @@ static void adopt_config(struct config *config)
         pool_named(config->services[i].name)->serving->config = &config->services[i];
     log_set_style(config->log_style);
     supervisor.config = config;
-    config->needs_restart.listen |= !listeners_update(config);
+    config->needs_restart.listen |= !listeners_commit(config);
     router_send_settings();
     listeners_send();
 }
@@ -214,6 +217,7 @@ static void finish_reload(void)
     struct buf result = {0};
 
     rollout.applying = false;
+    listeners_tidy();
     outcome_reload(&result);
     answer(&rollout.waiting, MW_OK, buf_span(&result));
     buf_release(&result);
@@ -298,15 +302,15 @@ static void start_reload(void)
     log_info("reloading");
     notify_reloading();
 
-    struct config *config = has_room(&why) ? supervisor.options.reread(supervisor.options.context,
-                                                                       supervisor.config, &why)
-                                           : NULL;
-    if (config != NULL) {
-        file_watch_follow(config);
-        start_all(config);
-    } else {
+    if (has_room(&why))
+        rollout.config =
+            supervisor.options.reread(supervisor.options.context, supervisor.config, &why);
+    if (rollout.config != NULL)
+        file_watch_follow(rollout.config);
+    if (rollout.config != NULL && listeners_prepare(rollout.config, &why))
+        start_all(rollout.config);
+    else
         fail_all(buf_text(&why));
-    }
     buf_release(&why);
     alarm_hasten(&supervisor.wake, clock_now_ns());
 }

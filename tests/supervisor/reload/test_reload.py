@@ -169,10 +169,10 @@ def test_hup_applies_new_settings_and_names_those_that_need_a_restart(serve, pro
     client = pool.connect()
     client.call("event.subscribe", "mwpool/reload")
     settings = {"modules": probe.modules, "workers": 1, "env": {"COLOUR": "red"}}
-    rewrite(pool, listen=[serve.endpoint()], pools={"default": settings})
+    rewrite(pool, user="nobody", pools={"default": settings})
     pool.signal(signal.SIGHUP)
     _, news = client.event()
-    assert (news["ok"], news["needs_restart"]) == (True, ["listen"])
+    assert (news["ok"], news["needs_restart"]) == (True, ["user"])
     assert client.call("probe.getenv", "COLOUR") == "red"
 
 

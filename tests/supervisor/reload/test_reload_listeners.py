@@ -203,16 +203,17 @@ def test_a_socket_file_takes_its_new_mode_and_group(serve, folder):
         assert (stat.S_IMODE(facts.st_mode), facts.st_gid) == expected
 
 
-def test_the_latest_rules_hold_beside_a_change_that_needs_a_restart_and_for_a_new_router(serve):
+def test_a_new_router_has_the_latest_listeners_and_rules(serve):
     stays, goes, comes = (serve.endpoint() for _ in range(3))
     pool = serve(listen=[stays, goes])
-    assert pool.reload(listen=[{"endpoint": goes, "allow": ["test.ping"]}, stays]) == []
-    assert pool.reload(listen=[comes, {"endpoint": stays, "allow": ["test.ping"]}]) == ["listen"]
-    assert pool.reload() == ["listen"]
+    listen = [{"endpoint": each, "allow": ["test.ping"]} for each in (comes, stays)]
+    assert pool.reload(listen=listen) == []
     for _ in range(2):
-        for client in map(pool.connect, (stays, goes)):
+        for client in map(pool.connect, (stays, comes)):
             assert client.call("test.ping") is True
             assert client.error("test.echo", 1)["code"] == "denied"
+        with pytest.raises(FileNotFoundError):
+            pool.connect(goes)
         replace_router(pool)
 
 
