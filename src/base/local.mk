@@ -4,6 +4,7 @@ libbase_la_LIBADD = $(EV_LIBS) -lm
 libbase_la_SOURCES =
 libbase_la_SOURCES += src/base/alloc.c
 libbase_la_SOURCES += src/base/block.c
+libbase_la_SOURCES += src/base/allocator.c
 libbase_la_SOURCES += src/base/buf.c
 libbase_la_SOURCES += src/base/clock.c
 libbase_la_SOURCES += src/base/fd.c

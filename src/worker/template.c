@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/allocator.h"
 #include "base/log.h"
 #include "base/title.h"
 #include "channel/evidence.h"
@@ -18,7 +19,6 @@
 #include "worker/process.h"
 #include "worker/resources.h"
 #include "worker/runtime.h"
-#include "worker/upkeep.h"
 #include "worker/worker.h"
 
 #define SETTINGS_LIMIT_NS (60 * SECOND)
@@ -117,7 +117,7 @@ static bool declare_loaded(void)
     runtime_step("preparing to fork");
     if (runtime.host.preloaded != NULL)
         runtime.host.preloaded();
-    upkeep_purge();
+    allocator_purge();
     runtime_step("%s", "");
     return runtime_tell(FROM_TEMPLATE_LOADED, (struct span){0}, (struct span){0});
 }

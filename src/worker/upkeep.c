@@ -2,12 +2,11 @@
  * timer. */
 #include "worker/upkeep.h"
 
-#include <dlfcn.h>
 #include <ev.h>
 #include <inttypes.h>
-#include <malloc.h>
 #include <unistd.h>
 
+#include "base/allocator.h"
 #include "base/proc.h"
 #include "base/text.h"
 #include "channel/child.h"
@@ -26,9 +25,6 @@ enum {
     LIMIT_SPACING = 20,
 };
 
-typedef int mallctl_function(const char *name, void *old, size_t *old_size, void *new,
-                             size_t new_size);
-
 static ev_timer timer;
 static uint64_t request_limit;
 static uint64_t exempt_bytes;
@@ -36,38 +32,6 @@ static bool recycling;
 static bool stirred;       /* there has been activity since the timer last fired */
 static int64_t resting_ns; /* once idle: the timer's present interval; else 0 */
 static int64_t next_check_ns;
-
-/* jemalloc's control function. A language host may run without it. */
-static mallctl_function *find_mallctl(void)
-{
-    static mallctl_function *function;
-    static bool looked;
-
-    if (!looked)
-        function = (mallctl_function *)dlsym(RTLD_DEFAULT, "mallctl");
-    looked = true;
-    return function;
-}
-
-void upkeep_purge(void)
-{
-    mallctl_function *mallctl = find_mallctl();
-
-    if (mallctl == NULL) {
-        (void)malloc_trim(0);
-        return;
-    }
-    /* A failure only leaves the memory where it is. 4096 stands for every arena. */
-    (void)mallctl("thread.tcache.flush", NULL, NULL, NULL, 0);
-    (void)mallctl("arena.4096.purge", NULL, NULL, NULL, 0);
-}
-
-static uint64_t allocator_figure(const char *name)
-{
-    size_t value, size = sizeof(value);
-
-    return find_mallctl()(name, &value, &size, NULL, 0) == 0 ? value : 0;
-}
 
 static uint64_t measure_private(void)
 {
@@ -79,13 +43,13 @@ static uint64_t measure_private(void)
 
 static void publish_figures(void)
 {
-    uint64_t epoch = 1;
+    struct allocator_figures figures;
 
     measure_private();
-    if (find_mallctl() == NULL || find_mallctl()("epoch", NULL, NULL, &epoch, sizeof(epoch)) != 0)
+    if (!allocator_measure(&figures))
         return;
-    runtime.page->allocated_bytes = allocator_figure("stats.allocated");
-    runtime.page->resident_bytes = allocator_figure("stats.resident");
+    runtime.page->allocated_bytes = figures.allocated_bytes;
+    runtime.page->resident_bytes = figures.resident_bytes;
 }
 
 PRINTF_LIKE(1, 2) static void ask_to_recycle(const char *format, ...)
@@ -109,7 +73,7 @@ static bool is_over_max_memory(void)
 
     if ((resident >= 0 && (uint64_t)resident <= limit) || measure_private() <= limit)
         return false;
-    upkeep_purge();
+    allocator_purge();
     return measure_private() > limit;
 }
 
@@ -142,7 +106,7 @@ static void give_memory_back(void)
     runtime_lock();
     channel_trim(runtime.channel);
     runtime_unlock();
-    upkeep_purge();
+    allocator_purge();
 }
 
 static void on_timer(struct ev_loop *loop UNUSED, ev_timer *watcher UNUSED, int events UNUSED)

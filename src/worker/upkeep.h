@@ -9,7 +9,4 @@
 void upkeep_start(uint64_t max_requests, uint64_t loaded_bytes);
 void upkeep_note_activity(void);
 
-/* Gives freed memory back to the system. */
-void upkeep_purge(void);
-
 #endif

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/allocator.h"
 #include "base/log.h"
 #include "base/proc.h"
 #include "base/title.h"
@@ -153,7 +154,7 @@ static bool become_template(void)
 static void await_promotion(void)
 {
     runtime_step("waiting as a spare");
-    upkeep_purge();
+    allocator_purge();
     runtime_release();
     while (request.spare && !dismissed)
         dismissed |= !link_wait(runtime.link, NEVER);
