@@ -336,7 +336,7 @@ static void abort_call(struct calls *calls, struct call *call, int64_t notificat
 {
     if (call->kind == CALL_NOTIFICATION && !notifications)
         return;
-    /* Closing does not cancel: over TCP it reads as a half-close, and ZeroMQ hides it. */
+    /* Closing may not cancel: over TCP it reads as a half-close. */
     if (call->kind != CALL_INTERNAL)
         send_cancel(calls, call);
     end_call(calls, call,

@@ -26,14 +26,13 @@ static struct listener *open_listener(struct router *router, const struct listen
 
     if (spec->service[0] != '\0')
         return service_listen(&router->services, spec, message->body);
-    if (!spec->zeromq) {
-        message->fds[0] = -1;
+    message->fds[0] = -1;
+    if (!spec->zeromq)
         return streams_listen(router->streams, spec, message->body, fd);
-    }
     router->streams->shares_descriptors = true;
     if (router->zeromq == NULL)
         router->zeromq = zeromq_create(&router->core, router->loop);
-    return router->zeromq != NULL ? zeromq_add_port(router->zeromq, spec, message->body) : NULL;
+    return router->zeromq != NULL ? zeromq_add_port(router->zeromq, spec, message->body, fd) : NULL;
 }
 
 void router_listen(struct router *router, struct link_message *message)
@@ -53,7 +52,7 @@ void router_listen(struct router *router, struct link_message *message)
             xreallocarray(router->listeners, router->listener_count + 1, sizeof(struct listener *));
         router->listeners[router->listener_count++] = listener;
     }
-    if (listener == NULL || (spec->zeromq && !zeromq_listen(listener, &message->fds[0])))
+    if (listener == NULL || (spec->zeromq && !zeromq_listen(listener)))
         router_exit(router, EXIT_FAILURE, 0);
 }
 

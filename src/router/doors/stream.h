@@ -52,7 +52,7 @@ struct streams {
     SLIST_HEAD(, acceptor) acceptors;
     struct timer accept_timer;
     int64_t warned_ns;
-    bool shares_descriptors; /* with ZeroMQ, which cannot be held to a limit */
+    bool shares_descriptors; /* with libzmq, which accepts before it can be refused */
 
     TAILQ_HEAD(, stream) all;
     TAILQ_HEAD(, stream) dirty; /* with something to write or to decide */

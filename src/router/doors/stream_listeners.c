@@ -37,7 +37,7 @@ static size_t connection_limit(const struct acceptor *acceptor)
     TAILQ_FOREACH (pool, &streams->core->pools, entry)
         reserve += 2 * (size_t)pool->health.max_workers;
     if (streams->shares_descriptors)
-        reserve += files.rlim_cur / 4;
+        reserve += files.rlim_cur / 4 + streams->core->zeromq_descriptors;
     size_t limit = files.rlim_cur > reserve ? files.rlim_cur - reserve : 1;
     return acceptor->listener.spec.control ? limit + CONTROL_DESCRIPTORS : limit;
 }

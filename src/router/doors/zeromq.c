@@ -1,25 +1,25 @@
-/* zeromq.c: the ZeroMQ sockets and their input. Owns the context, and so the router's only other
+/* zeromq.c: open and close the ZeroMQ sockets. Owns the context, and so the router's only other
  * threads. */
 #include "router/doors/zeromq.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
 
 /* libzmq drops a peer whose frame is over its limit, without a word. Up to this much past
  * max_message, the message is taken in so that it can be answered `too_large`. */
 #define OVERSIZE_BYTES (256 * MIB)
-#define RETRY_NS (10 * MILLISECOND)
 #define LINGER_NS SECOND
 
-#define KEY_REFUSAL "this client's CURVE key is no longer among `clients`"
-
 enum {
-    MESSAGES_PER_TURN = 32, /* few enough that workers start on a burst while the rest is read */
-    ENVELOPE_MAX = 4096,
-    QUEUED_MESSAGES = 1000, /* in libzmq, for each peer and each way */
+    QUEUED_MESSAGES = 1000, /* in libzmq, to each peer */
 };
 
 static void stir(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
@@ -55,6 +55,7 @@ static void zsocket_close(struct zeromq *zeromq, struct zsocket *socket, int64_t
     (void)set_int(socket, ZMQ_LINGER, clock_poll_ms(deadline_ns)); /* or else it stays 0 */
     (void)zmq_close(socket->handle);
     socket->handle = NULL;
+    socket->stirred = false;
 }
 
 /* Settles `stirred`: it stays set only while input is waiting. */
@@ -68,9 +69,38 @@ static bool zsocket_has_input(struct zsocket *socket)
     return socket->stirred;
 }
 
-static void wake_for_retry(UNUSED struct core *core, UNUSED struct timer *timer)
+bool zsocket_receive(struct zsocket *socket, zmq_msg_t *frame)
 {
-    /* Every turn ends in zeromq_flush, so it is enough that there is one. */
+    int size;
+
+    do
+        size = zmq_msg_recv(frame, socket->handle, ZMQ_DONTWAIT);
+    while (size < 0 && errno == EINTR);
+    return size >= 0;
+}
+
+bool zsocket_send(struct zsocket *socket, struct span frame, int flags)
+{
+    int sent;
+
+    socket->stirred = true;
+    do
+        sent = zmq_send(socket->handle, frame.data, frame.size, flags | ZMQ_DONTWAIT);
+    while (sent < 0 && errno == EINTR);
+    return sent >= 0;
+}
+
+/* Whoever knew a peer's routing id could present it, and so take that peer's answers. libzmq counts
+ * the ids of its own making up from rand(). */
+static bool make_ids_secret(struct zeromq *zeromq)
+{
+    uint64_t bits[2];
+
+    if (getrandom(bits, sizeof(bits), 0) != (ssize_t)sizeof(bits))
+        return false;
+    zeromq->secret = bits[0];
+    srand((unsigned)bits[1]);
+    return true;
 }
 
 struct zeromq *zeromq_create(struct core *core, struct ev_loop *loop)
@@ -79,16 +109,49 @@ struct zeromq *zeromq_create(struct core *core, struct ev_loop *loop)
 
     zeromq->core = core;
     zeromq->loop = loop;
-    zeromq->retry_timer.fire = wake_for_retry;
+    TAILQ_INIT(&zeromq->silent);
     TAILQ_INIT(&zeromq->dirty);
+    budget_begin(zeromq);
+    zeromq->spare_fd = eventfd(0, EFD_CLOEXEC);
     zeromq->context = zmq_ctx_new();
     /* Before any listener: with nobody to ask, libzmq lets every CURVE client in. */
-    if (zeromq->context == NULL || !zsocket_open(zeromq, &zeromq->zap, ZMQ_REP) ||
+    if (zeromq->spare_fd < 0 || zeromq->context == NULL || !make_ids_secret(zeromq) ||
+        !zsocket_open(zeromq, &zeromq->zap, ZMQ_ROUTER) ||
         zmq_bind(zeromq->zap.handle, "inproc://zeromq.zap.01") != 0) {
         log_error("cannot start ZeroMQ: %s", zmq_strerror(errno));
         zeromq_destroy(&zeromq, 0);
     }
     return zeromq;
+}
+
+/* The connections stay open until libzmq has written what it holds, or until the deadline. */
+static void close_socket(struct port *port, int64_t deadline_ns)
+{
+    struct peer *peer;
+
+    if (port->monitor.handle != NULL) {
+        /* In this order: libzmq's thread waits for a report to be taken, and holds a lock then. */
+        port_read_monitor(port);
+        (void)zmq_socket_monitor(port->socket.handle, NULL, 0);
+    }
+    zsocket_close(port->zeromq, &port->monitor, 0);
+    TAILQ_FOREACH (peer, &port->peers, entry)
+        peer_end(peer);
+    zsocket_close(port->zeromq, &port->socket, deadline_ns);
+    port->skipping = false;
+}
+
+static void port_destroy(struct port *port, int64_t deadline_ns)
+{
+    struct peer *peer;
+
+    close_socket(port, deadline_ns);
+    while ((peer = TAILQ_FIRST(&port->peers)) != NULL)
+        peer_destroy(peer);
+    fd_close(&port->fd);
+    listener_release(&port->listener);
+    explicit_bzero(port->secret_key, sizeof(port->secret_key));
+    free(port);
 }
 
 void zeromq_destroy(struct zeromq **zeromqp, int64_t deadline_ns)
@@ -99,21 +162,16 @@ void zeromq_destroy(struct zeromq **zeromqp, int64_t deadline_ns)
     if (zeromq == NULL)
         return;
     *zeromqp = NULL;
-    SLIST_FOREACH (port, &zeromq->ports, entry)
-        for (struct peer *peer = port->peers; peer != NULL; peer = peer->hh.next)
-            peer_close(peer);
-    zeromq_flush(zeromq);
     while ((port = SLIST_FIRST(&zeromq->ports)) != NULL) {
         SLIST_REMOVE_HEAD(&zeromq->ports, entry);
-        zsocket_close(zeromq, &port->socket, deadline_ns);
-        listener_release(&port->listener);
-        explicit_bzero(port->secret_key, sizeof(port->secret_key));
-        free(port);
+        port_destroy(port, deadline_ns);
     }
+    zap_release(zeromq);
     zsocket_close(zeromq, &zeromq->zap, 0);
     if (zeromq->context != NULL)
         (void)zmq_ctx_term(zeromq->context); /* bounded by the lingers; the process ends next */
-    timer_stop(&zeromq->core->timers, &zeromq->retry_timer);
+    timer_stop(&zeromq->core->timers, &zeromq->budget.timer);
+    fd_close(&zeromq->spare_fd);
     buf_release(&zeromq->envelope);
     buf_release(&zeromq->message);
     free(zeromq);
@@ -125,12 +183,11 @@ static bool require_curve(struct port *port)
 
     return set_int(socket, ZMQ_CURVE_SERVER, 1) &&
            zmq_setsockopt(socket->handle, ZMQ_CURVE_SECRETKEY, port->secret_key, CURVE_KEY_BYTES) ==
-               0 &&
-           zmq_setsockopt(socket->handle, ZMQ_ZAP_DOMAIN, port->zap_domain,
-                          strlen(port->zap_domain)) == 0;
+               0;
 }
 
-/* No ZMTP heartbeats: with them libzmq 4.3 aborts when a peer dies while its queue is full. */
+/* libzmq 4.3 aborts over a heartbeat, the peer's or its own, on a connection that failed while it
+ * was not being read. So it sends none, and has no limit at which to stop reading. */
 static bool configure(struct port *port)
 {
     struct zsocket *socket = &port->socket;
@@ -139,20 +196,26 @@ static bool configure(struct port *port)
     port->curve = port->listener.spec.curve;
     memcpy(port->secret_key, port->listener.spec.secret_key, CURVE_KEY_BYTES);
     return set_int(socket, ZMQ_ROUTER_MANDATORY, 1) && set_int(socket, ZMQ_ROUTER_HANDOVER, 1) &&
-           set_int(socket, ZMQ_SNDHWM, QUEUED_MESSAGES) &&
-           set_int(socket, ZMQ_RCVHWM, QUEUED_MESSAGES) && set_int(socket, ZMQ_TCP_KEEPALIVE, 1) &&
+           set_int(socket, ZMQ_SNDHWM, QUEUED_MESSAGES) && set_int(socket, ZMQ_RCVHWM, 0) &&
+           set_int(socket, ZMQ_TCP_KEEPALIVE, 1) &&
            zmq_setsockopt(socket->handle, ZMQ_MAXMSGSIZE, &port->frame_max,
                           sizeof(port->frame_max)) == 0 &&
+           zmq_setsockopt(socket->handle, ZMQ_ZAP_DOMAIN, port->zap_domain,
+                          strlen(port->zap_domain)) == 0 &&
            (!port->curve || require_curve(port));
 }
 
 struct listener *zeromq_add_port(struct zeromq *zeromq, const struct listener_spec *spec,
-                                 struct span body)
+                                 struct span body, int fd)
 {
     struct port *port = xcalloc(1, sizeof(*port));
 
     listener_init(&port->listener, spec, body);
     port->zeromq = zeromq;
+    port->fd = fd;
+    TAILQ_INIT(&port->peers);
+    TAILQ_INIT(&port->arrivals);
+    TAILQ_INIT(&port->departed);
     (void)snprintf(port->zap_domain, sizeof(port->zap_domain), "%u", (unsigned)spec->number);
     SLIST_INSERT_HEAD(&zeromq->ports, port, entry);
     return &port->listener;
@@ -167,132 +230,77 @@ static bool socket_fits(const struct port *port)
            port->zeromq->core->settings.max_message <= (uint64_t)port->frame_max;
 }
 
-/* Its peers are told of their calls first. They then connect again by themselves. */
-static void close_socket(struct port *port)
+static bool open_monitor(struct port *port)
 {
-    for (struct peer *peer = port->peers; peer != NULL; peer = peer->hh.next) {
-        cancel_all(&peer->connection, "a reload has changed this listener; connect again");
-        peer_close(peer);
-    }
-    zsocket_close(port->zeromq, &port->socket, port->zeromq->core->now_ns + LINGER_NS);
+    char address[48];
+
+    (void)snprintf(address, sizeof(address), "inproc://monitor-%" PRIu64, ++port->zeromq->serial);
+    return zsocket_open(port->zeromq, &port->monitor, ZMQ_PAIR) &&
+           zmq_socket_monitor(port->socket.handle, address,
+                              ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED) == 0 &&
+           zmq_connect(port->monitor.handle, address) == 0;
 }
 
-/* libzmq cannot hang up on one peer, so each of its later messages is refused instead. */
-static void drop_revoked_peers(struct port *port)
+static bool bind_socket(struct port *port)
 {
-    for (struct peer *peer = port->peers; peer != NULL; peer = peer->hh.next) {
-        if (zap_lists_key(&port->listener, peer->key))
-            continue;
-        cancel_all(&peer->connection, KEY_REFUSAL);
-        peer_mark_dirty(peer);
-    }
-}
-
-bool zeromq_listen(struct listener *listener, int *fd)
-{
-    struct port *port = CONTAINER_OF(listener, struct port, listener);
-    const struct listener_spec *spec = &listener->spec;
-
-    zap_sort_keys(listener);
-    if (socket_fits(port)) {
-        if (port->curve)
-            drop_revoked_peers(port);
-        return true;
-    }
-    close_socket(port);
     /* With ZMQ_USE_FD, the address only names the transport. */
-    if (zsocket_open(port->zeromq, &port->socket, ZMQ_ROUTER) && configure(port) &&
-        set_int(&port->socket, ZMQ_USE_FD, *fd) &&
-        zmq_bind(port->socket.handle, spec->tcp ? "tcp://127.0.0.1:1" : "ipc://@mwpool") == 0) {
-        *fd = -1;
+    const char *address = port->listener.spec.tcp ? "tcp://127.0.0.1:1" : "ipc://@mwpool";
+    int fd = fcntl(port->fd, F_DUPFD_CLOEXEC, 0);
+
+    if (fd >= 0 && set_int(&port->socket, ZMQ_USE_FD, fd) &&
+        zmq_bind(port->socket.handle, address) == 0)
         return true;
-    }
-    log_error("cannot listen on %s: %s", spec->endpoint, zmq_strerror(errno));
+    fd_close(&fd);
     return false;
 }
 
-static struct span span_of_frame(zmq_msg_t *frame)
+bool port_renew(struct port *port, const char *why)
 {
-    return (struct span){zmq_msg_data(frame), zmq_msg_size(frame)};
-}
+    struct peer *peer;
 
-/* Leaves the last frame in `frame`. False if the others are too many or too long to send back. */
-static bool receive_rest(struct port *port, zmq_msg_t *frame)
-{
-    struct buf *envelope = &port->zeromq->envelope;
-    bool fits = true;
-
-    buf_clear(envelope);
-    /* A message arrives whole, so once its first frame is here only a signal can delay the rest. */
-    for (;;) {
-        if (zmq_msg_recv(frame, port->socket.handle, ZMQ_DONTWAIT) < 0) {
-            if (errno == EINTR)
-                continue;
-            return false;
-        }
-        if (!zmq_msg_more(frame))
-            return fits && !envelope->failed;
-        const struct span bytes = span_of_frame(frame);
-        const uint8_t size = (uint8_t)bytes.size;
-        fits = fits && bytes.size <= UINT8_MAX && envelope->size + bytes.size < ENVELOPE_MAX;
-        if (fits) {
-            buf_append(envelope, &size, sizeof(size));
-            buf_append(envelope, bytes.data, bytes.size);
-        }
-    }
-}
-
-static bool receive_one(struct port *port, zmq_msg_t *frame)
-{
-    if (zmq_msg_recv(frame, port->socket.handle, ZMQ_DONTWAIT) < 0)
-        return false;
-    /* It may have been sent after this turn began, and its deadlines must not count from before. */
-    port->zeromq->core->now_ns = clock_now_ns();
-
-    struct peer *peer = peer_for(port, span_of_frame(frame));
-    const bool fits = receive_rest(port, frame);
-    const struct arrival arrival = {&peer->connection, &port->listener,
-                                    fits ? buf_span(&port->zeromq->envelope) : NO_SPAN,
-                                    span_of_frame(frame)};
-
-    if (!peer_admits(peer))
+    TAILQ_FOREACH (peer, &port->peers, entry)
+        if (peer->owns_id)
+            cancel_all(&peer->connection, why);
+    close_socket(port, port->zeromq->core->now_ns + LINGER_NS);
+    if (zsocket_open(port->zeromq, &port->socket, ZMQ_ROUTER) && configure(port) &&
+        open_monitor(port) && bind_socket(port))
         return true;
-    if (port->curve && !(zap_key_of(frame, peer->key) && zap_lists_key(&port->listener, peer->key)))
-        rpc_refuse(&arrival, MW_DENIED, KEY_REFUSAL);
-    else if (!fits)
-        rpc_refuse(&arrival, MW_TOO_LARGE,
-                   "the frames before the message are too many or too long");
-    else
-        rpc_take_framed(&arrival);
-    return true;
+    log_error("cannot listen on %s: %s", port->listener.spec.endpoint, zmq_strerror(errno));
+    return false;
 }
 
-static void receive_batch(struct port *port)
+/* They stay connected, so that they can be told why each later message is refused. */
+static void cancel_revoked_peers(struct port *port)
 {
-    const struct core *core = port->zeromq->core;
-    const uint64_t effort = core->effort;
-    zmq_msg_t frame;
+    struct peer *peer;
 
-    (void)zmq_msg_init(&frame); /* documented never to fail */
-    for (int i = 0; i < MESSAGES_PER_TURN && !core_wants_a_break(core, effort); i++)
-        if (!receive_one(port, &frame))
-            break;
-    (void)zmq_msg_close(&frame);
+    TAILQ_FOREACH (peer, &port->peers, entry)
+        if (!zap_lists_key(&port->listener, peer->key))
+            cancel_all(&peer->connection, KEY_REFUSAL);
+}
+
+bool zeromq_listen(struct listener *listener)
+{
+    struct port *port = CONTAINER_OF(listener, struct port, listener);
+
+    zap_sort_keys(listener);
+    if (!socket_fits(port))
+        return port_renew(port, "a reload has changed this listener; connect again");
+    if (port->curve)
+        cancel_revoked_peers(port);
+    return true;
 }
 
 bool zeromq_retire(struct listener *listener)
 {
     struct port *port = CONTAINER_OF(listener, struct port, listener);
+    const struct peer *peer;
 
-    for (struct peer *peer = port->peers; peer != NULL; peer = peer->hh.next)
-        peer_mark_dirty(peer);
-    if (port->peers != NULL)
-        return false;
+    TAILQ_FOREACH (peer, &port->peers, entry)
+        if (peer->connection.request_count > 0 || peer->connection.unsent_bytes > 0)
+            return false;
     SLIST_REMOVE(&port->zeromq->ports, port, port, entry);
-    zsocket_close(port->zeromq, &port->socket, port->zeromq->core->now_ns + LINGER_NS);
-    listener_release(listener);
-    explicit_bzero(port->secret_key, sizeof(port->secret_key));
-    free(port);
+    port_destroy(port, port->zeromq->core->now_ns + LINGER_NS);
     return true;
 }
 
@@ -302,36 +310,38 @@ void zeromq_receive(struct zeromq *zeromq)
 
     if (zeromq->zap.stirred)
         zap_serve(zeromq);
-    SLIST_FOREACH (port, &zeromq->ports, entry)
+    SLIST_FOREACH (port, &zeromq->ports, entry) {
+        if (port->monitor.stirred)
+            port_read_monitor(port);
         if (port->socket.stirred)
-            receive_batch(port);
+            port_receive(port);
+    }
 }
 
 bool zeromq_flush(struct zeromq *zeromq)
 {
-    struct core *core = zeromq->core;
     bool has_input = zsocket_has_input(&zeromq->zap);
-    struct peer *next;
     struct port *port;
 
-    for (struct peer *peer = TAILQ_FIRST(&zeromq->dirty); peer != NULL; peer = next) {
-        next = TAILQ_NEXT(peer, dirty_entry);
-        peer_flush(peer);
+    outbox_flush(zeromq);
+    SLIST_FOREACH (port, &zeromq->ports, entry) {
+        has_input |= zsocket_has_input(&port->monitor);
+        if (zsocket_has_input(&port->socket))
+            has_input = true;
+        else
+            port->drains++;
     }
-    /* libzmq wakes us when a peer has room again, but not when it has let go of a large message. */
-    if (!TAILQ_EMPTY(&zeromq->dirty))
-        timer_hasten(&core->timers, &zeromq->retry_timer, core->now_ns + RETRY_NS);
-    SLIST_FOREACH (port, &zeromq->ports, entry)
-        has_input |= zsocket_has_input(&port->socket);
     return has_input;
 }
 
 bool zeromq_has_unsent(const struct zeromq *zeromq)
 {
+    const struct port *port;
     const struct peer *peer;
 
-    TAILQ_FOREACH (peer, &zeromq->dirty, dirty_entry)
-        if (peer->backlog.size > 0)
-            return true;
+    SLIST_FOREACH (port, &zeromq->ports, entry)
+        TAILQ_FOREACH (peer, &port->peers, entry)
+            if (peer->outbox.backlog.size > 0)
+                return true;
     return false;
 }

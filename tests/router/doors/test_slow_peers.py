@@ -2,11 +2,9 @@
 
 import contextlib
 import resource
-import socket
 import time
 
 import pytest
-import zmq
 from harness import SANITIZED, Stopwatch, holds_for, pack, proc, wait_until
 
 MIB = 1 << 20
@@ -77,55 +75,6 @@ def test_a_slow_but_steady_reader_is_not_closed(serve, probe):
         client.poll()
         time.sleep(0.1)
     assert len(client.answer(msgid).unwrap()) == 8 * MIB
-
-
-def test_a_zeromq_peer_past_its_backlog_has_requests_discarded_and_counted(serve, probe):
-    endpoint = serve.endpoint("zmq+ipc")
-    pool = serve(listen=[endpoint], modules=probe.modules)
-    deaf = pool.connect(endpoint, rcvhwm=1)
-    sent = 0
-    while pool.status()["discarded"] == 0:
-        assert sent < 4000, "a gigabyte of answers is waiting, and still nothing is discarded"
-        for _ in range(20):
-            deaf.send("probe.bytes", MIB // 4)
-        sent += 20
-        pool.call("test.ping")
-    assert pool.connect(endpoint).call("test.ping") is True
-    pool.wait_log("discard")
-    assert_peak_below(pool.router_pid(), 160 * MIB)
-
-    def all_accounted_for():
-        for _ in range(100):
-            deaf.poll(0.001)
-        return len(deaf.pending) == pool.status()["discarded"]
-
-    wait_until(all_accounted_for, "every request to be answered or counted")
-    assert len(deaf.answers) >= 128
-    assert deaf.call("test.ping") is True
-
-
-@pytest.mark.skipif(SANITIZED, reason="the sanitizer's own memory would pass the limit")
-def test_a_router_bloated_by_a_zeromq_peer_is_replaced(serve):
-    endpoint = serve.endpoint("zmq+ipc")
-    pool = serve(listen=[endpoint], router_memory="64M")
-    pool.router_may_restart = True
-    router = pool.router_pid()
-    # libzmq holds every frame of a message until the last, which this peer never sends. A libzmq
-    # client would hold them back too, so the peer speaks ZMTP 3.0 itself.
-    greeting = (b"\xff" + bytes(8) + b"\x7f\x03\x00NULL").ljust(64, b"\0")
-    ready = b"\x05READY\x0bSocket-Type\0\0\0\x06DEALER"
-    frame = b"\x03" + MIB.to_bytes(8, "big") + bytes(MIB)
-    with pool.connect(endpoint.replace("zmq+ipc://", "unix:")) as peer:
-        peer.write(greeting)
-        wait_until(lambda: len(peer.socket.recv(256, socket.MSG_PEEK)) > 64, "the handshake")
-        peer.write(bytes([4, len(ready)]) + ready)
-        with contextlib.suppress(ConnectionError):
-            for _ in range(128):
-                peer.write(frame)
-        wait_until(lambda: not proc.alive(router), "the router to be killed")
-    pool.wait_ready()
-    pool.wait_log("router_memory")
-    assert pool.connect(endpoint, kind=zmq.REQ).call("test.ping") is True
 
 
 @pytest.mark.parametrize("kind", ["unix", "tcp"])

@@ -75,7 +75,7 @@ class Engine:
         """End every call. If it returns one, wait for that before `finish_close`."""
         self.closed = True
         self.inboxes.remove_all()
-        # Closing does not cancel: over TCP it reads as a half-close, and ZeroMQ hides it.
+        # Closing may not cancel: over TCP it reads as a half-close.
         self.calls.abandon_all(notifications=False)
         if not self.calls.unconfirmed():
             return None

@@ -181,14 +181,6 @@ static void tell_missed(struct subscriber *subscriber)
     subscriber->missed = 0;
 }
 
-void events_probe(struct connection *connection)
-{
-    struct subscriber *subscriber;
-
-    TAILQ_FOREACH (subscriber, &connection->subscribers, connection_entry)
-        tell_missed(subscriber);
-}
-
 /* How much a subscriber may have unsent. All events together may take an eighth of router_memory
  * beside the largest, and each subscriber a quarter of what is left of that. So those who are
  * behind stop gathering while there is still room for those who keep up, and nobody is closed. */

@@ -167,9 +167,6 @@ void events_end_denied(struct core *core, const struct access *access);
 
 /* Call when some of a connection's output has gone, to tell it what it missed. */
 void events_catch_up(struct connection *connection);
-
-/* Tells each of the connection's subscribers what it has missed, even if that is nothing. */
-void events_probe(struct connection *connection);
 void events_fire(struct core *core, struct span tag, struct span data);
 void events_fire_progress(struct core *core, const struct request *request, struct span data);
 void events_fire_worker(const struct worker *worker, const char *tag, const char *account);

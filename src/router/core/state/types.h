@@ -399,7 +399,7 @@ struct core {
     const struct core_ops *ops;
     struct router_settings settings;
     struct buf unserved_jobs; /* encoded, as the supervisor last gave them; or empty */
-    size_t stream_count; /* kept by their door */
+    size_t stream_count;      /* kept by their door */
 
     bool routed; /* the first routes have come */
     bool stopping;
@@ -436,6 +436,7 @@ struct core {
     uint64_t accepted;
     uint64_t answered;
     uint64_t discarded;
+    size_t zeromq_descriptors; /* taken by the connections of that door */
     uint64_t events_fired;
     uint64_t events_missed;
     uint64_t effort;      /* spent on what costs more than its message's size, in about ns */

@@ -1,0 +1,307 @@
+/* zeromq_budget.c: keep the ZeroMQ peers as a whole within the router's memory and descriptors.
+ *
+ * libzmq takes in a message of any size without waking the router. So the router's memory is
+ * looked at many times a second, and when it has grown, a *sweep* asks the kernel who has sent
+ * what. A sweep also comes about once a second, for peers that have stalled or ended. */
+#include <errno.h>
+#include <limits.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/allocator.h"
+#include "base/fd.h"
+#include "base/proc.h"
+#include "base/text.h"
+#include "router/doors/zeromq.h"
+
+#define SWEEP_NS SECOND
+#define LOOK_MIN_NS (5 * MILLISECOND)
+#define LOOK_MAX_NS (100 * MILLISECOND)
+#define QUIET_NS SECOND           /* a peer that has moved nothing for this long has stopped */
+#define PURGE_NS (2 * SECOND)     /* in which libzmq frees what a peer that was cut off held */
+#define ABANDONED_NS (5 * SECOND) /* in which it closes a connection, if it ever does */
+
+/* What one peer may hold where `router_memory` sets no limit on them all. */
+#define LONE_BUDGET_BYTES (512 * MIB)
+
+enum {
+    BYTES_PER_NS = 8,    /* faster than libzmq can fill memory */
+    STALLED_WEIGHT = 16, /* in choosing who pays, against one whose bytes are on the move */
+};
+
+size_t budget_bytes(const struct zeromq *zeromq)
+{
+    const struct router_settings *settings = &zeromq->core->settings;
+    const size_t share =
+        settings->router_memory > 0 ? settings->router_memory / 4 : LONE_BUDGET_BYTES;
+
+    return MAX(share, 2 * settings->max_message + 8 * MIB);
+}
+
+/* An eighth stays free for the workers, and a quarter for what libzmq accepts before we can refuse
+ * it: up to a thousand connections, after which it waits for its reports to be read. */
+size_t budget_descriptors(const struct zeromq *zeromq)
+{
+    struct rlimit files;
+
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
+        return SIZE_MAX; /* copying one will say when they have run out */
+    const size_t shared = files.rlim_cur / 8 * 5;
+    return CLAMP(shared - MIN(zeromq->core->stream_count, shared), files.rlim_cur / 16,
+                 files.rlim_cur / 2);
+}
+
+static bool read_tcp_info(int fd, struct tcp_info *info)
+{
+    socklen_t size = sizeof(*info);
+
+    *info = (struct tcp_info){0};
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &size) == 0;
+}
+
+/* A Unix socket keeps no such count. But every read moves its peek offset back, and libzmq never
+ * peeks, so that counts down from wherever it is put. */
+static bool rewind_unix_count(struct peer *peer)
+{
+    peer->kernel_count = 0;
+    return fd_set_option(peer->fd, SOL_SOCKET, SO_PEEK_OFF, INT_MAX);
+}
+
+static uint64_t read_kernel_count(const struct peer *peer)
+{
+    socklen_t size = sizeof(int);
+    struct tcp_info info;
+    int offset;
+
+    if (peer->port->listener.spec.tcp)
+        return read_tcp_info(peer->fd, &info) ? info.tcpi_bytes_received : peer->kernel_count;
+    if (getsockopt(peer->fd, SOL_SOCKET, SO_PEEK_OFF, &offset, &size) != 0 || offset < 0)
+        return peer->kernel_count;
+    return (uint64_t)(INT_MAX - offset);
+}
+
+void budget_watch(struct peer *peer)
+{
+    struct tcp_info info = {0};
+
+    if (!(peer->port->listener.spec.tcp ? read_tcp_info(peer->fd, &info) : rewind_unix_count(peer)))
+        log_warning("%s: the kernel does not count what a peer sends: %s", peer->connection.origin,
+                    strerror(errno));
+    peer->port->round_trip_ns = (int64_t)info.tcpi_rtt * MICROSECOND;
+}
+
+void budget_read_meter(struct peer *peer)
+{
+    const uint64_t count = peer->fd >= 0 ? read_kernel_count(peer) : peer->kernel_count;
+
+    meter_catch_up(&peer->input, peer->port->drains);
+    meter_read(&peer->input, count - peer->kernel_count, peer->connection.core->now_ns);
+    peer->kernel_count = count;
+    if (peer->fd >= 0 && !peer->port->listener.spec.tcp && count > INT_MAX / 2)
+        (void)rewind_unix_count(peer); /* it has worked before */
+}
+
+static int64_t quiet_ns(const struct peer *peer)
+{
+    return peer->connection.core->now_ns - peer->input.moved_ns;
+}
+
+static bool has_hung_up(const struct peer *peer)
+{
+    struct pollfd socket = {peer->fd, POLLRDHUP};
+
+    return poll(&socket, 1, 0) > 0;
+}
+
+/* May destroy it. */
+static void review(struct peer *peer)
+{
+    const int64_t timeout_ns = peer->connection.core->settings.send_timeout_ns;
+
+    if (peer->ended_at != 0 && quiet_ns(peer) >= QUIET_NS) {
+        peer->input.unread = peer->input.overhead = 0; /* the rest was never finished */
+        if (peer->connection.request_count == 0)
+            peer_destroy(peer);
+    } else if (peer->fd >= 0 && peer->input.unread > peer->input.slack &&
+               quiet_ns(peer) > timeout_ns) {
+        log_warning("%s: cutting off a peer that has left a message unfinished for %s "
+                    "(send_timeout)",
+                    peer->connection.origin, text_duration(timeout_ns).text);
+        peer_cut_off(peer);
+    } else if (peer->fd >= 0 && quiet_ns(peer) > ABANDONED_NS && has_hung_up(peer)) {
+        peer_cut_off(peer); /* libzmq may be about to notice, or it may have stopped reading */
+    }
+}
+
+/* libzmq stops reading a connection whose routing id another has taken, and so never closes it.
+ * Only a peer that holds back its handshake can bring that about (see zap.c), and only a new socket
+ * ends it. */
+static void clear_abandoned(struct port *port, bool is_urgent)
+{
+    const int64_t patience_ns = is_urgent ? ABANDONED_NS / 10 : ABANDONED_NS;
+    const struct peer *peer;
+    size_t count = 0;
+    uint64_t bytes = 0;
+
+    TAILQ_FOREACH (peer, &port->peers, entry) {
+        if (peer->cut_off && peer->ended_at == 0 && quiet_ns(peer) > patience_ns) {
+            count++;
+            bytes += peer->input.unread;
+        }
+    }
+    if (count == 0 ||
+        (bytes <= budget_bytes(port->zeromq) && count <= budget_descriptors(port->zeromq) / 8))
+        return;
+    log_warning("%s: starting a new socket, since libzmq keeps %zu dead connections and %s",
+                port->listener.spec.endpoint, count, text_size(bytes).text);
+    port->zeromq->budget.purge_until_ns = port->zeromq->core->now_ns + PURGE_NS;
+    (void)port_renew(port, "this listener has had to start again; connect again"); /* logs */
+}
+
+#define FOREACH_PEER(peer, port, zeromq)                                                           \
+    SLIST_FOREACH (port, &(zeromq)->ports, entry)                                                  \
+        TAILQ_FOREACH (peer, &(port)->peers, entry)
+
+static void measure(struct zeromq *zeromq, int64_t resident)
+{
+    int64_t growth = resident - zeromq->budget.resident_bytes;
+    struct meter_totals totals = {.room = (uint64_t)resident};
+    struct port *port;
+    struct peer *peer;
+
+    FOREACH_PEER (peer, port, zeromq) {
+        budget_read_meter(peer);
+        const uint64_t counted = peer->input.unread + outbox_own_bytes(peer);
+        growth -= (int64_t)(counted - MIN(peer->swept_bytes, counted));
+        peer->swept_bytes = counted;
+        totals.gained += peer->input.gained;
+        totals.overhead += peer->input.overhead;
+    }
+    totals.growth = (uint64_t)MAX(growth, 0);
+    FOREACH_PEER (peer, port, zeromq)
+        meter_blame(&peer->input, &totals);
+}
+
+/* A peer, what it costs, and how much that weighs against it. */
+struct suspect {
+    struct peer *peer;
+    uint64_t bytes;
+    uint64_t weight;
+};
+
+static struct suspect suspect_of(struct peer *peer, bool is_short)
+{
+    const int64_t now_ns = peer->connection.core->now_ns;
+    const uint64_t out = outbox_own_bytes(peer);
+    const uint64_t in = peer->input.unread + (is_short ? peer->input.overhead : 0);
+
+    return (struct suspect){
+        peer,
+        in + out,
+        in * (quiet_ns(peer) >= QUIET_NS ? STALLED_WEIGHT : 1) +
+            out * (now_ns - peer->outbox.moved_ns >= QUIET_NS ? STALLED_WEIGHT : 1),
+    };
+}
+
+static int compare_suspects(const void *a, const void *b)
+{
+    const struct suspect *left = a, *right = b;
+
+    return (left->weight < right->weight) - (left->weight > right->weight);
+}
+
+/* Overhead is a guess, so it counts only when memory `is_short`. */
+static void shed(struct zeromq *zeromq, bool is_short)
+{
+    const uint64_t budget = budget_bytes(zeromq);
+    const bool is_shared = zeromq->core->settings.router_memory > 0;
+    struct buf list = {0};
+    uint64_t total = 0;
+    struct port *port;
+    struct peer *peer;
+
+    FOREACH_PEER (peer, port, zeromq) {
+        const struct suspect suspect = suspect_of(peer, is_short);
+
+        if (peer->cut_off || suspect.bytes <= (is_shared ? 0 : budget))
+            continue;
+        total += suspect.bytes;
+        buf_append(&list, &suspect, sizeof(suspect));
+    }
+    struct suspect *suspects = (struct suspect *)(void *)list.data;
+    const size_t count = total > budget ? list.size / sizeof(*suspects) : 0;
+
+    if (count > 0)
+        qsort(suspects, count, sizeof(*suspects), compare_suspects);
+    for (size_t i = 0; i < count && total > budget; i++) {
+        log_warning("%s: cutting off a peer that holds %s; all together may hold %s",
+                    suspects[i].peer->connection.origin, text_size(suspects[i].bytes).text,
+                    text_size(budget).text);
+        total -= suspects[i].bytes;
+        peer_cut_off(suspects[i].peer);
+        zeromq->budget.purge_until_ns = zeromq->core->now_ns + PURGE_NS;
+    }
+    buf_release(&list);
+}
+
+static void sweep(struct zeromq *zeromq, int64_t resident)
+{
+    struct budget *budget = &zeromq->budget;
+    struct peer *next;
+    struct port *port;
+
+    measure(zeromq, resident);
+    budget->resident_bytes = resident;
+    budget->swept_ns = zeromq->core->now_ns;
+    SLIST_FOREACH (port, &zeromq->ports, entry) {
+        for (struct peer *peer = TAILQ_FIRST(&port->peers); peer != NULL; peer = next) {
+            next = TAILQ_NEXT(peer, entry);
+            review(peer);
+        }
+        clear_abandoned(port, (uint64_t)resident > 3 * budget_bytes(zeromq));
+    }
+    shed(zeromq, (uint64_t)resident > 2 * budget_bytes(zeromq));
+}
+
+static void look(struct core *core, struct timer *timer)
+{
+    struct zeromq *zeromq = CONTAINER_OF(timer, struct zeromq, budget.timer);
+    struct budget *budget = &zeromq->budget;
+    const struct port *port;
+
+    /* Or the next flood would start from what the last one left, unseen. */
+    if (core->now_ns < budget->purge_until_ns)
+        allocator_purge();
+    const int64_t resident = proc_anonymous_bytes(getpid());
+    const bool is_due =
+        core->now_ns - budget->swept_ns >= MIN(core->settings.send_timeout_ns / 4, SWEEP_NS);
+
+    if (resident == PROC_UNKNOWN)
+        sweep(zeromq, budget->resident_bytes);
+    else if (is_due || resident - budget->resident_bytes > (int64_t)budget_bytes(zeromq) / 16)
+        sweep(zeromq, resident);
+    else
+        budget->resident_bytes = MIN(budget->resident_bytes, resident);
+    SLIST_FOREACH (port, &zeromq->ports, entry)
+        if (!TAILQ_EMPTY(&port->peers))
+            budget_wake(zeromq);
+}
+
+void budget_wake(struct zeromq *zeromq)
+{
+    const int64_t gap_ns = (int64_t)budget_bytes(zeromq) / BYTES_PER_NS;
+
+    timer_hasten(&zeromq->core->timers, &zeromq->budget.timer,
+                 zeromq->core->now_ns + CLAMP(gap_ns, LOOK_MIN_NS, LOOK_MAX_NS));
+}
+
+void budget_begin(struct zeromq *zeromq)
+{
+    zeromq->budget.timer.fire = look;
+    zeromq->budget.resident_bytes = MAX(proc_anonymous_bytes(getpid()), 0);
+}

@@ -1,0 +1,53 @@
+/* zeromq_meter.h: work out how much of a peer's input libzmq holds, from the bytes that have come
+ * on its socket and the messages that have come out. It reads no clock and no socket.
+ *
+ * Once the router has caught up, `unread` is never too high: a peer is not blamed for its
+ * handshake, its heartbeats or its framing. It can be far under the cost, since libzmq spends 64
+ * bytes or more on a frame of two. That shows only as growth of the router, which is laid to those
+ * whose unread input grew at the time. */
+#ifndef MW_ROUTER_DOORS_ZEROMQ_METER_H
+#define MW_ROUTER_DOORS_ZEROMQ_METER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A zeroed one is empty. */
+struct meter {
+    uint64_t unread;   /* bytes, at the last reading */
+    uint64_t overhead; /* the memory that they seem to take beyond that */
+    uint64_t taken;    /* bytes of the messages that have come out since the last reading */
+    uint64_t gained;   /* more came than was taken, by this much, since meter_blame */
+    uint64_t slack;    /* what more they took, if the peer gives short frames long headers */
+    uint64_t drains;
+    int64_t read_ns;
+    int64_t moved_ns; /* the last reading at which anything had come or been taken */
+};
+
+/* Counts a frame that has come out. */
+void meter_take(struct meter *meter, size_t size, bool encrypted);
+
+/* Comes before taking or reading. `drains` grows whenever no peer has a whole message waiting. */
+void meter_catch_up(struct meter *meter, uint64_t drains);
+
+/* `arrived` bytes have come since the last reading. */
+void meter_read(struct meter *meter, uint64_t arrived, int64_t now_ns);
+
+/* What all meters and the router's memory showed at one sweep. */
+struct meter_totals {
+    uint64_t gained;
+    uint64_t overhead;
+    uint64_t growth; /* of the memory since the last sweep, that no count of bytes explains */
+    uint64_t room;   /* the most memory that can be overhead now */
+};
+
+/* Gives it its part of the growth, and takes back its part of what has been freed. */
+void meter_blame(struct meter *meter, const struct meter_totals *totals);
+
+/* `unread`, less what has been taken since. */
+static inline uint64_t meter_waiting(const struct meter *meter)
+{
+    return meter->unread > meter->taken ? meter->unread - meter->taken : 0;
+}
+
+#endif
