@@ -16,7 +16,7 @@
 
 static const struct scenario *const scenarios[] = {
     &scenario_chaos,  &scenario_nested,   &scenario_fork, &scenario_shutdown,
-    &scenario_reload, &scenario_overload, &scenario_jobs,
+    &scenario_reload, &scenario_overload, &scenario_jobs, &scenario_isolation,
 };
 
 static const struct option flags[] = {

@@ -35,6 +35,7 @@ struct scenario {
 extern const struct scenario scenario_capacity;
 extern const struct scenario scenario_chaos;
 extern const struct scenario scenario_fork;
+extern const struct scenario scenario_isolation;
 extern const struct scenario scenario_jobs;
 extern const struct scenario scenario_nested;
 extern const struct scenario scenario_overload;

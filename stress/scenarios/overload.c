@@ -8,7 +8,7 @@
 
 enum {
     FLOOD_WINDOW = 3000,
-    /* Enough to pause a stream, but under the backlog at which ZeroMQ requests are discarded. */
+    /* Enough to pause a stream. */
     SLOW_READER_WINDOW = 150,
     SLOW_READER_PADDING = 64 * 1024,
 };

@@ -60,6 +60,12 @@ def test_the_promise_holds_under_overload(folder, serve):
     assert scenario(folder, "overload", "--duration", "4s")["errors"]["overloaded"] > 0
 
 
+def test_oversized_and_stalled_callers_cost_the_others_nothing(folder, serve):
+    figures = scenario(folder, "isolation", "--duration", "3s", "--workers", 3)
+    assert len(figures["faults"]) == 5
+    assert set(figures["errors"]) <= {"timeout"}  # of those with deadlines of a millisecond or so
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("flag, size", [("connections", 5000), ("workers", 256)])
 def test_the_promise_holds_at_scale(folder, serve, flag, size):
