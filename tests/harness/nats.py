@@ -13,6 +13,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from functools import cache
 from http.client import HTTPConnection
 from signal import SIGHUP, SIGKILL
@@ -183,9 +184,11 @@ def _make_node(program, serve, jetstream, fixed=""):
 
 
 class SlowLink:
-    """One connection to a node. Once its client has sent `cue`, it hears nothing until `resume`."""
+    """One connection to a node. Once its client has sent `cue`, it hears nothing until `resume`.
+    What follows the node's first PONG, as an account's limits do, is `late` by so many seconds."""
 
-    def __init__(self, node, cue):
+    def __init__(self, node, cue=None, late=0):
+        self._late = late
         self.is_held = False
         self._cue = cue
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -207,6 +210,11 @@ class SlowLink:
                 for source in select.select(heard, [], [], 0.05)[0]:
                     if not (data := source.recv(65536)):
                         return
+                    if source is node and self._late and b"PONG" in data:
+                        head, pong, data = data.partition(b"PONG\r\n")
+                        client.sendall(head + pong)
+                        time.sleep(self._late)
+                        self._late = 0
                     (client if source is node else node).sendall(data)
                     if source is client and self._cue and self._cue in (sent := sent + data):
                         self.is_held, self._cue = True, None

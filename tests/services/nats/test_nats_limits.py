@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from harness import MWPOOL, background, wait_until
+from harness.nats import SlowLink
 from harness.nats_callers import each_caller, python_client, refusal
 
 LARGE = 100_000
@@ -39,8 +40,8 @@ def assert_event_is_missed(pool, client):
 
 
 def test_an_accounts_limit_holds_for_replies_jobs_and_events(network, probe):
-    network.node(ACCOUNT, jetstream=True)
-    pool = network.pool({"events": "user/*"}, modules=probe.modules)
+    link = SlowLink(network.node(ACCOUNT, jetstream=True), late=0.3)
+    pool = network.pool({"events": "user/*"}, {"endpoint": link.endpoint}, modules=probe.modules)
     client = network.client()
     assert_too_large(client.error("probe.bytes", LARGE))
     assert_job_is_too_large(client)
@@ -50,11 +51,11 @@ def test_an_accounts_limit_holds_for_replies_jobs_and_events(network, probe):
 
 @each_caller
 def test_our_clients_keep_to_an_accounts_limit(network, call):
-    endpoint = network.node(ACCOUNT).endpoint()
+    node = network.node(ACCOUNT)
     network.pool()
     network.client()
-    assert call(endpoint, "test.echo", "x" * LARGE) == ("too_large", False)
-    assert call(endpoint, "test.echo", "x" * 60_000) == "x" * 60_000
+    assert call(SlowLink(node, late=0.3).endpoint, "test.echo", "x" * LARGE) == ("too_large", False)
+    assert call(node.endpoint(), "test.echo", "x" * 60_000) == "x" * 60_000
 
 
 def test_a_limit_that_a_reload_lowers_costs_no_call_its_reply(network, probe):
@@ -145,3 +146,20 @@ def test_a_limit_that_a_restart_lowers_holds_for_the_job_that_was_running(networ
     node.start()
     wait_until(lambda: (client.try_call("job.get", job) or {}).get("state") == "failed")
     assert_too_large(client.call("job.get", job)["error"])
+
+
+def test_a_queued_job_that_is_over_a_lowered_limit_waits_and_holds_up_no_other(network, probe):
+    node = network.node(HIGH, jetstream=True)
+    pool = network.pool({"job_lease": "2s"}, modules=probe.modules, workers=1)
+    client = network.client()
+    probe.raise_flag("held")
+    client.call("job.submit", "probe.run", ["held", "hold"])
+    probe.wait_runs("held")
+    large = client.call("job.submit", "test.echo", ["x" * LARGE])
+    small = client.call("job.submit", "test.ping")
+    node.reload(LOW)
+    probe.release()
+    wait_until(lambda: (client.try_call("job.get", small) or {}).get("state") == "done")
+    pool.wait_log(large, "max_payload")
+    node.reload(HIGH)
+    wait_until(lambda: (client.try_call("job.get", large) or {}).get("state") == "done")

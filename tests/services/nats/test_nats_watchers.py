@@ -108,3 +108,13 @@ def test_a_flush_does_not_vouch_for_a_notification_that_no_server_heard(network)
         network.client()
         client.fire("heard", 1)
         client.flush()
+
+
+def test_shared_jobs_run_once_under_a_watcher(network, probe):
+    network.node(jetstream=True)
+    client = network.client(served=False)
+    client.listen(">")
+    network.pool(modules=probe.modules)
+    wait_until(lambda: client.try_call("test.ping"))
+    job = client.call("job.wait", client.call("job.submit", "probe.run", ["once", "answer"]))
+    assert [job["result"]] == probe.runs("once")

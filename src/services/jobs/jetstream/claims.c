@@ -19,7 +19,8 @@ enum {
     RENEWALS_PER_LEASE = 4,
     PASSES_MAX = 30, /* deliveries of an entry whose job cannot be found */
     PASS_MS = 2000,
-    HELD_MS = 500, /* while an earlier attempt has yet to let go */
+    HELD_MS = 500,     /* while an earlier attempt has yet to let go */
+    START_BYTES = 128, /* by which a record grows when its job starts */
 };
 
 enum stage {
@@ -154,6 +155,10 @@ static bool edit_at_delivery(void *context, struct record *record)
     } else if (catalog_method(job->method) == NULL) {
         /* It is missing or not allowed here, which says nothing of the other servers. */
         give_back(claim, adoption_pass(entry, record));
+    } else if (job->state == JOB_QUEUED && !link_fits(record_size(record) + START_BYTES)) {
+        mw_log(NULL, MW_LOG_WARNING, "job %s waits, since NATS's max_payload is now too low for it",
+               job->id);
+        give_back(claim, lease_ms());
     } else {
         return job->state == JOB_RUNNING || record->lingers ? take_over(claim, record)
                                                             : start(claim, record);
