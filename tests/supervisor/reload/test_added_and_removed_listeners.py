@@ -1,5 +1,6 @@
 """A reload opens new listeners, and closes those that are gone once their calls are answered."""
 
+import contextlib
 import socket
 import sys
 
@@ -27,6 +28,18 @@ def is_refused(endpoint):
     return False
 
 
+def is_cut_off(endpoint):
+    """libzmq accepts for as long as its socket lasts, and would wait 30 s for a handshake."""
+    with contextlib.suppress(ConnectionError), open_socket(plain(endpoint)) as newcomer:
+        newcomer.settimeout(10)
+        try:
+            while newcomer.recv(64):
+                pass
+        except TimeoutError:
+            return False
+    return True
+
+
 def services(pool):
     return {each["name"] for each in pool.status()["pools"] if each["service"]} - {"mwpool.store"}
 
@@ -41,7 +54,7 @@ def test_a_removed_listener_answers_what_it_has_and_serves_nothing_more(serve, p
     held, pid = probe.hold(busy)
     assert pool.reload(listen=[]) == []
 
-    assert kind == "zmq+tcp" or is_refused(endpoint)
+    assert is_cut_off(endpoint) if kind == "zmq+tcp" else is_refused(endpoint)
     if "zmq" not in kind:
         idle.wait_closed()
     pool.call("event.fire", "news", 1)
