@@ -9,6 +9,10 @@
  * wait while a worker is replaced. Never shut it down. */
 MW_PUBLIC int mw_service_listener(void);
 
+/* For the service that has no listener, which is the store: the state folder that the server has
+ * locked, open as O_PATH. Its name may lead to another by now. */
+MW_PUBLIC int mw_service_state_dir(void);
+
 /* A reload does not replace a running service. If it changes the service's settings, `changed` runs
  * from the loop, and mw_setting gives the new ones; what it gave before is freed when `changed`
  * returns, so other threads must work on copies. The reload's answer waits for that. The module's

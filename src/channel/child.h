@@ -39,8 +39,9 @@ enum {
  *   timeout_ns, stall_timeout_ns, kill_on_cancel_ns, max_in_flight: uint, 0 where not declared
  */
 enum to_child {
-    TO_TEMPLATE_SETTINGS = 1, /* First, and once. For a service, with its listening socket; for
-                                 Python, with the memfd of its source, which the first one fills. */
+    TO_TEMPLATE_SETTINGS = 1, /* First, and once. For a service, with its listening socket, or the
+                                 state folder if it has no listener; for Python,
+                                 with the memfd of its source, which the first one fills. */
     TO_TEMPLATE_SPAWN,        /* spawn_request, then the worker's link, its memory and its end of
                                  the bell. Body: its own $TMPDIR, if any. Only after LOADED. */
     TO_SPARE_PROMOTE,         /* promotion. It may come while the spare still loads. */

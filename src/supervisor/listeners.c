@@ -2,6 +2,7 @@
  * the supervisor, which owns their sockets. */
 #include "supervisor/listeners.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
@@ -10,6 +11,9 @@
 #include "base/text.h"
 #include "supervisor/children/router_child.h"
 #include "supervisor/listener.h"
+#include "supervisor/state_dir.h"
+
+#define CONTROL_NAME "control.sock"
 
 enum listener_state {
     LISTENER_OPEN,
@@ -110,7 +114,7 @@ bool listeners_open(const struct config *config)
 
 bool listeners_open_control(const char *state_dir)
 {
-    char *text = xasprintf("unix:%s/control.sock", state_dir);
+    char *text = xasprintf("unix:%s/" CONTROL_NAME, state_dir);
     struct endpoint_text why;
 
     listeners.control = (struct config_listener){
@@ -296,8 +300,14 @@ void listeners_tidy(void)
 
 void listeners_close(void)
 {
-    for (size_t i = 0; i < listeners.count; i++)
-        listener_close(&listeners.items[i].socket);
+    for (size_t i = 0; i < listeners.count; i++) {
+        struct listener_socket *socket = &listeners.items[i].socket;
+
+        if (listeners.items[i].config == &listeners.control) /* its folder may have moved */
+            (void)snprintf(socket->endpoint.path, sizeof(socket->endpoint.path),
+                           "/proc/self/fd/%d/" CONTROL_NAME, state_dir_fd());
+        listener_close(socket);
+    }
     free(listeners.items);
     listeners.items = NULL;
     listeners.count = 0;

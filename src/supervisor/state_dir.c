@@ -1,14 +1,22 @@
-/* state_dir.c: make and lock the state folder. Runs in the supervisor. */
+/* state_dir.c: make and lock the state folder. Runs in the supervisor. Owns its descriptors. */
 #include "supervisor/state_dir.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
+
+static struct {
+    int fd;
+    int file_lock_fd, folder_lock_fd;
+} state_dir = {-1, -1, -1};
 
 static bool gives_away(const struct config_user *user)
 {
@@ -50,19 +58,52 @@ static bool take_lock(int fd, const char *path)
     return false;
 }
 
-int state_dir_lock(const char *path, const struct config_user *user)
+/* The lock's file can be removed while its server runs, so the folder itself is locked too. Not every
+ * file system can do that. */
+static bool lock_folder(const char *path)
+{
+    state_dir.folder_lock_fd = openat(state_dir.fd, ".", O_RDONLY | O_CLOEXEC);
+    if (flock(state_dir.folder_lock_fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+        return true;
+    log_error("the state folder %s is in use by another server", path);
+    return false;
+}
+
+bool state_dir_lock(const char *path, const struct config_user *user)
 {
     if (!make_folder(path, user)) {
         log_error("cannot make the state folder %s: %s", path, strerror(errno));
-        return -1;
+        return false;
     }
-
-    char *lock_path = xasprintf("%s/" STATE_DIR_LOCK, path);
-    int fd = open(lock_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    if (fd < 0)
+    state_dir.fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (state_dir.fd >= 0)
+        state_dir.file_lock_fd = openat(
+            state_dir.fd, "lock", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (state_dir.file_lock_fd < 0) {
         log_error("cannot use the state folder %s: %s", path, strerror(errno));
-    else if (!take_lock(fd, path))
-        fd_close(&fd);
-    free(lock_path);
-    return fd;
+        return false;
+    }
+    return take_lock(state_dir.file_lock_fd, path) && lock_folder(path);
+}
+
+void state_dir_release(void)
+{
+    fd_close(&state_dir.folder_lock_fd);
+    fd_close(&state_dir.file_lock_fd);
+    fd_close(&state_dir.fd);
+}
+
+int state_dir_fd(void)
+{
+    return state_dir.fd;
+}
+
+char *state_dir_path(void)
+{
+    char link[32], path[PATH_MAX];
+
+    (void)snprintf(link, sizeof(link), "/proc/self/fd/%d", state_dir.fd);
+
+    const ssize_t size = readlink(link, path, sizeof(path));
+    return size > 0 && (size_t)size < sizeof(path) ? xmemdup(path, (size_t)size) : NULL;
 }

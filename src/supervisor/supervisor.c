@@ -28,14 +28,13 @@
 struct supervisor supervisor;
 
 static struct {
-    int lock_fd;
     int signal_fd;
     int relay_fd;
     ev_io signals;
     ev_io relay;
     ev_prepare before_sleep;
     bool signalled;
-} own = {.lock_fd = -1, .signal_fd = -1, .relay_fd = -1};
+} own = {.signal_fd = -1, .relay_fd = -1};
 
 static void take_signal(uint32_t number)
 {
@@ -110,8 +109,7 @@ static void on_incident(enum incident_kind kind, struct span summary)
 /* The control socket is made after the change of user, so that it proves the folder usable. */
 static bool claim_addresses(const struct config *config)
 {
-    own.lock_fd = state_dir_lock(config->state_dir, &config->user);
-    if (own.lock_fd < 0 || !listeners_open(config) || !process_drop_privileges(&config->user) ||
+    if (!state_dir_lock(config->state_dir, &config->user) || !listeners_open(config) || !process_drop_privileges(&config->user) ||
         !listeners_open_control(config->state_dir))
         return false;
     listeners_report();
@@ -160,8 +158,8 @@ static void run(void)
 
     heir_start();
     start_watchers(supervisor.loop);
-    supervisor.incidents = incidents_create(supervisor.loop, state_dir, &hooks);
-    scratch_start(state_dir);
+    supervisor.incidents = incidents_create(supervisor.loop, state_dir, state_dir_fd(), &hooks);
+    scratch_start();
     sweep_start();
     watchdog_start();
     notify_start();
@@ -188,7 +186,7 @@ static void release(void)
 {
     file_watch_finish();
     listeners_close();
-    fd_close(&own.lock_fd); /* after the control socket has gone, or we might remove the next one */
+    state_dir_release(); /* after the control socket has gone, or we might remove the next one */
     log_attach(NULL);
     log_flush(clock_now_ns() + CLEANUP_LIMIT_NS);
     if (supervisor.loop != NULL)

@@ -23,6 +23,11 @@ int mw_service_listener(void)
     return pool_settings.service ? pool_settings.fd : -1;
 }
 
+int mw_service_state_dir(void)
+{
+    return mw_service_listener();
+}
+
 static uint64_t number(const char *name)
 {
     msgpack_object value = mw_setting(name);

@@ -17,7 +17,7 @@ struct pool_settings {
     uint64_t max_memory;
     int64_t timeout_ns;
     int64_t close_timeout_ns;
-    int fd; /* a service's listener, the memory for Python's source, or -1 */
+    int fd; /* a service's listener or folder, the memory for Python's source, or -1 */
 };
 
 extern struct pool_settings pool_settings;

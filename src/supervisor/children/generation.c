@@ -18,6 +18,7 @@
 #include "supervisor/children/sweep.h"
 #include "supervisor/listeners.h"
 #include "supervisor/process.h"
+#include "supervisor/state_dir.h"
 #include "wire/pack.h"
 
 /* The router bounds each attempt, and a handler may set its own limit, so this is a backstop. */
@@ -103,6 +104,15 @@ static bool spawn_template(struct child *template, int link_fd)
     return spawned;
 }
 
+static int descriptor_for(const struct generation *generation)
+{
+    const struct config_pool *config = generation->config;
+
+    if (!config->service)
+        return generation->snapshot->source_fd;
+    return config->listener != NULL ? listeners_socket(config->listener) : state_dir_fd();
+}
+
 static struct child *start_template(struct generation *generation, const struct config *settings)
 {
     int link_fd = -1;
@@ -114,8 +124,7 @@ static struct child *start_template(struct generation *generation, const struct 
 
     struct buf encoded = {0};
     pack_settings(&encoded, generation, settings, generation->config);
-    int fd = generation->config->service ? listeners_socket(generation->config->listener)
-                                         : generation->snapshot->source_fd;
+    const int fd = descriptor_for(generation);
     struct link_message message = {
         .type = TO_TEMPLATE_SETTINGS, .body = buf_span(&encoded), .fds = {fd}, .fd_count = fd >= 0};
     if (!link_send(template->link, &message) || !spawn_template(template, link_fd))

@@ -3,6 +3,7 @@
 #include "supervisor/children/scratch.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include "base/title.h"
 #include "supervisor/helper.h"
 #include "supervisor/model.h"
+#include "supervisor/state_dir.h"
 
 #define FOLDER_PREFIX "mwpool-worker."
 #define MARKED_BYTES_MAX MIB /* what does not fit is left for the next server */
@@ -71,13 +73,27 @@ void scratch_discard(char **pathp)
     *pathp = NULL;
 }
 
-void scratch_start(const char *state_dir)
+/* Workers need paths. If the state folder has moved, those that were made ahead lead nowhere. */
+static void follow_state_dir(void)
+{
+    char *state_dir = state_dir_path();
+    char *root = state_dir != NULL ? xasprintf("%s/tmp", state_dir) : NULL;
+
+    if (root != NULL && scratch.root != NULL && strcmp(root, scratch.root) != 0) {
+        buf_release(&scratch.spare);
+        scratch.spare_count = 0;
+    }
+    free(scratch.root);
+    scratch.root = root;
+    free(state_dir);
+}
+
+void scratch_start(void)
 {
     scratch.helpers = helpers_create(supervisor.loop, HELPERS_MAX);
-    if (state_dir == NULL)
-        return;
-    scratch.root = xasprintf("%s/tmp", state_dir);
-    paths_visit(scratch.root, FOLDER_PREFIX "*", mark);
+    follow_state_dir();
+    if (scratch.root != NULL)
+        paths_visit(scratch.root, FOLDER_PREFIX "*", mark);
     scratch_clear();
 }
 
@@ -149,6 +165,7 @@ static void request_folders(size_t count)
 
 bool scratch_prepare(size_t count)
 {
+    follow_state_dir();
     if (scratch.spare_count < count && !scratch.failing)
         request_folders(count - scratch.spare_count + RESERVE);
     return scratch.spare_count >= count || scratch.failing;
@@ -176,8 +193,7 @@ void scratch_finish(int64_t deadline_ns)
     scratch_clear();
     helpers_finish(scratch.helpers, deadline_ns);
     helpers_destroy(&scratch.helpers);
-    if (scratch.root != NULL)
-        rmdir(scratch.root);
+    (void)unlinkat(state_dir_fd(), "tmp", AT_REMOVEDIR); /* if it is there, and empty */
     free(scratch.root);
     scratch.root = NULL;
     buf_release(&scratch.spare);

@@ -6,9 +6,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Keeps the folders under `state_dir`, and removes those that a killed server left there. With
- * NULL, or if that fails, they go in the system's folder for temporary files. */
-void scratch_start(const char *state_dir);
+/* Keeps the folders in the state folder, and removes those that a killed server left there. With
+ * none, or if that fails, they go in the system's folder for temporary files. */
+void scratch_start(void);
 
 /* Whether so many workers may be spawned now: their folders are made, or the disk has failed to
  * make any. Otherwise the loop wakes within a few seconds, and it is worth asking again. */

@@ -311,7 +311,7 @@ void incidents_drop_asks(struct incidents *incidents)
         query->dropped = true;
 }
 
-struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir,
+struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir, int state_fd,
                                    const struct incident_hooks *hooks)
 {
     struct incidents *incidents = xcalloc(1, sizeof(*incidents));
@@ -319,7 +319,7 @@ struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir,
 
     incidents->loop = loop;
     incidents->hooks = *hooks;
-    incidents->store = store_open(loop, folder);
+    incidents->store = store_open(loop, folder, state_fd);
     incidents->dumps = dumps_create(loop);
     incidents->last_sequence = store_last_sequence(incidents->store);
     TAILQ_INIT(&incidents->open);

@@ -69,8 +69,9 @@ struct incident_hooks {
 };
 
 /* Reads STATE_DIR/incidents, the only time that the supervisor itself touches it. Trouble with the
- * disk is logged and stops nothing. With a NULL `state_dir`, records are kept in memory only. */
-struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir,
+ * disk is logged and stops nothing. With a NULL `state_dir`, records are kept in memory only.
+ * They are written through `state_fd`, that folder's descriptor, which stays the caller's. */
+struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir, int state_fd,
                                    const struct incident_hooks *hooks);
 
 /* At stop, outside the loop: completes what is open and saves it, until the deadline at most. It

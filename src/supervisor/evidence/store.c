@@ -37,7 +37,8 @@ enum {
 };
 
 struct store {
-    char *folder;
+    char *folder; /* as it was named at the start */
+    int state_fd;
     TAILQ_HEAD(stored_list, stored) list;
     size_t count;
     size_t bytes;
@@ -207,8 +208,8 @@ static bool save_missing(const struct store *store, int folder_fd)
 static void write_folder(void *owner, int socket)
 {
     const struct store *store = owner;
-    bool exists = mkdir(store->folder, S_IRWXU) == 0 || errno == EEXIST;
-    int folder_fd = exists ? open(store->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    bool exists = mkdirat(store->state_fd, STORE_FOLDER, S_IRWXU) == 0 || errno == EEXIST;
+    int folder_fd = exists ? openat(store->state_fd, STORE_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 
     if (folder_fd >= 0)
         remove_dropped(store, folder_fd);
@@ -249,7 +250,7 @@ static void start_writer(void *owner)
     struct store *store = owner;
     const struct helper_task task = {
         .owner = store,
-        .keep_fd = -1,
+        .keep_fd = store->state_fd,
         .limit_ns = WRITE_LIMIT_NS,
         .output_max = sizeof(int),
         .work = write_folder,
@@ -281,13 +282,14 @@ static void log_skipped(const char *path, const char *why)
     log_warning("skipped the incident %s: %s", path, why);
 }
 
-struct store *store_open(struct ev_loop *loop, const char *folder)
+struct store *store_open(struct ev_loop *loop, const char *folder, int state_fd)
 {
     struct store *store = create(loop, folder);
     const int error = folder != NULL ? load(store, NULL, log_skipped) : 0;
 
     if (error != 0)
         log_warning("cannot read earlier incidents in %s: %s", folder, strerror(error));
+    store->state_fd = state_fd;
     store->writers = helpers_create(loop, WRITERS_MAX);
     return store;
 }

@@ -20,8 +20,9 @@ struct stored {
     char record[]; /* an encoded map */
 };
 
-/* Reads what `folder` holds; it need not exist yet. With NULL, nothing goes to disk. */
-struct store *store_open(struct ev_loop *loop, const char *folder);
+/* Reads what `folder` holds; it need not exist yet. With NULL, nothing goes to disk. From then on
+ * it is STORE_FOLDER in `state_fd`, whatever its name has become. */
+struct store *store_open(struct ev_loop *loop, const char *folder, int state_fd);
 
 /* A store only to look at, for a program that is not the server: all of `folder`, or with `only_id`
  * that one record. NULL with errno if the folder is there and cannot be read. */

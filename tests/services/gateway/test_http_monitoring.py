@@ -73,7 +73,6 @@ def test_a_store_that_cannot_write_is_named_and_the_server_stays_ready(gateway):
     assert (obstacle(http), http.metrics()[gauge]) == (None, 1)
     assert f"Trouble: {why}\n" in http.pool.cli("status").stdout
     resource.prlimit(store, resource.RLIMIT_FSIZE, limits)
-    finish(client, "test.ping")
     wait_until(lambda: not health(http)["troubles"])
 
 

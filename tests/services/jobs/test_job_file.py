@@ -178,20 +178,6 @@ def test_damage_in_a_large_file_ends_its_use_and_no_outcome_goes_to_the_next(ser
     assert client.call("job.get", "new")["state"] == "queued"
 
 
-def test_a_job_is_never_acknowledged_into_a_file_that_has_been_moved(serve, folder):
-    pool = serve_tasks(serve, workers=2)
-    hold(pool, folder, "once", "old")
-    client = pool.connect()
-    waiter = client.send("job.wait", "old")
-    client.call("job.get", "old")
-    move_away(folder)
-    pool.call("job.submit", "once", ["new"], {"id": "new", "delay_ms": 10**6})
-    assert client.answer(waiter).code == "not_found"
-    release(folder, "old")
-    pool.stop()
-    assert serve_tasks(serve).call("job.get", "new")["state"] == "queued"
-
-
 def test_a_file_that_is_put_in_place_has_its_running_jobs_judged(serve, folder):
     pool = serve_tasks(serve)
     hold(pool, folder, "once", "a")

@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 #include <ev.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>
 #include <mwpool/json.h>
@@ -25,6 +26,7 @@
 
 static struct rig {
     char folder[32];
+    int folder_fd;
     struct ev_loop *loop;
     struct incidents *incidents;
     struct channel *channel;
@@ -63,7 +65,8 @@ static int set_up(void **state UNUSED)
 {
     rig = (struct rig){.folder = "/tmp/mwpool-XXXXXX", .loop = ev_loop_new(EVFLAG_NOENV)};
     assert_non_null(mkdtemp(rig.folder));
-    rig.incidents = incidents_create(rig.loop, rig.folder, &hooks);
+    rig.folder_fd = open(rig.folder, O_PATH | O_CLOEXEC);
+    rig.incidents = incidents_create(rig.loop, rig.folder, rig.folder_fd, &hooks);
     rig.subject.memory_fd = channel_make_memory();
     rig.channel = channel_open(rig.subject.memory_fd, -1, SIDE_WATCHER);
     return rig.channel == NULL;
@@ -82,6 +85,7 @@ static int tear_down(void **state UNUSED)
         waitpid(rig.subject.pid, NULL, 0);
     }
     incidents_destroy(&rig.incidents);
+    close(rig.folder_fd);
     channel_close(&rig.channel);
     close(rig.subject.memory_fd);
     ev_loop_destroy(rig.loop);
@@ -298,7 +302,7 @@ static void restart(void)
 {
     incidents_flush(rig.incidents, clock_now_ns() + PATIENCE_NS);
     incidents_destroy(&rig.incidents);
-    rig.incidents = incidents_create(rig.loop, rig.folder, &hooks);
+    rig.incidents = incidents_create(rig.loop, rig.folder, rig.folder_fd, &hooks);
 }
 
 static void meta_that_json_cannot_hold_does_not_cost_the_record(void **state UNUSED)

@@ -10,8 +10,10 @@
 #include "services/jobs/sqlite/claims.h"
 #include "services/jobs/sqlite/db.h"
 #include "services/jobs/sqlite/delays.h"
+#include "services/jobs/sqlite/disk.h"
 #include "services/jobs/sqlite/edits.h"
 #include "services/jobs/sqlite/history.h"
+#include "services/jobs/sqlite/rescue.h"
 #include "services/jobs/sqlite/retention.h"
 
 #define AFTER_FAILURE_MS 250
@@ -38,7 +40,10 @@ static void set_timer(int64_t delay_ms)
 /* The order matters: an attempt that has ended is past cancelling, and frees its slot. */
 static void write_all(void)
 {
+    again_ms = NEVER;
+    rescue_if_displaced();
     db_begin();
+    disk_measure();
     retention_write();
     claims_write_outcomes();
     edits_write();
@@ -47,16 +52,29 @@ static void write_all(void)
     claims_write_next();
     delays_plan();
     retention_plan();
+    if (db_is_troubled())
+        batch_again_in(DB_PROBE_MS);
+}
+
+static bool write_and_commit(void)
+{
+    write_all();
+
+    const enum db_ending ending = db_finish_or_make_room();
+    if (ending != DB_ROOM_MADE)
+        return ending == DB_DONE;
+    delays_settle(false);
+    claims_settle(false);
+    write_all();
+    return db_finish();
 }
 
 static void commit(void)
 {
     ev_idle_stop(mw_loop(), &at_once);
     lingering = false;
-    again_ms = NEVER;
-    write_all();
 
-    bool committed = db_finish();
+    const bool committed = write_and_commit();
     pause_ms = committed ? 0 : MIN(MAX(2 * pause_ms, AFTER_FAILURE_MS), AFTER_FAILURE_MAX_MS);
     set_timer(committed ? again_ms : pause_ms);
     delays_settle(committed);
@@ -105,6 +123,15 @@ void batch_again_in(int64_t delay_ms)
     again_ms = MIN(again_ms, MAX(delay_ms, 0));
 }
 
+bool batch_finish_read(void)
+{
+    if (db_finish())
+        return true;
+    if (!batch_is_failing())
+        batch_soon();
+    return false;
+}
+
 bool batch_is_failing(void)
 {
     return pause_ms > 0;
@@ -112,7 +139,7 @@ bool batch_is_failing(void)
 
 void batch_close(void)
 {
-    /* Even with nothing to write: the date may have been set, or the file removed. */
+    /* Even with nothing to write: the date may have been set. */
     if (lingering || ev_is_active(&at_once) || batch_is_failing() || db_opening() != 0)
         commit();
     ev_idle_stop(mw_loop(), &at_once);

@@ -13,6 +13,9 @@ void batch_soon(void);
 /* While a batch is written: there will be, in this long. Each batch asks afresh. */
 void batch_again_in(int64_t delay_ms);
 
+/* As db_finish, for a session that reads. After a failure, batches find out when it has passed. */
+bool batch_finish_read(void);
+
 /* The last one could not be written, and will be tried again. */
 bool batch_is_failing(void);
 

@@ -16,6 +16,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "services/jobs/sqlite/folder.h"
 #include "services/jobs/sqlite/migrations.h"
 #include "services/jobs/sqlite/settings.h"
 
@@ -25,6 +26,8 @@
 #define BUSY_PATIENCE_MS 2000 /* for somebody's sqlite3 shell */
 /* A larger file would take too long to check; damage in it is found when it is read. */
 #define CHECKED_SIZE_MAX (32 * MIB)
+#define GROWTH_BYTES (32 * KIB)
+#define LOCK_NAME "jobs.lock"
 
 struct statement {
     sqlite3_stmt *prepared;
@@ -38,11 +41,13 @@ static struct {
     int64_t page_size;
     struct statement *statements; /* a table */
     uint64_t openings;
+    bool reopens_same_jobs;
     int changes_before; /* this transaction */
     bool failed;
+    bool is_full;
     bool unusable; /* the failure calls for opening it afresh */
     bool troubled; /* and that has been logged */
-    int64_t reopen_ns;
+    int64_t failed_ns, reopen_ns;
     struct stat corrupt; /* the file that was last found to be so */
     char trouble[1024];
 } db = {.lock_fd = -1};
@@ -66,7 +71,7 @@ static void fail_as_corrupt(const char *detail)
 {
     fail("is corrupt, and is left untouched: %s", detail);
     db.unusable = true;
-    if (stat(store_settings.path, &db.corrupt) != 0)
+    if (stat(folder_path(FOLDER_DB).text, &db.corrupt) != 0)
         db.corrupt = (struct stat){0};
 }
 
@@ -75,9 +80,18 @@ static bool is_still_corrupt(void)
 {
     struct stat file;
 
-    return db.corrupt.st_nlink > 0 && stat(store_settings.path, &file) == 0 &&
+    return db.corrupt.st_nlink > 0 && stat(folder_path(FOLDER_DB).text, &file) == 0 &&
            file.st_ino == db.corrupt.st_ino && file.st_mtim.tv_sec == db.corrupt.st_mtim.tv_sec &&
            file.st_mtim.tv_nsec == db.corrupt.st_mtim.tv_nsec;
+}
+
+static void fail_as_full(int cause)
+{
+    db.is_full |= !db.failed;
+    if (cause == ENOSPC)
+        fail("cannot be written: the disk is full");
+    else
+        fail("cannot be written: the disk is full (%s)", strerror(cause));
 }
 
 /* Call it straight after SQLite, whose errno it reads. */
@@ -91,9 +105,9 @@ static void check(int result)
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
         fail_as_corrupt(sqlite3_errmsg(db.connection));
     else if (code == SQLITE_FULL)
-        fail("cannot be written: the disk is full");
+        fail_as_full(ENOSPC);
     else if (code == SQLITE_IOERR && (cause == ENOSPC || cause == EFBIG || cause == EDQUOT))
-        fail("cannot be written: the disk is full (%s)", strerror(cause));
+        fail_as_full(cause);
     else if ((code == SQLITE_IOERR || code == SQLITE_CANTOPEN) && cause != 0)
         fail("cannot be used: %s (%s)", sqlite3_errmsg(db.connection), strerror(cause));
     else
@@ -120,9 +134,9 @@ static void take_lock(void)
     int64_t deadline_ns = clock_now_ns() + LOCK_PATIENCE_NS;
 
     if (db.lock_fd < 0)
-        db.lock_fd = open(store_settings.lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+        db.lock_fd = open(folder_path(LOCK_NAME).text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (db.lock_fd < 0) {
-        fail("cannot be locked: %s: %s", store_settings.lock_path, strerror(errno));
+        fail("cannot be locked: " LOCK_NAME ": %s", strerror(errno));
         return;
     }
     while (flock(db.lock_fd, LOCK_EX | LOCK_NB) != 0) {
@@ -137,9 +151,7 @@ static void take_lock(void)
 
 static void check_soundness(void)
 {
-    struct stat file;
-
-    if (stat(store_settings.path, &file) != 0 || file.st_size > (off_t)CHECKED_SIZE_MAX)
+    if (folder_size_of(FOLDER_DB) > (int64_t)CHECKED_SIZE_MAX)
         return;
 
     sqlite3_stmt *verdict = db_query("PRAGMA quick_check(1)", NULL, 0);
@@ -187,11 +199,11 @@ static void migrate(int64_t from)
 static void open_connection(void)
 {
     /* Jobs hold users' data, and SQLite would make the file readable by all. */
-    int created = open(store_settings.path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int created = open(folder_path(FOLDER_DB).text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
     if (created >= 0)
         close(created);
-    check(sqlite3_open_v2(store_settings.path, &db.connection,
+    check(sqlite3_open_v2(folder_path(FOLDER_DB).text, &db.connection,
                           SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL));
     if (db.failed)
         return;
@@ -205,7 +217,10 @@ static void open_connection(void)
             "PRAGMA temp_store = MEMORY");
     migrate(version);
     db.page_size = db_number(db_query("PRAGMA page_size", NULL, 0), 0);
-    db.openings++;
+    sqlite3_file_control(db.connection, "main", SQLITE_FCNTL_CHUNK_SIZE, &(int){GROWTH_BYTES});
+    folder_note_files();
+    db.openings += !db.reopens_same_jobs;
+    db.reopens_same_jobs = false;
 }
 
 static void close_connection(void)
@@ -226,7 +241,8 @@ static void close_connection(void)
 
 bool db_exists(void)
 {
-    return db.connection != NULL || access(store_settings.path, F_OK) == 0 || errno != ENOENT;
+    return db.connection != NULL || access(folder_path(FOLDER_DB).text, F_OK) == 0 ||
+           errno != ENOENT || folder_is_deleted();
 }
 
 void db_open(void)
@@ -237,34 +253,24 @@ void db_open(void)
         db.failed = true; /* for the same reason as before */
         return;
     }
-    take_lock();
+    if (folder_is_deleted())
+        fail("is lost: " DB_FOLDER_IS_DELETED);
+    else
+        take_lock();
     if (!db.failed)
         open_connection();
     db.unusable |= db.failed;
 }
 
-/* SQLite would go on writing to it, where the next store will not look. */
-static void let_go_if_moved(void)
-{
-    int has_moved = 0;
-
-    if (db.connection != NULL)
-        sqlite3_file_control(db.connection, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
-    if (!has_moved)
-        return;
-    mw_log(NULL, MW_LOG_WARNING, "the job store %s has been moved or removed, and its jobs with it",
-           store_settings.path);
-    /* So that it is whole without its log, which may have been left behind. */
-    sqlite3_wal_checkpoint_v2(db.connection, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
-    close_connection();
-}
-
 void db_begin(void)
 {
-    let_go_if_moved();
     db_open();
     db_run(db_query("BEGIN IMMEDIATE", NULL, 0));
     db.changes_before = db.failed ? 0 : sqlite3_total_changes(db.connection);
+    /* There and back, since SQLite does not write what stays the same. */
+    if (db.troubled && clock_now_ns() >= db.failed_ns + DB_PROBE_MS * MILLISECOND)
+        execute("UPDATE history SET listening = 1 - listening;"
+                "UPDATE history SET listening = 1 - listening");
 }
 
 uint64_t db_opening(void)
@@ -274,39 +280,110 @@ uint64_t db_opening(void)
 
 static void recover_from_failure(void)
 {
-    if (!db.troubled)
-        mw_log(NULL, MW_LOG_ERROR, "%s", db.trouble);
-    db.troubled = true;
-    mw_service_set_trouble("file", db.trouble);
     if (db.unusable) {
         close_connection();
         db.reopen_ns = clock_now_ns() + REOPEN_AFTER_NS;
     } else if (db.connection != NULL) {
         if (!sqlite3_get_autocommit(db.connection))
             sqlite3_exec(db.connection, "ROLLBACK", NULL, NULL, NULL);
-        /* On a full disk, the log's own space is room for the next try. */
-        sqlite3_wal_checkpoint_v2(db.connection, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+        if (db.is_full)
+            (void)db_empty_log();
     }
-    db.failed = db.unusable = false;
+    db.failed = db.is_full = db.unusable = false;
+}
+
+static void set_troubled(bool troubled)
+{
+    if (troubled && !db.troubled)
+        mw_log(NULL, MW_LOG_ERROR, "%s", db.trouble);
+    else if (db.troubled && !troubled)
+        mw_log(NULL, MW_LOG_INFO, "the job store works again");
+    if (troubled)
+        db.failed_ns = clock_now_ns();
+    db.troubled = troubled;
+    mw_service_set_trouble("file", troubled ? db.trouble : NULL);
+}
+
+/* New pages go to the log first. If the file had no room for them, the log could never be emptied,
+ * and would keep the disk full for good. So the file grows before the commit. */
+static void reserve_pages(void)
+{
+    sqlite3_int64 bytes = db.page_size * db_number(db_query("PRAGMA page_count", NULL, 0), 0);
+
+    if (!db.failed &&
+        sqlite3_file_control(db.connection, "main", SQLITE_FCNTL_SIZE_HINT, &bytes) != SQLITE_OK)
+        fail_as_full(ENOSPC);
+}
+
+static enum db_ending finish(bool may_try_again)
+{
+    const bool writes = !db.failed && sqlite3_txn_state(db.connection, NULL) == SQLITE_TXN_WRITE;
+    const bool changes =
+        writes && sqlite3_total_changes(db.connection) != db.changes_before;
+
+    reset_statements();
+    if (changes)
+        reserve_pages();
+    if (writes)
+        db_run(db_query("COMMIT", NULL, 0));
+    if (!db.failed) {
+        if (changes)
+            set_troubled(false);
+        return DB_DONE;
+    }
+
+    const bool tries_again = may_try_again && db.is_full && !db.unusable;
+    if (!tries_again)
+        set_troubled(true);
+    recover_from_failure();
+    return tries_again ? DB_ROOM_MADE : DB_FAILED;
 }
 
 bool db_finish(void)
 {
-    bool writes = !db.failed && sqlite3_txn_state(db.connection, NULL) == SQLITE_TXN_WRITE;
+    return finish(false) == DB_DONE;
+}
 
-    reset_statements();
-    if (writes)
-        db_run(db_query("COMMIT", NULL, 0));
-    if (db.failed) {
-        recover_from_failure();
-        return false;
-    }
-    if (writes && db.troubled && sqlite3_total_changes(db.connection) != db.changes_before) {
-        mw_log(NULL, MW_LOG_INFO, "the job store works again");
-        mw_service_set_trouble("file", NULL);
-        db.troubled = false;
-    }
-    return true;
+enum db_ending db_finish_or_make_room(void)
+{
+    return finish(true);
+}
+
+bool db_is_troubled(void)
+{
+    return db.troubled;
+}
+
+void db_limit_log(int64_t bytes)
+{
+    sqlite3_wal_autocheckpoint(db.connection, (int)MAX(bytes / db.page_size, 1));
+}
+
+bool db_is_open(void)
+{
+    return db.connection != NULL;
+}
+
+bool db_empty_log(void)
+{
+    return sqlite3_wal_checkpoint_v2(db.connection, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL) ==
+           SQLITE_OK;
+}
+
+const char *db_copy_to(const char *path)
+{
+    char *sql = sqlite3_mprintf("VACUUM INTO %Q", path);
+    const int result =
+        sql != NULL ? sqlite3_exec(db.connection, sql, NULL, NULL, NULL) : SQLITE_NOMEM;
+
+    sqlite3_free(sql);
+    return result == SQLITE_OK ? NULL : sqlite3_errstr(result);
+}
+
+void db_let_go(bool has_same_jobs)
+{
+    close_connection();
+    db.reopens_same_jobs = has_same_jobs;
 }
 
 const char *db_trouble(void)

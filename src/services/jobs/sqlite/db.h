@@ -8,6 +8,8 @@
 
 #include "base/buf.h"
 
+#define DB_FOLDER_IS_DELETED "the state folder has been deleted"
+
 /* Whether there is a file, or may be one. Until the first write there is none. */
 bool db_exists(void);
 
@@ -17,7 +19,7 @@ void db_open(void);
 /* In place of db_open, for a session that writes. */
 void db_begin(void);
 
-/* From 1, and another number each time that the file is opened, since it may be another file. */
+/* From 1, and another number each time that a file is opened which may hold other jobs. */
 uint64_t db_opening(void);
 
 /* Ends the session, and commits if it began a transaction. False, with nothing written, if any of
@@ -26,6 +28,37 @@ bool db_finish(void);
 const char *db_trouble(void);
 bool db_has_failed(void);
 void db_close(void);
+
+/* As db_finish. But if the disk is full, it gives the write-ahead log's room back, says nothing, and
+ * the session is worth another try. */
+enum db_ending {
+    DB_DONE,
+    DB_FAILED,
+    DB_ROOM_MADE,
+};
+
+enum db_ending db_finish_or_make_room(void);
+
+/* Whether a session has failed, and none has written since. After DB_PROBE_MS, one that has nothing
+ * to write writes all the same, to find out. */
+#define DB_PROBE_MS 1500
+bool db_is_troubled(void);
+
+/* The size at which the write-ahead log is copied to the file, and begun again. */
+void db_limit_log(int64_t bytes);
+
+/* ---- Between sessions, while it is open ---- */
+
+bool db_is_open(void);
+
+/* Copies the log to the file, and cuts it to nothing. */
+bool db_empty_log(void);
+
+/* Into an empty file. Returns NULL, or why it could not. */
+const char *db_copy_to(const char *path);
+
+/* The next session opens whatever then has the file's name. */
+void db_let_go(bool has_same_jobs);
 
 /* Binds integers, strings, bytes and nils, which must last until the last row has been read.
  * Statements are prepared once and kept. NULL after a failure, which db_next accepts. */

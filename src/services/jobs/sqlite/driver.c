@@ -64,7 +64,7 @@ static const struct job_fault *finish(void)
     static struct job_fault fault = {MW_UNAVAILABLE};
 
     fault.message = db_trouble();
-    return db_finish() ? NULL : &fault;
+    return batch_finish_read() ? NULL : &fault;
 }
 
 static void read_job(const char *id, job_callback *done, void *context)

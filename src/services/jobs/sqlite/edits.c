@@ -2,12 +2,14 @@
 #include "services/jobs/sqlite/edits.h"
 
 #include <inttypes.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <sys/queue.h>
 
 #include "base/alloc.h"
 #include "services/jobs/sqlite/batch.h"
 #include "services/jobs/sqlite/db.h"
+#include "services/jobs/sqlite/disk.h"
+#include "services/jobs/sqlite/rescue.h"
 #include "services/jobs/sqlite/retention.h"
 #include "services/jobs/sqlite/rows.h"
 #include "services/jobs/sqlite/settings.h"
@@ -19,7 +21,8 @@ struct edit {
     job_callback *done;
     void *context;
     int64_t steps_ms;     /* of the date, when it was held */
-    enum mw_code refusal; /* of the added job, for its size */
+    enum mw_code refusal; /* of the added job */
+    char *why;
     STAILQ_ENTRY(edit) entry;
 };
 
@@ -48,19 +51,38 @@ void edits_change_job(const char *id, job_change *change, job_callback *done, vo
         done(context, NULL, NULL);
 }
 
-static enum mw_code insert(const struct edit *edit)
+static void refuse_for_size(struct edit *edit, enum mw_code code, const char *clause)
+{
+    edit->refusal = code;
+    edit->why = xasprintf("%s jobs.max_size (%" PRId64 " bytes)", clause, store_settings.max_size);
+}
+
+/* False once it has been refused. */
+static bool admit(struct edit *edit)
+{
+    const struct job *job = edit->added;
+    const size_t bytes = job->params.size + job->kwargs.size + job->meta.size;
+    const char *trouble = rescue_trouble();
+
+    if (!retention_could_fit(bytes)) {
+        refuse_for_size(edit, MW_TOO_LARGE, "the job is too large for the store, by");
+    } else if (trouble != NULL || (trouble = disk_admit(bytes)) != NULL) {
+        edit->refusal = MW_UNAVAILABLE;
+        edit->why = xstrdup(trouble);
+    } else if (!retention_make_room(bytes)) {
+        refuse_for_size(edit, MW_OVERLOADED,
+                        "the job store is full: jobs that have not ended leave no room within");
+    }
+    return edit->why == NULL;
+}
+
+static void insert(const struct edit *edit)
 {
     struct job job = *edit->added;
-    const size_t bytes = job.params.size + job.kwargs.size + job.meta.size;
 
-    if (!retention_could_fit(bytes))
-        return MW_TOO_LARGE;
-    if (!retention_make_room(bytes))
-        return MW_OVERLOADED;
     if (job.due != 0)
         job.due += job_steps_ms() - edit->steps_ms;
     row_insert(&job);
-    return MW_OK;
 }
 
 void edits_write(void)
@@ -69,8 +91,11 @@ void edits_write(void)
     struct row row;
 
     STAILQ_FOREACH (edit, &edits, entry) {
+        free(edit->why); /* from a first try at this batch */
+        edit->why = NULL;
         if (!row_read(edit->id, &row)) {
-            edit->refusal = edit->added != NULL ? insert(edit) : MW_OK;
+            if (edit->added != NULL && admit(edit))
+                insert(edit);
             continue;
         }
         if (edit->added != NULL)
@@ -78,18 +103,6 @@ void edits_write(void)
         if (edit->change(edit->context, &row.job))
             row_update(&row);
     }
-}
-
-static void refuse_for_size(const struct edit *edit)
-{
-    char message[160];
-
-    (void)snprintf(message, sizeof(message), "%s jobs.max_size (%" PRId64 " bytes)",
-                   edit->refusal == MW_TOO_LARGE
-                       ? "the job is too large for the store, by"
-                       : "the job store is full: jobs that have not ended leave no room within",
-                   store_settings.max_size);
-    edit->done(edit->context, NULL, &(struct job_fault){edit->refusal, message});
 }
 
 void edits_settle(bool committed)
@@ -101,12 +114,13 @@ void edits_settle(bool committed)
         if (!committed)
             edit->done(edit->context, NULL,
                        &(struct job_fault){MW_UNAVAILABLE, db_trouble(), .may_be_stored = true});
-        else if (edit->refusal != MW_OK)
-            refuse_for_size(edit);
+        else if (edit->why != NULL)
+            edit->done(edit->context, NULL, &(struct job_fault){edit->refusal, edit->why});
         else if (edit->added != NULL)
             edit->done(edit->context, NULL, NULL);
         else
             job_driver.read(edit->id, edit->done, edit->context);
+        free(edit->why);
         free(edit);
     }
 }

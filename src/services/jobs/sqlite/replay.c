@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "services/jobs/engine/arguments.h"
 #include "services/jobs/engine/replies.h"
+#include "services/jobs/sqlite/batch.h"
 #include "services/jobs/sqlite/db.h"
 #include "services/jobs/sqlite/history.h"
 #include "wire/pack.h"
@@ -148,7 +149,7 @@ void event_history(struct mw_request *request)
     db_open();
 
     const bool more = fill_page(&page);
-    if (db_finish())
+    if (batch_finish_read())
         reply_page(request, &page, more);
     else
         refuse(request, MW_UNAVAILABLE, "%s", db_trouble());

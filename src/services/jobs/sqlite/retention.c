@@ -4,6 +4,7 @@
 #include "services/jobs/engine/job.h"
 #include "services/jobs/sqlite/batch.h"
 #include "services/jobs/sqlite/db.h"
+#include "services/jobs/sqlite/disk.h"
 #include "services/jobs/sqlite/settings.h"
 
 /* Expiry is let run this late, so that it is done for many at a time. */
@@ -84,7 +85,7 @@ void retention_write(void)
 
     began_ms = job_now_ms();
     if (oldest_ms <= cutoff_ms - GATHER_MS)
-        drop(0, cutoff_ms, EXPIRED_PER_BATCH);
+        drop(0, cutoff_ms, disk_is_short() ? ROWS_PER_DROP : EXPIRED_PER_BATCH);
     measure();
     shrink_to(store_settings.max_size);
 }

@@ -24,7 +24,6 @@ bool store_settings_load(void)
         return false;
     }
     store_settings.path = xasprintf("%.*s/jobs.db", (int)path.size, path.ptr);
-    store_settings.lock_path = xasprintf("%.*s/jobs.lock", (int)path.size, path.ptr);
     store_settings_update();
     return true;
 }

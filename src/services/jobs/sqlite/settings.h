@@ -1,12 +1,11 @@
-/* settings.h: the store's settings. A reload changes all but the paths. */
+/* settings.h: the store's settings. A reload changes all but the path. */
 #ifndef MW_SERVICES_JOBS_SQLITE_SETTINGS_H
 #define MW_SERVICES_JOBS_SQLITE_SETTINGS_H
 
 #include <mwpool/worker.h>
 
 struct store_settings {
-    char *path;      /* of the database */
-    char *lock_path; /* of the file whose lock says which store owns it */
+    char *path; /* of the database, for messages: folder.h leads to it */
     int64_t keep_ms;
     int64_t max_size;
     msgpack_object_array events; /* globs */

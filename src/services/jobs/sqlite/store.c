@@ -11,6 +11,7 @@
 #include "services/jobs/sqlite/driver.h"
 #include "services/jobs/sqlite/history.h"
 #include "services/jobs/sqlite/replay.h"
+#include "services/jobs/sqlite/rescue.h"
 #include "services/jobs/sqlite/settings.h"
 
 static bool has_work(void)
@@ -61,6 +62,7 @@ static void close_store(void *handle UNUSED, void *context UNUSED)
     if (engine_server_stops())
         history_end();
     batch_close();
+    rescue_close();
     db_close();
 }
 
