@@ -52,14 +52,15 @@ struct mw_service_call {
     int64_t timeout_ms;
     bool typed; /* the answer comes as it was given */
 
-    /* With an id, of up to 255 bytes, this is one attempt at a job, and has no parent. It waits for
-     * a worker without limit, takes no room in the queue and makes way for calls, so start no more
-     * than the `slots` that pool.methods gives. Its progress is fired as mwpool/job/progress. Its
-     * answer, even to mw_call_cancel, comes only once its handler has let go or died, and until
-     * then another attempt with this id is refused as `overloaded`. The pool never runs it again
-     * after a lost worker: that is for the service to decide. */
+    /* With an id, of up to 255 bytes, this is one attempt at a job, and has no parent. If no worker
+     * starts it within a moment it is answered `timeout`, and if it is throttled, `overloaded`.
+     * Whether it started is known even if the router is lost. Its progress is fired as
+     * mwpool/job/progress. Its answer, even to mw_call_cancel, comes only once its handler has let
+     * go or died, and until then another attempt with this id is refused as `overloaded`. The pool
+     * never runs it again after a lost worker: that is for the service to decide. */
     const char *job;
     uint32_t earlier_attempts; /* the handler's `attempt` counts on from here */
+    uint64_t reservation;      /* or 0 */
 };
 
 /* As mw_call and mw_call_start. */
@@ -74,6 +75,22 @@ MW_PUBLIC enum mw_code mw_service_call_start(const struct mw_service_call *what,
  * names those that no pool serves. A reload calls `report` from the loop, to have them afresh. */
 MW_PUBLIC void mw_service_report_jobs(msgpack_object_bin waiting);
 MW_PUBLIC void mw_service_on_jobs_asked(void (*report)(void));
+
+struct mw_service_reservation {
+    const char *method;
+    int64_t hold_ms;
+    bool paced; /* without this, a method that has a rate or is throttled is `overloaded` */
+};
+
+/* Waits in a job's place until a worker can start it, and keeps that worker for `hold_ms`. The
+ * result is whether the method is paced. The wait has no limit, takes no room in the queue and
+ * makes way for calls, so ask for no more than the `slots` that pool.methods gives. */
+MW_PUBLIC enum mw_code mw_service_reserve(const struct mw_service_reservation *what,
+                                          mw_answer_callback *callback, void *context,
+                                          uint64_t *reservation);
+
+/* Frees the worker, unless a job has taken it. */
+MW_PUBLIC void mw_service_release(uint64_t reservation);
 
 /* Whether the request's caller could call this method itself, by its listener's `allow`. A job is
  * within a caller's reach only if its method is. */

@@ -33,6 +33,7 @@ enum channel_result {
 enum {
     RECORD_INLINE_MAX = 32 * 1024,
     OFFER_SLOTS = 128, /* offers whose status the router has not yet seen */
+    JOB_WORDS = 16384,
 };
 
 /* Where the body of a record too large for the scratch space is, until record_release. */
@@ -125,5 +126,22 @@ bool offer_revoke(struct channel *channel, unsigned slot, uint64_t attempt);
 /* `started_ns` is the worker's word, to be bounded by the caller. */
 enum offer_status offer_status(const struct channel *channel, unsigned slot, uint64_t attempt,
                                int64_t *started_ns);
+
+/* Each job that a service has sent has a word in the service's memory, which names its offer while
+ * that may have started. So what the router knows of it outlasts the router. */
+void job_word_open(struct channel *service, unsigned word);
+
+/* Between offer_open and the offer's record. False if the service has closed the word. */
+bool job_word_offer(struct channel *service, unsigned word, unsigned slot, uint64_t attempt);
+
+/* Its offer was revoked, or had no effect. */
+void job_word_revoke(struct channel *service, unsigned word, unsigned slot, uint64_t attempt);
+
+/* True proves that the job never started and never will. */
+bool job_word_close(struct channel *service, unsigned word);
+
+/* In place of a lost router: revokes those of the service's jobs that lie unstarted on `workers`.
+ */
+void job_words_recall(struct channel *service, struct channel *const *workers, size_t count);
 
 #endif

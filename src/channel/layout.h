@@ -40,6 +40,7 @@ struct shared {
     char request_bytes[REQUEST_RING_BYTES];
     char control_bytes[CONTROL_RING_BYTES];
     char out_bytes[OUT_RING_BYTES];
+    _Atomic uint64_t job_words[JOB_WORDS]; /* untouched, but by services */
 };
 
 #define ANNEXES_OFFSET roundup(sizeof(struct shared), (size_t)LARGEST_PAGE)

@@ -36,7 +36,7 @@ enum record_type {
     RECORD_CALL, /* id: call, of the worker's choosing, never 0 or reused. call_head, job, method,
                     meta, encoded kwargs and params. Also reaches event.subscribe and the other
                     built-in methods; subscriptions last until the worker goes. */
-    RECORD_GIVE_UP,  /* id: call. Cancels it; its answer still comes. */
+    RECORD_GIVE_UP,  /* id: call. Cancels it; its answer still comes. Frees what it has reserved. */
     RECORD_FIRE,     /* event_head, tag, encoded data */
     RECORD_RETIRING, /* The worker starts nothing more. Sent before the answer that it follows. */
 
@@ -124,6 +124,10 @@ struct describe_head {
 enum {
     CALL_BLOCKS = 1, /* the worker's loop stands still until the answer */
     CALL_TYPED = 2,  /* as the request option `typed` */
+    /* From a service: nothing is run, but a worker is kept for a job, for `timeout_ns` from the
+     * answer. The result says whether the method is paced, by a rate or by throttling. */
+    CALL_RESERVES = 4,
+    CALL_PACED = 8, /* without it, a reservation for a paced method is `overloaded` */
 };
 
 /* With a parent, the router applies the parent's deadline less a margin, its cancellation and
@@ -138,6 +142,9 @@ struct call_head {
     uint32_t meta_size;
     uint32_t earlier_attempts; /* at the job */
     uint32_t kwargs_size;      /* 0 for none */
+    uint64_t reservation;      /* the call that has reserved a worker for the job, or 0 */
+    uint32_t job_word;
+    uint32_t unused;
 };
 
 struct door_head {

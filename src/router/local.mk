@@ -34,6 +34,7 @@ librouter_la_SOURCES += src/router/core/state/offer.c
 librouter_la_SOURCES += src/router/core/state/queue.c
 librouter_la_SOURCES += src/router/core/state/request.c
 librouter_la_SOURCES += src/router/core/state/request_state.c
+librouter_la_SOURCES += src/router/core/state/reservation.c
 librouter_la_SOURCES += src/router/core/state/stats.c
 librouter_la_SOURCES += src/router/core/state/timer.c
 librouter_la_SOURCES += src/router/core/state/worker.c

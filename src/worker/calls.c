@@ -21,6 +21,9 @@ struct call {
     struct mw_request *parent;
     struct mw_answer *answer; /* once it has come */
     bool given_up;
+    uint32_t reserves; /* CALL_RESERVES and CALL_PACED */
+    bool is_job;
+    uint32_t job_word;
 
     /* Who awaits it: one of these, or nobody any more. */
     bool blocks;
@@ -36,6 +39,10 @@ struct call {
 static struct call *calls;
 static uint64_t last_id;
 
+_Static_assert((int)JOB_WORDS >= (int)CALLS_PER_WORKER_MAX, "each call may be a job");
+static uint16_t free_words[JOB_WORDS];
+static uint32_t free_word_count, used_word_count;
+
 static struct call *find(uint64_t id)
 {
     struct call *call;
@@ -44,8 +51,26 @@ static struct call *find(uint64_t id)
     return call;
 }
 
+static struct call *create(const struct call *model, const struct mw_service_call *spec)
+{
+    struct call *call = xmalloc(sizeof(*call));
+
+    *call = *model;
+    call->id = ++last_id;
+    call->parent = spec->parent;
+    call->is_job = spec->job != NULL;
+    if (call->is_job) {
+        call->job_word = free_word_count > 0 ? free_words[--free_word_count] : used_word_count++;
+        job_word_open(runtime.channel, call->job_word);
+    }
+    HASH_ADD(hh, calls, id, sizeof(call->id), call);
+    return call;
+}
+
 static void destroy(struct call *call)
 {
+    if (call->is_job)
+        free_words[free_word_count++] = (uint16_t)call->job_word;
     HASH_DELETE(hh, calls, call);
     mw_answer_free(call->answer);
     free(call);
@@ -63,6 +88,13 @@ static void deliver(struct delivery *delivery)
 
 static void complete(struct call *call, struct mw_answer *answer)
 {
+    (void)request_notice_cancel(request_find(call->parent));
+    /* A router that is lost, or on its way out, cannot say this of all that never began. */
+    if (call->is_job && job_word_close(runtime.channel, call->job_word) &&
+        mw_answer_started(answer)) {
+        mw_answer_free(answer);
+        answer = answer_failure(MW_UNAVAILABLE, false, "the job was cut off before it started");
+    }
     call->answer = answer;
     if (call->callback != NULL) {
         call->delivery.deliver = deliver;
@@ -167,19 +199,18 @@ static enum mw_code send_call(const struct call *model, const struct mw_service_
     struct call_head head = {
         .parent = parent,
         .timeout_ns = user_ms_to_ns(spec->timeout_ms),
-        .flags = (model->blocks ? CALL_BLOCKS : 0) | (spec->typed ? CALL_TYPED : 0),
+        .flags =
+            (model->blocks ? CALL_BLOCKS : 0) | (spec->typed ? CALL_TYPED : 0) | model->reserves,
         .job_size = (uint32_t)job.size,
         .earlier_attempts = spec->earlier_attempts,
         .method_size = (uint32_t)method.size,
         .meta_size = (uint32_t)meta.size,
         .kwargs_size = (uint32_t)kwargs.size,
+        .reservation = spec->reservation,
     };
     const struct span parts[] = {HEAD_PART(head), job, method, meta, kwargs, params};
-    struct call *call = xmalloc(sizeof(*call));
-    *call = *model;
-    call->id = ++last_id;
-    call->parent = spec->parent;
-    HASH_ADD(hh, calls, id, sizeof(call->id), call);
+    struct call *call = create(model, spec);
+    head.job_word = call->job_word;
     code = outbox_try(RECORD_CALL, call->id, parts, COUNT_OF(parts));
     if (code != MW_OK)
         destroy(call);
@@ -258,8 +289,8 @@ struct mw_answer *mw_service_call(const struct mw_service_call *what)
     return answer;
 }
 
-enum mw_code mw_service_call_start(const struct mw_service_call *what, mw_answer_callback *callback,
-                                   void *context, uint64_t *call)
+static enum mw_code start(const struct call *model, const struct mw_service_call *spec,
+                          uint64_t *call)
 {
     if (!runtime_admits("mw_call_start", MAIN_THREAD))
         return MW_DENIED;
@@ -267,11 +298,37 @@ enum mw_code mw_service_call_start(const struct mw_service_call *what, mw_answer
         return refuse(MW_UNAVAILABLE, "mw_call_start: the worker's loop has stopped for good");
     runtime_lock();
 
-    enum mw_code code = place(&(struct call){.callback = callback, .context = context}, what);
+    enum mw_code code = place(model, spec);
     if (code == MW_OK && call != NULL)
         *call = last_id;
     runtime_unlock();
     return code;
+}
+
+enum mw_code mw_service_call_start(const struct mw_service_call *what, mw_answer_callback *callback,
+                                   void *context, uint64_t *call)
+{
+    return start(&(struct call){.callback = callback, .context = context}, what, call);
+}
+
+enum mw_code mw_service_reserve(const struct mw_service_reservation *what,
+                                mw_answer_callback *callback, void *context, uint64_t *reservation)
+{
+    return start(&(struct call){.reserves = CALL_RESERVES | (what->paced ? CALL_PACED : 0),
+                                .callback = callback,
+                                .context = context},
+                 &(struct mw_service_call){
+                     .method = what->method, .timeout_ms = what->hold_ms, .typed = true},
+                 reservation);
+}
+
+void mw_service_release(uint64_t reservation)
+{
+    if (!runtime_admits(__func__, MAIN_THREAD))
+        return;
+    runtime_lock();
+    outbox_send(RECORD_GIVE_UP, reservation, NULL, 0);
+    runtime_unlock();
 }
 
 static enum mw_code add_options(struct mw_service_call *spec, const struct mw_call_options *theirs)

@@ -100,8 +100,7 @@ bool mw_cancelled(struct mw_request *handle)
     runtime_lock();
     inbox_collect();
 
-    const struct request *request = request_find(handle);
-    bool cancelled = request == NULL || request->cancelled;
+    bool cancelled = request_notice_cancel(request_find(handle));
     runtime_unlock();
     return cancelled;
 }

@@ -39,8 +39,17 @@ static struct span tail_of(const char *text, size_t limit)
     return (struct span){whole.data + whole.size - size, size};
 }
 
+/* Whatever a handler says to a cancel is neither its result nor its own error. The router has
+ * answered already, unless it is this worker that gave up. */
+static const struct mw_failure cut_short = {
+    .code = MW_WORKER_LOST,
+    .message = "the request was cut short, because its worker had to close"};
+
 enum mw_code reply_failure(struct request *request, const struct mw_failure *failure)
 {
+    if (request->cut_short && !pool_settings.service)
+        failure = &cut_short;
+
     struct span message = start_of(failure->message, MESSAGE_MAX);
     struct span type = start_of(failure->type, TYPE_MAX);
     struct span traceback = tail_of(failure->traceback, TRACEBACK_MAX);
@@ -78,9 +87,11 @@ enum mw_code reply_failure(struct request *request, const struct mw_failure *fai
 
 static enum mw_code reply_result(struct request *request, const msgpack_object *result)
 {
+    if (request->cut_short)
+        return reply_failure(request, &cut_short);
+
     struct span encoded;
     enum mw_code code = value_encode(result, AROUND_RESULT, RESULT_ENVELOPE_BYTES, &encoded);
-
     if (code != MW_OK) {
         refuse(code, "the result of %s %s", request->method->name, mw_last_error());
         reply_failure(request, &(struct mw_failure){

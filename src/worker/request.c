@@ -92,6 +92,7 @@ struct request *request_begin(struct offer *offer, int64_t now_ns)
     request->started_ns = now_ns;
     request->in_handler = true;
     request->ended = request->cancelled = request->has_params = request->has_info = false;
+    request->cut_short = false;
     request->on_cancel = NULL;
     if (request->method->deferred) {
         if (request->storage.bytes.data == NULL)
@@ -233,6 +234,7 @@ static void deliver_cancellation(struct delivery *delivery)
     struct mw_request *handle = request->handle;
     void *context = request->cancel_context;
 
+    (void)request_notice_cancel(request);
     request_enter_callback(request);
     callback(context, handle);
     request_leave_callback();
@@ -256,12 +258,25 @@ void request_cancel(uint64_t attempt)
     }
 }
 
+bool request_notice_cancel(struct request *request)
+{
+    if (request != NULL)
+        request->cut_short = request->cancelled;
+    return request == NULL || request->cancelled;
+}
+
+static void cut_short(struct request *request)
+{
+    request_cancel(request->attempt);
+    request->cut_short = true;
+}
+
 void request_cancel_all(void)
 {
     if (blocking != NULL)
-        request_cancel(blocking->attempt);
-    for (const struct request *request = deferred; request != NULL; request = request->hh.next)
-        request_cancel(request->attempt);
+        cut_short(blocking);
+    for (struct request *request = deferred; request != NULL; request = request->hh.next)
+        cut_short(request);
 }
 
 enum mw_code mw_on_cancel(struct mw_request *handle, mw_cancel_callback *callback, void *context)

@@ -30,6 +30,7 @@ struct request {
     int64_t started_ns;
     int64_t held_ns; /* by its handler, once that has returned */
     bool in_handler, ended, cancelled;
+    bool cut_short; /* its code has heard of that, so its answer is not that of the whole work */
     enum admission admission;
 
     mw_cancel_callback *on_cancel;
@@ -87,6 +88,11 @@ void *request_allocate(struct request *request, size_t size);
 bool request_decode(struct request *request, struct span encoded, msgpack_object *value);
 
 void request_cancel(uint64_t attempt);
+
+/* Whether it is cancelled, for its code to hear. Accepts NULL, for one that has ended. */
+bool request_notice_cancel(struct request *request);
+
+/* The worker closes, or has lost its router. */
 void request_cancel_all(void);
 void request_note_admission(uint64_t attempt, bool granted);
 

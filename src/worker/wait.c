@@ -77,13 +77,6 @@ static int sleep_once(const struct wait *wait)
     return ready;
 }
 
-static bool is_cancelled(const struct mw_request *handle)
-{
-    const struct request *request = request_find(handle);
-
-    return handle != NULL && (request == NULL || request->cancelled);
-}
-
 enum mw_code wait_for(const struct wait *wait)
 {
     for (;;) {
@@ -91,7 +84,7 @@ enum mw_code wait_for(const struct wait *wait)
         inbox_collect();
         if (wait->is_over != NULL && wait->is_over(wait->context))
             return MW_OK;
-        if (is_cancelled(wait->request))
+        if (wait->request != NULL && request_notice_cancel(request_find(wait->request)))
             return explain(MW_CANCELLED, "the request was cancelled");
         if (runtime.router_gone)
             return explain(MW_UNAVAILABLE, "the router is gone");

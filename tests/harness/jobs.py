@@ -63,7 +63,7 @@ TASKS = """
             time.sleep(seconds)
         return mwpool.request().attempt
 
-    @app.method("throttled", idempotent=True)
+    @app.method("throttled")
     def throttled(name):
         if os.path.exists(f"{name}.throttle"):
             run(name)

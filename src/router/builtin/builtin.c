@@ -194,7 +194,7 @@ enum audience builtin_audience(const struct builtin *builtin, enum sender sender
 static void pack_method(struct buf *out, const char *name, const char *doc,
                         const struct method *method)
 {
-    pack_map(out, 7);
+    pack_map(out, 8);
     pack_key_text(out, "name", name);
     pack_key_text(out, "pool", method != NULL ? method->pool->spec.name : NULL);
     pack_key_text(out, "doc", doc);
@@ -202,6 +202,7 @@ static void pack_method(struct buf *out, const char *name, const char *doc,
     pack_key_bool(out, "deferred", method != NULL && method->spec.deferred);
     pack_key_uint(out, "retries", method != NULL ? method->pool->spec.retries : 0);
     pack_key_uint(out, "slots", method != NULL ? job_share_slots(method) : 0);
+    pack_key_uint(out, "pool_slots", method != NULL ? job_share_pool_slots(method) : 0);
 }
 
 static void serve_methods(const struct call *call)

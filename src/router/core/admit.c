@@ -25,7 +25,7 @@ static void answer_at_once(const struct call *call, struct wire_error *error, st
         error->request = id.text;
         error->closing = call->to.closing;
     }
-    if (core->settings.access_log)
+    if (core->settings.access_log && call->class != CLASS_RESERVE)
         access_log_write(call, error, request, 0);
     connection_answer(call->connection, &call->to, error, result);
     if (error != NULL)
@@ -72,19 +72,36 @@ static struct request *accept_call(const struct call *call)
     return request;
 }
 
-/* Answers the call, and returns true, if an earlier attempt at its job may still be running. */
-static bool refuse_overlap(const struct call *call, const struct method *method)
+static bool overlaps(const struct call *call)
 {
     const struct job_request *earlier;
 
     HASH_FIND(hh, call->connection->core->jobs, call->job.id.data, call->job.id.size, earlier);
-    if (earlier != NULL)
+    return earlier != NULL;
+}
+
+/* Answers a job or a reservation, and returns true, if its service should send it again later. */
+static bool refuse_for_now(const struct call *call, const struct method *method)
+{
+    if (call->class == CLASS_JOB && overlaps(call))
         admit_refusal(call, MW_OVERLOADED, "an earlier attempt at this job has not ended");
     else if (method != NULL && method->pool->health.has_orphans)
         admit_refusal(call, MW_OVERLOADED, "the workers of a lost router have not all gone");
+    else if (method != NULL && call->class == CLASS_RESERVE && !call->reserve.paced &&
+             gate_is_paced(&method->gate))
+        admit_refusal(call, MW_OVERLOADED, "the method has a rate, or is throttled");
     else
         return false;
     return true;
+}
+
+/* What has been kept for a job: NULL if there is nothing, or no longer. */
+static struct reservation *find_reservation(const struct call *call, const struct method *method)
+{
+    struct reservation *reservation =
+        call->class == CLASS_JOB ? reservation_find(call->connection, call->job.reservation) : NULL;
+
+    return reservation != NULL && reservation->method == method ? reservation : NULL;
 }
 
 void admit_call(const struct call *call, struct method *method)
@@ -92,7 +109,7 @@ void admit_call(const struct call *call, struct method *method)
     struct core *core = call->connection->core;
     struct pool *pool = method != NULL ? method->pool : &core->unrouted;
 
-    if (call->class == CLASS_JOB && refuse_overlap(call, method))
+    if ((call->class == CLASS_JOB || call->class == CLASS_RESERVE) && refuse_for_now(call, method))
         return;
     struct request *request = accept_call(call);
     if (method != NULL) {
@@ -100,7 +117,11 @@ void admit_call(const struct call *call, struct method *method)
         if (quarantine_refuses(core, request))
             return;
     }
-    enqueue(request);
+    struct reservation *reservation = find_reservation(call, method);
+    if (reservation != NULL)
+        dispatch_reserved(request, reservation);
+    else
+        enqueue(request);
     if (queue_is_over_limit(pool))
         shed_load(core, pool);
 }

@@ -72,10 +72,12 @@ static bool finish(struct worker *worker, uint64_t id, const struct end_head *he
         return false;
     dispatch_learn_cost(request->method, head->held_ns);
     quarantine_forgive(core, request);
-    if (error == NULL)
+    if (error == NULL) {
         gate_ease(core, &request->method->gate);
-    else
+        answer_keep_result(request, result);
+    } else {
         error->started |= request->attempts > 1;
+    }
     if (end(worker, request) != NULL)
         answer_request(request, error, result);
     return true;
@@ -109,7 +111,8 @@ static bool take_error(struct worker *worker, const struct record *record)
     return finish(worker, record->id, &head.end, &error, NO_SPAN);
 }
 
-/* The attempt had no effect. Its request waits again, under the queue_timeout that it had. */
+/* The attempt had no effect. Its request waits again, under the queue_timeout that it had; but a
+ * throttled job waits where it is stored. */
 static bool take_give_back(struct worker *worker, const struct record *record)
 {
     struct request *request = find_ending(worker, record->id, 0);
@@ -120,7 +123,12 @@ static bool take_give_back(struct worker *worker, const struct record *record)
         gate_throttle(worker_core(worker), &request->method->gate, request->attempt.started_ns);
     else if (!request->attempt.turned_away)
         return false;
-    if (end(worker, request) != NULL)
+    offer_void(worker_core(worker), request);
+    if (end(worker, request) == NULL)
+        return true;
+    if (request->class == CLASS_JOB && record->type == RECORD_THROTTLED)
+        answer_error(request, MW_OVERLOADED, "the method is throttled");
+    else
         enqueue(request);
     return true;
 }
@@ -204,7 +212,12 @@ static bool take_relayed(struct worker *worker, const struct record *record)
 
 static bool take_give_up(struct worker *worker, const struct record *record)
 {
-    cancel_request(&worker->connection, (int64_t)record->id, (struct span){0});
+    struct reservation *reservation = reservation_find(&worker->connection, record->id);
+
+    if (reservation != NULL)
+        reservation_cancel(reservation);
+    else
+        cancel_request(&worker->connection, (int64_t)record->id, (struct span){0});
     return true;
 }
 

@@ -141,6 +141,7 @@ void routes_sweep(struct core *core)
             continue;
         timer_stop(&core->timers, &pool->pressure_timer);
         timer_stop(&core->timers, &pool->reserve_timer);
+        timer_stop(&core->timers, &pool->jobs.timer);
         TAILQ_REMOVE(&core->pools, pool, entry);
         free(pool);
     }

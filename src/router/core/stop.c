@@ -166,8 +166,6 @@ static void refuse_unstarted(struct core *core)
 {
     struct pool *pool;
 
-    if (!core->stopping)
-        events_fire(core, span_of("mwpool/stopping"), span_of("\x80")); /* an empty map */
     core->stopping = true;
     for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
         recall_offers(worker);
@@ -178,6 +176,8 @@ static void refuse_unstarted(struct core *core)
 
 void stop_refuse_work(struct core *core, const struct stop_terms *terms)
 {
+    if (!core->stopping)
+        events_fire(core, span_of("mwpool/stopping"), span_of("\x80")); /* an empty map */
     core->shutdown_ns = terms->shutdown_ns;
     core->requeue_ns = terms->shutdown_ns == NEVER ? core->now_ns + REQUEUE_AFTER_NS : NEVER;
     refuse_unstarted(core);

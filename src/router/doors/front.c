@@ -41,17 +41,18 @@ static bool is_swamped(const struct connection *connection)
 {
     const struct connection *carrier = connection->carrier;
 
-    return carrier != NULL && (connection->congested || carrier->unsent_bytes - carrier->event_bytes >
-                                                            connection->core->settings.max_message +
-                                                                CARRIER_SLACK_BYTES);
+    return carrier != NULL && (connection->congested ||
+                               carrier->unsent_bytes - carrier->event_bytes >
+                                   connection->core->settings.max_message + CARRIER_SLACK_BYTES);
 }
 
 void front_take(const struct call *call)
 {
     const struct connection *connection = call->connection;
     struct method *method = methods_find(connection, call->method);
+    const bool is_for_job = call->class == CLASS_JOB || call->class == CLASS_RESERVE;
     const struct builtin *builtin =
-        method == NULL && call->class != CLASS_JOB ? builtin_find(call->method) : NULL;
+        method == NULL && !is_for_job ? builtin_find(call->method) : NULL;
     const enum audience audience = builtin != NULL ? builtin_audience(builtin, call->sender)
                                                    : methods_audience(connection, method);
 

@@ -61,16 +61,25 @@ static bool read_call(struct call *call, struct call_head *head, struct span bod
         return false;
     call->timeout_ns = CLAMP(head->timeout_ns, 0, CALL_TIMEOUT_MAX_NS);
     call->to.typed = (head->flags & CALL_TYPED) != 0;
-    if (job.size == 0) {
+    if ((head->flags & CALL_RESERVES) != 0) {
+        call->class = CLASS_RESERVE;
+        call->reserve.hold_ns = call->timeout_ns;
+        call->reserve.paced = (head->flags & CALL_PACED) != 0;
+        call->timeout_ns = 0;
+    } else if (job.size == 0) {
         call->class = CLASS_NESTED;
         call->nested.parent = NULL;
         call->nested.blocks = (head->flags & CALL_BLOCKS) != 0;
         return true;
+    } else {
+        call->class = CLASS_JOB;
+        call->job.id = job;
+        call->job.earlier_attempts = head->earlier_attempts;
+        call->job.word = head->job_word;
+        call->job.reservation = head->reservation;
     }
-    call->class = CLASS_JOB;
-    call->job.id = job;
-    call->job.earlier_attempts = head->earlier_attempts;
-    return is_name(job, JOB_ID_MAX) && (head->flags & CALL_BLOCKS) == 0 && head->parent == 0;
+    return (call->class != CLASS_JOB || is_name(job, JOB_ID_MAX)) &&
+           (head->flags & CALL_BLOCKS) == 0 && head->parent == 0;
 }
 
 bool nested_take_record(struct worker *worker, const struct record *record)

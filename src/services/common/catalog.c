@@ -72,21 +72,16 @@ static void add_method(struct span entry)
     method->idempotent = member_is_true(entry, "idempotent");
     method->deferred = member_is_true(entry, "deferred");
 
+    if (method->pool != NULL)
+        method->pool->slots[method->deferred] =
+            (int64_t)CLAMP(member_uint(entry, "pool_slots"), 1, UINT32_MAX);
+
     struct method **table = method->pool != NULL ? &catalog.methods : &servers_own;
     HASH_ADD_STR(*table, name, method);
 }
 
-/* A method's own `slots` may be cut by its max_in_flight, which leaves the rest of its pool free;
- * so a pool has as many as the roomiest method of each kind there. */
 static void weigh(void)
 {
-    for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
-        pool->slots[false] = pool->slots[true] = pool->heaviest = 0;
-    for (struct method *method = catalog.methods; method != NULL; method = method->hh.next) {
-        int64_t *slots = &method->pool->slots[method->deferred];
-
-        *slots = MAX(*slots, method->slots);
-    }
     for (struct method *method = catalog.methods; method != NULL; method = method->hh.next) {
         method->weight = POOL_FULL / method->pool->slots[method->deferred];
         method->pool->heaviest = MAX(method->pool->heaviest, method->weight);
@@ -103,6 +98,8 @@ void catalog_update(struct span result)
     buf_append(&last_result, result.data, result.size);
     forget(&catalog.methods);
     forget(&servers_own);
+    for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
+        pool->slots[false] = pool->slots[true] = pool->heaviest = 0;
     for (struct span rest = items_of(result); read_value(&rest, &entry);)
         add_method(entry);
     weigh();

@@ -9,6 +9,7 @@ libjobs_la_SOURCES += src/services/jobs/engine/job.c
 libjobs_la_SOURCES += src/services/jobs/engine/job_calls.c
 libjobs_la_SOURCES += src/services/jobs/engine/listing.c
 libjobs_la_SOURCES += src/services/jobs/engine/replies.c
+libjobs_la_SOURCES += src/services/jobs/engine/reservations.c
 libjobs_la_SOURCES += src/services/jobs/engine/scheduler.c
 libjobs_la_SOURCES += src/services/jobs/engine/submit.c
 libjobs_la_SOURCES += src/services/jobs/engine/verdict.c

@@ -2,8 +2,10 @@
 #include "supervisor/children/router_child.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/text.h"
 #include "supervisor/children/child.h"
 #include "supervisor/children/exit.h"
@@ -233,6 +235,37 @@ static void count_failure(int64_t created_ns)
     alarm_hasten(&supervisor.wake, now_ns);
 }
 
+/* The offers show which jobs never began. This comes before any service can hear of the loss. */
+static void recall_jobs(void)
+{
+    struct channel **workers = NULL;
+    struct child *child;
+    size_t count = 0;
+
+    TAILQ_FOREACH (child, &supervisor.children, entry) {
+        if (child->routed) {
+            workers = xreallocarray(workers, count + 1, sizeof(struct channel *));
+            workers[count++] = child->channel;
+        }
+    }
+    TAILQ_FOREACH (child, &supervisor.children, entry)
+        if (child->routed && child->generation->pool->service)
+            job_words_recall(child->channel, workers, count);
+    free(workers);
+}
+
+/* It has yet to store what became of its jobs, so it is never killed for being busy. Its bell tells
+ * it that no answer will come. */
+static void release_service(struct child *service)
+{
+    const struct config_pool *config = service->generation->config;
+
+    fd_close(&service->bell_fd);
+    /* The store's successor would take every job that it finds running for lost. */
+    service->leaves_first = config != NULL && config->listener == NULL;
+    child_dismiss(service);
+}
+
 /* Only the lost router knew the state of this worker's rings. */
 static void release_worker(struct child *worker)
 {
@@ -246,6 +279,8 @@ static void release_worker(struct child *worker)
     watchdog_overdue_ended(worker);
     if (worker->aborted || worker->life.state == CHILD_GONE)
         exit_blame(worker, NULL, (struct span){0});
+    else if (worker->generation->pool->service)
+        release_service(worker);
     else if (child_page(worker)->holder != 0)
         child_kill(worker); /* nobody is left to take its answer */
     else
@@ -259,6 +294,7 @@ void router_lost(struct child *router, bool early)
     if (router != supervisor.router)
         return;
     supervisor.router = NULL;
+    recall_jobs();
     link_destroy(&router->link);
     incidents_drop_asks(supervisor.incidents);
     rollout_forget_asks();

@@ -432,13 +432,29 @@ void rig_call_from(struct rig_worker *worker, uint64_t call, uint64_t parent, co
     buf_release(&rest);
 }
 
-void rig_start_job_from(struct rig_worker *worker, uint64_t call, const char *job,
-                        const char *method)
+void rig_reserve_from(struct rig_worker *worker, uint64_t call, const char *method, bool paced)
 {
-    const struct call_head head = {.job_size = (uint32_t)strlen(job),
+    const struct call_head head = {.timeout_ns = RIG_HOLD_NS,
+                                   .flags = CALL_RESERVES | (paced ? CALL_PACED : 0),
                                    .method_size = (uint32_t)strlen(method)};
     struct buf rest = {0};
 
+    buf_printf(&rest, "%s", method);
+    pack_array(&rest, 0);
+    rig_publish(worker, RECORD_CALL, call, SPAN_OF(head), buf_span(&rest));
+    buf_release(&rest);
+}
+
+void rig_start_job_from(struct rig_worker *worker, uint64_t call, const char *job,
+                        const char *method, uint64_t reservation)
+{
+    const struct call_head head = {.job_size = (uint32_t)strlen(job),
+                                   .method_size = (uint32_t)strlen(method),
+                                   .reservation = reservation,
+                                   .job_word = (uint32_t)call};
+    struct buf rest = {0};
+
+    job_word_open(worker->channel, head.job_word);
     buf_printf(&rest, "%s%s", job, method);
     pack_array(&rest, 0);
     rig_publish(worker, RECORD_CALL, call, SPAN_OF(head), buf_span(&rest));

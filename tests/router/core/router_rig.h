@@ -105,8 +105,12 @@ void rig_publish(struct rig_worker *worker, enum record_type type, uint64_t id, 
                  struct span rest);
 void rig_finish(struct rig_worker *worker, uint64_t attempt, int64_t held_ns);
 void rig_call_from(struct rig_worker *worker, uint64_t call, uint64_t parent, const char *method);
+
+/* The job's word has the number of its call. A worker is reserved for RIG_HOLD_NS. */
+#define RIG_HOLD_NS (100 * MILLISECOND)
+void rig_reserve_from(struct rig_worker *worker, uint64_t call, const char *method, bool paced);
 void rig_start_job_from(struct rig_worker *worker, uint64_t call, const char *job,
-                        const char *method);
+                        const char *method, uint64_t reservation);
 
 /* The type of the next control record, or 0; for an error, its code too. */
 uint32_t rig_next_control(struct rig_worker *worker, uint64_t *id, enum mw_code *code);

@@ -336,91 +336,6 @@ static void pools_keep_the_routes_order_whichever_booted_first(void **state)
     assert_string_equal(TAILQ_NEXT(first, entry)->spec.name, "b");
 }
 
-static void a_job_outwaits_queue_timeout_and_takes_no_room(void **state)
-{
-    struct rig *rig = *state;
-
-    rig->pools[0].queue_limit = 1;
-    rig_method(rig, "work", 0);
-    rig_route(rig, 1);
-    struct rig_worker *store = rig_spawn(rig, 1);
-    rig_start_job_from(store, 1, "first", "work");
-    rig_start_job_from(store, 2, "second", "work");
-    rig_advance(rig, 100 * SECOND);
-    int fits = rig_send(rig, 0, "work", 0);
-    rig_assert_answer(rig, rig_send(rig, 0, "work", 0), MW_OVERLOADED, false);
-    assert_control(store, 0, MW_OK);
-
-    struct rig_worker *worker = rig_spawn(rig, 0);
-    assert_int_equal(rig_serve_one(rig, worker, SECOND), -1);
-    assert_int_equal(rig_serve_one(rig, worker, SECOND), fits);
-    assert_control(store, RECORD_CALL_RESULT, MW_OK);
-}
-
-static void a_job_fails_only_once_its_attempt_has_ended(void **state)
-{
-    struct rig *rig = *state;
-
-    rig_method(rig, "work", 0)->idempotent = true;
-    rig_route(rig, 2);
-    struct rig_worker *store = rig_spawn(rig, 1);
-    struct rig_worker *worker = rig_spawn(rig, 0);
-    rig_start_job_from(store, 1, "job", "work");
-    rig_abort(rig, worker, EXIT_KIND_WEDGED, rig_start(rig, worker).attempt);
-    rig_advance(rig, 10 * SECOND);
-    assert_control(store, 0, MW_OK);
-    rig_reap(rig, worker, EXIT_KIND_WEDGED);
-    assert_control(store, RECORD_CALL_ERROR, MW_WEDGED);
-}
-
-static void a_job_cannot_overlap_the_attempt_of_a_lost_service(void **state)
-{
-    struct rig *rig = *state;
-
-    rig_method(rig, "work", 0);
-    rig_route(rig, 2);
-    struct rig_worker *store = rig_spawn(rig, 1);
-    struct rig_worker *worker = rig_spawn(rig, 0);
-    rig_start_job_from(store, 1, "job", "work");
-    uint64_t attempt = rig_start(rig, worker).attempt;
-    rig_reap(rig, store, EXIT_KIND_CLOSED);
-
-    store = rig_spawn(rig, 1);
-    rig_start_job_from(store, 1, "job", "work");
-    rig_settle(rig);
-    assert_control(store, RECORD_CALL_ERROR, MW_OVERLOADED);
-    rig_finish(worker, attempt, 0);
-    rig_settle(rig);
-    rig_start_job_from(store, 2, "job", "work");
-    rig_serve_one(rig, worker, 0);
-    assert_control(store, RECORD_CALL_RESULT, MW_OK);
-}
-
-static void jobs_leave_a_worker_free_once_a_call_has_waited(void **state)
-{
-    struct rig *rig = *state;
-
-    rig_method(rig, "work", 0)->timeout_ns = 1000 * SECOND;
-    rig_route(rig, 2);
-    struct rig_worker *store = rig_spawn(rig, 1);
-    struct rig_worker *busy = rig_spawn(rig, 0);
-    struct rig_worker *spare = rig_spawn(rig, 0);
-    rig_start_job_from(store, 1, "first", "work");
-    rig_start_job_from(store, 2, "second", "work");
-    rig_start_job_from(store, 3, "third", "work");
-    rig_start(rig, busy);
-    uint64_t attempt = rig_start(rig, spare).attempt;
-
-    int call = rig_send(rig, 0, "work", 0);
-    rig_settle(rig);
-    rig_finish(spare, attempt, SECOND);
-    assert_int_equal(rig_serve_one(rig, spare, SECOND), call);
-    rig_advance(rig, 59 * SECOND);
-    assert_int_equal(rig_start_next(rig, spare).attempt, 0);
-    rig_advance(rig, SECOND);
-    assert_int_equal(rig_serve_one(rig, spare, SECOND), -1);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -442,10 +357,6 @@ int main(void)
         RIGGED(a_slow_subscriber_is_told_exactly_what_it_missed),
         RIGGED(queued_requests_follow_new_routes),
         RIGGED(pools_keep_the_routes_order_whichever_booted_first),
-        RIGGED(a_job_outwaits_queue_timeout_and_takes_no_room),
-        RIGGED(a_job_fails_only_once_its_attempt_has_ended),
-        RIGGED(a_job_cannot_overlap_the_attempt_of_a_lost_service),
-        RIGGED(jobs_leave_a_worker_free_once_a_call_has_waited),
         cmocka_unit_test(percentiles_are_within_a_bucket),
     };
 

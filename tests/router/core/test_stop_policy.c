@@ -26,7 +26,7 @@ static uint64_t start_job(struct rig *rig, struct rig_worker *store, const char 
                           struct rig_worker **worker)
 {
     *worker = rig_spawn(rig, 0);
-    rig_start_job_from(store, (*worker)->id, method, method);
+    rig_start_job_from(store, (*worker)->id, method, method, 0);
     return rig_start(rig, *worker).attempt;
 }
 

@@ -122,6 +122,22 @@ def test_an_idempotent_job_that_keeps_losing_its_engine_is_set_aside(jobs, probe
     assert len(probe.runs("doomed")) == 5
 
 
+def test_a_job_that_takes_its_server_down_is_set_aside_and_takes_no_other(serve, folder):
+    for count in range(1, 6):
+        pool = serve_tasks(serve, workers=2)
+        if count == 1:
+            for name in ("guilty", "innocent"):
+                hold(pool, folder, "again", name)
+        for name in ("guilty", "innocent")[: 2 if count < 5 else 1]:
+            wait_until(lambda name=name, count=count: len(runs(folder, name)) == count)
+        kill_everything(pool)
+    release(folder, "innocent")
+    pool = serve_tasks(serve, workers=2)
+    assert pool.call("job.wait", "innocent")["state"] == "done"
+    assert pool.call("job.get", "guilty")["error"]["code"] == "worker_lost"
+    assert len(runs(folder, "guilty")) == 5
+
+
 def test_stops_never_use_up_an_idempotent_job(jobs, probe):
     settings = {"modules": probe.modules, "methods": {"probe.run": {"idempotent": True}}}
     probe.raise_flag("long")
@@ -154,7 +170,7 @@ def test_a_stop_finishes_running_jobs_and_is_not_held_up_by_waiters(jobs, folder
     assert jobs.connect().call("job.wait", "queued")["attempts"] == 1
 
 
-def test_a_stop_keeps_an_idempotent_job_that_was_throttled(jobs, folder):
+def test_a_stop_keeps_a_job_that_was_throttled(jobs, folder):
     pool = serve_tasks(jobs)
     (folder / "a.throttle").touch()
     jobs.connect().call("job.submit", "throttled", ["a"], {"id": "a"})

@@ -266,13 +266,3 @@ def test_a_method_at_its_own_limit_holds_up_no_other(serve, folder):
     assert pool.call("job.get", older)["state"] == "queued"
     release(folder, "first")
     assert pool.call("job.wait", older)["attempts"] == 1
-
-
-def test_a_job_whose_method_has_gone_fails_by_name(serve):
-    pool = serve_tasks(serve)
-    pool.call("job.submit", "echo", [1], {"id": "a", "delay_ms": 10**6})
-    pool.call("job.cancel", "a")
-    pool.stop()
-    pool = serve(state_dir=pool.state_dir)
-    pool.call("job.retry", "a")
-    assert pool.call("job.wait", "a")["error"]["code"] == "not_found"

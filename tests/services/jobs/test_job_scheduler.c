@@ -20,16 +20,17 @@ enum {
     METHODS = 40,
     POOLS = 2,
     GROUPS = 2 * POOLS,
-    AHEAD = 128,
+    AHEAD_MAX = 128,
+    PACED_MAX = 16,
 };
 
 struct model_method {
     char name[16];
     int group; /* twice its pool, plus 1 if it is deferred */
     int64_t slots;
-    bool idempotent, is_quick;
-    int64_t resume_ns;
-    int in_flight;
+    bool is_served, idempotent, is_paced;
+    int64_t ahead, resume_ns;
+    int in_flight, pacing;
 };
 
 struct model_job {
@@ -37,6 +38,7 @@ struct model_job {
     enum {
         GONE,
         QUEUED,
+        PACING,
         RUNNING
     } state;
     struct slot slot;
@@ -58,19 +60,24 @@ static int pick(int count)
     return (int)(nrand48(world.seed) % count);
 }
 
-static void reload(void)
+static void reload(bool serves_all)
 {
     struct buf list = {0};
+    const int unserved = serves_all ? -1 : pick(METHODS);
 
-    memset(world.slots, 0, sizeof(world.slots));
-    pack_array(&list, METHODS);
+    for (int group = 0; group < GROUPS; group++)
+        world.slots[group] = 1 + pick(pick(4) == 0 ? 40 : 4);
+    pack_array(&list, METHODS - (unserved >= 0));
     for (struct model_method *method = world.methods; method < world.methods + METHODS; method++) {
         (void)snprintf(method->name, sizeof(method->name), "m%d", (int)(method - world.methods));
         method->group = pick(GROUPS);
-        method->slots = 1 + pick(4);
+        method->slots = 1 + pick((int)world.slots[method->group]);
         method->idempotent = pick(4) == 0;
-        world.slots[method->group] = MAX(world.slots[method->group], method->slots);
-        pack_map(&list, 5);
+        method->is_served = method - world.methods != unserved;
+        if (!method->is_served)
+            continue;
+        pack_map(&list, 6);
+        pack_key_uint(&list, "pool_slots", (uint64_t)world.slots[method->group]);
         pack_key_text(&list, "name", method->name);
         pack_key_text(&list, "pool", method->group / 2 ? "second" : "first");
         pack_key_bool(&list, "deferred", method->group % 2);
@@ -89,6 +96,13 @@ static int oldest_of(const struct model_method *method)
     return 0;
 }
 
+static bool is_at_own_limit(const struct model_method *method, int64_t ahead)
+{
+    if (method->is_paced)
+        return method->in_flight >= method->slots || method->pacing >= PACED_MAX;
+    return method->slots < world.slots[method->group] && method->in_flight >= method->slots + ahead;
+}
+
 /* The first job that has room, unless an older one waits for nothing but the same slots. */
 static int search(void)
 {
@@ -96,12 +110,11 @@ static int search(void)
 
     for (int position = 1; position <= world.count; position++) {
         const struct model_method *method = world.jobs[position].method;
-        const int64_t ahead = method->idempotent && method->is_quick ? AHEAD : 0;
+        const int64_t ahead = method->idempotent && !method->is_paced ? method->ahead : 0;
         const int group = method->group;
 
-        if (world.jobs[position].state != QUEUED || is_blocked[group] ||
-            method->resume_ns > world.now_ns ||
-            (method->slots < world.slots[group] && method->in_flight >= method->slots + ahead))
+        if (world.jobs[position].state != QUEUED || is_blocked[group] || !method->is_served ||
+            method->resume_ns > world.now_ns || is_at_own_limit(method, ahead))
             continue;
         if (world.taken[group] < world.slots[group] + ahead)
             return position;
@@ -118,11 +131,12 @@ static void start_all(void)
         struct model_job *job = &world.jobs[position];
 
         assert_int_equal(position, search());
-        job->state = RUNNING;
+        job->state = job->method->is_paced ? PACING : RUNNING;
         job->slot = scheduler_take(job->method->name, NULL);
         job->group = job->method->group;
         job->method->in_flight++;
-        world.taken[job->group]++;
+        job->method->pacing += job->state == PACING;
+        world.taken[job->group] += job->state == RUNNING;
         scheduler_set_oldest(job->method->name, oldest_of(job->method));
     }
     assert_int_equal(search(), 0);
@@ -134,17 +148,32 @@ static void enqueue(int position)
     scheduler_note_queued(world.jobs[position].method->name, position);
 }
 
+static void seat(int position)
+{
+    struct model_job *job = &world.jobs[position];
+
+    job->state = RUNNING;
+    job->group = job->method->group;
+    job->method->pacing--;
+    world.taken[job->group]++;
+    scheduler_seat(&job->slot);
+}
+
 static void answer(int position, bool is_refused)
 {
     struct model_job *job = &world.jobs[position];
     const int64_t resume_ns = is_refused ? world.now_ns + (1 + pick(50)) * MILLISECOND : 0;
+    const bool was_quick = !is_refused && pick(3) != 0;
 
-    job->method->is_quick = !is_refused && pick(3) == 0;
+    job->method->ahead =
+        was_quick ? MIN(job->method->ahead + 1, AHEAD_MAX) : job->method->ahead / 2;
+    job->method->is_paced = pick(5) == 0;
+    scheduler_set_paced(job->slot, job->method->is_paced);
     job->method->resume_ns = MAX(job->method->resume_ns, resume_ns);
     job->method->in_flight--;
     world.taken[job->group]--;
     job->state = GONE;
-    scheduler_report(job->slot, job->method->is_quick, resume_ns);
+    scheduler_report(job->slot, was_quick, resume_ns);
     scheduler_return(&job->slot);
     if (is_refused)
         enqueue(position);
@@ -163,15 +192,18 @@ static void take_step(void)
 {
     const int choice = pick(100);
     const int running = pick_job(RUNNING), queued = pick_job(QUEUED), gone = pick_job(GONE);
+    const int pacing = pick_job(PACING);
 
     world.now_ns += MILLISECOND;
     if (choice == 0) {
-        reload();
+        reload(pick(2));
     } else if (choice < 5 && queued != 0) {
         world.jobs[queued].state = GONE;
         scheduler_set_oldest(world.jobs[queued].method->name, oldest_of(world.jobs[queued].method));
     } else if (choice < 10 && gone != 0) {
         enqueue(gone);
+    } else if (choice >= 90 && pacing != 0 && world.jobs[pacing].method->is_served) {
+        seat(pacing);
     } else if (choice < 50 && running != 0) {
         answer(running, choice < 15);
     } else {
@@ -184,9 +216,13 @@ static void take_step(void)
 static void drain(void)
 {
     world.now_ns += SECOND;
+    reload(true);
     start_all();
-    for (int running; (running = pick_job(RUNNING)) != 0; start_all())
-        answer(running, false);
+    for (; pick_job(RUNNING) != 0 || pick_job(PACING) != 0; start_all()) {
+        if (pick_job(PACING) != 0)
+            seat(pick_job(PACING));
+        answer(pick_job(RUNNING), false);
+    }
     assert_int_equal(pick_job(QUEUED), 0);
     assert_false(scheduler_has_queued());
     assert_int_equal(scheduler_resume_ns(), NEVER);
@@ -197,7 +233,7 @@ static void test_the_oldest_job_with_room_starts(void **state UNUSED)
 {
     for (int seed = 0; seed < SEEDS; seed++) {
         world.seed[0] = (unsigned short)seed;
-        reload();
+        reload(true);
         for (int step = 0; step < STEPS; step++)
             take_step();
         drain();
@@ -206,7 +242,7 @@ static void test_the_oldest_job_with_room_starts(void **state UNUSED)
 
 static void test_a_pools_room_goes_by_the_weight_of_what_it_runs(void **state UNUSED)
 {
-    reload();
+    reload(true);
 
     const struct method *method = catalog_method("m0");
     struct slot slot = scheduler_take("m0", method->pool);

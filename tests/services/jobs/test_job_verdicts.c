@@ -70,7 +70,7 @@ static void check_record(const struct job *job)
 {
     assert_true(fits(job));
     assert_int_equal(job_has_ended(job), job->ended != 0);
-    assert_int_equal(job->state == JOB_DONE, job->result.size > 0);
+    assert_true(job->state == JOB_CANCELLED || (job->state == JOB_DONE) == (job->result.size > 0));
     assert_true(job->state == JOB_QUEUED || job->due == 0);
     assert_int_equal(job->attempts > 0, job->started != 0);
     if (job_has_ended(job))
@@ -82,13 +82,14 @@ static bool apply(struct world *world, struct job_event event)
 {
     struct job *job = &world->job;
     const bool had_ended = job_has_ended(job);
+    const enum job_state state = job->state;
 
     event.fits = fits;
     event.size_limit = "the room";
 
     const bool changed = job_verdict(job, &event, world->now_ms, &world->space);
     assert_false(job_verdict(job, &event, world->now_ms, &world->space));
-    assert_false(had_ended && changed && event.kind != JOB_RETRY);
+    assert_true(!had_ended || job->state == state || event.kind == JOB_RETRY);
     check_record(job);
     if (!had_ended && job_has_ended(job)) {
         assert_int_equal(++world->round.ends, 1);
@@ -101,7 +102,8 @@ static void offer_slot(struct world *world)
 {
     const bool was_queued = world->job.state == JOB_QUEUED;
 
-    apply(world, (struct job_event){JOB_START, .is_held = world->attempt_in_flight != 0});
+    apply(world, (struct job_event){JOB_START, .is_held = world->attempt_in_flight != 0,
+                                    .idempotent = world->idempotent});
     if (!was_queued || world->job.state != JOB_RUNNING)
         return;
     assert_int_equal(world->attempt_in_flight, 0);
@@ -127,26 +129,38 @@ static void count_run(struct world *world)
 
 static void end_attempt(struct world *world, struct job_event event)
 {
+    const bool keeps_result = world->job.state == JOB_CANCELLED && event.result.size > 0 &&
+                              event.result.size <= ROOM_BYTES / 2;
+
     event.attempt = world->attempt_in_flight;
     event.idempotent = world->idempotent;
     event.pool_retries = world->pool_retries;
     world->attempt_in_flight = 0;
-    assert_int_equal(apply(world, event), !world->is_disowned);
+    assert_int_equal(apply(world, event), !world->is_disowned || keeps_result);
+    if (keeps_result)
+        assert_true(span_equal(world->job.result, event.result));
 }
 
 static void refuse_for_now(struct world *world)
 {
-    static const enum mw_code codes[] = {MW_OVERLOADED, MW_UNAVAILABLE, MW_QUARANTINED};
-    const struct job_event event = {JOB_ANSWER, .code = codes[pick(world, COUNT_OF(codes))],
-                                    .error = plain_error, .stopping = pick(world, 2)};
+    static const enum mw_code codes[] = {MW_OVERLOADED, MW_UNAVAILABLE, MW_QUARANTINED,
+                                         MW_TIMEOUT,    MW_NOT_FOUND,   MW_TOO_LARGE};
+    const enum mw_code code = codes[pick(world, COUNT_OF(codes))];
+    const struct job_event event = {
+        JOB_ANSWER,
+        .code = code,
+        .error = code != MW_TOO_LARGE ? plain_error : (struct span){0},
+        .starts = code == MW_OVERLOADED && pick(world, 2), /* it was throttled */
+        .stopping = pick(world, 2),
+    };
     const int64_t attempts = world->job.attempts;
 
     end_attempt(world, event);
-    assert_true(job_pause_ms(&event) > 0);
+    assert_true(job_pause_ms(&event) > 0 || code == MW_TIMEOUT);
     if (world->is_disowned)
         return;
     assert_int_equal(world->job.state, JOB_QUEUED);
-    assert_int_equal(world->job.attempts, attempts - 1);
+    assert_int_equal(world->job.attempts, attempts - 1 + event.starts);
 }
 
 static void check_after_run(struct world *world, const struct job_event *event)
@@ -307,11 +321,29 @@ static void test_the_back_off_doubles_up_to_an_hour(void **state UNUSED)
     }
 }
 
+static void test_a_lost_job_is_judged_once_its_method_is_known(void **state UNUSED)
+{
+    for (int idempotent = 0; idempotent <= 1; idempotent++) {
+        struct world world = {.now_ms = 1};
+
+        offer_slot(&world);
+        end_attempt(&world, (struct job_event){JOB_LOSS, .is_unserved = true});
+        assert_int_equal(world.job.state, JOB_QUEUED);
+        assert_false(apply(&world, (struct job_event){JOB_START, .is_unserved = true}));
+        world.idempotent = idempotent;
+        offer_slot(&world);
+        assert_int_equal(world.job.state, idempotent ? JOB_RUNNING : JOB_FAILED);
+        assert_true(has_error(&world.job, "worker_lost"));
+        buf_release(&world.space);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_history_keeps_the_promises),
         cmocka_unit_test(test_lost_workers_and_lost_servers_are_counted_apart),
+        cmocka_unit_test(test_a_lost_job_is_judged_once_its_method_is_known),
         cmocka_unit_test(test_the_back_off_doubles_up_to_an_hour),
     };
 

@@ -16,6 +16,8 @@ static void account(struct core *core, const struct request *request,
 {
     int64_t took_ns = core->now_ns - request->arrived_ns;
 
+    if (request->class == CLASS_RESERVE)
+        return;
     if (request->method != NULL)
         stats_record(&request->method->stats, error != NULL ? error->code : MW_OK, took_ns,
                      core->now_ns);
@@ -32,6 +34,7 @@ static void deliver(struct request *request, const struct wire_error *error, str
 {
     if (request->class == CLASS_JOB && request->state == REQUEST_CANCELLING) {
         error_pack(&as_job(request)->withheld, error);
+        as_job(request)->withheld_code = error->code;
         request->connection->core->answered++;
     } else {
         connection_answer(request->connection, &request->to, error, result);
@@ -127,9 +130,20 @@ void answer_error(struct request *request, enum mw_code code, const char *format
 
     bool asked = request->state == REQUEST_ASKED;
     take_out(request);
-    struct wire_error error = {
-        .code = code, .started = asked || request->attempts > 0, .message = span_of(message)};
+    /* A job is tried again here only after an attempt that had no effect. */
+    const bool started =
+        request->class == CLASS_JOB ? request_is_running(request) : asked || request->attempts > 0;
+    struct wire_error error = {.code = code, .started = started, .message = span_of(message)};
     answer_request(request, &error, NO_SPAN);
+}
+
+void answer_keep_result(struct request *request, struct span result)
+{
+    if (request->class != CLASS_JOB || as_job(request)->withheld_code != MW_CANCELLED)
+        return;
+    buf_clear(&as_job(request)->withheld);
+    buf_append(&as_job(request)->withheld, result.data, result.size);
+    as_job(request)->withheld_code = MW_OK;
 }
 
 bool answer_end_attempt(struct request *request)

@@ -29,9 +29,12 @@ static void mark_gates(struct request *request)
 /* Whether the worker can come to take a request. Marks the gates that its attempts can leave. */
 static bool survey_worker(struct worker *worker)
 {
-    bool frees_slot = !TAILQ_EMPTY(&worker->offers);
+    bool frees_slot = !TAILQ_EMPTY(&worker->offers) || !LIST_EMPTY(&worker->reservations);
+    struct reservation *reservation;
     struct request *request;
 
+    LIST_FOREACH (reservation, &worker->reservations, entry)
+        reservation->method->gate.can_progress = true;
     TAILQ_FOREACH (request, &worker->offers, entry)
         mark_gates(request);
     TAILQ_FOREACH (request, &worker->started, entry) {

@@ -106,6 +106,32 @@ static void hand_over(struct worker *worker, struct request *request, int64_t co
     enqueue(request);
 }
 
+static void reserve(struct worker *worker, struct request *request)
+{
+    const bool is_paced = gate_is_paced(&request->method->gate);
+
+    reservation_make(worker, request);
+    job_share_pace(worker_core(worker), request->method);
+    answer_request(request, NULL, span_of(is_paced ? "\xc3" : "\xc2")); /* true, or false */
+}
+
+void dispatch_reserved(struct request *job, struct reservation *reservation)
+{
+    struct worker *worker = reservation->worker;
+    struct core *core = worker_core(worker);
+
+    job->arrived_ns = reservation->asked_ns;
+    job->pool = worker->pool;
+    reservation_use(reservation);
+    if (!worker_takes_offers(worker)) {
+        enqueue(job);
+        return;
+    }
+    job->queue_deadline_ns = core->now_ns + JOB_WAIT_NS;
+    deadline_update(core, job);
+    hand_over(worker, job, expected_cost_ns(job));
+}
+
 static struct queue *next_queue(struct pool *pool)
 {
     return queue_peek(&pool->nested) != NULL ? &pool->nested : TAILQ_FIRST(&pool->ready);
@@ -134,10 +160,14 @@ static bool dispatch_next(struct core *core, struct pool *pool, struct queue *qu
     if (worker == NULL)
         return false;
     queue_pop(queue);
-    if (request->class != CLASS_JOB)
+    if (!request_is_for_job(request))
         pool->called_ns = core->now_ns;
     pool->current = worker;
-    hand_over(worker, request, cost_ns);
+    gate_pass(core, &request->method->gate);
+    if (request->class == CLASS_RESERVE)
+        reserve(worker, request);
+    else
+        hand_over(worker, request, cost_ns);
     return true;
 }
 

@@ -39,7 +39,7 @@ static struct queue *queue_for(struct core *core, struct request *request)
     struct gate *gate = gate_in_the_way(request);
     if (gate != NULL)
         return &gate->queue;
-    if (request->class == CLASS_JOB)
+    if (request_is_for_job(request))
         return &request->pool->jobs.queue;
     return request_parent(request) != NULL ? &request->pool->nested : &request->pool->main;
 }
@@ -51,10 +51,12 @@ void enqueue(struct request *request)
     if (turn_down(core, request))
         return;
     struct queue *queue = queue_for(core, request);
-    if (request->class == CLASS_JOB)
+    if (request->class == CLASS_RESERVE)
         request->queue_deadline_ns = NEVER;
     else if (request->queue_deadline_ns == 0)
-        request->queue_deadline_ns = core->now_ns + request->pool->spec.queue_timeout_ns;
+        request->queue_deadline_ns =
+            core->now_ns +
+            (request->class == CLASS_JOB ? JOB_WAIT_NS : request->pool->spec.queue_timeout_ns);
     queue_push(queue, request);
     deadline_update(core, request);
 }

@@ -115,6 +115,8 @@ static void fire_waiting(struct core *core, struct request *request)
         fail_for_caller(request);
     else if (request->state == REQUEST_ASKED)
         answer_error(request, MW_TIMEOUT, "the supervisor did not reply");
+    else if (request->class == CLASS_JOB)
+        answer_error(request, MW_TIMEOUT, "no worker could start the job at once");
     else
         fail_in_queue(core, request);
 }

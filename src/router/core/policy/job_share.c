@@ -4,13 +4,35 @@
 /* How long after the last call a worker is still kept free of jobs. */
 #define RESERVE_NS (60 * SECOND)
 
-uint32_t job_share_slots(const struct method *method)
+/* Of deferred jobs, as many are let through at once as the workers can start in this time. */
+#define BURST_NS (20 * MILLISECOND)
+#define UNKNOWN_COST_NS MILLISECOND
+
+uint32_t job_share_pool_slots(const struct method *method)
 {
     const struct pool *pool = method->pool;
-    uint32_t slots =
-        MAX(pool->health.max_workers, 1) * (method->spec.deferred ? pool->spec.concurrency : 1);
+
+    return MAX(pool->health.max_workers, 1) * (method->spec.deferred ? pool->spec.concurrency : 1);
+}
+
+uint32_t job_share_slots(const struct method *method)
+{
+    const uint32_t slots = job_share_pool_slots(method);
 
     return method->gate.limit != 0 ? MIN(slots, method->gate.limit) : slots;
+}
+
+/* A worker has room for many deferred jobs, but starts them one after another. */
+void job_share_pace(struct core *core, const struct method *method)
+{
+    struct pool *pool = method->pool;
+    const int64_t cost_ns = method->cost_known ? method->cost_ns : UNKNOWN_COST_NS;
+
+    if (!method->spec.deferred)
+        return;
+    pool->jobs.next_start_ns = MAX(pool->jobs.next_start_ns, core->now_ns - BURST_NS) +
+                               cost_ns / (int64_t)MAX(pool->responsive, 1);
+    gate_update(core, &pool->jobs);
 }
 
 void job_share_make_way(struct core *core, struct pool *pool)

@@ -14,6 +14,9 @@ void answer_request(struct request *request, struct wire_error *error, struct sp
 void answer_error(struct request *request, enum mw_code code, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
+/* The handler has run to its end. If it is a cancelled job's, its service gets the result. */
+void answer_keep_result(struct request *request, struct span result);
+
 /* Ends the attempt, and cancels its calls. True if the request is still owed its answer, and so is
  * UNPLACED; otherwise it has been freed. */
 bool answer_end_attempt(struct request *request);
@@ -44,7 +47,7 @@ void enqueue_all(struct request_list *requests);
 /* Answers each queued request of the pool that may wait no longer. */
 void enqueue_review(struct pool *pool);
 
-/* recall.c: takes back all that the worker has not started. False if there was none. */
+/* recall.c: takes back all that the worker has not started. False if there was no offer. */
 bool recall_offers(struct worker *worker);
 void recall_stale_offers(struct core *core, struct timer *timer);
 
@@ -67,8 +70,12 @@ void expiry_fire_deaf(struct core *core, struct timer *timer);
 /* deadlock.c */
 void deadlock_break(struct core *core, struct timer *timer);
 
-/* job_share.c: how many attempts of a routed method can run at once. */
+/* job_share.c: how many attempts can run at once: of a routed method's kind, and of the method. */
+uint32_t job_share_pool_slots(const struct method *method);
 uint32_t job_share_slots(const struct method *method);
+
+/* A worker has been reserved for a job of the method. */
+void job_share_pace(struct core *core, const struct method *method);
 
 /* A call waits behind jobs: from now on, and while calls keep coming, jobs leave them room. */
 void job_share_make_way(struct core *core, struct pool *pool);
@@ -76,6 +83,9 @@ void job_share_end_reserve(struct core *core, struct timer *timer);
 
 /* dispatch.c */
 void dispatch_pool(struct core *core, struct pool *pool);
+
+/* Hands an UNPLACED job to the worker that was kept for it, or else queues it. */
+void dispatch_reserved(struct request *job, struct reservation *reservation);
 void dispatch_learn_cost(struct method *method, int64_t held_ns);
 void dispatch_report_pressure(struct core *core, struct timer *timer);
 

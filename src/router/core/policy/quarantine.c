@@ -102,7 +102,7 @@ void quarantine_forgive(struct core *core, const struct request *request)
 
 bool quarantine_refuses(struct core *core, struct request *request)
 {
-    const struct strike *strike = find(core, request);
+    const struct strike *strike = request->class != CLASS_RESERVE ? find(core, request) : NULL;
 
     if (strike == NULL || !strike->quarantined)
         return false;

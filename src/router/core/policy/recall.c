@@ -15,6 +15,8 @@ bool recall_offers(struct worker *worker)
     struct request *request;
     bool revoked = false;
 
+    while (!LIST_EMPTY(&worker->reservations))
+        reservation_cancel(LIST_FIRST(&worker->reservations));
     offer_harvest(worker);
     /* The newest first: the worker takes them from the other end, and the queue from the front. */
     while ((request = TAILQ_LAST(&worker->offers, request_list)) != NULL) {

@@ -12,6 +12,9 @@
 /* Timers fire a little late. A start that late does not push back the next, or rates would sag. */
 #define TIMER_SLACK_NS (2 * MILLISECOND)
 
+/* How much closer together two starts may come, because the first was a job's and was stored. */
+#define LATE_SLACK_NS (20 * MILLISECOND)
+
 static void fire(struct core *core, struct timer *timer)
 {
     gate_update(core, CONTAINER_OF(timer, struct gate, timer));
@@ -49,11 +52,48 @@ struct gate *gate_in_the_way(const struct request *request)
         return &request->label->gate;
     if (stops(&request->method->gate, request))
         return &request->method->gate;
-    return request->class == CLASS_JOB && request->pool->jobs.queue.shut ? &request->pool->jobs
+    return request_is_for_job(request) && request->pool->jobs.queue.shut ? &request->pool->jobs
                                                                          : NULL;
 }
 
-static void count_in(struct core *core, struct gate *gate, int change)
+static int64_t gap_ns(const struct gate *gate)
+{
+    return MAX(gate->interval_ns, gate->backoff_ns);
+}
+
+bool gate_is_paced(const struct gate *gate)
+{
+    return gap_ns(gate) > 0;
+}
+
+void gate_pass(struct core *core, struct gate *gate)
+{
+    if (!gate_is_paced(gate))
+        return;
+    const bool on_time = core->now_ns - gate->next_start_ns < TIMER_SLACK_NS;
+    gate->next_start_ns = (on_time ? gate->next_start_ns : core->now_ns) + gap_ns(gate);
+    gate_update(core, gate);
+}
+
+void gate_start_late(struct core *core, struct gate *gate)
+{
+    gate->next_start_ns = MAX(gate->next_start_ns, core->now_ns + gap_ns(gate) - LATE_SLACK_NS);
+    gate_update(core, gate);
+}
+
+void gate_reopen(struct core *core, struct gate *gate)
+{
+    gate->next_start_ns = MIN(gate->next_start_ns, core->now_ns);
+    gate_update(core, gate);
+}
+
+/* It counts in places for deferred work; a blocking attempt takes all that a worker has. */
+uint32_t gate_job_places(const struct pool *pool, bool deferred)
+{
+    return deferred ? 1 : pool->spec.concurrency;
+}
+
+void gate_count(struct core *core, struct gate *gate, int change)
 {
     gate->in_flight += (uint32_t)change;
     gate_update(core, gate);
@@ -61,33 +101,24 @@ static void count_in(struct core *core, struct gate *gate, int change)
 
 void gate_enter(struct core *core, struct request *request)
 {
-    struct gate *gate = &request->method->gate;
-    int64_t gap_ns = MAX(gate->interval_ns, gate->backoff_ns);
-
-    if (gap_ns > 0) {
-        bool on_time = core->now_ns - gate->next_start_ns < TIMER_SLACK_NS;
-
-        gate->next_start_ns = (on_time ? gate->next_start_ns : core->now_ns) + gap_ns;
-    }
-    count_in(core, gate, 1);
+    gate_count(core, &request->method->gate, 1);
     if (request->class == CLASS_JOB) {
         struct attempt *attempt = &request->attempt;
 
-        /* It counts in places for deferred work; a blocking attempt takes all that a worker has. */
-        attempt->job_places = attempt->deferred ? 1 : attempt->worker->pool->spec.concurrency;
-        count_in(core, &attempt->worker->pool->jobs, (int)attempt->job_places);
+        attempt->job_places = gate_job_places(attempt->worker->pool, attempt->deferred);
+        gate_count(core, &attempt->worker->pool->jobs, (int)attempt->job_places);
     }
     if (request->label != NULL)
-        count_in(core, &request->label->gate, 1);
+        gate_count(core, &request->label->gate, 1);
 }
 
 void gate_leave(struct core *core, struct request *request)
 {
-    count_in(core, &request->method->gate, -1);
+    gate_count(core, &request->method->gate, -1);
     if (request->class == CLASS_JOB)
-        count_in(core, &request->attempt.worker->pool->jobs, -(int)request->attempt.job_places);
+        gate_count(core, &request->attempt.worker->pool->jobs, -(int)request->attempt.job_places);
     if (request->label != NULL)
-        count_in(core, &request->label->gate, -1);
+        gate_count(core, &request->label->gate, -1);
 }
 
 void gate_throttle(struct core *core, struct gate *gate, int64_t started_ns)
@@ -156,13 +187,13 @@ bool gate_label(struct core *core, struct request *request, struct span name, ui
     bool has_place = label == request->label && limit == label->gate.limit;
 
     if (request->label != NULL)
-        count_in(core, &request->label->gate, -1);
+        gate_count(core, &request->label->gate, -1);
     gate_drop_label(core, request);
     request->label = label;
     if (limit != 0)
         label->gate.limit = limit;
     bool fits = limit == 0 || has_place || !gate_is_full(&label->gate);
-    count_in(core, &label->gate, 1);
+    gate_count(core, &label->gate, 1);
     return fits;
 }
 

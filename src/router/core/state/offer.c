@@ -1,6 +1,35 @@
 /* offer.c: requests that a worker has been given but is not yet known to have started. A quick
  * one is answered before the router ever looks; the others are seen to start, or taken back. */
+#include <errno.h>
+
 #include "router/core/state/state.h"
+
+/* NULL unless the request is a job, and its service is still there. */
+static struct channel *service_channel(struct core *core, const struct request *request)
+{
+    const struct worker *service =
+        request->class == CLASS_JOB ? worker_find(core, as_job(request)->service) : NULL;
+
+    return service != NULL ? service->channel : NULL;
+}
+
+static enum channel_result publish(struct worker *worker, const struct request *request,
+                                   uint64_t attempt, const struct span *parts, size_t count)
+{
+    struct channel *service = service_channel(worker_core(worker), request);
+    const unsigned slot = worker->next_offer;
+
+    offer_open(worker->channel, slot, attempt);
+    if (service != NULL && !job_word_offer(service, as_job(request)->word, slot, attempt)) {
+        errno = ECANCELED;
+        return CHANNEL_FAILED;
+    }
+    const enum channel_result result =
+        channel_put(worker->channel, RING_REQUESTS, RECORD_OFFER, attempt, parts, count);
+    if (service != NULL && result != CHANNEL_OK)
+        job_word_revoke(service, as_job(request)->word, slot, attempt);
+    return result;
+}
 
 enum channel_result offer_make(struct worker *worker, struct request *request, int64_t cost_ns)
 {
@@ -34,9 +63,7 @@ enum channel_result offer_make(struct worker *worker, struct request *request, i
     };
 
     worker_activate(worker);
-    offer_open(worker->channel, head.slot, attempt);
-    enum channel_result result =
-        channel_put(worker->channel, RING_REQUESTS, RECORD_OFFER, attempt, parts, COUNT_OF(parts));
+    enum channel_result result = publish(worker, request, attempt, parts, COUNT_OF(parts));
     if (result != CHANNEL_OK)
         return result;
 
@@ -82,11 +109,21 @@ struct request *offer_find_started(struct worker *worker, uint64_t id)
     return request;
 }
 
+void offer_void(struct core *core, const struct request *request)
+{
+    struct channel *service = service_channel(core, request);
+
+    if (service != NULL)
+        job_word_revoke(service, as_job(request)->word, request->attempt.offer_number,
+                        request->attempt.id);
+}
+
 void offer_withdraw(struct request *request)
 {
     struct worker *worker = request->attempt.worker;
 
     if (offer_revoke(worker->channel, request->attempt.offer_number, request->attempt.id)) {
+        offer_void(worker_core(worker), request);
         attempt_end(request);
     } else if (!harvest_one(worker, request)) {
         attempt_mark_started(request, 0);

@@ -54,7 +54,7 @@ static struct flow *flow_for(struct queue *queue, const struct request *request)
 {
     struct caller *caller =
         request->connection->congested ? &request->connection->self : request->caller;
-    const bool holds_jobs = request->class == CLASS_JOB;
+    const bool holds_jobs = request_is_for_job(request);
     struct flow *flow;
 
     TAILQ_FOREACH (flow, &caller->flows, caller_entry)
@@ -127,7 +127,7 @@ void queue_count_waiting(struct request *request, bool waiting)
 {
     struct pool *pool = request->pool;
 
-    if (request->counts_as_waiting == waiting || request->class == CLASS_JOB)
+    if (request->counts_as_waiting == waiting || request_is_for_job(request))
         return;
     request->counts_as_waiting = waiting;
     if (waiting) {

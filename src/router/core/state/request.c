@@ -10,6 +10,7 @@ static const size_t class_sizes[] = {
     [CLASS_OUTSIDE] = sizeof(struct outside_request),
     [CLASS_NESTED] = sizeof(struct nested_request),
     [CLASS_JOB] = sizeof(struct job_request),
+    [CLASS_RESERVE] = sizeof(struct reserve_request),
 };
 
 static struct span keep(char **next, struct span bytes)
@@ -56,19 +57,23 @@ static void begin_job(struct job_request *job, const struct call *call, struct s
 {
     job->id = id;
     job->earlier_attempts = call->job.earlier_attempts;
+    job->word = call->job.word;
     job->service = worker_of(call->connection)->spec.worker;
     job->withheld = (struct buf){0};
+    job->withheld_code = MW_OK;
     HASH_ADD_KEYPTR(hh, call->connection->core->jobs, id.data, id.size, job);
 }
 
 static void end_job(struct core *core, struct job_request *job)
 {
     struct worker *service = worker_find(core, job->service);
-    const struct span error = buf_span(&job->withheld);
+    const struct span answer = buf_span(&job->withheld);
+    const bool is_result = job->withheld_code == MW_OK && !job->withheld.failed;
 
     HASH_DELETE(hh, core->jobs, job);
-    if (service != NULL && (error.size > 0 || job->withheld.failed))
-        control_ring_send(service, RECORD_CALL_ERROR, (uint64_t)job->request.to.msgid, &error, 1);
+    if (service != NULL && (answer.size > 0 || job->withheld.failed))
+        control_ring_send(service, is_result ? RECORD_CALL_RESULT : RECORD_CALL_ERROR,
+                          (uint64_t)job->request.to.msgid, &answer, 1);
     buf_release(&job->withheld);
 }
 
@@ -102,8 +107,10 @@ struct request *request_create(const struct call *call)
         as_outside(request)->error_reply = NULL;
     else if (call->class == CLASS_NESTED)
         begin_nested(as_nested(request), call);
-    else
+    else if (call->class == CLASS_JOB)
         begin_job(as_job(request), call, job_id);
+    else
+        as_reserve(request)->hold_ns = call->reserve.hold_ns;
     core->accepted++;
     core->unanswered++;
     return request;

@@ -12,9 +12,14 @@
 /* How soon after an offer the router looks whether it has started. */
 #define OFFER_CHECK_NS MILLISECOND
 
+/* How long a job that is stored as running may wait to start, before it goes back to its service.
+ */
+#define JOB_WAIT_NS (250 * MILLISECOND)
+
 #define as_outside(common) CONTAINER_OF(common, struct outside_request, request)
 #define as_nested(common) CONTAINER_OF(common, struct nested_request, request)
 #define as_job(common) CONTAINER_OF(common, struct job_request, request)
+#define as_reserve(common) CONTAINER_OF(common, struct reserve_request, request)
 
 /* Of a connection that a nested call or a job came on, or that carries others. */
 static inline struct worker *worker_of(struct connection *connection)
@@ -35,6 +40,11 @@ static inline bool request_is_answered(const struct request *request)
 static inline bool request_is_running(const struct request *request)
 {
     return request->state == REQUEST_STARTED || request->state == REQUEST_CANCELLING;
+}
+
+static inline bool request_is_for_job(const struct request *request)
+{
+    return request->class == CLASS_JOB || request->class == CLASS_RESERVE;
 }
 
 static inline struct request *request_parent(const struct request *request)
@@ -107,6 +117,20 @@ bool gate_is_full(const struct gate *gate);
 
 /* The gate behind which the request has to wait now, or NULL. */
 struct gate *gate_in_the_way(const struct request *request);
+
+/* By a rate or by throttling. */
+bool gate_is_paced(const struct gate *gate);
+
+/* A request has been let through, so the next must wait its turn. */
+void gate_pass(struct core *core, struct gate *gate);
+
+/* That request starts only now; or it never will. */
+void gate_start_late(struct core *core, struct gate *gate);
+void gate_reopen(struct core *core, struct gate *gate);
+
+/* What a job counts for at its pool's `jobs` gate. */
+uint32_t gate_job_places(const struct pool *pool, bool deferred);
+void gate_count(struct core *core, struct gate *gate, int change);
 void gate_enter(struct core *core, struct request *request);
 void gate_leave(struct core *core, struct request *request);
 void gate_throttle(struct core *core, struct gate *gate, int64_t started_ns);
@@ -215,6 +239,14 @@ int64_t deadline_answer_due_ns(const struct request *request);
 /* When an unanswered attempt's caller stops waiting for it. */
 int64_t deadline_of_attempt(const struct request *request);
 
+/* reservation.c */
+void reservation_make(struct worker *worker, const struct request *request);
+struct reservation *reservation_find(struct connection *connection, uint64_t call);
+
+/* Each frees it, and its slot: for the job that it was made for, or for any request. */
+void reservation_use(struct reservation *reservation);
+void reservation_cancel(struct reservation *reservation);
+
 /* attempt.c */
 void attempt_begin(struct worker *worker, struct request *request, int64_t cost_ns);
 void attempt_mark_started(struct request *request, int64_t started_ns);
@@ -228,6 +260,9 @@ enum channel_result offer_make(struct worker *worker, struct request *request, i
 /* Moves the offers that the worker has started to `started`. */
 void offer_harvest(struct worker *worker);
 struct request *offer_find_started(struct worker *worker, uint64_t id);
+
+/* The request's latest offer never started, or had no effect. */
+void offer_void(struct core *core, const struct request *request);
 
 /* Makes an OFFERED request UNPLACED or, if that comes too late, STARTED. */
 void offer_withdraw(struct request *request);

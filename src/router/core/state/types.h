@@ -39,6 +39,7 @@ enum request_class {
     CLASS_OUTSIDE, /* from a listener's caller */
     CLASS_NESTED,  /* from a worker's code */
     CLASS_JOB,     /* one attempt at a job, from the service that keeps it */
+    CLASS_RESERVE, /* from such a service: it waits in a job's place, and is answered with room */
 };
 
 /* Who chose a call's method. */
@@ -70,7 +71,13 @@ struct call {
         struct {
             struct span id;
             uint32_t earlier_attempts;
+            uint32_t word;
+            uint64_t reservation; /* the call that made it, or 0 */
         } job;
+        struct {
+            int64_t hold_ns;
+            bool paced; /* the service knows that it may wait for the method's rate */
+        } reserve;
     };
 };
 
@@ -191,7 +198,8 @@ struct method {
     struct pool *pool; /* NULL once a reload has removed it */
     size_t users;      /* requests that point here */
     size_t queued;
-    int64_t cost_ns; /* how long it is expected to hold a worker */
+    uint32_t reserved; /* of its gate's `in_flight` */
+    int64_t cost_ns;   /* how long it is expected to hold a worker */
     bool cost_known;
     size_t strike_count;
     struct gate gate;
@@ -250,9 +258,11 @@ struct worker {
     struct request_list offers; /* not yet seen to start, in order */
     struct request_list started;
     struct request *by_attempt; /* a table of `started` */
+    LIST_HEAD(, reservation) reservations;
+    bool is_reserved; /* for a blocking job */
     uint32_t next_offer;
-    size_t attempt_count; /* offered and started */
-    size_t deferred_count;
+    size_t attempt_count;   /* offered and started */
+    size_t deferred_count;  /* those, and reservations */
     size_t holding_count;   /* started blocking attempts */
     size_t forgotten_count; /* attempts that it will never let go */
     int64_t backlog_ns;     /* the expected cost of its offers */
@@ -323,7 +333,7 @@ enum request_state {
     REQUEST_STATE_COUNT,
 };
 
-/* What all classes have. It is the start of one of the three structs below, which the bytes of its
+/* What all classes have. It is the start of one of the four structs below, which the bytes of its
  * spans follow. */
 struct request {
     uint64_t id;
@@ -374,14 +384,41 @@ struct nested_request {
     TAILQ_ENTRY(nested_request) core_entry;
 };
 
-/* Its service keeps the job safe and sends no more than a pool has slots for, so it waits without
- * limit and takes no room in the queue. Two attempts at one job never overlap. */
+/* Its service has stored it as running, so it starts at once or goes back. It takes no room in the
+ * queue. Two attempts at one job never overlap. */
 struct job_request {
     struct request request;
     struct span id;
     uint32_t earlier_attempts;
-    uint64_t service;    /* a worker's id */
-    struct buf withheld; /* its error, until its attempt has ended */
+    uint32_t word;
+    uint64_t service;           /* a worker's id */
+    struct buf withheld;        /* its answer, until its attempt has ended */
+    enum mw_code withheld_code; /* of that */
+    UT_hash_handle hh;
+};
+
+/* Its service sends no more than a pool has slots for, so it waits without limit and takes no room
+ * in the queue. */
+struct reserve_request {
+    struct request request;
+    int64_t hold_ns;
+};
+
+struct reservation_key {
+    uint64_t service, call;
+};
+
+/* The slot of an attempt, kept while a service stores that its job is running. */
+struct reservation {
+    struct reservation_key key;
+    struct worker *worker;
+    struct method *method;
+    bool deferred;
+    uint32_t job_places;
+    int64_t asked_ns;
+    int64_t next_start_ns; /* of its method, as it left that */
+    struct timer timer;
+    LIST_ENTRY(reservation) entry;
     UT_hash_handle hh;
 };
 
@@ -423,10 +460,11 @@ struct core {
     struct request_list asked;
     size_t asked_count;
     struct subscriber_list subscribers;
-    struct nested_list nested;    /* not yet answered */
-    struct job_request *jobs;     /* a table */
-    struct named_caller *callers; /* a table */
-    struct strike *strikes;       /* a table */
+    struct nested_list nested;        /* not yet answered */
+    struct job_request *jobs;         /* a table */
+    struct reservation *reservations; /* a table */
+    struct named_caller *callers;     /* a table */
+    struct strike *strikes;           /* a table */
 
     uint64_t last_request;
     uint64_t last_attempt;

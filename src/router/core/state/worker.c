@@ -20,8 +20,8 @@ bool worker_takes_offers(const struct worker *worker)
 {
     const struct request *oldest = TAILQ_FIRST(&worker->offers);
 
-    return worker->is_responsive && worker->holding_count == 0 && !worker->crowded &&
-           worker->blocked_on == NULL && !worker->suspected &&
+    return worker->is_responsive && worker->holding_count == 0 && !worker->is_reserved &&
+           !worker->crowded && worker->blocked_on == NULL && !worker->suspected &&
            worker->deferred_count < worker->pool->spec.concurrency &&
            (oldest == NULL || worker->next_offer - oldest->attempt.offer_number < OFFER_SLOTS);
 }
@@ -43,7 +43,8 @@ void worker_refresh(struct worker *worker)
     worker->is_responsive = responsive;
     pool->dirty = true;
 
-    bool idle = worker->attempt_count == 0 && worker_takes_offers(worker);
+    bool idle = worker->attempt_count == 0 && LIST_EMPTY(&worker->reservations) &&
+                worker_takes_offers(worker);
     if (idle && !worker->is_idle)
         TAILQ_INSERT_HEAD(&pool->idle, worker, idle_entry);
     else if (!idle && worker->is_idle)

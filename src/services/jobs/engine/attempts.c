@@ -14,6 +14,7 @@
 #define PROGRESS_MAX (64 * KIB)
 
 static struct attempt *in_hand; /* a table */
+static const struct attempt *on_last_chance;
 static size_t calling_count, awaited_count;
 static int64_t last_sent_ns;
 
@@ -25,12 +26,22 @@ struct attempt *attempt_find(const char *id)
     return attempt;
 }
 
-bool attempt_start(struct job *job)
+bool attempt_start(const struct attempt *attempt, struct job *job)
 {
     const struct attempt *earlier = attempt_find(job->id);
-    const struct job_event event = {JOB_START, .is_held = earlier != NULL && earlier->is_calling};
+    const struct method *method = catalog_method(job->method);
+    const struct job_event event = {
+        JOB_START,
+        .is_held = earlier != NULL && earlier->is_calling,
+        .has_rival = on_last_chance != NULL && on_last_chance != attempt,
+        .idempotent = method != NULL && method->idempotent,
+        .is_unserved = method == NULL,
+    };
+    const bool has_changed = job_verdict(job, &event, job_now_ms(), NULL);
 
-    return job_verdict(job, &event, job_now_ms(), NULL);
+    if (has_changed && job->state == JOB_RUNNING && job_is_on_last_chance(job))
+        on_last_chance = attempt;
+    return has_changed;
 }
 
 void attempt_init(struct attempt *attempt, const struct job *job)
@@ -43,6 +54,7 @@ void attempt_init(struct attempt *attempt, const struct job *job)
         JOB_LOSS,
         .attempt = job->attempts,
         .idempotent = method != NULL && method->idempotent,
+        .is_unserved = method == NULL,
         .pool_retries = method != NULL ? method->retries : 0,
         .fits = job_driver.fits,
         .size_limit = job_driver.size_limit,
@@ -54,9 +66,9 @@ static void end(struct attempt *attempt, bool was_quick)
     const int64_t pause_ms = job_pause_ms(&attempt->ending);
 
     attempt->ending.progress = buf_span(&attempt->progress);
-    scheduler_report(attempt->slot, was_quick,
+    scheduler_report(attempt->reservation.slot, was_quick,
                      pause_ms > 0 ? clock_now_ns() + pause_ms * MILLISECOND : 0);
-    scheduler_return(&attempt->slot);
+    reservation_release(&attempt->reservation);
     job_driver.end_attempt(attempt);
 }
 
@@ -74,6 +86,13 @@ static bool says_all_is_lost(const struct mw_answer *answer)
 
     return (code == MW_UNAVAILABLE || code == MW_CANCELLED) && mw_answer_started(answer) &&
            mw_answer_request(answer) == NULL;
+}
+
+/* Workers that close, and a router on its way out, say so when the router is being replaced. */
+static bool says_router_is_lost(const struct mw_answer *answer)
+{
+    return mw_answer_code(answer) == MW_WORKER_LOST && mw_answer_incident(answer) == NULL &&
+           !engine_server_stops();
 }
 
 static bool says_result_is_lost(const struct mw_answer *answer)
@@ -96,10 +115,13 @@ static void take_answer(struct attempt *attempt, const struct mw_answer *answer)
     ending->kind = JOB_ANSWER;
     ending->stopping = engine_has_stopped();
     ending->started = mw_answer_started(answer);
+    ending->starts = mw_answer_attempts(answer);
     ending->code = mw_answer_code(attempt->answer);
     ending->result_is_lost = says_result_is_lost(attempt->answer);
     ending->result.data = mw_answer_result_bytes(attempt->answer, &ending->result.size);
     ending->error.data = mw_answer_error_bytes(attempt->answer, &ending->error.size);
+    if (ending->code == MW_TIMEOUT && !ending->started)
+        reservation_note_miss(&attempt->reservation);
 }
 
 static void on_answer(void *context, const struct mw_answer *answer)
@@ -112,7 +134,7 @@ static void on_answer(void *context, const struct mw_answer *answer)
     if (says_all_is_lost(answer)) {
         attempt->ending.stopping = engine_server_stops();
         engine_stop();
-    } else {
+    } else if (!says_router_is_lost(answer)) {
         take_answer(attempt, answer);
     }
     end(attempt, mw_answer_started(answer) && clock_now_ns() - attempt->sent_ns < QUICK_NS);
@@ -141,6 +163,7 @@ void attempt_send(struct attempt *attempt, const struct job *job)
         .typed = true,
         .job = job->id,
         .earlier_attempts = (uint32_t)attempt->number - 1,
+        .reservation = reservation_use(&attempt->reservation),
     };
     const enum mw_code code = mw_service_call_start(&call, on_answer, attempt, &attempt->call);
 
@@ -151,7 +174,8 @@ void attempt_send(struct attempt *attempt, const struct job *job)
     put_down(attempt_find(attempt->id)); /* the one whose outcome was stored with this claim */
     HASH_ADD_STR(in_hand, id, attempt);
     attempt->is_in_hand = attempt->is_calling = true;
-    attempt->is_awaited = scheduler_is_quick(attempt->slot);
+    attempt->was_sent_ahead = call.reservation == 0;
+    attempt->is_awaited = scheduler_is_quick(attempt->reservation.slot);
     attempt->sent_ns = last_sent_ns = clock_now_ns();
     calling_count++;
     awaited_count += attempt->is_awaited;
@@ -168,8 +192,10 @@ bool attempt_judge(struct attempt *attempt, struct job *job)
 
 void attempt_release(struct attempt *attempt)
 {
+    if (on_last_chance == attempt)
+        on_last_chance = NULL;
     put_down(attempt);
-    scheduler_return(&attempt->slot);
+    reservation_release(&attempt->reservation);
     if (engine_has_stopped())
         waiters_dismiss(attempt->id);
     mw_answer_free(attempt->answer);
@@ -211,7 +237,8 @@ struct span attempts_progress(const struct job *job)
 
 bool attempts_end_shortly(void)
 {
-    return awaited_count > 0 && clock_now_ns() - last_sent_ns < QUICK_NS;
+    return reservations_come_shortly() ||
+           (awaited_count > 0 && clock_now_ns() - last_sent_ns < QUICK_NS);
 }
 
 bool attempts_are_answered(void)

@@ -6,9 +6,10 @@
 #include "base/clock.h"
 
 enum {
-    /* Of a method that is idempotent and quick, so many more jobs than slots are sent, or its
+    /* Of a method that is idempotent and quick, up to so many more jobs than slots are sent, or its
      * workers would stand idle through every sync. */
-    AHEAD = 128,
+    AHEAD_MAX = 128,
+    PACED_MAX = 16,       /* of a paced method's jobs may wait for it in the router */
     IN_FLIGHT_MAX = 8192, /* well within what a worker may have unanswered */
 };
 
@@ -19,9 +20,12 @@ struct backlog {
     int64_t slots;
     bool idempotent;
 
-    int64_t oldest; /* no later than its first queued job; 0 if it has none */
+    int64_t oldest; /* no later than its first queued job that has no slot; 0 if it has none */
     int64_t in_flight;
-    bool is_quick;     /* its last job came back at once */
+    int64_t pacing; /* of those, how many wait for its rate, and so take none of its pool's slots */
+    int64_t ahead;  /* grows while its jobs come back at once */
+    bool is_quick;  /* its last one did */
+    bool is_paced;  /* by a rate, or by throttling */
     int64_t resume_ns; /* 0 unless it is paused */
     size_t place;      /* in its group's heap, from 1; 0 if it is not there */
     UT_hash_handle hh;
@@ -29,7 +33,7 @@ struct backlog {
 
 /* One pool's slots for blocking methods, or those for deferred ones. */
 struct slot_group {
-    const struct pool *pool; /* NULL for methods that have gone, whose jobs the router refuses */
+    const struct pool *pool; /* NULL for methods that no pool serves, whose jobs wait */
     bool deferred;
     int64_t taken;
     struct backlog **heap; /* those that wait for nothing but a slot here; [1] is the oldest */
@@ -94,21 +98,26 @@ static void heap_insert(struct backlog *backlog)
 
 static int64_t slots_of(const struct slot_group *group)
 {
-    return group->pool != NULL ? group->pool->slots[group->deferred] : AHEAD;
+    return group->pool != NULL ? group->pool->slots[group->deferred] : 0;
 }
 
 static int64_t ahead_of(const struct backlog *backlog)
 {
-    return backlog->idempotent && backlog->is_quick ? AHEAD : 0;
+    return backlog->idempotent && !backlog->is_paced ? backlog->ahead : 0;
 }
 
-/* A method that is held by its own max_in_flight, or is paused, holds up no other. */
+static bool is_at_own_limit(const struct backlog *backlog)
+{
+    if (backlog->is_paced)
+        return backlog->in_flight >= backlog->slots || backlog->pacing >= PACED_MAX;
+    return backlog->slots < slots_of(backlog->group) &&
+           backlog->in_flight >= backlog->slots + ahead_of(backlog);
+}
+
+/* A method that is held by its own max_in_flight or rate, or is paused, holds up no other. */
 static void update(struct backlog *backlog)
 {
-    const bool is_at_own_limit = backlog->slots < slots_of(backlog->group) &&
-                                 backlog->in_flight >= backlog->slots + ahead_of(backlog);
-
-    if (backlog->oldest == 0 || backlog->resume_ns != 0 || is_at_own_limit)
+    if (backlog->oldest == 0 || backlog->resume_ns != 0 || is_at_own_limit(backlog))
         heap_remove(backlog);
     else if (backlog->place == 0)
         heap_insert(backlog);
@@ -132,7 +141,7 @@ static struct slot_group *group_of(const struct pool *pool, bool deferred)
 
 static void look_up(struct backlog *backlog)
 {
-    static const struct method gone = {.slots = AHEAD};
+    static const struct method gone = {0};
     const struct method *method = catalog_method(backlog->method);
 
     if (method == NULL)
@@ -171,7 +180,10 @@ static struct backlog *backlog_of(const char *method)
 static void count_slot(struct slot slot, int change)
 {
     scheduler.in_flight += change;
-    slot.group->taken += change;
+    if (slot.group != NULL)
+        slot.group->taken += change;
+    else
+        slot.backlog->pacing += change;
     slot.backlog->in_flight += change;
     update(slot.backlog);
 }
@@ -179,11 +191,42 @@ static void count_slot(struct slot slot, int change)
 struct slot scheduler_take(const char *method, const struct pool *pool)
 {
     struct backlog *backlog = backlog_of(method);
-    const struct slot slot = {backlog, pool != NULL ? group_of(pool, backlog->group->deferred)
-                                                    : backlog->group};
+    struct slot slot = {backlog, backlog->is_paced ? NULL : backlog->group};
 
+    if (pool != NULL)
+        slot.group = group_of(pool, backlog->group->deferred);
     count_slot(slot, 1);
     return slot;
+}
+
+void scheduler_set_paced(struct slot slot, bool is_paced)
+{
+    slot.backlog->is_paced = is_paced;
+    update(slot.backlog);
+}
+
+void scheduler_seat(struct slot *slot)
+{
+    if (slot->group != NULL)
+        return;
+    count_slot(*slot, -1);
+    slot->group = slot->backlog->group;
+    count_slot(*slot, 1);
+}
+
+const char *scheduler_method(struct slot slot)
+{
+    return slot.backlog->method;
+}
+
+bool scheduler_is_paced(struct slot slot)
+{
+    return slot.backlog->is_paced;
+}
+
+bool scheduler_sends_ahead(struct slot slot)
+{
+    return ahead_of(slot.backlog) > 0;
 }
 
 void scheduler_return(struct slot *slot)
@@ -198,6 +241,8 @@ void scheduler_report(struct slot slot, bool was_quick, int64_t resume_ns)
     if (slot.backlog == NULL)
         return;
     slot.backlog->is_quick = was_quick;
+    slot.backlog->ahead =
+        was_quick ? MIN(slot.backlog->ahead + 1, AHEAD_MAX) : slot.backlog->ahead / 2;
     slot.backlog->resume_ns = MAX(slot.backlog->resume_ns, resume_ns);
     if (resume_ns != 0)
         scheduler.resume_ns = MIN(scheduler.resume_ns, resume_ns);

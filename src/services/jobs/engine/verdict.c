@@ -4,12 +4,16 @@
 
 #include <stdio.h>
 
+#include "wire/read.h"
+
 #define BACKOFF_MAX_MS (3600 * SECOND_MS)
 
 enum {
     AFTER_HELD_MS = 100,
     AFTER_OVERLOAD_MS = 200,
+    AFTER_RIVAL_MS = 1000,
     AFTER_QUARANTINE_MS = 5000,
+    AFTER_TOO_LARGE_MS = 5000,
     PAUSE_MS = 20,
     UNAVAILABLE_PAUSE_MS = 500,
 };
@@ -43,14 +47,31 @@ static void queue(const struct ruling *ruling, int64_t delay_ms)
     ruling->job->ended = 0;
 }
 
+/* Only a handler's own error lets a job run again whatever its method says by then. */
+static bool was_cut_short(const struct job *job)
+{
+    return member_is_true(job->error, "started") &&
+           !span_is(member_text(job->error, "code"), "handler");
+}
+
 static bool start(const struct ruling *ruling)
 {
     struct job *job = ruling->job;
 
-    if (job->state != JOB_QUEUED || job->due > ruling->now_ms)
+    if (job->state != JOB_QUEUED || job->due > ruling->now_ms || ruling->event->is_unserved)
         return false;
+    if (was_cut_short(job) && !ruling->event->idempotent) {
+        end(ruling, JOB_FAILED);
+        return true;
+    }
     if (ruling->event->is_held) {
         queue(ruling, AFTER_HELD_MS);
+        return true;
+    }
+    /* Jobs that lost their servers together run apart at the last, so that only the guilty fails.
+     */
+    if (ruling->event->has_rival && job_is_on_last_chance(job)) {
+        queue(ruling, AFTER_RIVAL_MS);
         return true;
     }
     job->state = JOB_RUNNING;
@@ -61,32 +82,52 @@ static bool start(const struct ruling *ruling)
     return true;
 }
 
+/* The call could not be made, because max_message is now lower than at the submit. */
+static bool is_too_large_to_send(const struct job_event *event)
+{
+    return event->code == MW_TOO_LARGE && event->error.size == 0;
+}
+
+/* Only a handler can find fault with a job itself. Whatever else keeps it from starting may pass.
+ */
 static bool is_refusal_for_now(const struct job_event *event)
 {
     return event->kind == JOB_ANSWER && !event->started &&
            (event->code == MW_OVERLOADED || event->code == MW_UNAVAILABLE ||
-            event->code == MW_QUARANTINED);
+            event->code == MW_QUARANTINED || event->code == MW_TIMEOUT ||
+            (event->code == MW_NOT_FOUND && event->starts == 0) || is_too_large_to_send(event));
 }
 
 int64_t job_pause_ms(const struct job_event *event)
 {
-    if (!is_refusal_for_now(event))
+    if (!is_refusal_for_now(event) || event->code == MW_TIMEOUT)
         return 0;
-    return event->code == MW_UNAVAILABLE ? UNAVAILABLE_PAUSE_MS : PAUSE_MS;
+    return event->code == MW_UNAVAILABLE || event->code == MW_NOT_FOUND ? UNAVAILABLE_PAUSE_MS
+                                                                        : PAUSE_MS;
 }
 
-/* The attempt does not count. A job whose whole pool is unavailable keeps its place; but one job's
- * own trouble must not hold up those behind it. */
+/* A job that found no worker keeps its place; but one job's own trouble must not hold up those
+ * behind it. */
+static int64_t put_back_delay_ms(const struct job_event *event)
+{
+    if (event->code == MW_QUARANTINED)
+        return AFTER_QUARANTINE_MS;
+    if (event->code == MW_TOO_LARGE)
+        return AFTER_TOO_LARGE_MS;
+    return event->code == MW_OVERLOADED || event->starts > 0 ? AFTER_OVERLOAD_MS : 0;
+}
+
+/* It counts as an attempt only if its handler was entered, and in no case as a failure. */
 static void put_back(const struct ruling *ruling)
 {
-    const enum mw_code code = ruling->event->code;
+    struct job *job = ruling->job;
 
-    if (--ruling->job->attempts == 0)
-        ruling->job->started = 0;
-    if (code == MW_UNAVAILABLE)
-        queue(ruling, 0);
-    else
-        queue(ruling, code == MW_QUARANTINED ? AFTER_QUARANTINE_MS : AFTER_OVERLOAD_MS);
+    job->attempts += ruling->event->starts - 1;
+    if (job->attempts == 0)
+        job->started = 0;
+    if (is_too_large_to_send(ruling->event) && !was_cut_short(job))
+        set_error(ruling, MW_TOO_LARGE, false, "the job waits until max_message is raised again");
+    queue(ruling, put_back_delay_ms(ruling->event));
 }
 
 static int64_t backoff_ms(const struct job *job)
@@ -106,8 +147,7 @@ static void judge_failure(const struct ruling *ruling)
 
     job->error = event->error;
     if (event->error.size == 0)
-        set_error(ruling, code, false,
-                  "the stored job cannot be sent; has max_message been lowered?");
+        set_error(ruling, code, false, "the stored job cannot be sent");
 
     if (may_repeat && met_stop) {
         queue(ruling, 0); /* the job is not to blame */
@@ -122,15 +162,17 @@ static void judge_failure(const struct ruling *ruling)
     }
 }
 
-/* The job may be what takes its servers down, so only an orderly stop is free. */
+/* The job may be what takes its servers down, so only an orderly stop is free. Whether the job of a
+ * method that is missing may run again is decided when it is about to. */
 static void judge_loss(const struct ruling *ruling)
 {
     const struct job_event *event = ruling->event;
+    const bool may_repeat = event->idempotent || event->is_unserved;
     const bool runs_again =
-        event->idempotent && (event->stopping || ++ruling->job->lost_servers < LOST_SERVERS_MAX);
+        may_repeat && (event->stopping || ++ruling->job->lost_servers < LOST_SERVERS_MAX);
 
     set_error(ruling, MW_WORKER_LOST, true,
-              event->idempotent && !runs_again
+              may_repeat && !runs_again
                   ? "the job may have run: it has lost its server too often"
                   : "the job may have run: it was in flight when the server, its router or its "
                     "store went down");
@@ -163,12 +205,28 @@ static void fail_as_too_large(const struct ruling *ruling)
     end(ruling, JOB_FAILED);
 }
 
+/* The cancel came too late to stop the work, and its result may be all that shows what was done. */
+static bool keep_late_result(const struct ruling *ruling)
+{
+    const struct job_event *event = ruling->event;
+    struct job *job = ruling->job;
+
+    if (event->kind != JOB_ANSWER || event->code != MW_OK || job->result.size > 0)
+        return false;
+    job->result = event->result;
+    if (!keep_progress(ruling))
+        job->result = (struct span){0};
+    return job->result.size > 0;
+}
+
 static bool end_attempt(const struct ruling *ruling)
 {
     const struct job_event *event = ruling->event;
     struct job *job = ruling->job;
 
-    /* It was cancelled, and perhaps retried; or this has been stored already. */
+    if (job->state == JOB_CANCELLED && job->attempts == event->attempt)
+        return keep_late_result(ruling);
+    /* It was cancelled and retried; or this has been stored already. */
     if (job->state != JOB_RUNNING || job->attempts != event->attempt)
         return false;
     if (is_refusal_for_now(event)) {
@@ -206,7 +264,7 @@ static bool retry(const struct ruling *ruling)
     if (job->state != JOB_FAILED && job->state != JOB_CANCELLED)
         return false;
     job->failures = job->lost_workers = job->lost_servers = 0;
-    job->progress = job->error = (struct span){0};
+    job->progress = job->result = job->error = (struct span){0};
     queue(ruling, 0);
     return true;
 }

@@ -18,17 +18,22 @@ enum job_event_kind {
 
 struct job_event {
     enum job_event_kind kind;
-    bool is_held; /* START: the handler of an earlier attempt has yet to let go */
+    bool is_held;   /* START: the handler of an earlier attempt has yet to let go */
+    bool has_rival; /* START: another job is running on its last chance */
+
+    /* START, ANSWER and LOSS */
+    bool idempotent;
+    bool is_unserved; /* no pool has its method, so nothing is known of that */
 
     /* ANSWER and LOSS */
     int64_t attempt; /* its number */
-    bool idempotent;
     int64_t pool_retries;
     bool stopping; /* the server was */
 
     /* ANSWER */
     enum mw_code code;
     bool started;
+    int64_t starts;            /* of its handler; if not `started`, they had no effect */
     bool result_is_lost;       /* the handler returned, and the error is about its result */
     struct span result, error; /* with neither, the call could not be made */
 
@@ -37,6 +42,11 @@ struct job_event {
     bool (*fits)(const struct job *job);
     const char *size_limit; /* the name of what `fits` goes by */
 };
+
+static inline bool job_is_on_last_chance(const struct job *job)
+{
+    return job->lost_servers == LOST_SERVERS_MAX - 1;
+}
 
 /* Returns whether it has changed the job, which may then point into the event and into `space`. */
 bool job_verdict(struct job *job, const struct job_event *event, int64_t now_ms, struct buf *space);

@@ -1,6 +1,7 @@
 /* claims.c: take each queue entry from its delivery to its acknowledgement, under a lease. A job is
- * stored as running before it is sent, and its outcome before its entry goes. This file decides
- * only whose the job is; what becomes of it is the engine's verdict. Runs in the bridge. */
+ * stored as running once it has a worker and before it is sent, and its outcome before its entry
+ * goes. This file decides only whose the job is; what becomes of it is the engine's verdict. Runs
+ * in the bridge. */
 #include "services/jobs/jetstream/claims.h"
 
 #include <ev.h>
@@ -25,6 +26,8 @@ enum {
 
 enum stage {
     STAGE_CLAIMING,
+    STAGE_RESERVING,
+    STAGE_STARTING, /* as CLAIMING, with a worker */
     STAGE_CALLING,
     STAGE_STORING,
 };
@@ -36,6 +39,7 @@ struct plan {
         GIVE_BACK,
         PASS_ON, /* this version cannot read the record */
         LET_GO,  /* another claim has the job, or will, and the entry with it */
+        RESERVE,
         RUN,
     } step;
     int64_t delay_ms;
@@ -94,17 +98,22 @@ static void give_back(struct claim *claim, int64_t delay_ms)
 
 static bool start(struct claim *claim, struct record *record)
 {
-    const bool has_changed = attempt_start(&record->job);
-
-    if (record->job.state != JOB_RUNNING) {
-        give_back(claim, record->job.due - job_now_ms());
-        return has_changed;
+    if (claim->stage == STAGE_CLAIMING) {
+        claim->plan.step = RESERVE;
+        return false;
     }
-    record->owner = span_of(claim->owner.text);
-    record->queue_place = claim->entry.place;
-    lost_note_start(record);
-    claim->plan.step = RUN;
-    return true;
+    const bool has_changed = attempt_start(&claim->attempt, &record->job);
+    if (job_has_ended(&record->job)) {
+        claim->plan = (struct plan){FINISH, .announces = true};
+    } else if (record->job.state == JOB_QUEUED) {
+        give_back(claim, record->job.due - job_now_ms());
+    } else {
+        record->owner = span_of(claim->owner.text);
+        record->queue_place = claim->entry.place;
+        lost_note_start(record);
+        claim->plan.step = RUN;
+    }
+    return has_changed;
 }
 
 /* An entry is overdue after an outage of NATS too, so the owner first gets a chance to speak. */
@@ -199,12 +208,13 @@ static bool edit_at_end(void *context, struct record *record)
     if (claim->attempt.ending.kind == JOB_LOSS)
         return false;
 
+    const bool had_ended = job_has_ended(job);
     const bool is_judged = is_ours && attempt_judge(&claim->attempt, job);
     const bool has_changed = is_judged || (is_ours && record->lingers);
     if (has_changed)
         record->doubted = record->lingers = 0;
     if (record->round != claim->entry.round || job_has_ended(job))
-        claim->plan = (struct plan){FINISH, .announces = is_judged};
+        claim->plan = (struct plan){FINISH, .announces = is_judged && !had_ended};
     else if (is_ours)
         give_back(claim, MAX(job->due - job_now_ms(), job_pause_ms(&claim->attempt.ending)));
     return has_changed;
@@ -236,18 +246,38 @@ static void end(struct claim *claim)
     queue_pull();
 }
 
-/* It takes the room of the pool for which it was pulled, even if its method has moved since. A
- * method that the listener does not allow is missing from the catalog, and must not be called. */
+static void on_reserved(struct reservation *reservation, bool is_granted)
+{
+    struct claim *claim = CONTAINER_OF(reservation, struct claim, attempt.reservation);
+
+    if (is_granted && queue_is_served()) {
+        set_stage(claim, STAGE_STARTING);
+        advance(claim);
+    } else {
+        give_back(claim, queue_is_served() ? reservation->pause_ms : 0);
+        end(claim);
+    }
+}
+
+/* It takes the room of the pool for which it was pulled, even if its method has moved since. */
+static void reserve(struct claim *claim, const struct job *job)
+{
+    set_stage(claim, STAGE_RESERVING);
+    claim->attempt.reservation.slot = scheduler_take(job->method, claim->entry.consumer->pool);
+    scheduler_set_paced(claim->attempt.reservation.slot, true); /* a queue has but one order */
+    reservation_ask(&claim->attempt.reservation, on_reserved);
+    queue_pull();
+}
+
+/* A method that the listener does not allow is missing from the catalog, and must not be called. */
 static void run(struct claim *claim, const struct job *job)
 {
     set_stage(claim, STAGE_CALLING);
     attempt_init(&claim->attempt, job);
-    claim->attempt.slot = scheduler_take(job->method, claim->entry.consumer->pool);
     if (!queue_is_served() || catalog_method(job->method) == NULL)
         attempt_refuse(&claim->attempt, MW_UNAVAILABLE);
     else
         attempt_send(&claim->attempt, job);
-    queue_pull();
 }
 
 void claims_end_attempt(struct attempt *attempt)
@@ -283,6 +313,10 @@ static void follow_plan(void *context, const struct record *record, const char *
         waiters_announce_end(&record->job);
     if (claim->plan.announces)
         bucket_announce(claim->entry.id);
+    if (claim->plan.step == RESERVE) {
+        reserve(claim, &record->job);
+        return;
+    }
     if (claim->plan.step != RUN) {
         end(claim);
         return;
@@ -308,12 +342,14 @@ static void advance(struct claim *claim)
 {
     static const struct bucket_edit edits[] = {
         [STAGE_CLAIMING] = {.change = edit_at_delivery, .done = follow_plan},
+        [STAGE_STARTING] = {.change = edit_at_delivery, .done = follow_plan},
         [STAGE_CALLING] = {.change = edit_while_calling, .done = on_looked},
         [STAGE_STORING] = {.change = edit_at_end, .done = follow_plan},
     };
     const struct bucket_edit *edit = &edits[claim->stage];
 
-    if (claim->is_editing || (claim->stage == STAGE_CALLING && !claim->needs_look))
+    if (claim->is_editing || claim->stage == STAGE_RESERVING ||
+        (claim->stage == STAGE_CALLING && !claim->needs_look))
         return;
     claim->needs_look = false;
     claim->is_editing = true;

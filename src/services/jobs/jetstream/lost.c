@@ -53,6 +53,7 @@ static bool take_step(void *context, struct record *record)
     record->doubted = record->lingers = 0;
     attempt_init(&inquiry->attempt, &record->job);
     inquiry->attempt.ending.idempotent = record->repeatable == REPEATABLE_YES;
+    inquiry->attempt.ending.is_unserved = false; /* the record says what the method would */
     return attempt_judge(&inquiry->attempt, &record->job);
 }
 

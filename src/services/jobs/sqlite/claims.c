@@ -1,10 +1,11 @@
-/* claims.c: mark jobs as running, and write down how each attempt has ended. The first batch in a
- * file also judges the attempts that an earlier store left running there. */
+/* claims.c: mark jobs as running once they have workers, and write down how each attempt has ended.
+ * The first batch in a file also judges the attempts that an earlier store left running there. */
 #include "services/jobs/sqlite/claims.h"
 
 #include <sys/queue.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "services/jobs/engine/engine.h"
 #include "services/jobs/engine/waiters.h"
 #include "services/jobs/sqlite/batch.h"
@@ -30,6 +31,7 @@ struct claim {
 
 STAILQ_HEAD(claims, claim);
 
+static struct claims granted = STAILQ_HEAD_INITIALIZER(granted); /* a worker, but no job yet */
 static struct claims unsent = STAILQ_HEAD_INITIALIZER(unsent);
 static struct claims ended = STAILQ_HEAD_INITIALIZER(ended);
 static struct claims written = STAILQ_HEAD_INITIALIZER(written);
@@ -53,12 +55,6 @@ static void destroy(struct claim *claim)
     free(claim);
 }
 
-void claims_end_attempt(struct attempt *attempt)
-{
-    STAILQ_INSERT_TAIL(&ended, CONTAINER_OF(attempt, struct claim, attempt), entry);
-    batch_soon();
-}
-
 static void write_outcome(struct claim *claim)
 {
     struct row *row = &claim->row;
@@ -67,11 +63,14 @@ static void write_outcome(struct claim *claim)
     /* The file may no longer be the one that the attempt came from. */
     if (!row_read_at(row->seq, row) || strcmp(row->job.id, claim->attempt.id) != 0)
         return;
+
+    const bool was_running = row->job.state == JOB_RUNNING;
     /* A running job has neither. So one that ends points only into the attempt, which lasts. */
-    row->job.progress = row->job.result = (struct span){0};
+    if (was_running)
+        row->job.progress = row->job.result = (struct span){0};
     if (attempt_judge(&claim->attempt, &row->job)) {
         row_update(row);
-        claim->has_ended_job = job_has_ended(&row->job);
+        claim->has_ended_job = was_running && job_has_ended(&row->job);
     }
 }
 
@@ -134,61 +133,171 @@ static char *move_span(char *place, struct span *span)
     return from.size > 0 ? mempcpy(place, from.data, from.size) : place;
 }
 
-/* Returns the size of its inputs. */
-static size_t claim_at(const char *method, int64_t seq)
+/* 0 if there is none. */
+static int64_t first_queued(const char *method, int64_t from)
 {
-    struct row row;
-
-    if (!row_read_at(seq, &row) || strcmp(row.job.method, method) != 0 || !attempt_start(&row.job))
-        return 0;
-    row_update(&row);
-    if (row.job.state != JOB_RUNNING)
-        return 0;
-    (void)row_read_inputs(&row);
-
-    struct claim *claim = create(&row);
-    struct job *job = &claim->row.job;
-    const size_t size = job->params.size + job->kwargs.size + job->meta.size;
-    claim->inputs = xmalloc(size + 1);
-    (void)move_span(move_span(move_span(claim->inputs, &job->params), &job->kwargs), &job->meta);
-    claim->attempt.slot = scheduler_take(method, NULL);
-    STAILQ_INSERT_TAIL(&unsent, claim, entry);
-    return size;
+    return db_number(
+        DB_QUERY("SELECT min(seq) FROM jobs WHERE state = ? AND method = ? AND seq >= ?",
+                 mw_int(ROW_QUEUED), mw_text(method), mw_int(from)),
+        0);
 }
 
-static void claim_all(void)
+/* A worker is reserved for a method, and goes to whichever of its jobs is oldest by then. */
+static void on_reserved(struct reservation *reservation, bool is_granted)
+{
+    struct claim *claim = CONTAINER_OF(reservation, struct claim, attempt.reservation);
+
+    if (is_granted) {
+        STAILQ_INSERT_TAIL(&granted, claim, entry);
+    } else {
+        scheduler_note_queued(claim->row.job.method, claim->row.seq);
+        destroy(claim);
+    }
+    if (!batch_is_failing())
+        batch_soon();
+}
+
+static void reserve(const char *method, int64_t seq)
+{
+    struct claim *claim = xcalloc(1, sizeof(*claim));
+    struct reservation *reservation = &claim->attempt.reservation;
+
+    claim->row.seq = seq;
+    text_copy(claim->row.job.method, sizeof(claim->row.job.method), span_of(method));
+    reservation->slot = scheduler_take(method, NULL);
+    if (scheduler_sends_ahead(reservation->slot))
+        STAILQ_INSERT_TAIL(&granted, claim, entry);
+    else
+        reservation_ask(reservation, on_reserved);
+}
+
+/* False if there are more. */
+static bool reserve_some(int most)
 {
     const int64_t now_ns = clock_now_ns();
     const char *method;
     int64_t seq;
-    size_t bytes = 0;
 
     for (int count = 0; (method = scheduler_next(now_ns, &seq)) != NULL; count++) {
-        if (count == BATCH_JOBS_MAX || bytes > BATCH_BYTES_MAX) {
-            batch_again_in(0);
-            return;
-        }
-        bytes += claim_at(method, seq);
-        scheduler_set_oldest(
-            method, db_number(DB_QUERY("SELECT min(seq) FROM jobs WHERE state = ? AND method = ?",
-                                       mw_int(ROW_QUEUED), mw_text(method)),
-                              0));
+        if (count == most)
+            return false;
+
+        const int64_t first = first_queued(method, seq);
+        scheduler_set_oldest(method, first == seq ? first_queued(method, seq + 1) : first);
+        if (first == seq)
+            reserve(method, seq);
     }
-    if (scheduler_resume_ns() != NEVER)
-        batch_again_in((scheduler_resume_ns() - now_ns) / MILLISECOND + 1);
+    return true;
+}
+
+/* The next job asks for its worker now, so that one sync can serve both. */
+void claims_end_attempt(struct attempt *attempt)
+{
+    STAILQ_INSERT_TAIL(&ended, CONTAINER_OF(attempt, struct claim, attempt), entry);
+    if (attempt->answer != NULL && !attempt->was_sent_ahead && scheduler_has_queued() &&
+        !engine_has_stopped() && !batch_is_failing()) {
+        db_open();
+        (void)reserve_some(1);
+        if (!db_finish())
+            scheduled_opening = 0;
+    }
+    batch_soon();
+}
+
+static size_t keep_inputs(struct claim *claim)
+{
+    struct job *job = &claim->row.job;
+
+    (void)row_read_inputs(&claim->row);
+
+    const size_t size = job->params.size + job->kwargs.size + job->meta.size;
+    claim->inputs = xmalloc(size + 1);
+    (void)move_span(move_span(move_span(claim->inputs, &job->params), &job->kwargs), &job->meta);
+    return size;
+}
+
+/* Its job has ended unrun, and the announcement must not point into SQLite's memory. */
+static void keep_for_announcing(struct claim *claim)
+{
+    struct job *job = &claim->row.job;
+
+    claim->inputs = xmalloc(job->progress.size + job->error.size + 1);
+    (void)move_span(move_span(claim->inputs, &job->progress), &job->error);
+    claim->has_ended_job = true;
+    reservation_release(&claim->attempt.reservation);
+}
+
+/* Gives the claim a job, or ends it. Returns the size of the job's inputs. */
+static size_t fill(struct claim *claim)
+{
+    const char *method = scheduler_method(claim->attempt.reservation.slot);
+    struct row *row = &claim->row;
+    const int64_t seq = first_queued(method, 0);
+
+    if (seq == 0 || !row_read_at(seq, row) || !attempt_start(&claim->attempt, &row->job)) {
+        if (seq != 0)
+            scheduler_note_queued(method, seq);
+        destroy(claim);
+        return 0;
+    }
+    if (job_has_ended(&row->job))
+        keep_for_announcing(claim);
+    row_update(row);
+    if (row->job.state == JOB_QUEUED) {
+        destroy(claim);
+        return 0;
+    }
+    attempt_init(&claim->attempt, &row->job);
+    STAILQ_INSERT_TAIL(&unsent, claim, entry);
+    return claim->has_ended_job ? 0 : keep_inputs(claim);
+}
+
+/* False if there are more. */
+static bool fill_some(size_t *bytes)
+{
+    struct claim *claim;
+
+    while (*bytes <= BATCH_BYTES_MAX && (claim = STAILQ_FIRST(&granted)) != NULL) {
+        STAILQ_REMOVE_HEAD(&granted, entry);
+        *bytes += fill(claim) + BATCH_BYTES_MAX / BATCH_JOBS_MAX;
+    }
+    return STAILQ_EMPTY(&granted);
+}
+
+static void claim_all(void)
+{
+    size_t bytes = 0;
+
+    if (!fill_some(&bytes) || !reserve_some(BATCH_JOBS_MAX) || !fill_some(&bytes))
+        batch_again_in(0);
+    else if (scheduler_resume_ns() != NEVER)
+        batch_again_in((scheduler_resume_ns() - clock_now_ns()) / MILLISECOND + 1);
+}
+
+static void release_granted(void)
+{
+    struct claim *claim;
+
+    while ((claim = STAILQ_FIRST(&granted)) != NULL) {
+        STAILQ_REMOVE_HEAD(&granted, entry);
+        destroy(claim);
+    }
 }
 
 void claims_write_next(void)
 {
     const bool has_recovered = recovered_opening == db_opening();
 
-    if (engine_has_stopped())
+    if (engine_has_stopped()) {
+        release_granted();
         return;
+    }
     if (scheduled_opening != db_opening())
         schedule_whole_file();
-    if (scheduler_has_queued() && has_recovered && driver_refresh_catalog(false))
+    if ((scheduler_has_queued() || !STAILQ_EMPTY(&granted)) && has_recovered && !db_has_failed() &&
+        driver_refresh_catalog(false))
         claim_all();
-    if (scheduler_has_queued() || !has_recovered)
+    if (scheduler_has_queued() || !STAILQ_EMPTY(&granted) || !has_recovered)
         batch_again_in(LOOK_AGAIN_MS);
 }
 
@@ -198,6 +307,20 @@ static void send_claimed(struct claim *claim)
         attempt_send(&claim->attempt, &claim->row.job);
     else
         attempt_refuse(&claim->attempt, MW_UNAVAILABLE); /* its inputs could not be read */
+}
+
+static void settle_claimed(struct claim *claim, bool committed)
+{
+    if (claim->has_ended_job) {
+        if (committed)
+            waiters_announce_end(&claim->row.job);
+        destroy(claim);
+        return;
+    }
+    if (committed)
+        send_claimed(claim);
+    else
+        STAILQ_INSERT_TAIL(&granted, claim, entry); /* to ask anew would fail again at once */
     free(claim->inputs);
     claim->inputs = NULL;
 }
@@ -209,10 +332,7 @@ void claims_settle(bool committed)
 
     while ((claim = STAILQ_FIRST(&unsent)) != NULL) {
         STAILQ_REMOVE_HEAD(&unsent, entry);
-        if (committed)
-            send_claimed(claim);
-        else
-            destroy(claim);
+        settle_claimed(claim, committed);
     }
     if (!committed) {
         STAILQ_CONCAT(&ended, &written);
