@@ -36,6 +36,11 @@ enum zap_frame {
     ZAP_FRAME_COUNT,
 };
 
+struct routing_id {
+    uint64_t secret;
+    uint64_t ticket;
+};
+
 struct zap_request {
     struct zeromq *zeromq;
     zmq_msg_t frames[ZAP_FRAME_COUNT];
@@ -72,11 +77,17 @@ bool zap_key_of(const zmq_msg_t *frame, uint8_t key[CURVE_KEY_BYTES])
     return user != NULL && strlen(user) == Z85_KEY_LENGTH && zmq_z85_decode(key, user) != NULL;
 }
 
-/* Nor can it replace this. */
-uint64_t zap_ticket_of(const zmq_msg_t *frame)
+/* Nor can it replace this. It is in the routing id too, if that is ours, and quicker to read. */
+uint64_t zap_ticket_of(const struct zeromq *zeromq, struct span id, const zmq_msg_t *frame)
 {
-    const char *text = zmq_msg_gets(frame, TICKET_PROPERTY);
+    struct routing_id ours;
 
+    if (id.size == sizeof(ours)) {
+        memcpy(&ours, id.data, sizeof(ours));
+        if (ours.secret == zeromq->secret)
+            return ours.ticket;
+    }
+    const char *text = zmq_msg_gets(frame, TICKET_PROPERTY);
     return text != NULL ? strtoull(text, NULL, 10) : 0;
 }
 
@@ -107,12 +118,12 @@ static void pack_property(struct buf *out, const char *name, struct span value)
 
 static void pack_properties(struct buf *out, const struct zap_request *request)
 {
-    const uint64_t id[] = {request->zeromq->secret, request->ticket};
+    const struct routing_id id = {request->zeromq->secret, request->ticket};
     char ticket[24];
 
     (void)snprintf(ticket, sizeof(ticket), "%" PRIu64, request->ticket);
     pack_property(out, TICKET_PROPERTY, span_of(ticket));
-    pack_property(out, "Identity", (struct span){(const char *)id, sizeof(id)});
+    pack_property(out, "Identity", SPAN_OF(id));
 }
 
 static void reply(UNUSED struct core *core, struct timer *timer)

@@ -234,7 +234,7 @@ void zap_sort_keys(struct listener *listener);
 bool zap_lists_key(const struct listener *listener, const void *key);
 
 /* The ticket and the key with which the frame's sender was let in: 0 or false if it has none. */
-uint64_t zap_ticket_of(const zmq_msg_t *frame);
+uint64_t zap_ticket_of(const struct zeromq *zeromq, struct span id, const zmq_msg_t *frame);
 bool zap_key_of(const zmq_msg_t *frame, uint8_t key[CURVE_KEY_BYTES]);
 
 #endif

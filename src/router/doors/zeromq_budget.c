@@ -111,11 +111,19 @@ static int64_t quiet_ns(const struct peer *peer)
     return peer->connection.core->now_ns - peer->input.moved_ns;
 }
 
-static bool has_hung_up(const struct peer *peer)
+static bool socket_shows(const struct peer *peer, short events)
 {
-    struct pollfd socket = {peer->fd, POLLRDHUP};
+    struct pollfd socket = {peer->fd, events};
 
     return poll(&socket, 1, 0) > 0;
+}
+
+/* Not if bytes wait in the socket: it is then libzmq's thread that has been held up. */
+static bool has_stalled(const struct peer *peer)
+{
+    return peer->input.unread > peer->input.slack &&
+           quiet_ns(peer) > peer->connection.core->settings.send_timeout_ns &&
+           !socket_shows(peer, POLLIN);
 }
 
 /* May destroy it. */
@@ -127,13 +135,12 @@ static void review(struct peer *peer)
         peer->input.unread = peer->input.overhead = 0; /* the rest was never finished */
         if (peer->connection.request_count == 0)
             peer_destroy(peer);
-    } else if (peer->fd >= 0 && peer->input.unread > peer->input.slack &&
-               quiet_ns(peer) > timeout_ns) {
+    } else if (peer->fd >= 0 && has_stalled(peer)) {
         log_warning("%s: cutting off a peer that has left a message unfinished for %s "
                     "(send_timeout)",
                     peer->connection.origin, text_duration(timeout_ns).text);
         peer_cut_off(peer);
-    } else if (peer->fd >= 0 && quiet_ns(peer) > ABANDONED_NS && has_hung_up(peer)) {
+    } else if (peer->fd >= 0 && quiet_ns(peer) > ABANDONED_NS && socket_shows(peer, POLLRDHUP)) {
         peer_cut_off(peer); /* libzmq may be about to notice, or it may have stopped reading */
     }
 }

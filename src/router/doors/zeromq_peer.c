@@ -145,7 +145,7 @@ static void take_id(struct peer *peer, struct span id)
 
 struct peer *peer_of_frame(struct port *port, const zmq_msg_t *frame, struct span id)
 {
-    const uint64_t ticket = zap_ticket_of(frame);
+    const uint64_t ticket = zap_ticket_of(port->zeromq, id, frame);
     struct peer *peer = port->last_peer;
 
     if (peer == NULL || peer->ticket != ticket)
