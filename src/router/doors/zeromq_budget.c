@@ -29,6 +29,9 @@
 /* What one peer may hold where `router_memory` sets no limit on them all. */
 #define LONE_BUDGET_BYTES (512 * MIB)
 
+/* What libzmq spends on a connection that does nothing. Those may take half of the memory. */
+#define CONNECTION_BYTES (40 * KIB)
+
 enum {
     BYTES_PER_NS = 8,    /* faster than libzmq can fill memory */
     STALLED_WEIGHT = 16, /* in choosing who pays, against one whose bytes are on the move */
@@ -47,13 +50,17 @@ size_t budget_bytes(const struct zeromq *zeromq)
  * it: up to a thousand connections, after which it waits for its reports to be read. */
 size_t budget_descriptors(const struct zeromq *zeromq)
 {
+    const uint64_t memory = zeromq->core->settings.router_memory;
+    const size_t affordable =
+        memory > 0 ? memory / 2 / CONNECTION_BYTES * PEER_DESCRIPTORS : SIZE_MAX;
     struct rlimit files;
 
     if (getrlimit(RLIMIT_NOFILE, &files) != 0)
-        return SIZE_MAX; /* copying one will say when they have run out */
+        return affordable; /* copying one will say when they have run out */
     const size_t shared = files.rlim_cur / 8 * 5;
-    return CLAMP(shared - MIN(zeromq->core->stream_count, shared), files.rlim_cur / 16,
-                 files.rlim_cur / 2);
+    const size_t left = shared - MIN(zeromq->core->stream_count, shared);
+    const size_t allowed = CLAMP(left, files.rlim_cur / 16, files.rlim_cur / 2);
+    return MIN(allowed, affordable);
 }
 
 static bool read_tcp_info(int fd, struct tcp_info *info)

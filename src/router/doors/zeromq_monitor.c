@@ -40,8 +40,9 @@ static bool make_room(const struct port *port)
 
     if (taken + PEER_DESCRIPTORS <= budget_descriptors(zeromq))
         return true;
-    log_warning("%s: refusing connections, or closing silent ones: the limit on open files is near",
-                port->listener.spec.endpoint);
+    log_warning("%s: refusing connections, or closing silent ones: the limit on open files and "
+                "router_memory allow %zu ZeroMQ peers",
+                port->listener.spec.endpoint, taken / PEER_DESCRIPTORS);
     if (TAILQ_EMPTY(&zeromq->silent))
         return false;
     peer_cut_off(TAILQ_FIRST(&zeromq->silent));

@@ -274,6 +274,17 @@ def test_peers_past_the_limit_on_open_files_are_refused_until_there_is_room(serv
     site.assert_unharmed()
 
 
+@NO_ASAN
+def test_peers_whose_mere_connections_would_fill_the_router_are_refused(serve, probe):
+    site = Site(serve, probe, "zmq+ipc", router_memory="32M", max_message="1M")
+    with contextlib.ExitStack() as stack, pytest.raises(ConnectionError):
+        for _ in range(500):
+            stack.enter_context(RawPeer(site.endpoint)).call("test.ping")
+    site.pool.wait_log("router_memory allow 409 ZeroMQ peers")
+    wait_until(lambda: len(proc.descriptors(site.router)) < 50, "the crowd to be gone")
+    site.assert_unharmed()
+
+
 @ALL
 def test_a_large_event_is_not_copied_for_each_subscriber(serve, probe, kind):
     site = Site(serve, probe, kind)
