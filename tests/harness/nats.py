@@ -152,7 +152,7 @@ class NatsCluster:
             return True
         views = [self._report(each, "jsz").get("meta_cluster", {}) for each in self._monitors]
         followers = [peer for view in views for peer in view.get("replicas", [])]
-        current = {peer["name"] for peer in followers if peer["current"]}
+        current = {p["name"] for p in followers if p["current"] and not p.get("offline")}
         return all(view.get("leader") for view in views) and len(current) >= others
 
     def start(self):

@@ -112,7 +112,9 @@ def test_a_write_waits_for_a_slow_one_that_is_ahead_of_it(network):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("code, subject", [(10164, RECORDS), (10158, QUEUE)], ids=["10164", "10158"])
+@pytest.mark.parametrize(
+    "code, subject", [(10164, RECORDS), (10158, QUEUE)], ids=["10164", "10158"]
+)
 def test_a_refusal_that_never_ends_fails_the_call_and_is_named(network, code, subject):
     _, _, client = serve_through(network, code, lambda each: each.startswith(subject))
     error = client.error("job.submit", "test.ping", timeout=2 * PATIENCE)

@@ -425,12 +425,16 @@ def test_expiry_empties_the_streams_and_a_list_spans_the_gaps(jetstream):
     assert pages(client, limit=2) == [later[:2], later[2:4], later[4:]]
 
 
-def test_without_jetstream_jobs_are_refused_by_name(network):
-    network.node()
-    network.pool().wait_log("no shared jobs")
+@pytest.mark.parametrize("lacking", ["server", "account"])
+def test_without_jetstream_jobs_are_refused_by_name_and_nothing_is_amiss(network, lacking):
+    account = "accounts {A: {users: [{user: a, password: a}]}}\nno_auth_user: a"
+    network.node(*(account, True) if lacking == "account" else ())
+    pool = network.pool()
+    pool.wait_log("shared jobs")
     error = network.client().error("job.submit", "test.ping")
     assert (error["code"], error["started"]) == ("unavailable", False)
     assert "JetStream" in error["message"]
+    holds_for(1.2, lambda: not pool.call("pool.health")["troubles"])
 
 
 def test_a_cluster_loses_no_acknowledged_job(network, probe):

@@ -5,6 +5,7 @@ import json
 import pytest
 from harness import holds_for, wait_until
 from harness.jobs import pages
+from harness.nats_keys import make_account
 
 BUCKET, QUEUE, INDEX = "KV_app-jobs", "app-jobs", "app-jobs-index"
 SUBJECTS = {BUCKET: "$KV.app-jobs.>", QUEUE: "app-jobs.>", INDEX: "app-jobs-index"}
@@ -59,10 +60,10 @@ def trouble(pool):
     return pool.call("pool.health")["troubles"].get("mwpool.nats", "")
 
 
-def serve_held(network, probe, **settings):
+def serve_held(network, probe, nats=None, **client_options):
     """A pool whose one worker is on a job until `probe.release`."""
-    pool = network.pool(modules=probe.modules, workers=1, **settings)
-    client = network.client()
+    pool = network.pool(nats, modules=probe.modules, workers=1)
+    client = network.client(**client_options)
     probe.raise_flag("held")
     client.call("job.submit", "probe.run", ["held", "hold"], {"id": "held"})
     probe.wait_runs("held")
@@ -140,7 +141,9 @@ def test_results_that_outgrow_the_bucket_are_kept_and_its_limit_still_holds_for_
 
 @pytest.mark.parametrize("stream", [BUCKET, QUEUE])
 @pytest.mark.parametrize("limit, measure", [("max_bytes", "bytes"), ("max_msgs", "messages")])
-def test_a_limit_may_be_set_at_what_a_stream_holds(network, operator, probe, stream, limit, measure):
+def test_a_limit_may_be_set_at_what_a_stream_holds(
+    network, operator, probe, stream, limit, measure
+):
     _, client = serve_held(network, probe)
     jobs = [client.call("job.submit", "test.echo", [7]) for _ in range(8)]
     operator.update(stream, **{limit: operator.state(stream)[measure]})
@@ -175,6 +178,17 @@ def test_an_account_at_its_limit_refuses_only_new_jobs(network, probe):
     probe.release()
     assert {client.call("job.wait", job)["result"] for job in jobs} == {7}
     assert client.call("job.wait", large)["error"]["code"] == "too_large"
+
+
+def test_so_does_an_account_that_has_a_limit_for_each_number_of_replicas(network, probe, folder):
+    path, replicas = folder / "app.creds", network.rig.size
+    tier = {"disk_storage": 60_000, "streams": -1, "consumer": -1, "max_ack_pending": -1}
+    network.node(make_account(path, tiered_limits={f"R{replicas}": tier}), jetstream=True)
+    nats = {"credentials_file": path.name, "job_replicas": replicas}
+    _, client = serve_held(network, probe, nats, user_credentials=str(path))
+    jobs, refusal = fill(client, "test.echo", 7)
+    assert len(jobs) >= 5 and "account is near its storage limit" in refusal
+    assert_all_go_on(client, probe, jobs, 7)
 
 
 def test_at_the_limit_of_the_nats_server_jobs_wait_and_none_is_lost(network, probe):
@@ -272,6 +286,21 @@ def test_no_job_is_put_in_a_stream_that_cannot_be_made_to_keep_it(network, opera
     operator.ask(f"STREAM.DELETE.{stream}")
     job = wait_until(lambda: client.try_call("job.submit", "test.ping", timeout=15))
     assert client.call("job.wait", job)["state"] == "done"
+
+
+@pytest.mark.slow
+def test_nor_in_one_that_the_servers_may_not_change(network):
+    user = {
+        "user": "a",
+        "password": "a",
+        "permissions": {"publish": {"deny": "$JS.API.*.UPDATE.*"}},
+    }
+    network.node(f"authorization {json.dumps({'users': [user]})}\nno_auth_user: a", jetstream=True)
+    Operator(network).create(QUEUE, max_age=3600 * 10**9)
+    pool = network.pool()
+    pool.wait_log(f"cannot change the stream {QUEUE}", "max_age")
+    error = network.client().error("job.submit", "test.ping")
+    assert not error["started"] and "would lose jobs" in error["message"]
 
 
 def test_the_log_says_once_what_the_operators_other_choices_cost(network, operator):

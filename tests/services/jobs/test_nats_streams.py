@@ -116,6 +116,7 @@ def test_a_refusal_that_is_not_repeated_lapses(network, leaderless):
     leaderless.answer("STREAM", NO_PEERS)
     pool.wait_log("no shared jobs for now: no suitable peers")
     assert "no suitable peers" in client.error("job.get", "a")["message"]
+    wait_until(lambda: "no suitable peers" in str(pool.call("pool.health")["troubles"]))
     wait_until(lambda: client.try_call("job.get", "a") or leaderless.requests("GET"))
     assert not pool.log_lines("JetStream does not respond")
     assert_reads_reach(leaderless, client)

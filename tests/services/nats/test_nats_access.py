@@ -1,7 +1,5 @@
 """The settings of a nats:// listener: credentials, TLS, their change, and what is refused."""
 
-import base64
-import hashlib
 import json
 import os
 import re
@@ -12,30 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import ROOT, holds_for, run_cli, wait_until
-from harness.nats import import_from_environment, reload_with
+from harness.nats import reload_with
 from harness.nats_callers import python_client
-
-OPERATOR, ACCOUNT, USER = 14 << 3, 0, 20 << 3
+from harness.nats_keys import USER, make_account, make_key
 
 
 def reaches(endpoint, **variables):
     return run_cli("call", "test.ping", "--connect", endpoint, env=variables).returncode == 0
-
-
-def make_key(role):
-    nkeys = import_from_environment("nkeys")
-    return nkeys.from_seed(bytearray(nkeys.encode_seed(os.urandom(32), role)))
-
-
-def make_jwt(issuer, subject, **nats):
-    def part(data):
-        return base64.urlsafe_b64encode(data).rstrip(b"=")
-
-    claims = {"iss": issuer.public_key.decode(), "sub": subject.public_key.decode(), "iat": 1}
-    claims |= {"jti": hashlib.sha256(subject.public_key).hexdigest(), "nats": nats | {"version": 2}}
-    head = {"typ": "JWT", "alg": "ed25519-nkey"}
-    signed = b".".join(part(json.dumps(each).encode()) for each in (head, claims))
-    return (signed + b"." + part(issuer.sign(signed))).decode()
 
 
 def make_certificate(folder, name):
@@ -119,16 +100,8 @@ def make_nkey(folder):
 
 
 def make_credentials(folder):
-    operator, account, user = map(make_key, (OPERATOR, ACCOUNT, USER))
-    limits = {"subs": -1, "data": -1, "payload": -1}
-    account_jwt = make_jwt(operator, account, type="account", limits=limits | {"conn": -1})
-    parts = {"NATS USER JWT": make_jwt(account, user, type="user", **limits)}
-    parts["USER NKEY SEED"] = user.seed.decode()
-    form = "-----BEGIN {0}-----\n{1}\n------END {0}------\n\n"
-    (folder / "app.creds").write_text("".join(form.format(*part) for part in parts.items()))
     return (
-        f'operator: "{make_jwt(operator, operator, type="operator")}"\nresolver: MEMORY\n'
-        f'resolver_preload: {{{account.public_key.decode()}: "{account_jwt}"}}',
+        make_account(folder / "app.creds"),
         {"credentials_file": "app.creds"},
         {"NATS_CREDS": folder / "app.creds"},
     )

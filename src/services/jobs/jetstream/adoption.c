@@ -86,7 +86,8 @@ static void on_entry(void *context UNUSED, const struct response *response)
     consumer->surveyed = jetstream_take_message(response, &body); /* at the end, 0 again */
     if (consumer->surveyed == 0)
         go_to(consumer->hh.next);
-    else if (entry_decode(buf_span(&body), id, "round", &survey.round) == FORMAT_VERSION && id[0] != '\0')
+    else if (entry_decode(buf_span(&body), id, "round", &survey.round) == FORMAT_VERSION &&
+             id[0] != '\0')
         bucket_read(id, on_record, NULL);
     else
         read_next();

@@ -122,10 +122,9 @@ static void on_written(void *context, const struct response *response)
 /* A new job has been admitted instead. */
 static bool has_room(const struct operation *operation, size_t size)
 {
-    return operation->is_new ||
-           (room_make(STREAM_BUCKET, size) &&
-            (!needs_entry(operation) ||
-             room_make(STREAM_QUEUE, entry_size(operation->record.job.id))));
+    return operation->is_new || (room_make(STREAM_BUCKET, size) &&
+                                 (!needs_entry(operation) ||
+                                  room_make(STREAM_QUEUE, entry_size(operation->record.job.id))));
 }
 
 static void write_record(struct operation *operation)

@@ -46,7 +46,8 @@ static void conclude(void)
     inspection.done(NULL);
 }
 
-/* An account has one limit, or one for each number of replicas, which then counts for each. */
+/* An account has one limit, or a tier for each number of replicas. A tier's limit is for all of
+ * them together in NATS 2.9, and for each one in later versions, which also report reservations. */
 static void take_account(struct findings *found, msgpack_object account)
 {
     const struct stream_config *bucket = &found->configs[STREAM_BUCKET];
@@ -55,13 +56,13 @@ static void take_account(struct findings *found, msgpack_object account)
     (void)snprintf(name, sizeof(name), "R%" PRId64, bucket->replicas);
 
     const msgpack_object tier = mw_member(mw_member(account, "tiers"), name);
-    const bool has_tier = tier.type == MSGPACK_OBJECT_MAP;
-    const msgpack_object usage = has_tier ? tier : account;
+    const bool is_for_each = mw_member(tier, "reserved_storage").type != MSGPACK_OBJECT_NIL;
+    const msgpack_object usage = tier.type == MSGPACK_OBJECT_MAP ? tier : account;
     const int64_t limit = count_of(
         mw_member(mw_member(usage, "limits"), bucket->is_in_memory ? "max_memory" : "max_storage"));
 
     found->account_bytes = count_of(mw_member(usage, bucket->is_in_memory ? "memory" : "storage"));
-    if (__builtin_mul_overflow(limit, has_tier ? bucket->replicas : 1, &found->account_limit))
+    if (__builtin_mul_overflow(limit, is_for_each ? bucket->replicas : 1, &found->account_limit))
         found->account_limit = 0;
 }
 
@@ -112,8 +113,9 @@ static bool lacks_room(enum stream_role role)
     const struct amount held = inspection.found.held[role];
     const int64_t wanted = inspection.wanted[role];
 
-    return wanted > 0 && !inspection_allows(&inspection.found.configs[role],
-                                            (struct amount){held.messages + 1, held.bytes + wanted});
+    return wanted > 0 &&
+           !inspection_allows(&inspection.found.configs[role],
+                              (struct amount){held.messages + 1, held.bytes + wanted});
 }
 
 static void settle(enum stream_role role, msgpack_object config)

@@ -43,7 +43,7 @@ struct request {
     int64_t deadline_ns;
     int64_t due_ns; /* when its timer should fire */
     unsigned absences, pauses, refusals;
-    char *refusal; /* the words of the last of those */
+    char *refusal;  /* the words of the last of those */
     int unanswered; /* copies of it */
     bool expects_stream;
     ev_timer timer;
@@ -142,7 +142,7 @@ static void take_body(struct request *request, msgpack_object body)
     struct response response = {.code = count_of(mw_member(error, "err_code")),
                                 .body = body,
                                 .place = count_of(mw_member(body, "seq")),
- .is_one_of_several = request->unanswered > 0};
+                                .is_one_of_several = request->unanswered > 0};
 
     if (error.type != MSGPACK_OBJECT_NIL)
         response.trouble = words.size > 0 ? trouble : "JetStream refuses";
@@ -270,9 +270,10 @@ void jetstream_delete(const char *stream, int64_t place, response_callback *call
 void jetstream_purge(const char *stream, const char *subject, int64_t place,
                      response_callback *callback, void *context)
 {
-    jetstream_ask("STREAM.PURGE", stream,
-                  MW_MAP({mw_text("seq"), mw_int(place + 1)}, {mw_text("filter"), mw_text(subject)}),
-                  callback, context);
+    jetstream_ask(
+        "STREAM.PURGE", stream,
+        MW_MAP({mw_text("seq"), mw_int(place + 1)}, {mw_text("filter"), mw_text(subject)}),
+        callback, context);
 }
 
 bool jetstream_has_removed(const struct response *response)

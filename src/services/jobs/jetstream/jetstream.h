@@ -15,11 +15,13 @@ enum {
     JETSTREAM_NO_CONSUMER = 10014,
     JETSTREAM_SERVER_FULL = 10023,
     JETSTREAM_NO_MESSAGE = 10037,
+    JETSTREAM_NOT_FOR_ACCOUNT = 10039,
     JETSTREAM_TOO_LARGE = 10054,
     JETSTREAM_NAME_IN_USE = 10058,
     JETSTREAM_NO_STREAM = 10059,
     JETSTREAM_WRONG_SEQUENCE = 10071,
     JETSTREAM_NOT_CLUSTERED = 10074,
+    JETSTREAM_NOT_ENABLED = 10076,
     JETSTREAM_STREAM_FULL = 10077,
     JETSTREAM_SUBJECT_IN_FLIGHT = 10164, /* a cluster has yet to store another write to it */
 };
@@ -29,7 +31,7 @@ struct response {
     const char *trouble; /* NULL on success */
     int64_t code;
     msgpack_object body;
-    int64_t place; /* in its stream, of what was stored */
+    int64_t place;          /* in its stream, of what was stored */
     bool is_one_of_several; /* another copy of the request has had no response */
 };
 

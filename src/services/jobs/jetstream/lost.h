@@ -8,7 +8,8 @@
 /* Of a job that starts here: puts in its record what other servers would need. */
 void lost_note_start(struct record *record);
 
-/* Takes the next step, if one is due. `is_overdue` says that the job's lease is known to be over. */
+/* Takes the next step, if one is due. `is_overdue` says that the job's lease is known to be over.
+ */
 void lost_consider(const struct record *record, bool is_overdue);
 
 #endif

@@ -1,4 +1,5 @@
-/* passed.c: count, by method, the jobs that have been passed on again and again. Runs in the bridge.
+/* passed.c: count, by method, the jobs that have been passed on again and again. Runs in the
+ * bridge.
  */
 #include "services/jobs/jetstream/passed.h"
 

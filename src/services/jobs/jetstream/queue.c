@@ -120,7 +120,8 @@ static int64_t entries_wanted(const struct consumer *consumer)
 {
     const struct pool *pool = consumer->pool;
 
-    if (pool == NULL || pool->heaviest == 0 || !consumer->exists || pool->has_backlog || room_is_exhausted())
+    if (pool == NULL || pool->heaviest == 0 || !consumer->exists || pool->has_backlog ||
+        room_is_exhausted())
         return 0;
 
     const int64_t room = scheduler_room(pool) - consumer->unread * pool->heaviest;

@@ -13,7 +13,7 @@ struct queue_entry {
     int64_t place; /* in the queue */
     int64_t deliveries;
     int64_t taken_by_others; /* the deliveries between our last and this one */
-    char *receipt; /* the subject that acknowledges it */
+    char *receipt;           /* the subject that acknowledges it */
 };
 
 /* Before link_open. `receiver` takes over the entry. */

@@ -104,7 +104,8 @@ static void decide_first(const char *refusal, const char *trouble)
     struct admission *job = STAILQ_FIRST(&room.waiting);
 
     STAILQ_REMOVE_HEAD(&room.waiting, link);
-    for (enum stream_role role = 0; refusal == NULL && trouble == NULL && role < STREAM_COUNT; role++)
+    for (enum stream_role role = 0; refusal == NULL && trouble == NULL && role < STREAM_COUNT;
+         role++)
         add(&room.jobs[role].begun, bytes_needed(job, role));
     job->decided(job, refusal, trouble);
 }

@@ -112,7 +112,7 @@ static void change(struct mending *mending, const char *key, msgpack_object valu
 }
 
 msgpack_object stream_config_mend(enum stream_role role, msgpack_object config, msgpack_zone *zone,
- struct buf *changes)
+                                  struct buf *changes)
 {
     struct mending mending = {config, zone, changes};
     const int64_t per_subject = count_of(mw_member(config, "max_msgs_per_subject"));
@@ -134,7 +134,8 @@ msgpack_object stream_config_mend(enum stream_role role, msgpack_object config, 
         change(&mending, "discard_new_per_subject", mw_bool(false),
                "no discard_new_per_subject, under which no job could change");
     if (is_true(config, "no_ack"))
-        change(&mending, "no_ack", mw_bool(false), "no no_ack, which hides whether a job is stored");
+        change(&mending, "no_ack", mw_bool(false),
+               "no no_ack, which hides whether a job is stored");
     return mending.config;
 }
 

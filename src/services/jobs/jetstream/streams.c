@@ -33,7 +33,8 @@ static struct {
     int64_t retry_ns, refused_until_ns;
     uint64_t catalog_version; /* that the consumers follow */
     char *trouble;
-    bool is_absent; /* that is the trouble */
+    bool may_lack_jetstream; /* for all that says */
+    bool has_found_any;
     void (*on_progress)(void);
 } setup;
 
@@ -116,7 +117,8 @@ static void note_trouble(const struct response *response)
                response->trouble);
     free(setup.trouble);
     setup.trouble = xstrdup(response->trouble);
-    setup.is_absent = is_absent;
+    setup.may_lack_jetstream = is_absent || is_silent || response->code == JETSTREAM_NOT_ENABLED ||
+                               response->code == JETSTREAM_NOT_FOR_ACCOUNT;
     setup.retry_ns = clock_now_ns() + (is_absent ? RETRY_IF_ABSENT_NS : RETRY_NS);
     setup.refused_until_ns = is_silent ? 0 : setup.retry_ns + REFUSAL_GRACE_NS;
 }
@@ -125,7 +127,7 @@ static void conclude(void *exists, const struct response *response)
 {
     setup.is_busy = false;
     if (response->trouble == NULL || response->code == JETSTREAM_NAME_IN_USE) {
-        *(bool *)exists = true;
+        *(bool *)exists = setup.has_found_any = true;
         setup.on_progress();
     } else if (response->code == JETSTREAM_NOT_CLUSTERED && settings.job_replicas == 0 &&
                !setup.is_unclustered) {
@@ -284,5 +286,5 @@ const char *streams_trouble(void)
 
 const char *streams_failure(void)
 {
-    return setup.is_absent ? NULL : setup.trouble;
+    return setup.may_lack_jetstream && !setup.has_found_any ? NULL : setup.trouble;
 }

@@ -73,7 +73,8 @@ void streams_observe(const struct response *response);
  * out for itself. */
 const char *streams_trouble(void);
 
-/* The last failure to find or make them, however old, unless NATS has no JetStream; or NULL. */
+/* The last failure to find or make them, however old; or NULL. Having no JetStream at all is no
+ * failure, since calls need none. */
 const char *streams_failure(void);
 
 #endif
