@@ -33,7 +33,8 @@ struct mw_service_request {
     void *context;             /* as mw_context */
     msgpack_object_bin params; /* as mw_params_bytes */
     msgpack_object_bin kwargs; /* an encoded map beside an array of params, which mw_args refuses */
-    bool typed; /* its caller reads typed values; if not, the router spells the answer plainly */
+    bool typed; /* its caller reads typed values; if not, the answer is spelled plainly for it */
+    bool hides_tracebacks; /* its caller's listener does: leave them out of a result too */
 };
 
 /* All zeros once the request has ended. */
@@ -95,5 +96,9 @@ MW_PUBLIC void mw_service_release(uint64_t reservation);
 /* Whether the request's caller could call this method itself, by its listener's `allow`. A job is
  * within a caller's reach only if its method is. */
 MW_PUBLIC bool mw_service_caller_may_call(struct mw_request *request, const char *method);
+
+/* Whether it would have been given this event, whose data is encoded, as a subscriber. */
+MW_PUBLIC bool mw_service_caller_may_hear(struct mw_request *request, const char *tag,
+                                          const void *data, size_t size);
 
 #endif

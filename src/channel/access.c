@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "wire/message.h"
+#include "wire/read.h"
 
 bool access_admits(const struct access *access, struct span method, enum audience audience)
 {
@@ -23,4 +24,15 @@ bool access_admits(const struct access *access, struct span method, enum audienc
             return true;
     }
     return false;
+}
+
+bool access_admits_event(const struct access *access, const char *tag, struct span data)
+{
+    if (access->allow.size == 0 || strncmp(tag, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) != 0)
+        return true;
+
+    const struct span method = member_text(data, "method");
+    return method.size == 0 || access_admits(access, method, AUDIENCE_LISTED) ||
+           (strcmp(tag, INCIDENT_TAG) == 0 &&
+            access_admits(access, span_of("pool.incidents"), AUDIENCE_ADMIN));
 }

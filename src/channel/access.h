@@ -1,5 +1,5 @@
-/* access.h: the rule of who may call what. The router applies it to every call, and the job engine
- * to the method of every job that a caller reaches for. */
+/* access.h: the rule of who may call what. The router applies it to every call and event, and the
+ * store to every job or kept event that a caller reaches for. */
 #ifndef MW_CHANNEL_ACCESS_H
 #define MW_CHANNEL_ACCESS_H
 
@@ -13,6 +13,7 @@ struct access {
 
     /* The pool whose methods take the place of all other services', or NULL. */
     const char *own_service;
+    bool hides_tracebacks; /* see wire/traceback.h */
 };
 
 /* Whom a method is for. */
@@ -24,5 +25,8 @@ enum audience {
 };
 
 bool access_admits(const struct access *access, struct span method, enum audience audience);
+
+/* One of the server's events that names a method is for those who may call that. `data` is encoded. */
+bool access_admits_event(const struct access *access, const char *tag, struct span data);
 
 #endif

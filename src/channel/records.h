@@ -7,6 +7,8 @@
 
 #include <stdint.h>
 
+#include "wire/message.h"
+
 enum record_type {
     /* RING_REQUESTS. The id is the attempt. */
     RECORD_OFFER = 1, /* offer_head, allow, job, method, meta, encoded kwargs and params */
@@ -50,9 +52,6 @@ enum {
     CALLS_PER_WORKER_MAX = 16384, /* unanswered; a further one is answered `overloaded` */
     CALL_DEPTH_MAX = 8,
     LABEL_MAX = 63,
-    JOB_ID_MAX = 255,
-    DOOR_CALLER_MAX = 255,
-    DOOR_OPEN_MAX = 65536,
     ERROR_REPLY_MAX = 64 * 1024,
     /* Containers around each kind of value on the wire: the `enclosing` of scan_whole. */
     AROUND_PARAMS = 1,
@@ -70,6 +69,7 @@ enum {
 enum {
     OFFER_TIMEOUT_IS_SET = 1, /* by the operator, so that a description does not change it */
     OFFER_TYPED = 2,          /* its caller reads typed values, or no answer at all */
+    OFFER_HIDES_TRACEBACKS = 4, /* as in its caller's struct access */
 };
 
 struct offer_head {

@@ -94,6 +94,7 @@ struct listener_spec {
     bool tcp;
     bool control; /* serves every method */
     bool text_errors;
+    bool hides_tracebacks;
     bool curve;
     uint8_t secret_key[CURVE_KEY_BYTES];
     bool has_own_jobs; /* its service's methods take the place of the store's */

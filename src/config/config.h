@@ -58,6 +58,7 @@ struct config_listener {
     gid_t group;          /* or CONFIG_NO_GROUP */
     struct strings allow; /* globs; none if there is no list */
     bool text_errors;
+    bool tracebacks;
     bool has_auth; /* an activated socket that turns out not to be local needs it */
     uint8_t auth;  /* an enum config_auth */
     uint8_t secret_key[CONFIG_KEY_BYTES];
@@ -213,6 +214,7 @@ const struct config_pool *config_find_service(const struct config *config, const
 const struct config_method *config_find_method(const struct config_pool *pool, const char *name);
 
 bool config_is_command(const struct config_pool *pool, const char *method);
+bool config_listener_has_service(const struct config_listener *listener); /* a gateway or bridge */
 bool config_listener_is_zeromq(const struct config_listener *listener);
 
 /* The state folder where no setting names one: $MWPOOL_STATE_DIR, else $STATE_DIRECTORY, else

@@ -156,6 +156,8 @@ static bool check_listener(struct tree *tree, const struct node *map,
     return check_auth(tree, map, listener) && check_http(tree, map, listener) &&
            only_with(tree, map, "nats", listener->endpoint.kind == ENDPOINT_NATS,
                      "a nats:// listener") &&
+           only_with(tree, map, "tracebacks", config_listener_has_service(listener),
+                     "HTTP and NATS; streams and ZeroMQ always get them") &&
            only_with(tree, map, "mode", is_file, "a socket file") &&
            only_with(tree, map, "group", is_file, "a socket file") &&
            only_with(tree, map, "error_reply", listener->opaque != NULL, "an opaque listener");
@@ -199,6 +201,11 @@ static bool read_listener(const struct reading *item)
     if (listener->endpoint.kind == ENDPOINT_NATS && !bridge_complete(item->tree, map, listener))
         return false;
     return check_listener(item->tree, map, listener);
+}
+
+bool config_listener_has_service(const struct config_listener *listener)
+{
+    return listener->endpoint.kind == ENDPOINT_HTTP || listener->endpoint.kind == ENDPOINT_NATS;
 }
 
 bool config_listener_is_zeromq(const struct config_listener *listener)

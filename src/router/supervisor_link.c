@@ -42,6 +42,7 @@ static void take_ready(struct router *router, struct worker *worker, struct link
     bell->data = worker;
     worker->watcher = bell;
     ev_io_start(router->loop, bell);
+    service_note_ready(&router->services, worker);
     workers_ready(worker, channel);
 }
 

@@ -170,6 +170,7 @@ static void send_listener(const struct listener *listener)
     text_copy(spec.service, sizeof(spec.service), span_of(service_of(config)));
     spec.control = config == &listeners.control;
     spec.text_errors = config->text_errors;
+    spec.hides_tracebacks = config_listener_has_service(config) && !config->tracebacks;
     memcpy(spec.secret_key, config->secret_key, sizeof(spec.secret_key));
     if (config->opaque != NULL)
         text_copy(spec.opaque_method, sizeof(spec.opaque_method), span_of(config->opaque));

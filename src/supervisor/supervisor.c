@@ -103,7 +103,7 @@ static void on_incident(enum incident_kind kind, struct span summary)
     counts->boot_failed += kind == INCIDENT_BOOT_FAILED;
     counts->close_hung += kind == INCIDENT_CLOSE_HUNG;
     router_send_settings();
-    router_fire("mwpool/incident", summary);
+    router_fire(INCIDENT_TAG, summary);
 }
 
 /* The control socket is made after the change of user, so that it proves the folder usable. */

@@ -20,5 +20,6 @@ libwire_la_SOURCES += src/wire/plain_item.c
 libwire_la_SOURCES += src/wire/plain_time.c
 libwire_la_SOURCES += src/wire/read.c
 libwire_la_SOURCES += src/wire/scan.c
+libwire_la_SOURCES += src/wire/traceback.c
 libwire_la_SOURCES += src/wire/typed.c
 pkginclude_HEADERS += include/mwpool/json.h

@@ -11,9 +11,14 @@ enum {
     METHOD_NAME_MAX = 255,
     TAG_MAX = 1024, /* an event's tag, or a glob */
     META_MAX = 4096,
+    JOB_ID_MAX = 255,
+    CALLER_NAME_MAX = 255,        /* of whoever stands behind a call that a service brings */
+    DOOR_CONNECTIONS_MAX = 65536, /* that one service may have open in the router */
 };
 
 #define RESERVED_PREFIX "mwpool/" /* of the tags that only the pool fires */
+#define INCIDENT_TAG RESERVED_PREFIX "incident"
+#define RELOAD_TAG RESERVED_PREFIX "reload"
 
 /* Follows the name of a method that cannot take `kwargs`. */
 #define MIXED_ARGUMENTS_REFUSAL                                                                    \

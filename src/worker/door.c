@@ -11,10 +11,6 @@
 /* How far the router's count of a connection's unsent bytes may be out before it is told. */
 #define CREDIT_STEP ((int64_t)(64 * KIB))
 
-_Static_assert((int)CALLER_NAME_MAX == DOOR_CALLER_MAX &&
-                   (int)DOOR_CONNECTIONS_MAX == DOOR_OPEN_MAX,
-               "door.h promises what the router takes");
-
 struct mw_connection {
     uint32_t number;
     const struct mw_connection_ops *ops;

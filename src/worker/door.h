@@ -11,11 +11,6 @@
 
 struct mw_connection;
 
-enum {
-    CALLER_NAME_MAX = 255,
-    DOOR_CONNECTIONS_MAX = 65536,
-};
-
 /* Both run from the loop, never inside one of the functions below, and may call any of them. */
 struct mw_connection_ops {
     /* An answer, or the notification "event" or "event.missed". Its bytes are borrowed. An event

@@ -57,6 +57,7 @@ static struct mw_service_request read_request(struct mw_request *handle, const c
         .params = {(uint32_t)request->params.size, request->params.data},
         .kwargs = {(uint32_t)request->kwargs.size, request->kwargs.data},
         .typed = (request->head.flags & OFFER_TYPED) != 0,
+        .hides_tracebacks = (request->head.flags & OFFER_HIDES_TRACEBACKS) != 0,
     };
     runtime_unlock();
     return facts;
@@ -89,6 +90,20 @@ bool mw_service_caller_may_call(struct mw_request *handle, const char *method)
 
     bool may =
         access_admits(&(struct access){.allow = request->allow}, span_of(method), AUDIENCE_LISTED);
+    runtime_unlock();
+    return may;
+}
+
+bool mw_service_caller_may_hear(struct mw_request *handle, const char *tag, const void *data,
+                                size_t size)
+{
+    const struct request *request = request_lock(handle, __func__, ANY_THREAD);
+
+    if (request == NULL)
+        return false;
+
+    const bool may = access_admits_event(&(struct access){.allow = request->allow}, tag,
+                                         (struct span){data, size});
     runtime_unlock();
     return may;
 }

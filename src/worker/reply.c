@@ -85,13 +85,31 @@ enum mw_code reply_failure(struct request *request, const struct mw_failure *fai
     return code;
 }
 
+/* For a caller that does not read typed values. The router would do it, but there a large array
+ * would hold up all other callers. */
+static enum mw_code spell_for_caller(const struct request *request, struct buf *plain,
+                                     struct span *result)
+{
+    if ((request->head.flags & OFFER_TYPED) != 0 || !typed_is_in(*result))
+        return MW_OK;
+
+    const struct plain_outcome outcome =
+        plain_spell(plain, *result, AROUND_RESULT, pool_settings.max_message);
+    *result = buf_span(plain);
+    return outcome.code == MW_OK ? MW_OK : explain(outcome.code, "%s", outcome.why);
+}
+
 static enum mw_code reply_result(struct request *request, const msgpack_object *result)
 {
     if (request->cut_short)
         return reply_failure(request, &cut_short);
 
+    struct buf plain = {0};
     struct span encoded;
     enum mw_code code = value_encode(result, AROUND_RESULT, RESULT_ENVELOPE_BYTES, &encoded);
+
+    if (code == MW_OK)
+        code = spell_for_caller(request, &plain, &encoded);
     if (code != MW_OK) {
         refuse(code, "the result of %s %s", request->method->name, mw_last_error());
         reply_failure(request, &(struct mw_failure){
@@ -105,33 +123,24 @@ static enum mw_code reply_result(struct request *request, const msgpack_object *
     int64_t now_ns = clock_now_ns();
     struct end_head head = end_of(request, now_ns);
     outbox_send(RECORD_RESULT, request->attempt, (struct span[]){HEAD_PART(head), encoded}, 2);
+    buf_release(&plain);
     request_end(request, now_ns);
     return MW_OK;
 }
 
-/* The router does the spelling, but only after the handler is past taking its work back. */
-static enum mw_code check_plain_spelling(struct span result)
-{
-    struct buf plain = {0};
-    const struct plain_outcome outcome =
-        plain_spell(&plain, result, AROUND_RESULT, pool_settings.max_message);
-
-    buf_release(&plain);
-    return outcome.code == MW_OK ? MW_OK : explain(outcome.code, "%s", outcome.why);
-}
-
 enum mw_code mw_host_check_result(struct mw_request *handle, msgpack_object result)
 {
+    struct buf plain = {0};
     struct span encoded;
 
     runtime_lock();
 
     const struct request *request = request_find(handle);
-    const bool is_plain = request != NULL && (request->head.flags & OFFER_TYPED) == 0;
     enum mw_code code = value_encode(&result, AROUND_RESULT, RESULT_ENVELOPE_BYTES, &encoded);
 
-    if (code == MW_OK && is_plain && typed_is_in(encoded))
-        code = check_plain_spelling(encoded);
+    if (code == MW_OK && request != NULL)
+        code = spell_for_caller(request, &plain, &encoded);
+    buf_release(&plain);
     runtime_unlock();
     return code;
 }

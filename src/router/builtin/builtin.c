@@ -178,6 +178,13 @@ const struct builtin *builtin_find(struct span name)
     return NULL;
 }
 
+bool builtin_is_costly(struct span name)
+{
+    const struct builtin *builtin = builtin_find(name);
+
+    return builtin != NULL && (builtin->answers_at_length || builtin->serve == serve_fire);
+}
+
 enum audience builtin_audience(const struct builtin *builtin, enum sender sender)
 {
     if (sender == SENDER_RELAYED && builtin->acts_on_connection)

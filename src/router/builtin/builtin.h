@@ -17,6 +17,9 @@ struct builtin {
 const struct builtin *builtin_find(struct span name);
 enum audience builtin_audience(const struct builtin *builtin, enum sender sender);
 
+/* Whether a call of this name can cost the router far more than its size. */
+bool builtin_is_costly(struct span name);
+
 /* argument.c: finds an argument by its position or its name, as the caller chose. */
 bool argument_find(const struct call *call, uint32_t position, const char *name,
                    struct span *value);

@@ -1,6 +1,8 @@
 /* core.c: one turn of the router's policy. */
 #include "router/core/core.h"
 
+#include "wire/traceback.h"
+
 /* While attempts run the router looks at the clock this often, so that it notices a freeze. */
 #define HEARTBEAT_NS (50 * MILLISECOND)
 #define TRIM_AFTER_NS SECOND
@@ -120,6 +122,8 @@ void core_take_reply(struct core *core, const struct ask_reply *reply, struct sp
     TAILQ_FOREACH (request, &core->asked, entry) {
         if (request->id != reply->id)
             continue;
+        if (request->connection->access->hides_tracebacks)
+            error.message = traceback_headline(body);
         queue_remove_asked(request);
         answer_request(request, reply->code == MW_OK ? NULL : &error, body);
         return;

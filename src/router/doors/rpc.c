@@ -19,6 +19,7 @@ void listener_init(struct listener *listener, const struct listener_spec *spec, 
         .error_reply = {copy + spec->allow_size + spec->client_keys_size, spec->error_reply_size},
         .body = copy,
     };
+    listener->access.hides_tracebacks = spec->hides_tracebacks;
     if (spec->has_own_jobs)
         listener->access.own_service = listener->spec.service;
 }

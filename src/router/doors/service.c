@@ -145,13 +145,21 @@ bool service_retire(struct service_door *door, const struct core *core, struct l
     return true;
 }
 
+void service_note_ready(const struct service_door *door, struct worker *worker)
+{
+    const struct listener *listener = listener_served_by(door, worker->spec.pool);
+
+    if (listener != NULL)
+        worker->connection.event_access = &listener->access;
+}
+
 /* NULL if the worker may not open one. */
 static struct relayed *open_relayed(struct service_door *door, struct worker *worker,
                                     struct relayed_key key)
 {
     const struct listener *listener = listener_served_by(door, worker->spec.pool);
 
-    if (listener == NULL || worker->connection.carried_count == DOOR_OPEN_MAX)
+    if (listener == NULL || worker->connection.carried_count == DOOR_CONNECTIONS_MAX)
         return NULL;
     struct relayed *relayed = xmalloc(sizeof(*relayed));
     *relayed = (struct relayed){.key = key, .door = door, .listener = listener};
@@ -168,7 +176,7 @@ static bool take_call(struct relayed *relayed, struct span body)
     struct door_head head;
 
     if (!records_take_head(&arrival.bytes, &head, sizeof(head)) ||
-        head.caller_size > DOOR_CALLER_MAX ||
+        head.caller_size > CALLER_NAME_MAX ||
         !records_take(&arrival.bytes, head.caller_size, &arrival.caller))
         return false;
     worker_of(relayed->connection.carrier)->had_work |= !head.composed;

@@ -15,6 +15,10 @@ struct service_door {
 struct listener *service_listen(struct service_door *door, const struct listener_spec *spec,
                                 struct span body);
 
+/* Call for each worker that is ready. One that serves a listener passes events on to its callers, so
+ * it hears only what they may. */
+void service_note_ready(const struct service_door *door, struct worker *worker);
+
 /* False if the record is not valid. */
 bool service_take_record(struct service_door *door, struct worker *worker,
                          const struct record *record);

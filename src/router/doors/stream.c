@@ -141,6 +141,7 @@ void stream_close(struct stream *stream)
     fd_close(&stream->fd);
     streams->core->stream_count--;
     timer_stop(&streams->core->timers, &stream->timer);
+    stream_undefer(stream);
     buf_release(&stream->in);
     output_release(&stream->out);
     cancel_connection(&stream->connection);

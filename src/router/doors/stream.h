@@ -27,6 +27,7 @@ struct stream {
     struct buf in; /* the start of a message; or, if `unparsed`, whole ones held back */
     struct scanner scanner;
     bool unparsed;
+    bool deferred; /* the first of those is costly, and waits in `deferred` */
     struct output out;
     size_t counted_bytes; /* its share of `buffered_bytes`; events have a budget of their own */
     int64_t holding_ns;   /* since when that has been more than a little */
@@ -37,6 +38,7 @@ struct stream {
     bool dirty;
     TAILQ_ENTRY(stream) entry;
     TAILQ_ENTRY(stream) dirty_entry;
+    TAILQ_ENTRY(stream) deferred_entry;
 };
 
 struct acceptor {
@@ -56,6 +58,8 @@ struct streams {
 
     TAILQ_HEAD(, stream) all;
     TAILQ_HEAD(, stream) dirty; /* with something to write or to decide */
+    TAILQ_HEAD(, stream) deferred;
+    uint64_t flushed_effort; /* the core's, when the last turn ended */
     size_t buffered_bytes;
 
     /* libev cannot watch for a hang-up alone, so half-closed connections are in this epoll set. */
@@ -97,6 +101,10 @@ void stream_parse_held(struct stream *stream);
 
 /* Takes no more messages, so that it ends once its answers have gone. */
 void stream_discard_input(struct stream *stream);
+
+/* Gives a turn's worth of time to the streams whose costly calls have had to wait, in order. */
+void streams_take_deferred(struct streams *streams);
+void stream_undefer(struct stream *stream);
 
 /* Refuses the message that is on its way, and everything after it. */
 void stream_give_up_input(struct stream *stream, enum mw_code code, const char *why);

@@ -5,10 +5,12 @@
 #include <sys/socket.h>
 
 #include "base/large.h"
+#include "router/builtin/builtin.h"
 #include "router/doors/stream.h"
 #include "wire/token.h"
 
 #define READ_MAX_BYTES MIB
+#define TURN_EFFORT (10 * MILLISECOND) /* for the costly calls of all streams */
 
 static struct arrival arrival_of(struct stream *stream, struct span bytes)
 {
@@ -32,6 +34,7 @@ void stream_discard_input(struct stream *stream)
 {
     stream->state = STREAM_DISCARDING;
     stream->unparsed = false;
+    stream_undefer(stream);
     buf_release(&stream->in);
     stream_mark_dirty(stream);
 }
@@ -44,8 +47,25 @@ void stream_give_up_input(struct stream *stream, enum mw_code code, const char *
     stream_discard_input(stream);
 }
 
+/* A break after each costly call is not enough, since a caller may have thousands of streams. Once
+ * the turn has cost a lot such calls wait in line, and all others go past them. */
+static bool defer_if_costly(struct stream *stream, struct span bytes)
+{
+    struct streams *streams = stream->streams;
+    const bool is_busy = streams->core->effort - streams->flushed_effort > TURN_EFFORT ||
+                         !TAILQ_EMPTY(&streams->deferred);
+    struct message message;
+
+    if (!is_busy || stream->listener->spec.control || message_parse(bytes, &message) != NULL ||
+        !builtin_is_costly(message.method))
+        return false;
+    stream->deferred = true;
+    TAILQ_INSERT_TAIL(&streams->deferred, stream, deferred_entry);
+    return true;
+}
+
 /* Takes whole messages off the front of `rest`. False if the framing is lost. */
-static bool parse(struct stream *stream, struct span *rest)
+static bool parse(struct stream *stream, struct span *rest, bool has_waited)
 {
     const struct core *core = stream->connection.core;
     const size_t limit = core->settings.max_message;
@@ -60,8 +80,10 @@ static bool parse(struct stream *stream, struct span *rest)
             break;
         const struct arrival arrival =
             arrival_of(stream, (struct span){rest->data, stream->scanner.offset});
-        *rest = (struct span){rest->data + arrival.bytes.size, rest->size - arrival.bytes.size};
         scan_reset(&stream->scanner);
+        if (!has_waited && defer_if_costly(stream, arrival.bytes))
+            break;
+        *rest = span_after(*rest, arrival.bytes.size);
         rpc_take(&arrival);
     }
     stream->unparsed = rest->size > 0 && result == SCAN_DONE;
@@ -74,13 +96,38 @@ static bool parse(struct stream *stream, struct span *rest)
     return false;
 }
 
-void stream_parse_held(struct stream *stream)
+static void parse_held(struct stream *stream, bool has_waited)
 {
     struct span rest = buf_span(&stream->in);
 
     stream->read_ns = stream->connection.core->now_ns;
-    if (parse(stream, &rest))
+    if (!stream->deferred && parse(stream, &rest, has_waited))
         buf_consume(&stream->in, stream->in.size - rest.size);
+}
+
+void stream_parse_held(struct stream *stream)
+{
+    parse_held(stream, false);
+}
+
+void stream_undefer(struct stream *stream)
+{
+    if (stream->deferred)
+        TAILQ_REMOVE(&stream->streams->deferred, stream, deferred_entry);
+    stream->deferred = false;
+}
+
+void streams_take_deferred(struct streams *streams)
+{
+    const uint64_t effort = streams->core->effort;
+    struct stream *stream;
+
+    while (streams->core->effort - effort <= TURN_EFFORT &&
+           (stream = TAILQ_FIRST(&streams->deferred)) != NULL) {
+        stream_undefer(stream);
+        stream_mark_dirty(stream);
+        parse_held(stream, true);
+    }
 }
 
 static void end_input(struct stream *stream)
@@ -110,7 +157,7 @@ static void take_input(struct stream *stream, struct span fresh)
     if (stream->in.size > 0) {
         buf_commit(&stream->in, fresh.size);
         stream_parse_held(stream);
-    } else if (parse(stream, &fresh)) {
+    } else if (parse(stream, &fresh, false)) {
         buf_append(&stream->in, fresh.data, fresh.size);
     }
 }

@@ -113,6 +113,7 @@ struct streams *streams_create(struct core *core, struct ev_loop *loop)
     streams->accept_timer.fire = resume_accepting;
     TAILQ_INIT(&streams->all);
     TAILQ_INIT(&streams->dirty);
+    TAILQ_INIT(&streams->deferred);
     streams->hangup_fd = hangup_fd;
     ev_io_init(&streams->hangup_watcher, take_hangups, hangup_fd, EV_READ);
     ev_io_start(loop, &streams->hangup_watcher);
@@ -232,10 +233,14 @@ void streams_flush(struct streams *streams)
     const size_t budget = MAX(settings->router_memory / 4, 2 * settings->max_message + 8 * MIB);
     struct stream *stream;
 
+    streams_take_deferred(streams);
     while ((stream = TAILQ_FIRST(&streams->dirty)) != NULL) {
         TAILQ_REMOVE(&streams->dirty, stream, dirty_entry);
         stream_flush(stream);
     }
+    streams->flushed_effort = streams->core->effort;
+    if (!TAILQ_EMPTY(&streams->deferred))
+        stream_mark_dirty(TAILQ_FIRST(&streams->deferred)); /* so that the loop does not sleep */
     if (streams->buffered_bytes > budget && settings->router_memory > 0)
         shed_greediest(streams, budget);
 }

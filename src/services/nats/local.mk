@@ -18,6 +18,7 @@ modules_nats_la_SOURCES += src/services/nats/group.c
 modules_nats_la_SOURCES += src/services/nats/headers.c
 modules_nats_la_SOURCES += src/services/nats/link.c
 modules_nats_la_SOURCES += src/services/nats/mirror.c
+modules_nats_la_SOURCES += src/services/nats/mirror_queue.c
 modules_nats_la_SOURCES += src/services/nats/nats.c
 modules_nats_la_SOURCES += src/services/nats/pulse.c
 modules_nats_la_SOURCES += src/services/nats/settings.c

@@ -7,7 +7,4 @@
 /* Subscribes to what the settings now name, and to nothing else. If false, see mw_last_error. */
 bool mirror_update(void);
 
-/* Publishes how many events could not be, if any, and if NATS can be reached. */
-void mirror_report_gap(void);
-
 #endif

@@ -10,6 +10,7 @@
 #include "services/nats/calls.h"
 #include "services/nats/group.h"
 #include "services/nats/mirror.h"
+#include "services/nats/mirror_queue.h"
 #include "services/nats/settings.h"
 
 static int64_t leave_by_ns;
@@ -59,6 +60,7 @@ static void *open_bridge(void *context UNUSED)
 static void close_bridge(void *handle UNUSED, void *context UNUSED)
 {
     calls_close();
+    mirror_queue_flush();
     link_close();
 }
 

@@ -6,8 +6,6 @@
 #include "supervisor/reload/unserved.h"
 #include "wire/pack.h"
 
-#define RELOAD_TAG "mwpool/reload"
-
 void outcome_ready(void)
 {
     const struct pool *pool;

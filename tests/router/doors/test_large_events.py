@@ -2,11 +2,13 @@
 
 import os
 import signal
+import socket
 import uuid
 
 import msgpack
 import pytest
 from harness import SANITIZED, pack, proc, wait_until
+from harness.gateway import Reply
 from harness.python import serve_python
 
 MIB = 1 << 20
@@ -77,6 +79,77 @@ def test_subscribers_that_each_sit_on_another_event_are_held_to_a_budget(serve):
     assert_peak_below(pool.router_pid(), 100 * MIB)
 
 
+def test_events_that_are_costly_to_spell_wait_in_line_and_calls_go_past(serve):
+    endpoint = serve.endpoint()
+    pool = serve(listen=[endpoint])
+    subscribers(pool, 1)
+    header = pack(["array", "C", [1_000_000, 0], "|u1"])
+    rows = b"\x0a" + len(header).to_bytes(4, "big") + header
+    costly = b"\x93\x02" + pack("event.fire") + b"\x92" + pack("big")
+    costly += bytes([0xC7, len(rows), 0xC1]) + rows
+    clients = [pool.connect(endpoint) for _ in range(60)]
+    for client in clients:
+        client.call("test.ping")
+    before, router = pool.status(), pool.router_pid()
+    observers = [pool.connect(), pool.connect()]
+    for observer in observers:
+        observer.call("test.ping")
+    # All are read in one turn, and the flood before one of the observers.
+    os.kill(router, signal.SIGSTOP)
+    wait_until(lambda: proc.state(router) == "T", "the router to stop")
+    asked = [observers[0].send("pool.status")]
+    for client in clients:
+        client.write(costly)
+    asked.append(observers[1].send("pool.status"))
+    os.kill(router, signal.SIGCONT)
+    for observer, msgid in zip(observers, asked):
+        assert observer.answer(msgid).unwrap()["events"]["fired"] - before["events"]["fired"] < 30
+    for client in clients:
+        client.call("test.ping")
+    assert pool.status()["events"]["fired"] - before["events"]["fired"] == 60
+
+
+def test_a_result_is_spelled_plainly_by_its_worker_and_not_by_the_router(serve):
+    pool = serve_python(serve, "import numpy\ndef dates(n): return numpy.zeros(n, 'M8[ns]')")
+    (worker,), router, client = pool.worker_pids(), pool.router_pid(), pool.connect()
+    client.call("tasks.dates", 1)
+    before = proc.cpu_seconds(worker), proc.cpu_seconds(router)
+    assert len(client.call("tasks.dates", 1_000_000)) == 1_000_000
+    assert proc.cpu_seconds(router) - before[1] < proc.cpu_seconds(worker) - before[0]
+
+
+def test_nats_calls_are_answered_while_events_become_json(network):
+    network.node("max_payload: 8MB")
+    pool = network.pool(nats={"events": ["big"]})
+    client, publisher = network.client(), pool.connect()
+    messages = client.listen("app-events.>")
+    (bridge,) = pool.worker_pids("mwpool.nats")
+    publisher.write(pack([2, "event.fire", ["big", [1 / 3] * 300_000]]) * 2)
+    publisher.call("test.ping")
+    before = proc.cpu_seconds(bridge)
+    assert client.call("test.ping") is True
+    until_answer = proc.cpu_seconds(bridge) - before
+    wait_until(lambda: len(messages) == 2, "the events")
+    assert [each.subject for each in messages] == ["app-events.big"] * 2
+    assert until_answer < (proc.cpu_seconds(bridge) - before) / 2
+
+
+@pytest.mark.slow
+def test_an_http_caller_that_leaves_replies_unread_costs_no_other_its_upload(gateway, probe):
+    http = gateway({"max_body": "40M"}, modules=probe.modules)
+    headers = {"Content-Type": "application/octet-stream", "Accept": "application/msgpack"}
+    request = http.encode("POST", "/call/test.echo", bytes(30 * MIB), headers)
+    upload = http.connect()
+    upload.sendall(request[:-1])
+    http.source = "127.0.0.2"
+    for _ in range(16):
+        hoarder = http.start("probe.bytes", 24 * MIB, headers={"Accept": headers["Accept"]})
+        hoarder.recv(1, socket.MSG_PEEK)
+    upload.sendall(request[-1:])
+    assert Reply.read(upload).status == 200
+    assert_peak_below(http.pid, 512 * MIB)
+
+
 FOLLOWER = """
     import mwpool
 
@@ -111,6 +184,7 @@ def test_workers_that_read_nothing_miss_events_rather_than_gather_them(serve):
     assert all(2 <= answer.unwrap() <= 4 for answer in client.gather(followers))
 
 
+@pytest.mark.slow
 def test_400_http_streams_share_one_copy(gateway):
     http = gateway()
     streams = [http.events("?tag=big") for _ in range(400)]
@@ -154,7 +228,7 @@ def test_a_large_answer_in_passing_outlives_smaller_ones_left_unread(serve, prob
     hoarders = [pool.connect() for _ in range(84 if SANITIZED else 20)]
     for client in hoarders:
         client.send("probe.bytes", 3 * MIB)
-    wait_until(lambda: all(client.socket.recv(1, 2) for client in hoarders), "their answers")
+    wait_until(lambda: all(client.socket.recv(1, socket.MSG_PEEK) for client in hoarders), "their answers")
     pool.wait_ready()
     assert len(pool.call("probe.bytes", 12 * MIB)) == 12 * MIB
     pool.wait_log("dropping a connection")

@@ -14,6 +14,7 @@ void connection_begin(struct connection *connection, struct core *core,
                       const char *origin)
 {
     *connection = (struct connection){.core = core, .ops = ops, .access = access, .origin = origin};
+    connection->event_access = access;
     TAILQ_INIT(&connection->self.flows);
     TAILQ_INIT(&connection->requests);
     TAILQ_INIT(&connection->subscribers);
@@ -39,7 +40,14 @@ void connection_leave_carrier(struct connection *connection)
 void connection_answer(struct connection *connection, const struct reply_to *to,
                        const struct wire_error *error, struct span result)
 {
+    struct wire_error told;
+
     connection->core->answered++;
+    if (error != NULL && connection->access->hides_tracebacks) {
+        told = *error;
+        told.traceback = NO_SPAN;
+        error = &told;
+    }
     if (!connection->gone && !to->notification)
         connection->ops->answer(connection, to, error, result);
 }

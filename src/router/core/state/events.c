@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "router/core/state/state.h"
 #include "wire/pack.h"
+#include "wire/traceback.h"
 #include "wire/typed.h"
 
 #define UNSENT_MAX_BYTES (8 * MIB)
@@ -214,7 +215,7 @@ void events_catch_up(struct connection *connection)
         tell_gaps(connection);
 }
 
-static bool wants(const struct subscriber *subscriber, const char *tag)
+static bool matches(const struct subscriber *subscriber, const char *tag)
 {
     for (size_t i = 0; i < subscriber->glob_count; i++)
         if (text_glob(subscriber->globs[i], tag))
@@ -264,25 +265,46 @@ static void release_edition(struct edition *edition)
 
 /* One event, while it is handed out. */
 struct firing {
-    char tag[TAG_MAX + 1];
+    const char *tag;
+    size_t tag_size;
     struct span data;
     bool holds_typed;
-    struct edition as_fired, plain;
+    struct buf space;
+    struct span without_traceback; /* `data` itself, unless it has one; none has typed values too */
+    struct edition as_fired, plain, shortened;
 };
+
+static bool wants(const struct subscriber *subscriber, const struct firing *firing)
+{
+    const struct access *access = subscriber->connection->event_access;
+
+    subscriber->connection->core->effort += subscriber->glob_count * GLOB_EFFORT +
+                                            subscriber->pattern_bytes * firing->tag_size;
+    return matches(subscriber, firing->tag) && access_admits_event(access, firing->tag, firing->data);
+}
 
 static const struct event *edition_for(const struct subscriber *subscriber, struct firing *firing)
 {
     struct core *core = subscriber->connection->core;
-    const bool spells = firing->holds_typed && !subscriber->typed;
-    struct edition *edition = spells ? &firing->plain : &firing->as_fired;
-    struct buf changed = {0};
+    struct edition *edition = &firing->as_fired;
+    struct span data = firing->data;
+    struct buf plain = {0};
 
+    if (subscriber->connection->event_access->hides_tracebacks &&
+        firing->without_traceback.data != data.data) {
+        edition = &firing->shortened;
+        data = firing->without_traceback;
+    } else if (firing->holds_typed && !subscriber->typed) {
+        edition = &firing->plain;
+    }
     if (edition->event.serial != 0)
         return &edition->event;
-    if (spells)
-        (void)connection_spell_plainly(core, &changed, firing->data, AROUND_EVENT_DATA);
-    make_edition(core, edition, span_of(firing->tag), spells ? buf_span(&changed) : firing->data);
-    buf_release(&changed);
+    if (edition == &firing->plain) {
+        (void)connection_spell_plainly(core, &plain, data, AROUND_EVENT_DATA);
+        data = buf_span(&plain);
+    }
+    make_edition(core, edition, (struct span){firing->tag, firing->tag_size}, data);
+    buf_release(&plain);
     return &edition->event;
 }
 
@@ -315,17 +337,21 @@ void events_fire(struct core *core, struct span tag, struct span data)
         return;
 
     const size_t allowed = allowance(core);
-    struct firing firing = {.data = data, .holds_typed = typed_is_in(data)};
-    text_copy(firing.tag, sizeof(firing.tag), tag);
+    char text[TAG_MAX + 1];
+    struct firing firing = {text, tag.size, data, typed_is_in(data)};
+
+    text_copy(text, sizeof(text), tag);
+    firing.without_traceback = traceback_leave_out_of_event(&firing.space, text, data);
     TAILQ_FOREACH (subscriber, &core->subscribers, entry) {
-        core->effort += subscriber->glob_count * GLOB_EFFORT + subscriber->pattern_bytes * tag.size;
-        if (wants(subscriber, firing.tag))
-            deliver(subscriber, has_room(subscriber->connection, allowed, data.size)
-                                    ? edition_for(subscriber, &firing)
-                                    : NULL);
+        if (!wants(subscriber, &firing))
+            continue;
+        const bool fits = has_room(subscriber->connection, allowed, data.size);
+        deliver(subscriber, fits ? edition_for(subscriber, &firing) : NULL);
     }
     release_edition(&firing.as_fired);
     release_edition(&firing.plain);
+    release_edition(&firing.shortened);
+    buf_release(&firing.space);
 }
 
 void events_end_denied(struct core *core, const struct access *access)

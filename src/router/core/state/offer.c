@@ -52,7 +52,8 @@ enum channel_result offer_make(struct worker *worker, struct request *request, i
         .meta_size = (uint32_t)request->meta.size,
         .kwargs_size = request->kwargs_size,
         .flags = (request->method->spec.timeout_is_set ? OFFER_TIMEOUT_IS_SET : 0) |
-                 (request->to.typed || request->to.notification ? OFFER_TYPED : 0),
+                 (request->to.typed || request->to.notification ? OFFER_TYPED : 0) |
+                 (request->connection->access->hides_tracebacks ? OFFER_HIDES_TRACEBACKS : 0),
     };
     /* The job, the name, the meta and the parameters lie one after the other. */
     const struct span parts[] = {

@@ -9,10 +9,6 @@
 #define SECOND_MS INT64_C(1000)
 #define YEAR_MS (SECOND_MS * 3600 * 24 * 365)
 
-enum {
-    JOB_ID_MAX = 255,
-};
-
 enum job_state {
     JOB_QUEUED,
     JOB_RUNNING,

@@ -2,6 +2,7 @@
 #include "services/jobs/engine/replies.h"
 
 #include "services/jobs/engine/attempts.h"
+#include "wire/traceback.h"
 
 void reply_fault(struct mw_request *request, const struct job_fault *fault)
 {
@@ -45,9 +46,13 @@ bool reply_unless_found(struct mw_request *request, const char *id, const struct
 void reply_job(struct mw_request *request, const struct job *job)
 {
     struct job shown = *job;
-    struct buf result = {0};
+    struct buf result = {0}, error = {0};
 
     shown.progress = attempts_progress(job);
+    if (mw_service_read(request).hides_tracebacks)
+        shown.error = traceback_leave_out_of_error(&error, job->error);
     job_pack(&result, &shown, false);
+    result.failed |= error.failed;
+    buf_release(&error);
     reply_packed(request, &result);
 }

@@ -10,6 +10,7 @@
 #include "wire/pack.h"
 #include "wire/plain.h"
 #include "wire/scan.h"
+#include "wire/traceback.h"
 #include "wire/typed.h"
 
 #define PAGE_BYTES (256 * KIB)
@@ -25,7 +26,8 @@ struct page {
     int64_t since;
     int64_t cursor; /* the last row already seen */
     int64_t through;
-    bool typed; /* its reader is */
+    struct mw_request *request;
+    struct mw_service_request reader;
     size_t max_message;
 
     struct buf events;
@@ -65,21 +67,31 @@ static void pack_gap(struct buf *out, sqlite3_stmt *row, int64_t missed)
 static bool pack_event(struct buf *out, sqlite3_stmt *row, const struct page *page)
 {
     struct span data = db_bytes(row, 4);
-    struct buf plain = {0};
+    struct buf changed = {0};
 
-    if (!page->typed && typed_is_in(data)) {
-        if (plain_spell(&plain, data, AROUND_EVENT + 1, page->max_message).code != MW_OK)
+    if (!page->reader.typed && typed_is_in(data)) {
+        if (plain_spell(&changed, data, AROUND_EVENT + 1, page->max_message).code != MW_OK)
             return false;
-        data = buf_span(&plain);
+        data = buf_span(&changed);
+    } else if (page->reader.hides_tracebacks) {
+        data = traceback_leave_out_of_event(&changed, db_text(row, 2), data);
     }
     pack_head(out, row, db_text(row, 2), "data");
     if (data.size > 0)
         buf_append(out, data.data, data.size);
     else
         pack_nil(out);
-    buf_release(&plain);
+    buf_release(&changed);
     return out->size + PAGE_ENVELOPE_BYTES <= page->max_message &&
            scan_whole(buf_span(out), AROUND_EVENT) == SCAN_DONE;
+}
+
+static bool wants(const struct page *page, sqlite3_stmt *row)
+{
+    const struct span data = db_bytes(row, 4);
+
+    return text_glob(page->glob, db_text(row, 2)) &&
+           mw_service_caller_may_hear(page->request, db_text(row, 2), data.data, data.size);
 }
 
 /* False if the row must wait for the next page. */
@@ -89,7 +101,7 @@ static bool add_row(struct page *page, sqlite3_stmt *row)
 
     if (sqlite3_column_type(row, 2) == SQLITE_NULL)
         pack_gap(&event, row, sqlite3_column_int64(row, 3));
-    else if (!text_glob(page->glob, db_text(row, 2)))
+    else if (!wants(page, row))
         return true;
     else if (!pack_event(&event, row, page))
         pack_gap(&event, row, 1);
@@ -141,7 +153,7 @@ static void reply_page(struct mw_request *request, const struct page *page, bool
 
 void event_history(struct mw_request *request)
 {
-    struct page page = {"*", .through = NEVER, .typed = mw_service_read(request).typed,
+    struct page page = {"*", .through = NEVER, .request = request, .reader = mw_service_read(request),
                         .max_message = mw_setting("max_message").via.u64};
 
     if (!history_check_kept(request) || !arguments_read_filter(request, filter_fields, &page))
