@@ -75,6 +75,13 @@ class _Session:
             )
         return random.sample(found, len(found))
 
+    async def drain(self) -> None:
+        """In nats-py's own, the PING overtakes the UNSUB, and what comes between is dropped."""
+        for sid in list(self.client._subs):
+            await self.client._send_unsubscribe(sid)
+        await self.client.flush()
+        await self.client.drain()
+
     async def close(self) -> None:
         with contextlib.suppress(Exception):
             await asyncio.wait_for(self.client.close(), _CLOSE_TIMEOUT)
@@ -193,9 +200,11 @@ class Link:
 
     async def _retire(self, session: _Session) -> None:
         session.is_ending.set()
+        with contextlib.suppress(Exception):
+            await self._sessions[-1].client.flush(_ROUND_TRIP)
         await asyncio.sleep(_OVERLAP)
         with contextlib.suppress(Exception):
-            await asyncio.wait_for(session.client.drain(), _ROUND_TRIP)
+            await asyncio.wait_for(session.drain(), _ROUND_TRIP)
         await session.close()
         self._sessions.remove(session)
 
