@@ -211,8 +211,7 @@ void relay_tend_connection(void)
         end_session(&own.previous);
     if (own.current.connection == own.lame_duck) {
         nodes_learn(&own.nodes, own.current.connection);
-
-        const int64_t pause_ns = reconnect() ? MOVE_OVERLAP_NS : REDIAL_NS;
-        own.due_ns = clock_now_ns() + pause_ns;
+        (void)reconnect(); /* or this one serves until the next attempt */
+        own.due_ns = clock_now_ns() + MOVE_OVERLAP_NS;
     }
 }

@@ -1,6 +1,7 @@
 /* subscriptions.c: see subscriptions.h. Runs in the bridge's I/O thread. */
 #include "services/nats/subscriptions.h"
 
+#include <assert.h>
 #include <mwpool/worker.h>
 #include <stdlib.h>
 #include <uthash.h>
@@ -74,6 +75,7 @@ void subscriptions_join(struct session *session, struct span subjects)
             (void)natsSubscription_Drain(each->handle); /* it fails only if it has ended anyway */
         else
             destroy_member(each->handle);
+        assert(each != session->subscriptions || each->hh.prev == NULL);
         HASH_DELETE(hh, session->subscriptions, each);
         release(each);
     }
