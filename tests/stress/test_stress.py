@@ -60,8 +60,9 @@ def test_the_promise_holds_under_overload(folder, serve):
     assert scenario(folder, "overload", "--duration", "4s")["errors"]["overloaded"] > 0
 
 
-def test_oversized_and_stalled_callers_cost_the_others_nothing(folder, serve):
-    figures = scenario(folder, "isolation", "--duration", "3s", "--workers", 3)
+@pytest.mark.parametrize("duration", ["3s", pytest.param("30s", marks=pytest.mark.slow)])
+def test_oversized_and_stalled_callers_cost_the_others_nothing(folder, serve, duration):
+    figures = scenario(folder, "isolation", "--duration", duration, "--workers", 3)
     assert len(figures["faults"]) == 5
     assert set(figures["errors"]) <= {"timeout"}  # of those with deadlines of a millisecond or so
 

@@ -66,7 +66,6 @@ struct peer {
     uint8_t key[CURVE_KEY_BYTES]; /* with CURVE */
 
     uint64_t kernel_count; /* of the bytes received, when last asked */
-    uint64_t swept_bytes;  /* what it was known to hold, in and out, at the last sweep */
     struct meter input;
     struct outbox outbox;
 
@@ -109,7 +108,11 @@ struct budget {
     struct timer timer;
     int64_t swept_ns;
     int64_t purge_until_ns;
-    int64_t resident_bytes; /* the router's at the last sweep, or the least since */
+    int64_t resident_bytes;    /* the router's at the last sweep, or the least since */
+    int64_t unexplained_bytes; /* what no peer was known to hold of it, at that sweep */
+
+    /* When peers were last cut off for their overhead, and the router's memory then. */
+    int64_t guessed_ns, guessed_at_bytes;
 };
 
 struct zeromq {

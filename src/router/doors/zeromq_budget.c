@@ -133,12 +133,25 @@ static bool has_stalled(const struct peer *peer)
            !socket_shows(peer, POLLIN);
 }
 
+/* What is held for a peer that has been cut off is about to be freed. */
+static uint64_t known_bytes(const struct peer *peer)
+{
+    return peer->cut_off ? 0 : peer->input.unread + outbox_own_bytes(peer);
+}
+
+/* Before its bytes stop being counted, which must not look like growth. */
+static void write_off(const struct peer *peer)
+{
+    peer->port->zeromq->budget.unexplained_bytes += (int64_t)known_bytes(peer);
+}
+
 /* May destroy it. */
 static void review(struct peer *peer)
 {
     const int64_t timeout_ns = peer->connection.core->settings.send_timeout_ns;
 
     if (peer->ended_at != 0 && quiet_ns(peer) >= QUIET_NS) {
+        write_off(peer);
         peer->input.unread = peer->input.overhead = 0; /* the rest was never finished */
         if (peer->connection.request_count == 0)
             peer_destroy(peer);
@@ -183,43 +196,38 @@ static void clear_abandoned(struct port *port, bool is_urgent)
 
 static void measure(struct zeromq *zeromq, int64_t resident)
 {
-    int64_t growth = resident - zeromq->budget.resident_bytes;
-    struct meter_totals totals = {.room = (uint64_t)resident};
+    int64_t unexplained = resident;
     struct port *port;
     struct peer *peer;
 
     FOREACH_PEER (peer, port, zeromq) {
         budget_read_meter(peer);
-        const uint64_t counted = peer->input.unread + outbox_own_bytes(peer);
-        growth -= (int64_t)(counted - MIN(peer->swept_bytes, counted));
-        peer->swept_bytes = counted;
-        totals.gained += peer->input.gained;
-        totals.overhead += peer->input.overhead;
+        unexplained -= (int64_t)known_bytes(peer);
     }
-    totals.growth = (uint64_t)MAX(growth, 0);
+    const int64_t growth = MAX(unexplained - zeromq->budget.unexplained_bytes, 0);
     FOREACH_PEER (peer, port, zeromq)
-        meter_blame(&peer->input, &totals);
+        meter_blame(&peer->input, (uint64_t)growth);
+    zeromq->budget.unexplained_bytes = unexplained;
 }
 
-/* A peer, what it costs, and how much that weighs against it. */
+/* A peer, what cutting it off would free, and how much that weighs against it. */
 struct suspect {
     struct peer *peer;
     uint64_t bytes;
     uint64_t weight;
 };
 
-static struct suspect suspect_of(struct peer *peer, bool is_short)
-{
-    const int64_t now_ns = peer->connection.core->now_ns;
-    const uint64_t out = outbox_own_bytes(peer);
-    const uint64_t in = peer->input.unread + (is_short ? peer->input.overhead : 0);
+struct suspects {
+    struct buf list;
+    uint64_t bytes;
+};
 
-    return (struct suspect){
-        peer,
-        in + out,
-        in * (quiet_ns(peer) >= QUIET_NS ? STALLED_WEIGHT : 1) +
-            out * (now_ns - peer->outbox.moved_ns >= QUIET_NS ? STALLED_WEIGHT : 1),
-    };
+static void suspect(struct suspects *suspects, struct suspect one)
+{
+    if (one.peer->cut_off || one.bytes == 0)
+        return;
+    suspects->bytes += one.bytes;
+    buf_append(&suspects->list, &one, sizeof(one));
 }
 
 static int compare_suspects(const void *a, const void *b)
@@ -229,49 +237,82 @@ static int compare_suspects(const void *a, const void *b)
     return (left->weight < right->weight) - (left->weight > right->weight);
 }
 
-/* Overhead is a guess, so it counts only when memory `is_short`. */
-static void shed(struct zeromq *zeromq, bool is_short)
+/* Cuts off the heaviest until the rest hold no more than `allowed`. True if any was. */
+static bool shed(struct zeromq *zeromq, struct suspects *suspects, uint64_t allowed,
+                 const char *why)
+{
+    struct suspect *all = (struct suspect *)(void *)suspects->list.data;
+    const size_t count = suspects->bytes > allowed ? suspects->list.size / sizeof(*all) : 0;
+
+    if (count > 0)
+        qsort(all, count, sizeof(*all), compare_suspects);
+    for (size_t i = 0; i < count && suspects->bytes > allowed; i++) {
+        log_warning("%s: cutting off a peer that holds %s: %s", all[i].peer->connection.origin,
+                    text_size(all[i].bytes).text, why);
+        suspects->bytes -= all[i].bytes;
+        write_off(all[i].peer);
+        peer_cut_off(all[i].peer);
+        zeromq->budget.purge_until_ns = zeromq->core->now_ns + PURGE_NS;
+    }
+    buf_release(&suspects->list);
+    return count > 0;
+}
+
+static uint64_t weigh(const struct peer *peer, uint64_t bytes, int64_t moved_ns)
+{
+    return bytes * (peer->connection.core->now_ns - moved_ns >= QUIET_NS ? STALLED_WEIGHT : 1);
+}
+
+static void shed_known(struct zeromq *zeromq)
 {
     const uint64_t budget = budget_bytes(zeromq);
-    const bool is_shared = zeromq->core->settings.router_memory > 0;
-    struct buf list = {0};
-    uint64_t total = 0;
+    struct suspects suspects = {0};
     struct port *port;
     struct peer *peer;
 
     FOREACH_PEER (peer, port, zeromq) {
-        const struct suspect suspect = suspect_of(peer, is_short);
+        const uint64_t weight = weigh(peer, peer->input.unread, peer->input.moved_ns) +
+                                weigh(peer, outbox_own_bytes(peer), peer->outbox.moved_ns);
 
-        if (peer->cut_off || suspect.bytes <= (is_shared ? 0 : budget))
-            continue;
-        total += suspect.bytes;
-        buf_append(&list, &suspect, sizeof(suspect));
+        if (zeromq->core->settings.router_memory > 0 || known_bytes(peer) > budget)
+            suspect(&suspects, (struct suspect){peer, known_bytes(peer), weight});
     }
-    struct suspect *suspects = (struct suspect *)(void *)list.data;
-    const size_t count = total > budget ? list.size / sizeof(*suspects) : 0;
+    (void)shed(zeromq, &suspects, budget, "ZeroMQ peers have used up their share of router_memory");
+}
 
-    if (count > 0)
-        qsort(suspects, count, sizeof(*suspects), compare_suspects);
-    for (size_t i = 0; i < count && total > budget; i++) {
-        log_warning("%s: cutting off a peer that holds %s; all together may hold %s",
-                    suspects[i].peer->connection.origin, text_size(suspects[i].bytes).text,
-                    text_size(budget).text);
-        total -= suspects[i].bytes;
-        peer_cut_off(suspects[i].peer);
-        zeromq->budget.purge_until_ns = zeromq->core->now_ns + PURGE_NS;
+/* Overhead is a guess, so it counts only when the router is five eighths full, and each guess is
+ * given time to prove right. What may be mere heartbeats counts only from three quarters. */
+static void shed_overhead(struct zeromq *zeromq, int64_t resident)
+{
+    const int64_t share = (int64_t)budget_bytes(zeromq), now_ns = zeromq->core->now_ns;
+    const int64_t excess = resident - share * 5 / 2;
+    struct budget *budget = &zeromq->budget;
+    struct suspects suspects = {0};
+    struct port *port;
+    struct peer *peer;
+
+    if (excess <= 0 ||
+        (now_ns - budget->guessed_ns < QUIET_NS && resident < budget->guessed_at_bytes + share / 8))
+        return;
+    FOREACH_PEER (peer, port, zeromq)
+        if (peer->input.unread > 0 || resident > 3 * share)
+            suspect(&suspects, (struct suspect){peer, meter_likely_overhead(&peer->input),
+                                                peer->input.overhead});
+    const int64_t allowed = MAX((int64_t)suspects.bytes - excess - share / 4, share / 4);
+    if (shed(zeromq, &suspects, (uint64_t)allowed, "its frames seem to be filling the router")) {
+        budget->guessed_ns = now_ns;
+        budget->guessed_at_bytes = resident;
     }
-    buf_release(&list);
 }
 
 static void sweep(struct zeromq *zeromq, int64_t resident)
 {
-    struct budget *budget = &zeromq->budget;
     struct peer *next;
     struct port *port;
 
     measure(zeromq, resident);
-    budget->resident_bytes = resident;
-    budget->swept_ns = zeromq->core->now_ns;
+    zeromq->budget.resident_bytes = resident;
+    zeromq->budget.swept_ns = zeromq->core->now_ns;
     SLIST_FOREACH (port, &zeromq->ports, entry) {
         for (struct peer *peer = TAILQ_FIRST(&port->peers); peer != NULL; peer = next) {
             next = TAILQ_NEXT(peer, entry);
@@ -279,7 +320,8 @@ static void sweep(struct zeromq *zeromq, int64_t resident)
         }
         clear_abandoned(port, (uint64_t)resident > 3 * budget_bytes(zeromq));
     }
-    shed(zeromq, (uint64_t)resident > 2 * budget_bytes(zeromq));
+    shed_known(zeromq);
+    shed_overhead(zeromq, resident);
 }
 
 static void look(struct core *core, struct timer *timer)
@@ -289,7 +331,8 @@ static void look(struct core *core, struct timer *timer)
     const struct port *port;
 
     /* Or the next flood would start from what the last one left, unseen. */
-    if (core->now_ns < budget->purge_until_ns)
+    if (core->now_ns < budget->purge_until_ns &&
+        budget->resident_bytes > (int64_t)budget_bytes(zeromq))
         allocator_purge();
     const int64_t resident = proc_anonymous_bytes(getpid());
     const bool is_due =
@@ -318,4 +361,5 @@ void budget_begin(struct zeromq *zeromq)
 {
     zeromq->budget.timer.fire = look;
     zeromq->budget.resident_bytes = MAX(proc_anonymous_bytes(getpid()), 0);
+    zeromq->budget.unexplained_bytes = zeromq->budget.resident_bytes;
 }

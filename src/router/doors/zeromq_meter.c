@@ -16,6 +16,7 @@ enum {
 
     /* The most memory for one byte: a small frame can keep a whole read buffer alive. */
     OVERHEAD_FACTOR = 512,
+    EMPTY_FRAME_FACTOR = 32,
 };
 
 static uint64_t less(uint64_t a, uint64_t b)
@@ -49,22 +50,21 @@ void meter_read(struct meter *meter, uint64_t arrived, int64_t now_ns)
     meter->gained += less(arrived, meter->taken);
     /* A message has ended, and all frames before it have been freed. */
     if (meter->taken > 0)
-        meter->overhead = MIN(meter->overhead, meter->unread * OVERHEAD_FACTOR);
+        meter->overhead = MIN(meter->overhead, meter->unread * EMPTY_FRAME_FACTOR);
     if (arrived > 0 || meter->taken > 0)
         meter->moved_ns = now_ns;
     meter->taken = 0;
     meter->read_ns = now_ns;
 }
 
-void meter_blame(struct meter *meter, const struct meter_totals *totals)
+void meter_blame(struct meter *meter, uint64_t growth)
 {
-    double overhead = (double)meter->overhead;
-
-    if (totals->overhead > totals->room)
-        overhead *= (double)totals->room / (double)totals->overhead;
-    if (meter->gained > 0)
-        overhead += (double)meter->gained *
-                    MIN((double)totals->growth / (double)totals->gained, (double)OVERHEAD_FACTOR);
-    meter->overhead = (uint64_t)overhead;
+    meter->overhead += MIN(growth, meter->gained * OVERHEAD_FACTOR);
     meter->gained = 0;
+}
+
+uint64_t meter_likely_overhead(const struct meter *meter)
+{
+    return meter->unread > 0 ? MIN(meter->overhead, meter->unread * EMPTY_FRAME_FACTOR)
+                             : meter->overhead;
 }

@@ -15,7 +15,7 @@
 /* A zeroed one is empty. */
 struct meter {
     uint64_t unread;   /* bytes, at the last reading */
-    uint64_t overhead; /* the memory that they seem to take beyond that */
+    uint64_t overhead; /* the most memory that they may take beyond that */
     uint64_t taken;    /* bytes of the messages that have come out since the last reading */
     uint64_t gained;   /* more came than was taken, by this much, since meter_blame */
     uint64_t slack;    /* what more they took, if the peer gives short frames long headers */
@@ -33,16 +33,13 @@ void meter_catch_up(struct meter *meter, uint64_t drains);
 /* `arrived` bytes have come since the last reading. */
 void meter_read(struct meter *meter, uint64_t arrived, int64_t now_ns);
 
-/* What all meters and the router's memory showed at one sweep. */
-struct meter_totals {
-    uint64_t gained;
-    uint64_t overhead;
-    uint64_t growth; /* of the memory since the last sweep, that no count of bytes explains */
-    uint64_t room;   /* the most memory that can be overhead now */
-};
+/* Lays the router's unexplained `growth` to it, as far as what it has gained could be the cause.
+ * Every meter is given all of it: a share by bytes would go to the large frames, and not the tiny.
+ */
+void meter_blame(struct meter *meter, uint64_t growth);
 
-/* Gives it its part of the growth, and takes back its part of what has been freed. */
-void meter_blame(struct meter *meter, const struct meter_totals *totals);
+/* What cutting it off would free of its overhead, if its frames were empty. */
+uint64_t meter_likely_overhead(const struct meter *meter);
 
 /* `unread`, less what has been taken since. */
 static inline uint64_t meter_waiting(const struct meter *meter)

@@ -79,6 +79,22 @@ def test_endless_tiny_frames_cost_only_their_sender_at_each_try(serve, probe, ki
     site.assert_unharmed()
 
 
+@NO_ASAN
+def test_tiny_frames_cannot_hide_behind_anothers_large_messages(serve, probe):
+    site = Site(serve, probe, "zmq+ipc")
+    large = frame(pack([2, "event.fire", ["large", bytes(4 * MIB)]]))
+    with RawPeer(site.endpoint) as hog, RawPeer(site.endpoint) as uploader:
+        uploader.socket.sendall(large[: 2 * MIB])
+        for _ in range(200):
+            uploader.socket.sendall(large[2 * MIB :] + large[: 2 * MIB])
+            if hog.pour(b"\x01\x00" * 50_000, 100_000):
+                break
+        assert has_ended(hog.socket)
+        uploader.socket.sendall(large[2 * MIB :])
+        assert uploader.call("test.ping") is True
+    site.assert_unharmed()
+
+
 def test_a_whole_message_of_very_many_frames_is_skipped_and_ends_its_connection(serve, probe):
     site = Site(serve, probe, "zmq+ipc")
     with RawPeer(site.endpoint) as hog:

@@ -92,40 +92,33 @@ static void test_tiny_messages_that_come_faster_than_they_are_taken_add_up(UNUSE
     assert_in_range(meter.unread, 9 * MIB, 10 * MIB);
 }
 
-static void test_growth_is_shared_by_those_whose_input_grew(UNUSED void **state)
+static void test_growth_is_laid_to_those_whose_input_grew(UNUSED void **state)
 {
-    struct meter hog = {0}, idle = {0}, busy = {0};
+    struct meter tiny = {0}, large = {0}, heartbeat = {0}, busy = {0};
 
-    meter_read(&hog, MIB, 1);
-    meter_read(&idle, 9, 1);
+    meter_read(&tiny, MIB, 1);
+    meter_read(&large, 100 * MIB, 1);
+    meter_read(&heartbeat, 9, 1);
     meter_take(&busy, 100 * MIB, false);
     meter_read(&busy, 100 * MIB, 1);
-    const struct meter_totals totals = {hog.gained + idle.gained + busy.gained, 0, 31 * MIB};
-    meter_blame(&hog, &totals);
-    meter_blame(&idle, &totals);
-    meter_blame(&busy, &totals);
-    assert_in_range(hog.overhead, 30 * MIB, 31 * MIB);
-    assert_in_range(idle.overhead, 0, 9 * 31);
+    meter_blame(&tiny, 31 * MIB);
+    meter_blame(&large, 31 * MIB);
+    meter_blame(&heartbeat, 31 * MIB);
+    meter_blame(&busy, 31 * MIB);
+    assert_int_equal(meter_likely_overhead(&tiny), 31 * MIB);
+    assert_true(large.overhead <= tiny.overhead);
+    assert_in_range(heartbeat.overhead, 1, 8 * KIB);
     assert_int_equal(busy.overhead, 0);
 }
 
-static void test_a_heartbeat_cannot_be_blamed_for_much(UNUSED void **state)
-{
-    struct meter meter = {0};
-
-    meter_read(&meter, 9, 1);
-    meter_blame(&meter, &(struct meter_totals){9, 0, 500 * MIB});
-    assert_in_range(meter.overhead, 1, 8 * KIB);
-}
-
-static void test_overhead_goes_with_its_message_or_with_the_memory(UNUSED void **state)
+static void test_overhead_goes_with_its_message(UNUSED void **state)
 {
     struct meter meter = {.overhead = 8 * MIB};
 
-    meter_blame(&meter, &(struct meter_totals){.overhead = 16 * MIB, .room = 4 * MIB});
-    assert_int_equal(meter.overhead, 2 * MIB);
+    meter_read(&meter, 0, 1);
+    assert_int_equal(meter.overhead, 8 * MIB);
     meter_take(&meter, 1, false);
-    meter_read(&meter, 3, 1);
+    meter_read(&meter, 3, 2);
     assert_int_equal(meter.overhead, 0);
 }
 
@@ -134,9 +127,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_peer_is_never_blamed_for_more_than_its_unfinished_message),
         cmocka_unit_test(test_tiny_messages_that_come_faster_than_they_are_taken_add_up),
-        cmocka_unit_test(test_growth_is_shared_by_those_whose_input_grew),
-        cmocka_unit_test(test_a_heartbeat_cannot_be_blamed_for_much),
-        cmocka_unit_test(test_overhead_goes_with_its_message_or_with_the_memory),
+        cmocka_unit_test(test_growth_is_laid_to_those_whose_input_grew),
+        cmocka_unit_test(test_overhead_goes_with_its_message),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
