@@ -15,6 +15,7 @@
 #include "wire/message.h"
 
 #define ROUTER_ARGUMENT "--router"
+#define STORE_POOL "mwpool.store"
 
 enum {
     POOL_NAME_SIZE = 64,

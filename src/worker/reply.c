@@ -2,6 +2,7 @@
 #include "worker/reply.h"
 
 #include <mwpool/host.h>
+#include <mwpool/service.h>
 
 #include "base/versioned.h"
 #include "wire/message.h"
@@ -45,6 +46,21 @@ static const struct mw_failure cut_short = {
     .code = MW_WORKER_LOST,
     .message = "the request was cut short, because its worker had to close"};
 
+/* A job's outcome is shown inside the job, so it stands one level deeper than a call's. */
+static unsigned around_outcome(const struct request *request)
+{
+    return request != NULL && request->head.job_size > 0;
+}
+
+static enum mw_code encode_result(const struct request *request, const msgpack_object *result,
+                                  struct span *encoded)
+{
+    const size_t limit = pool_settings.max_message - RESULT_ENVELOPE_BYTES +
+                         (pool_settings.service ? MW_SERVICE_WRAPPING_BYTES : 0);
+
+    return value_encode_within(result, AROUND_RESULT + around_outcome(request), limit, encoded);
+}
+
 enum mw_code reply_failure(struct request *request, const struct mw_failure *failure)
 {
     if (request->cut_short && !pool_settings.service)
@@ -62,7 +78,7 @@ enum mw_code reply_failure(struct request *request, const struct mw_failure *fai
         message = span_of("the handler failed");
     if (failure->data.type != MSGPACK_OBJECT_NIL)
         code =
-            value_encode(&failure->data, AROUND_ERROR_DATA,
+            value_encode(&failure->data, AROUND_ERROR_DATA + around_outcome(request),
                          ERROR_ENVELOPE_BYTES + message.size + type.size + traceback.size, &data);
     if (code != MW_OK)
         data.size = 0;
@@ -106,7 +122,7 @@ static enum mw_code reply_result(struct request *request, const msgpack_object *
 
     struct buf plain = {0};
     struct span encoded;
-    enum mw_code code = value_encode(result, AROUND_RESULT, RESULT_ENVELOPE_BYTES, &encoded);
+    enum mw_code code = encode_result(request, result, &encoded);
 
     if (code == MW_OK)
         code = spell_for_caller(request, &plain, &encoded);
@@ -136,7 +152,7 @@ enum mw_code mw_host_check_result(struct mw_request *handle, msgpack_object resu
     runtime_lock();
 
     const struct request *request = request_find(handle);
-    enum mw_code code = value_encode(&result, AROUND_RESULT, RESULT_ENVELOPE_BYTES, &encoded);
+    enum mw_code code = encode_result(request, &result, &encoded);
 
     if (code == MW_OK && request != NULL)
         code = spell_for_caller(request, &plain, &encoded);

@@ -194,11 +194,9 @@ static enum mw_code encode(const msgpack_object *value, unsigned enclosing, size
     return code;
 }
 
-enum mw_code value_encode(const msgpack_object *value, unsigned enclosing, size_t beside,
-                          struct span *encoded)
+enum mw_code value_encode_within(const msgpack_object *value, unsigned enclosing, size_t limit,
+                                 struct span *encoded)
 {
-    size_t limit = pool_settings.max_message - MIN(beside, pool_settings.max_message);
-
     if ((int)value->type == TYPE_ENCODED) {
         *encoded = (struct span){value->via.bin.ptr, value->via.bin.size};
         return encoded->size > limit ? too_large() : check_encoded(*encoded, enclosing);
@@ -209,6 +207,14 @@ enum mw_code value_encode(const msgpack_object *value, unsigned enclosing, size_
     if (encoding.failed)
         return explain(MW_TOO_LARGE, "does not fit in the worker's memory");
     return code == MW_OK && encoding.size > limit ? too_large() : code;
+}
+
+enum mw_code value_encode(const msgpack_object *value, unsigned enclosing, size_t beside,
+                          struct span *encoded)
+{
+    return value_encode_within(value, enclosing,
+                               pool_settings.max_message - MIN(beside, pool_settings.max_message),
+                               encoded);
 }
 
 void value_trim(void)

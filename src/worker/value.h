@@ -12,6 +12,10 @@
 enum mw_code value_encode(const msgpack_object *value, unsigned enclosing, size_t beside,
                           struct span *encoded);
 
+/* The same, in `limit` bytes. */
+enum mw_code value_encode_within(const msgpack_object *value, unsigned enclosing, size_t limit,
+                                 struct span *encoded);
+
 /* Under the lock: gives back the memory of a large value. */
 void value_trim(void);
 

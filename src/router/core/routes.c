@@ -76,6 +76,14 @@ static void resolve(struct request_list *requests)
     }
 }
 
+static bool has_store(const struct pool_spec *pools, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(pools[i].name, STORE_POOL) == 0)
+            return true;
+    return false;
+}
+
 void routes_replace(struct core *core, const struct pool_spec *pools, size_t pool_count,
                     const struct method_spec *methods, size_t method_count)
 {
@@ -99,6 +107,8 @@ void routes_replace(struct core *core, const struct pool_spec *pools, size_t poo
     for (size_t i = 0; i < method_count; i++)
         route_method(core, &methods[i], routes_pool_named(core, pools[methods[i].pool].name));
     core->routed = true;
+    if (!has_store(pools, pool_count))
+        events_end_early(core, NULL);
 
     for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
         worker_refresh(worker);

@@ -36,6 +36,10 @@ void workers_ready(struct worker *worker, struct channel *channel)
     worker->state = WORKER_SERVING;
     worker_activate(worker);
     worker_refresh(worker);
+    if (strcmp(worker->spec.pool, STORE_POOL) == 0) {
+        records_read(worker); /* its subscriptions */
+        events_end_early(worker_core(worker), &worker->connection);
+    }
     events_fire_worker(worker, "mwpool/worker/started", NULL);
 }
 

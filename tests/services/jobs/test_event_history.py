@@ -80,13 +80,13 @@ def test_what_the_store_missed_is_replayed_as_a_gap(serve):
     assert (gap, event["tag"]) == ({"missed": None}, "audit/after")
 
 
-def test_an_event_that_no_page_can_carry_is_replayed_as_a_gap(serve):
+def test_only_an_event_too_deep_for_a_page_is_replayed_as_a_gap(serve):
     pool = serve(jobs={"events": ["audit/*"]}, max_message="4K")
     deep = [json.loads("[" * levels + "]" * levels) for levels in (26, 27)]
     for data in (*deep, bytes(3900), bytes(4060), "last"):
         pool.call("event.fire", "audit/a", data)
     found = [each.get("missed") or each["data"] for each in history(pool)]
-    assert found == [deep[0], 1, bytes(3900), 1, "last"]
+    assert found == [deep[0], 1, bytes(3900), bytes(4060), "last"]
 
 
 def test_a_reload_changes_what_is_kept_with_no_gap_or_repeat(serve):
@@ -123,3 +123,22 @@ def test_a_replay_with_nothing_kept_names_the_setting(serve):
     done = serve().cli("events", "--since", "1h")
     assert done.returncode == 1
     assert "jobs.events" in done.stderr
+
+
+def test_events_that_are_fired_while_the_server_starts_are_kept(serve, probe):
+    probe.raise_flag("hold_birth")
+    pool = serve(modules=probe.modules, jobs={"events": ["audit/*", "mwpool/worker/*"]}, wait=False)
+    assert wait_until(pool.try_status)["state"] == "booting"
+    for data in (1, bytes(5 << 20), 3):
+        pool.call("event.fire", "audit/early", data)
+    probe.lower_flag("hold_birth")
+    pool.wait_ready()
+    pool.call("event.fire", "audit/late", 4)
+    first, gap, last = history(pool, glob="audit/*")
+    assert (first["data"], gap["tag"], last["data"]) == (1, "event.missed", 4)
+    assert gap["missed"] >= 2
+
+
+def test_so_are_the_starts_of_its_first_workers(serve):
+    pool = serve(jobs={"events": ["mwpool/worker/started"]})
+    assert {each["data"]["pid"] for each in history(pool)} == pool.worker_pids() | {store_pid(pool)}

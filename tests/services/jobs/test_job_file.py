@@ -9,6 +9,7 @@ import sqlite3
 import pytest
 from harness import Stopwatch, holds_for, proc, wait_until
 from harness.jobs import finish, hold, release, reload, runs, serve_tasks, store_pid, tampering
+from harness.python import serve_python
 
 
 def edit(folder, script):
@@ -266,3 +267,32 @@ def test_a_method_at_its_own_limit_holds_up_no_other(serve, folder):
     assert pool.call("job.get", older)["state"] == "queued"
     release(folder, "first")
     assert pool.call("job.wait", older)["attempts"] == 1
+
+
+def test_a_result_that_fills_max_message_can_be_got(serve):
+    source = """
+        import mwpool
+        app = mwpool.App()
+
+        @app.method("fill")
+        def fill(size):
+            mwpool.progress("p" * 9000)
+            return "x" * size
+    """
+    client = serve_python(serve, source, max_message="64K").connect()
+    size = 65536 - 11
+    assert client.error("fill", size + 1)["code"] == "too_large"
+    job = finish(client, "fill", size, id="i" * 255)
+    assert job["result"] == client.call("job.get", job["id"])["result"] == client.call("fill", size)
+
+
+def test_a_result_too_deep_to_be_shown_in_its_job_fails_it(serve):
+    source = """
+        import functools, mwpool
+        app = mwpool.App()
+        app.method("nest")(lambda depth: functools.reduce(lambda v, _: [v], range(depth), 0))
+    """
+    client = serve_python(serve, source).connect()
+    assert client.call("nest", 29)
+    assert finish(client, "nest", 28)["state"] == "done"
+    assert finish(client, "nest", 29)["error"]["code"] == "too_large"

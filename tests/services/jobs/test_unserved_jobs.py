@@ -85,3 +85,18 @@ def test_shared_jobs_that_no_server_takes_are_named(network):
     pool.reload(pools=ALL)
     assert unserved(pool) == []
     assert [client.call("job.wait", name)["result"] for name in ids] == [0, 1]
+
+
+def test_jobs_that_are_ready_are_named_and_run_once_the_method_is_back(serve):
+    pool = serve(workers=1)
+    names = [pool.call("job.submit", "test.echo", [number], LATER) for number in range(3)]
+    pool.reload(pools=ALL_BUT_ECHO)
+    for name in names:
+        pool.call("job.cancel", name)
+    wait_until(lambda: not unserved(pool))
+    for name in names:
+        pool.call("job.retry", name)
+    wait_until(lambda: unserved(pool) == entry(3))
+    holds_for(0.5, lambda: unserved(pool) == entry(3))
+    pool.reload(pools=ALL)
+    assert [pool.call("job.wait", name)["result"] for name in names] == [0, 1, 2]

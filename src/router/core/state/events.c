@@ -8,10 +8,12 @@
 #include "base/text.h"
 #include "router/core/state/state.h"
 #include "wire/pack.h"
+#include "wire/read.h"
 #include "wire/traceback.h"
 #include "wire/typed.h"
 
 #define UNSENT_MAX_BYTES (8 * MIB)
+#define EARLY_BYTES_MAX (4 * MIB)
 #define ALWAYS_ROOM_BYTES (16 * KIB) /* for each subscriber, whatever the others hold */
 
 enum {
@@ -328,14 +330,11 @@ static void deliver(struct subscriber *subscriber, const struct event *event)
     connection_set_unsent(connection, connection->unsent_bytes); /* it may have gone at once */
 }
 
-void events_fire(struct core *core, struct span tag, struct span data)
+/* To every subscriber, or with `only` to that connection's. */
+static void hand_out(struct core *core, const struct connection *only, struct span tag,
+                     struct span data)
 {
     struct subscriber *subscriber;
-
-    core->events_fired++;
-    if (TAILQ_EMPTY(&core->subscribers))
-        return;
-
     const size_t allowed = allowance(core);
     char text[TAG_MAX + 1];
     struct firing firing = {text, tag.size, data, typed_is_in(data)};
@@ -343,7 +342,7 @@ void events_fire(struct core *core, struct span tag, struct span data)
     text_copy(text, sizeof(text), tag);
     firing.without_traceback = traceback_leave_out_of_event(&firing.space, text, data);
     TAILQ_FOREACH (subscriber, &core->subscribers, entry) {
-        if (!wants(subscriber, &firing))
+        if ((only != NULL && subscriber->connection != only) || !wants(subscriber, &firing))
             continue;
         const bool fits = has_room(subscriber->connection, allowed, data.size);
         deliver(subscriber, fits ? edition_for(subscriber, &firing) : NULL);
@@ -352,6 +351,43 @@ void events_fire(struct core *core, struct span tag, struct span data)
     release_edition(&firing.plain);
     release_edition(&firing.shortened);
     buf_release(&firing.space);
+}
+
+static void keep_early(struct early_events *early, struct span tag, struct span data)
+{
+    /* After the first that does not fit, none may: the gap is told last. */
+    if (early->dropped == 0 && early->held.size + tag.size + data.size <= EARLY_BYTES_MAX) {
+        pack_str(&early->held, tag);
+        buf_append(&early->held, data.data, data.size);
+        if (!early->held.failed)
+            return;
+    }
+    early->dropped++;
+}
+
+void events_fire(struct core *core, struct span tag, struct span data)
+{
+    core->events_fired++;
+    if (!core->early_events.have_ended)
+        keep_early(&core->early_events, tag, data);
+    if (!TAILQ_EMPTY(&core->subscribers))
+        hand_out(core, NULL, tag, data);
+}
+
+void events_end_early(struct core *core, struct connection *store)
+{
+    struct early_events *early = &core->early_events;
+    struct subscriber *subscriber = store != NULL ? TAILQ_FIRST(&store->subscribers) : NULL;
+    struct span rest = buf_span(&early->held), tag, data;
+
+    while (subscriber != NULL && read_str(&rest, &tag) && read_value(&rest, &data))
+        hand_out(core, store, tag, data);
+    if (subscriber != NULL && early->dropped > 0) {
+        subscriber->missed += early->dropped;
+        tell_gaps(store);
+    }
+    buf_release(&early->held);
+    *early = (struct early_events){.have_ended = true};
 }
 
 void events_end_denied(struct core *core, const struct access *access)

@@ -195,6 +195,10 @@ void events_fire(struct core *core, struct span tag, struct span data);
 void events_fire_progress(struct core *core, const struct request *request, struct span data);
 void events_fire_worker(const struct worker *worker, const char *tag, const char *account);
 
+/* Events are held from the router's start, for the history. This gives them to the job store, which
+ * has just subscribed, or with NULL to nobody. No more are held. */
+void events_end_early(struct core *core, struct connection *store);
+
 /* worker.c */
 struct worker *worker_find(struct core *core, uint64_t id);
 bool worker_serves(const struct worker *worker);

@@ -432,6 +432,12 @@ struct core_ops {
     bool (*take_relayed)(struct worker *worker, const struct record *record);
 };
 
+struct early_events {
+    struct buf held; /* each tag and its data, encoded */
+    uint64_t dropped;
+    bool have_ended;
+};
+
 struct core {
     int64_t now_ns;
     const struct core_ops *ops;
@@ -461,6 +467,7 @@ struct core {
     struct request_list asked;
     size_t asked_count;
     struct subscriber_list subscribers;
+    struct early_events early_events;
     struct nested_list nested;        /* not yet answered */
     struct job_request *jobs;         /* a table */
     struct reservation *reservations; /* a table */

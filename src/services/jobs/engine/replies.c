@@ -49,6 +49,9 @@ void reply_job(struct mw_request *request, const struct job *job)
     struct buf result = {0}, error = {0};
 
     shown.progress = attempts_progress(job);
+    if (shown.progress.size + job->result.size + job->error.size >
+        mw_setting("max_message").via.u64)
+        shown.progress = (struct span){0};
     if (mw_service_read(request).hides_tracebacks)
         shown.error = traceback_leave_out_of_error(&error, job->error);
     job_pack(&result, &shown, false);

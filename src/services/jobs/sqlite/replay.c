@@ -61,7 +61,7 @@ static void pack_gap(struct buf *out, sqlite3_stmt *row, int64_t missed)
         pack_nil(out);
 }
 
-/* False if no page can carry it: what could be fired may be too large, or nest too deep, with a
+/* False if no page can carry it: max_message may have been lowered, or it may nest too deep with a
  * page around it. The router would spell a whole page plainly, and then one event that grew too
  * large would bar all the rest. */
 static bool pack_event(struct buf *out, sqlite3_stmt *row, const struct page *page)
@@ -82,7 +82,7 @@ static bool pack_event(struct buf *out, sqlite3_stmt *row, const struct page *pa
     else
         pack_nil(out);
     buf_release(&changed);
-    return out->size + PAGE_ENVELOPE_BYTES <= page->max_message &&
+    return out->size + PAGE_ENVELOPE_BYTES <= page->max_message + MW_SERVICE_WRAPPING_BYTES &&
            scan_whole(buf_span(out), AROUND_EVENT) == SCAN_DONE;
 }
 
