@@ -72,8 +72,8 @@ MW_PUBLIC enum mw_code mw_service_call_start(const struct mw_service_call *what,
 
 /* ---- Jobs ---- */
 
-/* A service's result may pass max_message by so much, which is well within what clients allow for an
- * envelope. So it can wrap any value that a handler could return, or a client fire. */
+/* A service's result may pass max_message by so much, which is well within what clients allow for
+ * an envelope. So it can wrap any value that a handler could return, or a client fire. */
 #define MW_SERVICE_WRAPPING_BYTES 4096
 
 /* Says how many jobs wait for each method: encoded names, each followed by its number. The server

@@ -26,28 +26,28 @@ enum {
 };
 
 enum to_router {
-    TO_ROUTER_SETTINGS = 1, /* router_settings. Again at each reload and incident. */
-    TO_ROUTER_LISTEN,       /* listener_spec and the listening socket, which is non-blocking.
-                               Body: the parts that the spec measures, in its order. Again at each
-                               reload, after SETTINGS, with the rules that hold from then on. */
-    TO_ROUTER_UNLISTEN,     /* listener_ref. Serve no new call there, and close it once those that
-                                   it has are answered. */
-    TO_ROUTER_ROUTES,       /* routes_head. Body: each pool_spec, then each method_spec. Replaces
-                               all routes at once; queued requests are routed again. */
-    TO_ROUTER_POOL_HEALTH,  /* pool_health */
+    TO_ROUTER_SETTINGS = 1,  /* router_settings. Again at each reload and incident. */
+    TO_ROUTER_LISTEN,        /* listener_spec and the listening socket, which is non-blocking.
+                                Body: the parts that the spec measures, in its order. Again at each
+                                reload, after SETTINGS, with the rules that hold from then on. */
+    TO_ROUTER_UNLISTEN,      /* listener_ref. Serve no new call there, and close it once those that
+                                    it has are answered. */
+    TO_ROUTER_ROUTES,        /* routes_head. Body: each pool_spec, then each method_spec. Replaces
+                                all routes at once; queued requests are routed again. */
+    TO_ROUTER_POOL_HEALTH,   /* pool_health */
     TO_ROUTER_UNSERVED_JOBS, /* Body: that member of pool.status, encoded */
-    TO_ROUTER_BOOTING,      /* worker_spec, once the pid is known */
-    TO_ROUTER_READY,        /* worker_ref, the channel's memory and the router's end of its bell.
-                               Only after the ROUTES that name its generation. */
-    TO_ROUTER_DRAIN,        /* worker_ref. Offer it nothing more, and report DRAINED. */
-    TO_ROUTER_ABORTED,      /* worker_exit. It is about to be killed. */
-    TO_ROUTER_GONE,         /* worker_exit. It has been reaped; the last word on every worker. */
-    TO_ROUTER_FIRE,         /* event_head. Body: tag, encoded data. One of the pool's own events. */
-    TO_ROUTER_REPLY,        /* ask_reply. Body: the encoded result, or the error's message. */
-    TO_ROUTER_PING,         /* answered with PONG */
-    TO_ROUTER_STOP,         /* stop_terms. Start no more of users' work, and report AWAITED and
-                               then QUIET. The services go on. */
-    TO_ROUTER_ABANDON,      /* After STOP: answer users' work `worker_lost`, and report QUIET. */
+    TO_ROUTER_BOOTING,       /* worker_spec, once the pid is known */
+    TO_ROUTER_READY,         /* worker_ref, the channel's memory and the router's end of its bell.
+                                Only after the ROUTES that name its generation. */
+    TO_ROUTER_DRAIN,         /* worker_ref. Offer it nothing more, and report DRAINED. */
+    TO_ROUTER_ABORTED,       /* worker_exit. It is about to be killed. */
+    TO_ROUTER_GONE,          /* worker_exit. It has been reaped; the last word on every worker. */
+    TO_ROUTER_FIRE,    /* event_head. Body: tag, encoded data. One of the pool's own events. */
+    TO_ROUTER_REPLY,   /* ask_reply. Body: the encoded result, or the error's message. */
+    TO_ROUTER_PING,    /* answered with PONG */
+    TO_ROUTER_STOP,    /* stop_terms. Start no more of users' work, and report AWAITED and
+                          then QUIET. The services go on. */
+    TO_ROUTER_ABANDON, /* After STOP: answer users' work `worker_lost`, and report QUIET. */
     TO_ROUTER_STOP_SERVICES, /* After STOP: refuse new and queued requests for them too. */
     TO_ROUTER_EXIT,          /* Flush for at most a second, and exit 0. */
 };

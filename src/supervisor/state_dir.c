@@ -58,8 +58,8 @@ static bool take_lock(int fd, const char *path)
     return false;
 }
 
-/* The lock's file can be removed while its server runs, so the folder itself is locked too. Not every
- * file system can do that. */
+/* The lock's file can be removed while its server runs, so the folder itself is locked too. Not
+ * every file system can do that. */
 static bool lock_folder(const char *path)
 {
     state_dir.folder_lock_fd = openat(state_dir.fd, ".", O_RDONLY | O_CLOEXEC);

@@ -6,7 +6,8 @@
 
 #define STATE_DIR_LOCK "lock" /* a file there, which stays when the server has gone */
 
-/* Makes the folder if need be, for `user` if there is one, and locks it. False after logging why. */
+/* Makes the folder if need be, for `user` if there is one, and locks it. False after logging why.
+ */
 bool state_dir_lock(const char *path, const struct config_user *user);
 void state_dir_release(void);
 
@@ -14,8 +15,8 @@ void state_dir_release(void);
  * been renamed or deleted since, and its name be another server's. */
 int state_dir_fd(void);
 
-/* Where it is now, without a look at the disk; or NULL. Once it is deleted, that path leads nowhere.
- * The caller frees it. */
+/* Where it is now, without a look at the disk; or NULL. Once it is deleted, that path leads
+ * nowhere. The caller frees it. */
 char *state_dir_path(void);
 
 #endif

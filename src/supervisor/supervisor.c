@@ -109,8 +109,8 @@ static void on_incident(enum incident_kind kind, struct span summary)
 /* The control socket is made after the change of user, so that it proves the folder usable. */
 static bool claim_addresses(const struct config *config)
 {
-    if (!state_dir_lock(config->state_dir, &config->user) || !listeners_open(config) || !process_drop_privileges(&config->user) ||
-        !listeners_open_control(config->state_dir))
+    if (!state_dir_lock(config->state_dir, &config->user) || !listeners_open(config) ||
+        !process_drop_privileges(&config->user) || !listeners_open_control(config->state_dir))
         return false;
     listeners_report();
     return true;

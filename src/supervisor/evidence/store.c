@@ -193,8 +193,7 @@ static bool save_missing(const struct store *store, int folder_fd)
 {
     const struct stored *stored;
 
-    TAILQ_FOREACH_REVERSE(stored, &store->list, stored_list, entry)
-    {
+    TAILQ_FOREACH_REVERSE (stored, &store->list, stored_list, entry) {
         char name[NAME_MAX];
 
         (void)snprintf(name, sizeof(name), "%s" SUFFIX, stored->id.text);
@@ -209,7 +208,8 @@ static void write_folder(void *owner, int socket)
 {
     const struct store *store = owner;
     bool exists = mkdirat(store->state_fd, STORE_FOLDER, S_IRWXU) == 0 || errno == EEXIST;
-    int folder_fd = exists ? openat(store->state_fd, STORE_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    int folder_fd =
+        exists ? openat(store->state_fd, STORE_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 
     if (folder_fd >= 0)
         remove_dropped(store, folder_fd);

@@ -318,8 +318,7 @@ static void reserve_pages(void)
 static enum db_ending finish(bool may_try_again)
 {
     const bool writes = !db.failed && sqlite3_txn_state(db.connection, NULL) == SQLITE_TXN_WRITE;
-    const bool changes =
-        writes && sqlite3_total_changes(db.connection) != db.changes_before;
+    const bool changes = writes && sqlite3_total_changes(db.connection) != db.changes_before;
 
     reset_statements();
     if (changes)

@@ -29,8 +29,8 @@ const char *db_trouble(void);
 bool db_has_failed(void);
 void db_close(void);
 
-/* As db_finish. But if the disk is full, it gives the write-ahead log's room back, says nothing, and
- * the session is worth another try. */
+/* As db_finish. But if the disk is full, it gives the write-ahead log's room back, says nothing,
+ * and the session is worth another try. */
 enum db_ending {
     DB_DONE,
     DB_FAILED,

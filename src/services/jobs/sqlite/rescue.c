@@ -49,8 +49,10 @@ static const char *restore_log(void)
 {
     if (!db_empty_log())
         return LOG_IS_BUSY;
-    mw_log(NULL, MW_LOG_WARNING, "the write-ahead log of the job store %s was moved or removed; "
-           "nothing is lost", store_settings.path);
+    mw_log(NULL, MW_LOG_WARNING,
+           "the write-ahead log of the job store %s was moved or removed; "
+           "nothing is lost",
+           store_settings.path);
     db_let_go(true);
     return NULL;
 }
@@ -67,8 +69,10 @@ static const char *restore_db(void)
     (void)unlink(folder_path(FOLDER_INDEX).text);
     if ((why = rename_partial(FOLDER_DB)) != NULL)
         return why;
-    mw_log(NULL, MW_LOG_WARNING, "the job store %s was moved or removed, and has been written "
-           "again with all its jobs", store_settings.path);
+    mw_log(NULL, MW_LOG_WARNING,
+           "the job store %s was moved or removed, and has been written "
+           "again with all its jobs",
+           store_settings.path);
     db_let_go(true);
     return NULL;
 }
@@ -79,7 +83,8 @@ static const char *make_way(void)
 
     if (why != NULL || (why = rename_partial(REPLACED_NAME)) != NULL)
         return why;
-    mw_log(NULL, MW_LOG_WARNING, "another file has taken the place of the job store %s, and is "
+    mw_log(NULL, MW_LOG_WARNING,
+           "another file has taken the place of the job store %s, and is "
            "used from now on; the earlier jobs are beside it, in " REPLACED_NAME,
            store_settings.path);
     db_let_go(false);
@@ -137,6 +142,8 @@ void rescue_close(void)
     const int64_t lost =
         db_number(DB_QUERY("SELECT sum(jobs) FROM counts WHERE state < ?", mw_int(ROW_DONE)), 0);
     (void)db_finish();
-    mw_log(NULL, MW_LOG_ERROR, "the job store %s could not be saved; jobs that had not ended, and "
-           "are lost with it: %" PRId64, store_settings.path, lost);
+    mw_log(NULL, MW_LOG_ERROR,
+           "the job store %s could not be saved; jobs that had not ended, and "
+           "are lost with it: %" PRId64,
+           store_settings.path, lost);
 }

@@ -112,10 +112,10 @@ void row_update(const struct row *row)
 
     DB_RUN("UPDATE jobs SET state = ?, attempts = ?, due = ?, started = ?, ended = ?, failures = ?,"
            " losses = ?, lost_servers = ?, progress = ?, result = ?, error = ? WHERE seq = ?",
-           mw_int(state_of(job)), mw_int(job->attempts), due_of(job),
-           time_or_null(job->started), time_or_null(job->ended), mw_int(job->failures),
-           mw_int(job->lost_workers), mw_int(job->lost_servers), db_blob(job->progress),
-           db_blob(job->result), db_blob(job->error), mw_int(row->seq));
+           mw_int(state_of(job)), mw_int(job->attempts), due_of(job), time_or_null(job->started),
+           time_or_null(job->ended), mw_int(job->failures), mw_int(job->lost_workers),
+           mw_int(job->lost_servers), db_blob(job->progress), db_blob(job->result),
+           db_blob(job->error), mw_int(row->seq));
     if (state_of(job) == ROW_QUEUED)
         scheduler_note_queued(job->method, row->seq);
 }
