@@ -52,13 +52,16 @@ static unsigned around_outcome(const struct request *request)
     return request != NULL && request->head.job_size > 0;
 }
 
+static size_t answer_max(void)
+{
+    return pool_settings.max_message + (pool_settings.service ? MW_SERVICE_WRAPPING_BYTES : 0);
+}
+
 static enum mw_code encode_result(const struct request *request, const msgpack_object *result,
                                   struct span *encoded)
 {
-    const size_t limit = pool_settings.max_message - RESULT_ENVELOPE_BYTES +
-                         (pool_settings.service ? MW_SERVICE_WRAPPING_BYTES : 0);
-
-    return value_encode_within(result, AROUND_RESULT + around_outcome(request), limit, encoded);
+    return value_encode_within(result, AROUND_RESULT + around_outcome(request),
+                               answer_max() - RESULT_ENVELOPE_BYTES, encoded);
 }
 
 enum mw_code reply_failure(struct request *request, const struct mw_failure *failure)
@@ -109,8 +112,7 @@ static enum mw_code spell_for_caller(const struct request *request, struct buf *
     if ((request->head.flags & OFFER_TYPED) != 0 || !typed_is_in(*result))
         return MW_OK;
 
-    const struct plain_outcome outcome =
-        plain_spell(plain, *result, AROUND_RESULT, pool_settings.max_message);
+    const struct plain_outcome outcome = plain_spell(plain, *result, AROUND_RESULT, answer_max());
     *result = buf_span(plain);
     return outcome.code == MW_OK ? MW_OK : explain(outcome.code, "%s", outcome.why);
 }

@@ -54,7 +54,8 @@ def test_readiness_holds_while_the_store_takes_seconds_to_sync(gateway, folder):
     http = gateway()
     client = http.pool.connect()
     finish(client, "test.ping")
-    with tampering(store_pid(http.pool), "fsync,fdatasync:delay_enter=3000000:when=1", folder / "l"):
+    slow_sync = "fsync,fdatasync:delay_enter=3000000:when=1"
+    with tampering(store_pid(http.pool), slow_sync, folder / "syncs"):
         submit = client.send("job.submit", "test.ping", [])
         holds_for(2.5, lambda: not obstacle(http) and not health(http)["troubles"])
         assert client.answer(submit).code == "ok"

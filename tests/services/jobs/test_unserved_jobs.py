@@ -78,8 +78,10 @@ def test_shared_jobs_that_no_server_takes_are_named(network):
     network.node(jetstream=True)
     pool = network.pool(workers=1)
     client = NatsClient(network)
-    ids = [client.call("job.submit", "test.echo", [n], {"delay_ms": 3000}) for n in range(2)]
+    ids = [client.call("job.submit", "test.echo", [n], {"delay_ms": 3000}) for n in range(3)]
     pool.reload(pools=ALL_BUT_ECHO)
+    wait_until(lambda: unserved(pool) == entry(3, "mwpool.nats"))
+    client.call("job.cancel", ids.pop())
     wait_until(lambda: unserved(pool) == entry(2, "mwpool.nats"))
     assert pool.wait_log("warning", "mwpool.nats", "test.echo", "no pool serves")
     pool.reload(pools=ALL)

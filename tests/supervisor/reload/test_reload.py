@@ -34,7 +34,11 @@ def test_once_a_reload_has_answered_every_request_runs_the_new_code(serve, folde
     result = client.call("pool.reload")
     answers = client.gather([client.send("app.version") for _ in range(200)])
     assert {answer.unwrap() for answer in answers} == {2}
-    assert result == {"pools": [{"name": "default", "generation": 2}], "needs_restart": [], "unserved_jobs": []}
+    assert result == {
+        "pools": [{"name": "default", "generation": 2}],
+        "needs_restart": [],
+        "unserved_jobs": [],
+    }
     wait_until(lambda: not any(map(proc.alive, old)), "the old generation to go")
     assert pool.incidents() == []
 

@@ -280,9 +280,10 @@ static bool wants(const struct subscriber *subscriber, const struct firing *firi
 {
     const struct access *access = subscriber->connection->event_access;
 
-    subscriber->connection->core->effort += subscriber->glob_count * GLOB_EFFORT +
-                                            subscriber->pattern_bytes * firing->tag_size;
-    return matches(subscriber, firing->tag) && access_admits_event(access, firing->tag, firing->data);
+    subscriber->connection->core->effort +=
+        subscriber->glob_count * GLOB_EFFORT + subscriber->pattern_bytes * firing->tag_size;
+    return matches(subscriber, firing->tag) &&
+           access_admits_event(access, firing->tag, firing->data);
 }
 
 static const struct event *edition_for(const struct subscriber *subscriber, struct firing *firing)

@@ -68,6 +68,7 @@ static void forget(struct passed *entry)
         HASH_DELETE(hh, tallies, entry->tally);
         free(entry->tally);
     }
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): only the head has no predecessor */
     HASH_DELETE(hh, passed, entry);
     free(entry);
 }
