@@ -7,7 +7,10 @@
 
 #include "base/clock.h"
 
-#define GAP_NS (250 * MILLISECOND)
+/* A count costs more with each method, so a longer report is made less often. */
+#define GAP_MIN_NS (250 * MILLISECOND)
+#define GAP_PER_BYTE_NS (MILLISECOND / 2)
+#define GAP_MAX_NS (5 * SECOND)
 
 static struct {
     bool (*count)(struct buf *out);
@@ -61,7 +64,10 @@ void waiting_changed(void)
 {
     if (ev_is_active(&waiting.gap))
         return;
-    ev_timer_set(&waiting.gap, clock_seconds(MAX(waiting.counted_ns + GAP_NS - clock_now_ns(), 0)),
+
+    const int64_t gap_ns =
+        MIN(GAP_MIN_NS + (int64_t)waiting.last.size * GAP_PER_BYTE_NS, GAP_MAX_NS);
+    ev_timer_set(&waiting.gap, clock_seconds(MAX(waiting.counted_ns + gap_ns - clock_now_ns(), 0)),
                  0);
     ev_timer_start(mw_loop(), &waiting.gap);
 }
