@@ -89,13 +89,14 @@ static void before_poll(struct ev_loop *loop, ev_prepare *watcher, UNUSED int ev
     if (router->zeromq != NULL)
         zeromq_receive(router->zeromq);
     core_turn(core);
+    const bool has_deferred = service_take_deferred(&router->services, core);
     streams_flush(router->streams);
     service_flush(&router->services);
     bool has_input = router->zeromq != NULL && zeromq_flush(router->zeromq);
 
     if (may_exit(router)) {
         ev_break(loop, EVBREAK_ALL);
-    } else if (has_input || !TAILQ_EMPTY(&router->streams->dirty) || !core_sleep(core)) {
+    } else if (has_input || has_deferred || !TAILQ_EMPTY(&router->streams->dirty) || !core_sleep(core)) {
         ev_idle_start(loop, &router->again);
     } else {
         ev_idle_stop(loop, &router->again);

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "router/builtin/builtin.h"
 #include "router/doors/rpc.h"
 #include "wire/pack.h"
 #include "wire/read.h"
@@ -85,6 +86,13 @@ void rpc_take(const struct arrival *arrival)
     call.meta = message.meta;
     call.timeout_ns = message.timeout_ns;
     front_take(&call);
+}
+
+bool rpc_is_costly(struct span bytes)
+{
+    struct message message;
+
+    return message_parse(bytes, &message) == NULL && builtin_is_costly(message.method);
 }
 
 void rpc_refuse(const struct arrival *arrival, enum mw_code code, const char *why)

@@ -36,6 +36,9 @@ static inline bool listener_is_opaque(const struct listener *listener)
 /* Takes a message that has been scanned. */
 void rpc_take(const struct arrival *arrival);
 
+/* Whether a message that has been scanned can cost the router far more than its size. */
+bool rpc_is_costly(struct span bytes);
+
 /* Takes one that its door has framed, and nobody has looked at. */
 void rpc_take_framed(const struct arrival *arrival);
 void rpc_refuse(const struct arrival *arrival, enum mw_code code, const char *why);

@@ -7,6 +7,8 @@
 
 #include "base/alloc.h"
 
+#define HELD_BYTES_MAX (64 * MIB) /* for all connections */
+
 struct service_listener {
     struct listener listener;
     SLIST_ENTRY(service_listener) entry;
@@ -24,6 +26,8 @@ struct relayed {
     struct service_door *door;
     const struct listener *listener;
     bool closed;
+    struct buf held; /* a costly call and those after it: each a size_t, and its record's body */
+    TAILQ_ENTRY(relayed) deferred_entry;
     SLIST_ENTRY(relayed) closed_entry;
     UT_hash_handle hh;
 };
@@ -91,10 +95,20 @@ static void send_missed(struct connection *connection, UNUSED struct span envelo
     send_packed(connection, NO_MSGID, NO_SPAN);
 }
 
+static void drop_held(struct relayed *relayed)
+{
+    if (relayed->held.size > 0)
+        TAILQ_REMOVE(&relayed->door->deferred, relayed, deferred_entry);
+    relayed->door->held_bytes -= relayed->held.size;
+    buf_release(&relayed->held);
+}
+
 static void settle(struct connection *connection)
 {
     struct relayed *relayed = relayed_of(connection);
 
+    if (connection->gone)
+        drop_held(relayed);
     if (!connection->gone || connection->request_count > 0 || relayed->closed)
         return;
     relayed->closed = true;
@@ -121,6 +135,8 @@ struct listener *service_listen(struct service_door *door, const struct listener
 {
     struct service_listener *added = xcalloc(1, sizeof(*added));
 
+    if (SLIST_EMPTY(&door->listeners))
+        TAILQ_INIT(&door->deferred);
     listener_init(&added->listener, spec, body);
     SLIST_INSERT_HEAD(&door->listeners, added, entry);
     return &added->listener;
@@ -170,18 +186,73 @@ static struct relayed *open_relayed(struct service_door *door, struct worker *wo
     return relayed;
 }
 
-static bool take_call(struct relayed *relayed, struct span body)
+static bool read_call(struct relayed *relayed, struct span body, struct arrival *arrival)
 {
-    struct arrival arrival = {&relayed->connection, relayed->listener, NO_SPAN, body};
     struct door_head head;
 
-    if (!records_take_head(&arrival.bytes, &head, sizeof(head)) ||
+    *arrival = (struct arrival){&relayed->connection, relayed->listener, NO_SPAN, body};
+    if (!records_take_head(&arrival->bytes, &head, sizeof(head)) ||
         head.caller_size > CALLER_NAME_MAX ||
-        !records_take(&arrival.bytes, head.caller_size, &arrival.caller))
+        !records_take(&arrival->bytes, head.caller_size, &arrival->caller))
         return false;
-    worker_of(relayed->connection.carrier)->had_work |= !head.composed;
-    arrival.sender = head.composed ? SENDER_COMPOSED : SENDER_RELAYED;
-    rpc_take_framed(&arrival);
+    arrival->sender = head.composed ? SENDER_COMPOSED : SENDER_RELAYED;
+    return true;
+}
+
+/* Takes a connection's first held call, and sends it to the back of the line if it has more. */
+static void take_held(struct relayed *relayed)
+{
+    struct service_door *door = relayed->door;
+    struct buf *held = &relayed->held;
+    struct arrival arrival;
+    size_t size;
+
+    memcpy(&size, held->data, sizeof(size));
+    if (read_call(relayed, (struct span){held->data + sizeof(size), size}, &arrival))
+        rpc_take_framed(&arrival);
+    buf_consume(held, sizeof(size) + size);
+    door->held_bytes -= sizeof(size) + size;
+    TAILQ_REMOVE(&door->deferred, relayed, deferred_entry);
+    if (held->size > 0)
+        TAILQ_INSERT_TAIL(&door->deferred, relayed, deferred_entry);
+    else
+        buf_release(held);
+}
+
+/* False if there is no room. */
+static bool hold(struct relayed *relayed, struct span body)
+{
+    struct service_door *door = relayed->door;
+    const size_t size = sizeof(body.size) + body.size;
+
+    if (door->held_bytes + size > HELD_BYTES_MAX || buf_reserve(&relayed->held, size) == NULL)
+        return false;
+    if (relayed->held.size == 0)
+        TAILQ_INSERT_TAIL(&door->deferred, relayed, deferred_entry);
+    buf_append(&relayed->held, &body.size, sizeof(body.size));
+    buf_append(&relayed->held, body.data, body.size);
+    door->held_bytes += size;
+    return true;
+}
+
+/* All of a service's callers share its ring. While turns cost a lot, costly calls are taken out of
+ * it and wait in line, so that the others can go past them. */
+static bool take_call(struct relayed *relayed, struct span body)
+{
+    struct arrival arrival;
+
+    if (!read_call(relayed, body, &arrival))
+        return false;
+
+    const bool waits = relayed->held.size > 0 ||
+                       (relayed->door->is_busy && scan_whole(arrival.bytes, 0) == SCAN_DONE &&
+                        rpc_is_costly(arrival.bytes));
+    if (waits && hold(relayed, body))
+        return true;
+    if (relayed->held.size > 0)
+        rpc_refuse(&arrival, MW_OVERLOADED, "too many of this caller's calls wait for their turn");
+    else
+        rpc_take_framed(&arrival);
     return true;
 }
 
@@ -222,6 +293,17 @@ bool service_take_record(struct service_door *door, struct worker *worker,
     cancel_connection(&relayed->connection);
     settle(&relayed->connection);
     return true;
+}
+
+bool service_take_deferred(struct service_door *door, const struct core *core)
+{
+    const uint64_t effort = core->effort;
+
+    while (!TAILQ_EMPTY(&door->deferred) && !core_wants_a_break(core, effort))
+        take_held(TAILQ_FIRST(&door->deferred));
+    door->is_busy = core_wants_a_break(core, door->earlier_effort);
+    door->earlier_effort = core->effort;
+    return !TAILQ_EMPTY(&door->deferred);
 }
 
 void service_flush(struct service_door *door)

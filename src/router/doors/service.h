@@ -10,6 +10,11 @@ struct service_door {
     struct relayed *open;         /* a table */
     SLIST_HEAD(, relayed) closed; /* and with no request left */
     struct buf head;              /* of the message being sent */
+
+    TAILQ_HEAD(, relayed) deferred; /* those with calls held back, in the order of their turns */
+    size_t held_bytes;
+    bool is_busy;            /* the last turn cost a lot */
+    uint64_t earlier_effort; /* the core's, when that ended */
 };
 
 struct listener *service_listen(struct service_door *door, const struct listener_spec *spec,
@@ -22,6 +27,9 @@ void service_note_ready(const struct service_door *door, struct worker *worker);
 /* False if the record is not valid. */
 bool service_take_record(struct service_door *door, struct worker *worker,
                          const struct record *record);
+
+/* Once in each turn: takes some of the calls that were held back. True if more are waiting. */
+bool service_take_deferred(struct service_door *door, const struct core *core);
 
 /* Frees the connections that have ended during the turn. */
 void service_flush(struct service_door *door);

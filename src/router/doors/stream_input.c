@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 
 #include "base/large.h"
-#include "router/builtin/builtin.h"
 #include "router/doors/stream.h"
 #include "wire/token.h"
 
@@ -54,10 +53,8 @@ static bool defer_if_costly(struct stream *stream, struct span bytes)
     struct streams *streams = stream->streams;
     const bool is_busy = streams->core->effort - streams->flushed_effort > TURN_EFFORT ||
                          !TAILQ_EMPTY(&streams->deferred);
-    struct message message;
 
-    if (!is_busy || stream->listener->spec.control || message_parse(bytes, &message) != NULL ||
-        !builtin_is_costly(message.method))
+    if (!is_busy || stream->listener->spec.control || !rpc_is_costly(bytes))
         return false;
     stream->deferred = true;
     TAILQ_INSERT_TAIL(&streams->deferred, stream, deferred_entry);

@@ -1,4 +1,4 @@
-"""Large events, and floods of them: each is kept once, and costs nobody an answer or a turn."""
+"""Large and costly messages, and floods of them, cost nobody else an answer or a turn."""
 
 import os
 import signal
@@ -13,11 +13,6 @@ from harness.python import serve_python
 
 MIB = 1 << 20
 TYPED_UUID = msgpack.ExtType(65, b"\x03" + str(uuid.UUID(int=7)).encode())
-
-
-def assert_peak_below(pid, cap):
-    # ASan keeps up to 256M of freed memory aside, and shadows the rest.
-    assert proc.memory(pid, "VmHWM") < (2 * cap + 400 * MIB if SANITIZED else cap)
 
 
 def subscribers(pool, count, glob="big", **options):
@@ -45,7 +40,7 @@ def test_400_subscribers_share_one_copy_of_each_spelling(serve):
     assert typed[-1].socket.recv(18).endswith(b"big\x92\xc7\x25\xc1\x03")
     status = pool.status()
     assert (status["connections"] > 400, status["events"]["missed"]) == (True, 0)
-    assert_peak_below(pool.router_pid(), 80 * MIB)
+    proc.assert_peak_below(pool.router_pid(), 80 * MIB)
 
 
 def test_a_subscriber_with_events_unread_still_has_its_calls_run(serve, probe):
@@ -65,7 +60,7 @@ def test_small_events_that_many_leave_unread_close_nobody_and_spare_a_reader(ser
         assert [reader.event()[0] for _ in range(10)] == ["big"] * 10
     assert pool.status()["connections"] > 101
     assert stalled[0].call("test.ping") is True
-    assert_peak_below(pool.router_pid(), 64 * MIB)
+    proc.assert_peak_below(pool.router_pid(), 64 * MIB)
 
 
 def test_subscribers_that_each_sit_on_another_event_are_held_to_a_budget(serve):
@@ -76,17 +71,20 @@ def test_subscribers_that_each_sit_on_another_event_are_held_to_a_budget(serve):
         publisher.call("event.fire", f"big/{number}", bytes(3 * MIB))
     assert stalled[0].event() == ("big/0", bytes(3 * MIB))
     assert stalled[-1].notification() == ("event.missed", [1])
-    assert_peak_below(pool.router_pid(), 100 * MIB)
+    proc.assert_peak_below(pool.router_pid(), 100 * MIB)
+
+
+# The parameters of an event of a few bytes, whose plain spelling is a million empty rows.
+HEADER = pack(["array", "C", [1_000_000, 0], "|u1"])
+ROWS = b"\x0a" + len(HEADER).to_bytes(4, "big") + HEADER
+COSTLY_EVENT = b"\x92" + pack("big") + bytes([0xC7, len(ROWS), 0xC1]) + ROWS
 
 
 def test_events_that_are_costly_to_spell_wait_in_line_and_calls_go_past(serve):
     endpoint = serve.endpoint()
     pool = serve(listen=[endpoint])
     subscribers(pool, 1)
-    header = pack(["array", "C", [1_000_000, 0], "|u1"])
-    rows = b"\x0a" + len(header).to_bytes(4, "big") + header
-    costly = b"\x93\x02" + pack("event.fire") + b"\x92" + pack("big")
-    costly += bytes([0xC7, len(rows), 0xC1]) + rows
+    costly = b"\x93\x02" + pack("event.fire") + COSTLY_EVENT
     clients = [pool.connect(endpoint) for _ in range(60)]
     for client in clients:
         client.call("test.ping")
@@ -147,7 +145,7 @@ def test_an_http_caller_that_leaves_replies_unread_costs_no_other_its_upload(gat
         hoarder.recv(1, socket.MSG_PEEK)
     upload.sendall(request[-1:])
     assert Reply.read(upload).status == 200
-    assert_peak_below(http.pid, 512 * MIB)
+    proc.assert_peak_below(http.pid, 512 * MIB)
 
 
 FOLLOWER = """
@@ -192,8 +190,8 @@ def test_400_http_streams_share_one_copy(gateway):
     for stream in streams[::133]:
         assert stream.next() == ("message", {"tag": "big", "data": "x" * (6 * MIB)})
     assert http.pool.status()["events"]["missed"] == 0
-    assert_peak_below(http.pid, 100 * MIB)
-    assert_peak_below(http.pool.router_pid(), 64 * MIB)
+    proc.assert_peak_below(http.pid, 100 * MIB)
+    proc.assert_peak_below(http.pool.router_pid(), 64 * MIB)
 
 
 @pytest.mark.parametrize("count", [1, 200])

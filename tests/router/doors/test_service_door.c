@@ -132,6 +132,26 @@ static void a_connection_that_is_behind_gets_no_more_long_answers(void **state)
     rig_assert_answer(rig, relay(rig, 2, "x", "pool.methods"), MW_OK, true);
 }
 
+static void after_a_costly_turn_other_calls_go_past_costly_ones(void **state)
+{
+    struct rig *rig = serve_slow(state, NULL);
+
+    rig->core.effort += SECOND;
+    assert_false(service_take_deferred(&rig->services, &rig->core));
+    int costly = relay(rig, 1, "x", "pool.methods");
+    int behind = relay(rig, 1, "x", "no.such");
+    int left = relay(rig, 2, "x", "pool.methods");
+    rig_assert_answer(rig, relay(rig, 3, "y", "no.such"), MW_NOT_FOUND, false);
+    assert_int_equal(rig->calls[costly].answers + rig->calls[behind].answers, 0);
+    rig_hang_up(rig, 2);
+    rig_settle(rig);
+    assert_false(service_take_deferred(&rig->services, &rig->core));
+    rig_settle(rig);
+    rig_assert_answer(rig, costly, MW_OK, true);
+    rig_assert_answer(rig, behind, MW_NOT_FOUND, false);
+    assert_int_equal(rig->calls[left].answers + rig->services.held_bytes, 0);
+}
+
 static void a_hang_up_cancels_only_that_connection(void **state)
 {
     struct rig *rig = serve_slow(state, NULL);
@@ -231,6 +251,7 @@ int main(void)
         RIGGED(callers_keep_their_turns_however_often_their_service_falls_behind),
         RIGGED(a_full_queue_costs_the_same_caller_while_the_service_is_behind),
         RIGGED(a_connection_that_is_behind_gets_no_more_long_answers),
+        RIGGED(after_a_costly_turn_other_calls_go_past_costly_ones),
         RIGGED(a_hang_up_cancels_only_that_connection),
         RIGGED(a_lost_service_takes_its_connections_along),
         RIGGED(an_event_crosses_the_ring_once),

@@ -5,14 +5,9 @@ import resource
 import time
 
 import pytest
-from harness import SANITIZED, Stopwatch, holds_for, pack, proc, wait_until
+from harness import Stopwatch, holds_for, pack, proc, wait_until
 
 MIB = 1 << 20
-
-
-def assert_peak_below(pid, cap):
-    # ASan keeps up to 256M of freed memory aside, and shadows the rest.
-    assert proc.memory(pid, "VmHWM") < (2 * cap + 400 * MIB if SANITIZED else cap)
 
 
 def flood(client, data, limit):
@@ -31,7 +26,7 @@ def test_a_client_that_never_reads_is_no_longer_read(serve):
     with pool.connect() as glutton:
         flood(glutton, request, 400 * MIB)
         assert pool.call("test.ping") is True
-        assert_peak_below(pool.router_pid(), 64 * MIB)
+        proc.assert_peak_below(pool.router_pid(), 64 * MIB)
 
 
 def test_a_flood_of_tiny_requests_is_held_to_a_cap(serve):
@@ -39,7 +34,7 @@ def test_a_flood_of_tiny_requests_is_held_to_a_cap(serve):
     with pool.connect() as glutton:
         assert flood(glutton, pack([0, 1, "test.ping", []]) * 5000, 64 * MIB) < 64 * MIB
         assert pool.call("test.ping") is True
-        assert_peak_below(pool.router_pid(), 64 * MIB)
+        proc.assert_peak_below(pool.router_pid(), 64 * MIB)
 
 
 def test_small_requests_for_large_answers_wait_for_their_reader(serve, probe):
@@ -51,7 +46,7 @@ def test_small_requests_for_large_answers_wait_for_their_reader(serve, probe):
     assert pool.pool()["queued"] > 0
     for msgid in sent:
         assert len(client.answer(msgid).unwrap()) == MIB // 2
-    assert_peak_below(pool.router_pid(), 128 * MIB)
+    proc.assert_peak_below(pool.router_pid(), 128 * MIB)
 
 
 @pytest.mark.parametrize("kind", ["unix", "tcp"])
