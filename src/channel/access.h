@@ -26,7 +26,8 @@ enum audience {
 
 bool access_admits(const struct access *access, struct span method, enum audience audience);
 
-/* One of the server's events that names a method is for those who may call that. `data` is encoded. */
+/* One of the server's events that names a method is for those who may call that. `data` is encoded.
+ */
 bool access_admits_event(const struct access *access, const char *tag, struct span data);
 
 #endif

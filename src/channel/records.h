@@ -67,8 +67,8 @@ enum {
 #define REQUEST_ID_SIZE 17
 
 enum {
-    OFFER_TIMEOUT_IS_SET = 1, /* by the operator, so that a description does not change it */
-    OFFER_TYPED = 2,          /* its caller reads typed values, or no answer at all */
+    OFFER_TIMEOUT_IS_SET = 1,   /* by the operator, so that a description does not change it */
+    OFFER_TYPED = 2,            /* its caller reads typed values, or no answer at all */
     OFFER_HIDES_TRACEBACKS = 4, /* as in its caller's struct access */
 };
 

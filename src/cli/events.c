@@ -152,9 +152,8 @@ static void on_event(void *context, const struct mw_event *event)
     if (!wants_more(follower) || follower->token[0] != '\0' ||
         strcmp(mw_event_tag(event), MARK_TAG) == 0)
         return;
-    follower->status =
-        missed > 0 ? print_gap(missed, follower->remote.json)
-                   : print_event(follower, span_of(mw_event_tag(event)), data, 0);
+    follower->status = missed > 0 ? print_gap(missed, follower->remote.json)
+                                  : print_event(follower, span_of(mw_event_tag(event)), data, 0);
 }
 
 static void on_mark(void *context, const struct mw_event *event)

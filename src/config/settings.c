@@ -46,7 +46,8 @@ static const struct setting listener_settings[] = {
     {"errors", &type_errors, AT(text_errors), "map",
      "With `text`, an error is the string `CODE: message`."},
     {"tracebacks", &type_bool, AT(tracebacks), "false",
-     "For HTTP and NATS: send callers the tracebacks of errors, with their paths and source lines."},
+     "For HTTP and NATS: send callers the tracebacks of errors, with their paths and source "
+     "lines."},
     {"auth", &type_auth, AT(auth), NULL,
      "Required unless the endpoint is a socket file or loopback. `curve` is for ZeroMQ, "
      "`token` for HTTP.",

@@ -109,7 +109,8 @@ static void log_result(const struct actor *actor, const char *method, struct spa
         return;
 
     char *text = mw_json_from_msgpack(result.data, result.size, 0);
-    char *shown = url_text_shown(text_prefix(span_of(text != NULL ? text : mw_json_last_error()), RESULT_SHOWN_MAX));
+    char *shown = url_text_shown(
+        text_prefix(span_of(text != NULL ? text : mw_json_last_error()), RESULT_SHOWN_MAX));
     pass_say(actor, LEVEL_DEBUG, "%s returned %s", method, shown);
     free(shown);
     free(text);

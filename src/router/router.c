@@ -96,7 +96,8 @@ static void before_poll(struct ev_loop *loop, ev_prepare *watcher, UNUSED int ev
 
     if (may_exit(router)) {
         ev_break(loop, EVBREAK_ALL);
-    } else if (has_input || has_deferred || !TAILQ_EMPTY(&router->streams->dirty) || !core_sleep(core)) {
+    } else if (has_input || has_deferred || !TAILQ_EMPTY(&router->streams->dirty) ||
+               !core_sleep(core)) {
         ev_idle_start(loop, &router->again);
     } else {
         ev_idle_stop(loop, &router->again);

@@ -15,7 +15,7 @@
 #include "wire/token.h"
 
 enum {
-    SLICE = 3 * KIB,           /* of a string; base64 needs a multiple of three */
+    SLICE = 3 * KIB,            /* of a string; base64 needs a multiple of three */
     ENCODED_KEY_MAX = 64 * KIB, /* of one that is no string, which is converted in one step */
     KEY_SHOWN_MAX = 80,
 };

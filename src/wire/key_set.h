@@ -13,8 +13,8 @@ struct key_set {
     size_t count;
 };
 
-/* Adds the encoded or quoted key that runs from `offset`, which is past the map's head, to the end of
- * `packed`. Earlier keys must not have moved. Returns 0, EEXIST or ENOMEM. */
+/* Adds the encoded or quoted key that runs from `offset`, which is past the map's head, to the end
+ * of `packed`. Earlier keys must not have moved. Returns 0, EEXIST or ENOMEM. */
 int key_set_add(struct key_set *set, struct span packed, size_t offset);
 
 /* Empties it for the next map, in a time that does not depend on the last. */

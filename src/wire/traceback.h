@@ -1,5 +1,5 @@
-/* traceback.h: what is left out for a listener without `tracebacks`: the paths and source lines that
- * the server itself puts into errors and events. What a handler chooses to say stays. */
+/* traceback.h: what is left out for a listener without `tracebacks`: the paths and source lines
+ * that the server itself puts into errors and events. What a handler chooses to say stays. */
 #ifndef MW_WIRE_TRACEBACK_H
 #define MW_WIRE_TRACEBACK_H
 

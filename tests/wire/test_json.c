@@ -13,7 +13,6 @@
 #include "harness/bytes.h"
 #include "wire/json_stream.h"
 #include "wire/pack.h"
-#include "wire/pack.h"
 
 static int read_in_pieces(struct span json, size_t piece, size_t limit, struct buf *packed,
                           struct mw_json_error *error)
@@ -136,7 +135,8 @@ static void two_keys_that_are_spelled_alike_are_refused_by_name(UNUSED void **st
                        "\"1970-01-01T00:00:01Z\"");
     assert_not_written(BYTES("\x83\x07\x82\x08\xc0\x09\xc0\x08\xc0\xa1\x37\xc0"), "\"7\"");
     assert_written(BYTES("\x92\x82\x01\x82\x01\x02\x02\x03\x02\xc0\x82\x01\xc0\x0b\xc0"),
-                   MW_JSON_COMPACT, "[{\"1\":{\"1\":2,\"2\":3},\"2\":null},{\"1\":null,\"11\":null}]");
+                   MW_JSON_COMPACT,
+                   "[{\"1\":{\"1\":2,\"2\":3},\"2\":null},{\"1\":null,\"11\":null}]");
 }
 
 static void a_key_is_found_repeated_many_pieces_later(UNUSED void **state)

@@ -20,8 +20,8 @@ struct service_door {
 struct listener *service_listen(struct service_door *door, const struct listener_spec *spec,
                                 struct span body);
 
-/* Call for each worker that is ready. One that serves a listener passes events on to its callers, so
- * it hears only what they may. */
+/* Call for each worker that is ready. One that serves a listener passes events on to its callers,
+ * so it hears only what they may. */
 void service_note_ready(const struct service_door *door, struct worker *worker);
 
 /* False if the record is not valid. */

@@ -161,8 +161,8 @@ static void lose_reader(struct stream *stream)
 static void write_out(struct stream *stream)
 {
     struct iovec parts[PARTS_PER_WRITE];
-    const struct msghdr message = {
-        .msg_iov = parts, .msg_iovlen = output_peek(&stream->out, parts, COUNT_OF(parts))};
+    const struct msghdr message = {.msg_iov = parts,
+                                   .msg_iovlen = output_peek(&stream->out, parts, COUNT_OF(parts))};
     const ssize_t sent = sendmsg(stream->fd, &message, MSG_NOSIGNAL);
 
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {

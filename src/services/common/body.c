@@ -148,7 +148,8 @@ static int write_stand_in(struct body *body, struct span value)
     buf_release(&body->bytes);
     open_json(body, buf_span(&error));
 
-    const int outcome = error.failed ? ENOMEM : json_writer_next(&body->json, &body->bytes, SIZE_MAX);
+    const int outcome =
+        error.failed ? ENOMEM : json_writer_next(&body->json, &body->bytes, SIZE_MAX);
     buf_release(&error);
     return outcome;
 }

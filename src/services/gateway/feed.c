@@ -120,7 +120,8 @@ static void finish_conversion(struct entry *entry, int outcome)
         client_wake(&feed->http->client);
 }
 
-/* Text can be many times the size of its event, so some that were let in may have to be given up. */
+/* Text can be many times the size of its event, so some that were let in may have to be given up.
+ */
 static void convert(struct entry *entry, size_t size)
 {
     if (entry->conversion == NULL)
@@ -146,7 +147,8 @@ static struct entry *entry_for(const struct feed *feed, const struct message *no
     if (notification->params.size >= BLOCK_WORTH_BYTES && backlog >= room_left() / 4)
         return entry_create(false, span_of("\x91\x01")); /* one is missed */
 
-    struct entry *entry = entry_create(span_is(notification->method, "event"), notification->params);
+    struct entry *entry =
+        entry_create(span_is(notification->method, "event"), notification->params);
     if (shared != 0) {
         latest = entry;
         latest_shared = shared;

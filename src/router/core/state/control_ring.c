@@ -69,9 +69,9 @@ static void keep(struct worker *worker, struct waiting_record waiting, const str
 
     for (size_t i = 0; i < count; i++)
         waiting.size += parts[i].size;
-    const bool overflows = connection->unsent_bytes >
-                           connection->event_bytes + connection->core->settings.max_message +
-                               BACKLOG_SLACK_BYTES;
+    const bool overflows = connection->unsent_bytes > connection->event_bytes +
+                                                          connection->core->settings.max_message +
+                                                          BACKLOG_SLACK_BYTES;
     if (overflows || buf_reserve(backlog, sizeof(waiting) + waiting.size) == NULL) {
         worker_mark_corrupt(worker, "makes calls and does not read their answers");
         return;

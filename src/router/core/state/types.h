@@ -120,7 +120,8 @@ struct connection {
     struct core *core;
     const struct connection_ops *ops;
     const struct access *access;
-    const struct access *event_access; /* the same; but a service hears as its listener's callers do */
+    const struct access
+        *event_access;  /* the same; but a service hears as its listener's callers do */
     const char *origin; /* for the access log */
     bool gone;
     bool congested;

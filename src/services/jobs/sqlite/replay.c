@@ -153,7 +153,8 @@ static void reply_page(struct mw_request *request, const struct page *page, bool
 
 void event_history(struct mw_request *request)
 {
-    struct page page = {"*", .through = NEVER, .request = request, .reader = mw_service_read(request),
+    struct page page = {"*", .through = NEVER, .request = request,
+                        .reader = mw_service_read(request),
                         .max_message = mw_setting("max_message").via.u64};
 
     if (!history_check_kept(request) || !arguments_read_filter(request, filter_fields, &page))
