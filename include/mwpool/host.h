@@ -8,6 +8,13 @@
 #include <mwpool/worker.h>
 #include <sys/types.h>
 
+/* What loading the code did, as far as that limits which other process may load it. */
+struct mw_host_traits {
+    bool read_index;    /* it asked for $MWPOOL_WORKER_INDEX */
+    bool left_thread;   /* which might take work */
+    bool saves_at_exit; /* or so it seems: it read files, and left a hook of its own */
+};
+
 /* Any member may be NULL. All run on the main thread, between `acquire` and `release`. */
 struct mw_host {
     /* In the template, once, first. `source_fd` is memory that outlasts the template, for a copy of
@@ -22,6 +29,17 @@ struct mw_host {
 
     /* After such a load: writes where the code made a descriptor or a thread, if that is known. */
     void (*origin)(bool is_thread, long number, char *place, size_t size);
+
+    /* After a load in a worker or a spare. */
+    struct mw_host_traits (*load_traits)(void);
+
+    /* There, at any later time: whether a file that the load read, or looked for, has changed.
+     * If so, writes its path. */
+    bool (*find_change)(char *path, size_t size);
+
+    /* In place of `finish`, where the load is out of date: exits, and lets the code save nothing.
+     */
+    void (*discard)(void);
 
     /* In the template, once: all is loaded, shared resources are open, and forks come next. */
     void (*preloaded)(void);

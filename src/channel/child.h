@@ -50,6 +50,7 @@ enum to_child {
     TO_SERVICE_DRAIN,         /* To its worker: take no more callers. Answered with APPLIED, and
                                  with DRAINED once those that it has are answered. */
     TO_SERVICE_COUNT_JOBS,    /* To its worker, at a reload. Answered with JOBS. */
+    TO_TRIAL_CLOSE,           /* as CLOSE, but what it has loaded is old, and must not be saved */
 };
 
 enum from_child {
@@ -68,8 +69,11 @@ enum from_child {
                             serves on until its replacement is ready. */
     FROM_SERVICE_APPLIED,
     FROM_SERVICE_DRAINED,
-    FROM_SERVICE_TROUBLE, /* Body: what it cannot do now, as text; none if all is well. */
-    FROM_SERVICE_JOBS,    /* Body: as for mw_service_report_jobs */
+    FROM_SERVICE_TROUBLE,  /* Body: what it cannot do now, as text; none if all is well. */
+    FROM_SERVICE_JOBS,     /* Body: as for mw_service_report_jobs */
+    FROM_SPARE_STALE,      /* In place of READY. Body: a file that has changed since its load read
+                              it. It then exits. */
+    FROM_WORKER_HAS_STATE, /* Once: it seems to write files that a load reads. */
 };
 
 struct spawn_request {
@@ -85,6 +89,8 @@ struct promotion {
 
 struct loaded {
     uint64_t private_bytes; /* that loading took */
+    uint32_t read_index;    /* these two are true or false, as in struct mw_host_traits */
+    uint32_t left_thread;
 };
 
 struct forked {

@@ -99,6 +99,8 @@ struct child {
     uint64_t loaded_bytes; /* what that took, in its own word */
     int64_t boot_bytes;    /* its anonymous memory when it was ready */
     bool leaves_first;     /* its replacement waits for its end */
+    bool has_state;        /* it writes what its seat's next worker loads, so that waits too */
+    bool was_trial;        /* of a reload: it loaded before one with state had ended */
     int bell_fd;   /* the router's end, kept open so that a router's death does not end a worker */
     char *scratch; /* its own $TMPDIR, or NULL */
     bool recycling;
@@ -137,6 +139,7 @@ struct generation {
     struct worker_range range;
     bool seats[CONFIG_WORKERS_MAX];
     uint32_t seat_count;
+    bool read_index; /* a load did, so each seat may have files of its own */
     int64_t resized_ns;
     bool drain_limited; /* so many of its workers are draining that it starts no more */
 
@@ -145,6 +148,7 @@ struct generation {
         bool one_loaded; /* ever */
         bool refused;    /* one could not load, and no worker has loaded since */
         bool explained;  /* that is in the log */
+        bool barred;     /* the code must be loaded only by a worker that has its seat */
     } spares;
     struct backoff kills; /* from outside, which say nothing against the code */
     int64_t boot_bytes;   /* of the worker that was ready last */

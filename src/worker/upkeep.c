@@ -4,6 +4,7 @@
 
 #include <ev.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <unistd.h>
 
 #include "base/allocator.h"
@@ -29,6 +30,7 @@ static ev_timer timer;
 static uint64_t request_limit;
 static uint64_t exempt_bytes;
 static bool recycling;
+static bool has_state;     /* and the supervisor knows */
 static bool stirred;       /* there has been activity since the timer last fired */
 static int64_t resting_ns; /* once idle: the timer's present interval; else 0 */
 static int64_t next_check_ns;
@@ -52,6 +54,21 @@ static void publish_figures(void)
     runtime.page->resident_bytes = figures.resident_bytes;
 }
 
+void upkeep_report_state(void)
+{
+    has_state = link_send(runtime.link, &(struct link_message){.type = FROM_WORKER_HAS_STATE});
+}
+
+/* Who changed the file is not known. To take it for this worker costs only a wait, at its end. */
+static void check_state(void)
+{
+    char path[PATH_MAX];
+
+    if (!has_state && !pool_settings.preload && runtime.host.find_change != NULL &&
+        runtime.host.find_change(path, sizeof(path)))
+        upkeep_report_state();
+}
+
 PRINTF_LIKE(1, 2) static void ask_to_recycle(const char *format, ...)
 {
     struct buf why = {0};
@@ -60,6 +77,7 @@ PRINTF_LIKE(1, 2) static void ask_to_recycle(const char *format, ...)
     va_start(args, format);
     buf_vprintf(&why, format, args);
     va_end(args);
+    check_state();
     recycling = link_send(
         runtime.link, &(struct link_message){.type = FROM_WORKER_RECYCLE, .body = buf_span(&why)});
     buf_release(&why);
@@ -121,6 +139,8 @@ static void on_timer(struct ev_loop *loop UNUSED, ev_timer *watcher UNUSED, int 
         if (!stirred)
             give_memory_back();
         publish_figures();
+        if (stirred)
+            check_state();
         check_memory(true);
     }
     if (stirred) {

@@ -9,4 +9,8 @@
 void upkeep_start(uint64_t max_requests, uint64_t loaded_bytes);
 void upkeep_note_activity(void);
 
+/* Tells the supervisor that this worker writes what a load reads. Once it has served, that is also
+ * found out here. */
+void upkeep_report_state(void);
+
 #endif

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -38,20 +39,24 @@ void spawn_release(struct spawn *spawn)
 /* How far a boot got. */
 enum boot {
     BOOT_FAILED,
-    BOOT_UNUSED, /* a spare, told to close */
+    BOOT_UNUSED, /* a spare that is stale, or was told to close */
     BOOT_AS_TEMPLATE,
     BOOT_READY,
 };
 
 static struct spawn_request request;
 static bool dismissed;
+static bool stale; /* it has not loaded what a new worker would */
 static bool told_to_drain;
 static struct loaded loaded;
+static struct mw_host_traits traits;
 
 static void hear(struct link_message *message)
 {
     if (message == NULL || message->type == TO_CHILD_CLOSE) {
         dismissed = true;
+    } else if (message->type == TO_TRIAL_CLOSE) {
+        dismissed = stale = true;
     } else if (message->type == TO_SPARE_PROMOTE && request.spare &&
                LINK_HEAD_AS(message, struct promotion) != NULL) {
         request.index = LINK_HEAD_AS(message, struct promotion)->index;
@@ -128,7 +133,10 @@ static bool load(void)
         return false;
 
     int64_t after = proc_private_bytes(getpid());
-    loaded.private_bytes = (uint64_t)MAX(after - before, 0);
+    if (runtime.host.load_traits != NULL)
+        traits = runtime.host.load_traits();
+    loaded =
+        (struct loaded){(uint64_t)MAX(after - before, 0), traits.read_index, traits.left_thread};
     return true;
 }
 
@@ -161,6 +169,20 @@ static void await_promotion(void)
     runtime_acquire();
 }
 
+/* If it has been promoted, it gives the seat back. */
+static bool is_stale_spare(void)
+{
+    char what[PATH_MAX] = "$" WORKER_VARIABLE;
+
+    runtime_step("checking what its load read");
+    if (!traits.read_index &&
+        (runtime.host.find_change == NULL || !runtime.host.find_change(what, sizeof(what))))
+        return false;
+    if (!dismissed) /* if the supervisor does not hear, this is a boot that failed */
+        (void)runtime_tell(FROM_SPARE_STALE, (struct span){0}, span_of(what));
+    return true;
+}
+
 static bool announce(void)
 {
     struct buf methods = {0};
@@ -175,6 +197,8 @@ static bool announce(void)
     bool told =
         !methods.failed && runtime_tell(FROM_WORKER_READY, (struct span){0}, buf_span(&methods));
     buf_release(&methods);
+    if (told && traits.saves_at_exit)
+        upkeep_report_state();
     return told;
 }
 
@@ -187,6 +211,8 @@ static bool open_resources(void)
 
 static enum boot boot(struct spawn *spawn, pid_t middle)
 {
+    const bool began_as_spare = spawn->request.spare;
+
     if (!set_up(spawn, middle) || (!pool_settings.preload && !load()))
         return BOOT_FAILED;
     if (request.may_preload && resources_are_shared())
@@ -194,9 +220,10 @@ static enum boot boot(struct spawn *spawn, pid_t middle)
     if ((request.spare || !pool_settings.preload) &&
         !runtime_tell(FROM_WORKER_LOADED, LINK_HEAD(loaded), (struct span){0}))
         return BOOT_FAILED;
-    if (request.spare) {
+    if (began_as_spare) {
         await_promotion();
-        if (dismissed)
+        stale = is_stale_spare();
+        if (stale || dismissed)
             return BOOT_UNUSED;
         if (!take_seat())
             return BOOT_FAILED;
@@ -288,6 +315,8 @@ int worker_main(struct spawn *spawn, pid_t middle)
         let_modules_drain();
     }
     resources_close();
+    if (stale && runtime.host.discard != NULL)
+        runtime.host.discard();
     runtime_finish_host();
     loop_destroy();
     if (outcome == BOOT_READY)

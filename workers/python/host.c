@@ -74,6 +74,34 @@ static void on_origin(bool is_thread, long number, char *place, size_t size)
     host_settle(text);
 }
 
+static struct mw_host_traits on_load_traits(void)
+{
+    PyObject *traits = PyObject_CallMethod(template, "load_traits", NULL);
+    int read_index = 0;
+    int left_thread = 0;
+    int saves_at_exit = 0;
+
+    if (traits != NULL &&
+        !PyArg_ParseTuple(traits, "ppp", &read_index, &left_thread, &saves_at_exit))
+        Py_CLEAR(traits);
+    host_settle(traits);
+    return (struct mw_host_traits){read_index, left_thread, saves_at_exit};
+}
+
+static bool on_find_change(char *path, size_t size)
+{
+    PyObject *text = PyObject_CallMethod(template, "find_change", NULL);
+
+    (void)snprintf(path, size, "%s", text != NULL ? PyBytes_AsString(text) : "a file");
+    host_settle(text);
+    return path[0] != '\0';
+}
+
+static void on_discard(void)
+{
+    host_settle(PyObject_CallMethod(template, "discard", NULL));
+}
+
 static void on_preloaded(void)
 {
     host_settle(PyObject_CallMethod(template, "preloaded", NULL));
@@ -136,6 +164,9 @@ static PyObject *run(PyObject *self UNUSED, PyObject *module)
         .prepare = on_prepare,
         .load = on_load,
         .origin = on_origin,
+        .load_traits = on_load_traits,
+        .find_change = on_find_change,
+        .discard = on_discard,
         .preloaded = on_preloaded,
         .fork = on_fork,
         .forked = on_forked,

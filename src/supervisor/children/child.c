@@ -109,7 +109,8 @@ void child_set_pid(struct child *child, pid_t pid)
 
 static void ask_to_close(struct child *child)
 {
-    uint32_t type = child->role == ROLE_ROUTER ? (uint32_t)TO_ROUTER_EXIT : TO_CHILD_CLOSE;
+    uint32_t to_close = child->was_trial ? TO_TRIAL_CLOSE : TO_CHILD_CLOSE;
+    uint32_t type = child->role == ROLE_ROUTER ? (uint32_t)TO_ROUTER_EXIT : to_close;
 
     /* If it cannot be told, its deadline deals with it. */
     if (child->link != NULL)

@@ -41,11 +41,12 @@ struct seat_counts {
     uint32_t present;
 };
 
-/* Its replacement needs the memory that it has, or its port or its lock. */
+/* Its replacement needs the memory that it has, its port or its lock, or what it will save. */
 static bool is_in_the_way(const struct child *worker)
 {
     return child_is_present(worker) &&
-           (worker->leaves_first || spares_are_impossible(worker->generation)) &&
+           (worker->leaves_first || worker->has_state || worker->was_trial ||
+            spares_are_impossible(worker->generation)) &&
            !supervisor_time_has_come(worker->life.entered_ns + LEAVING_LIMIT_NS);
 }
 
@@ -61,6 +62,21 @@ static enum occupancy occupancy_of(const struct child *worker)
         return SEAT_EMPTY;
     /* If this death may start a back-off, its replacement must not get in ahead of that. */
     return exit_is_early(worker) ? SEAT_RESERVED : SEAT_EMPTY;
+}
+
+/* Marks the seats whose worker of another generation has state, and has yet to end. */
+static void reserve_for_predecessors(const struct generation *generation, uint8_t *seats)
+{
+    const struct generation *other;
+    const struct child *worker;
+
+    TAILQ_FOREACH (other, &generation->pool->generations, entry) {
+        TAILQ_FOREACH (worker, &other->workers, sibling) {
+            if (other != generation && worker->has_state &&
+                (worker->life.state == CHILD_SERVING ? worker->routed : is_in_the_way(worker)))
+                seats[worker->index] = MAX(seats[worker->index], SEAT_RESERVED);
+        }
+    }
 }
 
 static struct seat_counts count_seats(const struct generation *generation)
@@ -230,6 +246,7 @@ void seats_fill(struct pool *pool)
         return;
 
     struct seat_counts counts = count_seats(serving);
+    reserve_for_predecessors(serving, counts.seats);
     if (!is_drain_limited(serving, &counts))
         fill_seats(serving, &counts);
     dismiss_replaced(serving, &counts);
@@ -237,6 +254,22 @@ void seats_fill(struct pool *pool)
     if (supervisor.phase == PHASE_SERVING && next == NULL && generation_can_fork(serving) &&
         is_full(serving, &counts))
         spares_replenish(serving);
+}
+
+void seats_end_trials(struct generation *generation)
+{
+    uint8_t seats[CONFIG_WORKERS_MAX] = {SEAT_EMPTY};
+    struct child *worker;
+
+    if (generation->preloaded) /* another worker would be no newer */
+        return;
+    reserve_for_predecessors(generation, seats);
+    TAILQ_FOREACH (worker, &generation->workers, sibling) {
+        if (!worker->spare && seats[worker->index] == SEAT_RESERVED) {
+            worker->was_trial = true;
+            child_dismiss(worker);
+        }
+    }
 }
 
 uint32_t seats_unfilled(const struct generation *generation)

@@ -13,4 +13,8 @@ uint32_t seats_unfilled(const struct generation *generation);
 /* Whether a worker that has left its seat still has a request to finish. */
 bool seats_have_drainers(const struct generation *generation);
 
+/* At a commit. Where the old worker has state, its seat's new worker loaded too soon, and has
+ * only shown that the code works: another loads once the old one has ended. */
+void seats_end_trials(struct generation *generation);
+
 #endif

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 
-#include "channel/child.h"
 #include "supervisor/children/child.h"
 #include "supervisor/children/exit.h"
 #include "supervisor/children/generation.h"
@@ -12,8 +11,12 @@
 /* Past this size, a spare costs more than the wait that it saves, unless the settings ask. */
 #define DEFAULT_SPARE_BYTES_MAX ((int64_t)(512 * MIB))
 
+#define STALE_NAME_MAX ((size_t)300)
+
 static uint32_t count_wanted(const struct generation *generation)
 {
+    if (generation->spares.barred)
+        return 0;
     if (generation->config->has_spares)
         return generation->config->spares;
     return !generation->preloaded && generation->boot_bytes <= DEFAULT_SPARE_BYTES_MAX;
@@ -82,12 +85,38 @@ bool spares_promote(struct generation *generation, uint32_t index)
     return true;
 }
 
-void spares_note_load(const struct child *worker)
+static void bar(struct generation *generation, const char *why)
+{
+    if (!generation->spares.barred && count_wanted(generation) > 0)
+        log_info("pool %s does without a spare, so a replacement must load the code first: %s",
+                 generation->pool->name, why);
+    generation->spares.barred = true;
+}
+
+void spares_note_load(const struct child *worker, const struct loaded *loaded)
 {
     struct generation *generation = worker->generation;
 
     generation->spares.refused = false;
     generation->spares.one_loaded |= worker->spare;
+    generation->read_index |= loaded->read_index != 0;
+    if (generation->config == NULL)
+        return;
+    if (loaded->read_index != 0)
+        bar(generation, "its import reads $" WORKER_VARIABLE);
+    else if (loaded->left_thread != 0 && !generation->config->has_spares)
+        bar(generation, "its import starts a thread; set `spares` if that takes no work");
+}
+
+void spares_note_stale(struct child *worker, struct span what)
+{
+    if (worker->life.state != CHILD_PROMOTED)
+        return;
+    log_routine("%s was a spare, and gives way to a new worker: %.*s has changed since it loaded",
+                child_name(worker).text, (int)MIN(what.size, STALE_NAME_MAX),
+                what.size > 0 ? what.data : "");
+    worker->leaves_first = true; /* it may hold a port or a lock by now */
+    child_dismiss(worker);
 }
 
 bool spares_include(const struct child *child)
@@ -115,7 +144,8 @@ void spares_note_loss(const struct child *spare, const char *why)
 
 bool spares_are_impossible(const struct generation *generation)
 {
-    return generation->spares.explained && !generation->spares.one_loaded;
+    return generation->spares.barred ||
+           (generation->spares.explained && !generation->spares.one_loaded);
 }
 
 bool spares_are_closing(const struct pool *pool)
@@ -125,7 +155,8 @@ bool spares_are_closing(const struct pool *pool)
 
     TAILQ_FOREACH (generation, &pool->generations, entry) {
         TAILQ_FOREACH (worker, &generation->workers, sibling) {
-            if (worker->spare && worker->asked_to_exit && child_is_present(worker))
+            if ((worker->spare || worker->was_trial) && worker->asked_to_exit &&
+                child_is_present(worker))
                 return true;
         }
     }

@@ -70,7 +70,7 @@ static void take_loaded(struct child *worker, const struct loaded *loaded)
     worker->loaded_bytes = loaded->private_bytes;
     if (generation->load_ns == 0)
         generation->load_ns = MAX(clock_now_ns() - worker->created_ns, 1);
-    spares_note_load(worker);
+    spares_note_load(worker, loaded);
     if (worker->spare)
         child_event(worker, ON_LOADED);
 }
@@ -96,6 +96,16 @@ static void take_recycle(struct child *worker, struct span why)
     worker->recycling = true;
     log_routine("%s is being recycled: %.*s", child_name(worker).text,
                 (int)MIN(why.size, RECYCLE_REASON_MAX), why.size > 0 ? why.data : "");
+    if (worker->has_state)
+        child_dismiss(worker);
+}
+
+/* Workers that all write the same files at once gain nothing by ending in order. */
+static void take_state(struct child *worker)
+{
+    const struct generation *generation = worker->generation;
+
+    worker->has_state = !worker->spare && (generation->seat_count == 1 || generation->read_index);
 }
 
 static void on_message(void *owner, struct link_message *message)
@@ -116,6 +126,10 @@ static void on_message(void *owner, struct link_message *message)
         take_ready(child, message->body);
     else if (message->type == FROM_WORKER_RECYCLE)
         take_recycle(child, message->body);
+    else if (message->type == FROM_WORKER_HAS_STATE)
+        take_state(child);
+    else if (message->type == FROM_SPARE_STALE)
+        spares_note_stale(child, message->body);
     else if (message->type == FROM_SERVICE_APPLIED)
         child->settings_sent_ns = 0;
     else if (message->type == FROM_SERVICE_DRAINED)

@@ -6,6 +6,7 @@
 #include "supervisor/children/generation.h"
 #include "supervisor/children/pool.h"
 #include "supervisor/children/router_child.h"
+#include "supervisor/children/seats.h"
 #include "supervisor/children/snapshot.h"
 #include "supervisor/listeners.h"
 #include "supervisor/notify.h"
@@ -137,6 +138,7 @@ static void swap_generations(struct pool *pool)
         return;
     if (serving->inherits)
         generation_inherit(serving, pool->next, rollout.config);
+    seats_end_trials(serving);
     snapshot_seal(serving->snapshot);
 }
 

@@ -9,8 +9,8 @@ from harness.load import Load
 from harness.python import serve_python
 
 GATED = """
-    import os, time, mwpool
-    while os.path.exists("gate"):
+    import os, posix, time, mwpool
+    while posix.access("gate", os.F_OK):  # not through `os`, or the gate would outdate the spare
         time.sleep(0.005)
     app, opened = mwpool.App(), []
 
@@ -103,7 +103,7 @@ def test_a_dead_spare_is_replaced_and_is_no_failed_start(serve):
 def test_a_spare_that_is_killed_as_it_loads_is_tried_again(serve):
     source = """
         import os, signal
-        if "MWPOOL_WORKER_INDEX" not in os.environ and not os.path.exists("killed"):
+        if "(spare)" in open("/proc/self/cmdline").read() and not os.path.exists("killed"):
             open("killed", "w").close()
             os.kill(os.getpid(), signal.SIGKILL)
         def f(): pass

@@ -69,7 +69,7 @@ def test_resources_open_in_order_and_close_in_reverse_once(serve):
     assert pool.call("look") == [False, True, True]
     assert pool.stop() == 0
     opened = ["open model", "open db", "open session"]
-    assert notes(serve.folder) == [*opened, "close session", "close db", "close model", "atexit"]
+    assert notes(serve.folder) == [*opened, "close session", "close db", "atexit", "close model"]
     assert not pool.log_lines("left open")
 
 
@@ -86,7 +86,7 @@ def test_a_resource_that_fails_to_open_closes_the_earlier_ones(folder):
     done = run_cli("serve", *flags, cwd=folder)
     assert done.returncode == 1
     assert "ZeroDivisionError" in done.stderr and "session" in done.stderr
-    assert notes(folder)[:4] == ["open model", "open db", "close db", "close model"]
+    assert notes(folder) == ["open model", "open db", "close db", "atexit", "close model"]
 
 
 def test_a_close_that_hangs_is_an_incident_that_names_the_resource(serve):

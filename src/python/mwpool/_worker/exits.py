@@ -78,6 +78,16 @@ def leave(status: int) -> NoReturn:
     sys.exit(status)
 
 
+def discard() -> NoReturn:
+    """Its data is out of date, and a hook or a finalizer might save that over the new."""
+    finalize: Any = weakref.finalize
+    for finalizer, info in list(finalize._registry.items()):
+        if getattr(info.func, "__module__", None) == "tempfile":
+            with contextlib.suppress(OSError, Warning):
+                finalizer()
+    os._exit(0)
+
+
 def _allow_for_heap() -> None:
     """To search and free millions of objects takes seconds, and is no hang."""
     if sys.getallocatedblocks() > _LARGE_HEAP_BLOCKS:

@@ -9,13 +9,28 @@ import gc
 import inspect
 import os
 import sys
+import threading
 from typing import NoReturn
 
 from .. import _handler
 from .._app import App
 from .._errors import Error
 from .._resource import Resource
-from . import _native, around, directory, exits, failures, loader, logs, origins, sources
+from . import (
+    _native,
+    around,
+    directory,
+    exits,
+    failures,
+    hooks,
+    inputs,
+    loader,
+    logs,
+    origins,
+    seat,
+    seeds,
+    sources,
+)
 from .annotations import converting
 from .contexts import Contexts
 from .failures import call_failed, ending, uncaught, undecodable, unencodable
@@ -25,6 +40,7 @@ __all__ = ["Contexts", "call_failed", "ending", "main", "uncaught", "undecodable
 
 _pool = Pool()
 _has_code = False
+_until_forks = contextlib.ExitStack()
 
 
 def main() -> NoReturn:
@@ -57,10 +73,7 @@ def load(may_fork: bool) -> None:
     global _has_code
     _has_code = True
     _pool.config_setting = _native.setting("config")  # before there is a hook to change it
-    # A guess will do: if it is wrong, a boot error only lacks its line number.
-    will_fork = may_fork and (_native.setting("preload") or sources.mention(rb"shared\s*="))
-    with sources.booting(), origins.watching() if will_fork else contextlib.nullcontext():
-        app = loader.load(_native.setting("python"))
+    app = _import(may_fork)
     logs.finish_lines()
     _native.set_hooks(app._encode, app._decode)
     if _has_coroutines(app):
@@ -81,6 +94,48 @@ def load(may_fork: bool) -> None:
             method.stall_timeout_ms,
             method.kill_on_cancel_ms,
         )
+
+
+def _import(may_fork: bool) -> App:
+    preload = _native.setting("preload")
+    if may_fork:
+        _until_forks.enter_context(seeds.watching())  # shared resources make generators too
+    with sources.booting(), contextlib.ExitStack() as watches:
+        # A guess will do: if it is wrong, a boot error only lacks its line number.
+        if may_fork and (preload or sources.mention(rb"shared\s*=")):
+            watches.enter_context(origins.watching())
+        for watched in () if preload else (inputs, seat, hooks):
+            watches.enter_context(watched.watching())
+        app = loader.load(_native.setting("python"))
+    if may_fork and not preload:
+        if any(resource._shared for resource in app._resources):
+            _prepare_to_share()
+        else:
+            _until_forks.close()
+    return app
+
+
+def _prepare_to_share() -> None:
+    if seat.was_asked_for:
+        raise loader.LoadError(
+            "the import reads $MWPOOL_WORKER_INDEX, but code with a shared resource is imported"
+            " once for all workers; read it in a per-worker resource, or set preload: false"
+        )
+    hooks.leave_to_workers()
+
+
+def load_traits() -> tuple[bool, bool, bool]:
+    """As in struct mw_host_traits."""
+    left_thread = threading.active_count() > 1
+    return seat.may_have_been_read(), left_thread, hooks.exist() and inputs.exist()
+
+
+def find_change() -> bytes:
+    return logs.c_text(inputs.find_changed())
+
+
+def discard() -> NoReturn:
+    exits.discard()
 
 
 def _has_coroutines(app: App) -> bool:
@@ -104,7 +159,9 @@ def origin(is_thread: bool, number: int) -> bytes:
 
 def preloaded() -> None:
     """A collection writes to every object that it visits, and so would unshare them all."""
+    _until_forks.close()
     if _has_code:
+        seeds.before_forks()
         exits.before_forks()
     gc.freeze()
 
@@ -121,12 +178,12 @@ def forked() -> None:
     sources.publish()
     if _has_code:
         exits.disown_template()
+        hooks.after_fork()
     else:
         exits.own_code()
         with contextlib.suppress(OSError):  # a deploy may have made it anew, or removed it
             os.chdir(sources.directory())
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()  # unlike `random`, it would repeat itself in every worker
+    seeds.after_fork()
 
 
 def set_variable(name: bytes, value: bytes | None) -> None:
@@ -139,6 +196,7 @@ def set_variable(name: bytes, value: bytes | None) -> None:
 
 
 def finish() -> None:
+    hooks.forget()
     exits.finish()
 
 
