@@ -74,6 +74,7 @@ enum from_child {
     FROM_SPARE_STALE,      /* In place of READY. Body: a file that has changed since its load read
                               it. It then exits. */
     FROM_WORKER_HAS_STATE, /* Once: it seems to write files that a load reads. */
+    FROM_WORKER_CALLS_OWN_POOL, /* Once: so it may need another worker in order to drain. */
 };
 
 struct spawn_request {

@@ -100,6 +100,7 @@ struct child {
     int64_t boot_bytes;    /* its anonymous memory when it was ready */
     bool leaves_first;     /* its replacement waits for its end */
     bool has_state;        /* it writes what its seat's next worker loads, so that waits too */
+    bool calls_own_pool;   /* so it may need another worker in order to drain */
     bool was_trial;        /* of a reload: it loaded before one with state had ended */
     int bell_fd;   /* the router's end, kept open so that a router's death does not end a worker */
     char *scratch; /* its own $TMPDIR, or NULL */

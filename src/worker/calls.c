@@ -7,9 +7,11 @@
 
 #include "base/alloc.h"
 #include "base/versioned.h"
+#include "channel/child.h"
 #include "wire/answer.h"
 #include "wire/message.h"
 #include "wire/read.h"
+#include "worker/methods.h"
 #include "worker/outbox.h"
 #include "worker/value.h"
 #include "worker/wait.h"
@@ -175,6 +177,14 @@ static enum mw_code check_kwargs(const char *method, struct span kwargs)
                          : refuse(code, "the map of arguments for %s %s", method, mw_last_error());
 }
 
+static void report_if_own(struct span method)
+{
+    static bool told;
+
+    if (!told && methods_find(method) != NULL)
+        told = link_send(runtime.link, &(struct link_message){.type = FROM_WORKER_CALLS_OWN_POOL});
+}
+
 static enum mw_code send_call(const struct call *model, const struct mw_service_call *spec,
                               uint64_t parent)
 {
@@ -211,6 +221,7 @@ static enum mw_code send_call(const struct call *model, const struct mw_service_
     const struct span parts[] = {HEAD_PART(head), job, method, meta, kwargs, params};
     struct call *call = create(model, spec);
     head.job_word = call->job_word;
+    report_if_own(method);
     code = outbox_try(RECORD_CALL, call->id, parts, COUNT_OF(parts));
     if (code != MW_OK)
         destroy(call);

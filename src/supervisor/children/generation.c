@@ -260,6 +260,16 @@ bool generation_can_fork(const struct generation *generation)
     return generation->template != NULL && generation->template->life.state == CHILD_SERVING;
 }
 
+bool generation_has_serving_worker(const struct generation *generation)
+{
+    const struct child *worker;
+
+    TAILQ_FOREACH (worker, &generation->workers, sibling)
+        if (worker->life.state == CHILD_SERVING)
+            return true;
+    return false;
+}
+
 bool generation_prepare(const struct generation *generation, size_t count)
 {
     return !generation->config->private_tmp || scratch_prepare(count);

@@ -36,6 +36,7 @@ void generation_tidy(struct generation *generation);
 void generation_destroy(struct generation *generation);
 
 bool generation_can_fork(const struct generation *generation);
+bool generation_has_serving_worker(const struct generation *generation);
 
 /* Whether so many workers may be spawned now. If not, the loop wakes when it is worth asking. */
 bool generation_prepare(const struct generation *generation, size_t count);

@@ -86,16 +86,6 @@ bool pool_may_start(const struct pool *pool)
     return supervisor_time_has_come(MAX(pool->backoff.resume_ns, pool->serving->kills.resume_ns));
 }
 
-static bool has_serving_worker(const struct generation *generation)
-{
-    const struct child *worker;
-
-    TAILQ_FOREACH (worker, &generation->workers, sibling)
-        if (worker->life.state == CHILD_SERVING)
-            return true;
-    return false;
-}
-
 /* A kill from outside is a strike only if nothing shows that the pool can start a worker, as when
  * the code takes more memory to load than there is. Otherwise it only slows the next start. */
 static void count_loss(const struct child *child, bool early, const char *why)
@@ -108,7 +98,7 @@ static void count_loss(const struct child *child, bool early, const char *why)
             reset_backoff(generation->pool, child->created_ns);
         generation->kills =
             (struct backoff){.resume_ns = early ? child->created_ns + KILL_GAP_NS : 0};
-    } else if (killed && has_serving_worker(generation)) {
+    } else if (killed && generation_has_serving_worker(generation)) {
         backoff_fail(&generation->kills, child->created_ns, clock_now_ns());
     } else {
         pool_count_failure(generation->pool, child->created_ns, why);

@@ -41,10 +41,19 @@ struct seat_counts {
     uint32_t present;
 };
 
+/* Its requests may be waiting for the very replacement that would wait for them. */
+static bool may_need_replacement(const struct child *worker)
+{
+    const struct generation *serving = worker->generation->pool->serving;
+
+    return worker->calls_own_pool && worker->life.state == CHILD_DRAINING && !worker->drained &&
+           !worker->leaves_first && serving != NULL && !generation_has_serving_worker(serving);
+}
+
 /* Its replacement needs the memory that it has, its port or its lock, or what it will save. */
 static bool is_in_the_way(const struct child *worker)
 {
-    return child_is_present(worker) &&
+    return child_is_present(worker) && !may_need_replacement(worker) &&
            (worker->leaves_first || worker->has_state || worker->was_trial ||
             spares_are_impossible(worker->generation)) &&
            !supervisor_time_has_come(worker->life.entered_ns + LEAVING_LIMIT_NS);

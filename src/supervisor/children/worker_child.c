@@ -128,6 +128,8 @@ static void on_message(void *owner, struct link_message *message)
         take_recycle(child, message->body);
     else if (message->type == FROM_WORKER_HAS_STATE)
         take_state(child);
+    else if (message->type == FROM_WORKER_CALLS_OWN_POOL)
+        child->calls_own_pool = true;
     else if (message->type == FROM_SPARE_STALE)
         spares_note_stale(child, message->body);
     else if (message->type == FROM_SERVICE_APPLIED)

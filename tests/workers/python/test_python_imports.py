@@ -146,6 +146,26 @@ def test_reloads_lose_no_update(serve, source):
     assert not pool.complaints()
 
 
+def test_a_worker_that_ends_first_can_still_call_its_own_pool(serve):
+    source = """
+        import asyncio, atexit, os, mwpool
+        os.path.exists("state"), atexit.register(lambda: None)
+        async def inner(): return 1
+        async def outer():
+            open("started", "w").close()
+            while not os.path.exists("go"):
+                await asyncio.sleep(0.01)
+            return await mwpool.acall("tasks.inner")
+        """
+    pool = serve_python(serve, source)
+    client = pool.connect()
+    outer = client.send("tasks.outer")
+    wait_until((serve.folder / "started").exists, "the request to start")
+    pool.call("pool.reload")
+    (serve.folder / "go").touch()
+    assert client.answer(outer).unwrap() == 1
+
+
 def test_a_pool_that_only_reads_a_file_reloads_with_its_first_new_worker(serve):
     pool = serve_python(serve, COUNTER % ("_read(); open('imports', 'a').write('x')", ""), spares=0)
     pool.call("tasks.add")
