@@ -148,6 +148,7 @@ static void adopt_config(struct config *config)
         pool_named(config->services[i].name)->serving->config = &config->services[i];
     log_set_style(config->log_style);
     supervisor.config = config;
+    unserved_ask();
     config->needs_restart.listen |= !listeners_commit(config);
     router_send_settings();
     listeners_send();
@@ -198,7 +199,6 @@ static void finish_commit(struct config *old)
     } else {
         config_destroy(&old);
         rollout.applying = true;
-        unserved_ask();
     }
 }
 
@@ -220,6 +220,7 @@ static void finish_reload(void)
 
     rollout.applying = false;
     listeners_tidy();
+    unserved_review();
     outcome_reload(&result);
     answer(&rollout.waiting, MW_OK, buf_span(&result));
     buf_release(&result);

@@ -74,6 +74,8 @@ void unserved_review(void)
     const struct pool *pool;
     struct buf list = {0};
 
+    if (unserved_is_awaited()) /* an old count might name jobs that have ended since */
+        return;
     listed = NULL;
     TAILQ_FOREACH (pool, &supervisor.pools, entry)
         review_service(pool, earlier);

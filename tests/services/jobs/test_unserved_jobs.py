@@ -102,3 +102,12 @@ def test_jobs_that_are_ready_are_named_and_run_once_the_method_is_back(serve):
     holds_for(0.5, lambda: unserved(pool) == entry(3))
     pool.reload(pools=ALL)
     assert [pool.call("job.wait", name)["result"] for name in names] == [0, 1, 2]
+
+
+def test_a_reload_does_not_warn_of_jobs_that_have_just_ended(serve):
+    pool = serve(workers=1)
+    name = pool.call("job.submit", "test.echo", [1], LATER)
+    pool.reload()
+    pool.call("job.cancel", name)
+    pool.reload(pools=ALL_BUT_ECHO)
+    assert (unserved(pool), pool.complaints()) == ([], [])
