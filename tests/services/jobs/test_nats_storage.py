@@ -217,6 +217,18 @@ def test_max_msg_size_counts_as_max_payload_does(network, operator, probe):
     assert client.error("job.submit", "test.echo", ["x" * 5000])["code"] == "too_large"
 
 
+def test_a_job_that_max_msg_size_has_outgrown_waits_and_holds_up_no_other(network, operator, probe):
+    pool, client = serve_held(network, probe, {"job_lease": "2s"})
+    large = client.call("job.submit", "test.echo", ["x" * 5000])
+    small = client.call("job.submit", "test.ping")
+    operator.update(BUCKET, max_msg_size=4000)
+    probe.release()
+    assert client.call("job.wait", small)["state"] == "done"
+    pool.wait_log(f"job {large} waits", "max_msg_size")
+    operator.update(BUCKET, max_msg_size=-1)
+    assert client.call("job.wait", large)["result"] == "x" * 5000
+
+
 @pytest.mark.parametrize("history", [1, 5])
 def test_ended_jobs_are_removed_from_a_bucket_of_the_key_value_api(network, operator, history):
     operator.create_bucket(history=history)

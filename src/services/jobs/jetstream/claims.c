@@ -7,6 +7,7 @@
 #include <ev.h>
 
 #include "base/alloc.h"
+#include "services/jobs/engine/driver.h"
 #include "services/jobs/engine/waiters.h"
 #include "services/jobs/jetstream/adoption.h"
 #include "services/jobs/jetstream/bucket.h"
@@ -164,9 +165,9 @@ static bool edit_at_delivery(void *context, struct record *record)
     } else if (catalog_method(job->method) == NULL) {
         /* It is missing or not allowed here, which says nothing of the other servers. */
         give_back(claim, adoption_pass(entry, record));
-    } else if (job->state == JOB_QUEUED && !link_fits(record_size(record) + START_BYTES)) {
-        mw_log(NULL, MW_LOG_WARNING, "job %s waits, since NATS's max_payload is now too low for it",
-               job->id);
+    } else if (job->state == JOB_QUEUED && !record_fits(record, START_BYTES)) {
+        mw_log(NULL, MW_LOG_WARNING, "job %s waits, since %s is now too low for it", job->id,
+               job_driver.size_limit);
         give_back(claim, lease_ms());
     } else {
         return job->state == JOB_RUNNING || record->lingers ? take_over(claim, record)
