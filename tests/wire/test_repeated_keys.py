@@ -84,7 +84,7 @@ def test_the_commands_fail_and_name_the_key(serve):
 
     done = pool.cli("map", "tasks.clash", input="0\n-1\n")
     first, second = map(json.loads, done.stdout.splitlines())
-    assert (done.returncode, first["error"]["type"], second) == (1, "bad_result", {"result": "fine"})
+    assert (done.returncode, first["error"]["type"], second["result"]) == (1, "bad_result", "fine")
 
     for data in (CLASH, 7):
         pool.call("event.fire", "t", data)

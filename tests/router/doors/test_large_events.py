@@ -222,11 +222,15 @@ def test_a_stop_writes_the_events_that_a_stream_has_yet_to_get(gateway):
 
 
 def test_a_large_answer_in_passing_outlives_smaller_ones_left_unread(serve, probe):
-    pool = serve(modules=probe.modules, router_memory="1G" if SANITIZED else "256M", max_message="24M")
+    pool = serve(
+        modules=probe.modules, router_memory="1G" if SANITIZED else "256M", max_message="24M"
+    )
     hoarders = [pool.connect() for _ in range(84 if SANITIZED else 20)]
     for client in hoarders:
         client.send("probe.bytes", 3 * MIB)
-    wait_until(lambda: all(client.socket.recv(1, socket.MSG_PEEK) for client in hoarders), "their answers")
+    wait_until(
+        lambda: all(client.socket.recv(1, socket.MSG_PEEK) for client in hoarders), "their answers"
+    )
     pool.wait_ready()
     assert len(pool.call("probe.bytes", 12 * MIB)) == 12 * MIB
     pool.wait_log("dropping a connection")

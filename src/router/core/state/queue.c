@@ -32,6 +32,7 @@ static void relist(struct queue *queue)
 /* Puts the flow at the end of a line, or in none. */
 static void line_up(struct flow *flow, struct flow_list *line)
 {
+    assert(flow->queue != NULL);
     if (flow->line != NULL)
         TAILQ_REMOVE(flow->line, flow, turn_entry);
     flow->line = line;
