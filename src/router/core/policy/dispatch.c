@@ -59,14 +59,23 @@ static bool is_better(const struct worker *a, const struct worker *b, bool defer
     return a->backlog_ns < b->backlog_ns;
 }
 
+/* Slow blocking work would hold the worker by the time that the jobs for which it is kept come. */
+static bool has_room(const struct worker *worker, int64_t cost_ns, bool deferred)
+{
+    if (!deferred && cost_ns > AHEAD_NS && !LIST_EMPTY(&worker->reservations))
+        return false;
+    return (worker->backlog_ns == 0 || worker->backlog_ns + cost_ns <= AHEAD_NS) &&
+           worker_takes_offers(worker);
+}
+
 static struct worker *least_loaded(struct pool *pool, int64_t cost_ns, bool deferred)
 {
     struct worker *best = NULL;
     struct worker *worker;
 
     TAILQ_FOREACH (worker, &pool->workers, pool_entry) {
-        if ((worker->backlog_ns == 0 || worker->backlog_ns + cost_ns <= AHEAD_NS) &&
-            worker_takes_offers(worker) && (best == NULL || is_better(worker, best, deferred)))
+        if (has_room(worker, cost_ns, deferred) &&
+            (best == NULL || is_better(worker, best, deferred)))
             best = worker;
     }
     return best;

@@ -109,6 +109,25 @@ static void fail_in_queue(struct core *core, struct request *request)
                  text_duration(request->pool->spec.queue_timeout_ns).text);
 }
 
+/* No reservation can wait for a label, so one job has to keep the jobs' turn there. */
+static bool is_first_job_at_label(const struct request *request)
+{
+    const struct flow *flow = request->flow;
+
+    return request->label != NULL && flow != NULL && flow->queue == &request->label->gate.queue &&
+           TAILQ_FIRST(&flow->requests) == request;
+}
+
+static void expire_job(struct core *core, struct request *request)
+{
+    if (!is_first_job_at_label(request)) {
+        answer_error(request, MW_TIMEOUT, "no worker could start the job at once");
+        return;
+    }
+    request->queue_deadline_ns = core->now_ns + JOB_WAIT_NS;
+    deadline_update(core, request);
+}
+
 static void fire_waiting(struct core *core, struct request *request)
 {
     if (core->now_ns >= request->caller_deadline_ns)
@@ -116,7 +135,7 @@ static void fire_waiting(struct core *core, struct request *request)
     else if (request->state == REQUEST_ASKED)
         answer_error(request, MW_TIMEOUT, "the supervisor did not reply");
     else if (request->class == CLASS_JOB)
-        answer_error(request, MW_TIMEOUT, "no worker could start the job at once");
+        expire_job(core, request);
     else
         fail_in_queue(core, request);
 }

@@ -98,9 +98,10 @@ static bool is_refusal_for_now(const struct job_event *event)
             (event->code == MW_NOT_FOUND && event->starts == 0) || is_too_large_to_send(event));
 }
 
+/* A job that timed out after its handler was entered has waited at its label's limit. */
 int64_t job_pause_ms(const struct job_event *event)
 {
-    if (!is_refusal_for_now(event) || event->code == MW_TIMEOUT)
+    if (!is_refusal_for_now(event) || (event->code == MW_TIMEOUT && event->starts == 0))
         return 0;
     return event->code == MW_UNAVAILABLE || event->code == MW_NOT_FOUND ? UNAVAILABLE_PAUSE_MS
                                                                         : PAUSE_MS;

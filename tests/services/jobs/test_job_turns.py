@@ -1,0 +1,78 @@
+"""Jobs take turns with other work: neither keeps the other out."""
+
+import contextlib
+import threading
+
+import pytest
+from harness import wait_until
+from harness.jobs import finish
+from harness.python import serve_python
+
+# Each blocking run takes longer than a job that has been sent may wait.
+MIXED = """
+    import time, mwpool
+
+    def slow():
+        time.sleep(0.4)
+
+    async def quick():
+        pass
+
+    def scarce(preamble):
+        time.sleep(preamble)
+        mwpool.describe(label="scarce", max_in_flight=1)
+        time.sleep(0.7)
+"""
+
+
+@contextlib.contextmanager
+def calls_without_pause(pool, method, *args):
+    """One call is always waiting. Gives the codes of their answers."""
+    has_ended, codes = threading.Event(), []
+
+    def call(client):
+        while not has_ended.is_set():
+            codes.append(client.ask(method, *args).code)
+
+    callers = [threading.Thread(target=call, args=[pool.connect()]) for _ in range(2)]
+    for caller in callers:
+        caller.start()
+    try:
+        wait_until(lambda: codes, "the first answer")
+        yield codes
+    finally:
+        has_ended.set()
+        for caller in callers:
+            caller.join()
+
+
+def test_a_coroutine_job_gets_its_turn_among_blocking_calls(jobs):
+    pool = serve_python(jobs, MIXED)
+    with calls_without_pause(pool, "tasks.slow") as codes:
+        assert finish(jobs.connect(), "tasks.quick")["attempts"] == 1
+    assert set(codes) == {"ok"}
+
+
+def test_coroutine_jobs_get_their_turns_among_blocking_jobs(serve):
+    pool = serve_python(serve, MIXED, shutdown_timeout=0)
+    for _ in range(100):
+        last = pool.call("job.submit", "tasks.slow", [])
+    for _ in range(3):
+        assert finish(pool, "tasks.quick")["attempts"] == 1
+    assert pool.call("job.get", last)["state"] == "queued"
+
+
+@pytest.mark.parametrize("preamble", [0, 0.3])
+def test_a_job_gets_its_turn_at_a_label_that_calls_keep_full(jobs, preamble):
+    pool = serve_python(jobs, MIXED, workers=3)
+    with calls_without_pause(pool, "tasks.scarce", 0) as codes:
+        job = finish(jobs.connect(), "tasks.scarce", preamble)
+    assert (job["state"], job["attempts"], set(codes)) == ("done", 1, {"ok"})
+
+
+def test_a_backlog_that_waits_for_a_label_holds_up_no_other_job(serve):
+    pool = serve_python(serve, MIXED, workers=3, shutdown_timeout=0)
+    for _ in range(60):
+        last = pool.call("job.submit", "tasks.scarce", [0])
+    assert finish(pool, "tasks.slow")["state"] == "done"
+    assert pool.call("job.get", last)["state"] != "done"
