@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from harness import wait_until
-from harness.jobs import finish
+from harness.jobs import finish, hold, serve_tasks
 from harness.python import serve_python
 
 # Each blocking run takes longer than a job that has been sent may wait.
@@ -76,3 +76,12 @@ def test_a_backlog_that_waits_for_a_label_holds_up_no_other_job(serve):
         last = pool.call("job.submit", "tasks.scarce", [0])
     assert finish(pool, "tasks.slow")["state"] == "done"
     assert pool.call("job.get", last)["state"] != "done"
+
+
+def test_jobs_that_cannot_be_sent_keep_no_worker_from_the_others(serve, folder):
+    pool = serve_tasks(serve, shutdown_timeout=0)
+    hold(pool, folder, "once", "first")
+    for _ in range(100):
+        pool.call("job.submit", "echo", [bytes(70_000)])
+    pool.stop()
+    assert finish(serve_tasks(serve, max_message="64K"), "echo", 1)["result"] == 1

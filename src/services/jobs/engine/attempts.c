@@ -120,7 +120,9 @@ static void take_answer(struct attempt *attempt, const struct mw_answer *answer)
     ending->result_is_lost = says_result_is_lost(attempt->answer);
     ending->result.data = mw_answer_result_bytes(attempt->answer, &ending->result.size);
     ending->error.data = mw_answer_error_bytes(attempt->answer, &ending->error.size);
-    if (ending->code == MW_TIMEOUT && !ending->started)
+    if (ending->started || ending->starts > 0)
+        reservation_note_start(&attempt->reservation);
+    else if (ending->code == MW_TIMEOUT)
         reservation_note_miss(&attempt->reservation);
 }
 

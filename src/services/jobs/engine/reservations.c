@@ -67,15 +67,17 @@ void reservation_ask(struct reservation *reservation,
 
 uint64_t reservation_use(struct reservation *reservation)
 {
-    const uint64_t call = reservation->call;
-
-    if (call == 0)
+    if (reservation->call == 0)
         return 0;
-    reservation->call = 0;
     reservation->held_ns = clock_now_ns() - reservation->granted_ns;
     if (reservation->held_ns < HOLD_MIN_MS * MILLISECOND / 4)
         hold_ms = HOLD_MIN_MS;
-    return call;
+    return reservation->call;
+}
+
+void reservation_note_start(struct reservation *reservation)
+{
+    reservation->call = 0;
 }
 
 /* The grant may have lain unread through one sync, and the claim have taken another. */

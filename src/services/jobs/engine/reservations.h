@@ -8,7 +8,7 @@
 /* A zeroed one is none. */
 struct reservation {
     struct slot slot; /* which the driver takes */
-    uint64_t call;    /* the router's name for it, until it is used */
+    uint64_t call;    /* the router's name for it, until its job has started */
     int64_t granted_ns, held_ns;
     int64_t pause_ms; /* after a refusal, before the next try */
     bool was_paced;   /* as it was asked for */
@@ -23,7 +23,8 @@ void reservation_ask(struct reservation *reservation,
 /* What the job that is being sent is to name; 0 if there is none. */
 uint64_t reservation_use(struct reservation *reservation);
 
-/* That job has found no worker. */
+/* That job has started; or it has found no worker. */
+void reservation_note_start(struct reservation *reservation);
 void reservation_note_miss(const struct reservation *reservation);
 
 /* Frees its slot, and its worker if no job has taken that. */
