@@ -1,12 +1,13 @@
 """Jobs take turns with other work: neither keeps the other out."""
 
 import contextlib
+import sys
 import threading
 
 import pytest
 from harness import wait_until
-from harness.jobs import finish, hold, serve_tasks
-from harness.python import serve_python
+from harness.jobs import TASKS, finish, hold, serve_tasks
+from harness.python import serve_python, write_code
 
 # Each blocking run takes longer than a job that has been sent may wait.
 MIXED = """
@@ -85,3 +86,29 @@ def test_jobs_that_cannot_be_sent_keep_no_worker_from_the_others(serve, folder):
         pool.call("job.submit", "echo", [bytes(70_000)])
     pool.stop()
     assert finish(serve_tasks(serve, max_message="64K"), "echo", 1)["result"] == 1
+
+
+def queue_behind_a_rate(network, folder):
+    """Leaves the shared job "waits" at a server that cannot start it for a long time."""
+    network.node(jetstream=True)
+    code = {"python": str(write_code(folder, TASKS)), "interpreter": sys.executable}
+    pool = network.pool(modules=["test"], workers=1, methods={"echo": {"rate": 0.001}}, **code)
+    client = network.client()
+    finish(client, "echo", 1)
+    client.call("job.submit", "echo", [2], {"id": "waits"})
+    wait_until(lambda: any(method["queued"] for method in pool.pool()["methods"]))
+    return pool, client, code
+
+
+def test_a_shared_job_that_is_cancelled_while_it_waits_frees_its_slot(network, folder):
+    _, client, _ = queue_behind_a_rate(network, folder)
+    client.call("job.cancel", "waits")
+    assert finish(client, "once", "next")["state"] == "done"
+
+
+def test_a_removed_bridge_leaves_the_jobs_that_wait_to_other_servers(network, folder):
+    pool, client, code = queue_behind_a_rate(network, folder)
+    pool.reload(listen=[])
+    wait_until(lambda: "mwpool.nats" not in [each["name"] for each in pool.status()["pools"]])
+    network.pool(modules=["test"], **code)
+    assert network.client().call("job.wait", "waits")["result"] == 2

@@ -65,6 +65,11 @@ void reservation_ask(struct reservation *reservation,
     last_asked_ns = clock_now_ns();
 }
 
+void reservation_withdraw(const struct reservation *reservation)
+{
+    (void)mw_call_cancel(reservation->call);
+}
+
 uint64_t reservation_use(struct reservation *reservation)
 {
     if (reservation->call == 0)

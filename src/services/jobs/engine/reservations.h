@@ -20,6 +20,9 @@ struct reservation {
 void reservation_ask(struct reservation *reservation,
                      void (*done)(struct reservation *reservation, bool is_granted));
 
+/* Ends the wait for `done`, as a rule with a refusal. */
+void reservation_withdraw(const struct reservation *reservation);
+
 /* What the job that is being sent is to name; 0 if there is none. */
 uint64_t reservation_use(struct reservation *reservation);
 

@@ -375,6 +375,8 @@ static void on_tick(struct ev_loop *loop UNUSED, ev_timer *timer, int events UNU
 {
     struct claim *claim = CONTAINER_OF(timer, struct claim, tick);
 
+    if (claim->stage == STAGE_RESERVING && !queue_is_served())
+        reservation_withdraw(&claim->attempt.reservation);
     if (!link_is_up())
         return;
     if (clock_now_ns() >= claim->renew_ns)
@@ -410,10 +412,12 @@ void claims_notice(const char *id)
 {
     struct claim *claim = find(id);
 
-    if (claim != NULL) {
-        claim->needs_look = true;
-        advance(claim);
-    }
+    if (claim == NULL)
+        return;
+    if (claim->stage == STAGE_RESERVING) /* its next delivery shows what has changed */
+        reservation_withdraw(&claim->attempt.reservation);
+    claim->needs_look = true;
+    advance(claim);
 }
 
 void claims_renew(void)
