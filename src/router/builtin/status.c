@@ -117,7 +117,7 @@ static void pack_method(const struct core *core, const struct method *method, bo
         pack_histogram("waited", &method->stats.waited, out);
     }
     pack_key_text(out, "name", method->spec.name);
-    pack_key_uint(out, "in_flight", method->gate.in_flight - method->reserved);
+    pack_key_uint(out, "in_flight", method->gate.in_flight - method->gate.reserved);
     pack_key_uint(out, "queued", method->queued);
     pack_key_double(out, "rate", stats_rate(&method->stats, core->now_ns));
     pack_counts(&method->stats, out);

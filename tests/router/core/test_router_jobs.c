@@ -103,6 +103,29 @@ static void a_reservation_takes_a_start_from_a_rate_only_if_it_is_used(void **st
     assert_granted(rig, store);
 }
 
+static void a_slow_store_starts_no_jobs_closer_together_than_their_rate(void **state)
+{
+    struct rig *rig = *state;
+    struct method_spec *method = rig_method(rig, "wait", 0);
+
+    method->deferred = true;
+    method->rate = 25;
+    rig_route(rig, 1);
+    struct rig_worker *store = rig_spawn(rig, 1);
+    struct rig_worker *worker = rig_spawn(rig, 0);
+    rig_reserve_from(store, 1, "wait", true);
+    rig_reserve_from(store, 2, "wait", true);
+    assert_granted(rig, store);
+    rig_advance(rig, RIG_HOLD_NS - MILLISECOND);
+    assert_silent(rig, store);
+
+    rig_start_job_from(store, 3, "job", "wait", 1);
+    rig_start(rig, worker);
+    assert_silent(rig, store);
+    rig_advance(rig, 40 * MILLISECOND);
+    assert_granted(rig, store);
+}
+
 static void a_reservation_is_no_deadlock(void **state)
 {
     struct rig *rig = *state;
@@ -215,6 +238,7 @@ int main(void)
         RIGGED(a_reservation_outwaits_queue_timeout_and_takes_no_room),
         RIGGED(a_reservation_lapses_and_its_job_goes_back),
         RIGGED(a_reservation_takes_a_start_from_a_rate_only_if_it_is_used),
+        RIGGED(a_slow_store_starts_no_jobs_closer_together_than_their_rate),
         RIGGED(a_reservation_is_no_deadlock),
         RIGGED(the_offers_show_which_jobs_never_began),
         RIGGED(a_job_fails_only_once_its_attempt_has_ended),

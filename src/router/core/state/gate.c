@@ -31,13 +31,24 @@ bool gate_is_full(const struct gate *gate)
     return gate->limit != 0 && gate->in_flight >= gate->limit;
 }
 
+static int64_t gap_ns(const struct gate *gate)
+{
+    return MAX(gate->interval_ns, gate->backoff_ns);
+}
+
+/* Jobs that are being stored may all start in the same moment, and so may whatever follows them. */
+static bool awaits_jobs(const struct gate *gate)
+{
+    return gate->reserved * gap_ns(gate) > LATE_SLACK_NS;
+}
+
 void gate_update(struct core *core, struct gate *gate)
 {
     bool too_soon = gate->next_start_ns > core->now_ns;
 
     if (too_soon)
         timer_set(&core->timers, &gate->timer, gate->next_start_ns);
-    queue_set_shut(&gate->queue, too_soon || gate_is_full(gate));
+    queue_set_shut(&gate->queue, too_soon || gate_is_full(gate) || awaits_jobs(gate));
 }
 
 /* Newcomers join those who wait at an open gate, or they would overtake them. */
@@ -54,11 +65,6 @@ struct gate *gate_in_the_way(const struct request *request)
         return &request->method->gate;
     return request_is_for_job(request) && request->pool->jobs.queue.shut ? &request->pool->jobs
                                                                          : NULL;
-}
-
-static int64_t gap_ns(const struct gate *gate)
-{
-    return MAX(gate->interval_ns, gate->backoff_ns);
 }
 
 bool gate_is_paced(const struct gate *gate)

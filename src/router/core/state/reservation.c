@@ -16,7 +16,7 @@ static void count(struct reservation *reservation, int change)
     else
         worker->is_reserved = change > 0;
     method->users += (size_t)change;
-    method->reserved += (uint32_t)change;
+    method->gate.reserved += (uint32_t)change;
     gate_count(core, &method->gate, change);
     gate_count(core, &worker->pool->jobs, change * (int)reservation->job_places);
     worker_refresh(worker);

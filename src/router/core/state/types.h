@@ -179,6 +179,7 @@ struct gate {
     struct queue queue;
     uint32_t limit; /* 0 is none */
     uint32_t in_flight;
+    uint32_t reserved;   /* of those */
     int64_t interval_ns; /* from `rate` */
     int64_t backoff_ns;  /* from throttling */
     int64_t backed_off_ns;
@@ -200,8 +201,7 @@ struct method {
     struct pool *pool; /* NULL once a reload has removed it */
     size_t users;      /* requests that point here */
     size_t queued;
-    uint32_t reserved; /* of its gate's `in_flight` */
-    int64_t cost_ns;   /* how long it is expected to hold a worker */
+    int64_t cost_ns; /* how long it is expected to hold a worker */
     bool cost_known;
     size_t strike_count;
     struct gate gate;
