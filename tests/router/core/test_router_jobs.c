@@ -103,6 +103,47 @@ static void a_reservation_takes_a_start_from_a_rate_only_if_it_is_used(void **st
     assert_granted(rig, store);
 }
 
+static void an_offer_that_is_taken_back_takes_no_start_from_a_rate(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_method(rig, "work", 0)->rate = 0.1;
+    rig_route(rig, 2);
+    struct rig_worker *awake = rig_spawn(rig, 0);
+    rig_spawn(rig, 0);
+    int first = rig_send(rig, 0, "work", 0);
+    rig_send(rig, 0, "work", 0);
+    rig_advance(rig, 3 * MILLISECOND);
+    assert_int_equal(rig_serve_one(rig, awake, 0), first);
+    rig_advance(rig, MILLISECOND);
+    assert_int_equal(rig_start_next(rig, awake).attempt, 0);
+}
+
+static void a_job_whose_worker_is_busy_after_all_keeps_its_start(void **state)
+{
+    struct rig *rig = *state;
+    struct method_spec *method = rig_method(rig, "wait", 0);
+
+    method->deferred = true;
+    method->rate = 0.1;
+    rig_method(rig, "quick", 0);
+    rig_route(rig, 1);
+    struct rig_worker *store = rig_spawn(rig, 1);
+    struct rig_worker *worker = rig_spawn(rig, 0);
+    rig_send(rig, 0, "quick", 0);
+    rig_serve_one(rig, worker, 0);
+    rig_reserve_from(store, 1, "wait", true);
+    assert_granted(rig, store);
+    rig_send(rig, 0, "quick", 0);
+    const uint64_t call = rig_start(rig, worker).attempt;
+    rig_advance(rig, OFFER_CHECK_NS);
+
+    rig_start_job_from(store, 2, "job", "wait", 1);
+    rig_settle(rig);
+    rig_finish(worker, call, 0);
+    assert_true(rig_start(rig, worker).method->deferred);
+}
+
 static void a_slow_store_starts_no_jobs_closer_together_than_their_rate(void **state)
 {
     struct rig *rig = *state;
@@ -238,6 +279,8 @@ int main(void)
         RIGGED(a_reservation_outwaits_queue_timeout_and_takes_no_room),
         RIGGED(a_reservation_lapses_and_its_job_goes_back),
         RIGGED(a_reservation_takes_a_start_from_a_rate_only_if_it_is_used),
+        RIGGED(an_offer_that_is_taken_back_takes_no_start_from_a_rate),
+        RIGGED(a_job_whose_worker_is_busy_after_all_keeps_its_start),
         RIGGED(a_slow_store_starts_no_jobs_closer_together_than_their_rate),
         RIGGED(a_reservation_is_no_deadlock),
         RIGGED(the_offers_show_which_jobs_never_began),

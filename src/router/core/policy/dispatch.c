@@ -131,8 +131,7 @@ void dispatch_reserved(struct request *job, struct reservation *reservation)
 
     job->arrived_ns = reservation->asked_ns;
     job->pool = worker->pool;
-    reservation_use(reservation);
-    if (!worker_takes_offers(worker)) {
+    if (!reservation_use(reservation)) {
         enqueue(job);
         return;
     }

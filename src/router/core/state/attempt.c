@@ -21,6 +21,7 @@ void attempt_begin(struct worker *worker, struct request *request, int64_t cost_
         .cost_ns = cost_ns,
         .timeout_ns = spec->timeout_ns,
         .offered_ns = core->now_ns,
+        .next_start_ns = request->method->gate.next_start_ns,
     };
     TAILQ_INIT(&request->attempt.children);
     /* Behind other work, an offer is only a longer queue. */

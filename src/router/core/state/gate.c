@@ -87,8 +87,10 @@ void gate_start_late(struct core *core, struct gate *gate)
     gate_update(core, gate);
 }
 
-void gate_reopen(struct core *core, struct gate *gate)
+void gate_reopen(struct core *core, struct gate *gate, int64_t next_start_ns)
 {
+    if (gate->next_start_ns != next_start_ns)
+        return;
     gate->next_start_ns = MIN(gate->next_start_ns, core->now_ns);
     gate_update(core, gate);
 }

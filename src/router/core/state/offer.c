@@ -125,6 +125,7 @@ void offer_withdraw(struct request *request)
 
     if (offer_revoke(worker->channel, request->attempt.offer_number, request->attempt.id)) {
         offer_void(worker_core(worker), request);
+        gate_reopen(worker_core(worker), &request->method->gate, request->attempt.next_start_ns);
         attempt_end(request);
     } else if (!harvest_one(worker, request)) {
         attempt_mark_started(request, 0);

@@ -74,18 +74,24 @@ static void destroy(struct reservation *reservation)
     free(reservation);
 }
 
-void reservation_use(struct reservation *reservation)
+bool reservation_use(struct reservation *reservation)
 {
-    gate_start_late(worker_core(reservation->worker), &reservation->method->gate);
+    struct worker *worker = reservation->worker;
+    struct gate *gate = &reservation->method->gate;
+    const int64_t next_start_ns = reservation->next_start_ns;
+
     destroy(reservation);
+    if (!worker_takes_offers(worker)) {
+        gate_reopen(worker_core(worker), gate, next_start_ns);
+        return false;
+    }
+    gate_start_late(worker_core(worker), gate);
+    return true;
 }
 
 void reservation_cancel(struct reservation *reservation)
 {
-    struct gate *gate = &reservation->method->gate;
-
-    /* Unless the gate has moved on, the start that it took from a rate is still to be had. */
-    if (gate->next_start_ns == reservation->next_start_ns)
-        gate_reopen(worker_core(reservation->worker), gate);
+    gate_reopen(worker_core(reservation->worker), &reservation->method->gate,
+                reservation->next_start_ns);
     destroy(reservation);
 }

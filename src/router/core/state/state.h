@@ -124,9 +124,11 @@ bool gate_is_paced(const struct gate *gate);
 /* A request has been let through, so the next must wait its turn. */
 void gate_pass(struct core *core, struct gate *gate);
 
-/* That request starts only now; or it never will. */
+/* That request starts only now. */
 void gate_start_late(struct core *core, struct gate *gate);
-void gate_reopen(struct core *core, struct gate *gate);
+
+/* It has not started, so another may, unless the gate has moved on from `next_start_ns`. */
+void gate_reopen(struct core *core, struct gate *gate, int64_t next_start_ns);
 
 /* What a job counts for at its pool's `jobs` gate. */
 uint32_t gate_job_places(const struct pool *pool, bool deferred);
@@ -247,8 +249,9 @@ int64_t deadline_of_attempt(const struct request *request);
 void reservation_make(struct worker *worker, const struct request *request);
 struct reservation *reservation_find(struct connection *connection, uint64_t call);
 
-/* Each frees it, and its slot: for the job that it was made for, or for any request. */
-void reservation_use(struct reservation *reservation);
+/* Each frees it, and its slot: for the job that it was made for, or for any request. False if its
+ * worker cannot take that job after all. */
+bool reservation_use(struct reservation *reservation);
 void reservation_cancel(struct reservation *reservation);
 
 /* attempt.c */

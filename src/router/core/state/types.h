@@ -316,6 +316,7 @@ struct attempt {
     int64_t cost_ns;
     int64_t timeout_ns;
     int64_t offered_ns;
+    int64_t next_start_ns; /* of its method, as it left that */
     int64_t started_ns;
     int64_t progress_ns;
     int64_t told_ns;    /* when it was told to let go, or 0 */
