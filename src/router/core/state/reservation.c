@@ -59,6 +59,7 @@ struct reservation *reservation_find(struct connection *connection, uint64_t cal
     const struct reservation_key key = key_of(connection, call);
     struct reservation *reservation;
 
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the key has no padding */
     HASH_FIND(hh, connection->core->reservations, &key, sizeof(key), reservation);
     return reservation;
 }
