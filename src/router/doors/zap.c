@@ -1,8 +1,9 @@
 /* zap.c: answer libzmq's question about each handshake, by the ZeroMQ Authentication Protocol.
  *
  * A CURVE client is let in if its listener lists its key. The reply also gives the connection two
- * properties. Its ticket comes with each of its messages. Its routing id replaces the one that the
- * peer chose: libzmq would let a second peer with the same id take the first one's answers. */
+ * properties. The number of its handshake comes with each of its messages. Its routing id replaces
+ * the one that the peer chose: libzmq would let a second peer with the same id take the first one's
+ * answers. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@
 #include "base/alloc.h"
 #include "router/doors/zeromq.h"
 
-#define TICKET_PROPERTY "X-Ticket"
+#define HANDSHAKE_PROPERTY "X-Handshake"
 
 /* Of two routing ids, libzmq keeps the later. Without CURVE the peer's own is still a round trip
  * away when we are asked, so a reply waits for two, and for a moment more. */
@@ -38,13 +39,13 @@ enum zap_frame {
 
 struct routing_id {
     uint64_t secret;
-    uint64_t ticket;
+    uint64_t handshake;
 };
 
 struct zap_request {
     struct zeromq *zeromq;
     zmq_msg_t frames[ZAP_FRAME_COUNT];
-    uint64_t ticket; /* 0 if it is refused */
+    uint64_t handshake; /* 0 if it is refused */
     struct timer timer;
     LIST_ENTRY(zap_request) entry;
 };
@@ -78,16 +79,16 @@ bool zap_key_of(const zmq_msg_t *frame, uint8_t key[CURVE_KEY_BYTES])
 }
 
 /* Nor can it replace this. It is in the routing id too, if that is ours, and quicker to read. */
-uint64_t zap_ticket_of(const struct zeromq *zeromq, struct span id, const zmq_msg_t *frame)
+uint64_t zap_handshake_of(const struct zeromq *zeromq, struct span id, const zmq_msg_t *frame)
 {
     struct routing_id ours;
 
     if (id.size == sizeof(ours)) {
         memcpy(&ours, id.data, sizeof(ours));
         if (ours.secret == zeromq->secret)
-            return ours.ticket;
+            return ours.handshake;
     }
-    const char *text = zmq_msg_gets(frame, TICKET_PROPERTY);
+    const char *text = zmq_msg_gets(frame, HANDSHAKE_PROPERTY);
     return text != NULL ? strtoull(text, NULL, 10) : 0;
 }
 
@@ -118,11 +119,11 @@ static void pack_property(struct buf *out, const char *name, struct span value)
 
 static void pack_properties(struct buf *out, const struct zap_request *request)
 {
-    const struct routing_id id = {request->zeromq->secret, request->ticket};
-    char ticket[24];
+    const struct routing_id id = {request->zeromq->secret, request->handshake};
+    char handshake[24];
 
-    (void)snprintf(ticket, sizeof(ticket), "%" PRIu64, request->ticket);
-    pack_property(out, TICKET_PROPERTY, span_of(ticket));
+    (void)snprintf(handshake, sizeof(handshake), "%" PRIu64, request->handshake);
+    pack_property(out, HANDSHAKE_PROPERTY, span_of(handshake));
     pack_property(out, "Identity", SPAN_OF(id));
 }
 
@@ -141,7 +142,7 @@ static void reply(UNUSED struct core *core, struct timer *timer)
         span_of(""),
         span_of("1.0"),
         frame_of(request, ZAP_REQUEST_ID),
-        span_of(request->ticket != 0 && !properties.failed ? "200" : "400"),
+        span_of(request->handshake != 0 && !properties.failed ? "200" : "400"),
         span_of(""),
         span_of(user),
         buf_span(&properties),
@@ -204,8 +205,8 @@ static void decide(struct zap_request *request)
     int64_t wait_ns = WAIT_NS;
 
     if (port != NULL && lets_in(port, request)) {
-        port_read_monitor(port); /* so that its connection began before its ticket */
-        request->ticket = ++request->zeromq->serial;
+        port_read_monitor(port); /* so that its connection began before its handshake */
+        request->handshake = ++request->zeromq->serial;
         wait_ns += port->curve ? 0 : 2 * port->round_trip_ns;
     }
     timer_set(&core->timers, &request->timer, clock_now_ns() + MIN(wait_ns, WAIT_MAX_NS));

@@ -5,7 +5,7 @@
  * three sources:
  *
  *   the socket's monitor   the descriptor of each new connection, and its end (zeromq_monitor.c)
- *   ZAP                    a ticket for each handshake, which its messages then carry (zap.c)
+ *   ZAP                    a number for each handshake, which its messages then carry (zap.c)
  *   the kernel             how many bytes have come on a descriptor (zeromq_budget.c) */
 #ifndef MW_ROUTER_DOORS_ZEROMQ_H
 #define MW_ROUTER_DOORS_ZEROMQ_H
@@ -61,7 +61,7 @@ struct peer {
     int fd;     /* our copy of its descriptor; -1 once it has ended or been cut off */
     int number; /* libzmq's descriptor, only as a name */
     uint64_t began_at, ended_at; /* by the door's `serial` */
-    uint64_t ticket;             /* 0 until its first message */
+    uint64_t handshake;          /* 0 until its first message */
     bool cut_off;
     uint8_t key[CURVE_KEY_BYTES]; /* with CURVE */
 
@@ -74,7 +74,7 @@ struct peer {
     struct peer_list *silent_list; /* until its first message: arrivals, silent or departed */
     TAILQ_ENTRY(peer) silent_entry;
     TAILQ_ENTRY(peer) dirty_entry;
-    UT_hash_handle number_hh, ticket_hh, id_hh;
+    UT_hash_handle number_hh, handshake_hh, id_hh;
     bool owns_id; /* libzmq would deliver to this connection what is sent to `id` */
     size_t id_size;
     char id[ROUTING_ID_MAX];
@@ -96,7 +96,7 @@ struct port {
     struct peer_list peers;
     struct peer_list arrivals; /* reported, but their descriptors are yet to be copied */
     struct peer_list departed; /* ended before their first message came out, in that order */
-    struct peer *by_number, *by_ticket, *by_id; /* tables */
+    struct peer *by_number, *by_handshake, *by_id; /* tables */
     struct peer *last_peer;
     int64_t round_trip_ns; /* to the newest peer */
     uint64_t drains;       /* how often libzmq has been found to have no message waiting */
@@ -122,7 +122,7 @@ struct zeromq {
     SLIST_HEAD(, port) ports;
     struct peer_list silent; /* open, and yet to send a message; oldest first */
     int spare_fd;            /* a place for a copy, even when descriptors have run out */
-    uint64_t serial; /* puts the beginnings and ends of connections, and tickets, in one order */
+    uint64_t serial; /* puts the beginnings and ends of connections, and handshakes, in one order */
 
     struct zsocket zap;
     LIST_HEAD(, zap_request) handshakes; /* that wait for their replies */
@@ -236,8 +236,9 @@ void zap_release(struct zeromq *zeromq);
 void zap_sort_keys(struct listener *listener);
 bool zap_lists_key(const struct listener *listener, const void *key);
 
-/* The ticket and the key with which the frame's sender was let in: 0 or false if it has none. */
-uint64_t zap_ticket_of(const struct zeromq *zeromq, struct span id, const zmq_msg_t *frame);
+/* The number of the handshake, and the key, with which the frame's sender was let in: 0 or false if
+ * it has none. */
+uint64_t zap_handshake_of(const struct zeromq *zeromq, struct span id, const zmq_msg_t *frame);
 bool zap_key_of(const zmq_msg_t *frame, uint8_t key[CURVE_KEY_BYTES]);
 
 #endif

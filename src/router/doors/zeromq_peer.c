@@ -102,21 +102,21 @@ void peer_end(struct peer *peer)
         return;
     peer->ended_at = ++peer->port->zeromq->serial;
     HASH_DELETE(number_hh, peer->port->by_number, peer);
-    list_as_silent(peer, peer->ticket == 0 ? &peer->port->departed : NULL);
+    list_as_silent(peer, peer->handshake == 0 ? &peer->port->departed : NULL);
     lose(peer);
 }
 
-/* The connection that had the descriptor when the ticket was given. */
-static struct peer *find_silent(struct port *port, int number, uint64_t ticket)
+/* The connection that had the descriptor at that handshake. */
+static struct peer *find_silent(struct port *port, int number, uint64_t handshake)
 {
     struct peer *peer = peer_at(port, number);
 
-    if (peer != NULL && peer->began_at < ticket && peer->ticket == 0)
+    if (peer != NULL && peer->began_at < handshake && peer->handshake == 0)
         return peer;
     TAILQ_FOREACH_REVERSE (peer, &port->departed, peer_list, silent_entry) {
-        if (peer->ended_at < ticket)
+        if (peer->ended_at < handshake)
             break;
-        if (peer->number == number && peer->began_at < ticket)
+        if (peer->number == number && peer->began_at < handshake)
             return peer;
     }
     /* It ended so long ago that it has been forgotten. */
@@ -145,16 +145,16 @@ static void take_id(struct peer *peer, struct span id)
 
 struct peer *peer_of_frame(struct port *port, const zmq_msg_t *frame, struct span id)
 {
-    const uint64_t ticket = zap_ticket_of(port->zeromq, id, frame);
+    const uint64_t handshake = zap_handshake_of(port->zeromq, id, frame);
     struct peer *peer = port->last_peer;
 
-    if (peer == NULL || peer->ticket != ticket)
-        HASH_FIND(ticket_hh, port->by_ticket, &ticket, sizeof(ticket), peer);
-    if (peer == NULL && ticket != 0) {
-        peer = find_silent(port, zmq_msg_get(frame, ZMQ_SRCFD), ticket);
+    if (peer == NULL || peer->handshake != handshake)
+        HASH_FIND(handshake_hh, port->by_handshake, &handshake, sizeof(handshake), peer);
+    if (peer == NULL && handshake != 0) {
+        peer = find_silent(port, zmq_msg_get(frame, ZMQ_SRCFD), handshake);
         list_as_silent(peer, NULL);
-        peer->ticket = ticket;
-        HASH_ADD(ticket_hh, port->by_ticket, ticket, sizeof(ticket), peer);
+        peer->handshake = handshake;
+        HASH_ADD(handshake_hh, port->by_handshake, handshake, sizeof(handshake), peer);
         (void)zap_key_of(frame, peer->key); /* or it stays zero, which no listener lists */
         take_id(peer, id);
     }
@@ -168,8 +168,8 @@ void peer_destroy(struct peer *peer)
 
     if (port->last_peer == peer)
         port->last_peer = NULL;
-    if (peer->ticket != 0)
-        HASH_DELETE(ticket_hh, port->by_ticket, peer);
+    if (peer->handshake != 0)
+        HASH_DELETE(handshake_hh, port->by_handshake, peer);
     list_as_silent(peer, NULL);
     TAILQ_REMOVE(&port->peers, peer, entry);
     events_unsubscribe_all(&peer->connection);

@@ -160,12 +160,12 @@ def test_a_reused_descriptor_mixes_up_no_two_peers(serve, probe, kind):
     assert not pool.complaints()
 
 
-def test_a_peer_cannot_name_its_own_ticket(serve, probe):
+def test_a_peer_cannot_name_its_own_handshake(serve, probe):
     _, endpoint, connect = start(serve, probe, "zmq+ipc")
     owner = connect()
     held, _ = probe.hold(owner)
-    for ticket in range(1, 8):
-        with RawPeer(endpoint, properties={"X-Ticket": b"%d" % ticket}) as forger:
+    for handshake in range(1, 8):
+        with RawPeer(endpoint, properties={"X-Handshake": b"%d" % handshake}) as forger:
             assert forger.call("pool.cancel", held) is False
     probe.release()
     owner.answer(held).unwrap()
