@@ -125,7 +125,8 @@ static bool end_head(struct query *query)
     target_release(&query->next);
 
     bool has_body = !method_is(query, "HEAD") && status != 204 && status != 304;
-    unsigned long long announced = strtoull(response_field(response, "content-length"), NULL, 10);
+    unsigned long long announced =
+        strtoull(response_field(response, "content-length").data, NULL, 10);
     response->body_too_large = has_body && announced > response->body_bytes_max;
     return !response->body_too_large;
 }

@@ -9,6 +9,7 @@
 struct field {
     char *name; /* in lower case */
     struct buf value;
+    size_t first_size; /* of the first of its values, if it has been repeated */
 };
 
 static const char head_too_large[] = "the headers are larger than 64K, or more than 256";
@@ -93,6 +94,8 @@ static const char *read_line(struct response *response, const char *line, size_t
 
     /* A cookie's date has a comma in it, so cookies could not be told apart by one. */
     struct field *field = &response->fields[response->latest];
+    if (field->first_size == 0)
+        field->first_size = field->value.size;
     return extend(field, strcmp(field->name, "set-cookie") == 0 ? "\n" : ", ", colon + 1,
                   size - name_size - 1);
 }
@@ -118,13 +121,16 @@ bool response_take_body(struct response *response, const char *data, size_t size
     return true;
 }
 
-const char *response_field(struct response *response, const char *name)
+struct span response_field(struct response *response, const char *name)
 {
     for (size_t i = 0; i < response->field_count; i++) {
-        if (strcmp(response->fields[i].name, name) == 0)
-            return buf_text(&response->fields[i].value);
+        struct field *field = &response->fields[i];
+
+        if (strcmp(field->name, name) == 0)
+            return (struct span){buf_text(&field->value),
+                                 field->first_size > 0 ? field->first_size : field->value.size};
     }
-    return "";
+    return span_of("");
 }
 
 static msgpack_object text_or_bytes(const char *data, size_t size)

@@ -27,8 +27,9 @@ struct response {
 bool response_take_line(struct response *response, const char *line, size_t size);
 bool response_take_body(struct response *response, const char *data, size_t size);
 
-/* The value of the field with this name, which is in lower case; "" if there is none. */
-const char *response_field(struct response *response, const char *name);
+/* The first value of the field with this name, which is in lower case; "" if there is none. A NUL
+ * follows the last value. */
+struct span response_field(struct response *response, const char *name);
 
 /* Answers the request with it. */
 void response_send(const struct response *response, struct mw_request *request, long status,

@@ -57,24 +57,22 @@ const char *target_parse(struct target *target, const char *url)
     return code == CURLUE_OK ? NULL : curl_url_strerror(code);
 }
 
-bool target_resolve(struct target *target, const struct target *base, const char *location)
+bool target_resolve(struct target *target, const struct target *base, struct span location)
 {
-    const char *repeat = strstr(location, ", "); /* of several fields, the first counts */
-    char *first =
-        strndup(location, repeat != NULL ? (size_t)(repeat - location) : strlen(location));
+    char *text = strndup(location.data, location.size);
     CURLU *parsed = curl_url();
     char *url = NULL;
 
     *target = (struct target){0};
 
-    bool usable = first != NULL && first[0] != '\0' && parsed != NULL &&
+    bool usable = text != NULL && text[0] != '\0' && parsed != NULL &&
                   curl_url_set(parsed, CURLUPART_URL, base->url, 0) == CURLUE_OK &&
-                  curl_url_set(parsed, CURLUPART_URL, first, 0) == CURLUE_OK &&
+                  curl_url_set(parsed, CURLUPART_URL, text, 0) == CURLUE_OK &&
                   curl_url_get(parsed, CURLUPART_URL, &url, 0) == CURLUE_OK &&
                   target_parse(target, url) == NULL;
     curl_free(url);
     curl_url_cleanup(parsed);
-    free(first);
+    free(text);
     return usable;
 }
 

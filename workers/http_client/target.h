@@ -4,6 +4,8 @@
 
 #include <stdbool.h>
 
+#include "base/buf.h"
+
 struct target {
     char *url; /* without its user and password */
     char *host, *port;
@@ -15,7 +17,7 @@ struct target {
 const char *target_parse(struct target *target, const char *url);
 
 /* The same for a Location field, which may be relative to `base`. False if it cannot be used. */
-bool target_resolve(struct target *target, const struct target *base, const char *location);
+bool target_resolve(struct target *target, const struct target *base, struct span location);
 void target_release(struct target *target);
 
 /* Whether what was meant for `from` may be sent to `to`. */

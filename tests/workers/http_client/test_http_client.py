@@ -159,6 +159,7 @@ def test_a_location_is_relative_to_the_url_that_gave_it(web, origin):
 
     assert moved("../ok/a,b?c=d")["url"] == f"{origin.url}/ok/a,b?c=d"
     assert moved(origin.url.removeprefix("http:") + "/ok")["url"] == f"{origin.url}/ok"
+    assert moved("/ok/a, b")["url"] != f"{origin.url}/ok/a"  # libcurl encodes or refuses the space
     assert moved("/ok", "/ok")["url"] == f"{origin.url}/ok"
     assert [moved(each)["status"] for each in ("", "http://")] == [302] * 2
 
