@@ -194,9 +194,20 @@ static void clear_abandoned(struct port *port, bool is_urgent)
     SLIST_FOREACH (port, &(zeromq)->ports, entry)                                                  \
         TAILQ_FOREACH (peer, &(port)->peers, entry)
 
+/* What the router holds by its own limits, which is no peer's overhead. */
+static int64_t accounted_bytes(const struct core *core)
+{
+    uint64_t bytes = core->zeromq_descriptors / PEER_DESCRIPTORS * CONNECTION_BYTES;
+    const struct pool *pool;
+
+    TAILQ_FOREACH (pool, &core->pools, entry)
+        bytes += pool->waiting_bytes;
+    return (int64_t)bytes;
+}
+
 static void measure(struct zeromq *zeromq, int64_t resident)
 {
-    int64_t unexplained = resident;
+    int64_t unexplained = resident - accounted_bytes(zeromq->core);
     struct port *port;
     struct peer *peer;
 
@@ -263,9 +274,28 @@ static uint64_t weigh(const struct peer *peer, uint64_t bytes, int64_t moved_ns)
     return bytes * (peer->connection.core->now_ns - moved_ns >= QUIET_NS ? STALLED_WEIGHT : 1);
 }
 
-static void shed_known(struct zeromq *zeromq)
+/* Its input is one message that may be legal, or else whole ones that the router is working off. */
+static bool is_merely_busy(const struct peer *peer)
+{
+    const struct core *core = peer->connection.core;
+
+    return (peer->input.unread <= core->settings.max_message ||
+            core->now_ns - peer->input.taken_ns < QUIET_NS) &&
+           (peer->input.unread == 0 || quiet_ns(peer) < QUIET_NS) &&
+           (outbox_own_bytes(peer) == 0 || core->now_ns - peer->outbox.moved_ns < QUIET_NS);
+}
+
+/* Over five eighths. */
+static int64_t excess_bytes(const struct zeromq *zeromq, int64_t resident)
+{
+    return resident - (int64_t)budget_bytes(zeromq) * 5 / 2;
+}
+
+/* A busy peer cannot be held back, and does no harm while the router has room. */
+static void shed_known(struct zeromq *zeromq, int64_t resident)
 {
     const uint64_t budget = budget_bytes(zeromq);
+    const bool has_room = excess_bytes(zeromq, resident) <= 0;
     struct suspects suspects = {0};
     struct port *port;
     struct peer *peer;
@@ -274,19 +304,22 @@ static void shed_known(struct zeromq *zeromq)
         const uint64_t weight = weigh(peer, peer->input.unread, peer->input.moved_ns) +
                                 weigh(peer, outbox_own_bytes(peer), peer->outbox.moved_ns);
 
-        if (zeromq->core->settings.router_memory > 0 || known_bytes(peer) > budget)
+        if ((zeromq->core->settings.router_memory > 0 || known_bytes(peer) > budget) &&
+            !(has_room && is_merely_busy(peer)))
             suspect(&suspects, (struct suspect){peer, known_bytes(peer), weight});
     }
     (void)shed(zeromq, &suspects, budget, "ZeroMQ peers have used up their share of router_memory");
 }
 
-/* Overhead is a guess, so it counts only when the router is five eighths full, and each guess is
- * given time to prove right. What may be mere heartbeats counts only from three quarters. */
+/* Overhead is a guess, so it counts only when the router is five eighths full and an eighth is
+ * unexplained, and each guess is given time to prove right. What may be mere heartbeats counts only
+ * from three quarters. */
 static void shed_overhead(struct zeromq *zeromq, int64_t resident)
 {
     const int64_t share = (int64_t)budget_bytes(zeromq), now_ns = zeromq->core->now_ns;
-    const int64_t excess = resident - share * 5 / 2;
     struct budget *budget = &zeromq->budget;
+    const int64_t excess =
+        MIN(excess_bytes(zeromq, resident), budget->unexplained_bytes - share / 2);
     struct suspects suspects = {0};
     struct port *port;
     struct peer *peer;
@@ -320,7 +353,7 @@ static void sweep(struct zeromq *zeromq, int64_t resident)
         }
         clear_abandoned(port, (uint64_t)resident > 3 * budget_bytes(zeromq));
     }
-    shed_known(zeromq);
+    shed_known(zeromq, resident);
     shed_overhead(zeromq, resident);
 }
 

@@ -49,8 +49,10 @@ void meter_read(struct meter *meter, uint64_t arrived, int64_t now_ns)
         less(meter->unread + less(arrived, COMMAND_BYTES * MAX(seconds, 1)), meter->taken);
     meter->gained += less(arrived, meter->taken);
     /* A message has ended, and all frames before it have been freed. */
-    if (meter->taken > 0)
+    if (meter->taken > 0) {
         meter->overhead = MIN(meter->overhead, meter->unread * EMPTY_FRAME_FACTOR);
+        meter->taken_ns = now_ns;
+    }
     if (arrived > 0 || meter->taken > 0)
         meter->moved_ns = now_ns;
     meter->taken = 0;

@@ -21,6 +21,7 @@ struct meter {
     uint64_t slack;    /* what more they took, if the peer gives short frames long headers */
     uint64_t drains;
     int64_t read_ns;
+    int64_t taken_ns; /* the last reading at which a message had come out */
     int64_t moved_ns; /* the last reading at which anything had come or been taken */
 };
 

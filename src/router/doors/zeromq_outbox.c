@@ -19,7 +19,8 @@
 /* With CURVE, libzmq makes a copy of the message that it is writing. Smaller ones are ignored. */
 #define LARGE_COPY_BYTES (64 * KIB)
 
-/* How long a peer may sit on the copy of an event, reading nothing, while others wait for room. */
+/* How long others wait for a peer that sits on its copy of an event. Past that the copy is one more
+ * thing that a stalled peer holds, which a sweep bounds. */
 #define PACED_PATIENCE_NS (2 * SECOND)
 
 /* libzmq does not say when it has let go of a message. */
@@ -348,18 +349,19 @@ static void note_progress(struct peer *peer)
 {
     struct outbox *outbox = &peer->outbox;
     const size_t released = outbox->tracked_bytes - in_transit_bytes(outbox);
+    const int64_t now_ns = peer->connection.core->now_ns;
     int queued = 0;
 
     (void)ioctl(peer->fd, SIOCOUTQ, &queued); /* fails only for a listening socket */
     outbox->yields = outbox->paced_bytes > 0;
-    if (released > outbox->paced_until)
+    if (queued != outbox->kernel_bytes || released != outbox->released_bytes)
+        outbox->moved_ns = now_ns;
+    if (released > outbox->paced_until || now_ns - outbox->moved_ns > PACED_PATIENCE_NS)
         set_paced(peer, 0);
     /* Nothing need follow an answer, so its copy is taken to have gone once the socket is idle. */
     if (outbox->paced_bytes == 0 &&
         (released > outbox->encrypted_until || (released == outbox->tracked_bytes && queued == 0)))
         outbox->encrypted_bytes = 0;
-    if (queued != outbox->kernel_bytes || released != outbox->released_bytes)
-        outbox->moved_ns = peer->connection.core->now_ns;
     outbox->kernel_bytes = queued;
     outbox->released_bytes = released;
 }
@@ -400,18 +402,11 @@ static void wait_for_reader(struct peer *peer)
 {
     struct core *core = peer->connection.core;
     const struct outbox *outbox = &peer->outbox;
-    const bool is_in_the_way =
-        outbox->paced_bytes > 0 && others_wait_for_copies(peer->port->zeromq);
     const int64_t idle_ns = core->now_ns - outbox->moved_ns;
 
     if (idle_ns > core->settings.send_timeout_ns) {
         log_warning("%s: cutting off a peer that has read nothing for %s (send_timeout)",
                     peer->connection.origin, text_duration(core->settings.send_timeout_ns).text);
-        peer_cut_off(peer);
-    } else if (is_in_the_way && idle_ns > PACED_PATIENCE_NS) {
-        log_warning("%s: cutting off a subscriber that does not read a large event, while others "
-                    "wait for it to be encrypted",
-                    peer->connection.origin);
         peer_cut_off(peer);
     } else {
         timer_set(&core->timers, &peer->outbox.retry_timer,

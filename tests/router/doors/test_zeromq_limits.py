@@ -139,6 +139,33 @@ def test_many_unfinished_messages_are_bounded_together(serve, probe, kind):
     site.assert_unharmed()
 
 
+@NO_ASAN
+def test_legal_messages_that_are_moving_may_pass_the_peers_share(serve, probe):
+    site = Site(serve, probe, "zmq+ipc", router_memory="512M", send_timeout="4s")
+    message = frame(pack([2, "event.fire", ["large", bytes(7 * MIB)]]))
+    with contextlib.ExitStack() as stack:
+        senders = [stack.enter_context(RawPeer(site.endpoint)) for _ in range(28)]
+        for at in range(0, len(message), MIB // 4):
+            for sender in senders:
+                sender.socket.sendall(message[at : at + MIB // 4])
+        assert all(sender.call("test.ping") for sender in senders)
+
+
+@NO_ASAN
+def test_a_sender_is_not_blamed_for_a_queue_that_fills_the_router(serve, probe):
+    site = Site(serve, probe, "zmq+ipc", queue_bytes="200M", workers=1)
+    with RawPeer(site.endpoint) as uploader, site.pool.connect() as caller:
+        message = frame(pack([2, "event.fire", ["large", bytes(7 * MIB)]]))
+        for at in range(0, 175 * 40_000, 40_000):
+            uploader.socket.sendall(message[at : at + 40_000])
+            caller.notify("test.echo", bytes(MIB))
+        wait_until(lambda: site.pool.pool()["queued"] == 175, "the queue to fill")
+        holds_for(1.2, lambda: not has_ended(uploader.socket))
+        uploader.socket.sendall(message[175 * 40_000 :])
+        assert uploader.call("event.fire", "small", None) is True
+    site.assert_unharmed()
+
+
 @PLAIN
 def test_a_message_unfinished_for_send_timeout_ends_its_connection(serve, probe, kind):
     site = Site(serve, probe, kind, send_timeout="500ms")
@@ -322,7 +349,8 @@ def test_subscribers_that_do_not_read_an_encrypted_event_make_way(serve, probe):
     for tag, size in [("small", 1)] * 3 + [("big", 7 * MIB)]:
         site.pool.call("event.fire", tag, bytes(size))
     assert keen.event() == ("big", bytes(7 * MIB))
-    site.pool.wait_log("cutting off a subscriber")
+    assert [deaf.event()[0] for _ in range(4)] == ["small"] * 3 + ["big"]
+    assert not site.pool.complaints()
 
 
 @PLAIN
