@@ -11,7 +11,6 @@
 /* What loading the code did, as far as that limits which other process may load it. */
 struct mw_host_traits {
     bool read_index;    /* it asked for $MWPOOL_WORKER_INDEX */
-    bool left_thread;   /* which might take work */
     bool saves_at_exit; /* or so it seems: it read files, and left a hook of its own */
 };
 

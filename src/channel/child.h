@@ -90,8 +90,8 @@ struct promotion {
 
 struct loaded {
     uint64_t private_bytes; /* that loading took */
-    uint32_t read_index;    /* these two are true or false, as in struct mw_host_traits */
-    uint32_t left_thread;
+    uint32_t read_index;    /* true or false, as in struct mw_host_traits */
+    uint32_t unused;
 };
 
 struct forked {

@@ -118,8 +118,7 @@ static const struct setting pool_settings[] = {
      .mark_offset = AT(has_preload)},
     {"spares", &type_count, AT(spares), NULL,
      "Processes that have loaded the code and wait to replace a worker. Default: 1 without "
-     "`preload`, unless the import starts a thread, a booted worker holds over 512M, or memory is "
-     "short; else 0.",
+     "`preload`, unless a booted worker holds over 512M or memory is short; else 0.",
      .least = "0", .most = "64", .mark_offset = AT(has_spares)},
     {"strict_fork", &type_bool, AT(strict_fork), "true",
      "With `preload`: fail the boot if loading leaves a thread, or an undeclared socket, pipe or "

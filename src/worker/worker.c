@@ -135,8 +135,7 @@ static bool load(void)
     int64_t after = proc_private_bytes(getpid());
     if (runtime.host.load_traits != NULL)
         traits = runtime.host.load_traits();
-    loaded =
-        (struct loaded){(uint64_t)MAX(after - before, 0), traits.read_index, traits.left_thread};
+    loaded = (struct loaded){(uint64_t)MAX(after - before, 0), traits.read_index};
     return true;
 }
 

@@ -78,14 +78,12 @@ static struct mw_host_traits on_load_traits(void)
 {
     PyObject *traits = PyObject_CallMethod(template, "load_traits", NULL);
     int read_index = 0;
-    int left_thread = 0;
     int saves_at_exit = 0;
 
-    if (traits != NULL &&
-        !PyArg_ParseTuple(traits, "ppp", &read_index, &left_thread, &saves_at_exit))
+    if (traits != NULL && !PyArg_ParseTuple(traits, "pp", &read_index, &saves_at_exit))
         Py_CLEAR(traits);
     host_settle(traits);
-    return (struct mw_host_traits){read_index, left_thread, saves_at_exit};
+    return (struct mw_host_traits){read_index, saves_at_exit};
 }
 
 static bool on_find_change(char *path, size_t size)

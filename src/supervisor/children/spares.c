@@ -85,11 +85,12 @@ bool spares_promote(struct generation *generation, uint32_t index)
     return true;
 }
 
-static void bar(struct generation *generation, const char *why)
+static void bar(struct generation *generation)
 {
     if (!generation->spares.barred && count_wanted(generation) > 0)
-        log_info("pool %s does without a spare, so a replacement must load the code first: %s",
-                 generation->pool->name, why);
+        log_info("pool %s does without a spare, so a replacement must load the code first: its "
+                 "import reads $" WORKER_VARIABLE,
+                 generation->pool->name);
     generation->spares.barred = true;
 }
 
@@ -100,12 +101,8 @@ void spares_note_load(const struct child *worker, const struct loaded *loaded)
     generation->spares.refused = false;
     generation->spares.one_loaded |= worker->spare;
     generation->read_index |= loaded->read_index != 0;
-    if (generation->config == NULL)
-        return;
-    if (loaded->read_index != 0)
-        bar(generation, "its import reads $" WORKER_VARIABLE);
-    else if (loaded->left_thread != 0 && !generation->config->has_spares)
-        bar(generation, "its import starts a thread; set `spares` if that takes no work");
+    if (loaded->read_index != 0 && generation->config != NULL)
+        bar(generation);
 }
 
 void spares_note_stale(struct child *worker, struct span what)

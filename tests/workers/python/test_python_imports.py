@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from harness import holds_for, run_cli, wait_until
+from harness import run_cli, wait_until
 from harness.load import Load
 from harness.python import from_every_worker, interpreters, serve_python, with_meeting, write_code
 
@@ -213,22 +213,6 @@ def test_a_worker_whose_index_chose_its_port_can_be_recycled(serve):
 
 def test_a_copy_of_the_environment_costs_no_spare(serve):
     serve_python(serve, "import os\nsettings = os.environ.copy()\ndef f(): pass").wait_spare()
-
-
-def test_no_spare_runs_the_imports_thread_unless_the_settings_ask(serve):
-    source = """
-        import os, threading, time
-        def _consume():
-            open(f"consumer-{os.getpid()}", "w").close()
-            time.sleep(600)
-        threading.Thread(target=_consume, daemon=True).start()
-        def f(): pass
-        """
-    pool = serve_python(serve, source)
-    pool.wait_log("does without a spare", "thread")
-    holds_for(0.5, lambda: len(list(serve.folder.glob("consumer-*"))) <= 1)
-    assert pool.stop() == 0
-    serve_python(serve, source, spares=1).wait_spare()
 
 
 @pytest.mark.parametrize("interpreter", interpreters())

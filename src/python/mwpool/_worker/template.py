@@ -9,7 +9,6 @@ import gc
 import inspect
 import os
 import sys
-import threading
 from typing import NoReturn
 
 from .. import _handler
@@ -124,10 +123,9 @@ def _prepare_to_share() -> None:
     hooks.leave_to_workers()
 
 
-def load_traits() -> tuple[bool, bool, bool]:
+def load_traits() -> tuple[bool, bool]:
     """As in struct mw_host_traits."""
-    left_thread = threading.active_count() > 1
-    return seat.may_have_been_read(), left_thread, hooks.exist() and inputs.exist()
+    return seat.may_have_been_read(), hooks.exist() and inputs.exist()
 
 
 def find_change() -> bytes:
