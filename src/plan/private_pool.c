@@ -173,13 +173,15 @@ static void watch(struct private_pool *pool)
 static bool spawn(struct private_pool *pool, const char *settings, const char *const *flags)
 {
     char *path = xasprintf("%s/pool.yaml", pool->folder.path);
+    /* Not the folder itself: a server locks its state folder, and we have locked that one. */
+    char *state_dir = xasprintf("%s/pool", pool->folder.path);
     const char *arguments[6 + FLAGS_MAX + 1] = {"mwpool", "serve",       "--config",
-                                                path,     "--state-dir", pool->folder.path};
+                                                path,     "--state-dir", state_dir};
     const pid_t parent = getpid();
     struct sockaddr_un notify;
     int ends[2] = {-1, -1};
 
-    pool->endpoint = xasprintf("unix:%s/control.sock", pool->folder.path);
+    pool->endpoint = xasprintf("unix:%s/control.sock", state_dir);
     for (size_t i = 0; i < FLAGS_MAX && flags[i] != NULL; i++)
         arguments[6 + i] = flags[i];
     if (write_settings(path, settings) && open_notify(pool, &notify) &&
@@ -190,6 +192,7 @@ static bool spawn(struct private_pool *pool, const char *settings, const char *c
     }
     pool->output_fd = ends[0];
     fd_close(&ends[1]);
+    free(state_dir);
     free(path);
     if (pool->pid > 0)
         watch(pool);
