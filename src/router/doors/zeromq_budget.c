@@ -35,6 +35,7 @@
 enum {
     BYTES_PER_NS = 8,    /* faster than libzmq can fill memory */
     STALLED_WEIGHT = 16, /* in choosing who pays, against one whose bytes are on the move */
+    UPLOADER_DISCOUNT = 4,
 };
 
 size_t budget_bytes(const struct zeromq *zeromq)
@@ -311,6 +312,12 @@ static void shed_known(struct zeromq *zeromq, int64_t resident)
     (void)shed(zeromq, &suspects, budget, "ZeroMQ peers have used up their share of router_memory");
 }
 
+/* All whose input grew at the same time have the same overhead, so their past decides. */
+static uint64_t overhead_weight(const struct meter *input)
+{
+    return input->overhead / (input->has_large_frames ? UPLOADER_DISCOUNT : 1);
+}
+
 /* Overhead is a guess, so it counts only when the router is five eighths full and an eighth is
  * unexplained, and each guess is given time to prove right. What may be mere heartbeats counts only
  * from three quarters. */
@@ -330,9 +337,10 @@ static void shed_overhead(struct zeromq *zeromq, int64_t resident)
     FOREACH_PEER (peer, port, zeromq)
         if (peer->input.unread > 0 || resident > 3 * share)
             suspect(&suspects, (struct suspect){peer, meter_likely_overhead(&peer->input),
-                                                peer->input.overhead});
+                                                overhead_weight(&peer->input)});
     const int64_t allowed = MAX((int64_t)suspects.bytes - excess - share / 4, share / 4);
-    if (shed(zeromq, &suspects, (uint64_t)allowed, "its frames seem to be filling the router")) {
+    if (shed(zeromq, &suspects, (uint64_t)allowed,
+             "that is a guess, since the router has filled while its message grew")) {
         budget->guessed_ns = now_ns;
         budget->guessed_at_bytes = resident;
     }

@@ -14,6 +14,8 @@ enum {
      * each second. */
     COMMAND_BYTES = 4096,
 
+    LARGE_BYTES = 65536,
+
     /* The most memory for one byte: a small frame can keep a whole read buffer alive. */
     OVERHEAD_FACTOR = 512,
     EMPTY_FRAME_FACTOR = 32,
@@ -26,6 +28,7 @@ static uint64_t less(uint64_t a, uint64_t b)
 
 void meter_take(struct meter *meter, size_t size, bool encrypted)
 {
+    meter->has_large_frames |= size >= LARGE_BYTES;
     size += encrypted ? CURVE_BYTES : 0;
     meter->taken += size + (size > UINT8_MAX ? LONG_HEADER_BYTES : SHORT_HEADER_BYTES);
     meter->slack += size > UINT8_MAX ? 0 : LONG_HEADER_BYTES - SHORT_HEADER_BYTES;
@@ -61,6 +64,7 @@ void meter_read(struct meter *meter, uint64_t arrived, int64_t now_ns)
 
 void meter_blame(struct meter *meter, uint64_t growth)
 {
+    meter->has_large_frames |= meter->gained >= LARGE_BYTES && growth < meter->gained;
     meter->overhead += MIN(growth, meter->gained * OVERHEAD_FACTOR);
     meter->gained = 0;
 }

@@ -20,6 +20,7 @@ struct meter {
     uint64_t gained;   /* more came than was taken, by this much, since meter_blame */
     uint64_t slack;    /* what more they took, if the peer gives short frames long headers */
     uint64_t drains;
+    bool has_large_frames; /* one has come out, or much has come that cost no more than its size */
     int64_t read_ns;
     int64_t taken_ns; /* the last reading at which a message had come out */
     int64_t moved_ns; /* the last reading at which anything had come or been taken */

@@ -95,6 +95,22 @@ def test_tiny_frames_cannot_hide_behind_anothers_large_messages(serve, probe):
     site.assert_unharmed()
 
 
+@NO_ASAN
+def test_an_upload_as_fast_as_a_flood_of_tiny_frames_is_not_taken_for_it(serve, probe):
+    site = Site(serve, probe, "zmq+ipc")
+    large = frame(pack([2, "event.fire", ["large", bytes(7 * MIB)]]))
+    with RawPeer(site.endpoint) as uploader, RawPeer(site.endpoint) as hog:
+        uploader.socket.sendall(large)
+        uploader.call("test.ping")
+        for at in range(0, len(large), 50_000):
+            uploader.socket.sendall(large[at : at + 50_000])
+            hog.pour(b"\x01\x00" * 25_000, 50_000)
+            time.sleep(0.005)
+        assert uploader.call("test.ping") is True
+        hog.wait_closed()
+    site.assert_unharmed()
+
+
 def test_a_whole_message_of_very_many_frames_is_skipped_and_ends_its_connection(serve, probe):
     site = Site(serve, probe, "zmq+ipc")
     with RawPeer(site.endpoint) as hog:
