@@ -29,6 +29,9 @@
 /* What one peer may hold where `router_memory` sets no limit on them all. */
 #define LONE_BUDGET_BYTES (512 * MIB)
 
+/* More than libzmq takes in while a loaded router is kept from looking. */
+#define HEADROOM_BYTES (768 * MIB)
+
 /* What libzmq spends on a connection that does nothing. Those may take half of the memory. */
 #define CONNECTION_BYTES (40 * KIB)
 
@@ -286,17 +289,12 @@ static bool is_merely_busy(const struct peer *peer)
            (outbox_own_bytes(peer) == 0 || core->now_ns - peer->outbox.moved_ns < QUIET_NS);
 }
 
-/* Over five eighths. */
-static int64_t excess_bytes(const struct zeromq *zeromq, int64_t resident)
-{
-    return resident - (int64_t)budget_bytes(zeromq) * 5 / 2;
-}
-
 /* A busy peer cannot be held back, and does no harm while the router has room. */
 static void shed_known(struct zeromq *zeromq, int64_t resident)
 {
     const uint64_t budget = budget_bytes(zeromq);
-    const bool has_room = excess_bytes(zeromq, resident) <= 0;
+    const bool has_room =
+        (uint64_t)resident + HEADROOM_BYTES <= zeromq->core->settings.router_memory;
     struct suspects suspects = {0};
     struct port *port;
     struct peer *peer;
@@ -325,8 +323,7 @@ static void shed_overhead(struct zeromq *zeromq, int64_t resident)
 {
     const int64_t share = (int64_t)budget_bytes(zeromq), now_ns = zeromq->core->now_ns;
     struct budget *budget = &zeromq->budget;
-    const int64_t excess =
-        MIN(excess_bytes(zeromq, resident), budget->unexplained_bytes - share / 2);
+    const int64_t excess = MIN(resident - share * 5 / 2, budget->unexplained_bytes - share / 2);
     struct suspects suspects = {0};
     struct port *port;
     struct peer *peer;

@@ -157,13 +157,13 @@ def test_many_unfinished_messages_are_bounded_together(serve, probe, kind):
 
 @NO_ASAN
 def test_legal_messages_that_are_moving_may_pass_the_peers_share(serve, probe):
-    site = Site(serve, probe, "zmq+ipc", router_memory="512M", send_timeout="4s")
+    site = Site(serve, probe, "zmq+ipc", router_memory="1280M", send_timeout="4s")
     message = frame(pack([2, "event.fire", ["large", bytes(7 * MIB)]]))
     with contextlib.ExitStack() as stack:
-        senders = [stack.enter_context(RawPeer(site.endpoint)) for _ in range(28)]
-        for at in range(0, len(message), MIB // 4):
+        senders = [stack.enter_context(RawPeer(site.endpoint)) for _ in range(54)]
+        for at in range(0, len(message), MIB // 8):
             for sender in senders:
-                sender.socket.sendall(message[at : at + MIB // 4])
+                sender.socket.sendall(message[at : at + MIB // 8])
         assert all(sender.call("test.ping") for sender in senders)
 
 
