@@ -161,7 +161,7 @@ def test_methods_that_each_have_a_limit_share_the_whole_pool(jobs, folder):
 
 
 def test_jobs_start_though_the_disk_is_slow_and_calls_fill_the_pool(serve, folder):
-    pool = serve()
+    pool = serve(workers=1)  # a second one might come free just as a late job arrives
     finish(pool, "test.ping")
     has_ended, answers = threading.Event(), []
 
