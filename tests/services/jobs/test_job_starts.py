@@ -1,4 +1,4 @@
-"""A job that has not started waits, whatever else happens; and one that was cut short is not done."""
+"""A job that has not started waits, whatever else happens; one that was cut short is not done."""
 
 import contextlib
 import sys
