@@ -95,6 +95,13 @@ static void take_outgoing(void)
     pthread_mutex_unlock(&exchange.lock);
 }
 
+/* A write can fail before libnats has read the server's last words. Such a connection is closed
+ * here, since only the next one can say what has become of the unconfirmed. */
+static bool is_broken(natsStatus status)
+{
+    return status == NATS_CONNECTION_CLOSED || status == NATS_IO_ERROR || status == NATS_SSL_ERROR;
+}
+
 /* Left alone, libnats holds what is published for a millisecond; told to send at once, it makes a
  * system call for each message. A flush sends the whole batch now. Its outcome is waited for only
  * if NATS might refuse a message. */
@@ -112,9 +119,10 @@ static void send_all(natsConnection *connection, bool closing)
         }
 
         const natsStatus status = send_one(connection, &each->what);
-        if (status == NATS_CONNECTION_CLOSED) {
+        if (is_broken(status)) {
             STAILQ_INSERT_HEAD(&io.waiting, each, entry);
-            break;
+            natsConnection_Close(connection);
+            return;
         }
         exchange.dropped += status != NATS_OK;
         needs_outcome |= size_of(each) > ALWAYS_FITS;
@@ -125,6 +133,8 @@ static void send_all(natsConnection *connection, bool closing)
         natsConnection_FlushTimeout(connection, needs_outcome ? ROUND_TRIP_MS : 1);
     if (status == NATS_OK || status == NATS_TIMEOUT)
         (void)discard_all(&io.unconfirmed);
+    else
+        natsConnection_Close(connection);
 }
 
 static bool has_work(bool can_send)
