@@ -129,6 +129,7 @@ class Driver:
 
     allow   the list of the listener that `connect` and `cli` use
     keep    how long an ended job is kept
+    tracebacks  whether that listener shows them, where it does not anyway
     lease   how soon a dead server's jobs are noticed, where that takes time
     """
 
@@ -159,7 +160,7 @@ class SqliteDriver(Driver):
         super().__init__(serve)
         self.endpoint = serve.endpoint()
 
-    def __call__(self, allow=None, keep=None, lease=None, **settings):
+    def __call__(self, allow=None, keep=None, lease=None, tracebacks=False, **settings):
         listener = {"endpoint": self.endpoint} | ({"allow": allow} if allow else {})
         usual = {"state_dir": self.folder / "state"} | ({"jobs": {"keep": keep}} if keep else {})
         return self._serve(listen=[listener], **usual | settings)
@@ -176,10 +177,13 @@ class JetStreamDriver(Driver):
         self.network = network
         self.endpoint = network.node(jetstream=True).endpoint()
 
-    def __call__(self, allow=None, keep=None, lease=None, state_dir=None, **settings):
+    def __call__(
+        self, allow=None, keep=None, lease=None, tracebacks=False, state_dir=None, **settings
+    ):
         """Each server has a state folder of its own, as on a machine of its own."""
         nats = {name: value for name, value in (("job_keep", keep), ("job_lease", lease)) if value}
-        return self.network.pool(nats, {"allow": allow} if allow else {}, **settings)
+        listener = {"tracebacks": tracebacks} | ({"allow": allow} if allow else {})
+        return self.network.pool(nats, listener, **settings)
 
     def connect(self):
         return NatsClient(self.network)

@@ -4,8 +4,6 @@ import ctypes
 import os
 from pathlib import Path
 
-from harness.build import SANITIZED
-
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -67,12 +65,6 @@ def status(pid):
 def memory(pid, field="VmRSS"):
     """In bytes. VmHWM is the peak."""
     return int(status(pid)[field].split()[0]) * 1024
-
-
-def assert_peak_below(pid, cap):
-    # ASan keeps up to 256M of freed memory aside, and shadows the rest.
-    peak = memory(pid, "VmHWM")
-    assert peak < (2 * cap + (400 << 20) if SANITIZED else cap), f"it reached {peak >> 20}M"
 
 
 def descriptors(pid):

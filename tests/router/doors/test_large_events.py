@@ -9,6 +9,7 @@ import msgpack
 import pytest
 from harness import SANITIZED, pack, proc, wait_until
 from harness.gateway import Reply
+from harness.memory import assert_peak_below
 from harness.python import serve_python
 
 MIB = 1 << 20
@@ -40,7 +41,7 @@ def test_400_subscribers_share_one_copy_of_each_spelling(serve):
     assert typed[-1].socket.recv(18).endswith(b"big\x92\xc7\x25\xc1\x03")
     status = pool.status()
     assert (status["connections"] > 400, status["events"]["missed"]) == (True, 0)
-    proc.assert_peak_below(pool.router_pid(), 80 * MIB)
+    assert_peak_below(pool.router_pid(), 80 * MIB)
 
 
 def test_a_subscriber_with_events_unread_still_has_its_calls_run(serve, probe):
@@ -60,7 +61,7 @@ def test_small_events_that_many_leave_unread_close_nobody_and_spare_a_reader(ser
         assert [reader.event()[0] for _ in range(10)] == ["big"] * 10
     assert pool.status()["connections"] > 101
     assert stalled[0].call("test.ping") is True
-    proc.assert_peak_below(pool.router_pid(), 64 * MIB)
+    assert_peak_below(pool.router_pid(), 64 * MIB)
 
 
 def test_subscribers_that_each_sit_on_another_event_are_held_to_a_budget(serve):
@@ -71,7 +72,7 @@ def test_subscribers_that_each_sit_on_another_event_are_held_to_a_budget(serve):
         publisher.call("event.fire", f"big/{number}", bytes(3 * MIB))
     assert stalled[0].event() == ("big/0", bytes(3 * MIB))
     assert stalled[-1].notification() == ("event.missed", [1])
-    proc.assert_peak_below(pool.router_pid(), 100 * MIB)
+    assert_peak_below(pool.router_pid(), 100 * MIB)
 
 
 # The parameters of an event of a few bytes, whose plain spelling is a million empty rows.
@@ -145,7 +146,7 @@ def test_an_http_caller_that_leaves_replies_unread_costs_no_other_its_upload(gat
         hoarder.recv(1, socket.MSG_PEEK)
     upload.sendall(request[-1:])
     assert Reply.read(upload).status == 200
-    proc.assert_peak_below(http.pid, 512 * MIB)
+    assert_peak_below(http.pid, 512 * MIB)
 
 
 FOLLOWER = """
@@ -190,8 +191,8 @@ def test_400_http_streams_share_one_copy(gateway):
     for stream in streams[::133]:
         assert stream.next() == ("message", {"tag": "big", "data": "x" * (6 * MIB)})
     assert http.pool.status()["events"]["missed"] == 0
-    proc.assert_peak_below(http.pid, 100 * MIB)
-    proc.assert_peak_below(http.pool.router_pid(), 64 * MIB)
+    assert_peak_below(http.pid, 100 * MIB)
+    assert_peak_below(http.pool.router_pid(), 64 * MIB)
 
 
 @pytest.mark.parametrize("count", [1, 200])

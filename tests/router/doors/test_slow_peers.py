@@ -6,6 +6,7 @@ import time
 
 import pytest
 from harness import Stopwatch, holds_for, pack, proc, wait_until
+from harness.memory import assert_peak_below
 
 MIB = 1 << 20
 
@@ -26,7 +27,7 @@ def test_a_client_that_never_reads_is_no_longer_read(serve):
     with pool.connect() as glutton:
         flood(glutton, request, 400 * MIB)
         assert pool.call("test.ping") is True
-        proc.assert_peak_below(pool.router_pid(), 64 * MIB)
+        assert_peak_below(pool.router_pid(), 64 * MIB)
 
 
 def test_a_flood_of_tiny_requests_is_held_to_a_cap(serve):
@@ -34,7 +35,7 @@ def test_a_flood_of_tiny_requests_is_held_to_a_cap(serve):
     with pool.connect() as glutton:
         assert flood(glutton, pack([0, 1, "test.ping", []]) * 5000, 64 * MIB) < 64 * MIB
         assert pool.call("test.ping") is True
-        proc.assert_peak_below(pool.router_pid(), 64 * MIB)
+        assert_peak_below(pool.router_pid(), 64 * MIB)
 
 
 def test_small_requests_for_large_answers_wait_for_their_reader(serve, probe):
@@ -46,7 +47,7 @@ def test_small_requests_for_large_answers_wait_for_their_reader(serve, probe):
     assert pool.pool()["queued"] > 0
     for msgid in sent:
         assert len(client.answer(msgid).unwrap()) == MIB // 2
-    proc.assert_peak_below(pool.router_pid(), 128 * MIB)
+    assert_peak_below(pool.router_pid(), 128 * MIB)
 
 
 @pytest.mark.parametrize("kind", ["unix", "tcp"])

@@ -100,7 +100,7 @@ def assert_whole(client, folder, shown):
 
 def test_the_jobs_of_the_release_are_unchanged_and_go_on(jobs, folder):
     shown = restore(jobs)
-    serve_tasks(jobs, lease="1s")
+    serve_tasks(jobs, lease="1s", tracebacks=True)
     client = jobs.connect()
     assert_whole(client, folder, shown)
 
