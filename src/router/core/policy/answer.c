@@ -1,4 +1,5 @@
 /* answer.c: give a request its one answer, from whatever state it is in. */
+#include <assert.h>
 #include <stdio.h>
 
 #include "router/core/policy/policy.h"
@@ -33,6 +34,7 @@ static void account(struct core *core, const struct request *request,
 static void deliver(struct request *request, const struct wire_error *error, struct span result)
 {
     if (request->class == CLASS_JOB && request->state == REQUEST_CANCELLING) {
+        assert(error != NULL); /* a result ends its attempt first */
         error_pack(&as_job(request)->withheld, error);
         as_job(request)->withheld_code = error->code;
         request->connection->core->answered++;

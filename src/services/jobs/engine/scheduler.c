@@ -180,10 +180,10 @@ static struct backlog *backlog_of(const char *method)
 static void count_slot(struct slot slot, int change)
 {
     scheduler.in_flight += change;
-    if (slot.group != NULL)
-        slot.group->taken += change;
-    else
+    if (slot.is_pacing)
         slot.backlog->pacing += change;
+    else
+        slot.group->taken += change;
     slot.backlog->in_flight += change;
     update(slot.backlog);
 }
@@ -191,7 +191,7 @@ static void count_slot(struct slot slot, int change)
 struct slot scheduler_take(const char *method, const struct pool *pool)
 {
     struct backlog *backlog = backlog_of(method);
-    struct slot slot = {backlog, backlog->is_paced ? NULL : backlog->group};
+    struct slot slot = {backlog, backlog->group, pool == NULL && backlog->is_paced};
 
     if (pool != NULL)
         slot.group = group_of(pool, backlog->group->deferred);
@@ -207,10 +207,10 @@ void scheduler_set_paced(struct slot slot, bool is_paced)
 
 void scheduler_seat(struct slot *slot)
 {
-    if (slot->group != NULL)
+    if (!slot->is_pacing)
         return;
     count_slot(*slot, -1);
-    slot->group = slot->backlog->group;
+    *slot = (struct slot){slot->backlog, slot->backlog->group, false};
     count_slot(*slot, 1);
 }
 

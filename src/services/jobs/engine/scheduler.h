@@ -9,7 +9,8 @@
 /* The room that one attempt takes. A zeroed one is none. */
 struct slot {
     struct backlog *backlog;
-    struct slot_group *group; /* NULL while it waits for its method's rate */
+    struct slot_group *group;
+    bool is_pacing; /* it waits for its method's rate, and takes no room in the group yet */
 };
 
 /* In `pool`; or if that is NULL, in the method's own. */
