@@ -259,7 +259,7 @@ int64_t scheduler_room(const struct pool *pool)
     int64_t room = POOL_FULL;
 
     for (const struct slot_group *group = scheduler.groups; group != NULL; group = group->next) {
-        const int64_t slots = slots_of(group);
+        const int64_t slots = pool->slots[group->deferred];
 
         if (group->pool == pool)
             room -= group->taken * (slots > 0 ? POOL_FULL / slots : pool->heaviest);
