@@ -256,9 +256,11 @@ def tampering(pid, injection, log, *options):
 
 
 def kill_everything(pool):
+    """The supervisor goes last, frozen, so that no child has begun an exit of its own."""
+    pool.signal(signal.SIGSTOP)
     family = proc.descendants(pool.pid)
-    pool.kill()
     for pid in family:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
+    pool.kill()
     wait_until(lambda: not any(map(proc.alive, family)), "the server's processes to die")

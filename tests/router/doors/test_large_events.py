@@ -226,7 +226,7 @@ def test_a_large_answer_in_passing_outlives_smaller_ones_left_unread(serve, prob
     pool = serve(
         modules=probe.modules, router_memory="1G" if SANITIZED else "256M", max_message="24M"
     )
-    hoarders = [pool.connect() for _ in range(84 if SANITIZED else 20)]
+    hoarders = [pool.connect() for _ in range(89 if SANITIZED else 20)]
     for client in hoarders:
         client.send("probe.bytes", 3 * MIB)
     wait_until(
