@@ -2,6 +2,7 @@
  * block. Runs in the bridge. */
 #include "services/nats/io_thread.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "services/nats/connector.h"
@@ -102,6 +103,15 @@ static bool is_broken(natsStatus status)
     return status == NATS_CONNECTION_CLOSED || status == NATS_IO_ERROR || status == NATS_SSL_ERROR;
 }
 
+/* False if the connection is broken. libnats reports success if it could not write its PING. */
+static bool flush(natsConnection *connection, int64_t timeout_ms)
+{
+    errno = 0;
+
+    const natsStatus status = natsConnection_FlushTimeout(connection, timeout_ms);
+    return (status == NATS_OK || status == NATS_TIMEOUT) && errno != EPIPE && errno != ECONNRESET;
+}
+
 /* Left alone, libnats holds what is published for a millisecond; told to send at once, it makes a
  * system call for each message. A flush sends the whole batch now. Its outcome is waited for only
  * if NATS might refuse a message. */
@@ -129,9 +139,7 @@ static void send_all(natsConnection *connection, bool closing)
         STAILQ_INSERT_TAIL(&io.unconfirmed, each, entry);
     }
 
-    const natsStatus status =
-        natsConnection_FlushTimeout(connection, needs_outcome ? ROUND_TRIP_MS : 1);
-    if (status == NATS_OK || status == NATS_TIMEOUT)
+    if (flush(connection, needs_outcome ? ROUND_TRIP_MS : 1))
         (void)discard_all(&io.unconfirmed);
     else
         natsConnection_Close(connection);
