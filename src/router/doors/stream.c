@@ -138,6 +138,10 @@ void stream_close(struct stream *stream)
     stream->state = STREAM_CLOSED;
     ev_io_stop(streams->loop, &stream->reader); /* first: the number can be reused once closed */
     ev_io_stop(streams->loop, &stream->writer);
+    /* An orderly end would queue behind what the client does not read, and never reach it. */
+    if (output_size(&stream->out) > 0)
+        (void)setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
+                         sizeof(struct linger));
     fd_close(&stream->fd);
     streams->core->stream_count--;
     timer_stop(&streams->core->timers, &stream->timer);
