@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import pytest
-from harness import PATIENCE, background, proc, run_cli, wait_until
+from harness import PATIENCE, SANITIZED, background, proc, run_cli, wait_until
 from harness.stress import STRESS, run_stress, stress_figures
 
 OUTCOMES = ("succeeded", "failed", "cut_off", "abandoned")
@@ -62,7 +62,9 @@ def test_the_promise_holds_under_overload(folder, serve):
 
 @pytest.mark.parametrize("duration", ["3s", pytest.param("30s", marks=pytest.mark.slow)])
 def test_oversized_and_stalled_callers_cost_the_others_nothing(folder, serve, duration):
-    figures = scenario(folder, "isolation", "--duration", duration, "--workers", 3)
+    timeout = "6s" if SANITIZED else "3s"  # as the harness's own patience doubles there
+    load = ("--duration", duration, "--timeout", timeout, "--workers", 3)
+    figures = scenario(folder, "isolation", *load)
     assert len(figures["faults"]) == 5
     assert set(figures["errors"]) <= {"timeout"}  # of those with deadlines of a millisecond or so
 

@@ -114,7 +114,7 @@ def test_a_failure_names_the_seed_and_keeps_the_log(folder, serve):
     "edit, words",
     [
         ('s/"send_timeout": [0-9.]*/"send_timeout": 3600/', "was not cut off"),
-        ('s/"retries"/"max_requests": 100, &/', "a worker or the router was replaced"),
+        ('s/"retries"/"max_requests": 5, &/', "a worker or the router was replaced"),
     ],
     ids=["hog", "worker"],
 )
@@ -122,6 +122,7 @@ def test_a_hog_left_alone_or_a_replaced_worker_is_caught(folder, serve, edit, wo
     program = folder / "altered"
     program.write_text(f'#!/bin/sh\nsed -i {shlex.quote(edit)} "$3"\nexec {MWPOOL} "$@"\n')
     program.chmod(0o755)
-    load = ("--scenario", "isolation", "--duration", "1s", "--timeout", "1s", *SMALL)
+    timeout = "2s" if SANITIZED else "1s"
+    load = ("--scenario", "isolation", "--duration", timeout, "--timeout", timeout, *SMALL)
     found = stress_figures(folder, "--server", program, *load, status=1)["violations"]
     assert any(words in each["detail"] for each in found), found
