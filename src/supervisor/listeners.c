@@ -290,9 +290,10 @@ void listeners_tidy(void)
             listeners.items[kept++] = *listener;
             continue;
         }
-        /* A gateway and its template keep their copies while they drain. This ends the listening
-         * for them too, and fails only if it never began. */
-        if (listener->socket.endpoint.kind == ENDPOINT_HTTP)
+        /* A gateway and its template keep their copies while they drain, and so does a helper that
+         * a failed reload has forked. This ends the listening for them too, and fails only if it
+         * never began. */
+        if (listener->socket.endpoint.kind == ENDPOINT_HTTP || listener->state == LISTENER_ADDED)
             (void)shutdown(listener->socket.fd, SHUT_RDWR);
         listener_close(&listener->socket);
     }
