@@ -37,12 +37,12 @@ class Site:
     def connect(self, **options):
         return self.pool.connect(self.endpoint, **self.options, **options)
 
-    def assert_unharmed(self):
+    def assert_unharmed(self, router_memory=ROUTER_MEMORY):
         self._probe.release()
         self.bystander.answer(self._held).unwrap()
         assert self.connect().call("test.ping") is True
         if not SANITIZED:
-            assert proc.memory(self.router, "VmHWM") < ROUTER_MEMORY
+            assert proc.memory(self.router, "VmHWM") < router_memory
 
 
 @ALL
@@ -221,10 +221,11 @@ def test_handshakes_heartbeats_and_framing_are_not_taken_for_a_message(serve, pr
 
 @PLAIN
 def test_a_flood_of_messages_that_are_slow_to_read_is_bounded(serve, probe, kind):
-    site = Site(serve, probe, kind)
+    """libzmq takes in a gigabyte a second while the router waits for a CPU, so it needs room."""
+    site = Site(serve, probe, kind, router_memory=4 * ROUTER_MEMORY)
     with RawPeer(site.endpoint) as hog:
-        hog.pour(frame(pack([0, 1, "no.such", [[[0]] * 500_000]])), 600 * MIB)
-    site.assert_unharmed()
+        hog.pour(frame(pack([0, 1, "no.such", [[[0]] * 500_000]])), 2400 * MIB)
+    site.assert_unharmed(4 * ROUTER_MEMORY)
 
 
 @NO_ASAN
