@@ -4,6 +4,7 @@
 #include <ev.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/queue.h>
 
 #include "base/alloc.h"
 #include "services/jobs/jetstream/deadlines.h"
@@ -28,7 +29,11 @@ struct operation {
     bool is_new;           /* there was no such job */
     bool may_have_written; /* whatever the responses say */
     size_t written_size;
+    LIST_ENTRY(operation) entry;
 };
+
+/* Their owner. The loop's timers are none, since a bridge may close during a pause. */
+static LIST_HEAD(, operation) operations = LIST_HEAD_INITIALIZER(operations);
 
 static void read_record(struct operation *operation);
 
@@ -38,6 +43,7 @@ static void finish(struct operation *operation, const char *trouble)
                          trouble);
     buf_release(&operation->bytes);
     free(operation->subject);
+    LIST_REMOVE(operation, entry);
     free(operation);
 }
 
@@ -203,6 +209,7 @@ void bucket_edit(const struct bucket_edit *edit)
 {
     struct operation *operation = xcalloc(1, sizeof(*operation));
 
+    LIST_INSERT_HEAD(&operations, operation, entry);
     operation->edit = *edit;
     operation->subject = subject_of(edit->id);
     read_record(operation);
