@@ -4,17 +4,20 @@ PY_BOOT = $(srcdir)/workers/python/boot.py
 PY_PACKAGE = $(wildcard $(addprefix $(srcdir)/src/python/mwpool/,*.py py.typed))
 PY_CLIENT = $(wildcard $(srcdir)/src/python/mwpool/_client/*.py)
 PY_WORKER = $(wildcard $(addprefix $(srcdir)/src/python/mwpool/_worker/,*.py *.pyi))
-PY_FILES = $(patsubst $(srcdir)/src/%,%,$(PY_PACKAGE) $(PY_CLIENT) $(PY_WORKER))
+PY_EXECUTOR = $(wildcard $(addprefix $(srcdir)/src/python/mwpool/_executor/,*.py *.pyi))
+PY_FILES = $(patsubst $(srcdir)/src/%,%,$(PY_PACKAGE) $(PY_CLIENT) $(PY_WORKER) $(PY_EXECUTOR))
 EXTRA_DIST += workers/python/boot.py $(addprefix src/,$(PY_FILES))
 
 if HAVE_PYTHON
 pypackagedir = $(pyruntimedir)/mwpool
 pyclientdir = $(pypackagedir)/_client
 pyworkerdir = $(pypackagedir)/_worker
+pyexecutordir = $(pypackagedir)/_executor
 pyruntime_DATA = $(PY_BOOT)
 pypackage_DATA = $(PY_PACKAGE)
 pyclient_DATA = $(PY_CLIENT)
 pyworker_DATA = $(PY_WORKER)
+pyexecutor_DATA = $(PY_EXECUTOR)
 
 # One binary for every Python from 3.9 on, so it links to no libpython.
 pyworker_LTLIBRARIES = workers/python/_native.la
@@ -39,6 +42,14 @@ workers_python__native_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 PY_BUILT = python/boot.py $(PY_FILES) python/mwpool/_worker/_native.so
 noinst_DATA += $(PY_BUILT)
 CLEANFILES += $(PY_BUILT) python/sanitizer-runtime.so
+
+# How the package finds its program: see _program.py.
+PY_LINK = mwpool/_server/bin/mwpool
+noinst_DATA += python/$(PY_LINK)
+CLEANFILES += python/$(PY_LINK)
+
+python/$(PY_LINK): | mwpool$(EXEEXT)
+	$(AM_V_at)$(MKDIR_P) $(@D) && ln -sfr mwpool$(EXEEXT) $@
 
 python/boot.py: $(PY_BOOT)
 	$(AM_V_at)$(MKDIR_P) $(@D) && cp -f $< $@
