@@ -26,15 +26,17 @@ enum {
 };
 
 enum to_router {
-    TO_ROUTER_SETTINGS = 1,  /* router_settings. Again at each reload and incident. */
-    TO_ROUTER_LISTEN,        /* listener_spec and the listening socket, which is non-blocking.
-                                Body: the parts that the spec measures, in its order. Again at each
-                                reload, after SETTINGS, with the rules that hold from then on. */
-    TO_ROUTER_UNLISTEN,      /* listener_ref. Serve no new call there, and close it once those that
-                                    it has are answered. */
-    TO_ROUTER_ROUTES,        /* routes_head. Body: each pool_spec, then each method_spec. Replaces
-                                all routes at once; queued requests are routed again. */
-    TO_ROUTER_POOL_HEALTH,   /* pool_health */
+    TO_ROUTER_SETTINGS = 1, /* router_settings. Again at each reload and incident. */
+    TO_ROUTER_LISTEN,       /* listener_spec and the listening socket, which is non-blocking.
+                               Body: the parts that the spec measures, in its order. Again at each
+                               reload, after SETTINGS, with the rules that hold from then on. */
+    TO_ROUTER_UNLISTEN,     /* listener_ref. Serve no new call there, and close it once those that
+                                   it has are answered. */
+    TO_ROUTER_OWNER,       /* owner_terms, and the connection of an executor's owner, which may call
+                              every method. Its end is reported by OWNER_LEFT. */
+    TO_ROUTER_ROUTES,      /* routes_head. Body: each pool_spec, then each method_spec. Replaces
+                              all routes at once; queued requests are routed again. */
+    TO_ROUTER_POOL_HEALTH, /* pool_health */
     TO_ROUTER_UNSERVED_JOBS, /* Body: that member of pool.status, encoded */
     TO_ROUTER_BOOTING,       /* worker_spec, once the pid is known */
     TO_ROUTER_READY,         /* worker_ref, the channel's memory and the router's end of its bell.
@@ -66,6 +68,7 @@ enum from_router {
     FROM_ROUTER_AWAITED,   /* awaited. Each second from STOP until QUIET. */
     FROM_ROUTER_CUT_SHORT, /* worker_ref. It runs only what the stop has given up on; kill it. */
     FROM_ROUTER_QUIET,     /* Once: none of users' work is left to wait for. */
+    FROM_ROUTER_OWNER_LEFT,
 };
 
 /* Since the supervisor started. */
@@ -105,6 +108,13 @@ struct listener_spec {
     uint32_t allow_size;                     /* globs, each ending in NUL; 0 if there is no list */
     uint32_t client_keys_size;               /* CURVE_KEY_BYTES each */
     uint32_t error_reply_size;
+};
+
+/* The queue's limits until the first ROUTES, since an executor's boot may take hours. */
+struct owner_terms {
+    uint64_t queue_limit;
+    uint64_t queue_bytes;
+    int64_t queue_timeout_ns;
 };
 
 struct routes_head {
@@ -173,7 +183,7 @@ struct worker_spec {
 enum exit_kind {
     EXIT_KIND_CLOSED,  /* it left when asked, or was killed at a stop: nobody is blamed */
     EXIT_KIND_CRASHED, /* it died unasked or passed kill_memory: the loop's holder is `crashed` */
-    EXIT_KIND_WEDGED,  /* `attempt` is `wedged` */
+    EXIT_KIND_WEDGED,  /* `attempt` is `wedged`, unless its caller had it killed */
     EXIT_KIND_CORRUPT, /* every request on it is `worker_lost` */
 };
 
@@ -191,12 +201,13 @@ enum overdue_kind {
     OVERDUE_CANCEL,  /* still running kill_on_cancel after it was told */
     OVERDUE_DEAF,    /* no attempt runs, yet an offer has lain unread for the pool's timeout */
     OVERDUE_CORRUPT, /* it corrupted its channel: abort it at once. Replaces any other. */
+    OVERDUE_KILL,    /* the attempt's caller has asked for the same */
 };
 
 struct overdue {
     uint64_t worker;
     enum overdue_kind kind;
-    uint64_t attempt; /* 0 for the last two kinds */
+    uint64_t attempt; /* 0 for DEAF and CORRUPT */
     int64_t limit_ns;
 };
 

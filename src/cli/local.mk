@@ -11,6 +11,7 @@ mwpool_SOURCES += src/cli/serve.c
 mwpool_SOURCES += src/cli/argument.c src/cli/params.c
 mwpool_SOURCES += src/cli/call.c
 mwpool_SOURCES += src/cli/events.c
+mwpool_SOURCES += src/cli/executor.c
 mwpool_SOURCES += src/cli/fire.c
 mwpool_SOURCES += src/cli/job.c src/cli/job_list.c src/cli/job_wait.c
 mwpool_SOURCES += src/cli/lines.c

@@ -38,6 +38,7 @@
 #define ADDRESS(name) &command_##name,
 
 COMMANDS(DECLARE)
+DECLARE(executor) /* in no list, since it is not for users */
 
 static const struct command *const commands[] = {COMMANDS(ADDRESS)};
 
@@ -57,6 +58,8 @@ static enum exit_status run_command(int argc, char **argv)
 {
     struct suggestion best = {0};
 
+    if (strcmp(argv[0], command_executor.name) == 0)
+        return cli_run(&command_executor, argc, argv);
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         if (strcmp(argv[0], commands[i]->name) == 0)
             return cli_run(commands[i], argc, argv);

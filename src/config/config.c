@@ -74,6 +74,8 @@ static bool read_tree(struct tree *tree, const struct config_source *source, str
 
 static bool complete(struct tree *tree, const struct config_source *source, struct config *config)
 {
+    if (source->executor != NULL)
+        return executor_complete(tree, config, source->executor);
     if (!complete_state_dir(tree, config, source->folder))
         return false;
     if (source->running != NULL)

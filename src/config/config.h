@@ -107,7 +107,7 @@ struct config_pool {
     char *interpreter;      /* set with `python`: a full path, or a name to find on $PATH */
     struct strings serve;   /* globs; at least one */
     struct strings env;     /* NAME=VALUE */
-    char *directory;        /* always set */
+    char *directory;        /* NULL only for an executor, which stays where it was started */
     struct span config;     /* one encoded value; nil if there is none */
     bool preload;
     bool has_preload; /* if not, code that declares a shared resource is preloaded all the same */
@@ -115,6 +115,9 @@ struct config_pool {
     bool has_spares; /* if not, the number depends on the code */
     bool strict_fork;
     bool private_tmp;
+
+    /* An executor's interpreter, with its flags; none for any other pool. */
+    struct strings executor;
 
     bool service;         /* the server's own: it may call any method and serve reserved ones */
     bool reads_files;     /* a service's: every reload is news to it, whatever its `config` */
@@ -154,7 +157,7 @@ struct config_jobs {
 
 struct config {
     struct msgpack_zone *memory; /* all that it points to, but the listeners and the services */
-    char *state_dir;             /* it may not exist yet */
+    char *state_dir;             /* it may not exist yet; NULL for an executor */
     struct config_user user;
     int64_t shutdown_timeout_ns;
     bool has_shutdown_timeout; /* if not, each request that has started gets its own timeout */
@@ -196,6 +199,9 @@ struct config_source {
     const struct config_flag *flags;
     size_t flag_count;
     const char *linked_folder; /* `folder` as the shell names it, with its links; or NULL */
+
+    /* For an executor's server: its interpreter, with the flags. */
+    const struct strings *executor;
 
     /* For a reload. The result has its state folder and its user. */
     const struct config *running;

@@ -8,6 +8,7 @@ libconfig_la_SOURCES += src/config/cgroups.c
 libconfig_la_SOURCES += src/config/cpus.c
 libconfig_la_SOURCES += src/config/document.c
 libconfig_la_SOURCES += src/config/encode.c
+libconfig_la_SOURCES += src/config/executor.c
 libconfig_la_SOURCES += src/config/files.c
 libconfig_la_SOURCES += src/config/flags.c
 libconfig_la_SOURCES += src/config/gateway.c

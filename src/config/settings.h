@@ -128,6 +128,9 @@ void bridge_add_services(struct tree *tree, struct config *config);
 bool jobs_add_store(struct tree *tree, struct config *config);
 void jobs_make_room(const struct config *config, struct config_pool *pool); /* for job.* calls */
 
+/* executor.c. In place of the state folder and the services. */
+bool executor_complete(struct tree *tree, struct config *config, const struct strings *python);
+
 /* Lays the flags over the tree, whose root is a map. */
 bool flags_apply(struct tree *tree, const struct config_source *source);
 

@@ -56,6 +56,21 @@ void router_listen(struct router *router, struct link_message *message)
         router_exit(router, EXIT_FAILURE, 0);
 }
 
+void router_connect_owner(struct router *router, struct link_message *message)
+{
+    static const struct listener owner = {.spec = {.endpoint = "owner", .control = true},
+                                          .access = {.everything = true}};
+    const struct owner_terms *terms = LINK_HEAD_AS(message, struct owner_terms);
+
+    assert(terms != NULL);
+    router->core.unrouted.spec.queue_limit = (uint32_t)terms->queue_limit;
+    router->core.unrouted.spec.queue_bytes = terms->queue_bytes;
+    router->core.unrouted.spec.queue_timeout_ns = terms->queue_timeout_ns;
+    stream_create(router->streams, &owner, message->fds[0]);
+    message->fds[0] = -1;
+    router->has_owner = true;
+}
+
 /* True once its door has freed it. */
 static bool retire(struct router *router, struct listener *listener)
 {

@@ -9,6 +9,7 @@ librouter_la_SOURCES += src/router/builtin/health.c
 librouter_la_SOURCES += src/router/builtin/status.c
 librouter_la_SOURCES += src/router/core/admit.c
 librouter_la_SOURCES += src/router/core/core.c
+librouter_la_SOURCES += src/router/core/kill.c
 librouter_la_SOURCES += src/router/core/loss.c
 librouter_la_SOURCES += src/router/core/policy/answer.c
 librouter_la_SOURCES += src/router/core/policy/blame.c

@@ -19,6 +19,7 @@ struct router {
     size_t listener_count;
     struct timer retire_timer; /* while one of them is closed */
     struct streams *streams;
+    bool has_owner; /* an executor's, whose connection is then the only stream */
     struct service_door services;
     struct zeromq *zeromq; /* NULL until there is such a listener */
 
@@ -39,6 +40,7 @@ void router_exit(struct router *router, int status, int64_t deadline_ns);
 
 /* listening.c */
 void router_listen(struct router *router, struct link_message *message);
+void router_connect_owner(struct router *router, struct link_message *message);
 void router_unlisten(struct router *router, const struct listener_ref *ref);
 
 /* supervisor_link.c */

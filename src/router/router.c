@@ -94,6 +94,10 @@ static void before_poll(struct ev_loop *loop, ev_prepare *watcher, UNUSED int ev
     service_flush(&router->services);
     bool has_input = router->zeromq != NULL && zeromq_flush(router->zeromq);
 
+    if (router->has_owner && core->stream_count == 0) {
+        router->has_owner = false;
+        supervisor_report(core, FROM_ROUTER_OWNER_LEFT, NO_SPAN, NO_SPAN);
+    }
     if (may_exit(router)) {
         ev_break(loop, EVBREAK_ALL);
     } else if (has_input || has_deferred || !TAILQ_EMPTY(&router->streams->dirty) ||

@@ -122,6 +122,9 @@ void supervisor_take(void *owner, struct link_message *message)
     case TO_ROUTER_UNLISTEN:
         router_unlisten(router, head);
         break;
+    case TO_ROUTER_OWNER:
+        router_connect_owner(router, message);
+        break;
     case TO_ROUTER_ROUTES:
         take_routes(core, head, message->body);
         break;

@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "supervisor/children/router_child.h"
+#include "supervisor/owner.h"
 
 #define PINGS_PER_INTERVAL 4
 #define STATUS_GAP_NS SECOND
@@ -31,7 +32,7 @@ void notify_start(void)
 {
     uint64_t interval_us = 0;
 
-    notify.enabled = !supervisor.checking && getenv("NOTIFY_SOCKET") != NULL;
+    notify.enabled = !supervisor.checking && owner_pid() == 0 && getenv("NOTIFY_SOCKET") != NULL;
     alarm_init(&notify.ping, supervisor.loop, ping, NULL);
     if (notify.enabled && sd_watchdog_enabled(0, &interval_us) > 0) {
         notify.ping_gap_ns = (int64_t)interval_us * MICROSECOND / PINGS_PER_INTERVAL;

@@ -15,6 +15,7 @@
 #include "channel/child.h"
 #include "supervisor/children/child.h"
 #include "supervisor/helper.h"
+#include "supervisor/owner.h"
 
 /* The hard limit may be a billion, and some libraries size a table by the soft one. */
 #define DESCRIPTORS_WANTED ((rlim_t)1 << 20)
@@ -80,13 +81,19 @@ static void reset_signals(void)
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
+static bool place_standard_descriptors(enum role role)
+{
+    if (role == ROLE_TEMPLATE && owner_pid() != 0)
+        return owner_restore_descriptors();
+
+    int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    return null_fd < 0 || dup2(null_fd, STDIN_FILENO) >= 0;
+}
+
 static bool place_descriptors(int link_fd, int memory_fd)
 {
     int fds[] = {link_fd, supervisor.log_fd, memory_fd};
-    int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
 
-    if (null_fd >= 0 && dup2(null_fd, STDIN_FILENO) < 0)
-        return false;
     /* First out of the way, since one may sit where another belongs. */
     for (size_t i = 0; i < COUNT_OF(fds); i++) {
         fds[i] = fcntl(fds[i], F_DUPFD, CHILD_FD_END);
@@ -111,11 +118,12 @@ static bool set_pid_variable(const char *name, pid_t pid)
 
 static bool set_environment(enum role role, const struct strings *env)
 {
-    static const char *const ours_alone[] = {"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID",
-                                             WORKER_VARIABLE};
+    static const char *const systemds[] = {"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"};
 
-    for (size_t i = 0; i < COUNT_OF(ours_alone); i++)
-        unsetenv(ours_alone[i]);
+    /* They are for us alone, unless they are the owner's. */
+    for (size_t i = 0; owner_pid() == 0 && i < COUNT_OF(systemds); i++)
+        unsetenv(systemds[i]);
+    unsetenv(WORKER_VARIABLE);
     for (size_t i = 0; env != NULL && i < env->count; i++) {
         if (putenv(env->items[i]) != 0)
             return false;
@@ -146,7 +154,8 @@ static _Noreturn void become(const struct child *child, int link_fd, const struc
     if (program->directory != NULL && chdir(program->directory) < 0 &&
         (errno != ENOENT || program->directory_fd < 0 || fchdir(program->directory_fd) < 0))
         fail_child(role, link_fd, "enter the directory", program->directory);
-    if (setsid() < 0 || !place_descriptors(link_fd, child->memory_fd))
+    if (setsid() < 0 || !place_standard_descriptors(role) ||
+        !place_descriptors(link_fd, child->memory_fd))
         fail_child(role, link_fd, "prepare", program->path);
     reset_signals();
     if (!set_environment(role, program->env) ||

@@ -7,6 +7,7 @@
 #include "supervisor/children/generation.h"
 #include "supervisor/children/router_child.h"
 #include "supervisor/notify.h"
+#include "supervisor/owner.h"
 #include "supervisor/reload/rollout.h"
 
 /* For the router to answer abandoned requests, and again for their handlers to let go. */
@@ -154,15 +155,23 @@ static void kill_pools(void)
 
 void stop_at_once(void)
 {
-    if (stop.hurried)
+    if (stop.hurried || supervisor.phase == PHASE_DONE)
         return;
-    log_warning("stopping at once");
+    if (owner_pid() == 0) /* else the line before has said why */
+        log_warning("stopping at once");
     stop.hurried = true;
     if (supervisor.phase == PHASE_DRAINING)
         abandon_requests();
     if (supervisor.phase <= PHASE_CLOSING)
         retire_pools(true);
     kill_pools();
+}
+
+void stop_dead(int exit_status)
+{
+    supervisor.exit_status = MAX(supervisor.exit_status, exit_status);
+    enter(PHASE_DONE);
+    rollout_cancel();
 }
 
 static void advance_draining(void)

@@ -10,6 +10,9 @@ void stop_begin(int exit_status);
 /* For a second signal: kills the workers and templates without waiting for anything. */
 void stop_at_once(void);
 
+/* There is nobody left to answer: the loop ends, and the last sweep kills all that there is. */
+void stop_dead(int exit_status);
+
 /* What the router reports. `awaited` is NULL if its report was garbled. */
 void stop_router_awaits(const struct awaited *awaited);
 void stop_router_is_quiet(void);

@@ -15,6 +15,7 @@
 #include "supervisor/children/sweep.h"
 #include "supervisor/listeners.h"
 #include "supervisor/notify.h"
+#include "supervisor/owner.h"
 #include "supervisor/process.h"
 #include "supervisor/reload/file_watch.h"
 #include "supervisor/reload/rollout.h"
@@ -43,6 +44,8 @@ static void take_signal(uint32_t number)
         sweep_reap();
     } else if (number == SIGCONT) {
         watchdog_continued();
+    } else if (owner_pid() != 0) {
+        owner_check();
     } else if (number == SIGHUP && !supervisor.checking) {
         rollout_reload(0);
     } else if (own.signalled) {
@@ -132,6 +135,12 @@ static bool prepare(void)
         log_error("cannot start an event loop: %s", strerror(errno));
         return false;
     }
+    if (owner_pid() != 0 && !owner_watch()) {
+        log_error("cannot watch the process that started this server: %s", strerror(errno));
+        return false;
+    }
+    if (supervisor.config->state_dir == NULL)
+        return true;
     if (supervisor.checking)
         return geteuid() != 0 || process_drop_privileges(&supervisor.config->user);
     return claim_addresses(supervisor.config) && (!supervisor.options.watch || file_watch_start());
@@ -149,6 +158,12 @@ static void start_watchers(struct ev_loop *loop)
     ev_prepare_start(loop, &own.before_sleep);
     alarm_init(&supervisor.wake, loop, on_wake, NULL);
     log_attach(loop);
+}
+
+/* For the incidents and the log. An executor's are kept nowhere, and its owner is waiting. */
+static int64_t saving_limit_ns(void)
+{
+    return owner_pid() != 0 ? 0 : CLEANUP_LIMIT_NS;
 }
 
 static void run(void)
@@ -172,7 +187,7 @@ static void run(void)
     router_release();
     while (!TAILQ_EMPTY(&supervisor.pools))
         pool_destroy(TAILQ_FIRST(&supervisor.pools));
-    incidents_flush(supervisor.incidents, clock_now_ns() + 2 * CLEANUP_LIMIT_NS);
+    incidents_flush(supervisor.incidents, clock_now_ns() + 2 * saving_limit_ns());
     sweep_finish(clock_now_ns() + CLEANUP_LIMIT_NS);
     scratch_finish(clock_now_ns() + CLEANUP_LIMIT_NS);
     incidents_destroy(&supervisor.incidents);
@@ -188,7 +203,7 @@ static void release(void)
     listeners_close();
     state_dir_release(); /* after the control socket has gone, or we might remove the next one */
     log_attach(NULL);
-    log_flush(clock_now_ns() + CLEANUP_LIMIT_NS);
+    log_flush(clock_now_ns() + saving_limit_ns());
     if (supervisor.loop != NULL)
         ev_loop_destroy(supervisor.loop);
     fd_close(&own.signal_fd);
@@ -220,6 +235,12 @@ int supervisor_serve(struct config *config, const struct supervisor_options *opt
 {
     supervisor.options = *options;
     title_set("supervisor (%s)", config->state_dir);
+    return supervise(config, config->log_style);
+}
+
+int supervisor_serve_owner(struct config *config)
+{
+    title_set("supervisor (executor of %d)", owner_pid());
     return supervise(config, config->log_style);
 }
 

@@ -1,5 +1,5 @@
-/* supervisor.h: the way into the supervisor, for `mwpool serve` and `mwpool check`. Both log to
- * standard error, take over the process's signals and children, and return its exit status. */
+/* supervisor.h: the way into the supervisor, for `mwpool serve`, `check` and `executor`. Each logs
+ * to standard error, takes over the process's signals and children, and returns its exit status. */
 #ifndef MW_SUPERVISOR_SUPERVISOR_H
 #define MW_SUPERVISOR_SUPERVISOR_H
 
@@ -23,5 +23,13 @@ int supervisor_serve(struct config *config, const struct supervisor_options *opt
 /* Takes over `config`, boots one worker of each pool and closes it again: 0, or 1 after saying
  * what failed. Listens on nothing and leaves the state folder alone. */
 int supervisor_check(struct config *config);
+
+/* Takes over both sockets of an executor's owner, which is our parent and has made them. The log
+ * becomes standard error, and the standard three are kept for the template. False with errno. */
+bool supervisor_join_owner(int socket_fd, int log_fd);
+
+/* After that: takes over `config`, and serves until the owner stops the server or leaves: 0, or 1
+ * if it could not start or has lost its router. */
+int supervisor_serve_owner(struct config *config);
 
 #endif

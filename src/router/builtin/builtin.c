@@ -59,15 +59,27 @@ static void serve_quarantine_clear(const struct call *call)
     answer_and_release(call, &result);
 }
 
-static void serve_cancel(const struct call *call)
+static void end_request(const struct call *call,
+                        bool (*end)(struct connection *, int64_t msgid, struct span envelope))
 {
     struct span value;
     uint64_t msgid;
 
     if (argument_find(call, 0, "msgid", &value) && read_uint(&value, &msgid) && msgid <= UINT32_MAX)
-        answer_bool(call, cancel_request(call->connection, (int64_t)msgid, call->to.envelope));
+        answer_bool(call, end(call->connection, (int64_t)msgid, call->to.envelope));
     else
-        admit_refusal(call, MW_BAD_REQUEST, "pool.cancel takes the msgid of a request");
+        admit_refusal(call, MW_BAD_REQUEST, "%.*s takes the msgid of a request",
+                      (int)call->method.size, call->method.data);
+}
+
+static void serve_cancel(const struct call *call)
+{
+    end_request(call, cancel_request);
+}
+
+static void serve_kill(const struct call *call)
+{
+    end_request(call, kill_request);
 }
 
 /* Reads the first argument as a tag or a glob, or refuses the call. */
@@ -156,6 +168,8 @@ static const struct builtin builtins[] = {
      .answers_at_length = true},
     {"pool.is_command", AUDIENCE_ANYONE, serve_is_command,
      "Say whether a method runs a command: [method]."},
+    {"pool.kill", AUDIENCE_ADMIN, serve_kill,
+     "Cancel a request of this connection, and kill its worker: [msgid].", true},
     {"pool.methods", AUDIENCE_LISTED, serve_methods,
      "List the methods that this connection may call.", .answers_at_length = true},
     {"pool.quarantine", AUDIENCE_ADMIN, serve_quarantine, "List the quarantined calls.",

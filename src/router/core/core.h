@@ -45,6 +45,10 @@ bool workers_hear(struct worker *worker);
 void loss_aborted(struct worker *worker, const struct worker_exit *exit_info);
 void loss_gone(struct worker *worker, const struct worker_exit *exit_info);
 
+/* kill.c: as cancel_request; but one that runs alone on its worker is answered once the supervisor
+ * has aborted that. Not while a worker's records are being read. */
+bool kill_request(struct connection *connection, int64_t msgid, struct span envelope);
+
 /* stop.c. Its steps: refuse new work for users' pools; give up on what they have started; refuse
  * new work for the services; answer everything. */
 void stop_refuse_work(struct core *core, const struct stop_terms *terms);

@@ -32,11 +32,12 @@ static bool may_run_again(struct request *request)
     const struct worker *worker = request->attempt.worker;
 
     return !request_is_answered(request) && request->attempt.idempotent &&
-           request->class != CLASS_JOB && request->retries < worker->pool->spec.retries &&
+           !request->attempt.killed && request->class != CLASS_JOB &&
+           request->retries < worker->pool->spec.retries &&
            !request_meets_stop(worker_core(worker), request);
 }
 
-/* A request that was killed only because its caller had left is no poison. */
+/* A request that was killed only because its caller had left, or asked for that, is no poison. */
 static void report_blame(struct worker *worker, const struct request *culprit)
 {
     struct core *core = worker_core(worker);
@@ -44,7 +45,7 @@ static void report_blame(struct worker *worker, const struct request *culprit)
 
     core->ops->report(core, FROM_ROUTER_BLAME, SPAN_OF(blame),
                       culprit != NULL ? culprit->meta : NO_SPAN);
-    if (culprit != NULL &&
+    if (culprit != NULL && !culprit->attempt.killed &&
         (!request_is_answered(culprit) || culprit->method->spec.kill_on_cancel_ns == 0))
         quarantine_strike(core, culprit, worker->exit_info.incident);
 }

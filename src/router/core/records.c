@@ -70,6 +70,8 @@ static bool finish(struct worker *worker, uint64_t id, const struct end_head *he
 
     if (request == NULL)
         return false;
+    if (request->attempt.killed)
+        return true;
     dispatch_learn_cost(request->method, head->held_ns);
     quarantine_forgive(core, request);
     if (error == NULL) {
@@ -119,6 +121,8 @@ static bool take_give_back(struct worker *worker, const struct record *record)
 
     if (request == NULL)
         return false;
+    if (request->attempt.killed)
+        return true;
     if (record->type == RECORD_THROTTLED)
         gate_throttle(worker_core(worker), &request->method->gate, request->attempt.started_ns);
     else if (!request->attempt.turned_away)

@@ -90,16 +90,36 @@ void generation_hear_template(void *template, struct link_message *message)
         child_event(template, ON_READY);
 }
 
+/* The caller frees the list, which borrows its strings. */
+static const char **template_arguments(const struct generation *generation, const char *script)
+{
+    const struct strings *executor = &generation->config->executor;
+    const char **arguments = xcalloc(executor->count + 3, sizeof(*arguments));
+
+    if (executor->count > 0) {
+        memcpy(arguments, executor->items, executor->count * sizeof(*arguments));
+        arguments[executor->count] = script;
+        arguments[executor->count + 1] = "executor";
+    } else if (generation->snapshot->python != NULL) {
+        arguments[0] = generation->snapshot->interpreter;
+        arguments[1] = script;
+    } else {
+        arguments[0] = paths_template();
+    }
+    return arguments;
+}
+
 static bool spawn_template(struct child *template, int link_fd)
 {
     const struct generation *generation = template->generation;
     const struct snapshot *code = generation->snapshot;
-    char *script = code->python != NULL ? paths_join(paths_python_runtime(), "boot.py") : NULL;
-    const char *arguments[] = {script != NULL ? code->interpreter : paths_template(), script, NULL};
+    char *script = paths_join(paths_python_runtime(), "boot.py");
+    const char **arguments = template_arguments(generation, script);
     struct program program = {arguments[0], arguments, &generation->config->env, code->directory,
                               code->directory_fd};
     bool spawned = process_spawn(template, link_fd, &program);
 
+    free(arguments);
     free(script);
     return spawned;
 }
@@ -144,6 +164,8 @@ static struct generation *create_next(struct pool *pool, uint32_t number,
     generation->config = config;
     generation->limits = (struct child_limits){
         .boot_ns = config->boot_timeout_ns,
+        /* An executor's initializer is the user's work, and runs to its end like a task. */
+        .dismissed_ns = config->executor.count > 0 ? config->boot_timeout_ns : 0,
         .drain_ns = DRAIN_LIMIT_NS + config->timeout_ns,
         .close_ns = config->close_timeout_ns,
         .evidence_ns = 2 * EVIDENCE_LIMIT_NS,
@@ -290,6 +312,10 @@ enum readiness generation_readiness(struct generation *generation)
         serving |= worker->life.state == CHILD_SERVING;
         pending |= worker->life.state != CHILD_SERVING && !worker->exit_counted;
     }
+    /* An executor's first task waits for no straggler. Its other workers may be waiting, with no
+     * limit, for one that has failed. */
+    if (generation->config->executor.count > 0 && (serving || generation->failure.size > 0))
+        return serving ? READINESS_READY : READINESS_FAILED;
     if (!serving)
         return pending ? READINESS_PENDING : READINESS_FAILED;
 

@@ -100,7 +100,7 @@ int64_t lifecycle_limit_ns(enum child_state state, const struct child_limits *li
     case CHILD_PROMOTED:
         return limits->boot_ns;
     case CHILD_DISMISSED:
-        return DISMISSED_LIMIT_NS;
+        return MAX(limits->dismissed_ns, DISMISSED_LIMIT_NS);
     case CHILD_DRAINING:
         return limits->drain_ns;
     case CHILD_CLOSING:

@@ -63,6 +63,7 @@ struct child_limits {
     int64_t drain_ns;
     int64_t close_ns; /* for each step */
     int64_t evidence_ns;
+    int64_t dismissed_ns; /* for a boot that is no longer wanted, if it gets more than a moment */
 };
 
 struct lifecycle {

@@ -11,6 +11,7 @@
 #include "supervisor/children/exit.h"
 #include "supervisor/children/pool.h"
 #include "supervisor/listeners.h"
+#include "supervisor/owner.h"
 #include "supervisor/process.h"
 #include "supervisor/reload/rollout.h"
 #include "supervisor/reload/unserved.h"
@@ -294,6 +295,10 @@ void router_lost(struct child *router, bool early)
     if (router != supervisor.router)
         return;
     supervisor.router = NULL;
+    if (owner_pid() != 0) { /* the only connection has gone with it */
+        stop_dead(1);
+        return;
+    }
     recall_jobs();
     link_destroy(&router->link);
     incidents_drop_asks(supervisor.incidents);
@@ -337,6 +342,7 @@ static void start(void)
     router_ponged(); /* its predecessor never will */
     router_send_settings();
     listeners_send();
+    owner_send_connection();
 }
 
 static void free_routers(bool all)

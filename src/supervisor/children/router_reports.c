@@ -195,5 +195,8 @@ void router_on_message(void *router, struct link_message *message)
     case FROM_ROUTER_QUIET:
         stop_router_is_quiet();
         break;
+    case FROM_ROUTER_OWNER_LEFT:
+        stop_dead(0);
+        break;
     }
 }

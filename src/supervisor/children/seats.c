@@ -10,6 +10,7 @@
 #include "supervisor/children/generation.h"
 #include "supervisor/children/pool.h"
 #include "supervisor/children/spares.h"
+#include "supervisor/owner.h"
 
 /* Recycling waits while there are this many processes for each seat, as there can be when those
  * that were replaced drain slowly. */
@@ -59,13 +60,20 @@ static bool is_in_the_way(const struct child *worker)
            !supervisor_time_has_come(worker->life.entered_ns + LEAVING_LIMIT_NS);
 }
 
+/* An executor never runs more tasks at once than it has seats. */
+static bool keeps_seat_for_task(const struct child *worker)
+{
+    return owner_pid() != 0 && (worker->life.state == CHILD_ABORTING ||
+                                (worker->life.state == CHILD_DRAINING && !worker->drained));
+}
+
 static enum occupancy occupancy_of(const struct child *worker)
 {
     if (lifecycle_is_starting(worker->life.state))
         return SEAT_RESERVED;
     if (worker->life.state == CHILD_SERVING)
         return worker->recycling ? SEAT_RECYCLING : worker->routed ? SEAT_FILLED : SEAT_RESERVED;
-    if (is_in_the_way(worker))
+    if (is_in_the_way(worker) || keeps_seat_for_task(worker))
         return SEAT_RESERVED;
     if (worker->life.state == CHILD_DRAINING || worker->asked_to_exit || worker->exit_counted)
         return SEAT_EMPTY;

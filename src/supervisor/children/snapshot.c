@@ -50,12 +50,15 @@ struct snapshot *snapshot_take(const struct config_pool *pool)
 
     *snapshot = (struct snapshot){
         .holders = 1,
-        .directory = resolve(pool->directory),
+        .directory_fd = -1,
         .source_fd = -1,
         .modules = xcalloc(pool->modules.count, sizeof(*snapshot->modules)),
         .module_count = pool->modules.count,
     };
-    snapshot->directory_fd = open(snapshot->directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (pool->directory != NULL) {
+        snapshot->directory = resolve(pool->directory);
+        snapshot->directory_fd = open(snapshot->directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    }
     for (size_t i = 0; i < pool->modules.count; i++)
         snapshot->modules[i] = keep_module(pool->modules.items[i]);
     if (pool->python == NULL)

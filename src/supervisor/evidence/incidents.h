@@ -26,6 +26,7 @@ enum incident_kind {
     INCIDENT_CRASHED,
     INCIDENT_BOOT_FAILED,
     INCIDENT_CLOSE_HUNG,
+    INCIDENT_KILLED,
 };
 
 /* What the supervisor knows at the verdict. All but `role` is copied. */

@@ -23,10 +23,9 @@ enum {
 };
 
 static const char *const kind_names[] = {
-    [INCIDENT_WEDGED] = "wedged",
-    [INCIDENT_CRASHED] = "crashed",
-    [INCIDENT_BOOT_FAILED] = "boot_failed",
-    [INCIDENT_CLOSE_HUNG] = "close_hung",
+    [INCIDENT_WEDGED] = "wedged",           [INCIDENT_CRASHED] = "crashed",
+    [INCIDENT_BOOT_FAILED] = "boot_failed", [INCIDENT_CLOSE_HUNG] = "close_hung",
+    [INCIDENT_KILLED] = "killed",
 };
 
 static const char *unless_empty(const char *text)

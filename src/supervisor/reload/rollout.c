@@ -10,6 +10,7 @@
 #include "supervisor/children/snapshot.h"
 #include "supervisor/listeners.h"
 #include "supervisor/notify.h"
+#include "supervisor/owner.h"
 #include "supervisor/reload/file_watch.h"
 #include "supervisor/reload/outcome.h"
 #include "supervisor/reload/unserved.h"
@@ -97,6 +98,8 @@ static void fail_all(const char *why)
     if (supervisor.phase == PHASE_BOOTING) {
         outcome_failure("cannot start", why);
         stop_begin(1);
+        if (owner_pid() != 0) /* or it would wait for the other workers' boots */
+            stop_at_once();
         return;
     }
     outcome_failure("the reload failed, and nothing has changed", why);
@@ -350,6 +353,8 @@ void rollout_reload(uint64_t ask)
 {
     if (supervisor_is_stopping()) {
         router_reply(ask, MW_UNAVAILABLE, span_of("the server is stopping"));
+    } else if (supervisor.options.reread == NULL) {
+        router_reply(ask, MW_DENIED, span_of("this server has no settings to read again"));
     } else if (ask != 0 && rollout.queued.count == ASKS_MAX) {
         router_reply(ask, MW_OVERLOADED, span_of("too many callers are waiting for a reload"));
     } else {

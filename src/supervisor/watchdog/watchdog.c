@@ -248,6 +248,11 @@ void watchdog_overdue(struct child *worker, const struct overdue *overdue)
         exit_abort(worker, &(struct exit_cause){.exit_kind = EXIT_KIND_CORRUPT,
                                                 .kind = INCIDENT_CRASHED,
                                                 .account = "corrupted its channel"});
+    else if (overdue->kind == OVERDUE_KILL)
+        exit_abort(worker, &(struct exit_cause){.exit_kind = EXIT_KIND_WEDGED,
+                                                .kind = INCIDENT_KILLED,
+                                                .attempt = overdue->attempt,
+                                                .account = "was killed on request"});
     else
         begin_suspicion(worker, by_kind[overdue->kind], overdue->attempt, overdue->limit_ns);
 }

@@ -56,7 +56,10 @@ static void note_about_worker(struct rig_worker *worker, enum from_router type, 
 {
     if (type == FROM_ROUTER_OVERDUE) {
         worker->suspicion = *(const struct overdue *)head;
-        assert_true(!worker->overdue || worker->suspicion.kind == OVERDUE_CORRUPT);
+        assert_true(!worker->overdue || worker->suspicion.kind == OVERDUE_CORRUPT ||
+                    worker->suspicion.kind == OVERDUE_KILL);
+        if (worker->suspicion.kind == OVERDUE_KILL)
+            worker->killed = worker->suspicion.attempt;
     }
     if (type == FROM_ROUTER_OVERDUE || type == FROM_ROUTER_CLEARED)
         worker->overdue = type == FROM_ROUTER_OVERDUE;
@@ -239,6 +242,11 @@ void rig_cancel(struct rig *rig, int call)
     pack_int(&params, call);
     rig_send_builtin(rig, rig->calls[call].client, "pool.cancel", buf_span(&params));
     buf_release(&params);
+}
+
+bool rig_kill(struct rig *rig, int call)
+{
+    return kill_request(&rig->clients[rig->calls[call].client], call, NO_SPAN);
 }
 
 void rig_listen(struct rig *rig, const char *allow, bool has_own_jobs)

@@ -28,6 +28,7 @@ struct rig_worker {
     struct channel *channel;
     bool overdue;
     struct overdue suspicion;
+    uint64_t killed; /* the attempt for which it is to be killed, or 0 */
     bool retiring;
     bool drained;
     bool cut_short;
@@ -76,6 +77,7 @@ void rig_reap(struct rig *rig, struct rig_worker *worker, enum exit_kind kind);
 int rig_send(struct rig *rig, int client, const char *method, int64_t timeout_ns);
 void rig_send_builtin(struct rig *rig, int client, const char *method, struct span params);
 void rig_cancel(struct rig *rig, int call);
+bool rig_kill(struct rig *rig, int call);
 
 /* Gives pool "b" a listener with this `allow`, which may be NULL, and starts its service. */
 void rig_listen(struct rig *rig, const char *allow, bool has_own_jobs);

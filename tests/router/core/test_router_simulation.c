@@ -1,6 +1,6 @@
 /* test_router_simulation.c: the promise, under seeded random arrivals, deaths, stalls, wedges,
- * cancels, hang-ups, reloads and stops. Workers record what really ran; the router's word is not
- * taken. */
+ * cancels, kills, hang-ups, reloads and stops. Workers record what really ran; the router's word is
+ * not taken. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -45,9 +45,12 @@ struct world {
     int runs[RIG_CALLS_MAX]; /* that may have had an effect */
     bool ran[RIG_CALLS_MAX];
     bool is_running[RIG_CALLS_MAX];
+    bool killed[RIG_CALLS_MAX];
 };
 
 static const char *const methods[] = {"quick", "slow", "safe", "wait", "limited", "missing"};
+
+static int workers_killed;
 
 static int below(struct world *world, int limit)
 {
@@ -86,7 +89,7 @@ static void begin(struct world *world, size_t index, struct rig_start start)
         assert_true(++running <= actor->running + CONCURRENCY);
     *running = (struct running){start, world->rig->core.now_ns};
     if (start.call >= 0) {
-        assert_false(world->is_running[start.call]);
+        assert_false(world->is_running[start.call] || world->killed[start.call]);
         world->is_running[start.call] = world->ran[start.call] = true;
         world->runs[start.call]++;
         assert_true(world->runs[start.call] <= (start.method->idempotent ? 2 : 1));
@@ -151,6 +154,36 @@ static void work(struct world *world, size_t index)
     }
 }
 
+/* Whatever else the worker still runs, or has ended unheard, has had its answer. */
+static void kill_as_asked(struct world *world, size_t index)
+{
+    struct rig_worker *worker = &world->rig->workers[index];
+    struct actor *actor = &world->actors[index];
+    const struct request *request;
+
+    for (const struct running *r = actor->running; r <= actor->running + CONCURRENCY; r++) {
+        if (r->start.attempt != 0 && r->start.attempt != worker->killed && r->start.call >= 0)
+            assert_true(world->rig->calls[r->start.call].answers == 1 ||
+                        world->rig->calls[r->start.call].hung_up);
+    }
+    TAILQ_FOREACH (request, &worker_find(&world->rig->core, worker->id)->started, entry)
+        assert_true(request->attempt.id == worker->killed || request_is_answered(request));
+    rig_abort(world->rig, worker, EXIT_KIND_WEDGED, worker->killed);
+    actor->dies_ns = world->rig->core.now_ns + below(world, 20) * MILLISECOND;
+    workers_killed++;
+}
+
+/* It comes between the workers' steps and the router's turn, so their rings may hold news. */
+static void kill_some_call(struct world *world)
+{
+    const struct running *running = world->actors[below(world, WORKERS)].running;
+    const int recent = world->rig->call_count - 1 - below(world, MIN(world->rig->call_count, 20));
+    const int call = running->start.attempt != 0 && below(world, 2) ? running->start.call : recent;
+
+    if (call >= 0 && !world->rig->calls[call].relayed)
+        world->killed[call] |= rig_kill(world->rig, call);
+}
+
 /* The supervisor is sometimes slow to judge, and a kill sometimes slow to take. */
 static void act(struct world *world, size_t index)
 {
@@ -161,6 +194,11 @@ static void act(struct world *world, size_t index)
     if (actor->dies_ns != 0) {
         if (now_ns >= actor->dies_ns)
             replace(world, index, EXIT_KIND_WEDGED);
+    } else if (worker->killed != 0) {
+        if (below(world, 3) == 0)
+            kill_as_asked(world, index);
+        else
+            work(world, index);
     } else if (worker->overdue && below(world, 30) == 0) {
         assert_int_not_equal(worker->suspicion.kind, OVERDUE_CORRUPT);
         rig_abort(world->rig, worker, EXIT_KIND_WEDGED, worker->suspicion.attempt);
@@ -218,6 +256,8 @@ static void step(struct world *world)
         connection_set_unsent(&rig->clients[0], below(world, 4) == 0 ? 2 * MIB : 0);
     for (size_t i = 0; i < WORKERS; i++)
         act(world, i);
+    if (rig->call_count > 0 && misfortune(world, 40))
+        kill_some_call(world);
     rig_advance(rig, below(world, 4000) * MICROSECOND);
 }
 
@@ -231,6 +271,10 @@ static void check_answers(const struct world *world)
         assert_int_equal(call->answers, 1);
         assert_true(call->answered_ns - call->sent_ns <= BOUND_NS);
         assert_int_equal(call->started, world->ran[i]);
+        /* While the supervisor takes its time, a deadline may pass or the server stop. */
+        if (world->killed[i] && call->code != MW_TIMEOUT &&
+            (world->calm || call->code != MW_WORKER_LOST))
+            assert_int_equal(call->code, MW_CANCELLED);
     }
 }
 
@@ -310,6 +354,7 @@ static void every_request_gets_one_true_answer_in_time(UNUSED void **state)
     /* Or the simulation has stopped reaching the cases that it is for. */
     for (size_t i = 0; i < COUNT_OF(expected); i++)
         assert_true(codes[expected[i]] > 0);
+    assert_true(workers_killed > 0);
 }
 
 int main(void)

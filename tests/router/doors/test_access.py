@@ -19,6 +19,7 @@ ADMIN = [
     "pool.scale",
     "pool.stop",
     "pool.stack",
+    "pool.kill",
     "pool.quarantine",
     "pool.health",
     "pool.quarantine_clear",

@@ -21,17 +21,17 @@ struct blame blame_describe(const struct worker *worker, const struct request *c
 void blame_answer(struct request *request)
 {
     const struct worker *worker = request->attempt.worker;
+    const enum mw_code code = request->attempt.killed ? MW_CANCELLED : request->attempt.verdict;
     char message[REASON_SIZE + 128];
 
     if (request_is_answered(request))
         return;
     (void)snprintf(message, sizeof(message), "%sworker %d %s",
-                   request->attempt.verdict == MW_WORKER_LOST
-                       ? "the request had started when its worker was lost: "
-                       : "",
+                   code == MW_WORKER_LOST ? "the request had started when its worker was lost: "
+                                          : "",
                    (int)worker->spec.pid, worker->exit_info.account);
     struct wire_error error = {
-        .code = request->attempt.verdict,
+        .code = code,
         .started = true,
         .message = span_of(message),
         .incident = worker->exit_info.incident[0] != '\0' ? worker->exit_info.incident : NULL,

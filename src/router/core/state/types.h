@@ -311,6 +311,7 @@ struct attempt {
     bool idempotent_is_set;
     bool turned_away;
     bool forgotten;
+    bool killed;          /* at its caller's request: only its worker's end answers it now */
     enum mw_code verdict; /* once its worker is dying */
     int64_t aborted_ns;   /* since when */
     int64_t cost_ns;

@@ -85,10 +85,10 @@ void worker_suspect(struct worker *worker, enum overdue_kind kind, uint64_t atte
 {
     struct core *core = worker_core(worker);
     const struct overdue overdue = {worker->spec.worker, kind, attempt, limit_ns};
+    const bool is_final = kind == OVERDUE_CORRUPT || kind == OVERDUE_KILL;
 
     /* One that has been told to close is under the supervisor's own deadline. */
-    if (worker->state == WORKER_DYING ||
-        (kind != OVERDUE_CORRUPT && (worker->suspected || worker->drained)))
+    if (worker->state == WORKER_DYING || (!is_final && (worker->suspected || worker->drained)))
         return;
     worker->suspected = true;
     worker->suspect = attempt;

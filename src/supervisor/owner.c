@@ -1,0 +1,103 @@
+/* owner.c: tie an executor's server to its owner. Runs in the supervisor. Owns the descriptors that
+ * the owner gave. */
+#include "supervisor/owner.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "supervisor/children/router_child.h"
+#include "supervisor/stop.h"
+
+static struct {
+    pid_t pid;
+    int socket_fd;
+    int standard_fds[STDERR_FILENO + 1];
+    ev_io log;
+} owner = {.socket_fd = -1};
+
+/* With the log as standard error, nothing that we, a helper or the router print can reach the
+ * owner's own, not even a library's last words. */
+static bool set_descriptors_aside(int log_fd)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        owner.standard_fds[fd] = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        if (owner.standard_fds[fd] < 0 || dup2(log_fd, fd) < 0)
+            return false;
+    }
+    fd_close(&log_fd);
+    return true;
+}
+
+bool supervisor_join_owner(int socket_fd, int log_fd)
+{
+    struct ucred maker;
+    socklen_t size = sizeof(maker);
+
+    /* Not getppid: if the owner has died already, that names whoever adopted us. */
+    if (!set_descriptors_aside(log_fd) || fcntl(socket_fd, F_SETFL, O_NONBLOCK) < 0 ||
+        getsockopt(socket_fd, SOL_SOCKET, SO_PEERCRED, &maker, &size) < 0)
+        return false;
+    owner.pid = maker.pid;
+    owner.socket_fd = socket_fd;
+    errno = ESRCH;
+    return owner.pid > 0 && owner.pid == getppid();
+}
+
+pid_t owner_pid(void)
+{
+    return owner.pid;
+}
+
+static void on_log_input(struct ev_loop *loop UNUSED, ev_io *io, int events UNUSED)
+{
+    char ignored[256];
+    const ssize_t size = recv(io->fd, ignored, sizeof(ignored), MSG_DONTWAIT);
+
+    if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
+        stop_dead(0);
+}
+
+bool owner_watch(void)
+{
+    ev_io_init(&owner.log, on_log_input, STDERR_FILENO, EV_READ);
+    ev_io_start(supervisor.loop, &owner.log);
+    if (prctl(PR_SET_PDEATHSIG, SIGHUP) < 0)
+        return false;
+    errno = ESRCH;
+    return getppid() == owner.pid;
+}
+
+/* The signal also comes when the thread that started us ends, and another thread adopts us. */
+void owner_check(void)
+{
+    if (getppid() != owner.pid)
+        stop_dead(0);
+}
+
+void owner_send_connection(void)
+{
+    const struct config_pool *pool = &supervisor.config->pools[0];
+    const struct owner_terms terms = {pool->queue_limit, pool->queue_bytes, pool->queue_timeout_ns};
+
+    if (owner.socket_fd < 0)
+        return;
+    router_send_message(&(struct link_message){.type = TO_ROUTER_OWNER,
+                                               .head = LINK_HEAD(terms),
+                                               .fds = {owner.socket_fd},
+                                               .fd_count = 1});
+    fd_close(&owner.socket_fd);
+}
+
+bool owner_restore_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (dup2(owner.standard_fds[fd], fd) < 0)
+            return false;
+    }
+    return true;
+}
