@@ -55,9 +55,12 @@ import_own_package()  # also for the children that multiprocessing spawns, which
 if __name__ == "__main__":
     preload_sanitizer()
 
-    from mwpool._worker import template
+    if sys.argv[1:] == ["executor"]:
+        from mwpool._executor.template import main
+    else:
+        from mwpool._worker.template import main
 
-    template.main()
+    main()
 elif __name__ == "__mp_main__":
     from mwpool._worker import sources
 

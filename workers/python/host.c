@@ -156,6 +156,13 @@ static void on_acquire(void)
     PyEval_RestoreThread(saved_thread);
 }
 
+static PyObject *run_host(const struct mw_host *host, PyObject *module)
+{
+    Py_INCREF(module);
+    template = module;
+    return PyLong_FromLong(mw_host_main(host, 0, NULL));
+}
+
 static PyObject *run(PyObject *self UNUSED, PyObject *module)
 {
     static const struct mw_host host = {
@@ -177,9 +184,24 @@ static PyObject *run(PyObject *self UNUSED, PyObject *module)
         .acquire = on_acquire,
     };
 
-    Py_INCREF(module);
-    template = module;
-    return PyLong_FromLong(mw_host_main(&host, 0, NULL));
+    return run_host(&host, module);
+}
+
+/* An executor's template holds none of its user's code, and its values are only pickles. */
+static PyObject *run_tasks(PyObject *self UNUSED, PyObject *module)
+{
+    static const struct mw_host host = {
+        .load = on_load,
+        .fork = on_fork,
+        .forked = on_forked,
+        .set_variable = on_set_variable,
+        .arm_stacks = on_arm_stacks,
+        .serve = tasks_run,
+        .release = on_release,
+        .acquire = on_acquire,
+    };
+
+    return run_host(&host, module);
 }
 
 /* `functions` is the pair that opens and closes it. */
@@ -266,6 +288,7 @@ static PyObject *let_go(PyObject *self UNUSED, PyObject *none UNUSED)
 
 PyMethodDef host_functions[] = {
     {"run", run, METH_O, NULL},
+    {"run_tasks", run_tasks, METH_O, NULL},
     {"add_resource", add_resource, METH_VARARGS, NULL},
     {"setting", setting, METH_VARARGS, NULL},
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
@@ -294,7 +317,8 @@ PyObject *PyInit__native(void)
     if (module != NULL && (PyModule_AddFunctions(module, serve_functions) != 0 ||
                            PyModule_AddFunctions(module, request_functions) != 0 ||
                            PyModule_AddFunctions(module, call_functions) != 0 ||
-                           PyModule_AddFunctions(module, event_functions) != 0))
+                           PyModule_AddFunctions(module, event_functions) != 0 ||
+                           PyModule_AddFunctions(module, task_functions) != 0))
         Py_CLEAR(module);
     return module;
 }

@@ -32,7 +32,8 @@ workers_python__native_la_SOURCES = \
 	workers/python/host.c \
 	workers/python/report.c \
 	workers/python/request.c \
-	workers/python/serve.c
+	workers/python/serve.c \
+	workers/python/tasks.c
 workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src \
 	$(patsubst -I%,-isystem %,$(PYTHON_CFLAGS)) \
 	-DPy_LIMITED_API=0x03090000 -DPY_SSIZE_T_CLEAN
@@ -66,4 +67,16 @@ python/mwpool/_worker/_native.so: workers/python/_native.la
 	$(AM_V_at)$(if $(PY_SANITIZER),ln -s "$$($(CC) -print-file-name=$(PY_SANITIZER))" \
 		python/sanitizer-runtime.so,:)
 	$(AM_V_at)cp workers/python/.libs/_native.so $@
+
+# An executor's owner loads this one too, and cannot be given a sanitizer's runtime beforehand.
+pyexecutor_LTLIBRARIES = workers/python/executor/_native.la
+workers_python_executor__native_la_SOURCES = workers/python/executor/mapping.c
+workers_python_executor__native_la_CPPFLAGS = $(workers_python__native_la_CPPFLAGS)
+workers_python_executor__native_la_CFLAGS = $(filter-out -fsanitize=%,$(AM_CFLAGS))
+workers_python_executor__native_la_LDFLAGS = $(MODULE_LINK_FLAGS)
+noinst_DATA += python/mwpool/_executor/_native.so
+CLEANFILES += python/mwpool/_executor/_native.so
+
+python/mwpool/_executor/_native.so: workers/python/executor/_native.la
+	$(AM_V_at)$(MKDIR_P) $(@D) && rm -f $@ && cp workers/python/executor/.libs/_native.so $@
 endif

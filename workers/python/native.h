@@ -9,9 +9,10 @@
 #include "codec.h"
 
 extern PyMethodDef host_functions[], serve_functions[], request_functions[], call_functions[],
-    event_functions[];
+    event_functions[], task_functions[];
 
-/* The module mwpool._worker.template, whose functions the runtime's events call. */
+/* The module `template` of mwpool._worker or mwpool._executor, whose functions the runtime's events
+ * call. */
 extern PyObject *template;
 
 /* Drops the result of a call into our own Python code; if it raised, logs that and returns false.
@@ -27,6 +28,9 @@ PyObject *host_take_exception(void);
 
 /* Serves requests until the worker must close. */
 void serve_run(void);
+
+/* The same, for an executor's tasks. */
+void tasks_run(void);
 
 /* Answers with `result`, or with an error that says why that cannot be sent. */
 void request_answer(struct mw_request *request, PyObject *result);

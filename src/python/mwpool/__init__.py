@@ -6,50 +6,57 @@ The API is what `__all__` lists, here and in mwpool.testing.
 import importlib as _importlib
 import typing as _typing
 
-from ._app import App
-from ._codec import Ext
-from ._errors import Error
-from ._event import Event
-from ._handler import (
-    HandlerError,
-    Request,
-    Throttled,
-    acall,
-    call,
-    config,
-    describe,
-    fire,
-    options,
-    progress,
-    request,
-    retire,
-    subscribe,
-)
-from ._resource import Resource
-
 if _typing.TYPE_CHECKING:
+    from ._app import App
     from ._client.asynchronous import AsyncClient, AsyncSubscription
     from ._client.blocking import Client, Subscription
     from ._client.jobs import AsyncJob, Job, JobStatus
+    from ._codec import Ext
+    from ._errors import Error
+    from ._event import Event
+    from ._executor.executor import ProcessPoolExecutor
+    from ._handler import (
+        HandlerError,
+        Request,
+        Throttled,
+        acall,
+        call,
+        config,
+        describe,
+        fire,
+        options,
+        progress,
+        request,
+        retire,
+        subscribe,
+    )
+    from ._resource import Resource
 else:
-    # Loaded on first use: most workers need no client, and most clients no asyncio.
-    _LAZY = {
+    # Loaded on first use: a worker, a client and an executor each need little of the others.
+    _MODULES = {
+        "App": "._app",
         "AsyncClient": "._client.asynchronous",
         "AsyncJob": "._client.jobs",
         "AsyncSubscription": "._client.asynchronous",
         "Client": "._client.blocking",
+        "Error": "._errors",
+        "Event": "._event",
+        "Ext": "._codec",
         "Job": "._client.jobs",
         "JobStatus": "._client.jobs",
+        "ProcessPoolExecutor": "._executor.executor",
+        "Resource": "._resource",
         "Subscription": "._client.blocking",
     }
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(_importlib.import_module(_LAZY[name], __name__), name)
+        module = _importlib.import_module(_MODULES.get(name, "._handler"), __name__)
+        return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
-        return [*globals(), *_LAZY]
+        return sorted({*globals(), *__all__})
 
 
 __all__ = [
@@ -64,6 +71,7 @@ __all__ = [
     "HandlerError",
     "Job",
     "JobStatus",
+    "ProcessPoolExecutor",
     "Request",
     "Resource",
     "Subscription",

@@ -17,7 +17,8 @@ class Error(Exception):
 
     `code` is the wire's name for it, such as "timeout". `started` is False only if the handler
     never ran and never will, so that the call is safe to repeat. The rest are None where they do
-    not apply; `type`, `data` and `traceback` describe a handler's own error.
+    not apply; `type`, `data` and `traceback` describe a handler's own error, and `stack` is where
+    an executor's task was when it died or was killed.
     """
 
     __module__ = "mwpool"  # as tracebacks and pickles name it
@@ -34,6 +35,7 @@ class Error(Exception):
         type: str | None = None,
         data: Any = None,
         traceback: str | None = None,
+        stack: str | None = None,
     ) -> None:
         super().__init__(code, message, started)
         self.code = code
@@ -45,6 +47,7 @@ class Error(Exception):
         self.type = type
         self.data = data
         self.traceback = traceback
+        self.stack = stack
         self._show_traceback()
 
     def __setstate__(self, state: dict[str, Any] | None) -> None:
@@ -53,8 +56,8 @@ class Error(Exception):
         self._show_traceback()
 
     def _show_traceback(self) -> None:
-        if self.traceback:
-            self.__cause__ = RemoteTraceback(self.traceback)
+        if self.traceback or self.stack:
+            self.__cause__ = RemoteTraceback(self.traceback or self.stack)
 
     def __str__(self) -> str:
         kind = f"{self.code} ({self.type})" if self.type else self.code

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
-import faulthandler
 import gc
 import inspect
 import os
@@ -34,8 +32,20 @@ from .annotations import converting
 from .contexts import Contexts
 from .failures import call_failed, ending, uncaught, undecodable, unencodable
 from .pool import Pool
+from .process import arm_stacks, fork, set_variable
 
-__all__ = ["Contexts", "call_failed", "ending", "main", "uncaught", "undecodable", "unencodable"]
+__all__ = [
+    "Contexts",
+    "arm_stacks",
+    "call_failed",
+    "ending",
+    "fork",
+    "main",
+    "set_variable",
+    "uncaught",
+    "undecodable",
+    "unencodable",
+]
 
 _pool = Pool()
 _has_code = False
@@ -49,12 +59,6 @@ def main() -> NoReturn:
     logs.capture_logging()
     directory.watch()
     exits.leave(_native.run(sys.modules[__name__]))
-
-
-def arm_stacks(signal_number: int, fd: int) -> None:
-    """These handlers are in C, so they answer while other C code holds the GIL."""
-    faulthandler.register(signal_number, fd, all_threads=True, chain=True)
-    faulthandler.enable(fd)
 
 
 def notes() -> bytes:
@@ -164,14 +168,6 @@ def preloaded() -> None:
     gc.freeze()
 
 
-def fork() -> int:
-    """Through os.fork, which renews locks and seeds. A failure is the negative errno."""
-    try:
-        return os.fork()
-    except OSError as error:
-        return -(error.errno or errno.EAGAIN)
-
-
 def forked() -> None:
     sources.publish()
     if _has_code:
@@ -182,15 +178,6 @@ def forked() -> None:
         with contextlib.suppress(OSError):  # a deploy may have made it anew, or removed it
             os.chdir(sources.directory())
     seeds.after_fork()
-
-
-def set_variable(name: bytes, value: bytes | None) -> None:
-    if value is None:
-        os.environb.pop(name, None)
-    else:
-        os.environb[name] = value
-    if name == b"TMPDIR" and (tempfile := sys.modules.get("tempfile")):
-        vars(tempfile)["tempdir"] = None
 
 
 def finish() -> None:

@@ -1,0 +1,1 @@
+"""mwpool.ProcessPoolExecutor: its owner's side, and the runtime of its workers."""

@@ -1,0 +1,11 @@
+# The extension workers/python/executor/mapping.c, which owners and workers both load.
+
+class Mapping:
+    """A whole file as a writable buffer. Unlike an mmap.mmap, it holds no descriptor."""
+
+    def __new__(cls, fd: int, is_shared: bool, /) -> Mapping: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def swap(self, index: int, old: int, new: int, /) -> int:
+        """Compare and swap a word of 32 bits. Returns what it held."""
+
+def count_mappings() -> int: ...

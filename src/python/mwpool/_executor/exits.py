@@ -1,0 +1,62 @@
+"""What becomes of the sessions of a process that exits, or forks."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .session import Session
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+# Held while a session starts, so that neither a shutdown nor the exit misses it.
+lock = threading.RLock()
+has_begun = False
+
+
+def watch(session: Session) -> None:
+    _sessions.add(session)
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """Whether it is Ctrl-C's exception, or was raised while that was being handled."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, KeyboardInterrupt):
+            return True
+        seen.add(id(error))
+        error = error.__context__
+    return False
+
+
+def _at_exit() -> None:
+    """A program waits for its tasks, unless Ctrl-C is what ends it."""
+    global has_begun
+    with lock:
+        has_begun = True
+        sessions = [session for session in _sessions if not session.has_ended()]
+    is_interrupted = is_interrupt(getattr(sys, "last_value", None)) and not hasattr(sys, "ps1")
+    for session in sessions:
+        session.close(cancel=is_interrupted)
+    for session in sessions:
+        session.abort() if is_interrupted else session.wait()
+
+
+def _in_child() -> None:
+    global lock
+    lock = threading.RLock()
+    for session in _sessions:
+        session.disown()
+    _sessions.clear()
+
+
+os.register_at_fork(after_in_child=_in_child)
+try:
+    # Sooner than atexit's hooks, and also in a child of multiprocessing, which runs none of those.
+    threading._register_atexit(_at_exit)  # type: ignore[attr-defined]
+except RuntimeError:
+    has_begun = True

@@ -1,0 +1,95 @@
+"""One run of an executor's private server, which only socket pairs lead to."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from .. import _program
+from .descriptor import socket_pair
+
+_READ_BYTES = 256 << 10
+_LOG_BYTES = 16 << 10
+_EXIT_SECONDS = 10.0
+
+
+class Server:
+    def __init__(self, workers: int, settings: Mapping[str, object], depot: socket.socket) -> None:
+        with contextlib.ExitStack() as own_ends, contextlib.ExitStack() as its_ends:
+            self._connection, connection = socket_pair(socket.SOCK_STREAM)
+            own_ends.enter_context(self._connection)
+            its_ends.enter_context(connection)
+            self._log, log = socket_pair(socket.SOCK_STREAM)
+            own_ends.enter_context(self._log)
+            its_ends.enter_context(log)
+            fds = (connection.fileno(), log.fileno())
+            self._process = _start(_command(*fds, workers, settings), depot, fds)
+            own_ends.pop_all()
+
+    def send(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # `receive` finds the end too, and then all is settled
+            self._connection.sendall(data, socket.MSG_NOSIGNAL)
+
+    def receive(self) -> bytes:
+        """Empty once the server has ended."""
+        try:
+            return self._connection.recv(_READ_BYTES)
+        except ConnectionError:
+            return b""
+
+    def kill(self) -> None:
+        """At once, with all that its workers have started."""
+        with contextlib.suppress(OSError):  # it has been reaped
+            self._log.shutdown(socket.SHUT_WR)
+
+    def reap(self) -> tuple[int, str]:
+        """Once its connection has ended: its exit status, and the end of its log."""
+        log = b""
+        self._log.settimeout(_EXIT_SECONDS)
+        try:
+            with contextlib.suppress(ConnectionError):
+                while data := self._log.recv(_READ_BYTES):
+                    log = (log + data)[-_LOG_BYTES:]
+        except socket.timeout:
+            self._process.kill()
+        return self._process.wait(), log.decode(errors="replace").strip()
+
+    def close(self) -> None:
+        self._connection.close()
+        self._log.close()
+
+    def disown(self) -> None:
+        """In a forked child of the owner."""
+        self.close()
+        self._process.returncode = 0  # or Popen would warn that it still runs
+
+
+def _command(connection: int, log: int, workers: int, settings: Mapping[str, object]) -> list[str]:
+    program = _program.own()
+    if program is None:
+        raise FileNotFoundError(f"the mwpool program has gone from {_program.PREFIX}")
+    command = [
+        program,
+        "executor",
+        f"--socket={connection}",
+        f"--log={log}",
+        f"--workers={workers}",
+    ]
+    command += (f"--set={name}={value}" for name, value in settings.items())
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return [*command, "--", sys.executable, *flags]
+
+
+def _start(
+    command: list[str], depot: socket.socket, fds: tuple[int, ...]
+) -> subprocess.Popen[bytes]:
+    """With SIGINT blocked, so that a Ctrl-C waits until the supervisor can pass it on."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        return subprocess.Popen(command, stdin=depot, pass_fds=fds)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

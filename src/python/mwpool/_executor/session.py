@@ -1,0 +1,268 @@
+"""An executor from its first task to its end: its servers, one after another, and its threads.
+
+The threads hold this and not the executor, so that one which is dropped can be shut down.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._errors import Error
+from . import errors
+from .depot import NOTHING, Depot, Message, Shelved, take_out
+from .descriptor import Descriptor
+from .parcel import draft_plainly
+from .server import Server
+from .task import Task
+from .terms import Terms
+
+Initializer = tuple[Callable[..., object], tuple[Any, ...]]
+
+_FRUITLESS_SERVERS_MAX = 3
+_FRUITLESS_SECONDS = 60.0
+_GRACE_SECONDS = 0.5  # for the `finally` of a task that Ctrl-C has interrupted
+_KILL_SECONDS = 3.0
+_LOOK_SECONDS = 0.02
+
+
+class Session:
+    def __init__(
+        self,
+        workers: int,
+        settings: dict[str, object],
+        max_tasks: int,
+        retries: int,
+        initializer: Initializer | None,
+    ) -> None:
+        self.handles_interrupts = False  # the initializer has set its own handler for SIGINT
+        self.is_disowned = False
+        self._retries = retries
+        self._lock = threading.RLock()  # no task is added once these three have changed
+        self._is_closed = self._is_killed = False
+        self._broken: tuple[str, BaseException | None] | None = None
+        self._ended = threading.Event()
+        self._depot = Depot()
+        self._start_server = lambda: Server(workers, settings, self._depot.workers_end)
+        self._threads: list[threading.Thread] = []
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._depot.close)
+            server = self._start_server()
+            for step in (server.close, server.reap, server.kill):
+                undo.callback(step)
+            self._equip(server, workers, max_tasks, initializer)
+            undo.callback(self._stop_threads)
+            self._start_threads()
+            undo.pop_all()
+
+    def _equip(
+        self, server: Server, workers: int, max_tasks: int, start: Initializer | None
+    ) -> None:
+        # Imported here, while the server boots on another CPU.
+        from concurrent.futures.process import BrokenProcessPool
+
+        from .collector import Collector
+        from .feeder import Feeder
+        from .namespace import Shipper
+
+        self._broken_class = BrokenProcessPool
+        shipper = Shipper(self._depot)
+        self._feeder = Feeder(server, self._depot, shipper, workers)
+        self._feeder.keeps_arguments = self._retries > 0
+        self._collector = Collector(self._feeder, self._depot)
+        terms = _terms_of_process(max_tasks)
+        self._kept: list[Shelved | None] = []
+        if start:
+            draft, shipment = shipper.draft(start)
+            self._kept += (call := self._depot.shelve(draft), shipment)
+            terms.initializer, terms.initializer_shipment = (
+                call.key,
+                shipment.key if shipment else 0,
+            )
+        self._terms = self._depot.shelve(draft_plainly(terms))
+        self._depot.services.update(
+            terms=self._give_terms,
+            handles_interrupts=self._note_interrupt_handler,
+            initializer_failed=self._note_failed_initializer,
+        )
+
+    def _start_threads(self) -> None:
+        runs = {"depot": self._depot.serve, "feeder": self._feeder.run, "collector": self._run}
+        for name, run in runs.items():
+            thread = threading.Thread(target=run, name=f"mwpool-{name}", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def _give_terms(self, value: None, descriptors: Sequence[Descriptor]) -> Message:
+        return self._terms.key, [self._feeder.words.file]
+
+    def _note_interrupt_handler(self, value: None, descriptors: Sequence[Descriptor]) -> Message:
+        self.handles_interrupts = True
+        return NOTHING
+
+    def _note_failed_initializer(self, value: Any, descriptors: Sequence[Descriptor]) -> Message:
+        cause = errors.revive(take_out(value, descriptors).load())
+        self._break(f"the initializer raised {type(cause).__name__}", cause)
+        return NOTHING
+
+    def submit(self, task: Task) -> None:
+        with self._lock:
+            if self._broken:
+                raise self._broken_error()
+            if self._is_closed:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            self._feeder.add(task)
+        self._collector.saw_interrupt = False
+        self._feeder.hasten(task)
+
+    def kill_task(self, task: Task) -> bool:
+        if self._feeder.in_flight.get(task._ticket) is not task or task._failure:
+            return False
+        task._is_killed = True
+        self._feeder.request("pool.kill", task._ticket)
+        return True
+
+    def close(self, cancel: bool = False) -> None:
+        """It ends when its tasks have."""
+        with self._lock:
+            self._is_closed = True
+        if cancel:
+            for task in self._feeder.unended():
+                task.cancel()
+        self._feeder.close()
+
+    def wait(self, until_interrupted: bool = False) -> None:
+        """A Ctrl-C meanwhile ends all. So does, on request, one that a task has met."""
+        if threading.current_thread() in self._threads:  # a callback, which the end waits for
+            return
+        try:
+            while not self._ended.wait(_LOOK_SECONDS if until_interrupted else None):
+                if self._collector.saw_interrupt:
+                    return self.abort()
+        except KeyboardInterrupt:
+            self.abort()
+            raise
+        for thread in self._threads:
+            thread.join()
+
+    def abort(self, grace: float = _GRACE_SECONDS) -> None:
+        """Cancels the tasks that wait, and kills those that have not ended within `grace`."""
+        deadline = time.monotonic() + grace
+        try:
+            self.close(cancel=True)
+            self._ended.wait(deadline - time.monotonic())
+        finally:
+            self._is_killed = True
+            self._feeder.server.kill()
+        if threading.current_thread() not in self._threads:
+            self._ended.wait(_KILL_SECONDS)
+
+    def disown(self) -> None:
+        """In a forked child, where none of the threads run."""
+        self.is_disowned = True
+        self._feeder.words.disown()
+        self._feeder.server.disown()
+        self._depot.close()
+
+    def has_ended(self) -> bool:
+        return self._ended.is_set()
+
+    def _broken_error(self) -> BaseException:
+        assert self._broken
+        why, cause = self._broken
+        error = self._broken_class(f"the executor cannot start a worker: {why}")
+        error.__cause__ = cause
+        return error
+
+    def _break(self, why: str, cause: BaseException | None = None) -> None:
+        """No worker can be had. The tasks that are running still may end."""
+        with self._lock:
+            self._broken = self._broken or (why, cause)
+        for task in self._feeder.unended():
+            if task._give_up():
+                task._end(None, self._broken_error())
+        self.close()
+
+    def _run(self) -> None:
+        try:
+            self._run_servers()
+        except BaseException as error:  # such as no memory, or no descriptor for a new server
+            self._break(f"{type(error).__name__}: {error}", error)
+            self._feeder.server.kill()
+            self._feeder.server.reap()
+        finally:
+            for task in self._feeder.unended():
+                task._end(None, self._loss_of(task))
+            self._stop_threads()
+            self._feeder.server.close()
+            self._depot.close()
+            self._feeder.release_all()
+            self._kept.clear()
+            self._ended.set()
+
+    def _run_servers(self) -> None:
+        fruitless = 0
+        while True:
+            began = time.monotonic()
+            self._collector.run()
+            status, log = self._feeder.server.reap()
+            if self._is_killed or self._broken or self._feeder.is_drained():
+                return
+            has_worked = self._collector.has_answers or self._feeder.has_running()
+            if has_worked or time.monotonic() - began > _FRUITLESS_SECONDS:
+                fruitless = 0
+            else:
+                fruitless += 1
+            why = self._collector.why_unavailable
+            if why or fruitless == _FRUITLESS_SERVERS_MAX or status > 0 and not has_worked:
+                return self._break(log or why or f"its server ended with status {status}")
+            self._replace_server()
+
+    def _replace_server(self) -> None:
+        """Something has killed it. The words tell exactly which tasks it had begun."""
+        again: list[Task] = []
+        lost: list[Task] = []
+        with self._feeder.sending:
+            old, new = self._feeder.server, self._start_server()
+            for task in list(self._feeder.in_flight.values()):
+                (again if task._recall() or self._may_repeat(task) else lost).append(task)
+                self._feeder.release(task)
+            self._feeder.resend(new, again)
+        old.close()
+        if self._is_killed:
+            new.kill()
+        for task in lost:
+            task._end(None, self._loss_of(task))
+
+    def _may_repeat(self, task: Task) -> bool:
+        task._losses += 1
+        return task._losses <= self._retries and not (task._is_killed or task._failure)
+
+    def _loss_of(self, task: Task) -> Error:
+        if self._is_killed or task._is_killed:
+            return task._failure or Error("cancelled", "the task was killed")
+        return task._failure or Error("worker_lost", "the executor's server was killed")
+
+    def _stop_threads(self) -> None:
+        self._depot.stop()
+        self._feeder.finish()
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join()
+
+
+def _terms_of_process(max_tasks: int) -> Terms:
+    terms = Terms()
+    terms.path = [os.fspath(entry) for entry in sys.path]
+    terms.argv = list(getattr(sys, "argv", [""]))
+    terms.writes_bytecode = not sys.dont_write_bytecode
+    terms.recursion_limit = sys.getrecursionlimit()
+    terms.ignores_interrupts = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    terms.max_tasks = max_tasks
+    return terms

@@ -1,0 +1,16 @@
+"""What an owner tells its template, once."""
+
+from __future__ import annotations
+
+
+class Terms:
+    path: list[str]
+    argv: list[str]
+    writes_bytecode: bool
+    recursion_limit: int
+    ignores_interrupts: bool
+    max_tasks = 0  # for each worker; 0 is no limit
+
+    # Keys of the depot; 0 is none.
+    initializer = 0
+    initializer_shipment = 0
