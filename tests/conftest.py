@@ -19,6 +19,7 @@ from harness.jobs import JetStreamDriver, SqliteDriver  # noqa: E402
 from harness.nats import Network, Rig, rigs  # noqa: E402
 from harness.plans import Planner  # noqa: E402
 from harness.probe import Probe  # noqa: E402
+from harness.scripts import Scripts  # noqa: E402
 
 LOG_TAIL = 20_000
 
@@ -94,6 +95,13 @@ def probe(folder):
 def plans(serve):
     """Runs `mwpool run`. It needs `serve`, which looks for processes left behind."""
     return Planner(serve.folder)
+
+
+@pytest.fixture
+def scripts(serve):
+    """Runs programs that use an executor. It needs `serve`, which looks for what they leave."""
+    with contextlib.closing(Scripts(serve.folder)) as runner:
+        yield runner
 
 
 @pytest.fixture
