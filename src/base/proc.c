@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/text.h"
 
 enum {
     SMALL_FILE_BYTES = 4096,
@@ -206,6 +207,32 @@ int64_t proc_private_bytes(pid_t pid)
     return (int64_t)(proc_labelled(text, "\nPrivate_Dirty:", 10) * KIB);
 }
 
+int64_t proc_written_bytes(pid_t pid)
+{
+    char path[32];
+
+    (void)snprintf(path, sizeof(path), "/proc/%d/smaps", (int)pid);
+
+    FILE *file = fopen(path, "re");
+    if (file == NULL)
+        return PROC_UNKNOWN;
+
+    char *line = NULL;
+    size_t capacity = 0;
+    uint64_t total = 0, dirty = 0, anonymous = 0;
+    while (getline(&line, &capacity, file) > 0) {
+        if (text_glob("Private_Dirty:*", line))
+            dirty = proc_labelled(line, ":", 10);
+        else if (text_glob("Anonymous:*", line))
+            anonymous = proc_labelled(line, ":", 10);
+        else if (text_glob("VmFlags:*", line)) /* a mapping's last line; "ms" is MAP_SHARED */
+            total += strstr(line, " ms") != NULL ? dirty : MIN(dirty, anonymous);
+    }
+    free(line);
+    (void)fclose(file);
+    return (int64_t)(total * KIB);
+}
+
 /* The next entry whose name is a number; 0 at the end. */
 static pid_t next_id(DIR *folder)
 {
@@ -374,9 +401,9 @@ static void stop_descendants(const pid_t *roots, size_t root_count, struct buf *
     proc_table_release(&table);
 }
 
-size_t proc_kill_trees(pid_t *roots, size_t root_count)
+/* Leaves the roots that exist at the front of the list, and returns how many they are. */
+static size_t stop_trees(pid_t *roots, size_t root_count, struct buf *stopped)
 {
-    struct buf stopped = {0};
     size_t living = 0;
 
     for (size_t i = 0; i < root_count; i++) {
@@ -386,23 +413,36 @@ size_t proc_kill_trees(pid_t *roots, size_t root_count)
     /* A process with a signal pending cannot complete a fork, so a round that finds nobody new
      * has found them all. */
     for (int round = 0; living > 0 && round < KILL_ROUNDS_MAX; round++) {
-        size_t size_before = stopped.size;
+        size_t size_before = stopped->size;
 
-        stop_descendants(roots, living, &stopped);
-        if (stopped.size == size_before)
+        stop_descendants(roots, living, stopped);
+        if (stopped->size == size_before)
             break;
     }
+    return living;
+}
 
+size_t proc_hold_trees(pid_t *roots, size_t root_count, void (*meanwhile)(void), int number)
+{
+    struct buf stopped = {0};
+    const size_t living = stop_trees(roots, root_count, &stopped);
     const pid_t *pids = (const pid_t *)(const void *)stopped.data;
     size_t count = stopped.size / sizeof(pid_t);
 
+    if (meanwhile != NULL)
+        meanwhile();
     /* Youngest first: a parent's death would wake its stopped group with SIGCONT. */
     for (size_t i = count; i > 0; i--)
-        (void)kill(pids[i - 1], SIGKILL);
+        (void)kill(pids[i - 1], number);
     for (size_t i = 0; i < living; i++)
-        (void)kill(roots[i], SIGKILL);
+        (void)kill(roots[i], number);
     buf_release(&stopped);
     return count;
+}
+
+size_t proc_kill_trees(pid_t *roots, size_t root_count)
+{
+    return proc_hold_trees(roots, root_count, NULL, SIGKILL);
 }
 
 size_t proc_kill_tree(pid_t root)

@@ -1,6 +1,6 @@
 /* proc.h: what /proc says about other processes. Kernels and sandboxes differ in what they show,
  * so each fact may be missing. Nothing here waits for the process that it looks at, except
- * proc_private_bytes, which needs the lock on its memory map. */
+ * proc_private_bytes and proc_written_bytes, which need the lock on its memory map. */
 #ifndef MW_BASE_PROC_H
 #define MW_BASE_PROC_H
 
@@ -61,6 +61,10 @@ int64_t proc_anonymous_bytes(pid_t pid);
  * the page tables. */
 int64_t proc_private_bytes(pid_t pid);
 
+/* The same, but for pages that it has only read through a private mapping: those of a memfd count
+ * as dirty, whoever wrote them. Dearer still. */
+int64_t proc_written_bytes(pid_t pid);
+
 /* How many descriptors it has open, or PROC_UNKNOWN. */
 int64_t proc_descriptors(pid_t pid);
 
@@ -98,5 +102,8 @@ size_t proc_kill_tree(pid_t root);
 
 /* The same for many, at the cost of one: each round reads the table once. Overwrites `roots`. */
 size_t proc_kill_trees(pid_t *roots, size_t root_count);
+
+/* Stops the same processes, calls `meanwhile` if it is given, and sends them this signal. */
+size_t proc_hold_trees(pid_t *roots, size_t root_count, void (*meanwhile)(void), int number);
 
 #endif

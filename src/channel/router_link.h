@@ -110,8 +110,10 @@ struct listener_spec {
     uint32_t error_reply_size;
 };
 
-/* The queue's limits until the first ROUTES, since an executor's boot may take hours. */
 struct owner_terms {
+    int64_t patience_ns; /* added to the waits for a verdict, and for a death before a retry */
+
+    /* These hold until the first ROUTES, since an executor's boot may take hours. */
     uint64_t queue_limit;
     uint64_t queue_bytes;
     int64_t queue_timeout_ns;

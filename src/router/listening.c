@@ -63,6 +63,7 @@ void router_connect_owner(struct router *router, struct link_message *message)
     const struct owner_terms *terms = LINK_HEAD_AS(message, struct owner_terms);
 
     assert(terms != NULL);
+    router->core.patience_ns = terms->patience_ns;
     router->core.unrouted.spec.queue_limit = (uint32_t)terms->queue_limit;
     router->core.unrouted.spec.queue_bytes = terms->queue_bytes;
     router->core.unrouted.spec.queue_timeout_ns = terms->queue_timeout_ns;

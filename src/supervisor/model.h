@@ -62,6 +62,14 @@ struct observation {
     int64_t router_silence_ns;
     uint64_t served;
     int64_t used_ns;
+    int64_t measured_ns; /* when its memory was last measured in full */
+};
+
+/* A stack that was taken as memory ran out, since the kernel's OOM killer leaves none. */
+struct early_stack {
+    struct incident_id incident; /* "" if there is none */
+    uint64_t attempt;
+    int64_t bytes; /* its anonymous memory then */
 };
 
 struct child {
@@ -98,10 +106,11 @@ struct child {
     bool loaded;           /* it has said so */
     uint64_t loaded_bytes; /* what that took, in its own word */
     int64_t boot_bytes;    /* its anonymous memory when it was ready */
-    bool leaves_first;     /* its replacement waits for its end */
-    bool has_state;        /* it writes what its seat's next worker loads, so that waits too */
-    bool calls_own_pool;   /* so it may need another worker in order to drain */
-    bool was_trial;        /* of a reload: it loaded before one with state had ended */
+    struct early_stack early_stack;
+    bool leaves_first;   /* its replacement waits for its end */
+    bool has_state;      /* it writes what its seat's next worker loads, so that waits too */
+    bool calls_own_pool; /* so it may need another worker in order to drain */
+    bool was_trial;      /* of a reload: it loaded before one with state had ended */
     int bell_fd;   /* the router's end, kept open so that a router's death does not end a worker */
     char *scratch; /* its own $TMPDIR, or NULL */
     bool recycling;

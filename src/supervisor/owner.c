@@ -4,14 +4,25 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
+#include "supervisor/children/child.h"
 #include "supervisor/children/router_child.h"
+#include "supervisor/helper.h"
 #include "supervisor/stop.h"
+#include "supervisor/watchdog/watchdog.h"
+
+/* On a machine that its tasks have filled, an owner would rather have a late answer than lose a
+ * stack or a retry. */
+#define PATIENCE_NS (10 * SECOND)
+
+#define SUSPENSION_LIMIT_NS (100 * MILLISECOND) /* for the owner to stop of the same signal */
+#define SUSPENDED_LOOK_NS (250 * MILLISECOND)
 
 static struct {
     pid_t pid;
@@ -72,9 +83,72 @@ bool owner_watch(void)
     return getppid() == owner.pid;
 }
 
-/* The signal also comes when the thread that started us ends, and another thread adopts us. */
-void owner_check(void)
+void owner_add_signals(sigset_t *set)
 {
+    static const int numbers[] = {SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGTTIN, SIGTTOU};
+
+    for (size_t i = 0; owner.pid != 0 && i < COUNT_OF(numbers); i++)
+        sigaddset(set, numbers[i]);
+}
+
+static void interrupt_workers(void)
+{
+    const struct child *child;
+
+    TAILQ_FOREACH (child, &supervisor.children, entry)
+        if (child->role == ROLE_WORKER && child->pid > 1 && child_is_present(child))
+            (void)kill(-child->pid, SIGINT); /* one that has no group yet has begun nothing */
+}
+
+static bool is_suspended(void)
+{
+    struct proc_stat stat;
+
+    return getppid() == owner.pid && proc_stat(owner.pid, &stat) && stat.state == 'T';
+}
+
+static void await_resumption(void)
+{
+    sigset_t news;
+
+    sigemptyset(&news);
+    sigaddset(&news, SIGCONT);
+    sigaddset(&news, SIGHUP);
+    while (is_suspended())
+        (void)sigtimedwait(&news, NULL, &(struct timespec){.tv_nsec = SUSPENDED_LOOK_NS});
+}
+
+/* The whole server stands still, which costs no task its time. We go by the owner's state and do
+ * not stop ourselves, since the owner may handle the signal, or be continued or killed alone. */
+static void follow_suspension(void)
+{
+    const int64_t deadline_ns = clock_now_ns() + SUSPENSION_LIMIT_NS;
+    const struct child *child;
+    pid_t *roots = NULL;
+    size_t count = 0;
+
+    while (!is_suspended()) {
+        if (!helper_pause(deadline_ns))
+            return;
+    }
+    TAILQ_FOREACH (child, &supervisor.children, entry) {
+        if (child_is_present(child)) {
+            roots = xreallocarray(roots, count + 1, sizeof(*roots));
+            roots[count++] = child->pid;
+        }
+    }
+    proc_hold_trees(roots, count, await_resumption, SIGCONT);
+    free(roots);
+    watchdog_continued();
+}
+
+void owner_take_signal(int number)
+{
+    if (number == SIGINT)
+        interrupt_workers();
+    if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU)
+        follow_suspension();
+    /* The SIGHUP also comes when the thread that started us ends, and another thread adopts us. */
     if (getppid() != owner.pid)
         stop_dead(0);
 }
@@ -82,7 +156,8 @@ void owner_check(void)
 void owner_send_connection(void)
 {
     const struct config_pool *pool = &supervisor.config->pools[0];
-    const struct owner_terms terms = {pool->queue_limit, pool->queue_bytes, pool->queue_timeout_ns};
+    const struct owner_terms terms = {PATIENCE_NS, pool->queue_limit, pool->queue_bytes,
+                                      pool->queue_timeout_ns};
 
     if (owner.socket_fd < 0)
         return;

@@ -2,6 +2,7 @@
 #ifndef MW_SUPERVISOR_OWNER_H
 #define MW_SUPERVISOR_OWNER_H
 
+#include <signal.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
@@ -12,8 +13,13 @@ pid_t owner_pid(void);
  */
 bool owner_watch(void);
 
-/* After a signal: ends the server if the owner has died. */
-void owner_check(void);
+/* We are in the owner's process group, so these come from its terminal or are meant for it. Adds
+ * those that must be read for that reason. */
+void owner_add_signals(sigset_t *set);
+
+/* Does to the workers what a terminal would, and ends the server if the owner has died. While the
+ * owner is suspended, this does not return. */
+void owner_take_signal(int number);
 
 /* Gives the router the owner's connection. We keep no copy, so it ends with that router. */
 void owner_send_connection(void);

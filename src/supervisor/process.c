@@ -43,6 +43,7 @@ int process_prepare(void)
     sigemptyset(&set);
     for (size_t i = 0; i < COUNT_OF(read_signals); i++)
         sigaddset(&set, read_signals[i]);
+    owner_add_signals(&set);
     if (sigprocmask(SIG_BLOCK, &set, NULL) < 0)
         return -1;
     return signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
@@ -75,7 +76,9 @@ static void reset_signals(void)
     for (int number = 1; number < NSIG; number++) {
         bool ours = number == SIGTERM || number == SIGINT || number == SIGHUP;
 
-        signal(number, ours ? SIG_IGN : SIG_DFL);
+        signal(number, SIG_IGN); /* discards what came while we were in the supervisor's group */
+        if (!ours)
+            signal(number, SIG_DFL);
     }
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

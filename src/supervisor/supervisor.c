@@ -45,7 +45,7 @@ static void take_signal(uint32_t number)
     } else if (number == SIGCONT) {
         watchdog_continued();
     } else if (owner_pid() != 0) {
-        owner_check();
+        owner_take_signal((int)number);
     } else if (number == SIGHUP && !supervisor.checking) {
         rollout_reload(0);
     } else if (own.signalled) {

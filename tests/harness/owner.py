@@ -16,7 +16,7 @@ TEMPLATE = BUILD / "mwpool-template"
 class Owner(StreamClient):
     """Starts a server and is its one connection. Keywords go to Popen."""
 
-    def __init__(self, *settings, workers=1, python=(TEMPLATE,), modules=None, env=None, **how):
+    def __init__(self, *settings, workers=1, python=(TEMPLATE,), modules=None, env=None, prefix=(), **how):
         Client.__init__(self)
         self._unpacker = msgpack.Unpacker()
         self.socket, far_socket = socket.socketpair()
@@ -29,9 +29,8 @@ class Owner(StreamClient):
             flags = [f"--socket={fds[0]}", f"--log={fds[1]}", f"--workers={workers}"]
             flags += [f"--set={setting}" for setting in (*modules, *settings)]
             self.process = subprocess.Popen(
-                [MWPOOL, "executor", *flags, "--", *python],
+                [*prefix, MWPOOL, "executor", *flags, "--", *python],
                 pass_fds=fds,
-                start_new_session=True,
                 env=environment(env),
                 **how,
             )

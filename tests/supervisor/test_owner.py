@@ -26,6 +26,17 @@ sys.stdin.read()
 os._exit(0)
 """
 
+OWNER_WITH_A_TASK = """
+import pathlib
+from harness import proc
+from harness.owner import Owner
+from harness.probe import Probe
+with Owner("timeout=2s", stdout=2) as owner:
+    held, _ = Probe(pathlib.Path()).hold(owner)
+    print(owner.pid, *proc.descendants(owner.pid), flush=True)
+    print(owner.answer(held).code)
+"""
+
 
 @pytest.fixture
 def own(serve):
@@ -34,6 +45,17 @@ def own(serve):
         yield lambda *settings, **how: stack.enter_context(
             Owner(*settings, **{"cwd": serve.folder} | how)
         )
+
+
+@contextlib.contextmanager
+def run_owner(script, folder, **how):
+    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], env=env, cwd=folder, **pipes, **how) as it:
+        try:
+            yield it
+        finally:
+            it.kill()
 
 
 def assert_all_end(pids):
@@ -110,18 +132,12 @@ def test_closing_either_socket_ends_everything(own, which):
     assert owner.wait_exit() == 0
 
 
-def test_the_owners_death_ends_everything_though_its_fork_holds_the_sockets(serve):
-    with subprocess.Popen(
-        [sys.executable, "-c", OWNER_WITH_A_FORK],
-        env=os.environ | {"PYTHONPATH": str(ROOT / "tests")},
-        cwd=serve.folder,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        start_new_session=True,
-    ) as owner:
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_the_owners_death_ends_everything_though_its_fork_holds_the_sockets(serve, kill):
+    with run_owner(OWNER_WITH_A_FORK, serve.folder, start_new_session=True) as owner:
         pids = [int(pid) for pid in owner.stdout.readline().split()]
         assert len(pids) >= 6
-        os.killpg(owner.pid, signal.SIGKILL)
+        kill(owner.pid, signal.SIGKILL)
         assert_all_end(pids)
 
 
@@ -144,9 +160,34 @@ def test_neither_signals_nor_the_end_of_the_starting_thread_stop_it(own):
 
     with ThreadPoolExecutor(1) as thread:
         owner, worker = thread.submit(start).result()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGTSTP):
         owner.process.send_signal(number)
     holds_for(0.2, lambda: owner.call("test.pid") == worker)
+
+
+def test_an_interrupt_goes_to_the_workers_process_groups(own):
+    owner = own()
+    worker = owner.call("test.pid")
+    running = owner.send("probe.run_program")
+    wait_until(lambda: [proc.title(pid) for pid in proc.children(worker)] == ["sleep 100"])
+    owner.process.send_signal(signal.SIGINT)
+    assert owner.answer(running).code == "ok"
+    assert owner.call("test.pid") == worker
+
+
+@pytest.mark.parametrize("sequel", [signal.SIGCONT, signal.SIGKILL])
+def test_the_server_stands_still_while_its_owner_is_suspended(serve, probe, sequel):
+    with run_owner(OWNER_WITH_A_TASK, serve.folder, process_group=0) as owner:
+        pids = [int(pid) for pid in owner.stdout.readline().split()]
+        [worker] = probe.runs("held")
+        os.killpg(owner.pid, signal.SIGTSTP)
+        wait_until(lambda: proc.state(worker) == "T")
+        if sequel == signal.SIGCONT:
+            holds_for(2.2, lambda: proc.state(worker) == "T")  # past the task's timeout
+        probe.release()
+        owner.send_signal(sequel)
+        assert owner.stdout.read() == (b"ok\n" if sequel == signal.SIGCONT else b"")
+        assert_all_end(pids)
 
 
 def test_all_workers_boot_at_once_and_a_stop_lets_them_finish(own, probe):
@@ -207,6 +248,23 @@ def test_a_full_window_waits_for_the_boot_and_starts_in_order(own, probe):
     probe.lower_flag("hold_load")
     assert "overloaded" not in {answer.code for answer in owner.gather(large + numbered)}
     assert probe.runs("order") == list(range(300))
+
+
+def test_a_task_that_is_starved_past_its_timeout_gives_its_stack(own):
+    owner = own("timeout=300ms")
+    error = owner.error("probe.starve")
+    assert (error["code"], owner.incident(error)["kind"]) == ("wedged", "wedged")
+    assert "holds back" not in owner.log_socket.recv(1 << 16).decode()
+
+
+def test_a_late_verdict_is_waited_for(own, probe):
+    owner = own("timeout=200ms")
+    owner.call("test.ping")
+    owner.process.send_signal(signal.SIGSTOP)
+    held, _ = probe.hold(owner)
+    owner.poll(0.8)
+    owner.process.send_signal(signal.SIGCONT)
+    assert "hold_while" in owner.incident(owner.answer(held).error)["stack"]
 
 
 def test_the_wait_for_the_boot_has_the_pools_own_queue_timeout(own, probe):

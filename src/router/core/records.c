@@ -143,6 +143,18 @@ static bool take_skipped(struct worker *worker, UNUSED const struct record *reco
     return true;
 }
 
+/* After a record that may have put off the attempt's deadline. */
+static void review_deadline(struct core *core, struct request *request)
+{
+    struct worker *worker = request->attempt.worker;
+
+    if (worker->suspected && worker->suspect == request->attempt.id &&
+        !request_is_answered(request) &&
+        core->now_ns < MIN(request->caller_deadline_ns, deadline_nearest_limit(request).due_ns))
+        worker_clear_suspicion(worker);
+    deadline_update(core, request);
+}
+
 static bool take_progress(struct worker *worker, const struct record *record)
 {
     struct core *core = worker_core(worker);
@@ -153,10 +165,7 @@ static bool take_progress(struct worker *worker, const struct record *record)
     if (request == NULL || request_is_answered(request))
         return true;
     request->attempt.progress_ns = core->now_ns;
-    if (worker->suspected && worker->suspect == record->id &&
-        core->now_ns < deadline_of_attempt(request))
-        worker_clear_suspicion(worker);
-    deadline_update(core, request);
+    review_deadline(core, request);
     events_fire_progress(core, request, record->body);
     return true;
 }
@@ -166,7 +175,7 @@ static void describe(struct core *core, struct request *request, const struct de
 {
     if (head->timeout_ns > 0 && !request->attempt.timeout_is_set) {
         request->attempt.timeout_ns = MIN(head->timeout_ns, DESCRIBED_TIMEOUT_MAX_NS);
-        deadline_update(core, request);
+        review_deadline(core, request);
     }
     if ((head->flags & (DESCRIBE_IDEMPOTENT | DESCRIBE_NOT_IDEMPOTENT)) != 0 &&
         !request->attempt.idempotent_is_set)

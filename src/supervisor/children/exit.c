@@ -126,19 +126,26 @@ void exit_retire(struct child *worker, const struct exit_cause *cause)
     child_dismiss(worker);
 }
 
-void exit_after_stuck_request(struct child *worker, const struct blame *culprit, struct span meta)
+struct incident_id exit_take_live_stack(struct child *worker, const struct exit_cause *cause)
 {
     struct subject subject = exit_subject(worker);
+    struct incident_id id = open_incident(worker, cause, true);
+
+    worker->capturing = true;
+    incident_take_evidence(supervisor.incidents, id.text, &subject, worker->id);
+    return id;
+}
+
+void exit_after_stuck_request(struct child *worker, const struct blame *culprit, struct span meta)
+{
     struct exit_cause cause = {
         .kind = INCIDENT_WEDGED,
         .account = "kept a request that had already been answered for it past close_timeout",
         .limit_ns = worker->limits.close_ns,
         .diagnosis = {.kind = DIAGNOSIS_BLOCKED},
     };
-    struct incident_id id = open_incident(worker, &cause, true);
+    struct incident_id id = exit_take_live_stack(worker, &cause);
 
-    worker->capturing = true;
-    incident_take_evidence(supervisor.incidents, id.text, &subject, worker->id);
     incident_blame(supervisor.incidents, id.text, culprit, meta);
 }
 
@@ -233,14 +240,27 @@ static bool deserves_incident(const struct child *child)
     return child->pid != 0 && pool_failure_is_new(child);
 }
 
+/* By the kernel, as far as can be told, during the attempt whose stack was taken for that case. */
+static bool was_killed_for_memory(const struct child *child)
+{
+    return child->early_stack.attempt != 0 && !child->asked_to_exit && exit_was_killed(child) &&
+           child->early_stack.attempt == child_page(child)->holder;
+}
+
 void exit_finish(struct child *child)
 {
-    bool recorded = !child->aborted && deserves_incident(child);
+    const bool for_memory = was_killed_for_memory(child);
+    const bool recorded = !child->aborted && !for_memory && deserves_incident(child);
 
     if (!child->aborted) {
         struct buf account = {0};
 
         describe_death(&account, child);
+        if (for_memory) {
+            buf_printf(&account, " after memory had nearly run out; its stack is from then");
+            memcpy(child->exit_info.incident, child->early_stack.incident.text,
+                   sizeof(child->exit_info.incident));
+        }
         struct exit_cause cause = {
             .exit_kind = child->asked_to_exit ? EXIT_KIND_CLOSED : EXIT_KIND_CRASHED,
             .kind = has_booted(child) ? INCIDENT_CRASHED : INCIDENT_BOOT_FAILED,

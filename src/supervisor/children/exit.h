@@ -21,6 +21,9 @@ void exit_abort(struct child *child, const struct exit_cause *cause);
 /* Records it, and lets it finish its requests and close. Only then does its replacement start. */
 void exit_retire(struct child *worker, const struct exit_cause *cause);
 
+/* Records it with its stacks, and lets it carry on. The router's blame is awaited for a moment. */
+struct incident_id exit_take_live_stack(struct child *worker, const struct exit_cause *cause);
+
 /* Records a deferred request that never ended. Its worker closes once the stacks are taken. */
 void exit_after_stuck_request(struct child *worker, const struct blame *culprit, struct span meta);
 

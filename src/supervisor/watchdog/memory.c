@@ -8,6 +8,7 @@
 #include "config/cgroups.h"
 #include "supervisor/children/child.h"
 #include "supervisor/children/exit.h"
+#include "supervisor/owner.h"
 #include "supervisor/watchdog/shortage.h"
 
 /* A retired worker has this long to give its memory back before the next one is retired. */
@@ -113,6 +114,41 @@ static void retire_the_most_grown(void)
         retire(chosen, chosen->boot_bytes + most);
 }
 
+/* An executor may fill the machine, and its workers may hold what its later tasks need, so none is
+ * retired. One that grows gives its stack instead, once in a task, in case the kernel kills it. */
+static void take_early_stack(struct child *worker)
+{
+    const int64_t bytes = proc_anonymous_bytes(worker->pid);
+    const uint64_t attempt = child_page(worker)->holder;
+    struct buf account = {0};
+
+    if (attempt == 0 || attempt == worker->early_stack.attempt || worker->capturing ||
+        bytes - worker->early_stack.bytes <= memory.room.available / 2 ||
+        !shortage_blames(memory.room, worker->boot_bytes, bytes))
+        return;
+    buf_printf(&account, "had grown to %s when memory was nearly out (%s left of %s)",
+               text_size((uint64_t)bytes).text, text_size((uint64_t)memory.room.available).text,
+               text_size((uint64_t)memory.room.limit).text);
+
+    const struct exit_cause cause = {.kind = INCIDENT_CRASHED,
+                                     .account = buf_text(&account),
+                                     .diagnosis = diagnosis_out_of_memory((uint64_t)bytes)};
+    worker->early_stack =
+        (struct early_stack){exit_take_live_stack(worker, &cause), attempt, bytes};
+    buf_release(&account);
+}
+
+static void take_early_stacks(void)
+{
+    struct child *child;
+
+    TAILQ_FOREACH (child, &supervisor.children, entry) {
+        if (child->routed &&
+            (child->life.state == CHILD_SERVING || child->life.state == CHILD_DRAINING))
+            take_early_stack(child);
+    }
+}
+
 static bool awaits_relief(void)
 {
     const struct child *retired = child_with_id(memory.retired);
@@ -126,7 +162,11 @@ void memory_look(void *unused UNUSED)
     struct memory_room before = memory.room;
 
     memory.room = measure_room();
-    if (shortage_margin(memory.room) < 0 && supervisor.phase == PHASE_SERVING && !awaits_relief())
+
+    const bool is_short = shortage_margin(memory.room) < 0;
+    if (is_short && owner_pid() != 0)
+        take_early_stacks();
+    else if (is_short && supervisor.phase == PHASE_SERVING && !awaits_relief())
         retire_the_most_grown();
 
     int64_t gap_ns = shortage_gap_ns(memory.room, before);

@@ -4,6 +4,7 @@
 #include "supervisor/children/child.h"
 #include "supervisor/children/exit.h"
 #include "supervisor/children/router_child.h"
+#include "supervisor/owner.h"
 #include "supervisor/watchdog/memory.h"
 #include "supervisor/watchdog/watchdog.h"
 
@@ -97,13 +98,26 @@ static int64_t check_input(struct child *worker, int64_t now_ns)
     return check_stuck(worker, VIOLATION_UNREAD, unread, worker->generation->timeout_ns, now_ns);
 }
 
+/* 0 if a cheaper measure shows it to be within the limit. A worker that reads a large memfd needs
+ * the dearest, so it is not measured often unless its heap is large too. */
+static int64_t measure(struct child *child, int64_t limit)
+{
+    const int64_t exempt = (int64_t)MIN(child->loaded_bytes, INT64_MAX / 2);
+    const int64_t now_ns = clock_now_ns();
+
+    if (proc_resident_bytes(child->pid) <= limit ||
+        (now_ns < child->seen.measured_ns + SCAN_GAP_NS &&
+         proc_anonymous_bytes(child->pid) <= limit) ||
+        proc_private_bytes(child->pid) - exempt <= limit)
+        return 0;
+    child->seen.measured_ns = now_ns;
+    return proc_written_bytes(child->pid) - exempt;
+}
+
 static void check_memory(struct child *child, const char *setting, uint64_t limit)
 {
-    if (limit == 0 || proc_resident_bytes(child->pid) <= (int64_t)limit)
-        return;
+    const int64_t bytes = limit > 0 ? measure(child, (int64_t)limit) : 0;
 
-    int64_t bytes =
-        proc_private_bytes(child->pid) - (int64_t)MIN(child->loaded_bytes, INT64_MAX / 2);
     if (bytes <= (int64_t)limit)
         return;
 
@@ -155,10 +169,18 @@ static int64_t visit_router(struct child *router, int64_t now_ns)
     return MIN(hold_due_ns, stop_due_ns);
 }
 
+/* A worker that has been idle is otherwise not measured in its next request's first second. An
+ * executor's tasks come in bursts, so that would be the rule. */
+static int64_t scan_gap_ns(void)
+{
+    return owner_pid() != 0 && supervisor.config->pools[0].kill_memory > 0 ? MEMORY_GAP_NS
+                                                                           : SCAN_GAP_NS;
+}
+
 static void scan(void *owner UNUSED)
 {
     int64_t now_ns = clock_now_ns();
-    int64_t next_ns = now_ns + SCAN_GAP_NS;
+    int64_t next_ns = now_ns + scan_gap_ns();
     struct child *child;
 
     TAILQ_FOREACH (child, &supervisor.children, entry) {
@@ -184,7 +206,7 @@ void watchdog_start(void)
     for (size_t i = 0; i < COUNT_OF(scans.woke_ns); i++)
         scans.woke_ns[i] = now_ns;
     alarm_init(&scans.alarm, supervisor.loop, scan, NULL);
-    alarm_set(&scans.alarm, now_ns + SCAN_GAP_NS);
+    alarm_set(&scans.alarm, now_ns + scan_gap_ns());
     memory_start();
 
     /* Ahead of every other callback, so that no verdict is given in ignorance of a freeze. */

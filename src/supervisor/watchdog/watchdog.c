@@ -7,6 +7,7 @@
 #include "supervisor/children/exit.h"
 #include "supervisor/children/spares.h"
 #include "supervisor/helper.h"
+#include "supervisor/owner.h"
 
 static const struct {
     const char *phrase;  /* follows "worker 123 ", and is followed by the setting */
@@ -155,6 +156,9 @@ static void look(void *owner)
         .contended =
             diagnosis.kind == DIAGNOSIS_SPINNING && diagnosis.ran_ns < diagnosis.window_ns / 2,
     };
+    /* An executor's task is lost either way, and its caller is waiting for the stack. */
+    if (owner_pid() != 0 && suspicion->violation == VIOLATION_TIMEOUT)
+        seen.starved = seen.contended = false;
     if (seen.moved_on && !is_from_router(suspicion->violation)) {
         watchdog_clear(child);
         return;

@@ -1,9 +1,11 @@
 """What the server does to keep from running out of memory."""
 
 import os
+import signal
 
 import pytest
 from harness import holds_for, proc, wait_until
+from harness.owner import Owner
 from harness.python import serve_python
 from harness.system import require_mount_namespace
 
@@ -18,6 +20,21 @@ LEAKS = """
     def hold():
         while os.path.exists("gate"):
             time.sleep(0.005)
+        return os.getpid()
+    """
+
+MAPS = """
+    import mmap, os, time
+    kept = []
+    def map_memfd(flag, writes):
+        fd = os.memfd_create("argument")
+        for _ in range(64):
+            os.write(fd, bytes(1 << 20))
+        kept.append(pages := mmap.mmap(fd, 0, getattr(mmap, flag)))
+        pages.find(b"x")
+        if writes:
+            pages[:: mmap.PAGESIZE] = b"x" * (len(pages) // mmap.PAGESIZE)
+            time.sleep(60)
         return os.getpid()
     """
 
@@ -111,6 +128,35 @@ def test_in_a_shortage_a_grown_worker_goes_before_its_replacement_starts(serve, 
     holds_for(0.3, lambda: not pool.spare_pids())
     limits.use(100)
     pool.wait_spare()
+
+
+def test_an_executors_task_gives_its_stack_in_a_shortage_and_goes_on(serve, probe, limits):
+    with Owner(prefix=limits.prefix, cwd=serve.folder) as owner:
+        worker = owner.call("fault.leak", 100 * MIB)
+        held, _ = probe.hold(owner)
+        limits.use(950)
+        wait_until(lambda: owner.call("pool.incidents"))
+        probe.release()
+        assert owner.answer(held).unwrap() == worker
+
+        assert owner.call("fault.leak", 30 * MIB) == worker
+        blocked, behind = owner.send("fault.block"), owner.send("test.pid")
+        wait_until(lambda: len(owner.call("pool.incidents")) == 2)
+        os.kill(worker, signal.SIGKILL)  # as the kernel would
+        error = owner.answer(blocked).error
+        assert error["code"] == "crashed"
+        assert "SIGKILL after memory had nearly run out" in error["message"]
+        assert "fault_block" in owner.incident(error)["stack"]
+        assert owner.answer(behind).unwrap() != worker
+
+
+def test_kill_memory_counts_what_is_written_to_a_mapping_and_not_what_is_read(serve):
+    pool = serve_python(serve, MAPS, spares=0, kill_memory="40M")
+    worker = pool.call("tasks.map_memfd", "MAP_PRIVATE", False)
+    holds_for(1.5, lambda: pool.worker_pids() == {worker})
+    for flag in ("MAP_PRIVATE", "MAP_SHARED"):
+        error = pool.connect().error("tasks.map_memfd", flag, True)
+        assert "past the kill_memory of 40M" in error["message"]
 
 
 def test_a_shortage_that_no_worker_has_made_costs_none(serve, limits):

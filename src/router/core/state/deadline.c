@@ -53,14 +53,16 @@ int64_t deadline_answer_due_ns(const struct request *request)
 {
     if (request_is_answered(request))
         return NEVER;
-    if (request->state == REQUEST_STARTED && request->attempt.aborted_ns != 0)
+    if (request->state != REQUEST_STARTED)
+        return MIN(request->caller_deadline_ns, request->queue_deadline_ns);
+
+    const int64_t patience_ns = request->connection->core->patience_ns;
+    if (request->attempt.aborted_ns != 0)
         return MIN(request->caller_deadline_ns,
                    request->attempt.aborted_ns +
-                       MIN(DEATH_WAIT_NS, request->pool->spec.queue_timeout_ns));
-    if (request->state == REQUEST_STARTED)
-        return MIN(request->caller_deadline_ns,
-                   deadline_nearest_limit(request).due_ns + VERDICT_WAIT_NS);
-    return MIN(request->caller_deadline_ns, request->queue_deadline_ns);
+                       MIN(DEATH_WAIT_NS + patience_ns, request->pool->spec.queue_timeout_ns));
+    return MIN(request->caller_deadline_ns,
+               deadline_nearest_limit(request).due_ns + VERDICT_WAIT_NS + patience_ns);
 }
 
 void deadline_update(struct core *core, struct request *request)

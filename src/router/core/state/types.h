@@ -446,6 +446,7 @@ struct core {
     const struct core_ops *ops;
     struct router_settings settings;
     struct buf unserved_jobs; /* encoded, as the supervisor last gave them; or empty */
+    int64_t patience_ns;      /* see struct owner_terms */
     size_t stream_count;      /* kept by their door */
 
     bool routed; /* the first routes have come */
