@@ -22,6 +22,9 @@ pyruntimedir = $(pkglibdir)/python
 # For files that name installed paths, which are not known until make runs.
 FILL_IN = $(SED) $(foreach name,VERSION bindir docdir sysconfdir,-e 's|@$(name)[@]|$($(name))|g')
 
+# So that `make check` too renews it before it compiles anything.
+BUILT_SOURCES = build_config.h
+
 bin_PROGRAMS =
 pkglibexec_PROGRAMS =
 noinst_PROGRAMS =
@@ -34,8 +37,9 @@ check_LTLIBRARIES =
 pkginclude_HEADERS = include/mwpool/error.h
 noinst_DATA =
 dist_doc_DATA = CHANGELOG.md LICENSE
-EXTRA_DIST = .clang-format .clang-tidy pyproject.toml
+EXTRA_DIST = .clang-format .clang-tidy README.md pyproject.toml
 CLEANFILES =
+CLEAN_FOLDERS =
 PHONY_TARGETS =
 
 include src/base/local.mk
@@ -58,11 +62,15 @@ include stress/local.mk
 include contrib/local.mk
 include contrib/kingpin/local.mk
 include contrib/service/local.mk
+include contrib/wheel/local.mk
 include docs/local.mk
 
 # Every private header goes into the tarball, so the lists above need name only .c files.
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/, \
 	src/*/*.h src/*/*/*.h src/*/*/*/*.h workers/*/*.h tests/*/*.h tests/*/*/*.h \
 	stress/*.h stress/*/*.h)))
+
+clean-local:
+	rm -rf $(CLEAN_FOLDERS)
 
 .PHONY: $(PHONY_TARGETS)

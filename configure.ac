@@ -48,6 +48,12 @@ AS_IF([test "$enable_sanitizers" != no], [
 AC_SUBST([SANITIZER_CFLAGS])
 AC_SUBST([SANITIZERS], [$enable_sanitizers])
 
+AC_ARG_ENABLE([wheel],
+    [AS_HELP_STRING([--enable-wheel], [as pip builds it: with every service, and no tests])])
+AS_IF([test "$enable_wheel" = yes], [mw_is_wheel=1], [mw_is_wheel=0])
+AC_DEFINE_UNQUOTED([IS_WHEEL], [$mw_is_wheel], [Whether the libraries may come from another machine.])
+AM_CONDITIONAL([WHEEL], [test "$enable_wheel" = yes])
+
 dnl Required libraries
 
 AC_CHECK_HEADER([ev.h], [AC_CHECK_LIB([ev], [ev_loop_new], [EV_LIBS=-lev])])
@@ -66,7 +72,7 @@ MW_REQUIRE([JANSSON], [jansson], [jansson], [libjansson-dev])
 MW_REQUIRE([DW], [libdw libelf], [libdw], [libdw-dev])
 MW_REQUIRE([SYSTEMD], [libsystemd], [libsystemd], [libsystemd-dev])
 MW_REQUIRE([NCURSES], [ncursesw], [ncurses], [libncurses-dev])
-MW_REQUIRE([CMOCKA], [cmocka], [cmocka], [libcmocka-dev])
+AS_IF([test "$enable_wheel" != yes], [MW_REQUIRE([CMOCKA], [cmocka], [cmocka], [libcmocka-dev])])
 
 AC_ARG_WITH([jemalloc],
     [AS_HELP_STRING([--without-jemalloc], [use the C library's allocator, as valgrind needs])])
@@ -80,23 +86,28 @@ AS_IF([test "$with_jemalloc" != no], [
 ])
 AC_SUBST([ALLOCATOR_LDFLAGS])
 
-MW_STOP_IF_MISSING
-
-dnl Optional libraries: each is linked by one module, which is left out without it.
+dnl Optional libraries: each is linked by one module, which is left out without it. A wheel needs all.
 
 MW_OPTIONAL([PYTHON], [python3 >= 3.9], [Python workers], [python3-dev])
+
+AC_ARG_VAR([PYTHON], [the Python for which to compile bytecode, and that runs make wheel])
+AC_PATH_PROGS([PYTHON], [python3], [:],
+    [$($PKG_CONFIG --silence-errors --variable=exec_prefix python3)/bin$PATH_SEPARATOR$PATH])
 
 dnl Debian 12 supplies llhttp only as its sources, which are then compiled where they lie.
 AC_SUBST([LLHTTP_FOLDER], [/usr/share/llhttp])
 mw_llhttp="libllhttp >= 8.1 openssl >= 3.0"
 PKG_CHECK_EXISTS([libllhttp], [], [test -f "$LLHTTP_FOLDER/llhttp.c" && mw_llhttp="openssl >= 3.0"])
 AM_CONDITIONAL([COMPILE_LLHTTP], [test "$mw_llhttp" = "openssl >= 3.0"])
-MW_OPTIONAL([LLHTTP], [$mw_llhttp], [the HTTP gateway],
-    [libssl-dev libllhttp-dev; on Debian 12 the second is node-llhttp])
+AS_CASE([$(cat /etc/debian_version 2>/dev/null)],
+    [12.*], [mw_llhttp_package=node-llhttp], [mw_llhttp_package=libllhttp-dev])
+MW_OPTIONAL([LLHTTP], [$mw_llhttp], [the HTTP gateway], [libssl-dev $mw_llhttp_package])
 
 MW_OPTIONAL([SQLITE], [sqlite3 >= 3.34], [the job store], [libsqlite3-dev])
 MW_OPTIONAL([CURL], [libcurl >= 7.80], [the HTTP client], [libcurl4-openssl-dev])
 MW_OPTIONAL([NATS], [libnats >= 3.4], [the NATS bridge], [libnats-dev])
+
+MW_STOP_IF_MISSING
 
 dnl The programs find each other by relative paths, so an installed tree can be moved.
 

@@ -29,7 +29,7 @@ On Debian or Ubuntu: sudo apt-get install$mw_missing_packages])])
 ])
 
 dnl MW_OPTIONAL(PREFIX, PKG-CONFIG-MODULE, FEATURE, DEBIAN-PACKAGE): also sets the conditional
-dnl HAVE_PREFIX, and adds --with-prefix, which insists, and --without-prefix.
+dnl HAVE_PREFIX, and adds --with-prefix, which insists, and --without-prefix. A wheel requires it.
 AC_DEFUN([MW_OPTIONAL], [
     m4_pushdef([mw_name], m4_tolower([$1]))
     AC_ARG_WITH(mw_name, [AS_HELP_STRING([--without-]mw_name, [leave out $3])])
@@ -38,6 +38,7 @@ AC_DEFUN([MW_OPTIONAL], [
         PKG_CHECK_MODULES([$1], [$2], [mw_found=yes], [
             mw_advice="$3: needs $2 (on Debian or Ubuntu: sudo apt-get install $4)"
             AS_IF([test "$with_[]mw_name" = yes], [AC_MSG_ERROR([$mw_advice])])
+            AS_IF([test "$enable_wheel" = yes], [MW_MISSING([$2 (for $3)], [$4])])
             mw_left_out="$mw_left_out$as_nl  $mw_advice"
         ])
     ])

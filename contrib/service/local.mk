@@ -38,5 +38,4 @@ deb: dist
 	    env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --build=binary --no-sign
 	rm -rf deb/$(distdir)
 
-clean-local:
-	rm -rf deb
+CLEAN_FOLDERS += deb

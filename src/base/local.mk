@@ -20,3 +20,4 @@ libbase_la_SOURCES += src/base/log_line.c
 libbase_la_SOURCES += src/base/log_sink.c
 libbase_la_SOURCES += src/base/text.c
 libbase_la_SOURCES += src/base/title.c
+libbase_la_SOURCES += src/base/trust.c

@@ -4,6 +4,7 @@
 #include <assert.h>
 #include <dirent.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,12 +17,15 @@
 #include "build_config.h"
 
 #define TEMPLATE_NAME "mwpool-template"
+#define LAUNCHING_PYTHON_VARIABLE "MWPOOL_LAUNCHING_PYTHON" /* set by mwpool/_program.py */
 #define TEMPORARY_BYTES_MAX 64 /* a socket's path is short */
 #define DEPTH_MAX 1000U
 
+static char *prefix;
 static char *template_path;
 static char *modules_folder;
 static char *python_folder;
+static char *launching_python;
 
 char *paths_join(const char *folder, const char *path)
 {
@@ -55,12 +59,23 @@ static bool is_build_tree(const char *folder)
     return found;
 }
 
+/* The variable is meant for this process. An mwpool that a handler starts must not find it. */
+static void take_launching_python(void)
+{
+    const char *given = getenv(LAUNCHING_PYTHON_VARIABLE);
+
+    if (given != NULL && given[0] == '/')
+        launching_python = xstrdup(given);
+    (void)unsetenv(LAUNCHING_PYTHON_VARIABLE); /* it fails only on a bad name */
+}
+
 bool paths_init(void)
 {
     char *folder = realpath("/proc/self/exe", NULL);
 
     if (folder == NULL)
         return false;
+    take_launching_python();
     *strrchr(folder, '/') = '\0';
     if (is_build_tree(folder)) {
         template_path = paths_join(folder, TEMPLATE_NAME);
@@ -71,8 +86,15 @@ bool paths_init(void)
         modules_folder = installed(folder, BIN_TO_PKGLIB, "modules");
         python_folder = installed(folder, BIN_TO_PKGLIB, "python");
     }
+    prefix = xstrdup(dirname(folder));
     free(folder);
     return true;
+}
+
+const char *paths_prefix(void)
+{
+    assert(prefix != NULL);
+    return prefix;
 }
 
 const char *paths_template(void)
@@ -85,6 +107,11 @@ const char *paths_python_runtime(void)
 {
     assert(python_folder != NULL);
     return python_folder;
+}
+
+const char *paths_launching_python(void)
+{
+    return launching_python;
 }
 
 char *paths_relay(void)

@@ -9,8 +9,12 @@
 bool paths_init(void);
 
 /* These are full paths; whether the file is there is for its user to find out and report. */
+const char *paths_prefix(void);         /* the folder above the one that holds this program */
 const char *paths_template(void);       /* the program mwpool-template */
-const char *paths_python_runtime(void); /* the folder that holds the package `mwpool` */
+const char *paths_python_runtime(void); /* the folder that holds boot.py */
+
+/* The Python that became this program, as a wheel's command and `python -m mwpool` do, or NULL. */
+const char *paths_launching_python(void);
 
 /* The program mwpool-nats. The caller frees it. */
 char *paths_relay(void);

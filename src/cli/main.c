@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/paths.h"
 #include "base/text.h"
 #include "base/title.h"
 #include "build_config.h"
@@ -49,9 +50,18 @@ static void print_help(FILE *out)
           out);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
-    fputs("\n'mwpool COMMAND --help' describes a command; 'mwpool --version' shows the version.\n"
+    fputs("\n'mwpool COMMAND --help' describes a command; 'mwpool --version' shows the version,\n"
+          "and 'mwpool --prefix' where it is installed.\n"
           "Exit status: 0 done, 1 failed, 2 bad usage or configuration, 3 no server.\n",
           out);
+}
+
+static enum exit_status print_prefix(void)
+{
+    if (!paths_init())
+        return cli_fail(STATUS_FAILED, "cannot find this program in /proc: %s", strerror(errno));
+    puts(paths_prefix());
+    return STATUS_DONE;
 }
 
 static enum exit_status run_command(int argc, char **argv)
@@ -83,6 +93,8 @@ static enum exit_status dispatch(int argc, char **argv)
         puts(PACKAGE_STRING);
         return STATUS_DONE;
     }
+    if (strcmp(argv[1], "--prefix") == 0)
+        return print_prefix();
     if (strcmp(argv[1], "help") != 0 && strcmp(argv[1], "--help") != 0 &&
         strcmp(argv[1], "-h") != 0)
         return run_command(argc - 1, argv + 1);

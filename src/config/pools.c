@@ -2,6 +2,7 @@
 #include <ctype.h>
 
 #include "base/alloc.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "build_config.h"
 #include "config/cpus.h"
@@ -101,6 +102,8 @@ static char *default_interpreter(void)
 {
     const char *environment = getenv("VIRTUAL_ENV");
 
+    if (paths_launching_python() != NULL)
+        return xstrdup(paths_launching_python());
     if (environment != NULL && environment[0] == '/')
         return xasprintf("%s/bin/python", environment);
     return xstrdup("python3");

@@ -106,7 +106,8 @@ static const struct setting pool_settings[] = {
      "`test`, `fault`, `http`, or `.so` files. Default: `test`, if no other code is named."},
     {"python", &type_python, AT(python), NULL, "`MODULE[:APP]` or `FILE.py[:APP]`."},
     {"interpreter", &type_interpreter, AT(interpreter), NULL,
-     "For `python`. Default: the active virtual environment's, else `python3`."},
+     "For `python`. Default: the Python that pip installed mwpool for, else the "
+     "active virtual environment's, else `python3`."},
     {"exec", &type_commands, AT(exec), NULL, "Methods, each with the command that it runs."},
     {"serve", &type_globs, AT(serve), "*", "Which of the code's methods this pool takes."},
     {"env", &type_environment, AT(env), NULL, "Variables to add to the workers' environment."},

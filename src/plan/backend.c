@@ -151,7 +151,8 @@ static void start_http(struct backends *backends, struct connection *connection,
 /* Named by a flag, the code runs in our own working directory. */
 static void start_hosted(struct backends *backends, struct connection *connection, struct buf *why)
 {
-    const char *interpreter = backends->settings->interpreter;
+    const char *given = backends->settings->interpreter;
+    const char *interpreter = given != NULL ? given : paths_launching_python();
     char *settings = xasprintf("{workers: 1..%u, concurrency: 1, preload: true, " POOL_SETTINGS
                                ", methods: {" BACKEND_HOSTED_METHOD ": {kill_on_cancel: 1ms}}}",
                                backends->settings->hosted_workers);

@@ -425,23 +425,24 @@ def test_broken_code_shows_why():
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_package_installs_and_starts_a_pool_for_a_users_test(folder, source):
+def test_the_client_alone_installs_and_starts_a_pool_for_a_users_test(folder, source):
     tree = folder / "tree"
     shutil.copytree(PACKAGE_PATH / "mwpool", tree / "src/python/mwpool")
-    (tree / "docs").mkdir()
-    for name in ("pyproject.toml", "configure.ac", "LICENSE", "docs/clients.md"):
+    for name in ("src/python/pyproject.toml", "configure.ac", "LICENSE"):
         shutil.copy(ROOT / name, tree / name)
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
     if source == "wheel":
-        run_python("-m", "pip", "wheel", *offline, "-w", folder, tree, path="")
+        run_python("-m", "pip", "wheel", *offline, "-w", folder, tree / "src/python", path="")
         [requirement] = folder.glob("mwpool-*-py3-none-any.whl")
     else:
         git = ["git", "-C", tree, "-c", "user.name=test", "-c", "user.email=test@localhost"]
         for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "test", "--no-gpg-sign"]):
             subprocess.run([*git, *words], check=True)
-        requirement = f"git+file://{tree}"
+        requirement = f"git+file://{tree}#subdirectory=src/python"
     run_python("-m", "pip", "install", *offline, "-t", folder / "site", requirement, path="")
     assert (folder / "site/mwpool/py.typed").exists()
+    with pytest.raises(AssertionError, match="mwpool: this installation .* the client alone"):
+        run_python("-m", "mwpool", "--version", path=folder / "site")
 
     (folder / "tasks.py").write_text("def add(a, b):\n    return a + b\n")
     (folder / "broken.py").write_text("1 / 0\n")

@@ -5,6 +5,7 @@
 #include <ev.h>
 #include <stdlib.h>
 
+#include "base/trust.h"
 #include "headers.h"
 #include "response.h"
 #include "target.h"
@@ -156,7 +157,9 @@ static size_t on_body(char *data, size_t one UNUSED, size_t size, void *context)
 
 static bool set_transport(struct query *query)
 {
-    const char *ca_file = getenv("SSL_CERT_FILE"), *ca_folder = getenv("SSL_CERT_DIR");
+    const char *system_file = trust_system_file();
+    const char *ca_file = system_file != NULL ? system_file : getenv("SSL_CERT_FILE");
+    const char *ca_folder = getenv("SSL_CERT_DIR");
 
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
     /* Abandon a slow name lookup rather than hold the loop until it ends. */

@@ -7,6 +7,10 @@ import os
 import sys
 
 FOLDER = os.path.dirname(os.path.realpath(__file__))
+# A wheel has this file inside the package, in _server/lib/mwpool/python.
+PACKAGE = os.path.join(FOLDER, "mwpool")
+if not os.path.isdir(PACKAGE):
+    PACKAGE = os.path.normpath(os.path.join(FOLDER, "../../../.."))
 OLDEST = (3, 9)
 
 
@@ -28,20 +32,19 @@ def preload_sanitizer():
     if os.environ.get("LD_PRELOAD") != path:
         # Python leaves much of its memory to the kernel at an exit.
         environment = dict(os.environ, LD_PRELOAD=path, LSAN_OPTIONS="detect_leaks=0")
-        os.execve(sys.executable, [sys.executable, __file__], environment)
+        with open("/proc/self/cmdline", "rb") as file:  # with the interpreter's own flags
+            os.execve(sys.executable, file.read().split(b"\0")[:-1], environment)
     del os.environ["LD_PRELOAD"]  # handlers' subprocesses have no use for it
 
 
 def import_own_package():
     # type: () -> None
-    """Import the mwpool beside this file, whatever other one is installed, and expose no more."""
+    """Import the server's own mwpool, whatever other one is installed, and expose no more."""
     import importlib.util
 
     for name in [name for name in sys.modules if name.partition(".")[0] == "mwpool"]:
         del sys.modules[name]  # a sitecustomize or a .pth file got there first
-    spec = importlib.util.spec_from_file_location(
-        "mwpool", os.path.join(FOLDER, "mwpool", "__init__.py")
-    )
+    spec = importlib.util.spec_from_file_location("mwpool", os.path.join(PACKAGE, "__init__.py"))
     assert spec and spec.loader
     sys.modules["mwpool"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["mwpool"])
@@ -49,7 +52,6 @@ def import_own_package():
 
 check_version()
 sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != FOLDER]
-sys.dont_write_bytecode = True  # for our own package; see sources.py for the rest
 import_own_package()  # also for the children that multiprocessing spawns, which import this file
 
 if __name__ == "__main__":

@@ -12,14 +12,17 @@ if HAVE_PYTHON
 pypackagedir = $(pyruntimedir)/mwpool
 pyclientdir = $(pypackagedir)/_client
 pyworkerdir = $(pypackagedir)/_worker
-pyexecutordir = $(pypackagedir)/_executor
+# Automake would install a folder whose name here has "exec" in it apart from install-data-hook.
+pyfuturesdir = $(pypackagedir)/_executor
 pyruntime_DATA = $(PY_BOOT)
 pypackage_DATA = $(PY_PACKAGE)
 pyclient_DATA = $(PY_CLIENT)
 pyworker_DATA = $(PY_WORKER)
-pyexecutor_DATA = $(PY_EXECUTOR)
+pyfutures_DATA = $(PY_EXECUTOR)
 
 # One binary for every Python from 3.9 on, so it links to no libpython.
+PY_CPPFLAGS = $(patsubst -I%,-isystem %,$(PYTHON_CFLAGS)) \
+	-include $(top_srcdir)/workers/python/stable_abi.h
 pyworker_LTLIBRARIES = workers/python/_native.la
 workers_python__native_la_SOURCES = \
 	workers/python/call.c \
@@ -34,9 +37,7 @@ workers_python__native_la_SOURCES = \
 	workers/python/request.c \
 	workers/python/serve.c \
 	workers/python/tasks.c
-workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src \
-	$(patsubst -I%,-isystem %,$(PYTHON_CFLAGS)) \
-	-DPy_LIMITED_API=0x03090000 -DPY_SSIZE_T_CLEAN
+workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src $(PY_CPPFLAGS)
 workers_python__native_la_LIBADD = $(WORKER_LIBS)
 workers_python__native_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 
@@ -51,6 +52,29 @@ CLEANFILES += python/$(PY_LINK)
 
 python/$(PY_LINK): | mwpool$(EXEEXT)
 	$(AM_V_at)$(MKDIR_P) $(@D) && ln -sfr mwpool$(EXEEXT) $@
+
+# Bytecode that is checked by the source's hash is still good in a copy of the tree.
+PY_COMPILE = $(PYTHON) -I -m compileall -q --invalidation-mode checked-hash
+noinst_DATA += python/compiled.stamp
+CLEANFILES += python/compiled.stamp
+CLEAN_FOLDERS += $(addsuffix __pycache__,python/ $(sort $(dir $(PY_FILES))))
+
+python/compiled.stamp: $(PY_FILES)
+	$(AM_V_at)$(PY_COMPILE) -f python/mwpool && touch $@
+
+# In a wheel the program itself is where the link would be, and the installer makes the bytecode.
+if !WHEEL
+install-data-hook:
+	$(MKDIR_P) "$(DESTDIR)$(dir $(pyruntimedir)/$(PY_LINK))"
+	ln -sf "$$(realpath -ms --relative-to="$(dir $(pyruntimedir)/$(PY_LINK))" "$(bindir)")/mwpool" \
+	    "$(DESTDIR)$(pyruntimedir)/$(PY_LINK)"
+	$(PY_COMPILE) -f -d "$(pypackagedir)" "$(DESTDIR)$(pypackagedir)"
+
+uninstall-hook:
+	rm -f "$(DESTDIR)$(pyruntimedir)/$(PY_LINK)"
+	test ! -d "$(DESTDIR)$(pyruntimedir)" || \
+	    find "$(DESTDIR)$(pyruntimedir)" -name __pycache__ -prune -exec rm -r {} +
+endif
 
 python/boot.py: $(PY_BOOT)
 	$(AM_V_at)$(MKDIR_P) $(@D) && cp -f $< $@
@@ -69,7 +93,7 @@ python/mwpool/_worker/_native.so: workers/python/_native.la
 	$(AM_V_at)cp workers/python/.libs/_native.so $@
 
 # An executor's owner loads this one too, and cannot be given a sanitizer's runtime beforehand.
-pyexecutor_LTLIBRARIES = workers/python/executor/_native.la
+pyfutures_LTLIBRARIES = workers/python/executor/_native.la
 workers_python_executor__native_la_SOURCES = workers/python/executor/mapping.c
 workers_python_executor__native_la_CPPFLAGS = $(workers_python__native_la_CPPFLAGS)
 workers_python_executor__native_la_CFLAGS = $(filter-out -fsanitize=%,$(AM_CFLAGS))

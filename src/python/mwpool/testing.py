@@ -21,6 +21,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from . import _program
 from ._client.blocking import Client
 from ._errors import Error
 
@@ -31,11 +32,10 @@ _STOP_TIMEOUT = 10.0
 
 
 def _find_program() -> str:
-    in_build_tree = Path(__file__).parents[2] / "mwpool"
-    for name in (os.environ.get("MWPOOL_PROGRAM") or "mwpool", str(in_build_tree)):
-        if program := shutil.which(name):
-            return program
-    raise RuntimeError("cannot find the mwpool program; put it on PATH, or set MWPOOL_PROGRAM")
+    name = os.environ.get("MWPOOL_PROGRAM") or _program.own() or "mwpool"
+    if program := shutil.which(name):
+        return program
+    raise RuntimeError(f"cannot find the program {name}; put it on PATH, or set MWPOOL_PROGRAM")
 
 
 def _has_booted(client: Client) -> bool:

@@ -9,6 +9,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/trust.h"
 #include "services/nats/protocol.h"
 #include "wire/endpoint.h"
 
@@ -42,9 +43,10 @@ static natsStatus set_tls(natsOptions *options, const struct dial *dial)
     if (!dial->tls && dial->tls_ca == NULL && dial->tls_certificate == NULL)
         return NATS_OK;
 
+    const char *authorities = dial->tls_ca != NULL ? dial->tls_ca : trust_system_file();
     natsStatus status = natsOptions_SetSecure(options, true);
-    if (status == NATS_OK && dial->tls_ca != NULL)
-        status = natsOptions_LoadCATrustedCertificates(options, dial->tls_ca);
+    if (status == NATS_OK && authorities != NULL)
+        status = natsOptions_LoadCATrustedCertificates(options, authorities);
     if (status == NATS_OK && dial->tls_certificate != NULL)
         status = natsOptions_LoadCertificatesChain(options, dial->tls_certificate, dial->tls_key);
     return status;

@@ -52,7 +52,6 @@ def attach(fd: int) -> None:
     # On the class, to reach the loaders that editable installs and import hooks make themselves.
     for name, function in (("get_data", _data), ("get_code", _code), ("set_data", _cache)):
         setattr(SourceFileLoader, name, function)
-    sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
     publish()
 
 
