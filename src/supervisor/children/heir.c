@@ -12,16 +12,18 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/proc.h"
 #include "base/title.h"
 #include "channel/child.h"
+#include "supervisor/helper.h"
 
 #define SESSIONS_MAX ((size_t)16384)
 #define SWEEPS_MAX 20
 #define SWEEP_GAP_MS 10
 #define STARTS_MAX 100U
-#define EXIT_LIMIT_MS 500
+#define EXIT_LIMIT_NS (500 * MILLISECOND)
 
 static struct {
     pid_t pid;
@@ -138,9 +140,11 @@ bool heir_reaped(pid_t pid)
 
 void heir_finish(void)
 {
+    const int64_t deadline_ns = clock_now_ns() + EXIT_LIMIT_NS;
+
     if (heir.pid > 0 && kill(heir.pid, SIGKILL) == 0) {
-        for (int i = 0; i < EXIT_LIMIT_MS && waitpid(heir.pid, NULL, WNOHANG) == 0; i++)
-            poll(NULL, 0, 1);
+        while (waitpid(heir.pid, NULL, WNOHANG) == 0 && helper_pause(deadline_ns))
+            continue;
     }
     if (heir.sessions != NULL)
         munmap(heir.sessions, SESSIONS_MAX * sizeof(pid_t));

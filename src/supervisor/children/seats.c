@@ -123,6 +123,8 @@ static bool may_load_another(const struct generation *generation, const struct s
 {
     static uint32_t most;
 
+    if (generation->preloaded)
+        return true;
     if (most == 0)
         most = MAX(LOADING_PER_CPU * cpus_usable(), LOADING_MIN);
     return counts->loading < (generation->load_ns > 0 ? most : 1);

@@ -6,6 +6,8 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -161,12 +163,29 @@ static bool is_orphan(const struct proc_stat *row)
            (self != 1 || proc_variable(row->pid, SUPERVISOR_VARIABLE) != PROC_UNKNOWN);
 }
 
+/* Spares most sweeps the table, which costs a read for each process on the machine. Only a reap
+ * could make the kernel's list skip a child, and nobody else reaps ours. Some kernels have none. */
+static bool knows_every_child(void)
+{
+    struct buf list = {0};
+    char name[48];
+
+    (void)snprintf(name, sizeof(name), "task/%d/children", getpid());
+
+    bool known = proc_read(getpid(), name, &list, SIZE_MAX);
+    char *rest = (char *)buf_text(&list);
+    for (pid_t pid; known && (pid = (pid_t)strtol(rest, &rest, 10)) > 0;)
+        known = child_with_pid(pid) != NULL || heir_is(pid) || helper_is(pid);
+    buf_release(&list);
+    return known;
+}
+
 static size_t kill_orphans(void)
 {
     struct proc_table table;
     size_t count = 0;
 
-    if (!proc_table_read(&table))
+    if (knows_every_child() || !proc_table_read(&table))
         return 0;
     learn_new_pids();
     for (size_t i = 0; i < table.count; i++) {
