@@ -7,10 +7,13 @@
 
 #include "base/util.h"
 
-/* Python 3.9 has both, just as they joined the stable ABI in 3.11, but its headers hide them. */
+/* Python 3.9 has these, just as they joined the stable ABI in 3.11, but its headers hide them. */
 #define SLOT_GET_BUFFER 1
-int PyBuffer_FillInfo(void *view, PyObject *exporter, void *memory, Py_ssize_t size, int read_only,
-                      int flags);
+#ifndef PyBUF_SIMPLE
+typedef struct buffer_view Py_buffer;
+int PyBuffer_FillInfo(Py_buffer *view, PyObject *exporter, void *memory, Py_ssize_t size,
+                      int read_only, int flags);
+#endif
 
 struct mapping {
     PyObject head;
@@ -58,7 +61,7 @@ static void mapping_free(struct mapping *mapping)
     Py_DECREF(type);
 }
 
-static int mapping_get_buffer(struct mapping *mapping, void *view, int flags)
+static int mapping_get_buffer(struct mapping *mapping, Py_buffer *view, int flags)
 {
     return PyBuffer_FillInfo(view, &mapping->head, mapping->memory, (Py_ssize_t)mapping->size, 0,
                              flags);

@@ -7,6 +7,7 @@ a socket for its reply, so any thread or child of a worker may ask, and may die 
 from __future__ import annotations
 
 import array
+import atexit
 import contextlib
 import errno
 import itertools
@@ -41,7 +42,7 @@ def take_out(value: Any, descriptors: Sequence[Descriptor]) -> Arrival:
     return Arrival(descriptors or value)
 
 
-def _send(end: socket.socket, value: object, descriptors: Sequence[Any]) -> None:
+def _send(end: socket.socket, value: Any, descriptors: Sequence[Any]) -> None:
     numbers = array.array("i", [each.fileno() for each in descriptors])
     rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, numbers)] if numbers else []
     for tries_left in reversed(range(_CROWDED_TRIES)):
@@ -119,6 +120,9 @@ class Depot:
     def close(self) -> None:
         self._end.close()
         self.workers_end.close()
+        self.services.clear()
+        for shelved in list(self._shelf.values()):  # whoever still holds one, its memory goes now
+            shelved.parcel = b""
 
 
 _owner: socket.socket
@@ -128,6 +132,7 @@ def attach() -> None:
     """In the template. Tasks then find nothing on standard input, as with the standard executor."""
     global _owner
     _owner = socket.socket(fileno=copy_of(0))
+    atexit.register(_owner.close)
     nothing = Descriptor(os.open(os.devnull, os.O_RDONLY))
     os.dup2(nothing.number, 0)
 

@@ -113,5 +113,6 @@ def revive(report: Report) -> BaseException:
             raise TypeError(f"it became a {type(error).__name__}")
     except BaseException as refusal:
         error = pickle.UnpicklingError(f"the task's exception cannot be unpickled: {refusal!r}")
-    BaseException.__dict__["__cause__"].__set__(error, _RemoteTraceback(f'\n"""\n{text}"""'))
+    cause = _RemoteTraceback(f'\n"""\n{text}"""')  # type: ignore[arg-type]
+    BaseException.__setattr__(error, "__cause__", cause)  # its own class may be frozen
     return error

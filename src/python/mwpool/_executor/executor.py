@@ -51,9 +51,9 @@ class _Mapper(Executor):
 class ProcessPoolExecutor(_Mapper):
     """A concurrent.futures.ProcessPoolExecutor in which a crash or a hang fails only its own task.
 
-    `timeout` limits each task, in seconds from its start. `kill_memory` limits each worker, in bytes
-    or as a size such as "2G". A task that such a limit or a crash has ended is run again up to
-    `retries` times. `mp_context` is accepted and has no effect.
+    `timeout` limits each task, in seconds from its start. `kill_memory` limits each worker, in
+    bytes or as a size such as "2G". A task that such a limit or a crash has ended is run again up
+    to `retries` times. `mp_context` is accepted and has no effect.
     """
 
     __module__ = "mwpool"
@@ -142,7 +142,7 @@ class ProcessPoolExecutor(_Mapper):
         return task
 
     def _start(self) -> Session:
-        """At the first task, as the standard executor does: globals are then as the tasks expect."""
+        """At the first task, as the standard executor does: globals are then as tasks expect."""
         from .session import Session  # which the client alone cannot import
 
         with exits.lock:

@@ -50,7 +50,8 @@ def _in_child() -> None:
     global lock
     lock = threading.RLock()
     for session in _sessions:
-        session.disown()
+        if not session.has_ended():
+            session.disown()
     _sessions.clear()
 
 

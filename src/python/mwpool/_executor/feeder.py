@@ -193,6 +193,8 @@ class Feeder:
         """At the end, since the executor may be kept for long after."""
         self._queue.clear()
         self.in_flight.clear()
+        self.words.close()
+        del self._shipper
 
     def resend(self, server: Server, tasks: list[Task]) -> None:
         """Under `sending`, once all that was in flight has been released."""

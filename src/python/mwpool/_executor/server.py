@@ -90,6 +90,6 @@ def _start(
     """With SIGINT blocked, so that a Ctrl-C waits until the supervisor can pass it on."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
-        return subprocess.Popen(command, stdin=depot, pass_fds=fds)
+        return subprocess.Popen(command, stdin=depot.fileno(), pass_fds=fds)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -6,6 +6,7 @@ The threads hold this and not the executor, so that one which is dropped can be 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -49,7 +50,7 @@ class Session:
         self._broken: tuple[str, BaseException | None] | None = None
         self._ended = threading.Event()
         self._depot = Depot()
-        self._start_server = lambda: Server(workers, settings, self._depot.workers_end)
+        self._start_server = functools.partial(Server, workers, settings, self._depot.workers_end)
         self._threads: list[threading.Thread] = []
         with contextlib.ExitStack() as undo:
             undo.callback(self._depot.close)
@@ -203,7 +204,6 @@ class Session:
             self._feeder.server.close()
             self._depot.close()
             self._feeder.release_all()
-            self._kept.clear()
             self._ended.set()
 
     def _run_servers(self) -> None:
@@ -263,6 +263,10 @@ def _terms_of_process(max_tasks: int) -> Terms:
     terms.argv = list(getattr(sys, "argv", [""]))
     terms.writes_bytecode = not sys.dont_write_bytecode
     terms.recursion_limit = sys.getrecursionlimit()
-    terms.ignores_interrupts = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    handler = signal.getsignal(signal.SIGINT)
+    terms.ignores_interrupts = handler == signal.SIG_IGN
+    # A program with a handler of its own means to outlive Ctrl-C, and so must its tasks.
+    is_asyncios = getattr(getattr(handler, "func", None), "__module__", "") == "asyncio.runners"
+    terms.interrupts_tasks = handler in (signal.default_int_handler, signal.SIG_DFL) or is_asyncios
     terms.max_tasks = max_tasks
     return terms

@@ -9,6 +9,7 @@ class Terms:
     writes_bytecode: bool
     recursion_limit: int
     ignores_interrupts: bool
+    interrupts_tasks: bool
     max_tasks = 0  # for each worker; 0 is no limit
 
     # Keys of the depot; 0 is none.

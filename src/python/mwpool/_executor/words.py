@@ -42,6 +42,10 @@ class Words:
         """In a forked child, whose copies of the futures must not cancel the parent's tasks."""
         self._map(is_shared=False)
 
+    def close(self) -> None:
+        """The mapping stays, for the futures that still look at it."""
+        os.close(self.file.detach())
+
     def offer(self, ticket: int) -> None:
         self._words[ticket % COUNT] = ticket
 

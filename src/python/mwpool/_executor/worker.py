@@ -52,7 +52,7 @@ class Worker:
             depot.ask("handles_interrupts")
 
     def _report_initializer(self, error: BaseException) -> None:
-        """The standard executor logs it so, and an initializer may have set up a handler for that."""
+        """The standard executor logs it so, and the initializer may have set up a handler."""
         logging = sys.modules.get("logging")
         if logging and (logger := logging.getLogger("concurrent.futures")).hasHandlers():
             logger.critical("Exception in initializer:", exc_info=error)
@@ -61,7 +61,7 @@ class Worker:
 
     def _interrupt(self, number: int, frame: object) -> None:
         """Ctrl-C is the running task's KeyboardInterrupt, and nothing to an idle worker."""
-        if self._is_interruptible or _native.is_stray():
+        if self._terms.interrupts_tasks and (self._is_interruptible or _native.is_stray()):
             raise KeyboardInterrupt
 
     def run(self, ticket: int, timeout_ms: int, shipment: int, call: bytes) -> tuple[int, bytes]:
