@@ -19,6 +19,7 @@ import textwrap
 from pathlib import Path
 
 from harness.build import BUILD, environment
+from harness.python import interpreters, virtual_environment
 from harness.waiting import PATIENCE
 
 PRELUDE = "import os, sys, time, kit, mwpool; from mwpool import ProcessPoolExecutor\n"
@@ -35,10 +36,22 @@ class Scripts:
         path.write_text(textwrap.dedent(source))
         return path
 
+    def _path_for(self, python):
+        """Another Python has no packages, and borrows the newest of those that mwpool needs."""
+        if python not in interpreters()[1:]:
+            return BUILD / "python"
+        borrowed = self.folder / "borrowed"
+        if not borrowed.exists():
+            borrowed.mkdir()
+            for name in ("cloudpickle", "msgpack"):
+                (package,) = virtual_environment("executors").glob(f"lib/*/site-packages/{name}")
+                (borrowed / name).symlink_to(package)
+        return f"{BUILD / 'python'}{os.pathsep}{borrowed}"
+
     def start(self, source, *, python=sys.executable, flags=(), env=None, prelude=PRELUDE, **popen):
         """In a session of its own, so that a signal to its group is as one from a terminal."""
         path = self.write(prelude + textwrap.dedent(source), f"script{len(self._started)}.py")
-        own = {"PYTHONPATH": BUILD / "python", "KIT_PATIENCE": PATIENCE}
+        own = {"PYTHONPATH": self._path_for(python), "KIT_PATIENCE": PATIENCE}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         script = subprocess.Popen(
             [python, *flags, path],

@@ -16,7 +16,7 @@ import msgpack
 from . import words
 from .depot import Depot, Message, enclose
 from .descriptor import Descriptor
-from .namespace import Shipper
+from .namespace_shipper import Shipper
 from .server import Server
 from .task import Task
 

@@ -1,36 +1,231 @@
-"""Bring what a task needs of its owner's __main__ to the worker's."""
+"""A worker's lasting __main__: bind what each shipment brings, but keep what is the worker's own."""
 
 from __future__ import annotations
 
+import contextlib
+import importlib
+import io
+import pickle
 import sys
 import types
+from typing import Any, NamedTuple, Optional, Union
 
-from . import pickling
-from .depot import Depot, Shelved
-from .parcel import Draft
+from . import depot
+from . import namespace_skeletons as skeletons
+from .namespace_fingerprint import fingerprint
+from .namespace_imports import Home, Importer, Surroundings
+from .namespace_results import ResultPickler, note_origin
+from .namespace_skeletons import ABSENT
+from .parcel import PROTOCOL, Arrival, Draft
+
+Payload = Union[bytes, int, str]  # a pickle, its key in the depot, or why there is none
+Census = tuple[int, frozenset[int]]  # of the keys below the first, the owner has kept only these
+Place = tuple[int, str]  # a definition's key, and a name in it
+
+# A binding: its place; its generation; the key of its piece, or 0 if it has been deleted; whether
+# that can change in place; the value's home; and its name in an error, if the task cannot do without.
+Entry = tuple[Place, int, int, bool, Optional[Home], Optional[str]]
+
+_ADVICE = "Make it in the executor's initializer, under a `global` statement"
+_RECEIVED_MAX = 1024
+_UNSHARED = (str, bytes, tuple, frozenset)
+_SMALL = (type(None), bool, int, float)
 
 
-class Shipper:
-    """The owner's side, for one thread at a time."""
+class Manifest(NamedTuple):
+    surroundings: Surroundings | None
+    payloads: dict[int, Payload]
+    definitions: list[int]
+    bindings: list[Entry]
+    stores: list[Place]  # that its code assigns
+    submodules: list[str]
+    sources: dict[str, Any]  # as linecache keeps them
 
-    def __init__(self, depot: Depot) -> None:
-        self._depot = depot
 
-    def refresh(self) -> None:
-        """Whatever has been checked so far may have changed since."""
+class _Piece:
+    def __init__(self, value: Any, memo: dict[int, Any]) -> None:
+        self.value = value
+        self.memo = memo
+        self.fingerprint: object = None  # from when it was first bound
+        self.is_changed = False  # by the worker
 
-    def draft(self, value: object) -> tuple[Draft, Shelved | None]:
-        return pickling.draft(value), None
+
+class _Bound(NamedTuple):
+    generation: int
+    key: int
+    piece: _Piece
+
+
+class _Unpicklable(pickle.PicklingError):
+    """The owner could not pickle a piece."""
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, reference: Any) -> Any:
+        """A place in another piece's memo; or else the object itself, which a call has found."""
+        if type(reference) is tuple:
+            return _namespace.load(reference[0]).memo[reference[1]]
+        return reference
 
 
 class Namespace:
-    """The worker's side."""
-
     def __init__(self) -> None:
+        global _namespace
+        _namespace = self
         sys.modules["__main__"] = types.ModuleType("__main__")
+        self.importer = Importer()
+        self._pieces: dict[int, _Piece] = {}
+        self._bound: dict[Place, _Bound] = {}
+        self._stored: set[Place] = set()
+        self._payloads: dict[int, Payload] = {}  # of the shipment that is being received
+        self._received: set[int] = set()  # shipments that would change nothing
+        self._census = 0
 
     def receive(self, key: int) -> None:
-        """Before a task is unpickled, unless the task before it had the same shipment."""
+        """Before a task is unpickled. 0 is no shipment."""
+        if not key or key in self._received:
+            return
+        parts, census = depot.fetch(key).load()
+        manifest = Manifest(*parts)
+        self._payloads = manifest.payloads
+        try:
+            self._unpack(manifest)
+        finally:
+            self._payloads = {}
+            self._forget(*census)
+        if len(self._received) >= _RECEIVED_MAX:
+            self._received.clear()
+        self._received.add(key)
+
+    def _unpack(self, manifest: Manifest) -> None:
+        if manifest.surroundings:
+            self.importer.follow(manifest.surroundings)
+        if manifest.sources:
+            importlib.import_module("linecache").cache.update(manifest.sources)
+        try:
+            for key in manifest.definitions:
+                self.definition(key)
+        except _Unpicklable as error:
+            raise pickle.PicklingError(f"the task uses what cannot be pickled ({error})") from None
+        self._bind_all(manifest.bindings)
+        self._stored.update(manifest.stores)
+        for name in manifest.submodules:
+            with contextlib.suppress(ImportError):  # the name may be some other attribute's
+                importlib.import_module(name)
+
+    def _bind_all(self, entries: list[Entry]) -> None:
+        """Loading one value may run code that needs another, so each gets further chances."""
+        failures = self._bind_each(entries)
+        while failures and len(failures) < len(entries):
+            entries = [entry for entry, _ in failures]
+            failures = self._bind_each(entries)
+        for (place, *_, label), error in failures:
+            if label and isinstance(error, _Unpicklable):
+                message = f"the task uses {label}, which cannot be pickled ({error}). {_ADVICE}"
+                raise pickle.PicklingError(message) from None
+            if label:
+                message = f"the task uses {label}, which cannot be unpickled ({error!r}). {_ADVICE}"
+                raise pickle.UnpicklingError(message) from error
+            if place in self._bound:
+                self._bind((place, 0, 0, False, None, None))  # an old value would be a wrong one
+
+    def _bind_each(self, entries: list[Entry]) -> list[tuple[Entry, Exception]]:
+        failures = []
+        for entry in entries:
+            try:
+                self._bind(entry)
+            except Exception as error:
+                failures.append((entry, error))
+        return failures
+
+    def _bind(self, entry: Entry) -> None:
+        place, generation, key, can_change, home, _ = entry
+        bound = self._bound.get(place)
+        if key == (bound.key if bound else 0):
+            return
+        holder = self.definition(place[0])
+        if self._is_own(place, skeletons.get(holder, place[1]), generation):
+            return
+        if bound:
+            self._received.clear()
+        if not key:
+            skeletons.put(holder, place[1], ABSENT)
+            del self._bound[place]
+            return
+        piece = self.load(key)
+        if can_change and piece.fingerprint is None:
+            self._settle(piece, home)
+        skeletons.put(holder, place[1], piece.value)
+        self._bound[place] = _Bound(generation, key, piece)
+
+    def _settle(self, piece: _Piece, home: Home | None) -> None:
+        if home:
+            copy, piece.value = piece.value, self.importer.adopt(home, piece.value)
+            piece.memo.update({at: piece.value for at, each in piece.memo.items() if each is copy})
+        piece.fingerprint = fingerprint(piece.value, self.importer.is_shared)
+
+    def _is_own(self, place: Place, value: object, generation: int) -> bool:
+        """Whether the worker has assigned it, or has changed in place what the owner has too."""
+        bound = self._bound.get(place)
+        if bound is None:
+            return value is not ABSENT
+        piece = bound.piece
+        if value is not piece.value or place in self._stored:
+            return True
+        if bound.generation != generation or piece.fingerprint is None:
+            return False
+        if not piece.is_changed:
+            piece.is_changed = piece.fingerprint != fingerprint(value, self.importer.is_shared)
+        return piece.is_changed
+
+    def definition(self, key: int) -> Any:
+        if key not in self._pieces:
+            note_origin(self.load(key).value, key)
+        return self._pieces[key].value
+
+    def load(self, key: int) -> _Piece:
+        if key not in self._pieces:
+            payload = self._payloads[key]
+            if isinstance(payload, str):
+                raise _Unpicklable(payload)
+            arrival = Arrival(payload) if isinstance(payload, bytes) else depot.fetch(payload)
+            unpickler = _Unpickler(io.BytesIO(arrival.pickle), buffers=arrival.buffers)
+            value = unpickler.load()
+            memo = unpickler.memo.copy().items()  # type: ignore[attr-defined]
+            shared = {at: each for at, each in memo if type(each) not in _UNSHARED}
+            self._pieces[key] = _Piece(value, shared)
+        return self._pieces[key]
+
+    def _forget(self, limit: int, live: frozenset[int]) -> None:
+        if limit <= self._census:
+            return
+        self._census = limit
+        dead = {key for key in self._pieces.keys() - live if key < limit}
+        for key in dead:
+            del self._pieces[key]
+        if dead:
+            self._bound = {at: each for at, each in self._bound.items() if at[0] not in dead}
+            self._stored = {at for at in self._stored if at[0] not in dead}
 
     def draft(self, value: object) -> Draft:
-        return pickling.draft(value)
+        """A task's result."""
+        if type(value) in _SMALL:
+            draft = Draft()
+            draft.write(pickle.dumps(value, PROTOCOL))
+            return draft
+        pickler = ResultPickler.create()
+        pickler.dump(value)
+        return pickler.draft  # type: ignore[no-any-return]
+
+
+_namespace: Namespace
+
+
+def shipped(key: int) -> Any:
+    """How the owner's pickles name a definition."""
+    return _namespace.definition(key)
+
+
+def shared(home: Home, kind: str) -> Any:
+    """How they name an object that belongs to a module."""
+    return _namespace.importer.share(home, kind)

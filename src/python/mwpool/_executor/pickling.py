@@ -1,23 +1,196 @@
-"""Pickle the values that cross between an executor and its workers."""
+"""Pickle what crosses between an executor and its workers, beyond what pickle alone can.
+
+Functions, classes and modules that no import would find are left to subclasses, since the two
+directions treat them differently.
+"""
 
 from __future__ import annotations
 
+import functools
+import importlib
+import marshal
+import pickle
+import sys
+import types
+import weakref
+from collections.abc import Callable
 from typing import Any
-
-import cloudpickle
 
 from . import errors
 from .parcel import PROTOCOL, Draft
 
+CachedFunction = type(functools.lru_cache(len))
+NAMED = (types.FunctionType, type, CachedFunction)  # what pickle knows by its qualified name
+WRAPPERS = (property, classmethod, staticmethod)
 
-class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
-    def reducer_override(self, value: object) -> Any:
-        if issubclass(type(value), BaseException):
+_TYPE_NAMES = {id(kind): name for name, kind in vars(types).items() if isinstance(kind, type)}
+
+
+class Pickler(pickle.Pickler):
+    draft: Draft
+
+    @classmethod
+    def create(cls) -> Any:
+        """An __init__ in Python would cost as much as a small pickle."""
+        draft = Draft()
+        pickler = cls(draft, PROTOCOL, buffer_callback=draft.is_in_band)
+        pickler.draft = draft
+        return pickler
+
+    def reduce_unimportable(self, value: Any) -> Any:
+        raise NotImplementedError
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, NAMED):
+            if is_importable(value):
+                return NotImplemented
+            if id(value) in _TYPE_NAMES:
+                return getattr, (types, _TYPE_NAMES[id(value)])
+            return self.reduce_unimportable(value)
+        if issubclass(kind, _SPECIAL):
+            return self._reduce_special(value)
+        if kind.__name__ in _RARE:
+            return _reduce_rare(value)
+        return self.reduce_instance(value)
+
+    def reduce_instance(self, value: Any) -> Any:
+        return NotImplemented
+
+    def _reduce_special(self, value: Any) -> Any:
+        if isinstance(value, BaseException):
             return errors.reduce(value)
-        return super().reducer_override(value)
+        if isinstance(value, WRAPPERS):
+            return _reduce_wrapper(value)
+        if not isinstance(value, types.ModuleType):
+            return NotImplemented
+        return self.reduce_module(value)
+
+    def reduce_module(self, module: types.ModuleType) -> Any:
+        if importable_module(module.__name__) is module:
+            return importlib.import_module, (module.__name__,)
+        return self.reduce_unimportable(module)
 
 
-def draft(value: object) -> Draft:
-    draft = Draft()
-    Pickler(draft, PROTOCOL, buffer_callback=draft.is_in_band).dump(value)
-    return draft
+_SPECIAL = (BaseException, types.ModuleType, *WRAPPERS)
+
+
+def importable_module(name: Any) -> types.ModuleType | None:
+    """The module of that name, if another process would get its like by importing it."""
+    module = sys.modules.get(name)
+    if module is None or name == "__main__" or name == "__mp_main__":
+        return None
+    spec = getattr(module, "__spec__", None)
+    if "." in name:
+        if name.partition(".")[0] not in sys.modules:
+            return None
+    elif spec is None and type(module) is types.ModuleType:  # made by hand, as runpy does
+        return None
+    # One that uses an executor as it is imported would do so again in the worker.
+    if getattr(spec, "_initializing", False):
+        return None
+    return None if "cloudpickle" in sys.modules and _is_registered_by_value(name) else module
+
+
+def _is_registered_by_value(name: str) -> bool:
+    registry = getattr(sys.modules["cloudpickle"], "list_registry_pickle_by_value", set)()
+    return bool(registry) and any(f"{name}.".startswith(f"{each}.") for each in registry)
+
+
+def is_importable(value: Any) -> bool:
+    module = importable_module(getattr(value, "__module__", None))
+    return module is not None and look_up(module, getattr(value, "__qualname__", "")) is value
+
+
+def look_up(holder: object, qualified_name: str) -> Any:
+    if "." not in qualified_name:
+        return getattr(holder, qualified_name, None)
+    for name in qualified_name.split("."):
+        holder = getattr(holder, name, None)
+    return holder
+
+
+def _reduce_wrapper(wrapper: Any) -> Any:
+    kind = type(wrapper)
+    state = None if kind in WRAPPERS else getattr(wrapper, "__dict__", None)
+    if isinstance(wrapper, property):
+        parts = (wrapper.fget, wrapper.fset, wrapper.fdel, wrapper.__doc__)
+        return _wrap, (kind, property, parts), state
+    base = classmethod if isinstance(wrapper, classmethod) else staticmethod
+    return _wrap, (kind, base, (wrapper.__func__,)), state
+
+
+def _wrap(kind: type, base: Any, parts: tuple[Any, ...]) -> Any:
+    wrapper = base.__new__(kind)
+    base.__init__(wrapper, *parts)
+    return wrapper
+
+
+def _reduce_method(method: types.MethodType) -> Any:
+    """Pickle's own way asks the instance for it by name, which may give another, or nothing."""
+    function, holder = method.__func__, method.__self__
+    found = getattr(holder, getattr(function, "__name__", ""), None)
+    if isinstance(found, types.MethodType) and found.__func__ is function:
+        return NotImplemented
+    return types.MethodType, (function, holder)
+
+
+def _reduce_cell(cell: types.CellType) -> Any:
+    try:
+        return types.CellType, (), [cell.cell_contents], None, None, _fill_cell
+    except ValueError:
+        return types.CellType, ()
+
+
+def _fill_cell(cell: types.CellType, contents: list[object]) -> None:
+    (cell.cell_contents,) = contents
+
+
+def _reduce_weak_dictionary(mapping: Any) -> Any:
+    return type(mapping), (), None, None, iter(list(mapping.items()))
+
+
+def _reduce_forward_reference(reference: Any) -> Any:
+    """From 3.14 on it may hold a copy of all its module's globals."""
+    module = getattr(reference, "__forward_module__", None)
+    make = functools.partial(type(reference), module=module) if module else type(reference)
+    return make, (reference.__forward_arg__,)
+
+
+def _reduce_type_parameter(value: Any) -> Any:
+    if look_up(importable_module(value.__module__), value.__name__) is value:
+        return NotImplemented
+    parts = (value.__value__,) if hasattr(value, "__value__") else ()
+    return type(value), (value.__name__, *parts)
+
+
+def _reduce_by_cloudpickle(value: Any) -> Any:
+    import cloudpickle
+
+    reduce = cloudpickle.CloudPickler.dispatch_table.get(type(value))
+    return reduce(value) if reduce else NotImplemented
+
+
+# By name, so that nothing is imported for their sake: each type's module, and its reducer.
+_RARE: dict[str, tuple[tuple[str, ...], Callable[[Any], Any]]] = {
+    "method": (("builtins",), _reduce_method),
+    "cell": (("builtins",), _reduce_cell),
+    "code": (("builtins",), lambda code: (marshal.loads, (marshal.dumps(code),))),
+    "Struct": (("_struct", "builtins"), lambda struct: (type(struct), (struct.format,))),
+    "ForwardRef": (("typing", "annotationlib"), _reduce_forward_reference),
+    weakref.WeakKeyDictionary.__name__: (("weakref",), _reduce_weak_dictionary),
+    weakref.WeakValueDictionary.__name__: (("weakref",), _reduce_weak_dictionary),
+    **dict.fromkeys(
+        ("ParamSpec", "TypeVarTuple", "TypeAliasType"), (("typing",), _reduce_type_parameter)
+    ),
+    **dict.fromkeys(
+        ("dict_keys", "dict_values", "dict_items", "odict_keys", "odict_values", "odict_items")
+        + ("mappingproxy", "memoryview", "getset_descriptor", "WeakSet", "TypeVar", "_FIELD_BASE"),
+        (("builtins", "_weakrefset", "typing", "dataclasses"), _reduce_by_cloudpickle),
+    ),
+}
+
+
+def _reduce_rare(value: Any) -> Any:
+    modules, reduce = _RARE[type(value).__name__]
+    return reduce(value) if type(value).__module__ in modules else NotImplemented

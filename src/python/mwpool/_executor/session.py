@@ -70,7 +70,7 @@ class Session:
 
         from .collector import Collector
         from .feeder import Feeder
-        from .namespace import Shipper
+        from .namespace_shipper import Shipper
 
         self._broken_class = BrokenProcessPool
         shipper = Shipper(self._depot)

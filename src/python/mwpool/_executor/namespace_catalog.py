@@ -1,0 +1,364 @@
+"""The owner's record of what it has pickled for its workers, and of whether that is still true.
+
+A binding is one attribute of a definition, such as a global of __main__. Its value is pickled once,
+as a piece. An object that two values share lies in the piece that met it first, and the other piece
+refers to its place in that one's memo, so that they share it in the worker too.
+
+Records last as long as a plan leads to them, and workers forget those that have gone.
+"""
+
+from __future__ import annotations
+
+import _thread
+import ast
+import contextvars
+import functools
+import itertools
+import pickle
+import sys
+import types
+import weakref
+from typing import Any, Optional, Union
+
+from . import namespace
+from . import namespace_anatomy as anatomy
+from .depot import Depot, Shelved
+from .namespace_code import ANY, Uses, study, uses_of_annotations
+from .namespace_fingerprint import fingerprint
+from .namespace_modules import Modules, names_of
+from .namespace_results import originals
+from .namespace_skeletons import ABSENT, ANNOTATIONS, FUNCTION_SLOTS, is_native
+from .pickling import NAMED, WRAPPERS, Pickler, importable_module, is_importable
+
+# What a pickle cannot do without: a definition, the globals that code uses, or a module's submodules.
+Need = Union["Definition", tuple[Optional["Definition"], Uses], types.ModuleType]
+
+_INLINE_BYTES_MAX = 2 << 10  # a larger piece is not repeated in each shipment
+_INERT = (*anatomy.ATOMS, tuple, frozenset)
+_CODE = (*NAMED, *WRAPPERS, types.ModuleType, types.BuiltinFunctionType)
+_LOCKS = (_thread.LockType, _thread.RLock)  # type: ignore[attr-defined]
+
+_keys = itertools.count(1)  # for the whole process, as `originals` is
+
+
+class Definition:
+    def __init__(self, catalog: Catalog, value: Any) -> None:
+        self.key = next(_keys)
+        self.value = value  # for a module, its dictionary
+        self.is_module = isinstance(value, dict)
+        self.bindings: dict[str, Binding] = {}
+        self.stored: set[str] = set()  # names that shipped code assigns
+        self._catalog = catalog
+
+    @functools.cached_property
+    def skeleton(self) -> Piece:
+        return Piece(self._catalog, self, self.key)
+
+    @functools.cached_property
+    def extras(self) -> dict[str, Any]:
+        return anatomy.extras_of(self.value)
+
+    @functools.cached_property
+    def needs(self) -> list[Need]:
+        value, catalog = self.value, self._catalog
+        needs: list[Need] = []
+        module = None
+        if type(value) is types.FunctionType:
+            module = catalog.module_of(value.__globals__)
+            needs.append((module, study(value.__code__).uses))
+        elif getattr(value, "__module__", None) == "__main__":
+            module = catalog.main
+        if module is None:
+            return needs
+        if ANNOTATIONS in self.extras:
+            needs.append((module, uses_of_annotations(self.extras[ANNOTATIONS])))
+        # Under its own name too, where a task's own use of pickle would look for it.
+        name = str(getattr(value, "__qualname__", "")).partition(".")[0]
+        if isinstance(module.value.get(name), NAMED):
+            needs.append((module, Uses(mentions=frozenset([name]))))
+        return needs
+
+    def describe(self, name: str) -> str:
+        if self.is_module:
+            return f"the global {name!r}"
+        if type(self.value) is types.CellType:
+            return "a closure's variable"
+        return f"{getattr(self.value, '__qualname__', type(self.value).__qualname__)}.{name}"
+
+
+class Binding:
+    def __init__(self, name: str, read: anatomy.Reader) -> None:
+        self.name = name
+        self.read = read
+        self.value = None if name in FUNCTION_SLOTS else ABSENT
+        self.piece: Piece | None = None
+        self.generation = 0  # how often the owner has bound it to another object
+
+    def update(self, catalog: Catalog, is_watched: bool) -> None:
+        """Unless it is watched, a change in place may go unseen."""
+        value, piece = self.read(self.name, ABSENT), self.piece
+        if value is self.value:
+            if piece is None or (piece.is_current() if is_watched else not piece.is_retired):
+                return
+        if piece:
+            piece.retire()
+        is_absent = value is ABSENT or value is None and self.name in FUNCTION_SLOTS
+        piece = None if is_absent else Piece(catalog, value, next(_keys))
+        self.piece, self.value, self.generation = (
+            piece,
+            value,
+            self.generation + (value is not self.value),
+        )
+
+
+class Piece:
+    """One pickle: of a binding's value, or of a definition's skeleton."""
+
+    def __init__(self, catalog: Catalog, value: Any, key: int) -> None:
+        self.exports: dict[int, tuple[int, object]] = {}  # by id, with their places in the memo
+        self.key = key
+        self.needs: list[Need] = []
+        self.bases: dict[int, Piece] = {}  # those that it refers to
+        self.rank = 0  # low ranks are loaded first
+        self.is_retired = False
+        self.can_change = False
+        self._catalog = catalog
+        self._checked = catalog.epoch
+        self._dependants: weakref.WeakSet[Piece] = weakref.WeakSet()
+        self._shelved: Shelved | None = None
+        if type(value) is Definition:
+            self._value = None
+            self.payload = self._pickle_skeleton(value)
+        else:
+            self._value = value
+            # First, so that a change that another thread makes meanwhile is seen the next time.
+            self._fingerprint = fingerprint(value, catalog.modules.is_shared)
+            self.payload = self._pickle_value(value)
+            catalog.live[key] = self
+
+    def _pickle_skeleton(self, definition: Definition) -> namespace.Payload:
+        pickler = _SkeletonPickler.create().serving(self._catalog)
+        try:
+            pickler.dump(_Skeleton(definition, definition is self._catalog.main))
+        except Exception as error:
+            name = getattr(definition.value, "__qualname__", type(definition.value).__qualname__)
+            return f"{name}: {_refusal(error)}"
+        return self._keep(pickler)
+
+    def _pickle_value(self, value: object) -> namespace.Payload:
+        pickler = _ValuePickler.create().serving(self._catalog)
+        pickler.bases = self.bases
+        try:
+            pickler.dump(value)
+        except Exception as error:
+            if home := self._catalog.modules.home_of(value):
+                return pickle.dumps(_Call(namespace.shared, (home, type(value).__name__)))
+            self.can_change = True
+            return _refusal(error)
+        payload = self._keep(pickler)
+        for base in self.bases.values():
+            base._dependants.add(self)
+        self.can_change = bool(self.bases)
+        self._export(pickler.memo.copy(), value)
+        self.rank = max([self.rank, *(base.rank for base in self.bases.values())])
+        return payload
+
+    def _keep(self, pickler: OwnerPickler) -> namespace.Payload:
+        self.needs = pickler.needs
+        shelved = self._shelved = self._catalog.depot.shelve(pickler.draft)
+        is_small = isinstance(shelved.parcel, bytes) and len(shelved.parcel) <= _INLINE_BYTES_MAX
+        return shelved.parcel if is_small else shelved.key  # type: ignore[return-value]
+
+    def _export(self, memo: dict[int, tuple[int, object]], root: object) -> None:
+        catalog = self._catalog
+        definitions = {id(need.value) for need in self.needs if type(need) is Definition}
+        ranks = functools.lru_cache(None)(_rank_of)
+        for identity, place in memo.items():
+            kind = type(place[1])
+            if kind in anatomy.ATOMS or identity in definitions or not ranks(kind):
+                continue
+            self.can_change = True
+            self.rank = max(self.rank, ranks(kind))
+            # Many unrelated values share a dtype or a time zone, and equal ones would do as well.
+            if kind.__hash__ in (None, object.__hash__) or ranks(kind) > 1 or place[1] is root:
+                self.exports[identity] = place
+        catalog.exporters.update(dict.fromkeys(self.exports, self.key))
+
+    def is_current(self) -> bool:
+        if self.can_change and not self.is_retired and self._checked != self._catalog.epoch:
+            now = fingerprint(self._value, self._catalog.modules.is_shared)
+            if now != self._fingerprint or not all(each.is_current() for each in self.bases.values()):
+                self.retire()
+            self._checked = self._catalog.epoch
+        return not self.is_retired
+
+    def retire(self) -> None:
+        """Tasks that are on their way may still load it, but nothing new refers to it."""
+        retiring = [self]
+        for piece in retiring:
+            if not piece.is_retired:
+                piece._catalog.retired.append(piece.key)
+                piece.is_retired, piece._value = True, None
+                piece._withdraw()
+                retiring += piece._dependants
+
+    def _withdraw(self) -> None:
+        exports, self.exports = self.exports, {}
+        for identity in exports:
+            self._catalog.exporters.pop(identity, None)
+
+    __del__ = _withdraw
+
+
+def _rank_of(kind: type) -> int:
+    """Code is bound before data, and an instance is loaded when its class has all else."""
+    if kind in _INERT or issubclass(kind, _CODE) or kind in _OURS:
+        return 0
+    return 1 if is_importable(kind) or is_native(kind) else 2
+
+
+def _refusal(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+class Catalog:
+    def __init__(self, depot: Depot) -> None:
+        self.depot = depot
+        self.epoch = 1  # of refreshes
+        self.live: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.exporters: dict[int, int] = {}  # the key of the piece that has an object, by its id
+        self.retired: list[int] = []  # of late
+        self.definitions: weakref.WeakValueDictionary[int, Definition]
+        self.definitions = weakref.WeakValueDictionary()
+        self.main = self.define(names_of(sys.modules.get("__main__")))
+        self.modules = Modules(self.main.value)
+        self.modules.survey()
+
+    def define(self, value: Any) -> Definition:
+        definition = self.definitions.get(id(value))
+        if definition is None:
+            definition = Definition(self, value)
+            self.live[definition.key] = definition
+            if type(value).__weakrefoffset__:
+                originals[definition.key] = value
+            self.definitions[id(value)] = definition
+        return definition
+
+    def module_of(self, names: dict[str, Any]) -> Definition | None:
+        """None for the globals of a module that the worker can import."""
+        if names is self.main.value:
+            return self.main
+        return None if names_of(importable_module(names.get("__name__"))) is names else self.define(names)
+
+    def census(self) -> namespace.Census:
+        return next(_keys), frozenset(self.live)
+
+
+class _Call:
+    def __init__(self, *reduced: Any) -> None:
+        self._reduced = reduced
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
+
+
+class _Skeleton:
+    def __init__(self, definition: Definition, is_main: bool) -> None:
+        self._definition = definition
+        self._is_main = is_main
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._definition.is_module:
+            return anatomy.skeleton_of_module(self._definition.value, self._is_main)
+        return anatomy.skeleton_of(self._definition.value)
+
+
+_OURS = (anatomy.Globals, _Call, pickle.PickleBuffer)
+
+
+class OwnerPickler(Pickler):
+    """Writes definitions as references, and lists what the worker needs in order to load them."""
+
+    catalog: Catalog
+    needs: list[Need]
+
+    def serving(self, catalog: Catalog) -> Any:
+        self.catalog, self.needs = catalog, []
+        return self
+
+    def refer(self, definition: Definition) -> Any:
+        self.needs.append(definition)
+        return namespace.shipped, (definition.key,)
+
+    def reduce_unimportable(self, value: Any) -> Any:
+        if isinstance(value, types.ModuleType):
+            module = self.catalog.define(vars(value))
+            self.needs.append((module, ANY))
+            return self.refer(module)
+        if isinstance(value, type) and is_native(value):
+            return NotImplemented
+        return self.refer(self.catalog.define(value))
+
+    def reduce_module(self, module: types.ModuleType) -> Any:
+        self.needs.append(module)
+        return super().reduce_module(module)
+
+    def reduce_instance(self, value: Any) -> Any:
+        if type(value) is anatomy.Globals:
+            if module := self.catalog.module_of(value.names):
+                return self.refer(module)
+            return super().reduce_module(sys.modules[value.names["__name__"]])
+        if anatomy.pickles_by_name(value):
+            return self.refer(self.catalog.define(value))
+        return super().reduce_instance(value)
+
+
+class _SkeletonPickler(OwnerPickler):
+    def reducer_override(self, value: Any) -> Any:
+        if not issubclass(type(value), NAMED) and anatomy.has_identity(value):
+            return self.refer(self.catalog.define(value))
+        return super().reducer_override(value)
+
+
+class _ValuePickler(_SkeletonPickler):
+    bases: dict[int, Piece]
+
+    def persistent_id(self, value: Any) -> Any:
+        """For what reducer_override is not asked about, such as lists."""
+        if type(value) in anatomy.ATOMS:
+            return None
+        catalog, identity = self.catalog, id(value)
+        if identity in catalog.exporters:
+            base = catalog.live.get(catalog.exporters.get(identity, 0))
+            if base and base.is_current() and identity in base.exports:
+                self.bases[base.key] = base
+                return base.key, base.exports[identity][0]
+        if value is sys.stdout or value is sys.stderr:
+            return _Call(getattr, (sys, "stdout" if value is sys.stdout else "stderr"))
+        if identity in catalog.modules.homes and catalog.modules.is_shared(value):
+            return _Call(namespace.shared, (catalog.modules.home_of(value), type(value).__name__))
+        if type(value) is dict and "__builtins__" in value:
+            self.needs.append((catalog.module_of(value), ANY))
+            return _Call(vars, (anatomy.Globals(value),))
+        return None
+
+    def reduce_instance(self, value: Any) -> Any:
+        """A worker has its own of what concerns one process alone."""
+        kind = type(value)
+        if kind in _LOCKS:
+            return _thread.allocate_lock if kind is _thread.LockType else kind, ()
+        if issubclass(kind, _thread._local):
+            return kind, ()
+        if kind is contextvars.ContextVar:
+            default = contextvars.Context().run(_default_of, value)
+            return functools.partial(kind, **default), (value.name,)
+        if kind is itertools.count:  # which pickles no more from 3.14 on
+            return kind, ast.literal_eval(repr(value)[len("count") : -1] + ",)")
+        return super().reduce_instance(value)
+
+
+def _default_of(variable: contextvars.ContextVar[Any]) -> dict[str, object]:
+    try:
+        return {"default": variable.get()}
+    except LookupError:
+        return {}
