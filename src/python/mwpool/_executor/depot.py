@@ -38,11 +38,18 @@ def enclose(parcel: Parcel) -> Message:
     return (parcel, ()) if isinstance(parcel, bytes) else (None, parcel)
 
 
+def enclose_bytes(data: bytes | memoryview) -> Message:
+    """They arrive as the `pickle` of what is taken out."""
+    draft = Draft()
+    draft.write(data)
+    return enclose(draft.seal(INLINE_BYTES_MAX))
+
+
 def take_out(value: Any, descriptors: Sequence[Descriptor]) -> Arrival:
     return Arrival(descriptors or value)
 
 
-def _send(end: socket.socket, value: Any, descriptors: Sequence[Any]) -> None:
+def send(end: socket.socket, value: Any, descriptors: Sequence[Any]) -> None:
     numbers = array.array("i", [each.fileno() for each in descriptors])
     rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, numbers)] if numbers else []
     for tries_left in reversed(range(_CROWDED_TRIES)):
@@ -56,7 +63,7 @@ def _send(end: socket.socket, value: Any, descriptors: Sequence[Any]) -> None:
         time.sleep(_CROWDED_PAUSE)
 
 
-def _receive(end: socket.socket) -> tuple[Any, list[Descriptor], bool]:
+def receive(end: socket.socket) -> tuple[Any, list[Descriptor], bool]:
     """The value is None at the end. The flag is false if some descriptors found no room."""
     numbers = array.array("i")
     room = socket.CMSG_SPACE(_DESCRIPTORS_MAX * numbers.itemsize)
@@ -70,9 +77,10 @@ def _receive(end: socket.socket) -> tuple[Any, list[Descriptor], bool]:
 class Shelved:
     """A parcel that any worker can fetch by its key, for as long as the owner keeps this."""
 
-    def __init__(self, key: int, parcel: Parcel) -> None:
+    def __init__(self, key: int, draft: Draft) -> None:
         self.key = key
-        self.parcel = parcel
+        self.parcel = draft.seal(INLINE_BYTES_MAX)
+        self.loans = draft.loans
 
 
 class Depot:
@@ -85,7 +93,7 @@ class Depot:
         self.services: dict[str, Service] = {"fetch": self._fetch}
 
     def shelve(self, draft: Draft) -> Shelved:
-        shelved = Shelved(next(self._keys), draft.seal(INLINE_BYTES_MAX))
+        shelved = Shelved(next(self._keys), draft)
         self._shelf[shelved.key] = shelved
         return shelved
 
@@ -98,7 +106,7 @@ class Depot:
             pass
 
     def _serve_one(self) -> bool:
-        question, descriptors, is_whole = _receive(self._end)
+        question, descriptors, is_whole = receive(self._end)
         if question is None:
             return False
         if not descriptors:  # no room for even the reply's socket, and so its asker sees it close
@@ -108,10 +116,10 @@ class Depot:
                 if not is_whole:
                     raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
                 value, enclosed = self.services[question[0]](question[1], descriptors)
-                _send(asker, (True, value), enclosed)
+                send(asker, (True, value), enclosed)
             except Exception as error:
                 with contextlib.suppress(OSError):  # it has died
-                    _send(asker, (False, f"{type(error).__name__}: {error}"), ())
+                    send(asker, (False, f"{type(error).__name__}: {error}"), ())
         return True
 
     def stop(self) -> None:
@@ -122,7 +130,7 @@ class Depot:
         self.workers_end.close()
         self.services.clear()
         for shelved in list(self._shelf.values()):  # whoever still holds one, its memory goes now
-            shelved.parcel = b""
+            shelved.parcel, shelved.loans = b"", []
 
 
 _owner: socket.socket
@@ -137,13 +145,18 @@ def attach() -> None:
     os.dup2(nothing.number, 0)
 
 
+def sentinel() -> int:
+    """In a worker: a descriptor that becomes readable when the owner has gone."""
+    return _owner.fileno()
+
+
 def ask(service: str, value: object = None, descriptors: Sequence[Descriptor] = ()) -> Message:
     """In a worker. It waits for as long as the owner takes, and dies with the owner."""
     own, owners = socket_pair(socket.SOCK_SEQPACKET)
     with own:
         with owners:
-            _send(_owner, (service, value), [owners, *descriptors])
-        reply, enclosed, is_whole = _receive(own)
+            send(_owner, (service, value), [owners, *descriptors])
+        reply, enclosed, is_whole = receive(own)
     if reply is None or not is_whole:
         whose = "the executor's process" if reply is None else "the worker"
         raise OSError(errno.EMFILE, f"{whose} has too many open files")

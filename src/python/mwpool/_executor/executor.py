@@ -113,7 +113,8 @@ class ProcessPoolExecutor(_Mapper):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """As the standard executor's, but it does not wait for long after a Ctrl-C."""
         if session := self._refuse_tasks():
-            session.close(cancel_futures)
+            # A task that has a worker to itself counts as started, even if that is still booting.
+            session.close(cancel_futures, spared=self._max_workers)
             if wait:
                 _wait(session, sys.exc_info()[1], spare=session.handles_interrupts)
 
@@ -122,6 +123,12 @@ class ProcessPoolExecutor(_Mapper):
             session.abort()
         else:
             self.shutdown()
+
+    @property
+    def _broken(self) -> str | bool:
+        """Private in the standard executor too, but programs read it."""
+        session = self._own_session()
+        return session is not None and session.why_broken()
 
     def _refuse_tasks(self) -> Session | None:
         with exits.lock:

@@ -164,7 +164,7 @@ class Feeder:
         if not isinstance(parcel, bytes):
             task._arguments, parcel = parcel, b""
             self._unfetched.add(ticket)
-        task._shipment, task._size = shipment, len(parcel)
+        task._shipment, task._loans, task._size = shipment, draft.loans, len(parcel)
         self._sent_bytes += len(parcel)
         self.in_flight[self._tickets.popleft()] = task
         params = (ticket, task._timeout_ms, shipment.key if shipment else 0, parcel)

@@ -36,7 +36,6 @@ Need = Union["Definition", tuple[Optional["Definition"], Uses], types.ModuleType
 _INLINE_BYTES_MAX = 2 << 10  # a larger piece is not repeated in each shipment
 _INERT = (*anatomy.ATOMS, tuple, frozenset)
 _CODE = (*NAMED, *WRAPPERS, types.ModuleType, types.BuiltinFunctionType)
-_LOCKS = (_thread.LockType, _thread.RLock)  # type: ignore[attr-defined]
 
 _keys = itertools.count(1)  # for the whole process, as `originals` is
 
@@ -322,6 +321,7 @@ class _SkeletonPickler(OwnerPickler):
 
 class _ValuePickler(_SkeletonPickler):
     bases: dict[int, Piece]
+    is_inherited = True
 
     def persistent_id(self, value: Any) -> Any:
         """For what reducer_override is not asked about, such as lists."""
@@ -345,8 +345,6 @@ class _ValuePickler(_SkeletonPickler):
     def reduce_instance(self, value: Any) -> Any:
         """A worker has its own of what concerns one process alone."""
         kind = type(value)
-        if kind in _LOCKS:
-            return _thread.allocate_lock if kind is _thread.LockType else kind, ()
         if issubclass(kind, _thread._local):
             return kind, ()
         if kind is contextvars.ContextVar:

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
+from . import inheritance
 from .parcel import PROTOCOL
 from .pickling import NAMED
 
@@ -34,7 +35,7 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         if kind is types.MappingProxyType:
             return int, (dict(value),)
-        if issubclass(kind, _BY_IDENTITY) or self.is_opaque(value):
+        if issubclass(kind, _BY_IDENTITY) or self.is_opaque(value) or inheritance.is_shared(value):
             return int, (id(value),)
         try:
             reduce = copyreg.dispatch_table.get(kind)

@@ -37,6 +37,8 @@ def original(key: int, name: str) -> Any:
 
 
 class ResultPickler(Pickler):
+    is_result = True
+
     def reduce_unimportable(self, value: Any) -> Any:
         if value is sys.modules.get("__main__"):
             return importlib.import_module, ("__main__",)

@@ -38,9 +38,10 @@ class Shipper:
             plan.doubt()
         self._catalog.modules.survey()
 
-    def draft(self, value: object) -> tuple[Draft, Shipment | None]:
+    def draft(self, value: object, is_inherited: bool = False) -> tuple[Draft, Shipment | None]:
         catalog = self._catalog
         pickler = _TaskPickler.create().serving(catalog)
+        pickler.is_inherited = is_inherited
         pickler.dump(value)
         needs = tuple(pickler.needs)
         plan = self._plans.get(needs) or self._new_plan(needs)

@@ -33,11 +33,12 @@ Parcel = Union[bytes, Sequence[Descriptor]]
 class Draft:
     """What a pickler writes to. It refers to the value's own memory until it is sealed."""
 
-    __slots__ = ("buffers", "chunks", "write")
+    __slots__ = ("buffers", "chunks", "loans", "write")
 
     def __init__(self) -> None:
         self.chunks: list[Any] = []
         self.buffers: list[memoryview] = []
+        self.loans: list[object] = []  # to be kept for as long as the pickle may be loaded
         self.write = self.chunks.append
 
     def is_in_band(self, buffer: pickle.PickleBuffer) -> bool:

@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import errors
+from . import errors, inheritance
 from .parcel import PROTOCOL, Draft
 
 CachedFunction = type(functools.lru_cache(len))
@@ -28,6 +28,8 @@ _TYPE_NAMES = {id(kind): name for name, kind in vars(types).items() if isinstanc
 
 class Pickler(pickle.Pickler):
     draft: Draft
+    is_result = False
+    is_inherited = False  # what a fork would have passed: a global, or the initializer's call
 
     @classmethod
     def create(cls) -> Any:
@@ -55,7 +57,8 @@ class Pickler(pickle.Pickler):
         return self.reduce_instance(value)
 
     def reduce_instance(self, value: Any) -> Any:
-        return NotImplemented
+        loans = None if self.is_result else self.draft.loans
+        return inheritance.reduce(value, loans, self.is_inherited)
 
     def _reduce_special(self, value: Any) -> Any:
         if isinstance(value, BaseException):

@@ -68,11 +68,15 @@ class Session:
         # Imported here, while the server boots on another CPU.
         from concurrent.futures.process import BrokenProcessPool
 
+        from . import inheritance_process
         from .collector import Collector
         from .feeder import Feeder
+        from .inheritance_broker import Broker
         from .namespace_shipper import Shipper
 
         self._broken_class = BrokenProcessPool
+        self._broker = Broker(self._depot)
+        inheritance_process.serve(self._depot)
         shipper = Shipper(self._depot)
         self._feeder = Feeder(server, self._depot, shipper, workers)
         self._feeder.keeps_arguments = self._retries > 0
@@ -80,7 +84,7 @@ class Session:
         terms = _terms_of_process(max_tasks)
         self._kept: list[Shelved | None] = []
         if start:
-            draft, shipment = shipper.draft(start)
+            draft, shipment = shipper.draft(start, is_inherited=True)
             self._kept += (call := self._depot.shelve(draft), shipment)
             terms.initializer, terms.initializer_shipment = (
                 call.key,
@@ -129,12 +133,12 @@ class Session:
         self._feeder.request("pool.kill", task._ticket)
         return True
 
-    def close(self, cancel: bool = False) -> None:
-        """It ends when its tasks have."""
+    def close(self, cancel: bool = False, spared: int = 0) -> None:
+        """It ends when its tasks have. The `spared` oldest are not cancelled."""
         with self._lock:
             self._is_closed = True
         if cancel:
-            for task in self._feeder.unended():
+            for task in self._feeder.unended()[spared:]:
                 task.cancel()
         self._feeder.close()
 
@@ -174,6 +178,9 @@ class Session:
     def has_ended(self) -> bool:
         return self._ended.is_set()
 
+    def why_broken(self) -> str | bool:
+        return self._broken[0] if self._broken else False
+
     def _broken_error(self) -> BaseException:
         assert self._broken
         why, cause = self._broken
@@ -203,6 +210,7 @@ class Session:
             self._stop_threads()
             self._feeder.server.close()
             self._depot.close()
+            self._broker.close()
             self._feeder.release_all()
             self._ended.set()
 

@@ -29,6 +29,7 @@ class Task(concurrent.futures.Future[Any]):
     _ticket = 0
     _size = 0
     _shipment: object = None
+    _loans: object = None
     _arguments: Parcel | None = None  # if they are large
     _arrival: Arrival | None = None  # a large result, which comes ahead of its answer
     _failure: Error | None = None  # while its stack is being fetched
@@ -80,7 +81,8 @@ class Task(concurrent.futures.Future[Any]):
             return recalled
 
     def _end(self, result: object, error: BaseException | None = None) -> None:
-        self._call = self._shipment = self._arguments = self._arrival = self._failure = None
+        self._call = self._shipment = self._loans = None
+        self._arguments = self._arrival = self._failure = None
         try:
             if error is None:
                 self.set_result(result)

@@ -10,7 +10,7 @@ import sys
 from typing import Any, NoReturn
 
 from .._worker import _native
-from . import depot, errors
+from . import depot, errors, inheritance_process
 from .limit import LOADING_MS, UNLIMITED_MS, Limit
 from .namespace import Namespace
 from .outcome import RAISED, RETURNED, WITHDRAWN
@@ -35,6 +35,7 @@ class Worker:
         signal.signal(signal.SIGINT, own_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        inheritance_process.adopt()
         if not self._terms.initializer:
             return
         try:
@@ -56,6 +57,7 @@ class Worker:
         logging = sys.modules.get("logging")
         if logging and (logger := logging.getLogger("concurrent.futures")).hasHandlers():
             logger.critical("Exception in initializer:", exc_info=error)
+        inheritance_process.flush_queues()
         parcel = self._draft_error(error).seal(depot.INLINE_BYTES_MAX)
         depot.ask("initializer_failed", *depot.enclose(parcel))
 
