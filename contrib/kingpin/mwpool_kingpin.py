@@ -131,7 +131,7 @@ def _preload() -> str | None:
     try:
         importlib.import_module("kingpin.actors.base")
     except Exception as error:
-        advice = "activate a virtual environment of Python 3.11 or later, and run"
+        advice = "use a virtual environment of Python 3.11 or later (see --interpreter), and run"
         return (
             f"this actor needs Kingpin, which {sys.executable} cannot import ({error}); "
             f"{advice}: pip install kingpin"

@@ -1,6 +1,6 @@
 """The commands that mwpool's wheel installs. Each becomes the real program.
 
-This is outside the package, whose import would take longer than the rest of `mwpool call`.
+This is outside the package, so as not to pay for its import, nor to get another from the path.
 """
 
 import os

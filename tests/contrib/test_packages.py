@@ -46,6 +46,11 @@ trap - EXIT
 mwpool stop
 wait $!
 man -w mwpool mwpool.yaml
+runtime=$(find $(mwpool --prefix)/lib -maxdepth 3 -path '*/mwpool/python')
+ls $runtime/mwpool/_executor/__pycache__/template.*.pyc
+PYTHONPATH=$runtime $python -c '
+import mwpool
+assert mwpool.ProcessPoolExecutor(1).submit(abs, -1).result() == 1'
 """
 
 

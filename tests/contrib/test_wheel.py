@@ -195,7 +195,7 @@ def test_on_a_debian_that_has_only_python(folder, wheel, debian_root, serve):
     (folder / "inside").write_text(f"""{SHELL}
         cd {folder}
         python3 -m venv --without-pip venv
-        venv/bin/python wheels/pip-*.whl/pip install --quiet --no-index --find-links wheels mwpool
+        venv/bin/python $(echo wheels/pip-*)/pip install -q --no-index --find-links wheels mwpool
         {TRY_IT}
         serve venv/bin/mwpool serve -c web.yaml
         await venv/bin/mwpool call tls.version

@@ -32,6 +32,7 @@ def test_missing_tools_are_named_at_once_with_the_way_to_the_client(folder, monk
         assert f"(package {package})" in said
     assert "(package make)" not in said
     assert "libzmq3-dev" in said and "pip install ./src/python" in said
+    assert "cmocka" not in said
 
 
 def test_another_system_is_shown_the_way_to_the_client(monkeypatch):

@@ -43,6 +43,7 @@ def check_tools() -> None:
     if missing:
         lines = map(str.split, (ROOT / "contrib/packages.txt").read_text().splitlines())
         packages = [words[1] for words in lines if words[:1] == ["build"]]
+        packages.remove("libcmocka-dev")  # a wheel's build has no tests
         fail(
             f"these programs are missing: {', '.join(missing)}.\n"
             "On Debian or Ubuntu, this installs them and the libraries that it needs:\n"

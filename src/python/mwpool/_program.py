@@ -51,7 +51,7 @@ def _first_environment() -> dict[bytes, bytes]:
 
 def _restore_signals() -> None:
     """Python ignores these two, and that would outlast the exec."""
-    import signal
+    import _signal  # type: ignore[import-not-found]  # `signal` would bring enum, and 5 ms
 
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
