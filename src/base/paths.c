@@ -18,7 +18,7 @@
 
 #define TEMPLATE_NAME "mwpool-template"
 #define LAUNCHING_PYTHON_VARIABLE "MWPOOL_LAUNCHING_PYTHON" /* set by mwpool/_program.py */
-#define TEMPORARY_BYTES_MAX 64 /* a socket's path is short */
+#define TEMPORARY_BYTES_MAX 64                              /* a socket's path is short */
 #define DEPTH_MAX 1000U
 
 static char *prefix;

@@ -10,14 +10,14 @@
 const char *trust_system_file(void)
 {
     static const char *const files[] = {
-        "/etc/ssl/certs/ca-certificates.crt", /* Debian, Ubuntu, Arch */
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch */
         "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora, Red Hat, Amazon */
         "/etc/ssl/ca-bundle.pem",                            /* SUSE */
         "/etc/ssl/cert.pem",
     };
     const char *chosen = getenv("SSL_CERT_FILE");
 
-    if (!IS_WHEEL || (chosen != NULL && chosen[0] != '\0'))
+    if ((chosen != NULL && chosen[0] != '\0') || !IS_WHEEL)
         return NULL;
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         if (access(files[i], R_OK) == 0)

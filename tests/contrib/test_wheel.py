@@ -188,7 +188,8 @@ def test_on_a_debian_that_has_only_python(folder, wheel, debian_root, serve):
     make_certificate(folder, "own")
     port = serve.port()
     (folder / "web.yaml").write_text(f"""
-        listen: [{{endpoint: "http://127.0.0.1:{port}", tls_certificate: own.crt, tls_key: own.key}}]
+        listen:
+          - {{endpoint: "http://127.0.0.1:{port}", tls_certificate: own.crt, tls_key: own.key}}
         pools: {{default: {{modules: [http], python: tls.py, workers: 1}}}}
     """)
     (folder / "tls.py").write_text("import ssl\ndef version(): return ssl.OPENSSL_VERSION\n")

@@ -12,8 +12,8 @@ from harness import ROOT
 
 sys.path.insert(0, str(ROOT / "contrib/wheel"))
 
-import mwpool_build  # noqa: E402
-from mwpool_build import licences, sources  # noqa: E402
+import mwpool_build
+from mwpool_build import licences, sources
 
 needs_dpkg = pytest.mark.skipif(not shutil.which("dpkg-query"), reason="needs dpkg")
 

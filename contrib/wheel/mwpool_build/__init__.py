@@ -60,12 +60,13 @@ def build_wheel(
 ) -> str:
     server.check_platform()
     server.check_tools()
+    is_bundled = bundle.is_wanted()
     with tempfile.TemporaryDirectory(prefix="mwpool-") as folder:
         work = Path(folder)
         build = server.build(sources.copy(work / "source"))
         contents = server.install(build, work / "contents")
         metadata.write_dist_info(contents)
-        if bundle.is_wanted():
+        if is_bundled:
             contents = bundle.repair(contents, build, work)
         run_module("wheel", "pack", "--dest-dir", work, contents)
         [wheel] = work.glob("*.whl")

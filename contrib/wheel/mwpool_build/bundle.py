@@ -7,13 +7,18 @@ import shutil
 from pathlib import Path
 
 from . import licences
-from .tools import run_module
+from .tools import fail, run_module
 
 
 def is_wanted() -> bool:
     """Only dpkg is asked for licences, so elsewhere the wheel is for this machine alone."""
-    choice = os.environ.get("MWPOOL_BUNDLE")
-    return choice != "0" if choice else shutil.which("dpkg-query") is not None
+    has_dpkg = shutil.which("dpkg-query") is not None
+    choice = os.environ.get("MWPOOL_BUNDLE") or str(int(has_dpkg))
+    if choice not in ("0", "1"):
+        fail(f"MWPOOL_BUNDLE is 0 or 1, not {choice!r}.")
+    if choice == "1" and not has_dpkg:
+        fail("bundling needs dpkg, for the licences; `pip install .` works without.")
+    return choice == "1"
 
 
 def repair(contents: Path, build: Path, work: Path) -> Path:
