@@ -58,6 +58,11 @@ struct helpers *helpers_create(struct ev_loop *loop, size_t limit)
     return helpers;
 }
 
+void helpers_set_limit(struct helpers *helpers, size_t limit)
+{
+    helpers->limit = limit;
+}
+
 static void helper_free(struct helper *helper)
 {
     LIST_REMOVE(helper, entry);

@@ -30,6 +30,8 @@ struct helper_task {
 /* At most `limit` helpers exist at once, counting those that are yet to be reaped. */
 struct helpers *helpers_create(struct ev_loop *loop, size_t limit);
 
+void helpers_set_limit(struct helpers *helpers, size_t limit);
+
 /* Kills the helpers without a call of `ended`, and waits a moment to reap them. */
 void helpers_destroy(struct helpers **helpersp);
 

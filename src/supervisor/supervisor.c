@@ -174,6 +174,8 @@ static void run(void)
     heir_start();
     start_watchers(supervisor.loop);
     supervisor.incidents = incidents_create(supervisor.loop, state_dir, state_dir_fd(), &hooks);
+    if (owner_pid() != 0)
+        incidents_await_every_stack(supervisor.incidents, supervisor.config->pools[0].workers.max);
     scratch_start();
     sweep_start();
     watchdog_start();

@@ -202,7 +202,7 @@ static void fill_seats(struct generation *generation, struct seat_counts *counts
     bool replaces = counts->present < PROCESSES_PER_SEAT_MAX * generation->seat_count &&
                     !spares_are_impossible(generation);
 
-    if (!pool_may_start(pool))
+    if (!pool_may_start(pool) || incidents_are_behind(supervisor.incidents))
         return;
     for (uint32_t index = 0; index < CONFIG_WORKERS_MAX; index++) {
         enum occupancy seat = counts->seats[index];

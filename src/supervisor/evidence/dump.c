@@ -20,6 +20,7 @@
 enum {
     HELPERS_MAX = 64,
     NAMING_MAX = 4,
+    BACKLOG_MAX = 2 * NAMING_MAX,
     NAMING_NICENESS = 10,
 };
 
@@ -39,6 +40,7 @@ struct dump {
     int start_errno;
     enum stage stage;
     bool released;
+    char *unnamed; /* the first report's stack, or NULL */
     struct alarm deadline;
 };
 
@@ -46,7 +48,9 @@ struct dumps {
     struct ev_loop *loop;
     struct helpers *helpers;
     TAILQ_HEAD(, dump) list; /* in the order of their turns */
+    size_t count;
     size_t naming;
+    bool are_awaited;
 };
 
 struct dumps *dumps_create(struct ev_loop *loop)
@@ -59,8 +63,21 @@ struct dumps *dumps_create(struct ev_loop *loop)
     return dumps;
 }
 
+void dumps_await_all(struct dumps *dumps, size_t subjects)
+{
+    dumps->are_awaited = true;
+    helpers_set_limit(dumps->helpers, HELPERS_MAX + 2 * subjects); /* one as it lives, one dead */
+}
+
+bool dumps_are_behind(const struct dumps *dumps)
+{
+    return dumps->are_awaited && dumps->count >= BACKLOG_MAX;
+}
+
 static void dump_free(struct dump *dump)
 {
+    dump->set->count--;
+    free(dump->unnamed);
     alarm_set(&dump->deadline, NEVER);
     TAILQ_REMOVE(&dump->set->list, dump, entry);
     free(dump);
@@ -119,7 +136,8 @@ static void capture_and_report(void *owner, int socket)
 
     if (send_report(socket, &capture, NULL, nameable ? unnamed : "") && nameable &&
         helper_await_nudge(socket)) {
-        (void)setpriority(PRIO_PROCESS, 0, MAX(getpriority(PRIO_PROCESS, 0), NAMING_NICENESS));
+        if (!dump->set->are_awaited)
+            (void)setpriority(PRIO_PROCESS, 0, MAX(getpriority(PRIO_PROCESS, 0), NAMING_NICENESS));
 
         Dwfl *dwfl = modules_debug(&capture.modules);
 
@@ -194,6 +212,7 @@ static void on_heard(void *owner, struct span output)
     if (dump->stage != STAGE_CAPTURING || !next_report(&output, &place, &stack))
         return;
     dump->stage = STAGE_WAITING;
+    dump->unnamed = xstrdup(stack);
     release(dump);
     deal_turns(dump->set);
 }
@@ -245,6 +264,7 @@ struct dump *dump_start(struct dumps *dumps, const struct subject *subject,
 
     *dump = (struct dump){.set = dumps, .subject = *subject, .hooks = hooks, .owner = owner};
     TAILQ_INSERT_TAIL(&dumps->list, dump, entry);
+    dumps->count++;
     dump->helper = helper_start(dumps->helpers, &task);
     dump->start_errno = errno;
     alarm_init(&dump->deadline, dumps->loop, on_deadline, dump);
@@ -256,6 +276,11 @@ void dump_hurry(struct dump *dump)
 {
     TAILQ_REMOVE(&dump->set->list, dump, entry);
     TAILQ_INSERT_HEAD(&dump->set->list, dump, entry);
+}
+
+char *dump_stack_so_far(const struct dump *dump)
+{
+    return dump->unnamed;
 }
 
 void dumps_finish(struct dumps *dumps, int64_t deadline_ns)

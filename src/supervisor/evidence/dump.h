@@ -22,6 +22,10 @@ struct dump_hooks {
 
 struct dumps *dumps_create(struct ev_loop *loop);
 
+/* As incidents_await_every_stack and incidents_are_behind. */
+void dumps_await_all(struct dumps *dumps, size_t subjects);
+bool dumps_are_behind(const struct dumps *dumps);
+
 /* Calls no hook. */
 void dumps_destroy(struct dumps **dumpsp);
 
@@ -30,6 +34,9 @@ struct dump *dump_start(struct dumps *dumps, const struct subject *subject,
 
 /* Somebody waits for this one: it has the next turn. */
 void dump_hurry(struct dump *dump);
+
+/* The stack without names, once that has come; else NULL. */
+char *dump_stack_so_far(const struct dump *dump);
 
 /* Without the loop: finishes every dump, by the deadline. */
 void dumps_finish(struct dumps *dumps, int64_t deadline_ns);

@@ -106,6 +106,15 @@ static bool query_waits(const struct query *query)
     return false;
 }
 
+static void pack_open(const struct incident *incident, struct buf *out)
+{
+    struct incident_record so_far = incident->record;
+
+    if (incident->dump != NULL)
+        so_far.stack = dump_stack_so_far(incident->dump);
+    incident_record_pack(&so_far, out, false);
+}
+
 /* Appends the stored and the overdue open ones, merged in order. Returns how many. */
 static size_t pack_matches(const struct query *query, struct buf *out)
 {
@@ -123,7 +132,7 @@ static size_t pack_matches(const struct query *query, struct buf *out)
         } else {
             if (open->record.sequence <= query->last_sequence &&
                 asks_for(query, &open->record.id)) {
-                incident_record_pack(&open->record, out, false);
+                pack_open(open, out);
                 count++;
             }
             open = TAILQ_NEXT(open, entry);
@@ -326,6 +335,16 @@ struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir, 
     TAILQ_INIT(&incidents->queries);
     free(folder);
     return incidents;
+}
+
+void incidents_await_every_stack(struct incidents *incidents, size_t subjects)
+{
+    dumps_await_all(incidents->dumps, subjects);
+}
+
+bool incidents_are_behind(const struct incidents *incidents)
+{
+    return dumps_are_behind(incidents->dumps);
 }
 
 void incidents_flush(struct incidents *incidents, int64_t deadline_ns)

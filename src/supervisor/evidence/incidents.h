@@ -75,6 +75,12 @@ struct incident_hooks {
 struct incidents *incidents_create(struct ev_loop *loop, const char *state_dir, int state_fd,
                                    const struct incident_hooks *hooks);
 
+/* For a server whose caller waits for the stack of every incident, of which up to `subjects` may
+ * come at once. Names are then looked up at the usual priority. While it is behind with that, the
+ * server must start no process that could add to it. */
+void incidents_await_every_stack(struct incidents *incidents, size_t subjects);
+bool incidents_are_behind(const struct incidents *incidents);
+
 /* At stop, outside the loop: completes what is open and saves it, until the deadline at most. It
  * calls no hook. incidents_destroy then reaps the helpers. */
 void incidents_flush(struct incidents *incidents, int64_t deadline_ns);
