@@ -5,11 +5,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+static int report_fd = STDERR_FILENO;
+
+void alloc_report_to(int fd)
+{
+    report_fd = fd;
+}
 
 void *xcheck(void *memory)
 {
     if (memory == NULL) {
-        (void)fputs("mwpool: out of memory\n", stderr);
+        static const char line[] = "mwpool: out of memory\n";
+        UNUSED ssize_t written = write(report_fd, line, sizeof(line) - 1);
+
         abort();
     }
     return memory;

@@ -5,6 +5,9 @@
 
 #include "base/util.h"
 
+/* Where it says so as it ends, in place of standard error. */
+void alloc_report_to(int fd);
+
 /* Passes on what a library has allocated. */
 __attribute__((returns_nonnull)) void *xcheck(void *memory);
 

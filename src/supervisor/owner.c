@@ -49,14 +49,15 @@ bool supervisor_join_owner(int socket_fd, int log_fd)
     struct ucred maker;
     socklen_t size = sizeof(maker);
 
-    /* Not getppid: if the owner has died already, that names whoever adopted us. */
     if (!set_descriptors_aside(log_fd) || fcntl(socket_fd, F_SETFL, O_NONBLOCK) < 0 ||
         getsockopt(socket_fd, SOL_SOCKET, SO_PEERCRED, &maker, &size) < 0)
         return false;
-    owner.pid = maker.pid;
+    owner.pid = getppid();
     owner.socket_fd = socket_fd;
+    /* If the owner has died already, our parent is whoever adopted us. A sandbox that does not know
+     * who made a socket names whoever asks. */
     errno = ESRCH;
-    return owner.pid > 0 && owner.pid == getppid();
+    return owner.pid > 0 && (maker.pid == owner.pid || maker.pid == getpid());
 }
 
 pid_t owner_pid(void)

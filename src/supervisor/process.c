@@ -14,6 +14,7 @@
 #include "base/alloc.h"
 #include "channel/child.h"
 #include "supervisor/children/child.h"
+#include "supervisor/children/heir.h"
 #include "supervisor/helper.h"
 #include "supervisor/owner.h"
 
@@ -161,6 +162,7 @@ static _Noreturn void become(const struct child *child, int link_fd, const struc
         !place_descriptors(link_fd, child->memory_fd))
         fail_child(role, link_fd, "prepare", program->path);
     reset_signals();
+    heir_mark_self();
     if (!set_environment(role, program->env) ||
         (role == ROLE_TEMPLATE && setrlimit(RLIMIT_NOFILE, &inherited_descriptors) < 0))
         fail_child(role, CHILD_LINK_FD, "prepare", program->path);

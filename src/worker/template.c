@@ -212,6 +212,7 @@ int mw_host_main(const struct mw_host *host, int argc, char **argv)
     if (argv != NULL)
         title_init(argc, argv);
     log_open_relay(CHILD_LOG_FD, LOG_LIMIT_MS);
+    alloc_report_to(CHILD_LOG_FD); /* an executor's standard error is its owner's */
     runtime.hear = hear;
     runtime_open_link(CHILD_LINK_FD);
 

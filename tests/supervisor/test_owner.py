@@ -257,6 +257,14 @@ def test_a_task_that_is_starved_past_its_timeout_gives_its_stack(own):
     assert "holds back" not in owner.log_socket.recv(1 << 16).decode()
 
 
+def test_each_crash_of_a_storm_has_its_stack(own):
+    owner = own(workers=4)
+    pairs = [(owner.send("fault.crash"), owner.send("test.ping")) for _ in range(100)]
+    for crash, other in pairs:
+        assert "got SIGSEGV" in owner.incident(owner.answer(crash).error)["stack"]
+        assert owner.answer(other).code == "ok"
+
+
 def test_a_late_verdict_is_waited_for(own, probe):
     owner = own("timeout=200ms")
     owner.call("test.ping")

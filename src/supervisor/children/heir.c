@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,6 +21,7 @@
 #include "supervisor/helper.h"
 
 #define SESSIONS_MAX ((size_t)16384)
+#define MARK_BASE ((rlim_t)0x6d000000)
 #define SWEEPS_MAX 20
 #define SWEEP_GAP_MS 10
 #define STARTS_MAX 100U
@@ -58,13 +60,33 @@ void heir_remove_session(pid_t leader)
     replace_session(leader, 0);
 }
 
+/* Linux has ignored the limit on file locks since 2.4, but still hands it down, and shows it. */
+void heir_mark_self(void)
+{
+    struct rlimit locks;
+
+    if (getrlimit(RLIMIT_LOCKS, &locks) != 0)
+        return;
+    locks.rlim_cur = MARK_BASE + (rlim_t)getppid();
+    (void)setrlimit(RLIMIT_LOCKS, &locks); /* under a low hard limit, the environment must do */
+}
+
+static bool is_marked(pid_t pid, pid_t supervisor)
+{
+    struct rlimit locks;
+
+    return (prlimit(pid, RLIMIT_LOCKS, NULL, &locks) == 0 &&
+            locks.rlim_cur == MARK_BASE + (rlim_t)supervisor) ||
+           proc_variable(pid, SUPERVISOR_VARIABLE) == supervisor;
+}
+
 static bool is_leftover(const struct proc_stat *row, const struct proc_stat *supervisor)
 {
     if (row->pid == getpid() || row->state == 'Z' || row->start_ticks < supervisor->start_ticks)
         return false;
     /* A program that has left its session still bears our mark. */
     return (row->session > 0 && find_session(row->session) != NULL) ||
-           proc_variable(row->pid, SUPERVISOR_VARIABLE) == supervisor->pid;
+           is_marked(row->pid, supervisor->pid);
 }
 
 static bool kill_leftovers(const struct proc_stat *supervisor)

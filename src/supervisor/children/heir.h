@@ -9,6 +9,10 @@
 /* A failure is logged and stops nothing. PID 1 needs no heir: its namespace ends with it. */
 void heir_start(void);
 
+/* In a child of the supervisor: a mark that its descendants bear even with a session and an
+ * environment of their own. */
+void heir_mark_self(void);
+
 /* Names a child that leads a session, from when its pid is known until it is forgotten. */
 void heir_add_session(pid_t leader);
 void heir_remove_session(pid_t leader);

@@ -336,6 +336,39 @@ static void pools_keep_the_routes_order_whichever_booted_first(void **state)
     assert_string_equal(TAILQ_NEXT(first, entry)->spec.name, "b");
 }
 
+static void describe_timeout(struct rig *rig, struct rig_worker *worker, uint64_t attempt,
+                             int64_t timeout_ns)
+{
+    const struct describe_head head = {.timeout_ns = timeout_ns};
+
+    rig_publish(worker, RECORD_DESCRIBE, attempt, SPAN_OF(head), NO_SPAN);
+    rig_settle(rig);
+}
+
+static void each_described_timeout_counts_from_the_start_and_can_lift_a_suspicion(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_method(rig, "work", 0);
+    rig_route(rig, 1);
+    struct rig_worker *worker = rig_spawn(rig, 0);
+    rig_send(rig, 0, "work", 0);
+    const uint64_t attempt = rig_start(rig, worker).attempt;
+
+    describe_timeout(rig, worker, attempt, 100 * MILLISECOND);
+    rig_advance(rig, 100 * MILLISECOND - 1);
+    assert_false(worker->overdue);
+    rig_advance(rig, 1);
+    assert_true(worker->overdue);
+    describe_timeout(rig, worker, attempt, 60 * SECOND);
+    assert_false(worker->overdue);
+    describe_timeout(rig, worker, attempt, 5 * SECOND);
+    rig_advance(rig, 4900 * MILLISECOND - 1);
+    assert_false(worker->overdue);
+    rig_advance(rig, 1);
+    assert_true(worker->overdue);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -348,6 +381,7 @@ int main(void)
         RIGGED(only_the_holder_is_blamed),
         RIGGED(a_retry_waits_until_the_old_worker_is_dead),
         RIGGED(a_retry_gives_up_on_a_worker_that_will_not_die),
+        RIGGED(each_described_timeout_counts_from_the_start_and_can_lift_a_suspicion),
         RIGGED(a_freeze_is_not_held_against_an_attempt),
         RIGGED(a_deferred_handler_that_never_lets_go_costs_its_worker),
         RIGGED(a_limited_method_leaves_workers_for_others),
