@@ -16,7 +16,9 @@ TEMPLATE = BUILD / "mwpool-template"
 class Owner(StreamClient):
     """Starts a server and is its one connection. Keywords go to Popen."""
 
-    def __init__(self, *settings, workers=1, python=(TEMPLATE,), modules=None, env=None, prefix=(), **how):
+    def __init__(
+        self, *settings, workers=1, python=(TEMPLATE,), modules=None, env=None, prefix=(), **how
+    ):
         Client.__init__(self)
         self._unpacker = msgpack.Unpacker()
         self.socket, far_socket = socket.socketpair()

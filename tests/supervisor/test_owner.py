@@ -51,7 +51,9 @@ def own(serve):
 def run_owner(script, folder, **how):
     env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", script], env=env, cwd=folder, **pipes, **how) as it:
+    with subprocess.Popen(
+        [sys.executable, "-c", script], env=env, cwd=folder, **pipes, **how
+    ) as it:
         try:
             yield it
         finally:

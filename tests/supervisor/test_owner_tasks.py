@@ -106,7 +106,9 @@ def test_a_tasks_program_starts_with_no_signal_blocked_or_ignored(scripts):
 def nested(request, serve, scripts):
     """The processes of nested servers, once the outer has swept for another worker."""
     if request.param == "pool":
-        pool = serve_python(serve, NESTING, workers=2, spares=0, env={"PYTHONPATH": BUILD / "python"})
+        pool = serve_python(
+            serve, NESTING, workers=2, spares=0, env={"PYTHONPATH": BUILD / "python"}
+        )
         pool.killed = True
         pids = pool.call("tasks.nest")
     else:
