@@ -1,5 +1,11 @@
 """The executor keeps the standard one's signature and behaviour."""
 
+import re
+
+import pytest
+from harness import ROOT
+from harness.python import interpreters
+
 
 def test_futures_work_with_the_standard_library(scripts):
     scripts.run("""
@@ -235,3 +241,11 @@ def test_nothing_of_an_ended_task_is_kept(scripts):
                 del values, futures
                 kit.until(lambda: not any(each() for each in watched))
     """)
+
+
+@pytest.mark.parametrize("python", interpreters())
+def test_the_manuals_first_example_prints_what_it_says(scripts, python):
+    page = (ROOT / "docs/executor.md").read_text()
+    source, promised = re.search(r"```python\n(.*?)```\n\n```\n(.*?)```", page, re.S).groups()
+    output = scripts.run(source, prelude="", python=python)
+    assert re.sub(r"worker \d+", "worker 4711", output) == promised

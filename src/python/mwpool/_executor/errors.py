@@ -1,4 +1,4 @@
-"""Bring an exception from a worker to the owner as its own class, whatever its constructor takes."""
+"""Bring an exception from a worker to the owner as its own class, whatever its __init__ takes."""
 
 from __future__ import annotations
 
