@@ -6,6 +6,7 @@ import time
 
 PATIENCE = float(os.environ["KIT_PATIENCE"])
 FOLDER = os.path.dirname(os.path.abspath(__file__))
+_PARCELS = ("/memfd:mwpool-pickle", "/memfd:mwpool-buffers")
 
 
 def until(condition):
@@ -59,3 +60,36 @@ def children(pid="self"):
         with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{task}/children") as file:
             found += map(int, file.read().split())
     return found
+
+
+def memory_files(pid="self"):
+    """The size of each of an executor's parcels' files that a process has open, by its inode."""
+    sizes = {}
+    for name in os.listdir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(OSError):
+            path = f"/proc/{pid}/fd/{name}"
+            if os.readlink(path).startswith(_PARCELS):
+                status = os.stat(path)
+                sizes[status.st_ino] = status.st_size
+    return sizes
+
+
+def mappings(pid="self"):
+    """The addresses of each such file that it has mapped, and the file's inode."""
+    with open(f"/proc/{pid}/maps") as file:
+        rows = [line.split() for line in file if any(name in line for name in _PARCELS)]
+    return {range(*(int(end, 16) for end in row[0].split("-"))): int(row[4]) for row in rows}
+
+
+def file_under(array):
+    """The inode of the memory file that a numpy array lies in, or None."""
+    return next((inode for span, inode in mappings().items() if array.ctypes.data in span), None)
+
+
+def peak_bytes():
+    """The most memory that this process has had since the last call. Files count once mapped."""
+    with open("/proc/self/status") as file:
+        peak = next(int(line.split()[1]) << 10 for line in file if line.startswith("VmHWM"))
+    with open("/proc/self/clear_refs", "w") as file:
+        file.write("5")
+    return peak

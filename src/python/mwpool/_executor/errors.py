@@ -79,9 +79,7 @@ def report(error: BaseException, draft: Callable[[object], Draft]) -> Report:
     import traceback
 
     def dumps(value: object) -> bytes:
-        whole = draft(value)
-        buffers = [bytearray(buffer) for buffer in whole.buffers]
-        return pickle.dumps((b"".join(whole.chunks), buffers))
+        return pickle.dumps(draft(value).flatten())
 
     text = "".join(traceback.format_exception(type(error), error, _frames_of(error)))
     for candidate in (error, _Salvaged(error, dumps)):

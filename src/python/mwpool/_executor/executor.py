@@ -80,6 +80,7 @@ class ProcessPoolExecutor(_Mapper):
         self._retries = _retry_count(retries)
         self._kill_memory = _memory_size(kill_memory)
         self._initializer = None if initializer is None else (initializer, tuple(initargs))
+        self._variables: dict[str, str] = {}  # to add to the workers' environment
         self._session: Session | None = None
         self._is_shut_down = False
         self._mark = object()  # on its futures, which must not keep it alive
@@ -163,6 +164,7 @@ class ProcessPoolExecutor(_Mapper):
             session = self._session = Session(
                 self._max_workers,
                 self._settings(),
+                self._variables,
                 self._max_tasks,
                 self._retries,
                 self._initializer,

@@ -7,10 +7,11 @@ rest, which last as long as the values that are made of them.
 
 from __future__ import annotations
 
+import itertools
 import marshal
 import os
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Union
 
 from ._native import Mapping, count_mappings
@@ -19,9 +20,14 @@ from .descriptor import Descriptor, memory_file
 PROTOCOL = 5
 INLINE_BYTES_MAX = 256 << 10
 
+# A value that is made of many buffers is large too, though none of them is.
+_IN_BAND_BYTES_MAX = 4 << 20
+_SMALL_BYTES = 16 << 10
+
 # One buffer that is kept pins the rest of its file, but each file takes a descriptor on its way.
-_FILE_BYTES = 32 << 20
-_FILES_MAX = 16
+_FILE_BYTES_MIN = 2 << 20
+_FILES_MAX = 8
+_REUSED_FILES_MAX = 16
 _ALIGNMENT = 64
 _WRITE_BYTES = 64 << 20  # Ctrl-C is seen between writes
 _MAPPINGS_MAX = 16384  # a quarter of what the kernel allows a process by default
@@ -30,32 +36,69 @@ _TABLE_SIZE_BYTES = 8
 Parcel = Union[bytes, Sequence[Descriptor]]
 
 
+class Place:
+    """Where a buffer has been written. A later parcel may name it, and so spare the copy."""
+
+    file: Descriptor | None = None
+    start = 0
+
+
+class Buffer(bytearray):
+    """Bytes that are read only when a draft is sealed, and that need not lie in one piece.
+
+    It is a bytearray, and empty, so that a PickleBuffer can stand for it, and arrive writable.
+    """
+
+    def __init__(
+        self, size: int, read: Callable[[], Iterable[memoryview]], place: Place | None = None
+    ) -> None:
+        self.size = size
+        self.read = read
+        self.place = place or Place()
+
+
 class Draft:
     """What a pickler writes to. It refers to the value's own memory until it is sealed."""
 
-    __slots__ = ("buffers", "chunks", "loans", "write")
+    __slots__ = ("_buffers", "_in_band_bytes", "chunks", "loans", "write")
 
     def __init__(self) -> None:
         self.chunks: list[Any] = []
-        self.buffers: list[memoryview] = []
         self.loans: list[object] = []  # to be kept for as long as the pickle may be loaded
         self.write = self.chunks.append
+        self._buffers: list[Buffer] = []
+        self._in_band_bytes = 0
+
+    def takes_in_band(self, size: int) -> bool:
+        """Whether a buffer of this size should be part of the pickle. If so, it is counted."""
+        is_light = self._in_band_bytes < _IN_BAND_BYTES_MAX
+        if size >= (INLINE_BYTES_MAX if is_light else _SMALL_BYTES):
+            return False
+        self._in_band_bytes += size
+        return True
 
     def is_in_band(self, buffer: pickle.PickleBuffer) -> bool:
         """The pickler's buffer_callback."""
         view = buffer.raw()
-        if view.nbytes < INLINE_BYTES_MAX:
+        if isinstance(view.obj, Buffer):
+            self._buffers.append(view.obj)
+        elif self.takes_in_band(len(view)):
             return True
-        self.buffers.append(view)
+        else:
+            self._buffers.append(Buffer(len(view), lambda: [view]))
         return False
 
     def seal(self, inline_bytes_max: int = INLINE_BYTES_MAX) -> Parcel:
-        if len(self.chunks) == 1 and not self.buffers and len(self.chunks[0]) <= inline_bytes_max:
+        if len(self.chunks) == 1 and not self._buffers and len(self.chunks[0]) <= inline_bytes_max:
             return bytes(self.chunks[0])
         chunks = [pickle.PickleBuffer(chunk).raw() for chunk in self.chunks]
-        if not self.buffers and sum(map(len, chunks)) <= inline_bytes_max:
+        if not self._buffers and sum(map(len, chunks)) <= inline_bytes_max:
             return b"".join(chunks)
-        return _share(chunks, self.buffers)
+        return _share(chunks, self._buffers)
+
+    def flatten(self) -> tuple[bytes, list[bytearray]]:
+        """Copies of the pickle and its buffers."""
+        return b"".join(self.chunks), [bytearray().join(each.read()) for each in self._buffers]
 
 
 def draft_plainly(value: object) -> Draft:
@@ -64,35 +107,42 @@ def draft_plainly(value: object) -> Draft:
     return draft
 
 
-def _share(chunks: list[memoryview], buffers: list[memoryview]) -> list[Descriptor]:
-    files = [memory_file("mwpool-pickle")]
-    places = []
-    for group in _in_groups(buffers):
-        files.append(memory_file("mwpool-buffers"))
-        end = 0
-        for buffer in group:
-            start = end + -end % _ALIGNMENT
-            end = _write(files[-1], start, [buffer])
-            places.append((len(files) - 1, start, end))
-    table = marshal.dumps(places)
+def _share(chunks: list[memoryview], buffers: list[Buffer]) -> list[Descriptor]:
+    first = memory_file("mwpool-pickle")
+    numbers: dict[Any, int] = {first: 0}
+    written = dict.fromkeys(each.place.file for each in buffers if each.place.file)
+    for file in itertools.islice(written, _REUSED_FILES_MAX):
+        numbers[file] = len(numbers)
+    for group in _in_groups([each for each in buffers if each.place.file not in numbers]):
+        numbers[_write_group(group)] = len(numbers)
+    table = marshal.dumps([(numbers[b.place.file], b.place.start, b.size) for b in buffers])
     head = len(table).to_bytes(_TABLE_SIZE_BYTES, "little") + table
-    _write(files[0], 0, [memoryview(head), *chunks])
-    return files
+    _write(first, 0, [memoryview(head), *chunks])
+    return list(numbers)
 
 
-def _in_groups(buffers: list[memoryview]) -> Iterator[list[memoryview]]:
-    """Any two that follow each other are over the limit together, which bounds their number."""
-    limit = max(_FILE_BYTES, 2 * sum(map(len, buffers)) // _FILES_MAX)
-    group: list[memoryview] = []
-    size = 0
-    for buffer in buffers:
-        if group and size + len(buffer) > limit:
+def _in_groups(buffers: list[Buffer]) -> Iterator[list[Buffer]]:
+    """Largest first, each group takes its share of what is left. So a large buffer lies alone."""
+    rest = sorted(buffers, key=lambda buffer: buffer.size)
+    rest_bytes = sum(buffer.size for buffer in rest)
+    for files_left in range(_FILES_MAX, 0, -1):
+        goal = rest_bytes - max(_FILE_BYTES_MIN, rest_bytes // files_left)
+        group = []
+        while rest and rest_bytes > goal:
+            group.append(rest.pop())
+            rest_bytes -= group[-1].size
+        if group:
             yield group
-            group, size = [], 0
-        group.append(buffer)
-        size += len(buffer)
-    if group:
-        yield group
+
+
+def _write_group(buffers: list[Buffer]) -> Descriptor:
+    file = memory_file("mwpool-buffers")
+    end = 0
+    for buffer in buffers:
+        start = end + -end % _ALIGNMENT
+        end = _write(file, start, buffer.read())
+        buffer.place.file, buffer.place.start = file, start
+    return file
 
 
 def _write(file: Descriptor, offset: int, views: Iterable[memoryview]) -> int:
@@ -119,7 +169,7 @@ class Arrival:
         table_end = _TABLE_SIZE_BYTES + int.from_bytes(views[0][:_TABLE_SIZE_BYTES], "little")
         places = marshal.loads(views[0][_TABLE_SIZE_BYTES:table_end])
         self.pickle = views[0][table_end:]
-        self.buffers = [views[file][start:end] for file, start, end in places]
+        self.buffers = [views[file][start : start + size] for file, start, size in places]
 
     def load(self) -> Any:
         return pickle.loads(self.pickle, buffers=self.buffers)

@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import errors, inheritance
+from . import arrays, errors, inheritance
 from .parcel import PROTOCOL, Draft
 
 CachedFunction = type(functools.lru_cache(len))
@@ -58,7 +58,8 @@ class Pickler(pickle.Pickler):
 
     def reduce_instance(self, value: Any) -> Any:
         loans = None if self.is_result else self.draft.loans
-        return inheritance.reduce(value, loans, self.is_inherited)
+        reduced = inheritance.reduce(value, loans, self.is_inherited)
+        return arrays.reduce(value, self.draft) if reduced is NotImplemented else reduced
 
     def _reduce_special(self, value: Any) -> Any:
         if isinstance(value, BaseException):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import socket
 import subprocess
@@ -18,7 +19,13 @@ _EXIT_SECONDS = 10.0
 
 
 class Server:
-    def __init__(self, workers: int, settings: Mapping[str, object], depot: socket.socket) -> None:
+    def __init__(
+        self,
+        workers: int,
+        settings: Mapping[str, object],
+        variables: dict[str, str],
+        depot: socket.socket,
+    ) -> None:
         with contextlib.ExitStack() as own_ends, contextlib.ExitStack() as its_ends:
             self._connection, connection = socket_pair(socket.SOCK_STREAM)
             own_ends.enter_context(self._connection)
@@ -27,7 +34,7 @@ class Server:
             own_ends.enter_context(self._log)
             its_ends.enter_context(log)
             fds = (connection.fileno(), log.fileno())
-            self._process = _start(_command(*fds, workers, settings), depot, fds)
+            self._process = _start(_command(*fds, workers, settings), variables, depot, fds)
             own_ends.pop_all()
 
     def send(self, data: bytes) -> None:
@@ -85,11 +92,12 @@ def _command(connection: int, log: int, workers: int, settings: Mapping[str, obj
 
 
 def _start(
-    command: list[str], depot: socket.socket, fds: tuple[int, ...]
+    command: list[str], variables: dict[str, str], depot: socket.socket, fds: tuple[int, ...]
 ) -> subprocess.Popen[bytes]:
     """With SIGINT blocked, so that a Ctrl-C waits until the supervisor can pass it on."""
+    env = os.environ | variables if variables else None
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
-        return subprocess.Popen(command, stdin=depot.fileno(), pass_fds=fds)
+        return subprocess.Popen(command, stdin=depot.fileno(), pass_fds=fds, env=env)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -38,6 +38,7 @@ class Session:
         self,
         workers: int,
         settings: dict[str, object],
+        variables: dict[str, str],
         max_tasks: int,
         retries: int,
         initializer: Initializer | None,
@@ -50,7 +51,9 @@ class Session:
         self._broken: tuple[str, BaseException | None] | None = None
         self._ended = threading.Event()
         self._depot = Depot()
-        self._start_server = functools.partial(Server, workers, settings, self._depot.workers_end)
+        self._start_server = functools.partial(
+            Server, workers, settings, variables, self._depot.workers_end
+        )
         self._threads: list[threading.Thread] = []
         with contextlib.ExitStack() as undo:
             undo.callback(self._depot.close)

@@ -77,7 +77,7 @@ class Task(concurrent.futures.Future[Any]):
         """The same, for good."""
         with self._condition:
             if recalled := self._recall():
-                self._call = None
+                self._call = self._arguments = None
             return recalled
 
     def _end(self, result: object, error: BaseException | None = None) -> None:
