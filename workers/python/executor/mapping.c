@@ -88,6 +88,18 @@ static PyObject *count_mappings(PyObject *self UNUSED, PyObject *none UNUSED)
     return PyLong_FromSize_t(mapping_count);
 }
 
+/* The Pythons of conda and uv are built for a C library that had none, and lack os.memfd_create. */
+static PyObject *create_memory_file(PyObject *self UNUSED, PyObject *args)
+{
+    const char *name = NULL;
+
+    if (!PyArg_ParseTuple(args, "s", &name))
+        return NULL;
+
+    int fd = memfd_create(name, MFD_CLOEXEC);
+    return fd >= 0 ? PyLong_FromLong(fd) : PyErr_SetFromErrno(PyExc_OSError);
+}
+
 static PyObject *make_type(void)
 {
     static PyMethodDef methods[] = {{"swap", mapping_swap, METH_VARARGS, NULL}, {NULL}};
@@ -112,8 +124,10 @@ __attribute__((visibility("default"))) PyObject *PyInit__native(void);
 
 PyObject *PyInit__native(void)
 {
-    static PyMethodDef functions[] = {{"count_mappings", count_mappings, METH_NOARGS, NULL},
-                                      {NULL}};
+    static PyMethodDef functions[] = {
+        {"count_mappings", count_mappings, METH_NOARGS, NULL},
+        {"create_memory_file", create_memory_file, METH_VARARGS, NULL},
+        {NULL}};
     static PyModuleDef definition = {
         .m_base = PyModuleDef_HEAD_INIT,
         .m_name = "mwpool._executor._native",

@@ -7,6 +7,8 @@ import os
 import socket
 from collections.abc import Callable
 
+from ._native import create_memory_file
+
 _FIRST_FREE = 3
 
 
@@ -34,7 +36,7 @@ def copy_of(number: int) -> int:
 
 
 def memory_file(name: str) -> Descriptor:
-    first = Descriptor(os.memfd_create(name))
+    first = Descriptor(create_memory_file(name))
     return first if first.number >= _FIRST_FREE else Descriptor(copy_of(first.number))
 
 
