@@ -1,5 +1,6 @@
 /* tasks.c: an executor's worker's main loop, and its one method. Unlike handlers, tasks share one
  * context and one working directory, as under the standard executor. Runs in a worker. */
+#include "base/clock.h"
 #include "native.h"
 
 static PyObject *run_task; /* Worker.run, in mwpool/_executor/worker.py */
@@ -19,6 +20,19 @@ static void answer_without_python(struct mw_request *request)
     Py_XDECREF(bytes);
     Py_XDECREF(text);
     Py_DECREF(exception);
+}
+
+/* A verdict may be on its way for a task that has ended at its limit or after it. That must find
+ * no other task here. The time is read once the answer is out, since the router then sees no delay
+ * that we do not. */
+static void give_answer(struct mw_request *request, msgpack_object answer, bool has_limit)
+{
+    const struct mw_info *facts = has_limit ? mw_info(request) : NULL;
+    int64_t deadline_ns = facts != NULL ? facts->deadline_ns : NEVER;
+
+    mw_return(request, answer);
+    if (facts != NULL && clock_now_ns() >= deadline_ns)
+        mw_retire();
 }
 
 static void handle_task(struct mw_request *request)
@@ -41,7 +55,8 @@ static void handle_task(struct mw_request *request)
 
     running = NULL;
     if (answer != NULL && PyArg_ParseTuple(answer, "iy#", &outcome, &pickle, &size))
-        mw_return(request, MW_ARRAY(mw_int(outcome), mw_bytes(pickle, (size_t)size)));
+        give_answer(request, MW_ARRAY(mw_int(outcome), mw_bytes(pickle, (size_t)size)),
+                    timeout_ms > 0);
     else
         answer_without_python(request);
     Py_XDECREF(answer);

@@ -54,6 +54,23 @@ def test_a_hang_is_ended_at_its_timeout_which_waiting_does_not_count_against(scr
     """)
 
 
+def test_a_task_that_ends_just_past_its_timeout_leaves_no_verdict_for_the_next(scripts):
+    scripts.run("""
+        def nap(seconds):
+            time.sleep(seconds)
+            return os.getpid()
+
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(nap, 0).result()
+            limited = pool.options(timeout=0.01)
+            late = [0.011 + step / 1000 for step in range(24)]
+            pairs = [(limited.submit(nap, each), pool.submit(nap, 0.01)) for each in late]
+        for first, second in pairs:
+            error, successor = first.exception(), second.result()
+            assert error.code == "wedged" if error else first.result() != successor
+    """)
+
+
 def test_a_timeout_counts_unpickling_but_not_imports(scripts):
     scripts.write(
         """

@@ -191,10 +191,11 @@ class Feeder:
 
     def release_all(self) -> None:
         """At the end, since the executor may be kept for long after."""
-        self._queue.clear()
-        self.in_flight.clear()
-        self.words.close()
-        del self._shipper
+        with self.sending:
+            self._queue.clear()
+            self.in_flight.clear()
+            self.words.close()
+            del self._shipper
 
     def resend(self, server: Server, tasks: list[Task]) -> None:
         """Under `sending`, once all that was in flight has been released."""
