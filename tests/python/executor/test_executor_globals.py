@@ -98,7 +98,10 @@ def test_later_tasks_see_the_owners_changes(run):
             for change in (
                 "SCALE = 3",
                 "CONFIG['inner']['k'] = 2",
-                "CONFIG['inner']['k'] = 3",
+                "pass",
+                "pass",
+                "CONFIG['inner'] = {'k': 2}",
+                "CONFIG['inner']['k'] = 2.0",
                 "Config.rate = 0.1",
                 "Config.extra = 5",
                 "del Config.extra",
@@ -108,7 +111,7 @@ def test_later_tasks_see_the_owners_changes(run):
                 "class Config: rate = 9",
             ):
                 exec(change)
-                assert call(look) == look(), change
+                assert repr(call(look)) == repr(look()), change
             del SCALE
             with kit.raises(NameError, "SCALE"):
                 call(look)
@@ -168,6 +171,19 @@ def test_globals_share_what_they_shared_in_the_owner(run):
     """)
 
 
+def test_a_part_that_was_replaced_by_its_equal_goes_its_own_way(run):
+    run("""
+        import types
+        PLAIN, OBJECT = {"items": []}, types.SimpleNamespace(items=[])
+        with ProcessPoolExecutor(1) as pool:
+            call(lambda: (PLAIN, OBJECT))
+            TAKEN, PLAIN["items"], OBJECT.items = (PLAIN["items"], OBJECT.items), [], []
+            for items in TAKEN:
+                items.append(1)
+            assert call(lambda: (TAKEN, PLAIN, OBJECT)) == (([1], [1]), PLAIN, OBJECT)
+    """)
+
+
 def test_a_global_that_cannot_cross_fails_only_the_tasks_that_need_it(run):
     run("""
         import contextvars, pickle, sqlite3, struct, threading
@@ -190,7 +206,7 @@ def test_a_global_that_cannot_cross_fails_only_the_tasks_that_need_it(run):
             return HEADER.pack(*LOCAL.row), USER.get()
 
         with ProcessPoolExecutor(1) as pool, LOCKS[0], source:
-            with kit.raises(pickle.PicklingError, "the global 'connection', which cannot be"):
+            with kit.raises(pickle.PicklingError, "the global 'connection' cannot be pickled"):
                 call(query)
             with kit.raises(pickle.PicklingError, "initializer"):
                 call(lambda: kit.mark("ran") or source.read())
@@ -203,6 +219,37 @@ def test_a_global_that_cannot_cross_fails_only_the_tasks_that_need_it(run):
             fragile = 1
             assert call(lambda: fragile) == 1
         connection.close()
+    """)
+
+
+def test_a_class_may_have_methods_that_only_work_at_home(run):
+    run("""
+        import pickle, socket
+        connection = socket.socket()
+
+        class Record:
+            own = connection
+            def size(self):
+                return 1
+            def save(self):
+                return connection.fileno()
+            def save_quietly(self):
+                try:
+                    return self.own.fileno()
+                except Exception:
+                    return -1
+
+        with ProcessPoolExecutor(1) as pool, connection:
+            assert call(Record().size) == 1
+            with kit.raises(pickle.PicklingError, "the global 'connection'"):
+                call(Record().save)
+            with kit.raises(pickle.PicklingError, "Record.own"):
+                call(Record().save_quietly)
+            assert call(Record().size) == 1
+            with kit.raises(pickle.PicklingError, "the global 'connection'"):
+                call(lambda: connection is None)
+            connection = sys.stderr
+            assert call(Record().save) == 2
     """)
 
 
@@ -269,7 +316,8 @@ def test_what_was_imported_by_name_is_still_its_modules(run, scripts):
 
 def test_a_large_global_is_sent_once(scripts):
     scripts.run("""
-        import numpy
+        import gc, numpy
+        gc.disable()
 
         class Counted:
             def __reduce__(self):
@@ -289,6 +337,7 @@ def test_a_large_global_is_sent_once(scripts):
             assert len(kit.marks("arrived")) == 1
             DATA[0][-1] = 10
             assert pool.submit(look, -1).result() == 14
+        assert not [each for each in os.scandir("/proc/self/fd") if "-buffers" in os.readlink(each)]
     """)
 
 

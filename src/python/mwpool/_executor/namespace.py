@@ -8,7 +8,7 @@ import io
 import pickle
 import sys
 import types
-from typing import Any, NamedTuple, Optional, Union
+from typing import Any, NamedTuple, Union
 
 from . import depot
 from . import namespace_skeletons as skeletons
@@ -16,27 +16,45 @@ from .namespace_fingerprint import fingerprint
 from .namespace_imports import Home, Importer, Surroundings
 from .namespace_results import ResultPickler, note_origin
 from .namespace_skeletons import ABSENT
+from .namespace_standin import StandIn
+from .namespace_standin import uses as stand_in_uses
 from .parcel import PROTOCOL, Arrival, Draft
 
 Payload = Union[bytes, int, str]  # a pickle, its key in the depot, or why there is none
 Census = tuple[int, frozenset[int]]  # of the keys below the first, the owner has kept only these
 Place = tuple[int, str]  # a definition's key, and a name in it
 
-# A binding: its place; its generation; the key of its piece, or 0 if it has been deleted; whether
-# that can change in place; the value's home; and its name in an error, if the task cannot do without.
-Entry = tuple[Place, int, int, bool, Optional[Home], Optional[str]]
-
-_ADVICE = "Make it in the executor's initializer, under a `global` statement"
+_ADVICE = "The task needs it: have the executor's initializer assign it in each worker"
 _RECEIVED_MAX = 1024
 _UNSHARED = (str, bytes, tuple, frozenset)
 _SMALL = (type(None), bool, int, float)
+
+
+class Urgency:
+    """What becomes of a binding whose value cannot cross."""
+
+    REQUIRED = 0  # the task fails before it runs
+    POSSIBLE = 1  # the task fails if it uses it, as one of a class's many methods may
+    OPTIONAL = 2  # it is left unbound
+
+
+class Entry(NamedTuple):
+    """A binding."""
+
+    place: Place
+    generation: int = 0  # how often the owner has bound it to another object
+    key: int = 0  # of its piece; 0 if it has been deleted
+    can_change: bool = False  # in place
+    home: Home | None = None
+    urgency: int = Urgency.OPTIONAL
+    label: str = ""
 
 
 class Manifest(NamedTuple):
     surroundings: Surroundings | None
     payloads: dict[int, Payload]
     definitions: list[int]
-    bindings: list[Entry]
+    bindings: list[tuple[Any, ...]]  # entries, which pickle faster so
     stores: list[Place]  # that its code assigns
     submodules: list[str]
     sources: dict[str, Any]  # as linecache keeps them
@@ -52,7 +70,7 @@ class _Piece:
 
 class _Bound(NamedTuple):
     generation: int
-    key: int
+    key: int  # negative for a stand-in
     piece: _Piece
 
 
@@ -107,7 +125,7 @@ class Namespace:
                 self.definition(key)
         except _Unpicklable as error:
             raise pickle.PicklingError(f"the task uses what cannot be pickled ({error})") from None
-        self._bind_all(manifest.bindings)
+        self._bind_all([Entry(*each) for each in manifest.bindings])
         self._stored.update(manifest.stores)
         for name in manifest.submodules:
             with contextlib.suppress(ImportError):  # the name may be some other attribute's
@@ -119,15 +137,13 @@ class Namespace:
         while failures and len(failures) < len(entries):
             entries = [entry for entry, _ in failures]
             failures = self._bind_each(entries)
-        for (place, *_, label), error in failures:
-            if label and isinstance(error, _Unpicklable):
-                message = f"the task uses {label}, which cannot be pickled ({error}). {_ADVICE}"
-                raise pickle.PicklingError(message) from None
-            if label:
-                message = f"the task uses {label}, which cannot be unpickled ({error!r}). {_ADVICE}"
-                raise pickle.UnpicklingError(message) from error
-            if place in self._bound:
-                self._bind((place, 0, 0, False, None, None))  # an old value would be a wrong one
+        for entry, error in failures:
+            if entry.urgency == Urgency.REQUIRED:
+                raise _error_for(entry.label, error)
+            if entry.urgency == Urgency.POSSIBLE:
+                self._bind_stand_in(entry, error)
+            else:
+                self._bind(Entry(entry.place))  # an old value would be a wrong one
 
     def _bind_each(self, entries: list[Entry]) -> list[tuple[Entry, Exception]]:
         failures = []
@@ -139,24 +155,25 @@ class Namespace:
         return failures
 
     def _bind(self, entry: Entry) -> None:
-        place, generation, key, can_change, home, _ = entry
-        bound = self._bound.get(place)
-        if key == (bound.key if bound else 0):
+        bound = self._bound.get(entry.place)
+        if entry.key == (bound.key if bound else 0) or self._is_own(entry, bound):
             return
-        holder = self.definition(place[0])
-        if self._is_own(place, skeletons.get(holder, place[1]), generation):
-            return
-        if bound:
+        piece = self.load(entry.key) if entry.key else _Piece(ABSENT, {})
+        if entry.can_change and piece.fingerprint is None:
+            self._settle(piece, entry.home)
+        self._put(entry.place, _Bound(entry.generation, entry.key, piece))
+
+    def _bind_stand_in(self, entry: Entry, error: Exception) -> None:
+        bound = self._bound.get(entry.place)
+        if not bound or bound.key != -entry.key:
+            stand_in = StandIn(lambda: _error_for(entry.label, error))
+            self._put(entry.place, _Bound(entry.generation, -entry.key, _Piece(stand_in, {})))
+
+    def _put(self, place: Place, bound: _Bound) -> None:
+        skeletons.put(self.definition(place[0]), place[1], bound.piece.value)
+        if place in self._bound:
             self._received.clear()
-        if not key:
-            skeletons.put(holder, place[1], ABSENT)
-            del self._bound[place]
-            return
-        piece = self.load(key)
-        if can_change and piece.fingerprint is None:
-            self._settle(piece, home)
-        skeletons.put(holder, place[1], piece.value)
-        self._bound[place] = _Bound(generation, key, piece)
+        self._bound[place] = bound
 
     def _settle(self, piece: _Piece, home: Home | None) -> None:
         if home:
@@ -164,15 +181,15 @@ class Namespace:
             piece.memo.update({at: piece.value for at, each in piece.memo.items() if each is copy})
         piece.fingerprint = fingerprint(piece.value, self.importer.is_shared)
 
-    def _is_own(self, place: Place, value: object, generation: int) -> bool:
+    def _is_own(self, entry: Entry, bound: _Bound | None) -> bool:
         """Whether the worker has assigned it, or has changed in place what the owner has too."""
-        bound = self._bound.get(place)
+        value = skeletons.get(self.definition(entry.place[0]), entry.place[1])
         if bound is None:
             return value is not ABSENT
         piece = bound.piece
-        if value is not piece.value or place in self._stored:
+        if value is not piece.value or entry.place in self._stored and bound.key > 0:
             return True
-        if bound.generation != generation or piece.fingerprint is None:
+        if bound.generation != entry.generation or piece.fingerprint is None:
             return False
         if not piece.is_changed:
             piece.is_changed = piece.fingerprint != fingerprint(value, self.importer.is_shared)
@@ -208,7 +225,11 @@ class Namespace:
             self._stored = {at for at in self._stored if at[0] not in dead}
 
     def draft(self, value: object) -> Draft:
-        """A task's result."""
+        """A task's result, or its exception."""
+        if stand_in_uses:
+            error = stand_in_uses.pop()
+            if not isinstance(value, BaseException):
+                raise error
         if type(value) in _SMALL:
             draft = Draft()
             draft.write(pickle.dumps(value, PROTOCOL))
@@ -216,6 +237,16 @@ class Namespace:
         pickler = ResultPickler.create()
         pickler.dump(value)
         return pickler.draft  # type: ignore[no-any-return]
+
+
+def _error_for(label: str, cause: Exception) -> Exception:
+    error: Exception
+    if isinstance(cause, _Unpicklable):
+        error = pickle.PicklingError(f"{label} cannot be pickled ({cause}). {_ADVICE}")
+    else:
+        error = pickle.UnpicklingError(f"{label} cannot be unpickled ({cause!r}). {_ADVICE}")
+        error.__cause__ = cause
+    return error
 
 
 _namespace: Namespace

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import copyreg
 import enum
 import functools
 import sys
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 from . import namespace_skeletons as skeletons
 from .namespace_code import study
-from .pickling import CachedFunction, is_importable
+from .pickling import CachedFunction, importable_module, is_importable
 
 Reader = Callable[[str, Any], Any]  # takes a name and a default, as dict.get does
 
@@ -35,22 +36,22 @@ class Globals(NamedTuple):
 
 
 def has_identity(value: Any) -> bool:
-    """Whether an instance is a definition: a member of an enum, or one that pickles by its name."""
+    """Whether an instance is a definition, where a global leads to it."""
     kind = type(value)
-    if kind is object or kind is types.CellType:
-        return True
     if issubclass(kind, enum.Enum):
         return not is_importable(kind)
-    return pickles_by_name(value)
+    return kind is object or kind is types.CellType
 
 
-def pickles_by_name(value: Any) -> bool:
+def may_pickle_by_name(value: Any) -> bool:
+    """As a NewType does, under a name that no import would find."""
     kind = type(value)
-    if kind.__reduce__ is object.__reduce__ or not isinstance(kind.__reduce__, types.FunctionType):
-        return False
-    if getattr(value, "__module__", None) != "__main__":
-        return False
-    return skeletons.native_base(kind) is object and isinstance(value.__reduce_ex__(2), str)
+    return (
+        type(kind.__reduce__) is types.FunctionType
+        and kind not in copyreg.dispatch_table
+        and not importable_module(getattr(value, "__module__", None))
+        and skeletons.native_base(kind) is object
+    )
 
 
 def skeleton_of(value: Any) -> tuple[Any, ...]:

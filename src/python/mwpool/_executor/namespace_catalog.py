@@ -22,12 +22,14 @@ from typing import Any, Optional, Union
 
 from . import namespace
 from . import namespace_anatomy as anatomy
+from . import namespace_skeletons as skeletons
 from .depot import Depot, Shelved
 from .namespace_code import ANY, Uses, study, uses_of_annotations
-from .namespace_fingerprint import fingerprint
+from .namespace_fingerprint import Watch
 from .namespace_modules import Modules, names_of
 from .namespace_results import originals
 from .namespace_skeletons import ABSENT, ANNOTATIONS, FUNCTION_SLOTS, is_native
+from .parcel import PROTOCOL
 from .pickling import NAMED, WRAPPERS, Pickler, importable_module, is_importable
 
 # What a pickle cannot do without: a definition, the globals that code uses, or a module's submodules.
@@ -73,7 +75,7 @@ class Definition:
             needs.append((module, uses_of_annotations(self.extras[ANNOTATIONS])))
         # Under its own name too, where a task's own use of pickle would look for it.
         name = str(getattr(value, "__qualname__", "")).partition(".")[0]
-        if isinstance(module.value.get(name), NAMED):
+        if issubclass(type(module.value.get(name)), NAMED):
             needs.append((module, Uses(mentions=frozenset([name]))))
         return needs
 
@@ -114,7 +116,7 @@ class Piece:
     """One pickle: of a binding's value, or of a definition's skeleton."""
 
     def __init__(self, catalog: Catalog, value: Any, key: int) -> None:
-        self.exports: dict[int, tuple[int, object]] = {}  # by id, with their places in the memo
+        self.exports: dict[int, int] = {}  # places in the memo, by id; the watch keeps the objects
         self.key = key
         self.needs: list[Need] = []
         self.bases: dict[int, Piece] = {}  # those that it refers to
@@ -126,12 +128,9 @@ class Piece:
         self._dependants: weakref.WeakSet[Piece] = weakref.WeakSet()
         self._shelved: Shelved | None = None
         if type(value) is Definition:
-            self._value = None
             self.payload = self._pickle_skeleton(value)
         else:
-            self._value = value
-            # First, so that a change that another thread makes meanwhile is seen the next time.
-            self._fingerprint = fingerprint(value, catalog.modules.is_shared)
+            self._watch = Watch(value, catalog.modules.is_shared)
             self.payload = self._pickle_value(value)
             catalog.live[key] = self
 
@@ -150,6 +149,7 @@ class Piece:
         try:
             pickler.dump(value)
         except Exception as error:
+            self._watch.focus({})
             if home := self._catalog.modules.home_of(value):
                 return pickle.dumps(_Call(namespace.shared, (home, type(value).__name__)))
             self.can_change = True
@@ -157,9 +157,7 @@ class Piece:
         payload = self._keep(pickler)
         for base in self.bases.values():
             base._dependants.add(self)
-        self.can_change = bool(self.bases)
         self._export(pickler.memo.copy(), value)
-        self.rank = max([self.rank, *(base.rank for base in self.bases.values())])
         return payload
 
     def _keep(self, pickler: OwnerPickler) -> namespace.Payload:
@@ -172,21 +170,24 @@ class Piece:
         catalog = self._catalog
         definitions = {id(need.value) for need in self.needs if type(need) is Definition}
         ranks = functools.lru_cache(None)(_rank_of)
+        kinds, parts = set(), {}
         for identity, place in memo.items():
             kind = type(place[1])
             if kind in anatomy.ATOMS or identity in definitions or not ranks(kind):
                 continue
-            self.can_change = True
-            self.rank = max(self.rank, ranks(kind))
+            kinds.add(kind)
             # Many unrelated values share a dtype or a time zone, and equal ones would do as well.
             if kind.__hash__ in (None, object.__hash__) or ranks(kind) > 1 or place[1] is root:
-                self.exports[identity] = place
+                parts[identity] = place[1]
+        focus = self._watch.focus_plainly if kinds <= {list, dict, set} else self._watch.focus
+        self.exports = {identity: memo[identity][0] for identity in focus(parts)}
         catalog.exporters.update(dict.fromkeys(self.exports, self.key))
+        self.can_change = bool(kinds or self.bases)
+        self.rank = max([0, *map(ranks, kinds), *(base.rank for base in self.bases.values())])
 
     def is_current(self) -> bool:
         if self.can_change and not self.is_retired and self._checked != self._catalog.epoch:
-            now = fingerprint(self._value, self._catalog.modules.is_shared)
-            if now != self._fingerprint or not all(each.is_current() for each in self.bases.values()):
+            if self._watch.has_changed() or not all(map(Piece.is_current, self.bases.values())):
                 self.retire()
             self._checked = self._catalog.epoch
         return not self.is_retired
@@ -197,8 +198,9 @@ class Piece:
         for piece in retiring:
             if not piece.is_retired:
                 piece._catalog.retired.append(piece.key)
-                piece.is_retired, piece._value = True, None
+                piece.is_retired = True
                 piece._withdraw()
+                del piece._watch
                 retiring += piece._dependants
 
     def _withdraw(self) -> None:
@@ -248,6 +250,11 @@ class Catalog:
         if names is self.main.value:
             return self.main
         return None if names_of(importable_module(names.get("__name__"))) is names else self.define(names)
+
+    def clear(self) -> None:
+        """Records refer to each other, and large values should not wait for the collector."""
+        for definition in list(self.definitions.values()):
+            definition.bindings.clear()
 
     def census(self) -> namespace.Census:
         return next(_keys), frozenset(self.live)
@@ -307,14 +314,15 @@ class OwnerPickler(Pickler):
             if module := self.catalog.module_of(value.names):
                 return self.refer(module)
             return super().reduce_module(sys.modules[value.names["__name__"]])
-        if anatomy.pickles_by_name(value):
-            return self.refer(self.catalog.define(value))
-        return super().reduce_instance(value)
+        reduced = super().reduce_instance(value)
+        if reduced is NotImplemented and anatomy.may_pickle_by_name(value):
+            reduced = value.__reduce_ex__(PROTOCOL)
+        return self.refer(self.catalog.define(value)) if type(reduced) is str else reduced
 
 
 class _SkeletonPickler(OwnerPickler):
     def reducer_override(self, value: Any) -> Any:
-        if not issubclass(type(value), NAMED) and anatomy.has_identity(value):
+        if anatomy.has_identity(value):
             return self.refer(self.catalog.define(value))
         return super().reducer_override(value)
 
@@ -332,7 +340,7 @@ class _ValuePickler(_SkeletonPickler):
             base = catalog.live.get(catalog.exporters.get(identity, 0))
             if base and base.is_current() and identity in base.exports:
                 self.bases[base.key] = base
-                return base.key, base.exports[identity][0]
+                return base.key, base.exports[identity]
         if value is sys.stdout or value is sys.stderr:
             return _Call(getattr, (sys, "stdout" if value is sys.stdout else "stderr"))
         if identity in catalog.modules.homes and catalog.modules.is_shared(value):
@@ -349,7 +357,7 @@ class _ValuePickler(_SkeletonPickler):
             return kind, ()
         if kind is contextvars.ContextVar:
             default = contextvars.Context().run(_default_of, value)
-            return functools.partial(kind, **default), (value.name,)
+            return skeletons.make_variable, (value.name, default)
         if kind is itertools.count:  # which pickles no more from 3.14 on
             return kind, ast.literal_eval(repr(value)[len("count") : -1] + ",)")
         return super().reduce_instance(value)

@@ -11,14 +11,16 @@ from typing import Any
 
 from . import namespace_anatomy as anatomy
 from .depot import Shelved
-from .namespace import Entry, Manifest
+from .namespace import Entry, Manifest, Urgency
 from .namespace_catalog import Binding, Catalog, Definition, Need, Piece
 from .namespace_code import Uses
 from .namespace_modules import submodules
-from .namespace_skeletons import ABSENT
+from .namespace_skeletons import ABSENT, FUNCTION_SLOTS
 from .parcel import draft_plainly
 
 _WALKS_MAX = 3
+
+_Attribute = tuple[Definition, str, anatomy.Reader, bool]  # the last says whether it is watched
 
 # IPython keeps every input and output under these.
 _HISTORY = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[dio]h|In|Out|exit|quit|get_ipython|open|__\w+__")
@@ -77,15 +79,15 @@ class Plan:
 
 
 class _Walk:
-    """Follows needs to their end. What is only mentioned comes last, and a task can do without it."""
+    """Follows needs to their end, the most urgent first."""
 
     def __init__(self, catalog: Catalog, needs: tuple[Need, ...]) -> None:
         self.pieces: dict[int, Piece] = {}
         self.watched: list[Piece] = []
         self.unwatched: list[Piece] = []
         self._catalog = catalog
-        self._definitions: dict[Definition, bool] = {}  # each with whether it is required
-        self._bindings: dict[Binding, tuple[Definition, bool]] = {}
+        self._definitions: dict[Definition, int] = {}  # each with its urgency
+        self._bindings: dict[Binding, tuple[Definition, int]] = {}
         self._watched_bindings: set[Binding] = set()
         self._uses: set[tuple[Definition | None, Uses]] = set()
         self._modules: dict[int, types.ModuleType] = {}
@@ -93,15 +95,22 @@ class _Walk:
         self._sizes: list[tuple[Mapping[str, Any], int]] = []
         self._readings: list[tuple[anatomy.Reader, str, object]] = []
         self._lists_subclasses = False
-        self._is_required = True
+        self._urgency = Urgency.REQUIRED
         self._needs = deque(needs)
-        self._optional: deque[tuple[Definition, str, anatomy.Reader, bool]] = deque()
+        self._possible: deque[_Attribute] = deque()
+        self._optional: deque[_Attribute] = deque()
         self._follow()
+        self._urgency = Urgency.POSSIBLE
+        self._bind_all(self._possible)
         while self._lists_subclasses and self._add_subclasses():
             self._follow()
-        self._is_required = False
-        while self._optional:
-            self._bind(*self._optional.popleft())
+            self._bind_all(self._possible)
+        self._urgency, self._possible = Urgency.OPTIONAL, self._optional
+        self._bind_all(self._optional)
+
+    def _bind_all(self, attributes: deque[_Attribute]) -> None:
+        while attributes:
+            self._bind(*attributes.popleft())
             self._follow()
 
     def _follow(self) -> None:
@@ -117,7 +126,7 @@ class _Walk:
     def _add_definition(self, definition: Definition) -> None:
         if definition in self._definitions:
             return
-        self._definitions[definition] = self._is_required
+        self._definitions[definition] = self._urgency
         self._add_piece(definition.skeleton)
         if definition.is_module:
             return
@@ -128,9 +137,12 @@ class _Walk:
         gone = {n: each.read for n, each in definition.bindings.items() if n not in definition.extras}
         is_class = isinstance(definition.value, type)
         for name, read in {**gone, **anatomy.readers_of(definition.value)}.items():
-            # Such as __dataclass_fields__, which are large and which nobody changes.
-            is_machinery = is_class and name.startswith("_") and name.endswith("_")
-            self._bind(definition, name, read, not is_machinery)
+            if is_class:
+                # Such as __dataclass_fields__, which are large and which nobody changes.
+                is_machinery = name.startswith("_") and name.endswith("_")
+                self._possible.append((definition, name, read, not is_machinery))
+            else:
+                self._bind(definition, name, read, True)
 
     def _add_subclasses(self) -> bool:
         classes = (each.value for each in self._definitions if isinstance(each.value, type))
@@ -147,7 +159,7 @@ class _Walk:
         self._add_definition(module)
         self._lists_subclasses |= "__subclasses__" in uses.names
         names, read = module.value, module.value.get
-        if self._is_required:
+        if self._urgency != Urgency.OPTIONAL:
             self._stores.update(dict.fromkeys((module, name) for name in sorted(uses.stores)))
         for name in sorted(uses.loads - {"__builtins__", "__spec__", "__loader__"}):
             self._bind(module, name, read, True)
@@ -166,7 +178,7 @@ class _Walk:
             binding.update(self._catalog, is_watched)
         if binding.generation:
             holder.bindings[name] = binding
-        self._bindings.setdefault(binding, (holder, self._is_required))
+        self._bindings.setdefault(binding, (holder, self._urgency))
         if is_watched:
             self._watched_bindings.add(binding)
         if binding.piece:
@@ -191,26 +203,30 @@ class _Walk:
         return Manifest(
             self._catalog.modules.surroundings,
             {key: piece.payload for key, piece in self.pieces.items()},
-            sorted(each.key for each, is_required in self._definitions.items() if is_required),
-            [self._entry(binding) for binding in ranked if binding.generation],
+            [each.key for each in self._needed_definitions()],
+            [tuple(self._entry(binding)) for binding in ranked if binding.generation],
             [(module.key, name) for module, name in self._stores],
             sorted(name for each in self._modules.values() for name in submodules(each, names)),
             {file: entry for file in files if (entry := _source_of(file))},
         )
 
+    def _needed_definitions(self) -> list[Definition]:
+        """Those that no binding may lead to. The worker makes the rest as it meets them."""
+        least = Urgency.POSSIBLE if self._lists_subclasses else Urgency.REQUIRED
+        return [each for each, urgency in self._definitions.items() if urgency <= least]
+
     def _entry(self, binding: Binding) -> Entry:
-        holder, is_required = self._bindings[binding]
+        holder, urgency = self._bindings[binding]
         name, piece = binding.name, binding.piece
-        is_required &= name not in holder.stored and (holder, name) not in self._stores
+        if piece is None:
+            return Entry((holder.key, name), binding.generation)
+        if name in holder.stored or (holder, name) in self._stores:
+            urgency = max(urgency, Urgency.POSSIBLE)
+        elif name in FUNCTION_SLOTS and urgency == Urgency.POSSIBLE:  # no stand-in fits there
+            urgency = Urgency.REQUIRED
         home = self._catalog.modules.home_of_copy(binding.value)
-        return (
-            (holder.key, name),
-            binding.generation,
-            piece.key if piece else 0,
-            bool(piece and piece.can_change),
-            home,
-            holder.describe(name) if is_required else None,
-        )
+        about = (piece.key, piece.can_change, home, urgency, holder.describe(name))
+        return Entry((holder.key, name), binding.generation, *about)
 
     def settle(self) -> None:
         """Once its shipment is made."""

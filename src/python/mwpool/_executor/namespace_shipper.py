@@ -27,6 +27,9 @@ class Shipper:
         self._catalog = Catalog(depot)
         self._plans: OrderedDict[tuple[Need, ...], Plan] = OrderedDict()  # the latest used is last
 
+    def __del__(self) -> None:
+        self._catalog.clear()
+
     def refresh(self) -> None:
         """Whatever has been checked so far may have changed since."""
         self._catalog.epoch += 1
@@ -66,7 +69,7 @@ class Shipper:
 
 class _TaskPickler(OwnerPickler):
     def reducer_override(self, value: Any) -> Any:
-        if value is namespace.shipped:
+        if value is namespace.shipped or type(value) is types.BuiltinFunctionType:
             return NotImplemented
         return Pickler.reducer_override(self, value)
 

@@ -68,6 +68,12 @@ def make_cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def make_variable(name: str, keywords: dict[str, Any]) -> Any:
+    import contextvars
+
+    return contextvars.ContextVar(name, **keywords)
+
+
 def make_instance(kind: type, arguments: tuple[Any, ...]) -> Any:
     return native_base(kind).__new__(kind, *arguments)
 
