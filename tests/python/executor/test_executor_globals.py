@@ -224,22 +224,22 @@ def test_a_global_that_cannot_cross_fails_only_the_tasks_that_need_it(run):
 
 def test_a_class_may_have_methods_that_only_work_at_home(run):
     run("""
-        import pickle, socket
-        connection = socket.socket()
+        import contextlib, pickle, sqlite3, types
+        connection = sqlite3.connect(":memory:")
 
         class Record:
             own = connection
             def size(self):
                 return 1
             def save(self):
-                return connection.fileno()
+                return connection.total_changes
             def save_quietly(self):
                 try:
-                    return self.own.fileno()
+                    return self.own.total_changes
                 except Exception:
                     return -1
 
-        with ProcessPoolExecutor(1) as pool, connection:
+        with ProcessPoolExecutor(1) as pool, contextlib.closing(connection):
             assert call(Record().size) == 1
             with kit.raises(pickle.PicklingError, "the global 'connection'"):
                 call(Record().save)
@@ -248,15 +248,14 @@ def test_a_class_may_have_methods_that_only_work_at_home(run):
             assert call(Record().size) == 1
             with kit.raises(pickle.PicklingError, "the global 'connection'"):
                 call(lambda: connection is None)
-            connection = sys.stderr
+            connection = types.SimpleNamespace(total_changes=2)
             assert call(Record().save) == 2
     """)
 
 
 def test_globals_that_are_found_by_name(run):
     run("""
-        import socket
-        A, B, unrelated = 1, [2], socket.socket()
+        A, B, unrelated = 1, [2], open(__file__)
 
         class Base: pass
         class First(Base): pass

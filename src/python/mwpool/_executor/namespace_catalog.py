@@ -27,6 +27,7 @@ from .depot import Depot, Shelved
 from .namespace_code import ANY, Uses, study, uses_of_annotations
 from .namespace_fingerprint import Watch
 from .namespace_modules import Modules, names_of
+from .namespace_picklers import Call, OwnerPickler, Skeleton, SkeletonPickler, ValuePickler
 from .namespace_results import originals
 from .namespace_skeletons import ABSENT, ANNOTATIONS, FUNCTION_SLOTS, is_native
 from .parcel import PROTOCOL
@@ -36,7 +37,7 @@ from .pickling import NAMED, WRAPPERS, Pickler, importable_module, is_importable
 Need = Union["Definition", tuple[Optional["Definition"], Uses], types.ModuleType]
 
 _INLINE_BYTES_MAX = 2 << 10  # a larger piece is not repeated in each shipment
-_INERT = (*anatomy.ATOMS, tuple, frozenset)
+_INERT = (*anatomy.ATOMS, tuple, frozenset, anatomy.Globals, Call, pickle.PickleBuffer)
 _CODE = (*NAMED, *WRAPPERS, types.ModuleType, types.BuiltinFunctionType)
 
 _keys = itertools.count(1)  # for the whole process, as `originals` is
@@ -135,23 +136,23 @@ class Piece:
             catalog.live[key] = self
 
     def _pickle_skeleton(self, definition: Definition) -> namespace.Payload:
-        pickler = _SkeletonPickler.create().serving(self._catalog)
+        pickler = SkeletonPickler.create().serving(self._catalog)
         try:
-            pickler.dump(_Skeleton(definition, definition is self._catalog.main))
+            pickler.dump(Skeleton(definition, definition is self._catalog.main))
         except Exception as error:
             name = getattr(definition.value, "__qualname__", type(definition.value).__qualname__)
             return f"{name}: {_refusal(error)}"
         return self._keep(pickler)
 
     def _pickle_value(self, value: object) -> namespace.Payload:
-        pickler = _ValuePickler.create().serving(self._catalog)
+        pickler = ValuePickler.create().serving(self._catalog)
         pickler.bases = self.bases
         try:
             pickler.dump(value)
         except Exception as error:
             self._watch.focus({})
             if home := self._catalog.modules.home_of(value):
-                return pickle.dumps(_Call(namespace.shared, (home, type(value).__name__)))
+                return pickle.dumps(Call(namespace.shared, (home, type(value).__name__)))
             self.can_change = True
             return _refusal(error)
         payload = self._keep(pickler)
@@ -213,7 +214,7 @@ class Piece:
 
 def _rank_of(kind: type) -> int:
     """Code is bound before data, and an instance is loaded when its class has all else."""
-    if kind in _INERT or issubclass(kind, _CODE) or kind in _OURS:
+    if kind in _INERT or issubclass(kind, _CODE):
         return 0
     return 1 if is_importable(kind) or is_native(kind) else 2
 
@@ -258,113 +259,3 @@ class Catalog:
 
     def census(self) -> namespace.Census:
         return next(_keys), frozenset(self.live)
-
-
-class _Call:
-    def __init__(self, *reduced: Any) -> None:
-        self._reduced = reduced
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._reduced
-
-
-class _Skeleton:
-    def __init__(self, definition: Definition, is_main: bool) -> None:
-        self._definition = definition
-        self._is_main = is_main
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self._definition.is_module:
-            return anatomy.skeleton_of_module(self._definition.value, self._is_main)
-        return anatomy.skeleton_of(self._definition.value)
-
-
-_OURS = (anatomy.Globals, _Call, pickle.PickleBuffer)
-
-
-class OwnerPickler(Pickler):
-    """Writes definitions as references, and lists what the worker needs in order to load them."""
-
-    catalog: Catalog
-    needs: list[Need]
-
-    def serving(self, catalog: Catalog) -> Any:
-        self.catalog, self.needs = catalog, []
-        return self
-
-    def refer(self, definition: Definition) -> Any:
-        self.needs.append(definition)
-        return namespace.shipped, (definition.key,)
-
-    def reduce_unimportable(self, value: Any) -> Any:
-        if isinstance(value, types.ModuleType):
-            module = self.catalog.define(vars(value))
-            self.needs.append((module, ANY))
-            return self.refer(module)
-        if isinstance(value, type) and is_native(value):
-            return NotImplemented
-        return self.refer(self.catalog.define(value))
-
-    def reduce_module(self, module: types.ModuleType) -> Any:
-        self.needs.append(module)
-        return super().reduce_module(module)
-
-    def reduce_instance(self, value: Any) -> Any:
-        if type(value) is anatomy.Globals:
-            if module := self.catalog.module_of(value.names):
-                return self.refer(module)
-            return super().reduce_module(sys.modules[value.names["__name__"]])
-        reduced = super().reduce_instance(value)
-        if reduced is NotImplemented and anatomy.may_pickle_by_name(value):
-            reduced = value.__reduce_ex__(PROTOCOL)
-        return self.refer(self.catalog.define(value)) if type(reduced) is str else reduced
-
-
-class _SkeletonPickler(OwnerPickler):
-    def reducer_override(self, value: Any) -> Any:
-        if anatomy.has_identity(value):
-            return self.refer(self.catalog.define(value))
-        return super().reducer_override(value)
-
-
-class _ValuePickler(_SkeletonPickler):
-    bases: dict[int, Piece]
-    is_inherited = True
-
-    def persistent_id(self, value: Any) -> Any:
-        """For what reducer_override is not asked about, such as lists."""
-        if type(value) in anatomy.ATOMS:
-            return None
-        catalog, identity = self.catalog, id(value)
-        if identity in catalog.exporters:
-            base = catalog.live.get(catalog.exporters.get(identity, 0))
-            if base and base.is_current() and identity in base.exports:
-                self.bases[base.key] = base
-                return base.key, base.exports[identity]
-        if value is sys.stdout or value is sys.stderr:
-            return _Call(getattr, (sys, "stdout" if value is sys.stdout else "stderr"))
-        if identity in catalog.modules.homes and catalog.modules.is_shared(value):
-            return _Call(namespace.shared, (catalog.modules.home_of(value), type(value).__name__))
-        if type(value) is dict and "__builtins__" in value:
-            self.needs.append((catalog.module_of(value), ANY))
-            return _Call(vars, (anatomy.Globals(value),))
-        return None
-
-    def reduce_instance(self, value: Any) -> Any:
-        """A worker has its own of what concerns one process alone."""
-        kind = type(value)
-        if issubclass(kind, _thread._local):
-            return kind, ()
-        if kind is contextvars.ContextVar:
-            default = contextvars.Context().run(_default_of, value)
-            return skeletons.make_variable, (value.name, default)
-        if kind is itertools.count:  # which pickles no more from 3.14 on
-            return kind, ast.literal_eval(repr(value)[len("count") : -1] + ",)")
-        return super().reduce_instance(value)
-
-
-def _default_of(variable: contextvars.ContextVar[Any]) -> dict[str, object]:
-    try:
-        return {"default": variable.get()}
-    except LookupError:
-        return {}

@@ -11,7 +11,8 @@ from . import namespace
 from . import namespace_anatomy as anatomy
 from . import namespace_skeletons as skeletons
 from .depot import Depot
-from .namespace_catalog import Catalog, Need, OwnerPickler
+from .namespace_catalog import Catalog, Need
+from .namespace_picklers import TaskPickler
 from .namespace_code import study
 from .namespace_plan import Plan, Shipment
 from .parcel import Draft
@@ -43,7 +44,7 @@ class Shipper:
 
     def draft(self, value: object, is_inherited: bool = False) -> tuple[Draft, Shipment | None]:
         catalog = self._catalog
-        pickler = _TaskPickler.create().serving(catalog)
+        pickler = TaskPickler.create().serving(catalog)
         pickler.is_inherited = is_inherited
         pickler.dump(value)
         needs = tuple(pickler.needs)
@@ -65,37 +66,3 @@ class Shipper:
                 if other is not plan:
                     other.let_go_of(retired)
             retired.clear()
-
-
-class _TaskPickler(OwnerPickler):
-    def reducer_override(self, value: Any) -> Any:
-        if value is namespace.shipped or type(value) is types.BuiltinFunctionType:
-            return NotImplemented
-        return Pickler.reducer_override(self, value)
-
-    def reduce_unimportable(self, value: Any) -> Any:
-        if definition := self.catalog.definitions.get(id(value)):
-            return self.refer(definition)
-        if type(value) is types.FunctionType and not _is_lasting(value):
-            return self._copy_function(value)
-        return super().reduce_unimportable(value)
-
-    def _copy_function(self, function: types.FunctionType) -> Any:
-        """What it closes over is copied with it, as an argument is. Its globals are shipped."""
-        module = self.catalog.module_of(function.__globals__)
-        self.needs.append((module, study(function.__code__).uses))
-        attributes = {
-            "__defaults__": function.__defaults__,
-            "__kwdefaults__": function.__kwdefaults__,
-            skeletons.ANNOTATIONS: anatomy.annotations_of(function),
-        }
-        state = {name: value for name, value in attributes.items() if value} | vars(function)
-        return *anatomy.skeleton_of(function), state or None, None, None, skeletons.fill
-
-
-def _is_lasting(function: types.FunctionType) -> bool:
-    """False for the lambdas and closures that a program may make anew for each task."""
-    name = function.__qualname__
-    if "<" not in name and not function.__closure__:
-        return True
-    return look_up(sys.modules.get(function.__module__), name) is function
