@@ -1,4 +1,4 @@
-"""A script's functions and classes work in a worker as they do at home, and come back as its own."""
+"""A script's functions and classes work in a worker as at home, and come back as its own."""
 
 import textwrap
 
@@ -150,7 +150,7 @@ def test_enums(compare):
 
         def check(default=Planet.EARTH):
             assert default is Planet.HOME is Planet((6, 2)) and BOTH is Mode(3)
-            return list(Planet), default.density, NAMES[default], BOTH, Word("yes").upper(), Word.YES
+            return list(Planet), default.density, NAMES[default], BOTH, Word("yes"), Word.YES[1:]
     """)
 
 
@@ -310,4 +310,6 @@ def test_pydantic_models(scripts):
             item = Item.model_validate({"size": "0", "kind": "big", "parts": [DEFAULT]})
             return item, item.model_dump_json(), Item.model_json_schema(), Items(items=[item])
     """
-    scripts.run(textwrap.dedent(source) + COMPARE, python=virtual_environment("values") / "bin/python")
+    scripts.run(
+        textwrap.dedent(source) + COMPARE, python=virtual_environment("values") / "bin/python"
+    )

@@ -118,6 +118,32 @@ def test_later_tasks_see_the_owners_changes(run):
     """)
 
 
+def test_what_a_library_caches_is_no_change_of_the_workers(scripts):
+    library = """
+        class Table:
+            total = 1
+            def read(self):
+                self.has_index = True
+                return self.total
+    """
+    scripts.write(library, "tables.py")
+    scripts.run("""
+        from tables import Table
+        READ, FILLED = Table(), Table()
+
+        def start():
+            FILLED.total = 10
+
+        def totals():
+            return READ.read(), FILLED.read()
+
+        with ProcessPoolExecutor(1, initializer=start) as pool:
+            assert pool.submit(totals).result() == (1, 10)
+            READ.total = FILLED.total = 2
+            assert pool.submit(totals).result() == (2, 10)
+    """)
+
+
 def test_rebinding_replaces_what_a_worker_only_filled(run):
     run("""
         CACHE = {}
@@ -206,7 +232,7 @@ def test_a_global_that_cannot_cross_fails_only_the_tasks_that_need_it(run):
             return HEADER.pack(*LOCAL.row), USER.get()
 
         with ProcessPoolExecutor(1) as pool, LOCKS[0], source:
-            with kit.raises(pickle.PicklingError, "the global 'connection' cannot be pickled"):
+            with kit.raises(pickle.PicklingError, "'connection', which cannot be pickled"):
                 call(query)
             with kit.raises(pickle.PicklingError, "initializer"):
                 call(lambda: kit.mark("ran") or source.read())

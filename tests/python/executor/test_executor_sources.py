@@ -99,7 +99,7 @@ def test_modules_that_the_first_path_would_miss(scripts):
             for name in ("no.such.package", "empty.package.module", "shadowed"):
                 assert pool.submit(load(name, "by_file").name).result() == "by_file"
             unlisted = load("unlisted", "unlisted", is_listed=False)
-            assert pool.submit(lambda: (unlisted.name(), unlisted.NAME)).result() == ("unlisted",) * 2
+            assert pool.submit(lambda: unlisted.name() + unlisted.NAME).result() == "unlisted" * 2
 
             sys.path.append("far")
             import removed
@@ -122,7 +122,9 @@ def test_a_test_that_pytest_loaded_from_its_file(scripts):
     """
     scripts.write(source, "checks/test_one.py")
     plugins = ["-p", "no:xdist", "-p", "no:cacheprovider"]
-    run_python(scripts, "-c", "import pytest; exit(pytest.main())", *plugins, "--import-mode=importlib")
+    run_python(
+        scripts, "-c", "import pytest; exit(pytest.main())", *plugins, "--import-mode=importlib"
+    )
 
 
 def test_plain_tasks_need_no_cloudpickle(scripts):

@@ -1,30 +1,33 @@
-"""A worker's lasting __main__: bind what each shipment brings, but keep what is the worker's own."""
+"""A worker's lasting __main__: bind what shipments bring, but keep what is the worker's own."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import io
 import pickle
 import sys
 import types
+from collections.abc import Callable
 from typing import Any, NamedTuple, Union
 
 from . import depot
 from . import namespace_skeletons as skeletons
 from .namespace_fingerprint import fingerprint
-from .namespace_imports import Home, Importer, Surroundings
+from .namespace_imports import Home, Importer, Surroundings, is_standard
 from .namespace_results import ResultPickler, note_origin
 from .namespace_skeletons import ABSENT
 from .namespace_standin import StandIn
 from .namespace_standin import uses as stand_in_uses
 from .parcel import PROTOCOL, Arrival, Draft
+from .pickling import is_importable
 
 Payload = Union[bytes, int, str]  # a pickle, its key in the depot, or why there is none
 Census = tuple[int, frozenset[int]]  # of the keys below the first, the owner has kept only these
 Place = tuple[int, str]  # a definition's key, and a name in it
 
-_ADVICE = "The task needs it: have the executor's initializer assign it in each worker"
+_ADVICE = "Have the executor's initializer assign it, or define it in a module that is imported"
 _RECEIVED_MAX = 1024
 _UNSHARED = (str, bytes, tuple, frozenset)
 _SMALL = (type(None), bool, int, float)
@@ -64,8 +67,17 @@ class _Piece:
     def __init__(self, value: Any, memo: dict[int, Any]) -> None:
         self.value = value
         self.memo = memo
-        self.fingerprint: object = None  # from when it was first bound
-        self.is_changed = False  # by the worker
+        self.is_opaque: Callable[[object], bool] | None = None  # if it can change in place
+        self._fingerprint: object = None
+        self._is_changed = False
+
+    def watch(self, is_opaque: Callable[[object], bool]) -> None:
+        self.is_opaque, self._fingerprint = is_opaque, fingerprint(self.value, is_opaque)
+
+    def is_changed(self) -> bool:
+        if self.is_opaque and not self._is_changed:
+            self._is_changed = self._fingerprint != fingerprint(self.value, self.is_opaque)
+        return self._is_changed
 
 
 class _Bound(NamedTuple):
@@ -99,13 +111,14 @@ class Namespace:
         self._received: set[int] = set()  # shipments that would change nothing
         self._census = 0
 
-    def receive(self, key: int) -> None:
+    def receive(self, key: int, is_initializers: bool = False) -> None:
         """Before a task is unpickled. 0 is no shipment."""
         if not key or key in self._received:
             return
         parts, census = depot.fetch(key).load()
         manifest = Manifest(*parts)
         self._payloads = manifest.payloads
+        self._is_opaque = self.importer.is_shared if is_initializers else self._is_opaque_to_tasks
         try:
             self._unpack(manifest)
         finally:
@@ -159,7 +172,7 @@ class Namespace:
         if entry.key == (bound.key if bound else 0) or self._is_own(entry, bound):
             return
         piece = self.load(entry.key) if entry.key else _Piece(ABSENT, {})
-        if entry.can_change and piece.fingerprint is None:
+        if entry.can_change and not piece.is_opaque:
             self._settle(piece, entry.home)
         self._put(entry.place, _Bound(entry.generation, entry.key, piece))
 
@@ -179,21 +192,21 @@ class Namespace:
         if home:
             copy, piece.value = piece.value, self.importer.adopt(home, piece.value)
             piece.memo.update({at: piece.value for at, each in piece.memo.items() if each is copy})
-        piece.fingerprint = fingerprint(piece.value, self.importer.is_shared)
+        piece.watch(self._is_opaque)
+
+    def _is_opaque_to_tasks(self, value: object) -> bool:
+        """Just to read a DataFrame may change it, which must not keep the owner's changes out."""
+        kind: Any = type(value)
+        return self.importer.is_shared(value) or _is_from_a_library(kind)
 
     def _is_own(self, entry: Entry, bound: _Bound | None) -> bool:
         """Whether the worker has assigned it, or has changed in place what the owner has too."""
         value = skeletons.get(self.definition(entry.place[0]), entry.place[1])
         if bound is None:
             return value is not ABSENT
-        piece = bound.piece
-        if value is not piece.value or entry.place in self._stored and bound.key > 0:
+        if value is not bound.piece.value or entry.place in self._stored and bound.key > 0:
             return True
-        if bound.generation != entry.generation or piece.fingerprint is None:
-            return False
-        if not piece.is_changed:
-            piece.is_changed = piece.fingerprint != fingerprint(value, self.importer.is_shared)
-        return piece.is_changed
+        return bound.generation == entry.generation and bound.piece.is_changed()
 
     def definition(self, key: int) -> Any:
         if key not in self._pieces:
@@ -208,7 +221,7 @@ class Namespace:
             arrival = Arrival(payload) if isinstance(payload, bytes) else depot.fetch(payload)
             unpickler = _Unpickler(io.BytesIO(arrival.pickle), buffers=arrival.buffers)
             value = unpickler.load()
-            memo = unpickler.memo.copy().items()  # type: ignore[attr-defined]
+            memo = unpickler.memo.copy().items()
             shared = {at: each for at, each in memo if type(each) not in _UNSHARED}
             self._pieces[key] = _Piece(value, shared)
         return self._pieces[key]
@@ -239,12 +252,23 @@ class Namespace:
         return pickler.draft  # type: ignore[no-any-return]
 
 
+@functools.lru_cache(256)
+def _is_from_a_library(kind: type) -> bool:
+    """But for the standard one and numpy, whose objects change only when they are meant to."""
+    name = str(kind.__module__)
+    return name.partition(".")[0] != "numpy" and is_importable(kind) and not is_standard(name)
+
+
 def _error_for(label: str, cause: Exception) -> Exception:
     error: Exception
     if isinstance(cause, _Unpicklable):
-        error = pickle.PicklingError(f"{label} cannot be pickled ({cause}). {_ADVICE}")
+        error = pickle.PicklingError(
+            f"the task needs {label}, which cannot be pickled ({cause}). {_ADVICE}"
+        )
     else:
-        error = pickle.UnpicklingError(f"{label} cannot be unpickled ({cause!r}). {_ADVICE}")
+        error = pickle.UnpicklingError(
+            f"the task needs {label}, which cannot be unpickled ({cause!r}). {_ADVICE}"
+        )
         error.__cause__ = cause
     return error
 

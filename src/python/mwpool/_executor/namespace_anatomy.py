@@ -91,7 +91,9 @@ def _class_arguments(kind: type) -> tuple[Any, ...]:
     if hooked and all(map(is_importable, hooked)):
         slots = head.get("__slots__", ())
         constants = {n: each for n, each in own.items() if type(each) in ATOMS and n not in slots}
-    metaclass = None if type(kind) is type(kind.__bases__[0]) else type(kind)  # which may have no name
+    metaclass = (
+        None if type(kind) is type(kind.__bases__[0]) else type(kind)
+    )  # which may have no name
     return metaclass, kind.__name__, kind.__bases__, head, constants
 
 

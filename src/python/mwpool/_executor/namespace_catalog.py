@@ -9,31 +9,28 @@ Records last as long as a plan leads to them, and workers forget those that have
 
 from __future__ import annotations
 
-import _thread
-import ast
-import contextvars
 import functools
 import itertools
 import pickle
 import sys
 import types
 import weakref
+from collections.abc import Callable
 from typing import Any, Optional, Union
 
 from . import namespace
 from . import namespace_anatomy as anatomy
-from . import namespace_skeletons as skeletons
 from .depot import Depot, Shelved
-from .namespace_code import ANY, Uses, study, uses_of_annotations
+from .namespace_code import Uses, study, uses_of_annotations
 from .namespace_fingerprint import Watch
-from .namespace_modules import Modules, names_of
+from .namespace_imports import names_of
+from .namespace_modules import Modules
 from .namespace_picklers import Call, OwnerPickler, Skeleton, SkeletonPickler, ValuePickler
 from .namespace_results import originals
 from .namespace_skeletons import ABSENT, ANNOTATIONS, FUNCTION_SLOTS, is_native
-from .parcel import PROTOCOL
-from .pickling import NAMED, WRAPPERS, Pickler, importable_module, is_importable
+from .pickling import NAMED, WRAPPERS, importable_module, is_importable
 
-# What a pickle cannot do without: a definition, the globals that code uses, or a module's submodules.
+# What a pickle leads to: a definition, the globals that code uses, or a module's submodules.
 Need = Union["Definition", tuple[Optional["Definition"], Uses], types.ModuleType]
 
 _INLINE_BYTES_MAX = 2 << 10  # a larger piece is not repeated in each shipment
@@ -170,7 +167,7 @@ class Piece:
     def _export(self, memo: dict[int, tuple[int, object]], root: object) -> None:
         catalog = self._catalog
         definitions = {id(need.value) for need in self.needs if type(need) is Definition}
-        ranks = functools.lru_cache(None)(_rank_of)
+        ranks: Callable[[type], int] = functools.lru_cache(None)(_rank_of)
         kinds, parts = set(), {}
         for identity, place in memo.items():
             kind = type(place[1])
@@ -250,7 +247,11 @@ class Catalog:
         """None for the globals of a module that the worker can import."""
         if names is self.main.value:
             return self.main
-        return None if names_of(importable_module(names.get("__name__"))) is names else self.define(names)
+        return (
+            None
+            if names_of(importable_module(names.get("__name__"))) is names
+            else self.define(names)
+        )
 
     def clear(self) -> None:
         """Records refer to each other, and large values should not wait for the collector."""

@@ -86,7 +86,7 @@ class Watch:
         """On objects that the pickle holds, by id: to replace one by its equal is a change too.
         Gives those that are parts of the value, and were not just made in order to pickle it."""
         if parts:
-            met = self._first.memo.copy()  # type: ignore[attr-defined]
+            met = self._first.memo.copy()
             parts = {identity: part for identity, part in parts.items() if identity in met}
         self._parts = list(parts.values())
         self._fingerprint = self._first.add(self._parts)

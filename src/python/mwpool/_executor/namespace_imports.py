@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 import types
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -12,6 +13,8 @@ from .namespace_fingerprint import fingerprint
 
 Home = tuple[str, str]  # a module's name, and that of one of its globals
 Location = tuple[Optional[str], Optional[list[str]]]  # a module's file, and a package's folders
+
+_STANDARD_FOLDER = os.path.dirname(os.__file__)
 
 
 class Surroundings(NamedTuple):
@@ -78,9 +81,10 @@ class Importer:
         if isinstance(own, list):
             own[:] = copy
         else:
-            target, source = (own, copy) if isinstance(own, (dict, set)) else map(vars, (own, copy))
+            is_container = isinstance(own, (dict, set))
+            target = own if is_container else vars(own)
             target.clear()
-            target.update(source)
+            target.update(copy if is_container else vars(copy))
         self._untouched[home] = fingerprint(own, self.is_shared)
         return own
 
@@ -103,3 +107,23 @@ def _spec_at(name: str, file: str | None, folders: list[str] | None) -> ModuleSp
     spec = ModuleSpec(name, None, is_package=True)
     spec.submodule_search_locations = folders
     return spec
+
+
+def names_of(module: object) -> dict[str, Any]:
+    """Without waking a module that loads lazily."""
+    if not issubclass(type(module), types.ModuleType):
+        return {}
+    names: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    return names
+
+
+def _file_of(name: str) -> str:
+    return str(names_of(sys.modules.get(name)).get("__file__") or _STANDARD_FOLDER)
+
+
+def is_standard(name: str) -> bool:
+    return _file_of(name).startswith(_STANDARD_FOLDER) and "-packages/" not in _file_of(name)
+
+
+def is_installed(name: str) -> bool:
+    return _file_of(name).startswith(_STANDARD_FOLDER) or "-packages/" in _file_of(name)

@@ -1,4 +1,4 @@
-"""What the owner knows of its imported modules: where they came from, and which objects are theirs."""
+"""Survey the owner's imported modules: where they came from, and which objects are theirs."""
 
 from __future__ import annotations
 
@@ -11,22 +11,13 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from .namespace_anatomy import ATOMS
-from .namespace_imports import Home, Location, Surroundings
+from .namespace_imports import Home, Location, Surroundings, is_installed, is_standard, names_of
 from .namespace_skeletons import native_base
 from .pickling import NAMED, importable_module, is_importable
 
-_STANDARD_FOLDER = os.path.dirname(os.__file__)
 _CONTAINERS = (dict, list, set, collections.defaultdict, collections.OrderedDict)
 _HOMELESS = ATOMS | {tuple, frozenset, types.ModuleType, *NAMED}
 _METHODS = (types.MethodType, types.BuiltinMethodType)
-
-
-def names_of(module: object) -> dict[str, Any]:
-    """Without waking a module that loads lazily."""
-    if not issubclass(type(module), types.ModuleType):
-        return {}
-    names: dict[str, Any] = object.__getattribute__(module, "__dict__")
-    return names
 
 
 class Modules:
@@ -75,7 +66,7 @@ class Modules:
         if not importable_module(home[0]) or kind.__module__ == "__main__":
             return None
         # A private name is likely to hold what the program gave to the module.
-        is_private = home[1].startswith("_") and kind is not object and not _is_standard(home[0])
+        is_private = home[1].startswith("_") and kind is not object and not is_standard(home[0])
         return None if is_private or isinstance(value, types.ModuleType) else home
 
     def is_shared(self, value: object) -> bool:
@@ -83,9 +74,9 @@ class Modules:
         home = self.home_of(value)
         if home is None:
             return False
-        if type(value) is object or type(value) in _METHODS or _is_standard(home[0]):
+        if type(value) is object or type(value) in _METHODS or is_standard(home[0]):
             return True
-        return _is_installed(home[0]) and type(value) not in _CONTAINERS
+        return is_installed(home[0]) and type(value) not in _CONTAINERS
 
     def home_of_copy(self, value: object) -> Home | None:
         """Where the worker is to put its copy of the value."""
@@ -101,21 +92,9 @@ def _is_copied(home: Home) -> bool:
     """Scripts change such things after they import them: `from settings import LIMITS`."""
     kind = type(_at(home))
     if kind in _CONTAINERS:
-        return not _is_standard(home[0])
+        return not is_standard(home[0])
     is_plain = native_base(kind) is object and hasattr(_at(home), "__dict__")
-    return is_plain and is_importable(kind) and not _is_installed(home[0])
-
-
-def _file_of(name: str) -> str:
-    return str(names_of(sys.modules.get(name)).get("__file__") or _STANDARD_FOLDER)
-
-
-def _is_standard(name: str) -> bool:
-    return _file_of(name).startswith(_STANDARD_FOLDER) and "-packages/" not in _file_of(name)
-
-
-def _is_installed(name: str) -> bool:
-    return _file_of(name).startswith(_STANDARD_FOLDER) or "-packages/" in _file_of(name)
+    return is_plain and is_importable(kind) and not is_installed(home[0])
 
 
 def _location_of(name: str, module: object, path: list[str]) -> Location | None:

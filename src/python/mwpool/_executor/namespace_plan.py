@@ -1,4 +1,4 @@
-"""Work out all that a task needs of the owner's definitions, and keep a shipment of it up to date."""
+"""Work out all that a task needs of the owner, and keep a shipment of it up to date."""
 
 from __future__ import annotations
 
@@ -134,7 +134,9 @@ class _Walk:
         self._optional += ((definition, n, definition.extras.get, False) for n in definition.extras)
         dictionary = anatomy.dictionary_of(definition.value)
         self._sizes.append((dictionary, len(dictionary)))
-        gone = {n: each.read for n, each in definition.bindings.items() if n not in definition.extras}
+        gone = {
+            n: each.read for n, each in definition.bindings.items() if n not in definition.extras
+        }
         is_class = isinstance(definition.value, type)
         for name, read in {**gone, **anatomy.readers_of(definition.value)}.items():
             if is_class:
@@ -145,9 +147,10 @@ class _Walk:
                 self._bind(definition, name, read, True)
 
     def _add_subclasses(self) -> bool:
-        classes = (each.value for each in self._definitions if isinstance(each.value, type))
-        found = (self._catalog.define(each) for kind in classes for each in type.__subclasses__(kind))
-        self._needs += [each for each in found if each not in self._definitions]
+        for definition in self._definitions:
+            if isinstance(definition.value, type):
+                found = map(self._catalog.define, type.__subclasses__(definition.value))
+                self._needs += [each for each in found if each not in self._definitions]
         return bool(self._needs)
 
     def _add_uses(self, module: Definition | None, uses: Uses) -> None:
@@ -167,7 +170,9 @@ class _Walk:
         if uses.is_open:
             self._sizes.append((names, len(names)))
             others = (name for name in [*names, *module.bindings] if isinstance(name, str))
-            self._optional += ((module, n, read, False) for n in others if not _HISTORY.fullmatch(n))
+            self._optional += (
+                (module, n, read, False) for n in others if not _HISTORY.fullmatch(n)
+            )
 
     def _bind(self, holder: Definition, name: str, read: anatomy.Reader, is_watched: bool) -> None:
         binding = holder.bindings.get(name) or Binding(name, read)

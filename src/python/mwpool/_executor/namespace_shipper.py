@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-import sys
-import types
 from collections import OrderedDict
-from typing import Any
 
-from . import namespace
-from . import namespace_anatomy as anatomy
-from . import namespace_skeletons as skeletons
 from .depot import Depot
 from .namespace_catalog import Catalog, Need
 from .namespace_picklers import TaskPickler
-from .namespace_code import study
 from .namespace_plan import Plan, Shipment
 from .parcel import Draft
-from .pickling import Pickler, look_up
 
 _PLANS_MAX = 128
 

@@ -6,7 +6,9 @@ import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-_OPERATORS = [name for name in vars(operator) if name.startswith("__") and name[2:-2] in vars(operator)]
+_OPERATORS = [
+    name for name in vars(operator) if name.startswith("__") and name[2:-2] in vars(operator)
+]
 _PROTOCOLS = "bool call enter exit float format get hash int iter len next repr str and or"
 
 # The error of the last use. It fails the task even if that has caught it, and gone another way.

@@ -97,7 +97,8 @@ def importable_module(name: Any) -> types.ModuleType | None:
 
 
 def _is_registered_by_value(name: str) -> bool:
-    registry = getattr(sys.modules["cloudpickle"], "list_registry_pickle_by_value", set)()
+    # It may be on its way in, in another thread.
+    registry: Any = getattr(sys.modules["cloudpickle"], "list_registry_pickle_by_value", set)()
     return bool(registry) and any(f"{name}.".startswith(f"{each}.") for each in registry)
 
 
@@ -171,7 +172,8 @@ def _reduce_type_parameter(value: Any) -> Any:
 def _reduce_by_cloudpickle(value: Any) -> Any:
     import cloudpickle
 
-    reduce = cloudpickle.CloudPickler.dispatch_table.get(type(value))
+    table: Any = cloudpickle.CloudPickler.dispatch_table
+    reduce = table.get(type(value))
     return reduce(value) if reduce else NotImplemented
 
 

@@ -39,7 +39,7 @@ class Worker:
         if not self._terms.initializer:
             return
         try:
-            self._receive(self._terms.initializer_shipment)
+            self._namespace.receive(self._terms.initializer_shipment, is_initializers=True)
             initializer, args = depot.fetch(self._terms.initializer).load()
             initializer(*args)
         except BaseException as error:
