@@ -94,7 +94,10 @@ python/mwpool/_worker/_native.so: workers/python/_native.la
 
 # An executor's owner loads this one too, and cannot be given a sanitizer's runtime beforehand.
 pyfutures_LTLIBRARIES = workers/python/executor/_native.la
-workers_python_executor__native_la_SOURCES = workers/python/executor/mapping.c
+workers_python_executor__native_la_SOURCES = \
+	workers/python/executor/mapping.c \
+	workers/python/executor/pages.c \
+	workers/python/executor/pages.h
 workers_python_executor__native_la_CPPFLAGS = $(workers_python__native_la_CPPFLAGS)
 workers_python_executor__native_la_CFLAGS = $(filter-out -fsanitize=%,$(AM_CFLAGS))
 workers_python_executor__native_la_LDFLAGS = $(MODULE_LINK_FLAGS)

@@ -15,7 +15,7 @@ import multiprocessing
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import Future
 from typing import Any
 
 import joblib
@@ -144,11 +144,7 @@ class _Call:
     def _call_back(self) -> None:
         while future := self._ended.get():
             callback = self._unended.pop(future)
-            if self._is_over:
-                continue
-            if not future.cancelled() and isinstance(future.exception(), BrokenExecutor):
-                reuse.drop(self.executor)
-            if callback:
+            if callback and not self._is_over:
                 callback(future)
 
     def end(self) -> None:

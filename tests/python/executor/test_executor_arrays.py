@@ -104,11 +104,22 @@ def test_no_write_is_seen_by_the_sender_a_retry_or_a_forked_child(scripts):
         on_disk = np.memmap("file", float, "w+", shape=array.shape)
         with ProcessPoolExecutor(1, retries=1) as pool:
             back = pool.submit(bump, array, array, on_disk).result()
-        if os.fork() == 0:
-            back += 1
-            os._exit(0)
-        os.wait()
         assert (back == 1).all() and not array.any() and not on_disk.any()
+
+        def fork_twice(array):
+            for value in (2, 3):
+                array[:] = value
+                if (child := os.fork()) == 0:
+                    array[0] = -1
+                    kit.until(lambda: kit.marks(f"written by {os.getppid()} {value}"))
+                    os._exit(0 if (array[1:] == value).all() else 1)
+                array[1] = -1
+                kit.mark(f"written by {os.getpid()} {value}")
+                assert os.waitpid(child, 0)[1] == 0 and array[0] == value
+
+        fork_twice(back)
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(fork_twice, np.zeros(1 << 19)).result()
     """
     scripts.run(source, prelude=NUMPY, stderr=None)
 
@@ -159,12 +170,30 @@ def test_nothing_but_the_memory_file_holds_a_copy(scripts):
     scripts.run(source, prelude=NUMPY)
 
 
+def test_a_write_copies_nothing(scripts):
+    source = """
+        def own_bytes():
+            with open("/proc/self/status") as file:
+                return next(int(line.split()[1]) << 10 for line in file if "RssAnon" in line)
+
+        def bump(array):
+            before = own_bytes()
+            array += 1
+            assert own_bytes() - before < array.nbytes / 4
+            return array
+
+        with ProcessPoolExecutor(1) as pool:
+            assert (bump(pool.submit(bump, np.zeros(2_000_001)).result()) == 2).all()
+    """
+    scripts.run(source, prelude=NUMPY)
+
+
 def test_an_array_that_is_kept_does_not_pin_a_larger_one(scripts):
     source = """
         with ProcessPoolExecutor(1) as pool:
             make = lambda: [np.ones(size << 17) for size in (1, 16, 1, 8)]
             kept = pool.submit(make).result()[0]
-        assert sum(map(len, kit.mappings())) <= 2 * kept.nbytes
+        assert sum(map(len, kit.mappings())) <= 4 * kept.nbytes  # two arrays, mapped twice
     """
     scripts.run(source, prelude=NUMPY)
 

@@ -3,9 +3,9 @@
 #include <Python.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "base/util.h"
+#include "pages.h"
 
 /* Python 3.9 has these, just as they joined the stable ABI in 3.11, but its headers hide them. */
 #define SLOT_GET_BUFFER 1
@@ -17,8 +17,7 @@ int PyBuffer_FillInfo(Py_buffer *view, PyObject *exporter, void *memory, Py_ssiz
 
 struct mapping {
     PyObject head;
-    void *memory;
-    size_t size;
+    struct pages pages;
 };
 
 static size_t mapping_count;
@@ -27,35 +26,29 @@ static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *keywo
 {
     int fd = -1;
     int is_shared = 0;
-    struct stat file;
+    int is_sole = 0;
 
-    if (!PyArg_ParseTuple(args, "ip", &fd, &is_shared))
+    if (!PyArg_ParseTuple(args, "ip|p", &fd, &is_shared, &is_sole))
         return NULL;
-    if (fstat(fd, &file) != 0)
-        return PyErr_SetFromErrno(PyExc_OSError);
-
-    size_t size = (size_t)file.st_size;
-    int sharing = is_shared ? MAP_SHARED : MAP_PRIVATE;
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, sharing, fd, 0);
-    if (memory == MAP_FAILED)
-        return PyErr_SetFromErrno(PyExc_OSError);
 
     struct mapping *mapping = (struct mapping *)PyType_GenericAlloc(type, 0);
-    if (mapping == NULL) {
-        (void)munmap(memory, size); /* it cannot fail for a whole mapping */
+    if (mapping == NULL)
         return NULL;
-    }
-    mapping->memory = memory;
-    mapping->size = size;
     mapping_count++;
-    return &mapping->head;
+
+    enum pages_kind unshared = is_sole ? PAGES_SOLE : PAGES_PRIVATE;
+    if (pages_map(&mapping->pages, fd, is_shared ? PAGES_SHARED : unshared))
+        return &mapping->head;
+    PyErr_SetFromErrno(PyExc_OSError);
+    Py_DECREF(&mapping->head);
+    return NULL;
 }
 
 static void mapping_free(struct mapping *mapping)
 {
     PyTypeObject *type = Py_TYPE(&mapping->head);
 
-    (void)munmap(mapping->memory, mapping->size);
+    pages_unmap(&mapping->pages);
     mapping_count--;
     PyObject_Free(mapping);
     Py_DECREF(type);
@@ -63,21 +56,23 @@ static void mapping_free(struct mapping *mapping)
 
 static int mapping_get_buffer(struct mapping *mapping, Py_buffer *view, int flags)
 {
-    return PyBuffer_FillInfo(view, &mapping->head, mapping->memory, (Py_ssize_t)mapping->size, 0,
+    struct pages *pages = &mapping->pages;
+
+    return PyBuffer_FillInfo(view, &mapping->head, pages->memory, (Py_ssize_t)pages->size, 0,
                              flags);
 }
 
 static PyObject *mapping_swap(PyObject *self, PyObject *args)
 {
     struct mapping *mapping = (struct mapping *)self;
-    _Atomic unsigned *words = mapping->memory;
+    _Atomic unsigned *words = mapping->pages.memory;
     unsigned index = 0;
     unsigned expected = 0;
     unsigned wanted = 0;
 
     if (!PyArg_ParseTuple(args, "III", &index, &expected, &wanted))
         return NULL;
-    if (index >= mapping->size / sizeof(*words))
+    if (index >= mapping->pages.size / sizeof(*words))
         return PyErr_Format(PyExc_IndexError, "the mapping has no word %u", index);
     atomic_compare_exchange_strong(&words[index], &expected, wanted);
     return PyLong_FromUnsignedLong(expected);
@@ -98,6 +93,21 @@ static PyObject *create_memory_file(PyObject *self UNUSED, PyObject *args)
 
     int fd = memfd_create(name, MFD_CLOEXEC);
     return fd >= 0 ? PyLong_FromLong(fd) : PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static PyObject *make_pages_huge(PyObject *self UNUSED, PyObject *args)
+{
+    int fd = -1;
+    Py_ssize_t offset = 0;
+    Py_ssize_t size = 0;
+
+    if (!PyArg_ParseTuple(args, "inn", &fd, &offset, &size))
+        return NULL;
+
+    PyThreadState *thread = PyEval_SaveThread();
+    pages_make_huge(fd, (size_t)offset, (size_t)size);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
 }
 
 static PyObject *make_type(void)
@@ -127,6 +137,7 @@ PyObject *PyInit__native(void)
     static PyMethodDef functions[] = {
         {"count_mappings", count_mappings, METH_NOARGS, NULL},
         {"create_memory_file", create_memory_file, METH_VARARGS, NULL},
+        {"make_pages_huge", make_pages_huge, METH_VARARGS, NULL},
         {NULL}};
     static PyModuleDef definition = {
         .m_base = PyModuleDef_HEAD_INIT,
@@ -134,6 +145,10 @@ PyObject *PyInit__native(void)
         .m_size = -1,
         .m_methods = functions,
     };
+
+    if (!pages_init())
+        return PyErr_SetFromErrno(PyExc_OSError);
+
     PyObject *type = make_type();
     PyObject *module = type != NULL ? PyModule_Create(&definition) : NULL;
 

@@ -20,14 +20,17 @@ _PICKLED_BY_ITEM = 0x03  # a dtype's flags NPY_ITEM_REFCOUNT and NPY_LIST_PICKLE
 _PICKLE_METHODS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 
 
-def reduce(value: Any, draft: Draft) -> Any:
-    """NotImplemented for all else, and for a subclass that has its own way."""
+def reduce(value: Any, draft: Draft, is_lasting: bool) -> Any:
+    """NotImplemented for all else, and for a subclass that has its own way.
+
+    A pickle that outlasts its task never takes an earlier task's copy, which may be out of date.
+    """
     kind = type(value)
     plain = getattr(sys.modules.get("numpy"), "ndarray", None)
     if plain is None or not issubclass(kind, plain) or kind in copyreg.dispatch_table:
         return NotImplemented
     if kind is plain or _pickles_as(kind, plain):
-        return sharing.reduce_memmap(value) or _reduce_plain(value, plain, draft)
+        return sharing.reduce_memmap(value) or _reduce_plain(value, plain, draft, is_lasting)
     masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
     if masked and _pickles_as(kind, masked) and value.nbytes >= INLINE_BYTES_MAX:
         mask = sys.modules["numpy.ma"].getmaskarray(value)
@@ -39,7 +42,7 @@ def _pickles_as(kind: type, base: type) -> bool:
     return all(getattr(kind, name, None) is getattr(base, name, None) for name in _PICKLE_METHODS)
 
 
-def _reduce_plain(value: Any, plain: Any, draft: Draft) -> Any:
+def _reduce_plain(value: Any, plain: Any, draft: Draft, is_lasting: bool) -> Any:
     array = plain.view(value, plain)
     is_in_band = draft.takes_in_band(array.nbytes)
     # numpy's older way is right for these. It would change the byte order of others.
@@ -51,7 +54,7 @@ def _reduce_plain(value: Any, plain: Any, draft: Draft) -> Any:
     if is_in_band:
         data = bytearray(rows.tobytes())
     else:
-        place = sharing.place_of(value)
+        place = None if is_lasting else sharing.place_of(value)
         data = pickle.PickleBuffer(Buffer(array.nbytes, lambda: _pieces(rows), place))
     return _rebuild, (type(value), array.shape, array.dtype, data, order)
 

@@ -152,7 +152,7 @@ class Feeder:
             return None
         try:
             draft, shipment = self._shipper.draft(call)
-            parcel = draft.seal()
+            parcel = draft.seal(arrives_once=not self.keeps_arguments)
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and _is_main_thread():
                 raise

@@ -14,7 +14,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Union
 
-from ._native import Mapping, count_mappings
+from ._native import Mapping, count_mappings, make_pages_huge
 from .descriptor import Descriptor, memory_file
 
 PROTOCOL = 5
@@ -30,7 +30,8 @@ _FILES_MAX = 8
 _REUSED_FILES_MAX = 16
 _ALIGNMENT = 64
 _WRITE_BYTES = 64 << 20  # Ctrl-C is seen between writes
-_MAPPINGS_MAX = 16384  # a quarter of what the kernel allows a process by default
+_HUGE_STEP_BYTES = 8 << 20  # this much is mapped meanwhile, and counts towards kill_memory
+_MAPPINGS_MAX = 12288  # each may count twice towards the kernel's limit, 65530 by default
 _TABLE_SIZE_BYTES = 8
 
 Parcel = Union[bytes, Sequence[Descriptor]]
@@ -55,6 +56,7 @@ class Buffer(bytearray):
         self.size = size
         self.read = read
         self.place = place or Place()
+        self.is_kept = place is not None  # for later parcels
 
 
 class Draft:
@@ -88,13 +90,14 @@ class Draft:
             self._buffers.append(Buffer(len(view), lambda: [view]))
         return False
 
-    def seal(self, inline_bytes_max: int = INLINE_BYTES_MAX) -> Parcel:
+    def seal(self, inline_bytes_max: int = INLINE_BYTES_MAX, arrives_once: bool = False) -> Parcel:
+        """If it arrives only once, its receiver may write to the files themselves."""
         if len(self.chunks) == 1 and not self._buffers and len(self.chunks[0]) <= inline_bytes_max:
             return bytes(self.chunks[0])
         chunks = [pickle.PickleBuffer(chunk).raw() for chunk in self.chunks]
         if not self._buffers and sum(map(len, chunks)) <= inline_bytes_max:
             return b"".join(chunks)
-        return _share(chunks, self._buffers)
+        return _share(chunks, self._buffers, arrives_once)
 
     def flatten(self) -> tuple[bytes, list[bytearray]]:
         """Copies of the pickle and its buffers."""
@@ -107,18 +110,18 @@ def draft_plainly(value: object) -> Draft:
     return draft
 
 
-def _share(chunks: list[memoryview], buffers: list[Buffer]) -> list[Descriptor]:
-    first = memory_file("mwpool-pickle")
-    numbers: dict[Any, int] = {first: 0}
+def _share(chunks: list[memoryview], buffers: list[Buffer], arrives_once: bool) -> list[Descriptor]:
     written = dict.fromkeys(each.place.file for each in buffers if each.place.file)
-    for file in itertools.islice(written, _REUSED_FILES_MAX):
-        numbers[file] = len(numbers)
-    for group in _in_groups([each for each in buffers if each.place.file not in numbers]):
-        numbers[_write_group(group)] = len(numbers)
-    table = marshal.dumps([(numbers[b.place.file], b.place.start, b.size) for b in buffers])
+    is_sole: dict[Any, bool] = dict.fromkeys(itertools.islice(written, _REUSED_FILES_MAX), False)
+    for group in _in_groups([each for each in buffers if each.place.file not in is_sole]):
+        is_sole[_write_group(group)] = arrives_once and not any(each.is_kept for each in group)
+    numbers = {file: number for number, file in enumerate(is_sole)}
+    places = [(numbers[each.place.file], each.place.start, each.size) for each in buffers]
+    table = marshal.dumps((list(is_sole.values()), places))
     head = len(table).to_bytes(_TABLE_SIZE_BYTES, "little") + table
+    first = _new_file("mwpool-pickle", len(head) + sum(map(len, chunks)))
     _write(first, 0, [memoryview(head), *chunks])
-    return list(numbers)
+    return [first, *is_sole]
 
 
 def _in_groups(buffers: list[Buffer]) -> Iterator[list[Buffer]]:
@@ -136,12 +139,19 @@ def _in_groups(buffers: list[Buffer]) -> Iterator[list[Buffer]]:
 
 
 def _write_group(buffers: list[Buffer]) -> Descriptor:
-    file = memory_file("mwpool-buffers")
+    file = _new_file("mwpool-buffers", sum(buffer.size for buffer in buffers))
     end = 0
     for buffer in buffers:
         start = end + -end % _ALIGNMENT
         end = _write(file, start, buffer.read())
         buffer.place.file, buffer.place.start = file, start
+    return file
+
+
+def _new_file(name: str, size: int) -> Descriptor:
+    file = memory_file(name)
+    for offset in range(0, size, _HUGE_STEP_BYTES):
+        make_pages_huge(file.number, offset, min(_HUGE_STEP_BYTES, size - offset))
     return file
 
 
@@ -165,20 +175,21 @@ class Arrival:
         if isinstance(parcel, bytes):
             self.pickle = parcel
             return
-        views = [_view_of(file) for file in parcel]
-        table_end = _TABLE_SIZE_BYTES + int.from_bytes(views[0][:_TABLE_SIZE_BYTES], "little")
-        places = marshal.loads(views[0][_TABLE_SIZE_BYTES:table_end])
-        self.pickle = views[0][table_end:]
+        first = _view_of(parcel[0], is_sole=False)
+        table_end = _TABLE_SIZE_BYTES + int.from_bytes(first[:_TABLE_SIZE_BYTES], "little")
+        are_sole, places = marshal.loads(first[_TABLE_SIZE_BYTES:table_end])
+        views = list(map(_view_of, parcel[1:], are_sole))
+        self.pickle = first[table_end:]
         self.buffers = [views[file][start : start + size] for file, start, size in places]
 
     def load(self) -> Any:
         return pickle.loads(self.pickle, buffers=self.buffers)
 
 
-def _view_of(file: Descriptor) -> memoryview:
-    """Private, so that a write is seen by no retry, no other worker and no forked child."""
+def _view_of(file: Descriptor, is_sole: bool) -> memoryview:
+    """A write to it is seen by no retry, no other worker and no forked child."""
     if count_mappings() < _MAPPINGS_MAX:
-        return memoryview(Mapping(file.number, False))
+        return memoryview(Mapping(file.number, False, is_sole))
     view = memoryview(bytearray(os.fstat(file.number).st_size))
     offset = 0
     while offset < len(view):

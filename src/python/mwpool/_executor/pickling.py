@@ -59,7 +59,9 @@ class Pickler(pickle.Pickler):
     def reduce_instance(self, value: Any) -> Any:
         loans = None if self.is_result else self.draft.loans
         reduced = inheritance.reduce(value, loans, self.is_inherited)
-        return arrays.reduce(value, self.draft) if reduced is NotImplemented else reduced
+        if reduced is NotImplemented:
+            return arrays.reduce(value, self.draft, self.is_inherited)
+        return reduced
 
     def _reduce_special(self, value: Any) -> Any:
         if isinstance(value, BaseException):

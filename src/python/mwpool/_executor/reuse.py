@@ -19,7 +19,7 @@ class Reused(ProcessPoolExecutor):
         self._idle_timer: threading.Timer | None = None
 
     def suits(self, workers: int, variables: dict[str, str], options: dict[str, Any]) -> bool:
-        if (workers, variables) != (self._max_workers, self._variables):
+        if self._broken or (workers, variables) != (self._max_workers, self._variables):
             return False
         try:
             return options == self._options
@@ -60,18 +60,12 @@ def release(executor: Reused, idle_seconds: float) -> None:
             executor.start_timer(idle_seconds)
 
 
-def drop(executor: Reused) -> None:
-    with _lock:
-        if executor in _executors:
-            _executors.remove(executor)
-        executor.stop_timer()
-    executor.shutdown(wait=False)
-
-
 def _drop_if_idle(executor: Reused) -> None:
     with _lock:
-        if not executor.users:
-            drop(executor)
+        if not executor.users and executor in _executors:
+            _executors.remove(executor)
+            executor.stop_timer()
+            executor.shutdown(wait=False)
 
 
 def _in_child() -> None:

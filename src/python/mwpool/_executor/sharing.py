@@ -55,12 +55,12 @@ this_thread = _Thread()
 
 
 def place_of(array: Any) -> Place | None:
-    return this_thread.sharing and this_thread.sharing.place_of(array)
+    return this_thread.sharing.place_of(array) if this_thread.sharing else None
 
 
 def reduce_memmap(array: Any) -> Any:
     """None unless another process can see the same bytes by opening a file."""
-    whole = this_thread.sharing and _memmap_under(array)
+    whole = _memmap_under(array) if this_thread.sharing else None
     if whole is None or whole.mode == "c" or not array.size:
         return None
     if whole.filename is None or not os.path.isfile(whole.filename):

@@ -113,7 +113,7 @@ class Worker:
 
 
 def _send(ticket: int, limit: Limit | None, draft: Draft) -> bytes:
-    parcel = draft.seal()
+    parcel = draft.seal(arrives_once=True)
     if isinstance(parcel, bytes):
         return parcel
     with limit.paused(UNLIMITED_MS) if limit else _NO_PAUSE:
