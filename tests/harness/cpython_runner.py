@@ -5,9 +5,11 @@ $PATTERN chooses the tests by name. The file $REPORT gets JSON, which gives for 
 """
 
 import concurrent.futures
+import gc
 import json
 import os
 import re
+import threading
 import unittest
 
 import mwpool
@@ -39,15 +41,27 @@ def each_test(suite):
         yield from each_test(item) if isinstance(item, unittest.TestSuite) else [item]
 
 
+def end_abandoned_executors():
+    """Or the next test would be blamed for their threads."""
+    gc.collect()
+    for thread in threading.enumerate():
+        if thread is not threading.main_thread():
+            thread.join(support.SHORT_TIMEOUT)
+    gc.collect()
+
+
 def outcome_of(test):
     assert test.executor_type is mwpool.ProcessPoolExecutor
     result = unittest.TestResult()
     support.environment_altered = False
     test.run(result)
     faults = "".join(text for _, text in result.errors + result.failures)
+    if faults:
+        end_abandoned_executors()
+        return faults
     if support.environment_altered:
-        faults += "It left a thread or a process behind.\n"
-    return faults or ("skipped" if result.skipped else "passed")
+        return "it left a thread or a process behind"
+    return "skipped" if result.skipped else "passed"
 
 
 def main(report, pattern):

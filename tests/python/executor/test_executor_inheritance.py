@@ -348,7 +348,7 @@ def test_reducers_of_the_forking_pickler_are_used(run, scripts):
             return tensor
 
         with ProcessPoolExecutor(1) as pool:
-            sent = tensors.Tensor(os.memfd_create("tensor"))
+            sent = tensors.Tensor(os.open("tensor", os.O_RDWR | os.O_CREAT))
             back = pool.submit(fill, sent).result()
         assert back.number != sent.number
         assert os.pread(sent.number, 9, 0) == os.pread(back.number, 9, 0) == b"shared"
