@@ -194,6 +194,55 @@ def test_globals_are_shared_as_by_a_fork(run, method):
     run(source, method)
 
 
+def test_tasks_log_through_the_owners_handlers_and_nothing_twice(run, scripts):
+    library = """
+        import logging, sys
+
+        log = logging.getLogger("library")
+        log.addHandler(logging.StreamHandler(sys.stdout))
+    """
+    scripts.write(library, "library.py")
+    source = """
+        import logging, library
+
+        layout = "%(levelname)s %(name)s %(message)s"
+        logging.basicConfig(filename="log", level="INFO", format=layout)
+        log = logging.getLogger(__name__)
+        log.setLevel("DEBUG")
+
+        def work():
+            logging.debug("too fine")
+            logging.info("%s", "x" * 100_000, extra={"lock": threading.Lock()})
+            log.debug("100%")
+            library.log.info("once")
+            log.error("failed", exc_info=KeyError("why"))
+            die()
+
+        with ProcessPoolExecutor(1) as pool:
+            assert pool.submit(work).exception().code == "crashed"
+    """
+    assert run(source) == "once\n"
+    assert (scripts.folder / "log").read_text().splitlines() == [
+        "INFO root " + "x" * 100_000,
+        "DEBUG __main__ 100%",
+        "INFO library once",
+        "ERROR __main__ failed",
+        "KeyError: 'why'",
+    ]
+
+
+def test_an_initializer_sets_up_logging_where_the_owner_has_not(run):
+    source = """
+        import functools, logging
+
+        logging.getLogger("library").addHandler(logging.StreamHandler())
+        start = functools.partial(logging.basicConfig, level="INFO")
+        with ProcessPoolExecutor(1, initializer=start) as pool:
+            pool.submit(logging.info, "told").result()
+    """
+    run(source, stderr="INFO:root:told\n")
+
+
 def test_what_only_inheritance_passes_is_refused_elsewhere(run):
     run("""
         import ctypes

@@ -2,7 +2,8 @@
 
 A semaphore of the fork context has no name, so only the owner and its forks can reach it. Each
 thread of a worker that uses one has a line to a thread here, which does on the real one as it is
-asked. When a worker dies, the broker gives back what it held, and the others go on.
+asked. When a worker dies, the broker gives back what it held, and the others go on. Records for the
+owner's log come the same way, since a handler may block.
 """
 
 from __future__ import annotations
@@ -176,6 +177,12 @@ class _Line:
         data = loan.connection.recv_bytes()
         self._account.change(loan.slots, +1)
         return depot.enclose_bytes(data)
+
+    def _do_log(self, name: str, fields: Any) -> Message:
+        from .inheritance_logging import deliver
+
+        deliver(name, depot.take_out(fields, self._files).load())
+        return NOTHING
 
     def _do_leave(self) -> Message:
         self._account.has_left = True

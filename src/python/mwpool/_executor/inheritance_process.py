@@ -1,6 +1,6 @@
-"""Make a worker, in multiprocessing's eyes, a child of its owner.
+"""Make a worker a child of its owner, in the eyes of multiprocessing and of logging.
 
-That happens when the worker imports it, so one that never does pays nothing.
+That happens as the worker imports each, so one that never does pays nothing.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any
 from . import depot
 from .depot import Depot, Message
 from .descriptor import Descriptor, copy_of
+from .parcel import draft_plainly
 
 _FLUSH_SECONDS = 1.0
 _JOIN_THREAD_PRIORITY = -5  # of the finalizer that waits for a queue's feeder
@@ -21,7 +22,7 @@ _JOIN_THREAD_PRIORITY = -5  # of the finalizer that waits for a queue's feeder
 
 def serve(workers_depot: Depot) -> None:
     """In the owner."""
-    workers_depot.services.update(process=_describe_child, tracker=_give_tracker)
+    workers_depot.services.update(process=_describe_child, tracker=_give_tracker, logs=_give_logs)
 
 
 def _describe_child(value: None, descriptors: Sequence[Descriptor]) -> Message:
@@ -44,6 +45,18 @@ def _give_tracker(value: None, descriptors: Sequence[Descriptor]) -> Message:
 
     number: Any = resource_tracker.getfd()
     return None, [Descriptor(copy_of(number))]
+
+
+def _give_logs(value: None, descriptors: Sequence[Descriptor]) -> Message:
+    from .inheritance_logging import describe
+
+    return depot.enclose(draft_plainly(describe()).seal(depot.INLINE_BYTES_MAX))
+
+
+def _follow_logs(logging: ModuleType) -> None:
+    from .inheritance_logging import follow
+
+    follow(*depot.take_out(*depot.ask("logs")).load())
 
 
 def _become_child(multiprocessing: Any) -> None:
@@ -92,6 +105,7 @@ class _Hook:
 def adopt() -> None:
     """In a new worker."""
     amendments = {
+        "logging": _follow_logs,
         "multiprocessing": _become_child,
         "multiprocessing.resource_tracker": _share_tracker,
     }
