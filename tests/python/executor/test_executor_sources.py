@@ -173,3 +173,26 @@ def test_a_notebook(scripts):
     python = virtual_environment("notebook") / "bin/python"
     folders = dict.fromkeys(["IPYTHONDIR", "JUPYTER_DATA_DIR"], scripts.folder)
     scripts.run(textwrap.dedent(source), python=python, env=folders, stderr=None)
+
+
+def test_a_package_that_replaces_itself_is_imported_as_usual(scripts):
+    (scripts.folder / "backends").mkdir()
+    package = """
+        import sys, types
+
+        class StandIn(types.ModuleType):
+            def __getattr__(self, name):
+                return getattr(real, name)
+
+        ANSWER = 42
+        real, sys.modules[__name__] = sys.modules[__name__], StandIn(__name__)
+        import backends.cpu
+    """
+    scripts.write(package, "backends/__init__.py")
+    scripts.write("", "backends/cpu.py")
+    scripts.run("""
+        import backends
+
+        with ProcessPoolExecutor(1) as pool:
+            assert pool.submit(lambda: backends.ANSWER).result() == 42
+    """)

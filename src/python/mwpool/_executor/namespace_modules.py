@@ -105,6 +105,8 @@ def _location_of(name: str, module: object, path: list[str]) -> Location | None:
     if not spec.has_location or not str(spec.origin).endswith((".py", ".so")):
         return None
     parent, _, last = name.rpartition(".")
+    if _is_stand_in(parent):
+        return None
     folder, file = os.path.split(str(spec.origin))
     if file.startswith("__init__."):
         folder, file = os.path.split(folder)
@@ -112,6 +114,11 @@ def _location_of(name: str, module: object, path: list[str]) -> Location | None:
     if file.partition(".")[0] == last and (folder in folders or folder in _absolute(folders)):
         return None
     return spec.origin, _folders_of(name) or None
+
+
+def _is_stand_in(name: str) -> bool:
+    """A package may put an object in its own place, which hides its path: torch.backends does."""
+    return name in sys.modules and type(sys.modules[name]) is not types.ModuleType
 
 
 def _absolute(folders: list[str]) -> Iterator[str]:
@@ -126,7 +133,7 @@ def _with_parents(locations: dict[str, Location]) -> dict[str, Location]:
     """A module that was loaded from a file may have a dotted name, and no package to go with it."""
     for name in list(locations):
         while name := name.rpartition(".")[0]:
-            if "__file__" not in names_of(sys.modules.get(name)):
+            if "__file__" not in names_of(sys.modules.get(name)) and not _is_stand_in(name):
                 locations.setdefault(name, (None, _folders_of(name)))
     return locations
 
