@@ -93,15 +93,18 @@ class _Line:
         self._mutexes: set[SemaphoreLoan] = set()
         self._serial = 0
         self._files: Sequence[Descriptor] = ()
-        self._acquired = (0, 0)  # the serial and the key of the latest
+        self._acquired: dict[int, int] = {}  # the latest key, by its question's serial
 
     def serve(self) -> None:
         self._account.add_line()
         try:
-            with socket.socket(fileno=self._end.detach()) as end, contextlib.suppress(OSError):
+            with socket.socket(fileno=self._end.detach()) as end:
                 end.setblocking(True)
                 while self._serve_one(end):
                     pass
+        except OSError:  # it died before it had read the answer
+            with contextlib.suppress(ValueError, ReferenceError):
+                self._do_retract(self._serial)
         finally:
             self._settle()
 
@@ -115,12 +118,8 @@ class _Line:
         except Exception as error:
             is_done, value, files = False, pickle.dumps(error), ()
         self._files = ()
-        try:
-            if self._serial:
-                depot.send(end, (self._serial, is_done, value), files)
-        except OSError:  # it died as it waited
-            self._do_retract(self._serial)
-            raise
+        if self._serial:
+            depot.send(end, (self._serial, is_done, value), files)
         return True
 
     def _settle(self) -> None:
@@ -136,7 +135,7 @@ class _Line:
         loan: SemaphoreLoan = find(key)
         if not loan.semlock.acquire(seconds > 0, seconds):
             return False, ()
-        self._acquired = (self._serial, key)
+        self._acquired = {self._serial: key}
         if loan.is_mutex:
             self._mutexes.add(loan)
         elif is_entered or loan.is_bounded:  # any other may be a signal, which is used up
@@ -145,11 +144,8 @@ class _Line:
 
     def _do_retract(self, serial: int) -> Message:
         """Its asker never learnt the answer."""
-        acquired, key = self._acquired
-        if acquired != serial:
-            return NOTHING
-        self._acquired = (0, 0)
-        return self._do_release(key)
+        key = self._acquired.pop(serial, None)
+        return NOTHING if key is None else self._do_release(key)
 
     def _do_release(self, key: int) -> Message:
         loan: SemaphoreLoan = find(key)

@@ -82,10 +82,16 @@ def _reduce_registered(
             return NotImplemented
         if not is_inherited:
             return reducer(value)  # which refuses
-    if is_inherited and hasattr(value, "is_shared") and not value.is_shared():
-        return NotImplemented  # torch's reducer would share a tensor that a fork keeps private
+    if is_inherited and _is_private_tensor(value):
+        return NotImplemented
     reduced = _as_for_a_child(reducer, value, loans)
     return (_map_arena, reduced) if _is(value, "heap", "Arena") else reduced
+
+
+def _is_private_tensor(value: Any) -> bool:
+    """A fork keeps it private, but torch's reducer would move it to shared memory."""
+    value = getattr(value, "_untyped_storage", value)  # a typed one warns when it is asked
+    return hasattr(value, "is_shared") and not value.is_shared()
 
 
 def _map_arena(rebuild: Callable[..., Any], args: tuple[Any, ...]) -> Any:
