@@ -10,7 +10,7 @@ BREAKS = "it expects the pool to break, where only that task fails"
 PRIVATE = "it reads a private attribute"
 
 # For each test that cannot pass: why, and the words that its failure must hold. The public part of
-# each is in test_executor_failures.py or test_executor_standard.py.
+# each is tested below, or in test_executor_failures.py or test_executor_standard.py.
 CANNOT_PASS = {
     "test_crash_at_task_unpickle": (BREAKS, "mwpool.Error: crashed"),
     "test_crash_during_func_exec_on_worker": (BREAKS, "mwpool.Error: crashed"),
@@ -91,3 +91,41 @@ def test_the_table_is_exact_for_each_start_method(scripts, method):
     skipped = SKIPPED | SKIPPED_WITH_FORK if method == "Fork" else SKIPPED
     assert not (found := surprises(outcomes, skipped)), found
     assert {*CANNOT_PASS, *skipped} <= {name.partition(".")[2] for name in outcomes}
+
+
+def test_a_crash_or_an_exit_amid_pickling_fails_only_its_task(scripts):
+    scripts.run("""
+        class CrashesAtPickle:
+            def __reduce__(self):
+                os.abort()
+
+        class AtUnpickle:
+            def __init__(self, ending):
+                self.ending = ending
+
+            def __reduce__(self):
+                return self.ending, ()
+
+        with ProcessPoolExecutor(2) as pool:
+            crashes = pool.submit(CrashesAtPickle), pool.submit(id, AtUnpickle(os.abort))
+            exits = pool.submit(AtUnpickle, sys.exit), pool.submit(id, AtUnpickle(sys.exit))
+            assert [future.exception().code for future in crashes] == ["crashed"] * 2
+            assert [type(future.exception()) for future in exits] == [SystemExit] * 2
+            assert pool.submit(abs, -1).result() == 1
+    """)
+
+
+def test_after_a_shutdown_every_worker_serves_and_every_task_ends(scripts):
+    scripts.run("""
+        import threading
+
+        pool = ProcessPoolExecutor(3)
+        workers = pool.map(kit.hold, ["all"] * 45)
+        kit.until(lambda: len(kit.marks("all")) == 3)
+        crash, unpicklable = pool.submit(os.abort), pool.submit(id, threading.Lock())
+        pool.shutdown(wait=False)
+        kit.mark("all.go")
+        assert len(set(workers)) == 3
+        assert crash.exception().code == "crashed" and type(unpicklable.exception()) is TypeError
+        kit.until(lambda: not kit.children() and threading.active_count() == 1)
+    """)
