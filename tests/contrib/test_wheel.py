@@ -101,9 +101,13 @@ def test_from_the_wheel(folder, wheel, python):
 
 def test_from_a_git_url(folder):
     shell(folder, f"git clone --quiet file://{ROOT} checkout")
-    shell(folder, install(f"mwpool[zmq] @ git+file://{folder}/checkout"), CFLAGS="-O0")
+    shell(folder, install(f"git+file://{folder}/checkout"), CFLAGS="-O0")
     shutil.rmtree(folder / "checkout")
-    shell(folder, "venv/bin/python -c 'import zmq'" + TRY_IT)
+    shell(folder, TRY_IT)
+
+
+def test_an_extra_brings_its_library(folder, wheel):
+    shell(folder, install(f"{wheel}[zmq]") + "venv/bin/python -c 'import zmq'")
 
 
 def test_the_wheel_holds_every_part_once_and_a_licence_for_each_library(wheel):
