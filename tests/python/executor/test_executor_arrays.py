@@ -198,6 +198,20 @@ def test_an_array_that_is_kept_does_not_pin_a_larger_one(scripts):
     scripts.run(source, prelude=NUMPY)
 
 
+def test_results_are_copied_once_mappings_run_short(scripts):
+    source = """
+        from mwpool._executor import _native, parcel
+
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(int).result()
+            parcel._MAPPINGS_MAX = _native.count_mappings() + 5
+            kept = [pool.submit(np.full, 1 << 15, n).result() for n in range(10)]
+        assert kit.file_under(kept[0]) and not kit.file_under(kept[-1])
+        assert all((array == n).all() and array.flags.writeable for n, array in enumerate(kept))
+    """
+    scripts.run(source, prelude=NUMPY)
+
+
 def test_memory_goes_with_its_values_however_a_task_ends(scripts):
     source = """
         def hold(array):
