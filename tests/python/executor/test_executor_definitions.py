@@ -130,6 +130,24 @@ def test_kinds_of_class(compare):
     """)
 
 
+def test_what_only_cloudpickle_can_pickle(scripts, python):
+    scripts.run(
+        """
+        import types, weakref
+        with ProcessPoolExecutor(1) as pool, open(__file__) as file:
+            assert pool.submit(next, file).result().startswith("import")
+            assert pool.submit(list, {1: 2}.keys()).result() == [1]
+            assert pool.submit(dict, types.MappingProxyType({1: 2})).result() == {1: 2}
+            assert pool.submit(bytes, memoryview(b"x")).result() == b"x"
+            assert pool.submit(list, weakref.WeakSet([int])).result() == [int]
+            assert pool.submit(eval, compile("1", "", "eval"), {}).result() == 1
+            assert pool.submit(types.MethodType(lambda n: n, 1)).result() == 1
+            assert pool.submit(lambda kind: kind, types.FunctionType).result() is types.FunctionType
+        """,
+        python=python,
+    )
+
+
 def test_enums(compare):
     compare("""
         import enum
@@ -160,6 +178,12 @@ def test_a_class_is_not_registered_twice(compare, scripts):
         class Plugin:
             def __init_subclass__(cls):
                 FOUND[cls.name] = cls
+        class Listed(type):
+            def __init__(cls, *parts):
+                FOUND[cls.__name__] = cls
+        class Strict:
+            def __init_subclass__(cls, size):
+                cls.size = size
     """
     scripts.write(plugins, "plugins.py")
     compare("""
@@ -182,8 +206,12 @@ def test_a_class_is_not_registered_twice(compare, scripts):
         class Mine(plugins.Plugin):
             name = "mine"
 
+        class Entry(metaclass=plugins.Listed): pass
+        class Sized(plugins.Strict, size=2): pass
+
         def check():
-            return SEEN, Red(), plugins.FOUND["mine"] is Mine
+            assert plugins.FOUND == {"mine": Mine, "Entry": Entry}
+            return SEEN, Red(), Sized.size
     """)
     scripts.run("""
         SEEN = []

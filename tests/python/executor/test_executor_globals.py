@@ -366,6 +366,23 @@ def test_a_large_global_is_sent_once(scripts):
     """)
 
 
+def test_a_global_memmap_is_its_file(scripts):
+    scripts.run("""
+        import numpy, pickle, tempfile
+        OUT = numpy.memmap("out", "i4", "w+", shape=4)
+        TAIL, NAMELESS = OUT[2:], numpy.memmap(tempfile.TemporaryFile(), "i4", "w+", shape=1)
+
+        def write():
+            OUT[0], TAIL[1] = 1, 2
+
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(write).result()
+            assert list(OUT) == [1, 0, 0, 2]
+            with kit.raises(pickle.PicklingError, "NAMELESS"):
+                pool.submit(lambda: NAMELESS.fill(1)).result()
+    """)
+
+
 def test_old_versions_are_let_go_on_both_sides(scripts):
     scripts.run("""
         import gc

@@ -30,7 +30,8 @@ def reduce(value: Any, draft: Draft, is_lasting: bool) -> Any:
     if plain is None or not issubclass(kind, plain) or kind in copyreg.dispatch_table:
         return NotImplemented
     if kind is plain or _pickles_as(kind, plain):
-        return sharing.reduce_memmap(value) or _reduce_plain(value, plain, draft, is_lasting)
+        mapped = sharing.reduce_memmap(value, is_lasting)
+        return mapped or _reduce_plain(value, plain, draft, is_lasting)
     masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
     if masked and _pickles_as(kind, masked) and value.nbytes >= INLINE_BYTES_MAX:
         mask = sys.modules["numpy.ma"].getmaskarray(value)

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from . import namespace_skeletons as skeletons
 from .namespace_code import study
-from .pickling import CachedFunction, importable_module, is_importable
+from .namespace_imports import is_standard
+from .pickling import CachedFunction, importable_module, is_importable, make_cell
 
 Reader = Callable[[str, Any], Any]  # takes a name and a default, as dict.get does
 
@@ -66,7 +67,7 @@ def skeleton_of(value: Any) -> tuple[Any, ...]:
     if kind is CachedFunction:
         return skeletons.make_cached, (value.__wrapped__, value.cache_parameters())
     if kind is object or kind is types.CellType:
-        return kind, ()
+        return object if kind is object else make_cell, ()
     base = skeletons.native_base(kind)
     if hasattr(base, "__getnewargs__"):
         return skeletons.make_instance, (kind, base.__getnewargs__(value))
@@ -86,15 +87,20 @@ def _class_arguments(kind: type) -> tuple[Any, ...]:
     head = {name: own[name] for name in _head_of(kind) if name in own}
     head = {name: each for name, each in head.items() if not skeletons.is_layout(kind, each)}
     head["__qualname__"] = kind.__qualname__
-    hooked = [base for base in kind.__mro__[1:-1] if "__init_subclass__" in vars(base)]
     constants = None
-    if hooked and all(map(is_importable, hooked)):
+    if _has_only_libraries_hooks(kind):
         slots = head.get("__slots__", ())
         constants = {n: each for n, each in own.items() if type(each) in ATOMS and n not in slots}
     metaclass = (
         None if type(kind) is type(kind.__bases__[0]) else type(kind)
     )  # which may have no name
     return metaclass, kind.__name__, kind.__bases__, head, constants
+
+
+def _has_only_libraries_hooks(kind: type) -> bool:
+    hooks = [base for base in kind.__mro__[1:] if "__init_subclass__" in vars(base)]
+    hooks = [each for each in (*hooks, type(kind)) if not skeletons.is_native(each)]
+    return all(map(is_importable, hooks)) and not all(is_standard(h.__module__) for h in hooks)
 
 
 def _head_of(kind: type) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, count
 from typing import Any
 
-from . import inheritance
+from . import inheritance, sharing
 from .parcel import PROTOCOL
 from .pickling import NAMED
 
@@ -47,7 +47,8 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         if kind is types.MappingProxyType:
             return int, (dict(value),)
-        if issubclass(kind, _BY_IDENTITY) or self.is_opaque(value) or inheritance.is_shared(value):
+        is_shared = inheritance.is_shared(value) or sharing.is_mapped(value)
+        if is_shared or issubclass(kind, _BY_IDENTITY) or self.is_opaque(value):
             return int, (id(value),)
         try:
             reduce = copyreg.dispatch_table.get(kind)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import contextvars
+import io
 import itertools
 import sys
 import types
@@ -46,6 +47,7 @@ class OwnerPickler(Pickler):
 
     catalog: Catalog
     needs: list[Need]
+    common_function = staticmethod(namespace.shipped)
 
     def serving(self, catalog: Catalog) -> Any:
         self.catalog, self.needs = catalog, []
@@ -61,7 +63,7 @@ class OwnerPickler(Pickler):
             self.needs.append((module, ANY))
             return self.refer(module)
         if isinstance(value, type) and skeletons.is_native(value):
-            return NotImplemented
+            return self.cloudpickler.reducer_override(value)
         return self.refer(self.catalog.define(value))
 
     def reduce_module(self, module: types.ModuleType) -> Any:
@@ -106,6 +108,9 @@ class ValuePickler(SkeletonPickler):
                 return base.key, base.exports[identity]
         if value is sys.stdout or value is sys.stderr:
             return Call(getattr, (sys, "stdout" if value is sys.stdout else "stderr"))
+        if type(value) is io.TextIOWrapper and not catalog.modules.is_shared(value):
+            # cloudpickle would read it through, under the thread that is reading it.
+            raise TypeError("cannot pickle an open file")
         if identity in catalog.modules.homes and catalog.modules.is_shared(value):
             return Call(namespace.shared, (catalog.modules.home_of(value), type(value).__name__))
         if type(value) is dict and "__builtins__" in value:
@@ -136,11 +141,6 @@ def _default_of(variable: contextvars.ContextVar[Any]) -> dict[str, object]:
 
 
 class TaskPickler(OwnerPickler):
-    def reducer_override(self, value: Any) -> Any:
-        if value is namespace.shipped or type(value) is types.BuiltinFunctionType:
-            return NotImplemented
-        return Pickler.reducer_override(self, value)
-
     def reduce_unimportable(self, value: Any) -> Any:
         if definition := self.catalog.definitions.get(id(value)):
             return self.refer(definition)

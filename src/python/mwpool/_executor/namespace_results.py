@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import io
 import pickle
 import sys
 import types
@@ -43,14 +42,8 @@ class ResultPickler(Pickler):
         if value is sys.modules.get("__main__"):
             return importlib.import_module, ("__main__",)
         if isinstance(value, types.ModuleType):
-            return self._cloudpickler.dispatch_table[types.ModuleType](value)
+            return self.cloudpickler.dispatch_table[types.ModuleType](value)
         if id(value) in _origins:
             return original, (_origins[id(value)][0], getattr(value, "__qualname__", ""))
-        return self._cloudpickler.reducer_override(value)
-
-    @functools.cached_property
-    def _cloudpickler(self) -> Any:
-        """For what the worker has made itself. It goes as a copy, with the globals that it uses."""
-        import cloudpickle
-
-        return cloudpickle.CloudPickler(io.BytesIO())
+        # What the worker has made itself goes as a copy, with the globals that it uses.
+        return self.cloudpickler.reducer_override(value)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import abc
 import builtins
+import contextlib
 import functools
 import marshal
 import sys
@@ -78,20 +79,6 @@ def make_instance(kind: type, arguments: tuple[Any, ...]) -> Any:
     return native_base(kind).__new__(kind, *arguments)
 
 
-class _Catcher:
-    """Gets hold of a class as it is made, just before its bases' __init_subclass__ is called."""
-
-    made: Any = None
-
-    def __init__(self, stops: bool) -> None:
-        self._stops = stops
-
-    def __set_name__(self, made: type, name: str) -> None:
-        self.made = made
-        if self._stops:
-            raise RuntimeError("no further")
-
-
 def make_class(
     metaclass: type | None,
     name: str,
@@ -100,18 +87,18 @@ def make_class(
     constants: dict[str, Any] | None,
 ) -> Any:
     """What its metaclass and its bases' hooks did is among the attributes that follow, and must not
-    be done twice. But a library's __init_subclass__ may keep a register, which is not shipped: with
-    `constants` it is called, and sees those."""
+    be done twice. But a library's hook may keep a register, which is not shipped: with `constants`
+    the hooks are called, and see those."""
     metaclass = metaclass or type(bases[0])
-    native = native_base(metaclass)
-    catcher = _Catcher(stops=constants is None and native is type)
-    arguments = (name, bases, {"_mwpool_catcher": catcher, **(constants or {}), **head})
-    try:
-        native.__init__(native.__new__(metaclass, *arguments), *arguments)
-    except Exception:  # a hook may miss a method, or a keyword of the class statement
-        if catcher.made is None:
-            raise
-    made = catcher.made
+    made = None
+    if constants is not None:
+        body = {**constants, **head}
+        with contextlib.suppress(Exception):  # a hook may miss a method, or a keyword
+            made = types.new_class(
+                name, bases, {"metaclass": metaclass}, lambda ns: ns.update(body)
+            )
+    if made is None:
+        made = _make_class_quietly(metaclass, name, bases, head)
     for each, attribute in list(vars(made).items()):
         if each not in head and each not in CLASS_HEAD and not is_layout(made, attribute):
             put(made, each, ABSENT)
@@ -119,6 +106,31 @@ def make_class(
         abc._abc_init(made)  # type: ignore[attr-defined]
         put(made, "__abstractmethods__", ABSENT)
     return made
+
+
+class _Caught(BaseException):
+    """Takes a class away as it is made, just before its bases' __init_subclass__ is called."""
+
+    made: Any = None
+
+    def __set_name__(self, made: type, name: str) -> None:
+        self.made = made
+        raise self
+
+
+def _make_class_quietly(
+    metaclass: type, name: str, bases: tuple[type, ...], head: dict[str, Any]
+) -> Any:
+    native = native_base(metaclass)
+    if native is not type:  # such as that of ctypes, which has work to finish
+        return metaclass(name, bases, head)
+    caught = _Caught()
+    try:
+        type.__new__(metaclass, name, bases, {"_caught": caught, **head})
+    except (_Caught, RuntimeError):  # which wraps it, until 3.12
+        if caught.made is None:
+            raise
+    return caught.made
 
 
 def get(definition: Any, name: str, default: Any = ABSENT) -> Any:

@@ -1,14 +1,14 @@
 """Pickle what crosses between an executor and its workers, beyond what pickle alone can.
 
 Functions, classes and modules that no import would find are left to subclasses, since the two
-directions treat them differently.
+directions treat them differently. cloudpickle is slow to import, and so is asked only at need.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib
-import marshal
+import io
 import pickle
 import sys
 import types
@@ -23,13 +23,13 @@ CachedFunction = type(functools.lru_cache(len))
 NAMED = (types.FunctionType, type, CachedFunction)  # what pickle knows by its qualified name
 WRAPPERS = (property, classmethod, staticmethod)
 
-_TYPE_NAMES = {id(kind): name for name, kind in vars(types).items() if isinstance(kind, type)}
-
 
 class Pickler(pickle.Pickler):
     draft: Draft
     is_result = False
     is_inherited = False  # what a fork would have passed: a global, or the initializer's call
+    common_function: object = None  # one that is known to be importable
+    _plain_kinds: frozenset[type] = frozenset([types.BuiltinFunctionType])
 
     @classmethod
     def create(cls) -> Any:
@@ -44,17 +44,24 @@ class Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if kind in self._plain_kinds or value is self.common_function:
+            return NotImplemented
         if issubclass(kind, NAMED):
-            if is_importable(value):
-                return NotImplemented
-            if id(value) in _TYPE_NAMES:
-                return getattr, (types, _TYPE_NAMES[id(value)])
-            return self.reduce_unimportable(value)
+            return NotImplemented if is_importable(value) else self.reduce_unimportable(value)
         if issubclass(kind, _SPECIAL):
             return self._reduce_special(value)
         if kind.__name__ in _RARE:
             return _reduce_rare(value)
-        return self.reduce_instance(value)
+        reduced = self.reduce_instance(value)
+        if reduced is NotImplemented and _is_uniform(kind):
+            self._plain_kinds |= {kind}  # a long list of them is then nearly as quick as in pickle
+        return reduced
+
+    @functools.cached_property
+    def cloudpickler(self) -> Any:
+        import cloudpickle
+
+        return cloudpickle.CloudPickler(io.BytesIO())
 
     def reduce_instance(self, value: Any) -> Any:
         loans = None if self.is_result else self.draft.loans
@@ -79,6 +86,12 @@ class Pickler(pickle.Pickler):
 
 
 _SPECIAL = (BaseException, types.ModuleType, *WRAPPERS)
+
+
+def _is_uniform(kind: type) -> bool:
+    """Whether all its instances take one way. Some of ctypes' lie in shared memory, and some with
+    a __reduce__ in Python, such as NewType's, belong to __main__."""
+    return type(kind).__module__ != "_ctypes" and type(kind.__reduce__) is not types.FunctionType
 
 
 def importable_module(name: Any) -> types.ModuleType | None:
@@ -139,14 +152,19 @@ def _reduce_method(method: types.MethodType) -> Any:
     found = getattr(holder, getattr(function, "__name__", ""), None)
     if isinstance(found, types.MethodType) and found.__func__ is function:
         return NotImplemented
-    return types.MethodType, (function, holder)
+    return _reduce_by_cloudpickle(method)
 
 
 def _reduce_cell(cell: types.CellType) -> Any:
+    """It is filled afterwards, since it may hold the function that closes over it."""
     try:
-        return types.CellType, (), [cell.cell_contents], None, None, _fill_cell
+        return make_cell, (), [cell.cell_contents], None, None, _fill_cell
     except ValueError:
-        return types.CellType, ()
+        return make_cell, ()
+
+
+def make_cell() -> types.CellType:
+    return types.CellType()
 
 
 def _fill_cell(cell: types.CellType, contents: list[object]) -> None:
@@ -175,15 +193,13 @@ def _reduce_by_cloudpickle(value: Any) -> Any:
     import cloudpickle
 
     table: Any = cloudpickle.CloudPickler.dispatch_table
-    reduce = table.get(type(value))
-    return reduce(value) if reduce else NotImplemented
+    return table[type(value)](value) if type(value) in table else NotImplemented
 
 
 # By name, so that nothing is imported for their sake: each type's module, and its reducer.
 _RARE: dict[str, tuple[tuple[str, ...], Callable[[Any], Any]]] = {
     "method": (("builtins",), _reduce_method),
     "cell": (("builtins",), _reduce_cell),
-    "code": (("builtins",), lambda code: (marshal.loads, (marshal.dumps(code),))),
     "Struct": (("_struct", "builtins"), lambda struct: (type(struct), (struct.format,))),
     "ForwardRef": (("typing", "annotationlib"), _reduce_forward_reference),
     weakref.WeakKeyDictionary.__name__: (("weakref",), _reduce_weak_dictionary),
@@ -193,8 +209,9 @@ _RARE: dict[str, tuple[tuple[str, ...], Callable[[Any], Any]]] = {
     ),
     **dict.fromkeys(
         ("dict_keys", "dict_values", "dict_items", "odict_keys", "odict_values", "odict_items")
-        + ("mappingproxy", "memoryview", "getset_descriptor", "WeakSet", "TypeVar", "_FIELD_BASE"),
-        (("builtins", "_weakrefset", "typing", "dataclasses"), _reduce_by_cloudpickle),
+        + ("code", "mappingproxy", "memoryview", "getset_descriptor")
+        + ("TextIOWrapper", "WeakSet", "TypeVar", "_FIELD_BASE"),
+        (("builtins", "_io", "_weakrefset", "typing", "dataclasses"), _reduce_by_cloudpickle),
     ),
 }
 

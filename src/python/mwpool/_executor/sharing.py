@@ -58,17 +58,28 @@ def place_of(array: Any) -> Place | None:
     return this_thread.sharing.place_of(array) if this_thread.sharing else None
 
 
-def reduce_memmap(array: Any) -> Any:
-    """None unless another process can see the same bytes by opening a file."""
-    whole = _memmap_under(array) if this_thread.sharing else None
+def reduce_memmap(array: Any, is_inherited: bool) -> Any:
+    """None unless another process can see the same bytes by opening a file. A global or one of
+    initargs `is_inherited`, and a fork would have shared it too."""
+    whole = _memmap_under(array) if is_inherited or this_thread.sharing else None
     if whole is None or whole.mode == "c" or not array.size:
         return None
     if whole.filename is None or not os.path.isfile(whole.filename):
+        if is_inherited and array.flags.writeable:  # what a task wrote to a copy would be lost
+            raise TypeError("cannot share a writable memmap whose file has no name")
         return None
     mode = "r+" if array.flags.writeable else "r"
     start = array.ctypes.data - whole.ctypes.data
     layout = (array.shape, array.dtype, start, array.strides)
     return _open_memmap, (type(array), (whole.filename, mode, whole.offset, whole.nbytes), layout)
+
+
+def is_mapped(value: Any) -> bool:
+    """Whether it is an array whose bytes are a file's, so that no change to it needs sending."""
+    if not issubclass(type(value), getattr(sys.modules.get("numpy"), "ndarray", ())):
+        return False
+    whole = _memmap_under(value)
+    return whole is not None and whole.mode != "c"
 
 
 def _memmap_under(array: Any) -> Any:
