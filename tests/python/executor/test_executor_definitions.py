@@ -96,6 +96,7 @@ def test_kinds_of_class(compare):
             area = property(lambda self: self.side**2)
             unit = classmethod(lambda cls: cls(1))
             twice = staticmethod(lambda n: 2 * n)
+            same = functools.partialmethod(__eq__)
 
         @typing.runtime_checkable
         class Sized(typing.Protocol):
@@ -133,7 +134,7 @@ def test_kinds_of_class(compare):
 def test_what_only_cloudpickle_can_pickle(scripts, python):
     scripts.run(
         """
-        import types, weakref
+        import dataclasses, types, weakref
         with ProcessPoolExecutor(1) as pool, open(__file__) as file:
             assert pool.submit(next, file).result().startswith("import")
             assert pool.submit(list, {1: 2}.keys()).result() == [1]
@@ -142,6 +143,8 @@ def test_what_only_cloudpickle_can_pickle(scripts, python):
             assert pool.submit(list, weakref.WeakSet([int])).result() == [int]
             assert pool.submit(eval, compile("1", "", "eval"), {}).result() == 1
             assert pool.submit(types.MethodType(lambda n: n, 1)).result() == 1
+            made = pool.submit(dataclasses.make_dataclass, "Made", ["x"]).result()
+            assert dataclasses.asdict(made(1)) == {"x": 1}
             assert pool.submit(lambda kind: kind, types.FunctionType).result() is types.FunctionType
         """,
         python=python,

@@ -112,6 +112,10 @@ def test_later_tasks_see_the_owners_changes(run):
             ):
                 exec(change)
                 assert repr(call(look)) == repr(look()), change
+            Config.extra = 6
+            assert call(lambda: Config.extra) == 6
+            del Config.extra
+            assert call(look) == look()
             del SCALE
             with kit.raises(NameError, "SCALE"):
                 call(look)
@@ -208,6 +212,59 @@ def test_a_part_that_was_replaced_by_its_equal_goes_its_own_way(run):
                 items.append(1)
             assert call(lambda: (TAKEN, PLAIN, OBJECT)) == (([1], [1]), PLAIN, OBJECT)
     """)
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3, 4))])
+def test_workers_see_a_changing_web_of_objects_as_the_owner_does(scripts, seed):
+    source = """
+        import random
+        chance, NAMES = random.Random(int(os.environ["SEED"])), "ABCDE"
+
+        class Node:
+            pass
+
+        def slots(thing):
+            return thing if type(thing) is dict else vars(thing)
+
+        def survey(*roots):
+            "All that they lead to, and its shape."
+            things, places, shape = [], {}, []
+            def place(thing):
+                if type(thing) is int:
+                    return str(thing)
+                if id(thing) not in places:
+                    places[id(thing)] = len(things)
+                    things.append(thing)
+                return places[id(thing)]
+            shape.append([place(root) for root in roots])
+            for thing in things:
+                shape.append({key: place(each) for key, each in slots(thing).items()})
+            return things, shape
+
+        def new():
+            return chance.choice([dict, dict, Node])()
+
+        A, B, C, D, E, Node.root = (new() for _ in range(6))
+        VIEWS = ["A", "B, A", "C, D", "E, Node.root, B", "D, C, B, A, E, Node.root"]
+        views = [eval(f"lambda: survey({view})[1]") for view in VIEWS]
+
+        with ProcessPoolExecutor(2, max_tasks_per_child=150) as pool:
+            for step in range(300):
+                things = survey(A, B, C, D, E, Node.root)[0]
+                for _ in range(chance.randrange(3)):
+                    value = chance.choice([new(), new(), chance.choice(things)])
+                    if (dice := chance.random()) < 0.2:
+                        globals()[chance.choice(NAMES)] = value
+                    elif dice < 0.25:
+                        Node.root = value
+                    else:
+                        holder = slots(chance.choice(things))
+                        holder[chance.choice("xy")] = chance.choice([value, step])
+                chosen = chance.sample(views, 3)
+                futures = [pool.submit(view) for view in chosen]
+                assert [each.result() for each in futures] == [view() for view in chosen], step
+    """
+    scripts.run(source, env={"SEED": seed})
 
 
 def test_a_global_that_cannot_cross_fails_only_the_tasks_that_need_it(run):

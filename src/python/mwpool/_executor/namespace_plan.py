@@ -237,6 +237,8 @@ class _Walk:
         """Once its shipment is made."""
         for module, name in self._stores:
             module.stored.add(name)
+        # Another plan may ship a name that the owner deletes again before this one looks.
+        self._sizes += ((each.bindings, len(each.bindings)) for each in self._definitions)
         self.watched = [piece for piece in self.watched if piece.can_change]
 
     def holds(self) -> bool:

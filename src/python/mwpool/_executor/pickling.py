@@ -178,8 +178,13 @@ def _reduce_weak_dictionary(mapping: Any) -> Any:
 def _reduce_forward_reference(reference: Any) -> Any:
     """From 3.14 on it may hold a copy of all its module's globals."""
     module = getattr(reference, "__forward_module__", None)
-    make = functools.partial(type(reference), module=module) if module else type(reference)
-    return make, (reference.__forward_arg__,)
+    kind: Any = type(reference)
+    return functools.partial(kind, module=module) if module else kind, (reference.__forward_arg__,)
+
+
+def _reduce_field_kind(kind: Any) -> Any:
+    """cloudpickle 2.2.0 copies it, and the dataclass then has no fields."""
+    return getattr, (sys.modules["dataclasses"], kind.name)
 
 
 def _reduce_type_parameter(value: Any) -> Any:
@@ -201,6 +206,8 @@ _RARE: dict[str, tuple[tuple[str, ...], Callable[[Any], Any]]] = {
     "method": (("builtins",), _reduce_method),
     "cell": (("builtins",), _reduce_cell),
     "Struct": (("_struct", "builtins"), lambda struct: (type(struct), (struct.format,))),
+    "_FIELD_BASE": (("dataclasses",), _reduce_field_kind),
+    "partialmethod": (("functools",), lambda each: (object.__new__, (type(each),), vars(each))),
     "ForwardRef": (("typing", "annotationlib"), _reduce_forward_reference),
     weakref.WeakKeyDictionary.__name__: (("weakref",), _reduce_weak_dictionary),
     weakref.WeakValueDictionary.__name__: (("weakref",), _reduce_weak_dictionary),
@@ -210,8 +217,8 @@ _RARE: dict[str, tuple[tuple[str, ...], Callable[[Any], Any]]] = {
     **dict.fromkeys(
         ("dict_keys", "dict_values", "dict_items", "odict_keys", "odict_values", "odict_items")
         + ("code", "mappingproxy", "memoryview", "getset_descriptor")
-        + ("TextIOWrapper", "WeakSet", "TypeVar", "_FIELD_BASE"),
-        (("builtins", "_io", "_weakrefset", "typing", "dataclasses"), _reduce_by_cloudpickle),
+        + ("TextIOWrapper", "WeakSet", "TypeVar"),
+        (("builtins", "_io", "_weakrefset", "typing"), _reduce_by_cloudpickle),
     ),
 }
 
