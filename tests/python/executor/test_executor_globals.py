@@ -148,6 +148,35 @@ def test_what_a_library_caches_is_no_change_of_the_workers(scripts):
     """)
 
 
+def test_a_task_that_waits_sees_the_names_as_they_were_at_its_submit(scripts):
+    scripts.run("""
+        import resource, weakref
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+
+        class Table(list):
+            pass
+
+        def look():
+            return table[0] + step
+
+        with ProcessPoolExecutor(1) as pool:
+            kit.held(pool, "first")
+            futures = []
+            for step in range(200):
+                table = Table([1000 * step, bytes(40_000)])  # which needs a descriptor
+                futures += [pool.submit(look), pool.submit(look)]
+            unused = Table()
+            gone = weakref.ref(unused)
+            futures.append(pool.submit(abs, 0))
+            del table, unused
+            step = None
+            kit.mark("first.go")
+            expected = [1001 * (n // 2) for n in range(400)] + [0]
+            assert [future.result() for future in futures] == expected
+            kit.until(lambda: gone() is None)
+    """)
+
+
 def test_rebinding_replaces_what_a_worker_only_filled(run):
     run("""
         CACHE = {}

@@ -51,6 +51,8 @@ class Feeder:
         depot.services["arguments"] = self._hand_over
 
     def add(self, task: Task) -> None:
+        """By one thread at a time."""
+        task._moment = self._shipper.now()
         self._queue.append(task)
 
     def hasten(self, task: Task) -> None:
@@ -148,10 +150,11 @@ class Feeder:
             self.server.send(b"".join(batch))
 
     def _prepare(self, task: Task) -> bytes | None:
+        moment, task._moment = task._moment, None
         if (call := task._call) is None:
             return None
         try:
-            draft, shipment = self._shipper.draft(call)
+            draft, shipment = self._shipper.draft(call, moment=moment)
             parcel = draft.seal(arrives_once=not self.keeps_arguments)
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and _is_main_thread():
@@ -164,8 +167,9 @@ class Feeder:
         if not isinstance(parcel, bytes):
             task._arguments, parcel = parcel, b""
             self._unfetched.add(ticket)
-        task._shipment, task._loans, task._size = shipment, draft.loans, len(parcel)
-        self._sent_bytes += len(parcel)
+        task._shipment, task._loans = shipment, draft.loans
+        task._size = len(parcel) + self._shipper.take_weight()
+        self._sent_bytes += task._size
         self.in_flight[self._tickets.popleft()] = task
         params = (ticket, task._timeout_ms, shipment.key if shipment else 0, parcel)
         request: bytes = self._pack((_REQUEST, ticket, "task", params))

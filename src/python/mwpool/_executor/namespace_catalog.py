@@ -24,16 +24,19 @@ from .depot import Depot, Shelved
 from .namespace_code import Uses, study, uses_of_annotations
 from .namespace_fingerprint import Watch
 from .namespace_imports import names_of
+from .namespace_journal import View
 from .namespace_modules import Modules
 from .namespace_picklers import Call, OwnerPickler, Skeleton, SkeletonPickler, ValuePickler
 from .namespace_results import originals
 from .namespace_skeletons import ABSENT, ANNOTATIONS, FUNCTION_SLOTS, is_native
+from .parcel import Draft
 from .pickling import NAMED, WRAPPERS, importable_module, is_importable
 
 # What a pickle leads to: a definition, the globals that code uses, or a module's submodules.
 Need = Union["Definition", tuple[Optional["Definition"], Uses], types.ModuleType]
 
 _INLINE_BYTES_MAX = 2 << 10  # a larger piece is not repeated in each shipment
+_FILES_WEIGHT = 2 << 20  # of a parcel that holds descriptors, so that few are on their way
 _INERT = (*anatomy.ATOMS, tuple, frozenset, anatomy.Globals, Call, pickle.PickleBuffer)
 _CODE = (*NAMED, *WRAPPERS, types.ModuleType, types.BuiltinFunctionType)
 
@@ -45,6 +48,7 @@ class Definition:
         self.key = next(_keys)
         self.value = value  # for a module, its dictionary
         self.is_module = isinstance(value, dict)
+        self.view = View(value)  # of a module
         self.bindings: dict[str, Binding] = {}
         self.stored: set[str] = set()  # names that shipped code assigns
         self._catalog = catalog
@@ -160,7 +164,7 @@ class Piece:
 
     def _keep(self, pickler: OwnerPickler) -> namespace.Payload:
         self.needs = pickler.needs
-        shelved = self._shelved = self._catalog.depot.shelve(pickler.draft)
+        shelved = self._shelved = self._catalog.shelve(pickler.draft)
         is_small = isinstance(shelved.parcel, bytes) and len(shelved.parcel) <= _INLINE_BYTES_MAX
         return shelved.parcel if is_small else shelved.key  # type: ignore[return-value]
 
@@ -222,7 +226,8 @@ def _refusal(error: Exception) -> str:
 
 class Catalog:
     def __init__(self, depot: Depot) -> None:
-        self.depot = depot
+        self._depot = depot
+        self.weight = 0  # of what it has shelved of late
         self.epoch = 1  # of refreshes
         self.live: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.exporters: dict[int, int] = {}  # the key of the piece that has an object, by its id
@@ -252,6 +257,11 @@ class Catalog:
             if names_of(importable_module(names.get("__name__"))) is names
             else self.define(names)
         )
+
+    def shelve(self, draft: Draft) -> Shelved:
+        shelved = self._depot.shelve(draft)
+        self.weight += len(shelved.parcel) if isinstance(shelved.parcel, bytes) else _FILES_WEIGHT
+        return shelved
 
     def clear(self) -> None:
         """Records refer to each other, and large values should not wait for the collector."""

@@ -6,7 +6,7 @@ import linecache
 import re
 import types
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Sized
 from typing import Any
 
 from . import namespace_anatomy as anatomy
@@ -39,7 +39,7 @@ class Plan:
 
     def __init__(self, catalog: Catalog, needs: tuple[Need, ...]) -> None:
         self.shipment: Shipment | None = None
-        self.checked = 0  # the epoch
+        self.checked = 0  # when, as the shipper counts
         self._catalog = catalog
         self._needs = needs
         self._walk: _Walk | None = None
@@ -49,7 +49,6 @@ class Plan:
     def update(self) -> None:
         if self._is_doubted or self._walk is None or not self._walk.holds():
             self._renew()
-        self.checked = self._catalog.epoch
 
     def doubt(self) -> None:
         self._is_doubted, self.checked = True, 0
@@ -71,7 +70,7 @@ class Plan:
         if manifest != self._manifest:
             shipment = None
             if any(manifest):
-                shelved = catalog.depot.shelve(draft_plainly((tuple(manifest), catalog.census())))
+                shelved = catalog.shelve(draft_plainly((tuple(manifest), catalog.census())))
                 shipment = Shipment(shelved, walk)
             self.shipment, self._manifest = shipment, manifest
         walk.settle()
@@ -92,7 +91,7 @@ class _Walk:
         self._uses: set[tuple[Definition | None, Uses]] = set()
         self._modules: dict[int, types.ModuleType] = {}
         self._stores: dict[tuple[Definition, str], None] = {}
-        self._sizes: list[tuple[Mapping[str, Any], int]] = []
+        self._sizes: list[tuple[Sized, int]] = []
         self._readings: list[tuple[anatomy.Reader, str, object]] = []
         self._lists_subclasses = False
         self._urgency = Urgency.REQUIRED
@@ -161,7 +160,7 @@ class _Walk:
             return
         self._add_definition(module)
         self._lists_subclasses |= "__subclasses__" in uses.names
-        names, read = module.value, module.value.get
+        names, read = module.view, module.view.get
         if self._urgency != Urgency.OPTIONAL:
             self._stores.update(dict.fromkeys((module, name) for name in sorted(uses.stores)))
         for name in sorted(uses.loads - {"__builtins__", "__spec__", "__loader__"}):

@@ -19,6 +19,7 @@ class Task(concurrent.futures.Future[Any]):
     that happens, so whatever asks looks at its word."""
 
     _call: Call | None = None  # until it has ended, since it may have to be sent again
+    _moment: Any = None  # of its submission, until it is pickled
     _timeout_ms = 0
     _mark: object = None  # of its executor
     _losses = 0  # of a server that was running it
@@ -77,11 +78,11 @@ class Task(concurrent.futures.Future[Any]):
         """The same, for good."""
         with self._condition:
             if recalled := self._recall():
-                self._call = self._arguments = None
+                self._call = self._moment = self._arguments = None
             return recalled
 
     def _end(self, result: object, error: BaseException | None = None) -> None:
-        self._call = self._shipment = self._loans = None
+        self._call = self._moment = self._shipment = self._loans = None
         self._arguments = self._arrival = self._failure = None
         try:
             if error is None:
