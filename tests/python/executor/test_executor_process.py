@@ -201,6 +201,17 @@ def test_workers_that_ignore_ctrl_c_are_waited_for(scripts):
     assert script.communicate(timeout=PATIENCE) == ("", "")
 
 
+def test_tasks_that_are_given_after_ctrl_c_are_waited_for(scripts):
+    scripts.run("""
+        try:
+            raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            with ProcessPoolExecutor(1) as pool:
+                saves = [pool.submit(time.sleep, 0.3) for _ in range(3)]
+        assert [future.result() for future in saves] == [None] * 3
+    """)
+
+
 def test_an_interrupt_at_any_point_of_a_submit_leaves_the_executor_whole(scripts):
     scripts.run("""
         def interrupt_at(step):

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
-import os
-import re
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -14,19 +11,15 @@ from concurrent.futures import Executor, Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _program
-from .._limits import count, milliseconds
+from .._limits import milliseconds
 from . import chunks, exits
+from .settings import Settings
 from .task import Task
 
 if TYPE_CHECKING:
     from .session import Session
 
 _T = TypeVar("_T")
-
-_WORKERS_MAX = 1024
-_RETRIES_MAX = 100
-_CLOSE_MS_MIN = 5000
-_SIZE_UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
 
 
 class _Mapper(Executor):
@@ -72,21 +65,16 @@ class ProcessPoolExecutor(_Mapper):
     ) -> None:
         if _program.own() is None:
             raise RuntimeError(f"an executor needs the server, but {_program.MISSING}")
-        if initializer is not None and not callable(initializer):
-            raise TypeError("initializer must be a callable")
-        self._max_workers = _worker_count(max_workers)  # libraries such as Dask read this one
-        self._max_tasks = count("max_tasks_per_child", max_tasks_per_child)
-        self._timeout_ms = milliseconds("timeout", timeout)
-        self._retries = _retry_count(retries)
-        self._kill_memory = _memory_size(kill_memory)
-        self._initializer = None if initializer is None else (initializer, tuple(initargs))
-        self._variables: dict[str, str] = {}  # to add to the workers' environment
+        self._settings = Settings(
+            max_workers, initializer, initargs, max_tasks_per_child, timeout, kill_memory, retries
+        )
+        self._max_workers = self._settings.workers  # libraries such as Dask read this one
         self._session: Session | None = None
         self._is_shut_down = False
         self._mark = object()  # on its futures, which must not keep it alive
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
-        return self._submit((fn, args, kwargs), self._timeout_ms)
+        return self._submit((fn, args, kwargs), self._settings.timeout_ms)
 
     def options(self, *, timeout: float | None) -> Executor:
         """The same executor, whose `submit` and `map` give their tasks this timeout, or none."""
@@ -117,10 +105,10 @@ class ProcessPoolExecutor(_Mapper):
             # A task that has a worker to itself counts as started, even if that is still booting.
             session.close(cancel_futures, spared=self._max_workers)
             if wait:
-                _wait(session, sys.exc_info()[1], spare=session.handles_interrupts)
+                _wait(session, sys.exc_info()[1])
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if exits.is_interrupt(error) and (session := self._refuse_tasks()):
+        if (session := self._refuse_tasks()) and exits.is_interrupted(session, error):
             session.abort()
         else:
             self.shutdown()
@@ -144,6 +132,8 @@ class ProcessPoolExecutor(_Mapper):
         session = self._session
         if session is None or session.is_disowned or exits.has_begun:
             session = self._start()
+        if handling := sys.exc_info()[1]:
+            session.outlived = exits.find_interrupt(handling) or session.outlived
         task = Task()
         task._call, task._timeout_ms, task._mark = call, timeout_ms, self._mark
         session.submit(task)
@@ -161,27 +151,10 @@ class ProcessPoolExecutor(_Mapper):
             if session := self._own_session():
                 return session
             _flush_output()
-            session = self._session = Session(
-                self._max_workers,
-                self._settings(),
-                self._variables,
-                self._max_tasks,
-                self._retries,
-                self._initializer,
-            )
+            session = self._session = Session(self._settings)
             exits.watch(session)
             weakref.finalize(self, _abandon, session).atexit = False
             return session
-
-    def _settings(self) -> dict[str, object]:
-        settings: dict[str, object] = {"retries": self._retries, "kill_memory": self._kill_memory}
-        if self._retries:
-            settings["methods.task.idempotent"] = "true"
-        if (
-            self._timeout_ms
-        ):  # whoever bounds the tasks wants no thread of theirs to hold the end up
-            settings["close_timeout"] = f"{max(self._timeout_ms, _CLOSE_MS_MIN)}ms"
-        return settings
 
 
 class _WithOptions(_Mapper):
@@ -197,11 +170,11 @@ class _WithOptions(_Mapper):
         self._executor.shutdown(wait, cancel_futures=cancel_futures)
 
 
-def _wait(session: Session, handling: BaseException | None, spare: bool) -> None:
+def _wait(session: Session, handling: BaseException | None) -> None:
     """Workers with a handler of their own are spared: their program has a plan for Ctrl-C."""
-    if spare or handling is None:
+    if handling is None or session.briefing.handles_interrupts:
         session.wait()
-    elif exits.is_interrupt(handling):
+    elif exits.is_interrupted(session, handling):
         session.abort()
     else:  # asyncio, for one, turns Ctrl-C into another exception
         session.wait(until_interrupted=True)
@@ -217,31 +190,3 @@ def _flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
-
-
-def _worker_count(max_workers: int | None) -> int:
-    if max_workers is None:
-        return min(len(os.sched_getaffinity(0)), _WORKERS_MAX)
-    if max_workers <= 0:
-        raise ValueError("max_workers must be greater than 0")
-    if max_workers > _WORKERS_MAX:
-        raise ValueError(f"max_workers must be {_WORKERS_MAX} at most")
-    return operator.index(max_workers)
-
-
-def _retry_count(retries: int) -> int:
-    if not 0 <= operator.index(retries) <= _RETRIES_MAX:
-        raise ValueError(f"retries must be from 0 to {_RETRIES_MAX}, not {retries!r}")
-    return int(retries)
-
-
-def _memory_size(size: int | str | None) -> int:
-    if size is None:
-        return 0
-    spelling = re.fullmatch(r"(\d+(?:\.\d+)?(?:E\+\d+)?) ?([KMGT]?)(?:I?B)?", str(size).upper())
-    if spelling is None:
-        raise ValueError(f'kill_memory is a number of bytes or a size such as "2G", not {size!r}')
-    size_bytes = int(float(spelling[1]) * (1 << _SIZE_UNITS[spelling[2]]))
-    if not 1 << 20 <= size_bytes <= 16 << 40:
-        raise ValueError(f"kill_memory must be from 1M to 16T, not {size!r}")
-    return size_bytes

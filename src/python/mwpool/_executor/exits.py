@@ -22,15 +22,20 @@ def watch(session: Session) -> None:
     _sessions.add(session)
 
 
-def is_interrupt(error: BaseException | None) -> bool:
-    """Whether it is Ctrl-C's exception, or was raised while that was being handled."""
+def find_interrupt(error: BaseException | None) -> KeyboardInterrupt | None:
+    """Ctrl-C's exception, if this is one, or was raised while one was being handled."""
     seen = set()
     while error is not None and id(error) not in seen:
         if isinstance(error, KeyboardInterrupt):
-            return True
+            return error
         seen.add(id(error))
         error = error.__context__
-    return False
+    return None
+
+
+def is_interrupted(session: Session, error: BaseException | None) -> bool:
+    """Tasks that are given after a Ctrl-C, as to save something, are not its to stop."""
+    return find_interrupt(error) not in (None, session.outlived)
 
 
 def _at_exit() -> None:
@@ -39,11 +44,12 @@ def _at_exit() -> None:
     with lock:
         has_begun = True
         sessions = [session for session in _sessions if not session.has_ended()]
-    is_interrupted = is_interrupt(getattr(sys, "last_value", None)) and not hasattr(sys, "ps1")
+    uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    interrupted = [session for session in sessions if is_interrupted(session, uncaught)]
     for session in sessions:
-        session.close(cancel=is_interrupted)
+        session.close(cancel=session in interrupted)
     for session in sessions:
-        session.abort() if is_interrupted else session.wait()
+        session.abort() if session in interrupted else session.wait()
 
 
 def _in_child() -> None:

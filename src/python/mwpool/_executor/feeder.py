@@ -18,6 +18,7 @@ from .depot import Depot, Message, enclose
 from .descriptor import Descriptor
 from .namespace_shipper import Shipper
 from .server import Server
+from .settings import Settings
 from .task import Task
 
 _REQUEST = 0
@@ -31,14 +32,14 @@ class Feeder:
     """Any thread may add a task. `run` is the thread that sends them, and is alone in being allowed
     to block on the server, which stops reading while its answers are not read."""
 
-    def __init__(self, server: Server, depot: Depot, shipper: Shipper, workers: int) -> None:
+    def __init__(self, server: Server, depot: Depot, shipper: Shipper, settings: Settings) -> None:
         self.server = server
         self.words = words.Words()
         self.in_flight: dict[int, Task] = {}  # by ticket, oldest first
-        self.keeps_arguments = False  # for another attempt
         self.sending = threading.Lock()  # held from taking a task to having sent it
         self._shipper = shipper
-        self._workers = workers
+        self._workers = settings.workers
+        self._keeps_arguments = settings.retries > 0  # for another attempt
         self._queue: deque[Task] = deque()
         self._requests: deque[tuple[int, str, list[object]]] = deque()  # that are not tasks
         self._tickets = deque(words.first_tickets())
@@ -155,7 +156,7 @@ class Feeder:
             return None
         try:
             draft, shipment = self._shipper.draft(call, moment=moment)
-            parcel = draft.seal(arrives_once=not self.keeps_arguments)
+            parcel = draft.seal(arrives_once=not self._keeps_arguments)
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and _is_main_thread():
                 raise
@@ -179,7 +180,7 @@ class Feeder:
         task = self.in_flight[ticket]
         parcel = task._arguments
         assert parcel is not None
-        if not self.keeps_arguments:
+        if not self._keeps_arguments:
             task._arguments = None
         self._unfetched.discard(ticket)
         self.ring_if_needed()

@@ -14,12 +14,12 @@ class Reused(ProcessPoolExecutor):
     def __init__(self, workers: int, variables: dict[str, str], options: dict[str, Any]) -> None:
         super().__init__(workers, **options)
         self.users = 0
-        self._variables = variables
+        self._settings.variables = variables
         self._options = options
         self._idle_timer: threading.Timer | None = None
 
     def suits(self, workers: int, variables: dict[str, str], options: dict[str, Any]) -> bool:
-        if self._broken or (workers, variables) != (self._max_workers, self._variables):
+        if self._broken or (workers, variables) != (self._max_workers, self._settings.variables):
             return False
         try:
             return options == self._options

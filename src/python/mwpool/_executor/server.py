@@ -8,10 +8,10 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
 
 from .. import _program
 from .descriptor import socket_pair
+from .settings import Settings
 
 _READ_BYTES = 256 << 10
 _LOG_BYTES = 16 << 10
@@ -19,13 +19,7 @@ _EXIT_SECONDS = 10.0
 
 
 class Server:
-    def __init__(
-        self,
-        workers: int,
-        settings: Mapping[str, object],
-        variables: dict[str, str],
-        depot: socket.socket,
-    ) -> None:
+    def __init__(self, settings: Settings, depot: socket.socket) -> None:
         with contextlib.ExitStack() as own_ends, contextlib.ExitStack() as its_ends:
             self._connection, connection = socket_pair(socket.SOCK_STREAM)
             own_ends.enter_context(self._connection)
@@ -34,7 +28,7 @@ class Server:
             own_ends.enter_context(self._log)
             its_ends.enter_context(log)
             fds = (connection.fileno(), log.fileno())
-            self._process = _start(_command(*fds, workers, settings), variables, depot, fds)
+            self._process = _start(_command(*fds, settings), settings.variables, depot, fds)
             own_ends.pop_all()
 
     def send(self, data: bytes) -> None:
@@ -75,20 +69,13 @@ class Server:
         self._process.returncode = 0  # or Popen would warn that it still runs
 
 
-def _command(connection: int, log: int, workers: int, settings: Mapping[str, object]) -> list[str]:
+def _command(connection: int, log: int, settings: Settings) -> list[str]:
     program = _program.own()
     if program is None:
         raise FileNotFoundError(f"the mwpool program has gone from {_program.PREFIX}")
-    command = [
-        program,
-        "executor",
-        f"--socket={connection}",
-        f"--log={log}",
-        f"--workers={workers}",
-    ]
-    command += (f"--set={name}={value}" for name, value in settings.items())
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    return [*command, "--", sys.executable, *flags]
+    own = [f"--socket={connection}", f"--log={log}", *settings.flags()]
+    pythons = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return [program, "executor", *own, "--", sys.executable, *pythons]
 
 
 def _start(

@@ -6,25 +6,14 @@ The threads hold this and not the executor, so that one which is dropped can be 
 from __future__ import annotations
 
 import contextlib
-import functools
-import os
-import signal
-import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
 
 from .._errors import Error
-from . import errors
-from .depot import NOTHING, Depot, Message, Shelved, take_out
-from .descriptor import Descriptor
-from .parcel import draft_plainly
+from .depot import Depot
 from .server import Server
+from .settings import Settings
 from .task import Task
-from .terms import Terms
-
-Initializer = tuple[Callable[..., object], tuple[Any, ...]]
 
 _FRUITLESS_SERVERS_MAX = 3
 _FRUITLESS_SECONDS = 60.0
@@ -34,71 +23,45 @@ _LOOK_SECONDS = 0.02
 
 
 class Session:
-    def __init__(
-        self,
-        workers: int,
-        settings: dict[str, object],
-        variables: dict[str, str],
-        max_tasks: int,
-        retries: int,
-        initializer: Initializer | None,
-    ) -> None:
-        self.handles_interrupts = False  # the initializer has set its own handler for SIGINT
+    def __init__(self, settings: Settings) -> None:
         self.is_disowned = False
-        self._retries = retries
+        self.outlived: BaseException | None = None  # a Ctrl-C in whose handling a task was given
+        self._settings = settings
         self._lock = threading.RLock()  # no task is added once these three have changed
         self._is_closed = self._is_killed = False
         self._broken: tuple[str, BaseException | None] | None = None
         self._ended = threading.Event()
         self._depot = Depot()
-        self._start_server = functools.partial(
-            Server, workers, settings, variables, self._depot.workers_end
-        )
         self._threads: list[threading.Thread] = []
         with contextlib.ExitStack() as undo:
             undo.callback(self._depot.close)
-            server = self._start_server()
+            server = Server(settings, self._depot.workers_end)
             for step in (server.close, server.reap, server.kill):
                 undo.callback(step)
-            self._equip(server, workers, max_tasks, initializer)
+            self._equip(server)
             undo.callback(self._stop_threads)
             self._start_threads()
             undo.pop_all()
 
-    def _equip(
-        self, server: Server, workers: int, max_tasks: int, start: Initializer | None
-    ) -> None:
+    def _equip(self, server: Server) -> None:
         # Imported here, while the server boots on another CPU.
         from concurrent.futures.process import BrokenProcessPool
 
         from . import inheritance_process
+        from .briefing import Briefing
         from .collector import Collector
         from .feeder import Feeder
         from .inheritance_broker import Broker
         from .namespace_shipper import Shipper
 
+        depot, settings = self._depot, self._settings
         self._broken_class = BrokenProcessPool
-        self._broker = Broker(self._depot)
-        inheritance_process.serve(self._depot)
-        shipper = Shipper(self._depot)
-        self._feeder = Feeder(server, self._depot, shipper, workers)
-        self._feeder.keeps_arguments = self._retries > 0
-        self._collector = Collector(self._feeder, self._depot)
-        terms = _terms_of_process(max_tasks)
-        self._kept: list[Shelved | None] = []
-        if start:
-            draft, shipment = shipper.draft(start, is_inherited=True)
-            self._kept += (call := self._depot.shelve(draft), shipment)
-            terms.initializer, terms.initializer_shipment = (
-                call.key,
-                shipment.key if shipment else 0,
-            )
-        self._terms = self._depot.shelve(draft_plainly(terms))
-        self._depot.services.update(
-            terms=self._give_terms,
-            handles_interrupts=self._note_interrupt_handler,
-            initializer_failed=self._note_failed_initializer,
-        )
+        self._broker = Broker(depot)
+        inheritance_process.serve(depot)
+        shipper = Shipper(depot)
+        self._feeder = Feeder(server, depot, shipper, settings)
+        self._collector = Collector(self._feeder, depot)
+        self.briefing = Briefing(settings, depot, shipper, self._feeder.words, self._break)
 
     def _start_threads(self) -> None:
         runs = {"depot": self._depot.serve, "feeder": self._feeder.run, "collector": self._run}
@@ -106,18 +69,6 @@ class Session:
             thread = threading.Thread(target=run, name=f"mwpool-{name}", daemon=True)
             thread.start()
             self._threads.append(thread)
-
-    def _give_terms(self, value: None, descriptors: Sequence[Descriptor]) -> Message:
-        return self._terms.key, [self._feeder.words.file]
-
-    def _note_interrupt_handler(self, value: None, descriptors: Sequence[Descriptor]) -> Message:
-        self.handles_interrupts = True
-        return NOTHING
-
-    def _note_failed_initializer(self, value: Any, descriptors: Sequence[Descriptor]) -> Message:
-        cause = errors.revive(take_out(value, descriptors).load())
-        self._break(f"the initializer raised {type(cause).__name__}", cause)
-        return NOTHING
 
     def submit(self, task: Task) -> None:
         with self._lock:
@@ -240,7 +191,7 @@ class Session:
         again: list[Task] = []
         lost: list[Task] = []
         with self._feeder.sending:
-            old, new = self._feeder.server, self._start_server()
+            old, new = self._feeder.server, Server(self._settings, self._depot.workers_end)
             for task in list(self._feeder.in_flight.values()):
                 (again if task._recall() or self._may_repeat(task) else lost).append(task)
                 self._feeder.release(task)
@@ -253,7 +204,7 @@ class Session:
 
     def _may_repeat(self, task: Task) -> bool:
         task._losses += 1
-        return task._losses <= self._retries and not (task._is_killed or task._failure)
+        return task._losses <= self._settings.retries and not (task._is_killed or task._failure)
 
     def _loss_of(self, task: Task) -> Error:
         if self._is_killed or task._is_killed:
@@ -266,18 +217,3 @@ class Session:
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join()
-
-
-def _terms_of_process(max_tasks: int) -> Terms:
-    terms = Terms()
-    terms.path = [os.fspath(entry) for entry in sys.path]
-    terms.argv = list(getattr(sys, "argv", [""]))
-    terms.writes_bytecode = not sys.dont_write_bytecode
-    terms.recursion_limit = sys.getrecursionlimit()
-    handler = signal.getsignal(signal.SIGINT)
-    terms.ignores_interrupts = handler == signal.SIG_IGN
-    # A program with a handler of its own means to outlive Ctrl-C, and so must its tasks.
-    is_asyncios = getattr(getattr(handler, "func", None), "__module__", "") == "asyncio.runners"
-    terms.interrupts_tasks = handler in (signal.default_int_handler, signal.SIG_DFL) or is_asyncios
-    terms.max_tasks = max_tasks
-    return terms
