@@ -12,15 +12,17 @@ from harness import BUILD, PATIENCE, ROOT, SANITIZED, compile_module
 README = (ROOT / "README.md").read_text()
 
 
-def example(language):
-    return re.search(rf"```{language}\n(.*?)```", README, re.DOTALL)[1]
+def example(language, having=""):
+    blocks = re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL)
+    return next(block for block in blocks if having in block)
 
 
 def test_the_readme_serves_c_to_plain_zeromq(serve, folder):
     compile_module(example("c"), folder / "calc.so")
     endpoint = serve.endpoint("zmq+tcp")
     serve("--module", "calc.so", "--listen", endpoint)
-    client = example("python").replace("tcp://127.0.0.1:7411", endpoint.removeprefix("zmq+"))
+    address = "tcp://127.0.0.1:7411"
+    client = example("python", address).replace(address, endpoint.removeprefix("zmq+"))
     output = subprocess.check_output([sys.executable, "-c", client], text=True, timeout=PATIENCE)
     assert output == "[1, 1, None, 3.0]\n"
     assert f"# {output}" in client

@@ -243,6 +243,17 @@ def test_nothing_of_an_ended_task_is_kept(scripts):
     """)
 
 
+def test_the_manuals_examples_run(scripts):
+    pages = (ROOT / "README.md").read_text() + (ROOT / "docs/executor.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", pages, re.S)
+    chosen = [each for each in examples if "ProcessPoolExecutor(" in each]
+    assert len(chosen) >= 4
+    for source in chosen:
+        output = scripts.run(source, prelude="", stderr=None)
+        for promised in re.findall(r"print\(.*# (\[.*\]|\w+$)", source, re.M):
+            assert promised in output.splitlines()
+
+
 @pytest.mark.parametrize("python", interpreters())
 def test_the_manuals_first_example_prints_what_it_says(scripts, python):
     page = (ROOT / "docs/executor.md").read_text()
