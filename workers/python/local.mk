@@ -96,6 +96,8 @@ python/mwpool/_worker/_native.so: workers/python/_native.la
 pyfutures_LTLIBRARIES = workers/python/executor/_native.la
 workers_python_executor__native_la_SOURCES = \
 	workers/python/executor/mapping.c \
+	workers/python/executor/names.c \
+	workers/python/executor/names.h \
 	workers/python/executor/pages.c \
 	workers/python/executor/pages.h
 workers_python_executor__native_la_CPPFLAGS = $(workers_python__native_la_CPPFLAGS)

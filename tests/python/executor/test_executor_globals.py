@@ -437,7 +437,7 @@ def test_a_large_global_is_sent_once(scripts):
         def arrive():
             kit.mark("arrived")
 
-        DATA, step = (numpy.zeros(1 << 20), Counted()), 0
+        DATA, step = (numpy.zeros(1 << 20)[::2], Counted()), 0
 
         def look(index):
             return DATA[0][index] + step

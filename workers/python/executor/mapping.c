@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/util.h"
+#include "names.h"
 #include "pages.h"
 
 /* Python 3.9 has these, just as they joined the stable ABI in 3.11, but its headers hide them. */
@@ -138,6 +139,7 @@ PyObject *PyInit__native(void)
         {"count_mappings", count_mappings, METH_NOARGS, NULL},
         {"create_memory_file", create_memory_file, METH_VARARGS, NULL},
         {"make_pages_huge", make_pages_huge, METH_VARARGS, NULL},
+        {"rebound", names_rebound, METH_VARARGS, NULL},
         {NULL}};
     static PyModuleDef definition = {
         .m_base = PyModuleDef_HEAD_INIT,

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from itertools import chain, count
 from typing import Any
 
-from . import inheritance, sharing
-from .parcel import PROTOCOL
+from . import arrays, inheritance, sharing
+from .parcel import PROTOCOL, Buffer, Draft
 from .pickling import NAMED
 
 _BY_IDENTITY = (*NAMED, types.ModuleType)
@@ -26,7 +26,8 @@ class _Digest:
     def write(self, data: Any) -> None:
         if type(data) is not bytes:
             view = pickle.PickleBuffer(data).raw()
-            data = (len(view), zlib.crc32(view))
+            pieces = view.obj.read() if isinstance(view.obj, Buffer) else [view]
+            data = (len(view), *map(zlib.crc32, pieces))
         self.value = hash((self.value, data))
 
 
@@ -51,11 +52,17 @@ class _Pickler(pickle.Pickler):
         if is_shared or issubclass(kind, _BY_IDENTITY) or self.is_opaque(value):
             return int, (id(value),)
         try:
-            reduce = copyreg.dispatch_table.get(kind)
-            reduced = reduce(value) if reduce else value.__reduce_ex__(PROTOCOL)
+            reduced = _reduce(value)
         except Exception:  # a lock or a connection, with nothing to see inside
             reduced = ""
         return (int, (id(value),)) if isinstance(reduced, str) else reduced
+
+
+def _reduce(value: Any) -> Any:
+    if reduce := copyreg.dispatch_table.get(type(value)):
+        return reduce(value)
+    reduced = arrays.reduce(value, Draft(), is_lasting=True)  # numpy's own way copies many
+    return value.__reduce_ex__(PROTOCOL) if reduced is NotImplemented else reduced
 
 
 def _begin(value: object, is_opaque: Callable[[object], bool]) -> _Pickler:

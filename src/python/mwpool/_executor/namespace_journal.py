@@ -6,11 +6,11 @@ That may be much later, when the script has gone on to use a name for something 
 from __future__ import annotations
 
 import itertools
-import operator
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from ._native import rebound
 from .namespace_skeletons import ABSENT
 
 _serials = itertools.count(1)
@@ -22,32 +22,30 @@ class Journal:
     def __init__(self, names: dict[str, Any]) -> None:
         self.serial = next(_serials)
         self._latest = names.copy()
-        self._order = list(self._latest)
         self.names = self._latest.copy()  # as of the entry that was read last
-        self._entries: deque[tuple[int, list[tuple[str, Any]]]] = deque()
+        self._entries: deque[tuple[int, dict[str, Any]]] = deque()
         self._written = 0
 
     def write(self, names: dict[str, Any]) -> int:
         """Gives the place to read up to."""
-        now, before = names.copy(), self._latest
-        order = list(now)
-        if order == self._order:
-            differ = map(operator.is_not, now.values(), before.values())
-            changes = list(itertools.compress(now.items(), differ))
-        else:
-            changes = [(name, ABSENT) for name in before.keys() - now.keys()]
-            changes += (pair for pair in now.items() if before.get(pair[0], ABSENT) is not pair[1])
-        if changes:
-            self._written += 1
-            self._entries.append((self._written, changes))
-        self._latest, self._order = now, order
+        latest = self._latest
+        if changes := rebound(names, latest):
+            self._add(changes)
+            latest.update(changes)
+        if len(latest) != len(names) and (gone := latest.keys() - names.copy().keys()):
+            self._add(dict.fromkeys(gone, ABSENT))
+            self._latest = {name: latest[name] for name in latest if name not in gone}
         return self._written
+
+    def _add(self, changes: dict[str, Any]) -> None:
+        self._written += 1
+        self._entries.append((self._written, changes))
 
     def read(self, place: int, used: dict[str, Any]) -> bool:
         """Whether a name has come or gone meanwhile, or one that is `used` has changed."""
         matters = False
         while self._entries and self._entries[0][0] <= place:
-            for name, value in self._entries.popleft()[1]:
+            for name, value in self._entries.popleft()[1].items():
                 matters = matters or name in used or value is ABSENT or name not in self.names
                 if value is ABSENT:
                     self.names.pop(name, None)
