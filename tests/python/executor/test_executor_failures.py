@@ -174,8 +174,11 @@ def test_a_value_that_cannot_cross_fails_only_its_task(scripts):
             yield
 
         with ProcessPoolExecutor(1) as pool:
-            kinds = {unpicklable: TypeError, Unloadable: ValueError, Exits: SystemExit}
-            for bad, kind in kinds.items():
+            kit.held(pool, "first")  # or `submit` would take it for a signal handler's
+            exits = [pool.submit(id, Exits()), pool.submit(Exits)]
+            kit.mark("first.go")
+            assert [type(future.exception()) for future in exits] == [SystemExit] * 2
+            for bad, kind in {unpicklable: TypeError, Unloadable: ValueError}.items():
                 futures = [pool.submit(id, bad()), pool.submit(id, bad()), pool.submit(bad)]
                 good = pool.submit(abs, -1)
                 assert [type(future.exception()) for future in futures] == [kind] * 3

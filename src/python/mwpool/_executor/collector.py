@@ -66,7 +66,9 @@ class Collector:
         else:
             self.has_answers = True
             self._feeder.release(task)
-            if result[0] != WITHDRAWN:
+            if result[0] == WITHDRAWN:
+                task.cancel()  # in case a signal handler broke off the one that withdrew it
+            else:
                 self._end(task, *result)
 
     def _end(self, task: Task, outcome: int, pickle: bytes) -> None:
@@ -90,6 +92,7 @@ class Collector:
                 self.why_unavailable = answer["message"]
                 self._feeder.request("pool.stop")
             return
+        self.has_answers = True
         failure = Error(code, _account_of(task, answer), attempts=answer.get("attempts"))
         if incident := answer.get("incident"):
             task._failure = failure

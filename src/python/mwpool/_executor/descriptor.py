@@ -25,9 +25,11 @@ class Descriptor:
         number, self.number = self.number, -1
         return number
 
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:  # `os` may be gone by then
+    def close(self, close: Callable[[int], None] = os.close) -> None:  # `os` may be gone by then
         if self.number >= 0:
-            close(self.number)
+            close(self.detach())
+
+    __del__ = close
 
 
 def copy_of(number: int) -> int:

@@ -10,9 +10,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import msgpack
 
+from .._errors import Error
 from . import words
 from .depot import Depot, Message, enclose
 from .descriptor import Descriptor
@@ -36,7 +38,7 @@ class Feeder:
         self.server = server
         self.words = words.Words()
         self.in_flight: dict[int, Task] = {}  # by ticket, oldest first
-        self.sending = threading.Lock()  # held from taking a task to having sent it
+        self.sending: Any = threading.RLock()  # held from taking a task to having sent it
         self._shipper = shipper
         self._workers = settings.workers
         self._keeps_arguments = settings.retries > 0  # for another attempt
@@ -57,14 +59,21 @@ class Feeder:
         self._queue.append(task)
 
     def hasten(self, task: Task) -> None:
-        """After `add`. A task that is alone goes from the caller's thread, which saves a wake."""
-        if self.in_flight or len(self._queue) > 1 or self.sending.locked():
+        """After `add`. A task that is alone goes from the caller's thread, which saves a wake.
+        That never waits for its turn, since it may be the collector."""
+        if self.in_flight or len(self._queue) > 1 or self.sending._is_owned():
             self.ring()
             return
-        with self.sending:
-            if not self.in_flight and self._queue and self._queue[0] is task:
-                self._send_alone(task)
-        self.ring_if_needed()
+        try:
+            if self.sending.acquire(False) and not self.in_flight:
+                if self._queue and self._queue[0] is task:
+                    self._send_alone(task)
+        finally:
+            try:  # nothing comes first, since a signal handler may raise after any call
+                self.sending.release()
+            except RuntimeError:  # it was another's
+                pass
+            self.ring_if_needed()
 
     def _send_alone(self, task: Task) -> None:
         try:
@@ -73,7 +82,6 @@ class Feeder:
             task.cancel()
             if self.in_flight:  # perhaps half of it was written; a new server costs no other task
                 self.server.kill()
-            self.ring()
             raise
 
     def request(self, method: str, *params: object, msgid: int = _OTHER_MSGID) -> None:
@@ -103,7 +111,8 @@ class Feeder:
     def unended(self) -> list[Task]:
         """Those in flight come first."""
         queued = self._queue.copy()  # first, so that one on its way from there is not missed
-        return list(dict.fromkeys([*self.in_flight.copy().values(), *queued]))
+        tasks = [*self.in_flight.copy().values(), *queued]
+        return list(dict.fromkeys([task for task in tasks if task._call is not None]))
 
     def run(self) -> None:
         stopped = None
@@ -155,10 +164,12 @@ class Feeder:
         if (call := task._call) is None:
             return None
         try:
+            if task._is_killed:  # as it waited for a further attempt
+                raise Error("cancelled", "the task was killed")
             draft, shipment = self._shipper.draft(call, moment=moment)
             parcel = draft.seal(arrives_once=not self._keeps_arguments)
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and _is_main_thread():
+            if not isinstance(error, Exception) and _is_main_thread():  # from a signal handler
                 raise
             task._end(None, error)
             return None

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 
 from .. import _program
 from .descriptor import socket_pair
@@ -17,10 +18,16 @@ _READ_BYTES = 256 << 10
 _LOG_BYTES = 16 << 10
 _EXIT_SECONDS = 10.0
 
+# A child that was forked meanwhile would hold the server's ends open, and so hide its exit.
+_starting = threading.RLock()
+os.register_at_fork(
+    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
+)
+
 
 class Server:
     def __init__(self, settings: Settings, depot: socket.socket) -> None:
-        with contextlib.ExitStack() as own_ends, contextlib.ExitStack() as its_ends:
+        with _starting, contextlib.ExitStack() as own_ends, contextlib.ExitStack() as its_ends:
             self._connection, connection = socket_pair(socket.SOCK_STREAM)
             own_ends.enter_context(self._connection)
             its_ends.enter_context(connection)
@@ -32,8 +39,13 @@ class Server:
             own_ends.pop_all()
 
     def send(self, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # `receive` finds the end too, and then all is settled
+        """If that fails, `receive` finds the end, and then all is settled."""
+        try:
             self._connection.sendall(data, socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            pass
+        except OSError:  # such as no memory, in the middle of a request
+            self.kill()
 
     def receive(self) -> bytes:
         """Empty once the server has ended."""
@@ -43,9 +55,10 @@ class Server:
             return b""
 
     def kill(self) -> None:
-        """At once, with all that its workers have started."""
-        with contextlib.suppress(OSError):  # it has been reaped
-            self._log.shutdown(socket.SHUT_WR)
+        """At once, with all that its workers have started. Nothing more can be sent to it."""
+        for end in (self._log, self._connection):
+            with contextlib.suppress(OSError):  # it has been reaped
+                end.shutdown(socket.SHUT_WR)
 
     def reap(self) -> tuple[int, str]:
         """Once its connection has ended: its exit status, and the end of its log."""
@@ -83,8 +96,9 @@ def _start(
 ) -> subprocess.Popen[bytes]:
     """With SIGINT blocked, so that a Ctrl-C waits until the supervisor can pass it on."""
     env = os.environ | variables if variables else None
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
     try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # it may raise once it is done
         return subprocess.Popen(command, stdin=depot.fileno(), pass_fds=fds, env=env)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -8,6 +8,8 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
+from collections.abc import Callable
+from typing import Any
 
 from .._errors import Error
 from .depot import Depot
@@ -27,23 +29,24 @@ class Session:
         self.is_disowned = False
         self.outlived: BaseException | None = None  # a Ctrl-C in whose handling a task was given
         self._settings = settings
-        self._lock = threading.RLock()  # no task is added once these three have changed
+        self._lock: Any = threading.RLock()  # no task is added once these three have changed
         self._is_closed = self._is_killed = False
         self._broken: tuple[str, BaseException | None] | None = None
         self._ended = threading.Event()
         self._depot = Depot()
         self._threads: list[threading.Thread] = []
-        with contextlib.ExitStack() as undo:
+        self._has_begun = False
+        with self._lock, contextlib.ExitStack() as undo:
             undo.callback(self._depot.close)
             server = Server(settings, self._depot.workers_end)
             for step in (server.close, server.reap, server.kill):
                 undo.callback(step)
-            self._equip(server)
-            undo.callback(self._stop_threads)
+            self._equip(server, undo)
             self._start_threads()
             undo.pop_all()
+            self._has_begun = True
 
-    def _equip(self, server: Server) -> None:
+    def _equip(self, server: Server, undo: contextlib.ExitStack) -> None:
         # Imported here, while the server boots on another CPU.
         from concurrent.futures.process import BrokenProcessPool
 
@@ -60,31 +63,49 @@ class Session:
         inheritance_process.serve(depot)
         shipper = Shipper(depot)
         self._feeder = Feeder(server, depot, shipper, settings)
+        undo.callback(self._feeder.words.close)
         self._collector = Collector(self._feeder, depot)
         self.briefing = Briefing(settings, depot, shipper, self._feeder.words, self._break)
 
     def _start_threads(self) -> None:
         runs = {"depot": self._depot.serve, "feeder": self._feeder.run, "collector": self._run}
         for name, run in runs.items():
-            thread = threading.Thread(target=run, name=f"mwpool-{name}", daemon=True)
+            thread = threading.Thread(None, self._guard, f"mwpool-{name}", [run], daemon=True)
             thread.start()
             self._threads.append(thread)
 
+    def _guard(self, run: Callable[[], None]) -> None:
+        """The life of each thread. The tasks depend on all of them."""
+        with self._lock:
+            if not self._has_begun:  # a later step of the start has failed, and all is undone
+                return
+        try:
+            run()
+        except BaseException as error:
+            self._fail(error)
+
     def submit(self, task: Task) -> None:
         with self._lock:
-            if self._broken:
-                raise self._broken_error()
-            if self._is_closed:
-                raise RuntimeError("cannot schedule new futures after shutdown")
+            self._check_open()
             self._feeder.add(task)
+            if self._is_closed and task.cancel():  # by a signal handler, just now
+                self._check_open()
         self._collector.saw_interrupt = False
         self._feeder.hasten(task)
 
+    def _check_open(self) -> None:
+        if self._broken:
+            raise self._broken_error()
+        if self._is_closed:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
     def kill_task(self, task: Task) -> bool:
-        if self._feeder.in_flight.get(task._ticket) is not task or task._failure:
+        """One that has begun. If it is not in flight, it has ended or waits for another attempt."""
+        if task._failure or task._call is None:
             return False
         task._is_killed = True
-        self._feeder.request("pool.kill", task._ticket)
+        if self._feeder.in_flight.get(ticket := task._ticket) is task:
+            self._feeder.request("pool.kill", ticket)
         return True
 
     def close(self, cancel: bool = False, spared: int = 0) -> None:
@@ -98,7 +119,7 @@ class Session:
 
     def wait(self, until_interrupted: bool = False) -> None:
         """A Ctrl-C meanwhile ends all. So does, on request, one that a task has met."""
-        if threading.current_thread() in self._threads:  # a callback, which the end waits for
+        if self._is_in_the_way():
             return
         try:
             while not self._ended.wait(_LOOK_SECONDS if until_interrupted else None):
@@ -117,10 +138,18 @@ class Session:
             self.close(cancel=True)
             self._ended.wait(deadline - time.monotonic())
         finally:
-            self._is_killed = True
-            self._feeder.server.kill()
-        if threading.current_thread() not in self._threads:
+            self._kill()
+        if not self._is_in_the_way():
             self._ended.wait(_KILL_SECONDS)
+
+    def _kill(self) -> None:
+        self._is_killed = True
+        self._feeder.server.kill()
+
+    def _is_in_the_way(self) -> bool:
+        """The end waits for the caller: a callback, or a signal handler within a `submit`."""
+        is_within = self._lock._is_owned() or self._feeder.sending._is_owned()
+        return is_within or threading.current_thread() in self._threads
 
     def disown(self) -> None:
         """In a forked child, where none of the threads run."""
@@ -138,12 +167,12 @@ class Session:
     def _broken_error(self) -> BaseException:
         assert self._broken
         why, cause = self._broken
-        error = self._broken_class(f"the executor cannot start a worker: {why}")
+        error = self._broken_class(f"the executor cannot run tasks: {why}")
         error.__cause__ = cause
         return error
 
     def _break(self, why: str, cause: BaseException | None = None) -> None:
-        """No worker can be had. The tasks that are running still may end."""
+        """No further task can begin. The tasks that are running still may end."""
         with self._lock:
             self._broken = self._broken or (why, cause)
         for task in self._feeder.unended():
@@ -151,15 +180,23 @@ class Session:
                 task._end(None, self._broken_error())
         self.close()
 
+    def _fail(self, error: BaseException) -> None:
+        """Such as no memory, or no descriptor for a new server."""
+        try:
+            self._break(f"{type(error).__name__}: {error}", error)
+        finally:
+            self._kill()
+
     def _run(self) -> None:
         try:
             self._run_servers()
-        except BaseException as error:  # such as no memory, or no descriptor for a new server
-            self._break(f"{type(error).__name__}: {error}", error)
-            self._feeder.server.kill()
+        except BaseException as error:
+            self._fail(error)
             self._feeder.server.reap()
         finally:
-            for task in self._feeder.unended():
+            with self._lock:  # a submit may be under way, if a signal handler has shut down
+                left = self._feeder.unended()
+            for task in left:
                 task._end(None, self._loss_of(task))
             self._stop_threads()
             self._feeder.server.close()
@@ -193,7 +230,7 @@ class Session:
         with self._feeder.sending:
             old, new = self._feeder.server, Server(self._settings, self._depot.workers_end)
             for task in list(self._feeder.in_flight.values()):
-                (again if task._recall() or self._may_repeat(task) else lost).append(task)
+                (again if self._may_repeat(task) else lost).append(task)
                 self._feeder.release(task)
             self._feeder.resend(new, again)
         old.close()
@@ -203,13 +240,17 @@ class Session:
             task._end(None, self._loss_of(task))
 
     def _may_repeat(self, task: Task) -> bool:
-        task._losses += 1
+        task._losses += not task._take_back()
         return task._losses <= self._settings.retries and not (task._is_killed or task._failure)
 
-    def _loss_of(self, task: Task) -> Error:
+    def _loss_of(self, task: Task) -> BaseException:
+        if task._failure:
+            return task._failure
+        if self._broken and not task._is_killed:
+            return self._broken_error()
         if self._is_killed or task._is_killed:
-            return task._failure or Error("cancelled", "the task was killed")
-        return task._failure or Error("worker_lost", "the executor's server was killed")
+            return Error("cancelled", "the task was killed")
+        return Error("worker_lost", "the executor's server was killed")
 
     def _stop_threads(self) -> None:
         self._depot.stop()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import concurrent.futures
-from concurrent.futures._base import CANCELLED, PENDING, RUNNING
+from concurrent.futures._base import CANCELLED_AND_NOTIFIED, PENDING, RUNNING
 from typing import TYPE_CHECKING, Any
+
+from .condition import Condition
 
 if TYPE_CHECKING:
     from .._errors import Error
@@ -35,12 +37,22 @@ class Task(concurrent.futures.Future[Any]):
     _arrival: Arrival | None = None  # a large result, which comes ahead of its answer
     _failure: Error | None = None  # while its stack is being fetched
 
+    def __init__(self) -> None:
+        """Future's own, but for the condition."""
+        self._condition = Condition()  # type: ignore[assignment]
+        self._state = PENDING
+        self._result = self._exception = None
+        self._waiters = []
+        self._done_callbacks: list[object] = []
+
     def cancel(self) -> bool:
         with self._condition:
-            if not self._give_up():
+            if not self._recall():
                 return self.cancelled()
-            self._state = CANCELLED
-            self.set_running_or_notify_cancel()  # wakes `wait` and `as_completed`
+            self._state = CANCELLED_AND_NOTIFIED
+            self._call = self._moment = self._arguments = None
+            for waiter in self._waiters:  # of `wait` and `as_completed`
+                waiter.add_cancelled(self)
             self._condition.notify_all()
         self._invoke_callbacks()  # type: ignore[attr-defined]
         return True
@@ -59,26 +71,31 @@ class Task(concurrent.futures.Future[Any]):
     def _offer(self, words: Words, ticket: int) -> bool:
         """False if it has been cancelled."""
         with self._condition:
-            if self._call is None:
+            if self._call is None or self._state == CANCELLED_AND_NOTIFIED:
                 return False
             words.offer(ticket)
             self._words, self._ticket = words, ticket
             return True
 
     def _recall(self) -> bool:
-        """Keeps any worker from beginning it, until it is offered anew. False if it is too late."""
-        with self._condition:
-            words = self._words
-            if self._state == PENDING and words and not words.withdraw(self._ticket):
+        """Keeps any worker from beginning it, until it is offered anew. False if it is too late.
+        The caller holds the condition."""
+        if words := self._words:
+            if self._state == PENDING and not words.withdraw(self._ticket):
                 self._state = RUNNING
             self._words = None
-            return self._state == PENDING
+        return self._state == PENDING
+
+    def _take_back(self) -> bool:
+        """From a server that is lost. False if it had begun."""
+        with self._condition:
+            return self._recall()
 
     def _give_up(self) -> bool:
-        """The same, for good."""
+        """True if it will never begin, and is the caller's to end."""
         with self._condition:
             if recalled := self._recall():
-                self._call = self._moment = self._arguments = None
+                self._state, self._call = RUNNING, None
             return recalled
 
     def _end(self, result: object, error: BaseException | None = None) -> None:

@@ -1,7 +1,7 @@
 """One word of shared memory for each task in flight, on which its start and its cancel race.
 
 A ticket names one sending of a task, and is its request's msgid. Its word holds the ticket while
-the task waits, the ticket and a flag once a worker has begun it, and 0 once it has been withdrawn.
+the task waits, and gains one flag when a worker begins it, or another when it is withdrawn.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from .descriptor import Descriptor, memory_file
 
 COUNT = 2048  # twice the most workers
 _STARTED = 1 << 31
+_WITHDRAWN = 1 << 30
 _WORD_BYTES = 4
 
 
@@ -22,7 +23,7 @@ def first_tickets() -> range:
 
 def next_ticket(ticket: int) -> int:
     """For the same word. A worker that was stopped with an old ticket cannot start the new task."""
-    return ticket + COUNT if ticket + COUNT < _STARTED else COUNT + ticket % COUNT
+    return ticket + COUNT if ticket + COUNT < _WITHDRAWN else COUNT + ticket % COUNT
 
 
 class Words:
@@ -31,20 +32,18 @@ class Words:
             file = memory_file("mwpool-words")
             os.ftruncate(file.number, COUNT * _WORD_BYTES)
         self.file = file
-        self._map(is_shared=True)
-
-    def _map(self, is_shared: bool) -> None:
-        mapping = Mapping(self.file.number, is_shared)
+        mapping = Mapping(file.number, True)
         self._swap = mapping.swap
         self._words = memoryview(mapping).cast("I")
 
     def disown(self) -> None:
         """In a forked child, whose copies of the futures must not cancel the parent's tasks."""
-        self._map(is_shared=False)
+        self._swap = lambda index, expected, wanted: expected
+        self.close()
 
     def close(self) -> None:
         """The mapping stays, for the futures that still look at it."""
-        os.close(self.file.detach())
+        self.file.close()
 
     def offer(self, ticket: int) -> None:
         self._words[ticket % COUNT] = ticket
@@ -55,7 +54,7 @@ class Words:
 
     def withdraw(self, ticket: int) -> bool:
         """True proves that the task has not begun, and never will by this ticket."""
-        return self._swap(ticket % COUNT, ticket, 0) == ticket
+        return self._swap(ticket % COUNT, ticket, ticket | _WITHDRAWN) & ~_WITHDRAWN == ticket
 
     def has_started(self, ticket: int) -> bool:
         return self._words[ticket % COUNT] == ticket | _STARTED
