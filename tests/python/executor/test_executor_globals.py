@@ -466,6 +466,10 @@ def test_a_global_memmap_is_its_file(scripts):
             assert list(OUT) == [1, 0, 0, 2]
             with kit.raises(pickle.PicklingError, "NAMELESS"):
                 pool.submit(lambda: NAMELESS.fill(1)).result()
+            MOVED = numpy.memmap("moved", "i4", "w+", shape=1)
+            os.rename("moved", "aside")
+            os.rename("out", "moved")
+            assert pool.submit(lambda: list(MOVED)).result() == [0]
     """)
 
 

@@ -8,9 +8,10 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import errors
+from . import errors, inheritance_settings
 from .depot import NOTHING, Depot, Message, take_out
 from .descriptor import Descriptor
+from .inheritance_snapshot import Snapshot
 from .namespace_shipper import Shipper
 from .parcel import draft_plainly
 from .settings import Settings
@@ -26,12 +27,18 @@ class Briefing:
         shipper: Shipper,
         words: Words,
         on_failure: Callable[[str, BaseException], None],
+        snapshot: Snapshot | None,
     ) -> None:
         self.handles_interrupts = False  # the initializer has set its own handler for SIGINT
         self._words = words
+        self._loans: list[object] = []
         self._on_failure = on_failure
         terms = _terms_of_process()
         terms.max_tasks = settings.max_tasks
+        terms.library_settings = {}
+        if snapshot:
+            terms.own_modules, terms.restored_modules = snapshot.own, frozenset(snapshot.modules)
+            terms.library_settings = inheritance_settings.read(self._loans)
         if settings.initializer:
             draft, self._shipment = shipper.draft(settings.initializer, is_inherited=True)
             self._initializer = depot.shelve(draft)
@@ -59,6 +66,7 @@ class Briefing:
 
 def _terms_of_process() -> Terms:
     terms = Terms()
+    terms.owner = os.getpid()
     terms.path = [os.fspath(entry) for entry in sys.path]
     terms.argv = list(getattr(sys, "argv", [""]))
     terms.writes_bytecode = not sys.dont_write_bytecode

@@ -46,7 +46,7 @@ class ProcessPoolExecutor(_Mapper):
 
     `timeout` limits each task, in seconds from its start. `kill_memory` limits each worker, in
     bytes or as a size such as "2G". A task that such a limit or a crash has ended is run again up
-    to `retries` times. `mp_context` is accepted and has no effect.
+    to `retries` times. With an `mp_context` that does not fork, workers import modules afresh.
     """
 
     __module__ = "mwpool"
@@ -68,6 +68,8 @@ class ProcessPoolExecutor(_Mapper):
         self._settings = Settings(
             max_workers, initializer, initargs, max_tasks_per_child, timeout, kill_memory, retries
         )
+        if getattr(mp_context, "_name", "fork") == "fork":
+            self._settings.maker = sys._getframe(1).f_globals.get("__name__", "")
         self._max_workers = self._settings.workers  # libraries such as Dask read this one
         self._session: Session | None = None
         self._is_shut_down = False

@@ -35,6 +35,12 @@ def reduce(value: object, loans: list[object] | None, is_inherited: bool = False
         from . import inheritance_reducers
 
         return inheritance_reducers.reduce(value, loans, is_inherited)
+    if issubclass(kind, getattr(sys.modules.get("unittest.mock"), "NonCallableMock", ())):
+        from . import inheritance_mocks
+
+        return inheritance_mocks.reduce(value)
+    if kind.__name__ == "_CallList" and kind.__module__ == "unittest.mock":  # it cannot be loaded
+        return kind, ()
     if not is_inherited or loans is None:
         return NotImplemented
     if kind is _thread.LockType:

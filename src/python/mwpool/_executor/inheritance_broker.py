@@ -3,52 +3,95 @@
 A semaphore of the fork context has no name, so only the owner and its forks can reach it. Each
 thread of a worker that uses one has a line to a thread here, which does on the real one as it is
 asked. When a worker dies, the broker gives back what it held, and the others go on. Records for the
-owner's log come the same way, since a handler may block.
+owner's log come the same way, since a handler may block, and so do questions about its modules.
 """
 
 from __future__ import annotations
 
 import contextlib
 import pickle
+import queue
 import socket
+import sys
 import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import depot
 from .depot import NOTHING, Depot, Message
 from .descriptor import Descriptor
 from .inheritance_loans import Deposit, PipeLoan, SemaphoreLoan, find
+from .inheritance_snapshot import Snapshot
+from .namespace_shipper import Shipper
+from .parcel import draft_plainly
 
 _END_SECONDS = 1.0
+_LINES_FOR_A_WORKER = 2  # its own, and that of a queue's feeder
 
 
 class Broker:
-    def __init__(self, workers_depot: Depot) -> None:
+    def __init__(
+        self, workers_depot: Depot, snapshot: Snapshot | None, shipper: Shipper, shipping: Any
+    ) -> None:
+        """`shipping` is the lock under which the shipper is used."""
+        self._state: Any = None
+        self._state_from: Any = (snapshot, workers_depot, shipper, shipping)
+        self._lock = threading.Lock()
         self._accounts: weakref.WeakValueDictionary[bytes, _Account] = weakref.WeakValueDictionary()
         self._threads: list[threading.Thread] = []
+        self._spares = 0
+        self._late_lines: queue.SimpleQueue[_Line | None] = queue.SimpleQueue()
         self._deposits: set[Deposit] = set()
         workers_depot.services.update(line=self._open, borrow=_lend, deposit=self._keep)
 
     def _open(self, name: bytes, descriptors: Sequence[Descriptor]) -> Message:
-        line = _Line(descriptors[0], self._accounts.setdefault(name, _Account()))
-        thread = threading.Thread(target=line.serve, name="mwpool-broker", daemon=True)
+        line = _Line(descriptors[0], self._accounts.setdefault(name, _Account()), self._consult)
+        try:
+            self._start(line.serve)
+        except RuntimeError:
+            if not self._spares:
+                raise
+            self._late_lines.put(line)
+        return NOTHING
+
+    def keep_spares(self, workers: int) -> None:
+        """Python 3.12.0 to 3.12.2 start no thread once the script has ended, though tasks go on."""
+        if (3, 12) <= sys.version_info < (3, 12, 3):
+            for _ in range(_LINES_FOR_A_WORKER * workers):
+                self._start(self._serve_late_lines)
+                self._spares += 1
+
+    def _serve_late_lines(self) -> None:
+        while line := self._late_lines.get():
+            line.serve()
+
+    def _start(self, serve: Callable[[], None]) -> None:
+        thread = threading.Thread(target=serve, name="mwpool-broker", daemon=True)
         thread.start()
         self._threads = [thread, *filter(threading.Thread.is_alive, self._threads)]
-        return NOTHING
 
     def _keep(self, value: None, descriptors: Sequence[Descriptor]) -> Message:
         return Deposit(descriptors[0], self._deposits).key, ()
 
+    def _consult(self, verb: str, args: tuple[Any, ...]) -> object:
+        from .inheritance_state import State
+
+        with self._lock:
+            self._state = self._state or State(*self._state_from)
+            return getattr(self._state, verb)(*args)
+
     def close(self) -> None:
         """After the workers. A thread that writes to a full queue stays until that is read."""
+        for _ in range(self._spares):
+            self._late_lines.put(None)
         deadline = time.monotonic() + _END_SECONDS
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
         self._deposits.clear()
+        self._state = self._state_from = None
 
 
 def _lend(key: int, descriptors: Sequence[Descriptor]) -> Message:
@@ -87,7 +130,8 @@ class _Account:
 
 
 class _Line:
-    def __init__(self, end: Descriptor, account: _Account) -> None:
+    def __init__(self, end: Descriptor, account: _Account, consult: Callable[..., object]) -> None:
+        self._consult = consult
         self._end = end
         self._account = account
         self._mutexes: set[SemaphoreLoan] = set()
@@ -164,7 +208,8 @@ class _Line:
         loan: PipeLoan = find(key)
         if data is None and not self._files:
             raise OSError("the executor's process has too many open files")
-        loan.connection.send_bytes(depot.take_out(data, self._files).pickle)
+        with loan.lock:
+            loan.connection.send_bytes(depot.take_out(data, self._files).pickle)
         self._account.change(loan.slots, -1)
         return NOTHING
 
@@ -179,6 +224,10 @@ class _Line:
 
         deliver(name, depot.take_out(fields, self._files).load())
         return NOTHING
+
+    def _do_state(self, verb: str, args: Any) -> Message:
+        answer = self._consult(verb, depot.take_out(args, self._files).load())
+        return depot.enclose(draft_plainly(answer).seal(depot.INLINE_BYTES_MAX))
 
     def _do_leave(self) -> Message:
         self._account.has_left = True

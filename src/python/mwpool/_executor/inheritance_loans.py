@@ -36,14 +36,16 @@ class SemaphoreLoan(Loan):
         self.semlock = semlock
         self.is_mutex = is_mutex
         self.is_bounded = is_bounded  # so whoever takes from it is meant to give back
+        self.is_writers = False  # of a queue
         self.woken: SemaphoreLoan | None = None  # if it counts the sleepers of a Condition
 
 
 class PipeLoan(Loan):
     """One end of a queue's pipe."""
 
-    def __init__(self, connection: Any, slots: SemaphoreLoan | None) -> None:
+    def __init__(self, connection: Any, slots: SemaphoreLoan | None, lock: Any) -> None:
         super().__init__()
+        self.lock = lock  # of the queue's writers
         self.connection = connection
         self.slots = slots  # the queue's room, of which each message takes one
         self.fileno = connection.fileno

@@ -5,16 +5,20 @@ That happens as the worker imports each, so one that never does pays nothing.
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 from . import depot
 from .depot import Depot, Message
 from .descriptor import Descriptor, copy_of
+from .inheritance_imports import Amender
+from .namespace import Namespace
 from .parcel import draft_plainly
+from .terms import Terms
 
 _FLUSH_SECONDS = 1.0
 _JOIN_THREAD_PRIORITY = -5  # of the finalizer that waits for a queue's feeder
@@ -23,6 +27,8 @@ _JOIN_THREAD_PRIORITY = -5  # of the finalizer that waits for a queue's feeder
 def serve(workers_depot: Depot) -> None:
     """In the owner."""
     workers_depot.services.update(process=_describe_child, tracker=_give_tracker, logs=_give_logs)
+    numbers = itertools.count()
+    workers_depot.services["count"] = lambda value, descriptors: (next(numbers), ())
 
 
 def _describe_child(value: None, descriptors: Sequence[Descriptor]) -> Message:
@@ -76,44 +82,13 @@ def _share_tracker(resource_tracker: Any) -> None:
     resource_tracker._resource_tracker._fd = tracker.detach()
 
 
-class _Hook:
-    """Finds and loads one module by way of those that would have, and then amends it."""
-
-    def __init__(self, name: str, amend: Callable[[ModuleType], None]) -> None:
-        self._name = name
-        self._amend = amend
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name != self._name:
-            return None
-        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
-        specs = (each.find_spec(name, path, target) for each in others)
-        spec: Any = next(filter(None, specs), None)
-        if spec is not None:
-            self._loader, spec.loader = spec.loader, self
-        return spec
-
-    def create_module(self, spec: Any) -> None:
-        return None
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        self._amend(module)
-
-
-def adopt() -> None:
+def adopt(terms: Terms, namespace: Namespace) -> Amender:
     """In a new worker."""
-    amendments = {
-        "logging": _follow_logs,
-        "multiprocessing": _become_child,
-        "multiprocessing.resource_tracker": _share_tracker,
-    }
-    for name, amend in amendments.items():
-        if name in sys.modules:
-            amend(sys.modules[name])
-        else:
-            sys.meta_path.insert(0, _Hook(name, amend))
+    amender = Amender(terms, namespace)
+    amender.add("logging", _follow_logs)
+    amender.add("multiprocessing", _become_child)
+    amender.add("multiprocessing.resource_tracker", _share_tracker)
+    return amender
 
 
 def flush_queues() -> None:

@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from multiprocessing import connection, reduction, util
+from typing import Any
 
 from . import depot
 from .inheritance_line import ask
@@ -109,9 +110,19 @@ class Semaphore:
         self._depth = 0
 
 
-def semaphore_for(key: int, kind: int, maxvalue: int, name: str | None) -> Semaphore:
+class _WritersLock(Semaphore):
+    """The broker takes the real one as it writes, which saves two questions for each message."""
+
+    def _acquire(self, timeout: float | None, is_entered: bool) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+def semaphore_for(is_writers: bool, key: int, *rest: Any) -> Semaphore:
     """One for each, however many pickles bring it."""
-    return _semaphores.setdefault(key, Semaphore(key, kind, maxvalue, name))
+    return _semaphores.setdefault(key, (_WritersLock if is_writers else Semaphore)(key, *rest))
 
 
 class PipeEnd(connection.Connection):

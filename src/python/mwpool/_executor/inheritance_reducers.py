@@ -114,7 +114,8 @@ def _reduce_semaphore(semaphore: Any) -> Any:
     real = semaphore._semlock
     own = ("_semlock", "acquire", "release")
     rest = {name: each for name, each in vars(semaphore).items() if name not in own}
-    proxy = (_loan_of(semaphore).key, real.kind, real.maxvalue, real.name)
+    loan = _loan_of(semaphore)
+    proxy = (loan.is_writers, loan.key, real.kind, real.maxvalue, real.name)
     return _rebuild_semaphore, (type(semaphore), proxy, rest)
 
 
@@ -132,7 +133,8 @@ def _reduce_condition(condition: Any, loans: list[object]) -> Any:
 
 def _reduce_queue(queue: Any, loans: list[object]) -> Any:
     slots = _loan_of(queue._sem) if isinstance(queue, queues.Queue) else None  # type: ignore[attr-defined]
-    ends = {id(end): _LentEnd(end, slots) for end in (queue._reader, queue._writer)}
+    ends = {id(end): _LentEnd(end, slots, queue._wlock) for end in (queue._reader, queue._writer)}
+    _loan_of(queue._wlock).is_writers = True
     state = _as_for_a_child(methodcaller("__getstate__"), queue, loans)
     return _new_queue, (type(queue),), _replace(state, ends)
 
@@ -154,12 +156,12 @@ def _new_queue(kind: Any) -> Any:
 class _LentEnd:
     """Of a copy, since the owner may close its queue while workers go on with theirs."""
 
-    def __init__(self, end: Any, slots: SemaphoreLoan | None) -> None:
+    def __init__(self, end: Any, slots: SemaphoreLoan | None, lock: Any) -> None:
         if end not in _lasting:
             number = copy_of(end.fileno())
             twin = copy.copy(end)
             twin._handle = number
-            _lasting.setdefault(end, PipeLoan(twin, slots))
+            _lasting.setdefault(end, PipeLoan(twin, slots, lock._semlock))
         self._args = (_lasting[end].key, end.readable, end.writable)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -56,7 +56,7 @@ class Importer:
         return spec
 
     def note_import(self, name: str, module: types.ModuleType) -> None:
-        for each in self._watched[name]:
+        for each in self._watched.get(name, ()):
             self._untouched[name, each] = fingerprint(vars(module).get(each), self.is_shared)
 
     def share(self, home: Home, kind: str) -> object:

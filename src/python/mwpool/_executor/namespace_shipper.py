@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import Any
 
 from .depot import Depot
 from .namespace_catalog import Catalog, Need
@@ -21,6 +22,7 @@ class Shipper:
 
     def __init__(self, depot: Depot) -> None:
         self._catalog = Catalog(depot)
+        self.modules = self._catalog.modules
         self._plans: OrderedDict[tuple[Need, ...], Plan] = OrderedDict()  # the latest used is last
         self._journal: Callable[[], Journal | None] = lambda: None  # only tasks keep it
         self._serial = 0  # of the journal that was read last
@@ -48,14 +50,18 @@ class Shipper:
             self._catalog.modules.survey()
 
     def draft(
-        self, value: object, is_inherited: bool = False, moment: Moment | None = None
+        self,
+        value: object,
+        is_inherited: bool = False,
+        moment: Moment | None = None,
+        pickler: Any = None,
     ) -> tuple[Draft, Shipment | None]:
         """With the globals that were bound at that moment, or else now."""
         catalog = self._catalog
         serial = moment[0].serial if moment else 0
         if moment and moment[0].read(moment[1], catalog.main.bindings) or serial != self._serial:
             self._look, self._serial = self._look + 1, serial
-        pickler = TaskPickler.create().serving(catalog)
+        pickler = (pickler or TaskPickler.create()).serving(catalog)
         pickler.is_inherited = is_inherited
         pickler.dump(value)
         needs = tuple(pickler.needs)

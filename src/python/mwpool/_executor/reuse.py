@@ -15,6 +15,7 @@ class Reused(ProcessPoolExecutor):
         super().__init__(workers, **options)
         self.users = 0
         self._settings.variables = variables
+        self._settings.maker = None  # as with the default backend, since workers outlast a call
         self._options = options
         self._idle_timer: threading.Timer | None = None
 

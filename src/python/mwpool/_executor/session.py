@@ -55,17 +55,21 @@ class Session:
         from .collector import Collector
         from .feeder import Feeder
         from .inheritance_broker import Broker
+        from .inheritance_snapshot import Snapshot
         from .namespace_shipper import Shipper
 
         depot, settings = self._depot, self._settings
         self._broken_class = BrokenProcessPool
-        self._broker = Broker(depot)
         inheritance_process.serve(depot)
         shipper = Shipper(depot)
         self._feeder = Feeder(server, depot, shipper, settings)
         undo.callback(self._feeder.words.close)
         self._collector = Collector(self._feeder, depot)
-        self.briefing = Briefing(settings, depot, shipper, self._feeder.words, self._break)
+        snapshot = None if settings.maker is None else Snapshot(settings.maker)
+        self._broker = Broker(depot, snapshot, shipper, self._feeder.sending)
+        self._broker.keep_spares(settings.workers)
+        words = self._feeder.words
+        self.briefing = Briefing(settings, depot, shipper, words, self._break, snapshot)
 
     def _start_threads(self) -> None:
         runs = {"depot": self._depot.serve, "feeder": self._feeder.run, "collector": self._run}

@@ -36,6 +36,7 @@ class Settings:
         self.kill_memory = _memory_size(kill_memory)
         self.retries = _retry_count(retries)
         self.variables: dict[str, str] = {}  # to add to the workers' environment
+        self.maker: str | None = None  # the module that made the executor, if state is to cross
 
     def flags(self) -> list[str]:
         """Each task brings its own timeout."""

@@ -14,6 +14,7 @@ from typing import Any
 from .parcel import Place
 
 _FILES_MAX = 32  # each holds a descriptor
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class Sharing:
@@ -64,14 +65,25 @@ def reduce_memmap(array: Any, is_inherited: bool) -> Any:
     whole = _memmap_under(array) if is_inherited or this_thread.sharing else None
     if whole is None or whole.mode == "c" or not array.size:
         return None
-    if whole.filename is None or not os.path.isfile(whole.filename):
+    file = _file_of(whole)
+    if file is None or not os.path.isfile(file):
         if is_inherited and array.flags.writeable:  # what a task wrote to a copy would be lost
             raise TypeError("cannot share a writable memmap whose file has no name")
         return None
     mode = "r+" if array.flags.writeable else "r"
     start = array.ctypes.data - whole.ctypes.data
     layout = (array.shape, array.dtype, start, array.strides)
-    return _open_memmap, (type(array), (whole.filename, mode, whole.offset, whole.nbytes), layout)
+    return _open_memmap, (type(array), (file, mode, whole.offset, whole.nbytes), layout)
+
+
+def _file_of(whole: Any) -> Any:
+    """By the kernel's word, since another file may have taken the name that it was opened by."""
+    start = whole.ctypes.data - whole.offset % _PAGE_BYTES
+    end = start + len(whole._mmap) + -len(whole._mmap) % _PAGE_BYTES
+    try:
+        return os.readlink(f"/proc/self/map_files/{start:x}-{end:x}")
+    except OSError:  # it has merged the mapping with a neighbour
+        return whole.filename
 
 
 def is_mapped(value: Any) -> bool:

@@ -35,11 +35,13 @@ class Worker:
         signal.signal(signal.SIGINT, own_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
-        inheritance_process.adopt()
-        if not self._terms.initializer:
-            return
+        self._amender = inheritance_process.adopt(self._terms, self._namespace)
         try:
-            self._namespace.receive(self._terms.initializer_shipment, is_initializers=True)
+            self._amender.start()
+            if not self._terms.initializer:
+                return
+            with self._amender.importing():
+                self._namespace.receive(self._terms.initializer_shipment, is_initializers=True)
             initializer, args = depot.fetch(self._terms.initializer).load()
             initializer(*args)
         except BaseException as error:
@@ -85,7 +87,8 @@ class Worker:
 
     def _receive(self, shipment: int) -> None:
         self._shipment = 0  # if this fails, the next task tries again
-        self._namespace.receive(shipment)
+        with self._amender.importing():
+            self._namespace.receive(shipment)
         self._shipment = shipment
 
     def _load(self, ticket: int, limit: Limit | None, shipment: int, call: bytes) -> Any:
