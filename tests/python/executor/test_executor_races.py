@@ -5,7 +5,7 @@ from harness.scripts import PRELUDE
 
 # A signal's handler runs as a function begins, or after a call of C.
 AT_STEP = """
-import concurrent.futures, itertools, sys
+import concurrent.futures, contextlib, itertools, sys
 
 def at_step(step, handler, within=""):
     def trace(frame, event, argument):
@@ -78,13 +78,16 @@ def test_an_interrupt_at_any_point_of_a_futures_methods_leaves_it_whole(scripts)
         """
         with ProcessPoolExecutor(1) as pool:
             futures = [kit.held(pool, "first")]
-            for method in ("done", "running", "cancel"):
+            for method, *args in (["done"], ["running"], ["result", 0], ["cancel"]):
                 for step in itertools.count():
                     futures.append(future := pool.submit(abs, 1))
                     kit.until(lambda: future._ticket)
                     try:
                         at_step(step, interrupt)
-                        getattr(future, method)()
+                        try:
+                            getattr(future, method)(*args)
+                        except concurrent.futures.TimeoutError:
+                            pass
                         sys.setprofile(None)
                         break
                     except KeyboardInterrupt:
@@ -92,6 +95,25 @@ def test_an_interrupt_at_any_point_of_a_futures_methods_leaves_it_whole(scripts)
             kit.mark("first.go")
             assert pool.submit(abs, -1).result(kit.PATIENCE) == 1
         assert not concurrent.futures.wait(futures, 0).not_done
+        """,
+    )
+
+
+def test_futures_that_an_interrupted_wait_has_left_locked_do_not_hold_up_the_end(scripts):
+    run_stepwise(
+        scripts,
+        """
+        with ProcessPoolExecutor(1) as pool:
+            futures = [kit.held(pool, "first"), pool.submit(abs, 1)]
+            for step in range(50):
+                with contextlib.suppress(KeyboardInterrupt):
+                    at_step(step, interrupt)
+                    concurrent.futures.wait(futures, 0)
+                    sys.setprofile(None)
+            assert futures[0]._condition._is_owned()
+            kit.mark("first.go")
+            kit.until(lambda: futures[1].running())
+        assert all(future.result(0) for future in futures)
         """,
     )
 

@@ -243,6 +243,20 @@ def test_nothing_of_an_ended_task_is_kept(scripts):
     """)
 
 
+def test_nothing_of_an_ended_executor_waits_for_a_collection(scripts):
+    scripts.run("""
+        import argparse, gc, weakref
+
+        gc.disable()
+        value = argparse.Namespace()
+        with ProcessPoolExecutor(1, initializer=id, initargs=[value]) as pool:
+            pool.submit(abs, 1)
+        watched = weakref.ref(value)
+        del value, pool
+        assert not watched() and "mwpool-words" not in open("/proc/self/maps").read()
+    """)
+
+
 def test_the_manuals_examples_run(scripts):
     pages = (ROOT / "README.md").read_text() + (ROOT / "docs/executor.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", pages, re.S)

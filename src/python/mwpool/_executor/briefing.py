@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import signal
 import sys
@@ -18,6 +19,8 @@ from .settings import Settings
 from .terms import Terms
 from .words import Words
 
+OnFailure = Callable[[str, BaseException], None]
+
 
 class Briefing:
     def __init__(
@@ -26,13 +29,12 @@ class Briefing:
         depot: Depot,
         shipper: Shipper,
         words: Words,
-        on_failure: Callable[[str, BaseException], None],
+        on_failure: OnFailure,
         snapshot: Snapshot | None,
     ) -> None:
         self.handles_interrupts = False  # the initializer has set its own handler for SIGINT
         self._words = words
         self._loans: list[object] = []
-        self._on_failure = on_failure
         terms = _terms_of_process()
         terms.max_tasks = settings.max_tasks
         terms.library_settings = {}
@@ -48,7 +50,7 @@ class Briefing:
         depot.services.update(
             terms=self._give_terms,
             handles_interrupts=self._note_handler,
-            initializer_failed=self._note_failure,
+            initializer_failed=functools.partial(_note_failure, on_failure),
         )
 
     def _give_terms(self, value: None, descriptors: Sequence[Descriptor]) -> Message:
@@ -58,10 +60,11 @@ class Briefing:
         self.handles_interrupts = True
         return NOTHING
 
-    def _note_failure(self, value: Any, descriptors: Sequence[Descriptor]) -> Message:
-        cause = errors.revive(take_out(value, descriptors).load())
-        self._on_failure(f"the initializer raised {type(cause).__name__}", cause)
-        return NOTHING
+
+def _note_failure(on_failure: OnFailure, value: Any, descriptors: Sequence[Descriptor]) -> Message:
+    cause = errors.revive(take_out(value, descriptors).load())
+    on_failure(f"the initializer raised {type(cause).__name__}", cause)
+    return NOTHING
 
 
 def _terms_of_process() -> Terms:

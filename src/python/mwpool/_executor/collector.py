@@ -26,6 +26,7 @@ class Collector:
         self.has_answers = False  # from the latest server
         self.saw_interrupt = False
         self.why_unavailable: str | None = None  # it has no worker, and cannot boot one
+        self.current: Task | None = None  # whose answer it is taking
         self._feeder = feeder
         self._inquiries: deque[tuple[Task, str]] = deque()  # for incidents, yet to be made
         self._inquiring = 0
@@ -41,6 +42,7 @@ class Collector:
             unpacker.feed(data)
             for answer in unpacker:
                 self._take(*answer)
+            self.current = None
             self._inquire()
             self._feeder.ring_if_needed()
 
@@ -55,7 +57,7 @@ class Collector:
         return NOTHING
 
     def _take(self, kind: int, msgid: int, error: dict[str, Any] | None, result: Any) -> None:
-        task = self._feeder.in_flight.get(msgid)
+        task = self.current = self._feeder.in_flight.get(msgid)
         if task is None:  # the answer to a kill or a stop, which says nothing that we need
             return
         if task._failure is not None:

@@ -108,11 +108,13 @@ class Feeder:
         self._is_over = True
         self.ring()
 
-    def unended(self) -> list[Task]:
-        """Those in flight come first."""
+    def tasks(self) -> list[Task]:
+        """Those in flight come first. Some may have ended, and one may be there twice."""
         queued = self._queue.copy()  # first, so that one on its way from there is not missed
-        tasks = [*self.in_flight.copy().values(), *queued]
-        return list(dict.fromkeys([task for task in tasks if task._call is not None]))
+        return [*self.in_flight.copy().values(), *queued]
+
+    def unended(self) -> list[Task]:
+        return list(dict.fromkeys([task for task in self.tasks() if task._call is not None]))
 
     def run(self) -> None:
         stopped = None

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import Error
+from .condition import let_go_of
 from .depot import Depot
 from .server import Server
 from .settings import Settings
@@ -126,9 +127,10 @@ class Session:
         if self._is_in_the_way():
             return
         try:
-            while not self._ended.wait(_LOOK_SECONDS if until_interrupted else None):
-                if self._collector.saw_interrupt:
-                    return self.abort()
+            with self._standing_aside():
+                while not self._ended.wait(_LOOK_SECONDS if until_interrupted else None):
+                    if self._collector.saw_interrupt:
+                        return self.abort()
         except KeyboardInterrupt:
             self.abort()
             raise
@@ -138,13 +140,19 @@ class Session:
     def abort(self, grace: float = _GRACE_SECONDS) -> None:
         """Cancels the tasks that wait, and kills those that have not ended within `grace`."""
         deadline = time.monotonic() + grace
-        try:
-            self.close(cancel=True)
-            self._ended.wait(deadline - time.monotonic())
-        finally:
-            self._kill()
-        if not self._is_in_the_way():
-            self._ended.wait(_KILL_SECONDS)
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(self._standing_aside())
+                self.close(cancel=True)
+                self._ended.wait(deadline - time.monotonic())
+            finally:
+                self._kill()
+            if not self._is_in_the_way():
+                self._ended.wait(_KILL_SECONDS)
+
+    def _standing_aside(self) -> contextlib.AbstractContextManager[None]:
+        tasks = [*self._feeder.tasks(), self._collector.current]
+        return let_go_of(task._condition for task in tasks if task)
 
     def _kill(self) -> None:
         self._is_killed = True
