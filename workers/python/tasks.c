@@ -72,7 +72,8 @@ void tasks_run(void)
 
 static PyObject *add_task_method(PyObject *self UNUSED, PyObject *function)
 {
-    static const struct mw_method method = {.name = "task", .handler = handle_task};
+    static const struct mw_method method = {
+        .name = "task", .handler = handle_task, .idempotent = true}; /* if there are `retries` */
 
     run_task = host_keep(function);
     if (run_task == NULL)
@@ -94,8 +95,16 @@ static PyObject *limit_task(PyObject *self UNUSED, PyObject *timeout_ms)
     Py_RETURN_NONE;
 }
 
+static PyObject *forbid_retry(PyObject *self UNUSED, PyObject *none UNUSED)
+{
+    if (MW_DESCRIBE(running, .not_idempotent = true) != MW_OK)
+        return PyErr_Format(PyExc_RuntimeError, "cannot forbid a retry: %s", mw_last_error());
+    Py_RETURN_NONE;
+}
+
 PyMethodDef task_functions[] = {
     {"add_task_method", add_task_method, METH_O, NULL},
+    {"forbid_retry", forbid_retry, METH_NOARGS, NULL},
     {"limit_task", limit_task, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

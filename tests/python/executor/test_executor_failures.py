@@ -286,6 +286,22 @@ def test_a_server_that_is_killed_costs_only_the_running_tasks(scripts, victim, r
     """)
 
 
+def test_a_lost_server_and_crashes_draw_on_the_same_retries(scripts):
+    scripts.run("""
+        def die():
+            kit.mark("ran")
+            if len(kit.marks("ran")) == 2:
+                time.sleep(600)
+            os._exit(1)
+
+        with ProcessPoolExecutor(1, retries=3) as pool:
+            future = pool.submit(die)
+            kit.until(lambda: len(kit.marks("ran")) == 2)
+            os.kill(*kit.children(), 9)
+        assert future.exception().attempts == len(kit.marks("ran")) == 4
+    """)
+
+
 def test_a_forked_child_of_a_task_does_not_answer(scripts):
     scripts.run("""
         def fork(end):

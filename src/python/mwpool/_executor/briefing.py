@@ -36,7 +36,7 @@ class Briefing:
         self._words = words
         self._loans: list[object] = []
         terms = _terms_of_process()
-        terms.max_tasks = settings.max_tasks
+        terms.max_tasks, terms.retries = settings.max_tasks, settings.retries
         terms.library_settings = {}
         if snapshot:
             terms.own_modules, terms.restored_modules = snapshot.own, frozenset(snapshot.modules)

@@ -95,7 +95,10 @@ class Collector:
                 self._feeder.request("pool.stop")
             return
         self.has_answers = True
-        failure = Error(code, _account_of(task, answer), attempts=answer.get("attempts"))
+        attempts = answer.get("attempts")
+        if task._starts:
+            attempts = task._starts + (attempts or 1)
+        failure = Error(code, _account_of(task, answer), attempts=attempts)
         if incident := answer.get("incident"):
             task._failure = failure
             self._inquiries.append((task, incident))

@@ -242,6 +242,7 @@ class Session:
         with self._feeder.sending:
             old, new = self._feeder.server, Server(self._settings, self._depot.workers_end)
             for task in list(self._feeder.in_flight.values()):
+                task._take_back(self._feeder.words)
                 (again if self._may_repeat(task) else lost).append(task)
                 self._feeder.release(task)
             self._feeder.resend(new, again)
@@ -252,8 +253,7 @@ class Session:
             task._end(None, self._loss_of(task))
 
     def _may_repeat(self, task: Task) -> bool:
-        task._losses += not task._take_back()
-        return task._losses <= self._settings.retries and not (task._is_killed or task._failure)
+        return task._starts <= self._settings.retries and not (task._is_killed or task._failure)
 
     def _loss_of(self, task: Task) -> BaseException:
         if task._failure:

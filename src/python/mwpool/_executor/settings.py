@@ -41,8 +41,6 @@ class Settings:
     def flags(self) -> list[str]:
         """Each task brings its own timeout."""
         changes = [f"retries={self.retries}", f"kill_memory={self.kill_memory}"]
-        if self.retries:
-            changes.append("methods.task.idempotent=true")
         # Whoever bounds the tasks wants no thread of theirs to hold up the end.
         if self.timeout_ms:
             changes.append(f"close_timeout={max(self.timeout_ms, _CLOSE_MS_MIN)}ms")

@@ -24,7 +24,7 @@ class Task(concurrent.futures.Future[Any]):
     _moment: Any = None  # of its submission, until it is pickled
     _timeout_ms = 0
     _mark: object = None  # of its executor
-    _losses = 0  # of a server that was running it
+    _starts = 0  # on servers that were lost
     _is_killed = False
 
     # While it is in flight.
@@ -39,7 +39,7 @@ class Task(concurrent.futures.Future[Any]):
 
     def __init__(self) -> None:
         """Future's own, but for the condition."""
-        self._condition = Condition()  # type: ignore[assignment]
+        self._condition = Condition()
         self._state = PENDING
         self._result = self._exception = None
         self._waiters = []
@@ -73,7 +73,7 @@ class Task(concurrent.futures.Future[Any]):
         with self._condition:
             if self._call is None or self._state == CANCELLED_AND_NOTIFIED:
                 return False
-            words.offer(ticket)
+            words.offer(ticket, self._starts)
             self._words, self._ticket = words, ticket
             return True
 
@@ -86,10 +86,11 @@ class Task(concurrent.futures.Future[Any]):
             self._words = None
         return self._state == PENDING
 
-    def _take_back(self) -> bool:
-        """From a server that is lost. False if it had begun."""
+    def _take_back(self, words: Words) -> None:
+        """From a server that is lost."""
         with self._condition:
-            return self._recall()
+            self._starts = words.bar(self._ticket)
+            self._recall()
 
     def _give_up(self) -> bool:
         """True if it will never begin, and is the caller's to end."""

@@ -14,6 +14,7 @@ class Terms:
     own_modules: frozenset[str] = frozenset()  # the program's, as against its libraries'
     restored_modules: frozenset[str] = frozenset()
     library_settings: dict[str, bytes]
+    retries = 0
     max_tasks = 0  # for each worker; 0 is no limit
 
     # Keys of the depot; 0 is none.

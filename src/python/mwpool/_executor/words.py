@@ -1,7 +1,7 @@
 """One word of shared memory for each task in flight, on which its start and its cancel race.
 
-A ticket names one sending of a task, and is its request's msgid. Its word holds the ticket while
-the task waits, and gains one flag when a worker begins it, or another when it is withdrawn.
+A ticket names one sending of a task, and is its request's msgid. Its word holds the ticket's stamp,
+a flag that bars any further start, and how often the task has begun, on any server.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from ._native import Mapping
 from .descriptor import Descriptor, memory_file
 
 COUNT = 2048  # twice the most workers
-_STARTED = 1 << 31
-_WITHDRAWN = 1 << 30
+_TICKETS_END = 1 << 31
+_BARRED = 1 << 8  # the starts lie below it, and the stamp above
 _WORD_BYTES = 4
 
 
@@ -23,7 +23,12 @@ def first_tickets() -> range:
 
 def next_ticket(ticket: int) -> int:
     """For the same word. A worker that was stopped with an old ticket cannot start the new task."""
-    return ticket + COUNT if ticket + COUNT < _WITHDRAWN else COUNT + ticket % COUNT
+    return ticket + COUNT if ticket + COUNT < _TICKETS_END else COUNT + ticket % COUNT
+
+
+def _place_of(ticket: int) -> tuple[int, int]:
+    """Its word's index, and its stamp."""
+    return ticket % COUNT, ticket // COUNT * 2 * _BARRED
 
 
 class Words:
@@ -45,16 +50,31 @@ class Words:
         """The mapping stays, for the futures that still look at it."""
         self.file.close()
 
-    def offer(self, ticket: int) -> None:
-        self._words[ticket % COUNT] = ticket
+    def offer(self, ticket: int, starts: int) -> None:
+        index, stamp = _place_of(ticket)
+        self._words[index] = stamp + starts
 
-    def start(self, ticket: int) -> bool:
-        """Also true for a further attempt."""
-        return self._swap(ticket % COUNT, ticket, ticket | _STARTED) & ~_STARTED == ticket
+    def start(self, ticket: int) -> int:
+        """Which attempt this is, or 0 if there must be none."""
+        index, stamp = _place_of(ticket)
+        word = self._words[index]
+        if stamp <= word < stamp + _BARRED and self._swap(index, word, word + 1) == word:
+            return word + 1 - stamp
+        return 0
 
     def withdraw(self, ticket: int) -> bool:
         """True proves that the task has not begun, and never will by this ticket."""
-        return self._swap(ticket % COUNT, ticket, ticket | _WITHDRAWN) & ~_WITHDRAWN == ticket
+        index, stamp = _place_of(ticket)
+        return self._swap(index, stamp, stamp | _BARRED) & ~_BARRED == stamp
+
+    def bar(self, ticket: int) -> int:
+        """Of a task in flight: it begins no more by this ticket. Gives how often it has."""
+        index = ticket % COUNT
+        word = self._words[index]
+        while (found := self._swap(index, word, word | _BARRED)) != word:
+            word = found
+        return word % _BARRED
 
     def has_started(self, ticket: int) -> bool:
-        return self._words[ticket % COUNT] == ticket | _STARTED
+        index, stamp = _place_of(ticket)
+        return stamp < self._words[index] & ~_BARRED < stamp + _BARRED

@@ -70,8 +70,10 @@ class Worker:
 
     def run(self, ticket: int, timeout_ms: int, shipment: int, call: bytes) -> tuple[int, bytes]:
         """The handler of the method `task`. An empty `call` was too large, and is in the depot."""
-        if not self._words.start(ticket):
+        if not (attempt := self._words.start(ticket)):
             return WITHDRAWN, b""
+        if attempt > self._terms.retries > 0:  # the router counts only the attempts that it saw
+            _native.forbid_retry()
         self._served += 1
         if self._served == self._terms.max_tasks:
             _native.retire()

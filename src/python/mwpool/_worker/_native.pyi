@@ -48,6 +48,7 @@ def running() -> int: ...
 
 # tasks.c. The function takes a ticket, a timeout, a shipment's key and a call.
 def add_task_method(function: Callable[[int, int, int, bytes], tuple[int, bytes]], /) -> None: ...
+def forbid_retry() -> None: ...  # of the task that is running
 def limit_task(timeout_ms: int, /) -> None: ...  # from the start of the one that is running
 
 # request.c
