@@ -98,7 +98,10 @@ def test_kill_stops_a_task_and_what_it_started(scripts):
         import subprocess
 
         def start_and_wait():
-            subprocess.run(["sh", "-c", "echo $$ > child; exec sleep 600"])
+            child = subprocess.Popen(["sleep", "600"])  # meanwhile no signal can fetch a stack
+            with open("child", "w") as file:
+                file.write(str(child.pid))
+            child.wait()
 
         with ProcessPoolExecutor(2, retries=3) as pool, ProcessPoolExecutor(1) as other:
             bystander, victim = kit.held(pool, "bystander"), pool.submit(start_and_wait)

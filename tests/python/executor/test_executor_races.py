@@ -107,7 +107,7 @@ def test_futures_that_an_interrupted_wait_has_left_locked_do_not_hold_up_the_end
             futures = [kit.held(pool, "first"), pool.submit(abs, 1)]
             for step in range(50):
                 with contextlib.suppress(KeyboardInterrupt):
-                    at_step(step, interrupt)
+                    at_step(step, interrupt, "_base.py")
                     concurrent.futures.wait(futures, 0)
                     sys.setprofile(None)
             assert futures[0]._condition._is_owned()
