@@ -105,6 +105,7 @@ def test_futures_that_an_interrupted_wait_has_left_locked_do_not_hold_up_the_end
         """
         with ProcessPoolExecutor(1) as pool:
             futures = [kit.held(pool, "first"), pool.submit(abs, 1)]
+            kit.until(lambda: futures[1]._ticket)
             for step in range(50):
                 with contextlib.suppress(KeyboardInterrupt):
                     at_step(step, interrupt, "_base.py")

@@ -55,10 +55,11 @@ class Server:
             return b""
 
     def kill(self) -> None:
-        """At once, with all that its workers have started. Nothing more can be sent to it."""
-        for end in (self._log, self._connection):
-            with contextlib.suppress(OSError):  # it has been reaped
-                end.shutdown(socket.SHUT_WR)
+        """At once, with all that its workers have started. Nothing more passes either way, since
+        half a request may have been written."""
+        with contextlib.suppress(OSError):  # it has been reaped
+            self._log.shutdown(socket.SHUT_WR)
+            self._connection.shutdown(socket.SHUT_RDWR)
 
     def reap(self) -> tuple[int, str]:
         """Once its connection has ended: its exit status, and the end of its log."""
