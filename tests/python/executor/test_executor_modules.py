@@ -142,6 +142,7 @@ def test_patches_and_mocks(run):
         config.limit = functools.wraps(config.limit)(lambda first=config.limit: first() + 1)
         config.be_verbose = mock.MagicMock(return_value=7, **{"part.__len__.return_value": 3})
         config.register = sqlite3.connect(":memory:").execute
+        config.NAMES.append(config.register)
         json.dumps = lambda value: "patched"
 
         assert call(config.limit) == 2
@@ -149,6 +150,7 @@ def test_patches_and_mocks(run):
         assert call(lambda: (config.be_verbose(), len(config.be_verbose.part))) == (7, 3)
         error = pool.submit(lambda: config.register(len)).exception()
         assert isinstance(error, pickle.PicklingError) and "config.register" in str(error)
+        assert "config.NAMES" in str(pool.submit(lambda: len(config.NAMES)).exception())
     """)
 
 
@@ -289,3 +291,26 @@ def test_numpys_and_pandas_settings(scripts):
         assert first == look() and first[:2] == second[:2] and first[2] != second[2]
     """
     scripts.run(source, python=virtual_environment("science") / "bin/python")
+
+
+@pytest.mark.slow
+def test_django_is_set_up_with_the_owners_settings(scripts):
+    (packages,) = virtual_environment("django").glob("lib/*/site-packages")
+    scripts.write("SECRET_KEY, DATABASES = 'key', {'default': {'NAME': 'real'}}", "settings.py")
+    source = f"""
+        sys.path.append({str(packages)!r})
+        os.environ["DJANGO_SETTINGS_MODULE"] = "settings"
+        import django
+        from django.apps import apps
+        from django.conf import settings
+
+        django.setup()
+        settings.DATABASES["default"]["NAME"] = "test"  # as its test runner does
+
+        def look():
+            return apps.ready, settings.DATABASES["default"]["NAME"]
+
+        with ProcessPoolExecutor(1) as pool:
+            assert (seen := pool.submit(look).result()) == (True, "test"), seen
+    """
+    scripts.run(source)

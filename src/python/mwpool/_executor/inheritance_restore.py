@@ -172,17 +172,25 @@ def _put(place: Place, value: object) -> None:
 
 
 def _make_do(place: Place, parts: dict[Any, Any], why: str) -> None:
-    """The worker keeps its own connection or client. It must not call what was to be patched."""
+    """For a value that cannot cross. The worker keeps its own connection or client."""
     own = _get(place)
-    if isinstance(own, (type, types.FunctionType, types.BuiltinFunctionType)):
+    if _would_mislead(place, own):
         name = ".".join(filter(None, place))
-        text = f"the program has replaced {name} by what cannot be pickled ({why})"
-        text += ". Have the executor's initializer replace it"
+        text = f"the task needs {name}, which the program has changed, but which cannot be pickled"
+        text += f" ({why}). Have the executor's initializer assign it"
         _put(place, StandIn(lambda: pickle.PicklingError(text)))
     elif own is not ABSENT:
         names = own if type(own) is dict else getattr(own, "__dict__", None)
         if type(names) is dict:
             names.update(parts)
+
+
+def _would_mislead(place: Place, own: object) -> bool:
+    """As would what was to be patched, or a blank that only the program knows how to fill."""
+    if isinstance(own, (type, types.FunctionType, types.BuiltinFunctionType)):
+        return True
+    is_blank = own is None or type(own) is list and not own
+    return is_blank and not (place[1] or place[2].startswith("_") or _assigners(place))
 
 
 def _assigners(place: Place) -> list[tuple[types.CodeType, frozenset[str]]]:
