@@ -196,3 +196,17 @@ def test_a_package_that_replaces_itself_is_imported_as_usual(scripts):
         with ProcessPoolExecutor(1) as pool:
             assert pool.submit(lambda: backends.ANSWER).result() == 42
     """)
+
+
+def test_a_package_that_uses_an_executor_as_it_is_imported(scripts):
+    (scripts.folder / "package").mkdir()
+    scripts.write("class Thing: pass\ndef make(): return Thing()", "package/part.py")
+    start = """
+        from mwpool import ProcessPoolExecutor
+        from . import part
+
+        with ProcessPoolExecutor(1) as pool:
+            assert type(pool.submit(part.make).result()) is part.Thing
+    """
+    scripts.write(start, "package/__init__.py")
+    scripts.run("import package")

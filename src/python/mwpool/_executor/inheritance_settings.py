@@ -190,16 +190,25 @@ def _style(changes: dict[str, Any]) -> None:
 
 
 def _django(apps: Any) -> Calls:
+    """With the settings as they are now: a test runner has put its own database in them."""
     if apps.apps.ready:
-        holder = sys.modules["django.conf"].settings._wrapped
-        given = {name: each for name, each in vars(holder).items() if name.isupper()}
-        yield _set_up_django, None if "DJANGO_SETTINGS_MODULE" in os.environ else given
+        settings = sys.modules["django.conf"].settings
+        pickles = {}
+        for name in filter(str.isupper, dir(settings)):
+            with contextlib.suppress(Exception):
+                if settings.is_overridden(name):
+                    pickles[name] = pickle.dumps(getattr(settings, name))
+        yield _set_up_django, pickles
 
 
-def _set_up_django(given: dict[str, Any] | None) -> None:
+def _set_up_django(pickles: dict[str, bytes]) -> None:
     django: Any = __import__("django.conf")
-    if given is not None:
-        django.conf.settings.configure(**given)
+    settings = django.conf.settings
+    if "DJANGO_SETTINGS_MODULE" not in os.environ:
+        settings.configure()
+    for name, data in pickles.items():
+        with contextlib.suppress(Exception):  # such as a model, which cannot be imported yet
+            setattr(settings, name, pickle.loads(data))
     django.setup()
 
 

@@ -106,9 +106,18 @@ def importable_module(name: Any) -> types.ModuleType | None:
     elif spec is None and type(module) is types.ModuleType:  # made by hand, as runpy does
         return None
     # One that uses an executor as it is imported would do so again in the worker.
-    if getattr(spec, "_initializing", False):
+    if _is_being_imported(name):
         return None
     return None if "cloudpickle" in sys.modules and _is_registered_by_value(name) else module
+
+
+def _is_being_imported(name: str) -> bool:
+    """It, or a package that it is in."""
+    while name:
+        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+            return True
+        name = name.rpartition(".")[0]
+    return False
 
 
 def _is_registered_by_value(name: str) -> bool:
