@@ -50,14 +50,21 @@ def run(scripts, request):
 
 def test_settings_that_the_script_assigned(run, scripts):
     user = """
-        import config
+        import config, functools
         from config import MISSING, OPTIONS
 
         SEEN = 10 // (config.LIMIT - 1)
 
+        def given(options):
+            return lambda function: functools.wraps(function)(lambda: function(kept=options))
+
+        @given(OPTIONS)
+        def decorated(kept):
+            return kept
+
         def check(default=MISSING, options=OPTIONS):
             assert (config.LIMIT, SEEN, config.NEW, config._is_verbose) == (6, 2, [MISSING], True)
-            assert OPTIONS == {"a": 2} and options is OPTIONS is config.OPTIONS
+            assert OPTIONS == {"a": 2} and options is decorated() is OPTIONS is config.OPTIONS
             assert default is MISSING
             assert config.current is config.SLOW and config.FAST.speed == 2
             assert config.Mode.is_strict and config.MIXED["x"] == 7
@@ -143,10 +150,10 @@ def test_patches_and_mocks(run):
         config.be_verbose = mock.MagicMock(return_value=7, **{"part.__len__.return_value": 3})
         config.register = sqlite3.connect(":memory:").execute
         config.NAMES.append(config.register)
-        json.dumps = lambda value: "patched"
+        json.dumps, json.loads = lambda value: "patched", mock.Mock(return_value="mocked")
 
         assert call(config.limit) == 2
-        assert call(lambda: json.dumps(1)) == "patched"
+        assert call(lambda: (json.dumps(1), json.loads("1"))) == ("patched", "mocked")
         assert call(lambda: (config.be_verbose(), len(config.be_verbose.part))) == (7, 3)
         error = pool.submit(lambda: config.register(len)).exception()
         assert isinstance(error, pickle.PicklingError) and "config.register" in str(error)

@@ -152,7 +152,10 @@ def _ask(verb: str, *args: object) -> Any:
 
 def _holder_of(place: Place) -> Any:
     module = sys.modules.get(place[0])
-    holder = names_of(module).get(place[1]) if place[1] else module
+    holder: Any = names_of(module).get(place[1]) if place[1] else module
+    if place[2].isdigit():
+        cells = dict(enumerate(getattr(holder, "__closure__", None) or ()))
+        return cells.get(int(place[2]))
     return holder if isinstance(holder, (type, types.FunctionType, types.ModuleType)) else None
 
 
@@ -165,7 +168,9 @@ def _get(place: Place) -> Any:
 
 def _put(place: Place, value: object) -> None:
     holder = _holder_of(place)
-    if holder is not None and place[1]:
+    if type(holder) is types.CellType:
+        holder.cell_contents = value
+    elif holder is not None and place[1]:
         setattr(holder, place[2], value)
     else:
         names_of(holder)[place[2]] = value

@@ -17,7 +17,7 @@ from typing import Any
 
 from .namespace_anatomy import ATOMS
 from .namespace_imports import is_installed, is_standard, names_of
-from .namespace_skeletons import FUNCTION_SLOTS
+from .namespace_skeletons import CELL_CONTENTS, FUNCTION_SLOTS, get
 from .pickling import importable_module
 
 Place = tuple[str, str, str]  # a module, one of its classes or functions or "", and an attribute
@@ -50,17 +50,18 @@ class Snapshot:
         return {
             name: value
             for name, value in names_of(sys.modules.get(library)).copy().items()
-            if type(value) in kinds and name[:1] != "_" or name != "_" and self._is_patch(value)
+            if type(value) in kinds and name[:1] != "_" or name != "_" and self.is_patch(value)
         }
 
-    def _is_patch(self, value: Any) -> bool:
+    def is_patch(self, value: Any) -> bool:
         home = _home_of(value)
         return type(home) is str and (home in self.own or home in ("__main__", "unittest.mock"))
 
     def values_of(self, module: str) -> Iterator[tuple[Place, Any]]:
         for holder, names in self.modules[module].items():
             for name, value in names.items():
-                is_name = type(name) is str and name.isidentifier() and not name.endswith("__")
+                # pytest adds names with an @ to the modules that it rewrites.
+                is_name = type(name) is str and not name.startswith("@") and not name.endswith("__")
                 is_submodule = value is sys.modules.get(f"{module}.{name}", self)
                 if name in FUNCTION_SLOTS or is_name and not is_submodule:
                     yield (module, holder, name), value
@@ -104,13 +105,22 @@ def _holds_libraries(folder: str) -> bool:
 
 def _holders_of(module: str, names: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Its functions and classes. Another metaclass keeps records of its own in them."""
+    data = {id(each) for each in names.values() if not (callable(each) or type(each) in ATOMS)}
     for name, value in names.items():
         kind = type(value)
         if kind in _HOLDERS and (value.__module__, value.__name__) == (module, name):
-            slots = FUNCTION_SLOTS if kind is types.FunctionType else ()
-            defaults = {slot: each for slot in slots if (each := getattr(value, slot))}
-            if attributes := vars(value).copy() | defaults:
+            held = _held_by(value, data) if kind is types.FunctionType else {}
+            if attributes := vars(value).copy() | held:
                 yield name, attributes
+
+
+def _held_by(function: types.FunctionType, data: set[int]) -> dict[str, Any]:
+    """Its defaults; and by their numbers, the cells in which a decorator has kept a global."""
+    held = {slot: each for slot in FUNCTION_SLOTS if (each := getattr(function, slot))}
+    for number, cell in enumerate(function.__closure__ or ()):
+        if id(contents := get(cell, CELL_CONTENTS)) in data:
+            held[str(number)] = contents
+    return held
 
 
 def _libraries_of(users: list[dict[str, Any]]) -> Iterator[str]:

@@ -14,6 +14,8 @@ from .depot import Depot, Shelved
 from .inheritance_digest import digest
 from .inheritance_snapshot import Place, Snapshot
 from .namespace_anatomy import ATOMS
+from .namespace_imports import Home
+from .namespace_modules import Modules
 from .namespace_picklers import Call, TaskPickler
 from .namespace_plan import Shipment
 from .namespace_shipper import Shipper
@@ -27,8 +29,16 @@ _LIVE = (io.TextIOWrapper, threading.Thread, queue.Queue)
 _LIVE_MODULES = ("asyncio.", "concurrent.")
 
 
+def _library_home(value: object, modules: Modules, snapshot: Snapshot) -> Home | None:
+    """Of an object that the worker's library has too."""
+    if id(value) not in modules.homes or not modules.is_shared(value) or snapshot.is_patch(value):
+        return None
+    home = modules.home_of(value)
+    return None if home is None or home[0] in snapshot.own else home
+
+
 class _Pickler(TaskPickler):
-    own: frozenset[str]
+    snapshot: Snapshot
     known: frozenset[int]  # the ids of what the worker has the like of
     wanted: set[int]
 
@@ -37,11 +47,8 @@ class _Pickler(TaskPickler):
             return None
         if id(value) in self.known:
             return id(value)
-        modules = self.catalog.modules
-        if id(value) in modules.homes and modules.is_shared(value):
-            home: Any = modules.home_of(value)
-            if home[0] not in self.own:
-                return Call(namespace.shared, (home, type(value).__name__))
+        if home := _library_home(value, self.catalog.modules, self.snapshot):
+            return Call(namespace.shared, (home, type(value).__name__))
         kind = type(value)
         if issubclass(kind, _LIVE) or str(kind.__module__).startswith(_LIVE_MODULES):
             raise TypeError(f"cannot pickle a {kind.__name__}")
@@ -77,9 +84,8 @@ class State:
 
     def _is_imported(self, place: Place, value: object) -> bool:
         """From a library, as `environ` is from `os`."""
-        modules = self._shipper.modules
-        home = modules.home_of(value) if modules.is_shared(value) else None
-        return home is not None and home[0] not in self._snapshot.own and home[1] == place[2]
+        home = _library_home(value, self._shipper.modules, self._snapshot)
+        return home is not None and home[1] == place[2]
 
     def shelve(self, places: tuple[Place, ...], known: frozenset[int]) -> tuple[int, int]:
         """The keys of a parcel and of its shipment. It has the values that can cross, the parts
@@ -90,7 +96,7 @@ class State:
 
             def draft(value: object) -> tuple[Draft, Shipment | None]:
                 pickler = _Pickler.create()
-                pickler.known, pickler.wanted, pickler.own = known, wanted, self._snapshot.own
+                pickler.known, pickler.wanted, pickler.snapshot = known, wanted, self._snapshot
                 with self._shipping:
                     return self._shipper.draft(value, is_inherited=True, pickler=pickler)
 
