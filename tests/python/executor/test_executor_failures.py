@@ -237,6 +237,20 @@ def test_exceptions_come_back_as_they_were_raised(scripts):
     """)
 
 
+def test_an_exception_that_is_false_is_still_raised(scripts):
+    scripts.run("""
+        class Problems(Exception):
+            def __len__(self):
+                return 0
+
+        def fail():
+            raise Problems
+
+        with ProcessPoolExecutor(1) as pool, kit.raises(Problems):
+            pool.submit(fail).result()
+    """)
+
+
 def test_an_exception_that_cannot_cross_whole_keeps_what_it_can(scripts):
     scripts.run("""
         import pickle

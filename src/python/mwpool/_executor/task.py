@@ -57,6 +57,16 @@ class Task(concurrent.futures.Future[Any]):
         self._invoke_callbacks()  # type: ignore[attr-defined]
         return True
 
+    def result(self, timeout: float | None = None) -> Any:
+        """Future's own takes an exception that is false, as one with no items is, for none."""
+        error = self.exception(timeout)
+        if error is None:
+            return self._result
+        try:
+            raise error
+        finally:
+            del self, error  # or its traceback would make a cycle
+
     def running(self) -> bool:
         with self._condition:
             words = self._words
