@@ -62,8 +62,9 @@ NEVER_GROW = ("arg", "json_error")
 CLIENT_METHODS = "call close endpoint fire flush job notify options submit subscribe"
 PYTHON = {
     "mwpool": """App AsyncClient AsyncJob AsyncSubscription Client Error Event Ext HandlerError Job
-        JobStatus Request Resource Subscription Throttled acall call config describe fire options
-        progress request retire subscribe testing""",
+        JobStatus ProcessPoolExecutor Request Resource Subscription Throttled acall call config
+        describe fire options progress request retire subscribe testing""",
+    "mwpool.ProcessPoolExecutor": "kill kill_workers map options shutdown submit terminate_workers",
     "mwpool.App()": "around close method resource",
     "mwpool.Client": CLIENT_METHODS,
     "mwpool.AsyncClient": CLIENT_METHODS,
@@ -73,7 +74,8 @@ PYTHON = {
     "mwpool.AsyncClient('unix:a').job('')": "cancel get id result retry wait",
     "mwpool.JobStatus(*range(11))": """attempts due ended error id method progress result started
         state submitted""",
-    "mwpool.Error('', '')": "attempts code data incident message request started traceback type",
+    "mwpool.Error('', '')": """attempts code data incident message request stack started traceback
+        type""",
     "mwpool.HandlerError('')": "data message type",
     "mwpool.Event('', None)": "UNKNOWN data missed tag",
     "mwpool.Ext(0, b'')": "code data",

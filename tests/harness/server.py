@@ -296,8 +296,9 @@ class Launcher:
             if proc.session(pid) == os.getsid(0):
                 continue  # the test's own child
             with contextlib.suppress(ChildProcessError):
-                if os.waitpid(pid, os.WNOHANG)[0] == 0:
-                    found += [pid, *proc.descendants(pid)]
+                if os.waitpid(pid, os.WNOHANG)[0] != 0:
+                    return self.survivors()  # its own children may have come to us since the list
+                found += [pid, *proc.descendants(pid)]
         return found
 
     def finish(self):

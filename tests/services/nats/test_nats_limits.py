@@ -83,6 +83,8 @@ def test_a_limit_that_a_reload_lowers_holds_for_jobs_and_events(network, probe, 
     node = network.node(HIGH, jetstream=True)
     pool = network.pool({"events": "user/*"}, modules=probe.modules)
     client = network.client()
+    # A reload turns JetStream off for a moment, and a bridge that starts then waits to try again.
+    wait_until(lambda: client.try_call("job.submit", "test.ping"), "the streams")
     node.reload(LOW)
     if what == "event":
         assert_event_is_missed(pool, client)

@@ -139,8 +139,10 @@ def test_an_executors_task_gives_its_stack_in_a_shortage_and_goes_on(serve, prob
         probe.release()
         assert owner.answer(held).unwrap() == worker
 
+        limits.use(100)  # or the stack might be taken of this task
         assert owner.call("fault.leak", 30 * MIB) == worker
         blocked, behind = owner.send("fault.block"), owner.send("test.pid")
+        limits.use(950)
         wait_until(lambda: len(owner.call("pool.incidents")) == 2)
         os.kill(worker, signal.SIGKILL)  # as the kernel would
         error = owner.answer(blocked).error
