@@ -14,6 +14,7 @@ from typing import Any
 
 from . import inheritance, sharing
 from .namespace_anatomy import ATOMS
+from .namespace_imports import names_of
 from .parcel import PROTOCOL
 from .pickling import NAMED
 
@@ -65,7 +66,9 @@ class _Pickler(pickle.Pickler):
             return (value.cell_contents,)
         if kind in (staticmethod, classmethod):
             return (value.__func__,)
-        if issubclass(kind, (*NAMED, types.ModuleType)):
+        if issubclass(kind, types.ModuleType):
+            return (names_of(value).get("__name__"),)
+        if issubclass(kind, NAMED):
             return (f"{getattr(value, '__module__', '')}.{value.__name__}",)
         if inheritance.is_shared(value) or sharing.is_mapped(value):
             return (os.getpid(),)  # never the same, since there is to be only one

@@ -43,9 +43,21 @@ class Amender:
 
     def start(self) -> None:
         sys.meta_path.insert(0, self)
+        if self._terms.own_modules:
+            atexit: Any = __import__("atexit")
+            atexit.register = functools.partial(self._register, atexit.register)
         with self.importing():
             for name in sorted(self._amendments.keys() & sys.modules.keys()):
                 self._amend(name)
+
+    def _register(self, register: Any, hook: Any, /, *args: Any, **keywords: Any) -> Any:
+        """A module that has seen the owner's values as it was imported may have made its exit hook
+        of them, to remove the owner's files. That is not run, as it would not be after a fork."""
+        if self._thread.pending is not None:
+            is_own = sys._getframe(1).f_globals.get("__name__") in self._terms.own_modules
+            if is_own and not self._restorer.changes.are_numbers:
+                return hook
+        return register(hook, *args, **keywords)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         if name not in self._amendments:
@@ -61,10 +73,23 @@ class Amender:
         with self.importing() if name in self._terms.restored_modules else contextlib.nullcontext():
             # The owner's lists already hold whatever a module adds to them as it is imported.
             sizes = [(each, len(each)) for each in self._lists]
-            loader.exec_module(module)
+            self._run(name, loader, module)
             for each, size in sizes:
                 del each[size:]
             self._amend(name)
+
+    def _run(self, name: str, loader: Any, module: ModuleType) -> None:
+        """The owner did import it, but before its state came about: a registry that already holds
+        the module's entries may refuse them."""
+        try:
+            loader.exec_module(module)
+        except Exception as error:
+            if name not in self._terms.own_modules or isinstance(error, OSError):
+                raise
+            if not (registries := self._restorer.changes.behind(error)):
+                raise
+            with self._restorer.changes.undone(registries):
+                loader.exec_module(module)
 
     def _amend(self, name: str) -> None:
         if name in sys.modules:

@@ -7,6 +7,7 @@ to any module, and since a registry is whole only then.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import copyreg
 import io
@@ -15,13 +16,16 @@ import pickle
 import stat
 import sys
 import types
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 from . import depot, inheritance
 from . import namespace_skeletons as skeletons
 from .inheritance_digest import digest
 from .inheritance_line import ask
 from .namespace import Namespace
+from .namespace_anatomy import ATOMS
 from .namespace_imports import names_of
 from .namespace_skeletons import ABSENT
 from .namespace_standin import StandIn
@@ -30,8 +34,10 @@ from .terms import Terms
 
 Place = tuple[str, str, str]
 Survey = dict[Place, tuple[int, tuple[Any, ...]]]
+Parts = tuple[dict[Any, Any], list[str]]  # of a value: those that cross, and the others' names
 
 _STANDARD_ERROR = 2
+_REGISTRY_MAX = 256  # keys; more make a table of data
 
 
 class _Unpickler(pickle.Unpickler):
@@ -41,6 +47,71 @@ class _Unpickler(pickle.Unpickler):
         return self.known[reference] if type(reference) is int else reference
 
 
+class _Change(NamedTuple):
+    name: object
+    get: Callable[[], object]
+    put: Callable[[object], None]
+    old: object
+    new: object
+
+
+class Changes:
+    """What the owner's values have displaced. It is put back as the worker ends, or a module's own
+    clean-up would remove the owner's files, and leave the worker's."""
+
+    def __init__(self) -> None:
+        self.are_numbers = True  # so that no module has yet learnt a path of the owner's
+        self._log: list[_Change] = []
+
+    def put(self, place: Place, value: object) -> None:
+        self._make(place[2], partial(_get, place), partial(_put, place), value)
+
+    def put_item(self, names: dict[Any, Any], name: object, value: object) -> None:
+        self._make(name, partial(names.get, name, ABSENT), partial(_put_item, names, name), value)
+
+    def _make(self, name: object, get: Any, put: Any, new: object) -> None:
+        is_number = type(new) in (type(None), bool, int, float)
+        if not self._log or self.are_numbers and not is_number:
+            atexit.register(_undo, self._log)  # the latest hook runs first
+        self.are_numbers &= is_number
+        self._log.append(_Change(name, get, put, get(), new))
+        put(new)
+
+    def behind(self, error: Exception) -> list[_Change]:
+        """The collections and objects that a function had in hand, if it chose to raise this. Never
+        a setting: an import that went on without one might open the wrong database."""
+        from opcode import opname
+
+        last: Any = error.__traceback__
+        while last.tb_next:
+            last = last.tb_next
+        code = last.tb_frame.f_code
+        if opname[code.co_code[last.tb_lasti]] != "RAISE_VARARGS" or code.co_name == "<module>":
+            return []
+        held = set(map(id, last.tb_frame.f_locals.values()))
+        changes = [each for each in self._log if each.name in code.co_names or id(each.new) in held]
+        return [each for each in changes if type(each.new) not in ATOMS]
+
+    @contextlib.contextmanager
+    def undone(self, changes: list[_Change]) -> Iterator[None]:
+        undone = _undo(changes)
+        try:
+            yield
+        finally:
+            for change in undone:
+                change.put(change.new)
+
+
+def _undo(changes: list[_Change]) -> list[_Change]:
+    """But for what the worker has assigned since."""
+    undone = []
+    for change in changes[::-1]:
+        if change.get() is change.new:
+            change.put(change.old)
+            undone.append(change)
+    return undone[::-1]
+
+
 class Restorer:
     def __init__(self, namespace: Namespace, terms: Terms) -> None:
         self._namespace = namespace
@@ -48,6 +119,7 @@ class Restorer:
         self._owner = terms.owner
         self._known: dict[int, object] = {}  # by the id of the owner's like
         self.lists: list[list[object]] = []  # that have come from the owner
+        self.changes = Changes()
 
     def begin(self, module: str) -> Survey:
         """As soon as it has run. Gives what `finish` needs."""
@@ -56,15 +128,17 @@ class Restorer:
             if len(owners) == 1 and self._differs(_get(place), owners[0]):
                 # One that is assigned along with others waits to see whether those can cross.
                 is_alone = all(len(stores) == 1 for _, stores in _assigners(place))
-                if is_alone and not self._is_left_to_its_module(place, owners[0], {}):
-                    _put(place, owners[0])
+                others = {at[2] for at in survey if at[1] == place[1]} if place[1] else set()
+                if is_alone and not _is_class_flag(place, owners[0], others - {place[2]}):
+                    if not self._is_left_to_its_module(place, owners[0], {}):
+                        self.changes.put(place, owners[0])
         return survey
 
     def finish(self, survey: Survey) -> None:
         wanted = self._compare(survey)
         values = {at: survey[at][1][0] for at in wanted if len(survey[at][1]) == 1}
         values |= {at: self._known[survey[at][0]] for at in wanted if survey[at][0] in self._known}
-        parts: dict[Place, dict[Any, Any]] = {}
+        parts: dict[Place, Parts] = {}
         refusals: dict[Place, str] = {}
         if rest := tuple(place for place in wanted if place not in values):
             sent, parts, refusals = self._fetch(rest)
@@ -73,7 +147,7 @@ class Restorer:
             if not self._is_left_to_its_module(place, value, refusals):
                 self._restore(place, value, survey[place][0])
         for place, why in refusals.items():
-            _make_do(place, parts.get(place, {}), why)
+            self._make_do(place, parts.get(place, ({}, [])), why)
         for module in {place[0] for place in wanted}:
             self._namespace.importer.note_import(module, sys.modules[module])
 
@@ -92,11 +166,11 @@ class Restorer:
         return wanted
 
     def _fetch(self, places: tuple[Place, ...]) -> Any:
-        key, shipment = _ask("shelve", places, frozenset(self._known))
-        arrival = depot.fetch(key)
-        unpickler = _Unpickler(io.BytesIO(arrival.pickle), buffers=arrival.buffers)
-        unpickler.known = self._known
-        try:
+        try:  # the owner fails too, if another of its threads is changing a value
+            key, shipment = _ask("shelve", places, frozenset(self._known))
+            arrival = depot.fetch(key)
+            unpickler = _Unpickler(io.BytesIO(arrival.pickle), buffers=arrival.buffers)
+            unpickler.known = self._known
             self._namespace.receive(shipment)
             return unpickler.load()
         except Exception as error:
@@ -109,12 +183,35 @@ class Restorer:
         """A flag that says "set up" must not cross without all that was set up. The worker's own
         module then does that again."""
         for code, stores in _assigners(place):
-            is_flag = value is True and not code.co_argcount and _tests(code, place[2])
+            is_flag = value is True and not code.co_argcount and _flags().tests(code, place[2])
             if is_flag or place[0] not in self._own:
                 return True
             if any((place[0], "", name) in refusals for name in stores):
                 return True
-        return False
+        missing = [at[2] for at in refusals if at[:2] == place[:2] and _is_blank(_get(at))]
+        return bool(missing) and _is_class_flag(place, value, missing)
+
+    def _make_do(self, place: Place, parts: Parts, why: str) -> None:
+        """For a value that cannot cross. The worker keeps its own connection or client."""
+        own = _get(place)
+        if _would_mislead(place, own):
+            name = ".".join(filter(None, place))
+            text = f"the task needs {name}, which the program has changed, but which cannot be"
+            text += f" pickled ({why}). Have the executor's initializer assign it"
+            self.changes.put(place, StandIn(lambda: pickle.PicklingError(text)))
+            return
+        names = own if type(own) is dict else getattr(own, "__dict__", None)
+        if type(names) is not dict:
+            return
+        missing = [name for name in parts[1] if _is_blank(names.get(name))]
+        if names is own:
+            is_flag = partial(_flags().is_flag_key, place[0])
+        else:
+            is_flag = partial(_flags().is_flag_attribute, type(own))
+        for name, value in parts[0].items():
+            if not (missing and is_flag(name, value, missing)):
+                self.lists.extend(_lists_in(value))
+                self.changes.put_item(names, name, value)
 
     def _restore(self, place: Place, value: Any, identity: int) -> None:
         own = _get(place)
@@ -126,11 +223,10 @@ class Restorer:
                 if not hasattr(own, "_wrapper") and not hasattr(own, "_handle"):
                     vars(own).update(vars(value))
                     value = own
-        if type(value) is list:
-            self.lists.append(value)
+        self.lists.extend(_lists_in(value))
         if not isinstance(value, (type(None), int, float, str)):
             self._known[identity] = value
-        _put(place, value)
+        self.changes.put(place, value)
 
     def _differs(self, own: object, small: object) -> bool:
         """1 is not True, and a NaN is itself. Two numbers may be descriptors of one file."""
@@ -170,48 +266,60 @@ def _put(place: Place, value: object) -> None:
     holder = _holder_of(place)
     if type(holder) is types.CellType:
         holder.cell_contents = value
-    elif holder is not None and place[1]:
-        setattr(holder, place[2], value)
+    elif holder is None or not place[1]:
+        _put_item(names_of(holder), place[2], value)
+    elif value is ABSENT:
+        delattr(holder, place[2])
     else:
-        names_of(holder)[place[2]] = value
+        setattr(holder, place[2], value)
 
 
-def _make_do(place: Place, parts: dict[Any, Any], why: str) -> None:
-    """For a value that cannot cross. The worker keeps its own connection or client."""
-    own = _get(place)
-    if _would_mislead(place, own):
-        name = ".".join(filter(None, place))
-        text = f"the task needs {name}, which the program has changed, but which cannot be pickled"
-        text += f" ({why}). Have the executor's initializer assign it"
-        _put(place, StandIn(lambda: pickle.PicklingError(text)))
-    elif own is not ABSENT:
-        names = own if type(own) is dict else getattr(own, "__dict__", None)
-        if type(names) is dict:
-            names.update(parts)
+def _put_item(names: dict[Any, Any], name: object, value: object) -> None:
+    if value is ABSENT:
+        names.pop(name, None)
+    else:
+        names[name] = value
+
+
+def _lists_in(value: Any) -> list[list[object]]:
+    """Those that may be registries: it, or one for each of its keys or attributes."""
+    if type(value) is list:
+        return [value]
+    names: Any = value if issubclass(type(value), dict) else None
+    if names is None and not callable(value):
+        with contextlib.suppress(AttributeError):
+            names = object.__getattribute__(value, "__dict__")
+    if names is None or len(names) > _REGISTRY_MAX:
+        return []
+    return [each for each in dict.values(names) if type(each) is list]
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or value is ABSENT or type(value) in (list, dict) and not value
 
 
 def _would_mislead(place: Place, own: object) -> bool:
     """As would what was to be patched, or a blank that only the program knows how to fill."""
     if isinstance(own, (type, types.FunctionType, types.BuiltinFunctionType)):
         return True
-    is_blank = own is None or type(own) is list and not own
-    return is_blank and not (place[1] or place[2].startswith("_") or _assigners(place))
+    if place[1] or place[2].startswith("_"):
+        return False
+    if type(own) is list:
+        return not (own or _flags().is_pool(place[0], place[2]) or _assigners(place))
+    return own is None and not _assigners(place)
 
 
-def _assigners(place: Place) -> list[tuple[types.CodeType, frozenset[str]]]:
-    """The module's functions that assign this global, each with all that it assigns."""
-    names = {} if place[1] else names_of(sys.modules.get(place[0]))
-    functions = [each for each in names.copy().values() if type(each) is types.FunctionType]
-    codes = [f.__code__ for f in functions if f.__globals__ is names]
-    if not (codes := [code for code in codes if place[2] in code.co_names]):
-        return []
-    from .namespace_code import study
-
-    stores = [(code, study(code).uses.stores) for code in codes]
-    return [each for each in stores if place[2] in each[1]]
+def _is_class_flag(place: Place, value: object, missing: Collection[str]) -> bool:
+    holder = _holder_of(place)
+    return isinstance(holder, type) and _flags().is_flag_attribute(holder, place[2], value, missing)
 
 
-def _tests(code: types.CodeType, name: str) -> bool:
-    from .namespace_code import study
+def _assigners(place: Place) -> Any:
+    return [] if place[1] else _flags().assigners(place[0], place[2])
 
-    return name in study(code).uses.loads
+
+def _flags() -> Any:
+    """Only for a worker in which something differs."""
+    from . import inheritance_flags
+
+    return inheritance_flags

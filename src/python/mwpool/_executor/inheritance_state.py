@@ -116,8 +116,9 @@ def _draft_values(values: dict[Place, Any], draft: Callable[[object], Any]) -> A
         value = values.pop(place)
         names = value if type(value) is dict else getattr(value, "__dict__", None)
         if type(names) is dict and not callable(value):
-            refused = _refusals(names, draft)
-            parts[place] = {name: each for name, each in names.items() if name not in refused}
+            refused = _refusals(names := names.copy(), draft)
+            kept = {name: each for name, each in names.items() if name not in refused}
+            parts[place] = kept, [name for name in refused if type(name) is str]
     return draft((values, parts, refusals))
 
 

@@ -6,6 +6,7 @@ directions treat them differently. cloudpickle is slow to import, and so is aske
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import importlib
 import io
@@ -67,7 +68,9 @@ class Pickler(pickle.Pickler):
         loans = None if self.is_result else self.draft.loans
         reduced = inheritance.reduce(value, loans, self.is_inherited)
         if reduced is NotImplemented:
-            return arrays.reduce(value, self.draft, self.is_inherited)
+            reduced = arrays.reduce(value, self.draft, self.is_inherited)
+        if reduced is NotImplemented and self.is_inherited and _has_finalizer(type(value)):
+            return _reduce_for_good(value)
         return reduced
 
     def _reduce_special(self, value: Any) -> Any:
@@ -88,6 +91,25 @@ class Pickler(pickle.Pickler):
 _SPECIAL = (BaseException, types.ModuleType, *WRAPPERS)
 
 
+def _has_finalizer(kind: type) -> bool:
+    return type(getattr(kind, "__del__", None)) is types.FunctionType
+
+
+def _reduce_for_good(value: Any) -> Any:
+    """The copy's __del__ would remove the owner's files. After a fork it never runs either."""
+    reduce = copyreg.dispatch_table.get(type(value))
+    reduced: Any = reduce(value) if reduce else value.__reduce_ex__(PROTOCOL)
+    return reduced if isinstance(reduced, str) else (_make_for_good, reduced[:2], *reduced[2:])
+
+
+def _make_for_good(make: Callable[..., object], args: tuple[Any, ...]) -> object:
+    import ctypes
+
+    value = make(*args)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
+
+
 def _is_uniform(kind: type) -> bool:
     """Whether all its instances take one way. Some of ctypes' lie in shared memory, and some with
     a __reduce__ in Python, such as NewType's, belong to __main__."""
@@ -99,7 +121,7 @@ def importable_module(name: Any) -> types.ModuleType | None:
     module = sys.modules.get(name)
     if module is None or name == "__main__" or name == "__mp_main__":
         return None
-    spec = getattr(module, "__spec__", None)
+    spec = _spec_of(module)
     if "." in name:
         if name.partition(".")[0] not in sys.modules:
             return None
@@ -111,10 +133,18 @@ def importable_module(name: Any) -> types.ModuleType | None:
     return None if "cloudpickle" in sys.modules and _is_registered_by_value(name) else module
 
 
+def _spec_of(module: object) -> object:
+    """Without waking a module that loads lazily."""
+    try:
+        return object.__getattribute__(module, "__spec__")
+    except AttributeError:
+        return None
+
+
 def _is_being_imported(name: str) -> bool:
     """It, or a package that it is in."""
     while name:
-        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+        if getattr(_spec_of(sys.modules.get(name)), "_initializing", False):
             return True
         name = name.rpartition(".")[0]
     return False
