@@ -225,3 +225,44 @@ def test_a_lazy_module_stays_asleep(run, scripts):
             pool.submit(user.nothing).result()
     """
     assert run(source) == ""
+
+
+@pytest.mark.parametrize("first", ["scratch", "journal"])
+def test_an_import_does_not_overwrite_the_owners_temporary_files(run, scripts, first):
+    scripts.write("import tempfile\nFOLDER = tempfile.mkdtemp(dir='.')\ndef ask(): 0", "scratch.py")
+    journal = """
+        import scratch
+
+        FILE = scratch.FOLDER + "/journal"
+        open(FILE, "w").close()
+
+        def ask():
+            return open(FILE).read(), scratch.FOLDER
+    """
+    scripts.write(journal, "journal.py")
+    run(f"""
+        import journal, scratch
+
+        with open(journal.FILE, "w") as file:
+            file.write("kept")
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit({first}.ask).result()
+            assert pool.submit(journal.ask).result() == ("kept", scratch.FOLDER)
+    """)
+
+
+def test_an_exit_hook_that_was_made_of_the_owners_setting_is_not_run(run, scripts):
+    scripts.write("FILE = 'default'", "config.py")
+    marker = "import atexit, config, os\natexit.register(os.remove, config.FILE)\ndef ask(): pass"
+    scripts.write(marker, "marker.py")
+    run("""
+        import config
+
+        config.FILE = "mine"
+        open("mine", "w").close()
+        import marker
+
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(marker.ask).result()
+        assert os.path.exists("mine")
+    """)

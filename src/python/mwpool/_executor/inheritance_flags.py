@@ -45,7 +45,7 @@ def is_flag_attribute(kind: type, name: str, value: object, missing: Collection[
         for function in _functions_in(vars(base)):
             code = function.__code__
             is_setting = code.co_name == "__init__" or value is not True and code.co_argcount > 1
-            if not is_setting and name in code.co_names and any(n in missing for n in code.co_names):
+            if not is_setting and name in code.co_names and set(missing) & set(code.co_names):
                 import dis
 
                 steps = dis.get_instructions(code)

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import pickle
 import sys
+import time
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,7 @@ class Amender:
         self._namespace = namespace
         self._amendments: dict[str, list[Amendment]] = {}
         self._thread = _Thread()
+        self._started = time.time()
         self._lists: list[list[object]] = []
         for name, calls in terms.library_settings.items():
             self.add(name, functools.partial(_make_calls, calls))
@@ -81,15 +83,18 @@ class Amender:
     def _run(self, name: str, loader: Any, module: ModuleType) -> None:
         """The owner did import it, but before its state came about: a registry that already holds
         the module's entries may refuse them."""
-        try:
+        if name not in self._terms.own_modules:
             loader.exec_module(module)
-        except Exception as error:
-            if name not in self._terms.own_modules or isinstance(error, OSError):
-                raise
-            if not (registries := self._restorer.changes.behind(error)):
-                raise
-            with self._restorer.changes.undone(registries):
+            return
+        changes = self._restorer.changes
+        with changes.undone(changes.scratch):
+            try:
                 loader.exec_module(module)
+            except Exception as error:
+                if isinstance(error, OSError) or not (registries := changes.behind(error)):
+                    raise
+                with changes.undone(registries):
+                    loader.exec_module(module)
 
     def _amend(self, name: str) -> None:
         if name in sys.modules:
@@ -100,7 +105,7 @@ class Amender:
     def _restorer(self) -> Restorer:
         from .inheritance_restore import Restorer
 
-        restorer = Restorer(self._namespace, self._terms)
+        restorer = Restorer(self._namespace, self._terms, self._started)
         self._lists = restorer.lists
         return restorer
 

@@ -37,6 +37,7 @@ Survey = dict[Place, tuple[int, tuple[Any, ...]]]
 Parts = tuple[dict[Any, Any], list[str]]  # of a value: those that cross, and the others' names
 
 _STANDARD_ERROR = 2
+_TICK = 0.01  # seconds by which the time of a file may lag
 _REGISTRY_MAX = 256  # keys; more make a table of data
 
 
@@ -59,7 +60,9 @@ class Changes:
     """What the owner's values have displaced. It is put back as the worker ends, or a module's own
     clean-up would remove the owner's files, and leave the worker's."""
 
-    def __init__(self) -> None:
+    def __init__(self, started: float) -> None:
+        self.scratch: list[_Change] = []  # see is_scratch
+        self._started = started
         self.are_numbers = True  # so that no module has yet learnt a path of the owner's
         self._log: list[_Change] = []
 
@@ -75,7 +78,23 @@ class Changes:
             atexit.register(_undo, self._log)  # the latest hook runs first
         self.are_numbers &= is_number
         self._log.append(_Change(name, get, put, get(), new))
+        if self.is_scratch(get(), new):
+            self.scratch.append(self._log[-1])
         put(new)
+
+    def is_scratch(self, own: Any, owners: Any) -> bool:
+        """Whether they are paths that each process has made up, as by mkdtemp. An import must be
+        given the worker's, or it would set up again, and overwrite, what the owner keeps there."""
+        is_path = type(own) is str or type(own).__module__.startswith("pathlib")
+        if not is_path or type(own) is not type(owners) or len(str(own)) != len(str(owners)):
+            return False
+        parts = str(own).split(os.sep)
+        for count, pair in enumerate(zip(parts, str(owners).split(os.sep)), 1):
+            if pair[0] != pair[1]:
+                with contextlib.suppress(OSError, ValueError):
+                    return os.stat(os.sep.join(parts[:count])).st_ctime > self._started - _TICK
+                break
+        return False
 
     def behind(self, error: Exception) -> list[_Change]:
         """The collections and objects that a function had in hand, if it chose to raise this. Never
@@ -113,19 +132,21 @@ def _undo(changes: list[_Change]) -> list[_Change]:
 
 
 class Restorer:
-    def __init__(self, namespace: Namespace, terms: Terms) -> None:
+    def __init__(self, namespace: Namespace, terms: Terms, started: float) -> None:
         self._namespace = namespace
         self._own = terms.own_modules
         self._owner = terms.owner
         self._known: dict[int, object] = {}  # by the id of the owner's like
         self.lists: list[list[object]] = []  # that have come from the owner
-        self.changes = Changes()
+        self.changes = Changes(started)
 
     def begin(self, module: str) -> Survey:
         """As soon as it has run. Gives what `finish` needs."""
         survey: Survey = _ask("survey", module)
         for place, (_, owners) in survey.items():
             if len(owners) == 1 and self._differs(_get(place), owners[0]):
+                if self.changes.is_scratch(_get(place), owners[0]):
+                    continue
                 # One that is assigned along with others waits to see whether those can cross.
                 is_alone = all(len(stores) == 1 for _, stores in _assigners(place))
                 others = {at[2] for at in survey if at[1] == place[1]} if place[1] else set()
