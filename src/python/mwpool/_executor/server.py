@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -34,6 +35,9 @@ class Server:
             self._log, log = socket_pair(socket.SOCK_STREAM)
             own_ends.enter_context(self._log)
             its_ends.enter_context(log)
+            self._poller = select.poll()
+            self._poller.register(self._connection, select.POLLIN)
+            self._input = memoryview(bytearray(_READ_BYTES))
             fds = (connection.fileno(), log.fileno())
             self._process = _start(_command(*fds, settings), settings.variables, depot, fds)
             own_ends.pop_all()
@@ -47,12 +51,13 @@ class Server:
         except OSError:  # such as no memory, in the middle of a request
             self.kill()
 
-    def receive(self) -> bytes:
-        """Empty once the server has ended."""
+    def receive(self) -> memoryview:
+        """Good until the next call, and empty once the server has ended."""
+        self._poller.poll()  # a recv that blocks would also wake each time that the server reads
         try:
-            return self._connection.recv(_READ_BYTES)
+            return self._input[: self._connection.recv_into(self._input)]
         except ConnectionError:
-            return b""
+            return self._input[:0]
 
     def kill(self) -> None:
         """At once, with all that its workers have started. Nothing more passes either way, since
