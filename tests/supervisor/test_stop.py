@@ -1,5 +1,6 @@
 """A stop answers everything, and is bounded in every phase."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -41,7 +42,8 @@ def test_every_way_of_stopping_drains_and_exits_0(serve, probe, way):
         client.send("pool.stop")
     elif way == "group":  # as a service manager does, to every process at once
         for pid in [*proc.descendants(pool.pid), pool.pid]:
-            os.kill(pid, signal.SIGTERM)
+            with contextlib.suppress(ProcessLookupError):  # such as the middle of a double fork
+                os.kill(pid, signal.SIGTERM)
     else:
         pool.signal(signal.Signals[f"SIG{way}"])
     wait_until(lambda: client.call("pool.status")["state"] == "stopping", "the stop to begin")

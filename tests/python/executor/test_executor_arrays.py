@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from harness import SANITIZED
 from harness.python import virtual_environment
 from harness.scripts import PRELUDE
 
@@ -124,6 +125,7 @@ def test_no_write_is_seen_by_the_sender_a_retry_or_a_forked_child(scripts):
     scripts.run(source, prelude=NUMPY, stderr=None)
 
 
+@pytest.mark.skipif(SANITIZED, reason="ASan keeps freed memory")
 def test_nothing_but_the_memory_file_holds_a_copy(scripts):
     """Neither side reads what it gets, so any growth is a copy of its own."""
     source = """

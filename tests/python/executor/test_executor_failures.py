@@ -141,7 +141,7 @@ def test_running_out_of_memory_fails_that_task(scripts):
             error = pool.submit(grow).exception()
             assert error.code == "crashed" and "memory" in error.message, error
             assert "in grow" in error.stack and "#0" in error.stack
-            assert type(pool.submit(bytearray, 1 << 60).exception()) is MemoryError
+            assert type(pool.submit(lambda: [0] * sys.maxsize).exception()) is MemoryError
             assert pool.submit(abs, -1).result() == 1
     """)
 

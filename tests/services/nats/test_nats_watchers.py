@@ -75,7 +75,7 @@ def test_a_busy_server_comes_back_when_the_one_that_relieved_it_stops(network, p
     held.wait_log("leaves the queue group")
     free.signal(signal.SIGTERM)
     held.wait_log("joins the queue group")
-    assert any("farewell" in each.subject for each in watched)
+    wait_until(lambda: any("farewell" in each.subject for each in watched), "the farewell")
     probe.release()
 
 
