@@ -43,6 +43,23 @@ def test_map_keeps_order_in_chunks_of_any_size(scripts):
     """)
 
 
+def test_a_function_whose_name_now_means_another_is_still_itself(scripts):
+    scripts.write("def twice(n): return 2 * n", "shapes.py")
+    scripts.run("""
+        import multiprocessing, shapes
+
+        def become(function):
+            shapes.twice = function
+
+        twice = shapes.twice
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            assert [pool.submit(twice, n).result() for n in (1, "a", b"b")] == [2, "aa", b"bb"]
+            shapes.twice = abs
+            pool.submit(become, abs).result()
+            assert pool.submit(twice, 3).result() == 6
+    """)
+
+
 def test_one_worker_runs_tasks_in_order(scripts):
     scripts.run("""
         with ProcessPoolExecutor(1) as pool:

@@ -168,7 +168,7 @@ class Feeder:
         try:
             if task._is_killed:  # as it waited for a further attempt
                 raise Error("cancelled", "the task was killed")
-            draft, shipment = self._shipper.draft(call, moment=moment)
+            draft, shipment = self._shipper.draft_call(call, moment)
             parcel = draft.seal(arrives_once=not self._keeps_arguments)
         except BaseException as error:
             if not isinstance(error, Exception) and _is_main_thread():  # from a signal handler

@@ -161,9 +161,12 @@ class TaskPickler(OwnerPickler):
         return *anatomy.skeleton_of(function), state or None, None, None, skeletons.fill
 
 
+def is_plain(function: types.FunctionType) -> bool:
+    return "<" not in function.__qualname__ and not function.__closure__
+
+
 def _is_lasting(function: types.FunctionType) -> bool:
     """False for the lambdas and closures that a program may make anew for each task."""
-    name = function.__qualname__
-    if "<" not in name and not function.__closure__:
+    if is_plain(function):
         return True
-    return look_up(sys.modules.get(function.__module__), name) is function
+    return look_up(sys.modules.get(function.__module__), function.__qualname__) is function

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
+import sys
+import types
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
@@ -10,11 +13,16 @@ from typing import Any
 from .depot import Depot
 from .namespace_catalog import Catalog, Need
 from .namespace_journal import Journal, Moment
-from .namespace_picklers import TaskPickler
+from .namespace_picklers import TaskPickler, is_plain
 from .namespace_plan import Plan, Shipment
-from .parcel import Draft
+from .parcel import PROTOCOL, Draft
+from .pickling import is_importable
+from .task import Call
 
 _PLANS_MAX = 128
+_ATOMS = frozenset([type(None), bool, int, float, str, bytes])
+_ATOM_BYTES_MAX = 16 << 10
+_NONE = object()
 
 
 class Shipper:
@@ -27,6 +35,10 @@ class Shipper:
         self._journal: Callable[[], Journal | None] = lambda: None  # only tasks keep it
         self._serial = 0  # of the journal that was read last
         self._look = 1  # a plan is checked once in each
+        self._function: object = _NONE  # of the latest simple call
+        self._function_pickle = b""
+        self._function_needs: tuple[Need, ...] = ()
+        self._function_epoch = 0
 
     def __del__(self) -> None:
         self._catalog.clear()
@@ -57,18 +69,53 @@ class Shipper:
         pickler: Any = None,
     ) -> tuple[Draft, Shipment | None]:
         """With the globals that were bound at that moment, or else now."""
-        catalog = self._catalog
-        serial = moment[0].serial if moment else 0
-        if moment and moment[0].read(moment[1], catalog.main.bindings) or serial != self._serial:
-            self._look, self._serial = self._look + 1, serial
-        pickler = (pickler or TaskPickler.create()).serving(catalog)
+        self._reach(moment)
+        pickler = (pickler or TaskPickler.create()).serving(self._catalog)
         pickler.is_inherited = is_inherited
         pickler.dump(value)
-        needs = tuple(pickler.needs)
+        return pickler.draft, self._shipment_for(tuple(pickler.needs), moment)
+
+    def draft_call(self, call: Call, moment: Moment | None) -> tuple[Draft, Shipment | None]:
+        """Most tasks give a few numbers or strings to the function of the task before. They get its
+        pickle again, which None in the place of the keywords tells the worker."""
+        function, args, keywords = call
+        if keywords or not _ATOMS.issuperset(map(type, args)) or not self._remember(function):
+            return self.draft(call, moment=moment)
+        if sum(map(sys.getsizeof, args)) > _ATOM_BYTES_MAX:
+            return self.draft(call, moment=moment)
+        self._reach(moment)
+        draft = Draft()
+        draft.write(pickle.dumps((self._function_pickle, args, None), PROTOCOL))
+        return draft, self._shipment_for(self._function_needs, moment)
+
+    def _remember(self, function: Any) -> bool:
+        """Only a function that crosses as a name or a key, neither of which holds any state."""
+        epoch = self._catalog.epoch
+        if function is self._function:
+            if self._function_needs or self._function_epoch == epoch or is_importable(function):
+                self._function_epoch = epoch
+                return True
+        if type(function) is not types.FunctionType or not is_plain(function):
+            return False
+        pickler = TaskPickler.create().serving(self._catalog)
+        pickler.dump(function)
+        self._function = _NONE  # a signal handler may raise between these steps
+        self._function_pickle = b"".join(pickler.draft.chunks)
+        self._function_needs, self._function_epoch = tuple(pickler.needs), epoch
+        self._function = function
+        return True
+
+    def _reach(self, moment: Moment | None) -> None:
+        serial = moment[0].serial if moment else 0
+        bindings = self._catalog.main.bindings
+        if moment and moment[0].read(moment[1], bindings) or serial != self._serial:
+            self._look, self._serial = self._look + 1, serial
+
+    def _shipment_for(self, needs: tuple[Need, ...], moment: Moment | None) -> Shipment | None:
         plan = self._plans.get(needs) or self._new_plan(needs)
         if plan.checked != self._look:
             self._update(needs, plan, moment)
-        return pickler.draft, plan.shipment
+        return plan.shipment
 
     def take_weight(self) -> int:
         """Of what it has shelved since it was last asked, in bytes."""

@@ -98,11 +98,11 @@ class Worker:
             with limit.paused(LOADING_MS) if limit else _NO_PAUSE:
                 self._receive(shipment)
         if call and not limit:
-            return pickle.loads(call)
+            return _unfold(*pickle.loads(call))
         with limit.paused(UNLIMITED_MS) if limit and not call else _NO_PAUSE:
             arrival = depot.take_out(*((call, ()) if call else depot.ask("arguments", ticket)))
         with limit.paused_for_imports() if limit else _NO_PAUSE:
-            return arrival.load()
+            return _unfold(*arrival.load())
 
     def _call(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> object:
         try:
@@ -115,6 +115,11 @@ class Worker:
 
     def _draft_error(self, error: BaseException) -> Draft:
         return draft_plainly(errors.report(error, self._namespace.draft))
+
+
+def _unfold(function: Any, args: object, keywords: object) -> tuple[Any, object, object]:
+    """See Shipper.draft_call."""
+    return (pickle.loads(function), args, {}) if keywords is None else (function, args, keywords)
 
 
 def _send(ticket: int, limit: Limit | None, draft: Draft) -> bytes:
