@@ -125,6 +125,25 @@ def test_no_write_is_seen_by_the_sender_a_retry_or_a_forked_child(scripts):
     scripts.run(source, prelude=NUMPY, stderr=None)
 
 
+def test_kill_memory_counts_an_argument_only_once_it_is_written(scripts):
+    source = """
+        def read(array):
+            total = array.sum()
+            time.sleep(1.2)  # past a scan
+            return total
+
+        def write(array):
+            array += 1
+            time.sleep(600)
+
+        array = np.ones(30_000_000)
+        with ProcessPoolExecutor(1, kill_memory="200M") as pool:
+            assert pool.submit(read, array).result() == len(array)
+            assert "kill_memory" in pool.submit(write, array).exception().message
+    """
+    scripts.run(source, prelude=NUMPY)
+
+
 @pytest.mark.skipif(SANITIZED, reason="ASan keeps freed memory")
 def test_nothing_but_the_memory_file_holds_a_copy(scripts):
     """Neither side reads what it gets, so any growth is a copy of its own."""

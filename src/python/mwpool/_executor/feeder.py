@@ -42,6 +42,8 @@ class Feeder:
         self._shipper = shipper
         self._workers = settings.workers
         self._keeps_arguments = settings.retries > 0  # for another attempt
+        # kill_memory can tell a page that was read from one that was written only by its copy.
+        self._gives_files_away = not (self._keeps_arguments or settings.kill_memory)
         self._queue: deque[Task] = deque()
         self._requests: deque[tuple[int, str, list[object]]] = deque()  # that are not tasks
         self._tickets = deque(words.first_tickets())
@@ -169,7 +171,7 @@ class Feeder:
             if task._is_killed:  # as it waited for a further attempt
                 raise Error("cancelled", "the task was killed")
             draft, shipment = self._shipper.draft_call(call, moment)
-            parcel = draft.seal(arrives_once=not self._keeps_arguments)
+            parcel = draft.seal(arrives_once=self._gives_files_away)
         except BaseException as error:
             if not isinstance(error, Exception) and _is_main_thread():  # from a signal handler
                 raise
