@@ -19,6 +19,7 @@ SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime 
 def environment(extra=None):
     """The environment for a product process: ours, less anything that names another server."""
     unwanted = ("MWPOOL_CONNECT", "MWPOOL_STATE_DIR", "STATE_DIRECTORY", "NOTIFY_SOCKET")
+    unwanted += ("PYTEST_ADDOPTS",)  # it chooses among our tests, not among those of a user
     env = {name: value for name, value in os.environ.items() if name not in unwanted}
     # Tests crash workers on purpose, and the pool has to see the signal itself.
     env["ASAN_OPTIONS"] = env.get("ASAN_OPTIONS", "") + ":handle_segv=0:handle_abort=0"

@@ -52,7 +52,6 @@ def wait_unanswered(pool, count):
 
 def run_python(*args, path=PACKAGE_PATH, **keywords):
     env = environment({"PYTHONPATH": path, "MWPOOL_PROGRAM": MWPOOL, "PYTHONDONTWRITEBYTECODE": 1})
-    env.pop("PYTEST_ADDOPTS", None)  # it chooses among our tests, not among those of a user
     done = subprocess.run(
         [sys.executable, *map(str, args)],
         env=env,
