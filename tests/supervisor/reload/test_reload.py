@@ -94,6 +94,8 @@ def test_code_that_cannot_boot_is_rolled_back_with_the_reason(
     pool = serve(modules=[deploy(folder, 1)], preload=preload)
     client = pool.connect()
     client.call("event.subscribe", "mwpool/reload")
+    if not preload:
+        pool.wait_spare()  # just after its fork it still has the template's title
     workers, templates = pool.worker_pids(), pool.template_pids()
     deploy(folder, 2, at_load)
     patience = "500ms" if at_load == "pause()" else "60s"
