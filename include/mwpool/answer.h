@@ -27,6 +27,10 @@ MW_PUBLIC enum mw_code mw_answer_code(const struct mw_answer *answer);
 /* False guarantees that the handler never ran and never will. */
 MW_PUBLIC bool mw_answer_started(const struct mw_answer *answer);
 
+/* Whether this is an item of a stream, which reads as a result does. The answer is still to come.
+ */
+MW_PUBLIC bool mw_answer_is_item(const struct mw_answer *answer);
+
 /* The result. NULL if the call failed, or if there is no memory to decode it. */
 MW_PUBLIC const msgpack_object *mw_answer_result(const struct mw_answer *answer);
 
@@ -44,6 +48,7 @@ MW_PUBLIC const char *mw_answer_type(const struct mw_answer *answer);
 MW_PUBLIC const char *mw_answer_traceback(const struct mw_answer *answer);
 MW_PUBLIC const msgpack_object *mw_answer_data(const struct mw_answer *answer);
 MW_PUBLIC unsigned mw_answer_attempts(const struct mw_answer *answer);
+MW_PUBLIC unsigned mw_answer_status(const struct mw_answer *answer); /* as in mw_failure */
 
 /* Never NULL: with no memory left, the copy is an MW_OVERLOADED error that says so. */
 MW_PUBLIC struct mw_answer *mw_answer_copy(const struct mw_answer *answer);

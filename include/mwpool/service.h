@@ -25,6 +25,10 @@ MW_PUBLIC void mw_service_on_reload(void (*changed)(void));
  * not logged, and the server stays ready. To repeat it costs nothing. For the main thread. */
 MW_PUBLIC void mw_service_set_trouble(const char *part, const char *trouble);
 
+/* A method's `schema_` is an encoded map that describes it, or empty. The server only passes it on,
+ * in pool.methods; services/gateway/openapi.c says what it holds. */
+#define MW_SCHEMA_MAX (1024 * 1024)
+
 /* ---- Typed values. Through worker.h all code gets their plain spelling, and a request that mixes
  * positional and named arguments is refused. A method with `typed_` gets its arguments as they were
  * sent. Whatever is sent, from any code, may hold typed values. ---- */
@@ -69,6 +73,11 @@ MW_PUBLIC struct mw_answer *mw_service_call(const struct mw_service_call *what);
 MW_PUBLIC enum mw_code mw_service_call_start(const struct mw_service_call *what,
                                              mw_answer_callback *callback, void *context,
                                              uint64_t *call);
+
+/* As mw_stream_start. */
+MW_PUBLIC enum mw_code mw_service_stream_start(const struct mw_service_call *what,
+                                               mw_stream_callback *ready, void *context,
+                                               struct mw_stream **stream);
 
 /* ---- Jobs ---- */
 

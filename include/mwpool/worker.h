@@ -59,6 +59,15 @@ struct mw_method {
     int64_t kill_on_cancel_ms;
 
     bool typed_; /* see service.h */
+
+    /* With a `batch`, the handler takes up to so many calls at once; see "Batches" below. A call
+     * waits at most `batch_wait_us` for its batch to fill. The settings override both. */
+    int64_t batch_wait_us;
+    uint32_t batch;
+
+    bool streams; /* it answers with mw_yield, so with no item it gives an empty list */
+
+    msgpack_object_bin schema_; /* see service.h */
 };
 
 /* Resources open in the order given, shared ones first, and close in reverse on every way out. */
@@ -229,6 +238,7 @@ struct mw_failure {
     bool not_started;  /* with MW_BAD_REQUEST, MW_NOT_FOUND or MW_TOO_LARGE: it had no effect */
     const char *message, *type, *traceback;
     msgpack_object data;
+    unsigned status; /* for a caller over HTTP: 400 to 599, or 0 for the code's own */
 };
 
 MW_PUBLIC enum mw_code mw_fail_with(struct mw_request *request, const struct mw_failure *failure);
@@ -240,6 +250,40 @@ MW_PUBLIC enum mw_code mw_pass_on(struct mw_request *request, const struct mw_an
 
 /* This attempt had no effect: slow the method down, and try the request again. */
 MW_PUBLIC enum mw_code mw_throttled(struct mw_request *request);
+
+/* ---- Streams: items, and then the one answer. A result other than nil is the last item. A caller
+ * that has not asked for a stream gets the list of the items as the result. ---- */
+
+/* Sends an item. While the reader is behind, it then waits, and that time counts towards no limit.
+ * Any code but MW_OK means stop, and answer: it is MW_CANCELLED when nobody reads any more. An item
+ * that cannot be sent ends the request, as a result would. Any thread.
+ *
+ * On the main thread it waits only in a blocking handler. Elsewhere there, with no room, it sends
+ * nothing and is MW_OVERLOADED: use the next two. */
+MW_PUBLIC enum mw_code mw_yield(struct mw_request *request, msgpack_object item);
+
+/* Whether mw_yield would send now. False once the request is cancelled. Any thread. */
+MW_PUBLIC bool mw_has_room(struct mw_request *request);
+
+/* Runs `callback` from the loop, once, when there is room or the request is cancelled; in the next
+ * turn, if that is so already. After this call mw_yield does not wait on the main thread, and a
+ * blocking handler may return unanswered: the loop turns, but the worker starts nothing else. */
+typedef void mw_room_callback(void *context, struct mw_request *request);
+MW_PUBLIC enum mw_code mw_on_room(struct mw_request *request, mw_room_callback *callback,
+                                  void *context);
+
+/* ---- Batches. Each caller of a method with a `batch` gives one argument. The handler's request
+ * stands for them all: its one argument is the array of theirs, and its result is the array of
+ * their results, in that order. Its failure is that of each member that has no answer yet. It is
+ * cancelled when all of those are. ---- */
+
+/* How many members it has; 0 if the request is no batch. */
+MW_PUBLIC size_t mw_batch_size(struct mw_request *request);
+
+/* One caller's own request, to read and to answer by itself; NULL once it has been answered. The
+ * batch's result still has a place for such a member, which is ignored. The batch must be answered
+ * even when all its members have been. */
+MW_PUBLIC struct mw_request *mw_batch_member(struct mw_request *request, size_t index);
 
 /* ---- While a request runs ---- */
 
@@ -300,6 +344,24 @@ MW_PUBLIC enum mw_code mw_call_start(struct mw_request *parent, const char *meth
 
 /* The callback still runs, with `cancelled` unless the answer was on its way. */
 MW_PUBLIC enum mw_code mw_call_cancel(uint64_t call);
+
+/* Reads another method's stream. It inherits cancellation and meta, but no deadline: each item
+ * must come within that method's timeout, and all within `timeout_ms` if the options give one.
+ * `ready`, unless NULL, runs from the loop when something has come since mw_stream_next last gave
+ * NULL, or since the start. */
+struct mw_stream;
+typedef void mw_stream_callback(void *context, struct mw_stream *stream);
+MW_PUBLIC enum mw_code mw_stream_start(struct mw_request *parent, const char *method,
+                                       msgpack_object params, const struct mw_call_options *options,
+                                       mw_stream_callback *ready, void *context,
+                                       struct mw_stream **stream);
+
+/* The next item, as mw_answer_is_item tells, and at last the answer; each is the caller's to free.
+ * If nothing has come, it blocks the worker; or with a `ready` callback, it gives NULL. */
+MW_PUBLIC struct mw_answer *mw_stream_next(struct mw_stream *stream);
+
+/* Needed for every stream. Cancels it unless it has ended. No callback follows. Accepts NULL. */
+MW_PUBLIC void mw_stream_close(struct mw_stream *stream);
 
 /* ---- Events ---- */
 

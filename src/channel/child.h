@@ -29,14 +29,16 @@ enum {
  *   modules: [str]          the full paths of the .so files, the built-in modules' too
  *   kept_modules: [str]     for each, a path to the file that was there at the deploy, or ""
  *   exec: {method: {command: str, allow_options: bool}}   for the exec module, if it is among them
+ *   batch: {method: uint}   those that the settings give a `batch`
  *   python: str or nil      MODULE[:APP] or /full/path.py[:APP]
  *   config: any             the pool's `config`, or nil
  *   max_message, max_memory, timeout_ns, close_timeout_ns, log_level: uint     log_json: bool
  *
  * The METHODS are an encoded array of maps:
  *
- *   name, doc: str          deferred, idempotent: bool
- *   timeout_ns, stall_timeout_ns, kill_on_cancel_ns, max_in_flight: uint, 0 where not declared
+ *   name, doc: str          deferred, idempotent, streams: bool          schema: bin
+ *   timeout_ns, stall_timeout_ns, kill_on_cancel_ns, max_in_flight, batch, batch_wait_ns: uint,
+ *                           0 where not declared
  */
 enum to_child {
     TO_TEMPLATE_SETTINGS = 1, /* First, and once. For a service, with its listening socket, or the

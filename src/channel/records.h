@@ -51,12 +51,16 @@ enum record_type {
 enum {
     CALLS_PER_WORKER_MAX = 16384, /* unanswered; a further one is answered `overloaded` */
     CALL_DEPTH_MAX = 8,
+    BATCH_MAX = 10000,
+    BATCH_WAIT_MAX_US = 60 * 1000 * 1000,
     LABEL_MAX = 63,
     ERROR_REPLY_MAX = 64 * 1024,
     /* Containers around each kind of value on the wire: the `enclosing` of scan_whole. */
     AROUND_PARAMS = 1,
     AROUND_KWARGS = 2,
     AROUND_RESULT = 1,
+    AROUND_ITEM = 2,
+    AROUND_SCHEMA = 3,
     AROUND_ERROR_DATA = 2,
     AROUND_EVENT_DATA = 2,
     AROUND_PROGRESS = 3,
@@ -104,7 +108,7 @@ struct error_head {
     uint32_t message_size;
     uint32_t type_size;
     uint32_t traceback_size;
-    uint32_t unused;
+    uint32_t status; /* as in mw_failure */
 };
 
 enum {

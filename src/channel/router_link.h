@@ -34,8 +34,8 @@ enum to_router {
                                    it has are answered. */
     TO_ROUTER_OWNER,       /* owner_terms, and the connection of an executor's owner, which may call
                               every method. Its end is reported by OWNER_LEFT. */
-    TO_ROUTER_ROUTES,      /* routes_head. Body: each pool_spec, then each method_spec. Replaces
-                              all routes at once; queued requests are routed again. */
+    TO_ROUTER_ROUTES,      /* routes_head. Body: each pool_spec, each method_spec, and the schemas.
+                              Replaces all routes at once; queued requests are routed again. */
     TO_ROUTER_POOL_HEALTH, /* pool_health */
     TO_ROUTER_UNSERVED_JOBS, /* Body: that member of pool.status, encoded */
     TO_ROUTER_BOOTING,       /* worker_spec, once the pid is known */
@@ -148,6 +148,10 @@ struct method_spec {
     int64_t stall_timeout_ns;
     int64_t kill_on_cancel_ns;
     double rate;
+    int64_t batch_wait_ns;
+    uint32_t batch;                      /* 0 if its handler takes one call */
+    uint32_t schema_offset, schema_size; /* among this message's schemas */
+    bool streams;
     bool deferred;
     bool idempotent;
     bool is_command;

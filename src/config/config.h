@@ -81,6 +81,8 @@ struct config_method {
     int64_t stall_timeout_ns;
     int64_t kill_on_cancel_ns;
     uint32_t max_in_flight;
+    uint32_t batch;
+    int64_t batch_wait_ns;
     double rate;
     bool idempotent;
     bool allow_options;
@@ -88,6 +90,8 @@ struct config_method {
     bool has_stall_timeout;
     bool has_kill_on_cancel;
     bool has_max_in_flight;
+    bool has_batch;
+    bool has_batch_wait;
     bool has_rate;
     bool has_idempotent;
 };

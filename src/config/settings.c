@@ -183,6 +183,12 @@ static const struct setting method_settings[] = {
      .zero_is_off = true, .mark_offset = AT(has_max_in_flight)},
     {"rate", &type_rate, AT(rate), NULL, "How many may start in a second in the whole pool.",
      .least = "0.00001", .most = "10000000", .zero_is_off = true, .mark_offset = AT(has_rate)},
+    {"batch", &type_count, AT(batch), NULL,
+     "The handler takes a list of up to so many callers' arguments.", .least = "1", .most = "10000",
+     .mark_offset = AT(has_batch)},
+    {"batch_wait", &type_duration, AT(batch_wait_ns), NULL,
+     "How long a call may wait for its batch to fill.", .least = "0", .most = "60s",
+     .mark_offset = AT(has_batch_wait)},
     {"allow_options", &type_bool, AT(allow_options), "false",
      "For a command: callers may give it arguments that start with a dash."},
 };

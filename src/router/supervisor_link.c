@@ -86,11 +86,12 @@ static void take_about_worker(struct router *router, struct link_message *messag
 static void take_routes(struct core *core, const struct routes_head *head, struct span body)
 {
     const struct pool_spec *pools = (const void *)body.data;
+    const struct method_spec *methods = (const void *)(pools + head->pool_count);
+    const char *schemas = (const char *)(methods + head->method_count);
 
-    assert(body.size == head->pool_count * sizeof(struct pool_spec) +
-                            head->method_count * sizeof(struct method_spec));
-    routes_replace(core, pools, head->pool_count, (const void *)(pools + head->pool_count),
-                   head->method_count);
+    assert(schemas <= body.data + body.size);
+    routes_replace(
+        core, &(struct routing){pools, head->pool_count, methods, head->method_count, schemas});
 }
 
 static void take_event(struct core *core, const struct event_head *head, struct span body)

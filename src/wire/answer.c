@@ -32,6 +32,8 @@ struct mw_answer {
     const char *incident;
     const char *type;
     const char *traceback;
+    unsigned status;
+    bool is_item;
 };
 
 struct mw_event {
@@ -131,6 +133,8 @@ static struct mw_answer *create_from_map(struct span map)
         answer->code = MW_HANDLER;
     (void)read_bool(&started, &answer->started);
     answer->attempts = (unsigned)MIN(member_uint(map, "attempts"), UINT32_MAX);
+    if (error_status_is_valid(member_uint(map, "status")))
+        answer->status = (unsigned)member_uint(map, "status");
     answer->data.bytes = member_value(answer->error, "data");
     answer->request = keep_member(&tail, map, "request");
     answer->incident = keep_member(&tail, map, "incident");
@@ -177,6 +181,15 @@ struct mw_answer *answer_create(struct span error, struct span result)
     return read_str(&rest, &text) ? create_from_text(text) : create_from_map(error);
 }
 
+struct mw_answer *answer_create_item(struct span item)
+{
+    struct mw_answer *answer = create_success(item);
+
+    if (!answer->constant)
+        answer->is_item = true;
+    return answer;
+}
+
 struct mw_answer *answer_failure(enum mw_code code, bool started, const char *format, ...)
 {
     struct buf text = {0};
@@ -200,6 +213,11 @@ enum mw_code mw_answer_code(const struct mw_answer *answer)
 bool mw_answer_started(const struct mw_answer *answer)
 {
     return answer->started;
+}
+
+bool mw_answer_is_item(const struct mw_answer *answer)
+{
+    return answer->is_item;
 }
 
 const msgpack_object *mw_answer_result(const struct mw_answer *answer)
@@ -262,9 +280,15 @@ unsigned mw_answer_attempts(const struct mw_answer *answer)
     return answer->attempts;
 }
 
+unsigned mw_answer_status(const struct mw_answer *answer)
+{
+    return answer->status;
+}
+
 struct mw_answer *mw_answer_copy(const struct mw_answer *answer)
 {
-    return answer_create(answer->error, answer->result.bytes);
+    return answer->is_item ? answer_create_item(answer->result.bytes)
+                           : answer_create(answer->error, answer->result.bytes);
 }
 
 void mw_answer_free(struct mw_answer *answer)

@@ -11,6 +11,9 @@
  * answer_failure it never returns NULL: without memory it gives a constant MW_OVERLOADED error. */
 struct mw_answer *answer_create(struct span error, struct span result);
 
+/* A stream's item. Without memory it too gives that error, which must then end the stream. */
+struct mw_answer *answer_create_item(struct span item);
+
 /* An error made on the caller's own side. */
 struct mw_answer *answer_failure(enum mw_code code, bool started, const char *format, ...)
     PRINTF_LIKE(3, 4);

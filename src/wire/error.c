@@ -48,8 +48,8 @@ void error_pack(struct buf *out, const struct wire_error *error)
         {"type", error->type},
         {"traceback", error->traceback},
     };
-    size_t count =
-        3 + (size_t)(error->attempts > 0) + (size_t)(error->data.size > 0) + (size_t)error->closing;
+    size_t count = 3 + (size_t)(error->attempts > 0) + (size_t)(error->status > 0) +
+                   (size_t)(error->data.size > 0) + (size_t)error->closing;
 
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         count += texts[i].text.size > 0;
@@ -68,6 +68,8 @@ void error_pack(struct buf *out, const struct wire_error *error)
         pack_key_bool(out, "closing", true);
     if (error->attempts > 0)
         pack_key_uint(out, "attempts", error->attempts);
+    if (error->status > 0)
+        pack_key_uint(out, "status", error->status);
     if (error->data.size > 0) {
         pack_text(out, "data");
         buf_append(out, error->data.data, error->data.size);

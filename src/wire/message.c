@@ -98,6 +98,10 @@ static const char *parse_option(struct span key, struct span value, struct messa
         return parse_timeout(value, message);
     if (span_is(name, "typed"))
         return read_bool(&value, &message->typed) ? NULL : "the option typed must be a boolean";
+    if (span_is(name, "stream"))
+        return read_bool(&value, &message->stream) ? NULL : "the option stream must be a boolean";
+    if (span_is(name, "ack"))
+        return read_bool(&value, &message->acks) ? NULL : "the option ack must be a boolean";
     if (span_is(name, "kwargs"))
         message->kwargs = value;
     if (!span_is(name, "meta"))
@@ -157,7 +161,7 @@ static const char *parse_request(struct span rest, uint32_t count, struct messag
     return problem == NULL && count == 5 ? parse_options(rest, message) : problem;
 }
 
-/* Its options are there for `kwargs`: with nobody waiting, it has no deadline. */
+/* Its options are there for `kwargs`: with nobody waiting, it has no deadline or stream. */
 static const char *parse_notification(struct span rest, uint32_t count, struct message *message)
 {
     if (count != 3 && count != 4)
@@ -167,6 +171,7 @@ static const char *parse_notification(struct span rest, uint32_t count, struct m
     if (problem == NULL && count == 4)
         problem = parse_options(rest, message);
     message->timeout_ns = 0;
+    message->stream = false;
     return problem;
 }
 
@@ -246,7 +251,8 @@ void message_pack_call(struct buf *out, const struct message *message)
     bool timed = request && message->timeout_ns > 0;
     bool has_meta = message->meta.size > 0;
     bool has_kwargs = message->kwargs.size > 0;
-    size_t options = (size_t)timed + (size_t)has_meta + (size_t)has_kwargs + (size_t)message->typed;
+    size_t options = (size_t)timed + (size_t)has_meta + (size_t)has_kwargs +
+                     (size_t)message->typed + (size_t)message->stream + (size_t)message->acks;
 
     pack_array(out, 3 + (size_t)request + (size_t)(options > 0));
     pack_uint(out, message->kind);
@@ -260,6 +266,10 @@ void message_pack_call(struct buf *out, const struct message *message)
         pack_map(out, options);
     if (message->typed)
         pack_key_bool(out, "typed", true);
+    if (message->stream)
+        pack_key_bool(out, "stream", true);
+    if (message->acks)
+        pack_key_bool(out, "ack", true);
     if (has_kwargs) {
         pack_text(out, "kwargs");
         buf_append(out, message->kwargs.data, message->kwargs.size);
@@ -294,6 +304,35 @@ void message_pack_notice(struct buf *out, const char *method, uint64_t number)
     pack_text(out, method);
     pack_array(out, 1);
     pack_uint(out, number);
+}
+
+/* Written in place, as an answer's head is. */
+void message_pack_item_head(struct buf *out, int64_t msgid)
+{
+    static const char opening[] = "\x93\x02\xab" STREAM_ITEM "\x92";
+    unsigned char *start = (unsigned char *)buf_reserve(out, ITEM_HEAD_MAX);
+
+    if (start == NULL)
+        return;
+    memcpy(start, opening, sizeof(opening) - 1);
+    buf_commit(out, (size_t)(put_msgid(start + sizeof(opening) - 1, msgid) - start));
+}
+
+bool message_read_item(const struct message *message, int64_t *msgid, struct span *item)
+{
+    struct span rest = message->params;
+    uint32_t count = 0;
+
+    return message->kind == MESSAGE_NOTIFICATION && span_is(message->method, STREAM_ITEM) &&
+           token_take_count(&rest, TOKEN_ARRAY, &count) && count == 2 && read_msgid(&rest, msgid) &&
+           take_value(&rest, true, item);
+}
+
+void message_pack_ack_params(struct buf *out, int64_t msgid, uint64_t count)
+{
+    pack_array(out, 2);
+    pack_uint(out, (uint64_t)msgid);
+    pack_uint(out, count);
 }
 
 void message_pack_failure(struct buf *out, int64_t msgid, const struct wire_error *error)

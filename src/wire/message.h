@@ -11,6 +11,7 @@ enum {
     METHOD_NAME_MAX = 255,
     TAG_MAX = 1024, /* an event's tag, or a glob */
     META_MAX = 4096,
+    ITEM_HEAD_MAX = 20, /* the bytes around an item in its notification */
     JOB_ID_MAX = 255,
     CALLER_NAME_MAX = 255,        /* of whoever stands behind a call that a service brings */
     DOOR_CONNECTIONS_MAX = 65536, /* that one service may have open in the router */
@@ -26,6 +27,10 @@ enum {
 
 /* One of the `obstacles` of pool.health. The NATS bridge acts on it. */
 #define OBSTACLE_QUEUE_FULL "the queue is full"
+
+/* The notifications of a stream: [msgid, item] from the server, and [msgid, count] to it. */
+#define STREAM_ITEM "stream.item"
+#define STREAM_ACK "stream.ack"
 
 #define NO_MSGID INT64_C(-1) /* nil on the wire */
 
@@ -43,6 +48,8 @@ struct message {
     struct span params; /* an encoded array or map */
     struct span kwargs; /* an encoded map, beside an array of params; neither is then empty */
     bool typed;         /* the sender reads typed values */
+    bool stream;        /* it wants items as they are made */
+    bool acks;          /* and will say how many its reader has taken; see wire/ack.h */
     struct span meta;   /* an encoded map of strings to strings; empty if there is none */
     int64_t timeout_ns; /* 0 if there is none; cut to a year */
     struct span error;  /* encoded; empty if nil */
@@ -80,6 +87,15 @@ void message_pack_notice(struct buf *out, const char *method, uint64_t number);
 /* Appends all of an answer but its result; an empty `error` is nil. */
 void message_pack_answer_head(struct buf *out, int64_t msgid, struct span error);
 
+/* Appends all of a stream's notification but its item. */
+void message_pack_item_head(struct buf *out, int64_t msgid);
+
+/* False if this notification is no stream's item. */
+bool message_read_item(const struct message *message, int64_t *msgid, struct span *item);
+
+/* Appends the parameters of STREAM_ACK: the reader has taken so many items in all. */
+void message_pack_ack_params(struct buf *out, int64_t msgid, uint64_t count);
+
 /* An error map. After the first three, members that are NULL, empty or 0 are left out. */
 struct wire_error {
     enum mw_code code;
@@ -92,6 +108,7 @@ struct wire_error {
     struct span traceback;
     struct span data; /* encoded */
     bool closing;     /* nothing that came after this message on its stream will be read */
+    unsigned status;  /* for HTTP, as the handler chose */
 };
 
 /* Text is repaired if it is not UTF-8. */
@@ -107,6 +124,11 @@ void error_pack_text(struct buf *out, const struct wire_error *error);
 static inline bool error_code_can_refuse(enum mw_code code)
 {
     return code == MW_BAD_REQUEST || code == MW_NOT_FOUND || code == MW_TOO_LARGE;
+}
+
+static inline bool error_status_is_valid(uint64_t status)
+{
+    return status >= 400 && status <= 599;
 }
 
 /* The inverse of mw_code_name. */

@@ -40,6 +40,10 @@ static bool is_acceptable(const struct mw_method *method, const char *problem)
     else if (method->timeout_ms < 0 || method->stall_timeout_ms < 0 ||
              method->kill_on_cancel_ms < 0)
         mw_boot_error("method \"%s\" has a negative time limit", method->name);
+    else if (method->batch > BATCH_MAX)
+        mw_boot_error("method \"%s\" has a batch of more than %d", method->name, BATCH_MAX);
+    else if (method->batch_wait_us < 0 || method->batch_wait_us > BATCH_WAIT_MAX_US)
+        mw_boot_error("method \"%s\" needs a batch_wait from 0 to 60 s", method->name);
     else
         return true;
     return false;
@@ -57,6 +61,8 @@ bool mw_add_method(const struct mw_method *method, size_t size)
     entry->method = declared;
     entry->method.name = xstrdup(declared.name);
     entry->method.doc = xstrdup(declared.doc != NULL ? declared.doc : "");
+    if (declared.schema_.size > 0)
+        entry->method.schema_.ptr = xmemdup(declared.schema_.ptr, declared.schema_.size);
     HASH_ADD_KEYPTR(hh, entries, entry->method.name, strlen(entry->method.name), entry);
     return true;
 }
@@ -67,7 +73,7 @@ void methods_pack(struct buf *out)
     for (const struct entry *entry = entries; entry != NULL; entry = entry->hh.next) {
         const struct mw_method *method = &entry->method;
 
-        pack_map(out, 8);
+        pack_map(out, 12);
         pack_key_text(out, "name", method->name);
         pack_key_text(out, "doc", method->doc);
         pack_key_bool(out, "deferred", method->deferred);
@@ -76,5 +82,10 @@ void methods_pack(struct buf *out)
         pack_key_uint(out, "stall_timeout_ns", (uint64_t)user_ms_to_ns(method->stall_timeout_ms));
         pack_key_uint(out, "kill_on_cancel_ns", (uint64_t)user_ms_to_ns(method->kill_on_cancel_ms));
         pack_key_uint(out, "max_in_flight", method->max_in_flight);
+        pack_key_uint(out, "batch", method->batch);
+        pack_key_uint(out, "batch_wait_ns", (uint64_t)(method->batch_wait_us * MICROSECOND));
+        pack_key_bool(out, "streams", method->streams);
+        pack_text(out, "schema");
+        pack_bin(out, (struct span){method->schema_.ptr, method->schema_.size});
     }
 }

@@ -10,10 +10,10 @@
 #include "worker/reply.h"
 
 /* After this long the loop's own timers and descriptors get their turn. */
-#define BATCH_NS MILLISECOND
+#define TURN_NS MILLISECOND
 
 enum {
-    BATCH_MAX = 512
+    STARTS_PER_TURN_MAX = 512
 };
 
 static struct record_scratch scratch;
@@ -112,9 +112,10 @@ static int64_t run(int64_t now_ns)
 void offers_run(void)
 {
     int64_t now_ns = clock_now_ns();
-    int64_t until_ns = now_ns + BATCH_NS;
+    int64_t until_ns = now_ns + TURN_NS;
 
-    for (int i = 0; i < BATCH_MAX && now_ns < until_ns && offers_are_welcome() && fetch(); i++) {
+    for (int i = 0; i < STARTS_PER_TURN_MAX && now_ns < until_ns && offers_are_welcome() && fetch();
+         i++) {
         skipped = !offer_start(runtime.channel, offer.head.slot, offer.record.id, now_ns);
         if (skipped)
             record_release(&offer.record);

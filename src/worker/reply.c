@@ -94,6 +94,7 @@ enum mw_code reply_failure(struct request *request, const struct mw_failure *fai
         .message_size = (uint32_t)message.size,
         .type_size = (uint32_t)type.size,
         .traceback_size = (uint32_t)traceback.size,
+        .status = error_status_is_valid(failure->status) ? failure->status : 0,
     };
     outbox_send(RECORD_ERROR, request->attempt,
                 (struct span[]){HEAD_PART(head), message, type, traceback, data}, 5);
@@ -193,6 +194,8 @@ enum mw_code mw_fail_with(struct mw_request *request, const struct mw_failure *f
     struct mw_failure copy;
     const char *problem = VERSIONED_COPY(&copy, failure);
 
+    if (problem == NULL && copy.status != 0 && !error_status_is_valid(copy.status))
+        problem = "a status must be from 400 to 599";
     if (problem == NULL)
         return fail(request, __func__, &copy);
     refuse(MW_BAD_REQUEST, "%s: %s", __func__, problem);

@@ -9,7 +9,8 @@ from harness import BUILD, ROOT, SANITIZED, compile_module
 
 SHARED = """
     answer_attempts answer_code answer_copy answer_data answer_error_bytes answer_free
-    answer_incident answer_message answer_request answer_result answer_result_bytes answer_started
+    answer_incident answer_is_item answer_message answer_request answer_result answer_result_bytes
+    answer_started answer_status
     answer_traceback answer_type code_name event_copy event_data event_data_bytes event_free
     event_missed event_tag json_from_msgpack json_from_object json_last_error json_to_msgpack
     json_to_object

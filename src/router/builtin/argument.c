@@ -14,3 +14,10 @@ bool argument_find(const struct call *call, uint32_t position, const char *name,
             return true;
     return false;
 }
+
+bool argument_is_true(const struct call *call, uint32_t position, const char *name)
+{
+    struct span value;
+
+    return argument_find(call, position, name, &value) && span_is(value, "\xc3");
+}

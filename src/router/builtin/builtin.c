@@ -28,10 +28,8 @@ static void answer_and_release(const struct call *call, struct buf *result)
 static void serve_status(const struct call *call)
 {
     struct buf result = {0};
-    struct span value;
-    bool histograms = argument_find(call, 0, "histograms", &value) && span_is(value, "\xc3");
 
-    status_pack(call->connection->core, histograms, &result);
+    status_pack(call->connection->core, argument_is_true(call, 0, "histograms"), &result);
     answer_and_release(call, &result);
 }
 
@@ -171,7 +169,7 @@ static const struct builtin builtins[] = {
     {"pool.kill", AUDIENCE_ADMIN, serve_kill,
      "Cancel a request of this connection, and kill its worker: [msgid].", true},
     {"pool.methods", AUDIENCE_LISTED, serve_methods,
-     "List the methods that this connection may call.", .answers_at_length = true},
+     "List the methods that this connection may call: [schemas].", .answers_at_length = true},
     {"pool.quarantine", AUDIENCE_ADMIN, serve_quarantine, "List the quarantined calls.",
      .answers_at_length = true},
     {"pool.quarantine_clear", AUDIENCE_ADMIN, serve_quarantine_clear, "End every quarantine."},
@@ -213,17 +211,24 @@ enum audience builtin_audience(const struct builtin *builtin, enum sender sender
 
 /* `method` is NULL for one that is built in. */
 static void pack_method(struct buf *out, const char *name, const char *doc,
-                        const struct method *method)
+                        const struct method *method, bool with_schema)
 {
-    pack_map(out, 8);
+    with_schema = with_schema && method != NULL && method->schema != NULL;
+    pack_map(out, 10 + (size_t)with_schema);
     pack_key_text(out, "name", name);
     pack_key_text(out, "pool", method != NULL ? method->pool->spec.name : NULL);
     pack_key_text(out, "doc", doc);
     pack_key_bool(out, "idempotent", method != NULL && method->spec.idempotent);
     pack_key_bool(out, "deferred", method != NULL && method->spec.deferred);
+    pack_key_bool(out, "streams", method != NULL && method->spec.streams);
+    pack_key_uint(out, "batch", method != NULL ? method->spec.batch : 0);
     pack_key_uint(out, "retries", method != NULL ? method->pool->spec.retries : 0);
     pack_key_uint(out, "slots", method != NULL ? job_share_slots(method) : 0);
     pack_key_uint(out, "pool_slots", method != NULL ? job_share_pool_slots(method) : 0);
+    if (with_schema) {
+        pack_text(out, "schema");
+        buf_append(out, method->schema, method->spec.schema_size);
+    }
 }
 
 static void serve_methods(const struct call *call)
@@ -232,19 +237,20 @@ static void serve_methods(const struct call *call)
     struct buf result = {0};
     size_t count = 0;
     const enum sender asker = call->sender == SENDER_DIRECT ? SENDER_DIRECT : SENDER_RELAYED;
+    const bool schemas = argument_is_true(call, 0, "schemas");
 
     for (struct method *m = call->connection->core->methods; m != NULL; m = m->hh.next) {
         if (m->pool != NULL && methods_find(call->connection, span_of(m->spec.name)) == m &&
             access_admits(call->connection->access, span_of(m->spec.name),
                           methods_audience(call->connection, m))) {
-            pack_method(&items, m->spec.name, m->spec.doc, m);
+            pack_method(&items, m->spec.name, m->spec.doc, m, schemas);
             count++;
         }
     }
     for (size_t i = 0; i < COUNT_OF(builtins); i++) {
         if (access_admits(call->connection->access, span_of(builtins[i].name),
                           builtin_audience(&builtins[i], asker))) {
-            pack_method(&items, builtins[i].name, builtins[i].doc, NULL);
+            pack_method(&items, builtins[i].name, builtins[i].doc, NULL, false);
             count++;
         }
     }

@@ -23,6 +23,7 @@ bool builtin_is_costly(struct span name);
 /* argument.c: finds an argument by its position or its name, as the caller chose. */
 bool argument_find(const struct call *call, uint32_t position, const char *name,
                    struct span *value);
+bool argument_is_true(const struct call *call, uint32_t position, const char *name);
 
 /* admin.c */
 void admin_incidents(const struct call *call);

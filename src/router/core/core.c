@@ -26,7 +26,7 @@ void core_release(struct core *core)
 {
     core->stopping = true;
     quarantine_clear(core);
-    routes_replace(core, NULL, 0, NULL, 0);
+    routes_replace(core, &(struct routing){0});
     timers_release(&core->timers);
     buf_release(&core->unserved_jobs);
 }

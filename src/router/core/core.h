@@ -14,8 +14,15 @@ void admit_refusal(const struct call *call, enum mw_code code, const char *forma
     PRINTF_LIKE(3, 4);
 
 /* routes.c */
-void routes_replace(struct core *core, const struct pool_spec *pools, size_t pool_count,
-                    const struct method_spec *methods, size_t method_count);
+struct routing {
+    const struct pool_spec *pools;
+    size_t pool_count;
+    const struct method_spec *methods;
+    size_t method_count;
+    const char *schemas;
+};
+
+void routes_replace(struct core *core, const struct routing *routing);
 void routes_set_health(struct core *core, const struct pool_health *health);
 struct pool *routes_pool_named(struct core *core, const char *name);
 void routes_init_pool(struct pool *pool);

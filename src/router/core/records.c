@@ -109,6 +109,7 @@ static bool take_error(struct worker *worker, const struct record *record)
     error.code = head.code;
     error.started =
         head.started || !(error_code_can_refuse(head.code) || worker->pool->health.service);
+    error.status = error_status_is_valid(head.status) ? head.status : 0;
     error.data = rest;
     return finish(worker, record->id, &head.end, &error, NO_SPAN);
 }

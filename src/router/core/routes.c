@@ -37,10 +37,16 @@ struct pool *routes_pool_named(struct core *core, const char *name)
     return pool;
 }
 
-static void route_method(struct core *core, const struct method_spec *spec, struct pool *pool)
+static void route_method(struct core *core, const struct routing *routing,
+                         const struct method_spec *spec)
 {
+    struct pool *pool = routes_pool_named(core, routing->pools[spec->pool].name);
     struct method *method = methods_add(core, spec, pool->spec.name);
 
+    free(method->schema);
+    method->schema = NULL;
+    if (spec->schema_size > 0)
+        method->schema = xmemdup(routing->schemas + spec->schema_offset, spec->schema_size);
     method->spec = *spec;
     method->pool = pool;
     method->gate.limit = spec->max_in_flight;
@@ -84,9 +90,9 @@ static bool has_store(const struct pool_spec *pools, size_t count)
     return false;
 }
 
-void routes_replace(struct core *core, const struct pool_spec *pools, size_t pool_count,
-                    const struct method_spec *methods, size_t method_count)
+void routes_replace(struct core *core, const struct routing *routing)
 {
+    const struct pool_spec *pools = routing->pools;
     struct request_list waiting = TAILQ_HEAD_INITIALIZER(waiting);
     struct pool *pool;
 
@@ -96,7 +102,7 @@ void routes_replace(struct core *core, const struct pool_spec *pools, size_t poo
     for (struct method *method = core->methods; method != NULL; method = method->hh.next)
         method->pool = NULL;
 
-    for (size_t i = 0; i < pool_count; i++) {
+    for (size_t i = 0; i < routing->pool_count; i++) {
         pool = routes_pool_named(core, pools[i].name);
         pool->spec = pools[i];
         pool->routed = true;
@@ -104,10 +110,10 @@ void routes_replace(struct core *core, const struct pool_spec *pools, size_t poo
         TAILQ_REMOVE(&core->pools, pool, entry);
         TAILQ_INSERT_TAIL(&core->pools, pool, entry);
     }
-    for (size_t i = 0; i < method_count; i++)
-        route_method(core, &methods[i], routes_pool_named(core, pools[methods[i].pool].name));
+    for (size_t i = 0; i < routing->method_count; i++)
+        route_method(core, routing, &routing->methods[i]);
     core->routed = true;
-    if (!has_store(pools, pool_count))
+    if (!has_store(pools, routing->pool_count))
         events_end_early(core, NULL);
 
     for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
@@ -141,6 +147,7 @@ void routes_sweep(struct core *core)
             continue;
         timer_stop(&core->timers, &method->gate.timer);
         HASH_DELETE(hh, core->methods, method);
+        free(method->schema);
         free(method);
     }
     for (struct pool *pool = TAILQ_FIRST(&core->pools); pool != NULL; pool = next_pool) {

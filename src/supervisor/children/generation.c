@@ -61,10 +61,22 @@ static void pack_commands(struct buf *out, const struct config_pool *pool)
     }
 }
 
+static void pack_batches(struct buf *out, const struct config_pool *pool)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < pool->method_count; i++)
+        count += pool->methods[i].has_batch;
+    pack_map(out, count);
+    for (size_t i = 0; i < pool->method_count; i++)
+        if (pool->methods[i].has_batch)
+            pack_key_uint(out, pool->methods[i].name, pool->methods[i].batch);
+}
+
 static void pack_settings(struct buf *out, const struct generation *generation,
                           const struct config *settings, const struct config_pool *config)
 {
-    pack_map(out, 16);
+    pack_map(out, 17);
     pack_key_text(out, "pool", config->name);
     pack_key_uint(out, "generation", generation->number);
     pack_key_bool(out, "service", config->service);
@@ -73,6 +85,8 @@ static void pack_settings(struct buf *out, const struct generation *generation,
     pack_modules(out, generation->snapshot);
     pack_text(out, "exec");
     pack_commands(out, config);
+    pack_text(out, "batch");
+    pack_batches(out, config);
     pack_key_text(out, "python", generation->snapshot->python);
     pack_text(out, "config");
     buf_append(out, config->config.data, config->config.size);

@@ -176,6 +176,7 @@ static void send_routes(void)
 
     buf_append(&body, state.routes.pools.data, state.routes.pools.size);
     buf_append(&body, state.routes.methods.data, state.routes.methods.size);
+    buf_append(&body, state.routes.schemas.data, state.routes.schemas.size);
     if (!body.failed) {
         router_send(TO_ROUTER_ROUTES, LINK_HEAD(head), buf_span(&body));
         state.routes_sent = true;

@@ -2,12 +2,15 @@
  * supervisor. The declarations come from a worker, and are doubted. */
 #include "supervisor/reload/routes.h"
 
+#include <mwpool/service.h>
 #include <stdlib.h>
 
 #include "base/text.h"
 #include "wire/read.h"
+#include "wire/scan.h"
 
 #define METHODS_MAX 10000U
+#define SCHEMAS_MAX (8 * MIB) /* of all pools: pool.methods must fit in a message */
 #define DECLARED_LIMIT_MAX_NS (SECOND * 60 * 60 * 24 * 365)
 
 struct routes_head routes_head(const struct routes *routes)
@@ -28,7 +31,7 @@ static int64_t member_up_to(struct span map, const char *key, int64_t most)
     return (int64_t)MIN(member_uint(map, key), (uint64_t)most);
 }
 
-static bool read_method(struct span *rest, struct method_spec *spec)
+static bool read_method(struct span *rest, struct method_spec *spec, struct span *schema)
 {
     struct span map;
 
@@ -48,7 +51,29 @@ static bool read_method(struct span *rest, struct method_spec *spec)
     spec->stall_timeout_ns = member_up_to(map, "stall_timeout_ns", DECLARED_LIMIT_MAX_NS);
     spec->kill_on_cancel_ns = member_up_to(map, "kill_on_cancel_ns", DECLARED_LIMIT_MAX_NS);
     spec->max_in_flight = (uint32_t)member_up_to(map, "max_in_flight", UINT32_MAX);
+    spec->streams = member_is_true(map, "streams");
+    spec->batch = (uint32_t)member_up_to(map, "batch", BATCH_MAX);
+    spec->batch_wait_ns = member_up_to(map, "batch_wait_ns", BATCH_WAIT_MAX_US * MICROSECOND);
+
+    struct span member = member_value(map, "schema");
+    if (!read_bin(&member, schema))
+        *schema = (struct span){0};
     return true;
+}
+
+/* A method serves as well without one. */
+static void keep_schema(struct routes *routes, struct method_spec *spec, struct span schema)
+{
+    if (schema.size == 0)
+        return;
+    if (schema.size > MW_SCHEMA_MAX || routes->schemas.size + schema.size > SCHEMAS_MAX ||
+        scan_whole(schema, AROUND_SCHEMA) != SCAN_DONE) {
+        log_warning("the schema of %s is too large or too deep, and is left out", spec->name);
+        return;
+    }
+    spec->schema_offset = (uint32_t)routes->schemas.size;
+    spec->schema_size = (uint32_t)schema.size;
+    buf_append(&routes->schemas, schema.data, schema.size);
 }
 
 static void apply_settings(struct method_spec *spec, const struct config_pool *pool)
@@ -70,6 +95,10 @@ static void apply_settings(struct method_spec *spec, const struct config_pool *p
         spec->kill_on_cancel_ns = set->kill_on_cancel_ns;
     if (set->has_max_in_flight)
         spec->max_in_flight = set->max_in_flight;
+    if (set->has_batch)
+        spec->batch = set->batch;
+    if (set->has_batch_wait)
+        spec->batch_wait_ns = set->batch_wait_ns;
     if (set->has_rate)
         spec->rate = set->rate;
     if (set->has_idempotent)
@@ -90,6 +119,20 @@ static bool is_reserved(const char *name)
     return text_glob("pool.*", name) || text_glob("event.*", name) || text_glob("job.*", name);
 }
 
+/* NULL, or what is wrong with the method as its code and the settings make it. */
+static const char *find_fault(const struct method_spec *spec, const struct config_pool *pool)
+{
+    if (is_reserved(spec->name) && !pool->service)
+        return "names that start with pool., event. or job. are reserved";
+    if (spec->batch > 0 && spec->streams)
+        return "it streams its answer, so it cannot take a batch";
+    if (spec->batch > 0 && spec->is_command)
+        return "it is a command, so it cannot take a batch";
+    if (spec->batch == 0 && spec->batch_wait_ns > 0)
+        return "it has a batch_wait but no batch";
+    return NULL;
+}
+
 static bool add_methods(struct routes *routes, const struct generation *generation, struct buf *why)
 {
     const struct config_pool *pool = generation->config;
@@ -103,24 +146,25 @@ static bool add_methods(struct routes *routes, const struct generation *generati
     }
     for (uint32_t i = 0; i < count; i++) {
         struct method_spec spec;
+        struct span schema;
 
-        if (!read_method(&rest, &spec)) {
+        if (!read_method(&rest, &spec, &schema)) {
             buf_printf(why, "pool %s: a method's name is not 1 to %d bytes of UTF-8", pool->name,
                        METHOD_NAME_MAX);
             return false;
         }
         if (!is_served(pool, spec.name))
             continue;
-        if (is_reserved(spec.name) && !pool->service) {
-            buf_printf(why,
-                       "pool %s: cannot serve \"%s\": names that start with pool., event. or job. "
-                       "are reserved",
-                       pool->name, spec.name);
+        apply_settings(&spec, pool);
+
+        const char *fault = find_fault(&spec, pool);
+        if (fault != NULL) {
+            buf_printf(why, "pool %s: cannot serve \"%s\": %s", pool->name, spec.name, fault);
             return false;
         }
         spec.pool = routes_head(routes).pool_count;
         spec.listeners_own = pool->listener != NULL;
-        apply_settings(&spec, pool);
+        keep_schema(routes, &spec, schema);
         buf_append(&routes->methods, &spec, sizeof(spec));
     }
     return true;
@@ -200,7 +244,7 @@ bool routes_finish(struct routes *routes, struct buf *why)
     struct method_spec *methods = methods_of(routes);
     size_t count = routes_head(routes).method_count;
 
-    if (routes->pools.failed || routes->methods.failed) {
+    if (routes->pools.failed || routes->methods.failed || routes->schemas.failed) {
         buf_printf(why, "there is no memory for the table of methods");
         return false;
     }
@@ -235,4 +279,5 @@ void routes_release(struct routes *routes)
 {
     buf_release(&routes->pools);
     buf_release(&routes->methods);
+    buf_release(&routes->schemas);
 }

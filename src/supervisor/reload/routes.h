@@ -8,6 +8,7 @@
 struct routes {
     struct buf pools;   /* pool_spec */
     struct buf methods; /* method_spec */
+    struct buf schemas;
 };
 
 /* Adds a generation that has had a ready worker. These two return false with one line in `why`. */

@@ -168,7 +168,8 @@ void rig_route(struct rig *rig, uint32_t workers_per_pool)
 
         routes_set_health(&rig->core, &health);
     }
-    routes_replace(&rig->core, rig->pools, COUNT_OF(rig->pools), rig->methods, rig->method_count);
+    routes_replace(&rig->core, &(struct routing){rig->pools, COUNT_OF(rig->pools), rig->methods,
+                                                 rig->method_count, NULL});
 }
 
 struct rig_worker *rig_spawn(struct rig *rig, uint32_t pool)

@@ -7,9 +7,9 @@
 
 #include "router/core/policy/policy.h"
 
-#define BATCH_NS (40 * MICROSECOND) /* work that is not worth waking a second worker for */
-#define AHEAD_NS MILLISECOND        /* work that may be offered to one worker at a time */
-#define OVERHEAD_NS 300             /* of each request, beyond its handler */
+#define RUN_NS (40 * MICROSECOND) /* work that is not worth waking a second worker for */
+#define AHEAD_NS MILLISECOND      /* work that may be offered to one worker at a time */
+#define OVERHEAD_NS 300           /* of each request, beyond its handler */
 #define DEFERRED_COST_NS (5 * MICROSECOND)
 /* What a blocking method is taken to cost until it has been measured: too much to queue behind. */
 #define SLOW_COST_NS (10 * MILLISECOND)
@@ -86,7 +86,7 @@ static struct worker *pick_worker(struct pool *pool, int64_t cost_ns, bool defer
     struct worker *current = pool->current;
 
     if (!deferred && current != NULL && current->backlog_ns > 0 && current->deferred_count == 0 &&
-        current->backlog_ns + cost_ns <= BATCH_NS && worker_takes_offers(current))
+        current->backlog_ns + cost_ns <= RUN_NS && worker_takes_offers(current))
         return current;
     if (!TAILQ_EMPTY(&pool->idle))
         return TAILQ_FIRST(&pool->idle);

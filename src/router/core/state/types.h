@@ -198,6 +198,7 @@ struct label {
 
 struct method {
     struct method_spec spec;
+    char *schema;      /* encoded, or NULL */
     struct pool *pool; /* NULL once a reload has removed it */
     size_t users;      /* requests that point here */
     size_t queued;
