@@ -27,7 +27,7 @@ struct mw_client_options {
      * MW_DISCONNECTED and `started` false. */
     bool fail_fast;
     size_t max_message;      /* 64M, in either direction */
-    size_t max_pending;      /* unanswered calls and unsent notifications; 65536 */
+    size_t max_pending;      /* unanswered calls, open streams and unsent notifications; 65536 */
     size_t max_pending_size; /* their bytes; 256M */
     size_t max_event_size;   /* bytes of events that wait in one subscription; 16M */
     /* CURVE, for ZeroMQ endpoints: 40 characters of Z85 each. Give both or neither. */
@@ -67,8 +67,30 @@ MW_PUBLIC enum mw_code mw_client_start(struct mw_client *client, const char *met
                                        const struct mw_client_call_options *options,
                                        mw_answer_callback *callback, void *context, uint32_t *call);
 
-/* The call's callback still runs, with MW_CANCELLED unless its answer was on the way. */
+/* The call's callback still runs, with MW_CANCELLED unless its answer was on the way. For a stream,
+ * that comes after the items that had been sent. */
 MW_PUBLIC void mw_client_cancel(struct mw_client *client, uint32_t call);
+
+/* Starts a stream. After MW_OK each item, as mw_answer_is_item tells, and at last the one answer go
+ * to the callback or, if that is NULL, wait for mw_client_next_item. About 1M of them wait here;
+ * then the handler does. A `timeout_ms` in the options bounds the whole stream. Without one, the
+ * client's bounds the wait for each item. With a callback, `stream` may be NULL. */
+MW_PUBLIC enum mw_code mw_client_stream(struct mw_client *client, const char *method,
+                                        const void *params, size_t params_size,
+                                        const struct mw_client_call_options *options,
+                                        mw_answer_callback *callback, void *context,
+                                        uint32_t *stream);
+
+/* Blocks until the next item, or else the answer, with which the stream is gone. Never NULL. Free
+ * it with mw_answer_free. */
+MW_PUBLIC struct mw_answer *mw_client_next_item(struct mw_client *client, uint32_t stream);
+
+/* While a stream is paused its callback does not run: for one that has nowhere to put an item. */
+MW_PUBLIC void mw_client_pause_stream(struct mw_client *client, uint32_t stream, bool paused);
+
+/* Leaves a stream before its answer: cancels it, and drops what has come. No callback follows. Does
+ * nothing if the stream is gone. */
+MW_PUBLIC void mw_client_close_stream(struct mw_client *client, uint32_t stream);
 
 /* A call that is never answered. */
 MW_PUBLIC enum mw_code mw_client_notify(struct mw_client *client, const char *method,

@@ -13,6 +13,7 @@ struct request {
     struct buf meta;
     int64_t now_ns;
     int64_t deadline_ns;
+    bool has_own_timeout;
     struct core *core;
     struct call *call;
 };
@@ -77,6 +78,7 @@ static enum mw_code prepare(struct request *request, const struct mw_client *cli
     if (problem != NULL)
         return client_fail(MW_BAD_REQUEST, "the call's options: %s", problem);
     request->deadline_ns = request->now_ns + client_timeout_ns(client, given.timeout_ms);
+    request->has_own_timeout = given.timeout_ms > 0;
     message->method = span_of(method != NULL ? method : "");
     if (message->method.size == 0 || message->method.size > METHOD_NAME_MAX ||
         !text_is_utf8(message->method))
@@ -151,9 +153,7 @@ static bool has_ended(UNUSED struct core *core, void *call)
 static struct mw_answer *await(struct core *core, struct call *call, int64_t now_ns)
 {
     core_send_now(core, now_ns);
-    /* It has a deadline of its own, at which it ends. */
-    while (!core_wait(core, has_ended, call, clock_now_ns() + 60 * SECOND))
-        continue;
+    core_await(core, has_ended, call);
     return calls_finish(&core->calls, call);
 }
 
@@ -194,6 +194,29 @@ enum mw_code mw_client_start(struct mw_client *client, const char *method, const
     return MW_OK;
 }
 
+enum mw_code mw_client_stream(struct mw_client *client, const char *method, const void *params,
+                              size_t params_size, const struct mw_client_call_options *options,
+                              mw_answer_callback *callback, void *context, uint32_t *stream)
+{
+    struct request request;
+
+    if (callback == NULL && stream == NULL)
+        return client_fail(MW_BAD_REQUEST, "a stream needs a callback, or a place for its id");
+
+    enum mw_code code =
+        submit(&request, client, CALL_STREAM, method, (struct span){params, params_size}, options);
+    if (code != MW_OK)
+        return code;
+    request.call->open_ended = !request.has_own_timeout;
+    if (readers_add(&request.core->readers, request.call, callback, context) == NULL)
+        code = client_fail(MW_OVERLOADED, "out of memory");
+    else if (stream != NULL)
+        *stream = request.call->id;
+    core_send_soon(request.core, request.now_ns);
+    client_leave(request.core);
+    return code;
+}
+
 void mw_client_cancel(struct mw_client *client, uint32_t call)
 {
     struct core *core;
@@ -202,7 +225,7 @@ void mw_client_cancel(struct mw_client *client, uint32_t call)
         return;
 
     struct call *found = calls_find(&core->calls, call);
-    if (found != NULL && found->kind == CALL_CALLBACK) {
+    if (found != NULL && (found->kind == CALL_CALLBACK || found->kind == CALL_STREAM)) {
         int64_t now_ns = clock_now_ns();
 
         calls_cancel(&core->calls, found, now_ns);

@@ -6,6 +6,8 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "base/text.h"
+#include "wire/pack.h"
 #include "wire/read.h"
 
 /* The server knows the deadline too, and its answer says more than ours could. */
@@ -86,6 +88,7 @@ struct call *calls_add(struct calls *calls, enum call_kind kind, const struct me
     char *tail = (char *)(call + 1);
     call->message.kind = kind == CALL_NOTIFICATION ? MESSAGE_NOTIFICATION : MESSAGE_REQUEST;
     call->message.msgid = call->id;
+    call->message.stream = call->message.acks = kind == CALL_STREAM;
     call->message.method = copy_to(&tail, message->method);
     call->message.params = copy_to(&tail, message->params);
     call->message.kwargs = copy_to(&tail, message->kwargs);
@@ -118,6 +121,8 @@ struct mw_answer *calls_finish(struct calls *calls, struct call *call)
 
     if (call->kind == CALL_CALLBACK)
         TAILQ_REMOVE(&calls->lists[CALL_ENDED], call, link);
+    if (call->kind == CALL_STREAM)
+        unindex_call(calls, call);
     calls->count--;
     calls->size -= call->size;
     free(call);
@@ -127,7 +132,8 @@ struct mw_answer *calls_finish(struct calls *calls, struct call *call)
 /* The one place where a call ends. A notification that was written has no answer. */
 static void end_call(struct calls *calls, struct call *call, struct mw_answer *answer)
 {
-    unindex_call(calls, call);
+    if (call->kind != CALL_STREAM)
+        unindex_call(calls, call);
     call->answer = answer;
     if (call->kind == CALL_CALLBACK) {
         move_to(calls, call, CALL_ENDED);
@@ -141,7 +147,8 @@ static void end_call(struct calls *calls, struct call *call, struct mw_answer *a
         calls->notification_lost = true;
     if (call->callback != NULL)
         call->callback(call->context, answer);
-    mw_answer_free(calls_finish(calls, call));
+    if (call->kind != CALL_STREAM)
+        mw_answer_free(calls_finish(calls, call));
 }
 
 static const char *server_name(const struct calls *calls)
@@ -159,6 +166,10 @@ static struct mw_answer *overdue(const struct calls *calls, const struct call *c
 {
     if (call->cancelled)
         return answer_failure(MW_CANCELLED, true, "the call was cancelled");
+    if (call->state != CALL_QUEUED && call->open_ended)
+        return answer_failure(MW_TIMEOUT, true, "the server at %s sent no item for %s",
+                              server_name(calls),
+                              text_duration(calls->connection->settings->timeout_ns).text);
     if (call->state != CALL_QUEUED)
         return answer_failure(MW_TIMEOUT, true, "the server at %s did not answer by the deadline",
                               server_name(calls));
@@ -174,7 +185,7 @@ static void stage(struct calls *calls, struct call *call, struct transport *tran
         end_call(calls, call, overdue(calls, call));
         return;
     }
-    if (call->kind != CALL_NOTIFICATION)
+    if (call->kind != CALL_NOTIFICATION && !call->open_ended)
         call->message.timeout_ns = MAX(call->deadline_ns - now_ns, MILLISECOND);
     message_pack_call(&transport->out, &call->message);
     call->end_position = transport_position(transport);
@@ -223,7 +234,7 @@ void calls_answer(struct calls *calls, const struct message *answer)
 {
     struct call *call = calls_find(calls, (uint32_t)answer->msgid);
 
-    if (call == NULL || call->state == CALL_QUEUED || call->kind == CALL_NOTIFICATION)
+    if (call == NULL || !call_is_out(call) || call->kind == CALL_NOTIFICATION)
         return; /* we have given up on it already */
     calls->read_position = MAX(calls->read_position, call->end_position);
     if (member_is_true(answer->error, "closing"))
@@ -245,6 +256,8 @@ static void send_cancel(struct calls *calls, struct call *call)
 
 void calls_cancel(struct calls *calls, struct call *call, int64_t now_ns)
 {
+    if (call->state == CALL_ENDED)
+        return;
     if (call->state == CALL_QUEUED) {
         end_call(calls, call, answer_failure(MW_CANCELLED, false, "the call was cancelled"));
         return;
@@ -252,6 +265,43 @@ void calls_cancel(struct calls *calls, struct call *call, int64_t now_ns)
     send_cancel(calls, call);
     call->cancelled = true;
     give_up_at(calls, call, MIN(call->give_up_ns, now_ns + GRACE_NS));
+}
+
+void calls_abandon(struct calls *calls, struct call *call, struct mw_answer *answer)
+{
+    if (call->state == CALL_ENDED) {
+        mw_answer_free(answer);
+        return;
+    }
+    send_cancel(calls, call);
+    end_call(calls, call, answer);
+}
+
+void calls_hold_stream(struct calls *calls, struct call *call)
+{
+    calls->read_position = MAX(calls->read_position, call->end_position);
+    if (call->open_ended && !call->cancelled)
+        call->give_up_ns = NEVER;
+}
+
+void calls_await_item(struct calls *calls, struct call *call, int64_t now_ns)
+{
+    if (call->open_ended && !call->cancelled && call_is_out(call))
+        give_up_at(calls, call, now_ns + calls->connection->settings->timeout_ns + GRACE_NS);
+}
+
+/* Straight into the buffer too: a server that reads no acks soon sends no more items to take. */
+void calls_ack_stream(struct calls *calls, struct call *call, uint64_t taken)
+{
+    struct transport *transport = connection_transport(calls->connection);
+
+    if (!call_is_out(call) || call->cancelled)
+        return;
+    pack_array(&transport->out, 3);
+    pack_uint(&transport->out, MESSAGE_NOTIFICATION);
+    pack_text(&transport->out, STREAM_ACK);
+    message_pack_ack_params(&transport->out, call->id, taken);
+    transport->busy = true;
 }
 
 /* Visits each call that has not ended. The visitor may end it. */

@@ -29,6 +29,7 @@ enum call_kind {
     CALL_AWAITED,      /* a blocked thread takes its answer and frees it */
     CALL_CALLBACK,     /* the user's callback gets the answer, in a later step */
     CALL_INTERNAL,     /* our own callback, if any, gets it at once, under the lock */
+    CALL_STREAM,       /* the same, but it can still be found until its reader finishes it */
     CALL_NOTIFICATION, /* ends when it has been written */
 };
 
@@ -41,6 +42,7 @@ struct call {
     bool cancelled;
     bool fail_fast;       /* ends when connecting fails */
     bool this_connection; /* means nothing to the next one */
+    bool open_ended;      /* a stream with no deadline but that of its next item */
     int64_t deadline_ns;
     int64_t give_up_ns;
     uint64_t end_position; /* in the transport's output */
@@ -87,6 +89,17 @@ void calls_answer(struct calls *calls, const struct message *answer);
 void calls_cancel(struct calls *calls, struct call *call, int64_t now_ns);
 void calls_expire(struct calls *calls, int64_t now_ns);
 
+/* Ends a stream now with `answer`, which may be NULL, and tells the server; unless it has ended. */
+void calls_abandon(struct calls *calls, struct call *call, struct mw_answer *answer);
+
+/* An open-ended stream's time runs only while its reader has nothing to take: from the second of
+ * these until the first. */
+void calls_hold_stream(struct calls *calls, struct call *call);
+void calls_await_item(struct calls *calls, struct call *call, int64_t now_ns);
+
+/* Tells the server that so many of the stream's items have been taken. */
+void calls_ack_stream(struct calls *calls, struct call *call, uint64_t taken);
+
 /* After the connection was lost, and after an attempt to make one failed. */
 void calls_disconnect(struct calls *calls);
 void calls_fail_fast(struct calls *calls);
@@ -96,6 +109,12 @@ void calls_abort(struct calls *calls, bool notifications);
 
 /* Whether the server may have yet to read a notification or a cancellation. */
 bool calls_unconfirmed(const struct calls *calls);
+
+/* Whether the server may have it, and has yet to answer. */
+static inline bool call_is_out(const struct call *call)
+{
+    return call->state == CALL_STAGED || call->state == CALL_SENT;
+}
 
 static inline struct call *calls_first(const struct calls *calls, enum call_state state)
 {

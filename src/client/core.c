@@ -79,6 +79,7 @@ struct core *core_create(struct mw_client *client, const struct client_settings 
     connection_init(&core->connection, settings);
     calls_init(&core->calls, &core->connection);
     subscriptions_init(&core->subscriptions, &core->calls);
+    readers_init(&core->readers, &core->calls);
     return core;
 }
 
@@ -115,7 +116,8 @@ static int64_t io_due_ns(const struct core *core)
 
 static bool callback_is_due(const struct core *core)
 {
-    return calls_first(&core->calls, CALL_ENDED) != NULL || !TAILQ_EMPTY(&core->subscriptions.due);
+    return calls_first(&core->calls, CALL_ENDED) != NULL || !TAILQ_EMPTY(&core->subscriptions.due) ||
+           !TAILQ_EMPTY(&core->readers.due);
 }
 
 int64_t core_step_due_ns(const struct core *core)
@@ -215,7 +217,8 @@ static void on_message(void *owner, struct span bytes)
     if (message_parse(bytes, &message) != NULL || message.kind == MESSAGE_REQUEST) {
         transport_end_unreadable(transport, SCAN_MALFORMED);
     } else if (message.kind == MESSAGE_NOTIFICATION) {
-        subscriptions_receive(&core->subscriptions, &message);
+        if (!readers_receive(&core->readers, &message))
+            subscriptions_receive(&core->subscriptions, &message);
     } else if (message.msgid == NO_MSGID) {
         end_with_error(transport, &message);
     } else {
@@ -339,6 +342,37 @@ bool core_wait(struct core *core, core_condition *condition, void *argument, int
     return condition(core, argument);
 }
 
+void core_await(struct core *core, core_condition *condition, void *argument)
+{
+    while (!condition(core, argument))
+        (void)core_wait(core, condition, argument, clock_now_ns() + 60 * SECOND);
+}
+
+struct mw_answer *core_take_item(struct core *core, struct reader *reader)
+{
+    const struct transport *transport = connection_transport(&core->connection);
+    const uint64_t position = transport != NULL ? transport_position(transport) : 0;
+    const int64_t now_ns = clock_now_ns();
+    struct mw_answer *next = readers_take(reader, now_ns);
+
+    /* An ack cannot wait for the next step, which a slow reader may be long in taking. This also
+     * reads the socket now and then, as the server's send_timeout demands. */
+    if (transport != NULL && transport_position(transport) > position)
+        core_send_now(core, now_ns);
+    return next;
+}
+
+static void run_stream_callback(struct core *core, struct reader *reader)
+{
+    mw_answer_callback *callback = reader->callback;
+    void *context = reader->context;
+    struct mw_answer *next = core_take_item(core, reader);
+
+    unlock(core);
+    callback(context, next);
+    mw_answer_free(next);
+}
+
 /* Runs one callback, unlocked. Events go first, as a call's progress comes before its answer. */
 static void run_callback(struct core *core)
 {
@@ -352,6 +386,8 @@ static void run_callback(struct core *core)
         unlock(core);
         callback(context, event);
         mw_event_free(event);
+    } else if (calls_first(&core->calls, CALL_ENDED) == NULL) {
+        run_stream_callback(core, TAILQ_FIRST(&core->readers.due));
     } else {
         struct call *call = calls_first(&core->calls, CALL_ENDED);
         mw_answer_callback *callback = call->callback;
@@ -375,7 +411,7 @@ bool core_step(struct core *core)
         return true;
 
     /* Callbacks can make more callbacks due; those must not keep the loop from turning. */
-    size_t budget = core->calls.count + core->subscriptions.held_count;
+    size_t budget = core->calls.count + core->subscriptions.held_count + core->readers.held_count;
     core->dispatching = true;
     for (size_t i = 0; callback_is_due(core) && (i < budget || core->closed); i++) {
         run_callback(core);

@@ -7,6 +7,7 @@
 #include <ev.h>
 #include <pthread.h>
 
+#include "client/readers.h"
 #include "client/subscriptions.h"
 
 struct core {
@@ -22,6 +23,7 @@ struct core {
     struct connection connection;
     struct calls calls;
     struct subscriptions subscriptions;
+    struct readers readers;
     int64_t read_ns; /* when each was last tried */
     int64_t write_ns;
 
@@ -58,6 +60,12 @@ void core_send_now(struct core *core, int64_t now_ns);
 
 /* Does I/O until the condition holds or the deadline passes. Runs no callback. */
 bool core_wait(struct core *core, core_condition *condition, void *argument, int64_t deadline_ns);
+
+/* The same, for a condition that a call's end fulfils, so that the call's deadline bounds it. */
+void core_await(struct core *core, core_condition *condition, void *argument);
+
+/* readers_take, and then the I/O that tells the server so. */
+struct mw_answer *core_take_item(struct core *core, struct reader *reader);
 
 /* Does the I/O that needs no waiting, then runs callbacks. False if one of them forked and this
  * is the child, which must not touch the core again. */

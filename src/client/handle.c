@@ -201,6 +201,7 @@ static void shut_down(struct core *core)
     while ((subscription = LIST_FIRST(&core->subscriptions.list)) != NULL)
         subscriptions_remove(subscription, clock_now_ns());
     calls_abort(&core->calls, false);
+    readers_shut_down(&core->readers);
     if (calls_unconfirmed(&core->calls)) {
         core->connection.retry_ns = 0;
         (void)client_round_trip(core, CLOSE_TIMEOUT_NS, true);

@@ -16,9 +16,10 @@ SHARED = """
     json_to_object
     """
 CLIENT = """
-    client_attach client_call client_cancel client_close client_confirm client_error client_events
-    client_fd client_fire client_flush client_next_event client_notify client_open client_start
-    client_step client_subscribe client_timeout client_unsubscribe
+    client_attach client_call client_cancel client_close client_close_stream client_confirm
+    client_error client_events client_fd client_fire client_flush client_next_event
+    client_next_item client_notify client_open client_pause_stream client_start client_step
+    client_stream client_subscribe client_timeout client_unsubscribe
     """
 WORKER = """
     add_method add_resource args array bool boot_error bytes call call_cancel call_start cancelled
