@@ -124,8 +124,8 @@ static PyObject *fail(PyObject *self UNUSED, PyObject *args)
     PyObject *data = Py_None;
     struct buf encoded;
 
-    if (!PyArg_ParseTuple(args, "O&sy|yyO", request_from_int, &request, &code, &failure.message,
-                          &failure.type, &failure.traceback, &data) ||
+    if (!PyArg_ParseTuple(args, "O&sy|yyIO", request_from_int, &request, &code, &failure.message,
+                          &failure.type, &failure.traceback, &failure.status, &data) ||
         !codec_encode(data, &encoded))
         return NULL;
     if (!error_code_named(span_of(code), &failure.code))
@@ -153,6 +153,17 @@ static PyObject *info(PyObject *self UNUSED, PyObject *handle)
     return Py_BuildValue("ssIddNz", facts->id, facts->method, facts->attempt,
                          clock_seconds(facts->waited_ns), clock_seconds(facts->deadline_ns),
                          codec_decode_members(&facts->meta.via.map), facts->job);
+}
+
+static PyObject *arguments(PyObject *self UNUSED, PyObject *handle)
+{
+    const struct mw_service_request facts = mw_service_read(PyLong_AsVoidPtr(handle));
+    PyObject *args = NULL;
+    PyObject *keywords = NULL;
+
+    if (!codec_decode_arguments(&facts, &args, &keywords))
+        return NULL;
+    return Py_BuildValue("NN", args, keywords != NULL ? keywords : PyDict_New());
 }
 
 static PyObject *cancelled(PyObject *self UNUSED, PyObject *handle)
@@ -235,6 +246,7 @@ PyMethodDef request_functions[] = {
     {"fail", fail, METH_VARARGS, NULL},
     {"throttled", throttled, METH_O, NULL},
     {"info", info, METH_O, NULL},
+    {"arguments", arguments, METH_O, NULL},
     {"cancelled", cancelled, METH_O, NULL},
     {"hold", hold, METH_O, NULL},
     {"progress", progress, METH_VARARGS, NULL},

@@ -17,8 +17,8 @@ class Error(Exception):
 
     `code` is the wire's name for it, such as "timeout". `started` is False only if the handler
     never ran and never will, so that the call is safe to repeat. The rest are None where they do
-    not apply; `type`, `data` and `traceback` describe a handler's own error, and `stack` is where
-    an executor's task was when it died or was killed.
+    not apply; `type`, `data`, `status` (for HTTP) and `traceback` describe a handler's own error,
+    and `stack` is where an executor's task was when it died or was killed.
     """
 
     __module__ = "mwpool"  # as tracebacks and pickles name it
@@ -34,6 +34,7 @@ class Error(Exception):
         attempts: int | None = None,
         type: str | None = None,
         data: Any = None,
+        status: int | None = None,
         traceback: str | None = None,
         stack: str | None = None,
     ) -> None:
@@ -46,6 +47,7 @@ class Error(Exception):
         self.attempts = attempts
         self.type = type
         self.data = data
+        self.status = status
         self.traceback = traceback
         self.stack = stack
         self._show_traceback()
@@ -68,7 +70,7 @@ class Error(Exception):
 def error_from_wire(error: object) -> Error:
     """From a decoded error map, or from the string of an `errors: text` listener."""
     if isinstance(error, dict):
-        members = ("request", "incident", "attempts", "type", "data", "traceback")
+        members = ("request", "incident", "attempts", "type", "data", "status", "traceback")
         return Error(
             str(error.get("code", "handler")),
             str(error.get("message", "")),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ._errors import Error
-from ._limits import count, milliseconds
+from ._limits import count, http_status, milliseconds
 
 if TYPE_CHECKING:
     from ._worker.events import AsyncEvents, Events
@@ -22,15 +22,23 @@ _pool: Pool | None = None  # set by the template
 
 
 class HandlerError(Exception):
-    """Raise it to answer with a `handler` error of your own `type`, and `data` for programs."""
+    """Raise it to answer with a `handler` error of your own `type`, and `data` for programs.
+
+    `status`, from 400 to 599, is what a caller over HTTP gets in place of 500.
+    """
 
     __module__ = "mwpool"
+    status: int | None = None  # a subclass may give its own here
 
-    def __init__(self, type: str, message: str = "", data: Any = None) -> None:
+    def __init__(
+        self, type: str, message: str = "", data: Any = None, *, status: int | None = None
+    ) -> None:
         super().__init__(type, message, data)
         self.type = type
         self.message = message
         self.data = data
+        if status is not None:
+            self.status = http_status(status)
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else str(self.type)

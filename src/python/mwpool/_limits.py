@@ -6,6 +6,7 @@ import math
 
 _SECONDS_MAX = 365 * 86400
 _COUNT_MAX = 2**31 - 1
+STATUSES = range(400, 600)
 
 
 def milliseconds(name: str, seconds: float | None) -> int:
@@ -26,3 +27,11 @@ def count(name: str, value: int | None) -> int:
     if not 0 < value <= _COUNT_MAX:
         raise ValueError(f"{name} must be from 1 to {_COUNT_MAX}, not {value!r}")
     return value
+
+
+def http_status(value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"status is a whole number, not {value!r}")
+    if int(value) not in STATUSES:
+        raise ValueError(f"status must be from 400 to 599, not {value!r}")
+    return int(value)

@@ -63,9 +63,11 @@ def fail(
     message: bytes,
     type: bytes = ...,
     traceback: bytes = ...,
+    status: int = ...,
     data: Any = ...,
     /,
 ) -> None: ...
+def arguments(request: int, /) -> tuple[tuple[Any, ...], dict[str, Any]]: ...  # decoded anew
 def throttled(request: int, /) -> None: ...
 def info(
     request: int, /

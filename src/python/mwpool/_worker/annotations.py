@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any
 
+from . import misfits
 from .converters import Converter, converter_for
-from .failures import WrongArguments, message_of, signature_mismatch, signature_of
+from .failures import WrongArguments, message_of, signature_mismatch
+from .hints import namespace_of, signature_of
 
 Function = Callable[..., Any]
 
@@ -26,7 +26,7 @@ def converting(function: Function, wrapped: Function) -> Function:
     if inner is None:
         return wrapped
     is_decorated = outer is None or list(outer.parameters) != list(inner.parameters)
-    parameters = _Parameters(inner, _namespace(function), is_decorated)
+    parameters = _Parameters(inner, namespace_of(function), is_decorated)
     if not parameters.converters:
         return wrapped
 
@@ -41,16 +41,6 @@ def converting(function: Function, wrapped: Function) -> Function:
             raise
 
     return converted
-
-
-def _namespace(function: Any) -> dict[str, Any]:
-    """Where the names in its annotations were written."""
-    function = inspect.unwrap(function)
-    if isinstance(function, functools.partial):
-        return _namespace(function.func)
-    module = sys.modules.get(getattr(function, "__module__", ""))
-    namespace: dict[str, Any] = getattr(function, "__globals__", getattr(module, "__dict__", {}))
-    return namespace
 
 
 class _Parameters:
@@ -84,10 +74,15 @@ class _Parameters:
 
     def _convert(self, parameter: str, value: Any) -> Any:
         converter = self.converters.get(parameter)
-        try:
-            return value if converter is None else converter(value)
-        except MemoryError:
-            raise
-        except Exception as error:  # a model's own checks may raise anything
-            why = message_of(error) or type(error).__name__
-            raise WrongArguments(f'argument "{parameter}" does not fit: {why}') from None
+        return value if converter is None else convert_argument(parameter, converter, value)
+
+
+def convert_argument(parameter: str, converter: Converter, value: Any) -> Any:
+    try:
+        return converter(value)
+    except MemoryError:
+        raise
+    except Exception as error:  # a model's own checks may raise anything
+        misfit = misfits.of_validation(error, parameter)
+        why, data = misfit or (message_of(error) or type(error).__name__, None)
+        raise WrongArguments(f'argument "{parameter}" does not fit: {why}', data) from None

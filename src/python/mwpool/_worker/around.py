@@ -10,7 +10,8 @@ from typing import Any
 from .._app import Method
 from .._handler import HandlerError
 from . import _native, current
-from .failures import WrongArguments, leave_stray, signature_mismatch, signature_of, uncaught
+from .failures import WrongArguments, leave_stray, signature_mismatch, uncaught
+from .hints import signature_of
 
 Function = Callable[..., Any]
 

@@ -6,13 +6,14 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable
 from types import TracebackType
 from typing import Any, NoReturn
 
 from .._errors import Error
 from .._handler import HandlerError, Throttled
-from . import _native, logs, snapshot
+from .._limits import STATUSES
+from . import _native, logs, misfits, snapshot
+from .hints import signature_of
 from .logs import c_text
 
 _MESSAGE_CHARS_MAX = 4096
@@ -26,6 +27,10 @@ class Requeued(BaseException):
 
 class WrongArguments(BaseException):
     """The arguments do not fit the function, and nothing has run."""
+
+    def __init__(self, why: str, data: Any = None) -> None:
+        super().__init__(why)
+        self.data = data
 
 
 def is_ours(filename: str) -> bool:
@@ -62,21 +67,6 @@ def summary_and_traceback(error: BaseException) -> str:
     """A line that says what it is, then the traceback, whose end a log may cut off."""
     summary = summary_of(error).partition("\n")[0]
     return f"{summary}\n{traceback_of(error)}".rstrip()
-
-
-def signature_of(
-    function: Callable[..., Any], follow_wrapped: bool, evaluated: bool = False
-) -> inspect.Signature | None:
-    options: dict[str, Any] = {"follow_wrapped": follow_wrapped}
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        # Annotations may name what only a type checker imports.
-        options["annotation_format"] = Format.FORWARDREF if evaluated else Format.STRING
-    try:
-        return inspect.signature(function, **options)
-    except Exception:  # a built-in function has none; or an annotation, evaluated only now, raised
-        return None
 
 
 def signature_mismatch(signature: inspect.Signature | None, args: Any, keywords: Any) -> str | None:
@@ -164,11 +154,11 @@ def call_failed(
 
 def _answer_raised(request: int, error: BaseException) -> None:
     if isinstance(error, WrongArguments):
-        _native.fail(request, "bad_request", c_text(str(error)))
+        _send(request, "bad_request", str(error), data=error.data)
     elif isinstance(error, Throttled):
         _native.throttled(request)
     elif isinstance(error, HandlerError):
-        _fail(request, error, str(error.type), str(error.message), error.data)
+        _fail(request, error, str(error.type), str(error.message), error.data, error.status)
     elif isinstance(error, SystemExit):
         message = f"the handler called sys.exit({error.code!r}); its worker will be replaced"
         _native.retire()
@@ -176,23 +166,61 @@ def _answer_raised(request: int, error: BaseException) -> None:
         _fail(request, error, "SystemExit", message)
     else:
         _log(request, f"the handler raised {summary_of(error)}", error)
-        data = _nested_error(error) if isinstance(error, Error) else None
-        _fail(request, error, type(error).__name__, message_of(error), data)
+        _answer_unexpected(request, error)
+
+
+def _answer_unexpected(request: int, error: BaseException) -> None:
+    """The handler has run, so even what its caller is to blame for is no `bad_request`."""
+    kind = type(error).__name__
+    if isinstance(error, Error):
+        _fail(request, error, kind, message_of(error), _nested_error(error), error.status)
+    elif misfit := _misfit_of(request, error):
+        _fail(request, error, kind, misfit.message, misfit.data, 400)
+    else:
+        _fail(request, error, kind, message_of(error))
+
+
+def _misfit_of(request: int, error: BaseException) -> misfits.Misfit | None:
+    try:
+        return misfits.of_handler(request, error)
+    except Exception:  # from users' hooks or annotations; the first exception is the one to tell
+        return None
 
 
 def _nested_error(error: Error) -> dict[str, Any]:
-    names = ("code", "message", "started", "request", "incident", "type", "data")
+    names = ("code", "message", "started", "request", "incident", "type", "data", "status")
     return {name: getattr(error, name) for name in names if getattr(error, name) is not None}
 
 
-def _fail(request: int, error: BaseException, kind: str, message: str, data: Any = None) -> None:
-    message = message[:_MESSAGE_CHARS_MAX] or kind
-    details = (c_text(kind), c_text(traceback_of(error)))
+def _fail(
+    request: int,
+    error: BaseException,
+    kind: str,
+    message: str,
+    data: Any = None,
+    status: object = None,
+) -> None:
+    # A subclass may mean something else by its `status`.
+    number = int(status) if isinstance(status, int) and int(status) in STATUSES else 0
+    _send(request, "handler", message or kind, kind, traceback_of(error), data, number)
+
+
+def _send(
+    request: int,
+    code: str,
+    message: str,
+    kind: str = "",
+    frames: str = "",
+    data: Any = None,
+    status: int = 0,
+) -> None:
+    message = message[:_MESSAGE_CHARS_MAX]
+    details = (c_text(kind), c_text(frames), status)
     try:
-        _native.fail(request, "handler", c_text(message), *details, data)
+        _native.fail(request, code, c_text(message), *details, data)
     except Exception as refusal:
         message += f" (its data cannot be sent: {message_of(refusal)})"
-        _native.fail(request, "handler", c_text(message), *details)
+        _native.fail(request, code, c_text(message), *details)
 
 
 def undecodable(request: int, error: BaseException) -> None:

@@ -23,6 +23,7 @@ from . import (
     inputs,
     loader,
     logs,
+    misfits,
     origins,
     seat,
     seeds,
@@ -85,6 +86,7 @@ def load(may_fork: bool) -> None:
     for resource in app._resources:
         _native.add_resource(resource._name, resource._open, resource._close, resource._shared)
     for method in app._methods.values():
+        misfits.functions[method.name] = method.function
         _native.add_method(
             method.name,
             converting(method.function, around.wrap(method, app._arounds)),
@@ -182,6 +184,7 @@ def forked() -> None:
 
 def finish() -> None:
     hooks.forget()
+    misfits.functions.clear()
     exits.finish()
 
 
