@@ -9,7 +9,7 @@ from typing import Any
 from . import misfits
 from .converters import Converter, converter_for
 from .failures import WrongArguments, message_of, signature_mismatch
-from .hints import namespace_of, signature_of
+from .hints import namespace_of, signatures_of
 
 Function = Callable[..., Any]
 
@@ -18,11 +18,7 @@ _Parameter = inspect.Parameter
 
 def converting(function: Function, wrapped: Function) -> Function:
     """`wrapped` is what calls `function`, and is returned if there is nothing to convert."""
-    outer = signature_of(function, follow_wrapped=False, evaluated=True)
-    passes_on = outer is None or any(
-        each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in outer.parameters.values()
-    )
-    inner = signature_of(function, follow_wrapped=True, evaluated=True) if passes_on else outer
+    outer, inner = signatures_of(function)
     if inner is None:
         return wrapped
     is_decorated = outer is None or list(outer.parameters) != list(inner.parameters)

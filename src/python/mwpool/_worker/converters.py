@@ -25,7 +25,7 @@ from .._spelling import (
     read_time,
     read_uuid,
 )
-from .hints import resolve
+from .hints import field_namespace, resolve
 
 Converter = Callable[[Any], Any]
 Namespace = dict[str, Any]
@@ -141,21 +141,12 @@ class _Dataclass:
     def _read_fields(self) -> dict[str, Converter | None]:
         """At first use, since a field may name this class. None for one that it sets itself."""
         self._fields = {
-            field.name: _inner_converter(field.type, self._namespace(field)) if field.init else None
+            field.name: _inner_converter(field.type, field_namespace(self._kind, field))
+            if field.init
+            else None
             for field in dataclasses.fields(self._kind)
         }
         return self._fields
-
-    def _namespace(self, field: dataclasses.Field[Any]) -> Namespace:
-        """Of the class that declared the field, which may be a base in another module."""
-        owner = next(
-            each
-            for each in reversed(self._kind.__mro__)
-            if vars(each).get("__dataclass_fields__", {}).get(field.name) is field
-        )
-        classes = {name: each for name, each in vars(owner).items() if isinstance(each, type)}
-        module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
-        return {**module, owner.__name__: owner, **classes}
 
     def __call__(self, value: Any) -> Any:
         fields = self._fields or self._read_fields()

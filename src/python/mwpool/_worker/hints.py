@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import functools
 import inspect
 import sys
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 _STEPS_MAX = 128  # an alias may name itself
-_UNIONS = (typing.Union, getattr(types, "UnionType", typing.Union))
+UNIONS = (typing.Union, getattr(types, "UnionType", typing.Union))
 _UNION_NAME = "__mwpool_union__"
 
 
@@ -42,6 +43,16 @@ def signature_of(
         return None
 
 
+def signatures_of(function: Any) -> tuple[inspect.Signature | None, inspect.Signature | None]:
+    """Its own, and the one that callers must fit: another, if a decorator passes arguments on."""
+    outer = signature_of(function, follow_wrapped=False, evaluated=True)
+    passes_on = outer is None or any(
+        each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in outer.parameters.values()
+    )
+    inner = signature_of(function, follow_wrapped=True, evaluated=True) if passes_on else outer
+    return outer, inner
+
+
 def namespace_of(function: Any) -> dict[str, Any]:
     """Where the names in its annotations were written."""
     function = inspect.unwrap(function)
@@ -50,6 +61,29 @@ def namespace_of(function: Any) -> dict[str, Any]:
     module = sys.modules.get(getattr(function, "__module__", ""))
     namespace: dict[str, Any] = getattr(function, "__globals__", getattr(module, "__dict__", {}))
     return namespace
+
+
+def class_namespace(owner: type) -> dict[str, Any]:
+    classes = {name: each for name, each in vars(owner).items() if isinstance(each, type)}
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+    return {**module, owner.__name__: owner, **classes}
+
+
+def field_namespace(kind: type, field: dataclasses.Field[Any]) -> dict[str, Any]:
+    """Of the class that declared the field, which may be a base in another module."""
+    return class_namespace(
+        next(
+            each
+            for each in reversed(kind.__mro__)
+            if vars(each).get("__dataclass_fields__", {}).get(field.name) is field
+        )
+    )
+
+
+def evaluate(text: str, namespace: dict[str, Any], more: Mapping[str, Any] | None = None) -> Any:
+    tree = _SpellUnions().visit(ast.parse(text.strip(), mode="eval"))
+    code = compile(ast.fix_missing_locations(tree), "<annotation>", "eval")
+    return eval(code, namespace, {**(more or {}), _UNION_NAME: typing.Union})
 
 
 def resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
@@ -65,7 +99,7 @@ def alternatives(annotation: Any, namespace: dict[str, Any]) -> list[Any]:
     try:
         for _ in range(_STEPS_MAX):
             outer = waiting.pop(0)
-            if typing.get_origin(outer) in _UNIONS:
+            if typing.get_origin(outer) in UNIONS:
                 waiting[:0] = typing.get_args(outer)
             elif (inner := _unwrap(outer, namespace)) is not outer:
                 waiting.insert(0, inner)
@@ -81,20 +115,18 @@ def alternatives(annotation: Any, namespace: dict[str, Any]) -> list[Any]:
 def _unwrap(annotation: Any, namespace: dict[str, Any]) -> Any:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if isinstance(annotation, str):
-        tree = _SpellUnions().visit(ast.parse(annotation.strip(), mode="eval"))
-        code = compile(ast.fix_missing_locations(tree), "<annotation>", "eval")
-        return eval(code, namespace, {_UNION_NAME: typing.Union})
+        return evaluate(annotation, namespace)
     if isinstance(annotation, typing.ForwardRef):
         return annotation.__forward_arg__
     if origin is typing.Annotated:
         return arguments[0]
-    if _is_alias(annotation):
+    if is_alias(annotation):
         return annotation.__value__
-    if _is_alias(origin):
+    if is_alias(origin):
         return origin.__value__[arguments]
     return getattr(annotation, "__supertype__", annotation)  # of a NewType
 
 
-def _is_alias(annotation: Any) -> bool:
+def is_alias(annotation: Any) -> bool:
     """As the `type` statement makes."""
     return type(annotation).__name__ == "TypeAliasType"
