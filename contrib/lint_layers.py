@@ -19,7 +19,8 @@ STANDS_ON: dict[str, list[str]] = {
     "src/plan": ["src/config"],
     "src/supervisor": ["src/channel", "src/config"],
     "src/worker/door.h": ["src/wire"],
-    "src/worker": ["src/channel", "src/worker/door.h"],
+    "src/worker/program.h": ["src/base"],
+    "src/worker": ["src/channel", "src/worker/door.h", "src/worker/program.h"],
     "src/router/core/state": ["src/channel"],
     "src/router/core/policy": ["src/router/core/state"],
     "src/router/core": ["src/router/core/policy"],
@@ -36,6 +37,7 @@ STANDS_ON: dict[str, list[str]] = {
     "src/cli": ["src/client", "src/plan", "src/router", "src/supervisor"],
     "workers/exec": ["src/base"],
     "workers/http_client": ["src/base"],
+    "workers/stdio": ["src/wire", "src/worker/program.h"],
     "workers/python": ["src/wire"],
     "stress": ["src/client", "src/config"],
 }

@@ -17,10 +17,17 @@ modules_fault_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 modules_fault_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 
 module_LTLIBRARIES += modules/exec.la
-modules_exec_la_SOURCES = workers/exec/exec.c workers/exec/run.c workers/exec/tree.c workers/exec/words.c
+modules_exec_la_SOURCES = workers/exec/exec.c workers/exec/run.c workers/exec/tree.c
 modules_exec_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src
 modules_exec_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 modules_exec_la_LIBADD = libbase.la
+
+module_LTLIBRARIES += modules/stdio.la
+modules_stdio_la_SOURCES = workers/stdio/call.c workers/stdio/lines.c workers/stdio/program.c \
+	workers/stdio/stdio.c workers/stdio/waiting.c
+modules_stdio_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src
+modules_stdio_la_LDFLAGS = $(MODULE_LINK_FLAGS)
+modules_stdio_la_LIBADD = libwire.la libbase.la $(EV_LIBS)
 
 include workers/python/local.mk
 

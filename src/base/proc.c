@@ -377,6 +377,62 @@ static bool descends_from(const struct proc_table *table, const struct proc_stat
     return false;
 }
 
+/* Each thread has its own children. False if there is no list of them. */
+static bool add_children(pid_t pid, struct proc_family *family)
+{
+    char name[48], text[SMALL_FILE_BYTES];
+    bool listed = false;
+
+    (void)snprintf(name, sizeof(name), "/proc/%d/task", (int)pid);
+
+    DIR *folder = opendir(name);
+    if (folder == NULL)
+        return false;
+    for (pid_t id; (id = next_id(folder)) != 0;) {
+        char *rest = text;
+
+        (void)snprintf(name, sizeof(name), "task/%d/children", (int)id);
+        errno = 0;
+        listed |= read_small(pid, name, text) || errno == 0;
+        for (pid_t child; (child = (pid_t)strtol(rest, &rest, 10)) > 0 && *rest == ' ' &&
+                          family->count < PROC_FAMILY_MAX;)
+            family->pids[family->count++] = child;
+    }
+    (void)closedir(folder);
+    return listed;
+}
+
+void proc_descendants(pid_t pid, struct proc_family *family)
+{
+    struct proc_table table;
+
+    family->count = 0;
+    if (add_children(pid, family)) {
+        for (size_t i = 0; i < family->count; i++)
+            (void)add_children(family->pids[i], family); /* it may have gone */
+    } else if (proc_table_read(&table)) {
+        for (size_t i = 0; i < table.count && family->count < PROC_FAMILY_MAX; i++) {
+            if (table.rows[i].pid != pid && descends_from(&table, &table.rows[i], &pid, 1))
+                family->pids[family->count++] = table.rows[i].pid;
+        }
+        proc_table_release(&table);
+    }
+}
+
+int64_t proc_sum_descendants(pid_t pid, proc_measure *measure)
+{
+    struct proc_family family;
+    int64_t sum = 0;
+
+    proc_descendants(pid, &family);
+    for (size_t i = 0; i < family.count; i++) {
+        const int64_t bytes = measure(family.pids[i]);
+
+        sum += MAX(bytes, 0);
+    }
+    return sum;
+}
+
 /* Stops the descendants that are not yet in `stopped`, a list of pids, and adds them to it. */
 static void stop_descendants(const pid_t *roots, size_t root_count, struct buf *stopped)
 {

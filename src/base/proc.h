@@ -95,6 +95,22 @@ const struct proc_stat *proc_table_find(const struct proc_table *table, pid_t pi
 /* Only our own children, dead ones too. One system call if there are none. */
 struct proc_table proc_children(void);
 
+enum {
+    PROC_FAMILY_MAX = 1024
+};
+
+struct proc_family {
+    size_t count;
+    pid_t pids[PROC_FAMILY_MAX];
+};
+
+/* As many of its descendants as fit. Where the kernel lists children, this reads no table. */
+void proc_descendants(pid_t pid, struct proc_family *family);
+
+/* The sum over them of one of the measures of memory above. */
+typedef int64_t proc_measure(pid_t pid);
+int64_t proc_sum_descendants(pid_t pid, proc_measure *measure);
+
 /* Sends SIGKILL to `root`, to its descendants and to the rest of any session that it leads. They
  * are stopped first, so that none escapes by forking or by losing its parent. The caller must not
  * have reaped `root`. Waits for nothing. Returns the number signalled besides `root`. */

@@ -71,6 +71,20 @@ struct phrase text_size(uint64_t bytes)
     return scaled("", bytes, scales);
 }
 
+struct phrase text_ending(int signal, int status)
+{
+    const char *name = sigabbrev_np(signal);
+    struct phrase phrase;
+
+    if (signal == 0)
+        (void)snprintf(phrase.text, sizeof(phrase.text), "exited with status %d", status);
+    else if (name != NULL)
+        (void)snprintf(phrase.text, sizeof(phrase.text), "was killed by SIG%s", name);
+    else
+        (void)snprintf(phrase.text, sizeof(phrase.text), "was killed by signal %d", signal);
+    return phrase;
+}
+
 struct phrase text_date(int64_t seconds, uint32_t nanoseconds, int digits)
 {
     const time_t when = seconds;

@@ -14,6 +14,9 @@ struct phrase {
 struct phrase text_duration(int64_t span_ns); /* 250ms, 1.5s, 2m */
 struct phrase text_size(uint64_t bytes);      /* 512, 64K, 1.5M */
 
+/* Of a process: "was killed by SIGSEGV"; or if `signal` is 0, "exited with status 1". */
+struct phrase text_ending(int signal, int status);
+
 /* RFC 3339 in UTC, with 0 to 9 `digits` after the point; empty outside the years 0 to 9999. */
 struct phrase text_date(int64_t seconds, uint32_t nanoseconds, int digits);
 

@@ -29,6 +29,7 @@ enum {
  *   modules: [str]          the full paths of the .so files, the built-in modules' too
  *   kept_modules: [str]     for each, a path to the file that was there at the deploy, or ""
  *   exec: {method: {command: str, allow_options: bool}}   for the exec module, if it is among them
+ *   stdio: nil or {command: [bin], methods: {method: its timeout_ns}, boot_timeout_ns: uint}
  *   batch: {method: uint}   those that the settings give a `batch`
  *   python: str or nil      MODULE[:APP] or /full/path.py[:APP]
  *   config: any             the pool's `config`, or nil
@@ -77,6 +78,7 @@ enum from_child {
                               it. It then exits. */
     FROM_WORKER_HAS_STATE, /* Once: it seems to write files that a load reads. */
     FROM_WORKER_CALLS_OWN_POOL, /* Once: so it may need another worker in order to drain. */
+    FROM_WORKER_PROGRAM_ENDED,  /* Once: its `stdio` program has, at no request's cost. */
 };
 
 struct spawn_request {

@@ -7,6 +7,7 @@
 
 #include <signal.h>
 
+#include "base/tail.h"
 #include "channel/channel.h"
 
 /* Either makes the thread that gets it record its stack, and then stay in the handler for ever if
@@ -37,6 +38,14 @@ struct evidence_stack {
     uint64_t frames[EVIDENCE_FRAMES];
 };
 
+/* Of the program that a worker keeps running for `stdio`. It is kept up to date, so that it is
+ * there however the worker ends. */
+struct evidence_program {
+    _Atomic bool has_ended;
+    char note[320]; /* a clause: how it ended; until then, why it may seem to hang, or "" */
+    struct tail errors;
+};
+
 struct evidence_area {
     _Atomic uint32_t writes_notes;   /* somebody has asked for evidence_notes_fd */
     _Atomic uint32_t loop_has_notes; /* evidence_on_notes_wanted has a hook */
@@ -50,6 +59,8 @@ struct evidence_area {
         uint32_t maps_size;
         struct evidence_stack stack;
     } crash;
+
+    struct evidence_program program;
 
     struct evidence_stack stacks[EVIDENCE_THREADS];
     char

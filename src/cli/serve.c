@@ -18,6 +18,7 @@ static const struct cli_option setting_options[] = {
     {"module", "NAME|PATH.so", "serve a C module, or test or fault (repeatable)"},
     {"python", "CODE[:APP]", "serve a Python module or FILE.py"},
     {"exec", "METHOD=COMMAND", "serve a command as a method (repeatable)"},
+    {"stdio", "METHODS=COMMAND", "keep a program running for these methods: a,b=..."},
     {"set", "KEY=VALUE", "any plain setting, or methods.METHOD.KEY (repeatable)"},
     {"state-dir", "DIR", "the folder for the control socket and the incidents"},
     {0},

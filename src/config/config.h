@@ -101,11 +101,17 @@ struct worker_range {
     uint32_t max;
 };
 
+/* The program that each worker keeps running. Both lists are empty if there is none. */
+struct config_stdio {
+    struct strings command; /* its words */
+    struct strings methods;
+};
+
 struct config_pool {
     char *where;
     char *name; /* at most 63 of A-Z a-z 0-9 _ . - */
 
-    struct strings modules; /* for paths_module; has "exec" if there are commands */
+    struct strings modules; /* for paths_module; has "exec" and "stdio" if they are needed */
     struct strings exec;    /* METHOD=COMMAND; the method has no "=" */
     char *python;           /* MODULE[:APP], /full/path.py[:APP] or NULL */
     char *interpreter;      /* set with `python`: a full path, or a name to find on $PATH */
@@ -113,6 +119,7 @@ struct config_pool {
     struct strings env;     /* NAME=VALUE */
     char *directory;        /* NULL only for an executor, which stays where it was started */
     struct span config;     /* one encoded value; nil if there is none */
+    struct config_stdio stdio;
     bool preload;
     bool has_preload; /* if not, code that declares a shared resource is preloaded all the same */
     uint32_t spares;
@@ -190,7 +197,7 @@ struct config {
 };
 
 /* One flag of `serve`: `name` is "listen", "workers", "timeout", "module", "python", "exec",
- * "state-dir" or "set". */
+ * "stdio", "state-dir" or "set". */
 struct config_flag {
     const char *name;
     const char *value;

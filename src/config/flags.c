@@ -9,12 +9,20 @@
 struct flag {
     const char *option;
     const char *setting; /* NULL for --set */
+    const char *form;    /* of a value that has a key */
+    bool names_code;
 };
 
 static const struct flag flags[] = {
-    {"--listen", "listen"},  {"--workers", "workers"},     {"--timeout", "timeout"},
-    {"--module", "modules"}, {"--python", "python"},       {"--exec", "exec"},
-    {"--set", NULL},         {"--state-dir", "state_dir"},
+    {"--listen", "listen"},
+    {"--workers", "workers"},
+    {"--timeout", "timeout"},
+    {"--module", "modules", .names_code = true},
+    {"--python", "python", .names_code = true},
+    {"--exec", "exec", "METHOD=COMMAND", .names_code = true},
+    {"--stdio", "stdio", "METHOD[,METHOD]...=COMMAND", .names_code = true},
+    {"--set", NULL, "KEY=VALUE"},
+    {"--state-dir", "state_dir"},
 };
 
 static const struct flag *flag_named(const char *name)
@@ -44,9 +52,9 @@ static struct node *item_at(struct tree *tree, struct node *map, const char *key
 static bool names_code(const struct config_source *source)
 {
     for (size_t i = 0; i < source->flag_count; i++) {
-        const char *name = source->flags[i].name;
+        const struct flag *flag = flag_named(source->flags[i].name);
 
-        if (strcmp(name, "module") == 0 || strcmp(name, "python") == 0 || strcmp(name, "exec") == 0)
+        if (flag != NULL && flag->names_code)
             return true;
     }
     return false;
@@ -79,7 +87,7 @@ static struct node *take_key(struct tree *tree, const char **value, struct origi
 
     if (equals == NULL || equals == start) {
         tree_refuse(tree, origin, "\"%.80s\": expected %s", start,
-                    strcmp(origin.name, "--exec") == 0 ? "METHOD=COMMAND" : "KEY=VALUE");
+                    flag_named(origin.name + strlen("--"))->form);
         return NULL;
     }
     *value = equals + 1;
@@ -109,6 +117,22 @@ static bool assign(struct tree *tree, struct node *node, enum value_shape shape,
     }
     node_add(tree, node, key, node_create_scalar(tree, span_of(value), origin));
     return true;
+}
+
+/* `value` is METHODS=COMMAND. */
+static bool assign_stdio(struct tree *tree, struct node *node, const char *value,
+                         struct origin origin)
+{
+    struct node *methods = take_key(tree, &value, origin);
+
+    if (methods == NULL)
+        return false;
+    if (node->origin.line == 0 && node->count > 0)
+        return tree_refuse(tree, origin,
+                           "a pool has one program; for several, give each a pool in a file");
+    node_reset(node, NODE_MAP, origin);
+    node_add(tree, node, node_create_scalar(tree, span_of("methods"), origin), methods);
+    return assign(tree, item_at(tree, node, "command", origin), SHAPE_PLAIN, value, origin);
 }
 
 /* Sets `name` in a map of that section's settings. What is no map is refused when it is read. */
@@ -174,7 +198,12 @@ static bool apply(struct tree *tree, const struct config_source *source,
         return tree_refuse(tree, origin, "%s is no plain setting; put it in a file", key->text);
 
     struct node *map = of_server != NULL ? tree->root : flag_pool(tree, source, origin);
-    return map != NULL && assign(tree, item_at(tree, map, key->text, origin), shape, value, origin);
+    if (map == NULL)
+        return false;
+
+    struct node *node = item_at(tree, map, key->text, origin);
+    return setting->type == &type_stdio ? assign_stdio(tree, node, value, origin)
+                                        : assign(tree, node, shape, value, origin);
 }
 
 bool flags_apply(struct tree *tree, const struct config_source *source)

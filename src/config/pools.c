@@ -116,6 +116,8 @@ static const char *default_directory(const struct node *map)
 
     if (code == NULL)
         code = node_find(map, "exec");
+    if (code == NULL)
+        code = node_find(map, "stdio");
     return (code != NULL ? code : map)->origin.folder;
 }
 
@@ -124,6 +126,8 @@ static void complete(struct tree *tree, struct config_pool *pool, const struct n
 {
     if (pool->exec.count > 0)
         strings_add(tree, &pool->modules, "exec");
+    if (pool->stdio.command.count > 0)
+        strings_add(tree, &pool->modules, "stdio");
     if (pool->modules.count == 0 && pool->python == NULL)
         strings_add(tree, &pool->modules, "test");
     if (pool->python != NULL && pool->interpreter == NULL)

@@ -109,6 +109,8 @@ static const struct setting pool_settings[] = {
      "For `python`. Default: the Python that pip installed mwpool for, else the "
      "active virtual environment's, else `python3`."},
     {"exec", &type_commands, AT(exec), NULL, "Methods, each with the command that it runs."},
+    {"stdio", &type_stdio, AT(stdio), NULL,
+     "A [program](#a-warm-program) that each worker keeps running, and its methods."},
     {"serve", &type_globs, AT(serve), "*", "Which of the code's methods this pool takes."},
     {"env", &type_environment, AT(env), NULL, "Variables to add to the workers' environment."},
     {"directory", &type_folder, AT(directory), NULL,
@@ -194,6 +196,14 @@ static const struct setting method_settings[] = {
 };
 #undef AT
 
+#define AT(member) offsetof(struct config_stdio, member)
+static const struct setting stdio_settings[] = {
+    {"command", &type_command, AT(command), NULL,
+     "The program and its arguments. No shell is involved."},
+    {"methods", &type_method_names, AT(methods), NULL, "The methods that it answers."},
+};
+#undef AT
+
 #define AT(member) offsetof(struct config_jobs, member)
 static const struct setting jobs_settings[] = {
     {"keep", &type_duration, AT(keep_ns), "7d",
@@ -214,9 +224,11 @@ const struct section section_nats = {"NATS listener", nats_settings, COUNT_OF(na
                                      "under nats: in an item of listen:"};
 const struct section section_method = {"method", method_settings, COUNT_OF(method_settings),
                                        "under pools: NAME: methods: METHOD:"};
+const struct section section_stdio = {"warm program", stdio_settings, COUNT_OF(stdio_settings),
+                                      "under pools: NAME: stdio:"};
 const struct section section_jobs = {"job store", jobs_settings, COUNT_OF(jobs_settings),
                                      "under jobs:"};
 
 const struct section *const sections[] = {
-    &section_server, &section_pool, &section_listener, &section_nats, &section_method,
-    &section_jobs,   NULL};
+    &section_server, &section_pool,  &section_listener, &section_nats,
+    &section_method, &section_stdio, &section_jobs,     NULL};

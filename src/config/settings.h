@@ -55,7 +55,7 @@ struct section {
 };
 
 extern const struct section section_server, section_listener, section_nats, section_pool,
-    section_method, section_jobs;
+    section_method, section_stdio, section_jobs;
 extern const struct section *const sections[]; /* up to a NULL */
 
 /* values.c */
@@ -72,6 +72,8 @@ extern const struct value_type type_nats, type_nats_servers, type_text, type_fil
 /* pools.c */
 extern const struct value_type type_pools, type_modules, type_commands, type_python,
     type_interpreter, type_environment, type_methods;
+/* stdio.c */
+extern const struct value_type type_stdio, type_command, type_method_names;
 /* jobs.c */
 extern const struct value_type type_jobs, type_tag_globs;
 /* encode.c */

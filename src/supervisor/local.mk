@@ -22,6 +22,7 @@ libsupervisor_la_SOURCES += src/supervisor/children/router_child.c
 libsupervisor_la_SOURCES += src/supervisor/children/router_reports.c
 libsupervisor_la_SOURCES += src/supervisor/reload/routes.c
 libsupervisor_la_SOURCES += src/supervisor/reload/unserved.c
+libsupervisor_la_SOURCES += src/supervisor/children/warm.c
 libsupervisor_la_SOURCES += src/supervisor/children/scratch.c
 libsupervisor_la_SOURCES += src/supervisor/children/seats.c
 libsupervisor_la_SOURCES += src/supervisor/children/snapshot.c

@@ -48,6 +48,7 @@ struct suspicion {
     uint64_t attempt;
     uint64_t mark; /* changes if the child moves on; what it is depends on the violation */
     struct verdict_history history;
+    pid_t pid;                 /* that is sampled */
     struct proc_sample sample; /* the start of the window */
     struct alarm alarm;
 };
@@ -135,6 +136,7 @@ struct generation {
     struct child_limits limits;
     int64_t timeout_ns;
     uint64_t kill_memory;
+    bool has_program; /* its workers keep one warm, for `stdio` */
 
     struct snapshot *snapshot;
     bool inherits; /* a service's, at a reload: it takes over the worker, and the number, that serve

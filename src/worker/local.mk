@@ -17,6 +17,7 @@ libworker_la_SOURCES += src/worker/outbox.c
 libworker_la_SOURCES += src/worker/pool_settings.c
 libworker_la_SOURCES += src/worker/preload.c
 libworker_la_SOURCES += src/worker/process.c
+libworker_la_SOURCES += src/worker/program.c
 libworker_la_SOURCES += src/worker/reply.c
 libworker_la_SOURCES += src/worker/request.c
 libworker_la_SOURCES += src/worker/resources.c

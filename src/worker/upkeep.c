@@ -35,9 +35,16 @@ static bool stirred;       /* there has been activity since the timer last fired
 static int64_t resting_ns; /* once idle: the timer's present interval; else 0 */
 static int64_t next_check_ns;
 
+/* A warm program's memory counts as its worker's. */
+static int64_t of_program(proc_measure *measure)
+{
+    return mw_setting("stdio").type == MSGPACK_OBJECT_MAP ? proc_sum_descendants(getpid(), measure)
+                                                          : 0;
+}
+
 static uint64_t measure_private(void)
 {
-    int64_t bytes = proc_private_bytes(getpid());
+    int64_t bytes = proc_private_bytes(getpid()) + of_program(proc_private_bytes);
 
     runtime.page->private_bytes = (uint64_t)MAX(bytes, 0);
     return (uint64_t)MAX(bytes, 0);
@@ -86,7 +93,7 @@ PRINTF_LIKE(1, 2) static void ask_to_recycle(const char *format, ...)
 /* From the cheapest test to the dearest. Memory that is merely cached does not count. */
 static bool is_over_max_memory(void)
 {
-    int64_t resident = proc_resident_bytes(getpid());
+    int64_t resident = proc_resident_bytes(getpid()) + of_program(proc_resident_bytes);
     uint64_t limit = pool_settings.max_memory + exempt_bytes;
 
     if ((resident >= 0 && (uint64_t)resident <= limit) || measure_private() <= limit)
@@ -172,7 +179,7 @@ void upkeep_note_activity(void)
 
 void upkeep_start(uint64_t max_requests, uint64_t loaded_bytes)
 {
-    exempt_bytes = loaded_bytes;
+    exempt_bytes = loaded_bytes + (uint64_t)of_program(proc_private_bytes);
     request_limit = max_requests;
     orphans_note_own_children();
     ev_timer_init(&timer, on_timer, 0, 0);

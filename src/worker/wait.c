@@ -99,6 +99,19 @@ enum mw_code wait_for(const struct wait *wait)
     }
 }
 
+static bool all_is_sent(void *context UNUSED)
+{
+    return outbox_is_empty();
+}
+
+void wait_until_sent(void)
+{
+    runtime_lock();
+    wait_for(&(struct wait){.is_over = all_is_sent,
+                            .deadline_ns = clock_now_ns() + pool_settings.close_timeout_ns / 4});
+    runtime_unlock();
+}
+
 enum mw_code mw_poll(struct mw_request *handle, struct pollfd *fds, size_t count,
                      int64_t timeout_ms)
 {

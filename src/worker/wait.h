@@ -20,6 +20,9 @@ struct wait {
 /* On the main thread, under the lock, which it drops while it sleeps. */
 enum mw_code wait_for(const struct wait *wait);
 
+/* Before an exit, outside the lock: waits for the outbox to empty, within the close_timeout. */
+void wait_until_sent(void);
+
 /* Under the lock: when a wait that begins now must end. That is after `timeout_ms`, if given, and
  * in time for `request` to be answered; with neither, in time not to be taken for a wedge. */
 int64_t wait_deadline_ns(const struct request *request, int64_t timeout_ms);

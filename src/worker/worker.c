@@ -16,7 +16,6 @@
 #include "worker/loop.h"
 #include "worker/methods.h"
 #include "worker/modules.h"
-#include "worker/outbox.h"
 #include "worker/pool_settings.h"
 #include "worker/preload.h"
 #include "worker/process.h"
@@ -273,20 +272,6 @@ static void let_modules_drain(void)
     loop_finish();
 }
 
-static bool all_is_sent(void *context UNUSED)
-{
-    return outbox_is_empty();
-}
-
-static void send_the_rest(void)
-{
-    runtime_step("sending its last messages");
-    runtime_lock();
-    wait_for(&(struct wait){.is_over = all_is_sent,
-                            .deadline_ns = clock_now_ns() + pool_settings.close_timeout_ns / 4});
-    runtime_unlock();
-}
-
 /* For the author of a C module. A language that has an exit of its own cleans up there. */
 static void report_leaks(void)
 {
@@ -318,8 +303,10 @@ int worker_main(struct spawn *spawn, pid_t middle)
         runtime.host.discard();
     runtime_finish_host();
     loop_destroy();
-    if (outcome == BOOT_READY)
-        send_the_rest();
+    if (outcome == BOOT_READY) {
+        runtime_step("sending its last messages");
+        wait_until_sent();
+    }
     if (outcome == BOOT_READY && runtime.host.finish == NULL)
         report_leaks();
     /* The channel stays open, so that a hang in an exit handler still gives a stack. */

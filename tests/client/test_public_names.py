@@ -100,7 +100,7 @@ def test_the_exported_functions(binary, names):
     listed = subprocess.check_output(
         ["nm", "-D", "--defined-only", "-j", BUILD / binary], text=True
     )
-    for_services = ("mw_service_", "mw_connection_")
+    for_services = ("mw_service_", "mw_connection_", "mw_program_")
     exported = {name for name in listed.split() if not name.startswith(for_services)}
     if names == WORKER or SANITIZED:  # these also export what their loader needs
         exported = {name for name in exported if name.startswith("mw_")}

@@ -155,6 +155,36 @@ static void test_flags_replace_the_file_and_add_up(void **state UNUSED)
     assert_string_equal(config->listeners[0].name, "tcp://[::1]:2");
 }
 
+static void test_a_warm_program(void **state UNUSED)
+{
+    const char *text = POOL "{stdio: {command: [node, my app.js, ''], methods: one}}";
+    const struct config_pool *pool = load(text, NULL);
+
+    assert_int_equal(pool->modules.count, 1);
+    assert_string_equal(pool->modules.items[0], "stdio");
+    assert_int_equal(pool->stdio.command.count, 3);
+    assert_string_equal(pool->stdio.command.items[1], "my app.js");
+    assert_inside(pool->directory, "/etc");
+
+    pool = load(text, FLAGS({"stdio", "a, b.c=env 'A=1 2' ruby"}));
+    assert_int_equal(pool->stdio.methods.count, 2);
+    assert_string_equal(pool->stdio.methods.items[1], "b.c");
+    assert_string_equal(pool->stdio.command.items[1], "A=1 2");
+    assert_inside(pool->directory, "");
+
+    assert_refused("{}", FLAGS({"stdio", "node app.js"}), "expected METHOD[,METHOD]...=COMMAND");
+    assert_refused("{}", FLAGS({"stdio", "a="}), "command: the value is missing");
+    assert_refused("{}", FLAGS({"stdio", "a=node 'x"}), "a quote is not closed");
+    assert_refused("{}", FLAGS({"stdio", "a,,b=x"}), "a method's name is 1 to");
+    assert_refused("{}", FLAGS({"stdio", "a b=x"}), "put a comma between two names");
+    assert_refused("{}", FLAGS({"stdio", "a,a=x"}), "\"a\" is given twice");
+    assert_refused("{}", FLAGS({"stdio", "a=x"}, {"stdio", "b=y"}), "a pool has one program");
+    assert_refused(POOL "{stdio: node app.js}", NULL, "expected a map, as in {command:");
+    assert_refused(POOL "{stdio: {command: x}}", NULL, "it needs methods");
+    assert_refused(POOL "{stdio: {methods: [a], command: []}}", NULL, "it needs a command");
+    assert_refused(POOL "{command: x}", NULL, "it belongs under pools: NAME: stdio:");
+}
+
 static void test_bad_flags_are_named(void **state UNUSED)
 {
     assert_refused("{}", FLAGS({"timeout", "soon"}),
@@ -406,6 +436,7 @@ int main(void)
         TEST(test_a_file_of_comments_gives_the_defaults),
         TEST(test_paths_are_relative_to_where_they_were_written),
         TEST(test_flags_replace_the_file_and_add_up),
+        TEST(test_a_warm_program),
         TEST(test_bad_flags_are_named),
         TEST(test_a_method_knows_what_was_set_and_where),
         TEST(test_a_merge_gives_only_what_is_lacking),

@@ -116,7 +116,7 @@ def test_the_wheel_holds_every_part_once_and_a_licence_for_each_library(wheel):
         [index] = (path for path in paths if path.name == "LIBRARIES.txt")
         rows = archive.read(str(index)).decode().partition("\n\n")[2].splitlines()
     names = [path.name for path in paths]
-    modules = ("exec", "fault", "gateway", "http", "nats", "store", "stress", "test")
+    modules = ("exec", "fault", "gateway", "http", "nats", "stdio", "store", "stress", "test")
     others = ("mwpool-stress", "mwpool-template", "mwpool-nats", "worker.h", "boot.py", "_app.py")
     for name in (*(f"{module}.so" for module in modules), *others):
         assert names.count(name) == 1, name

@@ -10,8 +10,8 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "run.h"
-#include "words.h"
 
 #define COMMAND_LINE_MAX (2 * MIB) /* as Linux's usual limit, pointers included */
 
@@ -141,52 +141,37 @@ static msgpack_object text_or_bytes(const char *data, size_t size)
     return mw_is_utf8(data, size) ? mw_string(data, size) : mw_bytes(data, size);
 }
 
-/* Without the piece of a character at which the tail may start. */
-static msgpack_object_str errors_of(const struct run *run)
-{
-    msgpack_object_str tail = {(uint32_t)run->errors_size, run->errors};
-
-    for (int i = 0; i < 3 && run->errors_size == sizeof(run->errors) && (*tail.ptr & 0xc0) == 0x80;
-         i++)
-        tail = (msgpack_object_str){tail.size - 1, tail.ptr + 1};
-    return tail;
-}
-
 /* `figure` names the number that goes into the error's data, if there is one. */
 static void fail(struct mw_request *request, const struct run *run, enum mw_code code,
                  const char *type, const char *what, const char *figure, int number)
 {
-    msgpack_object_str tail = errors_of(run);
-    char message[STDERR_TAIL_BYTES + 512];
+    const struct span tail = tail_text(&run->errors);
+    char message[TAIL_BYTES + 512];
     int shown = (int)tail.size;
     msgpack_object_kv data[] = {
-        {mw_text("stderr"), text_or_bytes(tail.ptr, tail.size)},
+        {mw_text("stderr"), text_or_bytes(tail.data, tail.size)},
         {mw_text(figure), mw_int(number)},
     };
 
-    while (shown > 0 && (tail.ptr[shown - 1] == '\n' || tail.ptr[shown - 1] == '\r'))
+    while (shown > 0 && (tail.data[shown - 1] == '\n' || tail.data[shown - 1] == '\r'))
         shown--;
     (void)snprintf(message, sizeof(message), "%.255s %s%s%.*s", run->argv[0], what,
-                   shown > 0 ? ": " : "", shown, tail.ptr);
+                   shown > 0 ? ": " : "", shown, tail.data);
     MW_FAIL(request, .code = code, .type = type, .message = message,
             .data = mw_map(data, figure != NULL ? 2 : 1));
 }
 
 static void answer_ended(struct mw_request *request, const struct run *run)
 {
-    char what[64];
+    const struct piped_end *end = &run->end;
+    const struct phrase what = text_ending(end->signal, end->status);
 
-    if (run->signal != 0) {
-        const char *name = sigabbrev_np(run->signal);
-
-        (void)snprintf(what, sizeof(what), "was killed by SIG%s", name != NULL ? name : "RT");
-        fail(request, run, MW_HANDLER, "signal", what, "signal", run->signal);
-    } else if (run->status != 0) {
-        (void)snprintf(what, sizeof(what), "exited with status %d", run->status);
-        fail(request, run, MW_HANDLER, "exit", what, "status", run->status);
-    } else {
+    if (end->signal != 0)
+        fail(request, run, MW_HANDLER, "signal", what.text, "signal", end->signal);
+    else if (end->status != 0)
+        fail(request, run, MW_HANDLER, "exit", what.text, "status", end->status);
+    else
         mw_return(request, text_or_bytes(run->output.data, run->output.size));
-    }
 }
 
 static void answer(struct mw_request *request, const struct run *run, enum mw_code code)
@@ -197,10 +182,10 @@ static void answer(struct mw_request *request, const struct run *run, enum mw_co
         fail(request, run, code, NULL, "wrote more than max_message, and was killed", NULL, 0);
     else if (code == MW_TIMEOUT)
         fail(request, run, code, NULL, "ran out of time, and was killed", NULL, 0);
-    else if (run->error == E2BIG)
+    else if (run->end.error == E2BIG)
         reject_too_long(request);
-    else if (run->error != 0)
-        mw_fail(request, "spawn", "cannot run %s: %s", run->argv[0], strerror(run->error));
+    else if (run->end.error != 0)
+        mw_fail(request, "spawn", "cannot run %s: %s", run->argv[0], strerror(run->end.error));
     else
         mw_fail(request, "abandoned", "%s was killed: %s", run->argv[0], mw_last_error());
 }

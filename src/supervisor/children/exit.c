@@ -12,6 +12,7 @@
 #include "supervisor/children/seats.h"
 #include "supervisor/children/spares.h"
 #include "supervisor/children/sweep.h"
+#include "supervisor/children/warm.h"
 
 struct subject exit_subject(const struct child *child)
 {
@@ -29,6 +30,11 @@ static struct incident_id open_incident(const struct child *child, const struct 
                                         bool awaits_blame)
 {
     const struct generation *generation = child->generation;
+    struct buf detail = {0};
+
+    buf_append(&detail, child->failure.data, child->failure.size);
+    warm_add_errors(&detail, child);
+
     struct incident_facts facts = {
         .kind = cause->kind,
         .role = child_role_name(child),
@@ -36,14 +42,15 @@ static struct incident_id open_incident(const struct child *child, const struct 
         .pid = child->pid,
         .generation = generation != NULL ? generation->number : 0,
         .account = cause->account,
-        .detail = buf_span(&child->failure),
+        .detail = buf_span(&detail),
         .limit_ns = cause->limit_ns,
         .duration_ns = cause->duration_ns,
         .diagnosis = cause->diagnosis,
         .awaits_blame = awaits_blame,
     };
-
-    return incident_open(supervisor.incidents, &facts);
+    const struct incident_id id = incident_open(supervisor.incidents, &facts);
+    buf_release(&detail);
+    return id;
 }
 
 static void set_cause(struct child *child, const struct exit_cause *cause, bool recorded)
@@ -126,6 +133,21 @@ void exit_retire(struct child *worker, const struct exit_cause *cause)
     child_dismiss(worker);
 }
 
+void exit_after_program(struct child *worker)
+{
+    struct buf account = {0};
+
+    if (worker->ready_ns == 0 || worker->aborted || worker->exit_counted ||
+        !warm_describe_end(&account, worker))
+        return;
+
+    const struct exit_cause cause = {.kind = INCIDENT_CRASHED, .account = buf_text(&account)};
+    set_cause(worker, &cause, false);
+    count_exit(worker, false);
+    exit_retire(worker, &cause);
+    buf_release(&account);
+}
+
 struct incident_id exit_take_live_stack(struct child *worker, const struct exit_cause *cause)
 {
     struct subject subject = exit_subject(worker);
@@ -175,14 +197,9 @@ static void describe_status(struct buf *out, const struct child *child)
     if (child->pid == 0) {
         buf_printf(out, "was never forked");
     } else if (WIFEXITED(status)) {
-        buf_printf(out, "exited with status %d", WEXITSTATUS(status));
+        buf_printf(out, "%s", text_ending(0, WEXITSTATUS(status)).text);
     } else {
-        const char *name = sigabbrev_np(WTERMSIG(status));
-
-        if (name != NULL)
-            buf_printf(out, "was killed by SIG%s", name);
-        else
-            buf_printf(out, "was killed by signal %d", WTERMSIG(status));
+        buf_printf(out, "%s", text_ending(WTERMSIG(status), 0).text);
         if (WCOREDUMP(status))
             buf_printf(out, " (core dumped)");
     }
@@ -201,6 +218,8 @@ static void describe_death(struct buf *out, struct child *child)
         buf_printf(out, "could not boot: %.*s", (int)strcspn(failure, "\n"), failure);
         return;
     }
+    if (!child->asked_to_exit && warm_describe_end(out, child))
+        return;
     describe_status(out, child);
     if (child->pid != 0 && !child->asked_to_exit && child->ready_ns == 0)
         buf_printf(out, has_booted(child) ? " while it waited as a spare" : " while booting");

@@ -21,6 +21,9 @@ void exit_abort(struct child *child, const struct exit_cause *cause);
 /* Records it, and lets it finish its requests and close. Only then does its replacement start. */
 void exit_retire(struct child *worker, const struct exit_cause *cause);
 
+/* The same when its warm program has ended between requests, which counts as a death would. */
+void exit_after_program(struct child *worker);
+
 /* Records it with its stacks, and lets it carry on. The router's blame is awaited for a moment. */
 struct incident_id exit_take_live_stack(struct child *worker, const struct exit_cause *cause);
 

@@ -61,6 +61,31 @@ static void pack_commands(struct buf *out, const struct config_pool *pool)
     }
 }
 
+static void pack_stdio(struct buf *out, const struct config_pool *pool)
+{
+    const struct config_stdio *stdio = &pool->stdio;
+
+    if (stdio->command.count == 0) {
+        pack_nil(out);
+        return;
+    }
+    pack_map(out, 3);
+    pack_key_uint(out, "boot_timeout_ns", (uint64_t)pool->boot_timeout_ns);
+    pack_text(out, "command");
+    pack_array(out, stdio->command.count);
+    for (size_t i = 0; i < stdio->command.count; i++)
+        pack_bin(out, span_of(stdio->command.items[i]));
+    pack_text(out, "methods");
+    pack_map(out, stdio->methods.count);
+    for (size_t i = 0; i < stdio->methods.count; i++) {
+        const struct config_method *set = config_find_method(pool, stdio->methods.items[i]);
+
+        pack_key_uint(
+            out, stdio->methods.items[i],
+            (uint64_t)(set != NULL && set->has_timeout ? set->timeout_ns : pool->timeout_ns));
+    }
+}
+
 static void pack_batches(struct buf *out, const struct config_pool *pool)
 {
     size_t count = 0;
@@ -76,7 +101,7 @@ static void pack_batches(struct buf *out, const struct config_pool *pool)
 static void pack_settings(struct buf *out, const struct generation *generation,
                           const struct config *settings, const struct config_pool *config)
 {
-    pack_map(out, 17);
+    pack_map(out, 18);
     pack_key_text(out, "pool", config->name);
     pack_key_uint(out, "generation", generation->number);
     pack_key_bool(out, "service", config->service);
@@ -85,6 +110,8 @@ static void pack_settings(struct buf *out, const struct generation *generation,
     pack_modules(out, generation->snapshot);
     pack_text(out, "exec");
     pack_commands(out, config);
+    pack_text(out, "stdio");
+    pack_stdio(out, config);
     pack_text(out, "batch");
     pack_batches(out, config);
     pack_key_text(out, "python", generation->snapshot->python);
@@ -186,6 +213,7 @@ static struct generation *create_next(struct pool *pool, uint32_t number,
     };
     generation->timeout_ns = config->timeout_ns;
     generation->kill_memory = config->kill_memory;
+    generation->has_program = config->stdio.command.count > 0;
     generation->preloaded = config->preload;
     generation->range = range;
     generation_resize(generation, pool->serving != NULL ? pool->serving->seat_count : 0);

@@ -10,6 +10,7 @@
 #include "supervisor/children/generation.h"
 #include "supervisor/children/seats.h"
 #include "supervisor/children/spares.h"
+#include "supervisor/children/warm.h"
 
 #define SHRINK_IDLE_NS (10 * SECOND)
 #define SHRINK_GAP_NS SECOND
@@ -115,6 +116,7 @@ void pool_lost_child(struct child *child, bool early)
         buf_append(&why, child->failure.data, child->failure.size);
     else
         buf_printf(&why, "a %s %s", child_role_name(child), child->exit_info.account);
+    warm_add_errors(&why, child);
 
     if (spares_include(child))
         spares_note_loss(child, buf_text(&why));

@@ -8,9 +8,11 @@
 #include "base/text.h"
 #include "channel/child.h"
 #include "supervisor/children/child.h"
+#include "supervisor/children/exit.h"
 #include "supervisor/children/generation.h"
 #include "supervisor/children/scratch.h"
 #include "supervisor/children/spares.h"
+#include "supervisor/children/warm.h"
 #include "supervisor/reload/unserved.h"
 
 #define RECYCLE_REASON_MAX ((size_t)200)
@@ -81,7 +83,8 @@ static void take_ready(struct child *worker, struct span methods)
 
     if (worker->spare || worker->ready_ns != 0)
         return;
-    generation->boot_bytes = worker->boot_bytes = proc_anonymous_bytes(worker->pid);
+    generation->boot_bytes = worker->boot_bytes = warm_total_bytes(worker, proc_anonymous_bytes);
+    worker->loaded_bytes += (uint64_t)warm_bytes(worker, proc_private_bytes);
     child_event(worker, ON_READY);
     if (worker->life.state == CHILD_SERVING && generation->ready_ns == 0) {
         generation->ready_ns = worker->ready_ns;
@@ -130,6 +133,8 @@ static void on_message(void *owner, struct link_message *message)
         take_state(child);
     else if (message->type == FROM_WORKER_CALLS_OWN_POOL)
         child->calls_own_pool = true;
+    else if (message->type == FROM_WORKER_PROGRAM_ENDED)
+        exit_after_program(child);
     else if (message->type == FROM_SPARE_STALE)
         spares_note_stale(child, message->body);
     else if (message->type == FROM_SERVICE_APPLIED)

@@ -10,17 +10,27 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "supervisor/reload/rollout.h"
 
 #define SETTLE_NS (200 * MILLISECOND) /* a save or a build touches several files */
-#define ENTRIES_MAX 50000U            /* looked at under one folder of Python code */
+#define ENTRIES_MAX 50000U            /* looked at under one folder of code */
 #define CHANGES (IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVED_FROM | IN_CREATE | IN_DELETE)
 
-/* One file, or a tree of Python code. */
+#define PYTHON_CODE "[!.]*.py"
+
+/* By these a script is told from the data files of a command, which it may well write. */
+static const char *const script_kinds[] = {
+    "[!.]*.js", "[!.]*.[cm]js", "[!.]*.ts", "[!.]*.rb", "[!.]*.php", "[!.]*.pl",  "[!.]*.lua",
+    "[!.]*.sh", "[!.]*.R",      "[!.]*.jl", "[!.]*.go", "[!.]*.exs", "[!.]*.jar", PYTHON_CODE,
+};
+
+/* One file, or a tree of code. */
 struct target {
     char *folder;
-    char *name; /* NULL for a tree */
+    char *name;       /* NULL for a tree */
+    const char *code; /* of a tree: the glob of its files' names */
 };
 
 static struct {
@@ -51,14 +61,10 @@ static bool holds_own_code(const char *name)
            strcmp(name, "site-packages") != 0 && strcmp(name, "node_modules") != 0;
 }
 
-static bool is_python(const char *name)
-{
-    return text_glob("[!.]*.py", name);
-}
-
 /* True if there is code in a folder that was not watched before: it came unseen. */
-static bool watch_tree(char *root)
+static bool watch_tree(const struct target *target)
 {
+    char *root = target->folder;
     FTS *tree = fts_open((char *[]){root, NULL},
                          FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR | FTS_NOSTAT | FTS_XDEV, NULL);
     unsigned count = 0;
@@ -74,7 +80,7 @@ static bool watch_tree(char *root)
             break;
         }
         if (entry->fts_info != FTS_D)
-            found |= entry->fts_parent->fts_number != 0 && is_python(entry->fts_name);
+            found |= entry->fts_parent->fts_number != 0 && text_glob(target->code, entry->fts_name);
         else if (entry->fts_level == 0 || holds_own_code(entry->fts_name))
             entry->fts_number = watch_folder(entry->fts_path);
         else
@@ -92,23 +98,23 @@ static bool watch_targets(void)
         if (watch.targets[i].name != NULL)
             (void)watch_folder(watch.targets[i].folder);
         else
-            found |= watch_tree(watch.targets[i].folder);
+            found |= watch_tree(&watch.targets[i]);
     }
     return found;
 }
 
-static void add_target(const char *folder, const char *name)
+static void add_target(const char *folder, const char *name, const char *code)
 {
     watch.targets = xreallocarray(watch.targets, watch.target_count + 1, sizeof(*watch.targets));
     watch.targets[watch.target_count++] =
-        (struct target){xstrdup(folder), name != NULL ? xstrdup(name) : NULL};
+        (struct target){xstrdup(folder), name != NULL ? xstrdup(name) : NULL, code};
 }
 
 static void add_path(const char *path)
 {
     char *copy = xstrdup(path);
 
-    add_target(dirname(copy), strrchr(path, '/') + 1);
+    add_target(dirname(copy), strrchr(path, '/') + 1, NULL);
     free(copy);
 }
 
@@ -123,6 +129,22 @@ static void add_file(const char *path)
     free(real);
 }
 
+/* Of a warm program's command. A script stands for all of its kind in and below its folder. */
+static void add_word(const char *directory, const char *word, bool is_program)
+{
+    char *path = paths_join(directory, word);
+
+    if (is_program && strchr(word, '/') != NULL)
+        add_file(path);
+    for (size_t i = 0; i < COUNT_OF(script_kinds); i++) {
+        if (text_glob(script_kinds[i], strrchr(path, '/') + 1) && access(path, F_OK) == 0) {
+            add_target(dirname(path), NULL, script_kinds[i]);
+            break;
+        }
+    }
+    free(path);
+}
+
 static void add_pool(const struct config_pool *pool)
 {
     for (size_t i = 0; i < pool->modules.count; i++) {
@@ -133,9 +155,11 @@ static void add_pool(const struct config_pool *pool)
         bool is_file = pool->python[0] == '/';
         char *path = xstrdup(is_file ? pool->python : pool->directory);
 
-        add_target(is_file ? dirname(path) : path, NULL);
+        add_target(is_file ? dirname(path) : path, NULL, PYTHON_CODE);
         free(path);
     }
+    for (size_t i = 0; i < pool->stdio.command.count; i++)
+        add_word(pool->directory, pool->stdio.command.items[i], i == 0);
 }
 
 static void forget_targets(void)
@@ -166,7 +190,7 @@ static bool is_target(const char *name)
     for (size_t i = 0; i < watch.target_count; i++) {
         const struct target *target = &watch.targets[i];
 
-        if (target->name != NULL ? strcmp(target->name, name) == 0 : is_python(name))
+        if (target->name != NULL ? strcmp(target->name, name) == 0 : text_glob(target->code, name))
             return true;
     }
     return false;

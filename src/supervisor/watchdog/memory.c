@@ -8,6 +8,7 @@
 #include "config/cgroups.h"
 #include "supervisor/children/child.h"
 #include "supervisor/children/exit.h"
+#include "supervisor/children/warm.h"
 #include "supervisor/owner.h"
 #include "supervisor/watchdog/shortage.h"
 
@@ -103,7 +104,7 @@ static void retire_the_most_grown(void)
             child->generation->pool->service)
             continue;
 
-        int64_t bytes = proc_anonymous_bytes(child->pid);
+        int64_t bytes = warm_total_bytes(child, proc_anonymous_bytes);
         if (bytes - child->boot_bytes > most &&
             shortage_blames(memory.room, child->boot_bytes, bytes)) {
             chosen = child;

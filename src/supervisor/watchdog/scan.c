@@ -4,6 +4,7 @@
 #include "supervisor/children/child.h"
 #include "supervisor/children/exit.h"
 #include "supervisor/children/router_child.h"
+#include "supervisor/children/warm.h"
 #include "supervisor/owner.h"
 #include "supervisor/watchdog/memory.h"
 #include "supervisor/watchdog/watchdog.h"
@@ -105,13 +106,13 @@ static int64_t measure(struct child *child, int64_t limit)
     const int64_t exempt = (int64_t)MIN(child->loaded_bytes, INT64_MAX / 2);
     const int64_t now_ns = clock_now_ns();
 
-    if (proc_resident_bytes(child->pid) <= limit ||
+    if (warm_total_bytes(child, proc_resident_bytes) <= limit ||
         (now_ns < child->seen.measured_ns + SCAN_GAP_NS &&
-         proc_anonymous_bytes(child->pid) <= limit) ||
-        proc_private_bytes(child->pid) - exempt <= limit)
+         warm_total_bytes(child, proc_anonymous_bytes) <= limit) ||
+        warm_total_bytes(child, proc_private_bytes) - exempt <= limit)
         return 0;
     child->seen.measured_ns = now_ns;
-    return proc_written_bytes(child->pid) - exempt;
+    return warm_total_bytes(child, proc_written_bytes) - exempt;
 }
 
 static void check_memory(struct child *child, const char *setting, uint64_t limit)

@@ -6,6 +6,7 @@
 #include "supervisor/children/child.h"
 #include "supervisor/children/exit.h"
 #include "supervisor/children/spares.h"
+#include "supervisor/children/warm.h"
 #include "supervisor/helper.h"
 #include "supervisor/owner.h"
 
@@ -94,6 +95,7 @@ static void describe_violation(struct buf *out, const struct child *child)
         buf_printf(out, ", while ");
         text_repair(out, span_of(step));
     }
+    warm_describe_hang(out, child);
 }
 
 static void abort_child(struct child *child, const struct diagnosis *diagnosis)
@@ -125,12 +127,12 @@ static void log_grace(const struct child *child, enum grace grace)
     buf_release(&violation);
 }
 
-static struct proc_sample take_sample(const struct child *child)
+static struct proc_sample take_sample(pid_t pid)
 {
     struct proc_sample sample;
 
     /* With nothing from /proc there is no grace period and no diagnosis, but still a verdict. */
-    if (!proc_sample(child->pid, &sample))
+    if (!proc_sample(pid, &sample))
         sample = (struct proc_sample){.taken_ns = clock_now_ns()};
     return sample;
 }
@@ -139,7 +141,7 @@ static void look(void *owner)
 {
     struct child *child = owner;
     struct suspicion *suspicion = &child->suspicion;
-    struct proc_sample sample = take_sample(child);
+    struct proc_sample sample = take_sample(suspicion->pid);
     struct diagnosis diagnosis = {0};
 
     if (sample.stat.pid != 0)
@@ -189,7 +191,8 @@ static void begin_suspicion(struct child *child, enum violation violation, uint6
     suspicion->attempt = attempt;
     /* Only an attempt that holds the loop is charged with its timeout. */
     suspicion->mark = violation == VIOLATION_TIMEOUT ? true : take_mark(child);
-    suspicion->sample = take_sample(child);
+    suspicion->pid = warm_suspect(child);
+    suspicion->sample = take_sample(suspicion->pid);
     suspicion->history = verdict_begin(limit_ns, suspicion->sample.taken_ns);
     alarm_set(&suspicion->alarm, suspicion->sample.taken_ns + LOOK_GAP_NS);
 }

@@ -1,6 +1,6 @@
 /* words.h: split a command into words, each of which ends with a NUL, as argz(3) has them. */
-#ifndef MW_EXEC_WORDS_H
-#define MW_EXEC_WORDS_H
+#ifndef MW_BASE_WORDS_H
+#define MW_BASE_WORDS_H
 
 #include "base/buf.h"
 

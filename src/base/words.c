@@ -1,5 +1,5 @@
 /* words.c: split a command into words. wordexp(3) would expand them too. */
-#include "words.h"
+#include "base/words.h"
 
 static bool is_blank(char c)
 {
