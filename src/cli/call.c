@@ -1,6 +1,7 @@
 /* call.c: `mwpool call` makes one call and prints its result. */
 #include <unistd.h>
 
+#include "cli/call_stream.h"
 #include "cli/params.h"
 #include "cli/view.h"
 
@@ -18,12 +19,24 @@ static enum exit_status print(const struct remote *remote, struct span result, b
     return view_print(&out);
 }
 
+static enum exit_status call_once(const struct invocation *invocation, struct remote *remote,
+                                  struct span params, struct span kwargs)
+{
+    struct buf result = {0};
+    enum exit_status status =
+        remote_call_mixed(remote, invocation->operands[0], params, kwargs, &result);
+
+    if (status == STATUS_DONE)
+        status = print(remote, buf_span(&result), cli_has(invocation, "raw"));
+    buf_release(&result);
+    return status;
+}
+
 static enum exit_status call(const struct invocation *invocation)
 {
-    const bool raw = cli_has(invocation, "raw");
-    struct buf params = {0}, kwargs = {0}, result = {0};
+    struct buf params = {0}, kwargs = {0};
 
-    if (raw && cli_has(invocation, "json"))
+    if (cli_has(invocation, "raw") && cli_has(invocation, "json"))
         return cli_misuse(invocation, "give --raw or --json, not both");
 
     struct remote remote;
@@ -31,14 +44,11 @@ static enum exit_status call(const struct invocation *invocation)
     if (status == STATUS_DONE)
         status = params_pack(invocation, &remote, 1, &params, &kwargs);
     if (status == STATUS_DONE)
-        status = remote_call_mixed(&remote, invocation->operands[0], buf_span(&params),
-                                   buf_span(&kwargs), &result);
-    if (status == STATUS_DONE)
-        status = print(&remote, buf_span(&result), raw);
+        status = (cli_has(invocation, "stream") ? call_stream : call_once)(
+            invocation, &remote, buf_span(&params), buf_span(&kwargs));
     remote_close(&remote);
     buf_release(&params);
     buf_release(&kwargs);
-    buf_release(&result);
     return status;
 }
 
@@ -52,6 +62,7 @@ const struct command command_call = {
     .min_operands = 1,
     .max_operands = ANY_NUMBER,
     .options = (const struct cli_option[]){{"raw", NULL, "print a string's or binary's own bytes"},
+                                           {"stream", NULL, "print each item as it comes"},
                                            PARAMS_OPTION,
                                            {0}},
     .shared_options = cli_client_options,

@@ -10,6 +10,7 @@ mwpool_SOURCES += src/cli/keygen.c
 mwpool_SOURCES += src/cli/serve.c
 mwpool_SOURCES += src/cli/argument.c src/cli/params.c
 mwpool_SOURCES += src/cli/call.c
+mwpool_SOURCES += src/cli/call_stream.c
 mwpool_SOURCES += src/cli/events.c
 mwpool_SOURCES += src/cli/executor.c
 mwpool_SOURCES += src/cli/fire.c

@@ -50,7 +50,14 @@ static struct mw_answer *ask_quickly(const struct remote *remote, const char *me
     return mw_client_call(remote->client, method, NULL, 0, &options);
 }
 
-/* How many workers the method's pool may have; 0 if the server will not say. */
+static uint64_t batch_of(const struct map *map, const struct mw_answer *methods)
+{
+    struct span method = item_named(answer_result_span(methods), span_of(map->method));
+
+    return CLAMP(member_uint(method, "batch"), 1, (uint64_t)JOBS_MAX);
+}
+
+/* How many calls keep all the workers of the method's pool busy; 0 if the server will not say. */
 static uint64_t count_workers(const struct map *map, const struct mw_answer *methods)
 {
     struct mw_answer *status = ask_quickly(&map->remote, "pool.status");
@@ -63,7 +70,7 @@ static uint64_t count_workers(const struct map *map, const struct mw_answer *met
     if (workers == 0 && mw_answer_code(methods) == MW_OK && mw_answer_code(status) == MW_OK)
         workers = 1;
     mw_answer_free(status);
-    return MIN(workers, (uint64_t)JOBS_MAX);
+    return MIN(MIN(workers, (uint64_t)JOBS_MAX) * batch_of(map, methods), (uint64_t)JOBS_MAX);
 }
 
 static enum exit_status choose_jobs(struct map *map, const struct invocation *invocation)
@@ -85,6 +92,7 @@ static enum exit_status choose_jobs(struct map *map, const struct invocation *in
     enum exit_status status =
         remote_is_unreachable(methods) ? remote_check(&map->remote, methods) : STATUS_DONE;
     uint64_t workers = status == STATUS_DONE && percent ? count_workers(map, methods) : 0;
+    uint64_t guess = MIN(JOBS_WITHOUT_STATUS * batch_of(map, methods), (uint64_t)JOBS_MAX);
 
     mw_answer_free(methods);
     if (status != STATUS_DONE || !percent)
@@ -94,7 +102,7 @@ static enum exit_status choose_jobs(struct map *map, const struct invocation *in
                         "--jobs %s needs pool.status, which %s did not give; "
                         "give a number",
                         given, map->remote.endpoint);
-    map->jobs = workers == 0 ? JOBS_WITHOUT_STATUS
+    map->jobs = workers == 0 ? (uint32_t)guess
                              : (uint32_t)CLAMP(workers * map->jobs / 100, 1, (uint64_t)JOBS_MAX);
     return STATUS_DONE;
 }
