@@ -61,15 +61,18 @@ STRUCTS = {
 }
 NEVER_GROW = ("arg", "json_error")
 
-CLIENT_METHODS = "call close endpoint fire flush job notify options submit subscribe"
+CLIENT_METHODS = "call close endpoint fire flush job notify options stream submit subscribe"
 PYTHON = {
-    "mwpool": """App AsyncClient AsyncJob AsyncSubscription Client Error Event Ext HandlerError Job
-        JobStatus ProcessPoolExecutor Request Resource Subscription Throttled acall call config
+    "mwpool": """App AsyncClient AsyncJob AsyncStream AsyncSubscription Client Error Event Ext
+        HandlerError Job JobStatus ProcessPoolExecutor Request Resource Stream Subscription
+        Throttled acall call config
         describe fire options progress request retire subscribe testing""",
     "mwpool.ProcessPoolExecutor": "kill kill_workers map options shutdown submit terminate_workers",
     "mwpool.App()": "around close method resource",
     "mwpool.Client": CLIENT_METHODS,
     "mwpool.AsyncClient": CLIENT_METHODS,
+    "mwpool.Stream": "close",
+    "mwpool.AsyncStream": "aclose close",
     "mwpool.Subscription": "close next",
     "mwpool.AsyncSubscription": "close next",
     "mwpool.Client('unix:a').job('')": "cancel get id result retry wait",

@@ -8,8 +8,8 @@ import typing as _typing
 
 if _typing.TYPE_CHECKING:
     from ._app import App
-    from ._client.asynchronous import AsyncClient, AsyncSubscription
-    from ._client.blocking import Client, Subscription
+    from ._client.asynchronous import AsyncClient, AsyncStream, AsyncSubscription
+    from ._client.blocking import Client, Stream, Subscription
     from ._client.jobs import AsyncJob, Job, JobStatus
     from ._codec import Ext
     from ._errors import Error
@@ -37,6 +37,7 @@ else:
         "App": "._app",
         "AsyncClient": "._client.asynchronous",
         "AsyncJob": "._client.jobs",
+        "AsyncStream": "._client.asynchronous",
         "AsyncSubscription": "._client.asynchronous",
         "Client": "._client.blocking",
         "Error": "._errors",
@@ -46,6 +47,7 @@ else:
         "JobStatus": "._client.jobs",
         "ProcessPoolExecutor": "._executor.executor",
         "Resource": "._resource",
+        "Stream": "._client.blocking",
         "Subscription": "._client.blocking",
     }
 
@@ -63,6 +65,7 @@ __all__ = [
     "App",
     "AsyncClient",
     "AsyncJob",
+    "AsyncStream",
     "AsyncSubscription",
     "Client",
     "Error",
@@ -74,6 +77,7 @@ __all__ = [
     "ProcessPoolExecutor",
     "Request",
     "Resource",
+    "Stream",
     "Subscription",
     "Throttled",
     "acall",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import math
 import os
 import select
@@ -10,13 +11,16 @@ import time
 from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any
 
+from .. import _codec as codec
 from .._errors import Error
 from .._event import Event
-from .base import BaseClient, check_name, event_deadline, take_event
+from .._typed import Buffer
+from .base import BaseClient, check_name, check_stream_owner, event_deadline, take_event
 from .calls import Call
 from .engine import Engine
 from .events import Inbox
 from .jobs import AsyncJob
+from .streams import Reader
 
 # Calls made in one turn of the loop are written together, but no more than so many wait for that.
 _BATCH = 256
@@ -83,6 +87,20 @@ class _Driver:
                 self._waiters.pop(future, None)
             if time.monotonic() >= deadline:
                 return
+
+    def ack(self, reader: Reader) -> None:
+        self._step(lambda: self.engine.ack(reader))
+
+    async def await_item(self, reader: Reader) -> None:
+        reader.await_item(self.engine.calls)
+        self._set_timer()
+        await self.wait(reader.can_take, math.inf)  # the call ends by its own deadline
+
+    def drop(self, reader: Reader) -> None:
+        """Close a stream from a finalizer, which may run anywhere."""
+        self.engine.dropped.append(reader)
+        with contextlib.suppress(RuntimeError):  # the loop is closed, so the next one does it
+            self._loop.call_soon_threadsafe(self._pump)
 
     async def close(self) -> None:
         try:
@@ -196,6 +214,61 @@ class AsyncSubscription:
         return self.__aenter__().__await__()
 
 
+class AsyncStream:
+    """A method's items, as it makes them. Closing it or dropping it cancels the request."""
+
+    def __init__(self, driver: _Driver, reader: Reader) -> None:
+        self._driver = driver
+        self._reader = reader
+        self._decode = driver.engine.settings.decode
+
+    def __aiter__(self) -> AsyncStream:
+        return self
+
+    async def __anext__(self) -> Any:
+        """Raises Error after the last item, if the request has failed."""
+        driver, reader = self._driver, self._reader
+        try:
+            if reader.owes_ack():
+                check_stream_owner(driver.pid)
+                driver.adopt_loop().ack(reader)
+                await asyncio.sleep(0)  # or a stream that is never behind would keep the loop
+            if (item := reader.take() or await self._wait()) is not None:
+                return codec.unpack(item, self._decode)
+        except (asyncio.CancelledError, Exception):
+            if reader.outcome is None and driver.pid == os.getpid():
+                driver.engine.calls.abandon(reader)
+                driver.send_soon()
+            raise
+        raise StopAsyncIteration
+
+    async def _wait(self) -> Buffer | None:
+        reader = self._reader
+        while reader.outcome is None:
+            check_stream_owner(self._driver.pid)
+            await self._driver.adopt_loop().await_item(reader)
+            if item := reader.take():
+                return item
+        return reader.take() or reader.finish()
+
+    def __del__(self) -> None:
+        if self._reader.outcome is None and self._driver.pid == os.getpid():
+            self._driver.drop(self._reader)
+
+    async def aclose(self) -> None:
+        if self._driver.pid == os.getpid():
+            self._reader.close(self._driver.adopt_loop().engine.calls)
+            self._driver.send_soon()
+
+    close = aclose
+
+    async def __aenter__(self) -> AsyncStream:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
 class AsyncClient(BaseClient[_Driver]):
     """Calls a pool from asyncio, on one loop at a time. Cancelling a task cancels its call."""
 
@@ -210,6 +283,14 @@ class AsyncClient(BaseClient[_Driver]):
         call = driver.engine.submit(self._prepare(method, args, keywords))
         await driver.finish(call)
         return call.result(self._decode)
+
+    def stream(self, method: str, /, *args: Any, **keywords: Any) -> AsyncStream:
+        """The method's items, for `async for`. The client's timeout bounds the wait for each; one
+        given to `options` bounds the whole stream instead."""
+        driver, reader = self._driver(), self._prepare_stream(method, args, keywords)
+        driver.engine.submit(reader)
+        driver.send_soon()
+        return AsyncStream(driver, reader)
 
     async def submit(self, method: str, /, *args: Any, **keywords: Any) -> AsyncJob:
         """Store a job, to be run when there is room. Returns once it is on the server's disk."""

@@ -18,6 +18,7 @@ from .calls import Call
 from .engine import Engine
 from .events import Inbox
 from .settings import Settings, check_timeout, parse_endpoint, parse_keys, parse_nats_options
+from .streams import Reader
 
 _MIB = 1024 * 1024
 _METHOD_MAX = 255
@@ -51,6 +52,11 @@ def _check_depth(params: object, depth_max: int) -> None:
         if not level:
             return
     raise Error("too_large", f"the parameters nest more than {depth_max} deep", False)
+
+
+def check_stream_owner(pid: int) -> None:
+    if pid != os.getpid():
+        raise Error("cancelled", "the stream was begun before a fork")
 
 
 def take_event(engine: Engine, inbox: Inbox) -> Callable[[], Event]:
@@ -117,12 +123,14 @@ class BaseClient(Generic[Driver]):
     ) -> None:
         """Does no I/O: the connection is made when first needed, and again whenever it is lost.
 
-        `timeout` is each call's deadline in seconds. With `fail_fast`, a call does not wait for a
-        server to appear, but raises `disconnected`, not started. `nats_options` are keywords for
-        nats-py's `connect`, such as `user_credentials` or `tls`.
+        `timeout` is each call's deadline in seconds, and the longest wait for a stream's next item.
+        With `fail_fast`, a call does not wait for a server to appear, but raises `disconnected`,
+        not started. `nats_options` are keywords for nats-py's `connect`, such as `user_credentials`
+        or `tls`.
         """
         place = parse_endpoint(endpoint)
         self._timeout = check_timeout(timeout)
+        self._has_own_timeout = False
         self._decode = decode
         self._meta: dict[str, str] = {}
         self._encoded_meta = b""
@@ -173,7 +181,7 @@ class BaseClient(Generic[Driver]):
             given[f"{name}_ms"] = None if seconds is None else math.ceil(seconds * 1000)
         view._job_options = self._job_options | {k: v for k, v in given.items() if v is not None}
         if timeout is not None:
-            view._timeout = check_timeout(timeout)
+            view._timeout, view._has_own_timeout = check_timeout(timeout), True
         if meta:
             if not all(isinstance(text, str) for pair in meta.items() for text in pair):
                 raise TypeError("the keys and values of meta must be strings")
@@ -191,6 +199,12 @@ class BaseClient(Generic[Driver]):
         body = self._pack(method, args or keywords or (), DEPTH_MAX)
         kwargs = self._pack("kwargs", keywords, DEPTH_MAX - 1) if args and keywords else []
         return Call(body, time.monotonic() + self._timeout, self._encoded_meta, answered, kwargs)
+
+    def _prepare_stream(
+        self, method: str, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Reader:
+        call = self._prepare(method, args, keywords)
+        return Reader(call, self._settings, open_ended=not self._has_own_timeout)
 
     def _pack(self, name: str, arguments: object, depth_max: int) -> list[Buffer]:
         """The name and then the arguments, with nothing around them."""

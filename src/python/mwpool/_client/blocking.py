@@ -12,16 +12,20 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .. import _codec as codec
 from .._errors import Error
 from .._event import Event
-from .base import BaseClient, check_name, event_deadline, take_event
+from .._typed import Buffer
+from .base import BaseClient, check_name, check_stream_owner, event_deadline, take_event
 from .calls import Call
 from .engine import Engine
 from .events import Inbox
 from .jobs import Job
+from .streams import Reader
 from .transport import socket_pair
 
 _LONGEST_POLL = 3600.0
+_FINALIZER_PATIENCE = 0.5
 
 
 class _Waiter:
@@ -54,7 +58,10 @@ class _Driver:
                 raise RuntimeError("a signal handler or finalizer cannot use a client in mid-call")
             try:
                 self._inside = True
-                return work(*args)
+                result = work(*args)
+                if self.engine.dropped:
+                    self.engine.pump(read=False)
+                return result
             finally:
                 self._inside = False
                 self._alert_others()
@@ -69,9 +76,18 @@ class _Driver:
             self.run(self.engine.send)
             self.wait(lambda: call.outcome is not None, math.inf)
         except BaseException:
-            self.run(self.engine.calls.abandon, call)
-            self.run(self.engine.send)
+            self.run(self.engine.abandon, call)
             raise
+
+    def drop(self, reader: Reader) -> None:
+        """Close a stream, even from a finalizer. If this cannot be now, it is at the next I/O."""
+        self.engine.dropped.append(reader)
+        if self._lock.acquire(timeout=_FINALIZER_PATIENCE):
+            try:
+                if not self._inside:
+                    self.run(self.engine.pump, False)
+            finally:
+                self._lock.release()
 
     def wait(self, condition: Callable[[], bool], deadline: float) -> None:
         """Do I/O, at least once, until the condition holds or the deadline passes."""
@@ -201,6 +217,57 @@ class Subscription:
         self.close()
 
 
+class Stream:
+    """A method's items, as it makes them. Closing it or dropping it cancels the request."""
+
+    def __init__(self, driver: _Driver, reader: Reader) -> None:
+        self._driver = driver
+        self._reader = reader
+        self._decode = driver.engine.settings.decode
+
+    def __iter__(self) -> Stream:
+        return self
+
+    def __next__(self) -> Any:
+        """Raises Error after the last item, if the request has failed."""
+        driver, reader = self._driver, self._reader
+        try:
+            if reader.owes_ack():
+                check_stream_owner(driver.pid)
+                driver.run(driver.engine.ack, reader)
+            if (item := reader.take() or self._wait()) is not None:
+                return codec.unpack(item, self._decode)
+        except BaseException:
+            if reader.outcome is None and driver.pid == os.getpid():
+                driver.run(driver.engine.abandon, reader)
+            raise
+        raise StopIteration
+
+    def _wait(self) -> Buffer | None:
+        driver, reader = self._driver, self._reader
+        while reader.outcome is None:
+            check_stream_owner(driver.pid)
+            driver.run(reader.await_item, driver.engine.calls)
+            driver.wait(reader.can_take, math.inf)  # the call ends by its own deadline
+            if item := reader.take():
+                return item
+        return reader.take() or reader.finish()
+
+    def close(self) -> None:
+        self._reader.finished = True
+        if self._reader.outcome is None and self._driver.pid == os.getpid():
+            self._driver.drop(self._reader)
+        self._reader.items.clear()
+
+    __del__ = close
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
 class Client(BaseClient[_Driver]):
     """Calls a pool, and blocks for each answer. Any thread or forked child may use it."""
 
@@ -211,6 +278,15 @@ class Client(BaseClient[_Driver]):
         call = self._prepare(method, args, keywords)
         self._handle.driver().call(call)
         return call.result(self._decode)
+
+    def stream(self, method: str, /, *args: Any, **keywords: Any) -> Stream:
+        """Iterate over the method's items. The client's timeout bounds the wait for each; one
+        given to `options` bounds the whole stream instead."""
+        driver, reader = self._handle.driver(), self._prepare_stream(method, args, keywords)
+        driver.run(driver.engine.submit, reader)
+        stream = Stream(driver, reader)
+        driver.run(driver.engine.send)
+        return stream
 
     def submit(self, method: str, /, *args: Any, **keywords: Any) -> Job:
         """Store a job, to be run when there is room. Returns once it is on the server's disk."""

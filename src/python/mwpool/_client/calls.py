@@ -30,9 +30,10 @@ _BATCH_SIZE = 64 * 1024
 _NIL = 0xC0
 _CLOSING = b"\xa7closing\xc3"  # looked for first, to spare decoding every error twice
 _REFUSAL_SIZE = 1024
-_UINT_SIZES = {0xCC: 1, 0xCD: 2, 0xCE: 4, 0xCF: 8}
+UINT_SIZES = {0xCC: 1, 0xCD: 2, 0xCE: 4, 0xCF: 8}
 _REQUEST_HEAD = struct.Struct(">3sI")
-_USUAL_OPTIONS = struct.Struct(">B19sQ")
+_USUAL_OPTIONS = struct.Struct(">19sQ")
+_MAP_HEADS = [bytes([0x80 | count]) for count in range(16)]
 _LARGE = 64 * 1024  # past this, a copy costs more than a view
 
 
@@ -43,6 +44,7 @@ class Call:
     position = 0  # of its end in the transport's output, once it is staged
     fail_fast = False
     this_connection = False  # it means nothing to the next one
+    open_ended = False  # a stream whose server is told no deadline
     outcome: Buffer | Error | None = None  # the answer's encoded error and result, or our own error
     on_end: Callable[[Call], None] | None = None
 
@@ -67,23 +69,28 @@ class Call:
             return outcome
         return None if outcome[0] == _NIL else error_from_wire(codec.unpack(b"\x92" + outcome)[0])
 
-    def result(self, decode: codec.Hook | None) -> Any:
+    def check(self, decode: codec.Hook | None) -> None:
         if error := self.error():
             error.data = codec.apply_hook(error.data, decode)
             raise error
+
+    def result(self, decode: codec.Hook | None) -> Any:
+        self.check(decode)
         assert self.outcome is not None and not isinstance(self.outcome, Error)
         return codec.unpack(memoryview(self.outcome)[1:], decode)
+
+    def options(self, now: float) -> tuple[int, bytes]:
+        """How many a request has but for `meta` and `kwargs`, and their keys and values."""
+        timeout_ms = math.ceil((self.deadline - now) * 1000)
+        return 2, _USUAL_OPTIONS.pack(b"\xa5typed\xc3\xaatimeout_ms\xcf", timeout_ms)
 
     def encode(self, now: float) -> Sequence[Buffer]:
         """The message, in several parts only if it is large."""
         if self.answered:
-            count = 2 + bool(self.meta) + bool(self.kwargs)
-            timeout_ms = math.ceil((self.deadline - now) * 1000)
-            options = _USUAL_OPTIONS.pack(
-                0x80 | count, b"\xa5typed\xc3\xaatimeout_ms\xcf", timeout_ms
-            )
+            count, options = self.options(now)
+            count += bool(self.meta) + bool(self.kwargs)
             head = _REQUEST_HEAD.pack(b"\x95\x00\xce", self.id)
-            parts = (head, *self.body, options, self.meta, *self.kwargs)
+            parts = (head, *self.body, _MAP_HEADS[count], options, self.meta, *self.kwargs)
         elif self.kwargs:
             parts = (b"\x94\x02", *self.body, b"\x81", *self.kwargs)
         else:
@@ -99,6 +106,7 @@ class Calls:
         self._settings = settings
         self._connection = connection
         self._all: dict[int, Call] = {}
+        self.find = self._all.get
         self._staged: OrderedDict[int, Call] = OrderedDict()
         self._size = 0
         self._last_id = 0
@@ -138,8 +146,11 @@ class Calls:
         return Error(code, f"cannot reach a server at {name}: {self._connection.why}", False)
 
     def _overdue(self, call: Call) -> Error:
+        name = self._settings.endpoint.name
+        if call.position and call.open_ended:
+            seconds = self._settings.timeout
+            return Error("timeout", f"the server at {name} sent no item for {seconds:g} s")
         if call.position:
-            name = self._settings.endpoint.name
             return Error("timeout", f"the server at {name} did not answer by the deadline")
         if not self._connection.transport:
             return self.unreachable("timeout")
@@ -179,7 +190,7 @@ class Calls:
         first = message[2]
         if first == _NIL:  # about the connection itself, which the server then closes
             raise ConnectionError(error_from_wire(codec.unpack(message)[2]).message)
-        end = 3 + _UINT_SIZES.get(first, 0)
+        end = 3 + UINT_SIZES.get(first, 0)
         if (first >= 0x80 and end == 3) or len(message) < end + 2:
             raise ConnectionError(NOT_RPC)
         call = self._all.get(first if end == 3 else int.from_bytes(message[3:end], "big"))
@@ -194,19 +205,27 @@ class Calls:
         if isinstance(error, dict) and error.get("closing") is True:
             self._closing_position = call.position
 
-    def _send_cancel(self, call: Call) -> None:
-        """This goes straight into the buffer, which stays bounded as each call gets at most one."""
+    def tell(self, notice: bytes) -> int:
+        """Put a cancel or an ack straight into the buffer, and return the place of its end. That
+        stays bounded: a call gets one cancel, and unread acks soon stop a stream's items."""
         transport = self._connection.transport
-        if transport and call.position and call.answered:
-            transport.put(codec.pack([2, "pool.cancel", [call.id]]))
-            transport.busy = True
-            self._cancel_position = transport.position
+        if not transport:
+            return 0
+        transport.put(notice)
+        transport.busy = True
+        return transport.position
 
-    def abandon(self, call: Call, why: str = "the call was cancelled") -> None:
+    def _send_cancel(self, call: Call) -> None:
+        if call.position and call.answered:
+            self._cancel_position = self.tell(codec.pack([2, "pool.cancel", [call.id]]))
+
+    def abandon(
+        self, call: Call, why: str = "the call was cancelled", code: str = "cancelled"
+    ) -> None:
         """End a call now, and tell the server."""
         if call.outcome is None:
             self._send_cancel(call)
-            self._end(call, Error("cancelled", why, call.position > 0))
+            self._end(call, Error(code, why, call.position > 0))
 
     def abandon_all(self, notifications: bool) -> None:
         for call in list(self._all.values()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 
 from .._errors import Error
 from .backlog import NOT_RPC, Message
@@ -10,11 +11,13 @@ from .calls import Call, Calls
 from .connection import Connection, reason
 from .events import Inbox, Inboxes
 from .settings import Settings
+from .streams import ITEM_HEAD, Reader, receive_item
 
 # After this long without a read, look whether the server has gone before trusting it with a call:
 # one that was never sent can still be sent to its successor.
 _STALE = 0.001
 _CATCH_UP_READS = 256
+_ITEM_HEAD_SIZE = len(ITEM_HEAD)
 # With a call's grace this stays within the second that closing promises.
 _CLOSE_TIMEOUT = 0.7
 # No call has msgid 0, so this does nothing. Even a refusal shows that all before it was read.
@@ -28,6 +31,8 @@ class Engine:
         self.calls = Calls(settings, self.connection)
         self.inboxes = Inboxes(settings, self.connection, self.calls)
         self.closed = False
+        # Streams that nobody can read any more. A finalizer may add one at any moment.
+        self.dropped: deque[Reader] = deque()
         self._read_at = 0.0
 
     def submit(self, call: Call) -> Call:
@@ -56,6 +61,15 @@ class Engine:
             )
         if limits.fail_fast:
             self.connection.retry_at = 0
+
+    def ack(self, reader: Reader) -> None:
+        """This also reads the socket now and then, as the server's send_timeout demands."""
+        reader.ack(self.calls)
+        self.send()
+
+    def abandon(self, call: Call) -> None:
+        self.calls.abandon(call)
+        self.send()
 
     def begin_flush(self, timeout: float) -> Call:
         return self.submit(Call(_NOTHING, time.monotonic() + timeout))
@@ -104,6 +118,8 @@ class Engine:
         """Do the I/O that needs no waiting."""
         now = time.monotonic()
         try:
+            while self.dropped:
+                self.dropped.popleft().close(self.calls)
             if read:
                 self._receive(now)
             if now >= self.calls.expiry:
@@ -145,6 +161,8 @@ class Engine:
             if message[:2] == b"\x94\x01":
                 self.calls.answer(message)
                 self.connection.back_off = 0
+            elif message[:_ITEM_HEAD_SIZE] == ITEM_HEAD:
+                receive_item(self.calls, message)
             elif message[:2] == b"\x93\x02":
                 self.inboxes.receive(bytes(message))
             else:

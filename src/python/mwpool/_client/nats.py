@@ -28,8 +28,10 @@ from .. import _codec as codec
 from .backlog import Backlog, Message
 from .connection import reason
 from .events import EVENT_HEAD
+from .nats_items import CANCEL, Items, item_number
 from .nats_link import Link, is_over_limit
 from .settings import Settings
+from .streams import ACK, ITEM_HEAD
 from .transport import Address, OwnedSocket, Stream, socket_pair
 
 # A server pulses every second while it has a call.
@@ -45,9 +47,11 @@ _BACKLOG_MAX = 16 * 1024 * 1024
 _PROBE = "pool.cancel"
 _PROBE_HEADERS = {"Content-Type": "mwpool/probe"}
 _RESEND_HEADER = "Mwpool-Resend"
+_TIMEOUT_HEADER = "X-Timeout-Ms"
 _OWN = b"."  # what we send to ourselves
 _RESULT_HEAD = b"\x81\xa6result"
 _ERROR_HEAD = b"\x81\xa5error"
+_ITEM_HEAD = b"\x81\xa4item"
 _TYPED = "Mwpool-Typed"
 _NOT_A_SUBJECT = re.compile(r"\s|(^|\.)[*>]?(\.|$)")
 
@@ -96,6 +100,14 @@ def _split(message: bytes) -> list[bytes]:
     return items
 
 
+def _only_member(data: bytes, head: bytes) -> bytes:
+    """The encoded value in a reply that starts with this map and key."""
+    with contextlib.suppress(Exception):
+        if data.startswith(head):
+            return _split(b"\x91" + data[len(head) :])[0]
+    raise _Refusal("disconnected", "what answered on that subject is not mwpool", True)
+
+
 def _split_options(encoded: bytes) -> dict[str, bytes]:
     """The values of a map of fewer than eight options, still encoded."""
     items = _split(bytes([0x90 | 2 * (encoded[0] & 0x0F)]) + encoded[1:])
@@ -121,6 +133,14 @@ def _notification(message: Any) -> bytes:
     return EVENT_HEAD + codec.pack(str(event["tag"])) + data
 
 
+class _StreamReader:
+    """Where one stream's items go."""
+
+    def __init__(self, msgid: bytes) -> None:
+        self.head = ITEM_HEAD + msgid
+        self.items = Items()
+
+
 class _Relay:
     def __init__(self, settings: Settings, end: OwnedSocket) -> None:
         self.why = ""  # it ended
@@ -130,6 +150,7 @@ class _Relay:
         self._inbox = f"_INBOX.{os.urandom(16).hex()}"
         self._replies: dict[str, asyncio.Queue[Any]] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._streams: dict[int, _StreamReader] = {}
         self._hears_events = False
         self._notification_lost = False
         self._notified_unheard: str | None = None  # that method, while no server had been heard
@@ -184,15 +205,35 @@ class _Relay:
             await self._notify(codec.unpack(items[1]), items[2], options)
             return
         msgid = codec.unpack(items[1])
-        work = self._call(codec.unpack(items[2]), items[3], _split_options(items[4]))
+        options = _split_options(items[4])
+        if "stream" in options:
+            self._streams[msgid] = _StreamReader(items[1])
+        work = self._call(codec.unpack(items[2]), items[3], options, self._streams.get(msgid))
         self._tasks[msgid] = task = asyncio.ensure_future(self._answer(items[1], work))
-        task.add_done_callback(lambda _: (work.close(), self._tasks.pop(msgid, None)))
+        task.add_done_callback(lambda _: self._forget(msgid, work))
         await asyncio.sleep(0)  # it is published before whatever follows
+
+    def _forget(self, msgid: int, work: Coroutine[None, None, bytes]) -> None:
+        work.close()
+        self._tasks.pop(msgid, None)
+        self._streams.pop(msgid, None)
+
+    async def _answer_item(self, subject: str, data: bytes) -> None:
+        if subject:
+            await self._link.publish(subject, data)
 
     async def _notify(self, method: str, params: bytes, options: dict[str, bytes]) -> None:
         if method == "pool.cancel":
-            if task := self._tasks.get(codec.unpack(params)[0]):
+            (msgid,) = codec.unpack(params)
+            if task := self._tasks.get(msgid):
                 task.cancel()
+            if stream := self._streams.get(msgid):
+                await self._answer_item(stream.items.cancel_subject(), CANCEL)
+            return
+        if method == ACK:
+            msgid, taken = codec.unpack(params)
+            if stream := self._streams.get(msgid):
+                await self._answer_item(stream.items.ack_subject(taken), b"")
             return
         data, headers = _payload(params, options)
         if self._look and not self._look.done():
@@ -219,14 +260,16 @@ class _Relay:
         if not self._writer.is_closing():
             self._writer.write(message)
 
-    async def _call(self, method: str, params: bytes, options: dict[str, bytes]) -> bytes:
+    async def _call(
+        self, method: str, params: bytes, options: dict[str, bytes], stream: _StreamReader | None
+    ) -> bytes:
         """The encoded error and result."""
         if method == "event.subscribe" and not self._hears_events:
             self._hears_events = True
             await self._link.subscribe(f"{self._prefix}-events.>", self._on_event, once=True)
         if method in ("event.subscribe", "event.unsubscribe", "pool.cancel"):
             return await self._catch_up(reports_loss=method == "pool.cancel")
-        return await self._request(method, params, options)
+        return await self._request(method, params, options, stream)
 
     @contextlib.contextmanager
     def _new_token(self) -> Iterator[str]:
@@ -253,9 +296,17 @@ class _Relay:
             raise _Refusal("disconnected", "a notification may have reached no server", True)
         return b"\xc0\xc3"
 
-    async def _request(self, method: str, params: bytes, options: dict[str, bytes]) -> bytes:
-        deadline = time.monotonic() + codec.unpack(options["timeout_ms"]) / 1000
+    async def _request(
+        self, method: str, params: bytes, options: dict[str, bytes], stream: _StreamReader | None
+    ) -> bytes:
         data, headers = _payload(params, options)
+        timeout = self._settings.timeout  # to find a server, for a stream that has no deadline
+        if "timeout_ms" in options:
+            timeout = codec.unpack(options["timeout_ms"]) / 1000
+            headers[_TIMEOUT_HEADER] = ""  # each sending says what is left
+        deadline = time.monotonic() + timeout
+        if stream:
+            headers["Mwpool-Stream"] = "1"
         headers |= dict.fromkeys(("Mwpool-Pulse", "Mwpool-Cancel", _RESEND_HEADER, _TYPED), "1")
         if "meta" in options:
             headers["Mwpool-Meta"] = json.dumps(codec.unpack(options["meta"]))
@@ -263,20 +314,45 @@ class _Relay:
         while True:
             is_taken = await self._find_server(method, deadline)
             if is_taken:
-                reply = await self._send(method, data, headers, deadline)
+                reply = await self._send(method, data, headers, deadline, stream)
                 if reply.data:
                     return self._outcome(reply.data)
                 is_taken = _asks_resend(reply)
             await self._await_room(deadline, has_server=is_taken)
 
     async def _send(
-        self, method: str, data: bytes, headers: dict[str, str], deadline: float
+        self,
+        method: str,
+        data: bytes,
+        headers: dict[str, str],
+        deadline: float,
+        stream: _StreamReader | None,
     ) -> Any:
-        headers["X-Timeout-Ms"] = str(max(math.ceil((deadline - time.monotonic()) * 1e3), 1))
+        if _TIMEOUT_HEADER in headers:
+            headers[_TIMEOUT_HEADER] = str(max(math.ceil((deadline - time.monotonic()) * 1e3), 1))
         with self._new_token() as token:
             await self._publish(method, data, token, headers)
             self._last_sent = self._replies[token]
-            return await self._next_reply(token)
+            if stream is None:
+                return await self._next_reply(token)
+            try:
+                return await self._pass_items_on(token, stream)
+            except _Refusal:
+                await self._answer_item(stream.items.cancel_subject(), CANCEL)
+                raise
+
+    async def _pass_items_on(self, token: str, stream: _StreamReader) -> Any:
+        """Returns the reply that follows them."""
+        while True:
+            reply = await self._next_reply(token, stream.items)
+            if not reply.data and not stream.items.count:
+                return reply  # it is to be sent again, as one that has begun never is
+            if self._last_sent is self._replies[token]:
+                self._last_sent = None  # NATS has read it
+            for message in stream.items.take(reply) if reply.data else ():
+                if not item_number(message):
+                    return message
+                self._write(stream.head + _only_member(message.data, _ITEM_HEAD))
 
     async def _probe(self, method: str, timeout: float) -> bool | None:
         """Whether a server takes this method's calls; None if nothing says."""
@@ -315,12 +391,9 @@ class _Relay:
 
     @staticmethod
     def _outcome(data: bytes) -> bytes:
-        with contextlib.suppress(Exception):
-            if data.startswith(_RESULT_HEAD):
-                return b"\xc0" + _split(b"\x91" + data[len(_RESULT_HEAD) :])[0]
-            if data.startswith(_ERROR_HEAD):
-                return _split(b"\x91" + data[len(_ERROR_HEAD) :])[0] + b"\xc0"
-        raise _Refusal("disconnected", "what answered on that subject is not mwpool", True)
+        if data.startswith(_RESULT_HEAD):
+            return b"\xc0" + _only_member(data, _RESULT_HEAD)
+        return _only_member(data, _ERROR_HEAD) + b"\xc0"
 
     async def _publish(self, method: str, data: bytes, token: str, headers: dict[str, str]) -> None:
         _check_subject(method)
@@ -336,21 +409,26 @@ class _Relay:
 
     async def _wait(self, token: str, timeout: float) -> Any:
         """The next reply, or None."""
+        replies = self._replies[token]
         try:
-            reply = await asyncio.wait_for(self._replies[token].get(), timeout)
+            reply = await (
+                replies.get() if replies.qsize() else asyncio.wait_for(replies.get(), timeout)
+            )
         except asyncio.TimeoutError:
             return None
         if isinstance(reply, _Refusal):
             raise reply
         return reply
 
-    async def _next_reply(self, token: str) -> Any:
+    async def _next_reply(self, token: str, items: Items | None = None) -> Any:
         """The next that is not a pulse. A pause of our own, as by Ctrl-Z, misses only one."""
         missed = 0
         while missed < _MISSED_PULSES_MAX:
             reply = await self._wait(token, _PULSE)
             if reply and not _is_pulse(reply):
                 return reply
+            if items and items.have_gap():
+                raise _Refusal("disconnected", "NATS has lost an item of the stream", True)
             missed = 0 if reply else missed + 1
         raise _Refusal("disconnected", "the server that took the call has gone silent", True)
 
@@ -359,12 +437,15 @@ class _Relay:
         if _no_responders(reply):
             self._heard_until = 0.0
             self._notification_lost |= token == "notified"
-        elif not _is_pulse(reply) and reply.data != _OWN:  # a server that is stopping pulses too
+        # Pulses and items, which alone ask for a reply, come from a server that is stopping too.
+        elif not reply.reply and not _is_pulse(reply) and reply.data != _OWN:
             self._heard_until = time.monotonic() + _HEARD
         if token in self._replies:
             self._replies[token].put_nowait(reply)
         elif reply.reply and _is_pulse(reply):
             await self._link.publish(reply.reply, b"")  # we have given up, and this cancels it
+        elif item_number(reply) == 1:
+            await self._answer_item(reply.reply, CANCEL)
 
     async def _on_event(self, message: Any) -> None:
         """The client sorts the events by its own globs."""
