@@ -133,7 +133,9 @@ void body_reader_release(struct body_reader *reader)
 
 static void open_json(struct body *body, struct span value)
 {
-    const char *head = body->is_error ? "{\"error\":" : "{\"result\":";
+    const char *head = body->is_error  ? "{\"error\":"
+                       : body->is_item ? "{\"item\":"
+                                       : "{\"result\":";
 
     body->json = (struct json_writer){value, MW_JSON_COMPACT};
     buf_append(&body->bytes, head, strlen(head));
@@ -177,23 +179,35 @@ static void start_json(struct body *body, struct span value)
         write_json(body, value, SIZE_MAX);
 }
 
-void body_start(struct body *body, enum body_format format, const struct message *answer)
+static void start(struct body *body, enum body_format format, struct span value)
 {
-    const bool is_error = answer->error.size > 0;
-    struct span value = is_error ? answer->error : answer->result, binary;
+    struct span binary;
 
     body_release(body);
     body->format = format;
-    body->is_error = is_error;
     if (format == BODY_BYTES && read_bin(&value, &binary)) {
         buf_append(&body->bytes, binary.data, binary.size);
     } else if (format == BODY_MSGPACK) {
         pack_map(&body->bytes, 1);
-        pack_text(&body->bytes, is_error ? "error" : "result");
+        pack_text(&body->bytes, body->is_error ? "error" : body->is_item ? "item" : "result");
         buf_append(&body->bytes, value.data, value.size);
     } else {
         start_json(body, value);
     }
+}
+
+void body_start(struct body *body, enum body_format format, const struct message *answer)
+{
+    body->is_error = answer->error.size > 0;
+    body->is_item = false;
+    start(body, format, body->is_error ? answer->error : answer->result);
+}
+
+void body_start_item(struct body *body, enum body_format format, struct span item)
+{
+    body->is_error = false;
+    body->is_item = true;
+    start(body, format, item);
 }
 
 void body_of_error(struct body *body, enum body_format format, const struct wire_error *error)

@@ -46,6 +46,7 @@ void body_reader_release(struct body_reader *reader);
 struct body {
     enum body_format format; /* never BODY_BYTES for anything but a binary result */
     bool is_error;           /* it can become one on the way, if JSON cannot hold the result */
+    bool is_item;
     struct buf bytes;
     struct buf source; /* a copy of the answer's value; empty once the reply is whole */
     struct json_writer json;
@@ -53,6 +54,7 @@ struct body {
 
 /* These replace what it held. All but a large reply in JSON is whole at once. */
 void body_start(struct body *body, enum body_format format, const struct message *answer);
+void body_start_item(struct body *body, enum body_format format, struct span item); /* {"item": } */
 void body_of_error(struct body *body, enum body_format format, const struct wire_error *error);
 
 /* Adds a piece, unless it is whole. Returns whether it now is. */

@@ -18,6 +18,7 @@
 #include "services/nats/protocol.h"
 #include "services/nats/pulse.h"
 #include "services/nats/settings.h"
+#include "services/nats/stream_replies.h"
 #include "services/nats/subjects.h"
 #include "wire/pack.h"
 #include "wire/read.h"
@@ -57,7 +58,8 @@ struct call {
     int64_t arrived_ns, sent_ns;
     struct pulse pulse;
     struct headers headers;
-    struct pool *pool; /* or NULL */
+    struct stream *stream; /* if it has asked for one, that takes its items and its answer */
+    struct pool *pool;     /* or NULL */
     int64_t weight;
 
     natsMsg *message; /* while it is read */
@@ -183,7 +185,14 @@ static void finish(struct call *call)
 
 static void fail(struct call *call, enum mw_code code, bool started, struct span message)
 {
-    body_of_error(&call->body, call->headers.format, &(struct wire_error){code, started, message});
+    const struct wire_error error = {code, started, message};
+
+    if (call->stream != NULL) {
+        stream_fail(call->stream, &error);
+        destroy(call);
+        return;
+    }
+    body_of_error(&call->body, call->headers.format, &error);
     finish(call);
 }
 
@@ -213,12 +222,17 @@ static void write_rest(struct call *call)
     }
 }
 
-static void on_answer(void *context UNUSED, const struct message *answer, uint64_t shared UNUSED)
+static void take_answer(const struct message *answer)
 {
-    struct call *call = answer->kind == MESSAGE_ANSWER ? find((uint32_t)answer->msgid) : NULL;
+    struct call *call = find((uint32_t)answer->msgid);
 
     if (call == NULL || call->state != CALL_SENT)
         return;
+    if (call->stream != NULL) {
+        stream_end(call->stream, answer);
+        destroy(call);
+        return;
+    }
     if (call->reply[0] != '\0')
         body_start(&call->body, call->headers.format, answer);
     if (call->body.source.size == 0 || calls.answer_bytes > ANSWER_BYTES_MAX) {
@@ -227,6 +241,21 @@ static void on_answer(void *context UNUSED, const struct message *answer, uint64
     }
     set_answer_size(call, call->body.source.size);
     start_converting(call, CALL_WRITING);
+}
+
+static void on_message(void *context UNUSED, const struct message *message, uint64_t shared UNUSED)
+{
+    int64_t msgid;
+    struct span item;
+
+    if (message->kind == MESSAGE_ANSWER) {
+        take_answer(message);
+    } else if (message_read_item(message, &msgid, &item)) {
+        const struct call *call = find((uint32_t)msgid);
+
+        if (call != NULL && call->stream != NULL)
+            stream_add_item(call->stream, item);
+    }
 }
 
 static void on_lost(void *context UNUSED, const struct wire_error *error)
@@ -264,6 +293,8 @@ static void send_call(struct call *call)
         .params = buf_span(&call->reader.params),
         .kwargs = call->kwargs,
         .typed = call->headers.typed,
+        .stream = call->stream != NULL,
+        .acks = call->stream != NULL,
         .meta = buf_span(&call->headers.meta),
         .timeout_ns = timeout_ns > 0 ? MAX(call->arrived_ns + timeout_ns - call->sent_ns, 1) : 0,
     };
@@ -316,7 +347,7 @@ static void convert(struct ev_loop *loop, ev_idle *watcher, int events UNUSED)
 
 static struct caller *caller_for(const char *reply)
 {
-    static const struct mw_connection_ops ops = {on_answer, on_lost};
+    static const struct mw_connection_ops ops = {on_message, on_lost};
     const struct span name = subject_caller(reply, CALLER_NAME_MAX);
     struct caller *caller;
 
@@ -390,27 +421,47 @@ static const char *split_payload(struct call *call)
                : "with " HEADER_KWARGS ", one MessagePack map follows the parameters";
 }
 
+/* Releases `params`. False if it could not be sent. */
+static bool notify(const struct call *call, const char *method, struct buf *params)
+{
+    const struct mw_sender sender = {span_of(call->caller->name), .composed = true};
+    const struct message notice = {
+        .kind = MESSAGE_NOTIFICATION, .method = span_of(method), .params = buf_span(params)};
+    const bool is_sent =
+        !params->failed && mw_connection_send(call->caller->connection, &sender, &notice) == MW_OK;
+
+    buf_release(params);
+    return is_sent;
+}
+
+static bool send_ack(void *context, uint64_t taken)
+{
+    const struct call *call = context;
+    struct buf params = {0};
+
+    message_pack_ack_params(&params, call->msgid, taken);
+    return notify(call, STREAM_ACK, &params);
+}
+
 /* The router answers it, as it does any other. */
+static bool send_cancel(void *context)
+{
+    const struct call *call = context;
+    struct buf params = {0};
+
+    pack_array(&params, 1);
+    pack_uint(&params, call->msgid);
+    return notify(call, "pool.cancel", &params);
+}
+
 static void cancel(struct pulse *pulse)
 {
     struct call *call = CONTAINER_OF(pulse, struct call, pulse);
-    struct buf params = {0};
 
-    if (call->state == CALL_READING) {
+    if (call->state == CALL_READING)
         fail(call, MW_CANCELLED, false, span_of("the caller gave up"));
-        return;
-    }
-    pack_array(&params, 1);
-    pack_uint(&params, call->msgid);
-
-    const struct message notice = {.kind = MESSAGE_NOTIFICATION,
-                                   .method = span_of("pool.cancel"),
-                                   .params = buf_span(&params)};
-    /* If this fails, the next pulse brings us here again. */
-    (void)mw_connection_send(call->caller->connection,
-                             &(struct mw_sender){span_of(call->caller->name), .composed = true},
-                             &notice);
-    buf_release(&params);
+    else
+        (void)send_cancel(call); /* if this fails, the next pulse brings us here again */
 }
 
 /* With an empty reply that has this header, or none. */
@@ -419,6 +470,21 @@ static void dismiss(struct call *call, const char *header)
     if (call->reply[0] != '\0')
         link_publish(&(struct publication){call->reply, NULL, header, header ? "1" : NULL});
     destroy(call);
+}
+
+static void admit(struct call *call, const char *fault)
+{
+    const struct headers *headers = &call->headers;
+    const bool is_awaited = call->reply[0] != '\0';
+
+    if (headers->wants_stream && is_awaited)
+        call->stream = stream_create(call->reply, headers->format, call);
+    if (fault != NULL)
+        fail(call, MW_BAD_REQUEST, false, span_of(fault));
+    else if (holds_too_much(call->caller))
+        fail(call, MW_OVERLOADED, false, span_of("this caller has too many NATS calls unanswered"));
+    else if (headers->wants_pulses && is_awaited)
+        pulse_start(&call->pulse, call->reply, headers->may_cancel, call->arrived_ns);
 }
 
 void calls_receive(natsMsg *message)
@@ -432,20 +498,19 @@ void calls_receive(natsMsg *message)
         fault = split_payload(call);
     if (headers->prober_load > 0 && group_relieve(method_name(call), headers->prober_load))
         dismiss(call, NULL);
-    else if (fault != NULL)
-        fail(call, MW_BAD_REQUEST, false, span_of(fault));
-    else if (headers->would_resend && !group_can_start(method_name(call)))
+    else if (fault == NULL && headers->would_resend && !group_can_start(method_name(call)))
         dismiss(call, HEADER_RESEND);
-    else if (holds_too_much(call->caller))
-        fail(call, MW_OVERLOADED, false, span_of("this caller has too many NATS calls unanswered"));
-    else if (headers->wants_pulses && call->reply[0] != '\0')
-        pulse_start(&call->pulse, call->reply, headers->may_cancel, call->arrived_ns);
+    else
+        admit(call, fault);
     group_watch_closely();
 }
 
 void calls_open(void)
 {
+    static const struct stream_ops ops = {send_ack, send_cancel};
+
     pulse_open(cancel);
+    stream_replies_open(&ops);
     ev_idle_init(&calls.converter, convert);
     ev_set_priority(&calls.converter, EV_MAXPRI);
 }
@@ -454,12 +519,13 @@ void calls_close(void)
 {
     on_lost(NULL, &(struct wire_error){MW_UNAVAILABLE, true, span_of("the bridge is closing")});
     ev_idle_stop(mw_loop(), &calls.converter);
+    stream_replies_close();
     forget_idle_callers();
 }
 
 bool calls_are_pending(void)
 {
-    return calls.all != NULL;
+    return calls.all != NULL || stream_replies_are_pending();
 }
 
 /* Callers take turns, so a call's age does not say whether it has started. But if the old calls are
@@ -482,5 +548,6 @@ void calls_review(void)
     }
     for (struct pool *pool = catalog.pools; pool != NULL; pool = pool->hh.next)
         pool->has_backlog = pool->call_load > POOL_FULL;
+    stream_replies_review();
     forget_idle_callers();
 }

@@ -66,6 +66,8 @@ static const char *read_header(struct headers *headers, struct members *meta, co
         headers->may_cancel = true;
     if (strcasecmp(name, HEADER_RESEND) == 0)
         headers->would_resend = true;
+    if (strcasecmp(name, HEADER_STREAM) == 0)
+        headers->wants_stream = true;
     if (strcasecmp(name, HEADER_TYPED) == 0)
         headers->typed = true;
     if (strcasecmp(name, HEADER_KWARGS) == 0)

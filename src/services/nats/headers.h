@@ -9,7 +9,7 @@
 struct headers {
     enum body_format format;
     int64_t timeout_ns; /* or 0 */
-    bool wants_pulses, may_cancel, would_resend;
+    bool wants_pulses, may_cancel, would_resend, wants_stream;
     int prober_load; /* an enum pool_load, which is 0 unless this is a server's probe */
     bool typed;
     bool has_kwargs; /* in the payload, after the params */

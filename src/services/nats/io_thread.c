@@ -3,6 +3,8 @@
 #include "services/nats/io_thread.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "services/nats/connector.h"
@@ -10,7 +12,9 @@
 
 enum {
     LIBRARY_CLOSE_MS = 500,
-    HEADER_FRAME_SIZE = sizeof("NATS/1.0\r\n: \r\n\r\n") - 1,
+    HEADERS_FRAME_SIZE = sizeof("NATS/1.0\r\n\r\n") - 1,
+    HEADER_FRAME_SIZE = sizeof(": \r\n") - 1,
+    COUNT_DIGITS_MAX = 20,
     ALWAYS_FITS = 4096, /* no max_payload that can be worked with is less */
 };
 
@@ -31,18 +35,28 @@ static void echo(const struct publication *what)
             exchange_deliver(NULL, NULL, message, &exchange.listens[i]);
 }
 
+static natsStatus set_count(natsMsg *message, const struct publication *what)
+{
+    char text[COUNT_DIGITS_MAX + 1];
+
+    (void)snprintf(text, sizeof(text), "%" PRIu64, what->count);
+    return natsMsgHeader_Set(message, what->counter, text);
+}
+
 static natsStatus send_one(natsConnection *connection, const struct publication *what)
 {
     natsMsg *message = NULL;
 
     echo(what);
-    if (what->header == NULL && what->reply == NULL)
+    if (what->header == NULL && what->counter == NULL && what->reply == NULL)
         return natsConnection_Publish(connection, what->subject, what->data, (int)what->size);
 
     natsStatus status =
         natsMsg_Create(&message, what->subject, what->reply, what->data, (int)what->size);
     if (status == NATS_OK && what->header != NULL)
         status = natsMsgHeader_Set(message, what->header, what->header_text);
+    if (status == NATS_OK && what->counter != NULL)
+        status = set_count(message, what);
     if (status == NATS_OK)
         status = natsConnection_PublishMsg(connection, message);
     natsMsg_Destroy(message);
@@ -53,10 +67,15 @@ static natsStatus send_one(natsConnection *connection, const struct publication 
 static size_t size_of(const struct outgoing *outgoing)
 {
     const struct publication *what = &outgoing->what;
+    size_t headers = 0;
 
-    if (what->header == NULL)
-        return what->size;
-    return what->size + HEADER_FRAME_SIZE + strlen(what->header) + strlen(what->header_text);
+    if (what->header != NULL)
+        headers += HEADER_FRAME_SIZE + strlen(what->header) + strlen(what->header_text);
+    if (what->counter != NULL)
+        headers += HEADER_FRAME_SIZE + strlen(what->counter) + 1;
+    for (uint64_t rest = what->count / 10; rest > 0; rest /= 10)
+        headers++;
+    return what->size + (headers > 0 ? HEADERS_FRAME_SIZE + headers : 0);
 }
 
 static struct outgoing *take_first(struct outgoing_queue *queue)
@@ -112,6 +131,20 @@ static bool flush(natsConnection *connection, int64_t timeout_ms)
     return (status == NATS_OK || status == NATS_TIMEOUT) && errno != EPIPE && errno != ECONNRESET;
 }
 
+static void refuse(struct outgoing *outgoing)
+{
+    struct publication what = outgoing->what;
+    struct buf data = {0};
+
+    if (what.stand_in != NULL) {
+        what.stand_in(&what, &data);
+
+        struct outgoing *stand_in = outgoing_create(&what, &data);
+        STAILQ_INSERT_HEAD(&io.waiting, stand_in, entry);
+    }
+    exchange_return_too_large(outgoing);
+}
+
 /* Left alone, libnats holds what is published for a millisecond; told to send at once, it makes a
  * system call for each message. A flush sends the whole batch now. Its outcome is waited for only
  * if NATS might refuse a message. */
@@ -124,7 +157,7 @@ static void send_all(natsConnection *connection, bool closing)
     take_outgoing();
     for (struct outgoing *each; (each = take_first(&io.waiting)) != NULL;) {
         if (size_of(each) > exchange.max_payload) {
-            exchange_return_too_large(each);
+            refuse(each);
             continue;
         }
 

@@ -71,6 +71,9 @@ struct exchange {
 extern struct exchange exchange;
 
 void *io_thread_main(void *unused);
+
+/* Copies the publication's texts, and empties `data`. */
+struct outgoing *outgoing_create(const struct publication *what, struct buf *data);
 void outgoing_destroy(struct outgoing *outgoing);
 
 /* These lock the exchange. The first is libnats' callback for a subscription, whose closure is a

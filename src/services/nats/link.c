@@ -14,6 +14,7 @@
 #include "services/nats/settings.h"
 
 #define OUTGOING_BYTES_MAX (256 * MIB)
+#define OUTGOING_BYTES_AMPLE (16 * MIB)
 #define INCOMING_BYTES_MAX (16 * MIB)
 #define MESSAGE_OVERHEAD 256
 #define CLOSE_PATIENCE_S 2 /* with the time that was spent in vain on leaving the group */
@@ -311,11 +312,14 @@ static const char *append(char **end, const char *text)
     return start;
 }
 
-void link_publish_buffer(const struct publication *what, struct buf *data)
+static size_t room_for_texts(const struct publication *what)
 {
-    const size_t texts =
-        room_for(what->subject) + room_for(what->reply) + room_for(what->header_text);
-    struct outgoing *out = xmalloc(sizeof(*out) + texts);
+    return room_for(what->subject) + room_for(what->reply) + room_for(what->header_text);
+}
+
+struct outgoing *outgoing_create(const struct publication *what, struct buf *data)
+{
+    struct outgoing *out = xmalloc(sizeof(*out) + room_for_texts(what));
     char *end = (char *)(out + 1);
 
     *out = (struct outgoing){.what = *what, .data = *data};
@@ -325,6 +329,22 @@ void link_publish_buffer(const struct publication *what, struct buf *data)
     out->what.subject = append(&end, what->subject);
     out->what.reply = append(&end, what->reply);
     out->what.header_text = append(&end, what->header_text);
+    return out;
+}
+
+bool link_has_room(void)
+{
+    pthread_mutex_lock(&exchange.lock);
+
+    const bool has_room = exchange.outgoing_bytes < OUTGOING_BYTES_AMPLE;
+    pthread_mutex_unlock(&exchange.lock);
+    return has_room;
+}
+
+void link_publish_buffer(const struct publication *what, struct buf *data)
+{
+    const size_t texts = room_for_texts(what);
+    struct outgoing *out = outgoing_create(what, data);
 
     pthread_mutex_lock(&exchange.lock);
     bool fits = exchange.outgoing_bytes < OUTGOING_BYTES_MAX && !out->data.failed;

@@ -19,9 +19,15 @@ struct publication {
     const char *header, *header_text; /* or NULL; the name must be a literal */
     const void *data;
     size_t size;
+    const char *counter; /* or NULL: a further header, also a literal, whose text is `count` */
+    uint64_t count;
 
     /* Unless NULL, runs on the loop if max_payload has been lowered since link_fits was asked. */
     void (*on_too_large)(const struct publication *what);
+
+    /* Unless NULL, runs before that in the I/O thread, and turns a copy of the publication into
+     * one that takes its place in the order. `data` starts empty. */
+    void (*stand_in)(struct publication *what, struct buf *data);
 };
 
 /* Before link_open: a subscription that lasts, through every reconnection. Takes the subject. */
@@ -49,6 +55,9 @@ bool link_fits(size_t size);
  * way to the others still arrive. */
 void link_join(struct span subjects);
 bool link_is_in_group(void); /* or something has yet to arrive */
+
+/* False while much waits to be sent: what can wait should, and leave the rest for replies. */
+bool link_has_room(void);
 
 /* These keep their order, and wait out an outage. What cannot be sent or kept is dropped and
  * counted in the log, as NATS would. The second empties `data`, and sends that in place of the

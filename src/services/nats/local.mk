@@ -22,6 +22,7 @@ modules_nats_la_SOURCES += src/services/nats/mirror_queue.c
 modules_nats_la_SOURCES += src/services/nats/nats.c
 modules_nats_la_SOURCES += src/services/nats/pulse.c
 modules_nats_la_SOURCES += src/services/nats/settings.c
+modules_nats_la_SOURCES += src/services/nats/stream_replies.c
 modules_nats_la_SOURCES += src/services/nats/subscriptions.c
 modules_nats_la_CPPFLAGS = $(NATS_CPPFLAGS)
 modules_nats_la_LDFLAGS = $(MODULE_LINK_FLAGS)
@@ -29,7 +30,7 @@ modules_nats_la_LIBADD = libjetstream.la libnatsshared.la $(SERVICE_LIBS) $(EV_L
 
 pkglibexec_PROGRAMS += mwpool-nats
 mwpool_nats_SOURCES = src/services/nats/relay.c src/services/nats/relay_calls.c
-mwpool_nats_SOURCES += src/services/nats/relay_link.c
+mwpool_nats_SOURCES += src/services/nats/relay_items.c src/services/nats/relay_link.c
 mwpool_nats_CPPFLAGS = $(NATS_CPPFLAGS)
 mwpool_nats_LDADD = libnatsshared.la libwire.la libbase.la
 endif

@@ -16,8 +16,10 @@
 #define PROBE_TYPE "mwpool/probe"
 #define PROBE_LOAD_TYPE PROBE_TYPE "; load=" /* and a digit: a server's, as group.c explains */
 
-/* Any message to a pulse's reply subject, which starts so, cancels the call. */
+/* The reply subjects of pulses and items start so. Any message to a pulse's cancels the call. One
+ * to an item's acks it, unless it is STREAM_CANCEL. */
 #define CANCEL_INBOX "_INBOX.mwpool-cancel."
+#define STREAM_CANCEL "cancel"
 
 /* Each follows the prefix. None starts with a dot, since all under "PREFIX." is a call. */
 #define EVENTS_SUFFIX "-events"
@@ -33,6 +35,9 @@
 #define HEADER_RESEND "Mwpool-Resend"
 #define HEADER_KWARGS "Mwpool-Kwargs"
 #define HEADER_TYPED "Mwpool-Typed"
+#define HEADER_STREAM "Mwpool-Stream"
+#define HEADER_ITEM "Mwpool-Item" /* its number, from 1 */
+#define HEADER_END "Mwpool-End"   /* on a stream's answer: how many items came before */
 
 /* A caller that asks for pulses gets an empty message this often until its reply. */
 #define PULSE_NS SECOND

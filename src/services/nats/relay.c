@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <mwpool/json.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -56,6 +57,15 @@ void relay_fail(int64_t msgid, enum mw_code code, bool started, const char *mess
     send_and_release(&out);
 }
 
+void relay_give_item(int64_t msgid, struct span item)
+{
+    struct buf out = {0};
+
+    message_pack_item_head(&out, msgid);
+    buf_append(&out, item.data, item.size);
+    send_and_release(&out);
+}
+
 /* The command's client sorts the events by its own globs. */
 void relay_take_event(natsMsg *message)
 {
@@ -91,20 +101,30 @@ static void subscribe(int64_t msgid)
         relay_fail(msgid, MW_UNAVAILABLE, false, natsStatus_GetText(status));
 }
 
-/* The commands send requests, and no notification but pool.cancel. */
+/* The commands send no notification but pool.cancel and a stream's ack. */
+static void take_notification(struct message *notice)
+{
+    uint32_t count = 0;
+    uint64_t msgid = 0, taken = 0;
+
+    if (!read_array(&notice->params, &count) || !read_uint(&notice->params, &msgid))
+        return;
+    if (!span_is(notice->method, STREAM_ACK))
+        relay_forget((int64_t)msgid);
+    else if (read_uint(&notice->params, &taken))
+        relay_ack((int64_t)msgid, taken);
+}
+
 static void take_message(struct span bytes)
 {
     struct message call;
     const char *problem = message_parse(bytes, &call);
-    uint32_t count = 0;
-    uint64_t msgid = 0;
 
     if (problem != NULL)
         relay_fail(call.msgid, MW_BAD_REQUEST, false, problem);
-    else if (call.kind != MESSAGE_REQUEST) {
-        if (read_array(&call.params, &count) && read_uint(&call.params, &msgid))
-            relay_forget((int64_t)msgid);
-    } else if (span_is(call.method, "event.subscribe"))
+    else if (call.kind != MESSAGE_REQUEST)
+        take_notification(&call);
+    else if (span_is(call.method, "event.subscribe"))
         subscribe(call.msgid);
     else if (span_is(call.method, "event.unsubscribe") || span_is(call.method, "pool.cancel"))
         relay_answer(call.msgid, (struct span){0}, span_of("\xc2"));
@@ -154,6 +174,7 @@ int main(int argc, char **argv)
         return 2;
     }
     relay.prefix = slash + 1;
+    (void)signal(SIGINT, SIG_IGN); /* after Ctrl-C the command may have a cancel for us to send */
 
     const char *failure = relay_connect((struct span){argv[1], (size_t)(slash - argv[1])});
     const char *greeting = failure != NULL ? failure : "";

@@ -19,6 +19,7 @@ extern struct relay relay;
 /* relay.c: these write to the command. One of `error` and `result` is empty. */
 void relay_answer(int64_t msgid, struct span error, struct span result);
 void relay_fail(int64_t msgid, enum mw_code code, bool started, const char *message);
+void relay_give_item(int64_t msgid, struct span item);
 void relay_take_event(natsMsg *message);
 
 /* relay_link.c: the first two are called without the lock. The first returns NULL, or why not. */
@@ -28,6 +29,7 @@ natsStatus relay_hear_events(void);
 
 /* relay_calls.c */
 void relay_call(const struct message *call);
+void relay_ack(int64_t msgid, uint64_t taken);
 void relay_forget(int64_t msgid);
 void relay_take_reply(natsMsg *message);
 void relay_tick(void);

@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "services/nats/protocol.h"
 #include "services/nats/relay.h"
+#include "services/nats/relay_items.h"
 #include "services/nats/subjects.h"
 #include "wire/read.h"
 #include "wire/scan.h"
@@ -36,11 +37,12 @@ struct pending {
     int64_t msgid;
     char *subject, *meta;
     struct buf params; /* and then the kwargs, if it has any */
-    bool has_kwargs;
+    bool has_kwargs, is_stream;
+    struct relay_items items;
     enum stage stage;
     uint64_t step;       /* each message that it sends has the next, and so its own replies */
     int64_t heard_ns;    /* when NATS or a server last said anything of it */
-    int64_t deadline_ns; /* the caller's */
+    int64_t deadline_ns; /* the caller's; NEVER for a stream that has none */
     int64_t due_ns;      /* the end of this stage */
     UT_hash_handle hh;
 };
@@ -60,6 +62,7 @@ static struct pending *find(int64_t msgid)
 static void destroy(struct pending *pending)
 {
     HASH_DELETE(hh, pendings, pending);
+    relay_items_release(&pending->items);
     buf_release(&pending->params);
     free(pending->subject);
     free(pending->meta);
@@ -68,6 +71,7 @@ static void destroy(struct pending *pending)
 
 static void fail(struct pending *pending, enum mw_code code, bool started, const char *message)
 {
+    relay_items_cancel(&pending->items);
     relay_fail(pending->msgid, code, started, message);
     destroy(pending);
 }
@@ -79,8 +83,10 @@ static natsStatus set_headers(natsMsg *message, const struct pending *pending)
 
     (void)snprintf(timeout_ms, sizeof(timeout_ms), "%" PRId64,
                    (pending->deadline_ns - clock_now_ns()) / MILLISECOND + 1);
-    if (status == NATS_OK)
+    if (status == NATS_OK && pending->deadline_ns != NEVER)
         status = natsMsgHeader_Set(message, HEADER_TIMEOUT, timeout_ms);
+    if (status == NATS_OK && pending->is_stream)
+        status = natsMsgHeader_Set(message, HEADER_STREAM, "1");
     if (status == NATS_OK)
         status = natsMsgHeader_Set(message, HEADER_PULSE, "1");
     if (status == NATS_OK)
@@ -154,7 +160,8 @@ void relay_call(const struct message *call)
     if (call->meta.size > 0)
         pending->meta = mw_json_from_msgpack(call->meta.data, call->meta.size, 0);
     pending->heard_ns = clock_now_ns();
-    pending->deadline_ns = pending->heard_ns + call->timeout_ns;
+    pending->deadline_ns = call->timeout_ns > 0 ? pending->heard_ns + call->timeout_ns : NEVER;
+    pending->is_stream = call->stream;
     buf_append(&pending->params, call->params.data, call->params.size);
     buf_append(&pending->params, call->kwargs.data, call->kwargs.size);
     pending->has_kwargs = call->kwargs.size > 0;
@@ -172,20 +179,31 @@ void relay_call(const struct message *call)
 /* The last call that was sent is that message or came after it, and so has not been read. */
 void relay_blame_last_call(void)
 {
-    if (HASH_COUNT(pendings) == 1 && pendings->msgid == last_sent_msgid)
+    if (HASH_COUNT(pendings) == 1 && pendings->msgid == last_sent_msgid &&
+        pendings->items.count == 0)
         fail(pendings, MW_TOO_LARGE, false, TOO_LARGE);
 }
 
-/* Its next pulse cancels it. */
-void relay_forget(int64_t msgid)
+void relay_ack(int64_t msgid, uint64_t taken)
 {
     struct pending *pending = find(msgid);
 
     if (pending != NULL)
-        destroy(pending);
+        relay_items_ack(&pending->items, taken);
 }
 
-static void answer(struct pending *pending, struct span reply)
+/* Unless it has had an item to answer, its next pulse cancels it. */
+void relay_forget(int64_t msgid)
+{
+    struct pending *pending = find(msgid);
+
+    if (pending == NULL)
+        return;
+    relay_items_cancel(&pending->items);
+    destroy(pending);
+}
+
+static void pass_answer_on(const struct pending *pending, struct span reply)
 {
     const bool is_whole = scan_whole(reply, 0) == SCAN_DONE;
     struct span value;
@@ -197,7 +215,33 @@ static void answer(struct pending *pending, struct span reply)
     else
         relay_fail(pending->msgid, MW_DISCONNECTED, true,
                    "what answered on that subject is not mwpool");
-    destroy(pending);
+}
+
+static bool pass_message_on(void *context, struct span payload, bool is_last)
+{
+    const struct pending *pending = context;
+    struct span item;
+
+    if (is_last)
+        pass_answer_on(pending, payload);
+    else if (scan_whole(payload, 0) == SCAN_DONE && read_member(payload, "item", &item))
+        relay_give_item(pending->msgid, item);
+    else
+        return false;
+    return true;
+}
+
+/* A call's reply is a stream's that has no items. */
+static void take_item_or_answer(struct pending *pending, natsMsg *message)
+{
+    const enum relay_items_outcome outcome =
+        relay_items_take(&pending->items, message, pass_message_on, pending);
+
+    pending->due_ns = clock_now_ns() + SILENCE_NS;
+    if (outcome == ITEMS_ENDED)
+        destroy(pending);
+    else if (outcome == ITEMS_BROKEN)
+        fail(pending, MW_DISCONNECTED, true, "the stream's messages cannot be read in order");
 }
 
 static void take_no_responders(struct pending *pending)
@@ -239,6 +283,10 @@ void relay_take_reply(natsMsg *message)
         /* If this fails, the next pulse brings us here again. */
         if (pending == NULL && is_pulse && natsMsg_GetReply(message) != NULL)
             (void)natsConnection_Publish(relay.connection, natsMsg_GetReply(message), NULL, 0);
+        else if (pending == NULL)
+            relay_items_refuse(message);
+    } else if (pending->items.count > 0 && (is_nobody || is_resend)) {
+        return; /* whoever says so, a stream that has begun is never sent again */
     } else if (is_nobody) {
         take_no_responders(pending);
     } else if (is_resend || pending->stage == STAGE_ASKING) {
@@ -246,10 +294,10 @@ void relay_take_reply(natsMsg *message)
     } else if (pending->stage == STAGE_SENT && is_pulse) {
         pending->due_ns = clock_now_ns() + SILENCE_NS;
     } else if (pending->stage == STAGE_SENT) {
-        answer(pending, payload_of(message));
+        take_item_or_answer(pending, message);
     }
-    /* Pulses come from a server that is stopping, too. */
-    if (!is_nobody && !is_pulse)
+    /* Pulses and items, which alone ask for a reply, come from a server that is stopping too. */
+    if (!is_nobody && !is_pulse && natsMsg_GetReply(message) == NULL)
         note_server();
 }
 
@@ -283,7 +331,11 @@ void relay_tick(void)
             pending->heard_ns = now_ns;
         if (was_paused && pending->stage == STAGE_SENT)
             pending->due_ns = now_ns + SILENCE_NS;
-        if (now_ns >= pending->due_ns)
+        if (was_paused)
+            pending->items.gap_since_ns = now_ns;
+        if (relay_items_have_gap(&pending->items, now_ns))
+            fail(pending, MW_DISCONNECTED, true, "NATS has lost an item of the stream");
+        else if (now_ns >= pending->due_ns)
             expire(pending, now_ns);
     }
 }
