@@ -65,8 +65,7 @@ CLIENT_METHODS = "call close endpoint fire flush job notify options stream submi
 PYTHON = {
     "mwpool": """App AsyncClient AsyncJob AsyncStream AsyncSubscription Client Error Event Ext
         HandlerError Job JobStatus ProcessPoolExecutor Request Resource Stream Subscription
-        Throttled acall call config
-        describe fire options progress request retire subscribe testing""",
+        Throttled acall call config describe fire options progress request retire subscribe testing""",
     "mwpool.ProcessPoolExecutor": "kill kill_workers map options shutdown submit terminate_workers",
     "mwpool.App()": "around close method resource",
     "mwpool.Client": CLIENT_METHODS,
@@ -79,8 +78,8 @@ PYTHON = {
     "mwpool.AsyncClient('unix:a').job('')": "cancel get id result retry wait",
     "mwpool.JobStatus(*range(11))": """attempts due ended error id method progress result started
         state submitted""",
-    "mwpool.Error('', '')": """attempts code data incident message request stack started traceback
-        type""",
+    "mwpool.Error('', '')": """attempts code data incident message request stack started status
+        traceback type""",
     "mwpool.HandlerError('')": "data message type",
     "mwpool.Event('', None)": "UNKNOWN data missed tag",
     "mwpool.Ext(0, b'')": "code data",
