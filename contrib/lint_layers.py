@@ -13,7 +13,8 @@ from pathlib import Path
 # folder of src or workers that is not named here is a layer that stands on nothing.
 STANDS_ON: dict[str, list[str]] = {
     "src/wire": ["src/base"],
-    "src/channel": ["src/wire"],
+    "src/channel/access.h": ["src/wire"],
+    "src/channel": ["src/channel/access.h"],
     "src/config": ["src/wire"],
     "src/client": ["src/wire"],
     "src/plan": ["src/config"],
@@ -28,7 +29,7 @@ STANDS_ON: dict[str, list[str]] = {
     "src/router/doors": ["src/router/builtin"],
     "src/router": ["src/router/doors"],
     "src/services/common": ["src/worker/door.h"],
-    "src/services/gateway": ["src/services/common"],
+    "src/services/gateway": ["src/services/common", "src/channel/access.h"],
     "src/services/nats": ["src/services/common"],
     "src/services/jobs/engine": ["src/services/common"],
     "src/services/jobs/sqlite": ["src/services/jobs/engine"],

@@ -64,8 +64,9 @@ const struct value_type type_private_key = {"file", SHAPE_PLAIN, read_private_ke
 static void pack_settings(struct buf *out, const struct config *config,
                           const struct config_listener *listener)
 {
-    pack_map(out, 6);
+    pack_map(out, 7);
     strings_pack(out, "tokens", &listener->tokens);
+    strings_pack(out, "allow", &listener->allow);
     pack_key_text(out, "tls_certificate", listener->tls_certificate);
     pack_key_text(out, "tls_key", listener->tls_key);
     pack_key_bool(out, "loopback", endpoint_is_loopback(&listener->endpoint));

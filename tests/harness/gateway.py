@@ -7,11 +7,14 @@ import re
 import select
 import socket
 import subprocess
+import sys
 from dataclasses import dataclass
 
+from harness.python import write_code
 from harness.waiting import PATIENCE
 
 JSON = {"Content-Type": "application/json"}
+LINES, EVENTS = "application/x-ndjson", "text/event-stream"
 
 
 def make_certificate(folder, name):
@@ -61,9 +64,10 @@ class Reply:
 
 
 class Stream:
-    """The server-sent events of one request."""
+    """The server-sent events of one request, or its lines."""
 
     def __init__(self, sock):
+        self.sock = sock
         self.response = http.client.HTTPResponse(sock)
         self.response.begin()
 
@@ -77,6 +81,16 @@ class Stream:
             if value:
                 fields[name] = value
         return None
+
+    def __iter__(self):
+        """What each line or event holds."""
+        if self.response.headers["Content-Type"] == EVENTS:
+            return (data for _, data in iter(self.next, None))
+        return map(json.loads, self.response)
+
+    def close(self):
+        self.response.close()
+        self.sock.close()
 
 
 class Gateway(contextlib.ExitStack):
@@ -137,9 +151,21 @@ class Gateway(contextlib.ExitStack):
         assert stream.response.status == 200
         return stream
 
+    def stream(self, method, *args, accept=LINES, headers=None):
+        """The reply to a call that asks for a stream, with its head read."""
+        stream = Stream(self.start(method, *args, headers={"Accept": accept} | (headers or {})))
+        self.enter_context(stream.response)
+        return stream
+
     def metrics(self):
         """Each series, as it is written, with its value."""
         reply = self.get("/metrics")
         assert reply.status == 200, reply.body
         samples = re.findall(r"^(mwpool_.*) (\S+)$", reply.body.decode(), re.MULTILINE)
         return {series: float(value) for series, value in samples}
+
+
+def python_gateway(gateway, folder, source, listener=None, **settings):
+    """From the fixture `gateway`: one worker on `source`, as the file tasks.py."""
+    code = {"python": str(write_code(folder, source)), "interpreter": sys.executable}
+    return gateway(listener, **code | {"workers": 1} | settings)

@@ -45,7 +45,7 @@ def _describe(function: Callable[..., Any], streams: bool, batched: bool) -> dic
         else:
             schemas["result"] = (outgoing.member if batched else outgoing.schema)(returned, scope)
     described: dict[str, Any] = definitions.finish(schemas)
-    if "\n" in (doc := inspect.getdoc(function) or ""):
+    if doc := (inspect.getdoc(function) or "").partition("\n")[2].strip():
         described["description"] = doc.encode(errors="replace").decode()
     return described
 

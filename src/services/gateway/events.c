@@ -2,16 +2,29 @@
  * router, which decides when one has fallen so far behind that it misses events. */
 #include "services/gateway/events.h"
 
+#include "services/gateway/live.h"
 #include "wire/pack.h"
 #include "wire/read.h"
 #include "worker/door.h"
-
-#define HEARTBEAT_NS (15 * SECOND) /* so that proxies leave a quiet stream open */
 
 static void note_backlog(struct exchange *exchange)
 {
     mw_connection_set_unsent(exchange->connection,
                              output_size(&exchange->http.client.output) + exchange->feed.bytes);
+}
+
+static void on_turn(struct exchange *exchange)
+{
+    feed_write(&exchange->feed);
+    note_backlog(exchange);
+    if (exchange->feed.is_closed && feed_is_empty(&exchange->feed))
+        exchange_end_stream(exchange);
+}
+
+static void end(struct exchange *exchange)
+{
+    exchange->feed.is_closed = true;
+    on_turn(exchange);
 }
 
 static void on_event(struct exchange *exchange, const struct message *event, uint64_t shared)
@@ -23,34 +36,21 @@ static void on_event(struct exchange *exchange, const struct message *event, uin
 
     /* A reload has taken event.subscribe out of `allow`, and this is the router's last word. */
     if (read_str(&params, &tag) && span_is(tag, RESERVED_PREFIX "unsubscribed"))
-        events_end(exchange);
+        end(exchange);
 }
 
-void events_continue(struct exchange *exchange)
+static void on_release(struct exchange *exchange)
 {
-    feed_write(&exchange->feed);
-    note_backlog(exchange);
-    if (exchange->feed.is_closed && feed_is_empty(&exchange->feed)) {
-        http_end_stream(&exchange->http);
-        exchange_release(exchange);
-    }
+    feed_release(&exchange->feed);
 }
 
-void events_keep_alive(struct exchange *exchange)
-{
-    struct buf text = {0};
+static const struct reply_writer writer = {on_turn, NULL, on_release};
 
-    buf_printf(&text, ":\n\n");
-    struct block *comment = block_create(&text);
-    http_write_stream(&exchange->http, comment);
-    block_release(&comment);
-    http_set_alarm(&exchange->http, HEARTBEAT_NS);
-}
-
-void events_end(struct exchange *exchange)
+void events_end_all(void)
 {
-    exchange->feed.is_closed = true;
-    events_continue(exchange);
+    for (struct http *http = http_next(NULL); http != NULL; http = http_next(http))
+        if (exchange_of(http)->writer == &writer)
+            end(exchange_of(http));
 }
 
 /* The router has the subscription, so a client that has seen the head misses nothing after it. */
@@ -62,15 +62,14 @@ static void open_stream(struct exchange *exchange, const struct message *answer)
         exchange_reply_answer(exchange, answer);
         return;
     }
-    http_add_header(http, "Cache-Control", "no-store");
-    http_add_header(http, "X-Accel-Buffering", "no");
-    http_start_stream(http, HTTP_STATUS_OK, "text/event-stream");
-    exchange->on_event = on_event;
+    live_start(http, stream_media_type(STREAM_EVENTS));
+    exchange->on_notification = on_event;
+    exchange->writer = &writer;
     exchange->feed.http = http;
     if (http->reply == REPLY_WHOLE || http_is_draining())
-        events_end(exchange);
+        end(exchange);
     else
-        events_keep_alive(exchange); /* some clients show the head only with the first bytes */
+        live_keep_alive(http); /* some clients show the head only with the first bytes */
 }
 
 void events_serve(struct exchange *exchange)

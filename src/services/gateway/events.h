@@ -6,9 +6,7 @@
 
 void events_serve(struct exchange *exchange);
 
-/* For a stream that has begun: after its writes, at its alarm, and when the gateway stops. */
-void events_continue(struct exchange *exchange);
-void events_keep_alive(struct exchange *exchange);
-void events_end(struct exchange *exchange); /* once it has written the events that it has */
+/* Each stream ends once it has written the events that it has. */
+void events_end_all(void);
 
 #endif

@@ -3,7 +3,6 @@
 #include "services/gateway/exchange.h"
 
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/alloc.h"
 #include "wire/pack.h"
@@ -19,47 +18,6 @@ struct own_call {
     struct exchange *exchange;
     uint64_t number;
 };
-
-static unsigned status_of(enum mw_code code)
-{
-    static const unsigned statuses[] = {
-        [MW_BAD_REQUEST] = 400, [MW_DENIED] = 403,       [MW_NOT_FOUND] = 404,
-        [MW_TOO_LARGE] = 413,   [MW_CANCELLED] = 499,    [MW_CRASHED] = 502,
-        [MW_WORKER_LOST] = 502, [MW_DISCONNECTED] = 502, [MW_OVERLOADED] = 503,
-        [MW_UNAVAILABLE] = 503, [MW_QUARANTINED] = 503,  [MW_DEADLOCK] = 503,
-        [MW_TIMEOUT] = 504,     [MW_WEDGED] = 504,
-    };
-
-    return code < COUNT_OF(statuses) && statuses[code] != 0 ? statuses[code] : 500;
-}
-
-/* Of our types, the first that Accept weighs most. One that it does not name comes in only for want
- * of a better: the request's own type, unless that is bytes, and then the other. */
-static enum body_format choose_reply_format(const char *accept, enum body_format own)
-{
-    const enum body_format usual = own == BODY_MSGPACK ? BODY_MSGPACK : BODY_JSON;
-    const enum body_format other = own == BODY_MSGPACK ? BODY_JSON : BODY_MSGPACK;
-    enum body_format best = usual, format;
-    double best_weight = 0, unnamed_weight = 0;
-    bool named[BODY_BYTES + 1] = {0};
-    struct span item;
-
-    for (struct span list = span_of(accept ? accept : ""); head_next_item(&list, ',', &item);) {
-        const struct span q = head_parameter(item, "q");
-        const double weight = q.size > 0 ? strtod(q.data, NULL) : 1;
-
-        if (body_format_named(item.data, &format)) {
-            named[format] = true;
-            best = weight > best_weight ? format : best;
-            best_weight = MAX(weight, best_weight);
-        } else if (item.data[0] == '*' || strncasecmp(item.data, "application/*", 13) == 0) {
-            unnamed_weight = weight;
-        }
-    }
-    if ((best_weight > 0 && best_weight >= unnamed_weight) || (named[usual] && named[other]))
-        return best;
-    return named[usual] ? other : usual;
-}
 
 static bool is_meta_value(const char *text)
 {
@@ -93,7 +51,7 @@ bool exchange_begin(struct exchange *exchange)
     exchange->payload.limit = settings.max_message;
     if (headers[HEADER_CONTENT_TYPE] != NULL)
         body_format_named(headers[HEADER_CONTENT_TYPE], &exchange->payload.format);
-    exchange->reply_format = choose_reply_format(headers[HEADER_ACCEPT], exchange->payload.format);
+    exchange->accepted = accept_read(headers[HEADER_ACCEPT], exchange->payload.format);
 
     for (int i = HEADER_REQUEST_ID; i < HEADER_COUNT; i++) {
         if (headers[i] != NULL && !is_meta_value(headers[i]))
@@ -112,6 +70,15 @@ static void disconnect(struct exchange *exchange)
     exchange->connection = NULL;
 }
 
+static void drop_writer(struct exchange *exchange)
+{
+    const struct reply_writer *writer = exchange->writer;
+
+    exchange->writer = NULL;
+    if (writer != NULL)
+        writer->release(exchange);
+}
+
 /* All but a connection on which nothing is open, since the next request can use that. */
 static void let_go(struct exchange *exchange)
 {
@@ -120,14 +87,14 @@ static void let_go(struct exchange *exchange)
         mw_call_cancel(exchange->own_call->number);
         exchange->own_call = NULL;
     }
-    if (exchange->on_answer != NULL || exchange->on_event != NULL)
+    if (exchange->on_answer != NULL || exchange->on_notification != NULL)
         disconnect(exchange);
     exchange->on_answer = NULL;
-    exchange->on_event = NULL;
+    exchange->on_notification = NULL;
     exchange->status = 0;
     body_reader_release(&exchange->payload);
     body_release(&exchange->body);
-    feed_release(&exchange->feed);
+    drop_writer(exchange);
     client_hold(&exchange->http.client, 0);
 }
 
@@ -146,12 +113,19 @@ void exchange_reply(struct exchange *exchange, unsigned status, const char *medi
     let_go(exchange);
 }
 
-void exchange_continue(struct exchange *exchange)
+void exchange_end_stream(struct exchange *exchange)
+{
+    http_end_stream(&exchange->http);
+    http_set_alarm(&exchange->http, NEVER);
+    let_go(exchange);
+}
+
+/* It takes the place of whatever a writer was making. */
+static void write_body(struct exchange *exchange)
 {
     struct body *body = &exchange->body;
 
-    if (exchange->status == 0)
-        return;
+    drop_writer(exchange);
     if (body_write(body)) {
         const bool has_turned_error = body->is_error && exchange->status < HTTP_STATUS_BAD_REQUEST;
 
@@ -163,12 +137,20 @@ void exchange_continue(struct exchange *exchange)
     client_wake(&exchange->http.client);
 }
 
+void exchange_continue(struct exchange *exchange)
+{
+    if (exchange->writer != NULL)
+        exchange->writer->turn(exchange);
+    else if (exchange->status != 0)
+        write_body(exchange);
+}
+
 void exchange_reply_as(struct exchange *exchange, unsigned status, const struct message *answer)
 {
-    body_start(&exchange->body, exchange->reply_format, answer);
+    body_start(&exchange->body, exchange->accepted.body, answer);
     exchange->status = status;
     http_set_alarm(&exchange->http, NEVER);
-    exchange_continue(exchange);
+    write_body(exchange);
 }
 
 /* Only a request that never ran is safe for any client to send again. */
@@ -180,6 +162,18 @@ static void advise(struct exchange *exchange, unsigned status, enum mw_code code
         http_add_header(&exchange->http, "WWW-Authenticate", "Bearer");
 }
 
+/* With the header that HTTP demands of it, if there is one. 0 if the handler chose none. */
+static unsigned take_chosen_status(struct exchange *exchange, struct span error)
+{
+    const uint64_t status = member_uint(error, "status");
+
+    if (status == HTTP_STATUS_METHOD_NOT_ALLOWED)
+        http_add_header(&exchange->http, "Allow", "POST");
+    if (status == HTTP_STATUS_PROXY_AUTHENTICATION_REQUIRED)
+        http_add_header(&exchange->http, "Proxy-Authenticate", "Bearer");
+    return error_status_is_valid(status) ? (unsigned)status : 0;
+}
+
 void exchange_reply_answer(struct exchange *exchange, const struct message *answer)
 {
     enum mw_code code = MW_HANDLER;
@@ -189,21 +183,25 @@ void exchange_reply_answer(struct exchange *exchange, const struct message *answ
         return;
     }
     error_code_named(member_text(answer->error, "code"), &code);
-    advise(exchange, status_of(code), code, member_is_true(answer->error, "started"));
-    exchange_reply_as(exchange, status_of(code), answer);
+
+    const unsigned chosen = take_chosen_status(exchange, answer->error);
+    const unsigned status = chosen != 0 ? chosen : status_of(code);
+    advise(exchange, status, code, member_is_true(answer->error, "started"));
+    exchange_reply_as(exchange, status, answer);
 }
 
 void exchange_fail(struct exchange *exchange, unsigned status, const struct wire_error *error)
 {
     if (exchange->http.reply == REPLY_STREAMING) {
-        http_end_stream(&exchange->http);
-        let_go(exchange);
+        if (exchange->writer->cut != NULL)
+            exchange->writer->cut(exchange, error);
+        exchange_end_stream(exchange);
         return;
     }
     exchange->status = status != 0 ? status : status_of(error->code);
     advise(exchange, exchange->status, error->code, error->started);
-    body_of_error(&exchange->body, exchange->reply_format, error);
-    exchange_continue(exchange);
+    body_of_error(&exchange->body, exchange->accepted.body, error);
+    write_body(exchange);
 }
 
 bool exchange_refuse_as(struct exchange *exchange, unsigned status, enum mw_code code,
@@ -242,16 +240,22 @@ static void on_receive(void *context, const struct message *message, uint64_t sh
 
     if (message->kind == MESSAGE_ANSWER && exchange->on_answer != NULL)
         take_answer(exchange, message);
-    else if (message->kind == MESSAGE_NOTIFICATION && exchange->on_event != NULL)
-        exchange->on_event(exchange, message, shared);
+    else if (message->kind == MESSAGE_NOTIFICATION && exchange->on_notification != NULL)
+        exchange->on_notification(exchange, message, shared);
 }
 
+/* A stream's items that have come are still written, so its error must wait behind them. */
 static void on_lost(void *context, const struct wire_error *error)
 {
     struct exchange *exchange = context;
+    struct buf encoded = {0};
 
-    if (exchange->on_answer != NULL || exchange->on_event != NULL)
+    error_pack(&encoded, error);
+    if (exchange->on_answer != NULL && exchange->on_notification != NULL && !encoded.failed)
+        take_answer(exchange, &(struct message){MESSAGE_ANSWER, .error = buf_span(&encoded)});
+    else if (exchange->on_answer != NULL || exchange->on_notification != NULL)
         exchange_fail(exchange, 0, error);
+    buf_release(&encoded);
     disconnect(exchange);
 }
 
@@ -268,13 +272,20 @@ static void pack_meta(struct buf *meta, const char *const *headers)
             pack_key_text(meta, header_names[i].data, headers[i]);
 }
 
+static void await(struct exchange *exchange, answer_handler *handler, notification_handler *on_item)
+{
+    exchange->on_answer = handler;
+    exchange->on_notification = on_item;
+}
+
 /* One call is open at a time, and giving up on it closes the connection; so any msgid will do. */
-void exchange_call(struct exchange *exchange, const char *method, struct buf *params, bool composed,
-                   answer_handler *handler)
+static void send_call(struct exchange *exchange, const char *method, struct buf *params,
+                      bool composed, answer_handler *handler, notification_handler *on_item)
 {
     static const struct mw_connection_ops ops = {on_receive, on_lost};
     const struct mw_sender sender = {{exchange->caller.name, exchange->caller.size}, composed};
-    struct message call = {MESSAGE_REQUEST, 0, span_of(method), buf_span(params)};
+    struct message call = {MESSAGE_REQUEST, 0, span_of(method), buf_span(params),
+                           .stream = on_item != NULL};
     struct buf meta = {0};
     enum mw_code code = MW_OK;
 
@@ -292,11 +303,33 @@ void exchange_call(struct exchange *exchange, const char *method, struct buf *pa
     else if ((code = mw_connection_send(exchange->connection, &sender, &call)) != MW_OK)
         exchange_refuse(exchange, code, "%s", mw_last_error());
     else
-        exchange->on_answer = handler;
+        await(exchange, handler, on_item);
     buf_release(&meta);
     buf_release(params);
     body_reader_release(&exchange->payload);
     client_hold(&exchange->http.client, 0);
+}
+
+void exchange_call(struct exchange *exchange, const char *method, struct buf *params, bool composed,
+                   answer_handler *handler)
+{
+    send_call(exchange, method, params, composed, handler, NULL);
+}
+
+void exchange_stream(struct exchange *exchange, const char *method, struct buf *params,
+                     notification_handler *on_item, answer_handler *on_answer)
+{
+    send_call(exchange, method, params, false, on_answer, on_item);
+}
+
+void exchange_query(struct exchange *exchange, const char *method, answer_handler *handler)
+{
+    struct buf params = {0};
+
+    pack_array(&params, 1);
+    pack_bool(&params, true);
+    http_set_alarm(&exchange->http, ROUTER_PATIENCE_NS);
+    exchange_call(exchange, method, &params, true, handler);
 }
 
 static void on_own_answer(void *context, const struct mw_answer *answer)

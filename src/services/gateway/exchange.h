@@ -6,7 +6,7 @@
 
 #include <mwpool/service.h>
 
-#include "services/common/body.h"
+#include "services/gateway/accept.h"
 #include "services/gateway/caller.h"
 #include "services/gateway/feed.h"
 
@@ -24,7 +24,16 @@ struct own_call;
 struct route;
 
 typedef void answer_handler(struct exchange *exchange, const struct message *answer);
-typedef void event_handler(struct exchange *exchange, const struct message *event, uint64_t shared);
+typedef void notification_handler(struct exchange *exchange, const struct message *notification,
+                                  uint64_t shared);
+
+/* What makes a reply over many turns. */
+struct reply_writer {
+    void (*turn)(struct exchange *exchange); /* as in http_handler */
+    /* Its stream ends now, with this error; it may write a last word. May be NULL. */
+    void (*cut)(struct exchange *exchange, const struct wire_error *error);
+    void (*release)(struct exchange *exchange); /* once, however the reply ends */
+};
 
 struct exchange {
     struct http http;
@@ -34,13 +43,17 @@ struct exchange {
     struct caller caller;
     char name[NAME_BYTES_MAX + 1]; /* the method or job in the path */
     int64_t deadline_ns;           /* the caller's, by clients_now_ns; or NEVER */
-    enum body_format reply_format;
+    struct accepted accepted;
     struct body_reader payload;
 
-    answer_handler *on_answer; /* while it waits for a call */
-    event_handler *on_event;   /* while it has a subscription */
+    answer_handler *on_answer;             /* while it waits for a call */
+    notification_handler *on_notification; /* while it has a subscription, or reads a stream */
     struct own_call *own_call;
+
+    const struct reply_writer *writer; /* or NULL. Each of the next three is one writer's own. */
     struct feed feed;
+    struct items *items;
+    struct document *document;
 
     unsigned status;  /* of a reply that is still being written; else 0 */
     struct body body; /* that reply */
@@ -54,7 +67,7 @@ static inline struct exchange *exchange_of(struct http *http)
 /* Reads the headers that any request may have. False if it has refused the request. */
 bool exchange_begin(struct exchange *exchange);
 
-/* Writes some more of a large reply, if there is one. */
+/* Writes some more of a large reply or a stream, if there is one. */
 void exchange_continue(struct exchange *exchange);
 
 /* Cancels its call, ends its subscription and frees what it holds. It can begin again. */
@@ -65,6 +78,7 @@ void exchange_reply(struct exchange *exchange, unsigned status, const char *medi
                     struct buf *body);
 void exchange_reply_answer(struct exchange *exchange, const struct message *answer);
 void exchange_reply_as(struct exchange *exchange, unsigned status, const struct message *answer);
+void exchange_end_stream(struct exchange *exchange);
 
 /* These return false, for `return fine || exchange_refuse(...)`. */
 bool exchange_refuse(struct exchange *exchange, enum mw_code code, const char *format, ...)
@@ -72,7 +86,7 @@ bool exchange_refuse(struct exchange *exchange, enum mw_code code, const char *f
 bool exchange_refuse_as(struct exchange *exchange, unsigned status, enum mw_code code,
                         const char *message);
 
-/* Ends it at whatever point it has reached: a stream just ends, and anything else gets this error.
+/* Ends it at whatever point it has reached: a stream is cut, and anything else gets this error.
  * A `status` of 0 is the code's own. */
 void exchange_fail(struct exchange *exchange, unsigned status, const struct wire_error *error);
 
@@ -80,6 +94,14 @@ void exchange_fail(struct exchange *exchange, unsigned status, const struct wire
  * `params`. For `composed`, see worker/door.h. */
 void exchange_call(struct exchange *exchange, const char *method, struct buf *params, bool composed,
                    answer_handler *handler);
+
+/* The same, for a method of the caller's choice whose items are to come as they are made. The loss
+ * of the router comes as an answer too. */
+void exchange_stream(struct exchange *exchange, const char *method, struct buf *params,
+                     notification_handler *on_item, answer_handler *on_answer);
+
+/* Asks one of the router's own methods, on the caller's behalf, for all that it can tell. */
+void exchange_query(struct exchange *exchange, const char *method, answer_handler *handler);
 
 /* Calls as the gateway itself, with no arguments, whatever the listener allows. */
 void exchange_ask(struct exchange *exchange, const char *method, int64_t timeout_ms,

@@ -8,11 +8,11 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "services/common/body.h"
+#include "services/gateway/live.h"
 #include "wire/read.h"
 
 /* For all events. As in the router, a stream may hold a quarter of what is left. */
 #define BUDGET_BYTES (256 * MIB)
-#define AHEAD_BYTES (64 * KIB) /* in a stream's output; what waits behind that stays shared */
 #define ENTRY_OVERHEAD_BYTES 128
 
 struct conversion {
@@ -208,12 +208,11 @@ void feed_write(struct feed *feed)
     struct client *client = &feed->http->client;
     size_t work = 0;
 
-    while (feed->is_waiting ||
-           (!feed_is_empty(feed) && output_size(&client->output) < AHEAD_BYTES)) {
+    while (feed->is_waiting || (!feed_is_empty(feed) && live_has_room(feed->http))) {
         struct entry *entry = first_of(feed);
 
         if (entry->is_text) {
-            http_write_stream(feed->http, entry->block);
+            http_share_stream(feed->http, entry->block);
             drop_first(feed);
         } else if (work < BODY_PIECE_BYTES && wait_for_text(feed, entry)) {
             convert(entry, BODY_PIECE_BYTES);

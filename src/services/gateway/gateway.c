@@ -3,6 +3,7 @@
  * (turns and limits), http.c (requests and replies), exchange.c (calls) and routes.c (paths). */
 #include <mwpool/service.h>
 
+#include "services/gateway/events.h"
 #include "services/gateway/routes.h"
 #include "services/gateway/settings.h"
 
@@ -44,7 +45,7 @@ static void *open_server(void *context UNUSED)
 static void begin_draining(void)
 {
     http_drain();
-    routes_end_streams();
+    events_end_all();
 }
 
 /* Every call has been answered by now. */

@@ -167,6 +167,19 @@ struct span head_parameter(struct span item, const char *name)
     return (struct span){0};
 }
 
+/* Clients take "." and ".." for steps among folders, so a leading dot is escaped. */
+void head_encode(struct buf *out, struct span text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        const unsigned char letter = (unsigned char)text.data[i];
+
+        if (isalnum(letter) || letter == '-' || letter == '_' || (letter == '.' && i > 0))
+            buf_append(out, &letter, 1);
+        else
+            buf_printf(out, "%%%02X", letter);
+    }
+}
+
 static bool decode(struct span escaped, char plus, char *text, size_t capacity)
 {
     const char *next = escaped.data, *end = next + escaped.size;

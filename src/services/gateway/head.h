@@ -45,6 +45,9 @@ bool head_next_item(struct span *list, char separator, struct span *item);
 /* The value of NAME=VALUE among an item's parameters; its data is NULL if there is none. */
 struct span head_parameter(struct span item, const char *name);
 
+/* Appends `text` as one segment of a path. */
+void head_encode(struct buf *out, struct span text);
+
 /* These decode part of the path, and a NAME=VALUE of the query. False unless each result is UTF-8
  * with no NUL, and fits. */
 bool head_decode(struct span escaped, char *text, size_t capacity);

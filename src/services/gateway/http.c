@@ -12,33 +12,13 @@
 #define HEAD_BYTES_MAX (16 * KIB)
 #define DISCARDED_BYTES_MAX MIB /* of a refused body; a larger one costs the connection */
 #define COPIED_BYTES_MAX (16 * KIB)
+#define COPIED_CHUNK_BYTES_MAX (128 * KIB)
 #define BODY_NS_PER_BYTE (SECOND / 16384) /* what a body earns, beyond send_timeout */
 
 /* A client that closes its sending half after its request still gets a prompt answer. */
 #define HANG_UP_GRACE_NS (100 * MILLISECOND)
 
 uint64_t http_replies[STATUS_LIMIT];
-
-static const char *const status_lines[STATUS_LIMIT] = {
-    [200] = "200 OK",
-    [202] = "202 Accepted",
-    [400] = "400 Bad Request",
-    [401] = "401 Unauthorized",
-    [403] = "403 Forbidden",
-    [404] = "404 Not Found",
-    [405] = "405 Method Not Allowed",
-    [413] = "413 Content Too Large",
-    [414] = "414 URI Too Long",
-    [415] = "415 Unsupported Media Type",
-    [431] = "431 Request Header Fields Too Large",
-    [499] = "499 Client Closed Request",
-    [500] = "500 Internal Server Error",
-    [501] = "501 Not Implemented",
-    [502] = "502 Bad Gateway",
-    [503] = "503 Service Unavailable",
-    [504] = "504 Gateway Timeout",
-    [505] = "505 HTTP Version Not Supported",
-};
 
 static const struct http_handler *handler;
 static bool draining;
@@ -109,7 +89,7 @@ static void send_head(struct http *http, unsigned status, const char *media_type
     settle_connection(http);
     buf_clear(&text);
     append_text(&text, "HTTP/1.1 ");
-    append_text(&text, status_lines[status]);
+    append_text(&text, status_line(status));
     append_text(&text, "\r\n");
     append_header(&text, "Date", date_now());
     append_header(&text, "Content-Type", media_type);
@@ -151,19 +131,47 @@ void http_start_stream(struct http *http, unsigned status, const char *media_typ
     http->reply = http->method == HTTP_HEAD ? REPLY_WHOLE : REPLY_STREAMING;
 }
 
-void http_write_stream(struct http *http, struct block *block)
+/* False if nothing is to be written. A chunk of no bytes would end the reply. */
+static bool begin_chunk(struct http *http, const struct buf *bytes)
 {
-    struct output *output = &http->client.output;
     char size[sizeof("ffffffffffffffff\r\n")];
 
-    if (http->reply != REPLY_STREAMING || block->bytes.size == 0)
-        return;
-    if (http->is_version_1_1 && snprintf(size, sizeof(size), "%zx\r\n", block->bytes.size) > 0)
-        output_append(output, span_of(size));
-    output_share(output, block);
-    if (http->is_version_1_1)
-        output_append(output, span_of("\r\n"));
+    if (http->reply != REPLY_STREAMING)
+        return false;
+    http->client.output.tail.failed |= bytes->failed;
     client_wake(&http->client);
+    if (bytes->size > 0 && http->is_version_1_1 &&
+        snprintf(size, sizeof(size), "%zx\r\n", bytes->size) > 0)
+        output_append(&http->client.output, span_of(size));
+    return bytes->size > 0;
+}
+
+static void end_chunk(struct http *http)
+{
+    if (http->is_version_1_1)
+        output_append(&http->client.output, span_of("\r\n"));
+}
+
+/* It is copied up to a larger size than a whole reply, since each piece of the output costs a
+ * system call. */
+void http_write_stream(struct http *http, struct buf *bytes)
+{
+    if (begin_chunk(http, bytes)) {
+        if (bytes->size <= COPIED_CHUNK_BYTES_MAX)
+            output_append(&http->client.output, buf_span(bytes));
+        else
+            output_take(&http->client.output, bytes);
+        end_chunk(http);
+    }
+    buf_release(bytes);
+}
+
+void http_share_stream(struct http *http, struct block *block)
+{
+    if (!begin_chunk(http, &block->bytes))
+        return;
+    output_share(&http->client.output, block);
+    end_chunk(http);
 }
 
 void http_end_stream(struct http *http)

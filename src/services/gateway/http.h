@@ -6,10 +6,7 @@
 
 #include "services/gateway/client.h"
 #include "services/gateway/head.h"
-
-enum {
-    STATUS_LIMIT = 600,
-};
+#include "services/gateway/status.h"
 
 enum request_state {
     REQUEST_HEAD, /* until all of it has come */
@@ -76,9 +73,10 @@ void http_add_header(struct http *http, const char *name, const char *value);
 /* A reply may come before the request's end. This takes over `body`, and leaves it zeroed. */
 void http_reply(struct http *http, unsigned status, const char *media_type, struct buf *body);
 
-/* A reply of unknown length. For HEAD it is whole at once, and the other two do nothing. */
+/* A reply of unknown length. For HEAD it is whole at once, and the others do nothing. */
 void http_start_stream(struct http *http, unsigned status, const char *media_type);
-void http_write_stream(struct http *http, struct block *block);
+void http_write_stream(struct http *http, struct buf *bytes); /* takes them over */
+void http_share_stream(struct http *http, struct block *block);
 void http_end_stream(struct http *http);
 
 #endif

@@ -1,7 +1,6 @@
 /* jobs.c: turn requests under /jobs into job.* calls. Runs in the gateway. */
 #include "services/gateway/jobs.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,21 +13,17 @@ enum {
 
 static void reply_submitted(struct exchange *exchange, const struct message *answer)
 {
-    char path[sizeof("/jobs/") + (size_t)3 * NAME_BYTES_MAX];
-    char *next = stpcpy(path, "/jobs/");
     struct span result = answer->result, id;
+    struct buf path = {0};
 
     if (answer->error.size > 0 || !read_str(&result, &id)) {
         exchange_reply_answer(exchange, answer);
         return;
     }
-    for (size_t i = 0; i < id.size && i < NAME_BYTES_MAX; i++) {
-        unsigned char letter = (unsigned char)id.data[i];
-        bool is_plain = isalnum(letter) || letter == '-' || letter == '_';
-
-        next += snprintf(next, sizeof("%00"), is_plain ? "%c" : "%%%02X", letter);
-    }
-    http_add_header(&exchange->http, "Location", path);
+    buf_printf(&path, "/jobs/");
+    head_encode(&path, id);
+    http_add_header(&exchange->http, "Location", buf_text(&path));
+    buf_release(&path);
     exchange_reply_as(exchange, HTTP_STATUS_ACCEPTED, answer);
 }
 

@@ -6,7 +6,10 @@ EXTRA_DIST += contrib/prometheus/alerts_test.yml
 if HAVE_LLHTTP
 module_LTLIBRARIES += modules/gateway.la
 modules_gateway_la_SOURCES = \
+	src/channel/access.c \
+	src/services/gateway/accept.c \
 	src/services/gateway/caller.c \
+	src/services/gateway/calls.c \
 	src/services/gateway/client.c \
 	src/services/gateway/events.c \
 	src/services/gateway/exchange.c \
@@ -14,12 +17,18 @@ modules_gateway_la_SOURCES = \
 	src/services/gateway/gateway.c \
 	src/services/gateway/head.c \
 	src/services/gateway/http.c \
+	src/services/gateway/items.c \
 	src/services/gateway/jobs.c \
+	src/services/gateway/live.c \
 	src/services/gateway/metrics.c \
+	src/services/gateway/openapi.c \
+	src/services/gateway/operation.c \
 	src/services/gateway/routes.c \
+	src/services/gateway/schemas.c \
 	src/services/gateway/settings.c \
+	src/services/gateway/status.c \
 	src/services/gateway/transport.c
-nodist_modules_gateway_la_SOURCES = src/services/gateway/openapi.c
+nodist_modules_gateway_la_SOURCES = src/services/gateway/openapi_base.c
 modules_gateway_la_CPPFLAGS = $(SERVICE_CPPFLAGS) $(LLHTTP_CFLAGS)
 modules_gateway_la_LDFLAGS = $(MODULE_LINK_FLAGS)
 modules_gateway_la_LIBADD = $(SERVICE_LIBS) $(LLHTTP_LIBS) $(EV_LIBS)
@@ -38,14 +47,14 @@ $(nodist_libllhttp_la_SOURCES):
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && echo '#include "$(LLHTTP_FOLDER)/$(@F)"' >$@
 endif
 
-CLEANFILES += src/services/gateway/openapi.c
-src/services/gateway/openapi.c: $(srcdir)/src/services/gateway/openapi.json \
-	$(srcdir)/src/services/gateway/routes.h
+CLEANFILES += src/services/gateway/openapi_base.c
+src/services/gateway/openapi_base.c: $(srcdir)/src/services/gateway/openapi.json \
+	$(srcdir)/src/services/gateway/openapi.h
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && { \
-	    echo '#include "services/gateway/routes.h"'; \
-	    echo 'const unsigned char gateway_openapi[] = {'; \
+	    echo '#include "services/gateway/openapi.h"'; \
+	    echo 'const unsigned char openapi_base[] = {'; \
 	    od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g'; \
 	    echo '};'; \
-	    echo 'const size_t gateway_openapi_size = sizeof(gateway_openapi);'; \
+	    echo 'const size_t openapi_base_size = sizeof(openapi_base);'; \
 	} >$@.new && mv $@.new $@
 endif

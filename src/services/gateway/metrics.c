@@ -4,8 +4,6 @@
 
 #include <inttypes.h>
 
-#include "wire/pack.h"
-
 #define MEDIA_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
 enum {
@@ -108,7 +106,7 @@ static void write_histogram(const struct page *page, msgpack_object method)
     msgpack_object_array buckets = mw_member(histogram, "buckets").via.array;
     msgpack_object count = mw_member(histogram, "count");
 
-    if (count.via.u64 == 0)
+    if (histogram.type != MSGPACK_OBJECT_MAP || count.via.u64 == 0)
         return; /* a method that nobody calls is not worth so many series */
     for (size_t i = 0; i < buckets.size; i++) {
         const msgpack_object *pair = buckets.ptr[i].via.array.ptr;
@@ -220,6 +218,8 @@ static const struct family {
      "Time from a request's arrival to its answer."},
     {"mwpool_queue_wait_seconds", "histogram", OF_METHOD, write_histogram, "waited",
      "Time from a request's arrival to its first start."},
+    {"mwpool_batch_size", "histogram", OF_METHOD, write_histogram, "batches",
+     "Calls in each batch that a worker was given."},
     {"mwpool_in_flight", "gauge", OF_METHOD, write_member, "in_flight",
      "Requests that workers hold."},
     {"mwpool_queued", "gauge", OF_POOL, write_member, "queued", "Requests that wait for a worker."},
@@ -328,10 +328,5 @@ static void take_status(struct exchange *exchange, const struct message *answer)
 
 void metrics_serve(struct exchange *exchange)
 {
-    struct buf params = {0};
-
-    pack_array(&params, 1);
-    pack_bool(&params, true);
-    http_set_alarm(&exchange->http, ROUTER_PATIENCE_NS);
-    exchange_call(exchange, "pool.status", &params, true, take_status);
+    exchange_query(exchange, "pool.status", take_status);
 }

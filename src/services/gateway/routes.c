@@ -1,12 +1,15 @@
-/* routes.c: find what a request asks for, read its body, and serve calls and probes. Runs in the
+/* routes.c: find what a request asks for, read its body, and serve the probes. Runs in the
  * gateway. */
 #include "services/gateway/routes.h"
 
 #include <strings.h>
 
+#include "services/gateway/calls.h"
 #include "services/gateway/events.h"
 #include "services/gateway/jobs.h"
+#include "services/gateway/live.h"
 #include "services/gateway/metrics.h"
+#include "services/gateway/openapi.h"
 #include "wire/read.h"
 
 struct route {
@@ -15,12 +18,6 @@ struct route {
     void (*serve)(struct exchange *exchange);
     bool is_probe; /* anyone may ask */
 };
-
-static void serve_call(struct exchange *exchange)
-{
-    exchange_call(exchange, exchange->name, &exchange->payload.params, false,
-                  exchange_reply_answer);
-}
 
 static void reply_alive(struct exchange *exchange, const struct message *answer)
 {
@@ -60,16 +57,8 @@ static void serve_ready(struct exchange *exchange)
     exchange_ask(exchange, "pool.health", 0, reply_ready);
 }
 
-static void serve_openapi(struct exchange *exchange)
-{
-    struct buf text = {0};
-
-    buf_append(&text, gateway_openapi, gateway_openapi_size);
-    exchange_reply(exchange, HTTP_STATUS_OK, body_media_type(BODY_JSON), &text);
-}
-
 static const struct route routes[] = {
-    {HTTP_POST, "/call/*", serve_call},
+    {HTTP_POST, "/call/*", calls_serve},
     {HTTP_POST, "/jobs", jobs_serve_submit},
     {HTTP_GET, "/jobs", jobs_serve_list},
     {HTTP_GET, "/jobs/*", jobs_serve_get},
@@ -80,7 +69,7 @@ static const struct route routes[] = {
     {HTTP_GET, "/metrics", metrics_serve},
     {HTTP_GET, "/healthz", serve_alive, .is_probe = true},
     {HTTP_GET, "/readyz", serve_ready, .is_probe = true},
-    {HTTP_GET, "/openapi.json", serve_openapi},
+    {HTTP_GET, "/openapi.json", openapi_serve},
 };
 
 /* A star takes one segment, which goes to `name`. */
@@ -212,16 +201,13 @@ static void on_end(struct http *http)
 
 static void on_turn(struct http *http)
 {
-    if (http->reply == REPLY_STREAMING)
-        events_continue(exchange_of(http));
-    else
-        exchange_continue(exchange_of(http));
+    exchange_continue(exchange_of(http));
 }
 
 static void on_alarm(struct http *http)
 {
     if (http->reply == REPLY_STREAMING)
-        events_keep_alive(exchange_of(http));
+        live_keep_alive(http);
     else if (http->request == REQUEST_BODY)
         exchange_refuse(exchange_of(http), MW_TIMEOUT, BODY_IS_LATE);
     else
@@ -256,11 +242,4 @@ void routes_check_callers(void)
             exchange_fail(exchange, HTTP_STATUS_UNAUTHORIZED,
                           &(struct wire_error){MW_DENIED, http->request == REQUEST_WHOLE, why});
     }
-}
-
-void routes_end_streams(void)
-{
-    for (struct http *http = http_next(NULL); http != NULL; http = http_next(http))
-        if (http->reply == REPLY_STREAMING)
-            events_end(exchange_of(http));
 }

@@ -9,10 +9,4 @@ extern const struct http_handler routes_handler;
 /* Ends the requests of callers whose tokens a reload has removed. */
 void routes_check_callers(void);
 
-void routes_end_streams(void);
-
-/* openapi.json, as the build embeds it. */
-extern const unsigned char gateway_openapi[];
-extern const size_t gateway_openapi_size;
-
 #endif

@@ -25,6 +25,16 @@ static void read_tokens(msgpack_object_array list)
                       settings.token_digests[i]));
 }
 
+static void read_allow(msgpack_object_array globs)
+{
+    buf_release(&settings.allow);
+    for (size_t i = 0; i < globs.size; i++) {
+        buf_append(&settings.allow, globs.ptr[i].via.str.ptr, globs.ptr[i].via.str.size);
+        buf_append(&settings.allow, "", 1);
+    }
+    xcheck(settings.allow.failed ? NULL : &settings);
+}
+
 /* A connection that is open keeps the certificate that it began with. */
 static const char *read_tls(msgpack_object certificate, msgpack_object key)
 {
@@ -45,6 +55,7 @@ const char *settings_read(void)
     const msgpack_object config = mw_setting("config");
 
     read_tokens(mw_member(config, "tokens").via.array);
+    read_allow(mw_member(config, "allow").via.array);
     settings.loopback = mw_member(config, "loopback").via.boolean;
     settings.max_message = mw_setting("max_message").via.u64;
     settings.max_body = MIN(mw_member(config, "max_body").via.u64, settings.max_message);

@@ -12,6 +12,7 @@ struct settings {
     unsigned char (*token_digests)[SHA256_DIGEST_LENGTH];
     size_t token_count; /* 0 if no token is needed */
     SSL_CTX *tls;       /* or NULL */
+    struct buf allow;   /* as in struct access; only to describe, since the router enforces it */
     bool loopback;
     size_t max_body, max_message;
     int64_t send_timeout_ns;

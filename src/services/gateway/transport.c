@@ -3,11 +3,15 @@
 #include "services/gateway/transport.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <sys/socket.h>
 
 #include "base/fd.h"
+
+#define UNSENT_BYTES_MAX (32 * KIB)
 
 /* So that OpenSSL never asks the terminal for one. */
 static char no_passphrase[] = "";
@@ -109,6 +113,12 @@ ssize_t transport_write(struct transport *transport, struct span bytes)
         return size;
     errno = SSL_get_error(transport->tls, size) == SSL_ERROR_WANT_WRITE ? EAGAIN : EPROTO;
     return -1;
+}
+
+/* If it fails, the kernel only holds more. */
+void transport_limit_unsent(const struct transport *transport)
+{
+    (void)fd_set_option(transport->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES_MAX);
 }
 
 bool transport_has_pending(const struct transport *transport)

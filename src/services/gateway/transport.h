@@ -24,6 +24,10 @@ void transport_close(struct transport *transport);
 ssize_t transport_read(struct transport *transport, char *data, size_t capacity);
 ssize_t transport_write(struct transport *transport, struct span bytes);
 
+/* Keeps what the kernel takes, beyond what is in flight, small. The socket then becomes writable at
+ * each of a slow reader's steps, rather than once in some megabytes. */
+void transport_limit_unsent(const struct transport *transport);
+
 /* Whether there is more to read than the descriptor shows. */
 bool transport_has_pending(const struct transport *transport);
 

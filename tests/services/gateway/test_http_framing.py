@@ -177,9 +177,9 @@ def test_a_client_that_closes_its_sending_half_is_told_of_the_cancel(gateway):
     sock.shutdown(socket.SHUT_WR)
     reply = Reply.read(sock)
     assert reply.refusal == (499, "cancelled") and reply.error["started"]
-    sock = http.send("GET", "/openapi.json")
+    sock = http.send("GET", "/call/test.ping")
     sock.shutdown(socket.SHUT_WR)
-    assert statuses(read_to_end(sock)) == [200]
+    assert statuses(read_to_end(sock)) == [405]
 
 
 def test_a_hang_up_behind_a_pipelined_request_cancels_too(gateway):

@@ -152,7 +152,7 @@ def test_a_gateway_that_was_frozen_does_not_blame_the_router(gateway):
     router, frozen = http.pool.router_pid(), http.pid
     os.kill(router, signal.SIGSTOP)
     waiting = [http.send("GET", path) for path in ("/healthz", "/readyz", "/metrics", "/events")]
-    http.get("/openapi.json")  # needs no router, and shows that the others have been read
+    http.get("/nowhere")  # needs no router, and shows that the others have been read
     os.kill(frozen, signal.SIGSTOP)
     os.kill(router, signal.SIGCONT)
     holds_for(3, lambda: proc.alive(frozen), "a pause longer than their patience")
