@@ -40,6 +40,14 @@ bool job_word_close(struct channel *service, unsigned word)
     return atomic_exchange(word_at(service, word), CLOSED) == UNSTARTED;
 }
 
+/* The jobs of a batch share one offer, which can be revoked only once. */
+static void revoke_from(struct channel *service, unsigned first, unsigned slot, uint64_t attempt)
+{
+    for (unsigned word = first; word < JOB_WORDS; word++)
+        if (atomic_load(word_at(service, word)) == naming(slot, attempt))
+            job_word_revoke(service, word, slot, attempt);
+}
+
 /* No two workers were offered the same attempt, so the word need not say which it was. */
 void job_words_recall(struct channel *service, struct channel *const *workers, size_t count)
 {
@@ -50,6 +58,6 @@ void job_words_recall(struct channel *service, struct channel *const *workers, s
 
         for (size_t i = 0; i < count && offer != CLOSED && offer != UNSTARTED; i++)
             if (offer_revoke(workers[i], slot, attempt))
-                job_word_revoke(service, word, slot, attempt);
+                revoke_from(service, word, slot, attempt);
     }
 }

@@ -11,27 +11,35 @@
 
 enum record_type {
     /* RING_REQUESTS. The id is the attempt. */
-    RECORD_OFFER = 1, /* offer_head, allow, job, method, meta, encoded kwargs and params */
+    RECORD_OFFER =
+        1, /* offer_head, allow, job, method, meta, encoded kwargs and params. A batch has
+              its members for params: each a member_head, job, meta, encoded argument. */
 
     /* RING_CONTROL */
     RECORD_CANCEL,       /* id: attempt. Its request has been answered; it should let go. It can
                             arrive just after the attempt has ended, never before it has started. */
     RECORD_ADMITTED,     /* id: attempt. The reply to a DESCRIBE with max_in_flight: go on. */
     RECORD_TURNED_AWAY,  /* id: attempt. The other reply: end it with RECORD_REQUEUE, unrun. */
+    RECORD_CREDIT,       /* id: attempt. An int64_t, to add to its credit for items. */
+    RECORD_CALL_ITEM,    /* id: call. Encoded item. */
     RECORD_CALL_RESULT,  /* id: call. Encoded result. Each call gets this or the next, once. */
     RECORD_CALL_ERROR,   /* id: call. Encoded error map, as on the wire. */
     RECORD_EVENT,        /* An event's notification. Once, however many globs match. */
     RECORD_MISSED,       /* id: the number of events dropped at this place in the order */
-    RECORD_DOOR_MESSAGE, /* id: door_id. A MessagePack-RPC answer, or `event.missed`. */
+    RECORD_DOOR_MESSAGE, /* id: door_id. A MessagePack-RPC answer, item or `event.missed`; or
+                            none, if an item could not be sent, which ends the connection. */
     RECORD_DOOR_EVENT,   /* id: door_id. An event's notification; or none, for the last again. */
 
-    /* RING_OUT. Each started attempt ends with exactly one of the first four, cancelled or not. */
+    /* RING_OUT. Each started attempt ends with exactly one of the first four, cancelled or not.
+     * So does each member of a batch, before the batch; or it shares the batch's failure. */
     RECORD_RESULT,    /* id: attempt. end_head, encoded result */
     RECORD_ERROR,     /* id: attempt. error_head, message, type, traceback, encoded data or none */
     RECORD_THROTTLED, /* id: attempt. It had no effect; slow the method down and try again. */
     RECORD_REQUEUE,   /* id: attempt. Only after RECORD_TURNED_AWAY. */
     RECORD_SKIPPED,   /* The worker came to a revoked offer, so it is taking offers again. Sent
                          when no later offer in the ring could be started. */
+    RECORD_ITEM,      /* id: attempt. Encoded item; or none, if it could not be sent. Only with
+                         OFFER_STREAM, and with credit above 0, from which it takes item_cost. */
     RECORD_PROGRESS,  /* id: attempt. Encoded data, or none. */
     RECORD_DESCRIBE,  /* id: attempt. describe_head, label, error_reply. With max_in_flight the
                          worker waits for the reply, reading only the control ring. */
@@ -39,6 +47,7 @@ enum record_type {
                     meta, encoded kwargs and params. Also reaches event.subscribe and the other
                     built-in methods; subscriptions last until the worker goes. */
     RECORD_GIVE_UP,  /* id: call. Cancels it; its answer still comes. Frees what it has reserved. */
+    RECORD_TAKEN,    /* id: call. A uint64_t: how many of its items have been read. */
     RECORD_FIRE,     /* event_head, tag, encoded data */
     RECORD_RETIRING, /* The worker starts nothing more. Sent before the answer that it follows. */
 
@@ -51,6 +60,7 @@ enum record_type {
 enum {
     CALLS_PER_WORKER_MAX = 16384, /* unanswered; a further one is answered `overloaded` */
     CALL_DEPTH_MAX = 8,
+    ITEM_CREDIT = 256 * 1024, /* that an attempt starts with */
     BATCH_MAX = 10000,
     BATCH_WAIT_MAX_US = 60 * 1000 * 1000,
     LABEL_MAX = 63,
@@ -74,6 +84,7 @@ enum {
     OFFER_TIMEOUT_IS_SET = 1,   /* by the operator, so that a description does not change it */
     OFFER_TYPED = 2,            /* its caller reads typed values, or no answer at all */
     OFFER_HIDES_TRACEBACKS = 4, /* as in its caller's struct access */
+    OFFER_STREAM = 8,           /* its caller takes items as they are made */
 };
 
 struct offer_head {
@@ -88,8 +99,20 @@ struct offer_head {
     uint32_t meta_size;
     uint32_t kwargs_size; /* 0 unless arguments come both by position and by name */
     uint32_t flags;
-    uint32_t allow_size; /* the caller's, as in struct access; only a service is told */
-    uint32_t unused;
+    uint32_t allow_size;   /* the caller's, as in struct access; only a service is told */
+    uint32_t member_count; /* 0 unless it is a batch */
+};
+
+/* The attempts of a batch's members have the ids that follow its own. */
+struct member_head {
+    uint64_t request;
+    int64_t arrived_ns;
+    int64_t caller_deadline_ns;
+    uint32_t attempt_number;
+    uint32_t flags;
+    uint16_t job_size;
+    uint16_t meta_size;
+    uint32_t argument_size;
 };
 
 struct end_head {
@@ -131,7 +154,8 @@ enum {
     /* From a service: nothing is run, but a worker is kept for a job, for `timeout_ns` from the
      * answer. The result says whether the method is paced, by a rate or by throttling. */
     CALL_RESERVES = 4,
-    CALL_PACED = 8, /* without it, a reservation for a paced method is `overloaded` */
+    CALL_PACED = 8,   /* without it, a reservation for a paced method is `overloaded` */
+    CALL_STREAMS = 16, /* as the request options `stream` and `ack`; it inherits no deadline */
 };
 
 /* With a parent, the router applies the parent's deadline less a margin, its cancellation and

@@ -4,6 +4,8 @@
 #ifndef MW_WIRE_ACK_H
 #define MW_WIRE_ACK_H
 
+#include <stdbool.h>
+
 #include "base/clock.h"
 #include "base/util.h"
 

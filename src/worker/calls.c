@@ -23,7 +23,7 @@ struct call {
     struct mw_request *parent;
     struct mw_answer *answer; /* once it has come */
     bool given_up;
-    uint32_t reserves; /* CALL_RESERVES and CALL_PACED */
+    uint32_t flags; /* of its call_head, beyond what `blocks` and its spec give */
     bool is_job;
     uint32_t job_word;
 
@@ -31,6 +31,7 @@ struct call {
     bool blocks;
     mw_answer_callback *callback;
     call_hook *hook;
+    struct call_reader *reader;
 
     void *context;
     uint64_t cookie;
@@ -97,6 +98,11 @@ static void complete(struct call *call, struct mw_answer *answer)
         mw_answer_free(answer);
         answer = answer_failure(MW_UNAVAILABLE, false, "the job was cut off before it started");
     }
+    if (call->reader != NULL) {
+        call->reader->take(call->reader, answer, 0);
+        destroy(call);
+        return;
+    }
     call->answer = answer;
     if (call->callback != NULL) {
         call->delivery.deliver = deliver;
@@ -114,6 +120,20 @@ void calls_settle(uint64_t id, struct span error, struct span result)
 
     if (call != NULL && call->answer == NULL)
         complete(call, answer_create(error, result));
+}
+
+void calls_note_item(uint64_t id, struct span item)
+{
+    struct call *call = find(id);
+
+    if (call == NULL || call->reader == NULL)
+        return;
+
+    struct mw_answer *answer = answer_create_item(item);
+    if (mw_answer_is_item(answer))
+        call->reader->take(call->reader, answer, item.size);
+    else
+        complete(call, answer);
 }
 
 void calls_fail(uint64_t id, enum mw_code code, const char *why)
@@ -209,8 +229,7 @@ static enum mw_code send_call(const struct call *model, const struct mw_service_
     struct call_head head = {
         .parent = parent,
         .timeout_ns = user_ms_to_ns(spec->timeout_ms),
-        .flags =
-            (model->blocks ? CALL_BLOCKS : 0) | (spec->typed ? CALL_TYPED : 0) | model->reserves,
+        .flags = (model->blocks ? CALL_BLOCKS : 0) | (spec->typed ? CALL_TYPED : 0) | model->flags,
         .job_size = (uint32_t)job.size,
         .earlier_attempts = spec->earlier_attempts,
         .method_size = (uint32_t)method.size,
@@ -250,6 +269,26 @@ enum mw_code calls_ask(const char *method, const char *argument, call_hook *hook
     return place(&(struct call){.hook = hook, .cookie = cookie},
                  &(struct mw_service_call){
                      .method = method, .params = MW_ARRAY(mw_text(argument)), .typed = true});
+}
+
+enum mw_code calls_open_stream(const struct mw_service_call *spec, bool blocks,
+                               struct call_reader *reader)
+{
+    const enum mw_code code = place(
+        &(struct call){.flags = CALL_STREAMS | (blocks ? CALL_BLOCKS : 0), .reader = reader}, spec);
+
+    reader->call = last_id;
+    return code;
+}
+
+/* Even one that has had its answer, if that was an error in the place of an item. */
+void calls_close_stream(const struct call_reader *reader)
+{
+    struct call *call = find(reader->call);
+
+    if (call != NULL)
+        call->reader = NULL;
+    outbox_send(RECORD_GIVE_UP, reader->call, NULL, 0);
 }
 
 static void give_up(struct call *call)
@@ -325,7 +364,7 @@ enum mw_code mw_service_call_start(const struct mw_service_call *what, mw_answer
 enum mw_code mw_service_reserve(const struct mw_service_reservation *what,
                                 mw_answer_callback *callback, void *context, uint64_t *reservation)
 {
-    return start(&(struct call){.reserves = CALL_RESERVES | (what->paced ? CALL_PACED : 0),
+    return start(&(struct call){.flags = CALL_RESERVES | (what->paced ? CALL_PACED : 0),
                                 .callback = callback,
                                 .context = context},
                  &(struct mw_service_call){
@@ -342,7 +381,7 @@ void mw_service_release(uint64_t reservation)
     runtime_unlock();
 }
 
-static enum mw_code add_options(struct mw_service_call *spec, const struct mw_call_options *theirs)
+enum mw_code calls_add_options(struct mw_service_call *spec, const struct mw_call_options *theirs)
 {
     struct mw_call_options options;
     const char *problem = VERSIONED_COPY(&options, theirs);
@@ -359,7 +398,7 @@ struct mw_answer *mw_call(struct mw_request *parent, const char *method, msgpack
                           const struct mw_call_options *options)
 {
     struct mw_service_call spec = {.parent = parent, .method = method, .params = params};
-    enum mw_code code = add_options(&spec, options);
+    enum mw_code code = calls_add_options(&spec, options);
 
     return code == MW_OK ? mw_service_call(&spec)
                          : answer_failure(code, false, "%s", mw_last_error());
@@ -370,7 +409,7 @@ enum mw_code mw_call_start(struct mw_request *parent, const char *method, msgpac
                            void *context, uint64_t *call)
 {
     struct mw_service_call spec = {.parent = parent, .method = method, .params = params};
-    enum mw_code code = add_options(&spec, options);
+    enum mw_code code = calls_add_options(&spec, options);
 
     return code == MW_OK ? mw_service_call_start(&spec, callback, context, call) : code;
 }

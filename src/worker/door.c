@@ -82,6 +82,13 @@ static void bytes_drop(struct message_bytes *body)
     free(body);
 }
 
+static void tell_loss(const struct mw_connection *connection, const struct wire_error *error)
+{
+    request_enter_callback(NULL);
+    connection->ops->lost(connection->context, error);
+    request_leave_callback();
+}
+
 static void hand_over(uint32_t number, const struct message_bytes *body)
 {
     struct mw_connection *connection = find(number);
@@ -89,6 +96,14 @@ static void hand_over(uint32_t number, const struct message_bytes *body)
 
     if (connection == NULL)
         return;
+    if (body->bytes.size == 0) {
+        tell_loss(connection, &(struct wire_error){
+                                  .code = MW_OVERLOADED,
+                                  .started = true,
+                                  .message = span_of("an item could not be passed to the service"),
+                              });
+        return;
+    }
     if (message_parse(body->bytes, &message) != NULL)
         runtime_check_channel(CHANNEL_CORRUPT);
     connection->credit += (int64_t)body->bytes.size;
@@ -152,11 +167,7 @@ void door_fail(uint64_t id, const char *why)
 
 static void deliver_loss(struct delivery *delivery)
 {
-    const struct mw_connection *connection = CONTAINER_OF(delivery, struct mw_connection, loss);
-
-    request_enter_callback(NULL);
-    connection->ops->lost(connection->context, &loss);
-    request_leave_callback();
+    tell_loss(CONTAINER_OF(delivery, struct mw_connection, loss), &loss);
 }
 
 void door_lose_all(enum mw_code code, const char *why)

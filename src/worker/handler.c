@@ -153,6 +153,16 @@ static const char *description_problem(const struct mw_description *description)
     return NULL;
 }
 
+static const char *occasion_problem(const struct request *request,
+                                    const struct mw_description *description)
+{
+    if (request->batch != NULL)
+        return "it is the batch that can be described, and not its members";
+    if (description->max_in_flight > 0 && (request_is_batch(request) || request->has_sent))
+        return "max_in_flight cannot send back a batch, or a stream that has begun";
+    return NULL;
+}
+
 static void send_description(struct request *request, const struct mw_description *description)
 {
     struct span label = span_of(description->label != NULL ? description->label : "");
@@ -197,12 +207,17 @@ enum mw_code mw_describe(struct mw_request *handle, const struct mw_description 
     struct request *request = request_lock(handle, __func__, MAY_BLOCK);
     if (request == NULL)
         return MW_DENIED;
+    problem = occasion_problem(request, &copy);
+    if (problem != NULL) {
+        runtime_unlock();
+        return refuse(MW_BAD_REQUEST, "%s: %s", __func__, problem);
+    }
     send_description(request, &copy);
 
     enum mw_code code = wait_for(&(struct wait){
         .is_over = description_is_settled,
         .context = handle,
-        .deadline_ns = request->started_ns + request->head.timeout_ns + ROUTER_GRACE_NS,
+        .deadline_ns = request->timed_ns + request->head.timeout_ns + ROUTER_GRACE_NS,
     });
     request = request_find(handle);
     if (request != NULL && request->admission == ADMISSION_REFUSED) {

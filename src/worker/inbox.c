@@ -8,27 +8,45 @@
 #include "worker/door_records.h"
 #include "worker/events.h"
 #include "worker/request.h"
+#include "worker/yield.h"
 
 enum {
     COLLECT_MAX = 1024
 };
 
-static TAILQ_HEAD(, delivery) due = TAILQ_HEAD_INITIALIZER(due);
+static struct delivery_list due = TAILQ_HEAD_INITIALIZER(due);
+static struct delivery_list after_outbox = TAILQ_HEAD_INITIALIZER(after_outbox);
 static struct record_scratch scratch;
 
 void inbox_post(struct delivery *delivery)
 {
     if (TAILQ_EMPTY(&due) && !runtime_on_main_thread())
         runtime_nudge();
-    delivery->posted = true;
+    delivery->line = &due;
     TAILQ_INSERT_TAIL(&due, delivery, in_inbox);
 }
 
 void inbox_withdraw(struct delivery *delivery)
 {
-    if (delivery->posted)
-        TAILQ_REMOVE(&due, delivery, in_inbox);
-    delivery->posted = false;
+    if (delivery->line != NULL)
+        TAILQ_REMOVE(delivery->line, delivery, in_inbox);
+    delivery->line = NULL;
+}
+
+void inbox_post_after_outbox(struct delivery *delivery)
+{
+    delivery->line = &after_outbox;
+    TAILQ_INSERT_TAIL(&after_outbox, delivery, in_inbox);
+}
+
+void inbox_note_outbox_clear(void)
+{
+    struct delivery *delivery;
+
+    while ((delivery = TAILQ_FIRST(&after_outbox)) != NULL) {
+        inbox_withdraw(delivery);
+        inbox_post(delivery);
+    }
 }
 
 bool inbox_is_empty(void)
@@ -45,6 +63,12 @@ static void note(struct record *record)
     case RECORD_ADMITTED:
     case RECORD_TURNED_AWAY:
         request_note_admission(record->id, record->type == RECORD_ADMITTED);
+        break;
+    case RECORD_CREDIT:
+        yield_note_credit(record->id, record->body);
+        break;
+    case RECORD_CALL_ITEM:
+        calls_note_item(record->id, record->body);
         break;
     case RECORD_CALL_RESULT:
         calls_settle(record->id, (struct span){0}, record->body);

@@ -3,6 +3,7 @@ noinst_LTLIBRARIES += libworker.la
 libworker_la_SOURCES =
 libworker_la_SOURCES += src/worker/args.c
 libworker_la_SOURCES += src/worker/audit.c
+libworker_la_SOURCES += src/worker/batch.c
 libworker_la_SOURCES += src/worker/calls.c
 libworker_la_SOURCES += src/worker/door.c
 libworker_la_SOURCES += src/worker/events.c
@@ -23,11 +24,13 @@ libworker_la_SOURCES += src/worker/request.c
 libworker_la_SOURCES += src/worker/resources.c
 libworker_la_SOURCES += src/worker/runtime.c
 libworker_la_SOURCES += src/worker/service_reports.c
+libworker_la_SOURCES += src/worker/streams.c
 libworker_la_SOURCES += src/worker/template.c
 libworker_la_SOURCES += src/worker/upkeep.c
 libworker_la_SOURCES += src/worker/value.c
 libworker_la_SOURCES += src/worker/wait.c
 libworker_la_SOURCES += src/worker/worker.c
+libworker_la_SOURCES += src/worker/yield.c
 
 WORKER_LIBS = libworker.la libchannel.la libwire.la libbase.la
 

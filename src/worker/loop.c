@@ -55,6 +55,8 @@ static bool may_sleep(void)
 {
     outbox_flush();
     channel_wake(runtime.channel); /* for a door's calls */
+    if (!outbox_owes())
+        inbox_note_outbox_clear();
 
     unsigned rings = 1U << RING_CONTROL | (offers_are_welcome() ? 1U << RING_REQUESTS : 0);
     if (!inbox_is_empty() || notes_wanted)
@@ -84,7 +86,7 @@ static void enter_poll(struct ev_loop *loop)
         runtime_lock();
         /* While closing, the stamp is the start of the step. */
         if (runtime.stage == STAGE_SERVING)
-            request_hold(NULL, 0);
+            request_rest();
         runtime_unlock();
     }
     runtime_release();

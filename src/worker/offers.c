@@ -5,6 +5,7 @@
 #include <ev.h>
 
 #include "worker/args.h"
+#include "worker/batch.h"
 #include "worker/methods.h"
 #include "worker/outbox.h"
 #include "worker/reply.h"
@@ -32,7 +33,8 @@ static const struct mw_method unknown_method = {
 bool offers_are_welcome(void)
 {
     return runtime.stage == STAGE_SERVING && !runtime.retiring && !runtime.router_gone &&
-           !outbox_owes() && !atomic_load_explicit(&runtime.page->aborted, memory_order_relaxed);
+           !outbox_owes() && !request_is_paused() &&
+           !atomic_load_explicit(&runtime.page->aborted, memory_order_relaxed);
 }
 
 static void split(void)
@@ -46,8 +48,8 @@ static void split(void)
     uint64_t params_at = (uint64_t)sizeof(offer.head) + offer.head.allow_size +
                          offer.head.job_size + offer.head.method_size + offer.head.meta_size +
                          offer.head.kwargs_size;
-    if (params_at >= body.size || offer.head.slot >= OFFER_SLOTS ||
-        offer.head.job_size > JOB_ID_MAX)
+    if (params_at >= body.size || offer.head.member_count > BATCH_MAX ||
+        offer.head.slot >= OFFER_SLOTS || offer.head.job_size > JOB_ID_MAX)
         runtime_check_channel(CHANNEL_CORRUPT);
     offer.allow = (struct span){body.data + sizeof(offer.head), offer.head.allow_size};
     offer.job = (struct span){offer.allow.data + offer.allow.size, offer.head.job_size};
@@ -71,16 +73,6 @@ static bool fetch(void)
     return result == CHANNEL_OK;
 }
 
-static void answer_for_silent_handler(struct request *request)
-{
-    if (request->cancelled)
-        explain(MW_CANCELLED, "the request was cancelled");
-    else
-        refuse(MW_HANDLER, "the blocking handler of %s returned without answering",
-               request->method->name);
-    reply_failure(request, &(struct mw_failure){.type = "no_answer", .message = mw_last_error()});
-}
-
 static void call_handler(struct request *request)
 {
     const struct mw_method *method = request->method;
@@ -92,8 +84,7 @@ static void call_handler(struct request *request)
     method->handler(handle);
     runtime_leave_if_stray();
     runtime_lock();
-    if (!request->ended && !method->deferred)
-        answer_for_silent_handler(request);
+    reply_if_silent(request);
 }
 
 /* Returns the time at which the handler returned. */
@@ -102,7 +93,8 @@ static int64_t run(int64_t now_ns)
     const struct mw_method *method = offer.method;
     struct request *request = request_begin(&offer, now_ns);
 
-    if (method->typed_ || args_make_plain(request))
+    if (request_is_batch(request) ? batch_unpack(request)
+                                  : method->typed_ || args_make_plain(request))
         call_handler(request);
     now_ns = clock_now_ns();
     request_leave_handler(request, now_ns);

@@ -68,6 +68,8 @@ static enum channel_result put_substitute(enum record_type type, uint64_t id)
     apologize(&apology, errno);
     if (is_answer(type))
         return put(RECORD_ERROR, id, apology.parts, COUNT_OF(apology.parts));
+    if (type == RECORD_ITEM)
+        return put(RECORD_ITEM, id, NULL, 0);
     if (type == RECORD_CALL)
         calls_fail(id, MW_OVERLOADED, why);
     else if (type == RECORD_DOOR_CALL)
@@ -157,6 +159,8 @@ void outbox_send(enum record_type type, uint64_t id, const struct span *parts, s
     if (submit(type, id, parts, part_count, true))
         return;
     /* To die would pass for a crash in the handler, and its work might then be done again. */
+    if (type == RECORD_ITEM && submit(RECORD_ITEM, id, NULL, 0, true))
+        return;
     apologize(&apology, ENOMEM);
     if (!is_answer(type) || !submit(RECORD_ERROR, id, apology.parts, COUNT_OF(apology.parts), true))
         abort(); /* as xmalloc would: there is no room for a few bytes */

@@ -3,10 +3,14 @@
 
 #include <mwpool/host.h>
 #include <mwpool/service.h>
+#include <stdlib.h>
 
 #include "base/versioned.h"
+#include "wire/ack.h"
 #include "wire/message.h"
+#include "wire/pack.h"
 #include "wire/plain.h"
+#include "wire/read.h"
 #include "wire/typed.h"
 #include "worker/outbox.h"
 #include "worker/pool_settings.h"
@@ -20,9 +24,14 @@
 #define RESULT_ENVELOPE_BYTES 8
 #define ERROR_ENVELOPE_BYTES 160
 
+/* A list has room at its start for the longest head that an array can have. */
+#define LIST_HEAD_BYTES 5
+
 static struct end_head end_of(const struct request *request, int64_t now_ns)
 {
-    return (struct end_head){request->in_handler ? now_ns - request->started_ns : request->held_ns};
+    const bool holds = request->in_handler || !request->method->deferred;
+
+    return (struct end_head){holds ? now_ns - request->started_ns : request->held_ns};
 }
 
 static struct span start_of(const char *text, size_t limit)
@@ -46,10 +55,17 @@ static const struct mw_failure cut_short = {
     .code = MW_WORKER_LOST,
     .message = "the request was cut short, because its worker had to close"};
 
-/* A job's outcome is shown inside the job, so it stands one level deeper than a call's. */
+static bool is_cut_short(const struct request *request)
+{
+    return request->cut_short || (request->batch != NULL && request->batch->cut_short);
+}
+
+/* A job's outcome is shown inside the job, so it stands one level deeper than a call's. So does a
+ * result that is passed on as an item, and a batch may hold jobs. */
 static unsigned around_outcome(const struct request *request)
 {
-    return request != NULL && request->head.job_size > 0;
+    return request != NULL &&
+           (request->head.job_size > 0 || request_streams(request) || request_is_batch(request));
 }
 
 static size_t answer_max(void)
@@ -66,7 +82,7 @@ static enum mw_code encode_result(const struct request *request, const msgpack_o
 
 enum mw_code reply_failure(struct request *request, const struct mw_failure *failure)
 {
-    if (request->cut_short && !pool_settings.service)
+    if (is_cut_short(request) && !pool_settings.service)
         failure = &cut_short;
 
     struct span message = start_of(failure->message, MESSAGE_MAX);
@@ -108,43 +124,176 @@ enum mw_code reply_failure(struct request *request, const struct mw_failure *fai
 /* For a caller that does not read typed values. The router would do it, but there a large array
  * would hold up all other callers. */
 static enum mw_code spell_for_caller(const struct request *request, struct buf *plain,
-                                     struct span *result)
+                                     struct span *result, unsigned enclosing)
 {
     if ((request->head.flags & OFFER_TYPED) != 0 || !typed_is_in(*result))
         return MW_OK;
 
-    const struct plain_outcome outcome = plain_spell(plain, *result, AROUND_RESULT, answer_max());
+    const struct plain_outcome outcome = plain_spell(plain, *result, enclosing, answer_max());
     *result = buf_span(plain);
     return outcome.code == MW_OK ? MW_OK : explain(outcome.code, "%s", outcome.why);
 }
 
-static enum mw_code reply_result(struct request *request, const msgpack_object *result)
+/* `what` is the kind of value that mw_last_error speaks of. */
+static enum mw_code reject(struct request *request, enum mw_code code, const char *what)
 {
-    if (request->cut_short)
-        return reply_failure(request, &cut_short);
+    refuse(code, "%s of %s %s", what, request->method->name, mw_last_error());
+    reply_failure(request, &(struct mw_failure){
+                               .code = code == MW_TOO_LARGE ? MW_TOO_LARGE : MW_HANDLER,
+                               .type = code == MW_TOO_LARGE ? NULL : "bad_result",
+                               .message = mw_last_error(),
+                           });
+    return code;
+}
 
+static void send_result(struct request *request, struct span encoded)
+{
+    const int64_t now_ns = clock_now_ns();
+    const struct end_head head = end_of(request, now_ns);
+
+    outbox_send(RECORD_RESULT, request->attempt, (struct span[]){HEAD_PART(head), encoded}, 2);
+    request_end(request, now_ns);
+}
+
+static enum mw_code reply_value(struct request *request, const msgpack_object *result)
+{
     struct buf plain = {0};
     struct span encoded;
     enum mw_code code = encode_result(request, result, &encoded);
 
     if (code == MW_OK)
-        code = spell_for_caller(request, &plain, &encoded);
-    if (code != MW_OK) {
-        refuse(code, "the result of %s %s", request->method->name, mw_last_error());
-        reply_failure(request, &(struct mw_failure){
-                                   .code = code == MW_TOO_LARGE ? MW_TOO_LARGE : MW_HANDLER,
-                                   .type = code == MW_TOO_LARGE ? NULL : "bad_result",
-                                   .message = mw_last_error(),
-                               });
-        return code;
-    }
-
-    int64_t now_ns = clock_now_ns();
-    struct end_head head = end_of(request, now_ns);
-    outbox_send(RECORD_RESULT, request->attempt, (struct span[]){HEAD_PART(head), encoded}, 2);
+        code =
+            spell_for_caller(request, &plain, &encoded, AROUND_RESULT + request_streams(request));
+    if (code == MW_OK)
+        send_result(request, encoded);
     buf_release(&plain);
-    request_end(request, now_ns);
+    return code == MW_OK ? MW_OK : reject(request, code, "the result");
+}
+
+static enum mw_code add_to_list(struct request *request, struct span item)
+{
+    struct buf *list = &request->list;
+
+    if (list->size == 0)
+        buf_append(list, (char[LIST_HEAD_BYTES]){0}, LIST_HEAD_BYTES);
+    if (list->size + item.size > answer_max() - RESULT_ENVELOPE_BYTES)
+        return explain(MW_TOO_LARGE, "makes their list larger than max_message; ask for a stream");
+    buf_append(list, item.data, item.size);
+    request->list_count++;
+    return list->failed ? explain(MW_TOO_LARGE, "does not fit in the worker's memory") : MW_OK;
+}
+
+enum mw_code reply_item(struct request *request, const msgpack_object *item)
+{
+    const unsigned enclosing = AROUND_ITEM + (request->head.job_size > 0);
+    struct buf plain = {0};
+    struct span encoded;
+    enum mw_code code = value_encode(item, enclosing, ITEM_HEAD_MAX, &encoded);
+
+    if (code == MW_OK)
+        code = spell_for_caller(request, &plain, &encoded, enclosing);
+    if (code == MW_OK && request_streams(request)) {
+        outbox_send(RECORD_ITEM, request->attempt, &encoded, 1);
+        request->has_sent = true;
+    } else if (code == MW_OK) {
+        code = add_to_list(request, encoded);
+    }
+    buf_release(&plain);
+    if (code != MW_OK)
+        return reject(request, code, "an item");
+    request->credit -= (int64_t)item_cost(encoded.size);
     return MW_OK;
+}
+
+static bool is_nil(const msgpack_object *value)
+{
+    struct span encoded = value_if_encoded(value);
+
+    return value->type == MSGPACK_OBJECT_NIL || read_nil(&encoded);
+}
+
+/* Its items have been checked and spelled one by one. */
+static enum mw_code reply_list(struct request *request, const msgpack_object *last)
+{
+    const enum mw_code code = is_nil(last) ? MW_OK : reply_item(request, last);
+    struct buf *list = &request->list;
+    struct buf head = {0};
+
+    if (code != MW_OK)
+        return code;
+    pack_array(&head, request->list_count);
+    if (head.failed)
+        abort(); /* as xmalloc would */
+    if (list->size > 0) {
+        buf_consume(list, LIST_HEAD_BYTES - head.size);
+        memcpy(list->data, head.data, head.size);
+    }
+    send_result(request, buf_span(list->size > 0 ? list : &head));
+    buf_release(&head);
+    return MW_OK;
+}
+
+/* How many results there are; `rest` then has them, if they are encoded. */
+static enum mw_code count_results(const msgpack_object *results, struct span *rest, uint32_t *count)
+{
+    *rest = value_if_encoded(results);
+    if (results->type == MSGPACK_OBJECT_ARRAY) {
+        *count = results->via.array.size;
+        return MW_OK;
+    }
+    return read_array(rest, count) ? MW_OK : explain(MW_BAD_REQUEST, "is not a list");
+}
+
+/* A result that cannot be sent fails only its own caller. */
+static enum mw_code reply_to_members(struct request *batch, const msgpack_object *results)
+{
+    struct span rest, next;
+    uint32_t count = 0;
+    enum mw_code code = count_results(results, &rest, &count);
+
+    if (code == MW_OK && count != batch->member_count)
+        code = explain(MW_BAD_REQUEST, "is a list of %u, but the batch has %zu", count,
+                       batch->member_count);
+    for (uint32_t i = 0; code == MW_OK && i < count; i++) {
+        const bool is_encoded = results->type != MSGPACK_OBJECT_ARRAY;
+
+        if (is_encoded && !read_value(&rest, &next))
+            code = explain(MW_BAD_REQUEST, "is not valid MessagePack");
+        else if (!batch->members[i]->ended)
+            (void)reply_value(batch->members[i],
+                              (msgpack_object[]){is_encoded ? mw_encoded(next.data, next.size)
+                                                            : results->via.array.ptr[i]});
+    }
+    if (code != MW_OK)
+        return reject(batch, code, "the result of a batch");
+    send_result(batch, span_of("\xc0")); /* nil */
+    return MW_OK;
+}
+
+static enum mw_code reply_result(struct request *request, const msgpack_object *result)
+{
+    if (is_cut_short(request))
+        return reply_failure(request, &cut_short);
+    if (request_is_batch(request))
+        return reply_to_members(request, result);
+    if (request->has_refused)
+        return reject(request, explain(MW_OVERLOADED, "was not sent, as there was no room for it"),
+                      "an item");
+    if (request->yields && !request_streams(request))
+        return reply_list(request, result);
+    return reply_value(request, result);
+}
+
+void reply_if_silent(struct request *request)
+{
+    if (request->ended || request->method->deferred || request->on_room != NULL)
+        return;
+    if (request->cancelled)
+        explain(MW_CANCELLED, "the request was cancelled");
+    else
+        refuse(MW_HANDLER, "the blocking handler of %s returned without answering",
+               request->method->name);
+    reply_failure(request, &(struct mw_failure){.type = "no_answer", .message = mw_last_error()});
 }
 
 enum mw_code mw_host_check_result(struct mw_request *handle, msgpack_object result)
@@ -158,7 +307,8 @@ enum mw_code mw_host_check_result(struct mw_request *handle, msgpack_object resu
     enum mw_code code = encode_result(request, &result, &encoded);
 
     if (code == MW_OK && request != NULL)
-        code = spell_for_caller(request, &plain, &encoded);
+        code =
+            spell_for_caller(request, &plain, &encoded, AROUND_RESULT + request_streams(request));
     buf_release(&plain);
     runtime_unlock();
     return code;
@@ -235,6 +385,7 @@ enum mw_code mw_pass_on(struct mw_request *request, const struct mw_answer *answ
                     .type = mw_answer_type(answer),
                     .traceback = mw_answer_traceback(answer),
                     .data = data != NULL ? *data : mw_nil(),
+                    .status = mw_answer_status(answer),
                 });
 }
 
@@ -244,8 +395,15 @@ enum mw_code mw_throttled(struct mw_request *handle)
 
     if (request == NULL)
         return MW_DENIED;
-    outbox_send(RECORD_THROTTLED, request->attempt, NULL, 0);
-    request_end(request, clock_now_ns());
+    if (request->has_sent) {
+        reply_failure(request, &(struct mw_failure){
+                                   .code = MW_OVERLOADED,
+                                   .message = "the method was throttled after its first item",
+                               });
+    } else {
+        outbox_send(RECORD_THROTTLED, request->attempt, NULL, 0);
+        request_end(request, clock_now_ns());
+    }
     runtime_unlock();
     return MW_OK;
 }

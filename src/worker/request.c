@@ -1,14 +1,15 @@
 /* request.c: the table of requests in hand. Runs in a worker. Places in it are used again and
- * never freed, so a request costs no allocation; the pool's `concurrency` bounds their number. */
+ * never freed, so a request costs no allocation; `concurrency` and `batch` bound their number. */
 #include "worker/request.h"
 
 #include <assert.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "wire/pack.h"
 
 /* A handle is a place in the table, below a count of the uses of that place. */
-#define PLACE_BITS 20
+#define PLACE_BITS (UINTPTR_MAX > UINT32_MAX ? 28 : 20)
 #define ONE_USE ((uintptr_t)1 << PLACE_BITS)
 
 enum {
@@ -19,8 +20,8 @@ enum {
 static struct request **places;
 static size_t place_count;
 static SLIST_HEAD(, request) free_places;
-static struct request *deferred; /* by attempt, oldest first */
 static struct request *blocking;
+static struct request *others; /* by attempt, oldest first */
 static struct request *holder;
 
 static struct mw_request *handle_of(uintptr_t number)
@@ -54,19 +55,35 @@ static void free_place(struct request *request)
         buf_release(&request->copy);
     if (request->plain.data != NULL)
         buf_release(&request->plain);
+    if (request->list.data != NULL || request->list.failed)
+        buf_release(&request->list);
     if (request->zone != NULL && (request->has_params || request->has_info))
         msgpack_zone_clear(request->zone);
     SLIST_INSERT_HEAD(&free_places, request, in_free);
 }
 
+static void free_with_members(struct request *request)
+{
+    for (size_t i = 0; i < request->member_count; i++)
+        free_place(request->members[i]);
+    free(request->members);
+    request->members = NULL;
+    request->member_count = 0;
+    free_place(request);
+}
+
 /* The next offer will overwrite the scratch space. */
 static void copy_out(struct request *request)
 {
+    const size_t wrapping = request->batch != NULL;
+
     buf_clear(&request->copy);
     buf_append(&request->copy, request->allow.data, request->allow.size);
     buf_append(&request->copy, request->meta.data, request->meta.size);
     buf_append(&request->copy, request->kwargs.data, request->kwargs.size);
+    buf_append(&request->copy, "\x91", wrapping); /* an array of one */
     buf_append(&request->copy, request->params.data, request->params.size);
+    request->params.size += wrapping;
     if (request->copy.failed)
         abort(); /* as xmalloc would */
     request->allow.data = request->copy.data;
@@ -75,7 +92,7 @@ static void copy_out(struct request *request)
     request->params.data = request->kwargs.data + request->kwargs.size;
 }
 
-struct request *request_begin(struct offer *offer, int64_t now_ns)
+static struct request *create(const struct offer *offer, int64_t now_ns)
 {
     struct request *request = take_place();
 
@@ -89,20 +106,80 @@ struct request *request_begin(struct offer *offer, int64_t now_ns)
     request->kwargs = offer->kwargs;
     request->params = offer->params;
     request->storage = offer->record.storage;
-    request->started_ns = now_ns;
+    request->started_ns = request->timed_ns = now_ns;
     request->in_handler = true;
     request->ended = request->cancelled = request->has_params = request->has_info = false;
     request->cut_short = false;
     request->on_cancel = NULL;
+    request->yields = offer->method->streams;
+    request->has_sent = request->has_refused = request->uses_on_room = false;
+    request->credit = ITEM_CREDIT;
+    request->list_count = 0;
+    request->on_room = NULL;
+    request->batch = NULL;
+    return request;
+}
+
+struct request *request_begin(struct offer *offer, int64_t now_ns)
+{
+    struct request *request = create(offer, now_ns);
+
+    if (request_is_batch(request))
+        request->members = xcalloc(request->head.member_count, sizeof(struct request *));
     if (request->method->deferred) {
-        if (request->storage.bytes.data == NULL)
+        if (request->storage.bytes.data == NULL && !request_is_batch(request))
             copy_out(request);
-        HASH_ADD(hh, deferred, attempt, sizeof(request->attempt), request);
+        HASH_ADD(hh, others, attempt, sizeof(request->attempt), request);
     } else {
         blocking = request;
     }
     request_hold(request, now_ns);
     return request;
+}
+
+struct request *request_begin_member(struct request *batch, const struct offer *offer)
+{
+    struct request *member = create(offer, batch->started_ns);
+
+    member->batch = batch;
+    batch->members[batch->member_count++] = member;
+    copy_out(member);
+    HASH_ADD(hh, others, attempt, sizeof(member->attempt), member);
+    return member;
+}
+
+static void drop_ended_members(struct request *batch)
+{
+    const size_t count = batch->member_count;
+
+    batch->member_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (batch->members[i]->ended)
+            free_place(batch->members[i]);
+        else
+            batch->members[batch->member_count++] = batch->members[i];
+    }
+}
+
+void request_close_ranks(struct request *batch)
+{
+    drop_ended_members(batch);
+    buf_clear(&batch->copy);
+    pack_array(&batch->copy, 1);
+    pack_array(&batch->copy, batch->member_count);
+    for (size_t i = 0; i < batch->member_count; i++) {
+        const struct span params = batch->members[i]->params;
+
+        buf_append(&batch->copy, params.data + 1, params.size - 1);
+    }
+    if (batch->copy.failed)
+        abort(); /* as xmalloc would */
+    batch->params = buf_span(&batch->copy);
+}
+
+bool request_is_paused(void)
+{
+    return blocking != NULL;
 }
 
 void request_leave_handler(struct request *request, int64_t now_ns)
@@ -111,24 +188,34 @@ void request_leave_handler(struct request *request, int64_t now_ns)
     request->held_ns = now_ns - request->started_ns;
     request_hold(NULL, now_ns);
     if (request->ended)
-        free_place(request);
+        free_with_members(request);
+}
+
+static void end(struct request *request, int64_t now_ns)
+{
+    request->ended = true;
+    inbox_withdraw(&request->cancellation);
+    inbox_withdraw(&request->room);
+    if (request == blocking)
+        blocking = NULL;
+    else
+        HASH_DELETE(hh, others, request);
+    if (request == holder)
+        request_hold(NULL, now_ns);
+    atomic_store_explicit(&runtime.page->served,
+                          atomic_load_explicit(&runtime.page->served, memory_order_relaxed) +
+                              !request_is_batch(request),
+                          memory_order_relaxed);
 }
 
 void request_end(struct request *request, int64_t now_ns)
 {
-    request->ended = true;
-    inbox_withdraw(&request->cancellation);
-    if (request == blocking)
-        blocking = NULL;
-    else
-        HASH_DELETE(hh, deferred, request);
-    if (request == holder)
-        request_hold(NULL, now_ns);
-    atomic_store_explicit(&runtime.page->served,
-                          atomic_load_explicit(&runtime.page->served, memory_order_relaxed) + 1,
-                          memory_order_relaxed);
-    if (!request->in_handler)
-        free_place(request);
+    for (size_t i = 0; i < request->member_count; i++)
+        if (!request->members[i]->ended)
+            end(request->members[i], now_ns);
+    end(request, now_ns);
+    if (!request->in_handler && request->batch == NULL)
+        free_with_members(request);
 }
 
 struct request *request_find(const struct mw_request *handle)
@@ -157,8 +244,13 @@ struct request *request_lock(const struct mw_request *handle, const char *functi
 
 void request_hold(struct request *request, int64_t now_ns)
 {
-    holder = request;
-    page_stamp(runtime.page, request != NULL ? request->attempt : 0, now_ns);
+    holder = request != NULL && request->batch != NULL ? request->batch : request;
+    page_stamp(runtime.page, holder != NULL ? holder->attempt : 0, now_ns);
+}
+
+void request_rest(void)
+{
+    request_hold(blocking, blocking != NULL ? clock_now_ns() : 0);
 }
 
 void request_enter_callback(struct request *request)
@@ -193,9 +285,15 @@ const struct request *request_holder(void)
 
 int64_t request_deadline_ns(const struct request *request)
 {
-    int64_t left_ns = request->head.caller_deadline_ns - request->started_ns;
+    const struct request *runner = request->batch != NULL ? request->batch : request;
 
-    return request->started_ns + MIN(left_ns, request->head.timeout_ns);
+    return MIN(request->head.caller_deadline_ns, runner->timed_ns + runner->head.timeout_ns);
+}
+
+void request_restart_time(struct request *request, int64_t now_ns)
+{
+    request->timed_ns = now_ns;
+    request->info.deadline_ns = request_deadline_ns(request);
 }
 
 static msgpack_zone *zone_of(struct request *request)
@@ -217,13 +315,13 @@ bool request_decode(struct request *request, struct span encoded, msgpack_object
                MSGPACK_UNPACK_SUCCESS;
 }
 
-static struct request *find_attempt(uint64_t attempt)
+struct request *request_find_attempt(uint64_t attempt)
 {
     struct request *request;
 
     if (blocking != NULL && blocking->attempt == attempt)
         return blocking;
-    HASH_FIND(hh, deferred, &attempt, sizeof(attempt), request);
+    HASH_FIND(hh, others, &attempt, sizeof(attempt), request);
     return request;
 }
 
@@ -250,11 +348,15 @@ static void post_cancellation(struct request *request)
 
 void request_cancel(uint64_t attempt)
 {
-    struct request *request = find_attempt(attempt);
+    struct request *request = request_find_attempt(attempt);
 
-    if (request != NULL && !request->cancelled) {
-        request->cancelled = true;
-        post_cancellation(request);
+    if (request == NULL || request->cancelled)
+        return;
+    request->cancelled = true;
+    post_cancellation(request);
+    if (request->on_room != NULL) {
+        inbox_withdraw(&request->room);
+        inbox_post(&request->room);
     }
 }
 
@@ -275,7 +377,7 @@ void request_cancel_all(void)
 {
     if (blocking != NULL)
         cut_short(blocking);
-    for (struct request *request = deferred; request != NULL; request = request->hh.next)
+    for (struct request *request = others; request != NULL; request = request->hh.next)
         cut_short(request);
 }
 
@@ -294,7 +396,7 @@ enum mw_code mw_on_cancel(struct mw_request *handle, mw_cancel_callback *callbac
 
 void request_note_admission(uint64_t attempt, bool granted)
 {
-    struct request *request = find_attempt(attempt);
+    struct request *request = request_find_attempt(attempt);
 
     if (request != NULL)
         request->admission = granted ? ADMISSION_GRANTED : ADMISSION_REFUSED;

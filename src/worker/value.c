@@ -217,6 +217,12 @@ enum mw_code value_encode(const msgpack_object *value, unsigned enclosing, size_
                                encoded);
 }
 
+struct span value_if_encoded(const msgpack_object *value)
+{
+    return (int)value->type == TYPE_ENCODED ? (struct span){value->via.bin.ptr, value->via.bin.size}
+                                            : (struct span){0};
+}
+
 void value_trim(void)
 {
     if (encoding.size + encoding.room > KEPT_BYTES)

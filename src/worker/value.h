@@ -16,6 +16,9 @@ enum mw_code value_encode(const msgpack_object *value, unsigned enclosing, size_
 enum mw_code value_encode_within(const msgpack_object *value, unsigned enclosing, size_t limit,
                                  struct span *encoded);
 
+/* The bytes of what mw_encoded has made; empty for any other value. */
+struct span value_if_encoded(const msgpack_object *value);
+
 /* Under the lock: gives back the memory of a large value. */
 void value_trim(void);
 

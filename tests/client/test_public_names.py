@@ -26,6 +26,7 @@ WORKER = """
     context describe double encoded fail fail_with fire hold info int is_utf8 last_error log loop
     map member next_event on_cancel params params_bytes pass_on poll progress resource retire return
     setting string subscribe text throttled unsubscribe
+    batch_member batch_size has_room on_room stream_close stream_next stream_start yield
     """
 
 # Each numbered from 0.

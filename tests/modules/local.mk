@@ -37,3 +37,8 @@ check_LTLIBRARIES += tests/modules/service.la
 tests_modules_service_la_SOURCES = tests/modules/service.c
 tests_modules_service_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 tests_modules_service_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)
+
+check_LTLIBRARIES += tests/modules/flow.la
+tests_modules_flow_la_SOURCES = tests/modules/flow.c
+tests_modules_flow_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+tests_modules_flow_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #define SECONDS_MAX 31536000.0
+#define BATCH 32
 #define ARRAY_OF_ONE '\x91'
 
 struct sleeper {
@@ -106,6 +107,36 @@ static void test_work(struct mw_request *request)
     mw_return(request, mw_int(getpid()));
 }
 
+static void test_count(struct mw_request *request)
+{
+    int64_t n;
+
+    if (!MW_ARGS(request, MW_ARG(n)))
+        return;
+    for (int64_t i = 0; i < n && mw_yield(request, mw_int(i)) == MW_OK; i++) {
+    }
+    mw_return(request, mw_nil());
+}
+
+static void test_batch(struct mw_request *request)
+{
+    msgpack_object pairs[BATCH][2], results[BATCH];
+    msgpack_object_array xs;
+
+    if (!MW_ARGS(request, MW_ARG(xs)))
+        return;
+    if (xs.size > BATCH) {
+        mw_fail(request, "too_many", "test.batch takes at most %d at once", BATCH);
+        return;
+    }
+    for (uint32_t i = 0; i < xs.size; i++) {
+        pairs[i][0] = xs.ptr[i];
+        pairs[i][1] = mw_int(xs.size);
+        results[i] = mw_array(pairs[i], 2);
+    }
+    mw_return(request, mw_array(results, xs.size));
+}
+
 static const struct mw_method methods[] = {
     {"test.ping", test_ping, "Answers true."},
     {"test.echo", test_echo, "Answers its one argument."},
@@ -113,6 +144,10 @@ static const struct mw_method methods[] = {
     {"test.sleep", test_sleep, "Answers true after some seconds, leaving the worker free.",
      .deferred = true},
     {"test.work", test_work, "Holds the worker for some seconds, then answers its process id."},
+    {"test.count", test_count, "Streams the numbers from 0 up to its argument.", .streams = true},
+    {"test.batch", test_batch,
+     "Answers its one argument, and the size of the batch that it was in.", .idempotent = true,
+     .batch = BATCH},
     {NULL},
 };
 

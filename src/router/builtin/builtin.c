@@ -8,8 +8,6 @@ enum {
     PACKING_EFFORT = 10, /* of a byte */
 };
 
-static const struct span encoded_nil = {"\xc0", 1};
-
 static void answer_bool(const struct call *call, bool value)
 {
     admit_result(call, (struct span){value ? "\xc3" : "\xc2", 1});
@@ -57,13 +55,20 @@ static void serve_quarantine_clear(const struct call *call)
     answer_and_release(call, &result);
 }
 
+static bool find_number(const struct call *call, uint32_t position, const char *name,
+                        uint64_t *number)
+{
+    struct span value;
+
+    return argument_find(call, position, name, &value) && read_uint(&value, number);
+}
+
 static void end_request(const struct call *call,
                         bool (*end)(struct connection *, int64_t msgid, struct span envelope))
 {
-    struct span value;
     uint64_t msgid;
 
-    if (argument_find(call, 0, "msgid", &value) && read_uint(&value, &msgid) && msgid <= UINT32_MAX)
+    if (find_number(call, 0, "msgid", &msgid) && msgid <= UINT32_MAX)
         answer_bool(call, end(call->connection, (int64_t)msgid, call->to.envelope));
     else
         admit_refusal(call, MW_BAD_REQUEST, "%.*s takes the msgid of a request",
@@ -78,6 +83,25 @@ static void serve_cancel(const struct call *call)
 static void serve_kill(const struct call *call)
 {
     end_request(call, kill_request);
+}
+
+/* As a notification it is part of its stream, and is neither counted nor logged. */
+static void serve_ack(const struct call *call)
+{
+    uint64_t msgid, count;
+
+    if (!find_number(call, 0, "msgid", &msgid) || msgid > UINT32_MAX ||
+        !find_number(call, 1, "count", &count)) {
+        admit_refusal(call, MW_BAD_REQUEST, STREAM_ACK " takes a msgid and a count of items");
+        return;
+    }
+
+    struct request *request =
+        connection_find_request(call->connection, (int64_t)msgid, call->to.envelope);
+    if (request != NULL)
+        items_acknowledge(request, count);
+    if (!call->to.notification)
+        answer_bool(call, request != NULL);
 }
 
 /* Reads the first argument as a tag or a glob, or refuses the call. */
@@ -105,7 +129,7 @@ static void serve_fire(const struct call *call)
         return;
     }
     events_fire(call->connection->core, tag,
-                argument_find(call, 1, "data", &data) ? data : encoded_nil);
+                argument_find(call, 1, "data", &data) ? data : ENCODED_NIL);
     answer_bool(call, true);
 }
 
@@ -180,6 +204,8 @@ static const struct builtin builtins[] = {
     {"pool.status", AUDIENCE_ADMIN, serve_status,
      "Describe the pools, their workers and their methods.", .answers_at_length = true},
     {"pool.stop", AUDIENCE_ADMIN, admin_stop, "Drain and stop the server."},
+    {STREAM_ACK, AUDIENCE_ANYONE, serve_ack,
+     "Say how many of a stream's items have been read: [msgid, count].", true},
 };
 
 const struct builtin *builtin_find(struct span name)

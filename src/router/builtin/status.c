@@ -108,10 +108,38 @@ static void pack_histogram(const char *name, const struct histogram *histogram, 
     pack_key_double(out, "sum", histogram->sum_ns / (double)SECOND);
 }
 
+static void pack_batches(const struct method *method, struct buf *out)
+{
+    const struct stats *stats = &method->stats;
+    size_t bounds = 1;
+    uint64_t count = 0;
+
+    while ((size_t)1 << (bounds - 1) < method->spec.batch)
+        bounds++;
+    pack_text(out, "batches");
+    pack_map(out, 3);
+    pack_text(out, "buckets");
+    pack_array(out, bounds);
+    for (size_t i = 0; i < BATCH_BUCKETS; i++) {
+        count += stats->batches[i];
+        if (i >= bounds)
+            continue;
+        pack_array(out, 2);
+        pack_uint(out, UINT64_C(1) << i);
+        pack_uint(out, count);
+    }
+    pack_key_uint(out, "count", count);
+    pack_key_uint(out, "sum", stats->batch_members);
+}
+
 static void pack_method(const struct core *core, const struct method *method, bool histograms,
                         struct buf *out)
 {
-    pack_map(out, histograms ? 10 : 8);
+    const bool has_batches = histograms && method->spec.batch > 0;
+
+    pack_map(out, (histograms ? 10U : 8U) + has_batches);
+    if (has_batches)
+        pack_batches(method, out);
     if (histograms) {
         pack_histogram("took", &method->stats.took, out);
         pack_histogram("waited", &method->stats.waited, out);

@@ -114,7 +114,8 @@ void admit_call(const struct call *call, struct method *method)
     struct request *request = accept_call(call);
     if (method != NULL) {
         request_set_method(request, method);
-        if (quarantine_refuses(core, request))
+        if (quarantine_refuses(core, request) ||
+            (call->class == CLASS_RESERVE && dispatch_to_party(request)))
             return;
     }
     struct reservation *reservation = find_reservation(call, method);

@@ -104,10 +104,14 @@ void core_allow_for_freeze(struct core *core, int64_t frozen_ns)
         offer_harvest(worker);
         TAILQ_FOREACH (request, &worker->started, entry) {
             postpone(&request->attempt.started_ns, frozen_ns, core->now_ns);
+            postpone(&request->attempt.timed_ns, frozen_ns, core->now_ns);
             postpone(&request->attempt.progress_ns, frozen_ns, core->now_ns);
             postpone(&request->attempt.told_ns, frozen_ns, core->now_ns);
             postpone(&request->attempt.expired_ns, frozen_ns, core->now_ns);
+            if (request->items != NULL)
+                request->items->moved_ns = core->now_ns;
             deadline_update(core, request);
+            items_review(request);
         }
         if (worker->deaf_timer.place != 0)
             timer_set(&core->timers, &worker->deaf_timer, worker->deaf_timer.due_ns + frozen_ns);

@@ -5,17 +5,19 @@ static bool runs_alone(const struct request *request)
 {
     const struct request *other;
 
+    if (request->batch != NULL && request->batch->unanswered > 1)
+        return false;
     TAILQ_FOREACH (other, &request->attempt.worker->started, entry)
-        if (other != request && !request_is_answered(other))
+        if (other != request_runner(request) && !request_is_answered(other))
             return false;
     return true;
 }
 
 static void kill_started(struct request *request)
 {
-    struct attempt *attempt = &request->attempt;
+    struct attempt *attempt = &request_runner(request)->attempt;
 
-    attempt->killed = true;
+    request->attempt.killed = attempt->killed = true;
     if (attempt->worker->state == WORKER_DYING) { /* it was waiting to be tried again */
         blame_answer(request);
         return;

@@ -43,7 +43,7 @@ static struct request *find_ending(struct worker *worker, uint64_t id, int64_t h
 {
     struct request *request = TAILQ_FIRST(&worker->offers);
 
-    if (request == NULL || request->attempt.id != id)
+    if (request == NULL || request->attempt.id != id || request->class == CLASS_BATCH)
         return offer_find_started(worker, id);
 
     int64_t waited_ns = worker_core(worker)->now_ns - request->arrived_ns;
@@ -62,26 +62,46 @@ static struct request *end(struct worker *worker, struct request *request)
     return answer_end_attempt(request) ? request : NULL;
 }
 
-static bool finish(struct worker *worker, uint64_t id, const struct end_head *head,
-                   struct wire_error *error, struct span result)
+static void conclude(struct worker *worker, struct request *request, const struct wire_error *error,
+                     struct span result)
 {
-    struct core *core = worker_core(worker);
+    struct wire_error own;
+
+    quarantine_forgive(worker_core(worker), request);
+    if (error == NULL) {
+        answer_keep_result(request, result);
+    } else {
+        own = *error;
+        own.started |= request->attempts > 1 || request->items != NULL;
+    }
+    if (end(worker, request) != NULL)
+        answer_request(request, error != NULL ? &own : NULL, result);
+}
+
+static bool finish(struct worker *worker, uint64_t id, const struct end_head *head,
+                   const struct wire_error *error, struct span result)
+{
     struct request *request = find_ending(worker, id, head->held_ns);
+    struct request *member;
 
     if (request == NULL)
         return false;
     if (request->attempt.killed)
         return true;
-    dispatch_learn_cost(request->method, head->held_ns);
-    quarantine_forgive(core, request);
-    if (error == NULL) {
-        gate_ease(core, &request->method->gate);
-        answer_keep_result(request, result);
-    } else {
-        error->started |= request->attempts > 1;
+    if (error == NULL && request->to.stream && !is_value(result, AROUND_ITEM))
+        return false;
+    if (request->class == CLASS_BATCH) {
+        if (error == NULL && as_batch(request)->present > 0)
+            return false;
+        FOR_EACH_MEMBER (member, as_batch(request))
+            conclude(worker, member, error, NO_SPAN);
     }
-    if (end(worker, request) != NULL)
-        answer_request(request, error, result);
+    if (request->batch == NULL) {
+        dispatch_learn_cost(request->method, head->held_ns);
+        if (error == NULL)
+            gate_ease(worker_core(worker), &request->method->gate);
+    }
+    conclude(worker, request, error, result);
     return true;
 }
 
@@ -116,25 +136,36 @@ static bool take_error(struct worker *worker, const struct record *record)
 
 /* The attempt had no effect. Its request waits again, under the queue_timeout that it had; but a
  * throttled job waits where it is stored. */
-static bool take_give_back(struct worker *worker, const struct record *record)
+static void give_back(struct worker *worker, struct request *request, bool throttled)
 {
-    struct request *request = find_ending(worker, record->id, 0);
-
-    if (request == NULL)
-        return false;
-    if (request->attempt.killed)
-        return true;
-    if (record->type == RECORD_THROTTLED)
-        gate_throttle(worker_core(worker), &request->method->gate, request->attempt.started_ns);
-    else if (!request->attempt.turned_away)
-        return false;
     offer_void(worker_core(worker), request);
     if (end(worker, request) == NULL)
-        return true;
-    if (request->class == CLASS_JOB && record->type == RECORD_THROTTLED)
+        return;
+    if (request->class == CLASS_JOB && throttled)
         answer_error(request, MW_OVERLOADED, "the method is throttled");
     else
         enqueue(request);
+}
+
+static bool take_give_back(struct worker *worker, const struct record *record)
+{
+    const bool throttled = record->type == RECORD_THROTTLED;
+    struct request *request = find_ending(worker, record->id, 0);
+    struct request *member;
+
+    if (request == NULL || request->items != NULL)
+        return false;
+    if (request->attempt.killed)
+        return true;
+    if (throttled)
+        gate_throttle(worker_core(worker), &request->method->gate, request->attempt.started_ns);
+    else if (!request->attempt.turned_away)
+        return false;
+    if (request->class == CLASS_BATCH) {
+        FOR_EACH_MEMBER (member, as_batch(request))
+            give_back(worker, member, throttled);
+    }
+    give_back(worker, request, throttled);
     return true;
 }
 
@@ -156,6 +187,50 @@ static void review_deadline(struct core *core, struct request *request)
     deadline_update(core, request);
 }
 
+static bool take_item(struct worker *worker, const struct record *record)
+{
+    struct request *request = offer_find_started(worker, record->id);
+
+    if (request == NULL || !request->to.stream || request->batch != NULL)
+        return false;
+    if (record->body.size == 0)
+        answer_error(request, MW_TOO_LARGE, "the worker could not send so large an item");
+    if (request_is_answered(request))
+        return true;
+    if (!is_value(record->body, AROUND_ITEM) || !items_send(request, record->body))
+        return false;
+    if (worker->suspected)
+        review_deadline(worker_core(worker), request);
+    return true;
+}
+
+static bool take_taken(struct worker *worker, const struct record *record)
+{
+    struct request *request =
+        connection_find_request(&worker->connection, (int64_t)record->id, NO_SPAN);
+    struct span rest = record->body;
+    uint64_t count;
+
+    if (!records_take_head(&rest, &count, sizeof(count)))
+        return false;
+    if (request != NULL)
+        items_acknowledge(request, count);
+    return true;
+}
+
+static void announce_progress(struct core *core, const struct request *request, struct span data)
+{
+    const struct request *member;
+
+    if (request->class != CLASS_BATCH) {
+        events_fire_progress(core, request, data);
+        return;
+    }
+    FOR_EACH_MEMBER (member, as_batch(request))
+        if (!request_is_answered(member))
+            events_fire_progress(core, member, data);
+}
+
 static bool take_progress(struct worker *worker, const struct record *record)
 {
     struct core *core = worker_core(worker);
@@ -165,9 +240,9 @@ static bool take_progress(struct worker *worker, const struct record *record)
         return false;
     if (request == NULL || request_is_answered(request))
         return true;
-    request->attempt.progress_ns = core->now_ns;
-    review_deadline(core, request);
-    events_fire_progress(core, request, record->body);
+    request_runner(request)->attempt.progress_ns = core->now_ns;
+    review_deadline(core, request_runner(request));
+    announce_progress(core, request, record->body);
     return true;
 }
 
@@ -200,7 +275,8 @@ static bool take_describe(struct worker *worker, const struct record *record)
 
     if (request == NULL || !records_take_head(&rest, &head, sizeof(head)) ||
         head.label_size > LABEL_MAX || !records_take(&rest, head.label_size, &label) ||
-        rest.size > ERROR_REPLY_MAX)
+        rest.size > ERROR_REPLY_MAX || request->batch != NULL ||
+        (request->class == CLASS_BATCH && head.max_in_flight > 0))
         return false;
     describe(core, request, &head, rest);
     if (label.size == 0 && request->label != NULL)
@@ -264,6 +340,7 @@ static bool (*const takers[])(struct worker *, const struct record *) = {
     [RECORD_GIVE_UP] = take_give_up,     [RECORD_FIRE] = take_fire,
     [RECORD_RETIRING] = take_retiring,   [RECORD_DOOR_CALL] = take_relayed,
     [RECORD_DOOR_CREDIT] = take_relayed, [RECORD_DOOR_CLOSE] = take_relayed,
+    [RECORD_ITEM] = take_item,           [RECORD_TAKEN] = take_taken,
 };
 
 static void read_records(struct worker *worker, bool takes_breaks)

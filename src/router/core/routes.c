@@ -49,6 +49,7 @@ static void route_method(struct core *core, const struct routing *routing,
         method->schema = xmemdup(routing->schemas + spec->schema_offset, spec->schema_size);
     method->spec = *spec;
     method->pool = pool;
+    method->gate.fill_ns = 0;
     method->gate.limit = spec->max_in_flight;
     method->gate.interval_ns = spec->rate > 0 ? (int64_t)((double)SECOND / spec->rate) : 0;
     gate_update(core, &method->gate);
@@ -90,6 +91,13 @@ static bool has_store(const struct pool_spec *pools, size_t count)
     return false;
 }
 
+/* One with no work is left as it is, since it may be of a pool that is yet to be routed. */
+static void end_old_streams(struct core *core, struct worker *worker)
+{
+    if (!TAILQ_EMPTY(&worker->started))
+        deadline_end_streams(worker, core->now_ns);
+}
+
 void routes_replace(struct core *core, const struct routing *routing)
 {
     const struct pool_spec *pools = routing->pools;
@@ -116,8 +124,11 @@ void routes_replace(struct core *core, const struct routing *routing)
     if (!has_store(pools, routing->pool_count))
         events_end_early(core, NULL);
 
-    for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
+    for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next) {
+        if (!worker->pool->routed || worker->spec.generation < worker->pool->spec.generation)
+            end_old_streams(core, worker);
         worker_refresh(worker);
+    }
     resolve(&waiting);
     enqueue_all(&waiting);
     routes_sweep(core);

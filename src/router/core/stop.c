@@ -18,14 +18,17 @@ static bool is_service(const struct worker *worker)
 /* As the job's service judges it: by the method when the attempt began, and as it is now. */
 static bool can_be_requeued(const struct request *request)
 {
-    return request->class == CLASS_JOB && request->attempt.idempotent &&
+    request = request_runner(request);
+    return request_runs_jobs(request) && request->attempt.idempotent &&
            request->method->spec.idempotent;
 }
 
 static int64_t due_ns(const struct core *core, const struct request *request)
 {
     const struct attempt *attempt = &request->attempt;
-    int64_t limit_ns = MIN(attempt->started_ns + attempt->timeout_ns, core->shutdown_ns);
+    const int64_t end_ns = deadline_stream_end_ns(request);
+    const int64_t limit_ns =
+        MIN(end_ns != NEVER ? end_ns : attempt->timed_ns + attempt->timeout_ns, core->shutdown_ns);
 
     if (attempt->cut_ns != 0)
         return attempt->cut_ns;
@@ -57,6 +60,19 @@ static bool has_awaited_work(const struct core *core, const struct worker *worke
     return false;
 }
 
+static void count_awaited(struct awaited *awaited, const struct request *request)
+{
+    const struct request *member;
+
+    if (request->class == CLASS_BATCH && as_batch(request)->present > 0) {
+        FOR_EACH_MEMBER (member, as_batch(request))
+            count_awaited(awaited, member);
+    } else {
+        awaited->jobs += request_runs_jobs(request);
+        awaited->calls += !request_runs_jobs(request);
+    }
+}
+
 struct awaited stop_awaited(struct core *core)
 {
     struct awaited awaited = {0};
@@ -66,8 +82,7 @@ struct awaited stop_awaited(struct core *core)
         TAILQ_FOREACH (request, &worker->started, entry) {
             if (is_service(worker) || request_parent(request) != NULL || !is_awaited(core, request))
                 continue;
-            awaited.jobs += request->class == CLASS_JOB;
-            awaited.calls += request->class != CLASS_JOB;
+            count_awaited(&awaited, request);
             if (due_ns(core, request) <= awaited.due_ns)
                 continue;
             awaited.due_ns = due_ns(core, request);
@@ -100,7 +115,7 @@ static void cut_jobs_short(struct core *core)
                 request->attempt.cut_ns = core->now_ns;
     for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
         TAILQ_FOREACH (request, &worker->started, entry)
-            if (request->class == CLASS_JOB && request->attempt.cut_ns != 0)
+            if (request_runs_jobs(request) && request->attempt.cut_ns != 0)
                 answer_error(request, MW_WORKER_LOST, "the server stopped before this job ended");
     core->requeue_ns = NEVER;
 }
@@ -167,8 +182,10 @@ static void refuse_unstarted(struct core *core)
     struct pool *pool;
 
     core->stopping = true;
-    for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
+    for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next) {
         recall_offers(worker);
+        deadline_end_streams(worker, core->now_ns);
+    }
     TAILQ_FOREACH (pool, &core->pools, entry)
         enqueue_review(pool);
     enqueue_review(&core->unrouted);

@@ -19,6 +19,7 @@ void workers_add(struct core *core, const struct worker_spec *spec)
     worker->spec = *spec;
     worker->pool = routes_pool_named(core, spec->pool);
     worker->born_ns = core->now_ns;
+    worker->leaving_ns = NEVER;
     worker->deaf_timer.fire = expiry_fire_deaf;
     worker->trim_timer.fire = trim;
     TAILQ_INIT(&worker->offers);

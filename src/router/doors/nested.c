@@ -39,7 +39,9 @@ static bool inherit(struct call *call, struct request *parent)
         return false;
     }
     call->nested.parent = parent;
-    call->timeout_ns = call->timeout_ns > 0 ? MIN(call->timeout_ns, left_ns) : left_ns;
+    /* A stream may outlast many of its reader's timeouts, if that streams too. */
+    if (!call->to.stream)
+        call->timeout_ns = call->timeout_ns > 0 ? MIN(call->timeout_ns, left_ns) : left_ns;
     if (call->meta.size == 0)
         call->meta = parent->meta;
     return true;
@@ -68,6 +70,7 @@ static bool read_call(struct call *call, struct call_head *head, struct span bod
         call->timeout_ns = 0;
     } else if (job.size == 0) {
         call->class = CLASS_NESTED;
+        call->to.stream = call->to.acks = (head->flags & CALL_STREAMS) != 0;
         call->nested.parent = NULL;
         call->nested.blocks = (head->flags & CALL_BLOCKS) != 0;
         return true;

@@ -80,6 +80,8 @@ void rpc_take(const struct arrival *arrival)
     }
     call.to.notification = message.kind == MESSAGE_NOTIFICATION;
     call.to.typed = message.typed;
+    call.to.stream = message.stream;
+    call.to.acks = message.acks;
     call.method = message.method;
     call.params = message.params;
     call.kwargs = message.kwargs;

@@ -75,6 +75,12 @@ static void send_answer(struct connection *connection, const struct reply_to *to
         send_packed(connection, to->msgid, result);
 }
 
+static void send_item(struct connection *connection, const struct reply_to *to, struct span item)
+{
+    message_pack_item_head(&relayed_of(connection)->door->head, to->msgid);
+    send_packed(connection, NO_MSGID, item);
+}
+
 static void send_event(struct connection *connection, UNUSED struct span envelope,
                        const struct event *event)
 {
@@ -117,7 +123,7 @@ static void settle(struct connection *connection)
 }
 
 static const struct connection_ops relayed_ops = {
-    send_answer, send_event, send_missed, settle, 4 * MIB,
+    send_answer, send_item, send_event, send_missed, settle, 4 * MIB,
 };
 
 static struct listener *listener_served_by(const struct service_door *door, const char *pool)

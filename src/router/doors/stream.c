@@ -50,6 +50,16 @@ static void send_answer(struct connection *connection, const struct reply_to *to
     note_output(stream);
 }
 
+static void send_item(struct connection *connection, const struct reply_to *to, struct span item)
+{
+    struct stream *stream = stream_of(connection);
+
+    message_pack_item_head(&stream->out.tail, to->msgid);
+    large_reserve(&stream->out.tail, item.size);
+    output_append(&stream->out, item);
+    note_output(stream);
+}
+
 static void send_event(struct connection *connection, UNUSED struct span envelope,
                        const struct event *event)
 {
@@ -73,8 +83,9 @@ static void settle(struct connection *connection)
     stream_mark_dirty(stream_of(connection));
 }
 
-static const struct connection_ops stream_ops = {send_answer, send_event, send_missed, settle,
-                                                 4 * MIB};
+static const struct connection_ops stream_ops = {
+    send_answer, send_item, send_event, send_missed, settle, 4 * MIB,
+};
 
 static void on_writable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
 {

@@ -279,7 +279,8 @@ static void send_message(struct peer *peer, const struct outgoing *message)
 {
     struct outbox *outbox = &peer->outbox;
 
-    if (!peer->owns_id)
+    /* Nothing may follow a message that was lost, or a stream would have a gap. */
+    if (!peer->owns_id || outbox->failed)
         return;
     mark_dirty(peer);
     if (unsent_bytes(outbox) + outbox->encrypted_bytes == 0)
@@ -314,6 +315,14 @@ static void send_answer(struct connection *connection, const struct reply_to *to
         send_packed(peer, to->envelope, result);
 }
 
+static void send_item(struct connection *connection, const struct reply_to *to, struct span item)
+{
+    struct peer *peer = peer_of(connection);
+
+    message_pack_item_head(&peer->port->zeromq->message, to->msgid);
+    send_packed(peer, to->envelope, item);
+}
+
 static void send_missed(struct connection *connection, struct span envelope, uint64_t count)
 {
     struct peer *peer = peer_of(connection);
@@ -341,7 +350,7 @@ static void settle(UNUSED struct connection *connection)
 }
 
 const struct connection_ops peer_ops = {
-    send_answer, send_event, send_missed, settle, CONGESTED_BYTES,
+    send_answer, send_item, send_event, send_missed, settle, CONGESTED_BYTES,
 };
 
 /* Only the kernel shows whether a large message is on its way out. */

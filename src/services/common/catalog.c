@@ -68,6 +68,7 @@ static void add_method(struct span entry)
     method->name = xmemdup(name.data, name.size);
     method->pool = users_pool(member_text(entry, "pool"));
     method->slots = (int64_t)CLAMP(slots, 1, UINT32_MAX);
+    method->batch = (int64_t)CLAMP(member_uint(entry, "batch"), 1, UINT32_MAX);
     method->retries = (int64_t)MIN(retries, UINT32_MAX);
     method->idempotent = member_is_true(entry, "idempotent");
     method->deferred = member_is_true(entry, "deferred");
@@ -83,7 +84,7 @@ static void add_method(struct span entry)
 static void weigh(void)
 {
     for (struct method *method = catalog.methods; method != NULL; method = method->hh.next) {
-        method->weight = POOL_FULL / method->pool->slots[method->deferred];
+        method->weight = MAX(POOL_FULL / method->pool->slots[method->deferred] / method->batch, 1);
         method->pool->heaviest = MAX(method->pool->heaviest, method->weight);
     }
 }

@@ -39,7 +39,8 @@ struct pool {
 struct method {
     char *name;
     struct pool *pool;
-    int64_t slots;   /* fewer than its pool's if it has a max_in_flight */
+    int64_t slots;   /* fewer than its pool's if it has a max_in_flight; more, with batches */
+    int64_t batch;   /* how many of its requests share one of its pool's slots */
     int64_t weight;  /* the share of its pool that one request takes */
     int64_t retries; /* its pool's */
     bool idempotent, deferred;

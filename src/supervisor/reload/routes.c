@@ -116,14 +116,15 @@ static bool is_served(const struct config_pool *pool, const char *name)
 
 static bool is_reserved(const char *name)
 {
-    return text_glob("pool.*", name) || text_glob("event.*", name) || text_glob("job.*", name);
+    return text_glob("pool.*", name) || text_glob("event.*", name) || text_glob("job.*", name) ||
+           strcmp(name, STREAM_ACK) == 0;
 }
 
 /* NULL, or what is wrong with the method as its code and the settings make it. */
 static const char *find_fault(const struct method_spec *spec, const struct config_pool *pool)
 {
     if (is_reserved(spec->name) && !pool->service)
-        return "names that start with pool., event. or job. are reserved";
+        return "names that start with pool., event. or job. are reserved, and so is " STREAM_ACK;
     if (spec->batch > 0 && spec->streams)
         return "it streams its answer, so it cannot take a batch";
     if (spec->batch > 0 && spec->is_command)

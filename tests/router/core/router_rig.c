@@ -34,6 +34,15 @@ static void note_answer(struct connection *connection, const struct reply_to *to
     call->started = error == NULL || error->started;
 }
 
+static void note_item(struct connection *connection, const struct reply_to *to,
+                      UNUSED struct span item)
+{
+    struct rig_call *call = &CONTAINER_OF(connection->core, struct rig, core)->calls[to->msgid];
+
+    assert_int_equal(call->answers, 0);
+    call->items++;
+}
+
 static void note_event(struct connection *connection, UNUSED struct span envelope,
                        UNUSED const struct event *event)
 {
@@ -50,7 +59,8 @@ static void note_settled(struct connection *connection)
     assert_true(TAILQ_EMPTY(&connection->self.flows));
 }
 
-static const struct connection_ops ops = {note_answer, note_event, note_missed, note_settled, MIB};
+static const struct connection_ops ops = {note_answer, note_item,    note_event,
+                                          note_missed, note_settled, MIB};
 
 static void note_about_worker(struct rig_worker *worker, enum from_router type, const void *head)
 {

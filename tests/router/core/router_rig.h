@@ -17,6 +17,7 @@ struct rig_call {
     int64_t sent_ns;
     int64_t answered_ns;
     int answers;
+    int items;
     enum mw_code code;
     bool started;
     bool relayed;

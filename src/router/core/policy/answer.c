@@ -43,12 +43,37 @@ static void deliver(struct request *request, const struct wire_error *error, str
     }
 }
 
+/* The request has just been answered. */
+static void let_go(struct core *core, struct request *request)
+{
+    if (request->state == REQUEST_DONE) {
+        request_destroy(core, request);
+        return;
+    }
+    request->attempt.told_ns = core->now_ns;
+    control_ring_signal(request->attempt.worker, RECORD_CANCEL, request->attempt.id);
+    deadline_update(core, request);
+    cancel_children(&request->attempt);
+}
+
+/* Its handler may as well stop, once all the callers that it has yet to answer have gone. */
+static void cancel_if_unwanted(struct batch_request *batch)
+{
+    if (batch->present == 0 || batch->unanswered > 0 || request_is_answered(&batch->request))
+        return;
+    request_move(&batch->request, MOVE_ANSWER);
+    let_go(worker_core(batch->request.attempt.worker), &batch->request);
+}
+
 static void answer(struct request *request, struct wire_error *error, struct span result)
 {
+    struct batch_request *batch = request->batch;
     struct request_id id;
 
     request_move(request, MOVE_ANSWER);
     struct core *core = request->connection->core;
+    if (batch != NULL)
+        batch->unanswered--;
     if (error != NULL) {
         id = request_id_text(request->id);
         error->request = id.text;
@@ -59,15 +84,9 @@ static void answer(struct request *request, struct wire_error *error, struct spa
     if (error != NULL)
         error->request = NULL;
     request_leave_connection(request);
-
-    if (request->state == REQUEST_DONE) {
-        request_destroy(core, request);
-        return;
-    }
-    request->attempt.told_ns = core->now_ns;
-    control_ring_signal(request->attempt.worker, RECORD_CANCEL, request->attempt.id);
-    deadline_update(core, request);
-    cancel_children(&request->attempt);
+    let_go(core, request);
+    if (batch != NULL)
+        cancel_if_unwanted(batch);
 }
 
 /* An error whose data cannot be spelled still says more than one about the spelling would. */
@@ -99,10 +118,27 @@ static void answer_plainly(struct request *request, const struct wire_error *err
     buf_release(&plain);
 }
 
+static void answer_batch(struct request *batch, const struct wire_error *error)
+{
+    struct request *member;
+
+    request_move(batch, MOVE_ANSWER);
+    FOR_EACH_MEMBER (member, as_batch(batch)) {
+        assert(error != NULL); /* results come one by one */
+        struct wire_error own = *error;
+
+        if (!request_is_answered(member))
+            answer_request(member, &own, NO_SPAN);
+    }
+    let_go(worker_core(batch->attempt.worker), batch);
+}
+
 void answer_request(struct request *request, struct wire_error *error, struct span result)
 {
-    if (!request->to.typed && !request->to.notification &&
-        typed_is_in(error != NULL ? error->data : result))
+    if (request->class == CLASS_BATCH)
+        answer_batch(request, error);
+    else if (!request->to.typed && !request->to.notification &&
+             typed_is_in(error != NULL ? error->data : result))
         answer_plainly(request, error, result);
     else
         answer(request, error, result);
@@ -151,9 +187,14 @@ void answer_keep_result(struct request *request, struct span result)
 bool answer_end_attempt(struct request *request)
 {
     struct core *core = worker_core(request->attempt.worker);
+    struct batch_request *batch = request->batch;
 
     attempt_end(request);
     cancel_children(&request->attempt);
+    if (batch != NULL)
+        cancel_if_unwanted(batch);
+    if (request->class == CLASS_BATCH && request->state == REQUEST_UNPLACED)
+        request_move(request, MOVE_ANSWER);
     if (request->state != REQUEST_DONE)
         return true;
     request_destroy(core, request);

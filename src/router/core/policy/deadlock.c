@@ -8,15 +8,31 @@ static bool loop_can_turn(const struct worker *worker)
     return worker->blocked_on == NULL || worker->blocked_on->can_progress;
 }
 
-/* A deferred attempt is taken to need the answers to all its calls. */
-static bool attempt_can_end(const struct request *request)
+static bool calls_can_progress(const struct request *request)
 {
     const struct nested_request *child;
 
     TAILQ_FOREACH (child, &request->attempt.children, child_entry)
         if (!child->can_progress)
             return false;
-    return loop_can_turn(request->attempt.worker);
+    return true;
+}
+
+/* A deferred attempt is taken to need the answers to all its calls. */
+static bool attempt_can_end(const struct request *request)
+{
+    const struct request *member;
+
+    if (request->class == CLASS_NESTED && request_is_held(request) &&
+        !loop_can_turn(worker_of(request->connection)))
+        return false;
+    if (request->class == CLASS_BATCH) {
+        FOR_EACH_MEMBER (member, as_batch(request))
+            if (!calls_can_progress(member))
+                return false;
+    }
+    return calls_can_progress(request) && calls_can_progress(request_runner(request)) &&
+           loop_can_turn(request->attempt.worker);
 }
 
 static void mark_gates(struct request *request)

@@ -38,7 +38,8 @@ static int64_t expected_cost_ns(const struct request *request)
 {
     const struct method *method = request->method;
 
-    if (request->goes_alone && !method->spec.deferred)
+    /* A batch is made only for a worker that is free, so that it has all that has come by then. */
+    if ((request->goes_alone || method->spec.batch > 0) && !method->spec.deferred)
         return SLOW_COST_NS;
     if (!method->cost_known)
         return method->spec.deferred ? DEFERRED_COST_NS : SLOW_COST_NS;
@@ -93,18 +94,11 @@ static struct worker *pick_worker(struct pool *pool, int64_t cost_ns, bool defer
     return least_loaded(pool, cost_ns, deferred);
 }
 
-static void hand_over(struct worker *worker, struct request *request, int64_t cost_ns)
+/* After an offer that could not be made. False if the worker is not the cause. */
+static bool note_refusal(struct worker *worker, enum channel_result result, int cause)
 {
-    enum channel_result result = offer_make(worker, request, cost_ns);
-    int cause = errno;
-
-    if (result == CHANNEL_OK)
-        return;
-    if (result == CHANNEL_FAILED && cause != EPIPE && cause != ECONNRESET) {
-        answer_error(request, MW_OVERLOADED, "the request could not be passed to a worker: %s",
-                     strerror(cause));
-        return;
-    }
+    if (result == CHANNEL_FAILED && cause != EPIPE && cause != ECONNRESET)
+        return false;
     if (result == CHANNEL_CORRUPT)
         worker_mark_corrupt(worker, "moved a ring's cursor out of range");
     else if (result == CHANNEL_FAILED)
@@ -112,18 +106,90 @@ static void hand_over(struct worker *worker, struct request *request, int64_t co
     else
         worker->crowded = true;
     worker_refresh(worker);
-    enqueue(request);
+    return true;
+}
+
+static void fail_to_pass(struct request *request, int cause)
+{
+    answer_error(request, MW_OVERLOADED, "the request could not be passed to a worker: %s",
+                 strerror(cause));
+}
+
+static void hand_over(struct worker *worker, struct request *request, int64_t cost_ns)
+{
+    const enum channel_result result = offer_make(worker, request, cost_ns);
+    const int cause = errno;
+
+    if (result == CHANNEL_OK)
+        return;
+    if (note_refusal(worker, result, cause))
+        enqueue(request);
+    else
+        fail_to_pass(request, cause);
+}
+
+/* If the fault may lie with one member, each is tried alone. */
+static void hand_over_batch(struct worker *worker, struct request *first, int64_t cost_ns)
+{
+    struct request_list members = TAILQ_HEAD_INITIALIZER(members);
+    const size_t count = gather_batch(first, &members);
+    struct request *batch = batch_create(&members, count);
+    const enum channel_result result = offer_make(worker, batch, cost_ns);
+    const int cause = errno;
+    struct request *member;
+
+    if (result == CHANNEL_OK)
+        return;
+    batch_dissolve(batch, &members);
+    if (note_refusal(worker, result, cause)) {
+        enqueue_all(&members);
+    } else if (count == 1) {
+        fail_to_pass(first, cause);
+    } else {
+        TAILQ_FOREACH (member, &members, entry)
+            member->batch_limit = 1;
+        enqueue_all(&members);
+    }
+}
+
+static void answer_reserved(struct request *request)
+{
+    const bool is_paced = gate_is_paced(&request->method->gate);
+
+    answer_request(request, NULL, span_of(is_paced ? "\xc3" : "\xc2")); /* true, or false */
 }
 
 static void reserve(struct worker *worker, struct request *request)
 {
-    const bool is_paced = gate_is_paced(&request->method->gate);
-
     reservation_make(worker, request);
     job_share_pace(worker_core(worker), request->method);
-    answer_request(request, NULL, span_of(is_paced ? "\xc3" : "\xc2")); /* true, or false */
+    answer_reserved(request);
 }
 
+bool dispatch_to_party(struct request *request)
+{
+    if (!reservation_join(request))
+        return false;
+    answer_reserved(request);
+    return true;
+}
+
+static void reserve_for_batch(struct worker *worker, struct request *first)
+{
+    struct request_list party = TAILQ_HEAD_INITIALIZER(party);
+    struct request *request;
+
+    gather_batch(first, &party);
+    TAILQ_REMOVE(&party, first, entry);
+    reserve(worker, first);
+    while ((request = TAILQ_FIRST(&party)) != NULL) {
+        TAILQ_REMOVE(&party, request, entry);
+        if (!dispatch_to_party(request))
+            enqueue(request);
+    }
+}
+
+/* The jobs of a party wait in the queue for the last of them. */
 void dispatch_reserved(struct request *job, struct reservation *reservation)
 {
     struct worker *worker = reservation->worker;
@@ -133,11 +199,30 @@ void dispatch_reserved(struct request *job, struct reservation *reservation)
     job->pool = worker->pool;
     if (!reservation_use(reservation)) {
         enqueue(job);
-        return;
+    } else if (job->method->spec.batch == 0) {
+        job->queue_deadline_ns = core->now_ns + JOB_WAIT_NS;
+        deadline_update(core, job);
+        hand_over(worker, job, expected_cost_ns(job));
+    } else if (enqueue(job)) {
+        hand_over_batch(worker, job, expected_cost_ns(job));
     }
-    job->queue_deadline_ns = core->now_ns + JOB_WAIT_NS;
-    deadline_update(core, job);
-    hand_over(worker, job, expected_cost_ns(job));
+}
+
+static void place(struct worker *worker, struct request *request, int64_t cost_ns)
+{
+    const bool reserves = request->class == CLASS_RESERVE;
+
+    if (request->method->spec.batch == 0) {
+        queue_pop(request);
+        if (reserves)
+            reserve(worker, request);
+        else
+            hand_over(worker, request, cost_ns);
+    } else if (reserves) {
+        reserve_for_batch(worker, request);
+    } else {
+        hand_over_batch(worker, request, cost_ns);
+    }
 }
 
 static struct queue *next_queue(struct pool *pool)
@@ -167,15 +252,11 @@ static bool dispatch_next(struct core *core, struct pool *pool, struct queue *qu
     struct worker *worker = pick_worker(pool, cost_ns, request->method->spec.deferred);
     if (worker == NULL)
         return false;
-    queue_pop(queue);
     if (!request_is_for_job(request))
         pool->called_ns = core->now_ns;
     pool->current = worker;
     gate_pass(core, &request->method->gate);
-    if (request->class == CLASS_RESERVE)
-        reserve(worker, request);
-    else
-        hand_over(worker, request, cost_ns);
+    place(worker, request, cost_ns);
     return true;
 }
 
@@ -208,11 +289,14 @@ static size_t demand(const struct core *core, const struct pool *pool, const str
 
     if (first == NULL || core->now_ns - first->arrived_ns < PRESSURE_AFTER_NS)
         return 0;
-    size_t count = queue->count;
+    size_t count = howmany(queue->count, MAX(first->method->spec.batch, 1));
     if (queue != &pool->main && queue != &pool->nested && queue != &pool->jobs.queue) {
         const struct gate *gate = CONTAINER_OF(queue, struct gate, queue);
 
-        count = MIN(count, gate->limit != 0 ? gate->limit - gate->in_flight : 1);
+        if (gate->limit != 0)
+            count = MIN(count, gate->limit - gate->in_flight);
+        else if (first->method->spec.batch == 0 || gate_is_paced(gate))
+            count = 1;
     }
     return first->method->spec.deferred ? howmany(count, MAX(pool->spec.concurrency, 1)) : count;
 }

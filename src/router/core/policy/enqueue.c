@@ -11,6 +11,12 @@ static bool has_serving_worker(const struct pool *pool)
     return false;
 }
 
+static bool cannot_be_batched(const struct request *request)
+{
+    return request->method != NULL && request->method->spec.batch > 0 &&
+           request->class != CLASS_RESERVE && batch_argument(request).size == 0;
+}
+
 /* Answers the request, and returns true, if waiting could not get it served. */
 static bool turn_down(struct core *core, struct request *request)
 {
@@ -24,6 +30,10 @@ static bool turn_down(struct core *core, struct request *request)
     else if (pool != NULL && pool->health.backing_off && !has_serving_worker(pool))
         answer_error(request, MW_UNAVAILABLE, "pool \"%s\" has no worker and cannot start one: %s",
                      pool->spec.name, pool->health.fault);
+    else if (cannot_be_batched(request))
+        answer_error(request, MW_BAD_REQUEST,
+                     "%s is served in batches, and takes just one argument",
+                     request->method->spec.name);
     else
         return false;
     return true;
@@ -44,12 +54,12 @@ static struct queue *queue_for(struct core *core, struct request *request)
     return request_parent(request) != NULL ? &request->pool->nested : &request->pool->main;
 }
 
-void enqueue(struct request *request)
+bool enqueue(struct request *request)
 {
     struct core *core = request->connection->core;
 
     if (turn_down(core, request))
-        return;
+        return false;
     struct queue *queue = queue_for(core, request);
     if (request->class == CLASS_RESERVE)
         request->queue_deadline_ns = NEVER;
@@ -58,7 +68,10 @@ void enqueue(struct request *request)
             core->now_ns +
             (request->class == CLASS_JOB ? JOB_WAIT_NS : request->pool->spec.queue_timeout_ns);
     queue_push(queue, request);
+    if (request->method != NULL)
+        gate_note_arrival(core, request);
     deadline_update(core, request);
+    return true;
 }
 
 /* Such requests have no attempt, and so no children: answering one disturbs no other. */

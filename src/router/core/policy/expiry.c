@@ -20,11 +20,24 @@ static int64_t next_look_ns(const struct core *core, int64_t due_ns)
 static void fail_past_limit(struct request *request, const char *remark)
 {
     struct limit limit = deadline_nearest_limit(request);
+    const char *failing = request->items != NULL ? "sent no item for" : "did not finish within";
 
-    answer_error(request, MW_TIMEOUT,
-                 limit.kind == OVERDUE_STALL ? "the handler reported no progress for %s%s"
-                                             : "the handler did not finish within %s%s",
+    answer_error(request, MW_TIMEOUT, "the handler %s %s%s",
+                 limit.kind == OVERDUE_STALL ? "reported no progress for" : failing,
                  text_duration(limit.span_ns).text, remark);
+}
+
+static void fail_for_reader(struct core *core, struct request *request)
+{
+    answer_error(request, MW_CANCELLED,
+                 "the stream's reader has read nothing for %s (send_timeout)",
+                 text_duration(core->settings.send_timeout_ns).text);
+}
+
+static void end_stream(struct core *core, struct request *request)
+{
+    answer_error(request, MW_UNAVAILABLE, "the stream was ended, because %s",
+                 core->stopping ? "the server is stopping" : "its worker is being replaced");
 }
 
 static void fail_for_caller(struct request *request)
@@ -68,6 +81,15 @@ static void judge_deferred(struct core *core, struct request *request, struct li
     }
 }
 
+/* The loop turns between a blocking stream's items, so other code may be what keeps it back. */
+static bool is_kept_by_another(const struct attempt *attempt)
+{
+    const uint64_t holder = channel_page(attempt->worker->channel)->holder;
+    const struct request *other = holder != 0 ? offer_find_started(attempt->worker, holder) : NULL;
+
+    return other != NULL && other->attempt.deferred;
+}
+
 static void judge_attempt(struct core *core, struct request *request)
 {
     struct attempt *attempt = &request->attempt;
@@ -76,7 +98,7 @@ static void judge_attempt(struct core *core, struct request *request)
     if (core->now_ns >= deadline_kill_due_ns(request))
         worker_suspect(attempt->worker, OVERDUE_CANCEL, attempt->id,
                        request->method->spec.kill_on_cancel_ns);
-    else if (attempt->deferred)
+    else if (attempt->deferred || is_kept_by_another(attempt))
         judge_deferred(core, request, limit);
     else
         worker_suspect(attempt->worker, limit.kind, attempt->id, limit.span_ns);
@@ -84,6 +106,7 @@ static void judge_attempt(struct core *core, struct request *request)
 
 static void fire_started(struct core *core, struct request *request)
 {
+    items_review(request);
     if (core->now_ns >= deadline_attempt_due_ns(request))
         judge_attempt(core, request);
     if (core->now_ns >= deadline_answer_due_ns(request)) {
@@ -91,6 +114,10 @@ static void fire_started(struct core *core, struct request *request)
             fail_for_caller(request);
         else if (request->attempt.worker->state == WORKER_DYING)
             blame_answer(request);
+        else if (core->now_ns >= deadline_reader_due_ns(request))
+            fail_for_reader(core, request);
+        else if (core->now_ns >= deadline_stream_end_ns(request))
+            end_stream(core, request);
         else
             fail_past_limit(request, ", and the watchdog has given no verdict on its worker");
     }

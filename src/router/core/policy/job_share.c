@@ -18,8 +18,9 @@ uint32_t job_share_pool_slots(const struct method *method)
 uint32_t job_share_slots(const struct method *method)
 {
     const uint32_t slots = job_share_pool_slots(method);
+    const uint64_t attempts = method->gate.limit != 0 ? MIN(slots, method->gate.limit) : slots;
 
-    return method->gate.limit != 0 ? MIN(slots, method->gate.limit) : slots;
+    return (uint32_t)MIN(attempts * MAX(method->spec.batch, 1), UINT32_MAX);
 }
 
 /* A worker has room for many deferred jobs, but starts them one after another. */

@@ -7,7 +7,8 @@
 
 /* answer.c: the one place where a request is answered. It fills in the error's `request` and
  * `attempts`, and spells typed values plainly unless the caller reads them.
- * The request must be UNPLACED, and is then freed, or STARTED, and its worker is then told. */
+ * The request must be UNPLACED, and is then freed, or STARTED, and its worker is then told. A
+ * batch's error goes to each of its members that has no answer. */
 void answer_request(struct request *request, struct wire_error *error, struct span result);
 
 /* Answers with an error from any state. Does nothing if it has been answered. */
@@ -35,13 +36,17 @@ void cancel_all(struct connection *connection, const char *why);
 void quarantine_strike(struct core *core, const struct request *request, const char *incident);
 void quarantine_forgive(struct core *core, const struct request *request);
 
+/* Whether such a call has killed a worker of late. */
+bool quarantine_suspects(struct core *core, const struct request *request);
+
 /* Answers the request, and returns true, if it is quarantined. */
 bool quarantine_refuses(struct core *core, struct request *request);
 void quarantine_pack(struct core *core, struct buf *out);
 size_t quarantine_clear(struct core *core);
 
-/* enqueue.c: queues an UNPLACED request in its method's pool, or answers why not. */
-void enqueue(struct request *request);
+/* enqueue.c: queues an UNPLACED request in its method's pool, or answers why not and returns false.
+ */
+bool enqueue(struct request *request);
 void enqueue_all(struct request_list *requests);
 
 /* Answers each queued request of the pool that may wait no longer. */
@@ -70,7 +75,8 @@ void expiry_fire_deaf(struct core *core, struct timer *timer);
 /* deadlock.c */
 void deadlock_break(struct core *core, struct timer *timer);
 
-/* job_share.c: how many attempts can run at once: of a routed method's kind, and of the method. */
+/* job_share.c: how many attempts of a routed method's kind can run at once; and how many of its
+ * requests, in batches if it has them. */
 uint32_t job_share_pool_slots(const struct method *method);
 uint32_t job_share_slots(const struct method *method);
 
@@ -81,11 +87,18 @@ void job_share_pace(struct core *core, const struct method *method);
 void job_share_make_way(struct core *core, struct pool *pool);
 void job_share_end_reserve(struct core *core, struct timer *timer);
 
+/* gather.c: takes a QUEUED request, and those that may share a batch with it, out of the queues.
+ * Returns how many they are. */
+size_t gather_batch(struct request *first, struct request_list *members);
+
 /* dispatch.c */
 void dispatch_pool(struct core *core, struct pool *pool);
 
 /* Hands an UNPLACED job to the worker that was kept for it, or else queues it. */
 void dispatch_reserved(struct request *job, struct reservation *reservation);
+
+/* Answers an UNPLACED request for a reservation, and returns true, if it can share one. */
+bool dispatch_to_party(struct request *request);
 void dispatch_learn_cost(struct method *method, int64_t held_ns);
 void dispatch_report_pressure(struct core *core, struct timer *timer);
 

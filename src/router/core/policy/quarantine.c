@@ -100,6 +100,11 @@ void quarantine_forgive(struct core *core, const struct request *request)
         forget(core, strike);
 }
 
+bool quarantine_suspects(struct core *core, const struct request *request)
+{
+    return request->class != CLASS_RESERVE && find(core, request) != NULL;
+}
+
 bool quarantine_refuses(struct core *core, struct request *request)
 {
     const struct strike *strike = request->class != CLASS_RESERVE ? find(core, request) : NULL;

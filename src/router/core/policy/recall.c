@@ -5,6 +5,9 @@
 #define CHECK_SLOW_NS (10 * MILLISECOND)
 #define PATIENCE_NS (2 * MILLISECOND) /* how long an offer may lie before it is moved */
 
+/* A worker that is recycled keeps its streams, but for less than the supervisor would wait. */
+#define STREAMS_LINGER_NS (SECOND * 3600 * 23)
+
 enum {
     FREE_MOVES = 3,
     PATIENCE_DOUBLINGS_MAX = 5,
@@ -20,6 +23,8 @@ bool recall_offers(struct worker *worker)
     offer_harvest(worker);
     /* The newest first: the worker takes them from the other end, and the queue from the front. */
     while ((request = TAILQ_LAST(&worker->offers, request_list)) != NULL) {
+        if (request->class == CLASS_BATCH)
+            request = as_batch(request)->members[0];
         offer_withdraw(request);
         if (request->state == REQUEST_UNPLACED) {
             request->goes_alone |= worker->holding_count > 0;
@@ -81,5 +86,6 @@ void recall_and_drain(struct worker *worker)
         return;
     worker->state = WORKER_DRAINING;
     recall_offers(worker);
+    deadline_end_streams(worker, worker_core(worker)->now_ns + STREAMS_LINGER_NS);
     worker_refresh(worker);
 }

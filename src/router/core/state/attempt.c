@@ -4,6 +4,19 @@
 
 #include "router/core/state/state.h"
 
+static void begin_members(struct batch_request *batch)
+{
+    struct request *member;
+
+    FOR_EACH_MEMBER (member, batch) {
+        request_move(member, MOVE_OFFER);
+        member->attempt = batch->request.attempt;
+        member->attempt.id += 1 + (uint64_t)member->place;
+        TAILQ_INIT(&member->attempt.children);
+    }
+    worker_core(batch->request.attempt.worker)->last_attempt += batch->size;
+}
+
 void attempt_begin(struct worker *worker, struct request *request, int64_t cost_ns)
 {
     struct core *core = worker_core(worker);
@@ -24,6 +37,8 @@ void attempt_begin(struct worker *worker, struct request *request, int64_t cost_
         .next_start_ns = request->method->gate.next_start_ns,
     };
     TAILQ_INIT(&request->attempt.children);
+    if (request->class == CLASS_BATCH)
+        begin_members(as_batch(request));
     /* Behind other work, an offer is only a longer queue. */
     queue_count_waiting(request, !spec->deferred && !TAILQ_EMPTY(&worker->offers));
     TAILQ_INSERT_TAIL(&worker->offers, request, entry);
@@ -42,28 +57,56 @@ static void leave_offers(struct worker *worker, struct request *request)
     queue_count_waiting(request, false);
 }
 
-void attempt_mark_started(struct request *request, int64_t started_ns)
+static void start(struct request *request, int64_t started_ns)
 {
     struct attempt *attempt = &request->attempt;
     struct worker *worker = attempt->worker;
     struct core *core = worker_core(worker);
 
     request_move(request, MOVE_START);
-    leave_offers(worker, request);
     request->attempts++;
     attempt->started_ns = CLAMP(started_ns, attempt->offered_ns, core->now_ns);
-    attempt->progress_ns = attempt->started_ns;
-    if (request->attempts == 1)
+    attempt->timed_ns = attempt->progress_ns = attempt->started_ns;
+    if (request->class == CLASS_BATCH)
+        stats_record_batch(&request->method->stats, as_batch(request)->size);
+    else if (request->attempts == 1)
         histogram_record(&request->method->stats.waited, attempt->started_ns - request->arrived_ns);
-    TAILQ_INSERT_TAIL(&worker->started, request, entry);
     HASH_ADD(attempt_hh, worker->by_attempt, attempt.id, sizeof(attempt->id), request);
-    worker->holding_count += !attempt->deferred;
-    worker->had_work = true;
     deadline_update(core, request);
+}
+
+void attempt_mark_started(struct request *request, int64_t started_ns)
+{
+    struct worker *worker = request->attempt.worker;
+    struct request *member;
+
+    leave_offers(worker, request);
+    TAILQ_INSERT_TAIL(&worker->started, request, entry);
+    start(request, started_ns);
+    if (request->class == CLASS_BATCH) {
+        FOR_EACH_MEMBER (member, as_batch(request))
+            start(member, started_ns);
+    }
+    worker->holding_count += !request->attempt.deferred;
+    worker->had_work = true;
     worker_set_stalled(worker, false);
 }
 
-void attempt_end(struct request *request)
+static void end_member(struct request *member)
+{
+    struct batch_request *batch = member->batch;
+    struct worker *worker = member->attempt.worker;
+
+    assert(worker->by_attempt != NULL);
+    HASH_DELETE(attempt_hh, worker->by_attempt, member);
+    batch->members[member->place] = NULL;
+    batch->present--;
+    batch->unanswered -= !request_is_answered(member);
+    member->batch = NULL;
+    request_move(member, MOVE_RELEASE);
+}
+
+static void end_runner(struct request *request)
 {
     struct attempt *attempt = &request->attempt;
     struct worker *worker = attempt->worker;
@@ -86,4 +129,20 @@ void attempt_end(struct request *request)
     if (worker->suspected && worker->suspect == attempt->id)
         worker_clear_suspicion(worker);
     worker_refresh(worker);
+}
+
+void attempt_end(struct request *request)
+{
+    struct request *member;
+
+    if (request->batch != NULL) {
+        end_member(request);
+        return;
+    }
+    if (request->class == CLASS_BATCH) {
+        assert(request->state == REQUEST_OFFERED || as_batch(request)->present == 0);
+        FOR_EACH_MEMBER (member, as_batch(request))
+            request_move(member, MOVE_RELEASE);
+    }
+    end_runner(request);
 }

@@ -5,6 +5,10 @@
 #include "base/alloc.h"
 #include "router/core/state/state.h"
 
+/* Little, so that a stream's reader is never far behind its handler, and its connection is not
+ * congested for other calls. */
+#define BACKED_UP_BYTES (512 * KIB)
+
 enum {
     SPELLING_EFFORT = 5, /* of a byte */
 };
@@ -48,8 +52,14 @@ void connection_answer(struct connection *connection, const struct reply_to *to,
         told.traceback = NO_SPAN;
         error = &told;
     }
-    if (!connection->gone && !to->notification)
-        connection->ops->answer(connection, to, error, result);
+    if (connection->gone || to->notification)
+        return;
+    /* So any method can be read as a stream. */
+    if (to->stream && error == NULL && !span_equal(result, ENCODED_NIL)) {
+        connection->ops->item(connection, to, result);
+        result = ENCODED_NIL;
+    }
+    connection->ops->answer(connection, to, error, result);
 }
 
 struct plain_outcome connection_spell_plainly(struct core *core, struct buf *out, struct span value,
@@ -164,15 +174,32 @@ void connection_count_event(struct connection *connection, const struct event *e
     connection->core->effort += copied;
 }
 
+static void follow_backlog(struct connection *connection, size_t bytes)
+{
+    struct core *core = connection->core;
+    struct items *items;
+
+    connection->backed_up = bytes > (connection->backed_up ? BACKED_UP_BYTES / 2 : BACKED_UP_BYTES);
+    while (!connection->backed_up && (items = LIST_FIRST(&connection->awaiting_room)) != NULL) {
+        LIST_REMOVE(items, entry);
+        items->awaited = NULL;
+        items->moved_ns = core->now_ns;
+        timer_hasten(&core->timers, &items->request->timer, core->now_ns);
+    }
+}
+
 /* Events do not congest it, or whoever fires them could keep its requests from ever starting. */
 void connection_set_unsent(struct connection *connection, size_t bytes)
 {
+    if (bytes < connection->unsent_bytes)
+        connection->drained_ns = connection->core->now_ns;
     connection->unsent_bytes = bytes;
     connection->event_bytes = MIN(connection->event_bytes, bytes);
     if (connection->copied_bytes > bytes) {
         connection->core->copied_bytes -= connection->copied_bytes - bytes;
         connection->copied_bytes = bytes;
     }
+    follow_backlog(connection, bytes - connection->event_bytes);
     if (connection->congested !=
         (bytes - connection->event_bytes > connection->ops->congested_bytes)) {
         connection->congested = !connection->congested;

@@ -24,6 +24,10 @@ static enum channel_result put_apology(struct worker *worker, uint32_t type, uin
 
     if (type == RECORD_EVENT)
         return channel_put(worker->channel, RING_CONTROL, RECORD_MISSED, 1, NULL, 0);
+    if (type == RECORD_DOOR_MESSAGE && door_id_msgid(id) == NO_MSGID)
+        return channel_put(worker->channel, RING_CONTROL, type, id, NULL, 0);
+    if (type == RECORD_CALL_RESULT || type == RECORD_CALL_ITEM)
+        type = RECORD_CALL_ERROR;
     if (type == RECORD_DOOR_EVENT)
         message_pack_notice(&body, "event.missed", 1);
     else if (type == RECORD_DOOR_MESSAGE)
@@ -31,9 +35,7 @@ static enum channel_result put_apology(struct worker *worker, uint32_t type, uin
     else
         error_pack(&body, &error);
     const struct span part = buf_span(&body);
-    enum channel_result result =
-        channel_put(worker->channel, RING_CONTROL,
-                    type == RECORD_CALL_RESULT ? RECORD_CALL_ERROR : type, id, &part, 1);
+    enum channel_result result = channel_put(worker->channel, RING_CONTROL, type, id, &part, 1);
     buf_release(&body);
     return result;
 }
@@ -184,6 +186,11 @@ static void send_answer(struct connection *connection, const struct reply_to *to
     buf_release(&map);
 }
 
+static void send_item(struct connection *connection, const struct reply_to *to, struct span item)
+{
+    control_ring_send(worker_of(connection), RECORD_CALL_ITEM, (uint64_t)to->msgid, &item, 1);
+}
+
 static void send_event(struct connection *connection, UNUSED struct span envelope,
                        const struct event *event)
 {
@@ -200,5 +207,5 @@ static void ignore_settled(UNUSED struct connection *connection)
 }
 
 const struct connection_ops control_ring_ops = {
-    send_answer, send_event, send_missed, ignore_settled, 16 * MIB,
+    send_answer, send_item, send_event, send_missed, ignore_settled, 16 * MIB,
 };

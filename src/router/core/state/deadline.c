@@ -6,21 +6,57 @@
  * The wait comes out of the retry's queue_timeout, so the promised bound holds. */
 #define DEATH_WAIT_NS SECOND
 
+/* While its handler is held, its time does not begin to run. */
+static int64_t unless_held_ns(const struct request *request, int64_t moment_ns)
+{
+    return request_is_held(request) ? worker_core(request->attempt.worker)->now_ns : moment_ns;
+}
+
+static int64_t timeout_due_ns(const struct request *request)
+{
+    return unless_held_ns(request, request->attempt.timed_ns) + request->attempt.timeout_ns;
+}
+
 struct limit deadline_nearest_limit(const struct request *request)
 {
-    const struct attempt *attempt = &request->attempt;
-    int64_t stall_ns = request->method->spec.stall_timeout_ns;
-    int64_t timeout_due_ns = attempt->started_ns + attempt->timeout_ns;
+    const int64_t stall_ns = request->method->spec.stall_timeout_ns;
+    const int64_t stall_due_ns = unless_held_ns(request, request->attempt.progress_ns) + stall_ns;
 
-    if (stall_ns > 0 && attempt->progress_ns + stall_ns < timeout_due_ns)
-        return (struct limit){OVERDUE_STALL, stall_ns, attempt->progress_ns + stall_ns};
-    return (struct limit){OVERDUE_TIMEOUT, attempt->timeout_ns, timeout_due_ns};
+    if (stall_ns > 0 && stall_due_ns < timeout_due_ns(request))
+        return (struct limit){OVERDUE_STALL, stall_ns, stall_due_ns};
+    return (struct limit){OVERDUE_TIMEOUT, request->attempt.timeout_ns, timeout_due_ns(request)};
 }
 
 int64_t deadline_of_attempt(const struct request *request)
 {
-    return MIN(request->caller_deadline_ns,
-               request->attempt.started_ns + request->attempt.timeout_ns);
+    return MIN(request->caller_deadline_ns, timeout_due_ns(request_runner(request)));
+}
+
+int64_t deadline_reader_due_ns(const struct request *request)
+{
+    if (!request_is_held(request))
+        return NEVER;
+
+    const struct items *items = request->items;
+    const struct request *parent = request_parent(request);
+    int64_t moved_ns = items->moved_ns;
+
+    if (items->awaited != NULL)
+        moved_ns = MAX(moved_ns, items->awaited->drained_ns);
+    /* A handler that passes items on reads only as fast as its own reader does. */
+    if (parent != NULL && parent->items != NULL)
+        moved_ns = MAX(moved_ns, unless_held_ns(parent, parent->attempt.timed_ns));
+    return moved_ns + request->connection->core->settings.send_timeout_ns;
+}
+
+/* A nested stream ends with the request that reads it. */
+int64_t deadline_stream_end_ns(const struct request *request)
+{
+    const int64_t leaving_ns = request->attempt.worker->leaving_ns;
+
+    if (!request->to.stream || leaving_ns == NEVER || request_parent(request) != NULL)
+        return NEVER;
+    return MAX(leaving_ns, request->attempt.started_ns) + request->attempt.timeout_ns;
 }
 
 int64_t deadline_kill_due_ns(const struct request *request)
@@ -40,7 +76,7 @@ int64_t deadline_attempt_due_ns(const struct request *request)
 {
     const struct attempt *attempt = &request->attempt;
 
-    if (attempt->worker->state == WORKER_DYING)
+    if (attempt->worker->state == WORKER_DYING || request->batch != NULL)
         return NEVER;
     if (attempt->forgotten)
         return deadline_kill_due_ns(request);
@@ -49,20 +85,29 @@ int64_t deadline_attempt_due_ns(const struct request *request)
                                                   : deadline_nearest_limit(request).due_ns);
 }
 
+/* When the router stops waiting for the handler, or for the verdict on it. */
+static int64_t give_up_due_ns(const struct request *request)
+{
+    const int64_t patience_ns = worker_core(request->attempt.worker)->patience_ns;
+
+    if (request->attempt.aborted_ns != 0)
+        return request->attempt.aborted_ns +
+               MIN(DEATH_WAIT_NS + patience_ns, request->pool->spec.queue_timeout_ns);
+
+    const int64_t due_ns = deadline_nearest_limit(request).due_ns + VERDICT_WAIT_NS + patience_ns;
+    if (!request->to.stream)
+        return due_ns;
+    return MIN(due_ns, MIN(deadline_reader_due_ns(request), deadline_stream_end_ns(request)));
+}
+
 int64_t deadline_answer_due_ns(const struct request *request)
 {
     if (request_is_answered(request))
         return NEVER;
     if (request->state != REQUEST_STARTED)
         return MIN(request->caller_deadline_ns, request->queue_deadline_ns);
-
-    const int64_t patience_ns = request->connection->core->patience_ns;
-    if (request->attempt.aborted_ns != 0)
-        return MIN(request->caller_deadline_ns,
-                   request->attempt.aborted_ns +
-                       MIN(DEATH_WAIT_NS + patience_ns, request->pool->spec.queue_timeout_ns));
     return MIN(request->caller_deadline_ns,
-               deadline_nearest_limit(request).due_ns + VERDICT_WAIT_NS + patience_ns);
+               request->batch != NULL ? NEVER : give_up_due_ns(request));
 }
 
 void deadline_update(struct core *core, struct request *request)
@@ -72,4 +117,14 @@ void deadline_update(struct core *core, struct request *request)
     if (request_is_running(request))
         due_ns = MIN(due_ns, deadline_attempt_due_ns(request));
     timer_set(&core->timers, &request->timer, due_ns);
+}
+
+void deadline_end_streams(struct worker *worker, int64_t leaving_ns)
+{
+    struct request *request;
+
+    worker->leaving_ns = MIN(worker->leaving_ns, leaving_ns);
+    TAILQ_FOREACH (request, &worker->started, entry)
+        if (request->to.stream)
+            deadline_update(worker_core(worker), request);
 }

@@ -1,5 +1,5 @@
-/* gate.c: hold back one method or label for max_in_flight, rate or throttling, while the rest of
- * the pool's work goes past it. */
+/* gate.c: hold back one method or label for max_in_flight, rate, throttling or batch_wait, while
+ * the rest of the pool's work goes past it. */
 #include <assert.h>
 #include <stdlib.h>
 
@@ -44,10 +44,11 @@ static bool awaits_jobs(const struct gate *gate)
 
 void gate_update(struct core *core, struct gate *gate)
 {
-    bool too_soon = gate->next_start_ns > core->now_ns;
+    const int64_t opens_ns = MAX(gate->next_start_ns, gate->fill_ns);
+    const bool too_soon = opens_ns > core->now_ns;
 
     if (too_soon)
-        timer_set(&core->timers, &gate->timer, gate->next_start_ns);
+        timer_set(&core->timers, &gate->timer, opens_ns);
     queue_set_shut(&gate->queue, too_soon || gate_is_full(gate) || awaits_jobs(gate));
 }
 
@@ -59,10 +60,16 @@ static bool stops(const struct gate *gate, const struct request *request)
 
 struct gate *gate_in_the_way(const struct request *request)
 {
+    const bool has_batches = request->method->spec.batch > 0;
+
     if (request->label != NULL && stops(&request->label->gate, request))
         return &request->label->gate;
-    if (stops(&request->method->gate, request))
+    /* A batch is gathered from its method's own queue. */
+    if (stops(&request->method->gate, request) ||
+        (has_batches && request->state == REQUEST_UNPLACED))
         return &request->method->gate;
+    if (has_batches && request->class == CLASS_JOB)
+        return NULL; /* its reservation has passed the next, and it waits there for its party */
     return request_is_for_job(request) && request->pool->jobs.queue.shut ? &request->pool->jobs
                                                                          : NULL;
 }
@@ -95,6 +102,50 @@ void gate_reopen(struct core *core, struct gate *gate, int64_t next_start_ns)
     gate_update(core, gate);
 }
 
+/* No request spends more than half of its time waiting for company, and none waits twice. */
+static int64_t fill_due_ns(const struct request *request)
+{
+    const int64_t deadline_ns = MIN(request->caller_deadline_ns, request->queue_deadline_ns);
+
+    if (request->class == CLASS_JOB || request->attempts > 0 || request->moves > 0)
+        return 0;
+    return request->arrived_ns +
+           MIN(request->method->spec.batch_wait_ns, (deadline_ns - request->arrived_ns) / 2);
+}
+
+static bool can_fill(const struct method *method)
+{
+    return method->gate.queue.count >= method->spec.batch;
+}
+
+void gate_note_arrival(struct core *core, const struct request *request)
+{
+    struct gate *gate = &request->method->gate;
+
+    if (request->method->spec.batch_wait_ns == 0)
+        return;
+    if (can_fill(request->method))
+        gate->fill_ns = 0;
+    else
+        gate->fill_ns = MIN(gate->queue.count > 1 ? gate->fill_ns : NEVER, fill_due_ns(request));
+    gate_update(core, gate);
+}
+
+void gate_note_batch(struct core *core, struct method *method)
+{
+    const struct flow *flow;
+    const struct request *request;
+    int64_t fill_ns = NEVER;
+
+    if (method->spec.batch_wait_ns == 0 || can_fill(method))
+        return;
+    TAILQ_FOREACH (flow, &method->gate.queue.turns, turn_entry)
+        TAILQ_FOREACH (request, &flow->requests, entry)
+            fill_ns = MIN(fill_ns, fill_due_ns(request));
+    method->gate.fill_ns = fill_ns != NEVER ? fill_ns : 0;
+    gate_update(core, &method->gate);
+}
+
 /* It counts in places for deferred work; a blocking attempt takes all that a worker has. */
 uint32_t gate_job_places(const struct pool *pool, bool deferred)
 {
@@ -110,7 +161,7 @@ void gate_count(struct core *core, struct gate *gate, int change)
 void gate_enter(struct core *core, struct request *request)
 {
     gate_count(core, &request->method->gate, 1);
-    if (request->class == CLASS_JOB) {
+    if (request_runs_jobs(request)) {
         struct attempt *attempt = &request->attempt;
 
         attempt->job_places = gate_job_places(attempt->worker->pool, attempt->deferred);
@@ -123,7 +174,7 @@ void gate_enter(struct core *core, struct request *request)
 void gate_leave(struct core *core, struct request *request)
 {
     gate_count(core, &request->method->gate, -1);
-    if (request->class == CLASS_JOB)
+    if (request_runs_jobs(request))
         gate_count(core, &request->attempt.worker->pool->jobs, -(int)request->attempt.job_places);
     if (request->label != NULL)
         gate_count(core, &request->label->gate, -1);

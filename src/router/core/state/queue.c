@@ -128,7 +128,8 @@ void queue_count_waiting(struct request *request, bool waiting)
 {
     struct pool *pool = request->pool;
 
-    if (request->counts_as_waiting == waiting || request_is_for_job(request))
+    if (request->counts_as_waiting == waiting || request_is_for_job(request) ||
+        request->class == CLASS_BATCH)
         return;
     request->counts_as_waiting = waiting;
     if (waiting) {
@@ -216,11 +217,22 @@ struct request *queue_peek(const struct queue *queue)
     return flow != NULL ? TAILQ_FIRST(&flow->requests) : NULL;
 }
 
-void queue_pop(struct queue *queue)
+struct request *queue_peek_call(const struct queue *queue)
 {
-    struct flow *flow = TAILQ_FIRST(&queue->turns);
+    const struct flow *flow;
 
-    if (TAILQ_NEXT(flow, turn_entry) != NULL) {
+    TAILQ_FOREACH (flow, &queue->turns, turn_entry)
+        if (!flow->holds_jobs)
+            return TAILQ_FIRST(&flow->requests);
+    return NULL;
+}
+
+void queue_pop(struct request *request)
+{
+    struct flow *flow = request->flow;
+    struct queue *queue = flow->queue;
+
+    if (flow->line == &queue->turns && TAILQ_NEXT(flow, turn_entry) != NULL) {
         TAILQ_REMOVE(&queue->turns, flow, turn_entry);
         TAILQ_INSERT_TAIL(&queue->turns, flow, turn_entry);
     }
@@ -228,7 +240,7 @@ void queue_pop(struct queue *queue)
         TAILQ_REMOVE(&queue->pool->ready, queue, ready_entry);
         TAILQ_INSERT_TAIL(&queue->pool->ready, queue, ready_entry);
     }
-    queue_remove(TAILQ_FIRST(&flow->requests));
+    queue_remove(request);
 }
 
 void queue_set_shut(struct queue *queue, bool shut)

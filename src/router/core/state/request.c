@@ -124,6 +124,8 @@ void request_set_method(struct request *request, struct method *method)
 
 void request_leave_connection(struct request *request)
 {
+    if (request->items != NULL)
+        items_end(request);
     if (request->class == CLASS_NESTED)
         end_nested(as_nested(request));
     request->connection->core->unanswered--;

@@ -1,5 +1,6 @@
 /* reservation.c: keep a slot for a job while its service stores that it is running. It counts as an
- * attempt does, and lapses if the job does not come, so a slow store holds up no call for long. */
+ * attempt does, and lapses if the job does not come, so a slow store holds up no call for long.
+ * The reservations of a party count as one, from the first that is made to the last that ends. */
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -32,7 +33,7 @@ static struct reservation_key key_of(struct connection *connection, uint64_t cal
     return (struct reservation_key){worker_of(connection)->spec.worker, call};
 }
 
-void reservation_make(struct worker *worker, const struct request *request)
+static struct reservation *create(struct worker *worker, const struct request *request)
 {
     struct core *core = worker_core(worker);
     struct reservation *reservation = xmalloc(sizeof(*reservation));
@@ -42,6 +43,7 @@ void reservation_make(struct worker *worker, const struct request *request)
         .key = key_of(request->connection, (uint64_t)request->to.msgid),
         .worker = worker,
         .method = request->method,
+        .party = request->method->party,
         .deferred = deferred,
         .job_places = gate_job_places(worker->pool, deferred),
         .asked_ns = request->arrived_ns,
@@ -51,7 +53,29 @@ void reservation_make(struct worker *worker, const struct request *request)
     HASH_ADD(hh, core->reservations, key, sizeof(reservation->key), reservation);
     LIST_INSERT_HEAD(&worker->reservations, reservation, entry);
     timer_set(&core->timers, &reservation->timer, core->now_ns + as_reserve(request)->hold_ns);
-    count(reservation, 1);
+    return reservation;
+}
+
+void reservation_make(struct worker *worker, const struct request *request)
+{
+    struct method *method = request->method;
+
+    if (method->spec.batch > 0) {
+        method->party = xmalloc(sizeof(*method->party));
+        *method->party = (struct party){worker, 1};
+    }
+    count(create(worker, request), 1);
+}
+
+bool reservation_join(const struct request *request)
+{
+    struct party *party = request->method->party;
+
+    if (party == NULL || party->size >= request->method->spec.batch)
+        return false;
+    party->size++;
+    create(party->worker, request);
+    return true;
 }
 
 struct reservation *reservation_find(struct connection *connection, uint64_t call)
@@ -64,15 +88,34 @@ struct reservation *reservation_find(struct connection *connection, uint64_t cal
     return reservation;
 }
 
-static void destroy(struct reservation *reservation)
+/* Its jobs have begun to come, or will not, so it takes no more. False if others are left. */
+static bool leave_party(struct reservation *reservation)
+{
+    struct party *party = reservation->party;
+
+    if (party == NULL)
+        return true;
+    if (reservation->method->party == party)
+        reservation->method->party = NULL;
+    if (--party->size > 0)
+        return false;
+    free(party);
+    return true;
+}
+
+/* True if that has freed the slot. */
+static bool destroy(struct reservation *reservation)
 {
     struct core *core = worker_core(reservation->worker);
+    const bool is_last = leave_party(reservation);
 
     HASH_DELETE(hh, core->reservations, reservation);
     LIST_REMOVE(reservation, entry);
     timer_stop(&core->timers, &reservation->timer);
-    count(reservation, -1);
+    if (is_last)
+        count(reservation, -1);
     free(reservation);
+    return is_last;
 }
 
 bool reservation_use(struct reservation *reservation)
@@ -81,7 +124,8 @@ bool reservation_use(struct reservation *reservation)
     struct gate *gate = &reservation->method->gate;
     const int64_t next_start_ns = reservation->next_start_ns;
 
-    destroy(reservation);
+    if (!destroy(reservation))
+        return false;
     if (!worker_takes_offers(worker)) {
         gate_reopen(worker_core(worker), gate, next_start_ns);
         return false;
@@ -92,7 +136,10 @@ bool reservation_use(struct reservation *reservation)
 
 void reservation_cancel(struct reservation *reservation)
 {
-    gate_reopen(worker_core(reservation->worker), &reservation->method->gate,
-                reservation->next_start_ns);
-    destroy(reservation);
+    struct core *core = worker_core(reservation->worker);
+    struct gate *gate = &reservation->method->gate;
+    const int64_t next_start_ns = reservation->next_start_ns;
+
+    if (destroy(reservation))
+        gate_reopen(core, gate, next_start_ns);
 }

@@ -20,6 +20,12 @@
 #define as_nested(common) CONTAINER_OF(common, struct nested_request, request)
 #define as_job(common) CONTAINER_OF(common, struct job_request, request)
 #define as_reserve(common) CONTAINER_OF(common, struct reserve_request, request)
+#define as_batch(common) CONTAINER_OF(common, struct batch_request, request)
+
+/* The body may end the member's attempt, but not the batch's. */
+#define FOR_EACH_MEMBER(member, of)                                                                \
+    for (size_t place_ = 0; place_ < (of)->size; place_++)                                         \
+        if (((member) = (of)->members[place_]) != NULL)
 
 /* Of a connection that a nested call or a job came on, or that carries others. */
 static inline struct worker *worker_of(struct connection *connection)
@@ -47,6 +53,24 @@ static inline bool request_is_for_job(const struct request *request)
     return request->class == CLASS_JOB || request->class == CLASS_RESERVE;
 }
 
+static inline bool request_runs_jobs(const struct request *request)
+{
+    return request->class == CLASS_JOB ||
+           (request->class == CLASS_BATCH && as_batch(request)->is_all_jobs);
+}
+
+/* What takes the worker's slot, and has the limits: its batch, or else itself. */
+static inline struct request *request_runner(const struct request *request)
+{
+    return request->batch != NULL ? &request->batch->request : (struct request *)request;
+}
+
+/* Whether its handler waits for a slow reader. */
+static inline bool request_is_held(const struct request *request)
+{
+    return request->items != NULL && request->items->credit <= 0;
+}
+
 static inline struct request *request_parent(const struct request *request)
 {
     return request->class == CLASS_NESTED ? as_nested(request)->parent : NULL;
@@ -64,6 +88,8 @@ static inline bool request_meets_stop(const struct core *core, const struct requ
 
 static inline unsigned request_depth(const struct request *request)
 {
+    if (request->class == CLASS_BATCH)
+        return as_batch(request)->depth;
     return request->class == CLASS_NESTED ? as_nested(request)->depth : 0;
 }
 
@@ -98,8 +124,11 @@ void queue_remove_asked(struct request *request);
 void queue_take_all(struct pool *pool, struct request_list *requests);
 struct request *queue_peek(const struct queue *queue);
 
-/* Removes the request that queue_peek gave, and lets the next caller and queue have a turn. */
-void queue_pop(struct queue *queue);
+/* The same, but past those that are for jobs. */
+struct request *queue_peek_call(const struct queue *queue);
+
+/* Removes a request that one of those gave, and lets the next caller and queue have a turn. */
+void queue_pop(struct request *request);
 void queue_set_shut(struct queue *queue, bool shut);
 
 /* Pauses or resumes the connection's requests, now that its `congested` has changed. */
@@ -129,6 +158,11 @@ void gate_start_late(struct core *core, struct gate *gate);
 
 /* It has not started, so another may, unless the gate has moved on from `next_start_ns`. */
 void gate_reopen(struct core *core, struct gate *gate, int64_t next_start_ns);
+
+/* For batch_wait: after a request has been put in its method's queue, and after a batch has been
+ * taken from there. */
+void gate_note_arrival(struct core *core, const struct request *request);
+void gate_note_batch(struct core *core, struct method *method);
 
 /* What a job counts for at its pool's `jobs` gate. */
 uint32_t gate_job_places(const struct pool *pool, bool deferred);
@@ -234,6 +268,14 @@ struct limit {
 
 void deadline_update(struct core *core, struct request *request);
 
+/* When the reader of a held stream has read nothing for too long, and when a stream must end
+ * because its worker is leaving. NEVER where they do not apply. */
+int64_t deadline_reader_due_ns(const struct request *request);
+int64_t deadline_stream_end_ns(const struct request *request);
+
+/* The worker's streams have one timeout from then, unless they had less. */
+void deadline_end_streams(struct worker *worker, int64_t leaving_ns);
+
 /* Of a running attempt: its timeout or its stall_timeout. */
 struct limit deadline_nearest_limit(const struct request *request);
 
@@ -245,20 +287,51 @@ int64_t deadline_answer_due_ns(const struct request *request);
 /* When an unanswered attempt's caller stops waiting for it. */
 int64_t deadline_of_attempt(const struct request *request);
 
-/* reservation.c */
+/* items.c. False if the handler had no credit for it. */
+bool items_send(struct request *request, struct span item);
+
+/* Its reader has taken so many in all. */
+void items_acknowledge(struct request *request, uint64_t count);
+
+/* Lets a held handler go on, if its reader has caught up. */
+void items_review(struct request *request);
+void items_end(struct request *request);
+
+/* reservation.c. One for a method with batches opens its party. */
 void reservation_make(struct worker *worker, const struct request *request);
+
+/* False unless the request's method has a party with room. */
+bool reservation_join(const struct request *request);
 struct reservation *reservation_find(struct connection *connection, uint64_t call);
 
 /* Each frees it, and its slot: for the job that it was made for, or for any request. False if its
- * worker cannot take that job after all. */
+ * worker cannot take that job after all, or is still kept for others of its party. */
 bool reservation_use(struct reservation *reservation);
 void reservation_cancel(struct reservation *reservation);
+
+/* request.c */
+struct request *request_create(const struct call *call);
+void request_set_method(struct request *request, struct method *method);
+
+/* When it has been answered, and when it is DONE. */
+void request_leave_connection(struct request *request);
+void request_destroy(struct core *core, struct request *request);
+
+/* batch.c. The one argument of a call to a method with batches; empty if it has not just one. */
+struct span batch_argument(const struct request *request);
+
+/* Takes the list's UNPLACED requests. */
+struct request *batch_create(struct request_list *members, size_t count);
+
+/* Frees an UNPLACED batch that never started, and lists its members, which are UNPLACED too. */
+void batch_dissolve(struct request *batch, struct request_list *members);
 
 /* attempt.c */
 void attempt_begin(struct worker *worker, struct request *request, int64_t cost_ns);
 void attempt_mark_started(struct request *request, int64_t started_ns);
 
-/* Frees the worker's slot. One that may have started is ended through answer_end_attempt. */
+/* Frees the worker's slot. One that may have started is ended through answer_end_attempt, and a
+ * batch then only after its members. */
 void attempt_end(struct request *request);
 
 /* offer.c */
@@ -271,15 +344,8 @@ struct request *offer_find_started(struct worker *worker, uint64_t id);
 /* The request's latest offer never started, or had no effect. */
 void offer_void(struct core *core, const struct request *request);
 
-/* Makes an OFFERED request UNPLACED or, if that comes too late, STARTED. */
+/* Makes an OFFERED request UNPLACED or, if that comes too late, STARTED. Not for a batch, but for a
+ * member of one; the others are then queued again, and the batch is freed. */
 void offer_withdraw(struct request *request);
-
-/* request.c */
-struct request *request_create(const struct call *call);
-void request_set_method(struct request *request, struct method *method);
-
-/* When it has been answered, and when it is DONE. */
-void request_leave_connection(struct request *request);
-void request_destroy(struct core *core, struct request *request);
 
 #endif

@@ -67,6 +67,16 @@ void stats_record(struct stats *stats, enum mw_code code, int64_t took_ns, int64
     window->max_ns = MAX(window->max_ns, took_ns);
 }
 
+void stats_record_batch(struct stats *stats, size_t size)
+{
+    size_t bucket = 0;
+
+    while (bucket < BATCH_BUCKETS - 1 && size > (size_t)1 << bucket)
+        bucket++;
+    stats->batches[bucket]++;
+    stats->batch_members += size;
+}
+
 double stats_rate(const struct stats *stats, int64_t now_ns)
 {
     uint64_t count = 0;

@@ -3,6 +3,7 @@
 #define MW_ROUTER_CORE_STATE_STATS_H
 
 #include <mwpool/error.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum {
@@ -11,6 +12,7 @@ enum {
     LATENCY_BUCKETS = 40 * LATENCY_STEPS,
     RATE_SECONDS = 5,
     HISTOGRAM_BOUNDS = 16,
+    BATCH_BUCKETS = 15,
 };
 
 /* Each bucket's greatest span, in rising order. */
@@ -36,7 +38,9 @@ struct second_count {
 struct stats {
     uint64_t by_code[CODE_COUNT];
     struct histogram took;
-    struct histogram waited; /* from arrival to the first start */
+    struct histogram waited;         /* from arrival to the first start */
+    uint64_t batches[BATCH_BUCKETS]; /* of up to 1, 2, 4 members, and so on */
+    uint64_t batch_members;
     struct second_count seconds[RATE_SECONDS];
     struct latency_window windows[2];
 };
@@ -44,6 +48,8 @@ struct stats {
 void histogram_record(struct histogram *histogram, int64_t span_ns);
 
 void stats_record(struct stats *stats, enum mw_code code, int64_t took_ns, int64_t now_ns);
+
+void stats_record_batch(struct stats *stats, size_t size);
 
 /* Answers a second, over the last few seconds. */
 double stats_rate(const struct stats *stats, int64_t now_ns);

@@ -29,6 +29,8 @@ struct reply_to {
     int64_t msgid; /* for a worker, its call's id */
     bool notification;
     bool typed;              /* the caller reads typed values */
+    bool stream;             /* it takes items as they are made */
+    bool acks;               /* and says how many its reader has taken */
     bool closing;            /* the message has cost its stream the framing */
     struct span envelope;    /* ZeroMQ's frames before the message */
     struct span error_reply; /* what an opaque listener sends for any error, if not its own */
@@ -40,6 +42,7 @@ enum request_class {
     CLASS_NESTED,  /* from a worker's code */
     CLASS_JOB,     /* one attempt at a job, from the service that keeps it */
     CLASS_RESERVE, /* from such a service: it waits in a job's place, and is answered with room */
+    CLASS_BATCH,   /* from no door: it stands for others, in one attempt */
 };
 
 /* Who chose a call's method. */
@@ -94,6 +97,7 @@ struct connection_ops {
     /* `error` is NULL on success. */
     void (*answer)(struct connection *connection, const struct reply_to *to,
                    const struct wire_error *error, struct span result);
+    void (*item)(struct connection *connection, const struct reply_to *to, struct span item);
     void (*event)(struct connection *connection, struct span envelope, const struct event *event);
     void (*missed)(struct connection *connection, struct span envelope, uint64_t count);
     /* Its last request has been answered, or it has been cancelled along with its carrier. */
@@ -128,6 +132,9 @@ struct connection {
     size_t unsent_bytes;
     size_t event_bytes;  /* at most so much of that is events, which others have chosen to send */
     size_t copied_bytes; /* and at most so much of those is not in blocks */
+    bool backed_up;      /* too much is unsent for its streams to be given credit */
+    int64_t drained_ns;  /* when some last went */
+    LIST_HEAD(, items) awaiting_room;
 
     /* Its own turn, which is paused while it is congested. Requests of other callers then wait in
      * it too, so that they hold up nothing that those callers have sent another way. */
@@ -184,6 +191,7 @@ struct gate {
     int64_t backoff_ns;  /* from throttling */
     int64_t backed_off_ns;
     int64_t next_start_ns;
+    int64_t fill_ns; /* until when its requests wait for a batch to fill */
     struct timer timer;
     bool can_progress; /* deadlock.c */
 };
@@ -207,6 +215,7 @@ struct method {
     size_t strike_count;
     struct gate gate;
     struct label *labels; /* a table */
+    struct party *party;  /* that further reservations may join, or NULL */
     struct stats stats;
     UT_hash_handle hh;
     char key[]; /* methods.c */
@@ -260,7 +269,7 @@ struct worker {
 
     struct request_list offers; /* not yet seen to start, in order */
     struct request_list started;
-    struct request *by_attempt; /* a table of `started` */
+    struct request *by_attempt; /* a table of `started`, and of their members */
     LIST_HEAD(, reservation) reservations;
     bool is_reserved; /* for a blocking job */
     uint32_t next_offer;
@@ -281,6 +290,7 @@ struct worker {
     int64_t nudged_ns; /* health.c */
     uint64_t progress_at_nudge;
     struct timer trim_timer;
+    int64_t leaving_ns;           /* from then its streams have one more timeout; or NEVER */
     struct worker_exit exit_info; /* once it is dying */
 
     struct connection connection; /* for its calls */
@@ -300,7 +310,8 @@ struct worker {
     UT_hash_handle hh;
 };
 
-/* One try of a request on one worker. It outlasts the answer, until the worker lets go or dies. */
+/* One try of a request on one worker. It outlasts the answer, until the worker lets go or dies.
+ * That of a batch's member takes no slot and has no limits: its batch's does. */
 struct attempt {
     uint64_t id;
     struct worker *worker;
@@ -320,11 +331,26 @@ struct attempt {
     int64_t offered_ns;
     int64_t next_start_ns; /* of its method, as it left that */
     int64_t started_ns;
+    int64_t timed_ns; /* its timeout counts from here: its start, or its stream's last move */
     int64_t progress_ns;
     int64_t told_ns;    /* when it was told to let go, or 0 */
     int64_t expired_ns; /* when a deferred one passed its limit with the loop turning, or 0 */
     int64_t cut_ns;     /* when a stop gave up on it, or 0 */
     struct nested_list children; /* the unanswered calls that it has made */
+};
+
+/* A stream, from its first item to its answer. With no credit left its handler is held. */
+struct items {
+    struct request *request;
+    int64_t credit;
+    int64_t moved_ns; /* when it was held, or its reader last acknowledged */
+
+    uint64_t acked;
+    size_t unacked_bytes;
+    struct buf unacked; /* the cost of each, as a uint32_t */
+
+    struct connection *awaited; /* whose unsent bytes hold it, or NULL */
+    LIST_ENTRY(items) entry;
 };
 
 enum request_state {
@@ -338,7 +364,7 @@ enum request_state {
     REQUEST_STATE_COUNT,
 };
 
-/* What all classes have. It is the start of one of the four structs below, which the bytes of its
+/* What all classes have. It is the start of one of the five structs below, which the bytes of its
  * spans follow. */
 struct request {
     uint64_t id;
@@ -360,7 +386,9 @@ struct request {
     bool counts_as_waiting;
     bool goes_alone; /* it was taken back from behind slow work: do not queue it behind more */
     uint16_t moves;
-    uint32_t attempts; /* that started */
+    uint16_t batch_limit; /* it may be to blame, so it goes in no larger batch than this; or 0 */
+    uint16_t place;       /* in its batch */
+    uint32_t attempts;    /* that started */
     uint32_t retries;
 
     int64_t arrived_ns;
@@ -368,6 +396,8 @@ struct request {
     int64_t queue_deadline_ns;
     struct timer timer;
     struct attempt attempt;
+    struct items *items;         /* or NULL */
+    struct batch_request *batch; /* during an attempt as a member; or NULL */
 
     TAILQ_ENTRY(request) entry; /* in a flow, a worker's list, or the asked */
     TAILQ_ENTRY(request) connection_entry;
@@ -409,6 +439,24 @@ struct reserve_request {
     int64_t hold_ns;
 };
 
+/* It has no connection, never waits in a queue, and lasts for one attempt. Its members are offered
+ * and started with it, and each is answered, cancelled and timed out by itself. */
+struct batch_request {
+    struct request request;
+    bool is_all_jobs;
+    unsigned depth; /* the greatest of its members' */
+    size_t size;
+    size_t present;            /* members whose attempts have not ended */
+    size_t unanswered;         /* of those */
+    struct request *members[]; /* NULL where it has */
+};
+
+/* Reservations for the jobs of one batch, which share a slot. */
+struct party {
+    struct worker *worker;
+    size_t size;
+};
+
 struct reservation_key {
     uint64_t service, call;
 };
@@ -418,6 +466,7 @@ struct reservation {
     struct reservation_key key;
     struct worker *worker;
     struct method *method;
+    struct party *party; /* NULL if its method has no batches */
     bool deferred;
     uint32_t job_places;
     int64_t asked_ns;
@@ -499,5 +548,6 @@ struct core {
 
 #define SPAN_OF(object) ((struct span){(const char *)&(object), sizeof(object)})
 #define NO_SPAN ((struct span){0})
+#define ENCODED_NIL ((struct span){"\xc0", 1})
 
 #endif

@@ -13,11 +13,15 @@ enum {
     IN_FLIGHT_MAX = 8192, /* well within what a worker may have unanswered */
 };
 
+/* What a slot is divided into, for the jobs of a batch to share. */
+#define WHOLE_SLOT ((int64_t)1 << 28)
+
 /* One method's jobs. It lasts even if a reload removes the method. */
 struct backlog {
     char *method;
     struct slot_group *group;
     int64_t slots;
+    int64_t batch;
     bool idempotent;
 
     int64_t oldest; /* no later than its first queued job that has no slot; 0 if it has none */
@@ -35,7 +39,7 @@ struct backlog {
 struct slot_group {
     const struct pool *pool; /* NULL for methods that no pool serves, whose jobs wait */
     bool deferred;
-    int64_t taken;
+    int64_t taken;         /* in parts of WHOLE_SLOT */
     struct backlog **heap; /* those that wait for nothing but a slot here; [1] is the oldest */
     size_t count, capacity;
     struct slot_group *next;
@@ -103,14 +107,15 @@ static int64_t slots_of(const struct slot_group *group)
 
 static int64_t ahead_of(const struct backlog *backlog)
 {
-    return backlog->idempotent && !backlog->is_paced ? backlog->ahead : 0;
+    return backlog->idempotent && !backlog->is_paced && backlog->batch == 1 ? backlog->ahead : 0;
 }
 
 static bool is_at_own_limit(const struct backlog *backlog)
 {
     if (backlog->is_paced)
-        return backlog->in_flight >= backlog->slots || backlog->pacing >= PACED_MAX;
-    return backlog->slots < slots_of(backlog->group) &&
+        return backlog->in_flight >= backlog->slots ||
+               backlog->pacing >= PACED_MAX * backlog->batch;
+    return backlog->slots < slots_of(backlog->group) * backlog->batch &&
            backlog->in_flight >= backlog->slots + ahead_of(backlog);
 }
 
@@ -141,7 +146,7 @@ static struct slot_group *group_of(const struct pool *pool, bool deferred)
 
 static void look_up(struct backlog *backlog)
 {
-    static const struct method gone = {0};
+    static const struct method gone = {.batch = 1};
     const struct method *method = catalog_method(backlog->method);
 
     if (method == NULL)
@@ -149,6 +154,7 @@ static void look_up(struct backlog *backlog)
     heap_remove(backlog);
     backlog->group = group_of(method->pool, method->deferred);
     backlog->slots = method->slots;
+    backlog->batch = method->batch;
     backlog->idempotent = method->idempotent;
     update(backlog);
 }
@@ -183,7 +189,7 @@ static void count_slot(struct slot slot, int change)
     if (slot.is_pacing)
         slot.backlog->pacing += change;
     else
-        slot.group->taken += change;
+        slot.group->taken += change * slot.share;
     slot.backlog->in_flight += change;
     update(slot.backlog);
 }
@@ -191,7 +197,8 @@ static void count_slot(struct slot slot, int change)
 struct slot scheduler_take(const char *method, const struct pool *pool)
 {
     struct backlog *backlog = backlog_of(method);
-    struct slot slot = {backlog, backlog->group, pool == NULL && backlog->is_paced};
+    struct slot slot = {backlog, backlog->group, pool == NULL && backlog->is_paced,
+                        howmany(WHOLE_SLOT, backlog->batch)};
 
     if (pool != NULL)
         slot.group = group_of(pool, backlog->group->deferred);
@@ -210,7 +217,7 @@ void scheduler_seat(struct slot *slot)
     if (!slot->is_pacing)
         return;
     count_slot(*slot, -1);
-    *slot = (struct slot){slot->backlog, slot->backlog->group, false};
+    *slot = (struct slot){slot->backlog, slot->backlog->group, false, slot->share};
     count_slot(*slot, 1);
 }
 
@@ -260,9 +267,11 @@ int64_t scheduler_room(const struct pool *pool)
 
     for (const struct slot_group *group = scheduler.groups; group != NULL; group = group->next) {
         const int64_t slots = pool->slots[group->deferred];
+        const int64_t weight = slots > 0 ? POOL_FULL / slots : pool->heaviest;
 
         if (group->pool == pool)
-            room -= group->taken * (slots > 0 ? POOL_FULL / slots : pool->heaviest);
+            room -= group->taken / WHOLE_SLOT * weight +
+                    group->taken % WHOLE_SLOT * weight / WHOLE_SLOT;
     }
     return room;
 }
@@ -314,7 +323,7 @@ const char *scheduler_next(int64_t now_ns, int64_t *position)
     for (const struct slot_group *group = scheduler.groups; group != NULL; group = group->next) {
         const struct backlog *first = group->count > 0 ? group->heap[1] : NULL;
 
-        if (first != NULL && group->taken < slots_of(group) + ahead_of(first) &&
+        if (first != NULL && group->taken / WHOLE_SLOT < slots_of(group) + ahead_of(first) &&
             (best == NULL || first->oldest < best->oldest))
             best = first;
     }

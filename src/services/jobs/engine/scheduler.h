@@ -11,6 +11,7 @@ struct slot {
     struct backlog *backlog;
     struct slot_group *group;
     bool is_pacing; /* it waits for its method's rate, and takes no room in the group yet */
+    int64_t share;  /* of one of the group's slots, which the jobs of a batch take together */
 };
 
 /* In `pool`; or if that is NULL, in the method's own. */

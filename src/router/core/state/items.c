@@ -1,0 +1,135 @@
+/* items.c: pass a stream's items on, and pace its handler. An item never waits here: it goes to its
+ * connection at once. A reader that is behind is felt as credit that the handler does not get. */
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "router/core/state/state.h"
+#include "wire/ack.h"
+
+static struct items *begin(struct request *request)
+{
+    request->items = xcalloc(1, sizeof(*request->items));
+    request->items->request = request;
+    request->items->credit = ITEM_CREDIT;
+    if (request->class != CLASS_NESTED)
+        return request->items;
+
+    struct worker *reader = worker_of(request->connection);
+    if (reader->blocked_on == as_nested(request)) {
+        reader->blocked_on = NULL;
+        worker_refresh(reader);
+    }
+    return request->items;
+}
+
+static void await(struct items *items, struct connection *connection)
+{
+    if (items->awaited != NULL)
+        LIST_REMOVE(items, entry);
+    items->awaited = connection;
+    if (connection != NULL)
+        LIST_INSERT_HEAD(&connection->awaiting_room, items, entry);
+}
+
+/* The connection, or the one that carries it, if it has too much unsent; else NULL. */
+static struct connection *find_backlog(struct connection *connection)
+{
+    if (connection->backed_up)
+        return connection;
+    return connection->carrier != NULL && connection->carrier->backed_up ? connection->carrier
+                                                                         : NULL;
+}
+
+static void restart_time(struct request *request)
+{
+    request->attempt.timed_ns = request->attempt.progress_ns = request->connection->core->now_ns;
+}
+
+/* False if the reader is behind. */
+static bool grant(struct request *request)
+{
+    struct items *items = request->items;
+    const int64_t credit = ITEM_CREDIT - items->credit;
+
+    if (items->unacked_bytes >= ACK_WINDOW_BYTES || find_backlog(request->connection) != NULL)
+        return false;
+    items->credit = ITEM_CREDIT;
+    control_ring_send(request->attempt.worker, RECORD_CREDIT, request->attempt.id, &SPAN_OF(credit),
+                      1);
+    return true;
+}
+
+void items_review(struct request *request)
+{
+    struct items *items = request->items;
+
+    if (!request_is_held(request))
+        return;
+    if (grant(request)) {
+        await(items, NULL);
+        restart_time(request);
+    } else {
+        await(items,
+              items->unacked_bytes < ACK_WINDOW_BYTES ? find_backlog(request->connection) : NULL);
+    }
+    deadline_update(request->connection->core, request);
+}
+
+static void count_unacked(struct items *items, uint32_t cost)
+{
+    buf_append(&items->unacked, &cost, sizeof(cost));
+    if (items->unacked.failed)
+        abort(); /* as xmalloc would */
+    items->unacked_bytes += cost;
+}
+
+/* Its timer is left where it was, which is too soon, and finds that out when it fires. */
+bool items_send(struct request *request, struct span item)
+{
+    struct items *items = request->items != NULL ? request->items : begin(request);
+    struct connection *connection = request->connection;
+    const size_t cost = item_cost(item.size);
+
+    if (items->credit <= 0)
+        return false;
+    if (!connection->gone)
+        connection->ops->item(connection, &request->to, item);
+    restart_time(request);
+    if (request->to.acks)
+        count_unacked(items, (uint32_t)MIN(cost, ACK_WINDOW_BYTES));
+    items->credit -= (int64_t)cost;
+    /* At half, so that the new credit is there before the old is spent. */
+    if (items->credit <= ITEM_CREDIT / 2 && !grant(request)) {
+        items->moved_ns = connection->core->now_ns;
+        items_review(request);
+    }
+    return true;
+}
+
+void items_acknowledge(struct request *request, uint64_t count)
+{
+    struct items *items = request->items;
+    uint32_t cost;
+
+    if (items == NULL)
+        return;
+    for (; items->acked < count && items->unacked.size > 0; items->acked++) {
+        memcpy(&cost, items->unacked.data, sizeof(cost));
+        buf_consume(&items->unacked, sizeof(cost));
+        items->unacked_bytes -= cost;
+        items->moved_ns = request->connection->core->now_ns;
+    }
+    items_review(request);
+}
+
+void items_end(struct request *request)
+{
+    struct items *items = request->items;
+
+    if (request_is_held(request))
+        restart_time(request); /* for its handler to let go in */
+    await(items, NULL);
+    buf_release(&items->unacked);
+    free(items);
+    request->items = NULL;
+}
