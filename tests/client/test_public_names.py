@@ -66,7 +66,8 @@ CLIENT_METHODS = "call close endpoint fire flush job notify options stream submi
 PYTHON = {
     "mwpool": """App AsyncClient AsyncJob AsyncStream AsyncSubscription Client Error Event Ext
         HandlerError Job JobStatus ProcessPoolExecutor Request Resource Stream Subscription
-        Throttled acall call config describe fire options progress request retire subscribe testing""",
+        Throttled acall astream call config describe fire options progress request retire stream
+        subscribe testing""",
     "mwpool.ProcessPoolExecutor": "kill kill_workers map options shutdown submit terminate_workers",
     "mwpool.App()": "around close method resource",
     "mwpool.Client": CLIENT_METHODS,
@@ -81,12 +82,12 @@ PYTHON = {
         state submitted""",
     "mwpool.Error('', '')": """attempts code data incident message request stack started status
         traceback type""",
-    "mwpool.HandlerError('')": "data message type",
+    "mwpool.HandlerError('')": "data message status type",
     "mwpool.Event('', None)": "UNKNOWN data missed tag",
     "mwpool.Ext(0, b'')": "code data",
     "mwpool.App().resource(dict)": "",
     "mwpool.request()": "attempt cancelled deadline id job meta method waited",
-    "mwpool.options()": "acall call",
+    "mwpool.options()": "acall astream call stream",
 }
 
 

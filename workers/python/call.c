@@ -1,4 +1,4 @@
-/* call.c: let Python code call other methods. Runs in a worker. */
+/* call.c: let Python code call other methods, and read their streams. Runs in a worker. */
 #include "native.h"
 #include "wire/message.h"
 
@@ -20,7 +20,7 @@ static void on_answer(void *callback, const struct mw_answer *answer)
     Py_DECREF(callback);
 }
 
-static PyObject *call_blocking(const struct mw_service_call *what)
+static PyObject *call_blocking(const struct mw_service_call *what, PyObject *none UNUSED)
 {
     struct mw_answer *answer = mw_service_call(what);
     PyObject *outcome = answer_to_tuple(answer);
@@ -48,7 +48,9 @@ static void set_arguments(struct mw_service_call *what, struct span params, stru
     what->kwargs = (msgpack_object_bin){(uint32_t)kwargs.size, kwargs.data};
 }
 
-static PyObject *call(PyObject *self UNUSED, PyObject *args)
+/* Encodes the call that `args` describe, and passes it to `start`. */
+static PyObject *place(PyObject *args,
+                       PyObject *(*start)(const struct mw_service_call *what, PyObject *callback))
 {
     struct mw_service_call what = {.typed = true};
     PyObject *positional = NULL;
@@ -68,11 +70,68 @@ static PyObject *call(PyObject *self UNUSED, PyObject *args)
     if (PyDict_Size(named) == 0 || codec_encode(named, &kwargs)) {
         what.timeout_ms = timeout_ms;
         set_arguments(&what, buf_span(&params), buf_span(&kwargs));
-        outcome = callback == NULL ? call_blocking(&what) : call_deferred(&what, callback);
+        outcome = start(&what, callback);
     }
     codec_release(&params);
     codec_release(&kwargs);
     return outcome;
+}
+
+static PyObject *call(PyObject *self UNUSED, PyObject *args)
+{
+    return place(args, call_blocking);
+}
+
+static PyObject *start_call(PyObject *self UNUSED, PyObject *args)
+{
+    return place(args, call_deferred);
+}
+
+static void on_ready(void *callback, struct mw_stream *stream UNUSED)
+{
+    host_settle(PyObject_CallObject(callback, NULL));
+}
+
+/* The callback is borrowed: its owner keeps it until it has closed the stream. */
+static PyObject *start_stream(const struct mw_service_call *what, PyObject *callback)
+{
+    struct mw_stream *stream = NULL;
+    enum mw_code code =
+        mw_service_stream_start(what, callback != Py_None ? on_ready : NULL, callback, &stream);
+
+    if (code != MW_OK)
+        return request_outcome(code);
+
+    PyObject *handle = PyLong_FromVoidPtr(stream);
+    if (handle == NULL)
+        mw_stream_close(stream);
+    return handle;
+}
+
+static PyObject *open_stream(PyObject *self UNUSED, PyObject *args)
+{
+    return place(args, start_stream);
+}
+
+static PyObject *next_item(PyObject *self UNUSED, PyObject *handle)
+{
+    struct mw_answer *answer = mw_stream_next(PyLong_AsVoidPtr(handle));
+
+    if (answer == NULL)
+        Py_RETURN_NONE;
+
+    size_t size = 0;
+    const char *item = mw_answer_is_item(answer) ? mw_answer_result_bytes(answer, &size) : NULL;
+    PyObject *piece =
+        item != NULL ? PyBytes_FromStringAndSize(item, (Py_ssize_t)size) : answer_to_tuple(answer);
+    mw_answer_free(answer);
+    return piece;
+}
+
+static PyObject *close_stream(PyObject *self UNUSED, PyObject *handle)
+{
+    mw_stream_close(PyLong_AsVoidPtr(handle));
+    Py_RETURN_NONE;
 }
 
 static PyObject *give_up(PyObject *self UNUSED, PyObject *number)
@@ -97,9 +156,9 @@ static PyObject *decode_error(PyObject *self UNUSED, PyObject *encoded)
 }
 
 PyMethodDef call_functions[] = {
-    {"call", call, METH_VARARGS, NULL},
-    {"give_up", give_up, METH_O, NULL},
-    {"decode", decode, METH_O, NULL},
-    {"decode_error", decode_error, METH_O, NULL},
-    {NULL, NULL, 0, NULL},
+    {"call", call, METH_VARARGS, NULL},           {"start_call", start_call, METH_VARARGS, NULL},
+    {"give_up", give_up, METH_O, NULL},           {"open_stream", open_stream, METH_VARARGS, NULL},
+    {"next_item", next_item, METH_O, NULL},       {"close_stream", close_stream, METH_O, NULL},
+    {"encode", codec_pack, METH_O, NULL},         {"decode", decode, METH_O, NULL},
+    {"decode_error", decode_error, METH_O, NULL}, {NULL, NULL, 0, NULL},
 };

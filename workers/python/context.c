@@ -10,7 +10,9 @@ static PyObject *copy_boot; /* None if a bare copy will not do */
 static PyObject *begin;     /* Contexts.begin */
 static PyObject *run;       /* Context.run; the limited API has no other way into a context */
 static PyObject *modules, *caches_module;
-static PyObject *loops_context; /* NULL if the loop has none of its own */
+static PyObject *loops_context;    /* NULL if the loop has none of its own */
+static PyObject *requests_context; /* of the one being served, unless that is the loop's */
+static bool is_loops_context_kept;
 
 static PyObject *call_pending_function;
 static void (*pending_function)(struct mw_request *request);
@@ -64,7 +66,7 @@ bool context_init(void)
 
 static bool is_loops_context_empty(void)
 {
-    return loops_context != NULL && PyObject_Size(loops_context) == 0;
+    return loops_context != NULL && !is_loops_context_kept && PyObject_Size(loops_context) == 0;
 }
 
 static void turn_while_empty(struct mw_request *none UNUSED)
@@ -80,6 +82,7 @@ void context_loop(bool (*turn)(void))
         loops_context = PyObject_CallObject(new_empty, NULL);
         works = call_in(loops_context, turn_while_empty, NULL) || host_settle(NULL);
         Py_CLEAR(loops_context);
+        is_loops_context_kept = false;
     }
     while (!is_over)
         is_over = !turn();
@@ -97,7 +100,24 @@ void context_serve(struct mw_request *request, void (*serve)(struct mw_request *
 
     PyObject *context = is_bare ? PyObject_CallObject(copy_boot, NULL)
                                 : PyObject_CallFunction(begin, "N", PyLong_FromVoidPtr(request));
+    requests_context = context;
     if (!call_in(context, serve, request))
         report_failure(request, FAILED_RUNNING, host_take_exception(), NULL);
-    Py_XDECREF(context);
+    Py_CLEAR(requests_context);
+}
+
+/* A copy would not do: a variable's token is good only in the context that gave it. */
+PyObject *context_keep(void)
+{
+    PyObject *context = requests_context != NULL ? requests_context : loops_context;
+
+    is_loops_context_kept |= context == loops_context;
+    Py_INCREF(context);
+    return context;
+}
+
+bool context_resume(PyObject *context, struct mw_request *request,
+                    void (*serve)(struct mw_request *request))
+{
+    return call_in(context, serve, request);
 }

@@ -317,6 +317,7 @@ PyObject *PyInit__native(void)
     if (module != NULL && (PyModule_AddFunctions(module, serve_functions) != 0 ||
                            PyModule_AddFunctions(module, request_functions) != 0 ||
                            PyModule_AddFunctions(module, call_functions) != 0 ||
+                           PyModule_AddFunctions(module, stream_functions) != 0 ||
                            PyModule_AddFunctions(module, event_functions) != 0 ||
                            PyModule_AddFunctions(module, task_functions) != 0))
         Py_CLEAR(module);

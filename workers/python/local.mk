@@ -36,6 +36,7 @@ workers_python__native_la_SOURCES = \
 	workers/python/report.c \
 	workers/python/request.c \
 	workers/python/serve.c \
+	workers/python/stream.c \
 	workers/python/tasks.c
 workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src $(PY_CPPFLAGS)
 workers_python__native_la_LIBADD = $(WORKER_LIBS)

@@ -9,7 +9,7 @@
 #include "codec.h"
 
 extern PyMethodDef host_functions[], serve_functions[], request_functions[], call_functions[],
-    event_functions[], task_functions[];
+    stream_functions[], event_functions[], task_functions[];
 
 /* The module `template` of mwpool._worker or mwpool._executor, whose functions the runtime's events
  * call. */
@@ -62,6 +62,13 @@ void context_loop(bool (*turn)(void));
 /* Within a turn: calls `serve` in a context as the boot left it. A method that keeps one context
  * for all its requests has no use for this, and enters its own. */
 void context_serve(struct mw_request *request, void (*serve)(struct mw_request *request));
+
+/* Within `serve`: a new reference to its context, which no other request will now be given. */
+PyObject *context_keep(void);
+
+/* In a later turn: calls `serve` in such a context. False with an exception. */
+bool context_resume(PyObject *context, struct mw_request *request,
+                    void (*serve)(struct mw_request *request));
 
 /* Once the boot is over; when no request is in flight; and before the worker closes. */
 void directory_remember(void);

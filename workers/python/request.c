@@ -166,6 +166,21 @@ static PyObject *arguments(PyObject *self UNUSED, PyObject *handle)
     return Py_BuildValue("NN", args, keywords != NULL ? keywords : PyDict_New());
 }
 
+static PyObject *members(PyObject *self UNUSED, PyObject *handle)
+{
+    struct mw_request *batch = PyLong_AsVoidPtr(handle);
+    const size_t size = mw_batch_size(batch);
+    PyObject *list = PyList_New((Py_ssize_t)size);
+
+    for (size_t i = 0; list != NULL && i < size; i++) {
+        PyObject *member = PyLong_FromVoidPtr(mw_batch_member(batch, i));
+
+        if (member == NULL || PyList_SetItem(list, (Py_ssize_t)i, member) != 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
 static PyObject *cancelled(PyObject *self UNUSED, PyObject *handle)
 {
     return PyBool_FromLong(mw_cancelled(PyLong_AsVoidPtr(handle)));
@@ -247,6 +262,7 @@ PyMethodDef request_functions[] = {
     {"throttled", throttled, METH_O, NULL},
     {"info", info, METH_O, NULL},
     {"arguments", arguments, METH_O, NULL},
+    {"members", members, METH_O, NULL},
     {"cancelled", cancelled, METH_O, NULL},
     {"hold", hold, METH_O, NULL},
     {"progress", progress, METH_VARARGS, NULL},

@@ -3,7 +3,14 @@
  * turns, so a plain function never runs inside asyncio and pays nothing for it. */
 #include <ev.h>
 
+#include "base/alloc.h"
 #include "native.h"
+
+/* A method's context. */
+struct served {
+    PyObject *function;
+    bool is_batched; /* it takes the batch's handle, and decodes each member for itself */
+};
 
 static struct mw_request *running; /* whose function is being called */
 static bool has_served;            /* since the working directory was last put back */
@@ -17,6 +24,14 @@ static struct {
     bool paused; /* it has been told to, and has not been used since */
 } coroutines = {.paused = true};
 
+/* A plain function's stream, which keeps the worker between its steps. */
+static struct {
+    PyObject *types[3]; /* of the results that make one */
+    struct mw_request *request;
+    PyObject *steps, *context; /* see mwpool._worker.streams.Steps */
+    unsigned long thread;
+} stream;
+
 /* Before code that must find no asyncio loop running. */
 static void pause_coroutines(void)
 {
@@ -27,7 +42,8 @@ static void pause_coroutines(void)
 
 static bool is_between_requests(void)
 {
-    return coroutines.tasks == NULL || PyDict_Size(coroutines.tasks) == 0;
+    return stream.request == NULL &&
+           (coroutines.tasks == NULL || PyDict_Size(coroutines.tasks) == 0);
 }
 
 static void report_call(struct mw_request *request, PyObject *function, PyObject *args,
@@ -45,11 +61,14 @@ static void report_call(struct mw_request *request, PyObject *function, PyObject
 static PyObject *call_function(struct mw_request *request)
 {
     const struct mw_service_request facts = mw_service_read(request);
-    PyObject *function = facts.context;
+    const struct served *served = facts.context;
+    PyObject *function = served->function;
     PyObject *args = NULL;
     PyObject *keywords = NULL;
 
-    if (!codec_decode_arguments(&facts, &args, &keywords)) {
+    if (served->is_batched)
+        args = Py_BuildValue("(N)", PyLong_FromVoidPtr(request));
+    if (served->is_batched ? args == NULL : !codec_decode_arguments(&facts, &args, &keywords)) {
         report_failure(request, FAILED_DECODING, host_take_exception(), NULL);
         return NULL;
     }
@@ -63,13 +82,78 @@ static PyObject *call_function(struct mw_request *request)
     return result;
 }
 
+static void on_room(void *context, struct mw_request *request);
+
+/* With the pending exception, if there is one. */
+static void end_stream(struct mw_request *request)
+{
+    if (PyErr_Occurred() != NULL)
+        report_failure(request, FAILED_RUNNING, host_take_exception(), NULL);
+    else
+        request_answer(request, Py_None);
+    stream.request = NULL;
+    Py_CLEAR(stream.steps);
+    Py_CLEAR(stream.context);
+    has_served = true;
+}
+
+/* A request that cannot wait for room has ended, which its next step finds. */
+static void take_step(struct mw_request *request)
+{
+    PyObject *step = NULL;
+
+    running = request;
+    while ((step = PyIter_Next(stream.steps)) != NULL) {
+        Py_DECREF(step);
+        if (mw_on_room(request, on_room, NULL) == MW_OK)
+            break;
+    }
+    running = NULL;
+    if (step == NULL)
+        end_stream(request);
+}
+
+static void on_room(void *context UNUSED, struct mw_request *request)
+{
+    PyObject *kept = stream.context;
+
+    pause_coroutines();
+    Py_INCREF(kept);
+    if (!context_resume(kept, request, take_step))
+        end_stream(request);
+    Py_DECREF(kept);
+}
+
+static bool makes_stream(PyObject *result)
+{
+    const PyObject *type = (PyObject *)Py_TYPE(result);
+
+    return type == stream.types[0] || type == stream.types[1] || type == stream.types[2];
+}
+
+static void begin_stream(struct mw_request *request, PyObject *result)
+{
+    stream.request = request;
+    stream.thread = PyThread_get_thread_ident();
+    stream.context = context_keep();
+    stream.steps =
+        PyObject_CallMethod(template, "steps_of", "NO", PyLong_FromVoidPtr(request), result);
+    if (stream.steps != NULL)
+        take_step(request);
+    else
+        end_stream(request);
+}
+
 static void serve_plain(struct mw_request *request)
 {
     PyObject *result = call_function(request);
 
     if (result == NULL)
         return;
-    request_answer(request, result);
+    if (makes_stream(result))
+        begin_stream(request, result);
+    else
+        request_answer(request, result);
     Py_DECREF(result);
 }
 
@@ -196,13 +280,18 @@ static PyObject *add_method(PyObject *self UNUSED, PyObject *args)
     long long timeout_ms = 0;
     long long stall_timeout_ms = 0;
     long long kill_on_cancel_ms = 0;
+    int streams = 0;
+    int is_batched = 0;
+    long long batch_wait_us = 0;
+    Py_ssize_t schema_size = 0;
 
-    if (!PyArg_ParseTuple(args, "sOypppILLL", &method.name, &function, &method.doc, &deferred,
+    if (!PyArg_ParseTuple(args, "sOypppILLLppILy#", &method.name, &function, &method.doc, &deferred,
                           &runs_code, &idempotent, &method.max_in_flight, &timeout_ms,
-                          &stall_timeout_ms, &kill_on_cancel_ms) ||
+                          &stall_timeout_ms, &kill_on_cancel_ms, &streams, &is_batched,
+                          &method.batch, &batch_wait_us, &method.schema_.ptr, &schema_size) ||
         host_keep(function) == NULL)
         return NULL;
-    method.context = function;
+    method.context = xmemdup(&(struct served){function, is_batched}, sizeof(struct served));
     method.handler = handle_plain;
     if (deferred)
         method.handler = runs_code ? handle_wrapped_coroutine : handle_coroutine;
@@ -211,13 +300,27 @@ static PyObject *add_method(PyObject *self UNUSED, PyObject *args)
     method.timeout_ms = timeout_ms;
     method.stall_timeout_ms = stall_timeout_ms;
     method.kill_on_cancel_ms = kill_on_cancel_ms;
+    method.streams = streams;
+    method.batch_wait_us = batch_wait_us;
+    method.schema_.size = (uint32_t)schema_size;
     if (!mw_add_method(&method, sizeof(method)))
         return PyErr_Format(PyExc_ValueError, "%s", mw_last_error());
     Py_RETURN_NONE;
 }
 
+static PyObject *set_stream_types(PyObject *self UNUSED, PyObject *args)
+{
+    if (!PyArg_ParseTuple(args, "OOO", &stream.types[0], &stream.types[1], &stream.types[2]) ||
+        host_keep(args) == NULL)
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+/* Between a stream's steps its threads go on working for it, but the main one runs other code. */
 static PyObject *running_request(PyObject *self UNUSED, PyObject *none UNUSED)
 {
+    if (stream.request != NULL && PyThread_get_thread_ident() != stream.thread)
+        return PyLong_FromVoidPtr(stream.request);
     return PyLong_FromVoidPtr(running);
 }
 
@@ -226,5 +329,6 @@ PyMethodDef serve_functions[] = {
     {"attach_loop", attach_loop, METH_VARARGS, NULL},
     {"directory_changed", directory_changed, METH_NOARGS, NULL},
     {"running", running_request, METH_NOARGS, NULL},
+    {"set_stream_types", set_stream_types, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

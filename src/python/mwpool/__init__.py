@@ -20,6 +20,7 @@ if _typing.TYPE_CHECKING:
         Request,
         Throttled,
         acall,
+        astream,
         call,
         config,
         describe,
@@ -28,6 +29,7 @@ if _typing.TYPE_CHECKING:
         progress,
         request,
         retire,
+        stream,
         subscribe,
     )
     from ._resource import Resource
@@ -81,6 +83,7 @@ __all__ = [
     "Subscription",
     "Throttled",
     "acall",
+    "astream",
     "call",
     "config",
     "describe",
@@ -89,5 +92,6 @@ __all__ = [
     "progress",
     "request",
     "retire",
+    "stream",
     "subscribe",
 ]

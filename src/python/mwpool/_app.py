@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 from ._codec import Hook
-from ._limits import count, milliseconds
+from ._limits import BATCH_MAX, batch_wait_us, count, milliseconds
 from ._resource import Resource, close_all
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,6 +26,8 @@ class Method:
     timeout_ms: int = 0
     stall_timeout_ms: int = 0
     kill_on_cancel_ms: int = 0
+    batch: int = 0
+    batch_wait_us: int = 0
 
 
 class App:
@@ -51,6 +53,8 @@ class App:
         stall_timeout: float | None = None,
         kill_on_cancel: float | None = None,
         max_in_flight: int | None = None,
+        batch: int | None = None,
+        batch_wait: float | None = None,
     ) -> Callable[[F], F]: ...
 
     def method(
@@ -62,8 +66,13 @@ class App:
         stall_timeout: float | None = None,
         kill_on_cancel: float | None = None,
         max_in_flight: int | None = None,
+        batch: int | None = None,
+        batch_wait: float | None = None,
     ) -> Any:
         """Serve a function as `name`, or as MODULE.FUNCTION, and return it unchanged.
+
+        A generator streams its items. With a `batch`, the function takes a list of up to so many
+        callers' arguments, and returns a list of their results.
 
         Times are in seconds. The pool's settings override what is declared here.
         """
@@ -81,6 +90,8 @@ class App:
                 milliseconds("timeout", timeout),
                 milliseconds("stall_timeout", stall_timeout),
                 milliseconds("kill_on_cancel", kill_on_cancel),
+                count("batch", batch, BATCH_MAX),
+                batch_wait_us(batch_wait),
             )
             if self._methods.setdefault(method.name, method) is not method:
                 raise ValueError(f'the method "{method.name}" is declared twice')

@@ -7,7 +7,7 @@ and the rest does nothing.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -161,6 +161,14 @@ class Options:
         """As mwpool.acall."""
         return await _pool_for(method).acall(method, args, keywords, self._timeout_ms)
 
+    def stream(self, method: str, /, *args: Any, **keywords: Any) -> Generator[Any, None, None]:
+        """As mwpool.stream. The timeout is for the whole stream."""
+        return _pool_for(method).stream((method, args, keywords, self._timeout_ms))
+
+    def astream(self, method: str, /, *args: Any, **keywords: Any) -> AsyncGenerator[Any, None]:
+        """As mwpool.astream."""
+        return _pool_for(method).astream((method, args, keywords, self._timeout_ms))
+
 
 def options(*, timeout: float | None = None) -> Options:
     """Options for a nested call: mwpool.options(timeout=2).call("user.get", 7)."""
@@ -178,6 +186,20 @@ def call(method: str, /, *args: Any, **keywords: Any) -> Any:
 async def acall(method: str, /, *args: Any, **keywords: Any) -> Any:
     """Like call, but the worker's other coroutines go on meanwhile."""
     return await Options(None).acall(method, *args, **keywords)
+
+
+def stream(method: str, /, *args: Any, **keywords: Any) -> Generator[Any, None, None]:
+    """Iterate over another method's items, blocking for each. Raises mwpool.Error if it fails.
+
+    The call starts with the loop, and leaving the loop cancels it. It inherits this request's
+    cancellation and meta.
+    """
+    return Options(None).stream(method, *args, **keywords)
+
+
+def astream(method: str, /, *args: Any, **keywords: Any) -> AsyncGenerator[Any, None]:
+    """Like stream, for `async for`: the worker's other coroutines go on meanwhile."""
+    return Options(None).astream(method, *args, **keywords)
 
 
 def _pool_for(method: str) -> Pool:

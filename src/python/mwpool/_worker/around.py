@@ -1,17 +1,17 @@
-"""Wrap a method's function in the App's `around` generators."""
+"""Wrap a method's function in the App's `around` generators. They end when its stream does."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
-from .._app import Method
 from .._handler import HandlerError
 from . import _native, current
-from .failures import WrongArguments, leave_stray, signature_mismatch, uncaught
+from .failures import Unsendable, WrongArguments, leave_stray, signature_mismatch, uncaught
 from .hints import signature_of
+from .streams import GENERATORS, Steps, send_all, steps_of
 
 Function = Callable[..., Any]
 
@@ -69,22 +69,16 @@ class _Call:
 Layer = Callable[[_Call], Any]
 
 
-def is_coroutine(function: Function) -> bool:
-    """Also behind a decorator's plain wrapper, or as an object's __call__."""
-    behind = (function, inspect.unwrap(function), type(function).__call__)
-    return any(inspect.iscoroutinefunction(candidate) for candidate in behind)
-
-
-def wrap(method: Method, arounds: list[Function]) -> Function:
+def wrap(name: str, arounds: list[Function], is_async: bool, function: Function) -> Function:
     if not arounds:
-        return method.function
-    if is_coroutine(method.function):
-        function = _wrap_coroutine(method.function, arounds)
+        return function
+    if is_async:
+        wrapped = _wrap_coroutine(function, arounds)
     else:
         for around in filter(inspect.isasyncgenfunction, arounds):
-            raise TypeError(f'{around.__name__} is async, so it cannot go around "{method.name}"')
-        function = _wrap_plain(method.function, arounds)
-    return _check_first(function, signature_of(method.function, follow_wrapped=False))
+            raise TypeError(f'{around.__name__} is async, so it cannot go around "{name}"')
+        wrapped = _wrap_plain(function, arounds)
+    return _check_first(wrapped, signature_of(function, follow_wrapped=False))
 
 
 def _check_first(function: Function, signature: inspect.Signature | None) -> Function:
@@ -107,6 +101,8 @@ def _wrap_plain(function: Function, arounds: list[Function]) -> Function:
     def innermost(call: _Call) -> object:
         with _STRAY_GUARD:
             result = function(*call.args, **call.keywords)
+        if type(result) in GENERATORS:
+            return steps_of(current.request(), result)
         return call.encode(result)
 
     layers: Layer = innermost
@@ -115,7 +111,8 @@ def _wrap_plain(function: Function, arounds: list[Function]) -> Function:
 
     def wrapped(*args: Any, **keywords: Any) -> Any:
         with _Call(args, keywords) as call:
-            return layers(call)
+            result = layers(call)
+        return Steps(_leave_after(result, call, call)) if type(result) is Steps else result
 
     return wrapped
 
@@ -124,17 +121,51 @@ def _plain_layer(inner: Layer, around: Function) -> Layer:
     manager = contextmanager(around)
 
     def layer(call: _Call) -> Any:
-        with manager(), _STRAY_GUARD:
-            return inner(call)
-        call.swallowed()
+        entered = manager()
+        entered.__enter__()
+        try:
+            with _STRAY_GUARD:
+                result = inner(call)
+        except BaseException as error:
+            if isinstance(error, Unsendable):
+                call.refusal = error
+            if not entered.__exit__(type(error), error, error.__traceback__):
+                raise
+            return call.swallowed()
+        if type(result) is Steps:
+            return Steps(_leave_after(result, entered, call))
+        entered.__exit__(None, None, None)
+        return result
 
     return layer
 
 
+def _leave_after(steps: Steps, entered: Any, call: _Call) -> Iterator[None]:
+    """The rest of a `with` block that has been entered."""
+    with ExitStack() as stack:
+        stack.push(entered)
+        try:
+            with _STRAY_GUARD:
+                yield from steps
+        except Unsendable as error:
+            call.refusal = error
+            raise
+    call.swallowed()
+
+
 def _wrap_coroutine(function: Function, arounds: list[Function]) -> Function:
     async def innermost(call: _Call) -> object:
-        with _STRAY_GUARD:
-            result = await function(*call.args, **call.keywords)
+        try:
+            with _STRAY_GUARD:
+                result = function(*call.args, **call.keywords)
+                if inspect.isawaitable(result):
+                    result = await result
+                if type(result) in GENERATORS:
+                    await send_all(current.request(), result)
+                    return None
+        except Unsendable as error:
+            call.refusal = error
+            raise
         return call.encode(result)
 
     layers: Layer = innermost

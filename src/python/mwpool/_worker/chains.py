@@ -1,13 +1,16 @@
-"""Say where a suspended task is waiting. No thread's stack shows that."""
+"""Say where a suspended task or generator is waiting. No thread's stack shows that."""
 
 from __future__ import annotations
 
-import asyncio
+import gc
 from collections.abc import Iterator
-from types import FrameType
-from typing import Any
+from types import AsyncGeneratorType, FrameType
+from typing import TYPE_CHECKING, Any
 
 from .failures import is_ours
+
+if TYPE_CHECKING:
+    import asyncio
 
 _FRAMES_MAX = 64
 # The attributes for its frame and for what it awaits, of each kind of suspended code.
@@ -15,13 +18,17 @@ _LINKS = (("cr_frame", "cr_await"), ("gi_frame", "gi_yieldfrom"), ("ag_frame", "
 
 
 def describe(task: asyncio.Task[Any]) -> str:
-    """The task's chain of coroutines, in the form and order of the threads' stacks beside it."""
-    chain = [frame for frame in _frames(task.get_coro()) if not is_ours(frame.f_code.co_filename)]
+    return describe_frames(f"{task.get_name()} (most recent await first):", task.get_coro())
+
+
+def describe_frames(title: str, suspended: object) -> str:
+    """Its chain of frames, in the form and order of the threads' stacks beside it."""
+    chain = [frame for frame in _frames(suspended) if not is_ours(frame.f_code.co_filename)]
     lines = [
         f'  File "{frame.f_code.co_filename}", line {frame.f_lineno} in {frame.f_code.co_name}'
         for frame in reversed(chain[-_FRAMES_MAX:])
     ]
-    return "\n".join(map(one_line, [f"{task.get_name()} (most recent await first):", *lines]))
+    return "\n".join(map(one_line, [title, *lines]))
 
 
 def one_line(text: str) -> str:
@@ -32,4 +39,12 @@ def one_line(text: str) -> str:
 def _frames(suspended: object) -> Iterator[FrameType]:
     while links := next((links for links in _LINKS if getattr(suspended, links[0], None)), None):
         yield getattr(suspended, links[0])
-        suspended = getattr(suspended, links[1])
+        suspended = _behind(getattr(suspended, links[1]))
+
+
+def _behind(awaited: object) -> object:
+    """An async generator is awaited through an object that names it only to the collector."""
+    if type(awaited).__name__ not in ("async_generator_asend", "async_generator_athrow"):
+        return awaited
+    referents = gc.get_referents(awaited)
+    return next((each for each in referents if type(each) is AsyncGeneratorType), None)

@@ -94,7 +94,7 @@ def _to_enum(kind: type[Enum], value: Any) -> Enum:
 
 
 def _set_converter(kind: type, arguments: tuple[Any, ...], namespace: Namespace) -> Converter:
-    member = _inner_converter(arguments[0] if arguments else Any, namespace)
+    member = item_converter(arguments[0] if arguments else Any, namespace)
 
     def convert(value: Any) -> Any:
         if value is None:
@@ -105,8 +105,8 @@ def _set_converter(kind: type, arguments: tuple[Any, ...], namespace: Namespace)
     return convert
 
 
-def _inner_converter(annotation: Any, namespace: Namespace) -> Converter:
-    """For a field or a member. Here lists and maps are followed too, or it would be half made."""
+def item_converter(annotation: Any, namespace: Namespace) -> Converter:
+    """For a field, or a set's or a batch's member. Lists and maps are followed too."""
     hint = resolve(annotation, namespace)
     kind, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if kind not in (list, abc.Sequence, tuple, dict, abc.Mapping):
@@ -115,7 +115,7 @@ def _inner_converter(annotation: Any, namespace: Namespace) -> Converter:
     @functools.cache
     def converters() -> list[Converter]:
         """At first use, since an alias may hold itself."""
-        return [_inner_converter(each, namespace) for each in arguments if each is not ...]
+        return [item_converter(each, namespace) for each in arguments if each is not ...]
 
     def convert(value: Any) -> Any:
         inner = converters()
@@ -141,7 +141,7 @@ class _Dataclass:
     def _read_fields(self) -> dict[str, Converter | None]:
         """At first use, since a field may name this class. None for one that it sets itself."""
         self._fields = {
-            field.name: _inner_converter(field.type, field_namespace(self._kind, field))
+            field.name: item_converter(field.type, field_namespace(self._kind, field))
             if field.init
             else None
             for field in dataclasses.fields(self._kind)

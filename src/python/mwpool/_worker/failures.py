@@ -33,6 +33,21 @@ class WrongArguments(BaseException):
         self.data = data
 
 
+class Unsendable(Exception):
+    """What a handler has made is not what can be sent. Its text is the answer's."""
+
+    @classmethod
+    def because(cls, what: str, error: BaseException) -> Unsendable:
+        return cls(f"{what} cannot be sent: {message_of(error) or type(error).__name__}")
+
+
+class Stopped(Error):
+    """Unwinds a stream that nobody reads any more. To an `around` it is an ordinary failure."""
+
+    def __init__(self) -> None:
+        super().__init__("cancelled", "the stream was cancelled")
+
+
 def is_ours(filename: str) -> bool:
     return snapshot.is_runtime(filename) or filename.startswith("<frozen importlib")
 
@@ -155,6 +170,10 @@ def call_failed(
 def _answer_raised(request: int, error: BaseException) -> None:
     if isinstance(error, WrongArguments):
         _send(request, "bad_request", str(error), data=error.data)
+    elif isinstance(error, Unsendable):
+        unencodable(request, error)
+    elif isinstance(error, Stopped):
+        _send(request, error.code, error.message)
     elif isinstance(error, Throttled):
         _native.throttled(request)
     elif isinstance(error, HandlerError):
@@ -237,7 +256,10 @@ def unencodable(request: int, error: BaseException) -> None:
     """By these two answers a job knows that its handler has returned, and is not to run again."""
     _retire_if_out_of_memory(error)
     logs.finish_lines(request)
-    why = f"the result cannot be sent: {message_of(error) or type(error).__name__}"
+    if isinstance(error, Unsendable):
+        why, error = str(error), error.__cause__ or error
+    else:
+        why = str(Unsendable.because("the result", error))
     _log(request, why, error)
     if isinstance(error, OverflowError) and hasattr(error, "past_limit"):  # ours, not a hook's
         _native.fail(request, "too_large", c_text(why))

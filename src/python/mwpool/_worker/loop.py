@@ -21,7 +21,7 @@ import weakref
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
-from . import _native, chains, current, failures, logs
+from . import _native, chains, current, failures, logs, streams
 
 _LONGEST_SLEEP = 86400.0
 _DEADLINE_SLACK = 0.05  # a cancel that comes this near the deadline is taken for a timeout
@@ -101,8 +101,10 @@ class Loop(asyncio.SelectorEventLoop):
     def start(self, request: int, result: Any) -> None:
         """Take the first step now, so that no other request starts here if that one blocks."""
         if type(result) is not types.CoroutineType and not inspect.isawaitable(result):
-            _native.answer(request, result)  # a decorator has answered for the coroutine
-            return
+            if type(result) not in streams.GENERATORS:
+                _native.answer(request, result)  # a decorator has answered for the coroutine
+                return
+            result = streams.send_all(request, result)
         if not self.resumed:
             self._resume()
         serving = self._serve(request, result)
@@ -177,12 +179,16 @@ class Loop(asyncio.SelectorEventLoop):
             current.owner.set(request)
             _native.hold(request)
             result = await awaitable
+            if type(result) in streams.GENERATORS:
+                await streams.send_all(request, result)
+                result = None
         except BaseException as error:
             if isinstance(awaitable, types.CoroutineType):
                 awaitable.close()  # in case it never began
             if isinstance(error, asyncio.CancelledError) and _native.cancelled(request):
                 failures.ending(request)
-                _native.fail(request, "cancelled", b"the handler's task was cancelled")
+                if _native.info(request):  # or an item that could not be sent has ended it
+                    _native.fail(request, "cancelled", b"the handler's task was cancelled")
             else:
                 _native.raised(request, error)
         else:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import AsyncGenerator, Generator
 from typing import TYPE_CHECKING, Any
 
-from .._errors import error_from_wire
 from .._handler import Request
 from .._resource import Resource
-from . import _native, current
+from . import _native, current, nested
 from .events import AsyncEvents, Events
 from .failures import Requeued
 
@@ -70,7 +70,9 @@ class Pool:
             raise Requeued
 
     def call(self, method: str, args: Args, keywords: Keywords, timeout_ms: int) -> Any:
-        return _result_of(_native.call(current.live_request(), method, args, keywords, timeout_ms))
+        return nested.result_of(
+            _native.call(current.live_request(), method, args, keywords, timeout_ms)
+        )
 
     async def acall(self, method: str, args: Args, keywords: Keywords, timeout_ms: int) -> Any:
         # Under a plain function's own asyncio.run, or a resource's opening, the runtime's loop
@@ -83,16 +85,16 @@ class Pool:
             if not future.done():
                 future.set_result(answer)
 
-        number = _native.call(current.live_request(), method, args, keywords, timeout_ms, answered)
+        parent = current.live_request()
+        number = _native.start_call(parent, method, args, keywords, timeout_ms, answered)
         try:
-            return _result_of(await future)
+            return nested.result_of(await future)
         finally:
             if future.cancelled():
                 _native.give_up(number)
 
+    def stream(self, call: nested.Call) -> Generator[Any, None, None]:
+        return nested.items(call)
 
-def _result_of(answer: tuple[bool, bytes]) -> Any:
-    failed, encoded = answer
-    if failed:
-        raise error_from_wire(_native.decode_error(encoded))
-    return _native.decode(encoded)
+    def astream(self, call: nested.Call) -> AsyncGenerator[Any, None]:
+        return nested.items_async(call, self.loop)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import inspect
 import os
 import sys
 from typing import NoReturn
@@ -15,7 +14,6 @@ from .._errors import Error
 from .._resource import Resource
 from . import (
     _native,
-    around,
     directory,
     exits,
     failures,
@@ -23,17 +21,19 @@ from . import (
     inputs,
     loader,
     logs,
+    methods,
     misfits,
     origins,
     seat,
     seeds,
     sources,
+    streams,
 )
-from .annotations import converting
 from .contexts import Contexts
 from .failures import call_failed, ending, uncaught, undecodable, unencodable
 from .pool import Pool
 from .process import arm_stacks, fork, set_variable
+from .streams import room_came, steps_of
 
 __all__ = [
     "Contexts",
@@ -42,7 +42,9 @@ __all__ = [
     "ending",
     "fork",
     "main",
+    "room_came",
     "set_variable",
+    "steps_of",
     "uncaught",
     "undecodable",
     "unencodable",
@@ -59,11 +61,12 @@ def main() -> NoReturn:
     logs.capture_output()
     logs.capture_logging()
     directory.watch()
+    _native.set_stream_types(*streams.GENERATORS, streams.Steps)
     exits.leave(_native.run(sys.modules[__name__]))
 
 
 def notes() -> bytes:
-    return b"" if _pool.loop is None else logs.c_text(_pool.loop.report())
+    return logs.c_text(streams.report() + ("" if _pool.loop is None else _pool.loop.report()))
 
 
 def prepare(source_fd: int) -> None:
@@ -79,26 +82,13 @@ def load(may_fork: bool) -> None:
     _pool.config_setting = _native.setting("config")  # before there is a hook to change it
     app = _import(may_fork)
     logs.finish_lines()
-    _native.set_hooks(app._encode, app._decode)
     if _has_coroutines(app):
         __import__(f"{__package__}.loop")  # now, so that no replacement waits for asyncio
         _native.add_resource("asyncio loop", _pool.open_loop, _pool.close_loop, False)
     for resource in app._resources:
         _native.add_resource(resource._name, resource._open, resource._close, resource._shared)
-    for method in app._methods.values():
-        misfits.functions[method.name] = method.function
-        _native.add_method(
-            method.name,
-            converting(method.function, around.wrap(method, app._arounds)),
-            logs.c_text((inspect.getdoc(method.function) or "").partition("\n")[0]),
-            around.is_coroutine(method.function),
-            not inspect.iscoroutinefunction(method.function),
-            method.idempotent,
-            method.max_in_flight,
-            method.timeout_ms,
-            method.stall_timeout_ms,
-            method.kill_on_cancel_ms,
-        )
+    methods.declare(app)
+    _native.set_hooks(app._encode, app._decode)
 
 
 def _import(may_fork: bool) -> App:
@@ -144,7 +134,7 @@ def discard() -> NoReturn:
 
 def _has_coroutines(app: App) -> bool:
     return any(resource._is_async for resource in app._resources) or any(
-        around.is_coroutine(method.function) for method in app._methods.values()
+        methods.is_async(method.function) for method in app._methods.values()
     )
 
 

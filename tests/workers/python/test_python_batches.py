@@ -1,0 +1,136 @@
+"""A batched function takes its callers' arguments as one list, and each fails alone."""
+
+import sys
+
+import pytest
+from harness.python import interpreters, serve_python, write_code
+
+TASKS = """
+import asyncio, datetime, mwpool
+from collections.abc import Sequence
+
+def decode(value):
+    return 1 / 0 if value == {"undecodable": 1} else value
+
+app = mwpool.App(decode=decode)
+FOUR = {"batch": 4, "batch_wait": 60}
+notes = []
+
+@app.method("each", **FOUR)
+def each(codes):
+    return [eval(code, globals() | {"size": len(codes)}) for code in codes]
+
+@app.method("each_async", **FOUR)
+async def each_async(codes):
+    await asyncio.sleep(0)
+    return each(codes)
+
+@app.method("whole", **FOUR)
+def whole(codes):
+    return eval(codes[0])
+
+@app.method("whole_async", **FOUR)
+async def whole_async(codes):
+    return whole(codes)
+
+@app.method("days", **FOUR)
+def days(days: list[datetime.date], unit="day"):
+    return [[getattr(day, unit), len(days)] for day in days]
+
+@app.method("texts", **FOUR)
+async def texts(texts: "Sequence[str]"):
+    return [text.upper() for text in texts]
+
+@app.method("set")
+def set_to_batch(values):
+    return [[value, len(values)] for value in values]
+
+app.method("notes")(lambda: [notes.pop(0) for _ in notes[:]])
+"""
+AROUND = """
+@app.around
+def transaction():
+    try:
+        yield
+    except Exception:
+        notes.append("rollback")
+        raise
+    if "refuse" in notes:
+        notes.clear()
+        raise mwpool.HandlerError("conflict")
+"""
+SETTINGS = {"methods": {"set": {"batch": 2, "batch_wait": "60s"}}, "max_message": "1M"}
+
+
+def together(client, method, *arguments):
+    return client.gather([client.send(method, each) for each in arguments])
+
+
+@pytest.mark.parametrize("around", ["", AROUND], ids=["bare", "around"])
+@pytest.mark.parametrize("interpreter", interpreters())
+def test_each_member_has_its_own_outcome(serve, interpreter, around):
+    client = serve_python(serve, TASKS + around, interpreter=interpreter, **SETTINGS).connect()
+    refusal = "mwpool.HandlerError('missing', 'no such', [1], status=404)"
+    for method in ("each", "each_async"):
+        good, refused, failed, none = together(
+            client, method, "size", refusal, "KeyError(1)", "None"
+        )
+        assert (good.unwrap(), none.unwrap(), failed.error["type"]) == (4, None, "KeyError")
+        kept = [refused.error[name] for name in ("type", "message", "data", "status")]
+        assert kept == ["missing", "no such", [1], 404]
+        answers = together(client, method, "object()", {"undecodable": 1}, "bytes(2 << 20)", "size")
+        assert [each.code for each in answers] == ["handler", "bad_request", "too_large", "ok"]
+        assert (answers[0].error["type"], answers[3].result) == ("bad_result", 3)
+
+    first, *misfits, last = together(client, "days", "2024-02-29", "soon", None, "2024-03-01")
+    assert (first.unwrap(), last.unwrap()) == ([29, 2], [1, 2])
+    good, *others = together(client, "texts", "a", 1, None, ["b"])
+    assert good.unwrap() == "A"
+    for answer in [*misfits, *others, *together(client, "days", 1, 2, 3, 4)]:
+        assert (answer.code, answer.error["started"]) == ("bad_request", False)
+        assert "does not fit" in answer.error["message"]
+    assert [each.unwrap() for each in together(client, "set", "a", "b")] == [["a", 2], ["b", 2]]
+    assert client.call("notes") == []
+
+
+@pytest.mark.parametrize("around", ["", AROUND], ids=["bare", "around"])
+def test_a_result_is_a_list_of_the_right_length_or_fails_them_all(serve, around):
+    client = serve_python(serve, TASKS + "import numpy\n" + around).connect()
+    for method in ("whole", "whole_async"):
+        for code, results in [
+            ("(1, 2, 3, 4)", [1, 2, 3, 4]),
+            ("numpy.arange(4.0)", [0, 1, 2, 3]),
+            ("numpy.arange(8).reshape(2, 4).T", [[0, 4], [1, 5], [2, 6], [3, 7]]),
+        ]:
+            assert [each.unwrap() for each in together(client, method, *[code] * 4)] == results
+        for code, kind, words in [
+            ("[1, 2, 3]", "bad_result", "a batch of 4 needs a list of as many results"),
+            ("'abcd'", "bad_result", "the handler returned str"),
+            ("numpy.array(4)", "bad_result", "the handler returned ndarray"),
+            ("(each for each in codes)", "bad_result", "the handler returned generator"),
+            ("1 / 0", "ZeroDivisionError", "by zero"),
+        ]:
+            for answer in together(client, method, *[code] * 4):
+                assert answer.error["type"] == kind and words in answer.error["message"]
+            assert client.call("notes") == (["rollback"] if around else [])
+        if around:
+            answers = together(client, method, *["notes.append('refuse') or codes"] * 4)
+            assert [each.error["type"] for each in answers] == ["conflict"] * 4
+
+
+@pytest.mark.parametrize(
+    ("declaration", "words"),
+    [
+        ("batch=2)\ndef f(xs): yield", '"tasks.f" cannot have a batch: it streams'),
+        ("batch=2)\ndef f(xs, other): pass", "it must take one list"),
+        ("batch=2)\ndef f(text: str): pass", '"text" is annotated as str'),
+        ("batch_wait=1)\ndef f(xs): pass", "has a batch_wait, but no batch"),
+        ("batch=10001)\ndef f(xs): pass", "batch must be from 1 to 10000"),
+        ("batch=2, batch_wait=-1)\ndef f(xs): pass", "batch_wait must be from 0 to 60 seconds"),
+    ],
+)
+def test_a_bad_declaration_fails_the_boot(serve, declaration, words):
+    path = write_code(serve.folder, f"import mwpool\napp = mwpool.App()\n@app.method({declaration}")
+    pool = serve(python=str(path), interpreter=sys.executable, workers=1, wait=False)
+    assert pool.wait_exit() == 1
+    assert words in pool.log
