@@ -1,6 +1,7 @@
 // mwpool serve --stdio 'echo,add,count=node stdio.js'
 const { setImmediate: pause } = require("node:timers/promises");
-const send = (message) => console.log(JSON.stringify({ jsonrpc: "2.0", ...message }));
+const send = (message) => // await it in a stream, or Node queues all that a slow reader has not taken
+  new Promise((sent) => process.stdout.write(JSON.stringify({ jsonrpc: "2.0", ...message }) + "\n", sent));
 let cancelled;
 
 const methods = {
@@ -10,7 +11,8 @@ const methods = {
     return a + b;
   },
   async count([n], id) {
-    for (let i = 0; i < n && cancelled !== id; i++, await pause()) send({ method: "stream.item", params: [id, i] });
+    send({ method: "stream.start", params: [id] });
+    for (let i = 0; i < n && cancelled !== id; i++, await pause()) await send({ method: "stream.item", params: [id, i] });
   },
   "stream.cancel": ([id]) => (cancelled = id),
 };

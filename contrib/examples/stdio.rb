@@ -8,6 +8,7 @@ METHODS = {
   "echo" => ->(_id, value) { value },
   "add" => ->(_id, a, b) { [a, b].all?(Numeric) ? a + b : raise(ArgumentError, "add takes two numbers") },
   "count" => lambda do |id, n|
+    say(method: "stream.start", params: [id])
     # During a request, the only input that can come is stream.cancel.
     n.times { |i| IO.select([$stdin], nil, nil, 0) ? break : say(method: "stream.item", params: [id, i]) }
     nil

@@ -57,7 +57,7 @@ bool call_begin(struct call *call, struct mw_request *request, const char *metho
     }
     call->request = request;
     call->is_open = true;
-    call->is_heard = call->is_stopped = call->saw_near_miss = false;
+    call->is_heard = call->is_stream = call->is_stopped = call->saw_near_miss = false;
     call->item_ns = 0;
     return true;
 }
@@ -179,6 +179,27 @@ static void break_off(struct call *call, enum mw_code code, const char *what, co
 }
 
 /* Each of these has the parameters that follow the id. */
+static void take_start(struct call *call, struct span rest UNUSED)
+{
+    (void)mw_has_room(call->request); /* to ask marks it as a stream */
+    call->is_stream = true;
+}
+
+static void take_item(struct call *call, struct span rest)
+{
+    struct span item;
+
+    call->is_stream = true;
+    if (!read_value(&rest, &item) || rest.size > 0) {
+        break_off(call, MW_HANDLER, "stream.item", "its params must be [id, item]");
+    } else if (mw_yield(call->request, as_object(item)) != MW_OK) {
+        call->is_stopped = true;
+        if (mw_info(call->request) == NULL)
+            call->request = NULL;
+    }
+    call->item_ns = clock_now_ns();
+}
+
 static void take_progress(struct call *call, struct span rest)
 {
     struct span data = {0};
@@ -187,10 +208,30 @@ static void take_progress(struct call *call, struct span rest)
     (void)mw_progress(call->request, as_object(data));
 }
 
+static void take_member_error(struct call *call, struct span rest)
+{
+    uint64_t index = 0;
+    struct span error;
+
+    if (!read_uint(&rest, &index) || !read_value(&rest, &error) ||
+        index >= mw_batch_size(call->request)) {
+        break_off(call, MW_HANDLER, "batch.error",
+                  "its params must be [id, index, error], with an index within the batch");
+        return;
+    }
+
+    struct mw_request *member = mw_batch_member(call->request, (size_t)index);
+    if (member != NULL)
+        fail(member, error);
+}
+
 static const struct {
     const char *name;
     void (*take)(struct call *call, struct span rest);
 } notifications[] = {
+    {"stream.start", take_start},
+    {"stream.item", take_item},
+    {"batch.error", take_member_error},
     {"call.progress", take_progress},
 };
 

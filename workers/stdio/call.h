@@ -13,6 +13,7 @@ struct call {
     uint32_t id;
     bool is_open;       /* the program has yet to give its answer */
     bool is_heard;      /* the program has said something about it */
+    bool is_stream;     /* so the program knows stream.cancel */
     bool is_stopped;    /* no more items are wanted */
     bool saw_near_miss; /* a line had its id, or was an answer, but not both */
     int64_t item_ns;    /* when its last item was sent on; 0 if there was none */

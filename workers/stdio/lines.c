@@ -6,8 +6,9 @@
 #include "base/text.h"
 
 #define GAP " [...] "
-#define KEPT_BYTES ((size_t)3500) /* of each end of a line that is cut; the log has room for both  \
-                                   */
+
+/* Of each end of a line that is cut. The log has room for both. */
+#define KEPT_BYTES ((size_t)3500)
 #define TEXT_MAX (2 * KEPT_BYTES + sizeof(GAP) - 1)
 
 static struct span without_blanks(struct span text)

@@ -33,7 +33,8 @@ static int64_t duration_setting(const char *name)
 
 static void take_line(const struct line *line)
 {
-    if (!call_take(&call, line))
+    /* A stream that would not stop would flood the log until its program is gone. */
+    if (!call_take(&call, line) && !(call.is_out_of_step && line->is_object))
         line_log(program.name, line);
 }
 
@@ -81,7 +82,7 @@ static void await_answer(void)
 
     while (call.is_open && !call.is_stopped && !program.is_broken) {
         is_wanted &= program_exchange(is_wanted ? call.request : NULL, look_ns);
-        call.is_stopped |= !is_wanted && call.item_ns != 0;
+        call.is_stopped |= !is_wanted && call.is_stream;
 
         const int64_t now_ns = clock_now_ns();
         if (call.is_open && now_ns >= look_ns) {

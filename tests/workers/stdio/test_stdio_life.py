@@ -28,6 +28,7 @@ def test_a_program_that_cannot_start_fails_the_boot():
     assert "no model here" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_program_that_never_reads_fails_the_boot():
     done = check("stuck", "--set", "log_level=error", "--set", "boot_timeout=1s", "--workers", 1)
     assert done.returncode == 1
@@ -45,6 +46,12 @@ def test_a_program_is_ready_however_it_waits(mode):
 @pytest.mark.slow
 def test_a_program_that_is_never_seen_to_wait_still_boots(serve):
     assert serve(stdio=warm("peeking"), workers=1, boot_timeout="4s").call("echo", 1) == [1]
+
+
+def test_a_program_that_hides_from_proc_boots_at_once(serve):
+    prefix = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
+    pool = serve(stdio=warm("hidden"), workers=1, boot_timeout="1h", prefix=prefix)
+    assert pool.call("as_sent").startswith(' {"jsonrpc"')
 
 
 def test_a_reload_replaces_the_program_or_rolls_back(serve):
@@ -119,6 +126,7 @@ def test_a_death_between_requests_costs_none(serve):
     assert pool.wait_incidents(3)[1]["detail"].endswith("leaving\n")
 
 
+@pytest.mark.slow
 def test_a_program_that_keeps_dying_is_a_crash_loop(serve):
     pool = serve("--stdio", "a=bash -c 'read -t 0.3'", "--workers", "1", wait=False)
     pool.wait_log("crash loop", "bash exited with status")
@@ -135,7 +143,9 @@ def test_a_caller_that_gives_up_leaves_the_program_warm(serve):
 
 def test_its_memory_counts_but_for_what_it_took_to_start(serve):
     command = ["sh", "-c", shlex.join(warm("heavy")["command"]) + "; exit"]  # so, a grandchild
-    pool = serve(stdio=warm() | {"command": command}, workers=1, max_memory="32M", kill_memory="60M")
+    pool = serve(
+        stdio=warm() | {"command": command}, workers=1, max_memory="32M", kill_memory="60M"
+    )
     client = pool.connect()
     pid = client.call("grow", 1)
     wait_until(lambda: pool.workers()[0]["memory"]["private"] > 64 << 20, "its memory to show")
@@ -181,6 +191,7 @@ def test_it_shares_a_pool_with_other_code(serve):
     assert pool.call("whoami")[0] == pid
 
 
+@pytest.mark.slow
 def test_watch_follows_the_script_and_its_neighbours(serve):
     (serve.folder / "lib").mkdir()
     (serve.folder / "main.sh").write_text(f"exec {shlex.join(warm()['command'])}\n")

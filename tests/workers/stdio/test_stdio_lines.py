@@ -50,7 +50,7 @@ def test_other_lines_go_to_the_log_and_answer_nothing(serve):
     pool = serve(stdio=warm(), workers=1)
     client = pool.connect()
     noise = [
-        "plain \x1b[31m%s words\0 and more",
+        "plain \x1b[31m%s words\0and more",
         '{"level": "info", "id": ID}',
         '{"jsonrpc": "2.0", "id": OLD, "result": "stale"}',
         '{"jsonrpc": "2.0", "id": "ID", "result": "quoted"}',
@@ -63,10 +63,9 @@ def test_other_lines_go_to_the_log_and_answer_nothing(serve):
     twice = ANSWER + ANSWER.replace("right", "second")
     assert client.call("raw", "\n".join(noise) + "\n" + twice, "on stderr\r\n") == "right"
     assert client.call("echo", 1) == [1]
-    words = ("and more", "level", "stale", "quoted", "nobody", "late", "mirrored", "debug", "second")
-    for word in words:
+    for word in ("level", "stale", "quoted", "nobody", "late", "mirrored", "debug", "second"):
         pool.wait_log(" info ", word)
-    assert pool.log_lines("%s words", "method=raw")
+    assert pool.log_lines("%s words and more", "method=raw")
     assert pool.log_lines(": on stderr ", "method=raw")
     assert "\x1b" not in pool.log
 
@@ -80,6 +79,7 @@ def test_an_error_object_is_a_handler_error_with_a_status(gateway):
         "type": "7",
         "data": {"left": [0]},
     }
+    assert door.call("raw", failure(code=404, message="gone")).refusal == (404, "handler")
     client = door.pool.connect()
     for error, status in (
         ({"code": -32602}, 400),

@@ -2,6 +2,7 @@
 told to expect, even a blank one, kills it. Its first argument chooses how it starts and ends."""
 
 import base64
+import ctypes
 import json
 import os
 import pathlib
@@ -33,6 +34,10 @@ def send(**message):
 
 def echo(*args, **named):
     return named or list(args)
+
+
+def as_sent():
+    return line
 
 
 def whoami():
@@ -157,6 +162,8 @@ def start():
         with getattr(selectors, MODE)() as selector:
             selector.register(0, selectors.EVENT_READ)
             selector.select()
+    if MODE == "hidden":
+        ctypes.CDLL(None).prctl(4, 0)  # PR_SET_DUMPABLE, so that /proc says little
     if MODE == "peeking":
         while not select.select([0], [], [], 0)[0]:
             time.sleep(0.05)
