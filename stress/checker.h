@@ -12,6 +12,9 @@ void checker_note_signal(void); /* a worker is about to be killed or stopped */
 
 bool checker_has_run(const struct request *request);
 
+/* How often its handler may be started for one request. */
+unsigned checker_most_runs(const struct method *method);
+
 /* When the answer comes. */
 void checker_check_success(const struct request *request);
 void checker_check_failure(const struct request *request, const struct mw_answer *error);

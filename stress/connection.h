@@ -12,9 +12,13 @@ struct connection_kind {
     const char *name;
     bool (*open)(struct connection *conn); /* false if it is refused at once */
     void (*send)(struct connection *conn, struct request *request);
-    void (*cancel)(struct connection *conn, const struct request *request);
+    void (*cancel)(struct connection *conn, const struct request *request); /* may be NULL */
     void (*flush)(struct connection *conn); /* after sending, or a change by a scenario */
     void (*close)(struct connection *conn);
+
+    /* A stream's reader has taken all that has come; or will take no more until it says so. */
+    void (*acknowledge)(struct connection *conn, const struct request *request);
+    void (*rest)(struct connection *conn, const struct request *request); /* may be NULL */
 };
 
 struct target {
@@ -46,5 +50,8 @@ struct connection {
 };
 
 extern const struct connection_kind connection_stream, connection_zeromq, connection_library;
+
+/* Each request is a job, so it has no deadline and no reader, and is never cancelled. */
+extern const struct connection_kind connection_jobs;
 
 #endif

@@ -10,13 +10,32 @@
 
 static void direct_send(struct connection *conn, struct request *request)
 {
-    message_pack_call(&conn->transport->out, &(struct message){
-                                                 .kind = MESSAGE_REQUEST,
-                                                 .msgid = (uint32_t)request->serial,
-                                                 .method = span_of(request->spec.method->name),
-                                                 .params = requests_params(request),
-                                                 .timeout_ns = request->spec.deadline_ns,
-                                             });
+    const struct message call = {
+        .kind = MESSAGE_REQUEST,
+        .msgid = (uint32_t)request->serial,
+        .method = span_of(request->spec.method->name),
+        .params = requests_params(request),
+        .timeout_ns = request->spec.deadline_ns,
+        .stream = request->spec.reader != READER_NONE,
+        .acks = request->spec.reader >= READER_PROMPT,
+    };
+
+    message_pack_call(&conn->transport->out, &call);
+}
+
+static void direct_acknowledge(struct connection *conn, const struct request *request)
+{
+    static struct buf params;
+
+    buf_clear(&params);
+    message_pack_ack_params(&params, (uint32_t)request->serial, request->reading.pace.taken);
+
+    const struct message ack = {
+        .kind = MESSAGE_NOTIFICATION,
+        .method = span_of(STREAM_ACK),
+        .params = buf_span(&params),
+    };
+    message_pack_call(&conn->transport->out, &ack);
 }
 
 static void direct_cancel(struct connection *conn, const struct request *request)
@@ -112,9 +131,11 @@ static void direct_close(struct connection *conn)
 }
 
 const struct connection_kind connection_stream = {
-    "stream", direct_open, direct_send, direct_cancel, direct_flush, direct_close,
+    "stream",     direct_open,  direct_send,        direct_cancel,
+    direct_flush, direct_close, direct_acknowledge,
 };
 
 const struct connection_kind connection_zeromq = {
-    "zeromq", direct_open, direct_send, direct_cancel, direct_flush, direct_close,
+    "zeromq",     direct_open,  direct_send,        direct_cancel,
+    direct_flush, direct_close, direct_acknowledge,
 };

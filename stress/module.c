@@ -1,10 +1,9 @@
-/* module.c: the handlers that mwpool-stress calls, each of which first records its run in the
- * witness. Runs in the workers of the runner's own pool. */
+/* module.c: the module that mwpool-stress loads, with the handlers of its plain calls. */
+#include "module.h"
+
 #include <dlfcn.h>
 #include <errno.h>
-#include <ev.h>
 #include <fcntl.h>
-#include <mwpool/worker.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -12,17 +11,9 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "witness.h"
 
 enum {
     DETACHED_LIFE_S = 120 /* even if the pool fails to kill it */
-};
-
-struct call {
-    struct mw_request *request;
-    uint64_t argument, serial, hop;
-    msgpack_object_bin padding;
-    ev_timer timer;
 };
 
 struct handle {
@@ -31,58 +22,90 @@ struct handle {
 
 static struct witness *witness;
 static uint32_t worker_number;
+static const struct mw_module *fault_module;
 
-/* Reads the arguments and records the run. False if the request has been refused. */
-static bool begin(struct mw_request *request, struct call *call, bool exposed)
+struct witness_slot *call_slot(const struct call *call)
+{
+    static struct witness_slot spare;
+    struct witness_slot *slot = witness_slot(witness, call->serial);
+
+    return slot->serial == call->serial ? slot : &spare;
+}
+
+struct witness_hop *call_hop(const struct call *call)
+{
+    return &call_slot(call)->hops[call->hop % WITNESS_HOPS];
+}
+
+struct witness_hop *call_next_hop(const struct call *call)
+{
+    return &call_slot(call)->hops[(call->hop + 1) % WITNESS_HOPS];
+}
+
+void call_record_run(struct call *call, bool exposed)
+{
+    struct witness_hop *record = call_hop(call);
+
+    if (call_slot(call)->serial != call->serial) {
+        witness->stray_serial = call->serial;
+        return;
+    }
+    call->plan = call_slot(call)->plan;
+    /* The count comes last, so that a kill never leaves a run with no worker. */
+    if (record->runs == 0)
+        record->first_worker = worker_number;
+    if (record->items_sent > 0) {
+        record->rerun_after_item = true;
+        record->items_sent = 0;
+    }
+    record->last_worker = worker_number;
+    if (exposed)
+        record->exposed = true;
+    record->runs++;
+    if (!witness_worker(witness, worker_number)->served)
+        witness_worker(witness, worker_number)->served = true;
+}
+
+bool call_begin(struct mw_request *request, struct call *call, bool exposed)
 {
     uint64_t argument, serial, hop;
     msgpack_object_bin padding;
 
     if (!MW_ARGS(request, MW_ARG(argument), MW_ARG(serial), MW_ARG(hop), MW_ARG(padding)))
         return false;
-    *call = (struct call){request, argument, serial, hop % WITNESS_HOPS, padding};
-
-    struct witness_slot *slot = witness_slot(witness, serial);
-    struct witness_hop *record = &slot->hops[call->hop];
-    if (slot->serial != serial) {
-        witness->stray_serial = serial;
-        return true;
-    }
-    /* The count comes last, so that a kill never leaves a run with no worker. */
-    if (record->runs == 0)
-        record->first_worker = worker_number;
-    record->last_worker = worker_number;
-    record->exposed = exposed;
-    record->runs++;
-    if (!witness_worker(witness, worker_number)->served)
-        witness_worker(witness, worker_number)->served = true;
+    *call = (struct call){request, argument, serial, hop, padding};
+    call_record_run(call, exposed);
     return true;
 }
 
-static void finish(const struct call *call)
-{
-    mw_return(call->request, MW_ARRAY(mw_int((int64_t)call->serial),
-                                      mw_bytes(call->padding.ptr, call->padding.size)));
-}
-
-/* For a deferred handler: the call, on the heap. NULL if the request has been answered. */
-static struct call *begin_deferred(struct mw_request *request)
+struct call *call_begin_deferred(struct mw_request *request)
 {
     struct call *call = malloc(sizeof(*call));
 
     if (call == NULL)
         mw_fail(request, "no_memory", "out of memory");
-    else if (begin(request, call, true))
+    else if (call_begin(request, call, true))
         return call;
     free(call);
     return NULL;
+}
+
+void call_fail_as_planned(const struct call *call)
+{
+    MW_FAIL(call->request, .type = "planned", .message = "the plan says so",
+            .data = mw_int((int64_t)call->serial));
+}
+
+static void finish(const struct call *call)
+{
+    mw_return(call->request, CALL_RESULT(call));
 }
 
 static void stress_work(struct mw_request *request)
 {
     struct call call;
 
-    if (!begin(request, &call, false))
+    if (!call_begin(request, &call, false))
         return;
     if (call.argument > 0)
         usleep((useconds_t)call.argument);
@@ -97,7 +120,7 @@ static void on_timer(struct ev_loop *loop UNUSED, ev_timer *timer, int events UN
 
 static void stress_defer(struct mw_request *request)
 {
-    struct call *call = begin_deferred(request);
+    struct call *call = call_begin_deferred(request);
 
     if (call == NULL)
         return;
@@ -108,44 +131,56 @@ static void stress_defer(struct mw_request *request)
 
 /* ---- Nested calls. The argument is a route: below its top bit, one bit for each further hop. */
 
+static bool next_is_batch(const struct call *call)
+{
+    return call->plan.last_hop_is_batch && call->argument >> 1 <= 1;
+}
+
 static const char *next_method(const struct call *call)
 {
+    if (next_is_batch(call))
+        return call->argument & 1 ? "stress.batch_defer" : "stress.batch";
     return call->argument & 1 ? "stress.relay" : "stress.nest";
 }
 
-#define NEXT_PARAMS(call)                                                                          \
-    MW_ARRAY(mw_int((int64_t)((call)->argument >> 1)), mw_int((int64_t)(call)->serial),            \
-             mw_int((int64_t)(call)->hop + 1),                                                     \
-             mw_bytes((call)->padding.ptr, (call)->padding.size))
+/* `params` must outlast the result. */
+static msgpack_object wrap_for_next(const struct call *call, const msgpack_object *params)
+{
+    return next_is_batch(call) ? mw_array(params, 1) : *params;
+}
+
+bool call_hear(const struct call *call, const struct mw_answer *answer)
+{
+    struct witness_hop *next = call_next_hop(call);
+
+    next->code = (uint8_t)mw_answer_code(answer);
+    next->started = mw_answer_started(answer);
+    next->answers++;
+    if (mw_answer_code(answer) != MW_OK)
+        mw_fail(call->request, "nested", "%s", mw_answer_message(answer));
+    return mw_answer_code(answer) == MW_OK;
+}
 
 static void pass_on(const struct call *call, const struct mw_answer *answer)
 {
-    struct witness_slot *slot = witness_slot(witness, call->serial);
-    struct witness_hop *next = &slot->hops[(call->hop + 1) % WITNESS_HOPS];
-
-    if (slot->serial == call->serial) {
-        next->code = (uint8_t)mw_answer_code(answer);
-        next->started = mw_answer_started(answer);
-        next->answers++;
-    }
-    if (mw_answer_code(answer) == MW_OK)
+    if (call_hear(call, answer))
         mw_pass_on(call->request, answer);
-    else
-        mw_fail(call->request, "nested", "%s", mw_answer_message(answer));
 }
 
 static void stress_nest(struct mw_request *request)
 {
     struct call call;
 
-    if (!begin(request, &call, false))
+    if (!call_begin(request, &call, false))
         return;
     if (call.argument <= 1) {
         finish(&call);
         return;
     }
 
-    struct mw_answer *answer = mw_call(request, next_method(&call), NEXT_PARAMS(&call), NULL);
+    const msgpack_object params = NEXT_PARAMS(&call, call.argument >> 1);
+    struct mw_answer *answer =
+        mw_call(request, next_method(&call), wrap_for_next(&call, &params), NULL);
     pass_on(&call, answer);
     mw_answer_free(answer);
 }
@@ -158,14 +193,16 @@ static void on_relayed(void *call, const struct mw_answer *answer)
 
 static void stress_relay(struct mw_request *request)
 {
-    struct call *call = begin_deferred(request);
+    struct call *call = call_begin_deferred(request);
 
     if (call == NULL)
         return;
+
+    const msgpack_object params = NEXT_PARAMS(call, call->argument >> 1);
     if (call->argument <= 1)
         finish(call);
-    else if (mw_call_start(request, next_method(call), NEXT_PARAMS(call), NULL, on_relayed, call,
-                           NULL) == MW_OK)
+    else if (mw_call_start(request, next_method(call), wrap_for_next(call, &params), NULL,
+                           on_relayed, call, NULL) == MW_OK)
         return;
     else
         mw_fail(request, "no_call", "%s", mw_last_error());
@@ -206,7 +243,7 @@ static void stress_fork(struct mw_request *request)
     struct call call;
     int status = 0;
 
-    if (!begin(request, &call, false))
+    if (!call_begin(request, &call, false))
         return;
 
     pid_t child = fork();
@@ -241,7 +278,7 @@ static void stress_fault(struct mw_request *request)
     const enum harm harm = harm_of(fault->name);
     struct call call;
 
-    if (!begin(request, &call, true))
+    if (!call_begin(request, &call, true))
         return;
     witness_worker(witness, worker_number)->harm |= (uint8_t)harm;
     if (harm == HARM_SCRIBBLE) {
@@ -251,6 +288,19 @@ static void stress_fault(struct mw_request *request)
     if (strcmp(fault->name, "fault.hang_on_close") == 0)
         mw_retire();
     fault->handler(request);
+}
+
+void call_end_worker(struct mw_request *request, uint8_t ending)
+{
+    const char *name = ending == END_HANGS ? "fault.block" : "fault.crash";
+
+    witness_worker(witness, worker_number)->harm |= HARM_FAULT;
+    if (ending == END_HANGS)
+        MW_DESCRIBE(request, .timeout_ms = FAULT_TIMEOUT_MS);
+    for (const struct mw_method *fault = fault_module->methods; fault->name != NULL; fault++) {
+        if (strcmp(fault->name, name) == 0)
+            fault->handler(request);
+    }
 }
 
 static bool add_faults(const char *path)
@@ -263,6 +313,7 @@ static bool add_faults(const char *path)
         mw_boot_error("%s", dlerror());
         return false;
     }
+    fault_module = faults;
     for (const struct mw_method *fault = faults->methods; ok && fault->name != NULL; fault++) {
         struct mw_method wrapped = *fault;
 
@@ -313,6 +364,13 @@ static void close_handle(void *opened, void *context UNUSED)
         worker->closes++;
 }
 
+static bool add_methods(const struct mw_method *method)
+{
+    while (method->name != NULL && mw_add_method(method, sizeof(*method)))
+        method++;
+    return method->name == NULL;
+}
+
 static bool load(void)
 {
     const char *path = getenv("MWPOOL_STRESS_WITNESS"), *faults = getenv("MWPOOL_STRESS_FAULTS");
@@ -329,7 +387,8 @@ static bool load(void)
         mw_boot_error("cannot map %s: %s", path, strerror(errno));
     if (fd >= 0)
         close(fd);
-    return witness != MAP_FAILED && !is_broken("fail_to_load") && add_faults(faults);
+    return witness != MAP_FAILED && !is_broken("fail_to_load") && add_faults(faults) &&
+           add_methods(stream_methods) && add_methods(batch_methods);
 }
 
 static struct handle the_handle;

@@ -66,6 +66,23 @@ static void write_requests(struct buf *out, json_t *root)
     put_item(out, report_number(requests, "unsent"), "due but never sent");
 }
 
+static void write_streams(struct buf *out, json_t *root)
+{
+    json_t *streams = json_object_get(root, "streams");
+
+    put_item(out, report_number(streams, "count"), "started");
+    put_item(out, report_number(streams, "items"), "items checked");
+}
+
+static void write_batches(struct buf *out, json_t *root)
+{
+    json_t *batches = json_object_get(root, "batches");
+
+    put_item(out, report_number(batches, "members"), "members");
+    put_item(out, report_number(batches, "together"), "of them with others");
+    put_item(out, report_number(batches, "saved"), "saved from a lost batch");
+}
+
 static void write_throughput(struct buf *out, json_t *root)
 {
     put_item(out, report_number(root, "answers_per_second"), "answers a second");
@@ -114,16 +131,10 @@ static void write_folder(struct buf *out, json_t *root)
 }
 
 const struct report_row report_rows[] = {
-    {"Run", write_run},
-    {"Requests", write_requests},
-    {"Throughput", write_throughput},
-    {"Latency", write_latency},
-    {"Errors", write_errors},
-    {"First error", write_first_error},
-    {"Faults", write_faults},
-    {"Growth", write_growth},
-    {"Evidence", write_folder},
-    {NULL},
+    {"Run", write_run},         {"Requests", write_requests},       {"Streams", write_streams},
+    {"Batches", write_batches}, {"Throughput", write_throughput},   {"Latency", write_latency},
+    {"Errors", write_errors},   {"First error", write_first_error}, {"Faults", write_faults},
+    {"Growth", write_growth},   {"Evidence", write_folder},         {NULL},
 };
 
 void report_headline(struct buf *out, json_t *root)

@@ -3,10 +3,12 @@
 
 #include <inttypes.h>
 
+#include "acks.h"
 #include "base/alloc.h"
 #include "base/text.h"
 #include "checker.h"
 #include "connection.h"
+#include "items.h"
 #include "scenario.h"
 #include "stats.h"
 #include "traffic.h"
@@ -14,10 +16,6 @@
 #include "wire/answer.h"
 #include "wire/message.h"
 #include "wire/pack.h"
-#include "wire/read.h"
-
-/* For the way to the router and back, on a busy machine. */
-#define ROUND_TRIP SECOND
 
 enum {
     PADDING_STARTS = 4093
@@ -37,7 +35,7 @@ void requests_init(void)
         noise[i] = (char)rng_below(&rng, 256);
 }
 
-static struct span padding_of(const struct request *request)
+struct span requests_padding(const struct request *request)
 {
     return (struct span){noise + request->serial % PADDING_STARTS, request->spec.padding};
 }
@@ -49,11 +47,13 @@ struct span requests_params(const struct request *request)
     if (run.witness == NULL)
         return run.options.params.size > 0 ? run.options.params : span_of("\x90");
     buf_clear(&params);
+    if (request->spec.method->batches)
+        pack_array(&params, 1);
     pack_array(&params, 4);
     pack_uint(&params, request->spec.argument);
     pack_uint(&params, request->serial);
     pack_uint(&params, 0);
-    pack_bin(&params, padding_of(request));
+    pack_bin(&params, requests_padding(request));
     return buf_span(&params);
 }
 
@@ -80,6 +80,7 @@ struct request *requests_add(struct connection *conn, const struct request_spec 
         .serial = last_serial,
         .sent_ns = run.now_ns,
         .intended_ns = intended_ns,
+        .moved_ns = run.now_ns,
         .lost_ns = run.lost_ns,
         .state = REQUEST_OPEN,
     };
@@ -87,6 +88,8 @@ struct request *requests_add(struct connection *conn, const struct request_spec 
         struct witness_slot *slot = witness_slot(run.witness, last_serial);
 
         memset(slot->hops, 0, sizeof(slot->hops));
+        slot->plan = spec->plan;
+        atomic_store_explicit(&slot->stopped_ns, 0, memory_order_relaxed);
         atomic_store_explicit(&slot->serial, last_serial, memory_order_release);
     }
     TAILQ_INSERT_TAIL(&conn->open, request, link);
@@ -100,45 +103,56 @@ static void settle(struct request *request, enum request_state state)
 {
     checker_note_load(open_count--);
     request->state = state;
+    request->settled_ns = run.now_ns;
+    acks_forget(request);
+    items_check_gap(request);
     TAILQ_REMOVE(&request->conn->open, request, link);
     request->conn->open_count--;
     traffic_wake(request->conn);
-    if (request->spec.method->fault != FAULT_NONE && checker_has_run(request))
-        stats_add_fault(request->spec.method->name);
+    if (checker_has_run(request))
+        stats_add_run(request);
 }
 
+/* A deadline counts from the arrival, and a new connection may wait long in the backlog. */
+static bool is_bound_by_deadline(const struct request *request)
+{
+    return request->spec.deadline_ns > 0 &&
+           (request->sent_ns >= request->conn->heard_ns || run.witness == NULL);
+}
+
+/* For the next item, or else the answer. */
 static int64_t bound_ns(const struct request *request)
 {
     const struct request_spec *spec = &request->spec;
-    const int64_t timeout_ns =
-        spec->method->fault == FAULT_HANGS ? FAULT_TIMEOUT : run.options.timeout_ns;
+    const int64_t attempt_ns =
+        (spec->method->fault == FAULT_HANGS ? FAULT_TIMEOUT : run.options.timeout_ns) +
+        VERDICT_GRACE;
 
-    /* A deadline counts from the arrival, and a new connection may wait long in the backlog. */
-    if (spec->deadline_ns > 0 &&
-        (request->sent_ns >= request->conn->heard_ns || run.witness == NULL))
+    if (is_bound_by_deadline(request))
         return spec->deadline_ns + VERDICT_GRACE;
-    return (spec->method->idempotent ? RETRIES + 1 : 1) *
-           (run.queue_timeout_ns + timeout_ns + VERDICT_GRACE);
+    if (request->items.count > 0)
+        return attempt_ns + (spec->reader == READER_STALLED ? run.send_timeout_ns : 0);
+    return checker_most_runs(spec->method) * (run.queue_timeout_ns + attempt_ns);
 }
 
 /* The promise holds only while the router lives and the client reads. */
 static int64_t waited_ns(const struct request *request)
 {
     const int64_t outage_ns = run.outage_ns != NEVER ? run.outage_ns : 0;
+    const int64_t since_ns = is_bound_by_deadline(request) ? request->sent_ns : request->moved_ns;
 
-    return run.now_ns - MAX(MAX(request->sent_ns, request->conn->reading_ns), outage_ns) -
+    return run.now_ns - MAX(MAX(since_ns, request->conn->reading_ns), outage_ns) -
            (run.lost_ns - request->lost_ns);
 }
 
-static bool is_own_result(const struct request *request, struct span result)
+/* Another's pool may be slow to read, and then the bound has not begun. */
+static void check_time(const struct request *request, const char *what)
 {
-    struct span padding;
-    uint32_t count;
-    uint64_t serial;
-
-    return read_array(&result, &count) && count == 2 && read_uint(&result, &serial) &&
-           serial == request->serial && read_bin(&result, &padding) &&
-           span_equal(padding, padding_of(request));
+    if (run.witness != NULL && run.outage_ns != NEVER &&
+        waited_ns(request) > bound_ns(request) + ROUND_TRIP)
+        violations_add(VIOLATION_LATE, request, "%s after %s; the bound is %s", what,
+                       text_duration(waited_ns(request)).text,
+                       text_duration(bound_ns(request)).text);
 }
 
 static bool was_cut_off_by_us(const struct connection *conn)
@@ -163,18 +177,11 @@ static void cut_off(struct request *request)
 static void accept_answer(struct request *request, const struct mw_answer *error,
                           struct span result)
 {
-    /* Another's pool may be slow to read, and then the bound has not begun. */
-    if (run.witness != NULL && run.outage_ns != NEVER &&
-        waited_ns(request) > bound_ns(request) + ROUND_TRIP)
-        violations_add(VIOLATION_LATE, request, "answered after %s; the bound is %s",
-                       text_duration(waited_ns(request)).text,
-                       text_duration(bound_ns(request)).text);
+    check_time(request, "answered");
     if (run.witness != NULL && error != NULL)
         checker_check_failure(request, error);
-    else if (run.witness != NULL && request->spec.method->fault == FAULT_NONE &&
-             !is_own_result(request, result))
-        violations_add(VIOLATION_WRONG, request, "the result is not this request's");
-    else if (run.witness != NULL)
+    else if (run.witness != NULL &&
+             (request->spec.method->fault != FAULT_NONE || items_take_result(request, result)))
         checker_check_success(request);
     request->conn->proven_ns = MAX(request->conn->proven_ns, request->sent_ns);
     request->conn->heard_ns = MIN(request->conn->heard_ns, run.now_ns);
@@ -182,12 +189,45 @@ static void accept_answer(struct request *request, const struct mw_answer *error
     settle(request, REQUEST_ANSWERED);
 }
 
-void requests_answer(struct connection *conn, uint32_t msgid, const struct mw_answer *error,
-                     struct span result)
+static struct request *find(uint32_t msgid)
 {
     struct request *request = &requests[msgid % WITNESS_SLOTS];
 
-    if (request->state == REQUEST_FREE || (uint32_t)request->serial != msgid) {
+    return request->state != REQUEST_FREE && (uint32_t)request->serial == msgid ? request : NULL;
+}
+
+/* After a cancel nothing counts, or a stream that ignored it would never be late. */
+void requests_note_progress(struct request *request)
+{
+    if (!request->cancelled || request->items.count == 1)
+        request->moved_ns = run.now_ns;
+}
+
+void requests_item(struct connection *conn, uint32_t msgid, struct span item)
+{
+    struct request *request = find(msgid);
+
+    if (request == NULL || request->spec.reader == READER_NONE) {
+        violations_add(VIOLATION_MISDELIVERED_ITEM, request,
+                       "an item for %" PRIu32 ", which asked for none", msgid);
+    } else if (request->conn != conn) {
+        violations_add(VIOLATION_MISDELIVERED_ITEM, request, "its item came on another connection");
+    } else if (request->state == REQUEST_ANSWERED) {
+        (void)items_take(request, item);
+    } else if (request->state == REQUEST_OPEN) {
+        check_time(request, "an item came");
+        if (items_take(request, item))
+            requests_note_progress(request);
+        acks_take(request, item.size);
+    }
+}
+
+void requests_answer(struct connection *conn, uint32_t msgid, const struct mw_answer *error,
+                     struct span result)
+{
+    struct request *request = find(msgid);
+
+    if (request == NULL) {
         violations_add(VIOLATION_WRONG, NULL, "an answer to %" PRIu32 ", which nobody awaits",
                        msgid);
     } else if (request->conn != conn) {
@@ -210,9 +250,15 @@ void requests_receive(struct connection *conn, struct span bytes)
 {
     struct message message;
     const char *problem = message_parse(bytes, &message);
+    struct span item;
+    int64_t msgid;
 
     if (problem == NULL && message.kind == MESSAGE_NOTIFICATION && run.witness == NULL)
         return; /* the user's method may subscribe */
+    if (problem == NULL && message_read_item(&message, &msgid, &item)) {
+        requests_item(conn, (uint32_t)msgid, item);
+        return;
+    }
     if (problem != NULL || message.kind != MESSAGE_ANSWER || message.msgid == NO_MSGID) {
         violations_add(VIOLATION_WRONG, NULL, "a message that answers no request: %s",
                        problem != NULL ? problem : "it has no msgid, or is not an answer");
@@ -223,6 +269,13 @@ void requests_receive(struct connection *conn, struct span bytes)
         message.error.size > 0 ? answer_create(message.error, (struct span){0}) : NULL;
     requests_answer(conn, (uint32_t)message.msgid, error, message.result);
     mw_answer_free(error);
+}
+
+void requests_cancel(struct request *request)
+{
+    request->cancelled = true;
+    request->conn->kind->cancel(request->conn, request);
+    traffic_wake(request->conn);
 }
 
 void requests_abandon(struct connection *conn)

@@ -7,6 +7,8 @@
 #include <sys/queue.h>
 
 #include "base/buf.h"
+#include "wire/ack.h"
+#include "witness.h"
 
 struct connection;
 
@@ -25,6 +27,16 @@ struct method {
     const char *name;
     enum fault_kind fault;
     bool idempotent;
+    bool streams, batches;
+};
+
+/* How a request's items are read. */
+enum reader {
+    READER_NONE,   /* it does not ask for a stream */
+    READER_PLAIN,  /* with no `ack` */
+    READER_PROMPT, /* this and the rest have `ack` */
+    READER_SLOW,
+    READER_STALLED, /* it takes nothing */
 };
 
 /* A request, as a scenario chooses it. */
@@ -33,6 +45,22 @@ struct request_spec {
     uint32_t argument;
     uint32_t padding;    /* bytes that must come back unchanged */
     int64_t deadline_ns; /* the caller's own, as a span; 0 for none */
+    struct plan plan;
+    enum reader reader;
+    uint32_t cancel_after; /* so many items; 0 for never */
+};
+
+/* What has come of a request's items. */
+struct item_ledger {
+    uint32_t count;                /* one past the highest index */
+    uint32_t gap_start, gap_end;   /* the first that were skipped; equal if none was */
+    size_t unacked_bytes, largest; /* as item_cost counts */
+};
+
+struct reading {
+    LIST_ENTRY(request) link; /* among those that rest */
+    int64_t rests_until_ns;   /* 0 while it reads */
+    struct ack_pace pace;
 };
 
 enum request_state {
@@ -49,8 +77,12 @@ struct request {
     uint64_t serial; /* its low half is the msgid */
     int64_t sent_ns;
     int64_t intended_ns; /* latency counts from here */
+    int64_t moved_ns;    /* when it was sent, or an item came, or its reader went on */
     int64_t lost_ns;     /* run.lost_ns when it was sent */
-    uint32_t call;       /* libmwpool's number for it */
+    int64_t settled_ns;
+    struct item_ledger items;
+    struct reading reading;
+    uint32_t call; /* libmwpool's number for it */
     enum request_state state;
     bool cancelled;
     bool said_unstarted;
@@ -61,15 +93,25 @@ void requests_init(void);
 struct request *requests_add(struct connection *conn, const struct request_spec *spec,
                              int64_t intended_ns);
 
+/* The bytes that must come back. */
+struct span requests_padding(const struct request *request);
+
 /* The request's parameters, valid until the next call. */
 struct span requests_params(const struct request *request);
 
 /* Takes one whole message from the wire. */
 void requests_receive(struct connection *conn, struct span bytes);
 
+/* Restarts the bound of a stream. */
+void requests_note_progress(struct request *request);
+
+void requests_item(struct connection *conn, uint32_t msgid, struct span item);
+
 /* `error` is NULL after a success. */
 void requests_answer(struct connection *conn, uint32_t msgid, const struct mw_answer *error,
                      struct span result);
+
+void requests_cancel(struct request *request);
 
 /* The connection has gone: by our own doing, or else by the server's. */
 void requests_abandon(struct connection *conn);

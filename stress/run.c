@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "acks.h"
 #include "base/text.h"
 #include "sampler.h"
 #include "scenario.h"
@@ -92,6 +93,7 @@ static void on_tick(struct ev_loop *loop UNUSED, ev_timer *timer UNUSED, int eve
         sampler_tick();
     }
     traffic_tick();
+    acks_tick();
     if (run.sending && !run_is_over() && run.options.scenario->tick != NULL)
         run.options.scenario->tick();
     if (run.now_ns >= redraw_ns)
@@ -120,6 +122,7 @@ void run_init(void)
     run.queue_limit = 2 * IN_FLIGHT_MAX;
     run.queue_timeout_ns = 3 * run.options.timeout_ns;
     run.shutdown_timeout_ns = run.options.timeout_ns;
+    run.send_timeout_ns = 60 * SECOND;
     run.stop_ns = NEVER;
     ev_timer_init(&ticker, on_tick, clock_seconds(TICK), clock_seconds(TICK));
     ev_set_priority(&ticker, EV_MINPRI); /* read what has come before calling it overdue */

@@ -9,8 +9,9 @@
 #include "options.h"
 #include "witness.h"
 
-#define FAULT_TIMEOUT (50 * MILLISECOND) /* of the methods that never answer */
+#define FAULT_TIMEOUT (FAULT_TIMEOUT_MS * MILLISECOND)
 #define VERDICT_GRACE (250 * MILLISECOND)
+#define ROUND_TRIP SECOND /* for the way to the router and back, on a busy machine */
 #define RETRIES 1
 
 struct rng {
@@ -31,7 +32,7 @@ struct run {
 
     /* The pool's limits. A scenario's `configure` may change them. */
     uint32_t queue_limit;
-    int64_t queue_timeout_ns, shutdown_timeout_ns;
+    int64_t queue_timeout_ns, shutdown_timeout_ns, send_timeout_ns;
     int64_t memory_in_play; /* bytes that the load itself may make the router hold */
 
     /* When a router that we killed or stopped was last alive; NEVER while it still is. */

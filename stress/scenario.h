@@ -12,6 +12,7 @@
 struct scenario {
     const char *name;
     const char *summary;
+    bool submits_jobs; /* the seventh connection's requests are jobs; the router must then live */
 
     /* Changes the server's settings, or those of its pool `default`, each time they are written. */
     void (*configure)(json_t *server, json_t *pool);
@@ -32,6 +33,7 @@ struct scenario {
     void (*drive)(void);
 };
 
+extern const struct scenario scenario_batches;
 extern const struct scenario scenario_capacity;
 extern const struct scenario scenario_chaos;
 extern const struct scenario scenario_fork;
@@ -41,5 +43,6 @@ extern const struct scenario scenario_nested;
 extern const struct scenario scenario_overload;
 extern const struct scenario scenario_reload;
 extern const struct scenario scenario_shutdown;
+extern const struct scenario scenario_streams;
 
 #endif

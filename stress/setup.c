@@ -121,6 +121,7 @@ void setup_write_settings(void)
         run.options.scenario->configure(server, pool);
     json_object_set_new(server, "shutdown_timeout",
                         json_real(clock_seconds(run.shutdown_timeout_ns)));
+    json_object_set_new(server, "send_timeout", json_real(clock_seconds(run.send_timeout_ns)));
     json_object_set_new(pool, "queue_timeout", json_real(clock_seconds(run.queue_timeout_ns)));
     json_object_set_new(pool, "queue_limit", json_integer(run.queue_limit));
     if (json_dump_file(server, draft, JSON_INDENT(2) | JSON_REAL_PRECISION(12)) < 0 ||

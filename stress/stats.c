@@ -61,6 +61,38 @@ static struct period *current_period(void)
     return &periods[period_count - 1];
 }
 
+static const struct witness_hop *first_hop(const struct request *request)
+{
+    return &witness_slot(run.witness, request->serial)->hops[0];
+}
+
+/* NULL if the request was no fault. */
+static const char *fault_name(const struct request_spec *spec)
+{
+    if (spec->method->fault != FAULT_NONE)
+        return spec->method->name;
+    if (spec->reader == READER_STALLED)
+        return "stalled reader";
+    if (spec->plan.ending == END_MISCOUNTS)
+        return "miscounted batch";
+    if (spec->plan.ending == END_CRASHES)
+        return spec->method->streams ? "crashed stream" : "crashed batch";
+    if (spec->plan.ending == END_HANGS)
+        return spec->method->streams ? "wedged stream" : "wedged batch";
+    return NULL;
+}
+
+void stats_add_run(const struct request *request)
+{
+    const char *fault = fault_name(&request->spec);
+
+    if (fault != NULL)
+        stats_add_fault(fault);
+    stats.streams += request->spec.method->streams;
+    stats.batch_members += request->spec.method->batches;
+    stats.batched += request->spec.method->batches && first_hop(request)->batch_size > 1;
+}
+
 void stats_add_answer(const struct request *request, const struct mw_answer *error)
 {
     struct period *period = current_period();
@@ -75,8 +107,10 @@ void stats_add_answer(const struct request *request, const struct mw_answer *err
         return;
     }
     stats.succeeded++;
+    if (request->spec.method->batches && first_hop(request)->runs > 1)
+        stats.saved_members++;
     stats.last_served_ns = MAX(stats.last_served_ns, request->sent_ns);
-    if (request->spec.method->fault == FAULT_NONE)
+    if (request->spec.method->fault == FAULT_NONE && !request->spec.method->streams)
         histogram_add(&period->latency, run.now_ns - request->intended_ns);
 }
 
@@ -219,6 +253,13 @@ json_t *stats_to_json(void)
     json_object_set_new(root, "concurrency", json_integer(run.options.concurrency));
     json_object_set_new(root, "seconds", json_real(seconds));
     json_object_set_new(root, "requests", request_counts());
+    json_object_set_new(
+        root, "streams",
+        json_pack("{sI sI}", "count", (json_int_t)stats.streams, "items", (json_int_t)stats.items));
+    json_object_set_new(root, "batches",
+                        json_pack("{sI sI sI}", "members", (json_int_t)stats.batch_members,
+                                  "together", (json_int_t)stats.batched, "saved",
+                                  (json_int_t)stats.saved_members));
     json_object_set_new(root, "answers_per_second", json_real((double)all.answers / seconds));
     json_object_set_new(root, "latency_ms", percentiles(&all.latency));
     json_object_set_new(root, "errors", errors_by_code());

@@ -13,7 +13,10 @@ struct stats {
     uint64_t abandoned;    /* by a hang-up of our own */
     uint64_t unsent;
     uint64_t faults, starts;
-    uint32_t connections; /* the most at once */
+    uint64_t streams, items;         /* requests that ran; items that came, in lists too */
+    uint64_t batch_members, batched; /* requests that ran; those of them that were not alone */
+    uint64_t saved_members;          /* members that succeeded after their batch was lost */
+    uint32_t connections;            /* the most at once */
     bool growth_checked;
     int64_t last_served_ns; /* when the newest request that has succeeded was sent */
 };
@@ -22,6 +25,9 @@ extern struct stats stats;
 
 /* `error` is NULL after a success. */
 void stats_add_answer(const struct request *request, const struct mw_answer *error);
+
+/* A request whose handler ran is no longer open. */
+void stats_add_run(const struct request *request);
 
 void stats_add_fault(const char *name);
 

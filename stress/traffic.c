@@ -7,6 +7,7 @@
 #include <zmq.h>
 
 #include "base/alloc.h"
+#include "build_config.h"
 #include "mix.h"
 #include "scenario.h"
 #include "setup.h"
@@ -136,6 +137,10 @@ static void make_connections(void)
                                                                        : &connection_stream;
         if (run.witness != NULL && i == 3)
             conn->kind = &connection_library;
+#ifdef HAVE_SQLITE
+        if (i == 6 && options->scenario->submits_jobs)
+            conn->kind = &connection_jobs;
+#endif
     }
 }
 
@@ -279,9 +284,6 @@ void traffic_cancel_any(void)
         if (request->spec.method->fault == FAULT_NONE)
             newest = request;
     }
-    if (newest == NULL || conn->half_closing)
-        return;
-    newest->cancelled = true;
-    conn->kind->cancel(conn, newest);
-    traffic_wake(conn);
+    if (newest != NULL && !conn->half_closing && conn->kind->cancel != NULL)
+        requests_cancel(newest);
 }

@@ -1,4 +1,4 @@
-/* chaos.c: ordinary requests among every fault, while processes are killed and stopped. */
+/* chaos.c: calls, streams and batches among every fault, while processes are killed and stopped. */
 #include <signal.h>
 
 #include "../faults.h"
@@ -10,8 +10,12 @@
 #define WORKER_GAP (200 * MILLISECOND)
 #define TEMPLATE_GAP (15 * SECOND)
 
+/* In requests. */
 enum {
-    FAULT_GAP = 900 /* requests */
+    FAULT_GAP = 900,
+    STREAM_FAULT_GAP = 3000,
+    BATCH_FAULT_GAP = 3000,
+    LINGERING_GAP = 5000,
 };
 
 struct scheduled_fault {
@@ -34,11 +38,21 @@ static void configure(json_t *server UNUSED, json_t *pool)
     json_object_set_new(pool, "close_timeout",
                         json_real(clock_seconds(MAX(run.options.timeout_ns / 6, MILLISECOND))));
     json_object_set_new(pool, "max_memory", json_string("64M"));
+    run.send_timeout_ns = run.options.timeout_ns * 2 / 3;
 }
 
-static void choose(struct request_spec *spec, const struct connection *conn UNUSED)
+static void choose(struct request_spec *spec, const struct connection *conn)
 {
-    if (!mix_fault(spec, FAULT_GAP))
+    const uint32_t kind = mix_below(20);
+
+    if (mix_fault(spec, FAULT_GAP) || mix_stream_fault(spec, STREAM_FAULT_GAP, false) ||
+        mix_batch_fault(spec, BATCH_FAULT_GAP) || mix_lingering_stream(spec, conn, LINGERING_GAP))
+        return;
+    if (kind == 0)
+        mix_stream(spec);
+    else if (kind < 4)
+        mix_batch(spec);
+    else
         mix_ordinary(spec);
 }
 

@@ -34,10 +34,9 @@ static void configure(json_t *server, json_t *pool)
     free(sanitizer);
     json_object_set_new(server, "router_memory", json_integer(ROUTER_MEMORY));
     json_object_set_new(server, "max_message", json_integer(HOG_MESSAGE_BYTES));
-    json_object_set_new(server, "send_timeout",
-                        json_real(clock_seconds(run.options.timeout_ns * 2 / 3)));
     json_object_set_new(pool, "queue_bytes", json_integer(4 * HOG_MESSAGE_BYTES));
     json_array_append_new(json_object_get(pool, "modules"), json_string("test"));
+    run.send_timeout_ns = run.options.timeout_ns * 2 / 3;
     run.memory_in_play = ROUTER_MEMORY;
 }
 

@@ -40,8 +40,9 @@ static int64_t ended_ns; /* the last job */
 
 static const struct method *method_of(uint64_t serial)
 {
-    static const struct method *const methods[] = {&method_work, &method_again, &method_defer,
-                                                   &method_defer_again};
+    static const struct method *const methods[] = {&method_work,  &method_again,
+                                                   &method_defer, &method_defer_again,
+                                                   &method_batch, &method_batch_again};
 
     return methods[serial % COUNT_OF(methods)];
 }
@@ -70,6 +71,7 @@ static void begin_job(struct slot *slot)
 static void count(const struct slot *slot, struct span error)
 {
     const struct request request = {.spec.method = method_of(slot->serial),
+                                    .serial = slot->serial,
                                     .sent_ns = slot->begun_ns,
                                     .intended_ns = slot->begun_ns};
     struct mw_answer *failure = error.size > 0 ? answer_create(error, (struct span){0}) : NULL;
@@ -132,6 +134,8 @@ static void pack_submit(struct buf *out, const struct slot *slot, const char *id
 {
     pack_array(out, 3);
     pack_text(out, method_of(slot->serial)->name);
+    if (method_of(slot->serial)->batches)
+        pack_array(out, 1);
     pack_array(out, 4);
     pack_uint(out, slot->microseconds);
     pack_uint(out, slot->serial);

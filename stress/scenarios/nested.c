@@ -1,4 +1,4 @@
-/* nested.c: chains of blocking and deferred calls within one pool, whose workers come and go. */
+/* nested.c: chains of calls and of streams within one pool, whose workers come and go. */
 #include <signal.h>
 
 #include "../faults.h"
@@ -9,7 +9,8 @@
 #define KILL_GAP (100 * MILLISECOND)
 
 enum {
-    FAULT_GAP = 1500
+    FAULT_GAP = 1500,
+    STREAM_FAULT_GAP = 3000,
 };
 
 static void configure(json_t *server UNUSED, json_t *pool)
@@ -19,10 +20,16 @@ static void configure(json_t *server UNUSED, json_t *pool)
 
 static void choose(struct request_spec *spec, const struct connection *conn UNUSED)
 {
-    if (mix_fault(spec, FAULT_GAP))
+    const uint32_t kind = mix_below(20);
+
+    if (mix_fault(spec, FAULT_GAP) || mix_stream_fault(spec, STREAM_FAULT_GAP, true))
         return;
-    if (rng_below(&run.request_rng, 4) == 0)
+    if (kind < 4)
         mix_nested(spec);
+    else if (kind == 4)
+        mix_nested_stream(spec);
+    else if (kind == 5)
+        mix_batch(spec);
     else
         mix_ordinary(spec);
 }

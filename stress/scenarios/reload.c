@@ -1,5 +1,6 @@
 /* reload.c: reload two pools under load, again and again, with good settings and bad. No request
- * may fail, none may meet old code after a reload, and a bad edition must serve in neither pool. */
+ * may fail for it but a stream that outlasts the timeout, none may meet old code after a reload,
+ * and a bad edition must serve in neither pool. */
 #include <signal.h>
 
 #include "../mix.h"
@@ -14,12 +15,15 @@ enum {
     /* Of each so many editions, the last three are bad, each in its own way. */
     EDITION_CYCLE = 8,
     FIRST_BAD = 5,
+    EDITIONS_KEPT = 4096,
+    LONG_STREAM_GAP = 20000, /* requests */
 };
 
 static struct mw_client *control;
 static int64_t due_ns; /* NEVER during a reload */
 static uint32_t committed_edition;
 static int64_t committed_ns;
+static int64_t replaced_ns[EDITIONS_KEPT];
 
 static bool is_bad(uint32_t edition)
 {
@@ -31,9 +35,11 @@ static void configure(json_t *server, json_t *pool)
     json_t *second = json_deep_copy(pool), *config = json_object_get(second, "config");
 
     json_object_set_new(pool, "serve",
-                        json_pack("[sss]", "stress.work", "stress.again", "fault.*"));
+                        json_pack("[sssss]", "stress.work", "stress.again", "stress.stream*",
+                                  "stress.batch*", "fault.*"));
     json_object_set_new(second, "serve",
-                        json_pack("[sss]", "stress.defer*", "stress.nest", "stress.relay"));
+                        json_pack("[sssss]", "stress.defer*", "stress.nest", "stress.relay",
+                                  "stress.pipe*", "stress.collect"));
     json_object_del(second, "methods");
     json_object_set_new(second, "workers", json_integer(2 + setup.edition % 2));
     json_object_set_new(json_object_get(server, "pools"), "second", second);
@@ -47,8 +53,18 @@ static void configure(json_t *server, json_t *pool)
 
 static void choose(struct request_spec *spec, const struct connection *conn UNUSED)
 {
-    if (rng_below(&run.request_rng, 100) == 0)
+    const uint32_t kind = mix_below(100);
+
+    if (mix_below(LONG_STREAM_GAP) == 0 && run_progress() < 0.5)
+        mix_long_stream(spec);
+    else if (kind == 0)
         mix_nested(spec);
+    else if (kind == 1)
+        mix_nested_stream(spec);
+    else if (kind < 5)
+        mix_stream(spec);
+    else if (kind < 15)
+        mix_batch(spec);
     else
         mix_ordinary(spec);
 }
@@ -64,8 +80,9 @@ static void on_reloaded(void *context UNUSED, const struct mw_answer *answer)
                        is_bad(setup.edition) ? "bad" : "good", mw_code_name(code),
                        mw_answer_message(answer));
     if (code == MW_OK) {
-        committed_edition = setup.edition;
         committed_ns = clock_now_ns();
+        while (committed_edition < setup.edition)
+            replaced_ns[committed_edition++ % EDITIONS_KEPT] = committed_ns;
     }
     stats_add_marked_fault(code == MW_OK ? "reload" : "rollback");
     due_ns = run_soon(RELOAD_GAP);
@@ -95,6 +112,11 @@ static void inspect(const struct request *request, const struct witness_worker *
     else if (edition < committed_edition && request->sent_ns > committed_ns)
         violations_add(VIOLATION_RELOAD, request, "it ran on edition %u, after the reload to %u",
                        edition, committed_edition);
+    else if (edition < committed_edition &&
+             run.now_ns - replaced_ns[edition % EDITIONS_KEPT] - (run.lost_ns - request->lost_ns) >
+                 run.options.timeout_ns + ROUND_TRIP)
+        violations_add(VIOLATION_RELOAD, request,
+                       "it ran on edition %u for more than a timeout after its reload", edition);
 }
 
 /* The client's own deadline answers a reload that hangs. */

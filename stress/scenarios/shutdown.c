@@ -35,6 +35,12 @@ static void choose(struct request_spec *spec, const struct connection *conn UNUS
         mix_nested(spec);
     else if (kind == 1)
         *spec = (struct request_spec){&method_defer, rng_below(&run.request_rng, 20000)};
+    else if (kind == 2)
+        mix_nested_stream(spec);
+    else if (kind < 8)
+        mix_stream(spec);
+    else if (kind < 20)
+        mix_batch(spec);
     else
         mix_ordinary(spec);
 }

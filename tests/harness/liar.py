@@ -19,12 +19,24 @@ import msgpack
 import proc
 
 LIE = os.environ["LIE"]
+METHOD = os.environ.get("VICTIM_METHOD", "stress.work")
 AFTER = 20  # honest answers
 LATE_BY = 2.8  # past a short deadline and its allowances, but not so long as to be missing
 SPARE_MSGID = 0xFFFFFFF0
 JOB_LIES = {  # each is told between a kill and the next start
     "forget_jobs": "DELETE FROM jobs",
     "rerun_jobs": "UPDATE jobs SET state = 0, ended = NULL",
+}
+STREAM_LIES = {  # each is told of an item, where this follows it
+    "skip_item": "item",
+    "repeat_item": "item",
+    "swap_items": "item",
+    "cross_items": "item",
+    "delay_item": "item",
+    "drop_last_item": "success",
+    "answer_before_item": "success",
+    "drop_item_before_crash": "crashed",
+    "retry_after_item": "crashed",
 }
 hoard = []
 lie_is_whole = threading.Event()  # a stop must not get in between its halves
@@ -46,7 +58,7 @@ class Relay:
         self.count = 0
         self.victim = None
         self.previous_result = None
-        for source, take in ((client, self.on_request), (self.server, self.on_answer)):
+        for source, take in ((client, self.on_request), (self.server, self.on_message)):
             threading.Thread(target=self.pump, args=(source, take), daemon=True).start()
 
     def pump(self, source, take):
@@ -57,13 +69,20 @@ class Relay:
                 for message in unpacker:
                     take(message)
 
-    def reply(self, *answer):
+    def send(self, *messages):
         with self.lock:
-            self.client.sendall(msgpack.packb([1, *answer]))
+            self.client.sendall(b"".join(map(msgpack.packb, messages)))
+
+    def reply(self, *answer):
+        self.send([1, *answer])
+
+    def choose(self, msgid):
+        self.victim = msgid
+        Path(os.environ["VICTIM_FILE"]).write_text(str(msgid))
 
     def suits(self, request):
         has_deadline = len(request) == 5
-        return request[2] == "stress.work" and has_deadline == (LIE in ("drop", "delay"))
+        return request[2] == METHOD and has_deadline == (LIE in ("drop", "delay"))
 
     def on_request(self, request):
         self.count += 1
@@ -73,8 +92,7 @@ class Relay:
             time.sleep(LATE_BY)
             return self.reply(request[1], refusal("unavailable", True), None)
         if self.victim is None and self.count > AFTER and self.suits(request):
-            self.victim = msgid = request[1]
-            Path(os.environ["VICTIM_FILE"]).write_text(str(msgid))
+            self.choose(msgid := request[1])
             if LIE == "run_twice":
                 self.server.sendall(msgpack.packb([0, SPARE_MSGID, *request[2:]]))
             elif LIE == "invent":
@@ -89,6 +107,12 @@ class Relay:
                 return self.client.shutdown(socket.SHUT_RDWR)
         return self.server.sendall(msgpack.packb(request))
 
+    def on_message(self, message):
+        if message[0] == 1:
+            self.on_answer(message)
+        else:
+            self.send(message)
+
     def on_answer(self, answer):
         _, msgid, error, result = answer
         lie = LIE if msgid == self.victim else None
@@ -100,6 +124,8 @@ class Relay:
             threading.Timer(LATE_BY, self.reply, answer[1:]).start()
         elif lie == "swap":
             self.reply(msgid, None, self.previous_result)
+        elif lie == "swap_error":
+            self.reply(msgid, refusal("handler", True) | {"type": "planned", "data": 1}, None)
         elif lie == "deny_the_run":
             self.reply(msgid, refusal("overloaded", False), None)
         elif lie == "blame_the_worker":
@@ -111,14 +137,80 @@ class Relay:
         self.previous_result = result or self.previous_result
 
 
+class StreamRelay(Relay):
+    """Keeps each stream's latest item back, until what follows it suits the lie."""
+
+    def __init__(self, client, real_path):
+        self.requests = {}
+        self.kept = {}
+        self.first_item = None
+        self.withheld = None
+        super().__init__(client, real_path)
+
+    def on_request(self, request):
+        if request[0] == 0:
+            self.requests[request[1]] = request
+        if LIE == "ignore_acks" and request[0] == 0 and len(request) == 5:
+            request[4].pop("ack", None)
+        self.server.sendall(msgpack.packb(request))
+
+    def on_message(self, message):
+        is_item = message[0] == 2
+        msgid = message[2][0] if is_item else message[1]
+        kind = "item" if is_item else message[2]["code"] if message[2] else "success"
+        kept = self.kept.pop(msgid, None)
+        if msgid == SPARE_MSGID:
+            return None if is_item else self.send(self.withheld)
+        if self.victim is None and self.can_lie(msgid, kind, kept, message):
+            self.choose(msgid)
+            return self.lie(kept, message)
+        if kept:
+            self.send(kept)
+        if is_item and self.victim is None:
+            self.kept[msgid] = message
+            self.first_item = self.first_item or message
+            return None
+        return self.send(message)
+
+    def can_lie(self, msgid, kind, kept, message):
+        method = self.requests[msgid][2]
+        if LIE == "shorten_list":
+            return kind == "success" and "stream" in method and message[3]
+        if LIE == "retry_after_item" and not method.endswith("again"):
+            return False
+        return kept and kind == STREAM_LIES.get(LIE) and msgid != self.first_item[2][0]
+
+    def lie(self, item, then):
+        if LIE == "shorten_list":
+            self.reply(self.victim, None, then[3][:-1])
+        elif LIE == "repeat_item":
+            self.send(item, item, then)
+        elif LIE in ("swap_items", "answer_before_item"):
+            self.send(then, item)
+        elif LIE == "cross_items":
+            self.send([2, "stream.item", [self.victim, self.first_item[2][1]]], item, then)
+        elif LIE == "delay_item":
+            self.send(item)
+            time.sleep(LATE_BY)
+            self.send(then)
+        elif LIE == "retry_after_item":
+            self.send(item)
+            self.withheld = then
+            *call, options = self.requests[self.victim][2:]
+            self.server.sendall(msgpack.packb([0, SPARE_MSGID, *call, options | {"ack": False}]))
+        else:
+            self.send(then)
+
+
 def accept_all(path, real_path):
     while not os.path.exists(real_path):
         time.sleep(0.01)
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(path)
     listener.listen()
+    relay = StreamRelay if LIE in (*STREAM_LIES, "shorten_list", "ignore_acks") else Relay
     while True:
-        Relay(listener.accept()[0], real_path)
+        relay(listener.accept()[0], real_path)
 
 
 def grow():

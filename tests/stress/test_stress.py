@@ -31,12 +31,28 @@ def test_the_promise_holds_in_chaos(folder, serve):
         f"{how} {whom}" for how in ("KILL", "STOP") for whom in ("worker", "template", "router")
     }
     figures = scenario(folder, "chaos", "--requests", 60_000)
-    assert set(figures["faults"]) == faults | signals
+    others = {"miscounted batch", "stalled reader"}
+    deaths = {f"{how} {what}" for how in ("crashed", "wedged") for what in ("stream", "batch")}
+    assert set(figures["faults"]) == faults | signals | deaths | others
+    assert figures["streams"]["items"] > figures["streams"]["count"] > 0
+    assert figures["batches"]["together"] > 0
     assert figures["requests"]["cut_off"] > figures["requests"]["disconnected"] > 0
 
 
 def test_the_promise_holds_for_nested_calls(folder, serve):
     assert scenario(folder, "nested", "--requests", 15_000)["faults"]["KILL worker"] > 0
+
+
+def test_no_item_is_lost_when_sources_die_and_readers_lag_or_leave(folder, serve):
+    figures = scenario(folder, "streams", "--requests", 3000, "--workers", 3)
+    assert {"crashed stream", "wedged stream"} <= set(figures["faults"])
+    assert figures["streams"]["items"] > 10_000
+
+
+def test_only_the_guilty_member_of_an_idempotent_batch_fails(folder, serve):
+    figures = scenario(folder, "batches", "--requests", 6000, "--workers", 3)
+    assert set(figures["faults"]) == {"crashed batch", "wedged batch", "miscounted batch"}
+    assert figures["batches"]["saved"] > 0
 
 
 def test_the_promise_holds_when_handlers_fork(folder, serve):

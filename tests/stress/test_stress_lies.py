@@ -11,6 +11,8 @@ from harness.stress import run_stress, stress_figures
 
 SMALL = ("--seed", 7, "--workers", 2, "--connections", 1, "--concurrency", 4)
 USUAL = ("--scenario", "fork", "--requests", 1500)
+STREAMS = ("--scenario", "streams", "--requests", 10_000)
+BATCHES = ("--scenario", "batches", "--requests", 20_000)
 
 
 def stand_in(folder, lie):
@@ -23,8 +25,21 @@ def stand_in(folder, lie):
     return ("--server", program, *SMALL), env
 
 
-def violations(folder, lie, *args):
+def altered(folder, edit):
+    """A server that first edits the settings which it was given."""
+    program = folder / "altered"
+    program.write_text(f'#!/bin/sh\nsed -i {shlex.quote(edit)} "$3"\nexec {MWPOOL} "$@"\n')
+    program.chmod(0o755)
+    return "--server", program
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def violations(folder, lie, *args, method="stress.work"):
     common, env = stand_in(folder, lie)
+    env["VICTIM_METHOD"] = method
     return stress_figures(folder, *common, *(args or USUAL), status=1, env=env)["violations"]
 
 
@@ -52,6 +67,62 @@ def test_an_honest_stand_in_passes(folder, serve):
 def test_a_lie_about_a_request_is_caught_and_the_request_named(folder, serve, lie, kind):
     found = {(each["kind"], each.get("request")) for each in violations(folder, lie)}
     assert (kind, int((folder / "victim").read_text())) in found
+
+
+@pytest.mark.parametrize(
+    "lie, kind, words",
+    [
+        ("skip_item", "lost_item", "never came"),
+        ("repeat_item", "repeated_item", "a second time"),
+        ("swap_items", "reordered_item", "came after item"),
+        ("cross_items", "misdelivered_item", "an item of request"),
+        slow("drop_last_item", "lost_item", "it succeeded after"),
+        slow("shorten_list", "lost_item", "it succeeded after"),
+        slow("drop_item_before_crash", "lost_item", "came before crashed"),
+        slow("answer_before_item", "reordered_item", "after the answer"),
+        slow("retry_after_item", "second_run", "after it had sent an item"),
+        slow("delay_item", "late_answer", "an item came after"),
+    ],
+)
+def test_a_lie_about_an_item_is_caught_and_the_stream_named(folder, serve, lie, kind, words):
+    timeout = "1s" if lie == "delay_item" else "3s"
+    found = violations(folder, lie, *STREAMS, "--timeout", timeout)
+    victim = int((folder / "victim").read_text())
+    details = [
+        each["detail"] for each in found if (each["kind"], each["request"]) == (kind, victim)
+    ]
+    assert any(words in detail for detail in details), found
+
+
+@pytest.mark.slow
+def test_a_server_that_does_not_wait_for_a_reader_is_caught(folder, serve):
+    found = violations(folder, "ignore_acks", *STREAMS)
+    assert "stream_overrun" in {each["kind"] for each in found}
+
+
+@pytest.mark.parametrize("lie", ["swap", slow("swap_error")])
+def test_a_batch_member_that_gets_anothers_answer_is_caught(folder, serve, lie):
+    (found,) = violations(folder, lie, *BATCHES, method="stress.batch")
+    assert found["kind"] == "wrong_answer"
+    assert found["request"] == int((folder / "victim").read_text())
+    assert "is not this request's" in found["detail"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "method, idempotent, kind",
+    [
+        ("stress.batch_again", "false", "unexplained_failure"),
+        ("stress.batch", "true", "second_run"),
+    ],
+)
+def test_a_lost_batch_that_is_split_against_its_method_is_caught(
+    folder, serve, method, idempotent, kind
+):
+    edit = f's/"methods": {{/&"{method}": {{"idempotent": {idempotent}}},/'
+    load = (*BATCHES, "--seed", 7, "--workers", 2)
+    found = stress_figures(folder, *altered(folder, edit), *load, status=1)["violations"]
+    assert {(each["kind"], each["method"]) for each in found} == {(kind, method)}
 
 
 @pytest.mark.parametrize(
@@ -119,10 +190,7 @@ def test_a_failure_names_the_seed_and_keeps_the_log(folder, serve):
     ids=["hog", "worker"],
 )
 def test_a_hog_left_alone_or_a_replaced_worker_is_caught(folder, serve, edit, words):
-    program = folder / "altered"
-    program.write_text(f'#!/bin/sh\nsed -i {shlex.quote(edit)} "$3"\nexec {MWPOOL} "$@"\n')
-    program.chmod(0o755)
     timeout = "2s" if SANITIZED else "1s"
     load = ("--scenario", "isolation", "--duration", timeout, "--timeout", timeout, *SMALL)
-    found = stress_figures(folder, "--server", program, *load, status=1)["violations"]
+    found = stress_figures(folder, *altered(folder, edit), *load, status=1)["violations"]
     assert any(words in each["detail"] for each in found), found
