@@ -37,7 +37,7 @@ static void note_answer(struct connection *connection, const struct reply_to *to
 static void note_item(struct connection *connection, const struct reply_to *to,
                       UNUSED struct span item)
 {
-    struct rig_call *call = &CONTAINER_OF(connection->core, struct rig, core)->calls[to->msgid];
+    struct rig_call *call = &rig_of(connection)->calls[to->msgid];
 
     assert_int_equal(call->answers, 0);
     call->items++;
@@ -219,7 +219,8 @@ void rig_reap(struct rig *rig, struct rig_worker *worker, enum exit_kind kind)
     worker->id = 0;
 }
 
-int rig_send(struct rig *rig, int client, const char *method, int64_t timeout_ns)
+static int send_call(struct rig *rig, int client, const char *method, int64_t timeout_ns,
+                     struct reply_to to)
 {
     struct buf params = {0};
     int msgid = rig->call_count++;
@@ -228,13 +229,33 @@ int rig_send(struct rig *rig, int client, const char *method, int64_t timeout_ns
     rig->calls[msgid] = (struct rig_call){client, method, rig->core.now_ns};
     pack_array(&params, 1);
     pack_int(&params, msgid);
+    to.msgid = msgid;
     front_take(&(struct call){.connection = &rig->clients[client],
-                              .to.msgid = msgid,
+                              .to = to,
                               .method = span_of(method),
                               .params = buf_span(&params),
                               .timeout_ns = timeout_ns});
     buf_release(&params);
     return msgid;
+}
+
+int rig_send(struct rig *rig, int client, const char *method, int64_t timeout_ns)
+{
+    return send_call(rig, client, method, timeout_ns, (struct reply_to){0});
+}
+
+int rig_send_stream(struct rig *rig, int client, const char *method, bool acks)
+{
+    return send_call(rig, client, method, 0, (struct reply_to){.stream = true, .acks = acks});
+}
+
+void rig_acknowledge(struct rig *rig, int call, int count)
+{
+    struct buf params = {0};
+
+    message_pack_ack_params(&params, call, (uint64_t)count);
+    rig_send_builtin(rig, rig->calls[call].client, STREAM_ACK, buf_span(&params));
+    buf_release(&params);
 }
 
 void rig_send_builtin(struct rig *rig, int client, const char *method, struct span params)
@@ -385,6 +406,21 @@ void rig_advance(struct rig *rig, int64_t span_ns)
     }
 }
 
+static int take_member(struct span *rest)
+{
+    struct member_head head;
+    struct span job, argument;
+    uint64_t number = 0;
+
+    assert_true(records_take_head(rest, &head, sizeof(head)) &&
+                records_take(rest, head.job_size, &job) &&
+                records_take(rest, head.argument_size, &argument));
+    for (size_t i = 0; i < job.size; i++)
+        number = 10 * number + (uint64_t)(job.data[i] - '0');
+    assert_true(job.size > 0 || read_uint(&argument, &number));
+    return (int)number;
+}
+
 static struct rig_start describe_offer(struct rig *rig, const struct record *record,
                                        const struct offer_head *head)
 {
@@ -397,6 +433,9 @@ static struct rig_start describe_offer(struct rig *rig, const struct record *rec
 
     while (!span_is(name, start.method->name))
         start.method++;
+    assert_in_range(head->member_count, 0, RIG_BATCH_MAX);
+    while (start.member_count < head->member_count)
+        start.members[start.member_count++] = take_member(&params);
     if (read_array(&params, &count) && read_uint(&params, &call))
         start.call = (int)call;
     return start;
@@ -439,6 +478,17 @@ void rig_finish(struct rig_worker *worker, uint64_t attempt, int64_t held_ns)
         page_rest(channel_page(worker->channel));
 }
 
+void rig_yield(struct rig_worker *worker, uint64_t attempt, size_t size)
+{
+    static const char zeros[RECORD_INLINE_MAX / 2];
+    struct buf item = {0};
+
+    assert_true(size <= sizeof(zeros));
+    pack_bin(&item, (struct span){zeros, size});
+    rig_publish(worker, RECORD_ITEM, attempt, buf_span(&item), NO_SPAN);
+    buf_release(&item);
+}
+
 void rig_call_from(struct rig_worker *worker, uint64_t call, uint64_t parent, const char *method)
 {
     const struct call_head head = {
@@ -475,7 +525,8 @@ void rig_start_job_from(struct rig_worker *worker, uint64_t call, const char *jo
 
     job_word_open(worker->channel, head.job_word);
     buf_printf(&rest, "%s%s", job, method);
-    pack_array(&rest, 0);
+    pack_array(&rest, 1);
+    pack_nil(&rest);
     rig_publish(worker, RECORD_CALL, call, SPAN_OF(head), buf_span(&rest));
     buf_release(&rest);
 }

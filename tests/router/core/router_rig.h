@@ -9,6 +9,7 @@ enum {
     RIG_CLIENTS = 4,
     RIG_CALLS_MAX = 4096,
     RIG_WORKERS_MAX = 16,
+    RIG_BATCH_MAX = 8,
 };
 
 struct rig_call {
@@ -61,6 +62,8 @@ struct rig_start {
     uint64_t attempt; /* 0 if there was none */
     int call;
     const struct method_spec *method;
+    size_t member_count;
+    int members[RIG_BATCH_MAX]; /* each one's call; or the number that a job is named by */
 };
 
 /* Pools "a" and "b", with a timeout of 1 s and a queue_timeout of 2 s, and no methods yet. */
@@ -76,6 +79,8 @@ void rig_abort(struct rig *rig, struct rig_worker *worker, enum exit_kind kind, 
 void rig_reap(struct rig *rig, struct rig_worker *worker, enum exit_kind kind);
 
 int rig_send(struct rig *rig, int client, const char *method, int64_t timeout_ns);
+int rig_send_stream(struct rig *rig, int client, const char *method, bool acks);
+void rig_acknowledge(struct rig *rig, int call, int count);
 void rig_send_builtin(struct rig *rig, int client, const char *method, struct span params);
 void rig_cancel(struct rig *rig, int call);
 bool rig_kill(struct rig *rig, int call);
@@ -107,6 +112,7 @@ struct rig_start rig_start_next(struct rig *rig, struct rig_worker *worker);
 void rig_publish(struct rig_worker *worker, enum record_type type, uint64_t id, struct span head,
                  struct span rest);
 void rig_finish(struct rig_worker *worker, uint64_t attempt, int64_t held_ns);
+void rig_yield(struct rig_worker *worker, uint64_t attempt, size_t size);
 void rig_call_from(struct rig_worker *worker, uint64_t call, uint64_t parent, const char *method);
 
 /* The job's word has the number of its call. A worker is reserved for RIG_HOLD_NS. */
