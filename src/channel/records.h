@@ -40,6 +40,7 @@ enum record_type {
                          when no later offer in the ring could be started. */
     RECORD_ITEM,      /* id: attempt. Encoded item; or none, if it could not be sent. Only with
                          OFFER_STREAM, and with credit above 0, from which it takes item_cost. */
+    RECORD_WAITING,   /* id: attempt. It has no credit, and the loop stands still until it has. */
     RECORD_PROGRESS,  /* id: attempt. Encoded data, or none. */
     RECORD_DESCRIBE,  /* id: attempt. describe_head, label, error_reply. With max_in_flight the
                          worker waits for the reply, reading only the control ring. */
@@ -154,7 +155,7 @@ enum {
     /* From a service: nothing is run, but a worker is kept for a job, for `timeout_ns` from the
      * answer. The result says whether the method is paced, by a rate or by throttling. */
     CALL_RESERVES = 4,
-    CALL_PACED = 8,   /* without it, a reservation for a paced method is `overloaded` */
+    CALL_PACED = 8,    /* without it, a reservation for a paced method is `overloaded` */
     CALL_STREAMS = 16, /* as the request options `stream` and `ack`; it inherits no deadline */
 };
 

@@ -81,6 +81,15 @@ static void wait_on_thread(struct mw_request *handle)
 }
 
 /* The router keeps this wait's deadline, and cancels the request when that passes. */
+static enum mw_code wait_on_loop(struct mw_request *handle)
+{
+    const struct request *request = request_find(handle);
+
+    if (request->credit <= 0)
+        outbox_send(RECORD_WAITING, request->attempt, NULL, 0);
+    return wait_for(&(struct wait){.is_over = is_over, .context = handle, .deadline_ns = NEVER});
+}
+
 static enum mw_code await_room(struct mw_request *handle)
 {
     enum mw_code code = MW_OK;
@@ -89,8 +98,7 @@ static enum mw_code await_room(struct mw_request *handle)
     if (!runtime_on_main_thread())
         wait_on_thread(handle);
     else if (!is_over(handle))
-        code =
-            wait_for(&(struct wait){.is_over = is_over, .context = handle, .deadline_ns = NEVER});
+        code = wait_on_loop(handle);
     if (request_notice_cancel(request_find(handle)))
         return explain(MW_CANCELLED, "the request was cancelled");
     return code;

@@ -204,6 +204,15 @@ static bool take_item(struct worker *worker, const struct record *record)
     return true;
 }
 
+static bool take_waiting(struct worker *worker, const struct record *record)
+{
+    struct request *request = offer_find_started(worker, record->id);
+
+    if (request != NULL && request->class == CLASS_NESTED && request_is_held(request))
+        deadlock_note_waiting(request);
+    return true;
+}
+
 static bool take_taken(struct worker *worker, const struct record *record)
 {
     struct request *request =
@@ -341,6 +350,7 @@ static bool (*const takers[])(struct worker *, const struct record *) = {
     [RECORD_RETIRING] = take_retiring,   [RECORD_DOOR_CALL] = take_relayed,
     [RECORD_DOOR_CREDIT] = take_relayed, [RECORD_DOOR_CLOSE] = take_relayed,
     [RECORD_ITEM] = take_item,           [RECORD_TAKEN] = take_taken,
+    [RECORD_WAITING] = take_waiting,
 };
 
 static void read_records(struct worker *worker, bool takes_breaks)

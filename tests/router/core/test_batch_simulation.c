@@ -326,6 +326,13 @@ static void check_answers(const struct world *world)
     }
 }
 
+static bool has_work(const struct world *world)
+{
+    const struct core *core = &world->rig->core;
+
+    return core->unanswered + core->attempt_count > 0 || world->jobs_ended < world->job_count;
+}
+
 static void come_to_rest(struct world *world)
 {
     const struct core *core = &world->rig->core;
@@ -333,7 +340,7 @@ static void come_to_rest(struct world *world)
     int idle = 0;
 
     world->calm = true;
-    for (int i = 0; i < 50000 && (core->unanswered + core->attempt_count > 0 || i < 1000); i++)
+    for (int i = 0; i < 50000 && (has_work(world) || i < 1000); i++)
         step(world);
     assert_int_equal(world->jobs_ended, world->job_count);
     TAILQ_FOREACH (worker, &TAILQ_FIRST(&core->pools)->idle, idle_entry)

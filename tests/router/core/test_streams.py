@@ -231,6 +231,14 @@ def test_workers_that_wait_for_each_others_streams_are_told(start):
     assert read(client, "flow.relay", "flow.relay", "test.count", 1)[1].code == "deadlock"
 
 
+def test_a_handler_that_waits_on_its_own_readers_loop_is_told(start):
+    client = start(workers=1).connect()
+    items, answer = read(client, "flow.relay_deferred", "flow.handler", 5000, KB)
+    assert (numbers(items), answer.code) == (list(range(len(items))), "deadlock")
+    items, answer = read(client, "flow.relay_deferred", "flow.paused", 5000, KB)
+    assert (numbers(items), answer.code) == (list(range(5000)), "ok")
+
+
 @pytest.mark.parametrize("command", ["pool.reload", "pool.stop"])
 def test_a_reload_or_a_stop_ends_the_streams_that_are_left_after_one_timeout(start, command):
     pool = start(timeout="1s")

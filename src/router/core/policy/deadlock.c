@@ -164,3 +164,31 @@ void deadlock_break(struct core *core, struct timer *timer)
                  victim->pool->spec.name, victim->method->spec.name);
     timer_set(&core->timers, timer, core->now_ns + 1); /* there may be another knot */
 }
+
+/* The worker whose loop has to turn before this one's can; or NULL. */
+static const struct worker *awaited_reader(const struct worker *worker)
+{
+    const struct request *request;
+
+    TAILQ_FOREACH (request, &worker->started, entry)
+        if (request->class == CLASS_NESTED && request_is_held(request) &&
+            request->items->stops_loop)
+            return worker_of(request->connection);
+    return NULL;
+}
+
+void deadlock_note_waiting(struct request *request)
+{
+    const struct worker *worker = request->attempt.worker;
+    const struct worker *reader = worker;
+    size_t steps = HASH_COUNT(worker_core(worker)->workers);
+
+    request->items->stops_loop = true;
+    do
+        reader = awaited_reader(reader);
+    while (reader != NULL && reader != worker && --steps > 0);
+    if (reader == worker)
+        answer_error(request, MW_DEADLOCK,
+                     "\"%s\" waits in mw_yield, on the loop that its reader needs; use mw_on_room",
+                     request->method->spec.name);
+}

@@ -54,6 +54,7 @@ static bool grant(struct request *request)
     if (items->unacked_bytes >= ACK_WINDOW_BYTES || find_backlog(request->connection) != NULL)
         return false;
     items->credit = ITEM_CREDIT;
+    items->stops_loop = false;
     control_ring_send(request->attempt.worker, RECORD_CREDIT, request->attempt.id, &SPAN_OF(credit),
                       1);
     return true;

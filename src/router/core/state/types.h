@@ -343,6 +343,7 @@ struct attempt {
 struct items {
     struct request *request;
     int64_t credit;
+    bool stops_loop;  /* of its worker, while it is held */
     int64_t moved_ns; /* when it was held, or its reader last acknowledged */
 
     uint64_t acked;
