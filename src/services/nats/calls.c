@@ -258,17 +258,38 @@ static void on_message(void *context UNUSED, const struct message *message, uint
     }
 }
 
-static void on_lost(void *context UNUSED, const struct wire_error *error)
+/* Those of one caller, or all if it is NULL. */
+static void end_calls(const struct caller *caller, const struct wire_error *error)
 {
     struct call *call, *next;
 
-    group_leave();
     HASH_ITER (hh, calls.all, call, next) {
+        if (caller != NULL && call->caller != caller)
+            continue;
         if (call->state == CALL_WRITING)
             write_rest(call);
         else
             fail(call, error->code, call->state == CALL_SENT && error->started, error->message);
     }
+}
+
+static void forget_caller(struct caller *caller)
+{
+    mw_connection_close(caller->connection);
+    HASH_DELETE(hh, calls.callers, caller);
+    free(caller);
+}
+
+/* With MW_OVERLOADED only this connection is lost; otherwise the router is. */
+static void on_lost(void *caller, const struct wire_error *error)
+{
+    if (error->code == MW_OVERLOADED) {
+        end_calls(caller, error);
+        forget_caller(caller);
+        return;
+    }
+    group_leave();
+    end_calls(NULL, error);
 }
 
 /* ---- From the request to the call ---- */
@@ -355,7 +376,7 @@ static struct caller *caller_for(const char *reply)
     if (caller == NULL) {
         caller = xcalloc(1, sizeof(*caller) + name.size + 1);
         memcpy(caller->name, name.data, name.size);
-        caller->connection = mw_connection_open(&ops, NULL);
+        caller->connection = mw_connection_open(&ops, caller);
         TAILQ_INIT(&caller->converting);
         HASH_ADD_KEYPTR(hh, calls.callers, caller->name, name.size, caller);
     }
@@ -366,13 +387,9 @@ static void forget_idle_callers(void)
 {
     struct caller *caller, *next;
 
-    HASH_ITER (hh, calls.callers, caller, next) {
-        if (caller->count > 0)
-            continue;
-        mw_connection_close(caller->connection);
-        HASH_DELETE(hh, calls.callers, caller);
-        free(caller);
-    }
+    HASH_ITER (hh, calls.callers, caller, next)
+        if (caller->count == 0)
+            forget_caller(caller);
 }
 
 static struct call *call_create(natsMsg *message)
