@@ -116,8 +116,8 @@ static int64_t io_due_ns(const struct core *core)
 
 static bool callback_is_due(const struct core *core)
 {
-    return calls_first(&core->calls, CALL_ENDED) != NULL || !TAILQ_EMPTY(&core->subscriptions.due) ||
-           !TAILQ_EMPTY(&core->readers.due);
+    return calls_first(&core->calls, CALL_ENDED) != NULL ||
+           !TAILQ_EMPTY(&core->subscriptions.due) || !TAILQ_EMPTY(&core->readers.due);
 }
 
 int64_t core_step_due_ns(const struct core *core)

@@ -29,7 +29,7 @@ pkgconfig_DATA = mwpool.pc
 # Driven by tests/client/test_client_library.py. It links the shared library, as users do.
 check_PROGRAMS += tests/client/client-check
 tests_client_client_check_SOURCES = tests/client/calls.c tests/client/events.c \
-	tests/client/life.c tests/client/main.c tests/client/quiet.c
+	tests/client/life.c tests/client/main.c tests/client/quiet.c tests/client/streams.c
 tests_client_client_check_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 tests_client_client_check_LDADD = libmwpool.la $(EV_LIBS)
 tests_client_client_check_LDFLAGS = $(AM_LDFLAGS) -no-install

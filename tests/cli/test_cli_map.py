@@ -92,3 +92,10 @@ def test_input_is_not_read_far_ahead_of_a_slow_call(serve, folder):
     with (folder / "input").open("rb") as file, running_map(pool, "test.sleep", "-j8", stdin=file):
         wait_until(lambda: answered() > 1000)
         holds_for(0.3, lambda: answered() < 1100 and file.tell() < 200_000)
+
+
+def test_by_default_enough_calls_run_to_fill_a_batch(serve):
+    pool = serve(workers=1, methods={"test.batch": {"batch_wait": "10s"}})
+    done = pool.cli("map", "test.batch", input="".join(f"{n}\n" for n in range(64)))
+    results = [json.loads(line)["result"] for line in done.stdout.splitlines()]
+    assert results == [[n, 32] for n in range(64)]

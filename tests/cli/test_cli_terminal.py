@@ -84,6 +84,11 @@ def test_a_raw_result_cannot_steer_the_terminal(serve, terminal):
     terminal.wait_for("a\\x1b[2Jb")
 
 
+def test_a_raw_item_cannot_steer_the_terminal(serve, terminal):
+    terminal.run(serve(workers=1), "call --stream --raw test.echo " + shlex.quote('"a\\u001b[2Jb"'))
+    terminal.wait_for("a\\x1b[2Jb\nexit=0")
+
+
 def test_a_jobs_id_cannot_forge_a_line(serve, terminal):
     terminal.run(serve(workers=1), "job submit test.ping --id " + shlex.quote("a\nb\x1b[2J"))
     terminal.wait_for("a\\nb\\x1b[2J\nexit=0")

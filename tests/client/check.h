@@ -38,6 +38,7 @@ extern const char *endpoint;
 extern const struct check_case call_cases[];
 extern const struct check_case event_cases[];
 extern const struct check_case life_cases[];
+extern const struct check_case stream_cases[];
 
 _Noreturn void check_fail(const char *file, int line, const char *what);
 void check_answer(const char *file, int line, struct mw_answer *answer, enum mw_code code,

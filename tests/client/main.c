@@ -92,7 +92,8 @@ void turn_until(struct mw_client *client, const int *count, int wanted)
 
 int main(int argc, char **argv)
 {
-    const struct check_case *const tables[] = {call_cases, event_cases, life_cases, NULL};
+    const struct check_case *const tables[] = {call_cases, event_cases, life_cases, stream_cases,
+                                               NULL};
 
     CHECK(argc == 3);
     endpoint = argv[2];

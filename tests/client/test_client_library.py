@@ -168,6 +168,22 @@ def test_a_subscription_outlives_a_restart_and_reports_the_gap(serve, kind):
     Rig(serve, kind).run("resubscribe")
 
 
+@both_transports
+def test_streams_arrive_whole_and_a_slow_one_holds_up_no_other(serve, kind):
+    rig = Rig(serve, kind, workers=3)
+    for case in ("stream_threads", "stream_callbacks", "slow_reader"):
+        rig.run(case)
+
+
+def test_the_clients_timeout_is_for_each_item_and_a_calls_for_them_all(serve):
+    Rig(serve, "tcp").run("stream_deadlines")
+
+
+@both_transports
+def test_a_stream_that_loses_its_connection_is_not_sent_again(serve, kind):
+    Rig(serve, kind).run("stream_outage")
+
+
 def test_curve_lets_in_a_known_key_and_explains_an_unknown_one(serve, folder):
     server, known, unknown = ([key.decode() for key in zmq.curve_keypair()] for _ in range(3))
     (folder / "server.key").write_text(server[1])
@@ -236,7 +252,8 @@ def test_thread_sanitizer_finds_no_race(serve, folder):
     flags = ["-fsanitize=thread", "-g", "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src"]
     output_of("cc", *flags, "-o", folder / "check", *sources, *libraries, "-lev", "-lm")
     rig = Rig(serve, "tcp")
-    for case in ("threads", "close_under_threads", "close_in_callback", "events_in_order"):
+    cases = "threads close_under_threads close_in_callback events_in_order stream_threads"
+    for case in cases.split():
         rig.run(case, [folder / "check"], {"TSAN_OPTIONS": "halt_on_error=1"})
 
 
@@ -247,6 +264,7 @@ def test_valgrind_finds_no_error_and_no_leak(serve, kind):
     valgrind = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes"]
     rig = Rig(serve, kind)
     cases = "answers bad_use libev_loop threads close_in_callback close_under_threads"
+    cases += " stream_callbacks stream_outage"
     for case in f"{cases} events_in_order missed_events resubscribe outage no_server".split():
         rig.run(case, [*valgrind, PROGRAM])
 
@@ -261,7 +279,7 @@ def test_the_manuals_example_builds_with_pkg_config_and_runs(serve, folder):
     flags = output_of("pkg-config", *in_place, "--cflags", "--libs", BUILD / "mwpool.pc").split()
     output_of("cc", "-Wall", "-Werror", "-o", folder / "example", folder / "example.c", *flags)
     library_path = f"LD_LIBRARY_PATH={LIBRARY.parent}"
-    assert output_of("env", "-C", folder, library_path, "./example") == "42\npong\n"
+    assert output_of("env", "-C", folder, library_path, "./example") == "42\npong\n0\n1\n2\n"
 
 
 RELAY_MODULE = """

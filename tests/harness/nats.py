@@ -215,13 +215,32 @@ class SlowLink:
                         client.sendall(head + pong)
                         time.sleep(self._late)
                         self._late = 0
-                    (client if source is node else node).sendall(data)
+                    if source is node:
+                        client.sendall(self._from_node(data))
+                    else:
+                        node.sendall(data)
                     if source is client and self._cue and self._cue in (sent := sent + data):
                         self.is_held, self._cue = True, None
                         break
 
+    def _from_node(self, data):
+        return data
+
     def resume(self):
         self.is_held = False
+
+
+class LossyLink(SlowLink):
+    """One connection to a node, which loses each message for its client that has this header."""
+
+    def __init__(self, node, header):
+        self._lost = re.compile(
+            rb"HMSG [^\r]*\r\nNATS/1.0\r\n(.+\r\n)*?%b(.+\r\n)*?\r\n.*\r\n" % header
+        )
+        super().__init__(node)
+
+    def _from_node(self, data):
+        return self._lost.sub(b"", data)
 
 
 class NoResponders(Exception):

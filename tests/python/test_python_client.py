@@ -456,6 +456,7 @@ def test_the_manuals_python_examples_run(serve, folder):
     assert [run_python("-c", code, cwd=folder).stdout for code in examples] == [
         "{'id': 7}\ntimeout\nuser/read\n",
         "[0, 1, 2]\nuser/read\n",
+        "0\n1\n2\n",
     ]
 
 

@@ -3,6 +3,7 @@
  * While either end moves to another node, a message may come twice, or ahead of an earlier one. */
 #include "services/nats/relay_items.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <uthash.h>
 
@@ -42,6 +43,7 @@ static struct early *find(const struct relay_items *items, uint64_t place)
 
 static void forget(struct relay_items *items, struct early *early)
 {
+    assert(early != items->early || early->hh.prev == NULL);
     HASH_DELETE(hh, items->early, early);
     items->early_bytes -= sizeof(*early) + early->size;
     free(early->reply);

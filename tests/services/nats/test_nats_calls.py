@@ -273,3 +273,15 @@ def test_a_call_that_is_on_its_way_when_the_server_stops_is_answered(network):
     error = late.result()["error"]
     assert (error["code"], error["started"]) == ("unavailable", False)
     assert pool.wait_exit() == 0
+
+
+def test_calls_that_wait_for_their_batch_are_no_backlog(network):
+    network.node()
+    pool = network.pool(workers=1, methods={"test.batch": {"batch_wait": "60s"}})
+    client = network.client()
+    calls = [client.send("test.batch", n) for n in range(31)]
+    wait_until(lambda: pool.pool()["queued"] == 31)
+    probes = client.listen("app.>")  # a pool with a backlog looks for another server
+    holds_for(1, lambda: not probes)
+    calls.append(client.send("test.batch", 31))
+    assert [each.result()["result"] for each in calls] == [[n, 32] for n in range(32)]
