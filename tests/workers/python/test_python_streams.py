@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import signal
 
 import pytest
 from harness.python import interpreters, line_of, serve_python
@@ -123,8 +124,8 @@ def test_every_kind_of_generator_streams_fails_and_is_closed(serve, interpreter,
             assert (items, error["code"], error["started"]) == ([1], error_code, True), kind
             assert words in error["message"]
             assert_ended("rollback")
-        assert client.error(kind)["code"] == "bad_request" or kind.startswith("decorated")
-        (serve.folder / "notes").unlink(missing_ok=True)
+        assert client.error(kind, FLOOD)["code"] == "too_large"  # as a list
+        assert_ended("rollback")
 
         msgid = client.send(kind, "forever()", stream=True)
         next_item(client)
@@ -180,11 +181,41 @@ def test_a_held_generator_shows_its_line_and_is_closed_at_send_timeout(serve, ki
 @pytest.mark.parametrize("kind", ["plain", "async"])
 def test_a_generator_is_closed_with_its_worker(serve, kind):
     pool = serve_python(serve, HEAD, shutdown_timeout="100ms")
+    with pool.connect() as client:
+        client.send(kind, FLOOD, stream=True)
+        next_item(client)
+        pool.signal(signal.SIGTERM)
+        assert take_notes(serve, 1) == ["finally"]
+    assert pool.wait_exit() == 0
+
+
+def test_a_generator_that_misbehaves_fails_only_its_request(serve):
+    source = f"""{HEAD}
+import sys
+
+def throttle():
+    raise mwpool.Throttled
+
+@app.method("stubborn")
+def stubborn():
+    for _ in range(2):
+        try:
+            yield from forever()
+        except GeneratorExit:
+            pass
+"""
+    pool = serve_python(serve, source)
+    with pool.connect() as leaving:
+        leaving.send("stubborn", stream=True)
+        next_item(leaving)
+    pool.wait_log("generator ignored GeneratorExit")
     client = pool.connect()
-    client.send(kind, FLOOD, stream=True)
-    next_item(client)
-    pool.stop()
-    assert take_notes(serve, 1) == ["finally"]
+    for kind in ("plain", "async"):
+        assert client.error(kind)["code"] == "bad_request"
+        items, error = read(client, kind, "(n or throttle() for n in (1, 0))")
+        assert (items, error["code"], error["attempts"]) == ([1], "overloaded", 1)
+        items, error = read(client, kind, "(n or sys.exit() for n in (1, 0))")
+        assert (items, error["type"]) == ([1], "SystemExit")
 
 
 def test_a_generator_that_never_waits_leaves_the_loop_to_coroutines(serve):
