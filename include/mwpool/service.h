@@ -26,7 +26,7 @@ MW_PUBLIC void mw_service_on_reload(void (*changed)(void));
 MW_PUBLIC void mw_service_set_trouble(const char *part, const char *trouble);
 
 /* A method's `schema_` is an encoded map that describes it, or empty. The server only passes it on,
- * in pool.methods; services/gateway/openapi.c says what it holds. */
+ * in pool.methods; services/gateway/openapi_document.c says what it holds. */
 #define MW_SCHEMA_MAX (1024 * 1024)
 
 /* ---- Typed values. Through worker.h all code gets their plain spelling, and a request that mixes

@@ -11,13 +11,18 @@
 /* How far the router's count of a connection's unsent bytes may be out before it is told. */
 #define CREDIT_STEP ((int64_t)(64 * KIB))
 
+/* How often it is told anyway, while a reader that is behind gets on: one that takes less than a
+ * step in send_timeout must not pass for one that reads nothing. */
+#define CREDIT_STEP_NS (20 * MILLISECOND)
+
 struct mw_connection {
     uint32_t number;
     const struct mw_connection_ops *ops;
     void *context;
     bool known; /* to the router */
     size_t unsent;
-    int64_t credit; /* not yet given */
+    int64_t credit;  /* not yet given */
+    int64_t told_ns; /* of its reader's progress */
     struct delivery loss;
     UT_hash_handle hh;
 };
@@ -53,9 +58,9 @@ static struct mw_connection *find(uint32_t number)
     return connection;
 }
 
-static void give_credit(struct mw_connection *connection)
+static void give_credit(struct mw_connection *connection, int64_t least)
 {
-    if (!connection->known || llabs(connection->credit) < CREDIT_STEP)
+    if (!connection->known || llabs(connection->credit) < least)
         return;
     outbox_send(RECORD_DOOR_CREDIT, door_id(connection->number, NO_MSGID),
                 &HEAD_PART(connection->credit), 1);
@@ -112,7 +117,7 @@ static void hand_over(uint32_t number, const struct message_bytes *body)
     request_leave_callback();
     connection = find(number);
     if (connection != NULL)
-        give_credit(connection);
+        give_credit(connection, CREDIT_STEP);
 }
 
 static void deliver(struct delivery *delivery)
@@ -229,10 +234,15 @@ enum mw_code mw_connection_send(struct mw_connection *connection, const struct m
 
 void mw_connection_set_unsent(struct mw_connection *connection, size_t bytes)
 {
+    const bool is_due = bytes < connection->unsent && bytes >= (size_t)CREDIT_STEP &&
+                        clock_now_ns() - connection->told_ns >= CREDIT_STEP_NS;
+
+    if (is_due)
+        connection->told_ns = clock_now_ns();
     connection->credit += (int64_t)connection->unsent - (int64_t)bytes;
     connection->unsent = bytes;
     runtime_lock();
-    give_credit(connection);
+    give_credit(connection, is_due ? 1 : CREDIT_STEP);
     runtime_unlock();
 }
 

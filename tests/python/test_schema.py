@@ -71,6 +71,7 @@ def test_each_type_has_its_plain_spelling(described):
         "tuple[int, str]": {
             "type": "array",
             "prefixItems": [INTEGER, STRING],
+            "items": {"anyOf": [INTEGER, STRING]},
             "minItems": 2,
             "maxItems": 2,
         },
@@ -148,6 +149,7 @@ def test_classes_are_defined_once_and_may_hold_themselves(described):
     assert schemas["params"]["properties"]["node"] == schemas["result"]
     node = behind(schemas, schemas["result"])
     assert (node["description"], node["required"]) == ("A tree.", ["colour", "extra"])
+    assert node["additionalProperties"] is False
     assert node["properties"]["children"] == array(schemas["result"])
     assert node["properties"]["depth"] == INTEGER | {"default": 0, "readOnly": True}
     assert behind(schemas, node["properties"]["colour"]) == STRING | {"enum": ["red"]}

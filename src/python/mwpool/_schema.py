@@ -15,7 +15,7 @@ _Parameter = inspect.Parameter
 
 
 def describe(function: Callable[..., Any], *, streams: bool, batched: bool) -> dict[str, Any]:
-    """A map of JSON's values, as src/services/gateway/openapi.c reads it. It never raises.
+    """A map of JSON's values, as the gateway's openapi_document.c reads it. It never raises.
 
     What cannot be described is left open. For a batch, it is about one caller.
     """

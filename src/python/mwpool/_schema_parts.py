@@ -55,8 +55,7 @@ def array_of(first: list[Schema], least: int, rest: Schema | None) -> Schema:
         schema["items"] = kinds[0] if kinds else {}
     else:
         schema["prefixItems"] = first
-        if rest is not None:
-            schema["items"] = rest
+        schema["items"] = any_of(first) if rest is None else rest  # some tools read only this
     if least > 0:
         schema["minItems"] = least
     if rest is None:

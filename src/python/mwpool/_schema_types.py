@@ -148,7 +148,10 @@ class Translator:
                 properties[field.name] = {**properties[field.name], "readOnly": True}
             elif default is NO_DEFAULT and field.default_factory is dataclasses.MISSING:
                 required.append(field.name)
-        return object_of(properties, required)
+        # The class refuses other members, but a result may be of a subclass.
+        is_open = self._outgoing and kind.__subclasses__()
+        closed = {} if is_open else {"additionalProperties": False}
+        return {**object_of(properties, required), **closed}
 
     def _of_typed_dict(self, kind: Any, scope: Scope) -> Schema:
         hints = kind.__annotations__

@@ -21,7 +21,7 @@ modules_gateway_la_SOURCES = \
 	src/services/gateway/jobs.c \
 	src/services/gateway/live.c \
 	src/services/gateway/metrics.c \
-	src/services/gateway/openapi.c \
+	src/services/gateway/openapi_document.c \
 	src/services/gateway/operation.c \
 	src/services/gateway/routes.c \
 	src/services/gateway/schemas.c \

@@ -9,7 +9,7 @@
 
 #define PARAMETER(name) "{\"$ref\":\"#/components/parameters/" name "\"}"
 #define ENVELOPE(key) "{\"type\":\"object\",\"required\":[\"" key "\"],\"properties\":{\"" key "\":"
-#define OTHER_TYPES ",\"application/msgpack\":{}"
+#define MSGPACK_TYPE ",\"application/msgpack\":{}"
 #define BYTES_TYPE ",\"application/octet-stream\":{}"
 
 struct operation {
@@ -38,6 +38,7 @@ static void write_schema(const struct operation *operation, const char *key, con
                   otherwise);
 }
 
+/* Only as JSON, since generators make a worse client of a body with several types. */
 static void write_request(const struct operation *operation)
 {
     const struct span params = member_value(operation->schema, "params");
@@ -50,7 +51,7 @@ static void write_request(const struct operation *operation)
     write_schema(operation, "params",
                  is_batch ? "{\"type\":\"array\",\"items\":{},\"minItems\":1,\"maxItems\":1}"
                           : "{\"$ref\":\"#/components/schemas/Arguments\"}");
-    put(operation, params.size > 0 ? "}" OTHER_TYPES "}}," : "}" OTHER_TYPES BYTES_TYPE "}},");
+    put(operation, "}}},");
 }
 
 static void write_result(const struct operation *operation, bool streams)
@@ -59,7 +60,7 @@ static void write_result(const struct operation *operation, bool streams)
     if (streams)
         put(operation, "{\"type\":\"array\",\"items\":");
     write_schema(operation, streams ? "item" : "result", "{}");
-    put(operation, streams ? "}}}}" OTHER_TYPES : "}}}" OTHER_TYPES BYTES_TYPE);
+    put(operation, streams ? "}}}}" MSGPACK_TYPE : "}}}" MSGPACK_TYPE BYTES_TYPE);
 }
 
 /* OpenAPI 3.1 has no word for a sequence, so the schema is that of each line or event's data. */

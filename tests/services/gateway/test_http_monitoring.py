@@ -201,3 +201,28 @@ def test_promtool_accepts_the_metrics_whatever_a_method_is_called(gateway):
     text = http.get("/metrics").body
     assert rb'method="a\"b\\c"' in text
     subprocess.run(["promtool", "check", "metrics"], input=text, check=True, timeout=60)
+
+
+def test_metrics_have_the_sizes_of_batches(gateway):
+    http = gateway(workers=1)
+    client = http.pool.connect()
+    answers = client.gather([client.send("test.batch", n) for n in range(100)])
+    sizes = [answer.unwrap()[1] for answer in answers]
+    assert http.call("test.ping").result
+    text, metrics = http.get("/metrics").body, http.metrics()
+    subprocess.run(["promtool", "check", "metrics"], input=text, check=True, timeout=60)
+    labels = 'pool="default",method="test.batch"'
+
+    def batches(most):
+        return round(sum(1 / size for size in sizes if size <= most))
+
+    buckets = {f'_bucket{{{labels},le="{most}"}}': batches(most) for most in (1, 2, 4, 8, 16, 32)}
+    assert {
+        series.removeprefix("mwpool_batch_size"): value
+        for series, value in metrics.items()
+        if series.startswith("mwpool_batch_size")
+    } == buckets | {
+        f'_bucket{{{labels},le="+Inf"}}': batches(32),
+        f"_count{{{labels}}}": batches(32),
+        f"_sum{{{labels}}}": 100,
+    }

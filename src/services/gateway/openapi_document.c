@@ -1,6 +1,6 @@
-/* openapi.c: describe what this listener serves now, in OpenAPI 3.1. Runs in the gateway. The
- * document is openapi.json, less the operations whose `x-method` is not allowed, and with a path
- * for each entry of pool.methods. It is written a piece in each turn.
+/* openapi_document.c: describe what this listener serves now, in OpenAPI 3.1. Runs in the gateway.
+ * The document is openapi.json, less the operations whose `x-method` is not allowed, and with a
+ * path for each entry of pool.methods. It is written a piece in each turn.
  *
  * A method's `schema` is a map, all of whose members may be missing:
  *
@@ -113,10 +113,9 @@ static void open_object(struct buf *out, struct span key)
     buf_append(out, "{", 1);
 }
 
-/* The gateway chooses the method for its own routes, so any glob that matches will do. */
-static bool is_allowed(struct span operation)
+/* Any glob that matches will do, as it does when the gateway chooses the method for a route. */
+static bool is_allowed(struct span method)
 {
-    const struct span method = member_text(operation, "x-method");
     const struct access access = {.allow = buf_span(&settings.allow)};
 
     return method.size == 0 || access_admits(&access, method, AUDIENCE_LISTED);
@@ -130,7 +129,7 @@ static void write_own_path(struct buf *out, struct member path)
 
     open_object(out, path.key);
     for (struct span rest = members_of(path.value); next_member(&rest, &each);) {
-        if (!is_allowed(each.value))
+        if (!is_allowed(member_text(each.value, "x-method")))
             continue;
         has_operation |= !span_is(each.key, "parameters");
         copy_member(out, each);
@@ -138,6 +137,17 @@ static void write_own_path(struct buf *out, struct member path)
     buf_append(out, "}", 1);
     if (!has_operation)
         buf_truncate(out, start);
+}
+
+/* pool.methods also has what anybody may call, which is no part of a published list. */
+static void write_method(struct document *document, struct span method)
+{
+    const struct span name = member_text(method, "name");
+
+    if (!is_allowed(name))
+        return;
+    separate(&document->text);
+    operation_write(&document->text, &document->schemas, method, !is_base_id(name));
 }
 
 static void begin(struct document *document)
@@ -199,9 +209,7 @@ static void on_turn(struct exchange *exchange)
             exchange_reply(exchange, HTTP_STATUS_OK, body_media_type(BODY_JSON), &document->text);
             return;
         }
-        separate(&document->text);
-        operation_write(&document->text, &document->schemas, method,
-                        !is_base_id(member_text(method, "name")));
+        write_method(document, method);
     }
     client_hold(&exchange->http.client,
                 document->methods.size + document->text.size + document->schemas.text.size);
