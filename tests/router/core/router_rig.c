@@ -409,7 +409,7 @@ void rig_advance(struct rig *rig, int64_t span_ns)
 static int take_member(struct span *rest)
 {
     struct member_head head;
-    struct span job, argument;
+    struct span job = {0}, argument = {0};
     uint64_t number = 0;
 
     assert_true(records_take_head(rest, &head, sizeof(head)) &&
