@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "wire/base64.h"
+#include "wire/decimal.h"
 #include "wire/json_stream.h"
 #include "wire/read.h"
 #include "wire/token.h"
@@ -73,6 +74,8 @@ static void write_finite(struct buf *out, double value)
 
 static void write_float(const struct json_writer *writer, struct buf *out, double value)
 {
+    if (decimal_write(out, value))
+        return;
     if (isfinite(value))
         write_finite(out, value);
     else

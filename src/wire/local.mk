@@ -5,6 +5,7 @@ libwire_la_SOURCES =
 libwire_la_SOURCES += src/wire/answer.c
 libwire_la_SOURCES += src/wire/endpoint.c
 libwire_la_SOURCES += src/wire/base64.c
+libwire_la_SOURCES += src/wire/decimal.c
 libwire_la_SOURCES += src/wire/error.c
 libwire_la_SOURCES += src/wire/json.c
 libwire_la_SOURCES += src/wire/json_forms.c

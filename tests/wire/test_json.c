@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 #include <errno.h>
+#include <math.h>
 #include <mwpool/json.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -312,10 +313,46 @@ static void an_object_lives_as_long_as_its_zone(UNUSED void **state)
     msgpack_zone_free(zone);
 }
 
+static void assert_written_as_by_printf(double value)
+{
+    struct buf packed = {0};
+    char text[40];
+
+    for (int digits = 15; digits <= 17; digits++) {
+        (void)snprintf(text, sizeof(text), "%.*g", digits, value);
+        if (!islessgreater(strtod(text, NULL), value))
+            break;
+    }
+    if (strpbrk(text, ".e") == NULL)
+        memcpy(text + strlen(text), ".0", sizeof(".0"));
+    pack_double(&packed, value);
+    assert_written(buf_span(&packed), MW_JSON_COMPACT, text);
+    buf_release(&packed);
+}
+
+static void floats_get_the_digits_that_printf_would_give(void **state UNUSED)
+{
+    static const double edges[] = {1e-5, 1e-4, 1e-3, 0.1, 1, 10, 1e14, 0x1p49, 1e15, 1e16, 0x1p-13};
+    unsigned short seed[3] = {1, 2, 3};
+
+    for (size_t i = 0; i < COUNT_OF(edges); i++)
+        for (int step = -40; step <= 40; step++)
+            assert_written_as_by_printf(edges[i] * (1 + step * 0x1p-53));
+    for (int i = 0; i < 30000; i++) {
+        const double scale = (double)(UINT64_C(1) << i % 64) / (i % 2 ? 0x1p10 : -0x1p14);
+        const double value = scale * (erand48(seed) + erand48(seed) * 0x1p-48);
+
+        assert_written_as_by_printf(value);
+        assert_written_as_by_printf((float)value);
+        assert_written_as_by_printf((double)nrand48(seed) / 1000);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(values_come_back_unchanged),
+        cmocka_unit_test(floats_get_the_digits_that_printf_would_give),
         cmocka_unit_test(timestamps_of_each_width_are_written_in_utc),
         cmocka_unit_test(what_json_lacks_is_still_written),
         cmocka_unit_test(two_keys_that_are_spelled_alike_are_refused_by_name),
