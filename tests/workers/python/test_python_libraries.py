@@ -152,8 +152,9 @@ def test_scikit_learn(serve, exercise, python):
     assert exercise(source) == alone(python, serve.folder)
 
 
-def test_onnxruntime(serve, exercise, python):
+def test_onnxruntime(serve, exercise, python, monkeypatch):
     """The model is wide enough for the session to use its pool of threads."""
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers
     model = """if True:
         import numpy
         from onnx import TensorProto, helper, numpy_helper, save
