@@ -1,6 +1,6 @@
 # Scripts, examples and packaging.
 EXTRA_DIST += contrib/packages.txt
-EXTRA_DIST += contrib/examples/bank.py contrib/examples/thumbnails.py
+EXTRA_DIST += contrib/examples/bank.py contrib/examples/embeddings.py contrib/examples/thumbnails.py
 EXTRA_DIST += contrib/examples/calc.c contrib/examples/notes.c contrib/examples/notes.yaml
 EXTRA_DIST += contrib/examples/stdio.js contrib/examples/stdio.rb
 EXTRA_DIST += contrib/check contrib/common.sh contrib/environment contrib/quickstart
