@@ -1,9 +1,11 @@
 # The benchmarks. `make bench` installs the peers, builds the load generator and runs every suite,
 # or those named in SUITES.
-BENCH_TOOLS = stress/bench/client_leaks stress/bench/load stress/bench/peer
+BENCH_TOOLS = stress/bench/client_leaks stress/bench/items stress/bench/load stress/bench/peer
 EXTRA_PROGRAMS += $(BENCH_TOOLS)
 stress_bench_client_leaks_SOURCES = stress/bench/client_leaks.c
 stress_bench_client_leaks_LDADD = libclient.la libwire.la libbase.la
+stress_bench_items_SOURCES = stress/bench/items.c
+stress_bench_items_LDADD = libclient.la libwire.la libbase.la
 stress_bench_load_SOURCES = stress/bench/load.c stress/bench/connection.c stress/histogram.c
 stress_bench_load_LDADD = libwire.la libbase.la $(ZMQ_LIBS)
 stress_bench_peer_SOURCES = stress/bench/peer.c
@@ -15,7 +17,7 @@ stress_bench_module_la_LDFLAGS = $(MODULE_LINK_FLAGS) -rpath $(abs_builddir)
 
 CLEANFILES += $(BENCH_TOOLS)
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/stress/bench/*.py \
-	$(srcdir)/stress/bench/*/*.py))
+	$(srcdir)/stress/bench/*/*.py $(srcdir)/stress/bench/apps/*.lua))
 
 PHONY_TARGETS += bench
 bench: all

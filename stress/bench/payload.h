@@ -1,7 +1,8 @@
-/* payload.h: what the load generator's payloads start with, and the work that they ask for. */
+/* payload.h: what the benchmarks' payloads hold, and the work that they ask for. */
 #ifndef MW_BENCH_PAYLOAD_H
 #define MW_BENCH_PAYLOAD_H
 
+#include <endian.h>
 #include <stdint.h>
 #include <string.h>
 #include <time.h>
@@ -13,6 +14,16 @@ struct payload_head {
     uint32_t slot;
     uint32_t work_us;
 };
+
+/* An item of a stream, as large as an echo: its number, least byte first, and zeros. */
+struct payload_item {
+    uint64_t words[8];
+};
+
+static inline struct payload_item payload_item(uint64_t number)
+{
+    return (struct payload_item){{htole64(number)}};
+}
 
 /* Short work computes; long work blocks, as a slow query would. */
 static inline void payload_work(const char *payload)

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,8 @@ import msgpack
 SOURCE = Path(__file__).resolve().parents[2]
 APPS = SOURCE / "stress/bench/apps"
 BUILD = Path(os.environ.get("MWPOOL_BUILD", SOURCE / "build")).resolve()
+EXAMPLES = SOURCE / "contrib/examples"
+MODULE = ("--module", BUILD / "stress/bench/.libs/module.so")  # flags that serve module.c
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
 BASELINE = os.environ.get("BENCH_BASELINE", "ed4c519")  # a commit; by default, release 0.1.0
 PATIENCE = 60.0
@@ -71,6 +74,15 @@ def wait_for_port(port: int) -> None:
         return True
 
     wait_until(accepts, f"port {port}")
+
+
+def post(url: str, value: object) -> Any:
+    """JSON there and back, past any proxy that the environment names."""
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(url, json.dumps(value).encode(), headers)
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(request, timeout=PATIENCE) as reply:
+        return json.load(reply)
 
 
 class Client:

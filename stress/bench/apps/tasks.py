@@ -3,6 +3,7 @@ BENCH_IMPORT_SECONDS for an import that computes for so long."""
 
 import os
 import time
+from collections.abc import Iterator
 
 while time.process_time() < float(os.environ.get("BENCH_IMPORT_SECONDS", "0")):
     pass
@@ -20,6 +21,11 @@ def echo(value: object) -> object:
 
 async def echo_async(value: object) -> object:
     return value
+
+
+def items(count: int) -> Iterator[bytes]:
+    for number in range(count):
+        yield number.to_bytes(64, "little")
 
 
 def pid() -> int:

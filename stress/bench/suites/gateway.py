@@ -1,11 +1,9 @@
 """A Python echo of JSON through HTTP, beside uWSGI and Granian, under one wrk command."""
 
-import json
 import os
-import urllib.request
 from functools import partial
 
-from rig import PATIENCE, Rig, free_port, heading, medians, show, show_all, wait_for_port
+from rig import Rig, free_port, heading, medians, post, show, show_all, wait_for_port
 
 WORKERS = 4
 TEXT = "x" * 64
@@ -54,13 +52,8 @@ def url(port: int) -> str:
 
 
 def check_echo(port: int) -> None:
-    request = urllib.request.Request(
-        url(port), json.dumps([TEXT]).encode(), {"Content-Type": "application/json"}
-    )
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(request, timeout=PATIENCE) as reply:
-        if json.load(reply) != {"result": TEXT}:
-            raise RuntimeError(f"port {port} does not echo")
+    if post(url(port), [TEXT]) != {"result": TEXT}:
+        raise RuntimeError(f"port {port} does not echo")
 
 
 def wrk(rig: Rig, port: int) -> float:

@@ -4,7 +4,7 @@ import ctypes
 import heapq
 from typing import Callable
 
-from rig import BUILD, Rig, heading, load, medians, percentile, show, show_all
+from rig import MODULE, Rig, heading, load, medians, percentile, show, show_all
 
 WORKERS = 4
 QUICK_MS = 0.05
@@ -38,10 +38,9 @@ def ideal_p99_ms() -> float:
 def run() -> None:
     heading(f"99% take 50 us and 1% block for 50 ms, {HALF_LOAD}/s: the quick ones' p99")
     with Rig() as rig:
-        module = ("--module", BUILD / "stress/bench/.libs/module.so")
         ports = {
-            "mwpool": rig.pool("--workers", WORKERS, *module).zeromq_port,
-            "mwpool, 4..16 workers": rig.pool("--workers", "4..16", *module).zeromq_port,
+            "mwpool": rig.pool("--workers", WORKERS, *MODULE).zeromq_port,
+            "mwpool, 4..16 workers": rig.pool("--workers", "4..16", *MODULE).zeromq_port,
             "zmq_proxy": rig.zmq_proxy(workers=WORKERS),
         }
         p99 = medians({name: quick_p99_ms(port) for name, port in ports.items()}, rounds=3)

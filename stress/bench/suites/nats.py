@@ -2,7 +2,18 @@
 
 import subprocess
 
-from rig import BUILD, PATIENCE, Rig, echo_rate, heading, medians, show, show_all, wait_until
+from rig import (
+    BUILD,
+    MODULE,
+    PATIENCE,
+    Rig,
+    echo_rate,
+    heading,
+    medians,
+    show,
+    show_all,
+    wait_until,
+)
 
 WORK_US = 10_000
 
@@ -33,8 +44,7 @@ def run() -> None:
             show("bridge against bare responders", rate["bridge"] / rate["libnats"], "x", target)
 
     with Rig() as rig:
-        module = ("--module", BUILD / "stress/bench/.libs/module.so")
-        ports = {"one pool": bridged(rig, 1, *module), "three pools": bridged(rig, 3, *module)}
+        ports = {"one pool": bridged(rig, 1, *MODULE), "three pools": bridged(rig, 3, *MODULE)}
         heading("Calls that block for 10 ms, through NATS, 4 workers a pool, 96 in flight")
         call = {"method": "app.bench.work", "in_flight": 96, "work_us": WORK_US}
         rate = medians({k: echo_rate("nats-bytes", port, **call) for k, port in ports.items()})

@@ -8,7 +8,7 @@ import subprocess
 import time
 
 from rig import (
-    BUILD,
+    MODULE,
     PATIENCE,
     Pool,
     Rig,
@@ -23,7 +23,6 @@ from rig import (
 
 RELOADS = 100
 WORKERS = 4
-MODULE = BUILD / "stress/bench/.libs/module.so"
 
 
 def answered(pool: Pool) -> int:
@@ -70,7 +69,7 @@ def reloads() -> None:
 def recycling() -> None:
     heading(f"Requests that block for 1 ms, 64 in flight, {WORKERS} workers")
     with Rig() as rig:
-        flags = ("--workers", WORKERS, "--module", MODULE)
+        flags = ("--workers", WORKERS, *MODULE)
         pools = {
             "never recycled": rig.pool(*flags),
             "recycled every 1,000 requests": rig.pool(*flags, "--set", "max_requests=1000"),
