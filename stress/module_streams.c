@@ -29,11 +29,24 @@ static bool yield(struct call *call, msgpack_object item)
 {
     const enum mw_code code = mw_yield(call->request, item);
 
-    if (code == MW_OK)
-        call_hop(call)->items_sent = ++call->index;
-    else
+    if (code != MW_OK) {
         give_up(call, mw_code_name(code));
-    return code == MW_OK;
+        return false;
+    }
+    call_hop(call)->items_made = ++call->index;
+    if (!call->takes_turns)
+        call_hop(call)->items_sent = call->index;
+    return true;
+}
+
+/* Where mw_yield does not wait, only new room shows that the last item has left. */
+static bool has_room(struct call *call)
+{
+    call->takes_turns = true;
+    if (!mw_has_room(call->request))
+        return false;
+    call_hop(call)->items_sent = call->index;
+    return true;
 }
 
 /* False if the request has been answered. */
@@ -111,7 +124,7 @@ static void stress_stream_thread(struct mw_request *request)
 /* False if the request has been answered. */
 static bool take_turn(struct call *call, mw_room_callback *again)
 {
-    for (int i = 0; i < ITEMS_PER_TURN && has_more(call) && mw_has_room(call->request); i++) {
+    for (int i = 0; i < ITEMS_PER_TURN && has_more(call) && has_room(call); i++) {
         if (!yield(call, NEXT_ITEM(call)))
             return false;
         if (call->argument > 0) {
@@ -120,7 +133,7 @@ static bool take_turn(struct call *call, mw_room_callback *again)
             return true;
         }
     }
-    if (has_more(call))
+    if (has_more(call) || (witness_ending_is_fatal(call->plan.ending) && !has_room(call)))
         return await_room(call, again);
     end_source(call);
     return false;
@@ -200,7 +213,7 @@ static void stress_pipe(struct mw_request *request)
 /* It waits for one thing at a time: for room, or for `ready`. False if it has been answered. */
 static bool pump(struct call *call, mw_room_callback *again)
 {
-    for (int i = 0; i < ITEMS_PER_TURN && mw_has_room(call->request); i++) {
+    for (int i = 0; i < ITEMS_PER_TURN && has_room(call); i++) {
         struct mw_answer *next = mw_stream_next(call->source);
 
         if (next == NULL)

@@ -72,6 +72,7 @@ static void write_streams(struct buf *out, json_t *root)
 
     put_item(out, report_number(streams, "count"), "started");
     put_item(out, report_number(streams, "items"), "items checked");
+    put_item(out, report_number(streams, "unread"), "cancelled for a stalled reader");
 }
 
 static void write_batches(struct buf *out, json_t *root)

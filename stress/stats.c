@@ -102,6 +102,8 @@ void stats_add_answer(const struct request *request, const struct mw_answer *err
     if (error != NULL) {
         if (stats.failed++ == 0)
             text_escape(&first_error, text_prefix(span_of(mw_answer_message(error)), 500));
+        stats.unread_streams +=
+            request->spec.reader == READER_STALLED && mw_answer_code(error) == MW_CANCELLED;
         period->errors++;
         error_counts[mw_answer_code(error)]++;
         return;
@@ -253,9 +255,10 @@ json_t *stats_to_json(void)
     json_object_set_new(root, "concurrency", json_integer(run.options.concurrency));
     json_object_set_new(root, "seconds", json_real(seconds));
     json_object_set_new(root, "requests", request_counts());
-    json_object_set_new(
-        root, "streams",
-        json_pack("{sI sI}", "count", (json_int_t)stats.streams, "items", (json_int_t)stats.items));
+    json_object_set_new(root, "streams",
+                        json_pack("{sI sI sI}", "count", (json_int_t)stats.streams, "items",
+                                  (json_int_t)stats.items, "unread",
+                                  (json_int_t)stats.unread_streams));
     json_object_set_new(root, "batches",
                         json_pack("{sI sI sI}", "members", (json_int_t)stats.batch_members,
                                   "together", (json_int_t)stats.batched, "saved",

@@ -13,7 +13,8 @@ struct stats {
     uint64_t abandoned;    /* by a hang-up of our own */
     uint64_t unsent;
     uint64_t faults, starts;
-    uint64_t streams, items;         /* requests that ran; items that came, in lists too */
+    uint64_t streams, items; /* requests that ran; items that came, in lists too */
+    uint64_t unread_streams; /* that the server cancelled, because their readers had stalled */
     uint64_t batch_members, batched; /* requests that ran; those of them that were not alone */
     uint64_t saved_members;          /* members that succeeded after their batch was lost */
     uint32_t connections;            /* the most at once */

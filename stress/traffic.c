@@ -281,7 +281,7 @@ void traffic_cancel_any(void)
     struct request *request, *newest = NULL;
 
     TAILQ_FOREACH (request, &conn->open, link) {
-        if (request->spec.method->fault == FAULT_NONE)
+        if (request->spec.method->fault == FAULT_NONE && request->spec.reader != READER_STALLED)
             newest = request;
     }
     if (newest != NULL && !conn->half_closing && conn->kind->cancel != NULL)

@@ -35,7 +35,7 @@ void traffic_resume_reading(void);
 
 struct connection *traffic_any_connection(void);
 
-/* Cancels a recent request. */
+/* Cancels a recent request, but none that is there to meet a limit. */
 void traffic_cancel_any(void);
 
 /* With --rate: the requests whose time came, but for which there was no room. */

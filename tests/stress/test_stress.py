@@ -49,6 +49,12 @@ def test_no_item_is_lost_when_sources_die_and_readers_lag_or_leave(folder, serve
     assert figures["streams"]["items"] > 10_000
 
 
+@pytest.mark.slow
+def test_stalled_readers_are_cancelled_and_cost_the_others_nothing(folder, serve):
+    load = ("--requests", 100_000, "--connections", 64, "--timeout", "2s")  # few are hung up on
+    assert scenario(folder, "streams", *load)["streams"]["unread"] > 0
+
+
 def test_only_the_guilty_member_of_an_idempotent_batch_fails(folder, serve):
     figures = scenario(folder, "batches", "--requests", 6000, "--workers", 3)
     assert set(figures["faults"]) == {"crashed batch", "wedged batch", "miscounted batch"}
