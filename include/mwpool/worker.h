@@ -259,7 +259,8 @@ MW_PUBLIC enum mw_code mw_throttled(struct mw_request *request);
  * that cannot be sent ends the request, as a result would. Any thread.
  *
  * On the main thread it waits only in a blocking handler. Elsewhere there, with no room, it sends
- * nothing and is MW_OVERLOADED: use the next two. */
+ * nothing and is MW_OVERLOADED: use the next two. There an item is sure to outlast the worker only
+ * once there is room again. */
 MW_PUBLIC enum mw_code mw_yield(struct mw_request *request, msgpack_object item);
 
 /* Whether mw_yield would send now. False once the request is cancelled. Any thread. */

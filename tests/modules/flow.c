@@ -71,6 +71,8 @@ static void close_source(struct source *source)
     misbehave(source->then);
     if (says(source->then, "fail"))
         MW_FAIL(request, .code = MW_BAD_REQUEST, .not_started = true, .status = 422);
+    else if (says(source->then, "not found"))
+        MW_FAIL(request, .status = 404);
     else if (says(source->then, "throttle"))
         mw_throttled(request);
     else if (says(source->then, "garble"))

@@ -116,6 +116,15 @@ def test_a_failure_after_an_item_says_that_the_work_ran(start):
     assert client.error("flow.handler", 0, 0, "fail")["status"] == 422
 
 
+def test_an_error_that_is_the_callers_fault_is_counted_so(start):
+    pool = start()
+    client = pool.connect()
+    for then in ("not found", "not found", "forget"):
+        assert client.error("flow.handler", 0, 0, then)["code"] == "handler"
+    (method,) = (method for method in pool.pool()["methods"] if method["name"] == "flow.handler")
+    assert method["errors"] == {"bad_request": 2, "handler": 1}
+
+
 def test_a_handler_that_ignores_a_refused_item_does_not_succeed(start):
     items, answer = read(start().connect(), "flow.heedless", 1000, KB)
     assert numbers(items) == list(range(len(items)))

@@ -12,6 +12,14 @@ static void cancel_children(struct attempt *attempt)
                      "the request that made this call has ended");
 }
 
+/* Or each 404 of a published API would pass for a failure of the service. */
+static enum mw_code counted_code(const struct wire_error *error)
+{
+    if (error == NULL)
+        return MW_OK;
+    return error->code == MW_HANDLER && error->status / 100 == 4 ? MW_BAD_REQUEST : error->code;
+}
+
 static void account(struct core *core, const struct request *request,
                     const struct wire_error *error)
 {
@@ -20,8 +28,7 @@ static void account(struct core *core, const struct request *request,
     if (request->class == CLASS_RESERVE)
         return;
     if (request->method != NULL)
-        stats_record(&request->method->stats, error != NULL ? error->code : MW_OK, took_ns,
-                     core->now_ns);
+        stats_record(&request->method->stats, counted_code(error), took_ns, core->now_ns);
     if (core->settings.access_log) {
         const struct call call = {
             .connection = request->connection, .method = request->name, .meta = request->meta};
