@@ -155,8 +155,14 @@ static void check_time(const struct request *request, const char *what)
                        text_duration(bound_ns(request)).text);
 }
 
-static bool was_cut_off_by_us(const struct connection *conn)
+static bool was_cut_off_by_us(const struct request *request)
 {
+    const struct connection *conn = request->conn;
+
+    /* libmwpool tells a stream after its items, and by then may be using a new connection. */
+    if (conn->kind == &connection_library && request->items.count > 0 &&
+        request->sent_ns - ROUND_TRIP <= run.outage_ns)
+        return true;
     return run.witness == NULL || run.stop_ns != NEVER || conn->proven_ns <= run.outage_ns;
 }
 
@@ -164,7 +170,7 @@ static void cut_off(struct request *request)
 {
     const bool is_orderly_stop = run.stop_ns != NEVER && !run.stop_killed;
 
-    if (!was_cut_off_by_us(request->conn))
+    if (!was_cut_off_by_us(request))
         violations_add(VIOLATION_MISSING, request, "its connection was closed for no reason");
     else if (is_orderly_stop && checker_has_run(request))
         violations_add(VIOLATION_MISSING, request,
