@@ -84,7 +84,7 @@ class Stream:
 
     def __iter__(self):
         """What each line or event holds."""
-        if self.response.headers["Content-Type"] == EVENTS:
+        if self.response.headers.get_content_type() == EVENTS:
             return (data for _, data in iter(self.next, None))
         return map(json.loads, self.response)
 

@@ -18,7 +18,7 @@ struct weights {
 
 const char *stream_media_type(enum stream_format format)
 {
-    return format == STREAM_EVENTS ? "text/event-stream" : "application/x-ndjson";
+    return format == STREAM_EVENTS ? EVENTS_TYPE : LINES_TYPE;
 }
 
 static bool names(struct span item, const char *media_type)
@@ -59,9 +59,9 @@ static void weigh(struct weights *weights, struct span item)
         weights->of_unnamed = weight;
     else if (body_format_named(item.data, &format))
         weigh_body(weights, format, weight);
-    else if (names(item, stream_media_type(STREAM_LINES)))
+    else if (names(item, LINES_TYPE))
         weigh_stream(weights, STREAM_LINES, weight);
-    else if (names(item, stream_media_type(STREAM_EVENTS)))
+    else if (names(item, EVENTS_TYPE))
         weigh_stream(weights, STREAM_EVENTS, weight);
 }
 

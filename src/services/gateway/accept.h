@@ -4,6 +4,9 @@
 
 #include "services/common/body.h"
 
+#define LINES_TYPE "application/x-ndjson"
+#define EVENTS_TYPE "text/event-stream"
+
 enum stream_format {
     STREAM_NONE,
     STREAM_LINES,

@@ -62,7 +62,7 @@ static void open_stream(struct exchange *exchange, const struct message *answer)
         exchange_reply_answer(exchange, answer);
         return;
     }
-    live_start(http, stream_media_type(STREAM_EVENTS));
+    live_start(http, STREAM_EVENTS);
     exchange->on_notification = on_event;
     exchange->writer = &writer;
     exchange->feed.http = http;

@@ -114,7 +114,7 @@ static void send_text(struct items *items)
         return;
     if (http->reply == REPLY_NONE) {
         transport_limit_unsent(&http->client.transport);
-        live_start(http, stream_media_type(items->format));
+        live_start(http, items->format);
     }
     http_write_stream(http, &items->text);
     items->whole_size = 0;

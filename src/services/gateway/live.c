@@ -4,11 +4,14 @@
 #define AHEAD_BYTES (64 * KIB)
 #define HEARTBEAT_NS (15 * SECOND)
 
-void live_start(struct http *http, const char *media_type)
+/* Events are always UTF-8, but some clients read any text that does not say so as Latin-1. */
+void live_start(struct http *http, enum stream_format format)
 {
+    const char *type = format == STREAM_EVENTS ? EVENTS_TYPE "; charset=utf-8" : LINES_TYPE;
+
     http_add_header(http, "Cache-Control", "no-store");
     http_add_header(http, "X-Accel-Buffering", "no");
-    http_start_stream(http, HTTP_STATUS_OK, media_type);
+    http_start_stream(http, HTTP_STATUS_OK, type);
 }
 
 bool live_has_room(const struct http *http)

@@ -4,10 +4,11 @@
 #ifndef MW_SERVICES_GATEWAY_LIVE_H
 #define MW_SERVICES_GATEWAY_LIVE_H
 
+#include "services/gateway/accept.h"
 #include "services/gateway/http.h"
 
 /* Sends the head, which tells proxies neither to gather nor to keep what follows. */
-void live_start(struct http *http, const char *media_type);
+void live_start(struct http *http, enum stream_format format);
 
 /* Once it has none, the client gets a turn when its reader has taken some. */
 bool live_has_room(const struct http *http);

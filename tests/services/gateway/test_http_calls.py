@@ -186,7 +186,7 @@ def test_a_stream_gets_what_its_glob_matches_and_text_stays_text(gateway):
     http = gateway()
     streams = [http.events("?tag=tea%2F*") for _ in range(2)]
     everything = http.events()
-    assert everything.response.headers["Content-Type"] == "text/event-stream"
+    assert everything.response.headers["Content-Type"] == "text/event-stream; charset=utf-8"
     event = {"tag": "tea/\n\nevent: x", "data": "a\r\n\r\ndata: b"}
     http.call("event.fire", "coffee", 1)
     http.call("event.fire", *event.values())

@@ -88,7 +88,8 @@ def test_only_a_stream_that_accept_names_and_weighs_most_is_given(gateway):
         f"{LINES}, {EVENTS};q=7": LINES,
     }.items():
         reply = http.call("test.count", 2, headers={"Accept": accept})
-        assert reply.headers["Content-Type"] == expected, accept
+        charset = "; charset=utf-8" if expected == EVENTS else ""  # or `requests` reads Latin-1
+        assert reply.headers["Content-Type"] == expected + charset, accept
         assert expected != plain or reply.result == [0, 1]
     assert http.get("/healthz", {"Accept": EVENTS}).result is True
 
