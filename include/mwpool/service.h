@@ -25,6 +25,9 @@ MW_PUBLIC void mw_service_on_reload(void (*changed)(void));
  * not logged, and the server stays ready. To repeat it costs nothing. For the main thread. */
 MW_PUBLIC void mw_service_set_trouble(const char *part, const char *trouble);
 
+/* With `marks_streams_`, a method's `streams` only lists it as one. A request then streams once
+ * its handler calls mw_yield, mw_has_room or mw_on_room, and any other has an ordinary result. */
+
 /* A method's `schema_` is an encoded map that describes it, or empty. The server only passes it on,
  * in pool.methods; services/gateway/openapi_document.c says what it holds. */
 #define MW_SCHEMA_MAX (1024 * 1024)

@@ -67,6 +67,7 @@ struct mw_method {
 
     bool streams; /* it answers with mw_yield, so with no item it gives an empty list */
 
+    bool marks_streams_;        /* see service.h */
     msgpack_object_bin schema_; /* see service.h */
 };
 

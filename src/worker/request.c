@@ -111,7 +111,7 @@ static struct request *create(const struct offer *offer, int64_t now_ns)
     request->ended = request->cancelled = request->has_params = request->has_info = false;
     request->cut_short = false;
     request->on_cancel = NULL;
-    request->yields = offer->method->streams;
+    request->yields = offer->method->streams && !offer->method->marks_streams_;
     request->has_sent = request->has_refused = request->uses_on_room = false;
     request->credit = ITEM_CREDIT;
     request->list_count = 0;

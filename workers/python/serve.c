@@ -26,7 +26,6 @@ static struct {
 
 /* A plain function's stream, which keeps the worker between its steps. */
 static struct {
-    PyObject *types[3]; /* of the results that make one */
     struct mw_request *request;
     PyObject *steps, *context; /* see mwpool._worker.streams.Steps */
     unsigned long thread;
@@ -124,24 +123,34 @@ static void on_room(void *context UNUSED, struct mw_request *request)
     Py_DECREF(kept);
 }
 
-static bool makes_stream(PyObject *result)
+/* The usual results, which need not pay for asking Python whether they are streams. */
+static bool is_plain_value(PyObject *result)
 {
-    const PyObject *type = (PyObject *)Py_TYPE(result);
+    const unsigned long kinds = Py_TPFLAGS_LONG_SUBCLASS | Py_TPFLAGS_UNICODE_SUBCLASS |
+                                Py_TPFLAGS_BYTES_SUBCLASS | Py_TPFLAGS_LIST_SUBCLASS |
+                                Py_TPFLAGS_TUPLE_SUBCLASS | Py_TPFLAGS_DICT_SUBCLASS;
 
-    return type == stream.types[0] || type == stream.types[1] || type == stream.types[2];
+    return result == Py_None || PyFloat_CheckExact(result) || PyCapsule_CheckExact(result) ||
+           (PyType_GetFlags(Py_TYPE(result)) & kinds) != 0;
 }
 
-static void begin_stream(struct mw_request *request, PyObject *result)
+static void answer_or_stream(struct mw_request *request, PyObject *result)
 {
-    stream.request = request;
-    stream.thread = PyThread_get_thread_ident();
-    stream.context = context_keep();
-    stream.steps =
+    PyObject *steps =
         PyObject_CallMethod(template, "steps_of", "NO", PyLong_FromVoidPtr(request), result);
-    if (stream.steps != NULL)
+
+    if (steps == NULL) {
+        report_failure(request, FAILED_RUNNING, host_take_exception(), NULL);
+    } else if (steps == Py_None) {
+        Py_DECREF(steps);
+        request_answer(request, result);
+    } else {
+        stream.request = request;
+        stream.thread = PyThread_get_thread_ident();
+        stream.context = context_keep();
+        stream.steps = steps;
         take_step(request);
-    else
-        end_stream(request);
+    }
 }
 
 static void serve_plain(struct mw_request *request)
@@ -150,10 +159,10 @@ static void serve_plain(struct mw_request *request)
 
     if (result == NULL)
         return;
-    if (makes_stream(result))
-        begin_stream(request, result);
-    else
+    if (is_plain_value(result))
         request_answer(request, result);
+    else
+        answer_or_stream(request, result);
     Py_DECREF(result);
 }
 
@@ -272,7 +281,7 @@ static PyObject *attach_loop(PyObject *self UNUSED, PyObject *args)
 
 static PyObject *add_method(PyObject *self UNUSED, PyObject *args)
 {
-    struct mw_method method = {.typed_ = true};
+    struct mw_method method = {.typed_ = true, .marks_streams_ = true};
     PyObject *function = NULL;
     int deferred = 0;
     int runs_code = 0;
@@ -308,14 +317,6 @@ static PyObject *add_method(PyObject *self UNUSED, PyObject *args)
     Py_RETURN_NONE;
 }
 
-static PyObject *set_stream_types(PyObject *self UNUSED, PyObject *args)
-{
-    if (!PyArg_ParseTuple(args, "OOO", &stream.types[0], &stream.types[1], &stream.types[2]) ||
-        host_keep(args) == NULL)
-        return NULL;
-    Py_RETURN_NONE;
-}
-
 /* Between a stream's steps its threads go on working for it, but the main one runs other code. */
 static PyObject *running_request(PyObject *self UNUSED, PyObject *none UNUSED)
 {
@@ -329,6 +330,5 @@ PyMethodDef serve_functions[] = {
     {"attach_loop", attach_loop, METH_VARARGS, NULL},
     {"directory_changed", directory_changed, METH_NOARGS, NULL},
     {"running", running_request, METH_NOARGS, NULL},
-    {"set_stream_types", set_stream_types, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

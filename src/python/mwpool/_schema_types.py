@@ -24,9 +24,17 @@ from ._schema_parts import (
 )
 from ._schema_pydantic import refer_to_model
 from ._schema_values import NO_DEFAULT, enumeration, with_default, with_notes
-from ._worker.hints import UNIONS, class_namespace, evaluate, field_namespace, is_alias
+from ._worker.hints import (
+    UNIONS,
+    class_namespace,
+    evaluate,
+    field_namespace,
+    is_alias,
+    is_typed_dict,
+    name_in_typing,
+    qualifier,
+)
 
-_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 _MISSING_NAMES_MAX = 16
 
 
@@ -59,7 +67,7 @@ class Translator:
         try:
             hint, scope = _evaluated(hint, scope)
             origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-            if origin is typing.Annotated or _qualifier(hint):
+            if origin is typing.Annotated or qualifier(hint):
                 inner = self._translate(arguments[0], scope, finish)
                 return with_notes(inner, arguments[1:]) if finish == self._of_type else inner
             if origin in UNIONS:
@@ -83,9 +91,9 @@ class Translator:
         kind, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
         if hint is None or hint is type(None):
             return NULL
-        if _name_in_typing(kind) == "Literal":
+        if name_in_typing(kind) == "Literal":
             return enumeration(arguments)
-        if _name_in_typing(kind) == "LiteralString":
+        if name_in_typing(kind) == "LiteralString":
             return {"type": "string"}
         if is_alias(kind):
             return self._named(hint, scope, lambda _, inner: self.schema(kind.__value__, inner))
@@ -104,7 +112,7 @@ class Translator:
             return _of_enum
         if dataclasses.is_dataclass(kind):
             return self._of_dataclass
-        if issubclass(kind, dict) and hasattr(kind, "__required_keys__"):
+        if is_typed_dict(kind):
             return self._of_typed_dict
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             return self._of_named_tuple
@@ -157,7 +165,7 @@ class Translator:
         hints = kind.__annotations__
         return object_of(
             {name: self.schema(hint, scope) for name, hint in hints.items()},
-            [name for name in hints if _is_required(kind, name, scope)],
+            [name for name in hints if is_required(kind, name, scope)],
         )
 
     def _of_named_tuple(self, kind: Any, scope: Scope) -> Schema:
@@ -206,26 +214,15 @@ def _scope_in(kind: Any, arguments: tuple[Any, ...], outer: Scope) -> Scope:
     return Scope(class_namespace(kind), variables)
 
 
-def _name_in_typing(form: Any) -> str:
-    """typing_extensions has twins of typing's forms."""
-    module, _, name = repr(form).partition(".")
-    return name if module in ("typing", "typing_extensions") else ""
-
-
-def _qualifier(hint: Any) -> str:
-    name = _name_in_typing(typing.get_origin(hint))
-    return name if name in _QUALIFIERS else ""
-
-
-def _is_required(kind: Any, key: str, scope: Scope) -> bool:
+def is_required(kind: Any, key: str, scope: Scope) -> bool:
     """The class itself cannot see a NotRequired that is in quotes."""
     try:
         hint = _evaluated(kind.__annotations__[key], scope)[0]
     except Exception:
         hint = Any
-    while typing.get_origin(hint) is typing.Annotated or _qualifier(hint) == "ReadOnly":
+    while typing.get_origin(hint) is typing.Annotated or qualifier(hint) == "ReadOnly":
         hint = typing.get_args(hint)[0]
-    return _qualifier(hint) == "Required" if _qualifier(hint) else key in kind.__required_keys__
+    return qualifier(hint) == "Required" if qualifier(hint) else key in kind.__required_keys__
 
 
 def _is_exception(hint: Any) -> bool:

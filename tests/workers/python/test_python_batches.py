@@ -88,7 +88,7 @@ def test_each_member_has_its_own_outcome(serve, interpreter, around):
     assert good.unwrap() == "A"
     for answer in [*misfits, *others, *together(client, "days", 1, 2, 3, 4)]:
         assert (answer.code, answer.error["started"]) == ("bad_request", False)
-        assert "does not fit" in answer.error["message"]
+        assert answer.error["message"].startswith("the argument does not fit: ")
     assert [each.unwrap() for each in together(client, "set", "a", "b")] == [["a", 2], ["b", 2]]
     assert client.call("notes") == []
 
@@ -116,6 +116,58 @@ def test_a_result_is_a_list_of_the_right_length_or_fails_them_all(serve, around)
         if around:
             answers = together(client, method, *["notes.append('refuse') or codes"] * 4)
             assert [each.error["type"] for each in answers] == ["conflict"] * 4
+
+
+SHAPES = """
+from __future__ import annotations
+import dataclasses, mwpool
+from collections.abc import Sequence
+from typing import NotRequired, TypedDict
+
+app = mwpool.App()
+
+@dataclasses.dataclass
+class Tree:
+    name: str
+    size: int = None
+    parts: list[Tree] = ()
+
+class Query(TypedDict):
+    text: str
+    top: NotRequired[int]
+
+def declare(name, member):
+    def count(values):
+        return [len(values)] * len(values)
+    count.__annotations__ = {"values": f"list[{member}]"}
+    app.method(name, batch=2, batch_wait=60)(count)
+
+declare("pair", "tuple[str, int]")
+declare("row", "tuple[float, ...]")
+declare("sequence", "Sequence[float]")
+declare("set", "set[str]")
+declare("tree", "Tree")
+declare("query", "Query")
+"""
+
+
+def test_a_member_is_checked_all_the_way_down(serve):
+    client = serve_python(serve, SHAPES).connect()
+    for method, good, bad, words in [
+        ("pair", ["a", 1], ["a"], "it must have 2 items, not 1"),
+        ("pair", ["a", 1], ["a", "b"], "item 1: it must be a whole number"),
+        ("row", [], [1, None], "item 1: it must be a number, not null"),
+        ("sequence", [1, 0.5], "ab", "item 0: it must be a number"),
+        ("sequence", [], 1, "it must be a list"),
+        ("set", ["a"], [1], "it must be a string"),
+        ("tree", {"name": "a", "size": None}, {"name": 1}, "field 'name': it must be a string"),
+        ("tree", {"name": "a"}, {"name": "a", "parts": [{"name": 1}]}, "item 0: field 'name'"),
+        ("query", {"text": "a"}, {"top": 1}, "field 'text' is missing"),
+        ("query", {"text": "a", "top": 1}, {"text": "a", "top": "1"}, "field 'top': it must be"),
+    ]:
+        fitting, refused = together(client, method, good, bad)
+        assert (fitting.unwrap(), refused.code) == (1, "bad_request"), method
+        assert words in refused.error["message"]
 
 
 @pytest.mark.parametrize(

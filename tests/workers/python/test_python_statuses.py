@@ -149,3 +149,43 @@ def test_a_validation_error_says_where_and_leaves_out_the_input(serve, module):
         assert f"lines.1.count: {problem['msg']}" in error["message"]
         assert "secret" not in repr([error["message"], problem])
     assert len(client.error("tasks.inside", {"lines": [{}] * 5000})["data"]) == 100
+
+
+BATCHES = """
+import mwpool, pydantic
+
+app = mwpool.App()
+
+class Line(pydantic.BaseModel):
+    count: int
+
+@app.method("annotated", batch=2, batch_wait=60)
+def annotated(lines: list[Line]):
+    return [line.count for line in lines]
+
+@pydantic.dataclasses.dataclass
+class Lenient:
+    count: int
+
+@app.method("lenient", batch=2)
+def lenient(lines: list[Lenient]):
+    return [line.count for line in lines]
+
+def inside(lines):
+    return [Line(**line).count for line in lines]
+
+app.method("shared", batch=2, batch_wait=60)(inside)
+app.method("alone", batch=2)(inside)
+"""
+
+
+def test_in_a_batch_only_the_caller_to_blame_is_told_400(serve):
+    python = str(virtual_environment("values") / "bin/python")
+    client = serve_python(serve, BATCHES, interpreter=python).connect()
+    lines = [{"count": 1}, {"count": "secret"}]
+    good, bad = client.gather([client.send("annotated", line) for line in lines])
+    assert (good.unwrap(), bad.code, bad.error["data"][0]["loc"]) == (1, "bad_request", ["count"])
+    for answer in client.gather([client.send("shared", line) for line in lines]):
+        assert "status" not in answer.error and "secret" not in answer.error["message"]
+    assert client.call("lenient", {"count": "1"}) == 1
+    assert client.error("alone", lines[1])["status"] == 400

@@ -55,6 +55,32 @@ async def awaited(code):
 async def awaited_async(code):
     return asynchronous(code)
 
+class Streamer:
+    def __init__(self, code):
+        self.items = iter(eval(code))
+
+class PlainStreamer(Streamer):
+    __iter__ = lambda self: self
+    __next__ = lambda self: next(self.items)
+    close = lambda self: note("finally")
+
+class AsyncStreamer(Streamer):
+    __aiter__ = lambda self: self
+
+    async def __anext__(self):
+        for item in self.items:
+            return item
+        raise StopAsyncIteration
+
+    async def aclose(self):
+        note("finally")
+
+app.method("iterator")(lambda code: PlainStreamer(code))
+
+@app.method("iterator_async")
+async def iterator_async(code):
+    return AsyncStreamer(code)
+
 def forever(size=1):
     while True:
         yield "x" * size
@@ -75,6 +101,7 @@ def inner():
 """
 KINDS = ["plain", "async"]
 KINDS += [f"{way}{kind}" for way in ("decorated", "returned", "awaited") for kind in ("", "_async")]
+KINDS += ["iterator", "iterator_async"]
 FLOOD = "forever(50000)"
 
 
@@ -141,7 +168,7 @@ def test_every_kind_of_generator_streams_fails_and_is_closed(serve, interpreter,
     assert not pool.log_lines("cancelled") and not pool.log_lines("already been answered")
 
 
-def test_only_what_surely_streams_is_declared_so(serve):
+def test_annotations_and_decorated_generators_are_listed_but_the_result_decides(serve):
     source = f"""{HEAD}
 @app.method("annotated")
 def annotated() -> Iterator[int]:
@@ -155,19 +182,48 @@ def annotated_async() -> "AsyncIterator[int]":
 @lambda function: functools.wraps(function)(lambda: "".join(function()))
 def gathered() -> Iterator[str]:
     yield from "ab"
+
+@app.method("mistaken")
+def mistaken() -> Iterator[int]:
+    return [0, 1]
 """
     client = serve_python(serve, source).connect()
     methods = {each["name"]: each for each in client.call("pool.methods", True)}
     streaming = {name for name, each in methods.items() if each.get("streams")}
-    assert streaming == {"plain", "async", "annotated", "annotated_async"}
+    twins = {"annotated", "annotated_async", "decorated", "decorated_async"}
+    assert streaming == {"plain", "async", "gathered", "mistaken", *twins}
     assert methods["annotated"]["schema"]["item"] == {"type": "integer"}
     assert client.call("annotated") == client.call("annotated_async") == [0, 1]
-    assert client.call("gathered") == "ab"
+    assert (client.call("gathered"), client.call("mistaken")) == ("ab", [0, 1])
+
+
+def test_an_iterator_is_no_stream_if_it_is_a_file_a_value_or_a_hooks(serve):
+    source = f"""{HEAD}
+import dataclasses, io
+
+@dataclasses.dataclass
+class Countdown:
+    left: int
+    __iter__ = lambda self: self
+    __next__ = lambda self: 1 / 0
+
+app.method("make")(lambda code: eval(code))
+"""
+    pool = serve_python(serve, source)
+    client = pool.connect()
+    for code in ("map(int, '01')", "AsyncStreamer('[0, 1]')"):
+        assert read(client, "make", code) == ([0, 1], None)
+    assert client.call("make", "Countdown(1)") == {"left": 1}
+    assert client.error("make", "io.BytesIO(b'a')")["type"] == "bad_result"
+    path = serve.folder / "tasks.py"
+    path.write_text(source.replace("mwpool.App()", "mwpool.App(encode=''.join)"))
+    pool.cli("reload")
+    assert client.call("make", "iter('ab')") == "ab"
 
 
 @pytest.mark.parametrize("kind", ["plain", "async"])
 def test_a_held_generator_shows_its_line_and_is_closed_at_send_timeout(serve, kind):
-    pool = serve_python(serve, HEAD, send_timeout="1s")
+    pool = serve_python(serve, HEAD, send_timeout="1s", timeout="800ms")
     (pid,) = pool.worker_pids()
     with pool.connect() as stalled:
         stalled.send(kind, FLOOD, stream=True)
@@ -176,6 +232,7 @@ def test_a_held_generator_shows_its_line_and_is_closed_at_send_timeout(serve, ki
         assert place in pool.cli("stack", str(pid)).stdout
         assert take_notes(serve, 1) == ["finally"]
     assert pool.call("echo", 1) == 1 and pool.worker_pids() == {pid}
+    assert not pool.log_lines("timed out")
 
 
 @pytest.mark.parametrize("kind", ["plain", "async"])

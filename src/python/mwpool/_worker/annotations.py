@@ -73,12 +73,14 @@ class _Parameters:
         return value if converter is None else convert_argument(parameter, converter, value)
 
 
-def convert_argument(parameter: str, converter: Converter, value: Any) -> Any:
+def convert_argument(parameter: str | None, converter: Converter, value: Any) -> Any:
+    """A batch's member has no parameter: the function's is for the whole list."""
     try:
         return converter(value)
     except MemoryError:
         raise
     except Exception as error:  # a model's own checks may raise anything
-        misfit = misfits.of_validation(error, parameter)
+        misfit = misfits.of_validation(error, *filter(None, [parameter]))
+        which = f'argument "{parameter}"' if parameter else "the argument"
         why, data = misfit or (message_of(error) or type(error).__name__, None)
-        raise WrongArguments(f'argument "{parameter}" does not fit: {why}', data) from None
+        raise WrongArguments(f"{which} does not fit: {why}", data) from None

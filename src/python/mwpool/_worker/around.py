@@ -11,7 +11,7 @@ from .._handler import HandlerError
 from . import _native, current
 from .failures import Unsendable, WrongArguments, leave_stray, signature_mismatch, uncaught
 from .hints import signature_of
-from .streams import GENERATORS, Steps, send_all, steps_of
+from .streams import Steps, is_stream, send_all, steps_of
 
 Function = Callable[..., Any]
 
@@ -101,7 +101,7 @@ def _wrap_plain(function: Function, arounds: list[Function]) -> Function:
     def innermost(call: _Call) -> object:
         with _STRAY_GUARD:
             result = function(*call.args, **call.keywords)
-        if type(result) in GENERATORS:
+        if is_stream(result):
             return steps_of(current.request(), result)
         return call.encode(result)
 
@@ -160,7 +160,7 @@ def _wrap_coroutine(function: Function, arounds: list[Function]) -> Function:
                 result = function(*call.args, **call.keywords)
                 if inspect.isawaitable(result):
                     result = await result
-                if type(result) in GENERATORS:
+                if is_stream(result):
                     await send_all(current.request(), result)
                     return None
         except Unsendable as error:

@@ -123,7 +123,7 @@ def _parameter(function: Function) -> tuple[str, Any]:
 
 def _member_converter(function: Function) -> Callable[[Any], Any]:
     """Unlike a lone call's, the argument is checked too: it could fail the other callers."""
-    name, hint = _parameter(function)
+    _, hint = _parameter(function)
     if not typing.get_args(hint):
         return lambda value: value
     item, namespace = typing.get_args(hint)[0], namespace_of(function)
@@ -134,4 +134,4 @@ def _member_converter(function: Function) -> Callable[[Any], Any]:
             raise TypeError(why)
         return convert(value)
 
-    return lambda value: convert_argument(name, fit, value)
+    return lambda value: convert_argument(None, fit, value)

@@ -194,7 +194,8 @@ def _answer_unexpected(request: int, error: BaseException) -> None:
     if isinstance(error, Error):
         _fail(request, error, kind, message_of(error), _nested_error(error), error.status)
     elif misfit := _misfit_of(request, error):
-        _fail(request, error, kind, misfit.message, misfit.data, 400)
+        is_shared = len(_native.members(request)) > 1  # most of a batch's callers are not to blame
+        _fail(request, error, kind, misfit.message, misfit.data, None if is_shared else 400)
     else:
         _fail(request, error, kind, message_of(error))
 

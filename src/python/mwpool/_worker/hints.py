@@ -14,6 +14,7 @@ from typing import Any
 
 _STEPS_MAX = 128  # an alias may name itself
 UNIONS = (typing.Union, getattr(types, "UnionType", typing.Union))
+_KEY_QUALIFIERS = ("Required", "NotRequired", "ReadOnly")  # of a TypedDict
 _UNION_NAME = "__mwpool_union__"
 
 
@@ -118,7 +119,7 @@ def _unwrap(annotation: Any, namespace: dict[str, Any]) -> Any:
         return evaluate(annotation, namespace)
     if isinstance(annotation, typing.ForwardRef):
         return annotation.__forward_arg__
-    if origin is typing.Annotated:
+    if origin is typing.Annotated or qualifier(annotation) in _KEY_QUALIFIERS:
         return arguments[0]
     if is_alias(annotation):
         return annotation.__value__
@@ -130,3 +131,19 @@ def _unwrap(annotation: Any, namespace: dict[str, Any]) -> Any:
 def is_alias(annotation: Any) -> bool:
     """As the `type` statement makes."""
     return type(annotation).__name__ == "TypeAliasType"
+
+
+def is_typed_dict(kind: type) -> bool:
+    return issubclass(kind, dict) and hasattr(kind, "__required_keys__")
+
+
+def name_in_typing(form: Any) -> str:
+    """typing_extensions has twins of typing's forms."""
+    module, _, name = repr(form).partition(".")
+    return name if module in ("typing", "typing_extensions") else ""
+
+
+def qualifier(hint: Any) -> str:
+    """The name of the form around a field's type, if it has one."""
+    name = name_in_typing(typing.get_origin(hint))
+    return name if name in (*_KEY_QUALIFIERS, "Final") else ""

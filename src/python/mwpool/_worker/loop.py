@@ -101,7 +101,7 @@ class Loop(asyncio.SelectorEventLoop):
     def start(self, request: int, result: Any) -> None:
         """Take the first step now, so that no other request starts here if that one blocks."""
         if type(result) is not types.CoroutineType and not inspect.isawaitable(result):
-            if type(result) not in streams.GENERATORS:
+            if not streams.is_stream(result):
                 _native.answer(request, result)  # a decorator has answered for the coroutine
                 return
             result = streams.send_all(request, result)
@@ -119,7 +119,7 @@ class Loop(asyncio.SelectorEventLoop):
         task, info = self._requests.get(request), _native.info(request)
         if task is None or info is None:
             return
-        if time.monotonic() > info[4] - _DEADLINE_SLACK:
+        if time.monotonic() > info[4] - _DEADLINE_SLACK and not streams.is_held(request):
             where = "\n".join(chains.describe(each) for each in self._tasks_of(request))
             logs.write(request, logs.WARNING, f"{info[1]} timed out while awaiting\n{where}")
         task.cancel()
@@ -179,7 +179,7 @@ class Loop(asyncio.SelectorEventLoop):
             current.owner.set(request)
             _native.hold(request)
             result = await awaitable
-            if type(result) in streams.GENERATORS:
+            if streams.is_stream(result):
                 await streams.send_all(request, result)
                 result = None
         except BaseException as error:

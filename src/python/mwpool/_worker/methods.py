@@ -54,6 +54,11 @@ def _surely_streams(function: Function, app: App) -> bool:
     return _returns(function) in kinds
 
 
+def _is_listed_as_stream(function: Function, app: App) -> bool:
+    """Nearly every decorator passes a stream on. Only its result decides what a request gets."""
+    return _surely_streams(function, app) or _surely_streams(inspect.unwrap(function), app)
+
+
 def declare(app: App) -> None:
     """Before the App's hooks are set, which are not for the pool's own values."""
     set_to_batch = _native.setting("batch") or {}
@@ -63,10 +68,11 @@ def declare(app: App) -> None:
 
 def _declare(app: App, method: Method, is_batched: bool) -> None:
     function = method.function
-    deferred, streams = is_async(function), _surely_streams(function, app)
+    deferred = is_async(function)
+    streams = not is_batched and _is_listed_as_stream(function, app)
     wrap = functools.partial(around.wrap, method.name, app._arounds, deferred)
     if is_batched:
-        served = _batched(method, streams, deferred, wrap)
+        served = _batched(method, _surely_streams(function, app), deferred, wrap)
     elif method.batch_wait_us:
         raise LoadError(f'the method "{method.name}" has a batch_wait, but no batch')
     else:

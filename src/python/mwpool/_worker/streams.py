@@ -1,4 +1,4 @@
-"""Send the items of a handler's generator, in slices between which the worker's loop turns.
+"""Send the items of a handler's iterator, in slices between which the worker's loop turns.
 
 A slice ends after about a millisecond, or when the reader is behind.
 """
@@ -6,11 +6,23 @@ A slice ends after about a millisecond, or when the reader is behind.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+import dataclasses
+import functools
+import io
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterator,
+    Mapping,
+)
 from time import monotonic
 from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
+from .._codec import pydantic_bases
 from .._errors import Error
 from . import _native, chains
 from .failures import Stopped, Unsendable
@@ -19,8 +31,8 @@ if TYPE_CHECKING:
     import asyncio
 
 SLICE = 0.001
-GENERATORS = (GeneratorType, AsyncGeneratorType)
 
+has_encode_hook = False
 _generators: dict[int, Any] = {}  # by request
 _awaiting_room: dict[int, asyncio.Future[None]] = {}
 
@@ -38,17 +50,63 @@ class Steps:
         next(self._steps)
 
 
-def steps_of(request: int, result: Any) -> Steps:
-    """For what a plain function has returned: one of GENERATORS, or its Steps already."""
-    if type(result) is AsyncGeneratorType:
-        return Steps(_on_own_loop(request, result))
-    return result if type(result) is Steps else Steps(_slices(request, result))
+def is_stream(result: object) -> bool:
+    """An encode hook may make something of an iterator, so it is left all but generators."""
+    kind: type = type(result)
+    if kind is GeneratorType or kind is AsyncGeneratorType:
+        return True
+    return not has_encode_hook and _is_only_iterator(kind)
 
 
-async def send_all(request: int, generator: Any) -> None:
+@functools.lru_cache(256)
+def _is_only_iterator(kind: type) -> bool:
+    """Not one that is also a value. Nor a file, whose lines are seldom what was meant."""
+    values = (io.IOBase, Mapping, list, tuple, *pydantic_bases())
+    is_value = issubclass(kind, values) or dataclasses.is_dataclass(kind)
+    return issubclass(kind, (Iterator, AsyncIterator)) and not is_value
+
+
+def steps_of(request: int, result: Any) -> Steps | None:
+    """For what a plain function has returned. None if that is no stream."""
+    if type(result) is Steps:
+        return result
+    if not is_stream(result):
+        return None
+    generator = _generator_of(result)
+    send = _on_own_loop if type(generator) is AsyncGeneratorType else _slices
+    return Steps(send(request, generator))
+
+
+def _generator_of(iterator: Any) -> Any:
+    """To close it closes the iterator, if that can be closed."""
+    if type(iterator) in (GeneratorType, AsyncGeneratorType):
+        return iterator
+    return _each_async(iterator) if isinstance(iterator, AsyncIterator) else _each(iterator)
+
+
+def _each(iterator: Iterator[Any]) -> Generator[Any, None, None]:
+    try:
+        for item in iterator:  # noqa: UP028 - `yield from` would close it a second time
+            yield item
+    finally:
+        if close := getattr(iterator, "close", None):
+            close()
+
+
+async def _each_async(iterator: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
+    try:
+        async for item in iterator:
+            yield item
+    finally:
+        if close := getattr(iterator, "aclose", None):
+            await close()
+
+
+async def send_all(request: int, iterator: Any) -> None:
     """In the request's task, where to stop is to be cancelled."""
     import asyncio
 
+    generator = _generator_of(iterator)
     try:
         if type(generator) is AsyncGeneratorType:
             await _send_async(request, generator, lambda: _room(request))
@@ -135,6 +193,11 @@ async def _room(request: int) -> None:
             await future
     finally:
         del _awaiting_room[request]
+
+
+def is_held(request: int) -> bool:
+    """Whether its task waits for its reader, and so is spending none of its timeout."""
+    return request in _awaiting_room
 
 
 def room_came(request: int) -> None:

@@ -61,7 +61,6 @@ def main() -> NoReturn:
     logs.capture_output()
     logs.capture_logging()
     directory.watch()
-    _native.set_stream_types(*streams.GENERATORS, streams.Steps)
     exits.leave(_native.run(sys.modules[__name__]))
 
 
@@ -88,6 +87,7 @@ def load(may_fork: bool) -> None:
     for resource in app._resources:
         _native.add_resource(resource._name, resource._open, resource._close, resource._shared)
     methods.declare(app)
+    streams.has_encode_hook = app._encode is not None
     _native.set_hooks(app._encode, app._decode)
 
 
