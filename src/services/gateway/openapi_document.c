@@ -1,6 +1,7 @@
 /* openapi_document.c: describe what this listener serves now, in OpenAPI 3.1. Runs in the gateway.
- * The document is openapi.json, less the operations whose `x-method` is not allowed, and with a
- * path for each entry of pool.methods. It is written a piece in each turn.
+ * The document is openapi.json, less the operations whose `x-method` is not allowed and the
+ * components that nothing uses, and with a path for each entry of pool.methods. It is written a
+ * piece in each turn.
  *
  * A method's `schema` is a map, all of whose members may be missing:
  *
@@ -10,6 +11,7 @@
  */
 #include "services/gateway/openapi.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -166,18 +168,31 @@ static void begin(struct document *document)
         schemas_reserve(&document->schemas, each.key);
 }
 
+/* In openapi.json a component comes after all that refer to it. */
+static bool is_referred_to(const struct buf *text, struct span kind, struct span name)
+{
+    char reference[64];
+    const int size = snprintf(reference, sizeof(reference), "\"#/components/%.*s/%.*s\"",
+                              (int)kind.size, kind.data, (int)name.size, name.data);
+
+    return !text->failed && size > 0 &&
+           memmem(text->data, text->size, reference, strlen(reference)) != NULL;
+}
+
 static void write_components(struct document *document, struct member kind)
 {
+    const bool is_security = span_is(kind.key, "securitySchemes");
     const struct buf *gathered = &document->schemas.text;
     struct buf *out = &document->text;
     struct member each;
 
-    if (span_is(kind.key, "securitySchemes") && settings.token_count == 0)
+    if (is_security && settings.token_count == 0)
         return;
     open_object(out, kind.key);
     for (struct span rest = members_of(kind.value); next_member(&rest, &each);)
-        copy_member(out, each);
-    if (span_is(kind.key, "schemas"))
+        if (is_security || is_referred_to(out, kind.key, each.key))
+            copy_member(out, each);
+    if (span_is(kind.key, "schemas")) /* after Error, which every document has */
         buf_append(out, gathered->data, gathered->size);
     buf_append(out, "}", 1);
     out->failed |= gathered->failed;

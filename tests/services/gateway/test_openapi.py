@@ -145,7 +145,7 @@ def test_it_has_the_allowed_methods_with_their_schemas_and_follows_a_reload(gate
     calls = {f"/call/shop.{name}" for name in ("price", "copy", "sizes", "lengths", "text")}
     assert set(document["paths"]) == calls | {"/healthz", "/readyz", "/openapi.json"}
     assert document["security"] == [] and "securitySchemes" not in document["components"]
-    assert "hidden" not in json.dumps(document)
+    assert "hidden" not in json.dumps(document) and "Job" not in json.dumps(document)
 
     copy, lengths, price, sizes, text = (document["paths"][path]["post"] for path in sorted(calls))
     assert (price["summary"], price["description"]) == ("Price a line.", 'With "its" parts.')
