@@ -183,6 +183,13 @@ def annotated_async() -> "AsyncIterator[int]":
 def gathered() -> Iterator[str]:
     yield from "ab"
 
+@app.method("unasynced")
+@functools.wraps(asynchronous)
+def unasynced(code):
+    async def gather():
+        return [item async for item in asynchronous(code)]
+    yield from asyncio.run(gather())
+
 @app.method("mistaken")
 def mistaken() -> Iterator[int]:
     return [0, 1]
@@ -191,9 +198,10 @@ def mistaken() -> Iterator[int]:
     methods = {each["name"]: each for each in client.call("pool.methods", True)}
     streaming = {name for name, each in methods.items() if each.get("streams")}
     twins = {"annotated", "annotated_async", "decorated", "decorated_async"}
-    assert streaming == {"plain", "async", "gathered", "mistaken", *twins}
+    assert streaming == {"plain", "async", "gathered", "mistaken", "unasynced", *twins}
     assert methods["annotated"]["schema"]["item"] == {"type": "integer"}
     assert client.call("annotated") == client.call("annotated_async") == [0, 1]
+    assert client.call("unasynced", "[0, 1]") == [0, 1]
     assert (client.call("gathered"), client.call("mistaken")) == ("ab", [0, 1])
 
 

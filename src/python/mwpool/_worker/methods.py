@@ -23,7 +23,10 @@ _SCHEMA_BYTES_MAX = 1 << 20  # MW_SCHEMA_MAX
 
 def is_async(function: Function) -> bool:
     """Also behind a decorator's plain wrapper, or as an object's __call__."""
-    behind = (function, inspect.unwrap(function), type(function).__call__)
+    inner = inspect.unwrap(function)
+    if inspect.isgeneratorfunction(function) and inspect.isasyncgenfunction(inner):
+        return False  # the wrapper can read it only on a loop of its own
+    behind = (function, inner, type(function).__call__)
     return any(map(_is_async_def, behind)) or _returns(function) in (
         abc.AsyncGenerator,
         abc.AsyncIterator,
