@@ -2,7 +2,7 @@
 EXTRA_DIST += contrib/packages.txt
 EXTRA_DIST += contrib/examples/bank.py contrib/examples/embeddings.py contrib/examples/thumbnails.py
 EXTRA_DIST += contrib/examples/calc.c contrib/examples/notes.c contrib/examples/notes.yaml
-EXTRA_DIST += contrib/examples/stdio.js contrib/examples/stdio.rb
+EXTRA_DIST += contrib/examples/stdio.js contrib/examples/stdio.rb contrib/examples/stdio_stream.js
 EXTRA_DIST += contrib/check contrib/common.sh contrib/environment contrib/quickstart
 EXTRA_DIST += contrib/lint contrib/lint-requirements.txt contrib/lint_layers.py
 EXTRA_DIST += contrib/salt/pyproject.toml $(patsubst $(srcdir)/%,%,$(wildcard \

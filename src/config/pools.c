@@ -13,6 +13,8 @@ enum {
     POOL_NAME_MAX = 63,
 };
 
+#define PROGRAM_POOL_SUFFIX ".stdio"
+
 static bool read_module(const struct reading *item)
 {
     const char *name = reading_text(item);
@@ -110,14 +112,12 @@ static char *default_interpreter(void)
 }
 
 /* Where the code was named, since module names and commands are looked up from there. */
-static const char *default_directory(const struct node *map)
+static const char *default_directory(const struct config_pool *pool, const struct node *map)
 {
-    const struct node *code = node_find(map, "python");
+    const struct node *code = node_find(map, pool->stdio.command.count > 0 ? "stdio" : "python");
 
     if (code == NULL)
         code = node_find(map, "exec");
-    if (code == NULL)
-        code = node_find(map, "stdio");
     return (code != NULL ? code : map)->origin.folder;
 }
 
@@ -135,7 +135,7 @@ static void complete(struct tree *tree, struct config_pool *pool, const struct n
     if (!pool->has_preload)
         pool->preload = pool->python == NULL;
     if (pool->directory == NULL)
-        pool->directory = tree_copy(tree, span_of(default_directory(map)));
+        pool->directory = tree_copy(tree, span_of(default_directory(pool, map)));
     if (pool->workers.max == 0) {
         uint32_t usable = cpus_usable();
 
@@ -167,6 +167,45 @@ static bool is_pool_name(const char *name)
     return name[length] == '\0' && length > 0 && length <= POOL_NAME_MAX;
 }
 
+static void share_out_methods(struct tree *tree, struct config_pool *pool, struct config_pool *warm)
+{
+    const size_t count = pool->method_count;
+
+    warm->methods = tree_allocate(tree, count * sizeof(*warm->methods));
+    warm->method_count = pool->method_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct config_pool *owner =
+            strings_have(&warm->stdio.methods, pool->methods[i].name) ? warm : pool;
+
+        owner->methods[owner->method_count++] = pool->methods[i];
+    }
+}
+
+/* A worker dies with its warm program, and would take other code's requests and state along. So
+ * beside other code, the program gets a pool of its own, with the same settings. */
+static bool split_off_program(const struct reading *item, struct config_pool *pool)
+{
+    struct config *config = item->field;
+    char *name = tree_own(item->tree, xasprintf("%s" PROGRAM_POOL_SUFFIX, pool->name));
+
+    if (!is_pool_name(name) || node_find(node_find(item->tree->root, "pools"), name) != NULL)
+        return tree_refuse(item->tree, item->node->key->origin,
+                           "this pool's `stdio` program needs a pool of its own, and the name "
+                           "\"%s\" is taken or too long",
+                           name);
+
+    struct config_pool *warm = &config->pools[config->pool_count++];
+    *warm = *pool;
+    pool->stdio = (struct config_stdio){0};
+    warm->name = name;
+    warm->modules = warm->exec = (struct strings){0};
+    warm->python = warm->interpreter = NULL;
+    warm->has_preload = warm->has_spares = false;
+    share_out_methods(item->tree, pool, warm);
+    complete(item->tree, warm, item->node);
+    return check_allow_options(item->tree, warm, item->node);
+}
+
 static bool read_pool(const struct reading *item)
 {
     struct config *config = item->field;
@@ -189,6 +228,10 @@ static bool read_pool(const struct reading *item)
                            key->text);
     if (!section_read(item->tree, &section_pool, item->node, pool))
         return false;
+
+    const bool has_code = pool->modules.count > 0 || pool->python != NULL || pool->exec.count > 0;
+    if (has_code && pool->stdio.command.count > 0 && !split_off_program(item, pool))
+        return false;
     complete(item->tree, pool, item->node);
     return check_allow_options(item->tree, pool, item->node);
 }
@@ -199,7 +242,8 @@ static bool read_pools(const struct reading *reading)
 
     if (reading->node->count > POOLS_MAX)
         return reading_refuse(reading, "a server has at most %d pools", POOLS_MAX);
-    config->pools = tree_allocate(reading->tree, reading->node->count * sizeof(*config->pools));
+    /* Each may be split in two. */
+    config->pools = tree_allocate(reading->tree, 2 * reading->node->count * sizeof(*config->pools));
     return reading_each(reading, read_pool);
 }
 

@@ -110,6 +110,7 @@ bool reading_check_method(const struct reading *reading, const char *name);
 
 /* Adds a copy. */
 void strings_add(struct tree *tree, struct strings *strings, const char *item);
+bool strings_have(const struct strings *strings, const char *item);
 
 /* Appends them as one member of a map. */
 void strings_pack(struct buf *out, const char *key, const struct strings *strings);

@@ -58,10 +58,8 @@ static bool add_name(const struct reading *item, struct span text)
         return false;
     if (strpbrk(name, BLANKS ";") != NULL)
         return reading_refuse(item, "put a comma between two names");
-    for (size_t i = 0; i < names->count; i++) {
-        if (strcmp(names->items[i], name) == 0)
-            return reading_refuse(item, "\"%.80s\" is given twice", name);
-    }
+    if (strings_have(names, name))
+        return reading_refuse(item, "\"%.80s\" is given twice", name);
     strings_add(item->tree, item->field, name);
     return true;
 }

@@ -24,6 +24,15 @@ void strings_add(struct tree *tree, struct strings *strings, const char *item)
     strings->items[strings->count++] = tree_copy(tree, span_of(item));
 }
 
+bool strings_have(const struct strings *strings, const char *item)
+{
+    for (size_t i = 0; i < strings->count; i++) {
+        if (strcmp(strings->items[i], item) == 0)
+            return true;
+    }
+    return false;
+}
+
 void strings_pack(struct buf *out, const char *key, const struct strings *strings)
 {
     pack_text(out, key);

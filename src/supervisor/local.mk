@@ -24,6 +24,7 @@ libsupervisor_la_SOURCES += src/supervisor/reload/routes.c
 libsupervisor_la_SOURCES += src/supervisor/reload/unserved.c
 libsupervisor_la_SOURCES += src/supervisor/children/warm.c
 libsupervisor_la_SOURCES += src/supervisor/children/scratch.c
+libsupervisor_la_SOURCES += src/supervisor/children/scripts.c
 libsupervisor_la_SOURCES += src/supervisor/children/seats.c
 libsupervisor_la_SOURCES += src/supervisor/children/snapshot.c
 libsupervisor_la_SOURCES += src/supervisor/children/spares.c

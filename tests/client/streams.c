@@ -176,8 +176,30 @@ static void stream_outage(void)
     mw_client_close(client);
 }
 
+/* The server sends 200 items of 100,000 bytes at once. */
+static void flood(void)
+{
+    struct mw_client *client = open_client(OPTIONS(.max_message = 1 << 20));
+    struct mw_answer *next;
+    uint32_t stream;
+    long count = 0;
+
+    CHECK(mw_client_stream(client, "flood", BYTES("\x90"), NULL, NULL, NULL, &stream) == MW_OK);
+    EXPECT(mw_client_call(client, "after", BYTES("\x90"), NULL), MW_OK, true);
+    for (; mw_answer_is_item(next = mw_client_next_item(client, stream)); mw_answer_free(next))
+        CHECK(strtol(mw_answer_result(next)->via.str.ptr, NULL, 10) == count++);
+    CHECK(count > 0 && count < 110);
+    EXPECT(next, MW_OVERLOADED, true);
+    EXPECT(mw_client_call(client, "again", BYTES("\x90"), NULL), MW_OK, true);
+    mw_client_close(client);
+}
+
 const struct check_case stream_cases[] = {
-    {"stream_threads", stream_threads}, {"stream_callbacks", stream_callbacks},
-    {"slow_reader", slow_reader},       {"stream_deadlines", stream_deadlines},
-    {"stream_outage", stream_outage},   {NULL, NULL},
+    {"stream_threads", stream_threads},
+    {"stream_callbacks", stream_callbacks},
+    {"slow_reader", slow_reader},
+    {"stream_deadlines", stream_deadlines},
+    {"stream_outage", stream_outage},
+    {"flood", flood},
+    {NULL, NULL},
 };

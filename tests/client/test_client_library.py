@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import zmq
 from harness import BUILD, PATIENCE, ROOT, SANITIZED, background, compile_module, wait_until
+from harness.streamers import Flooder
 
 PROGRAM = BUILD / "tests/client/client-check"
 LIBRARY = BUILD / ".libs/libmwpool.so"
@@ -182,6 +183,12 @@ def test_the_clients_timeout_is_for_each_item_and_a_calls_for_them_all(serve):
 @both_transports
 def test_a_stream_that_loses_its_connection_is_not_sent_again(serve, kind):
     Rig(serve, kind).run("stream_outage")
+
+
+def test_a_server_that_ignores_the_window_cannot_fill_the_memory(folder):
+    server = Flooder(folder, 200, 100_000)
+    output_of(PROGRAM, "flood", server.endpoint)
+    server.wait_cancelled()
 
 
 def test_curve_lets_in_a_known_key_and_explains_an_unknown_one(serve, folder):

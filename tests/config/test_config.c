@@ -172,6 +172,8 @@ static void test_a_warm_program(void **state UNUSED)
     assert_string_equal(pool->stdio.command.items[1], "A=1 2");
     assert_inside(pool->directory, "");
 
+    assert_refused("pools: {a: {exec: {x: y}, stdio: {command: z, methods: z}}, a.stdio: {}}", NULL,
+                   "the name \"a.stdio\" is taken");
     assert_refused("{}", FLAGS({"stdio", "node app.js"}), "expected METHOD[,METHOD]...=COMMAND");
     assert_refused("{}", FLAGS({"stdio", "a="}), "command: the value is missing");
     assert_refused("{}", FLAGS({"stdio", "a=node 'x"}), "a quote is not closed");

@@ -1,10 +1,16 @@
 """Generators for tests of the programs that read streams."""
 
+import contextlib
+import socket
+import threading
+
+import msgpack
+
 from harness.python import write_code
-from harness.waiting import wait_until
+from harness.waiting import PATIENCE, wait_until
 
 SOURCE = """
-import itertools, os, time
+import asyncio, itertools, os, time
 from pathlib import Path
 
 import mwpool
@@ -49,6 +55,13 @@ def sized(*sizes):
             time.sleep(0.01)
         yield "x" * (size or 0)
 
+@app.method("late")
+async def late(size):
+    yield ""
+    while not Path("go").exists():
+        await asyncio.sleep(0.2)
+    yield "x" * size
+
 @app.method("endless")
 def endless(name, size=0):
     try:
@@ -88,5 +101,33 @@ class Streamers:
         wait_until((self.folder / name).exists, f"the stream {name} to be cancelled")
 
     def release(self):
-        """Lets `sized` past a size of None."""
+        """Lets `sized` past a size of None, and `late` past its first item."""
         (self.folder / "go").touch()
+
+
+class Flooder:
+    """A faulty server for one connection: it sends all of a stream's items with no regard for the
+    window, and never its answer. Any other call is answered after them."""
+
+    def __init__(self, folder, count, size):
+        self.endpoint = f"unix:{folder}/flood.sock"
+        self.notified = []
+        self._listener = socket.create_server(f"{folder}/flood.sock", family=socket.AF_UNIX)
+        self._listener.settimeout(PATIENCE)
+        threading.Thread(target=self._serve, args=(count, size), daemon=True).start()
+
+    def _serve(self, count, size):
+        with self._listener, self._listener.accept()[0] as peer, contextlib.suppress(OSError):
+            peer.settimeout(PATIENCE)
+            for kind, first, *rest in msgpack.Unpacker(peer.makefile("rb", buffering=0)):
+                if kind == 2:
+                    self.notified.append(first)
+                elif rest[0] != "flood":
+                    peer.sendall(msgpack.packb([1, first, None, True]))
+                else:
+                    for number in range(count):
+                        item = f"{number}\n".rjust(size)
+                        peer.sendall(msgpack.packb([2, "stream.item", [first, item]]))
+
+    def wait_cancelled(self):
+        wait_until(lambda: "pool.cancel" in self.notified, "the client to cancel")

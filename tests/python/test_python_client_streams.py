@@ -12,7 +12,7 @@ from decimal import Decimal
 
 import pytest
 from harness import PATIENCE, ROOT, wait_until
-from harness.streamers import Streamers
+from harness.streamers import Flooder, Streamers
 
 sys.path.insert(0, str(ROOT / "src/python"))
 
@@ -186,3 +186,16 @@ def test_the_async_client_reads_streams_together_and_cancels(serve, streamers, k
 
     _, endpoint = start(serve, streamers, kind)
     asyncio.run(asyncio.wait_for(main(), 3 * PATIENCE))
+
+
+def test_a_server_that_ignores_the_window_cannot_fill_the_memory(folder):
+    server = Flooder(folder, 200, 100_000)
+    with mwpool.Client(server.endpoint, max_message=1 << 20) as client:
+        stream = client.stream("flood")
+        assert client.call("after")
+        with pytest.raises(mwpool.Error, match="no room") as caught:
+            (numbers := []).extend(int(item.strip()) for item in stream)
+        assert caught.value.code == "overloaded"
+        assert 0 < len(numbers) < 110 and numbers == list(range(len(numbers)))
+        assert client.call("again")
+        server.wait_cancelled()

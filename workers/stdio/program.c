@@ -22,7 +22,8 @@
 #define UNSENT_KEPT_BYTES (64 * KIB)
 
 enum {
-    BLIND_TICK_MS = 50 /* while mw_poll will not wait */
+    BLIND_TICK_MS = 50, /* while mw_poll will not wait */
+    RESTING_LOOKS = 3,  /* in a row: one may miss work that passes from thread to thread */
 };
 
 struct program program;
@@ -175,33 +176,56 @@ void program_stop(int64_t within_ns)
     buf_release(&program.unsent);
 }
 
+static int64_t next_look_ns(int64_t began_ns)
+{
+    const int64_t now_ns = clock_now_ns();
+
+    return now_ns + CLAMP((now_ns - began_ns) / 8, LOOK_GAP_MIN_NS, LOOK_GAP_MAX_NS);
+}
+
+static void exchange_until(int64_t deadline_ns)
+{
+    while (!program.is_broken && clock_now_ns() < deadline_ns)
+        program_exchange(NULL, deadline_ns);
+}
+
 /* Where /proc cannot show that it waits for input, it is sent a space, which JSON allows before the
  * first request, and is ready once it has read that. This is the last resort, since a program that
  * is closed unused then finds a blank line. The supervisor bounds the wait. */
-static void await_reading(int64_t boot_timeout_ns)
+static void await_reading(int64_t began_ns, int64_t patient_ns)
 {
-    const int64_t began_ns = clock_now_ns();
-    int64_t look_ns = began_ns;
     bool sent_space = false;
 
     while (!program.is_broken) {
-        const int64_t now_ns = clock_now_ns();
+        const enum waiting waiting = waiting_for(program.fds[PIPED_INPUT].fd);
 
-        if (now_ns >= look_ns) {
-            const enum waiting waiting = waiting_for(program.fds[PIPED_INPUT].fd);
-
-            if (waiting > WAITING_UNKNOWN || (sent_space && program_unread() == 0))
-                return;
-            if (!sent_space &&
-                (waiting == WAITING_UNKNOWN || now_ns - began_ns > boot_timeout_ns / 2)) {
-                buf_append(&program.unsent, " ", 1);
-                sent_space = true;
-            }
-            look_ns = clock_now_ns();
-            look_ns += CLAMP((look_ns - began_ns) / 8, LOOK_GAP_MIN_NS, LOOK_GAP_MAX_NS);
+        if (waiting > WAITING_UNKNOWN || (sent_space && program_unread() == 0))
+            return;
+        if (!sent_space && (waiting == WAITING_UNKNOWN || clock_now_ns() > patient_ns)) {
+            buf_append(&program.unsent, " ", 1);
+            sent_space = true;
         }
-        program_exchange(NULL, look_ns);
+        exchange_until(next_look_ns(began_ns));
     }
+}
+
+/* One that reads on a thread or from an event loop may still be loading. That is part of its boot:
+ * it must not use up a request's timeout or max_memory, and its failure must stop a reload. */
+static void await_rest(int64_t patient_ns)
+{
+    const int64_t began_ns = clock_now_ns();
+
+    for (int looks = 0; !program.is_broken && clock_now_ns() < patient_ns;) {
+        looks = waiting_at_rest() ? looks + 1 : 0;
+        if (looks == RESTING_LOOKS)
+            return;
+        exchange_until(looks > 0 ? clock_now_ns() + LOOK_GAP_MIN_NS : next_look_ns(began_ns));
+    }
+    if (!program.is_broken && began_ns < patient_ns)
+        mw_log(NULL, MW_LOG_WARNING,
+               "%s reads its input, but is still busy after half of boot_timeout; it is taken to "
+               "be ready",
+               program.name);
 }
 
 static void log_errors(const struct line *line)
@@ -213,6 +237,7 @@ bool program_start(void (*take)(const struct line *line), int64_t boot_timeout_n
 {
     /* JSON's escapes and numbers can take three times the room, and the envelope takes some. */
     const size_t line_max = 3 * (size_t)mw_setting("max_message").via.u64 + 64 * KIB;
+    const int64_t began_ns = clock_now_ns();
     const int error = piped_spawn(program.argv, program.fds, &program.pid);
     char note[sizeof(program.name) + 64];
 
@@ -225,8 +250,9 @@ bool program_start(void (*take)(const struct line *line), int64_t boot_timeout_n
     program.errors = (struct lines){log_errors};
     (void)snprintf(note, sizeof(note), "%s has not begun to read its standard input", program.name);
     mw_program_note(note);
-    await_reading(boot_timeout_ns);
+    await_reading(began_ns, began_ns + boot_timeout_ns / 2);
     mw_program_note("");
+    await_rest(began_ns + boot_timeout_ns / 2);
     if (!program.is_broken)
         return true;
     program_settle();

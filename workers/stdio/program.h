@@ -21,8 +21,8 @@ struct program {
 
 extern struct program program;
 
-/* Starts it, and waits until it reads its input. `take` gets each line of its output. False after
- * mw_boot_error, with no process left. */
+/* Starts it, and waits until it reads its input and is at rest. `take` gets each line of its
+ * output. False after mw_boot_error, with no process left. */
 bool program_start(void (*take)(const struct line *line), int64_t boot_timeout_ns);
 
 /* Writes and reads what can be, waiting for that until the deadline. With a request, it also

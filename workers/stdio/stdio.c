@@ -56,7 +56,9 @@ static const char *guess_mistake(void)
     if (!call.has_answered && !call.is_heard && program_unread() == 0 &&
         waiting_for(program.fds[PIPED_INPUT].fd) == WAITING_BLOCKS)
         return "has read the request and waits for more input, but no answer has come; it probably "
-               "buffers its standard output, and must flush that after each line";
+               "buffers its standard output, and must flush that after each line; or it reads on "
+               "to "
+               "the end of its input, and must read one line at a time";
     return NULL;
 }
 
@@ -220,6 +222,8 @@ static bool load(void)
         mw_boot_error("the pool has no `stdio` program");
         return false;
     }
+    /* The usual reason for an answer that never comes. If this fails, the program must flush. */
+    (void)setenv("PYTHONUNBUFFERED", "1", 0);
     read_command(mw_member(setting, "command").via.array);
     return add_methods(mw_member(setting, "methods").via.map);
 }

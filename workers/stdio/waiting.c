@@ -17,7 +17,8 @@
 #define FILE_MAX (64 * KIB)
 
 enum {
-    POLLED_MAX = 64
+    POLLED_MAX = 64,
+    THREADS_MAX = 512,
 };
 
 struct search {
@@ -160,4 +161,21 @@ enum waiting waiting_for(int pipe)
             found = MAX(found, threads); /* one that is starting or ending hides for a moment */
     }
     return found;
+}
+
+bool waiting_at_rest(void)
+{
+    struct proc_thread threads[THREADS_MAX];
+    struct proc_family family;
+
+    proc_descendants(getpid(), &family);
+    for (size_t i = 0; i < family.count; i++) {
+        const size_t count = proc_threads(family.pids[i], threads, THREADS_MAX);
+
+        for (size_t j = 0; j < MIN(count, COUNT_OF(threads)); j++) {
+            if (threads[j].stat.state == 'R' || threads[j].stat.state == 'D')
+                return false;
+        }
+    }
+    return true;
 }

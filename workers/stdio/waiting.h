@@ -3,7 +3,7 @@
 #ifndef MW_STDIO_WAITING_H
 #define MW_STDIO_WAITING_H
 
-#include <sys/types.h>
+#include <stdbool.h>
 
 /* From the weakest finding to the strongest. */
 enum waiting {
@@ -15,5 +15,8 @@ enum waiting {
 
 /* The strongest among this worker's descendants. `pipe` is our end of the program's input. */
 enum waiting waiting_for(int pipe);
+
+/* Whether no thread of any of them runs, or waits for the disk. */
+bool waiting_at_rest(void);
 
 #endif

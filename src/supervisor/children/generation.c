@@ -61,7 +61,8 @@ static void pack_commands(struct buf *out, const struct config_pool *pool)
     }
 }
 
-static void pack_stdio(struct buf *out, const struct config_pool *pool)
+static void pack_stdio(struct buf *out, const struct config_pool *pool,
+                       const struct snapshot *snapshot)
 {
     const struct config_stdio *stdio = &pool->stdio;
 
@@ -72,9 +73,9 @@ static void pack_stdio(struct buf *out, const struct config_pool *pool)
     pack_map(out, 3);
     pack_key_uint(out, "boot_timeout_ns", (uint64_t)pool->boot_timeout_ns);
     pack_text(out, "command");
-    pack_array(out, stdio->command.count);
-    for (size_t i = 0; i < stdio->command.count; i++)
-        pack_bin(out, span_of(stdio->command.items[i]));
+    pack_array(out, snapshot->word_count);
+    for (size_t i = 0; i < snapshot->word_count; i++)
+        pack_bin(out, span_of(snapshot->words[i].text));
     pack_text(out, "methods");
     pack_map(out, stdio->methods.count);
     for (size_t i = 0; i < stdio->methods.count; i++) {
@@ -111,7 +112,7 @@ static void pack_settings(struct buf *out, const struct generation *generation,
     pack_text(out, "exec");
     pack_commands(out, config);
     pack_text(out, "stdio");
-    pack_stdio(out, config);
+    pack_stdio(out, config, generation->snapshot);
     pack_text(out, "batch");
     pack_batches(out, config);
     pack_key_text(out, "python", generation->snapshot->python);

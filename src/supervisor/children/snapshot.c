@@ -9,6 +9,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/paths.h"
+#include "supervisor/children/scripts.h"
 
 /* What cannot be resolved stays as it is, for the child to fail on and explain. */
 static char *resolve(const char *path)
@@ -44,6 +45,20 @@ static struct snapshot_module keep_module(const char *name)
     return (struct snapshot_module){path, open(path, O_PATH | O_CLOEXEC)};
 }
 
+/* A word is changed only if it leads to code through a link. */
+static struct snapshot_word keep_word(const char *directory, const char *text, bool is_program)
+{
+    struct snapshot_word word = {0};
+    char *path = paths_join(directory, text);
+    const bool is_code = is_program ? strchr(text, '/') != NULL : scripts_kind(path) != NULL;
+
+    if (is_code && stat(path, &word.seen) == 0)
+        word.code = resolve_folder_of(path);
+    word.text = xstrdup(word.code != NULL && strcmp(word.code, path) != 0 ? word.code : text);
+    free(path);
+    return word;
+}
+
 struct snapshot *snapshot_take(const struct config_pool *pool)
 {
     struct snapshot *snapshot = xmalloc(sizeof(*snapshot));
@@ -54,6 +69,8 @@ struct snapshot *snapshot_take(const struct config_pool *pool)
         .source_fd = -1,
         .modules = xcalloc(pool->modules.count, sizeof(*snapshot->modules)),
         .module_count = pool->modules.count,
+        .words = xcalloc(pool->stdio.command.count, sizeof(*snapshot->words)),
+        .word_count = pool->stdio.command.count,
     };
     if (pool->directory != NULL) {
         snapshot->directory = resolve(pool->directory);
@@ -61,6 +78,8 @@ struct snapshot *snapshot_take(const struct config_pool *pool)
     }
     for (size_t i = 0; i < pool->modules.count; i++)
         snapshot->modules[i] = keep_module(pool->modules.items[i]);
+    for (size_t i = 0; i < snapshot->word_count; i++)
+        snapshot->words[i] = keep_word(snapshot->directory, pool->stdio.command.items[i], i == 0);
     if (pool->python == NULL)
         return snapshot;
     snapshot->python = resolve_folder_of(pool->python);
@@ -88,13 +107,40 @@ void snapshot_release(struct snapshot **snapshotp)
         free(snapshot->modules[i].path);
         fd_close(&snapshot->modules[i].fd);
     }
+    for (size_t i = 0; i < snapshot->word_count; i++) {
+        free(snapshot->words[i].text);
+        free(snapshot->words[i].code);
+    }
     fd_close(&snapshot->source_fd);
     fd_close(&snapshot->directory_fd);
+    free(snapshot->words);
     free(snapshot->modules);
     free(snapshot->interpreter);
     free(snapshot->python);
     free(snapshot->directory);
     free(snapshot);
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
+void snapshot_check_program(struct snapshot *snapshot, const char *pool)
+{
+    for (size_t i = 0; i < snapshot->word_count; i++) {
+        struct snapshot_word *word = &snapshot->words[i];
+        struct stat now;
+
+        if (word->code == NULL || stat(word->code, &now) != 0 || is_same_file(&now, &word->seen))
+            continue;
+        word->seen = now;
+        log_warning(
+            "pool %s: %s has changed with no reload, and a new worker runs it as it now is; "
+            "reload, so that all do",
+            pool, word->code);
+    }
 }
 
 void snapshot_seal(const struct snapshot *snapshot)

@@ -11,6 +11,7 @@
 #include "supervisor/children/exit.h"
 #include "supervisor/children/generation.h"
 #include "supervisor/children/scratch.h"
+#include "supervisor/children/snapshot.h"
 #include "supervisor/children/spares.h"
 #include "supervisor/children/warm.h"
 #include "supervisor/reload/unserved.h"
@@ -85,6 +86,7 @@ static void take_ready(struct child *worker, struct span methods)
         return;
     generation->boot_bytes = worker->boot_bytes = warm_total_bytes(worker, proc_anonymous_bytes);
     worker->loaded_bytes += (uint64_t)warm_bytes(worker, proc_private_bytes);
+    snapshot_check_program(generation->snapshot, generation->pool->name);
     child_event(worker, ON_READY);
     if (worker->life.state == CHILD_SERVING && generation->ready_ns == 0) {
         generation->ready_ns = worker->ready_ns;

@@ -12,19 +12,12 @@
 #include "base/alloc.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "supervisor/children/scripts.h"
 #include "supervisor/reload/rollout.h"
 
 #define SETTLE_NS (200 * MILLISECOND) /* a save or a build touches several files */
 #define ENTRIES_MAX 50000U            /* looked at under one folder of code */
 #define CHANGES (IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVED_FROM | IN_CREATE | IN_DELETE)
-
-#define PYTHON_CODE "[!.]*.py"
-
-/* By these a script is told from the data files of a command, which it may well write. */
-static const char *const script_kinds[] = {
-    "[!.]*.js", "[!.]*.[cm]js", "[!.]*.ts", "[!.]*.rb", "[!.]*.php", "[!.]*.pl",  "[!.]*.lua",
-    "[!.]*.sh", "[!.]*.R",      "[!.]*.jl", "[!.]*.go", "[!.]*.exs", "[!.]*.jar", PYTHON_CODE,
-};
 
 /* One file, or a tree of code. */
 struct target {
@@ -133,15 +126,12 @@ static void add_file(const char *path)
 static void add_word(const char *directory, const char *word, bool is_program)
 {
     char *path = paths_join(directory, word);
+    const char *kind = scripts_kind(path);
 
     if (is_program && strchr(word, '/') != NULL)
         add_file(path);
-    for (size_t i = 0; i < COUNT_OF(script_kinds); i++) {
-        if (text_glob(script_kinds[i], strrchr(path, '/') + 1) && access(path, F_OK) == 0) {
-            add_target(dirname(path), NULL, script_kinds[i]);
-            break;
-        }
-    }
+    if (kind != NULL)
+        add_target(dirname(path), NULL, kind);
     free(path);
 }
 
@@ -155,7 +145,7 @@ static void add_pool(const struct config_pool *pool)
         bool is_file = pool->python[0] == '/';
         char *path = xstrdup(is_file ? pool->python : pool->directory);
 
-        add_target(is_file ? dirname(path) : path, NULL, PYTHON_CODE);
+        add_target(is_file ? dirname(path) : path, NULL, SCRIPTS_PYTHON);
         free(path);
     }
     for (size_t i = 0; i < pool->stdio.command.count; i++)

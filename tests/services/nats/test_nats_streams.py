@@ -252,6 +252,49 @@ def test_a_stream_that_a_stop_ends_has_its_items_and_then_the_error(network, str
 
 
 @pytest.mark.slow
+def test_an_outage_ends_a_stream_with_no_gap_and_frees_its_worker(network, streamers):
+    node = network.node()
+    pool = network.pool(python=streamers.path, workers=2, send_timeout="1h")
+    client = network.client()
+    with ThreadPoolExecutor() as threads:
+        readers = (read_with_command, read_with_python)
+        found = [
+            threads.submit(read, node.endpoint(), "endless", read.__name__) for read in readers
+        ]
+        for read in readers:
+            wait_until(lambda read=read: streamers.made(read.__name__) > 20_000, "a second window")
+        node.stop()
+        for items, code in (each.result() for each in found):
+            assert items and (items, code) == ([[n, ""] for n in range(len(items))], "disconnected")
+    node.start()
+    for read in readers:
+        streamers.wait_cancelled(read.__name__)
+    wait_until(lambda: client.try_call("count", 2) == [0, 1], "the bridge to serve again")
+    assert not pool.incidents()
+
+
+@pytest.mark.slow
+def test_items_that_nats_does_not_take_wait_up_to_a_limit(network, streamers):
+    node = network.node("max_pending: 1GB\nwrite_deadline: 60s", alone=True)
+    pool = network.pool(python=streamers.path, workers=1, concurrency=400, timeout="5m")
+    client = network.client()
+    packed = {"headers": {"Content-Type": "application/msgpack"}, "data": msgpack.packb([10**6])}
+    streams = [PlainStream(client, "late", **packed) for _ in range(400)]
+    for stream in streams:
+        stream.wait(1)
+    node.signal(signal.SIGSTOP)
+    streamers.release()
+    wait_until(lambda: not any(each["in_flight"] for each in pool.workers()), "the last items")
+    node.signal(signal.SIGCONT)
+    ends = set()
+    for stream in streams:
+        items, answer = stream.to_end(msgpack.unpackb)
+        ends.add((len(items), answer.get("error", {}).get("code")))
+    assert ends == {(2, None), (1, "overloaded")}
+    assert PlainStream(client, "count", 3).to_end() == ([0, 1, 2], {"result": None})
+
+
+@pytest.mark.slow
 def test_many_floods_at_once_lose_nothing_in_a_small_bridge(network):
     node = network.node()
     pool = network.pool(workers=12)

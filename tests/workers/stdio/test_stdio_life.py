@@ -43,6 +43,19 @@ def test_a_program_is_ready_however_it_waits(mode):
     assert "saw the end" in done.stderr, "it was sent a blank line"
 
 
+def test_a_program_that_reads_while_it_loads_has_not_booted():
+    done = check("eager", "--workers", 1)
+    assert done.returncode == 1
+    assert "the model is corrupt" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_program_that_never_rests_still_boots(serve):
+    pool = serve(stdio=warm("restless"), workers=1, boot_timeout="4s")
+    assert pool.call("echo", 1) == [1]
+    pool.wait_log("is still busy")
+
+
 @pytest.mark.slow
 def test_a_program_that_is_never_seen_to_wait_still_boots(serve):
     assert serve(stdio=warm("peeking"), workers=1, boot_timeout="4s").call("echo", 1) == [1]
@@ -96,7 +109,7 @@ def test_a_program_that_closes_its_output_is_lost(serve):
     assert "closed its standard output" in error["message"]
 
 
-@pytest.mark.parametrize("diagnosis", ["blocked", "spinning"])
+@pytest.mark.parametrize("diagnosis", [pytest.param("blocked", marks=pytest.mark.slow), "spinning"])
 def test_a_hang_fails_only_its_request(serve, diagnosis):
     client = serve(stdio=warm(), workers=1, methods={"hang": {"timeout": "300ms"}}).connect()
     pids = client.call("family")
@@ -167,6 +180,7 @@ def test_recycling_closes_the_program_in_order(serve):
     assert not pool.incidents()
 
 
+@pytest.mark.slow
 def test_a_stubborn_program_gets_term_and_then_kill(serve):
     pool = serve(stdio=warm("stubborn"), workers=1, close_timeout="1s")
     pids = pool.call("family")
@@ -183,12 +197,53 @@ def test_no_process_outlives_a_killed_server(serve):
     assert_gone(pids)
 
 
-def test_it_shares_a_pool_with_other_code(serve):
-    (serve.folder / "app.py").write_text("def hello():\n    return 'hi'\n")
-    pool = serve(stdio=warm(), python="app.py", exec={"say": "echo"}, workers=1)
-    pid, _ = pool.call("whoami")
-    assert (pool.call("app.hello"), pool.call("say", "x")) == ("hi", "x\n")
-    assert pool.call("whoami")[0] == pid
+ASYNC_APP = """
+import asyncio, os
+
+async def wait():
+    while not os.path.exists("go"):
+        await asyncio.sleep(0.01)
+    return "whole"
+"""
+
+
+def test_its_death_and_hang_spare_the_other_code_of_its_pool(serve):
+    (serve.folder / "app.py").write_text(ASYNC_APP)
+    limits = {"hang": {"timeout": "300ms"}, "app.wait": {"timeout": "2m"}}
+    pool = serve(stdio=warm(), python="app.py", exec={"say": "echo"}, methods=limits, workers=1)
+    client = pool.connect()
+    waiting = client.send("app.wait")
+    assert client.call("say", "x") == "x\n"
+    assert client.error("die", 3)["code"] == "crashed"
+    assert client.error("hang")["code"] == "wedged"
+    (serve.folder / "go").touch()
+    assert client.answer(waiting).unwrap() == "whole"
+    assert {each["pool"] for each in pool.incidents()} == {"default.stdio"}
+
+
+def test_only_a_reload_follows_a_release_link_and_an_edit_is_warned_of(serve):
+    def replace():
+        pid, _ = pool.call("whoami")
+        assert pool.connect().error("die", 1)["code"] == "crashed"
+        assert pool.call("whoami")[0] != pid
+
+    for name in ("one", "two"):
+        (serve.folder / name).mkdir()
+        script = f"echo release {name}; exec {shlex.join(warm()['command'])}\n"
+        (serve.folder / name / "main.sh").write_text(script)
+    link = serve.folder / "current"
+    link.symlink_to("one")
+    pool = serve(stdio=warm() | {"command": ["sh", f"{link}/main.sh"]}, workers=1)
+    link.unlink()
+    link.symlink_to("two")
+    replace()
+    assert not pool.log_lines("release two") + pool.log_lines("has changed")
+    pool.call("pool.reload")
+    pool.wait_log("release two")
+    with (link / "main.sh").open("a") as file:
+        file.write("# edited\n")
+    replace()
+    pool.wait_log("two/main.sh has changed with no reload")
 
 
 @pytest.mark.slow

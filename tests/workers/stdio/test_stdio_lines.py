@@ -8,6 +8,7 @@ from harness import SANITIZED, proc
 from harness.jobs import finish
 from harness.warm import warm
 
+SLOW = pytest.mark.slow
 ANSWER = '{"jsonrpc": "2.0", "id": ID, "result": "right"}\n'
 
 
@@ -135,6 +136,7 @@ def test_much_output_does_not_block_a_large_request(serve):
     assert [answer.unwrap() for answer in client.gather(sent)] == [None, [text]]
 
 
+@pytest.mark.slow
 def test_progress_restarts_the_stall_timeout(serve):
     pool = serve(stdio=warm(), workers=1, methods={"beat": {"stall_timeout": "600ms"}})
     assert pool.call("beat", 16, 0.05) == 16
@@ -143,13 +145,19 @@ def test_progress_restarts_the_stall_timeout(serve):
 @pytest.mark.parametrize(
     ("mode", "call", "advice"),
     [
-        ("buffered", ["echo"], "it probably buffers its standard output"),
-        ("", ["raw", ANSWER.strip()], "end each answer with a newline"),
-        ("", ["raw", '{\n"id": ID,\n"result": 1\n}\n'], "one JSON object on a line of its own"),
+        ("printing", ["echo"], "it probably buffers its standard output"),
+        pytest.param("", ["raw", ANSWER.strip()], "end each answer with a newline", marks=SLOW),
+        pytest.param(
+            "",
+            ["raw", '{\n"id": ID,\n"result": 1\n}\n'],
+            "one JSON object on a line of its own",
+            marks=SLOW,
+        ),
     ],
     ids=["buffered", "no-newline", "indented"],
 )
 def test_a_common_mistake_is_named(serve, mode, call, advice):
+    # This Python is run with -I, and so ignores PYTHONUNBUFFERED.
     error = serve(stdio=warm(mode), workers=1, timeout="400ms").connect().error(*call)
     assert error["code"] == "wedged"
     assert advice in error["message"]

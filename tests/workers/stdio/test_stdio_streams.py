@@ -1,5 +1,6 @@
 """A warm program streams its answer, or takes a batch."""
 
+import pytest
 from harness import holds_for, wait_until
 from harness.warm import warm
 
@@ -42,6 +43,7 @@ def test_an_item_that_cannot_be_read_ends_the_stream(serve):
     assert client.call("whoami")[0] == pid
 
 
+@pytest.mark.slow
 def test_a_slow_reader_holds_the_program_and_is_no_wedge(serve):
     pool = serve(stdio=warm(), workers=1, timeout="500ms")
     client = pool.connect()
@@ -67,6 +69,7 @@ def test_a_cancelled_stream_stops_the_program_or_replaces_it(serve):
     assert not pool.incidents()
 
 
+@pytest.mark.slow
 def test_a_list_that_outgrows_max_message_stops_the_program(serve):
     client = serve(stdio=warm(), workers=1, max_message="64K").connect()
     pid, _ = client.call("whoami")
@@ -89,6 +92,7 @@ def test_a_batch_is_one_request_with_an_answer_for_each(serve):
     assert [each.code for each in ask(1, 2, "die", 4)] == ["ok", "ok", "crashed", "ok"]
 
 
+@pytest.mark.slow
 def test_a_batch_that_was_never_read_is_tried_again(serve):
     settings = {"batch": 2, "batch_wait": "30s"}
     client = serve(stdio=warm(), workers=1, methods={"double": settings}).connect()

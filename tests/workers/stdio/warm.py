@@ -11,6 +11,7 @@ import selectors
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 MODE = sys.argv[1] if len(sys.argv) > 1 else ""
@@ -154,6 +155,13 @@ def start():
         sys.exit("no model here")
     if MODE == "stuck":
         hang()
+    if MODE == "eager":
+        threading.Thread(target=os.read, args=(0, 1), daemon=True).start()
+        while time.process_time() < 0.3:
+            pass
+        sys.exit("the model is corrupt")
+    if MODE == "restless":
+        threading.Thread(target=hang, args=(True,), daemon=True).start()
     if MODE == "heavy":
         grow(64)
     if MODE == "stubborn":
@@ -180,7 +188,7 @@ for line in sys.stdin:
         result = method(**params) if isinstance(params, dict) else method(*params)
     except Silent:
         continue
-    if MODE == "buffered":
+    if MODE == "printing":
         print(json.dumps({"id": request["id"], "result": result}))
     else:
         send(id=request["id"], result=result)
