@@ -260,6 +260,23 @@ static void batch(struct mw_request *request)
     mw_return(request, mw_array(results, count));
 }
 
+static void finish_batch(void *request, const struct mw_answer *slept)
+{
+    (void)slept;
+    batch(request);
+}
+
+/* It is under way for long enough that another could start beside it; a poisoned one for less. */
+static void batch_later(struct mw_request *request)
+{
+    const char *order = "";
+
+    for (size_t i = 0; i < mw_batch_size(request) && !says(order, "crash"); i++)
+        MW_ARGS(mw_batch_member(request, i), MW_ARG(order));
+    mw_call_start(request, "test.sleep", MW_ARRAY(mw_double(says(order, "crash") ? 0.01 : 0.1)),
+                  NULL, finish_batch, request, NULL);
+}
+
 static const struct mw_method methods[] = {
     {"flow.handler", in_handler, .streams = true},
     {"flow.thread", in_thread, .streams = true},
@@ -272,6 +289,7 @@ static const struct mw_method methods[] = {
     {"flow.call_beside", call_beside},
     {"flow.batch", batch, .batch = 8},
     {"flow.batch_deferred", batch, .deferred = true, .batch = 8},
+    {"flow.batch_later", batch_later, .deferred = true, .idempotent = true, .batch = 8},
     {NULL},
 };
 

@@ -154,6 +154,14 @@ def test_an_idempotent_batch_is_split_until_only_the_guilty_request_fails(start,
     assert len(pool.call("pool.quarantine")) == 1
 
 
+def test_the_halves_of_a_deferred_batch_do_not_share_a_worker(serve):
+    flow = {"modules": [find_module("flow")], "workers": 1, "retries": 0}
+    flow["methods"] = {"flow.batch_later": FULL}
+    client = serve(pools={"flow": flow, "other": {"modules": ["test"], "workers": 1}}).connect()
+    answers = client.gather(send_all(client, orders("a", "crash"), "flow.batch_later"))
+    assert [answer.code for answer in answers] == ["ok", "crashed"] + ["ok"] * 6
+
+
 def test_a_batch_that_is_not_idempotent_runs_once_and_nobody_is_quarantined(start):
     pool = start(FULL, quarantine_after=1)
     client = pool.connect()

@@ -60,7 +60,7 @@ static bool survey_worker(struct worker *worker)
         }
     }
     return loop_can_turn(worker) &&
-           (frees_slot || (worker->holding_count == 0 &&
+           (frees_slot || (worker->holding_count == 0 && !worker->has_split_batch &&
                            worker->deferred_count < worker->pool->spec.concurrency));
 }
 

@@ -17,6 +17,11 @@ static void begin_members(struct batch_request *batch)
     worker_core(batch->request.attempt.worker)->last_attempt += batch->size;
 }
 
+static bool is_split_batch(const struct request *request)
+{
+    return request->class == CLASS_BATCH && as_batch(request)->is_split;
+}
+
 void attempt_begin(struct worker *worker, struct request *request, int64_t cost_ns)
 {
     struct core *core = worker_core(worker);
@@ -45,6 +50,7 @@ void attempt_begin(struct worker *worker, struct request *request, int64_t cost_
     worker->backlog_ns += cost_ns;
     worker->attempt_count++;
     worker->deferred_count += spec->deferred;
+    worker->has_split_batch |= is_split_batch(request);
     core->attempt_count++;
     gate_enter(core, request);
     worker_refresh(worker);
@@ -124,6 +130,7 @@ static void end_runner(struct request *request)
     request_move(request, MOVE_RELEASE);
     worker->attempt_count--;
     worker->deferred_count -= attempt->deferred;
+    worker->has_split_batch &= !is_split_batch(request);
     core->attempt_count--;
     gate_leave(core, request);
     if (worker->suspected && worker->suspect == attempt->id)

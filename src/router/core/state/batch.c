@@ -26,6 +26,7 @@ static void admit(struct batch_request *batch, struct request *member)
     member->place = (uint16_t)batch->size;
     batch->members[batch->size++] = member;
     batch->is_all_jobs &= member->class == CLASS_JOB;
+    batch->is_split |= member->batch_limit != 0;
     batch->depth = MAX(batch->depth, request_depth(member));
 }
 

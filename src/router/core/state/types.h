@@ -271,7 +271,8 @@ struct worker {
     struct request_list started;
     struct request *by_attempt; /* a table of `started`, and of their members */
     LIST_HEAD(, reservation) reservations;
-    bool is_reserved; /* for a blocking job */
+    bool is_reserved;     /* for a blocking job */
+    bool has_split_batch; /* so it starts nothing else, which that might take with it */
     uint32_t next_offer;
     size_t attempt_count;   /* offered and started */
     size_t deferred_count;  /* those, and reservations */
@@ -445,6 +446,7 @@ struct reserve_request {
 struct batch_request {
     struct request request;
     bool is_all_jobs;
+    bool is_split;  /* from one that killed its worker */
     unsigned depth; /* the greatest of its members' */
     size_t size;
     size_t present;            /* members whose attempts have not ended */

@@ -21,8 +21,8 @@ bool worker_takes_offers(const struct worker *worker)
     const struct request *oldest = TAILQ_FIRST(&worker->offers);
 
     return worker->is_responsive && worker->holding_count == 0 && !worker->is_reserved &&
-           !worker->crowded && worker->blocked_on == NULL && !worker->suspected &&
-           worker->deferred_count < worker->pool->spec.concurrency &&
+           !worker->has_split_batch && !worker->crowded && worker->blocked_on == NULL &&
+           !worker->suspected && worker->deferred_count < worker->pool->spec.concurrency &&
            (oldest == NULL || worker->next_offer - oldest->attempt.offer_number < OFFER_SLOTS);
 }
 
