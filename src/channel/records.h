@@ -41,6 +41,7 @@ enum record_type {
     RECORD_ITEM,      /* id: attempt. Encoded item; or none, if it could not be sent. Only with
                          OFFER_STREAM, and with credit above 0, from which it takes item_cost. */
     RECORD_WAITING,   /* id: attempt. It has no credit, and the loop stands still until it has. */
+    RECORD_LISTED,    /* id: attempt. Its list of items grows: progress, of which nobody is told. */
     RECORD_PROGRESS,  /* id: attempt. Encoded data, or none. */
     RECORD_DESCRIBE,  /* id: attempt. describe_head, label, error_reply. With max_in_flight the
                          worker waits for the reply, reading only the control ring. */

@@ -42,6 +42,7 @@ enum to_router {
     TO_ROUTER_READY,         /* worker_ref, the channel's memory and the router's end of its bell.
                                 Only after the ROUTES that name its generation. */
     TO_ROUTER_DRAIN,         /* worker_ref. Offer it nothing more, and report DRAINED. */
+    TO_ROUTER_END_STREAMS,   /* worker_ref. Its replacement waits, so they get one more timeout. */
     TO_ROUTER_ABORTED,       /* worker_exit. It is about to be killed. */
     TO_ROUTER_GONE,          /* worker_exit. It has been reaped; the last word on every worker. */
     TO_ROUTER_FIRE,    /* event_head. Body: tag, encoded data. One of the pool's own events. */

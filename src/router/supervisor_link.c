@@ -77,6 +77,8 @@ static void take_about_worker(struct router *router, struct link_message *messag
         take_ready(router, worker, message);
     else if (message->type == TO_ROUTER_DRAIN)
         recall_and_drain(worker);
+    else if (message->type == TO_ROUTER_END_STREAMS)
+        deadline_end_streams(worker, worker_core(worker)->now_ns);
     else if (message->type == TO_ROUTER_ABORTED)
         loss_aborted(worker, head);
     else if (message->type == TO_ROUTER_GONE)
@@ -141,6 +143,7 @@ void supervisor_take(void *owner, struct link_message *message)
         break;
     case TO_ROUTER_READY:
     case TO_ROUTER_DRAIN:
+    case TO_ROUTER_END_STREAMS:
     case TO_ROUTER_ABORTED:
     case TO_ROUTER_GONE:
         take_about_worker(router, message);

@@ -76,8 +76,11 @@ static size_t answer_max(void)
 static enum mw_code encode_result(const struct request *request, const msgpack_object *result,
                                   struct span *encoded)
 {
+    const bool is_item = request != NULL && request_streams(request);
+
     return value_encode_within(result, AROUND_RESULT + around_outcome(request),
-                               answer_max() - RESULT_ENVELOPE_BYTES, encoded);
+                               answer_max() - (is_item ? ITEM_HEAD_MAX : RESULT_ENVELOPE_BYTES),
+                               encoded);
 }
 
 enum mw_code reply_failure(struct request *request, const struct mw_failure *failure)
@@ -245,6 +248,16 @@ static enum mw_code count_results(const msgpack_object *results, struct span *re
 }
 
 /* A result that cannot be sent fails only its own caller. */
+static void reply_to_member(struct request *member, msgpack_object result)
+{
+    if (member->ended)
+        return;
+    if (is_cut_short(member))
+        (void)reply_failure(member, &cut_short);
+    else
+        (void)reply_value(member, &result);
+}
+
 static enum mw_code reply_to_members(struct request *batch, const msgpack_object *results)
 {
     struct span rest, next;
@@ -255,14 +268,12 @@ static enum mw_code reply_to_members(struct request *batch, const msgpack_object
         code = explain(MW_BAD_REQUEST, "is a list of %u, but the batch has %zu", count,
                        batch->member_count);
     for (uint32_t i = 0; code == MW_OK && i < count; i++) {
-        const bool is_encoded = results->type != MSGPACK_OBJECT_ARRAY;
-
-        if (is_encoded && !read_value(&rest, &next))
+        if (results->type == MSGPACK_OBJECT_ARRAY)
+            reply_to_member(batch->members[i], results->via.array.ptr[i]);
+        else if (read_value(&rest, &next))
+            reply_to_member(batch->members[i], mw_encoded(next.data, next.size));
+        else
             code = explain(MW_BAD_REQUEST, "is not valid MessagePack");
-        else if (!batch->members[i]->ended)
-            (void)reply_value(batch->members[i],
-                              (msgpack_object[]){is_encoded ? mw_encoded(next.data, next.size)
-                                                            : results->via.array.ptr[i]});
     }
     if (code != MW_OK)
         return reject(batch, code, "the result of a batch");

@@ -113,7 +113,7 @@ static void note_item(struct request *request)
         request_restart_time(request, now_ns);
     } else if (now_ns - request->reported_ns >= REPORT_EVERY_NS) {
         request->reported_ns = now_ns;
-        (void)outbox_try(RECORD_PROGRESS, request->attempt, NULL, 0);
+        (void)outbox_try(RECORD_LISTED, request->attempt, NULL, 0);
     }
 }
 

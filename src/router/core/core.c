@@ -106,6 +106,7 @@ void core_allow_for_freeze(struct core *core, int64_t frozen_ns)
             postpone(&request->attempt.started_ns, frozen_ns, core->now_ns);
             postpone(&request->attempt.timed_ns, frozen_ns, core->now_ns);
             postpone(&request->attempt.progress_ns, frozen_ns, core->now_ns);
+            postpone(&request->attempt.listed_ns, frozen_ns, core->now_ns);
             postpone(&request->attempt.told_ns, frozen_ns, core->now_ns);
             postpone(&request->attempt.expired_ns, frozen_ns, core->now_ns);
             if (request->items != NULL)

@@ -37,16 +37,21 @@ static bool is_one_suspect_of_many(const struct request *request)
            request->attempt.verdict != MW_WORKER_LOST;
 }
 
-static bool may_run_again(const struct request *request)
+/* At a stop a job that may be innocent still goes back unblamed, to wait where it is stored. */
+static bool has_another_try(const struct request *request)
 {
     const struct worker *worker = request->attempt.worker;
-    const bool has_retries =
-        request->class != CLASS_JOB && request->retries < worker->pool->spec.retries;
 
-    return !request_is_answered(request) && request_runner(request)->attempt.idempotent &&
-           !request->attempt.killed && request->items == NULL &&
-           (has_retries || is_one_suspect_of_many(request)) &&
+    if (request->class == CLASS_JOB)
+        return is_one_suspect_of_many(request);
+    return (request->retries < worker->pool->spec.retries || is_one_suspect_of_many(request)) &&
            !request_meets_stop(worker_core(worker), request);
+}
+
+static bool may_run_again(const struct request *request)
+{
+    return !request_is_answered(request) && request_runner(request)->attempt.idempotent &&
+           !request->attempt.killed && request->items == NULL && has_another_try(request);
 }
 
 /* A request that was killed only because its caller had left, or asked for that, is no poison. */
@@ -125,7 +130,11 @@ static void settle(struct core *core, struct request *request, size_t half)
     }
     if (!answer_end_attempt(request))
         return;
-    request->queue_deadline_ns = request->attempt.aborted_ns + request->pool->spec.queue_timeout_ns;
+    /* A job that went back to its service would come again in a full batch, with the poison. */
+    request->queue_deadline_ns =
+        request->class == CLASS_JOB
+            ? NEVER
+            : request->attempt.aborted_ns + request->pool->spec.queue_timeout_ns;
     if (!quarantine_refuses(core, request))
         enqueue(request);
 }

@@ -251,7 +251,10 @@ static bool take_progress(struct worker *worker, const struct record *record)
         return true;
     request_runner(request)->attempt.progress_ns = core->now_ns;
     review_deadline(core, request_runner(request));
-    announce_progress(core, request, record->body);
+    if (record->type == RECORD_LISTED)
+        request->attempt.listed_ns = core->now_ns;
+    else
+        announce_progress(core, request, record->body);
     return true;
 }
 
@@ -350,7 +353,7 @@ static bool (*const takers[])(struct worker *, const struct record *) = {
     [RECORD_RETIRING] = take_retiring,   [RECORD_DOOR_CALL] = take_relayed,
     [RECORD_DOOR_CREDIT] = take_relayed, [RECORD_DOOR_CLOSE] = take_relayed,
     [RECORD_ITEM] = take_item,           [RECORD_TAKEN] = take_taken,
-    [RECORD_WAITING] = take_waiting,
+    [RECORD_WAITING] = take_waiting,     [RECORD_LISTED] = take_progress,
 };
 
 static void read_records(struct worker *worker, bool takes_breaks)

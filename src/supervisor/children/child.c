@@ -12,6 +12,7 @@
 #include "supervisor/children/exit.h"
 #include "supervisor/children/heir.h"
 #include "supervisor/children/router_child.h"
+#include "supervisor/children/seats.h"
 #include "supervisor/children/sweep.h"
 #include "supervisor/watchdog/watchdog.h"
 
@@ -117,6 +118,15 @@ static void ask_to_close(struct child *child)
         link_send(child->link, &(struct link_message){.type = type});
 }
 
+static void drain(const struct child *worker)
+{
+    const struct worker_ref ref = {worker->id};
+
+    router_send(TO_ROUTER_DRAIN, LINK_HEAD(ref), (struct span){0});
+    if (seats_await_end_of(worker))
+        router_send(TO_ROUTER_END_STREAMS, LINK_HEAD(ref), (struct span){0});
+}
+
 static void act(struct child *child, enum child_action action)
 {
     switch (action) {
@@ -130,7 +140,7 @@ static void act(struct child *child, enum child_action action)
         child->seen.looked_ns = child->seen.used_ns = child->ready_ns;
         break;
     case DO_DRAIN:
-        router_send(TO_ROUTER_DRAIN, LINK_HEAD((struct worker_ref){child->id}), (struct span){0});
+        drain(child);
         break;
     case DO_CLOSE:
         ask_to_close(child);

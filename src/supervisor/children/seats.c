@@ -52,11 +52,20 @@ static bool may_need_replacement(const struct child *worker)
 }
 
 /* Its replacement needs the memory that it has, its port or its lock, or what it will save. */
+static bool must_end_first(const struct child *worker)
+{
+    return worker->leaves_first || worker->has_state || worker->was_trial ||
+           spares_are_impossible(worker->generation);
+}
+
+bool seats_await_end_of(const struct child *worker)
+{
+    return worker->generation->seats[worker->index] && must_end_first(worker);
+}
+
 static bool is_in_the_way(const struct child *worker)
 {
-    return child_is_present(worker) && !may_need_replacement(worker) &&
-           (worker->leaves_first || worker->has_state || worker->was_trial ||
-            spares_are_impossible(worker->generation)) &&
+    return child_is_present(worker) && !may_need_replacement(worker) && must_end_first(worker) &&
            !supervisor_time_has_come(worker->life.entered_ns + LEAVING_LIMIT_NS);
 }
 

@@ -13,6 +13,9 @@ uint32_t seats_unfilled(const struct generation *generation);
 /* Whether a worker that has left its seat still has a request to finish. */
 bool seats_have_drainers(const struct generation *generation);
 
+/* Whether the worker's seat is to be filled again, but not while it lives. */
+bool seats_await_end_of(const struct child *worker);
+
 /* At a commit. Where the old worker has state, its seat's new worker loaded too soon, and has
  * only shown that the code works: another loads once the old one has ended. */
 void seats_end_trials(struct generation *generation);

@@ -414,11 +414,55 @@ static void a_lost_router_has_started_none_of_the_jobs_in_an_offer(void **state)
     assert_int_equal(rig_start_next(rig, worker).attempt, 0);
 }
 
+/* Two jobs run in one batch, on the first worker. Returns their service. */
+static struct rig_worker *start_two_jobs(struct rig *rig)
+{
+    struct method_spec *spec = rig_method(rig, "work", 0);
+
+    spec->batch = RIG_BATCH_MAX;
+    spec->idempotent = true;
+    rig_route(rig, 1);
+    struct rig_worker *worker = rig_spawn(rig, 0);
+    struct rig_worker *store = rig_spawn(rig, 1);
+    rig_start_job_from(store, 1, "1", "work", 0);
+    rig_start_job_from(store, 2, "2", "work", 0);
+    rig_settle(rig);
+    assert_int_equal(rig_start(rig, worker).member_count, 2);
+    return store;
+}
+
+static void a_stop_blames_no_job_of_a_batch_that_it_leaves_no_time_to_split(void **state)
+{
+    struct rig *rig = *state;
+    struct rig_worker *store = start_two_jobs(rig);
+    enum mw_code code;
+    uint64_t id;
+
+    stop_refuse_work(&rig->core, &(struct stop_terms){NEVER});
+    rig_reap(rig, &rig->workers[0], EXIT_KIND_CRASHED);
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(rig_next_control(store, &id, &code), RECORD_CALL_ERROR);
+        assert_int_equal(code, MW_UNAVAILABLE);
+    }
+}
+
+static void jobs_stay_split_however_long_the_next_worker_takes(void **state)
+{
+    struct rig *rig = *state;
+
+    start_two_jobs(rig);
+    rig_reap(rig, &rig->workers[0], EXIT_KIND_CRASHED);
+    rig_advance(rig, 10 * rig->pools[0].queue_timeout_ns);
+    assert_int_equal(rig_start(rig, rig_spawn(rig, 0)).member_count, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_member_gets_one_true_answer_in_time),
         RIGGED(a_lost_router_has_started_none_of_the_jobs_in_an_offer),
+        RIGGED(a_stop_blames_no_job_of_a_batch_that_it_leaves_no_time_to_split),
+        RIGGED(jobs_stay_split_however_long_the_next_worker_takes),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -162,6 +162,29 @@ def test_the_halves_of_a_deferred_batch_do_not_share_a_worker(serve):
     assert [answer.code for answer in answers] == ["ok", "crashed"] + ["ok"] * 6
 
 
+@pytest.mark.parametrize("callers", [1, 3])
+def test_the_innocent_half_does_not_wait_out_every_split_of_the_other(start, callers):
+    pool = start(FULL | {"idempotent": True}, retries=0)
+    clients, watcher = [pool.connect() for _ in range(callers)], watch_batches(pool)
+    clients[0].send("flow.batch", "crash")
+    wait_until(lambda: pool.pool()["queued"] == 1)
+    for n in range(1, 8):
+        clients[n % callers].send("flow.batch", str(n))
+    batches = [watcher.event()[1] for _ in range(7)]
+    assert [len(batch) for batch in batches] == [8, 4, 4, 2, 2, 1, 1]
+
+
+def test_a_result_that_is_too_deep_for_an_item_fails_only_its_reader(start):
+    pool, deep = start(FULL), 0
+    for _ in range(28):
+        deep = [deep]
+    client = pool.connect()
+    assert client.call("test.batch", deep)[0] == deep
+    error = client.error("test.batch", deep, stream=True)
+    assert (error["code"], error["started"]) == ("too_large", True)
+    assert pool.incidents() == []
+
+
 def test_a_batch_that_is_not_idempotent_runs_once_and_nobody_is_quarantined(start):
     pool = start(FULL, quarantine_after=1)
     client = pool.connect()
@@ -198,10 +221,3 @@ def test_a_backlog_of_jobs_runs_in_full_batches(start, limit):
     assert [job["result"][0] for job in done] == orders(count=160)
     assert {job["attempts"] for job in done} == {1}
     assert sizes(pool)["count"] < 40
-
-
-def test_a_job_loses_no_attempt_to_another_in_its_batch(start):
-    client = start(FULL | {"idempotent": True}, retries=0).connect()
-    jobs = [client.call("job.wait", job) for job in submit_all(client, orders("crash"))]
-    assert [job["state"] for job in jobs] == ["failed"] + ["done"] * 7
-    assert {job["attempts"] for job in jobs} == {1}

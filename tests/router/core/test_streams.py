@@ -68,6 +68,22 @@ def test_a_caller_that_does_not_ask_gets_the_list(start):
     assert not client.notifications
 
 
+def test_a_list_that_grows_is_no_stall_and_no_report_of_progress(start):
+    client = start(methods={"flow.tick": {"stall_timeout": "500ms"}}).connect()
+    client.call("event.subscribe", "mwpool/progress")
+    assert client.call("flow.tick", 35, 20) == list(range(35))
+    assert not client.notifications
+
+
+def test_a_list_that_outlasts_timeout_costs_no_worker(start):
+    pool = start(workers=1, timeout="600ms")
+    client, first = pool.connect(), pool.worker_pids()
+    error = client.error("flow.tick", 100000, 5)
+    assert error["code"] == "timeout" and "ask for a stream" in error["message"]
+    assert client.call("test.pid") in first
+    assert client.error("flow.handler", 3, 0, "wedge")["code"] == "wedged"
+
+
 def test_any_method_can_be_read_as_a_stream(start):
     client = start().connect()
     for call, wanted in [

@@ -24,10 +24,13 @@ GATED = """
     """
 
 TAKES_A_PORT = """
-    import os, socket
+    import asyncio, os, socket
     listener = socket.create_server(("127.0.0.1", %d))
     def pid(): return os.getpid()
     def die(): os._exit(1)
+    async def endless():
+        while True:
+            yield await asyncio.sleep(0.02)
     """
 
 WAITS_FOR_A_LOCK = """
@@ -138,6 +141,16 @@ def test_a_worker_that_holds_a_port_is_recycled_before_its_replacement_loads(ser
     with Load(pool, "tasks.pid") as load:
         wait_until(lambda: len(set(load.results)) >= 3, "two replacements")
     assert (pool.incidents(), pool.complaints()) == ([], [])
+
+
+def test_an_endless_stream_does_not_keep_the_port_from_a_replacement(serve):
+    pool = serve_python(serve, TAKES_A_PORT % serve.port(), max_requests=3, timeout="1s")
+    pool.wait_log("does without a spare")
+    reader, client, first = pool.connect(), pool.connect(), pool.worker_pids()
+    msgid = reader.send("tasks.endless", stream=True)
+    reader.notification()
+    wait_until(lambda: client.call("tasks.pid") not in first)
+    assert reader.answer(msgid).code == "unavailable"
 
 
 def test_a_spare_that_waits_for_the_workers_lock_takes_over_from_it(serve):

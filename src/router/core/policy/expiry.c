@@ -90,6 +90,23 @@ static bool is_kept_by_another(const struct attempt *attempt)
     return other != NULL && other->attempt.deferred;
 }
 
+/* It is no wedge, since it will hear of a cancel at its next item. */
+static bool is_still_listing(const struct request *request, struct limit limit)
+{
+    const struct attempt *attempt = &request->attempt;
+
+    return limit.kind == OVERDUE_TIMEOUT && !request_is_answered(request) &&
+           attempt->listed_ns > attempt->timed_ns + attempt->timeout_ns / 2;
+}
+
+static void end_list(struct request *request)
+{
+    request->attempt.timed_ns = request->attempt.listed_ns;
+    answer_error(request, MW_TIMEOUT,
+                 "the handler's list of items was not complete within %s; ask for a stream",
+                 text_duration(request->attempt.timeout_ns).text);
+}
+
 static void judge_attempt(struct core *core, struct request *request)
 {
     struct attempt *attempt = &request->attempt;
@@ -100,6 +117,8 @@ static void judge_attempt(struct core *core, struct request *request)
                        request->method->spec.kill_on_cancel_ns);
     else if (attempt->deferred || is_kept_by_another(attempt))
         judge_deferred(core, request, limit);
+    else if (is_still_listing(request, limit))
+        end_list(request);
     else
         worker_suspect(attempt->worker, limit.kind, attempt->id, limit.span_ns);
 }

@@ -91,6 +91,12 @@ static uint32_t flags_of_caller(const struct request *request)
            (request->connection->access->hides_tracebacks ? OFFER_HIDES_TRACEBACKS : 0);
 }
 
+/* A batch does not take these from its members. */
+static uint32_t flags_of_reply(const struct request *request)
+{
+    return request->to.stream ? OFFER_STREAM : 0;
+}
+
 static struct offer_head head_of(const struct worker *worker, const struct request *request)
 {
     return (struct offer_head){
@@ -105,7 +111,7 @@ static struct offer_head head_of(const struct worker *worker, const struct reque
         .meta_size = (uint32_t)request->meta.size,
         .kwargs_size = request->kwargs_size,
         .flags = (request->method->spec.timeout_is_set ? OFFER_TIMEOUT_IS_SET : 0) |
-                 (request->to.stream ? OFFER_STREAM : 0),
+                 flags_of_reply(request),
     };
 }
 
@@ -135,7 +141,7 @@ static void pack_member(struct buf *out, const struct request *member)
         .arrived_ns = member->arrived_ns,
         .caller_deadline_ns = member->caller_deadline_ns,
         .attempt_number = attempt_number(member),
-        .flags = flags_of_caller(member),
+        .flags = flags_of_caller(member) | flags_of_reply(member),
         .job_size = job_size(member),
         .meta_size = (uint16_t)member->meta.size,
         .argument_size = (uint32_t)argument.size,

@@ -106,22 +106,39 @@ static void weigh(struct pool *pool, struct flow *flow)
         pool->heaviest = flow;
 }
 
-/* One that comes back keeps its place, which is at or near one end. */
+/* The oldest first, but what is left of a split batch goes ahead. Of that, the least suspect goes
+ * first, or it would wait out every further split of the other half. */
+static bool goes_before(const struct request *a, const struct request *b)
+{
+    return a->batch_limit != b->batch_limit ? a->batch_limit > b->batch_limit : a->id < b->id;
+}
+
+static bool is_next_after(const struct request *request, const struct request *other)
+{
+    const struct request *next = TAILQ_NEXT(other, entry);
+
+    return goes_before(other, request) && (next == NULL || goes_before(request, next));
+}
+
+/* One that comes back keeps its place, which is near one end, or after another from its batch. */
 static void insert_in_order(struct flow *flow, struct request *request)
 {
-    struct request *older = TAILQ_LAST(&flow->requests, request_list);
-    struct request *newer = TAILQ_FIRST(&flow->requests);
+    struct request *back = TAILQ_LAST(&flow->requests, request_list);
+    struct request *front = TAILQ_FIRST(&flow->requests);
 
-    while (older != NULL && older->id > request->id && newer->id < request->id) {
-        older = TAILQ_PREV(older, request_list, entry);
-        newer = TAILQ_NEXT(newer, entry);
+    if (flow->last_added != NULL && is_next_after(request, flow->last_added))
+        back = flow->last_added;
+    while (back != NULL && goes_before(request, back) && goes_before(front, request)) {
+        back = TAILQ_PREV(back, request_list, entry);
+        front = TAILQ_NEXT(front, entry);
     }
-    if (older == NULL)
+    if (back == NULL)
         TAILQ_INSERT_HEAD(&flow->requests, request, entry);
-    else if (older->id < request->id)
-        TAILQ_INSERT_AFTER(&flow->requests, older, request, entry);
+    else if (goes_before(back, request))
+        TAILQ_INSERT_AFTER(&flow->requests, back, request, entry);
     else
-        TAILQ_INSERT_BEFORE(newer, request, entry);
+        TAILQ_INSERT_BEFORE(front, request, entry);
+    flow->last_added = request;
 }
 
 void queue_count_waiting(struct request *request, bool waiting)
@@ -170,6 +187,8 @@ void queue_remove(struct request *request)
     struct flow *flow = request->flow;
 
     TAILQ_REMOVE(&flow->requests, request, entry);
+    if (flow->last_added == request)
+        flow->last_added = NULL;
     request_move(request, MOVE_RELEASE);
     request->flow = NULL;
     flow->count--;

@@ -157,11 +157,12 @@ struct connection {
     LIST_ENTRY(connection) carried_entry;
 };
 
-/* One caller's requests in one queue, oldest first. It exists only while it has some. */
+/* One caller's requests in one queue, in the order of queue.c. It exists only while it has some. */
 struct flow {
     struct queue *queue;
     struct caller *caller;
     struct request_list requests;
+    struct request *last_added; /* or NULL */
     size_t count;
     size_t bytes;
     bool holds_jobs;        /* which are never shed */
@@ -334,6 +335,7 @@ struct attempt {
     int64_t started_ns;
     int64_t timed_ns; /* its timeout counts from here: its start, or its stream's last move */
     int64_t progress_ns;
+    int64_t listed_ns;  /* when it last added an item to its list, or 0 */
     int64_t told_ns;    /* when it was told to let go, or 0 */
     int64_t expired_ns; /* when a deferred one passed its limit with the loop turning, or 0 */
     int64_t cut_ns;     /* when a stop gave up on it, or 0 */
