@@ -269,8 +269,9 @@ def test_a_reload_or_a_stop_ends_the_streams_that_are_left_after_one_timeout(sta
     pool = start(timeout="1s")
     short, endless = pool.connect(), pool.connect()
     msgid = endless.send("flow.tick", 100000, 5, stream=True)
+    endless.notification()  # so its worker takes no other
     short_msgid = short.send("flow.deferred", 3000, KB, stream=True, ack=True)
-    endless.notification(), short.notification()
+    short.notification()
     pool.call(command)
     short.notify("stream.ack", short_msgid, 1)
     while short_msgid not in short.answers:
