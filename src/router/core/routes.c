@@ -49,7 +49,7 @@ static void route_method(struct core *core, const struct routing *routing,
         method->schema = xmemdup(routing->schemas + spec->schema_offset, spec->schema_size);
     method->spec = *spec;
     method->pool = pool;
-    method->gate.fill_ns = 0;
+    gate_set_fill(&method->gate, 0);
     method->gate.limit = spec->max_in_flight;
     method->gate.interval_ns = spec->rate > 0 ? (int64_t)((double)SECOND / spec->rate) : 0;
     gate_update(core, &method->gate);

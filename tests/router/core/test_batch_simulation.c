@@ -456,6 +456,48 @@ static void jobs_stay_split_however_long_the_next_worker_takes(void **state)
     assert_int_equal(rig_start(rig, rig_spawn(rig, 0)).member_count, 1);
 }
 
+static void fail_batch(struct rig_worker *worker, struct rig_start start)
+{
+    const struct error_head failure = {.code = MW_HANDLER, .started = true};
+
+    rig_publish(worker, RECORD_ERROR, start.attempt, SPAN_OF(failure), NO_SPAN);
+}
+
+static void deferred_batches_grow_while_each_worker_runs_one(void **state)
+{
+    struct rig *rig = *state;
+    struct method_spec *spec = rig_method(rig, "work", 0);
+
+    spec->batch = RIG_BATCH_MAX;
+    spec->deferred = true;
+    rig_route(rig, 1);
+    struct rig_worker *worker = rig_spawn(rig, 0);
+    rig_send(rig, 0, "work", 0);
+    const struct rig_start first = rig_start(rig, worker);
+
+    for (int i = 0; i < RIG_BATCH_MAX; i++) {
+        assert_int_equal(rig_start_next(rig, worker).attempt, 0);
+        rig_send(rig, 0, "work", 0);
+    }
+    const struct rig_start full = rig_start(rig, worker);
+    assert_int_equal(full.member_count, RIG_BATCH_MAX);
+
+    rig_send(rig, 0, "work", 0);
+    rig_send(rig, 1, "work", 0);
+    fail_batch(worker, first);
+    rig_settle(rig);
+    assert_int_equal(rig_start_next(rig, worker).attempt, 0);
+    fail_batch(worker, full);
+    rig_settle(rig);
+    assert_int_equal(rig_start(rig, worker).member_count, 2);
+
+    rig_send(rig, 0, "work", 100 * MILLISECOND);
+    rig_advance(rig, 50 * MILLISECOND - 1);
+    assert_int_equal(rig_start_next(rig, worker).attempt, 0);
+    rig_advance(rig, 1);
+    assert_int_equal(rig_start(rig, worker).member_count, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -463,6 +505,7 @@ int main(void)
         RIGGED(a_lost_router_has_started_none_of_the_jobs_in_an_offer),
         RIGGED(a_stop_blames_no_job_of_a_batch_that_it_leaves_no_time_to_split),
         RIGGED(jobs_stay_split_however_long_the_next_worker_takes),
+        RIGGED(deferred_batches_grow_while_each_worker_runs_one),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -44,7 +44,9 @@ static bool awaits_jobs(const struct gate *gate)
 
 void gate_update(struct core *core, struct gate *gate)
 {
-    const int64_t opens_ns = MAX(gate->next_start_ns, gate->fill_ns);
+    const int64_t busy_fill_ns = gate->in_flight >= gate->busy_count ? gate->busy_fill_ns : 0;
+    const int64_t fill_ns = MAX(gate->fill_ns, busy_fill_ns);
+    const int64_t opens_ns = MAX(gate->next_start_ns, fill_ns);
     const bool too_soon = opens_ns > core->now_ns;
 
     if (too_soon)
@@ -103,14 +105,24 @@ void gate_reopen(struct core *core, struct gate *gate, int64_t next_start_ns)
 }
 
 /* No request spends more than half of its time waiting for company, and none waits twice. */
-static int64_t fill_due_ns(const struct request *request)
+static int64_t fill_due_ns(const struct request *request, int64_t wait_ns)
 {
     const int64_t deadline_ns = MIN(request->caller_deadline_ns, request->queue_deadline_ns);
 
     if (request->class == CLASS_JOB || request->attempts > 0 || request->moves > 0)
         return 0;
-    return request->arrived_ns +
-           MIN(request->method->spec.batch_wait_ns, (deadline_ns - request->arrived_ns) / 2);
+    return request->arrived_ns + MIN(wait_ns, (deadline_ns - request->arrived_ns) / 2);
+}
+
+/* Or a worker, which has many slots for such a method, would start each call as a batch of one. */
+static bool fills_while_busy(const struct method_spec *spec)
+{
+    return spec->batch > 0 && spec->deferred && spec->max_in_flight == 0;
+}
+
+static bool waits_to_fill(const struct method_spec *spec)
+{
+    return spec->batch_wait_ns > 0 || fills_while_busy(spec);
 }
 
 static bool can_fill(const struct method *method)
@@ -118,32 +130,49 @@ static bool can_fill(const struct method *method)
     return method->gate.queue.count >= method->spec.batch;
 }
 
+void gate_set_fill(struct gate *gate, int64_t until_ns)
+{
+    gate->fill_ns = gate->busy_fill_ns = until_ns;
+}
+
+/* A nested call may be what the running batches wait for. */
+static void shorten_fill(struct gate *gate, const struct request *request)
+{
+    const struct method_spec *spec = &request->method->spec;
+    const bool may_wait = fills_while_busy(spec) && request->class != CLASS_NESTED;
+
+    gate->fill_ns = MIN(gate->fill_ns, fill_due_ns(request, spec->batch_wait_ns));
+    gate->busy_fill_ns = MIN(gate->busy_fill_ns, may_wait ? fill_due_ns(request, NEVER) : 0);
+    gate->busy_count = (uint32_t)MAX(request->pool->responsive, 1);
+}
+
 void gate_note_arrival(struct core *core, const struct request *request)
 {
     struct gate *gate = &request->method->gate;
 
-    if (request->method->spec.batch_wait_ns == 0)
+    if (!waits_to_fill(&request->method->spec))
         return;
     if (can_fill(request->method))
-        gate->fill_ns = 0;
-    else
-        gate->fill_ns = MIN(gate->queue.count > 1 ? gate->fill_ns : NEVER, fill_due_ns(request));
+        gate_set_fill(gate, 0);
+    else if (gate->queue.count <= 1)
+        gate_set_fill(gate, NEVER);
+    shorten_fill(gate, request);
     gate_update(core, gate);
 }
 
 void gate_note_batch(struct core *core, struct method *method)
 {
+    struct gate *gate = &method->gate;
     const struct flow *flow;
     const struct request *request;
-    int64_t fill_ns = NEVER;
 
-    if (method->spec.batch_wait_ns == 0 || can_fill(method))
+    if (!waits_to_fill(&method->spec) || can_fill(method))
         return;
-    TAILQ_FOREACH (flow, &method->gate.queue.turns, turn_entry)
+    gate_set_fill(gate, TAILQ_EMPTY(&gate->queue.turns) ? 0 : NEVER);
+    TAILQ_FOREACH (flow, &gate->queue.turns, turn_entry)
         TAILQ_FOREACH (request, &flow->requests, entry)
-            fill_ns = MIN(fill_ns, fill_due_ns(request));
-    method->gate.fill_ns = fill_ns != NEVER ? fill_ns : 0;
-    gate_update(core, &method->gate);
+            shorten_fill(gate, request);
+    gate_update(core, gate);
 }
 
 /* It counts in places for deferred work; a blocking attempt takes all that a worker has. */

@@ -163,6 +163,7 @@ void gate_reopen(struct core *core, struct gate *gate, int64_t next_start_ns);
  * taken from there. */
 void gate_note_arrival(struct core *core, const struct request *request);
 void gate_note_batch(struct core *core, struct method *method);
+void gate_set_fill(struct gate *gate, int64_t until_ns);
 
 /* What a job counts for at its pool's `jobs` gate. */
 uint32_t gate_job_places(const struct pool *pool, bool deferred);

@@ -192,7 +192,9 @@ struct gate {
     int64_t backoff_ns;  /* from throttling */
     int64_t backed_off_ns;
     int64_t next_start_ns;
-    int64_t fill_ns; /* until when its requests wait for a batch to fill */
+    int64_t fill_ns;      /* until when its requests wait for a batch to fill */
+    int64_t busy_fill_ns; /* the same, while `busy_count` batches run: one for each worker */
+    uint32_t busy_count;
     struct timer timer;
     bool can_progress; /* deadlock.c */
 };
