@@ -64,6 +64,8 @@ bool call_begin(struct call *call, struct mw_request *request, const char *metho
 
 void call_cancel(struct call *call, struct buf *out)
 {
+    if (!call->is_stream)
+        return;
     buf_printf(out, "{\"jsonrpc\":\"2.0\",\"method\":\"stream.cancel\",\"params\":[%" PRIu32 "]}\n",
                call->id);
     call->owes_no_answer = true;
@@ -273,6 +275,7 @@ static bool take_unreadable(struct call *call, struct span text, enum mw_code co
     if (!holds_id(call, text))
         return false;
     if (holds(text, "\"stream.item\"") || holds(text, "\"batch.error\"")) {
+        call->is_stream |= holds(text, "\"stream.item\"");
         break_off(call, code, "notification", why);
     } else if (holds(text, "\"result\"") || holds(text, "\"error\"")) {
         break_off(call, code, "answer", why);

@@ -30,7 +30,7 @@ bool call_begin(struct call *call, struct mw_request *request, const char *metho
 /* Acts on a line of the program's output. False if it is no message for the open request. */
 bool call_take(struct call *call, const struct line *line);
 
-/* Appends the notification that no more items are wanted. */
+/* Appends the notification that no more items are wanted, if the program streams. */
 void call_cancel(struct call *call, struct buf *out);
 
 #endif

@@ -209,19 +209,24 @@ static void await_reading(int64_t began_ns, int64_t patient_ns)
     }
 }
 
-/* One that reads on a thread or from an event loop may still be loading. That is part of its boot:
- * it must not use up a request's timeout or max_memory, and its failure must stop a reload. */
-static void await_rest(int64_t patient_ns)
+bool program_await_rest(int64_t deadline_ns)
 {
     const int64_t began_ns = clock_now_ns();
 
-    for (int looks = 0; !program.is_broken && clock_now_ns() < patient_ns;) {
-        looks = waiting_at_rest() ? looks + 1 : 0;
+    for (int looks = 0; !program.is_broken && clock_now_ns() < deadline_ns;) {
+        looks = program_unread() == 0 && waiting_at_rest() ? looks + 1 : 0;
         if (looks == RESTING_LOOKS)
-            return;
+            return true;
         exchange_until(looks > 0 ? clock_now_ns() + LOOK_GAP_MIN_NS : next_look_ns(began_ns));
     }
-    if (!program.is_broken && began_ns < patient_ns)
+    return false;
+}
+
+/* One that reads on a thread or from an event loop may still be loading. That is part of its boot:
+ * it must not use up a request's timeout or max_memory, and its failure must stop a reload. */
+static void await_loading(int64_t patient_ns)
+{
+    if (clock_now_ns() < patient_ns && !program_await_rest(patient_ns) && !program.is_broken)
         mw_log(NULL, MW_LOG_WARNING,
                "%s reads its input, but is still busy after half of boot_timeout; it is taken to "
                "be ready",
@@ -252,7 +257,7 @@ bool program_start(void (*take)(const struct line *line), int64_t boot_timeout_n
     mw_program_note(note);
     await_reading(began_ns, began_ns + boot_timeout_ns / 2);
     mw_program_note("");
-    await_rest(began_ns + boot_timeout_ns / 2);
+    await_loading(began_ns + boot_timeout_ns / 2);
     if (!program.is_broken)
         return true;
     program_settle();

@@ -32,6 +32,10 @@ bool program_exchange(struct mw_request *request, int64_t deadline_ns);
 /* How many of the last bytes that were meant for it it has not read. */
 size_t program_unread(void);
 
+/* Until it has read all that it was sent, and none of its threads runs. False if it breaks, or at
+ * the deadline. */
+bool program_await_rest(int64_t deadline_ns);
+
 /* Once it is broken: gives it a moment to exit, takes its last lines, and fills in `ending`. */
 void program_settle(void);
 

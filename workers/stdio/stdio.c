@@ -15,6 +15,7 @@
 
 #define FIRST_LOOK_NS (10 * MILLISECOND)
 #define LOOK_GAP_MAX_NS SECOND
+#define REST_PATIENCE_NS (2 * SECOND)
 
 struct method {
     char *name;
@@ -107,10 +108,13 @@ static void await_end_of_stream(const struct method *method, int64_t began_ns)
     call_cancel(&call, &program.unsent);
     while (call.is_open && !program.is_broken && clock_now_ns() < deadline_ns)
         program_exchange(NULL, deadline_ns);
+    /* If it dies of the notification, that must not be laid to the next request. */
+    if (!call.is_open)
+        (void)program_await_rest(MIN(deadline_ns, clock_now_ns() + REST_PATIENCE_NS));
     if (!call.is_open || program.is_broken)
         return;
-    mw_log(NULL, MW_LOG_WARNING, "%s has not answered after stream.cancel, and is replaced",
-           program.name);
+    mw_log(NULL, MW_LOG_WARNING, "%s has not answered after %s, and is replaced", program.name,
+           call.is_stream ? "stream.cancel" : "its request failed");
     call.is_out_of_step = true;
 }
 

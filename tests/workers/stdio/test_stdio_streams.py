@@ -99,3 +99,21 @@ def test_a_batch_that_was_never_read_is_tried_again(serve):
     client.call("last", 0.2)
     answers = client.gather([client.send("double", 1), client.send("double", 2)])
     assert [each.unwrap()[0] for each in answers] == [2, 4]
+
+
+def test_a_program_that_does_not_stream_is_sent_no_stream_cancel(serve):
+    client = serve(stdio=warm("unaware"), workers=1).connect()
+    pid, _ = client.call("whoami")
+    assert client.error("bad_member")["type"] == "bad_result"
+    assert client.call("whoami")[0] == pid
+
+
+def test_a_program_that_dies_of_stream_cancel_costs_the_next_request_nothing(serve):
+    pool = serve(stdio=warm("unaware"), workers=1)
+    client = pool.connect()
+    with pool.connect() as reader:
+        reader.send("items_until_input", stream=True)
+        reader.notification()
+        after = client.send("echo", 1)
+    assert client.answer(after).unwrap() == [1]
+    assert "stream.cancel" in pool.wait_incidents()[0]["detail"]

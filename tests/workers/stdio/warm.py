@@ -139,6 +139,15 @@ def items(count, size=0, heeds=True, then=None):
     return die(1) if then == "die" else then
 
 
+def items_until_input():
+    """Answers once it has been sent stream.cancel, which it reads only with the next request."""
+    items(-1)
+    send(id=request["id"], result=None)
+    while time.process_time() < 0.2:
+        pass
+    raise Silent
+
+
 def double(values):
     for index, value in enumerate(values):
         if value == "die":
@@ -147,6 +156,11 @@ def double(values):
             error = {"code": -32602, "message": "no number"}
             send(method="batch.error", params=[request["id"], index, error])
     return [[value * 2, len(values)] for value in values if value != "skip"]
+
+
+def bad_member():
+    send(method="batch.error", params=[request["id"], 99, "none such"])
+    time.sleep(0.1)
 
 
 def start():
@@ -180,7 +194,7 @@ def start():
 start()
 for line in sys.stdin:
     request = json.loads(line)
-    if request["method"] == "stream.cancel":
+    if request["method"] == "stream.cancel" and MODE != "unaware":
         continue
     served += 1
     method, params = globals()[request["method"]], request["params"]
