@@ -16,6 +16,7 @@ librouter_la_SOURCES += src/router/core/policy/blame.c
 librouter_la_SOURCES += src/router/core/policy/cancel.c
 librouter_la_SOURCES += src/router/core/policy/deadlock.c
 librouter_la_SOURCES += src/router/core/policy/dispatch.c
+librouter_la_SOURCES += src/router/core/policy/ending.c
 librouter_la_SOURCES += src/router/core/policy/enqueue.c
 librouter_la_SOURCES += src/router/core/policy/expiry.c
 librouter_la_SOURCES += src/router/core/policy/gather.c

@@ -44,6 +44,11 @@ bool quarantine_refuses(struct core *core, struct request *request);
 void quarantine_pack(struct core *core, struct buf *out);
 size_t quarantine_clear(struct core *core);
 
+/* ending.c: each is false if no correct worker would say so. `error` is NULL for a result. */
+bool ending_finish(struct worker *worker, uint64_t id, const struct end_head *head,
+                   const struct wire_error *error, struct span result);
+bool ending_give_back(struct worker *worker, uint64_t id, bool throttled);
+
 /* enqueue.c: queues an UNPLACED request in its method's pool, or answers why not and returns false.
  */
 bool enqueue(struct request *request);
