@@ -397,47 +397,42 @@ static void each_member_gets_one_true_answer_in_time(UNUSED void **state)
     assert_true(reached.full > 0 && reached.mixed > 0 && reached.split > 0);
 }
 
-static void a_lost_router_has_started_none_of_the_jobs_in_an_offer(void **state)
-{
-    struct rig *rig = *state;
-
-    rig_method(rig, "work", 0)->batch = RIG_BATCH_MAX;
-    rig_route(rig, 1);
-    struct rig_worker *worker = rig_spawn(rig, 0);
-    struct rig_worker *store = rig_spawn(rig, 1);
-    rig_start_job_from(store, 1, "1", "work", 0);
-    rig_start_job_from(store, 2, "2", "work", 0);
-    rig_settle(rig);
-    assert_int_equal(rig->core.attempt_count, 1);
-    job_words_recall(store->channel, &worker->channel, 1);
-    assert_true(job_word_close(store->channel, 1) && job_word_close(store->channel, 2));
-    assert_int_equal(rig_start_next(rig, worker).attempt, 0);
-}
-
-/* Two jobs run in one batch, on the first worker. Returns their service. */
-static struct rig_worker *start_two_jobs(struct rig *rig)
+/* Two jobs are offered in one batch, to the first worker. Returns their service. */
+static struct rig_worker *offer_two_jobs(struct rig *rig)
 {
     struct method_spec *spec = rig_method(rig, "work", 0);
 
     spec->batch = RIG_BATCH_MAX;
     spec->idempotent = true;
     rig_route(rig, 1);
-    struct rig_worker *worker = rig_spawn(rig, 0);
+    rig_spawn(rig, 0);
     struct rig_worker *store = rig_spawn(rig, 1);
     rig_start_job_from(store, 1, "1", "work", 0);
     rig_start_job_from(store, 2, "2", "work", 0);
     rig_settle(rig);
-    assert_int_equal(rig_start(rig, worker).member_count, 2);
     return store;
+}
+
+static void a_lost_router_has_started_none_of_the_jobs_in_an_offer(void **state)
+{
+    struct rig *rig = *state;
+    struct rig_worker *store = offer_two_jobs(rig);
+    struct rig_worker *worker = &rig->workers[0];
+
+    assert_int_equal(rig->core.attempt_count, 1);
+    job_words_recall(store->channel, &worker->channel, 1);
+    assert_true(job_word_close(store->channel, 1) && job_word_close(store->channel, 2));
+    assert_int_equal(rig_start_next(rig, worker).attempt, 0);
 }
 
 static void a_stop_blames_no_job_of_a_batch_that_it_leaves_no_time_to_split(void **state)
 {
     struct rig *rig = *state;
-    struct rig_worker *store = start_two_jobs(rig);
+    struct rig_worker *store = offer_two_jobs(rig);
     enum mw_code code;
     uint64_t id;
 
+    assert_int_equal(rig_start(rig, &rig->workers[0]).member_count, 2);
     stop_refuse_work(&rig->core, &(struct stop_terms){NEVER});
     rig_reap(rig, &rig->workers[0], EXIT_KIND_CRASHED);
     for (int i = 0; i < 2; i++) {
@@ -450,7 +445,8 @@ static void jobs_stay_split_however_long_the_next_worker_takes(void **state)
 {
     struct rig *rig = *state;
 
-    start_two_jobs(rig);
+    offer_two_jobs(rig);
+    assert_int_equal(rig_start(rig, &rig->workers[0]).member_count, 2);
     rig_reap(rig, &rig->workers[0], EXIT_KIND_CRASHED);
     rig_advance(rig, 10 * rig->pools[0].queue_timeout_ns);
     assert_int_equal(rig_start(rig, rig_spawn(rig, 0)).member_count, 1);
