@@ -30,6 +30,7 @@ mwpool_stress_SOURCES += stress/scenarios/isolation.c
 mwpool_stress_SOURCES += stress/scenarios/jobs.c
 mwpool_stress_SOURCES += stress/scenarios/nested.c
 mwpool_stress_SOURCES += stress/scenarios/overload.c
+mwpool_stress_SOURCES += stress/scenarios/pipes.c
 mwpool_stress_SOURCES += stress/scenarios/reload.c
 mwpool_stress_SOURCES += stress/scenarios/shutdown.c
 mwpool_stress_SOURCES += stress/scenarios/streams.c

@@ -34,8 +34,9 @@ bool mix_batch_fault(struct request_spec *spec, uint32_t gap);
 /* A stream of any length, from any kind of source, to any reader that goes on reading. */
 void mix_stream(struct request_spec *spec);
 
-/* The same, through up to three handlers that pass its items on. */
-void mix_nested_stream(struct request_spec *spec);
+/* The same, through up to three handlers that pass its items on. One in `flood_gap` is large enough
+ * to be held. */
+void mix_nested_stream(struct request_spec *spec, uint32_t flood_gap);
 
 /* A stream of few items, which lasts for one and a half times the pool's timeout. */
 void mix_long_stream(struct request_spec *spec);

@@ -91,10 +91,10 @@ void mix_stream(struct request_spec *spec)
     choose_end(spec, true);
 }
 
-void mix_nested_stream(struct request_spec *spec)
+void mix_nested_stream(struct request_spec *spec, uint32_t flood_gap)
 {
     choose_route(spec, 1 + mix_below(WITNESS_HOPS - 1), true);
-    choose_items(spec, 300);
+    choose_items(spec, flood_gap);
     choose_reader(spec);
     choose_end(spec, memchr(spec->plan.stages, STAGE_COLLECTOR, WITNESS_HOPS) == NULL);
 }

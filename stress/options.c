@@ -15,9 +15,9 @@
 #include "wire/read.h"
 
 static const struct scenario *const scenarios[] = {
-    &scenario_chaos,   &scenario_nested,   &scenario_fork, &scenario_shutdown,
-    &scenario_reload,  &scenario_overload, &scenario_jobs, &scenario_isolation,
-    &scenario_streams, &scenario_batches,
+    &scenario_chaos,   &scenario_nested,   &scenario_fork,  &scenario_shutdown,
+    &scenario_reload,  &scenario_overload, &scenario_jobs,  &scenario_isolation,
+    &scenario_streams, &scenario_batches,  &scenario_pipes,
 };
 
 static const struct option flags[] = {

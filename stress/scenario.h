@@ -41,6 +41,7 @@ extern const struct scenario scenario_isolation;
 extern const struct scenario scenario_jobs;
 extern const struct scenario scenario_nested;
 extern const struct scenario scenario_overload;
+extern const struct scenario scenario_pipes;
 extern const struct scenario scenario_reload;
 extern const struct scenario scenario_shutdown;
 extern const struct scenario scenario_streams;

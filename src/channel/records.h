@@ -50,6 +50,7 @@ enum record_type {
                     built-in methods; subscriptions last until the worker goes. */
     RECORD_GIVE_UP,  /* id: call. Cancels it; its answer still comes. Frees what it has reserved. */
     RECORD_TAKEN,    /* id: call. A uint64_t: how many of its items have been read. */
+    RECORD_READING,  /* The same, and the loop stands still until the next item. */
     RECORD_FIRE,     /* event_head, tag, encoded data */
     RECORD_RETIRING, /* The worker starts nothing more. Sent before the answer that it follows. */
 

@@ -271,11 +271,9 @@ enum mw_code calls_ask(const char *method, const char *argument, call_hook *hook
                      .method = method, .params = MW_ARRAY(mw_text(argument)), .typed = true});
 }
 
-enum mw_code calls_open_stream(const struct mw_service_call *spec, bool blocks,
-                               struct call_reader *reader)
+enum mw_code calls_open_stream(const struct mw_service_call *spec, struct call_reader *reader)
 {
-    const enum mw_code code = place(
-        &(struct call){.flags = CALL_STREAMS | (blocks ? CALL_BLOCKS : 0), .reader = reader}, spec);
+    const enum mw_code code = place(&(struct call){.flags = CALL_STREAMS, .reader = reader}, spec);
 
     reader->call = last_id;
     return code;

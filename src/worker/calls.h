@@ -19,8 +19,7 @@ struct call_reader {
     void (*take)(struct call_reader *reader, struct mw_answer *answer, size_t size);
 };
 
-enum mw_code calls_open_stream(const struct mw_service_call *spec, bool blocks,
-                               struct call_reader *reader);
+enum mw_code calls_open_stream(const struct mw_service_call *spec, struct call_reader *reader);
 
 /* Cancels the call. Its reader hears no more. */
 void calls_close_stream(const struct call_reader *reader);

@@ -75,7 +75,7 @@ enum mw_code mw_service_stream_start(const struct mw_service_call *what, mw_stre
     };
     runtime_lock();
 
-    const enum mw_code code = calls_open_stream(what, ready == NULL, &stream->reader);
+    const enum mw_code code = calls_open_stream(what, &stream->reader);
     runtime_unlock();
     if (code == MW_OK)
         *streamp = stream;
@@ -109,6 +109,11 @@ static bool has_unread(void *stream)
 
 static void await(struct mw_stream *stream)
 {
+    inbox_collect();
+    if (has_unread(stream))
+        return;
+    outbox_send(RECORD_READING, stream->reader.call, &HEAD_PART(stream->pace.taken), 1);
+
     const enum mw_code code = wait_for(&(struct wait){
         .is_over = has_unread,
         .context = stream,

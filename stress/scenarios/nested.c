@@ -27,7 +27,7 @@ static void choose(struct request_spec *spec, const struct connection *conn UNUS
     if (kind < 4)
         mix_nested(spec);
     else if (kind == 4)
-        mix_nested_stream(spec);
+        mix_nested_stream(spec, 300);
     else if (kind == 5)
         mix_batch(spec);
     else

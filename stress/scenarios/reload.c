@@ -60,7 +60,7 @@ static void choose(struct request_spec *spec, const struct connection *conn UNUS
     else if (kind == 0)
         mix_nested(spec);
     else if (kind == 1)
-        mix_nested_stream(spec);
+        mix_nested_stream(spec, 300);
     else if (kind < 5)
         mix_stream(spec);
     else if (kind < 15)

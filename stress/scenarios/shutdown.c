@@ -36,7 +36,7 @@ static void choose(struct request_spec *spec, const struct connection *conn UNUS
     else if (kind == 1)
         *spec = (struct request_spec){&method_defer, rng_below(&run.request_rng, 20000)};
     else if (kind == 2)
-        mix_nested_stream(spec);
+        mix_nested_stream(spec, 300);
     else if (kind < 8)
         mix_stream(spec);
     else if (kind < 20)

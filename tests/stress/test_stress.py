@@ -61,6 +61,10 @@ def test_only_the_guilty_member_of_an_idempotent_batch_fails(folder, serve):
     assert figures["batches"]["saved"] > 0
 
 
+def test_streams_that_wait_for_each_other_are_told_before_they_time_out(folder, serve):
+    scenario(folder, "pipes", "--requests", 1500, "--workers", 4, "--concurrency", 16)
+
+
 def test_the_promise_holds_when_handlers_fork(folder, serve):
     scenario(folder, "fork", "--requests", 10_000)
 

@@ -103,6 +103,8 @@ static bool take_item(struct worker *worker, const struct record *record)
         return false;
     if (worker->suspected)
         review_deadline(worker_core(worker), request);
+    if (request->class == CLASS_NESTED && request_is_held(request))
+        deadlock_look_soon(worker_core(worker));
     return true;
 }
 
@@ -110,8 +112,10 @@ static bool take_waiting(struct worker *worker, const struct record *record)
 {
     struct request *request = offer_find_started(worker, record->id);
 
-    if (request != NULL && request->class == CLASS_NESTED && request_is_held(request))
-        deadlock_note_waiting(request);
+    if (request != NULL && request->class == CLASS_NESTED && request_is_held(request)) {
+        worker->yielding = as_nested(request);
+        deadlock_look_soon(worker_core(worker));
+    }
     return true;
 }
 
@@ -124,8 +128,17 @@ static bool take_taken(struct worker *worker, const struct record *record)
 
     if (!records_take_head(&rest, &count, sizeof(count)))
         return false;
-    if (request != NULL)
-        items_acknowledge(request, count);
+    if (request == NULL || request->class != CLASS_NESTED)
+        return true;
+    items_acknowledge(request, count);
+    /* With an item on its way, the wait is already over. */
+    if (record->type == RECORD_READING &&
+        (request->items == NULL || request->items->unacked_bytes == 0)) {
+        worker->blocked_on = as_nested(request);
+        worker_refresh(worker);
+        recall_offers(worker);
+        deadlock_look_soon(worker_core(worker));
+    }
     return true;
 }
 
@@ -255,7 +268,8 @@ static bool (*const takers[])(struct worker *, const struct record *) = {
     [RECORD_RETIRING] = take_retiring,   [RECORD_DOOR_CALL] = take_relayed,
     [RECORD_DOOR_CREDIT] = take_relayed, [RECORD_DOOR_CLOSE] = take_relayed,
     [RECORD_ITEM] = take_item,           [RECORD_TAKEN] = take_taken,
-    [RECORD_WAITING] = take_waiting,     [RECORD_LISTED] = take_progress,
+    [RECORD_WAITING] = take_waiting,     [RECORD_READING] = take_taken,
+    [RECORD_LISTED] = take_progress,
 };
 
 static void read_records(struct worker *worker, bool takes_breaks)

@@ -1,11 +1,25 @@
 /* deadlock.c: find nested calls that could never be served, because every worker that could take
  * them waits on them. Starting from "nothing can progress", it marks what can until nothing
- * changes. What is left unmarked is deadlocked, and refusing one queued call frees the rest. */
+ * changes. What is left unmarked is deadlocked, and refusing one queued call frees the rest.
+ * Streams can also wait for each other with none queued, and then one of those is ended. */
 #include "router/core/policy/policy.h"
+
+#define LOOK_AFTER_NS MILLISECOND
 
 static bool loop_can_turn(const struct worker *worker)
 {
-    return worker->blocked_on == NULL || worker->blocked_on->can_progress;
+    return (worker->blocked_on == NULL || worker->blocked_on->can_progress) &&
+           (worker->yielding == NULL || worker->yielding->can_be_read);
+}
+
+/* A reader that is held itself is taken to read no more until it is let go. */
+static bool reader_can_go_on(const struct nested_request *stream)
+{
+    const struct request *reader = stream->parent;
+
+    return loop_can_turn(worker_of(stream->request.connection)) &&
+           (reader == NULL || reader->class != CLASS_NESTED || !request_is_held(reader) ||
+            as_nested(reader)->can_be_read);
 }
 
 static bool calls_can_progress(const struct request *request)
@@ -24,7 +38,7 @@ static bool attempt_can_end(const struct request *request)
     const struct request *member;
 
     if (request->class == CLASS_NESTED && request_is_held(request) &&
-        !loop_can_turn(worker_of(request->connection)))
+        !as_nested(request)->can_be_read)
         return false;
     if (request->class == CLASS_BATCH) {
         FOR_EACH_MEMBER (member, as_batch(request))
@@ -107,7 +121,7 @@ static bool unmark(struct core *core)
         const struct request *call = &nested->request;
 
         any_queued |= call->state == REQUEST_QUEUED;
-        nested->can_progress = false;
+        nested->can_progress = nested->can_be_read = false;
         if (call->method != NULL)
             call->method->gate.can_progress = false;
         if (call->label != NULL)
@@ -129,6 +143,8 @@ static void mark(struct core *core)
         TAILQ_FOREACH (nested, &core->nested, core_entry) {
             if (!nested->can_progress && call_can_progress(&nested->request))
                 changed = nested->can_progress = true;
+            if (!nested->can_be_read && reader_can_go_on(nested))
+                changed = nested->can_be_read = true;
         }
     } while (changed);
 }
@@ -150,8 +166,62 @@ static struct request *pick_victim(struct core *core)
     return victim;
 }
 
+/* Whether a worker's loop stands still for this stream: its source's, or its reader's. */
+static bool stops_a_loop(const struct nested_request *nested)
+{
+    const struct request *stream = &nested->request;
+
+    return stream->to.stream && stream->state == REQUEST_STARTED &&
+           (stream->attempt.worker->yielding == nested ||
+            worker_of(stream->connection)->blocked_on == nested);
+}
+
+/* The newest stream that would stay stuck even if all that is queued were served; or NULL. */
+static struct nested_request *find_stuck_stream(struct core *core)
+{
+    struct nested_request *nested, *stuck = NULL;
+    bool any = false;
+
+    TAILQ_FOREACH (nested, &core->nested, core_entry)
+        any |= stops_a_loop(nested);
+    if (!any)
+        return NULL;
+    (void)unmark(core);
+    TAILQ_FOREACH (nested, &core->nested, core_entry)
+        nested->can_progress = nested->request.state == REQUEST_QUEUED;
+    mark(core);
+    TAILQ_FOREACH (nested, &core->nested, core_entry)
+        if (stops_a_loop(nested) &&
+            !(request_is_held(&nested->request) ? nested->can_be_read : nested->can_progress))
+            stuck = nested;
+    return stuck;
+}
+
+static void end_stuck_stream(struct nested_request *nested)
+{
+    struct request *stream = &nested->request;
+
+    answer_error(stream, MW_DEADLOCK,
+                 stream->attempt.worker->yielding == nested
+                     ? "\"%s\" waits in mw_yield, on the loop that its reader needs; use mw_on_room"
+                     : "the reader of \"%s\" blocks a loop that the next item needs",
+                 stream->method->spec.name);
+}
+
+void deadlock_look_soon(struct core *core)
+{
+    timer_hasten(&core->timers, &core->deadlock_timer, core->now_ns + LOOK_AFTER_NS);
+}
+
 void deadlock_break(struct core *core, struct timer *timer)
 {
+    struct nested_request *stuck = find_stuck_stream(core);
+
+    if (stuck != NULL) {
+        end_stuck_stream(stuck);
+        timer_set(&core->timers, timer, core->now_ns + 1); /* there may be another knot */
+        return;
+    }
     if (!unmark(core))
         return;
     mark(core);
@@ -163,32 +233,4 @@ void deadlock_break(struct core *core, struct timer *timer)
                  "every worker of pool \"%s\" that could take \"%s\" is waiting for a call",
                  victim->pool->spec.name, victim->method->spec.name);
     timer_set(&core->timers, timer, core->now_ns + 1); /* there may be another knot */
-}
-
-/* The worker whose loop has to turn before this one's can; or NULL. */
-static const struct worker *awaited_reader(const struct worker *worker)
-{
-    const struct request *request;
-
-    TAILQ_FOREACH (request, &worker->started, entry)
-        if (request->class == CLASS_NESTED && request_is_held(request) &&
-            request->items->stops_loop)
-            return worker_of(request->connection);
-    return NULL;
-}
-
-void deadlock_note_waiting(struct request *request)
-{
-    const struct worker *worker = request->attempt.worker;
-    const struct worker *reader = worker;
-    size_t steps = HASH_COUNT(worker_core(worker)->workers);
-
-    request->items->stops_loop = true;
-    do
-        reader = awaited_reader(reader);
-    while (reader != NULL && reader != worker && --steps > 0);
-    if (reader == worker)
-        answer_error(request, MW_DEADLOCK,
-                     "\"%s\" waits in mw_yield, on the loop that its reader needs; use mw_on_room",
-                     request->method->spec.name);
 }

@@ -15,7 +15,6 @@
 #define SLOW_COST_NS (10 * MILLISECOND)
 #define PRESSURE_AFTER_NS (5 * MILLISECOND)
 #define PRESSURE_EVERY_NS (20 * MILLISECOND)
-#define DEADLOCK_AFTER_NS MILLISECOND
 
 enum {
     BYTES_PER_NS = 4,
@@ -279,7 +278,7 @@ void dispatch_pool(struct core *core, struct pool *pool)
     if (queue != NULL && pool->health.max_workers > pool->health.min_workers)
         timer_hasten(&core->timers, &pool->pressure_timer, core->now_ns + PRESSURE_AFTER_NS);
     if (!TAILQ_EMPTY(&core->nested))
-        timer_hasten(&core->timers, &core->deadlock_timer, core->now_ns + DEADLOCK_AFTER_NS);
+        deadlock_look_soon(core);
 }
 
 /* How many more workers the queue could keep busy. */

@@ -78,11 +78,8 @@ void expiry_fire(struct core *core, struct timer *timer);
 void expiry_fire_deaf(struct core *core, struct timer *timer);
 
 /* deadlock.c */
+void deadlock_look_soon(struct core *core);
 void deadlock_break(struct core *core, struct timer *timer);
-
-/* A held stream's handler keeps its worker's loop waiting. Ends it if its reader needs that loop.
- */
-void deadlock_note_waiting(struct request *request);
 
 /* job_share.c: how many attempts of a routed method's kind can run at once; and how many of its
  * requests, in batches if it has them. */

@@ -11,15 +11,25 @@ static struct items *begin(struct request *request)
     request->items = xcalloc(1, sizeof(*request->items));
     request->items->request = request;
     request->items->credit = ITEM_CREDIT;
-    if (request->class != CLASS_NESTED)
-        return request->items;
+    return request->items;
+}
 
+static void end_yielding(const struct request *request)
+{
+    struct worker *worker = request->attempt.worker;
+
+    if (worker->yielding != NULL && &worker->yielding->request == request)
+        worker->yielding = NULL;
+}
+
+static void wake_reader(const struct request *request)
+{
     struct worker *reader = worker_of(request->connection);
+
     if (reader->blocked_on == as_nested(request)) {
         reader->blocked_on = NULL;
         worker_refresh(reader);
     }
-    return request->items;
 }
 
 static void await(struct items *items, struct connection *connection)
@@ -54,7 +64,7 @@ static bool grant(struct request *request)
     if (items->unacked_bytes >= ACK_WINDOW_BYTES || find_backlog(request->connection) != NULL)
         return false;
     items->credit = ITEM_CREDIT;
-    items->stops_loop = false;
+    end_yielding(request);
     control_ring_send(request->attempt.worker, RECORD_CREDIT, request->attempt.id, &SPAN_OF(credit),
                       1);
     return true;
@@ -95,6 +105,8 @@ bool items_send(struct request *request, struct span item)
         return false;
     if (!connection->gone)
         connection->ops->item(connection, &request->to, item);
+    if (request->class == CLASS_NESTED)
+        wake_reader(request);
     restart_time(request);
     if (request->to.acks)
         count_unacked(items, (uint32_t)MIN(cost, ACK_WINDOW_BYTES));
@@ -129,6 +141,7 @@ void items_end(struct request *request)
 
     if (request_is_held(request))
         restart_time(request); /* for its handler to let go in */
+    end_yielding(request);
     await(items, NULL);
     buf_release(&items->unacked);
     free(items);

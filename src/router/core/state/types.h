@@ -301,7 +301,8 @@ struct worker {
     struct buf control_backlog;
     size_t control_shared_bytes; /* in the blocks that it holds */
     uint64_t last_event; /* the serial of the last that went to a connection that it carries */
-    struct nested_request *blocked_on;
+    struct nested_request *blocked_on; /* its own call, for an answer or an item */
+    struct nested_request *yielding;   /* a held stream, whose handler keeps the loop waiting */
 
     bool is_idle; /* these four say which lists and counts it is in */
     bool is_responsive;
@@ -348,7 +349,6 @@ struct attempt {
 struct items {
     struct request *request;
     int64_t credit;
-    bool stops_loop;  /* of its worker, while it is held */
     int64_t moved_ns; /* when it was held, or its reader last acknowledged */
 
     uint64_t acked;
@@ -420,7 +420,7 @@ struct nested_request {
     struct request request;
     struct request *parent; /* NULL if the worker called on nobody's behalf */
     unsigned depth;
-    bool can_progress; /* deadlock.c */
+    bool can_progress, can_be_read; /* deadlock.c */
     TAILQ_ENTRY(nested_request) child_entry;
     TAILQ_ENTRY(nested_request) core_entry;
 };
