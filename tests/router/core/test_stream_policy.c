@@ -130,6 +130,24 @@ static void a_connection_that_drains_at_all_keeps_its_stream(void **state)
     assert_ends_after(&stream, SEND_TIMEOUT_NS, MW_CANCELLED);
 }
 
+static void other_answers_do_not_keep_a_stream_held(void **state)
+{
+    const struct stream stream = begin(*state, false);
+    struct connection *connection = &stream.rig->clients[0];
+    const struct worker *worker = worker_find(&stream.rig->core, stream.worker->id);
+
+    connection_set_unsent(connection, 600 * KIB);
+    yield_until_held(&stream);
+    for (int i = 0; i < 6; i++) {
+        assert_true(request_is_held(TAILQ_FIRST(&worker->started)));
+        connection_set_unsent(connection, 700 * KIB);
+        connection_set_unsent(connection, 600 * KIB);
+        rig_settle(stream.rig);
+    }
+    assert_false(request_is_held(TAILQ_FIRST(&worker->started)));
+    connection_set_unsent(connection, 0);
+}
+
 static void an_item_without_credit_costs_the_worker_its_life(void **state)
 {
     const struct stream stream = begin(*state, true);
@@ -214,6 +232,7 @@ int main(void)
         RIGGED(an_acknowledging_reader_is_sent_a_window_and_one_credit),
         RIGGED(to_acknowledge_nothing_new_is_not_to_read),
         RIGGED(a_connection_that_drains_at_all_keeps_its_stream),
+        RIGGED(other_answers_do_not_keep_a_stream_held),
         RIGGED(an_item_without_credit_costs_the_worker_its_life),
         RIGGED(an_item_that_could_not_be_sent_ends_the_stream),
         RIGGED(a_stop_awaits_a_stream_for_one_timeout),

@@ -3,6 +3,7 @@
  * changes. What is left unmarked is deadlocked, and refusing one queued call frees the rest.
  * Streams can also wait for each other with none queued, and then one of those is ended. */
 #include "router/core/policy/policy.h"
+#include "wire/ack.h"
 
 #define LOOK_AFTER_NS MILLISECOND
 
@@ -12,11 +13,15 @@ static bool loop_can_turn(const struct worker *worker)
            (worker->yielding == NULL || worker->yielding->can_be_read);
 }
 
-/* A reader that is held itself is taken to read no more until it is let go. */
+/* A reader that is held itself is taken to read no more until it is let go. One that waits still
+ * empties its ring, so only a full window needs its loop. */
 static bool reader_can_go_on(const struct nested_request *stream)
 {
     const struct request *reader = stream->parent;
+    const struct items *items = stream->request.items;
 
+    if (items == NULL || items->unacked_bytes < ACK_WINDOW_BYTES)
+        return true;
     return loop_can_turn(worker_of(stream->request.connection)) &&
            (reader == NULL || reader->class != CLASS_NESTED || !request_is_held(reader) ||
             as_nested(reader)->can_be_read);

@@ -180,7 +180,10 @@ static void follow_backlog(struct connection *connection, size_t bytes)
     struct items *items;
 
     connection->backed_up = bytes > (connection->backed_up ? BACKED_UP_BYTES / 2 : BACKED_UP_BYTES);
-    while (!connection->backed_up && (items = LIST_FIRST(&connection->awaiting_room)) != NULL) {
+    if (connection->backed_up &&
+        (connection->congested || connection->sent_bytes < connection->review_mark))
+        return;
+    while ((items = LIST_FIRST(&connection->awaiting_room)) != NULL) {
         LIST_REMOVE(items, entry);
         items->awaited = NULL;
         items->moved_ns = core->now_ns;
@@ -191,18 +194,20 @@ static void follow_backlog(struct connection *connection, size_t bytes)
 /* Events do not congest it, or whoever fires them could keep its requests from ever starting. */
 void connection_set_unsent(struct connection *connection, size_t bytes)
 {
-    if (bytes < connection->unsent_bytes)
+    if (bytes < connection->unsent_bytes) {
         connection->drained_ns = connection->core->now_ns;
+        connection->sent_bytes += connection->unsent_bytes - bytes;
+    }
     connection->unsent_bytes = bytes;
     connection->event_bytes = MIN(connection->event_bytes, bytes);
     if (connection->copied_bytes > bytes) {
         connection->core->copied_bytes -= connection->copied_bytes - bytes;
         connection->copied_bytes = bytes;
     }
-    follow_backlog(connection, bytes - connection->event_bytes);
     if (connection->congested !=
         (bytes - connection->event_bytes > connection->ops->congested_bytes)) {
         connection->congested = !connection->congested;
         queue_follow_congestion(connection);
     }
+    follow_backlog(connection, bytes - connection->event_bytes);
 }

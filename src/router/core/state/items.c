@@ -32,21 +32,42 @@ static void wake_reader(const struct request *request)
     }
 }
 
+static uint64_t end_of_backlog(const struct connection *connection)
+{
+    return connection != NULL ? connection->sent_bytes + connection->unsent_bytes : 0;
+}
+
 static void await(struct items *items, struct connection *connection)
 {
+    if (items->awaited == connection)
+        return;
     if (items->awaited != NULL)
         LIST_REMOVE(items, entry);
     items->awaited = connection;
-    if (connection != NULL)
-        LIST_INSERT_HEAD(&connection->awaiting_room, items, entry);
+    if (connection == NULL)
+        return;
+    if (LIST_EMPTY(&connection->awaiting_room))
+        connection->review_mark = end_of_backlog(connection);
+    LIST_INSERT_HEAD(&connection->awaiting_room, items, entry);
 }
 
-/* The connection, or the one that carries it, if it has too much unsent; else NULL. */
-static struct connection *find_backlog(struct connection *connection)
+/* Once a stream's own items have gone, other answers may not keep it waiting for ever. A service's
+ * connection with no other request has only its items, grown by their conversion. */
+static bool holds_back(const struct connection *connection, uint64_t mark)
 {
-    if (connection->backed_up)
+    return connection != NULL && connection->backed_up &&
+           (connection->sent_bytes < mark || connection->congested ||
+            (connection->carrier != NULL && connection->request_count == 1));
+}
+
+/* Its connection, or the one that carries that, if it has too much unsent; else NULL. */
+static struct connection *find_backlog(const struct request *request)
+{
+    struct connection *connection = request->connection;
+
+    if (holds_back(connection, request->items->mark))
         return connection;
-    return connection->carrier != NULL && connection->carrier->backed_up ? connection->carrier
+    return holds_back(connection->carrier, request->items->carrier_mark) ? connection->carrier
                                                                          : NULL;
 }
 
@@ -61,7 +82,7 @@ static bool grant(struct request *request)
     struct items *items = request->items;
     const int64_t credit = ITEM_CREDIT - items->credit;
 
-    if (items->unacked_bytes >= ACK_WINDOW_BYTES || find_backlog(request->connection) != NULL)
+    if (items->unacked_bytes >= ACK_WINDOW_BYTES || find_backlog(request) != NULL)
         return false;
     items->credit = ITEM_CREDIT;
     end_yielding(request);
@@ -80,8 +101,7 @@ void items_review(struct request *request)
         await(items, NULL);
         restart_time(request);
     } else {
-        await(items,
-              items->unacked_bytes < ACK_WINDOW_BYTES ? find_backlog(request->connection) : NULL);
+        await(items, items->unacked_bytes < ACK_WINDOW_BYTES ? find_backlog(request) : NULL);
     }
     deadline_update(request->connection->core, request);
 }
@@ -111,6 +131,8 @@ bool items_send(struct request *request, struct span item)
     if (request->to.acks)
         count_unacked(items, (uint32_t)MIN(cost, ACK_WINDOW_BYTES));
     items->credit -= (int64_t)cost;
+    items->mark = end_of_backlog(connection);
+    items->carrier_mark = end_of_backlog(connection->carrier);
     /* At half, so that the new credit is there before the old is spent. */
     if (items->credit <= ITEM_CREDIT / 2 && !grant(request)) {
         items->moved_ns = connection->core->now_ns;

@@ -134,7 +134,9 @@ struct connection {
     size_t copied_bytes; /* and at most so much of those is not in blocks */
     bool backed_up;      /* too much is unsent for its streams to be given credit */
     int64_t drained_ns;  /* when some last went */
+    uint64_t sent_bytes; /* in all */
     LIST_HEAD(, items) awaiting_room;
+    uint64_t review_mark; /* the sent_bytes at which those are looked at, even if it is backed up */
 
     /* Its own turn, which is paused while it is congested. Requests of other callers then wait in
      * it too, so that they hold up nothing that those callers have sent another way. */
@@ -354,6 +356,9 @@ struct items {
     uint64_t acked;
     size_t unacked_bytes;
     struct buf unacked; /* the cost of each, as a uint32_t */
+
+    uint64_t mark;         /* its connection's sent_bytes, once its last item has gone */
+    uint64_t carrier_mark; /* the same for the carrier */
 
     struct connection *awaited; /* whose unsent bytes hold it, or NULL */
     LIST_ENTRY(items) entry;
