@@ -128,6 +128,7 @@ struct routes_head {
 struct pool_spec {
     char name[POOL_NAME_SIZE];
     uint32_t generation; /* the one that serves */
+    uint32_t deployed;   /* the first with its code and settings */
     uint32_t concurrency;
     uint32_t queue_limit;
     uint32_t retries;

@@ -132,6 +132,7 @@ struct generation {
     TAILQ_ENTRY(generation) entry;
     struct pool *pool;
     uint32_t number;
+    uint32_t deployed; /* the same; or if it only replaces a template, that of the one before */
     const struct config_pool *config; /* NULL once it is retired */
     struct child_limits limits;
     int64_t timeout_ns;

@@ -125,7 +125,7 @@ void routes_replace(struct core *core, const struct routing *routing)
         events_end_early(core, NULL);
 
     for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next) {
-        if (!worker->pool->routed || worker->spec.generation < worker->pool->spec.generation)
+        if (!worker->pool->routed || worker->spec.generation < worker->pool->spec.deployed)
             end_old_streams(core, worker);
         worker_refresh(worker);
     }

@@ -202,7 +202,7 @@ static struct generation *create_next(struct pool *pool, uint32_t number,
     struct generation *generation = xcalloc(1, sizeof(*generation));
 
     generation->pool = pool;
-    generation->number = number;
+    generation->number = generation->deployed = number;
     generation->config = config;
     generation->limits = (struct child_limits){
         .boot_ns = config->boot_timeout_ns,

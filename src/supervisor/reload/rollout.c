@@ -256,9 +256,11 @@ static void start_recovery(struct pool *pool)
 {
     const struct generation *serving = pool->serving;
 
-    if (serving != NULL && serving->template->exit_counted && pool_may_start(pool))
-        generation_start(pool, supervisor.config, serving->config, serving->range,
-                         serving->snapshot);
+    if (serving == NULL || !serving->template->exit_counted || !pool_may_start(pool))
+        return;
+    generation_start(pool, supervisor.config, serving->config, serving->range, serving->snapshot);
+    if (pool->next != NULL)
+        pool->next->deployed = serving->deployed;
 }
 
 static void advance_recovery(struct pool *pool)

@@ -215,6 +215,7 @@ bool routes_add(struct routes *routes, const struct generation *generation, stru
     memset(&spec, 0, sizeof(spec));
     text_copy(spec.name, sizeof(spec.name), span_of(pool->name));
     spec.generation = generation->number;
+    spec.deployed = generation->deployed;
     spec.concurrency = pool->concurrency;
     spec.queue_limit = pool->queue_limit;
     spec.retries = pool->retries;

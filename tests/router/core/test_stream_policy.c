@@ -186,8 +186,11 @@ static void a_reload_ends_a_stream_after_one_timeout(void **state)
 
     yield_until_held(&stream);
     rig_route(stream.rig, 1); /* with the same code */
-    rig_advance(stream.rig, 5 * SECOND);
-    stream.rig->pools[0].generation++;
+    rig_advance(stream.rig, 3 * SECOND);
+    stream.rig->pools[0].generation++; /* and with a new template for it */
+    rig_route(stream.rig, 1);
+    rig_advance(stream.rig, 2 * TIMEOUT_NS);
+    stream.rig->pools[0].deployed = ++stream.rig->pools[0].generation;
     rig_route(stream.rig, 1);
     assert_ends_after(&stream, TIMEOUT_NS, MW_UNAVAILABLE);
 }

@@ -1,5 +1,7 @@
 """A handler's items come in order and before its one answer, at the pace of their reader."""
 
+import os
+import signal
 import time
 
 import pytest
@@ -282,11 +284,14 @@ def test_a_reload_or_a_stop_ends_the_streams_that_are_left_after_one_timeout(sta
     assert (error["code"], error["started"]) == ("unavailable", True)
 
 
-def test_a_recycled_worker_finishes_its_stream(start):
-    pool = start(workers=1, timeout="300ms", max_requests=3)
+@pytest.mark.parametrize("cause", ["max_requests", "its template's death"])
+def test_a_worker_that_is_replaced_with_the_same_code_finishes_its_stream(start, cause):
+    pool = start(workers=1, timeout="300ms", max_requests=3 if cause == "max_requests" else 0)
     client, other, first = pool.connect(), pool.connect(), pool.worker_pids()
     msgid = client.send("flow.deferred", 20000, KB, stream=True)
     pool.wait_busy("flow.deferred")
+    if cause != "max_requests":
+        os.kill(*pool.template_pids(), signal.SIGKILL)
     wait_until(lambda: other.call("test.pid") not in first)
     holds_for(0.6, lambda: other.call("test.ping"))
     assert client.answer(msgid).unwrap() is None
