@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "scenario.h"
+#include "setup.h"
 #include "violations.h"
 
 /* How long a harmed worker may still be offered work, on a busy machine. */
@@ -134,8 +135,8 @@ static bool was_left_unread(const struct request *request)
             run.lost_ns - request->lost_ns >= run.send_timeout_ns / 2);
 }
 
-/* After a reload, or the death of its template, an old worker's streams have one more timeout. */
-static bool has_outlasted_its_generation(const struct failure *failure)
+/* After a reload, an old worker's streams have one more timeout. */
+static bool has_outlasted_a_reload(const struct failure *failure)
 {
     const struct request *request = failure->request;
     const struct witness_hop *hop = hop_of(request, failure->hop);
@@ -143,7 +144,7 @@ static bool has_outlasted_its_generation(const struct failure *failure)
         request->spec.plan.ending == END_HANGS ? FAULT_TIMEOUT : run.options.timeout_ns;
 
     return request->spec.reader != READER_NONE && failure->started && hop->runs > 0 &&
-           witness_worker(run.witness, hop->last_worker)->load < run.witness->load_count &&
+           witness_worker(run.witness, hop->last_worker)->edition < setup.edition &&
            run.now_ns - request->sent_ns >= timeout_ns;
 }
 
@@ -164,7 +165,7 @@ static bool limit_explains(const struct failure *failure)
     case MW_DEADLOCK:
         return is_nested;
     case MW_UNAVAILABLE:
-        return is_stopping || has_outlasted_its_generation(failure);
+        return is_stopping || has_outlasted_a_reload(failure);
     case MW_WORKER_LOST:
         return is_stopping &&
                (run.stop_hurried || run.now_ns - run.stop_ns >= run.shutdown_timeout_ns);

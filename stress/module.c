@@ -21,7 +21,7 @@ struct handle {
 };
 
 static struct witness *witness;
-static uint32_t worker_number, load_number;
+static uint32_t worker_number;
 static const struct mw_module *fault_module;
 
 struct witness_slot *call_slot(const struct call *call)
@@ -347,7 +347,6 @@ static void *open_handle(void *context)
         worker_number = ++witness->worker_count;
         *witness_worker(witness, worker_number) = (struct witness_worker){
             .pid = handle->opener,
-            .load = load_number,
             .edition = (uint32_t)mw_member(mw_setting("config"), "edition").via.u64,
         };
     }
@@ -386,8 +385,6 @@ static bool load(void)
                      : mmap(NULL, sizeof(*witness), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (witness == MAP_FAILED)
         mw_boot_error("cannot map %s: %s", path, strerror(errno));
-    else
-        load_number = ++witness->load_count;
     if (fd >= 0)
         close(fd);
     return witness != MAP_FAILED && !is_broken("fail_to_load") && add_faults(faults) &&

@@ -73,7 +73,6 @@ struct plan {
 struct witness_worker {
     _Atomic int32_t pid;
     _Atomic uint32_t edition; /* of the settings that it was started with */
-    _Atomic uint32_t load;    /* of the module, by its template; these too are numbered from 1 */
     _Atomic uint8_t harm;
     _Atomic uint8_t closes;
     atomic_bool served;
@@ -107,7 +106,7 @@ struct witness {
     _Atomic uint64_t stray_serial; /* a request that ran after its slot had been given away */
     _Atomic int64_t scribbled_ns;  /* the latest */
     _Atomic uint64_t scribbles;
-    _Atomic uint32_t worker_count, load_count;
+    _Atomic uint32_t worker_count;
     _Atomic uint32_t foreign_closes; /* of a resource, by a process that had not opened it */
     struct witness_worker workers[WITNESS_WORKERS];
     struct witness_slot slots[WITNESS_SLOTS];
