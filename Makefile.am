@@ -8,7 +8,8 @@ AM_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src -iquote $(top_srcdir)/tests
 	$(filter-out -D%,$(NCURSES_CFLAGS))
 # libev's watcher macros pun types. Unwind tables give a wedged worker its stack.
 AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -fno-strict-aliasing -ffunction-sections \
-	-fasynchronous-unwind-tables -fstack-protector-strong $(WARNING_CFLAGS) $(SANITIZER_CFLAGS)
+	-fasynchronous-unwind-tables -fstack-protector-strong $(TUNING_CFLAGS) $(WARNING_CFLAGS) \
+	$(SANITIZER_CFLAGS)
 AM_LDFLAGS = -Wl,--as-needed,--gc-sections,-z,relro,-z,now
 
 # Only for executables: a library that brings jemalloc along cannot be loaded with dlopen.

@@ -22,10 +22,15 @@ AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([mwpool runs only on Linux])])
 
 dnl Compiler options
 
-MW_WARNINGS([-Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wwrite-strings -Wpointer-arith
+MW_KNOWN_FLAGS([WARNING_CFLAGS],
+    [-Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wwrite-strings -Wpointer-arith
     -Wstrict-prototypes -Wmissing-prototypes -Wold-style-definition -Wimplicit-fallthrough
     -Wduplicated-cond -Wlogical-op -Wno-missing-field-initializers
     -Werror=implicit-function-declaration])
+
+dnl On x86, GCC clears a struct with `rep stos`, which is so slow to start that it took a seventh of
+dnl the router's own time for a call.
+MW_KNOWN_FLAGS([TUNING_CFLAGS], [-mstringop-strategy=libcall])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])

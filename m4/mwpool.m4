@@ -1,17 +1,16 @@
 dnl mwpool.m4: the macros of configure.ac.
 
-dnl MW_WARNINGS(FLAGS): puts those that the compiler knows in WARNING_CFLAGS.
-AC_DEFUN([MW_WARNINGS], [
-    AC_MSG_CHECKING([which warnings $CC knows])
+dnl MW_KNOWN_FLAGS(VARIABLE, FLAGS): puts those that the compiler knows in VARIABLE.
+AC_DEFUN([MW_KNOWN_FLAGS], [
+    AC_MSG_CHECKING([which $1 $CC knows])
     mw_saved_CFLAGS=$CFLAGS
-    for mw_flag in m4_normalize([$1]); do
+    for mw_flag in m4_normalize([$2]); do
         CFLAGS="$mw_saved_CFLAGS -Werror $mw_flag"
-        AC_COMPILE_IFELSE([AC_LANG_SOURCE([extern int probe;])],
-            [WARNING_CFLAGS="$WARNING_CFLAGS $mw_flag"])
+        AC_COMPILE_IFELSE([AC_LANG_SOURCE([extern int probe;])], [$1="$$1 $mw_flag"])
     done
     CFLAGS=$mw_saved_CFLAGS
-    AC_MSG_RESULT([$WARNING_CFLAGS])
-    AC_SUBST([WARNING_CFLAGS])
+    AC_MSG_RESULT([$$1])
+    AC_SUBST([$1])
 ])
 
 dnl MW_MISSING(NAME, DEBIAN-PACKAGE): notes a required library, so that all are named at once.
