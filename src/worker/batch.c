@@ -10,7 +10,7 @@ static struct span take(struct span *rest, size_t size)
 
     if (size > rest->size)
         runtime_check_channel(CHANNEL_CORRUPT);
-    *rest = (struct span){rest->data + size, rest->size - size};
+    *rest = span_after(*rest, size);
     return part;
 }
 

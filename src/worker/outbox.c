@@ -158,9 +158,9 @@ void outbox_send(enum record_type type, uint64_t id, const struct span *parts, s
 
     if (submit(type, id, parts, part_count, true))
         return;
-    /* To die would pass for a crash in the handler, and its work might then be done again. */
     if (type == RECORD_ITEM && submit(RECORD_ITEM, id, NULL, 0, true))
         return;
+    /* To die would pass for a crash in the handler, and its work might then be done again. */
     apologize(&apology, ENOMEM);
     if (!is_answer(type) || !submit(RECORD_ERROR, id, apology.parts, COUNT_OF(apology.parts), true))
         abort(); /* as xmalloc would: there is no room for a few bytes */

@@ -73,16 +73,6 @@ static size_t answer_max(void)
     return pool_settings.max_message + (pool_settings.service ? MW_SERVICE_WRAPPING_BYTES : 0);
 }
 
-static enum mw_code encode_result(const struct request *request, const msgpack_object *result,
-                                  struct span *encoded)
-{
-    const bool is_item = request != NULL && request_streams(request);
-
-    return value_encode_within(result, AROUND_RESULT + around_outcome(request),
-                               answer_max() - (is_item ? ITEM_HEAD_MAX : RESULT_ENVELOPE_BYTES),
-                               encoded);
-}
-
 enum mw_code reply_failure(struct request *request, const struct mw_failure *failure)
 {
     if (is_cut_short(request) && !pool_settings.service)
@@ -137,6 +127,20 @@ static enum mw_code spell_for_caller(const struct request *request, struct buf *
     return outcome.code == MW_OK ? MW_OK : explain(outcome.code, "%s", outcome.why);
 }
 
+/* As its caller will get it, in `plain` if it had to be spelled. `request` may be NULL. */
+static enum mw_code encode_result(const struct request *request, const msgpack_object *result,
+                                  struct buf *plain, struct span *encoded)
+{
+    const bool is_item = request != NULL && request_streams(request);
+    const enum mw_code code = value_encode_within(
+        result, AROUND_RESULT + around_outcome(request),
+        answer_max() - (is_item ? ITEM_HEAD_MAX : RESULT_ENVELOPE_BYTES), encoded);
+
+    if (code != MW_OK || request == NULL)
+        return code;
+    return spell_for_caller(request, plain, encoded, is_item ? AROUND_ITEM : AROUND_RESULT);
+}
+
 /* `what` is the kind of value that mw_last_error speaks of. */
 static enum mw_code reject(struct request *request, enum mw_code code, const char *what)
 {
@@ -162,11 +166,8 @@ static enum mw_code reply_value(struct request *request, const msgpack_object *r
 {
     struct buf plain = {0};
     struct span encoded;
-    enum mw_code code = encode_result(request, result, &encoded);
+    const enum mw_code code = encode_result(request, result, &plain, &encoded);
 
-    if (code == MW_OK)
-        code =
-            spell_for_caller(request, &plain, &encoded, AROUND_RESULT + request_streams(request));
     if (code == MW_OK)
         send_result(request, encoded);
     buf_release(&plain);
@@ -314,12 +315,7 @@ enum mw_code mw_host_check_result(struct mw_request *handle, msgpack_object resu
 
     runtime_lock();
 
-    const struct request *request = request_find(handle);
-    enum mw_code code = encode_result(request, &result, &encoded);
-
-    if (code == MW_OK && request != NULL)
-        code =
-            spell_for_caller(request, &plain, &encoded, AROUND_RESULT + request_streams(request));
+    const enum mw_code code = encode_result(request_find(handle), &result, &plain, &encoded);
     buf_release(&plain);
     runtime_unlock();
     return code;

@@ -64,11 +64,13 @@ static void free_place(struct request *request)
 
 static void free_with_members(struct request *request)
 {
-    for (size_t i = 0; i < request->member_count; i++)
-        free_place(request->members[i]);
-    free(request->members);
-    request->members = NULL;
-    request->member_count = 0;
+    if (request_is_batch(request)) {
+        for (size_t i = 0; i < request->member_count; i++)
+            free_place(request->members[i]);
+        free(request->members);
+        request->members = NULL;
+        request->member_count = 0;
+    }
     free_place(request);
 }
 
