@@ -92,6 +92,31 @@ const char *buf_text(struct buf *buf);
 void buf_consume(struct buf *buf, size_t size);
 void buf_truncate(struct buf *buf, size_t size);
 
+/* A buffer as a queue of entries, each a span with its size before it. */
+static inline size_t buf_entry_size(struct span entry)
+{
+    return sizeof(entry.size) + entry.size;
+}
+
+/* False, and nothing is added, if memory ran out. */
+static inline bool buf_push(struct buf *buf, struct span entry)
+{
+    if (buf_reserve(buf, buf_entry_size(entry)) == NULL)
+        return false;
+    buf_append(buf, &entry.size, sizeof(entry.size));
+    buf_append(buf, entry.data, entry.size);
+    return true;
+}
+
+/* The oldest entry, which there must be. Consume its buf_entry_size to drop it. */
+static inline struct span buf_first(const struct buf *buf)
+{
+    size_t size;
+
+    memcpy(&size, buf->data, sizeof(size));
+    return (struct span){buf->data + sizeof(size), size};
+}
+
 /* Empties the buffer and forgets a failure, but keeps its memory. */
 void buf_clear(struct buf *buf);
 void buf_release(struct buf *buf);

@@ -78,16 +78,13 @@ void readers_remove(struct reader *reader)
 static void hold(struct reader *reader, struct span item)
 {
     struct readers *all = reader->all;
-    const size_t size = sizeof item.size + item.size;
 
-    if (reader->items.size > held_size_max(all) || buf_reserve(&reader->items, size) == NULL) {
+    if (reader->items.size > held_size_max(all) || !buf_push(&reader->items, item)) {
         calls_abandon(all->calls, reader->call,
                       answer_failure(MW_OVERLOADED, true,
                                      "this client has no room for the stream's next item"));
         return;
     }
-    buf_append(&reader->items, &item.size, sizeof item.size);
-    buf_append(&reader->items, item.data, item.size);
     all->held_count++;
     if (reader->count++ > 0)
         return;
@@ -118,21 +115,19 @@ void readers_pause(struct reader *reader, bool paused)
 struct mw_answer *readers_take(struct reader *reader, int64_t now_ns)
 {
     struct calls *calls = reader->all->calls;
-    size_t size;
 
     if (reader->count == 0)
         return finish(reader);
-    memcpy(&size, reader->items.data, sizeof size);
 
-    struct mw_answer *item =
-        answer_create_item((struct span){reader->items.data + sizeof size, size});
+    const struct span first = buf_first(&reader->items);
+    struct mw_answer *item = answer_create_item(first);
     if (!mw_answer_is_item(item)) {
         readers_remove(reader); /* for want of memory it is an error, and so the last word */
         return item;
     }
-    buf_consume(&reader->items, sizeof size + size);
+    buf_consume(&reader->items, buf_entry_size(first));
     reader->all->held_count--;
-    if (ack_pace_take(&reader->pace, size, now_ns))
+    if (ack_pace_take(&reader->pace, first.size, now_ns))
         calls_ack_stream(calls, reader->call, reader->pace.taken);
     if (--reader->count == 0) {
         transport_trim(&reader->items);

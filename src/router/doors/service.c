@@ -210,14 +210,13 @@ static void take_held(struct relayed *relayed)
 {
     struct service_door *door = relayed->door;
     struct buf *held = &relayed->held;
+    const struct span call = buf_first(held);
     struct arrival arrival;
-    size_t size;
 
-    memcpy(&size, held->data, sizeof(size));
-    if (read_call(relayed, (struct span){held->data + sizeof(size), size}, &arrival))
+    if (read_call(relayed, call, &arrival))
         rpc_take_framed(&arrival);
-    buf_consume(held, sizeof(size) + size);
-    door->held_bytes -= sizeof(size) + size;
+    buf_consume(held, buf_entry_size(call));
+    door->held_bytes -= buf_entry_size(call);
     TAILQ_REMOVE(&door->deferred, relayed, deferred_entry);
     if (held->size > 0)
         TAILQ_INSERT_TAIL(&door->deferred, relayed, deferred_entry);
@@ -229,14 +228,13 @@ static void take_held(struct relayed *relayed)
 static bool hold(struct relayed *relayed, struct span body)
 {
     struct service_door *door = relayed->door;
-    const size_t size = sizeof(body.size) + body.size;
+    const size_t size = buf_entry_size(body);
+    const bool is_first = relayed->held.size == 0;
 
-    if (door->held_bytes + size > HELD_BYTES_MAX || buf_reserve(&relayed->held, size) == NULL)
+    if (door->held_bytes + size > HELD_BYTES_MAX || !buf_push(&relayed->held, body))
         return false;
-    if (relayed->held.size == 0)
+    if (is_first)
         TAILQ_INSERT_TAIL(&door->deferred, relayed, deferred_entry);
-    buf_append(&relayed->held, &body.size, sizeof(body.size));
-    buf_append(&relayed->held, body.data, body.size);
     door->held_bytes += size;
     return true;
 }

@@ -205,13 +205,11 @@ static void on_too_large(const struct publication *what)
 
 static void start_item(struct stream *stream)
 {
-    size_t size;
+    const struct span item = buf_first(&stream->items);
 
-    memcpy(&size, stream->items.data, sizeof(size));
-    body_start_item(&stream->body, stream->format,
-                    (struct span){stream->items.data + sizeof(size), size});
-    buf_consume(&stream->items, sizeof(size) + size);
-    streams.held_bytes -= sizeof(size) + size;
+    body_start_item(&stream->body, stream->format, item);
+    buf_consume(&stream->items, buf_entry_size(item));
+    streams.held_bytes -= buf_entry_size(item);
     if (stream->items.size == 0 && stream->items.room > STREAM_TURN_BYTES)
         buf_release(&stream->items);
 }
@@ -321,16 +319,14 @@ struct stream *stream_create(const char *subject, enum body_format format, void 
 
 void stream_add_item(struct stream *stream, struct span item)
 {
-    const size_t size = sizeof(item.size) + item.size;
+    const size_t size = buf_entry_size(item);
 
     if (stream->answer.size > 0)
         return;
-    if (streams.held_bytes > HELD_BYTES_MAX || buf_reserve(&stream->items, size) == NULL) {
+    if (streams.held_bytes > HELD_BYTES_MAX || !buf_push(&stream->items, item)) {
         cut(stream, MW_OVERLOADED, "too many items are waiting to be sent to NATS");
         return;
     }
-    buf_append(&stream->items, &item.size, sizeof(item.size));
-    buf_append(&stream->items, item.data, item.size);
     streams.held_bytes += size;
     take_turn(stream);
 }
