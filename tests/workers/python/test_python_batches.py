@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from harness.python import interpreters, serve_python, write_code
+from harness.waiting import wait_until
 
 TASKS = """
 import asyncio, datetime, mwpool
@@ -108,7 +109,7 @@ def test_a_result_is_a_list_of_the_right_length_or_fails_them_all(serve, around)
             ("'abcd'", "bad_result", "the handler returned str"),
             ("numpy.array(4)", "bad_result", "the handler returned ndarray"),
             ("(each for each in codes)", "bad_result", "the handler returned generator"),
-            ("1 / 0", "ZeroDivisionError", "by zero"),
+            ("1 / 0", "ZeroDivisionError", "raised ZeroDivisionError"),
         ]:
             for answer in together(client, method, *[code] * 4):
                 assert answer.error["type"] == kind and words in answer.error["message"]
@@ -116,6 +117,52 @@ def test_a_result_is_a_list_of_the_right_length_or_fails_them_all(serve, around)
         if around:
             answers = together(client, method, *["notes.append('refuse') or codes"] * 4)
             assert [each.error["type"] for each in answers] == ["conflict"] * 4
+
+
+RAISING = """
+import mwpool, sys
+
+app = mwpool.App()
+
+def chained(error, text):
+    try:
+        int(text)
+    except ValueError:
+        raise error
+
+def literal(text):
+    try:
+        int(text)
+    except ValueError:
+        raise RuntimeError("the model is not loaded")
+
+def run(orders):
+    code, text = orders[0]
+    return eval(code)
+
+app.method("shared", batch=2, batch_wait=60)(run)
+app.method("alone", batch=2)(run)
+app.method("number")(lambda text: int(text))
+"""
+
+
+def test_no_caller_is_shown_the_argument_of_another(serve):
+    pool = serve_python(serve, RAISING, workers=2)
+    client = pool.connect()
+    for code, kind, words in [
+        ("int(text)", "ValueError", "the log has its text"),
+        ("{}[text]", "KeyError", "the log has its text"),
+        ("mwpool.call('number', text)", "Error", "the log has its text"),
+        ("literal(text)", "RuntimeError", "the model is not loaded"),
+        ("chained(mwpool.HandlerError('busy', 'try later'), text)", "busy", "try later"),
+        ("sys.exit(text)", "SystemExit", "the log has its text"),
+    ]:
+        for answer in together(client, "shared", [code, "secret"], ["", ""]):
+            assert (answer.code, answer.error["type"]) == ("handler", kind)
+            assert words in answer.error["message"] and "in run" in answer.error["traceback"]
+            assert "secret" not in str(answer.error), code
+    wait_until(lambda: pool.log_lines("KeyError: 'secret'"), "the log to have the text")
+    assert "secret" in client.error("alone", ["int(text)", "secret"])["message"]
 
 
 SHAPES = """

@@ -72,7 +72,16 @@ def _frames_of(error: BaseException) -> TracebackType | None:
 
 
 def traceback_of(error: BaseException) -> str:
-    text = "".join(traceback.format_exception(type(error), error, _frames_of(error)))
+    return _cut("".join(traceback.format_exception(type(error), error, _frames_of(error))))
+
+
+def _bare_traceback_of(error: BaseException) -> str:
+    """With no text of the exception's, or of its causes'."""
+    frames = "".join(traceback.format_tb(_frames_of(error)))
+    return _cut(f"Traceback (most recent call last):\n{frames}{type(error).__name__}\n")
+
+
+def _cut(text: str) -> str:
     if len(text) <= _TRACEBACK_CHARS_MAX:
         return text
     return f"{text[: _TRACEBACK_CHARS_MAX // 2]}\n[...]\n{text[-_TRACEBACK_CHARS_MAX // 2 :]}"
@@ -194,8 +203,7 @@ def _answer_unexpected(request: int, error: BaseException) -> None:
     if isinstance(error, Error):
         _fail(request, error, kind, message_of(error), _nested_error(error), error.status)
     elif misfit := _misfit_of(request, error):
-        is_shared = len(_native.members(request)) > 1  # most of a batch's callers are not to blame
-        _fail(request, error, kind, misfit.message, misfit.data, None if is_shared else 400)
+        _fail(request, error, kind, misfit.message, misfit.data, 400)
     else:
         _fail(request, error, kind, message_of(error))
 
@@ -212,6 +220,15 @@ def _nested_error(error: Error) -> dict[str, Any]:
     return {name: getattr(error, name) for name in names if getattr(error, name) is not None}
 
 
+def _message_for_all(error: BaseException) -> str:
+    """For the callers of one batch. Only a literal of the code is sure to quote none of them."""
+    message = message_of(error)
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if codes and any(type(each) is str and each == message for each in codes[-1].co_consts):
+        return message
+    return f"the handler raised {type(error).__name__} in a shared batch; the log has its text"
+
+
 def _fail(
     request: int,
     error: BaseException,
@@ -220,9 +237,13 @@ def _fail(
     data: Any = None,
     status: object = None,
 ) -> None:
+    is_shared = len(_native.members(request)) > 1
+    if is_shared and not isinstance(error, (HandlerError, Unsendable)):
+        message, data, status = _message_for_all(error), None, None
+    frames = _bare_traceback_of(error) if is_shared else traceback_of(error)
     # A subclass may mean something else by its `status`.
     number = int(status) if isinstance(status, int) and int(status) in STATUSES else 0
-    _send(request, "handler", message or kind, kind, traceback_of(error), data, number)
+    _send(request, "handler", message or kind, kind, frames, data, number)
 
 
 def _send(
