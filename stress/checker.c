@@ -220,7 +220,7 @@ static void check_items_sent(const struct failure *failure)
     const struct request *request = failure->request;
     const struct witness_hop *hop = hop_of(request, failure->hop);
     const uint32_t taken = failure->hop == 0 ? request->items.count : hop->items_taken;
-    const uint32_t sent = failure->code == MW_HANDLER ? hop->items_made : hop->items_sent;
+    const uint32_t sent = hop->items_sent;
 
     if (asks_for_stream(request, failure->hop) && taken < sent && has_fallen_silent(failure))
         violations_add(VIOLATION_LOST_ITEM, request, "hop %u sent %u items, and %u came before %s",

@@ -54,9 +54,9 @@ void call_record_run(struct call *call, bool exposed)
     /* The count comes last, so that a kill never leaves a run with no worker. */
     if (record->runs == 0)
         record->first_worker = worker_number;
-    if (record->items_made > 0) {
-        record->rerun_after_item |= record->items_sent > 0;
-        record->items_made = record->items_sent = 0;
+    if (record->items_sent > 0) {
+        record->rerun_after_item = true;
+        record->items_sent = 0;
     }
     record->last_worker = worker_number;
     if (exposed)

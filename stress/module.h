@@ -14,7 +14,6 @@ struct call {
     msgpack_object_bin padding;
     struct plan plan;
     ev_timer timer;
-    bool takes_turns;         /* so mw_yield does not wait */
     uint32_t index;           /* of the next item */
     struct mw_stream *source; /* that a pipe reads */
 };

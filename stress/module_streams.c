@@ -33,19 +33,7 @@ static bool yield(struct call *call, msgpack_object item)
         give_up(call, mw_code_name(code));
         return false;
     }
-    call_hop(call)->items_made = ++call->index;
-    if (!call->takes_turns)
-        call_hop(call)->items_sent = call->index;
-    return true;
-}
-
-/* Where mw_yield does not wait, only new room shows that the last item has left. */
-static bool has_room(struct call *call)
-{
-    call->takes_turns = true;
-    if (!mw_has_room(call->request))
-        return false;
-    call_hop(call)->items_sent = call->index;
+    call_hop(call)->items_sent = ++call->index;
     return true;
 }
 
@@ -124,7 +112,7 @@ static void stress_stream_thread(struct mw_request *request)
 /* False if the request has been answered. */
 static bool take_turn(struct call *call, mw_room_callback *again)
 {
-    for (int i = 0; i < ITEMS_PER_TURN && has_more(call) && has_room(call); i++) {
+    for (int i = 0; i < ITEMS_PER_TURN && has_more(call) && mw_has_room(call->request); i++) {
         if (!yield(call, NEXT_ITEM(call)))
             return false;
         if (call->argument > 0) {
@@ -133,7 +121,7 @@ static bool take_turn(struct call *call, mw_room_callback *again)
             return true;
         }
     }
-    if (has_more(call) || (witness_ending_is_fatal(call->plan.ending) && !has_room(call)))
+    if (has_more(call))
         return await_room(call, again);
     end_source(call);
     return false;
@@ -213,7 +201,7 @@ static void stress_pipe(struct mw_request *request)
 /* It waits for one thing at a time: for room, or for `ready`. False if it has been answered. */
 static bool pump(struct call *call, mw_room_callback *again)
 {
-    for (int i = 0; i < ITEMS_PER_TURN && has_room(call); i++) {
+    for (int i = 0; i < ITEMS_PER_TURN && mw_has_room(call->request); i++) {
         struct mw_answer *next = mw_stream_next(call->source);
 
         if (next == NULL)

@@ -83,8 +83,7 @@ struct witness_hop {
     _Atomic uint8_t runs;
     atomic_bool exposed; /* it is deferred, or is a fault, so HARM_FAULT may cost it its answer */
     /* Of the last run. */
-    _Atomic uint32_t items_made;  /* those that mw_yield has accepted */
-    _Atomic uint32_t items_sent;  /* those of them that have certainly left the worker */
+    _Atomic uint32_t items_sent;  /* those that mw_yield has accepted */
     _Atomic uint8_t batch_size;   /* or 0 */
     atomic_bool beside_poison;    /* another member ends the batch's worker */
     atomic_bool miscounted;       /* the batch's list, which has this member's result, is wrong */

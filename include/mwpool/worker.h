@@ -259,17 +259,16 @@ MW_PUBLIC enum mw_code mw_throttled(struct mw_request *request);
  * Any code but MW_OK means stop, and answer: it is MW_CANCELLED when nobody reads any more. An item
  * that cannot be sent ends the request, as a result would. Any thread.
  *
- * On the main thread it waits only in a blocking handler. Elsewhere there, with no room, it sends
- * nothing and is MW_OVERLOADED: use the next two. There an item is sure to outlast the worker only
- * once there is room again. */
+ * On the main thread it waits for the reader only in a blocking handler. Elsewhere there, with no
+ * room, it sends nothing and is MW_OVERLOADED: use the next two. */
 MW_PUBLIC enum mw_code mw_yield(struct mw_request *request, msgpack_object item);
 
 /* Whether mw_yield would send now. False once the request is cancelled. Any thread. */
 MW_PUBLIC bool mw_has_room(struct mw_request *request);
 
 /* Runs `callback` from the loop, once, when there is room or the request is cancelled; in the next
- * turn, if that is so already. After this call mw_yield does not wait on the main thread, and a
- * blocking handler may return unanswered: the loop turns, but the worker starts nothing else. */
+ * turn, if that is so already. After this call mw_yield waits for no reader on the main thread, and
+ * a blocking handler may return unanswered: the loop turns, but the worker starts nothing else. */
 typedef void mw_room_callback(void *context, struct mw_request *request);
 MW_PUBLIC enum mw_code mw_on_room(struct mw_request *request, mw_room_callback *callback,
                                   void *context);

@@ -14,39 +14,22 @@ enum {
     COLLECT_MAX = 1024
 };
 
-static struct delivery_list due = TAILQ_HEAD_INITIALIZER(due);
-static struct delivery_list after_outbox = TAILQ_HEAD_INITIALIZER(after_outbox);
+static TAILQ_HEAD(, delivery) due = TAILQ_HEAD_INITIALIZER(due);
 static struct record_scratch scratch;
 
 void inbox_post(struct delivery *delivery)
 {
     if (TAILQ_EMPTY(&due) && !runtime_on_main_thread())
         runtime_nudge();
-    delivery->line = &due;
+    delivery->is_posted = true;
     TAILQ_INSERT_TAIL(&due, delivery, in_inbox);
 }
 
 void inbox_withdraw(struct delivery *delivery)
 {
-    if (delivery->line != NULL)
-        TAILQ_REMOVE(delivery->line, delivery, in_inbox);
-    delivery->line = NULL;
-}
-
-void inbox_post_after_outbox(struct delivery *delivery)
-{
-    delivery->line = &after_outbox;
-    TAILQ_INSERT_TAIL(&after_outbox, delivery, in_inbox);
-}
-
-void inbox_note_outbox_clear(void)
-{
-    struct delivery *delivery;
-
-    while ((delivery = TAILQ_FIRST(&after_outbox)) != NULL) {
-        inbox_withdraw(delivery);
-        inbox_post(delivery);
-    }
+    if (delivery->is_posted)
+        TAILQ_REMOVE(&due, delivery, in_inbox);
+    delivery->is_posted = false;
 }
 
 bool inbox_is_empty(void)

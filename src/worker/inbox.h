@@ -7,13 +7,11 @@
 
 #include "worker/runtime.h"
 
-TAILQ_HEAD(delivery_list, delivery);
-
 /* Embedded in whatever has a callback due. */
 struct delivery {
     /* Called and returns under the lock, which it drops around users' code. */
     void (*deliver)(struct delivery *delivery);
-    struct delivery_list *line; /* NULL unless it is posted */
+    bool is_posted;
     TAILQ_ENTRY(delivery) in_inbox;
 };
 
@@ -21,10 +19,6 @@ struct delivery {
 void inbox_post(struct delivery *delivery);
 void inbox_withdraw(struct delivery *delivery); /* if it is posted */
 bool inbox_is_empty(void);
-
-/* Posts it for when the outbox owes nothing, which the loop says before it would sleep. */
-void inbox_post_after_outbox(struct delivery *delivery);
-void inbox_note_outbox_clear(void);
 
 /* Reads a bounded number of records. No system call if there are none. */
 void inbox_collect(void);

@@ -55,8 +55,6 @@ static bool may_sleep(void)
 {
     outbox_flush();
     channel_wake(runtime.channel); /* for a door's calls */
-    if (!outbox_owes())
-        inbox_note_outbox_clear();
 
     unsigned rings = 1U << RING_CONTROL | (offers_are_welcome() ? 1U << RING_REQUESTS : 0);
     if (!inbox_is_empty() || notes_wanted)

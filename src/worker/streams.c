@@ -49,7 +49,7 @@ static void take(struct call_reader *reader, struct mw_answer *answer, size_t si
     stream->has_answer = !mw_answer_is_item(answer);
     if (stream->has_answer && mw_answer_code(answer) == MW_OK)
         stream->is_open = false;
-    if (stream->awaits && stream->delivery.line == NULL)
+    if (stream->awaits && !stream->delivery.is_posted)
         inbox_post(&stream->delivery);
     stream->awaits = false;
 }

@@ -59,7 +59,7 @@ static int sleep_once(const struct wait *wait)
     struct pollfd few[FEW_FDS];
     size_t count = OWN_FDS + wait->fd_count;
     struct pollfd *fds = count <= FEW_FDS ? few : xcalloc(count, sizeof(*fds));
-    bool may_sleep = channel_sleep(runtime.channel, 1U << RING_CONTROL);
+    bool may_sleep = channel_sleep(runtime.channel, wait->is_deaf ? 0 : 1U << RING_CONTROL);
 
     fds[BELL] = (struct pollfd){.fd = channel_bell_fd(runtime.channel), .events = POLLIN};
     fds[NUDGE] = (struct pollfd){.fd = runtime.nudge_fd, .events = POLLIN};
@@ -87,7 +87,8 @@ enum mw_code wait_for(const struct wait *wait)
 {
     for (;;) {
         outbox_flush();
-        inbox_collect();
+        if (!wait->is_deaf)
+            inbox_collect();
         if (wait->is_over != NULL && wait->is_over(wait->context))
             return MW_OK;
         if (wait->request != NULL && request_notice_cancel(request_find(wait->request)))

@@ -15,6 +15,7 @@ struct wait {
     struct mw_request *request; /* if given, its cancellation ends the wait */
     struct pollfd *fds;         /* one of these being ready ends it too */
     size_t fd_count;
+    bool is_deaf; /* it leaves the control ring unread, so no credit or cancel comes */
 };
 
 /* On the main thread, under the lock, which it drops while it sleeps. */

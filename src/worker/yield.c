@@ -14,11 +14,6 @@
 
 #define REPORT_EVERY_NS (10 * MILLISECOND)
 
-static bool has_room(const struct request *request)
-{
-    return request->credit > 0 && !outbox_owes();
-}
-
 /* Code that the loop has called gets no new credit until it returns, so the loop always turns. */
 static bool may_wait(const struct request *request)
 {
@@ -64,7 +59,7 @@ static bool is_over(void *handle)
 {
     const struct request *request = request_find(handle);
 
-    return request == NULL || request->cancelled || has_room(request);
+    return request == NULL || request->cancelled || (request->credit > 0 && !outbox_owes());
 }
 
 static void wait_on_thread(struct mw_request *handle)
@@ -104,6 +99,20 @@ static enum mw_code await_room(struct mw_request *handle)
     return code;
 }
 
+static bool is_in_ring(void *context UNUSED)
+{
+    return !outbox_owes();
+}
+
+/* The router empties the ring whatever a reader does, so even the loop can afford this wait. The
+ * supervisor keeps its deadline: it ends a router that has been stuck for router_timeout. */
+static void await_ring(const struct request *request)
+{
+    if (request_streams(request) && outbox_owes())
+        (void)wait_for(
+            &(struct wait){.is_over = is_in_ring, .deadline_ns = NEVER, .is_deaf = true});
+}
+
 /* An item is progress, in a list too. */
 static void note_item(struct request *request)
 {
@@ -121,7 +130,6 @@ static enum mw_code check_room(struct request *request)
 {
     if (request_notice_cancel(request))
         return explain(MW_CANCELLED, "the request was cancelled");
-    /* What the outbox owes is bounded by credit too, so that alone decides. */
     request->has_refused = request_streams(request) && request->credit <= 0;
     return request->has_refused ? explain(MW_OVERLOADED, "the stream's reader is behind") : MW_OK;
 }
@@ -138,7 +146,10 @@ static enum mw_code yield(struct request *request, const msgpack_object *item)
     if (code != MW_OK)
         return code;
     note_item(request);
-    return waits ? await_room(handle) : MW_OK;
+    if (waits)
+        return await_room(handle);
+    await_ring(request);
+    return MW_OK;
 }
 
 /* As request_lock; from now on the request is known to stream. */
@@ -178,7 +189,7 @@ bool mw_has_room(struct mw_request *handle)
     if (may_wait(request))
         catch_up(request);
 
-    const bool has = !request_notice_cancel(request) && has_room(request);
+    const bool has = !request_notice_cancel(request) && request->credit > 0;
     runtime_unlock();
     return has;
 }
@@ -192,11 +203,8 @@ static void deliver_room(struct delivery *delivery)
 
     if (!request_streams(request))
         request->credit = ITEM_CREDIT;
-    if (!request_notice_cancel(request) && !has_room(request)) {
-        if (request->credit > 0)
-            inbox_post_after_outbox(delivery);
+    if (!request_notice_cancel(request) && request->credit <= 0)
         return;
-    }
     request->on_room = NULL;
     request_enter_callback(request);
     callback(context, handle);

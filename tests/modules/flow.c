@@ -2,6 +2,7 @@
  * tests/router/core/test_streams.py and test_batches.py. */
 #include <mwpool/worker.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -125,6 +126,14 @@ static void in_callbacks(struct mw_request *request)
 
     if (source != NULL)
         mw_on_room(request, send_some, source);
+}
+
+/* Lets the test choose when it sends. */
+static void when_continued(struct mw_request *request)
+{
+    if (raise(SIGSTOP) != 0)
+        abort();
+    in_callbacks(request);
 }
 
 static void tick(struct mw_request *request)
@@ -282,6 +291,7 @@ static const struct mw_method methods[] = {
     {"flow.thread", in_thread, .streams = true},
     {"flow.paused", in_callbacks, .streams = true},
     {"flow.deferred", in_callbacks, .deferred = true, .streams = true},
+    {"flow.stopped", when_continued, .deferred = true, .streams = true},
     {"flow.heedless", in_handler, .deferred = true},
     {"flow.tick", tick},
     {"flow.relay", relay},

@@ -5,7 +5,7 @@ import signal
 import time
 
 import pytest
-from harness import find_module, holds_for, wait_until
+from harness import find_module, holds_for, proc, wait_until
 
 WAYS = ["flow.handler", "flow.thread", "flow.paused", "flow.deferred"]
 ENDLESS = 1 << 60
@@ -117,6 +117,22 @@ def test_items_outlast_their_worker_and_are_never_sent_again(start, then, code):
         assert numbers(items) == list(range(3000))
         assert (answer.code, answer.error["attempts"]) == (code, 1)
     assert read(client, "flow.handler", 0, 0, then)[1].error["attempts"] == 2
+
+
+def test_an_item_that_finds_the_ring_full_outlasts_its_worker(start):
+    pool = start(workers=1)
+    client, router, (worker,) = pool.connect(), pool.router_pid(), pool.worker_pids()
+    msgid = client.send("flow.stopped", 9, 30 * KB, "crash", stream=True)  # the ring holds 8
+    wait_until(lambda: proc.state(worker) == "T", "the handler to stop")
+    os.kill(router, signal.SIGSTOP)
+    try:
+        wait_until(lambda: proc.state(router) == "T", "the router to stop")
+        os.kill(worker, signal.SIGCONT)
+        wait_until(lambda: proc.state(worker) in ("S", "Z", None), "the worker to wait or die")
+    finally:
+        os.kill(router, signal.SIGCONT)
+    assert client.answer(msgid).code == "crashed"
+    assert numbers(items_of(client, msgid)) == list(range(9))
 
 
 def test_a_failure_after_an_item_says_that_the_work_ran(start):
