@@ -110,8 +110,9 @@ struct child {
     struct early_stack early_stack;
     bool leaves_first;   /* its replacement waits for its end */
     bool has_state;      /* it writes what its seat's next worker loads, so that waits too */
+    bool watches_state;  /* it has been told to */
     bool calls_own_pool; /* so it may need another worker in order to drain */
-    bool was_trial;      /* of a reload: it loaded before one with state had ended */
+    bool was_trial;      /* it loaded before one with state had ended */
     int bell_fd;   /* the router's end, kept open so that a router's death does not end a worker */
     char *scratch; /* its own $TMPDIR, or NULL */
     bool recycling;

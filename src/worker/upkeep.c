@@ -30,7 +30,8 @@ static ev_timer timer;
 static uint64_t request_limit;
 static uint64_t exempt_bytes;
 static bool recycling;
-static bool has_state;     /* and the supervisor knows */
+static bool has_state; /* and the supervisor knows */
+static bool watches_state;
 static bool stirred;       /* there has been activity since the timer last fired */
 static int64_t resting_ns; /* once idle: the timer's present interval; else 0 */
 static int64_t next_check_ns;
@@ -74,6 +75,13 @@ static void check_state(void)
     if (!has_state && !pool_settings.preload && runtime.host.find_change != NULL &&
         runtime.host.find_change(path, sizeof(path)))
         upkeep_report_state();
+}
+
+void upkeep_watch_state(bool closely)
+{
+    watches_state = closely;
+    if (closely && stirred && runtime.stage == STAGE_SERVING)
+        check_state();
 }
 
 PRINTF_LIKE(1, 2) static void ask_to_recycle(const char *format, ...)
@@ -172,6 +180,8 @@ void upkeep_note_activity(void)
         resting_ns = 0;
         arm(SOON_NS);
     }
+    if (watches_state || recycling)
+        check_state();
     if (!recycling && request_limit > 0 && served >= request_limit)
         ask_to_recycle("has served %" PRIu64 " requests, past max_requests", served);
     check_memory(false);

@@ -67,6 +67,8 @@ static void hear(struct link_message *message)
         told_to_drain = true;
     } else if (message->type == TO_SERVICE_COUNT_JOBS) {
         service_reports_answer_ask();
+    } else if (message->type == TO_WORKER_WATCH_STATE || message->type == TO_WORKER_UNWATCH_STATE) {
+        upkeep_watch_state(message->type == TO_WORKER_WATCH_STATE);
     }
     if (dismissed && runtime.stage == STAGE_SERVING) {
         runtime.stage = STAGE_CLOSING;

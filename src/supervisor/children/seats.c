@@ -260,6 +260,26 @@ static void dismiss_replaced(struct generation *generation, const struct seat_co
     }
 }
 
+/* Workers that all write the same files at once gain nothing by ending in order. */
+static bool state_is_by_seat(const struct generation *generation)
+{
+    return generation->seat_count == 1 || generation->read_index;
+}
+
+/* A worker's own looks are a second apart, and a whole reload may fit between two. */
+static void set_state_watch(struct generation *serving, bool is_reloading)
+{
+    const bool watch = is_reloading && !serving->pool->service && state_is_by_seat(serving);
+    struct link_message message = {.type = watch ? TO_WORKER_WATCH_STATE : TO_WORKER_UNWATCH_STATE};
+    struct child *worker;
+
+    TAILQ_FOREACH (worker, &serving->workers, sibling) {
+        if (worker->watches_state != watch && worker->life.state == CHILD_SERVING &&
+            worker->link != NULL && link_send(worker->link, &message))
+            worker->watches_state = watch;
+    }
+}
+
 void seats_fill(struct pool *pool)
 {
     struct generation *serving = pool->serving;
@@ -272,6 +292,7 @@ void seats_fill(struct pool *pool)
         launch(next);
     if (serving == NULL)
         return;
+    set_state_watch(serving, next != NULL);
 
     struct seat_counts counts = count_seats(serving);
     reserve_for_predecessors(serving, counts.seats);
@@ -284,6 +305,26 @@ void seats_fill(struct pool *pool)
         spares_replenish(serving);
 }
 
+static void end_trial(struct child *worker)
+{
+    worker->was_trial = true;
+    child_dismiss(worker);
+}
+
+void seats_note_state(struct child *worker)
+{
+    struct child *other;
+
+    worker->has_state = !worker->spare && state_is_by_seat(worker->generation);
+    if (!worker->has_state || !worker->recycling || worker->life.state != CHILD_SERVING)
+        return;
+    TAILQ_FOREACH (other, &worker->generation->workers, sibling)
+        if (!other->spare && other->index == worker->index &&
+            lifecycle_is_starting(other->life.state))
+            end_trial(other);
+    child_dismiss(worker);
+}
+
 void seats_end_trials(struct generation *generation)
 {
     uint8_t seats[CONFIG_WORKERS_MAX] = {SEAT_EMPTY};
@@ -293,10 +334,8 @@ void seats_end_trials(struct generation *generation)
         return;
     reserve_for_predecessors(generation, seats);
     TAILQ_FOREACH (worker, &generation->workers, sibling) {
-        if (!worker->spare && seats[worker->index] == SEAT_RESERVED) {
-            worker->was_trial = true;
-            child_dismiss(worker);
-        }
+        if (!worker->spare && seats[worker->index] == SEAT_RESERVED)
+            end_trial(worker);
     }
 }
 

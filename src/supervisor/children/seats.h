@@ -16,6 +16,9 @@ bool seats_have_drainers(const struct generation *generation);
 /* Whether the worker's seat is to be filled again, but not while it lives. */
 bool seats_await_end_of(const struct child *worker);
 
+/* The worker writes what a load reads. A replacement that is on its way has loaded too soon. */
+void seats_note_state(struct child *worker);
+
 /* At a commit. Where the old worker has state, its seat's new worker loaded too soon, and has
  * only shown that the code works: another loads once the old one has ended. */
 void seats_end_trials(struct generation *generation);

@@ -11,6 +11,7 @@
 #include "supervisor/children/exit.h"
 #include "supervisor/children/generation.h"
 #include "supervisor/children/scratch.h"
+#include "supervisor/children/seats.h"
 #include "supervisor/children/snapshot.h"
 #include "supervisor/children/spares.h"
 #include "supervisor/children/warm.h"
@@ -105,14 +106,6 @@ static void take_recycle(struct child *worker, struct span why)
         child_dismiss(worker);
 }
 
-/* Workers that all write the same files at once gain nothing by ending in order. */
-static void take_state(struct child *worker)
-{
-    const struct generation *generation = worker->generation;
-
-    worker->has_state = !worker->spare && (generation->seat_count == 1 || generation->read_index);
-}
-
 static void on_message(void *owner, struct link_message *message)
 {
     struct child *child = owner;
@@ -132,7 +125,7 @@ static void on_message(void *owner, struct link_message *message)
     else if (message->type == FROM_WORKER_RECYCLE)
         take_recycle(child, message->body);
     else if (message->type == FROM_WORKER_HAS_STATE)
-        take_state(child);
+        seats_note_state(child);
     else if (message->type == FROM_WORKER_CALLS_OWN_POOL)
         child->calls_own_pool = true;
     else if (message->type == FROM_WORKER_PROGRAM_ENDED)

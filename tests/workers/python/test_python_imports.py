@@ -146,6 +146,29 @@ def test_reloads_lose_no_update(serve, source):
     assert not pool.complaints()
 
 
+@pytest.mark.parametrize("way", ["reload", "write and reload", "recycle"])
+def test_state_that_is_only_a_moment_old_is_noticed(serve, way):
+    # Through a program, so that the file which holds it up is none of the import's inputs.
+    load = """_read(); open("loaded", "w").close()
+    while os.system("test -e held") == 0: time.sleep(0.001)"""
+    pool = serve_python(serve, COUNTER % (load, "_write()"), spares=0, max_requests=20)
+    client, held, loaded = pool.connect(), serve.folder / "held", serve.folder / "loaded"
+    old = client.call("tasks.pid")
+    count = client.call("tasks.add") if "write" in way else 0
+    held.touch()
+    loaded.unlink()
+    if "reload" in way:
+        client.send("pool.reload")
+    else:
+        wait_until(lambda: client.call("tasks.pid") and pool.log_lines("is being recycled"))
+    wait_until(loaded.exists, "the new worker to read the state")
+    assert client.call("tasks.add") == count + 1
+    held.unlink()
+    wait_until(lambda: client.call("tasks.pid") != old, "the new worker to serve")
+    assert client.call("tasks.add") == count + 2
+    assert not pool.complaints()
+
+
 def test_a_worker_that_ends_first_can_still_call_its_own_pool(serve):
     source = """
         import asyncio, atexit, os, mwpool
