@@ -318,7 +318,8 @@ static uint64_t overhead_weight(const struct meter *input)
 
 /* Overhead is a guess, so it counts only when the router is five eighths full and an eighth is
  * unexplained, and each guess is given time to prove right. What may be mere heartbeats counts only
- * from three quarters. */
+ * from three quarters. Suspects who grew together each seem to hold it all, and from seven eighths
+ * there is no room left to try them one by one. */
 static void shed_overhead(struct zeromq *zeromq, int64_t resident)
 {
     const int64_t share = (int64_t)budget_bytes(zeromq), now_ns = zeromq->core->now_ns;
@@ -335,7 +336,8 @@ static void shed_overhead(struct zeromq *zeromq, int64_t resident)
         if (peer->input.unread > 0 || resident > 3 * share)
             suspect(&suspects, (struct suspect){peer, meter_likely_overhead(&peer->input),
                                                 overhead_weight(&peer->input)});
-    const int64_t allowed = MAX((int64_t)suspects.bytes - excess - share / 4, share / 4);
+    const int64_t spared = resident > share * 7 / 2 ? 0 : (int64_t)suspects.bytes - excess;
+    const int64_t allowed = MAX(spared - share / 4, share / 4);
     if (shed(zeromq, &suspects, (uint64_t)allowed,
              "that is a guess, since the router has filled while its message grew")) {
         budget->guessed_ns = now_ns;
