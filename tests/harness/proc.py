@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import time
 from pathlib import Path
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -53,8 +54,8 @@ def title(pid):
 
 
 def cpu_seconds(pid):
-    fields = _stat(pid)
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """From the clock that clock_getcpuclockid(3) names: /proc counts in steps of 10 ms."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def status(pid):

@@ -7,13 +7,15 @@ import uuid
 
 import msgpack
 import pytest
-from harness import SANITIZED, pack, proc, wait_until
+from harness import SANITIZED, holds_for, pack, proc, wait_until
 from harness.gateway import Reply
 from harness.memory import assert_peak_below
 from harness.python import serve_python
 
 MIB = 1 << 20
 TYPED_UUID = msgpack.ExtType(65, b"\x03" + str(uuid.UUID(int=7)).encode())
+# So slow to write as text that a few of them outlast many turns of a loop, on any machine.
+COSTLY_FLOAT = 1e-300 / 3
 
 
 def subscribers(pool, count, glob="big", **options):
@@ -123,7 +125,7 @@ def test_nats_calls_are_answered_while_events_become_json(network):
     client, publisher = network.client(), pool.connect()
     messages = client.listen("app-events.>")
     (bridge,) = pool.worker_pids("mwpool.nats")
-    publisher.write(pack([2, "event.fire", ["big", [1 / 3] * 300_000]]) * 2)
+    publisher.write(pack([2, "event.fire", ["big", [COSTLY_FLOAT] * 100_000]]) * 2)
     publisher.call("test.ping")
     before = proc.cpu_seconds(bridge)
     assert client.call("test.ping") is True
@@ -201,7 +203,7 @@ def test_http_calls_are_answered_while_events_become_json(gateway, count):
     leaver, stream = http.send("GET", "/events?tag=big"), http.events("?tag=big")
     assert leaver.recv(12) == b"HTTP/1.1 200"
     client = http.pool.connect()
-    floats = [1 / 3] * (600_000 // count)
+    floats = [COSTLY_FLOAT] * (200_000 // count)
     client.write(pack([2, "event.fire", ["big", floats]]) * count)
     client.call("test.ping")
     before = proc.cpu_seconds(http.pid)
@@ -233,5 +235,7 @@ def test_a_large_answer_in_passing_outlives_smaller_ones_left_unread(serve, prob
         lambda: all(client.socket.recv(1, socket.MSG_PEEK) for client in hoarders), "their answers"
     )
     pool.wait_ready()
+    # Only their age tells them from answers that are about to be read.
+    holds_for(0.3, lambda: not pool.log_lines("dropping a connection"))
     assert len(pool.call("probe.bytes", 12 * MIB)) == 12 * MIB
     pool.wait_log("dropping a connection")

@@ -31,7 +31,7 @@ def assert_stops_quietly(pool):
 def is_resting(pid):
     before = proc.cpu_seconds(pid)
     time.sleep(0.5)
-    return proc.cpu_seconds(pid) == before
+    return proc.cpu_seconds(pid) - before < 0.005
 
 
 @pytest.mark.parametrize("name", ["stdio.js", "stdio.rb"])
