@@ -54,8 +54,8 @@ enum to_child {
                                  with DRAINED once those that it has are answered. */
     TO_SERVICE_COUNT_JOBS,    /* To its worker, at a reload. Answered with JOBS. */
     TO_TRIAL_CLOSE,           /* as CLOSE, but what it has loaded is old, and must not be saved */
-    TO_WORKER_WATCH_STATE,    /* A reload may soon replace it: HAS_STATE must come at once. */
-    TO_WORKER_UNWATCH_STATE,  /* That reload is over. */
+    TO_WORKER_WATCH_STATE,    /* Its successor is loading: HAS_STATE must come at once. */
+    TO_WORKER_UNWATCH_STATE,  /* That is over. */
 };
 
 enum from_child {

@@ -180,7 +180,7 @@ void upkeep_note_activity(void)
         resting_ns = 0;
         arm(SOON_NS);
     }
-    if (watches_state || recycling)
+    if (watches_state)
         check_state();
     if (!recycling && request_limit > 0 && served >= request_limit)
         ask_to_recycle("has served %" PRIu64 " requests, past max_requests", served);

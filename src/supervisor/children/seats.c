@@ -266,18 +266,36 @@ static bool state_is_by_seat(const struct generation *generation)
     return generation->seat_count == 1 || generation->read_index;
 }
 
-/* A worker's own looks are a second apart, and a whole reload may fit between two. */
-static void set_state_watch(struct generation *serving, bool is_reloading)
+static bool awaits_successor(const struct child *worker)
 {
-    const bool watch = is_reloading && !serving->pool->service && state_is_by_seat(serving);
+    const struct pool *pool = worker->generation->pool;
+
+    return worker->life.state == CHILD_SERVING && worker->generation == pool->serving &&
+           (worker->recycling || pool->next != NULL);
+}
+
+/* A worker's own looks are a second apart, and its successor's whole load may fit between two. */
+static void set_state_watch(struct child *worker)
+{
+    const struct generation *generation = worker->generation;
+    const bool watch =
+        awaits_successor(worker) && !generation->pool->service && state_is_by_seat(generation);
     struct link_message message = {.type = watch ? TO_WORKER_WATCH_STATE : TO_WORKER_UNWATCH_STATE};
+
+    if (worker->watches_state != watch &&
+        (worker->life.state == CHILD_SERVING || worker->life.state == CHILD_DRAINING) &&
+        worker->link != NULL && link_send(worker->link, &message))
+        worker->watches_state = watch;
+}
+
+static void set_state_watches(const struct pool *pool)
+{
+    const struct generation *generation;
     struct child *worker;
 
-    TAILQ_FOREACH (worker, &serving->workers, sibling) {
-        if (worker->watches_state != watch && worker->life.state == CHILD_SERVING &&
-            worker->link != NULL && link_send(worker->link, &message))
-            worker->watches_state = watch;
-    }
+    TAILQ_FOREACH (generation, &pool->generations, entry)
+        TAILQ_FOREACH (worker, &generation->workers, sibling)
+            set_state_watch(worker);
 }
 
 void seats_fill(struct pool *pool)
@@ -292,13 +310,13 @@ void seats_fill(struct pool *pool)
         launch(next);
     if (serving == NULL)
         return;
-    set_state_watch(serving, next != NULL);
 
     struct seat_counts counts = count_seats(serving);
     reserve_for_predecessors(serving, counts.seats);
     if (!is_drain_limited(serving, &counts))
         fill_seats(serving, &counts);
     dismiss_replaced(serving, &counts);
+    set_state_watches(pool);
     /* The workers come first, to the CPUs and to any port or lock. */
     if (supervisor.phase == PHASE_SERVING && next == NULL && generation_can_fork(serving) &&
         is_full(serving, &counts))
