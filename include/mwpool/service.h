@@ -82,6 +82,38 @@ MW_PUBLIC enum mw_code mw_service_stream_start(const struct mw_service_call *wha
                                                mw_stream_callback *ready, void *context,
                                                struct mw_stream **stream);
 
+/* ---- Sites. A method with `site_` serves the listeners whose `web` names its pool, and no other
+ * caller. wire/web.h says what it is sent. ---- */
+
+/* Gives the caller its result now, while the handler has work left, such as a reply's `close`. The
+ * request keeps its slot and its limit until the handler ends it, with an answer that goes nowhere.
+ * Nothing that the caller does from now on cancels it. From any thread. */
+MW_PUBLIC enum mw_code mw_service_answer_early(struct mw_request *request, msgpack_object result);
+
+/* A deferred request *lingers* from now on: it may be quiet for ever, and takes no `concurrency`
+ * slot. Its code is still wedged if it holds the loop for its `timeout`. */
+MW_PUBLIC void mw_service_linger(struct mw_request *request);
+
+enum mw_ending {
+    MW_ENDING_NONE,
+    MW_ENDING_CALLER_LEFT, /* nobody reads its answer, but it has the rest of its time */
+    MW_ENDING_OVERDUE,     /* its time is up, and it must let go; this can follow the last */
+};
+
+/* Why it has been cancelled. For a site's method mw_on_cancel's callback runs at each change. */
+MW_PUBLIC enum mw_ending mw_service_ending(struct mw_request *request);
+
+/* Runs from the loop, once, when this worker is to get no more requests: at a reload, a stop, or
+ * its recycling. What would otherwise go on for ever, as a WebSocket does, should now end. */
+MW_PUBLIC void mw_service_on_parting(void (*parting)(void));
+
+/* The next encoded item from the request's caller, good until the next call or the request's end;
+ * empty if none waits. To take one lets the caller send more. `callback` runs from the loop when
+ * new ones have come. Main thread only. */
+MW_PUBLIC msgpack_object_bin mw_service_next_item(struct mw_request *request);
+MW_PUBLIC void mw_service_on_items(struct mw_request *request, mw_room_callback *callback,
+                                   void *context);
+
 /* ---- Jobs ---- */
 
 /* A service's result may pass max_message by so much, which is well within what clients allow for

@@ -23,4 +23,5 @@ libwire_la_SOURCES += src/wire/read.c
 libwire_la_SOURCES += src/wire/scan.c
 libwire_la_SOURCES += src/wire/traceback.c
 libwire_la_SOURCES += src/wire/typed.c
+libwire_la_SOURCES += src/wire/web.c
 pkginclude_HEADERS += include/mwpool/json.h
