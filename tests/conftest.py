@@ -20,6 +20,7 @@ from harness.nats import Network, Rig, rigs  # noqa: E402
 from harness.plans import Planner  # noqa: E402
 from harness.probe import Probe  # noqa: E402
 from harness.scripts import Scripts  # noqa: E402
+from harness.web import Site  # noqa: E402
 
 LOG_TAIL = 20_000
 
@@ -109,6 +110,13 @@ def gateway(serve):
     """Starts servers with an http:// listener, and closes the test's connections to them."""
     with contextlib.ExitStack() as stack:
         yield lambda *args, **settings: stack.enter_context(Gateway(serve, *args, **settings))
+
+
+@pytest.fixture
+def site(serve):
+    """Starts servers with a web application, and closes the test's connections to them."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **settings: stack.enter_context(Site(serve, *args, **settings))
 
 
 @pytest.fixture

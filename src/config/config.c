@@ -80,7 +80,7 @@ static bool complete(struct tree *tree, const struct config_source *source, stru
         return false;
     if (source->running != NULL)
         running_keep_fixed(tree, config, source->running);
-    if (!jobs_add_store(tree, config))
+    if (!sites_complete(tree, config) || !jobs_add_store(tree, config))
         return false;
     gateway_add_services(tree, config);
     bridge_add_services(tree, config);
@@ -149,6 +149,15 @@ struct config_listener *config_find_listener(const struct config *config, const 
     return NULL;
 }
 
+const struct config_pool *config_find_pool(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->pool_count; i++) {
+        if (strcmp(config->pools[i].name, name) == 0)
+            return &config->pools[i];
+    }
+    return NULL;
+}
+
 const struct config_pool *config_find_service(const struct config *config, const char *name)
 {
     for (size_t i = 0; i < config->service_count; i++) {
@@ -156,6 +165,16 @@ const struct config_pool *config_find_service(const struct config *config, const
             return &config->services[i];
     }
     return NULL;
+}
+
+const char *config_pool_code(const struct config_pool *pool)
+{
+    return pool->web != NULL ? pool->web : pool->python;
+}
+
+const char *config_interface_name(const struct config_pool *pool)
+{
+    return type_interface.words[pool->interface];
 }
 
 bool config_is_command(const struct config_pool *pool, const char *method)

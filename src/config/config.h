@@ -49,6 +49,17 @@ struct config_nats {
     uint32_t job_replicas;
 };
 
+/* What only a listener with `web` has. */
+struct config_site {
+    uint64_t max_spool;
+    uint64_t max_head;
+    uint64_t max_websocket_message;
+    int64_t keep_alive_ns; /* 0 closes each connection after one reply */
+    struct span trusted;   /* for each network, an IPv6 or mapped address and a byte of prefix */
+    char *script_name;     /* empty, or a path with no slash at its end */
+    char *access_log;      /* a path, "-" or NULL */
+};
+
 struct config_listener {
     char *where;
     char *name; /* the endpoint as text, with a full path; no two listeners share one */
@@ -69,6 +80,8 @@ struct config_listener {
     const char *tls_certificate; /* PEM text, or NULL */
     const char *tls_key;
     uint64_t max_body;
+    char *web; /* the pool whose application it serves, or NULL */
+    struct config_site site;
     struct config_nats nats;
     uint32_t service_number; /* of its gateway or bridge, for as long as it is open; or 0 */
 };
@@ -107,6 +120,12 @@ struct config_stdio {
     struct strings methods;
 };
 
+enum config_interface {
+    INTERFACE_AUTO,
+    INTERFACE_WSGI,
+    INTERFACE_ASGI,
+};
+
 struct config_pool {
     char *where;
     char *name; /* at most 63 of A-Z a-z 0-9 _ . - */
@@ -114,7 +133,8 @@ struct config_pool {
     struct strings modules; /* for paths_module; has "exec" and "stdio" if they are needed */
     struct strings exec;    /* METHOD=COMMAND; the method has no "=" */
     char *python;           /* MODULE[:APP], /full/path.py[:APP] or NULL */
-    char *interpreter;      /* set with `python`: a full path, or a name to find on $PATH */
+    char *web;              /* in place of `python`, a web application: the same forms */
+    char *interpreter;      /* set with either: a full path, or a name to find on $PATH */
     struct strings serve;   /* globs; at least one */
     struct strings env;     /* NAME=VALUE */
     char *directory;        /* NULL only for an executor, which stays where it was started */
@@ -126,6 +146,8 @@ struct config_pool {
     bool has_spares; /* if not, the number depends on the code */
     bool strict_fork;
     bool private_tmp;
+    uint32_t threads;
+    uint8_t interface; /* an enum config_interface */
 
     /* An executor's interpreter, with its flags; none for any other pool. */
     struct strings executor;
@@ -227,10 +249,16 @@ void config_destroy(struct config **configp);
 
 /* These return NULL if there is none. */
 struct config_listener *config_find_listener(const struct config *config, const char *name);
+const struct config_pool *config_find_pool(const struct config *config, const char *name);
 const struct config_pool *config_find_service(const struct config *config, const char *name);
 const struct config_method *config_find_method(const struct config_pool *pool, const char *name);
 
+/* The Python that it loads, whether by `python` or by `web`; or NULL. */
+const char *config_pool_code(const struct config_pool *pool);
+const char *config_interface_name(const struct config_pool *pool);
+
 bool config_is_command(const struct config_pool *pool, const char *method);
+bool config_listener_has_gateway(const struct config_listener *listener);
 bool config_listener_has_service(const struct config_listener *listener); /* a gateway or bridge */
 bool config_listener_is_zeromq(const struct config_listener *listener);
 

@@ -7,7 +7,7 @@ bool executor_complete(struct tree *tree, struct config *config, const struct st
     struct config_pool *pool = &config->pools[0];
 
     if (config->state_dir != NULL || config->user.name != NULL || config->listener_count > 0 ||
-        pool->python != NULL || pool->private_tmp)
+        config_pool_code(pool) != NULL || pool->private_tmp)
         return tree_refuse(tree, tree->root->origin,
                            "an executor has no state_dir, user, listen, python or private_tmp");
     for (size_t i = 0; i < python->count; i++)

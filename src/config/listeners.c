@@ -89,16 +89,6 @@ static bool read_reply_file(const struct reading *reading)
     return reply->data != NULL;
 }
 
-/* Refuses a setting that is there though it does not apply. */
-static bool only_with(struct tree *tree, const struct node *map, const char *key, bool applies,
-                      const char *condition)
-{
-    const struct node *node = node_find(map, key);
-
-    return applies || node == NULL ||
-           tree_refuse(tree, node->origin, "%s applies only to %s", key, condition);
-}
-
 static const char *auth_advice(const struct endpoint *endpoint)
 {
     if (endpoint->kind == ENDPOINT_HTTP)
@@ -112,7 +102,7 @@ static bool check_auth(struct tree *tree, const struct node *map,
     const struct endpoint *endpoint = &listener->endpoint;
     bool curve = listener->auth == AUTH_CURVE;
 
-    if (!listener->has_auth && endpoint->kind != ENDPOINT_SYSTEMD &&
+    if (!listener->has_auth && listener->web == NULL && endpoint->kind != ENDPOINT_SYSTEMD &&
         !endpoint_is_loopback(endpoint))
         return tree_refuse(tree, map->origin,
                            "%s can be reached from other machines, so the file must name its "
@@ -123,14 +113,14 @@ static bool check_auth(struct tree *tree, const struct node *map,
                            listener->name);
     if (curve && (node_find(map, "key") == NULL || node_find(map, "clients") == NULL))
         return tree_refuse(tree, map->origin, "auth: curve needs both key and clients");
-    return only_with(tree, map, "key", curve, "auth: curve") &&
-           only_with(tree, map, "clients", curve, "auth: curve");
+    return section_only_with(tree, map, "key", curve, "auth: curve") &&
+           section_only_with(tree, map, "clients", curve, "auth: curve");
 }
 
 static bool check_http(struct tree *tree, const struct node *map,
                        const struct config_listener *listener)
 {
-    bool http = listener->endpoint.kind == ENDPOINT_HTTP;
+    bool http = config_listener_has_gateway(listener);
     bool token = listener->auth == AUTH_TOKEN;
 
     if (token && !http)
@@ -140,12 +130,12 @@ static bool check_http(struct tree *tree, const struct node *map,
         return tree_refuse(tree, map->origin, "auth: token needs a token_file");
     if (http && (listener->tls_certificate == NULL) != (listener->tls_key == NULL))
         return tree_refuse(tree, map->origin, "TLS needs both tls_certificate and tls_key");
-    return only_with(tree, map, "token_file", token, "auth: token") &&
-           only_with(tree, map, "tls_certificate", http, "an http:// listener") &&
-           only_with(tree, map, "tls_key", http, "an http:// listener") &&
-           only_with(tree, map, "max_body", http, "an http:// listener") &&
-           only_with(tree, map, "errors", !http, "a stream or ZeroMQ") &&
-           only_with(tree, map, "opaque", !http, "a stream or ZeroMQ");
+    return section_only_with(tree, map, "token_file", token, "auth: token") &&
+           section_only_with(tree, map, "tls_certificate", http, "an http:// listener") &&
+           section_only_with(tree, map, "tls_key", http, "an http:// listener") &&
+           section_only_with(tree, map, "max_body", http, "an http:// listener") &&
+           section_only_with(tree, map, "errors", !http, "a stream or ZeroMQ") &&
+           section_only_with(tree, map, "opaque", !http, "a stream or ZeroMQ");
 }
 
 static bool check_listener(struct tree *tree, const struct node *map,
@@ -154,13 +144,14 @@ static bool check_listener(struct tree *tree, const struct node *map,
     bool is_file = endpoint_is_file(&listener->endpoint);
 
     return check_auth(tree, map, listener) && check_http(tree, map, listener) &&
-           only_with(tree, map, "nats", listener->endpoint.kind == ENDPOINT_NATS,
-                     "a nats:// listener") &&
-           only_with(tree, map, "tracebacks", config_listener_has_service(listener),
-                     "HTTP and NATS; streams and ZeroMQ always get them") &&
-           only_with(tree, map, "mode", is_file, "a socket file") &&
-           only_with(tree, map, "group", is_file, "a socket file") &&
-           only_with(tree, map, "error_reply", listener->opaque != NULL, "an opaque listener");
+           section_only_with(tree, map, "nats", listener->endpoint.kind == ENDPOINT_NATS,
+                             "a nats:// listener") &&
+           section_only_with(tree, map, "tracebacks", config_listener_has_service(listener),
+                             "HTTP and NATS; streams and ZeroMQ always get them") &&
+           section_only_with(tree, map, "mode", is_file, "a socket file") &&
+           section_only_with(tree, map, "group", is_file, "a socket file") &&
+           section_only_with(tree, map, "error_reply", listener->opaque != NULL,
+                             "an opaque listener");
 }
 
 /* A bare endpoint is short for {endpoint: ...}. */
@@ -200,12 +191,18 @@ static bool read_listener(const struct reading *item)
                            listener->name, first->where);
     if (listener->endpoint.kind == ENDPOINT_NATS && !bridge_complete(item->tree, map, listener))
         return false;
-    return check_listener(item->tree, map, listener);
+    return sites_check_listener(item->tree, map, listener) &&
+           check_listener(item->tree, map, listener);
+}
+
+bool config_listener_has_gateway(const struct config_listener *listener)
+{
+    return listener->endpoint.kind == ENDPOINT_HTTP || listener->web != NULL;
 }
 
 bool config_listener_has_service(const struct config_listener *listener)
 {
-    return listener->endpoint.kind == ENDPOINT_HTTP || listener->endpoint.kind == ENDPOINT_NATS;
+    return config_listener_has_gateway(listener) || listener->endpoint.kind == ENDPOINT_NATS;
 }
 
 bool config_listener_is_zeromq(const struct config_listener *listener)

@@ -21,6 +21,7 @@ libconfig_la_SOURCES += src/config/running.c
 libconfig_la_SOURCES += src/config/section.c
 libconfig_la_SOURCES += src/config/services.c
 libconfig_la_SOURCES += src/config/settings.c
+libconfig_la_SOURCES += src/config/sites.c
 libconfig_la_SOURCES += src/config/stdio.c
 libconfig_la_SOURCES += src/config/values.c
 

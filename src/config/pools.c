@@ -11,6 +11,7 @@
 enum {
     POOLS_MAX = 256,
     POOL_NAME_MAX = 63,
+    WEB_CONCURRENCY = 1000,
 };
 
 #define PROGRAM_POOL_SUFFIX ".stdio"
@@ -72,6 +73,23 @@ static bool read_python(const struct reading *reading)
     return true;
 }
 
+/* A factory's arguments may hold anything, so only what precedes the colon can be a path. */
+static bool read_web(const struct reading *reading)
+{
+    const char *text = reading->node->text;
+    const char *name = strchrnul(text, ':');
+    struct reading code = *reading;
+
+    if (name == text || strcmp(name, ":") == 0)
+        return reading_refuse(reading, "expected MODULE or MODULE:NAME, as in shop.wsgi");
+    code.node = node_create_scalar(reading->tree, (struct span){text, (size_t)(name - text)},
+                                   reading->node->origin);
+    if (!read_python(&code))
+        return false;
+    *(char **)code.field = tree_own(code.tree, xasprintf("%s%s", *(char **)code.field, name));
+    return true;
+}
+
 static bool read_interpreter(const struct reading *reading)
 {
     char *text = reading->node->text;
@@ -117,6 +135,8 @@ static const char *default_directory(const struct config_pool *pool, const struc
     const struct node *code = node_find(map, pool->stdio.command.count > 0 ? "stdio" : "python");
 
     if (code == NULL)
+        code = node_find(map, "web");
+    if (code == NULL)
         code = node_find(map, "exec");
     return (code != NULL ? code : map)->origin.folder;
 }
@@ -124,16 +144,18 @@ static const char *default_directory(const struct config_pool *pool, const struc
 /* The defaults that depend on other settings, or on the machine. */
 static void complete(struct tree *tree, struct config_pool *pool, const struct node *map)
 {
+    const bool is_python = config_pool_code(pool) != NULL;
+
     if (pool->exec.count > 0)
         strings_add(tree, &pool->modules, "exec");
     if (pool->stdio.command.count > 0)
         strings_add(tree, &pool->modules, "stdio");
-    if (pool->modules.count == 0 && pool->python == NULL)
+    if (pool->modules.count == 0 && !is_python)
         strings_add(tree, &pool->modules, "test");
-    if (pool->python != NULL && pool->interpreter == NULL)
+    if (is_python && pool->interpreter == NULL)
         pool->interpreter = tree_own(tree, default_interpreter());
     if (!pool->has_preload)
-        pool->preload = pool->python == NULL;
+        pool->preload = !is_python;
     if (pool->directory == NULL)
         pool->directory = tree_copy(tree, span_of(default_directory(pool, map)));
     if (pool->workers.max == 0) {
@@ -141,6 +163,24 @@ static void complete(struct tree *tree, struct config_pool *pool, const struct n
 
         pool->workers.min = pool->workers.max = CLAMP(usable, 2, CONFIG_WORKERS_MAX);
     }
+}
+
+static bool complete_web(struct tree *tree, struct config_pool *pool, const struct node *map)
+{
+    if (pool->web == NULL)
+        return section_only_with(tree, map, "threads", false, "a pool with `web`") &&
+               section_only_with(tree, map, "interface", false, "a pool with `web`");
+    if (pool->python != NULL)
+        return tree_refuse(tree, node_find(map, "python")->origin,
+                           "a pool has either `web` or `python`; give each a pool of its own");
+    /* Quarantine would refuse a page to everyone because one visitor's request had hung. */
+    if (node_find(map, "quarantine_after") == NULL)
+        pool->quarantine_after = 0;
+    if (node_find(map, "concurrency") == NULL)
+        pool->concurrency = WEB_CONCURRENCY;
+    if (pool->threads > 1 && pool->interface != INTERFACE_ASGI)
+        pool->concurrency = pool->threads;
+    return true;
 }
 
 static bool check_allow_options(struct tree *tree, const struct config_pool *pool,
@@ -199,7 +239,7 @@ static bool split_off_program(const struct reading *item, struct config_pool *po
     pool->stdio = (struct config_stdio){0};
     warm->name = name;
     warm->modules = warm->exec = (struct strings){0};
-    warm->python = warm->interpreter = NULL;
+    warm->python = warm->web = warm->interpreter = NULL;
     warm->has_preload = warm->has_spares = false;
     share_out_methods(item->tree, pool, warm);
     complete(item->tree, warm, item->node);
@@ -229,11 +269,13 @@ static bool read_pool(const struct reading *item)
     if (!section_read(item->tree, &section_pool, item->node, pool))
         return false;
 
-    const bool has_code = pool->modules.count > 0 || pool->python != NULL || pool->exec.count > 0;
+    const bool has_code =
+        pool->modules.count > 0 || config_pool_code(pool) != NULL || pool->exec.count > 0;
     if (has_code && pool->stdio.command.count > 0 && !split_off_program(item, pool))
         return false;
     complete(item->tree, pool, item->node);
-    return check_allow_options(item->tree, pool, item->node);
+    return complete_web(item->tree, pool, item->node) &&
+           check_allow_options(item->tree, pool, item->node);
 }
 
 static bool read_pools(const struct reading *reading)
@@ -251,6 +293,7 @@ const struct value_type type_pools = {"map", SHAPE_MAP, read_pools};
 const struct value_type type_modules = {"list", SHAPE_LIST, .read_item = read_module};
 const struct value_type type_commands = {"map", SHAPE_MAP, .read_item = read_command};
 const struct value_type type_python = {"module or file", SHAPE_PLAIN, read_python};
+const struct value_type type_web = {"module or file", SHAPE_PLAIN, read_web};
 const struct value_type type_interpreter = {"program", SHAPE_PLAIN, read_interpreter};
 const struct value_type type_environment = {"map", SHAPE_MAP, .read_item = read_variable};
 const struct value_type type_methods = {"map", SHAPE_MAP, read_methods};

@@ -34,6 +34,15 @@ bool section_refuse_key(struct tree *tree, const struct node *key, const struct 
                        best.distance <= 3 ? "?" : "");
 }
 
+bool section_only_with(struct tree *tree, const struct node *map, const char *key, bool applies,
+                       const char *condition)
+{
+    const struct node *node = node_find(map, key);
+
+    return applies || node == NULL ||
+           tree_refuse(tree, node->origin, "%s applies only to %s", key, condition);
+}
+
 bool reading_refuse(const struct reading *reading, const char *format, ...)
 {
     const struct node *node = reading->node;

@@ -61,16 +61,18 @@ extern const struct section *const sections[]; /* up to a NULL */
 /* values.c */
 extern const struct value_type type_bool, type_count, type_duration, type_size, type_rate,
     type_workers, type_path, type_folder, type_globs, type_log_format, type_log_level, type_errors,
-    type_auth, type_user;
+    type_auth, type_user, type_interface;
 /* listeners.c */
 extern const struct value_type type_listeners, type_endpoint, type_mode, type_group,
     type_secret_key, type_client_keys, type_method_name, type_reply_file;
 /* gateway.c */
 extern const struct value_type type_tokens, type_certificate, type_private_key;
+/* sites.c */
+extern const struct value_type type_networks, type_script_name, type_log_file;
 /* bridge.c */
 extern const struct value_type type_nats, type_nats_servers, type_text, type_file_name;
 /* pools.c */
-extern const struct value_type type_pools, type_modules, type_commands, type_python,
+extern const struct value_type type_pools, type_modules, type_commands, type_python, type_web,
     type_interpreter, type_environment, type_methods;
 /* stdio.c */
 extern const struct value_type type_stdio, type_command, type_method_names;
@@ -101,6 +103,9 @@ const char *reading_text(const struct reading *reading);
 /* The same as a full path. */
 char *reading_path(const struct reading *reading);
 
+/* The same for a file of the server's own, which stays where it was made. */
+char *reading_own_path(const struct reading *reading);
+
 /* What `read` gives for the file at that path, with a NUL after it; or NULL data, and refused. */
 struct span reading_file(const struct reading *reading, size_t limit,
                          const char *(*read)(const char *path, size_t limit, struct buf *bytes));
@@ -119,6 +124,16 @@ void strings_pack(struct buf *out, const char *key, const struct strings *string
  * `settings`. The pointer lasts until the next call. */
 struct config_pool *services_add(struct tree *tree, struct config *config, const char *module,
                                  uint32_t number, struct buf *settings);
+
+/* Refuses a setting that is in `map` though it does not apply. */
+bool section_only_with(struct tree *tree, const struct node *map, const char *key, bool applies,
+                       const char *condition);
+
+/* sites.c. The first checks a listener that has been read, with or without `web`. The second joins
+ * each site's listeners to its pool. */
+bool sites_check_listener(struct tree *tree, const struct node *map,
+                          struct config_listener *listener);
+bool sites_complete(struct tree *tree, struct config *config);
 
 /* gateway.c */
 void gateway_add_services(struct tree *tree, struct config *config);

@@ -72,6 +72,11 @@ char *reading_path(const struct reading *reading)
     return path_from(reading->node->origin.folder, reading);
 }
 
+char *reading_own_path(const struct reading *reading)
+{
+    return path_from(reading->node->origin.anchor, reading);
+}
+
 struct span reading_file(const struct reading *reading, size_t limit,
                          const char *(*read)(const char *path, size_t limit, struct buf *bytes))
 {
@@ -171,7 +176,7 @@ static bool read_workers(const struct reading *reading)
 
 static bool read_own_path(const struct reading *reading)
 {
-    *(char **)reading->field = path_from(reading->node->origin.anchor, reading);
+    *(char **)reading->field = reading_own_path(reading);
     return true;
 }
 
@@ -222,6 +227,8 @@ static bool read_user(const struct reading *reading)
 static const char *const switches[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
 static const char *const log_formats[] = {"text", "json", NULL};
 static const char *const error_forms[] = {"map", "text", NULL};
+static const char *const interfaces[] = {
+    [INTERFACE_AUTO] = "auto", [INTERFACE_WSGI] = "wsgi", [INTERFACE_ASGI] = "asgi", NULL};
 static const char *const auths[] = {
     [AUTH_NONE] = "none", [AUTH_CURVE] = "curve", [AUTH_TOKEN] = "token", NULL};
 
@@ -243,4 +250,6 @@ const struct value_type type_errors = {"map or text", SHAPE_PLAIN, read_choice,
                                        .words = error_forms};
 const struct value_type type_auth = {"none, curve or token", SHAPE_PLAIN, read_choice,
                                      .words = auths};
+const struct value_type type_interface = {"auto, wsgi or asgi", SHAPE_PLAIN, read_choice,
+                                          .words = interfaces};
 const struct value_type type_user = {"user", SHAPE_PLAIN, read_user};

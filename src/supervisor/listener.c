@@ -147,7 +147,7 @@ const char *listener_adopt(struct listener_socket *listener, const struct config
         return "it is no listening stream socket; use ListenStream= and Accept=no";
     listener->tcp = address.storage.ss_family == AF_INET || address.storage.ss_family == AF_INET6;
     if (address.storage.ss_family != AF_UNIX && !endpoint_address_is_loopback(&address) &&
-        !config->has_auth)
+        !config->has_auth && config->web == NULL)
         return "other machines can reach it, so it must name its `auth`";
     if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0 || (listener->tcp && !tune_tcp(fd)))
         return strerror(errno);

@@ -102,7 +102,7 @@ static void pack_batches(struct buf *out, const struct config_pool *pool)
 static void pack_settings(struct buf *out, const struct generation *generation,
                           const struct config *settings, const struct config_pool *config)
 {
-    pack_map(out, 18);
+    pack_map(out, 21);
     pack_key_text(out, "pool", config->name);
     pack_key_uint(out, "generation", generation->number);
     pack_key_bool(out, "service", config->service);
@@ -115,7 +115,10 @@ static void pack_settings(struct buf *out, const struct generation *generation,
     pack_stdio(out, config, generation->snapshot);
     pack_text(out, "batch");
     pack_batches(out, config);
-    pack_key_text(out, "python", generation->snapshot->python);
+    pack_key_text(out, "python", config->web == NULL ? generation->snapshot->python : NULL);
+    pack_key_text(out, "web", config->web != NULL ? generation->snapshot->python : NULL);
+    pack_key_uint(out, "threads", config->threads);
+    pack_key_text(out, "interface", config_interface_name(config));
     pack_text(out, "config");
     buf_append(out, config->config.data, config->config.size);
     pack_key_uint(out, "max_message", settings->max_message);

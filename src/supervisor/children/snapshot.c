@@ -80,9 +80,9 @@ struct snapshot *snapshot_take(const struct config_pool *pool)
         snapshot->modules[i] = keep_module(pool->modules.items[i]);
     for (size_t i = 0; i < snapshot->word_count; i++)
         snapshot->words[i] = keep_word(snapshot->directory, pool->stdio.command.items[i], i == 0);
-    if (pool->python == NULL)
+    if (config_pool_code(pool) == NULL)
         return snapshot;
-    snapshot->python = resolve_folder_of(pool->python);
+    snapshot->python = resolve_folder_of(config_pool_code(pool));
     snapshot->interpreter = resolve_folder_of(pool->interpreter);
     snapshot->source_fd = memfd_create("mwpool-source", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (snapshot->source_fd < 0)

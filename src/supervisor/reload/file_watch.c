@@ -141,9 +141,10 @@ static void add_pool(const struct config_pool *pool)
         if (strchr(pool->modules.items[i], '/') != NULL)
             add_file(pool->modules.items[i]);
     }
-    if (pool->python != NULL) {
-        bool is_file = pool->python[0] == '/';
-        char *path = xstrdup(is_file ? pool->python : pool->directory);
+    const char *code = config_pool_code(pool);
+    if (code != NULL) {
+        bool is_file = code[0] == '/';
+        char *path = is_file ? xmemdup(code, strcspn(code, ":")) : xstrdup(pool->directory);
 
         add_target(is_file ? dirname(path) : path, NULL, SCRIPTS_PYTHON);
         free(path);
