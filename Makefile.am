@@ -68,7 +68,7 @@ include docs/local.mk
 
 # Every private header goes into the tarball, so the lists above need name only .c files.
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/, \
-	src/*/*.h src/*/*/*.h src/*/*/*/*.h workers/*/*.h tests/*/*.h tests/*/*/*.h \
+	src/*/*.h src/*/*/*.h src/*/*/*/*.h workers/*/*.h workers/*/*/*.h tests/*/*.h tests/*/*/*.h \
 	stress/*.h stress/*/*.h)))
 
 clean-local:

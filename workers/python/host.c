@@ -7,6 +7,8 @@
 PyObject *template;
 
 static PyThreadState *saved_thread;
+static _Thread_local bool is_main_thread;
+static bool serves_plainly;
 static PyObject *kept; /* a list */
 
 PyObject *host_keep(PyObject *object)
@@ -156,10 +158,37 @@ static void on_acquire(void)
     PyEval_RestoreThread(saved_thread);
 }
 
+PyThreadState *host_begin_wait(void)
+{
+    return is_main_thread ? NULL : PyEval_SaveThread();
+}
+
+void host_end_wait(PyThreadState *thread)
+{
+    if (thread != NULL)
+        PyEval_RestoreThread(thread);
+}
+
+void host_serve_plainly(void)
+{
+    serves_plainly = true;
+}
+
+static void on_serve(void)
+{
+    if (!serves_plainly) {
+        serve_run();
+        return;
+    }
+    report_reserve_memory();
+    tasks_run();
+}
+
 static PyObject *run_host(const struct mw_host *host, PyObject *module)
 {
     Py_INCREF(module);
     template = module;
+    is_main_thread = true;
     return PyLong_FromLong(mw_host_main(host, 0, NULL));
 }
 
@@ -178,7 +207,7 @@ static PyObject *run(PyObject *self UNUSED, PyObject *module)
         .set_variable = on_set_variable,
         .arm_stacks = on_arm_stacks,
         .notes = on_notes,
-        .serve = serve_run,
+        .serve = on_serve,
         .finish = on_finish,
         .release = on_release,
         .acquire = on_acquire,
@@ -319,6 +348,7 @@ PyObject *PyInit__native(void)
                            PyModule_AddFunctions(module, call_functions) != 0 ||
                            PyModule_AddFunctions(module, stream_functions) != 0 ||
                            PyModule_AddFunctions(module, event_functions) != 0 ||
+                           PyModule_AddFunctions(module, wsgi_functions) != 0 ||
                            PyModule_AddFunctions(module, task_functions) != 0))
         Py_CLEAR(module);
     return module;

@@ -5,19 +5,23 @@ PY_PACKAGE = $(wildcard $(addprefix $(srcdir)/src/python/mwpool/,*.py py.typed))
 PY_CLIENT = $(wildcard $(srcdir)/src/python/mwpool/_client/*.py)
 PY_WORKER = $(wildcard $(addprefix $(srcdir)/src/python/mwpool/_worker/,*.py *.pyi))
 PY_EXECUTOR = $(wildcard $(addprefix $(srcdir)/src/python/mwpool/_executor/,*.py *.pyi))
-PY_FILES = $(patsubst $(srcdir)/src/%,%,$(PY_PACKAGE) $(PY_CLIENT) $(PY_WORKER) $(PY_EXECUTOR))
+PY_WEB = $(wildcard $(srcdir)/src/python/mwpool/_web/*.py)
+PY_FILES = $(patsubst $(srcdir)/src/%,%,$(PY_PACKAGE) $(PY_CLIENT) $(PY_WORKER) $(PY_WEB) \
+	$(PY_EXECUTOR))
 EXTRA_DIST += workers/python/boot.py $(addprefix src/,$(PY_FILES))
 
 if HAVE_PYTHON
 pypackagedir = $(pyruntimedir)/mwpool
 pyclientdir = $(pypackagedir)/_client
 pyworkerdir = $(pypackagedir)/_worker
+pywebdir = $(pypackagedir)/_web
 # Automake would install a folder whose name here has "exec" in it apart from install-data-hook.
 pyfuturesdir = $(pypackagedir)/_executor
 pyruntime_DATA = $(PY_BOOT)
 pypackage_DATA = $(PY_PACKAGE)
 pyclient_DATA = $(PY_CLIENT)
 pyworker_DATA = $(PY_WORKER)
+pyweb_DATA = $(PY_WEB)
 pyfutures_DATA = $(PY_EXECUTOR)
 
 # One binary for every Python from 3.9 on, so it links to no libpython.
@@ -37,7 +41,12 @@ workers_python__native_la_SOURCES = \
 	workers/python/request.c \
 	workers/python/serve.c \
 	workers/python/stream.c \
-	workers/python/tasks.c
+	workers/python/tasks.c \
+	workers/python/web/environ.c \
+	workers/python/web/reply.c \
+	workers/python/web/response.c \
+	workers/python/web/site.c \
+	workers/python/web/wsgi.c
 workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src $(PY_CPPFLAGS)
 workers_python__native_la_LIBADD = $(WORKER_LIBS)
 workers_python__native_la_LDFLAGS = $(MODULE_LINK_FLAGS)

@@ -9,7 +9,7 @@
 #include "codec.h"
 
 extern PyMethodDef host_functions[], serve_functions[], request_functions[], call_functions[],
-    stream_functions[], event_functions[], task_functions[];
+    stream_functions[], event_functions[], task_functions[], wsgi_functions[];
 
 /* The module `template` of mwpool._worker or mwpool._executor, whose functions the runtime's events
  * call. */
@@ -26,11 +26,26 @@ PyObject *host_keep(PyObject *object);
 /* Takes the pending exception, with its traceback attached. */
 PyObject *host_take_exception(void);
 
+/* Around a function of the runtime's that may block. On the main thread the runtime lets go of the
+ * GIL by itself; on another, these do. */
+PyThreadState *host_begin_wait(void);
+void host_end_wait(PyThreadState *thread);
+
+/* While loading: requests are to share the boot's context and the working directory, as under a
+ * WSGI server, and none needs asyncio. */
+void host_serve_plainly(void);
+
 /* Serves requests until the worker must close. */
 void serve_run(void);
 
-/* The same, for an executor's tasks. */
+/* Says whose code the main thread is about to run; NULL is nobody's. */
+void serve_set_running(struct mw_request *request);
+
+/* As serve_run, with nothing done between requests: for an executor's tasks, and for WSGI. */
 void tasks_run(void);
+
+/* Before an answer: sends out its code's unfinished lines. Ends a process that the code forked. */
+void request_wrap_up(struct mw_request *request);
 
 /* Answers with `result`, or with an error that says why that cannot be sent. */
 void request_answer(struct mw_request *request, PyObject *result);

@@ -65,12 +65,17 @@ static PyObject *encode_result(PyObject *self UNUSED, PyObject *args)
     return capsule;
 }
 
+void request_wrap_up(struct mw_request *request)
+{
+    if (mw_host_is_stray() || (unfinished_lines != NULL && PyDict_Size(unfinished_lines) > 0))
+        host_settle(PyObject_CallMethod(template, "ending", "N", PyLong_FromVoidPtr(request)));
+}
+
 void request_answer(struct mw_request *request, PyObject *result)
 {
     struct buf encoded;
 
-    if (mw_host_is_stray() || (unfinished_lines != NULL && PyDict_Size(unfinished_lines) > 0))
-        host_settle(PyObject_CallMethod(template, "ending", "N", PyLong_FromVoidPtr(request)));
+    request_wrap_up(request);
     if (PyCapsule_CheckExact(result) && PyCapsule_IsValid(result, ENCODED)) {
         const struct buf *ready = PyCapsule_GetPointer(result, ENCODED);
 

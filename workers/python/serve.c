@@ -317,6 +317,11 @@ static PyObject *add_method(PyObject *self UNUSED, PyObject *args)
     Py_RETURN_NONE;
 }
 
+void serve_set_running(struct mw_request *request)
+{
+    running = request;
+}
+
 /* Between a stream's steps its threads go on working for it, but the main one runs other code. */
 static PyObject *running_request(PyObject *self UNUSED, PyObject *none UNUSED)
 {

@@ -56,6 +56,18 @@ def add_task_method(function: Callable[[int, int, int, bytes], tuple[int, bytes]
 def forbid_retry() -> None: ...  # of the task that is running
 def limit_task(timeout_ms: int, /) -> None: ...  # from the start of the one that is running
 
+# web/wsgi.c. Without the last two, requests are served on the main thread.
+def add_wsgi(
+    application: Callable[..., Any],
+    constants: dict[str, Any],  # of the environ
+    new_memory_file: Callable[..., Any],
+    open_file: Callable[..., Any],
+    enqueue: Callable[[int], None] = ...,
+    overdue: Callable[[int], None] = ...,
+    /,
+) -> None: ...
+def serve_wsgi(request: int, /) -> None: ...  # one that `enqueue` was given
+
 # request.c
 def encode_result(request: int, result: Any, /) -> object: ...  # `answer` takes it for the result
 def answer(request: int, result: Any, /) -> None: ...

@@ -20,6 +20,8 @@ _MESSAGE_CHARS_MAX = 4096
 _TRACEBACK_CHARS_MAX = 16384
 _CAUSES_MAX = 1000
 
+serves_site = False
+
 
 class Requeued(BaseException):
     """Unwinds a handler whose request `describe` has put back in the queue."""
@@ -177,7 +179,9 @@ def call_failed(
 
 
 def _answer_raised(request: int, error: BaseException) -> None:
-    if isinstance(error, WrongArguments):
+    if serves_site:
+        _answer_for_site(request, error)
+    elif isinstance(error, WrongArguments):
         _send(request, "bad_request", str(error), data=error.data)
     elif isinstance(error, Unsendable):
         unencodable(request, error)
@@ -195,6 +199,19 @@ def _answer_raised(request: int, error: BaseException) -> None:
     else:
         _log(request, f"the handler raised {summary_of(error)}", error)
         _answer_unexpected(request, error)
+
+
+def _answer_for_site(request: int, error: BaseException) -> None:
+    """No exception chooses a site's status or has its request run again, and each is logged."""
+    info = _native.info(request)
+    what = info[5].get("http", "the application") if info else "the application"
+    if isinstance(error, SystemExit):
+        message = f"{what} called sys.exit({error.code!r}); its worker will be replaced"
+        _native.retire()
+    else:
+        message = f"{what} raised {summary_of(error)}"
+    _log(request, message, error)
+    _send(request, "handler", message, type(error).__name__)
 
 
 def _answer_unexpected(request: int, error: BaseException) -> None:

@@ -19,13 +19,18 @@ class LoadError(Exception):
     """A mistake whose message says all; a traceback would add nothing."""
 
 
-def take_snapshot(target: str, fd: int) -> None:
+def source_of(target: str) -> str:
+    return _split(target)[0]
+
+
+def take_snapshot(source: str, fd: int, is_site: bool) -> None:
     """Of the code's folder, and of whatever else is on the path without being installed."""
-    source, _ = _split(target)
     entries = (entry for entry in sys.path if not snapshot.is_standard(entry))
     real_paths = {entry: os.path.realpath(entry) for entry in entries if os.path.isdir(entry)}
     is_file = os.sep in source
     roots = {os.path.dirname(source): True} if is_file else _folders_of(source.partition(".")[0])
+    if is_file and is_site:
+        roots = {os.getcwd(): False, place_in_package(source)[0]: True, **roots}
     roots.update((path, True) for path in real_paths.values() if not snapshot.is_installed(path))
     try:
         snapshot.write(
@@ -33,6 +38,14 @@ def take_snapshot(target: str, fd: int) -> None:
         )
     except snapshot.TooLarge as error:
         raise LoadError(f"cannot load {source}: {error}") from None
+
+
+def place_in_package(path: str) -> tuple[str, str]:
+    """The folder from which an import would find the file, and by what name."""
+    folder, name = os.path.split(os.path.splitext(path)[0])
+    while os.path.basename(folder).isidentifier() and snapshot.is_package(folder):
+        folder, name = os.path.dirname(folder), f"{os.path.basename(folder)}.{name}"
+    return folder, name
 
 
 def _folders_of(module: str) -> dict[str, bool]:
@@ -55,7 +68,7 @@ def _split(target: str) -> tuple[str, str]:
 
 def load(target: str) -> App:
     source, attribute = _split(target)
-    module = _import_file(source) if os.sep in source else _import_module(source)
+    module = import_file(source) if os.sep in source else import_module(source)
     app = _named_app(module, attribute) if attribute else _only_app(module)
     if app is None:
         app = _public_functions(module)
@@ -66,7 +79,7 @@ def load(target: str) -> App:
     return app
 
 
-def _import_file(path: str) -> ModuleType:
+def import_file(path: str) -> ModuleType:
     folder, filename = os.path.split(path)
     name = os.path.splitext(filename)[0]
     if not sources.has(path):
@@ -83,7 +96,7 @@ def _import_file(path: str) -> ModuleType:
     return module
 
 
-def _import_module(name: str) -> ModuleType:
+def import_module(name: str) -> ModuleType:
     here = sources.directory()
     sys.path.insert(0, here)
     sys.argv[:] = [name]

@@ -85,11 +85,11 @@ def amend(fd: int, index: Index, path: str) -> None:
 def extend(fd: int, index: Index, path: str) -> None:
     """Copy a module from outside the roots, with its package or else with its neighbours."""
     root = folder = os.path.dirname(path)
-    while folder != os.sep and _is_package(folder):
+    while folder != os.sep and is_package(folder):
         root, folder = folder, os.path.dirname(folder)
     with open(fd, "ab", closefd=False) as out:
         copier = _Copier(out, index)
-        copier.copy_trees([_Folder(root, searched=_is_package(root))])
+        copier.copy_trees([_Folder(root, searched=is_package(root))])
         copier.copy_file(path)
         copier.finish()
 
@@ -182,13 +182,13 @@ class _Copier:
         return entries
 
     def _enqueue(self, path: str, parent: _Folder, ancestors: tuple[tuple[int, int], ...]) -> None:
-        if _is_package(path):
+        if is_package(path):
             self._queue.appendleft(_Folder(path, True, parent.essential, ancestors))
         elif parent.searched:
             self._queue.append(_Folder(path, True, False, ancestors))
 
 
-def _is_package(folder: str) -> bool:
+def is_package(folder: str) -> bool:
     return os.path.isfile(os.path.join(folder, "__init__.py"))
 
 

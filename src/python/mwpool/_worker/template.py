@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import os
 import sys
+from collections.abc import Iterator
 from typing import NoReturn
 
 from .. import _handler
 from .._app import App
 from .._errors import Error
 from .._resource import Resource
+from .._web import interface
+from .._web import loader as web_loader
 from . import (
     _native,
     directory,
@@ -69,8 +73,10 @@ def notes() -> bytes:
 
 
 def prepare(source_fd: int) -> None:
+    web = _native.setting("web")
     if os.fstat(source_fd).st_size == 0:
-        loader.take_snapshot(_native.setting("python"), source_fd)
+        source = web_loader.source_of(web) if web else loader.source_of(_native.setting("python"))
+        loader.take_snapshot(source, source_fd, is_site=bool(web))
     sources.attach(source_fd)
     logs.follow_log_level(_native.setting("log_level"))
 
@@ -79,8 +85,29 @@ def load(may_fork: bool) -> None:
     global _has_code
     _has_code = True
     _pool.config_setting = _native.setting("config")  # before there is a hook to change it
-    app = _import(may_fork)
-    logs.finish_lines()
+    if web := _native.setting("web"):
+        _load_site(web, may_fork)
+    else:
+        _load_methods(may_fork)
+
+
+def _load_site(target: str, may_fork: bool) -> None:
+    with _importing(may_fork, may_share=False):
+        application = web_loader.load(target)
+    failures.serves_site = True
+    is_asgi, application = interface.settle(target, application, _native.setting("interface"))
+    side = importlib.import_module("mwpool._web.asgi" if is_asgi else "mwpool._web.wsgi")
+    side.declare(application)
+
+
+def _load_methods(may_fork: bool) -> None:
+    with _importing(may_fork, may_share=True):
+        app = loader.load(_native.setting("python"))
+    if may_fork and not _native.setting("preload"):
+        if any(resource._shared for resource in app._resources):
+            _prepare_to_share()
+        else:
+            _until_forks.close()
     if _has_coroutines(app):
         __import__(f"{__package__}.loop")  # now, so that no replacement waits for asyncio
         _native.add_resource("asyncio loop", _pool.open_loop, _pool.close_loop, False)
@@ -91,8 +118,10 @@ def load(may_fork: bool) -> None:
     _native.set_hooks(app._encode, app._decode)
 
 
-def _import(may_fork: bool) -> App:
+@contextlib.contextmanager
+def _importing(may_fork: bool, may_share: bool) -> Iterator[None]:
     preload = _native.setting("preload")
+    may_fork = may_fork and (preload or may_share)
     if may_fork:
         _until_forks.enter_context(seeds.watching())  # shared resources make generators too
     with sources.booting(), contextlib.ExitStack() as watches:
@@ -101,13 +130,8 @@ def _import(may_fork: bool) -> App:
             watches.enter_context(origins.watching())
         for watched in () if preload else (inputs, seat, hooks):
             watches.enter_context(watched.watching())
-        app = loader.load(_native.setting("python"))
-    if may_fork and not preload:
-        if any(resource._shared for resource in app._resources):
-            _prepare_to_share()
-        else:
-            _until_forks.close()
-    return app
+        yield
+    logs.finish_lines()
 
 
 def _prepare_to_share() -> None:
