@@ -106,7 +106,11 @@ PKG_CHECK_EXISTS([libllhttp], [], [test -f "$LLHTTP_FOLDER/llhttp.c" && mw_llhtt
 AM_CONDITIONAL([COMPILE_LLHTTP], [test "$mw_llhttp" = "openssl >= 3.0"])
 AS_CASE([$(cat /etc/debian_version 2>/dev/null)],
     [12.*], [mw_llhttp_package=node-llhttp], [mw_llhttp_package=libllhttp-dev])
-MW_OPTIONAL([LLHTTP], [$mw_llhttp], [the HTTP gateway], [libssl-dev $mw_llhttp_package])
+dnl Debian's wslay has no file for pkg-config, which is asked only if the compiler finds none.
+AC_CHECK_HEADER([wslay/wslay.h], [AC_CHECK_LIB([wslay], [wslay_frame_recv], [WSLAY_LIBS=-lwslay])])
+AS_IF([test -z "$WSLAY_LIBS"], [mw_llhttp="$mw_llhttp libwslay >= 1.1"])
+AC_SUBST([WSLAY_LIBS])
+MW_OPTIONAL([LLHTTP], [$mw_llhttp], [the HTTP gateway], [libssl-dev libwslay-dev $mw_llhttp_package])
 
 MW_OPTIONAL([SQLITE], [sqlite3 >= 3.34], [the job store], [libsqlite3-dev])
 MW_OPTIONAL([CURL], [libcurl >= 7.80], [the HTTP client], [libcurl4-openssl-dev])

@@ -26,7 +26,7 @@ static bool read_endpoint(const struct reading *reading)
 #ifndef HAVE_LLHTTP
     if (endpoint->kind == ENDPOINT_HTTP)
         return reading_refuse(reading,
-                              "this build has no HTTP gateway, which needs llhttp and OpenSSL");
+                              "this build has no HTTP gateway, which needs llhttp, wslay and OpenSSL");
 #endif
     return true;
 }

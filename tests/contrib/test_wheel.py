@@ -124,6 +124,7 @@ def test_the_wheel_holds_every_part_once_and_a_licence_for_each_library(wheel):
     packages = {name: package for name, package, _ in map(str.split, rows)}
     assert {f"{package}.txt" for package in packages.values()} <= set(names)
     assert "uthash.h" in packages and any("llhttp" in name for name in packages)
+    assert "libwslay1" in packages.values()
     bundled = [path for path in paths if path.parent.name == "mwpool.libs"]
     assert len([name for name in packages if ".so" in name]) == len(bundled) > 0
 

@@ -55,6 +55,14 @@ def test_a_wheel_needs_every_services_library_and_none_for_tests(folder):
     assert "libcurl4-openssl-dev" in packages and "cmocka" not in done.stderr
 
 
+def test_without_wslay_the_gateway_is_left_out_and_the_library_named(folder):
+    env = os.environ | {"ac_cv_header_wslay_wslay_h": "no"}
+    command = [ROOT / "configure", "--with-llhttp"]
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=150)
+    assert done.returncode != 0
+    assert "libwslay >= 1.1" in done.stderr and "libwslay-dev" in done.stderr
+
+
 def test_the_products_of_a_build_in_place_are_not_copied(folder, monkeypatch):
     monkeypatch.setattr(sources, "ROOT", sources.copy(folder / "tree"))
     before = sorted(path.relative_to(sources.ROOT) for path in sources.ROOT.rglob("*"))

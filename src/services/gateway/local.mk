@@ -27,11 +27,12 @@ modules_gateway_la_SOURCES = \
 	src/services/gateway/schemas.c \
 	src/services/gateway/settings.c \
 	src/services/gateway/status.c \
-	src/services/gateway/transport.c
+	src/services/gateway/transport.c \
+	src/services/gateway/websocket.c
 nodist_modules_gateway_la_SOURCES = src/services/gateway/openapi_base.c
 modules_gateway_la_CPPFLAGS = $(SERVICE_CPPFLAGS) $(LLHTTP_CFLAGS)
 modules_gateway_la_LDFLAGS = $(MODULE_LINK_FLAGS)
-modules_gateway_la_LIBADD = $(SERVICE_LIBS) $(LLHTTP_LIBS) $(EV_LIBS)
+modules_gateway_la_LIBADD = $(SERVICE_LIBS) $(LLHTTP_LIBS) $(WSLAY_LIBS) $(EV_LIBS)
 
 # Strict, as it always is from version 9 on. Its warnings are not ours.
 if COMPILE_LLHTTP
