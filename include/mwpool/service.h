@@ -114,6 +114,17 @@ MW_PUBLIC msgpack_object_bin mw_service_next_item(struct mw_request *request);
 MW_PUBLIC void mw_service_on_items(struct mw_request *request, mw_room_callback *callback,
                                    void *context);
 
+/* Records an incident for a deferred request whose time is up. `stack` has Python's stacks, each
+ * under a line of heading, the likeliest first. Main thread only. */
+MW_PUBLIC void mw_service_report_stuck(struct mw_request *request, bool in_thread,
+                                       const char *stack);
+
+/* `find` says which request the calling thread works for, or NULL. It runs in a signal handler, in
+ * any thread but the main one, as the process ends. If that thread has crashed, it may wait a
+ * moment; if not, it answers only for a thread that keeps the others from running. */
+typedef struct mw_request *mw_thread_request(bool has_crashed);
+MW_PUBLIC void mw_service_on_thread_fault(mw_thread_request *find);
+
 /* ---- Jobs ---- */
 
 /* A service's result may pass max_message by so much, which is well within what clients allow for

@@ -81,6 +81,7 @@ enum from_child {
     FROM_WORKER_HAS_STATE, /* Once: it seems to write files that a load reads. */
     FROM_WORKER_CALLS_OWN_POOL, /* Once: so it may need another worker in order to drain. */
     FROM_WORKER_PROGRAM_ENDED,  /* Once: its `stdio` program has, at no request's cost. */
+    FROM_WORKER_STUCK,          /* stuck_request. Body: its stacks, as text. */
 };
 
 struct spawn_request {

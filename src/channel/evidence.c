@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -21,6 +22,7 @@ enum {
     KEPT_FILES_MAX = 64,
     SIGNAL_STACK_BYTES = 128 * 1024,
     OTHER_CRASH_WAIT_MS = 1000,
+    CULPRIT_WAIT_NS = 500 * 1000 * 1000,
 };
 
 static const int crash_signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
@@ -36,6 +38,7 @@ static struct {
     struct sigaction displaced[NSIG];
     void (*_Atomic wake)(void *context);
     void *wake_context;
+    bool (*_Atomic find_culprit)(bool has_crashed, struct stuck_request *request);
     int kept_fds[KEPT_FILES_MAX];
     size_t kept_count;
 } self = {.notes_fd = -1, .crashing = ATOMIC_FLAG_INIT};
@@ -71,6 +74,17 @@ static bool raised_here(const siginfo_t *info)
     return info->si_code == SI_TKILL && info->si_pid == self.pid;
 }
 
+static bool may_be_culprit(void)
+{
+    return self.find_culprit != NULL && gettid() != self.pid;
+}
+
+static void record_culprit(struct evidence_area *area, bool has_crashed)
+{
+    if (self.find_culprit(has_crashed, &area->culprit.request))
+        area->culprit.thread = (uintptr_t)pthread_self();
+}
+
 static void on_stack_wanted(int number, siginfo_t *info, void *context UNUSED)
 {
     int saved_errno = errno;
@@ -82,6 +96,8 @@ static void on_stack_wanted(int number, siginfo_t *info, void *context UNUSED)
     pid_t thread = gettid();
     void (*wake)(void *) = self.wake;
 
+    if (self.page->aborted && may_be_culprit())
+        record_culprit(area, false);
     for (size_t i = 0; i < EVIDENCE_THREADS; i++) {
         if (area->stacks[i].thread == thread) {
             record_stack(&area->stacks[i], __builtin_return_address(0), raised_here(info));
@@ -143,6 +159,18 @@ static void record_registers(struct evidence_stack *stack, const siginfo_t *info
 #endif
 }
 
+/* To find the culprit may need a lock that is now held for ever. */
+static bool die_soon(int number)
+{
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = number};
+    const struct itimerspec soon = {.it_value.tv_nsec = CULPRIT_WAIT_NS};
+    timer_t timer;
+
+    return self.displaced[number].sa_handler == SIG_DFL &&
+           timer_create(CLOCK_MONOTONIC, &event, &timer) == 0 &&
+           timer_settime(timer, 0, &soon, NULL) == 0;
+}
+
 static void on_crash(int number, siginfo_t *info, void *context)
 {
     struct evidence_area *area = armed_area();
@@ -165,6 +193,9 @@ static void on_crash(int number, siginfo_t *info, void *context)
     /* Hand over to whoever was here before, a sanitizer or the kernel. A faulting instruction
      * faults again on return, which keeps the true address for their report and the core file. */
     (void)sigaction(number, &self.displaced[number], NULL);
+    if (area != NULL && area->crash.stack.thread == gettid() && may_be_culprit() &&
+        die_soon(number))
+        record_culprit(area, true);
     if (info->si_code <= 0 || number == SIGTRAP || number == SIGSYS)
         (void)raise(number);
 }
@@ -304,4 +335,9 @@ void evidence_answer_notes(struct span text)
     UNUSED ssize_t written = write(self.notes_fd, text.data, MIN(text.size, EVIDENCE_NOTES_BYTES));
 
     area->loop_answers++;
+}
+
+void evidence_on_thread_fault(bool (*find)(bool has_crashed, struct stuck_request *request))
+{
+    self.find_culprit = find;
 }

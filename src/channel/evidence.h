@@ -9,6 +9,7 @@
 
 #include "base/tail.h"
 #include "channel/channel.h"
+#include "channel/stuck.h"
 
 /* Either makes the thread that gets it record its stack, and then stay in the handler for ever if
  * the page says `aborted`. One thread gets NOTES, and each of the others STACK. So a language's
@@ -60,6 +61,12 @@ struct evidence_area {
         struct evidence_stack stack;
     } crash;
 
+    /* A thread that has crashed, or has held up the loop, while it worked for a request. */
+    struct evidence_culprit {
+        _Atomic uint64_t thread; /* its pthread_t, set last; 0 until then */
+        struct stuck_request request;
+    } culprit;
+
     struct evidence_program program;
 
     struct evidence_stack stacks[EVIDENCE_THREADS];
@@ -97,5 +104,9 @@ int evidence_notes_fd(void);
  * say. NULL removes the hook, as does evidence_disarm. */
 void evidence_on_notes_wanted(void (*wake)(void *context), void *context);
 void evidence_answer_notes(struct span text);
+
+/* `find` fills in the area's culprit, and returns whether there is one. It is called as
+ * mw_service_on_thread_fault says. */
+void evidence_on_thread_fault(bool (*find)(bool has_crashed, struct stuck_request *request));
 
 #endif

@@ -74,7 +74,7 @@ enum from_router {
 
 /* Since the supervisor started. */
 struct incident_counts {
-    uint64_t wedged, crashed, boot_failed, close_hung;
+    uint64_t wedged, crashed, boot_failed, close_hung, timeout;
 };
 
 struct router_settings {

@@ -28,6 +28,7 @@ libsupervisor_la_SOURCES += src/supervisor/children/scripts.c
 libsupervisor_la_SOURCES += src/supervisor/children/seats.c
 libsupervisor_la_SOURCES += src/supervisor/children/snapshot.c
 libsupervisor_la_SOURCES += src/supervisor/children/spares.c
+libsupervisor_la_SOURCES += src/supervisor/children/stuck.c
 libsupervisor_la_SOURCES += src/supervisor/state_dir.c
 libsupervisor_la_SOURCES += src/supervisor/stop.c
 libsupervisor_la_SOURCES += src/supervisor/supervisor.c

@@ -120,6 +120,7 @@ struct child {
     bool orphaned;  /* its router was lost */
     bool routed;    /* and has its channel, and has not yet sent its BLAME */
     bool drained;
+    bool reports_stuck;        /* it has recorded a timeout of its own */
     bool capturing;            /* stacks are being taken, so it must not close yet */
     bool has_callers;          /* of a service that is leaving: it has yet to answer its last */
     int64_t settings_sent_ns;  /* of a reload that a service has yet to apply; or 0 */

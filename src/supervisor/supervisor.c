@@ -105,6 +105,7 @@ static void on_incident(enum incident_kind kind, struct span summary)
     counts->crashed += kind == INCIDENT_CRASHED;
     counts->boot_failed += kind == INCIDENT_BOOT_FAILED;
     counts->close_hung += kind == INCIDENT_CLOSE_HUNG;
+    counts->timeout += kind == INCIDENT_TIMEOUT;
     router_send_settings();
     router_fire(INCIDENT_TAG, summary);
 }

@@ -17,6 +17,7 @@
 #include <stdint.h>
 
 #include "base/buf.h"
+#include "wire/read.h"
 
 #define WEB_METHOD_SUFFIX ".http" /* after its pool's name */
 #define WEB_META_KEY "http"       /* "GET /orders/7": printable ASCII, and never the query */
@@ -82,5 +83,16 @@ bool web_next_field(struct span *fields, struct span *name, struct span *value);
 /* What RFC 9110 allows, so that neither can end a line. A reason has a value's rule. */
 bool web_name_is_valid(struct span name);
 bool web_value_is_valid(struct span value);
+
+/* "GET /orders/7", for people to know a call by. Empty unless `method` is a site's. */
+static inline struct span web_request_name(struct span method, struct span meta)
+{
+    const size_t size = strlen(WEB_METHOD_SUFFIX);
+
+    if (method.size < size ||
+        memcmp(method.data + method.size - size, WEB_METHOD_SUFFIX, size) != 0)
+        return (struct span){0};
+    return member_text(meta, WEB_META_KEY);
+}
 
 #endif

@@ -25,6 +25,7 @@ libworker_la_SOURCES += src/worker/resources.c
 libworker_la_SOURCES += src/worker/runtime.c
 libworker_la_SOURCES += src/worker/service_reports.c
 libworker_la_SOURCES += src/worker/streams.c
+libworker_la_SOURCES += src/worker/stuck.c
 libworker_la_SOURCES += src/worker/template.c
 libworker_la_SOURCES += src/worker/upkeep.c
 libworker_la_SOURCES += src/worker/value.c

@@ -41,6 +41,7 @@ workers_python__native_la_SOURCES = \
 	workers/python/request.c \
 	workers/python/serve.c \
 	workers/python/stream.c \
+	workers/python/stuck.c \
 	workers/python/tasks.c \
 	workers/python/web/environ.c \
 	workers/python/web/reply.c \

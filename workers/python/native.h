@@ -9,7 +9,7 @@
 #include "codec.h"
 
 extern PyMethodDef host_functions[], serve_functions[], request_functions[], call_functions[],
-    stream_functions[], event_functions[], task_functions[], wsgi_functions[];
+    stream_functions[], event_functions[], task_functions[], stuck_functions[], wsgi_functions[];
 
 /* The module `template` of mwpool._worker or mwpool._executor, whose functions the runtime's events
  * call. */

@@ -246,8 +246,9 @@ static void pack_pools(struct core *core, bool histograms, struct buf *out)
 static void pack_incidents(const struct incident_counts *counts, struct buf *out)
 {
     pack_text(out, "incidents");
-    pack_map(out, 4);
+    pack_map(out, 5);
     pack_key_uint(out, "wedged", counts->wedged);
+    pack_key_uint(out, "timeout", counts->timeout);
     pack_key_uint(out, "crashed", counts->crashed);
     pack_key_uint(out, "boot_failed", counts->boot_failed);
     pack_key_uint(out, "close_hung", counts->close_hung);

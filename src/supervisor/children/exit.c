@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "base/text.h"
+#include "channel/evidence.h"
 #include "supervisor/children/child.h"
 #include "supervisor/children/pool.h"
 #include "supervisor/children/router_child.h"
@@ -26,8 +27,8 @@ struct subject exit_subject(const struct child *child)
     };
 }
 
-static struct incident_id open_incident(const struct child *child, const struct exit_cause *cause,
-                                        bool awaits_blame)
+struct incident_id exit_open_incident(const struct child *child, const struct exit_cause *cause,
+                                      bool awaits_blame)
 {
     const struct generation *generation = child->generation;
     struct buf detail = {0};
@@ -61,7 +62,7 @@ static void set_cause(struct child *child, const struct exit_cause *cause, bool 
     exit_info->attempt = cause->attempt;
     text_copy(exit_info->account, sizeof(exit_info->account), span_of(cause->account));
     if (recorded)
-        memcpy(exit_info->incident, open_incident(child, cause, child->routed).text,
+        memcpy(exit_info->incident, exit_open_incident(child, cause, child->routed).text,
                sizeof(exit_info->incident));
 }
 
@@ -128,7 +129,7 @@ void exit_capture(struct child *child)
 
 void exit_retire(struct child *worker, const struct exit_cause *cause)
 {
-    (void)open_incident(worker, cause, false); /* no answer will name it */
+    (void)exit_open_incident(worker, cause, false); /* no answer will name it */
     worker->leaves_first = true;
     child_dismiss(worker);
 }
@@ -151,24 +152,23 @@ void exit_after_program(struct child *worker)
 struct incident_id exit_take_live_stack(struct child *worker, const struct exit_cause *cause)
 {
     struct subject subject = exit_subject(worker);
-    struct incident_id id = open_incident(worker, cause, true);
+    struct incident_id id = exit_open_incident(worker, cause, true);
 
     worker->capturing = true;
     incident_take_evidence(supervisor.incidents, id.text, &subject, worker->id);
     return id;
 }
 
-void exit_after_stuck_request(struct child *worker, const struct blame *culprit, struct span meta)
+/* Once it has left its stacks. */
+static void hear_culprit(const struct child *child)
 {
-    struct exit_cause cause = {
-        .kind = INCIDENT_WEDGED,
-        .account = "kept a request that had already been answered for it past close_timeout",
-        .limit_ns = worker->limits.close_ns,
-        .diagnosis = {.kind = DIAGNOSIS_BLOCKED},
-    };
-    struct incident_id id = exit_take_live_stack(worker, &cause);
+    const struct evidence_area *area = channel_evidence(child->channel);
 
-    incident_blame(supervisor.incidents, id.text, culprit, meta);
+    if (child->role == ROLE_WORKER && area->culprit.thread != 0) {
+        const struct stuck_request request = area->culprit.request;
+
+        incident_accuse(supervisor.incidents, child->exit_info.incident, &request);
+    }
 }
 
 void exit_captured(uint64_t child_id)
@@ -177,10 +177,12 @@ void exit_captured(uint64_t child_id)
 
     if (child == NULL)
         return;
-    if (child->capturing)
+    if (child->capturing) {
         child->capturing = false;
-    else if (child->life.state == CHILD_ABORTING)
+    } else if (child->life.state == CHILD_ABORTING) {
+        hear_culprit(child);
         child_event(child, ON_KILL);
+    }
 }
 
 void exit_blame(struct child *worker, const struct blame *blame, struct span meta)
@@ -294,6 +296,7 @@ void exit_finish(struct child *child)
     if (recorded) {
         struct subject subject = exit_subject(child);
 
+        hear_culprit(child);
         incident_take_evidence(supervisor.incidents, child->exit_info.incident, &subject,
                                child->id);
     }

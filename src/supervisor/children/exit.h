@@ -27,8 +27,9 @@ void exit_after_program(struct child *worker);
 /* Records it with its stacks, and lets it carry on. The router's blame is awaited for a moment. */
 struct incident_id exit_take_live_stack(struct child *worker, const struct exit_cause *cause);
 
-/* Records a deferred request that never ended. Its worker closes once the stacks are taken. */
-void exit_after_stuck_request(struct child *worker, const struct blame *culprit, struct span meta);
+/* Only opens the record, as incident_open does. */
+struct incident_id exit_open_incident(const struct child *child, const struct exit_cause *cause,
+                                      bool awaits_blame);
 
 /* The router's word on an aborted or dead worker; NULL if the router is gone. */
 void exit_blame(struct child *worker, const struct blame *blame, struct span meta);

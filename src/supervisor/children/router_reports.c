@@ -6,6 +6,7 @@
 #include "supervisor/children/pool.h"
 #include "supervisor/children/router_child.h"
 #include "supervisor/children/seats.h"
+#include "supervisor/children/stuck.h"
 #include "supervisor/notify.h"
 #include "supervisor/reload/rollout.h"
 #include "supervisor/stop.h"
@@ -122,8 +123,8 @@ static void take_retirement(struct child *worker, const struct retirement *retir
         log_routine("%s is being recycled: a handler asked for it", child_name(worker).text);
     child_event(worker, ON_DRAIN);
     seats_fill(worker->generation->pool);
-    if (retirement->forgotten && !worker->capturing)
-        exit_after_stuck_request(worker, &retirement->culprit, meta);
+    if (retirement->forgotten)
+        stuck_take_forgotten(worker, &retirement->culprit, meta);
 }
 
 static void take_cut_short(struct child *worker)

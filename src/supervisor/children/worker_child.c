@@ -14,6 +14,7 @@
 #include "supervisor/children/seats.h"
 #include "supervisor/children/snapshot.h"
 #include "supervisor/children/spares.h"
+#include "supervisor/children/stuck.h"
 #include "supervisor/children/warm.h"
 #include "supervisor/reload/unserved.h"
 
@@ -130,6 +131,8 @@ static void on_message(void *owner, struct link_message *message)
         child->calls_own_pool = true;
     else if (message->type == FROM_WORKER_PROGRAM_ENDED)
         exit_after_program(child);
+    else if (message->type == FROM_WORKER_STUCK)
+        stuck_take_report(child, message);
     else if (message->type == FROM_SPARE_STALE)
         spares_note_stale(child, message->body);
     else if (message->type == FROM_SERVICE_APPLIED)

@@ -42,6 +42,7 @@ static void read_notes(struct capture *capture, const struct target *target)
     buf_append(&capture->notes, (const char *)target->area + EVIDENCE_NOTES_AT,
                (size_t)CLAMP(size, 0, EVIDENCE_NOTES_BYTES));
     rewind_notes(target);
+    capture->culprit_thread = target->area->culprit.thread;
 }
 
 static bool read_stack(struct captured_thread *thread, const struct evidence_stack *stack)

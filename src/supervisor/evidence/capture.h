@@ -24,7 +24,8 @@ struct capture {
     int crash_signal; /* or 0 */
     bool crash_has_address;
     uint64_t crash_address;
-    struct buf notes; /* as the process wrote them */
+    uint64_t culprit_thread; /* as in struct evidence_culprit */
+    struct buf notes;        /* as the process wrote them */
     struct modules modules;
 };
 

@@ -248,6 +248,27 @@ void incident_take_evidence(struct incidents *incidents, const char *id,
     incident->dump = dump_start(incidents->dumps, subject, &hooks, incident);
 }
 
+void incident_give_stack(struct incidents *incidents, const char *id, struct span stacks)
+{
+    struct incident *incident = find_open(incidents, id);
+    struct report report;
+
+    assert(incident != NULL && incident->dump == NULL && incident->record.stack == NULL);
+    report_write_given(&report, stacks);
+    incident->record.stack = xstrdup(buf_text(&report.stack));
+    incident->record.place = report.place.size > 0 ? xstrdup(buf_text(&report.place)) : NULL;
+    report_release(&report);
+}
+
+void incident_accuse(struct incidents *incidents, const char *id,
+                     const struct stuck_request *request)
+{
+    struct incident *incident = find_open(incidents, id);
+
+    if (incident != NULL)
+        incident_record_accuse(&incident->record, request);
+}
+
 void incident_blame(struct incidents *incidents, const char *id, const struct blame *blame,
                     struct span meta)
 {

@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "channel/router_link.h"
+#include "channel/stuck.h"
 #include "supervisor/evidence/diagnosis.h"
 
 /* The longest that a kill waits for evidence. It usually takes a few milliseconds. */
@@ -27,6 +28,7 @@ enum incident_kind {
     INCIDENT_BOOT_FAILED,
     INCIDENT_CLOSE_HUNG,
     INCIDENT_KILLED,
+    INCIDENT_TIMEOUT,
 };
 
 /* What the supervisor knows at the verdict. All but `role` is copied. */
@@ -92,6 +94,13 @@ struct incident_id incident_open(struct incidents *incidents, const struct incid
  * does not say `aborted`, such as one with a forgotten request, carries on afterwards. */
 void incident_take_evidence(struct incidents *incidents, const char *id,
                             const struct subject *subject, uint64_t cookie);
+
+/* In its place, for a worker that has sent its own stacks. */
+void incident_give_stack(struct incidents *incidents, const char *id, struct span stacks);
+
+/* The worker's own word on the request at fault, which is doubted, but overrules the router's. */
+void incident_accuse(struct incidents *incidents, const char *id,
+                     const struct stuck_request *request);
 
 /* `blame` is NULL if none will come after all. An id that is not open is ignored. */
 void incident_blame(struct incidents *incidents, const char *id, const struct blame *blame,

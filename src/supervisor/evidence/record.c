@@ -13,6 +13,7 @@
 #include "build_config.h"
 #include "wire/json_stream.h"
 #include "wire/pack.h"
+#include "wire/web.h"
 
 #define DETAIL_MAX (32 * KIB)
 
@@ -25,7 +26,7 @@ enum {
 static const char *const kind_names[] = {
     [INCIDENT_WEDGED] = "wedged",           [INCIDENT_CRASHED] = "crashed",
     [INCIDENT_BOOT_FAILED] = "boot_failed", [INCIDENT_CLOSE_HUNG] = "close_hung",
-    [INCIDENT_KILLED] = "killed",
+    [INCIDENT_KILLED] = "killed",           [INCIDENT_TIMEOUT] = "timeout",
 };
 
 static const char *unless_empty(const char *text)
@@ -97,6 +98,27 @@ void incident_record_blame(struct incident_record *record, const struct blame *b
     if (blame->ran_ns > 0)
         record->facts.duration_ns = blame->ran_ns;
     keep_meta(&record->meta, meta);
+}
+
+static void copy_doubted(char *out, const char *text, size_t capacity)
+{
+    struct buf repaired = {0};
+
+    text_repair(&repaired, (struct span){text, strnlen(text, capacity)});
+    text_copy(out, capacity, buf_span(&repaired));
+    buf_release(&repaired);
+}
+
+void incident_record_accuse(struct incident_record *record, const struct stuck_request *request)
+{
+    const struct span meta = {request->meta, MIN(request->meta_size, sizeof(request->meta))};
+    struct blame blame = {.ran_ns = request->ran_ns};
+
+    copy_doubted(blame.request, request->id, sizeof(blame.request));
+    copy_doubted(blame.method, request->method, sizeof(blame.method));
+    record->blame = (struct blame){0};
+    buf_clear(&record->meta);
+    incident_record_blame(record, &blame, message_meta_is_valid(meta) ? meta : (struct span){0});
 }
 
 static void pack_key_if(struct buf *out, const char *key, bool known, int64_t value)
@@ -205,8 +227,12 @@ void incident_record_log(const struct incident_record *record)
         if (pairs[i][1] != NULL)
             fields[count++] = (struct log_field){span_of(pairs[i][0]), span_of(pairs[i][1])};
     }
-    log_write(LEVEL_ERROR, fields, count, "%s %d %s%s%s", record->facts.role,
-              (int)record->facts.pid, record->account, record->place != NULL ? ", at " : "",
+
+    const struct span name =
+        web_request_name(span_of(record->blame.method), buf_span(&record->meta));
+    log_write(LEVEL_ERROR, fields, count, "%s %d %s%s%.*s%s%s", record->facts.role,
+              (int)record->facts.pid, record->account, name.size > 0 ? ", in " : "", (int)name.size,
+              name.size > 0 ? name.data : "", record->place != NULL ? ", at " : "",
               record->place != NULL ? record->place : "");
     free(meta);
 }

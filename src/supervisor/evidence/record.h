@@ -24,6 +24,7 @@ void incident_record_init(struct incident_record *record, const struct incident_
 void incident_record_release(struct incident_record *record);
 void incident_record_blame(struct incident_record *record, const struct blame *blame,
                            struct span meta);
+void incident_record_accuse(struct incident_record *record, const struct stuck_request *request);
 
 /* Appends the map that pool.incidents shows. A summary leaves out the long members. */
 void incident_record_pack(const struct incident_record *record, struct buf *out, bool summary);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "supervisor/evidence/place.h"
 
 #define NOTES_TEXT_MAX (REPORT_STACK_MAX / 2)
 
@@ -151,38 +152,19 @@ static void write_thread(const struct writer *writer, const struct captured_thre
         write_frames(writer, thread);
 }
 
-/* A line of Python's faulthandler:   File "PATH", line 7 in NAME */
-struct python_frame {
-    char path[512];
-    char line[16];
-    char function[128];
-};
-
-static bool parse_python_frame(const char *newline, struct python_frame *frame)
+/* Of the thread that has crashed or owns the loop, unless another has taken the blame. */
+static void place_from_notes(struct buf *place, const char *notes, uint64_t culprit_thread)
 {
-    return newline != NULL && strncmp(newline, "\n  ", 3) == 0 &&
-           sscanf(newline, " File \"%511[^\"\n]\", line %15[0-9] in %127[^\n]", frame->path,
-                  frame->line, frame->function) == 3;
-}
+    char heading[sizeof("Thread 0x") + 2 * sizeof(uint64_t)];
 
-/* The innermost frame outside installed libraries; if the handler is one itself, the innermost. */
-static void place_from_notes(struct buf *place, const char *notes)
-{
-    const char *thread = strstr(notes, "Current thread");
-    struct python_frame frame;
+    (void)snprintf(heading, sizeof(heading), "Thread 0x%0*" PRIx64, (int)(2 * sizeof(long)),
+                   culprit_thread);
 
-    for (const char *at = thread == NULL ? NULL : strchr(thread, '\n');
-         parse_python_frame(at, &frame) && strstr(frame.path, "/mwpool/_worker/") == NULL;
-         at = strchr(at + 1, '\n')) {
-        bool installed = strstr(frame.path, "/lib/python") != NULL || frame.path[0] == '<';
-
-        if (installed && place->size > 0)
-            continue;
-        buf_clear(place);
-        buf_printf(place, "%s (%s:%s)", frame.function, basename(frame.path), frame.line);
-        if (!installed)
-            return;
-    }
+    const char *stack = strstr(notes, heading);
+    if (stack == NULL)
+        stack = strstr(notes, "Current thread");
+    if (stack != NULL)
+        (void)place_in_stack(place, stack);
 }
 
 static void write_notes(struct report *report, const struct capture *capture)
@@ -192,7 +174,7 @@ static void write_notes(struct report *report, const struct capture *capture)
     if (report->stack.size > 0 && report->stack.data[report->stack.size - 1] != '\n')
         buf_printf(&report->stack, "\n");
     if (!capture->carries_on)
-        place_from_notes(&report->place, buf_text(&report->stack));
+        place_from_notes(&report->place, buf_text(&report->stack), capture->culprit_thread);
 }
 
 void report_write(struct report *report, const struct capture *capture, Dwfl *dwfl)
@@ -211,6 +193,16 @@ void report_write(struct report *report, const struct capture *capture, Dwfl *dw
     if (capture->thread_count > 0 && capture->modules.count == 0)
         buf_printf(out, "\n(no names: the process's memory map could not be read)\n");
     cut_lines(out, REPORT_STACK_MAX);
+    if (report->place.size > REPORT_PLACE_MAX)
+        buf_clear(&report->place);
+}
+
+void report_write_given(struct report *report, struct span stacks)
+{
+    *report = (struct report){0};
+    text_escape_lines(&report->stack, stacks);
+    cut_lines(&report->stack, REPORT_STACK_MAX);
+    place_in_stacks(&report->place, buf_text(&report->stack));
     if (report->place.size > REPORT_PLACE_MAX)
         buf_clear(&report->place);
 }

@@ -18,6 +18,9 @@ struct report {
 
 /* Without `dwfl`, frames have only their file and offset. */
 void report_write(struct report *report, const struct capture *capture, Dwfl *dwfl);
+
+/* From Python's stacks as a worker has sent them. This one runs in the supervisor. */
+void report_write_given(struct report *report, struct span stacks);
 void report_release(struct report *report);
 
 #endif

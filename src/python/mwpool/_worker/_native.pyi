@@ -20,6 +20,10 @@ def step(text: bytes, /) -> None: ...
 def take_time() -> None: ...
 def let_go() -> None: ...  # of all that it holds for the code
 
+# stuck.c
+def report_stuck(request: int, in_thread: bool, stack: bytes, /) -> None: ...
+def watch_threads(request_of_thread: Callable[[], int], /) -> None: ...  # it must be in C
+
 # serve.c
 def add_method(
     name: str,

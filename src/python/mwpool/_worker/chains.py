@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import AsyncGeneratorType, FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +23,11 @@ def describe(task: asyncio.Task[Any]) -> str:
 
 def describe_frames(title: str, suspended: object) -> str:
     """Its chain of frames, in the form and order of the threads' stacks beside it."""
-    chain = [frame for frame in _frames(suspended) if not is_ours(frame.f_code.co_filename)]
+    return describe_stack(title, _frames(suspended))
+
+
+def describe_stack(title: str, outermost_first: Iterable[FrameType]) -> str:
+    chain = [frame for frame in outermost_first if not is_ours(frame.f_code.co_filename)]
     lines = [
         f'  File "{frame.f_code.co_filename}", line {frame.f_lineno} in {frame.f_code.co_name}'
         for frame in reversed(chain[-_FRAMES_MAX:])

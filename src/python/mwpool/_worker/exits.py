@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from . import _native, logs
@@ -28,6 +29,9 @@ _FILE: type = io.IOBase.__base__  # type: ignore[assignment]
 # Those that the template had open. A collection no longer finds them, since they are frozen.
 _inherited: weakref.WeakSet[Any] = weakref.WeakSet()
 _owns_code = False
+
+# The idents of the threads that are stuck in requests. Each has had its incident.
+abandoned_threads: Callable[[], set[int]] = set
 
 
 def own_code() -> None:
@@ -53,13 +57,27 @@ def disown_template() -> None:
     finalize._registered_with_atexit = False
 
 
+def never_join(thread: threading.Thread) -> None:
+    vars(thread)["join"] = _return_at_once
+
+
+def join_again(thread: threading.Thread) -> None:
+    if vars(thread).get("join") is _return_at_once:
+        del vars(thread)["join"]
+
+
 def finish() -> None:
+    global _owns_code
     # What never ends costs its worker an incident, but not what the rest has written.
     signal.signal(signal.SIGALRM, _save_around_threads)
     signal.setitimer(signal.ITIMER_REAL, _native.setting("close_timeout_ns") / 1e9 * _ORDERLY_SHARE)
     _name_threads()
     try:
-        threading._shutdown()  # type: ignore[attr-defined]
+        if abandoned := abandoned_threads():
+            _owns_code = False  # Python's own way out would wait for them
+            _end_threads_but(abandoned)
+        else:
+            threading._shutdown()  # type: ignore[attr-defined]
     finally:
         signal.signal(signal.SIGALRM, _save_around_hooks)
         _run_hooks()
@@ -86,6 +104,29 @@ def discard() -> NoReturn:
             with contextlib.suppress(OSError, Warning):
                 finalizer()
     os._exit(0)
+
+
+def _return_at_once(timeout: float | None = None) -> None:
+    pass
+
+
+def _end_threads_but(abandoned: set[int]) -> None:
+    """The others may be waiting for those, so they get only part of the time."""
+    others = [each for each in threading.enumerate() if each is not threading.current_thread()]
+    for thread in others:
+        if thread.ident in abandoned:
+            never_join(thread)
+
+    def end() -> None:
+        for hook in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
+            hook()
+        for thread in others:
+            if not thread.daemon:
+                thread.join()
+
+    ender = threading.Thread(target=end, daemon=True)
+    ender.start()
+    ender.join(_native.setting("close_timeout_ns") / 1e9 * _ORDERLY_SHARE / 2)
 
 
 def _allow_for_heap() -> None:
