@@ -30,6 +30,8 @@ STANDS_ON: dict[str, list[str]] = {
     "src/router": ["src/router/doors"],
     "src/services/common": ["src/worker/door.h"],
     "src/services/gateway": ["src/services/common", "src/channel/access.h"],
+    "src/services/gateway/site": ["src/services/gateway"],
+    "src/services/gateway/gateway.c": ["src/services/gateway/site"],
     "src/services/nats": ["src/services/common"],
     "src/services/jobs/engine": ["src/services/common"],
     "src/services/jobs/sqlite": ["src/services/jobs/engine"],

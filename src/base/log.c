@@ -257,7 +257,7 @@ void log_open_stderr(void)
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGTTOU, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
-    replace_sink(log_sink_open_stderr(), 0);
+    replace_sink(log_sink_open(STDERR_FILENO), 0);
 }
 
 void log_open_relay(int fd, int patience_ms)

@@ -1,10 +1,11 @@
-/* log_sink.c: write to whatever standard error is, without waiting for its reader. */
+/* log_sink.c: write to whatever a log's descriptor is, without waiting for its reader. */
 #include "base/log_sink.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -13,22 +14,24 @@
 #include "base/fd.h"
 #include "base/log_line.h"
 
-struct log_sink log_sink_open_stderr(void)
+struct log_sink log_sink_open(int fd)
 {
+    char path[sizeof("/proc/self/fd/2147483647")];
     struct stat file;
 
-    if (fstat(STDERR_FILENO, &file) != 0)
-        return (struct log_sink){SINK_PLAIN, STDERR_FILENO};
+    if (fstat(fd, &file) != 0)
+        return (struct log_sink){SINK_PLAIN, fd};
     if (S_ISSOCK(file.st_mode))
-        return (struct log_sink){SINK_SOCKET, STDERR_FILENO};
-    if (!S_ISFIFO(file.st_mode) && isatty(STDERR_FILENO) == 0)
-        return (struct log_sink){SINK_PLAIN, STDERR_FILENO};
+        return (struct log_sink){SINK_SOCKET, fd};
+    if (!S_ISFIFO(file.st_mode) && isatty(fd) == 0)
+        return (struct log_sink){SINK_PLAIN, fd};
 
-    /* O_NONBLOCK on descriptor 2 itself would reach the shell and users' code too. */
-    int fd = open("/proc/self/fd/2", O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0)
-        return (struct log_sink){SINK_SHARED, STDERR_FILENO};
-    return (struct log_sink){SINK_REOPENED, fd};
+    /* O_NONBLOCK on the descriptor itself would reach the shell and users' code too. */
+    (void)snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    int own = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (own < 0)
+        return (struct log_sink){SINK_SHARED, fd};
+    return (struct log_sink){SINK_REOPENED, own, fd};
 }
 
 void log_sink_release(struct log_sink *sink)
@@ -36,7 +39,7 @@ void log_sink_release(struct log_sink *sink)
     if (sink->kind != SINK_REOPENED)
         return;
     fd_close(&sink->fd);
-    *sink = (struct log_sink){SINK_SHARED, STDERR_FILENO};
+    *sink = (struct log_sink){SINK_SHARED, sink->original};
 }
 
 /* The whole lines that fit in `limit`, or else the first line. */

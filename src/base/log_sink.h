@@ -1,5 +1,5 @@
-/* log_sink.h: write whole lines to standard error or the relay without blocking, and without
- * changing flags that other processes share. For log.c alone. */
+/* log_sink.h: write whole lines to a log or the relay without blocking, and without
+ * changing flags that other processes share. */
 #ifndef MW_BASE_LOG_SINK_H
 #define MW_BASE_LOG_SINK_H
 
@@ -18,11 +18,13 @@ enum log_sink_kind {
 struct log_sink {
     enum log_sink_kind kind;
     int fd;
+    int original; /* of a reopened one */
 };
 
-struct log_sink log_sink_open_stderr(void);
+/* For a descriptor that stays open, and that other processes may share. */
+struct log_sink log_sink_open(int fd);
 
-/* Gives up a descriptor of its own, and goes on with standard error's. */
+/* Gives up a descriptor of its own, and goes on with the one that it was opened for. */
 void log_sink_release(struct log_sink *sink);
 
 /* Writes some of the lines: how many bytes, or -1 with errno, which is EAGAIN if it is full. */

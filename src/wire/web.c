@@ -143,3 +143,17 @@ bool web_value_is_valid(struct span value)
     }
     return true;
 }
+
+/* What is wrong with a call is the server's fault here, since the client did not make it. */
+unsigned web_status_of(enum mw_code code, bool started)
+{
+    static const unsigned statuses[] = {
+        [MW_CRASHED] = 502,    [MW_WORKER_LOST] = 502, [MW_DISCONNECTED] = 502,
+        [MW_OVERLOADED] = 503, [MW_UNAVAILABLE] = 503, [MW_QUARANTINED] = 503,
+        [MW_CANCELLED] = 503,  [MW_TIMEOUT] = 504,     [MW_WEDGED] = 504,
+    };
+
+    if (code == MW_NOT_FOUND && !started)
+        return 503; /* the pool has yet to load its code */
+    return code < COUNT_OF(statuses) && statuses[code] != 0 ? statuses[code] : 500;
+}

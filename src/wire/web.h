@@ -14,6 +14,7 @@
 #ifndef MW_WIRE_WEB_H
 #define MW_WIRE_WEB_H
 
+#include <mwpool/error.h>
 #include <stdint.h>
 
 #include "base/buf.h"
@@ -94,5 +95,8 @@ static inline struct span web_request_name(struct span method, struct span meta)
         return (struct span){0};
     return member_text(meta, WEB_META_KEY);
 }
+
+/* The status of the page that a client gets when the call ends in this error. */
+unsigned web_status_of(enum mw_code code, bool started);
 
 #endif

@@ -2,36 +2,20 @@
  * the gateway. */
 #include "services/gateway/caller.h"
 
-#include <arpa/inet.h>
 #include <strings.h>
 
-/* With or without quotes, brackets and a port. */
-static bool read_address(struct span text, struct in6_addr *address)
-{
-    char copy[sizeof("\"[]:65535\"") + INET6_ADDRSTRLEN], *start = copy;
-
-    if (text.size == 0 || text.size >= sizeof(copy))
-        return false;
-    *(char *)mempcpy(copy, text.data, text.size) = '\0';
-    start += strspn(start, "\"[");
-    start[strcspn(start, "]\"")] = '\0';
-    if (inet_pton(AF_INET6, start, address) == 1)
-        return true;
-    start[strcspn(start, ":")] = '\0';
-    *address = (struct in6_addr){.s6_addr = {[10] = 0xff, 0xff}};
-    return inet_pton(AF_INET, start, &address->s6_addr32[3]) == 1;
-}
+#include "services/gateway/forwarded.h"
 
 /* A page can point a name of its own at 127.0.0.1, and then read replies as if they were its own
  * site's. It cannot do that with `localhost` or with an address. No browser leaves Host out. */
 static bool is_local_host(const char *host)
 {
     const size_t size = strlen("localhost");
-    struct in6_addr address;
+    struct address address;
 
     return host == NULL ||
            (strncasecmp(host, "localhost", size) == 0 && strchr(":", host[size]) != NULL) ||
-           read_address(span_of(host), &address);
+           address_read(span_of(host), &address);
 }
 
 const char *caller_check_origin(const struct head *head)
@@ -49,41 +33,20 @@ const char *caller_check_origin(const struct head *head)
     return NULL;
 }
 
-static bool is_loopback(const struct in6_addr *address)
+/* One machine may use any address of its /64. */
+void caller_name_address(struct caller *caller, const struct address *address)
 {
-    return IN6_IS_ADDR_LOOPBACK(address) ||
-           (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET);
-}
-
-/* Only proxies on this machine are trusted, and each adds its peer to the end of the list. So the
- * caller is the last entry that is not one of them; what stands before that is its own invention.
- */
-static struct in6_addr find_address(const struct http *http)
-{
-    const char *plain = http->head.headers[HEADER_FORWARDED_FOR];
-    const char *forwarded = plain != NULL ? plain : http->head.headers[HEADER_FORWARDED];
-    struct in6_addr found = http->client.address, each;
-    struct span item;
-
-    if (forwarded == NULL || !is_loopback(&found))
-        return found;
-    for (struct span list = span_of(forwarded); head_next_item(&list, ',', &item);) {
-        if (!read_address(plain != NULL ? item : head_parameter(item, "for"), &each))
-            found = http->client.address;
-        else if (!is_loopback(&each))
-            found = each;
-    }
-    return found;
+    caller->size =
+        IN6_IS_ADDR_V4MAPPED(&address->ip) ? sizeof(address->ip) : sizeof(address->ip) / 2;
+    memcpy(caller->name, &address->ip, caller->size);
 }
 
 bool caller_identify(struct caller *caller, const struct http *http)
 {
     if (settings.token_count == 0) {
-        const struct in6_addr address = find_address(http);
+        const struct forwarded from = forwarded_read(&http->head, &http->client.peer);
 
-        /* One machine may use any address of its /64. */
-        caller->size = IN6_IS_ADDR_V4MAPPED(&address) ? sizeof(address) : sizeof(address) / 2;
-        memcpy(caller->name, &address, caller->size);
+        caller_name_address(caller, &from.client);
         return true;
     }
 

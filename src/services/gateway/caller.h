@@ -14,6 +14,8 @@ struct caller {
 /* Returns NULL, or the sign that the request comes from a web page. */
 const char *caller_check_origin(const struct head *head);
 
+void caller_name_address(struct caller *caller, const struct address *address);
+
 /* False if it needs a token, and has none of the listener's. */
 bool caller_identify(struct caller *caller, const struct http *http);
 

@@ -25,12 +25,6 @@ enum {
     ACCEPTS_PER_PASS = 32,
 };
 
-union peer {
-    struct sockaddr_in6 six;
-    struct sockaddr_in four;
-    struct sockaddr any;
-};
-
 TAILQ_HEAD(client_list, client);
 
 static struct client_list clients = TAILQ_HEAD_INITIALIZER(clients);
@@ -91,6 +85,11 @@ void client_hold(struct client *client, size_t bytes)
 {
     client->held_bytes = bytes;
     recount(client);
+}
+
+bool clients_memory_is_short(void)
+{
+    return counted_bytes > BUDGET_BYTES / 4;
 }
 
 void client_set_expendable(struct client *client, bool is_expendable)
@@ -223,6 +222,7 @@ static bool write_output(struct client *client)
     }
     if (output->tail.failed)
         return false;
+    client->wrote_since_hang_up |= client->hung_up && written > 0;
     if (output_size(output) == 0) {
         output_release(output);
         client->stall_ns = NEVER;
@@ -273,21 +273,11 @@ static void on_io(struct ev_loop *loop UNUSED, ev_io *watcher, int events)
     client_wake(client);
 }
 
-static struct in6_addr address_of(const union peer *peer)
-{
-    struct in6_addr mapped = {.s6_addr = {[10] = 0xff, 0xff}};
-
-    if (peer->any.sa_family == AF_INET6)
-        return peer->six.sin6_addr;
-    mapped.s6_addr32[3] = peer->four.sin_addr.s_addr;
-    return mapped;
-}
-
-static void create(int fd, const union peer *peer)
+static void create(int fd, const union socket_address *peer)
 {
     struct client *client = xcalloc(1, protocol->size);
 
-    client->address = address_of(peer);
+    client->peer = address_of(peer);
     client->caller = span_of("");
     client->wake_ns = client->stall_ns = NEVER;
     ev_io_init(&client->io, on_io, fd, 0);
@@ -305,12 +295,12 @@ static bool has_room(void)
     return count < count_max || !TAILQ_EMPTY(&expendable);
 }
 
-static void on_acceptable(struct ev_loop *loop UNUSED, ev_io *watcher, int events UNUSED)
+static void accept_some(int most)
 {
     update_clock();
-    for (int i = 0; i < ACCEPTS_PER_PASS && has_room(); i++) {
-        union peer peer = {0};
-        const int fd = accept4(watcher->fd, &peer.any, &(socklen_t){sizeof(peer)},
+    for (int i = 0; i < most && has_room(); i++) {
+        union socket_address peer = {0};
+        const int fd = accept4(acceptor.fd, &peer.any, &(socklen_t){sizeof(peer)},
                                SOCK_NONBLOCK | SOCK_CLOEXEC);
 
         if (fd < 0) {
@@ -324,6 +314,11 @@ static void on_acceptable(struct ev_loop *loop UNUSED, ev_io *watcher, int event
         if (count == count_max)
             return; /* so that this one is heard before it can be the next to go */
     }
+}
+
+static void on_acceptable(struct ev_loop *loop UNUSED, ev_io *watcher UNUSED, int events UNUSED)
+{
+    accept_some(ACCEPTS_PER_PASS);
 }
 
 static void on_before_poll(struct ev_loop *loop, ev_prepare *watcher UNUSED, int events UNUSED)
@@ -379,7 +374,7 @@ static void on_sweep(struct ev_loop *loop UNUSED, ev_timer *watcher UNUSED, int 
 
 static size_t claim_descriptors(void)
 {
-    const rlim_t wanted = CLIENTS_MAX + SPARE_DESCRIPTORS;
+    const rlim_t each = 1 + protocol->files, wanted = each * CLIENTS_MAX + SPARE_DESCRIPTORS;
     struct rlimit files = {0};
 
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < wanted) {
@@ -390,8 +385,7 @@ static size_t claim_descriptors(void)
     }
     if (files.rlim_cur >= wanted)
         return CLIENTS_MAX;
-    return files.rlim_cur > (rlim_t)2 * SPARE_DESCRIPTORS ? files.rlim_cur - SPARE_DESCRIPTORS
-                                                          : files.rlim_cur / 2;
+    return (files.rlim_cur - MIN(files.rlim_cur / 2, (rlim_t)SPARE_DESCRIPTORS)) / each;
 }
 
 void clients_open(struct ev_loop *loop, int listener, const struct protocol *spoken)
@@ -409,6 +403,8 @@ void clients_open(struct ev_loop *loop, int listener, const struct protocol *spo
 
 void clients_stop_accepting(void)
 {
+    if (accepting)
+        accept_some(SOMAXCONN);
     accepting = false;
 }
 

@@ -4,21 +4,22 @@
 #define MW_SERVICES_GATEWAY_CLIENT_H
 
 #include <ev.h>
-#include <netinet/in.h>
 #include <sys/queue.h>
 
 #include "base/clock.h"
 #include "base/output.h"
+#include "services/gateway/address.h"
 #include "services/gateway/transport.h"
 
 struct client {
     struct transport transport;
-    struct in6_addr address; /* IPv4 is mapped */
-    struct buf input;        /* what the protocol has left; no more is read until it is taken */
-    struct output output;    /* whoever adds to it outside a turn calls client_wake */
-    struct span caller;      /* names whom its memory is counted against; may be empty */
-    int64_t wake_ns;         /* it has a turn soon after this time, by clients_now_ns */
-    bool hung_up;            /* the peer sends nothing more, though some may be unread */
+    struct address peer;
+    struct buf input;     /* what the protocol has left; no more is read until it is taken */
+    struct output output; /* whoever adds to it outside a turn calls client_wake */
+    struct span caller;   /* names whom its memory is counted against; may be empty */
+    int64_t wake_ns;      /* it has a turn soon after this time, by clients_now_ns */
+    bool hung_up;         /* the peer sends nothing more, though some may be unread */
+    bool wrote_since_hang_up;
     bool input_ended;
 
     /* The rest is for client.c. */
@@ -30,7 +31,8 @@ struct client {
 };
 
 struct protocol {
-    size_t size; /* of its own struct, which starts with the client and is zeroed at first */
+    size_t size;    /* of its own struct, which starts with the client and is zeroed at first */
+    unsigned files; /* that it may hold open for each client, besides the socket */
     void (*open)(struct client *client);
     void (*receive)(struct client *client, struct span *input); /* takes what it can, if any */
     bool (*sent)(struct client *client);                        /* false closes the client */
@@ -38,8 +40,8 @@ struct protocol {
 };
 
 void clients_open(struct ev_loop *loop, int listener, const struct protocol *spoken);
-void clients_stop_accepting(void);
-void clients_close(void); /* writes what it can at once */
+void clients_stop_accepting(void); /* once it has taken those that have connected */
+void clients_close(void);          /* writes what it can at once */
 
 size_t clients_count(void);
 struct client *clients_next(const struct client *previous); /* the first, after NULL */
@@ -54,6 +56,9 @@ void client_wake(struct client *client);
 /* Says how much memory it holds, besides its input and output. Past the gateway's budget, the
  * caller that holds most loses its largest client. Blocks are not counted. */
 void client_hold(struct client *client, size_t bytes);
+
+/* Whether so much of that budget is in use that what can go to the disk should. */
+bool clients_memory_is_short(void);
 
 /* Says whether it may be closed to make room for another. The first to be so is the first to go. */
 void client_set_expendable(struct client *client, bool expendable);

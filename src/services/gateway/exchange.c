@@ -5,28 +5,16 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "services/gateway/meta.h"
 #include "wire/pack.h"
 #include "wire/read.h"
 #include "worker/door.h"
-
-enum {
-    META_VALUE_MAX = 1024,
-};
 
 /* It outlives an exchange that gives up, since its callback always runs. */
 struct own_call {
     struct exchange *exchange;
     uint64_t number;
 };
-
-static bool is_meta_value(const char *text)
-{
-    size_t size = 0;
-
-    while (text[size] >= ' ' && text[size] <= '~')
-        size++;
-    return text[size] == '\0' && size <= META_VALUE_MAX;
-}
 
 /* It counts from now, so the time that the body takes is part of it. */
 static bool read_timeout(struct exchange *exchange, const char *text)
@@ -54,7 +42,7 @@ bool exchange_begin(struct exchange *exchange)
     exchange->accepted = accept_read(headers[HEADER_ACCEPT], exchange->payload.format);
 
     for (int i = HEADER_REQUEST_ID; i < HEADER_COUNT; i++) {
-        if (headers[i] != NULL && !is_meta_value(headers[i]))
+        if (headers[i] != NULL && !meta_is_value(headers[i]))
             return exchange_refuse(exchange, MW_BAD_REQUEST,
                                    "the header %s must be at most %d characters of printable ASCII",
                                    header_names[i].data, META_VALUE_MAX);
@@ -153,11 +141,12 @@ void exchange_reply_as(struct exchange *exchange, unsigned status, const struct 
     write_body(exchange);
 }
 
-/* Only a request that never ran is safe for any client to send again. */
 static void advise(struct exchange *exchange, unsigned status, enum mw_code code, bool started)
 {
-    if (status == HTTP_STATUS_SERVICE_UNAVAILABLE && !started)
-        http_add_header(&exchange->http, "Retry-After", code == MW_QUARANTINED ? "60" : "1");
+    const char *delay = status_retry_after(status, code, started);
+
+    if (delay != NULL)
+        http_add_header(&exchange->http, "Retry-After", delay);
     if (status == HTTP_STATUS_UNAUTHORIZED)
         http_add_header(&exchange->http, "WWW-Authenticate", "Bearer");
 }
@@ -259,19 +248,6 @@ static void on_lost(void *context, const struct wire_error *error)
     disconnect(exchange);
 }
 
-static void pack_meta(struct buf *meta, const char *const *headers)
-{
-    size_t count = 0;
-
-    for (int i = HEADER_REQUEST_ID; i < HEADER_COUNT; i++)
-        count += headers[i] != NULL;
-    if (count > 0)
-        pack_map(meta, count);
-    for (int i = HEADER_REQUEST_ID; i < HEADER_COUNT; i++)
-        if (headers[i] != NULL)
-            pack_key_text(meta, header_names[i].data, headers[i]);
-}
-
 static void await(struct exchange *exchange, answer_handler *handler, notification_handler *on_item)
 {
     exchange->on_answer = handler;
@@ -289,7 +265,7 @@ static void send_call(struct exchange *exchange, const char *method, struct buf 
     struct buf meta = {0};
     enum mw_code code = MW_OK;
 
-    pack_meta(&meta, exchange->http.head.headers);
+    meta_pack(&meta, &exchange->http.head, 0);
     call.meta = buf_span(&meta);
     if (exchange->deadline_ns != NEVER)
         call.timeout_ns = exchange->deadline_ns - clients_now_ns();

@@ -1,11 +1,13 @@
 /* gateway.c: the module that serves an http:// listener. Runs in the one worker of its own pool, on
  * that worker's loop. From the bottom, its layers are transport.c (a socket, or TLS), client.c
- * (turns and limits), http.c (requests and replies), exchange.c (calls) and routes.c (paths). */
+ * (turns and limits), http.c (requests and replies), and then exchange.c (calls) and routes.c
+ * (paths), or else site/ (a web application). */
 #include <mwpool/service.h>
 
 #include "services/gateway/events.h"
 #include "services/gateway/routes.h"
 #include "services/gateway/settings.h"
+#include "services/gateway/site/site.h"
 
 #define TLS_REFUSAL "cannot serve HTTP with this tls_certificate and tls_key: %s"
 
@@ -19,7 +21,7 @@ static bool load(void)
     const char *why = settings_read();
     if (why != NULL)
         mw_boot_error(TLS_REFUSAL, why);
-    return why == NULL;
+    return why == NULL && (!settings.is_site || site_check());
 }
 
 /* `load` has accepted the same settings, so only a want of memory can fail here. */
@@ -29,30 +31,39 @@ static void reload(void)
 
     if (why != NULL)
         mw_log(NULL, MW_LOG_ERROR, TLS_REFUSAL "; the old ones stay", why);
-    routes_check_callers();
+    if (settings.is_site)
+        site_reload();
+    else
+        routes_check_callers();
 }
 
 /* `mwpool check` boots the code without listening. */
 static void *open_server(void *context UNUSED)
 {
-    if (mw_service_listener() >= 0) {
-        http_open(mw_loop(), mw_service_listener(), &routes_handler);
-        mw_service_on_reload(reload);
-    }
+    if (mw_service_listener() < 0)
+        return &settings;
+    if (settings.is_site)
+        site_open(mw_loop());
+    http_open(mw_loop(), mw_service_listener(), settings.is_site ? &site_handler : &routes_handler);
+    mw_service_on_reload(reload);
     return &settings;
 }
 
 static void begin_draining(void)
 {
     http_drain();
-    events_end_all();
+    if (!settings.is_site)
+        events_end_all();
 }
 
 /* Every call has been answered by now. */
 static void close_server(void *handle UNUSED, void *context UNUSED)
 {
-    if (mw_service_listener() >= 0)
-        clients_close();
+    if (mw_service_listener() < 0)
+        return;
+    clients_close();
+    if (settings.is_site)
+        site_close();
 }
 
 MW_MODULE(.resources = MW_RESOURCES({"http", open_server, close_server}), .load = load,

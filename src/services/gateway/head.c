@@ -26,6 +26,12 @@ const struct span header_names[HEADER_COUNT] = {
     [HEADER_FETCH_SITE] = NAME("sec-fetch-site"),
     [HEADER_FORWARDED] = NAME("forwarded"),
     [HEADER_FORWARDED_FOR] = NAME("x-forwarded-for"),
+    [HEADER_FORWARDED_PROTO] = NAME("x-forwarded-proto"),
+    [HEADER_FORWARDED_PROTOCOL] = NAME("x-forwarded-protocol"),
+    [HEADER_FORWARDED_SSL] = NAME("x-forwarded-ssl"),
+    [HEADER_SCRIPT_NAME] = NAME("script_name"),
+    [HEADER_REFERER] = NAME("referer"),
+    [HEADER_USER_AGENT] = NAME("user-agent"),
     [HEADER_TIMEOUT] = NAME("x-timeout-ms"),
     [HEADER_REQUEST_ID] = NAME("x-request-id"),
     [HEADER_TRACEPARENT] = NAME("traceparent"),
@@ -115,6 +121,7 @@ const char *head_index(struct head *head, bool needs_host)
         return fault;
     if (needs_host && head->headers[HEADER_HOST] == NULL)
         return "there is no Host header";
+    head->fields = span_after(buf_span(&head->text), strlen(target) + 1);
     head->path = target;
     head->query = mark != NULL ? mark + 1 : "";
     if (mark != NULL)
@@ -132,6 +139,7 @@ void head_clear(struct head *head)
         buf_release(&head->text);
     buf_clear(&head->text);
     buf_release(&head->joined);
+    head->path = NULL;
     memset((void *)head->headers, 0, sizeof(head->headers));
 }
 

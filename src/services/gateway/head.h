@@ -16,6 +16,12 @@ enum header {
     HEADER_FETCH_SITE,
     HEADER_FORWARDED,
     HEADER_FORWARDED_FOR,
+    HEADER_FORWARDED_PROTO,
+    HEADER_FORWARDED_PROTOCOL,
+    HEADER_FORWARDED_SSL,
+    HEADER_SCRIPT_NAME,
+    HEADER_REFERER,
+    HEADER_USER_AGENT,
     HEADER_TIMEOUT,
     HEADER_REQUEST_ID, /* from here on, they go in a call's `meta` */
     HEADER_TRACEPARENT,
@@ -29,11 +35,13 @@ struct head {
 
     const char *path, *query;          /* still escaped, so that %2F cannot change their meaning */
     const char *headers[HEADER_COUNT]; /* NULL where there is none */
+    struct span fields;                /* the part of `text` after the target */
 };
 
 extern const struct span header_names[HEADER_COUNT]; /* in lower case, with a NUL after each */
 
-/* Fills in the rest once `text` is whole. Returns NULL, or what is wrong. */
+/* Fills in the rest once `text` is whole; until then `path` is NULL. Returns NULL, or what is
+ * wrong. */
 const char *head_index(struct head *head, bool needs_host);
 
 void head_clear(struct head *head);

@@ -7,16 +7,20 @@
 #include <strings.h>
 #include <time.h>
 
+#include "base/text.h"
 #include "services/gateway/settings.h"
 
-#define HEAD_BYTES_MAX (16 * KIB)
 #define DISCARDED_BYTES_MAX MIB /* of a refused body; a larger one costs the connection */
 #define COPIED_BYTES_MAX (16 * KIB)
 #define COPIED_CHUNK_BYTES_MAX (128 * KIB)
-#define BODY_NS_PER_BYTE (SECOND / 16384) /* what a body earns, beyond send_timeout */
 
 /* A client that closes its sending half after its request still gets a prompt answer. */
 #define HANG_UP_GRACE_NS (100 * MILLISECOND)
+
+/* How long a drain waits for a request: after the last one's reply, in case it is on its way; and
+ * once the client has connected, or has begun to send it. */
+#define NEXT_REQUEST_GRACE_NS (250 * MILLISECOND)
+#define BEGUN_REQUEST_GRACE_NS SECOND
 
 uint64_t http_replies[STATUS_LIMIT];
 
@@ -39,7 +43,7 @@ static void append_header(struct buf *out, const char *name, const char *value)
 }
 
 /* For Content-Length, since printf is slow for something that every reply has. */
-static const char *in_decimal(size_t number)
+static const char *in_decimal(uint64_t number)
 {
     static char digits[sizeof("18446744073709551615")];
     char *first = digits + sizeof(digits) - 1;
@@ -76,87 +80,125 @@ static void settle_connection(struct http *http)
     if (http->request == REQUEST_BODY &&
         (http->awaits_continue || is_chunked || http->content_length > DISCARDED_BYTES_MAX))
         http->request = REQUEST_ABANDONED;
-    if (draining || http->request == REQUEST_ABANDONED)
+    if (draining || http->request == REQUEST_ABANDONED ||
+        (settings.is_site && settings.site.keep_alive_ns == 0))
         http->keeps_alive = false;
 }
 
-/* Queues the head, with one more header unless `name` is NULL, and then a short body. */
-static void send_head(struct http *http, unsigned status, const char *media_type, const char *name,
-                      const char *value, struct span body)
+static void append_status(struct buf *out, const struct http *http, const struct http_start *start)
 {
-    static struct buf text;
+    append_text(out, &"HTTP/1.1 "[http->has_probed]);
+    if (start->reason.size == 0) {
+        append_text(out, status_line(start->status));
+    } else {
+        append_text(out, in_decimal(start->status));
+        append_text(out, " ");
+        buf_append(out, start->reason.data, start->reason.size);
+    }
+    append_text(out, "\r\n");
+}
 
-    settle_connection(http);
-    buf_clear(&text);
-    append_text(&text, "HTTP/1.1 ");
-    append_text(&text, status_line(status));
-    append_text(&text, "\r\n");
-    append_header(&text, "Date", date_now());
-    append_header(&text, "Content-Type", media_type);
+static void append_framing(struct buf *out, const struct http *http, uint64_t length)
+{
     if (!http->keeps_alive || !http->is_version_1_1)
-        append_header(&text, "Connection", http->keeps_alive ? "keep-alive" : "close");
-    if (name != NULL)
-        append_header(&text, name, value);
-    buf_append(&text, http->reply_headers.data, http->reply_headers.size);
-    append_text(&text, "\r\n");
-    buf_append(&text, body.data, body.size);
+        append_header(out, "Connection", http->keeps_alive ? "keep-alive" : "close");
+    if (length != HTTP_LENGTH_UNKNOWN)
+        append_header(out, "Content-Length", in_decimal(length));
+    else if (http->sends_chunks)
+        append_header(out, "Transfer-Encoding", "chunked");
+}
 
-    output_append(&http->client.output, buf_span(&text));
-    http->client.output.tail.failed |= text.failed || http->reply_headers.failed;
+static void send_head(struct http *http, const struct http_start *start)
+{
+    struct buf *out = &http->client.output.tail;
+
+    append_status(out, http, start);
+    if (!start->has_date)
+        append_header(out, "Date", date_now());
+    buf_append(out, start->lines.data, start->lines.size);
+    buf_append(out, http->reply_headers.data, http->reply_headers.size);
+    if (http->request != REQUEST_SWITCHED)
+        append_framing(out, http, start->length);
+    append_text(out, "\r\n");
+
+    out->failed |= http->reply_headers.failed;
     buf_release(&http->reply_headers);
+    http->reply = REPLY_STREAMING;
     http->alarm_ns = NEVER;
-    http_replies[status]++;
+    http_replies[start->status]++;
     client_wake(&http->client);
+}
+
+/* HTTP/1.0 has no chunks, so there the end of the connection is the end of the reply. Only a reset
+ * can then show that it was cut short, whatever cut it. */
+void http_start_reply(struct http *http, const struct http_start *start)
+{
+    const bool is_unframed = start->length == HTTP_LENGTH_UNKNOWN && !start->has_no_body;
+
+    http->sends_chunks = is_unframed && http->is_version_1_1;
+    http->ends_at_close = is_unframed && !http->is_version_1_1;
+    if (http->ends_at_close) {
+        http->keeps_alive = false;
+        transport_reset_at_close(&http->client.transport, true);
+    }
+    settle_connection(http);
+    send_head(http, start);
 }
 
 void http_reply(struct http *http, unsigned status, const char *media_type, struct buf *body)
 {
-    const bool is_sent = http->method != HTTP_HEAD, is_short = body->size <= COPIED_BYTES_MAX;
-
-    send_head(http, status, media_type, "Content-Length", in_decimal(body->size),
-              is_sent && is_short ? buf_span(body) : (struct span){0});
+    http_add_header(http, "Content-Type", media_type);
+    http_start_reply(http, &(struct http_start){status, .length = body->size});
     http->client.output.tail.failed |= body->failed;
     http->reply = REPLY_WHOLE;
-    if (is_sent && !is_short)
+    if (http->method != HTTP_HEAD && body->size <= COPIED_BYTES_MAX)
+        output_append(&http->client.output, buf_span(body));
+    else if (http->method != HTTP_HEAD)
         output_take(&http->client.output, body);
     buf_release(body);
 }
 
-/* HTTP/1.0 has no chunks, so there the end of the connection is the end of the reply. */
 void http_start_stream(struct http *http, unsigned status, const char *media_type)
 {
-    http->keeps_alive &= http->is_version_1_1;
-    send_head(http, status, media_type, http->is_version_1_1 ? "Transfer-Encoding" : NULL,
-              "chunked", (struct span){0});
-    http->reply = http->method == HTTP_HEAD ? REPLY_WHOLE : REPLY_STREAMING;
+    http_add_header(http, "Content-Type", media_type);
+    http_start_reply(http, &(struct http_start){status, .length = HTTP_LENGTH_UNKNOWN});
+    if (http->method == HTTP_HEAD)
+        http->reply = REPLY_WHOLE;
 }
 
 /* False if nothing is to be written. A chunk of no bytes would end the reply. */
-static bool begin_chunk(struct http *http, const struct buf *bytes)
+static bool begin_chunk(struct http *http, size_t size, bool failed)
 {
-    char size[sizeof("ffffffffffffffff\r\n")];
+    char line[sizeof("ffffffffffffffff\r\n")];
 
     if (http->reply != REPLY_STREAMING)
         return false;
-    http->client.output.tail.failed |= bytes->failed;
+    http->client.output.tail.failed |= failed;
     client_wake(&http->client);
-    if (bytes->size > 0 && http->is_version_1_1 &&
-        snprintf(size, sizeof(size), "%zx\r\n", bytes->size) > 0)
-        output_append(&http->client.output, span_of(size));
-    return bytes->size > 0;
+    if (size > 0 && http->sends_chunks && snprintf(line, sizeof(line), "%zx\r\n", size) > 0)
+        output_append(&http->client.output, span_of(line));
+    return size > 0;
 }
 
 static void end_chunk(struct http *http)
 {
-    if (http->is_version_1_1)
+    if (http->sends_chunks)
         output_append(&http->client.output, span_of("\r\n"));
+}
+
+void http_write(struct http *http, struct span bytes)
+{
+    if (!begin_chunk(http, bytes.size, false))
+        return;
+    output_append(&http->client.output, bytes);
+    end_chunk(http);
 }
 
 /* It is copied up to a larger size than a whole reply, since each piece of the output costs a
  * system call. */
 void http_write_stream(struct http *http, struct buf *bytes)
 {
-    if (begin_chunk(http, bytes)) {
+    if (begin_chunk(http, bytes->size, bytes->failed)) {
         if (bytes->size <= COPIED_CHUNK_BYTES_MAX)
             output_append(&http->client.output, buf_span(bytes));
         else
@@ -168,7 +210,7 @@ void http_write_stream(struct http *http, struct buf *bytes)
 
 void http_share_stream(struct http *http, struct block *block)
 {
-    if (!begin_chunk(http, &block->bytes))
+    if (!begin_chunk(http, block->bytes.size, block->bytes.failed))
         return;
     output_share(&http->client.output, block);
     end_chunk(http);
@@ -178,8 +220,31 @@ void http_end_stream(struct http *http)
 {
     if (http->reply != REPLY_STREAMING)
         return;
-    if (http->is_version_1_1)
+    if (http->sends_chunks)
         output_append(&http->client.output, span_of("0\r\n\r\n"));
+    http->reply = REPLY_WHOLE;
+    client_wake(&http->client);
+}
+
+void http_cut(struct http *http)
+{
+    http->is_cut = true;
+    http->keeps_alive = false;
+    http->reply = REPLY_WHOLE;
+    client_wake(&http->client);
+}
+
+void http_switch(struct http *http, struct span lines, const struct http_tunnel *tunnel)
+{
+    http->request = REQUEST_SWITCHED;
+    http->tunnel = tunnel;
+    http->client.wake_ns = NEVER;
+    send_head(http, &(struct http_start){HTTP_STATUS_SWITCHING_PROTOCOLS, .lines = lines});
+}
+
+void http_end_tunnel(struct http *http)
+{
+    http->request = REQUEST_ABANDONED;
     http->reply = REPLY_WHOLE;
     client_wake(&http->client);
 }
@@ -189,15 +254,19 @@ void http_end_stream(struct http *http)
 /* For what is not a request that any handler could serve. */
 static void refuse(struct http *http, unsigned status, const char *why)
 {
-    struct buf body = {0};
-
     http->request = REQUEST_ABANDONED;
     http->keeps_alive = false;
-    if (http->reply != REPLY_NONE)
-        return;
-    handler->release(http);
-    buf_printf(&body, "cannot read this HTTP request: %s\n", why);
-    http_reply(http, status, "text/plain; charset=utf-8", &body);
+    if (http->reply == REPLY_NONE)
+        handler->unreadable(http, status, why);
+}
+
+static void refuse_long_head(struct http *http)
+{
+    char why[sizeof("its head is longer than ") + sizeof(struct phrase)];
+
+    (void)snprintf(why, sizeof(why), "its head is longer than %s",
+                   text_size(settings.max_head).text);
+    refuse(http, http->has_target ? 431 : 414, why);
 }
 
 /* Trailers come the same way, and are left out. */
@@ -205,8 +274,10 @@ static int on_text(llhttp_t *parser, const char *data, size_t size)
 {
     struct http *http = CONTAINER_OF(parser, struct http, parser);
 
-    if (http->request == REQUEST_HEAD)
+    if (http->request == REQUEST_HEAD) {
         buf_append(&http->head.text, data, size);
+        http->method = parser->method; /* also for a head that is refused before its end */
+    }
     return 0;
 }
 
@@ -248,7 +319,10 @@ static int on_body(llhttp_t *parser, const char *data, size_t size)
         return -1;
     http->unchecked = data + size;
     http->last_byte = '\0';
-    http->read_deadline_ns += (int64_t)size * BODY_NS_PER_BYTE;
+    /* What it has earned cannot be saved up for a longer silence than send_timeout. */
+    http->read_deadline_ns = MIN(http->read_deadline_ns + (int64_t)size * settings.body_ns_per_byte,
+                                 clients_now_ns() + settings.send_timeout_ns);
+    client_set_expendable(&http->client, true); /* behind those that are silent */
     if (http->reply != REPLY_WHOLE)
         handler->body(http, (struct span){data, size});
     return 0;
@@ -271,6 +345,11 @@ static const llhttp_settings_t callbacks = {
     .on_message_complete = pause_parser,
 };
 
+static bool idles_by_keep_alive(const struct http *http)
+{
+    return settings.is_site && http->has_served;
+}
+
 static void expect_request(struct http *http)
 {
     llhttp_init(&http->parser, HTTP_REQUEST, &callbacks);
@@ -279,11 +358,21 @@ static void expect_request(struct http *http)
     http->request = REQUEST_HEAD;
     http->reply = REPLY_NONE;
     http->head_bytes = 0;
-    http->has_target = false;
+    http->has_target = http->has_probed = false;
     http->alarm_ns = NEVER;
-    http->read_deadline_ns = clients_now_ns() + settings.send_timeout_ns;
+    http->expected_ns = clients_now_ns();
+    http->read_deadline_ns =
+        http->expected_ns +
+        (idles_by_keep_alive(http) ? settings.site.keep_alive_ns : settings.send_timeout_ns);
     http->client.wake_ns = http->read_deadline_ns;
     client_set_expendable(&http->client, true);
+}
+
+static void begin_request(struct http *http)
+{
+    http->expected_ns = clients_now_ns();
+    if (idles_by_keep_alive(http))
+        http->read_deadline_ns = http->expected_ns + settings.send_timeout_ns;
 }
 
 /* False if it has refused the request. */
@@ -298,6 +387,8 @@ static bool check_head(struct http *http)
         refuse(http, 505, "its version must be 1.0 or 1.1");
     else if (fault != NULL)
         refuse(http, 400, fault);
+    else if (http->method == HTTP_CONNECT)
+        refuse(http, 400, "this is no proxy");
     else if (coding != NULL && (!http->is_version_1_1 || (parser->flags & F_CHUNKED) == 0))
         refuse(http, 400, "its Transfer-Encoding does not say where the body ends");
     else if (coding != NULL && strcasecmp(coding, "chunked") != 0)
@@ -307,8 +398,8 @@ static bool check_head(struct http *http)
 
 static void take_head(struct http *http)
 {
-    http->method = http->parser.method;
     http->content_length = http->parser.content_length;
+    http->has_body = (http->parser.flags & (F_CHUNKED | F_CONTENT_LENGTH)) != 0;
     http->is_version_1_1 = http->parser.http_minor > 0;
     http->keeps_alive = llhttp_should_keep_alive(&http->parser);
     if (!check_head(http))
@@ -356,8 +447,11 @@ static size_t bypass_non_ascii(struct http *http, struct span *input, size_t siz
 static bool parse(struct http *http, struct span *input)
 {
     const bool in_head = http->request == REQUEST_HEAD;
-    size_t size = in_head ? MIN(input->size, HEAD_BYTES_MAX - http->head_bytes) : input->size;
+    const size_t room = settings.max_head - MIN(http->head_bytes, settings.max_head);
+    size_t size = in_head ? MIN(input->size, room) : input->size;
 
+    if (http->head_bytes == 0)
+        begin_request(http);
     if (!http->has_target)
         size = bypass_non_ascii(http, input, size);
     http->unchecked = input->data;
@@ -372,8 +466,8 @@ static bool parse(struct http *http, struct span *input)
                llhttp_get_error_reason(&http->parser));
     else if (!check_line_ends(http, input->data))
         refuse(http, 400, "each line must end with CR and LF, and none may be folded");
-    else if (!paused && in_head && http->head_bytes == HEAD_BYTES_MAX)
-        refuse(http, http->has_target ? 431 : 414, "its head is longer than 16K");
+    else if (!paused && in_head && http->head_bytes >= settings.max_head)
+        refuse_long_head(http);
     else if (paused && in_head)
         take_head(http);
     else if (paused && http->request == REQUEST_BODY)
@@ -394,6 +488,23 @@ void http_set_alarm(struct http *http, int64_t span_ns)
 {
     http->alarm_ns = span_ns == NEVER ? NEVER : clients_now_ns() + span_ns;
     http->client.wake_ns = MIN(http->read_deadline_ns, http->alarm_ns);
+}
+
+/* Only a write tells the two apart, since a socket that is closed answers it with a reset. So the
+ * first byte of the reply to come, which is always the same, goes ahead. Later there is none to
+ * spare, and a client that hangs up in a silence has left. */
+bool http_is_still_read(struct http *http)
+{
+    struct client *client = &http->client;
+
+    if (transport_is_broken(&client->transport))
+        return false;
+    if (http->reply == REPLY_NONE && !http->has_probed) {
+        output_append(&client->output, span_of("H"));
+        http->has_probed = true;
+    }
+    http->read_deadline_ns = clients_now_ns() + HANG_UP_GRACE_NS;
+    return client->wrote_since_hang_up || output_size(&client->output) > 0;
 }
 
 static bool is_reading(const struct http *http)
@@ -421,8 +532,14 @@ static void on_receive(struct client *client, struct span *input)
 {
     struct http *http = http_of(client);
 
+    if (http->request == REQUEST_SWITCHED) {
+        http->tunnel->receive(http, input);
+        return;
+    }
     for (bool more = input->size > 0; more && is_reading(http);)
         more = parse(http, input);
+    if (http->request == REQUEST_HEAD)
+        client_hold(client, http->head.text.size);
     if (http->request >= REQUEST_ABANDONED)
         input->size = 0;
     if (http->request != REQUEST_HEAD && http->reply != REPLY_WHOLE)
@@ -441,6 +558,7 @@ static void linger(struct http *http)
 /* The next request waits until this reply has gone, so a client that reads nothing costs one. */
 static void finish_reply(struct http *http)
 {
+    http->has_served = true;
     if (http->request == REQUEST_WHOLE && http->keeps_alive)
         expect_request(http);
     else if (http->request == REQUEST_WHOLE || http->request == REQUEST_ABANDONED)
@@ -453,10 +571,15 @@ static bool on_sent(struct client *client)
 {
     struct http *http = http_of(client);
 
+    if (http->request == REQUEST_SWITCHED)
+        return http->tunnel->sent(http);
     if (http->request != REQUEST_HEAD && http->reply != REPLY_WHOLE)
         handler->turn(http);
-    if (http->reply == REPLY_WHOLE && output_size(&client->output) == 0)
+    if (http->reply == REPLY_WHOLE && output_size(&client->output) == 0) {
+        if (http->is_cut && http->ends_at_close)
+            return false;
         finish_reply(http);
+    }
     if (http->reply == REPLY_WHOLE && output_size(&client->output) > 0) {
         client->wake_ns = NEVER;
         return true;
@@ -475,6 +598,9 @@ static void on_close(struct client *client)
 {
     struct http *http = http_of(client);
 
+    if (http->ends_at_close && http->reply == REPLY_WHOLE && !http->is_cut &&
+        output_size(&client->output) == 0)
+        transport_reset_at_close(&client->transport, false);
     handler->release(http);
     head_release(&http->head);
     buf_release(&http->reply_headers);
@@ -482,10 +608,11 @@ static void on_close(struct client *client)
 
 void http_open(struct ev_loop *loop, int listener, const struct http_handler *server)
 {
-    static struct protocol protocol = {0, on_open, on_receive, on_sent, on_close};
+    static struct protocol protocol = {0, 0, on_open, on_receive, on_sent, on_close};
 
     handler = server;
     protocol.size = handler->size;
+    protocol.files = handler->files;
     clients_open(loop, listener, &protocol);
 }
 
@@ -505,10 +632,20 @@ bool http_is_draining(void)
     return draining;
 }
 
+static bool is_idle(const struct http *http)
+{
+    const int64_t grace_ns =
+        http->has_served && http->head_bytes == 0 ? NEXT_REQUEST_GRACE_NS : BEGUN_REQUEST_GRACE_NS;
+
+    if (http->request != REQUEST_HEAD)
+        return http->request == REQUEST_LINGERING;
+    return !http->client.is_ready && clients_now_ns() - http->expected_ns >= grace_ns;
+}
+
 bool http_is_idle(void)
 {
     for (const struct http *each = http_next(NULL); each != NULL; each = http_next(each))
-        if (each->request != REQUEST_HEAD && each->request != REQUEST_LINGERING)
+        if (!is_idle(each))
             return false;
     return true;
 }

@@ -8,24 +8,36 @@ module_LTLIBRARIES += modules/gateway.la
 modules_gateway_la_SOURCES = \
 	src/channel/access.c \
 	src/services/gateway/accept.c \
+	src/services/gateway/address.c \
 	src/services/gateway/caller.c \
 	src/services/gateway/calls.c \
 	src/services/gateway/client.c \
 	src/services/gateway/events.c \
 	src/services/gateway/exchange.c \
 	src/services/gateway/feed.c \
+	src/services/gateway/forwarded.c \
 	src/services/gateway/gateway.c \
 	src/services/gateway/head.c \
 	src/services/gateway/http.c \
 	src/services/gateway/items.c \
 	src/services/gateway/jobs.c \
 	src/services/gateway/live.c \
+	src/services/gateway/meta.c \
 	src/services/gateway/metrics.c \
 	src/services/gateway/openapi_document.c \
 	src/services/gateway/operation.c \
 	src/services/gateway/routes.c \
 	src/services/gateway/schemas.c \
 	src/services/gateway/settings.c \
+	src/services/gateway/site/access_log.c \
+	src/services/gateway/site/backlog.c \
+	src/services/gateway/site/call.c \
+	src/services/gateway/site/describe.c \
+	src/services/gateway/site/reply.c \
+	src/services/gateway/site/request.c \
+	src/services/gateway/site/site.c \
+	src/services/gateway/site/spool.c \
+	src/services/gateway/site/upload.c \
 	src/services/gateway/status.c \
 	src/services/gateway/transport.c \
 	src/services/gateway/websocket.c

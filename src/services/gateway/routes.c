@@ -128,7 +128,7 @@ static bool check_size(struct exchange *exchange, uint64_t size)
 {
     return size <= settings.max_body ||
            exchange_refuse(exchange, MW_TOO_LARGE, "the body is larger than max_body, %zu bytes",
-                           settings.max_body);
+                           (size_t)settings.max_body);
 }
 
 /* A form is what a web page can post anywhere without asking. */
@@ -225,8 +225,25 @@ static void on_release(struct http *http)
     exchange_release(exchange_of(http));
 }
 
+static void on_unreadable(struct http *http, unsigned status, const char *why)
+{
+    struct buf body = {0};
+
+    on_release(http);
+    buf_printf(&body, "cannot read this HTTP request: %s\n", why);
+    http_reply(http, status, "text/plain; charset=utf-8", &body);
+}
+
 const struct http_handler routes_handler = {
-    sizeof(struct exchange), on_head, on_body, on_end, on_turn, on_alarm, on_hang_up, on_release,
+    .size = sizeof(struct exchange),
+    .head = on_head,
+    .body = on_body,
+    .end = on_end,
+    .turn = on_turn,
+    .alarm = on_alarm,
+    .hang_up = on_hang_up,
+    .unreadable = on_unreadable,
+    .release = on_release,
 };
 
 void routes_check_callers(void)

@@ -4,9 +4,19 @@
 
 #include <mwpool/worker.h>
 #include <openssl/ssl.h>
+#include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
+#include "services/gateway/address.h"
 #include "services/gateway/transport.h"
+
+#define CALLS_HEAD_BYTES_MAX (16 * KIB)
+
+enum {
+    CALLS_BODY_BYTES_A_SECOND = 16384,
+    SITE_BODY_BYTES_A_SECOND = 512, /* a telephone on a bad line must get through */
+};
 
 struct settings settings;
 
@@ -50,15 +60,62 @@ static const char *read_tls(msgpack_object certificate, msgpack_object key)
     return why;
 }
 
+/* NULL for nil. */
+static void replace_text(char **text, msgpack_object value)
+{
+    free(*text);
+    *text =
+        value.type == MSGPACK_OBJECT_STR ? xmemdup(value.via.str.ptr, value.via.str.size) : NULL;
+}
+
+static void trust(struct span networks)
+{
+    buf_clear(&settings.trusted);
+    buf_append(&settings.trusted, networks.data, networks.size);
+    xcheck(settings.trusted.failed ? NULL : &settings);
+}
+
+static void read_site(msgpack_object map)
+{
+    const msgpack_object_bin trusted = mw_member(map, "trusted").via.bin;
+    struct site_settings *site = &settings.site;
+
+    replace_text(&site->method, mw_member(map, "method"));
+    replace_text(&site->spool_dir, mw_member(map, "spool_dir"));
+    replace_text(&site->script_name, mw_member(map, "script_name"));
+    replace_text(&site->access_log, mw_member(map, "access_log"));
+    if (site->script_name == NULL)
+        site->script_name = xstrdup("");
+    site->max_spool = mw_member(map, "max_spool").via.u64;
+    site->max_websocket_message = mw_member(map, "max_websocket_message").via.u64;
+    site->keep_alive_ns = mw_member(map, "keep_alive_ns").via.i64;
+    settings.max_head = mw_member(map, "max_head").via.u64;
+    settings.body_ns_per_byte = SECOND / SITE_BODY_BYTES_A_SECOND;
+    trust((struct span){trusted.ptr, trusted.size});
+}
+
+static void limit_calls(void)
+{
+    settings.max_body = MIN(settings.max_body, settings.max_message);
+    settings.max_head = CALLS_HEAD_BYTES_MAX;
+    settings.body_ns_per_byte = SECOND / CALLS_BODY_BYTES_A_SECOND;
+    trust(address_loopback_networks());
+}
+
 const char *settings_read(void)
 {
-    const msgpack_object config = mw_setting("config");
+    const msgpack_object config = mw_setting("config"), site = mw_member(config, "site");
 
     read_tokens(mw_member(config, "tokens").via.array);
     read_allow(mw_member(config, "allow").via.array);
     settings.loopback = mw_member(config, "loopback").via.boolean;
     settings.max_message = mw_setting("max_message").via.u64;
-    settings.max_body = MIN(mw_member(config, "max_body").via.u64, settings.max_message);
+    settings.max_body = mw_member(config, "max_body").via.u64;
     settings.send_timeout_ns = mw_member(config, "send_timeout_ns").via.i64;
+    settings.is_site = site.type == MSGPACK_OBJECT_MAP;
+    if (settings.is_site)
+        read_site(site);
+    else
+        limit_calls();
     return read_tls(mw_member(config, "tls_certificate"), mw_member(config, "tls_key"));
 }

@@ -6,8 +6,25 @@
 #include "base/util.h"
 
 static const char *const lines[STATUS_LIMIT] = {
+    [101] = "101 Switching Protocols",
     [200] = "200 OK",
+    [201] = "201 Created",
     [202] = "202 Accepted",
+    [203] = "203 Non-Authoritative Information",
+    [204] = "204 No Content",
+    [205] = "205 Reset Content",
+    [206] = "206 Partial Content",
+    [207] = "207 Multi-Status",
+    [208] = "208 Already Reported",
+    [226] = "226 IM Used",
+    [300] = "300 Multiple Choices",
+    [301] = "301 Moved Permanently",
+    [302] = "302 Found",
+    [303] = "303 See Other",
+    [304] = "304 Not Modified",
+    [305] = "305 Use Proxy",
+    [307] = "307 Temporary Redirect",
+    [308] = "308 Permanent Redirect",
     [400] = "400 Bad Request",
     [401] = "401 Unauthorized",
     [402] = "402 Payment Required",
@@ -53,13 +70,14 @@ static const char *const lines[STATUS_LIMIT] = {
 
 const char *status_line(unsigned status)
 {
-    static const char *const classes[] = {
-        [2] = "Successful", "Redirection", "Client Error", "Server Error"};
+    static const char *const classes[] = {"Unknown",     "Informational", "Successful",
+                                          "Redirection", "Client Error",  "Server Error"};
     static char line[32];
 
     if (lines[status] != NULL)
         return lines[status];
-    (void)snprintf(line, sizeof(line), "%u %s", status, classes[status / 100]);
+    (void)snprintf(line, sizeof(line), "%u %s", status,
+                   classes[status / 100 < COUNT_OF(classes) ? status / 100 : 0]);
     return line;
 }
 
@@ -74,4 +92,12 @@ unsigned status_of(enum mw_code code)
     };
 
     return code < COUNT_OF(statuses) && statuses[code] != 0 ? statuses[code] : 500;
+}
+
+/* Only a request that never ran is safe for any client to send again. */
+const char *status_retry_after(unsigned status, enum mw_code code, bool started)
+{
+    if (status != 503 || started)
+        return NULL;
+    return code == MW_QUARANTINED ? "60" : "1";
 }

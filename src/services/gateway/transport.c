@@ -7,6 +7,7 @@
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include "base/fd.h"
@@ -119,6 +120,19 @@ ssize_t transport_write(struct transport *transport, struct span bytes)
 void transport_limit_unsent(const struct transport *transport)
 {
     (void)fd_set_option(transport->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES_MAX);
+}
+
+/* It cannot fail on an open socket. */
+void transport_reset_at_close(const struct transport *transport, bool resets)
+{
+    const struct linger linger = {resets, 0};
+
+    (void)setsockopt(transport->fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
+}
+
+bool transport_is_broken(const struct transport *transport)
+{
+    return poll(&(struct pollfd){transport->fd, 0}, 1, 0) > 0;
 }
 
 bool transport_has_pending(const struct transport *transport)

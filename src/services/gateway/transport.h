@@ -28,6 +28,12 @@ ssize_t transport_write(struct transport *transport, struct span bytes);
  * each of a slow reader's steps, rather than once in some megabytes. */
 void transport_limit_unsent(const struct transport *transport);
 
+/* From now on its close is a reset, also if the gateway dies; or it is an orderly one again. */
+void transport_reset_at_close(const struct transport *transport, bool resets);
+
+/* Whether the peer is known to read nothing more. */
+bool transport_is_broken(const struct transport *transport);
+
 /* Whether there is more to read than the descriptor shows. */
 bool transport_has_pending(const struct transport *transport);
 
