@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import heapq
 import json
 import os
 import re
@@ -15,7 +16,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable
@@ -190,6 +191,17 @@ class Rig(contextlib.ExitStack):
         wait_until(pool.is_whole, "the pool to boot")
         return pool
 
+    def site(self, python: Path, *words: object) -> int:
+        """`mwpool web` on one of APPS."""
+        pool, port = Pool(Path(tempfile.mkdtemp(dir=self.folder))), free_port()
+        self.start(
+            *(self.build / "mwpool", "web", *words, "--bind", f"127.0.0.1:{port}"),
+            *("--state-dir", pool.state_dir, "--set", f"interpreter={python}"),
+            cwd=APPS,
+        )
+        wait_until(pool.is_whole, "the site to boot")
+        return port
+
     def peer(self, *words: object) -> None:
         output = self.start(BUILD / "stress/bench/peer", *words, stdout=subprocess.PIPE).stdout
         if not (output and select.select([output], [], [], PATIENCE)[0] and output.readline()):
@@ -224,21 +236,36 @@ class Rig(contextlib.ExitStack):
         return Path(subprocess.check_output(command, text=True).strip())
 
     @staticmethod
-    def wrk_rate(url: str, *flags: str) -> float:
+    def wrk_rate(url: str, *flags: str, strict: bool = False) -> float:
+        """With `strict`, a connection that breaks or times out is an error too."""
         command = ["wrk", "-t1", "-c64", "-d2s", *flags, url]
         report = subprocess.check_output(command, text=True, timeout=PATIENCE)
         rate = re.search(r"Requests/sec:\s*([\d.]+)", report)
-        if rate is None or "Non-2xx" in report:
+        if rate is None or "Non-2xx" in report or (strict and "Socket errors" in report):
             raise RuntimeError(f"wrk met errors:\n{report}")
         return float(rate[1])
 
-    def uwsgi(self, *flags: object) -> int:
-        """Four of its workers. The last flag is the one that takes the address."""
+    def uwsgi(self, *flags: object, workers: int = 4) -> int:
+        """The last flag is the one that takes the address."""
         port = free_port()
         self.start(
-            *("uwsgi_python3", "--master", "--processes", 4, "--die-on-term", "--disable-logging"),
-            *("--listen", 1024, *flags, f"127.0.0.1:{port}"),
+            *("uwsgi_python3", "--master", "--processes", workers, "--die-on-term"),
+            *("--disable-logging", "--listen", 1024, *flags, f"127.0.0.1:{port}"),
         )
+        wait_for_port(port)
+        return port
+
+    def gunicorn(self, python: object, *words: object, workers: int = 4) -> int:
+        port = free_port()
+        command = (python, "-B", "-m", "gunicorn", "-w", workers, "-b", f"127.0.0.1:{port}")
+        self.start(*command, *words, cwd=APPS)
+        wait_for_port(port)
+        return port
+
+    def granian(self, *words: object, workers: int, folder: Path = APPS) -> int:
+        program, port = self.virtual_environment("granian") / "bin/granian", free_port()
+        command = (program, "--port", port, "--http=1", "--no-ws", "--no-log", "--workers", workers)
+        self.start(*command, *words, cwd=folder)
         wait_for_port(port)
         return port
 
@@ -271,13 +298,19 @@ def echo_rate(protocol: str, port: int, **settings: object) -> Callable[[], floa
     return lambda: load("echo", protocol, port, **settings)["rate"]
 
 
-def medians(runs: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
+def take_turns(
+    runs: Mapping[str, Callable[[], float]], rounds: int = ROUNDS
+) -> dict[str, list[float]]:
     """The contenders take turns, so that a drift in the machine's speed meets them all."""
     results: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
             results[name].append(run())
-    return {name: statistics.median(values) for name, values in results.items()}
+    return results
+
+
+def medians(runs: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
+    return {name: statistics.median(values) for name, values in take_turns(runs, rounds).items()}
 
 
 def paired_ratio(ours: Callable[[], float], theirs: Callable[[], float], pairs: int) -> list[float]:
@@ -289,6 +322,15 @@ def paired_ratio(ours: Callable[[], float], theirs: Callable[[], float], pairs: 
 
 def percentile(values: Sequence[float], fraction: float) -> float:
     return sorted(values)[min(int(len(values) * fraction), len(values) - 1)]
+
+
+def ideal_latencies(requests: Iterable[tuple[float, float]], workers: int) -> Iterator[float]:
+    """Of requests, each an arrival and a length, that the first free worker takes at no cost."""
+    free_at = [0.0] * workers
+    for arrival, length in requests:
+        answered = max(arrival, free_at[0]) + length
+        heapq.heapreplace(free_at, answered)
+        yield answered - arrival
 
 
 def memory_kib(pid: int, *fields: str) -> int:

@@ -74,14 +74,8 @@ def start_mwpool(rig: Rig) -> int:
 
 
 def start_granian(rig: Rig, flags: list[str]) -> int:
-    venv = rig.virtual_environment("granian")
-    port = free_port()
-    rig.start(
-        *(f"{venv}/bin/granian", "--port", port, "--http=1", "--no-ws", "--no-log"),
-        *("--workers", min(WORKERS, len(os.sched_getaffinity(0))), *flags),
-        cwd=rig.folder,
-    )
-    return port
+    workers = min(WORKERS, len(os.sched_getaffinity(0)))
+    return rig.granian(*flags, workers=workers, folder=rig.folder)
 
 
 def run() -> None:

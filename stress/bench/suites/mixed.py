@@ -1,10 +1,9 @@
 """What a few slow requests do to the quick ones, beside zmq_proxy and an ideal queue."""
 
 import ctypes
-import heapq
 from typing import Callable
 
-from rig import MODULE, Rig, heading, load, medians, percentile, show, show_all
+from rig import MODULE, Rig, heading, ideal_latencies, load, medians, percentile, show, show_all
 
 WORKERS = 4
 QUICK_MS = 0.05
@@ -23,15 +22,15 @@ def ideal_p99_ms() -> float:
     """The very requests of load.c's run_mixed, each taken by the first free worker at no cost."""
     rand_r = ctypes.CDLL(None).rand_r
     seed = ctypes.c_uint(1)
-    free_at = [0.0] * WORKERS
-    latencies = []
-    for number in range((WARM_UP_MS + RUN_MS) * HALF_LOAD // 1000):
-        sent = 1000 * number / HALF_LOAD
-        is_slow = rand_r(ctypes.byref(seed)) % 100 == 0
-        answered = max(sent, free_at[0]) + (SLOW_MS if is_slow else QUICK_MS)
-        heapq.heapreplace(free_at, answered)
-        if not is_slow and sent >= WARM_UP_MS:
-            latencies.append(answered - sent)
+    requests = [
+        (1000 * number / HALF_LOAD, SLOW_MS if rand_r(ctypes.byref(seed)) % 100 == 0 else QUICK_MS)
+        for number in range((WARM_UP_MS + RUN_MS) * HALF_LOAD // 1000)
+    ]
+    latencies = [
+        latency
+        for (sent, length), latency in zip(requests, ideal_latencies(requests, WORKERS))
+        if length == QUICK_MS and sent >= WARM_UP_MS
+    ]
     return percentile(latencies, 0.99)
 
 

@@ -9,14 +9,12 @@ from rig import (
     APPS,
     Rig,
     echo_rate,
-    free_port,
     heading,
     load,
     medians,
     memory_kib,
     show,
     show_all,
-    wait_for_port,
 )
 
 from suites.watchdog import replacement_ms
@@ -25,22 +23,15 @@ TASKS = ("--python", APPS / "tasks.py", "--set", f"interpreter={sys.executable}"
 PRIVATE = ("Private_Clean", "Private_Dirty")
 
 
-def gunicorn(rig: Rig) -> int:
-    port = free_port()
-    command = (sys.executable, "-B", "-m", "gunicorn", "-w", 4, "-b", f"127.0.0.1:{port}")
-    rig.start(*command, "wsgi_echo", cwd=APPS)
-    wait_for_port(port)
-    return port
-
-
 def compare(rig: Rig) -> None:
     heading("64-byte echo in Python, 4 workers, 64 in flight")
     port = rig.pool(*TASKS, "--workers", 4).stream_port
     celery = rig.celery(in_flight=64, seconds=2, durable=False)
     uwsgi = rig.uwsgi("--wsgi-file", APPS / "wsgi_echo.py", "--http-socket")
+    gunicorn = rig.gunicorn(sys.executable, "wsgi_echo")
     peers: dict[str, Callable[[], float]] = {
         "uWSGI": partial(rig.wrk_rate, f"http://127.0.0.1:{uwsgi}/"),
-        "gunicorn": partial(rig.wrk_rate, f"http://127.0.0.1:{gunicorn(rig)}/"),
+        "gunicorn": partial(rig.wrk_rate, f"http://127.0.0.1:{gunicorn}/"),
         "Celery on Redis": celery,
     }
     ours = {
