@@ -83,15 +83,18 @@ MW_PUBLIC enum mw_code mw_service_stream_start(const struct mw_service_call *wha
                                                struct mw_stream **stream);
 
 /* ---- Sites. A method with `site_` serves the listeners whose `web` names its pool, and no other
- * caller. wire/web.h says what it is sent. ---- */
+ * caller. wire/web.h says what it is sent, and max_message does not limit that. Its `concurrency_`,
+ * unless 0, takes the place of its pool's. The functions below are for such a method alone. ---- */
 
 /* Gives the caller its result now, while the handler has work left, such as a reply's `close`. The
  * request keeps its slot and its limit until the handler ends it, with an answer that goes nowhere.
- * Nothing that the caller does from now on cancels it. From any thread. */
+ * Nothing that the caller does from now on cancels it. From any thread. MW_CANCELLED if that comes
+ * too late; a result that cannot be sent ends the request, as it does in mw_return. */
 MW_PUBLIC enum mw_code mw_service_answer_early(struct mw_request *request, msgpack_object result);
 
 /* A deferred request *lingers* from now on: it may be quiet for ever, and takes no `concurrency`
- * slot. Its code is still wedged if it holds the loop for its `timeout`. */
+ * slot. Its code is still wedged if it holds the loop for its `timeout`. It has one more `timeout`
+ * once its caller has left, and a limit once its worker is parting. From any thread. */
 MW_PUBLIC void mw_service_linger(struct mw_request *request);
 
 enum mw_ending {
@@ -100,7 +103,8 @@ enum mw_ending {
     MW_ENDING_OVERDUE,     /* its time is up, and it must let go; this can follow the last */
 };
 
-/* Why it has been cancelled. For a site's method mw_on_cancel's callback runs at each change. */
+/* Why it has been cancelled. For a site's method mw_on_cancel's callback runs at each change, and
+ * the calls that it makes are cancelled only when it is overdue. From any thread. */
 MW_PUBLIC enum mw_ending mw_service_ending(struct mw_request *request);
 
 /* Runs from the loop, once, when this worker is to get no more requests: at a reload, a stop, or

@@ -70,6 +70,7 @@ struct mw_method {
     bool marks_streams_;        /* see service.h */
     msgpack_object_bin schema_; /* see service.h */
     bool site_;                 /* see service.h */
+    uint32_t concurrency_;      /* see service.h */
 };
 
 /* Resources open in the order given, shared ones first, and close in reverse on every way out. */

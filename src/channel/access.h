@@ -13,6 +13,7 @@ struct access {
 
     /* The pool whose methods take the place of all other services', or NULL. */
     const char *own_service;
+    const char *site;      /* the pool whose application is all that they reach, or NULL */
     bool hides_tracebacks; /* see wire/traceback.h */
 };
 
@@ -23,6 +24,9 @@ enum audience {
     AUDIENCE_ADMIN,  /* those whose list matches by a glob that starts with "pool." */
     AUDIENCE_NOBODY,
 };
+
+/* Follows the name of a method that is for nobody here. */
+#define AUDIENCE_REFUSAL "is not served on this kind of listener"
 
 bool access_admits(const struct access *access, struct span method, enum audience audience);
 

@@ -37,9 +37,9 @@ enum {
  *
  * The METHODS are an encoded array of maps:
  *
- *   name, doc: str          deferred, idempotent, streams: bool          schema: bin
- *   timeout_ns, stall_timeout_ns, kill_on_cancel_ns, max_in_flight, batch, batch_wait_ns: uint,
- *                           0 where not declared
+ *   name, doc: str          deferred, idempotent, streams, site: bool          schema: bin
+ *   timeout_ns, stall_timeout_ns, kill_on_cancel_ns, max_in_flight, batch, batch_wait_ns,
+ *   concurrency: uint, 0 where not declared
  */
 enum to_child {
     TO_TEMPLATE_SETTINGS = 1, /* First, and once. For a service, with its listening socket, or the

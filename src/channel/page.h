@@ -12,7 +12,7 @@
 
 /* Raise this with any change to the shared memory, the records or the link messages. A child that
  * finds another number refuses to boot, which is what happens to a binary upgraded on disk. */
-#define CHANNEL_LAYOUT UINT64_C(0x6d77706f6f6c0007)
+#define CHANNEL_LAYOUT UINT64_C(0x6d77706f6f6c0008)
 
 #define EVIDENCE_BYTES (1024 * KIB) /* untouched, and so free, until there is something to say */
 
@@ -23,8 +23,9 @@ struct status_page {
      * While booting and closing, stamped at the start of each step; NEVER for a step of a close
      * that needs all the time that is left. */
     _Atomic int64_t held_since_ns;
-    _Atomic uint64_t holder; /* the attempt whose code is running, or 0 */
-    _Atomic uint64_t served; /* attempts ended */
+    _Atomic uint64_t holder;    /* the attempt whose code is running, or 0 */
+    _Atomic uint64_t served;    /* attempts ended */
+    _Atomic uint64_t lingering; /* attempts that do */
 
     _Atomic uint64_t private_bytes;   /* measured by the worker; 0 until known */
     _Atomic uint64_t allocated_bytes; /* jemalloc's figures; 0 without it */

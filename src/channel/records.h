@@ -16,8 +16,13 @@ enum record_type {
               its members for params: each a member_head, job, meta, encoded argument. */
 
     /* RING_CONTROL */
-    RECORD_CANCEL,       /* id: attempt. Its request has been answered; it should let go. It can
-                            arrive just after the attempt has ended, never before it has started. */
+    RECORD_CANCEL,  /* id: attempt. Its request has been answered; it should let go. It can
+                       arrive just after the attempt has ended, never before it has started. */
+    RECORD_OVERDUE, /* id: attempt, of a site. There a cancel only says that the caller has left;
+                       this, with or without one before it, says to let go. */
+    RECORD_PARTING, /* To a site's worker, once: it gets no more offers. */
+    RECORD_CALLER_ITEM,  /* id: attempt, of a site. Encoded item; or none, if it could not be sent.
+                          */
     RECORD_ADMITTED,     /* id: attempt. The reply to a DESCRIBE with max_in_flight: go on. */
     RECORD_TURNED_AWAY,  /* id: attempt. The other reply: end it with RECORD_REQUEUE, unrun. */
     RECORD_CREDIT,       /* id: attempt. An int64_t, to add to its credit for items. */
@@ -54,6 +59,11 @@ enum record_type {
     RECORD_FIRE,     /* event_head, tag, encoded data */
     RECORD_RETIRING, /* The worker starts nothing more. Sent before the answer that it follows. */
 
+    /* Only for an attempt of a site, which is its id. */
+    RECORD_EARLY_RESULT, /* Encoded result. The attempt goes on, and ends as any does. */
+    RECORD_LINGER,       /* Only if it is deferred, and once. */
+    RECORD_ITEMS_TAKEN,  /* A uint64_t: how many of its caller's items have been read. */
+
     /* Only from a service that serves a listener. A connection's first call opens it. */
     RECORD_DOOR_CALL,   /* id: door_id. door_head, caller, a MessagePack-RPC message */
     RECORD_DOOR_CREDIT, /* id: door_id. An int64_t: how many more bytes have gone to its reader. */
@@ -63,7 +73,9 @@ enum record_type {
 enum {
     CALLS_PER_WORKER_MAX = 16384, /* unanswered; a further one is answered `overloaded` */
     CALL_DEPTH_MAX = 8,
-    ITEM_CREDIT = 256 * 1024, /* that an attempt starts with */
+    ITEM_CREDIT = 256 * 1024,   /* that an attempt starts with */
+    LINGERING_MAX = 65536,      /* on a worker; further ones keep their slots */
+    SITE_MESSAGE_MAX = 1 << 30, /* in place of max_message, since a site has its own limits */
     BATCH_MAX = 10000,
     BATCH_WAIT_MAX_US = 60 * 1000 * 1000,
     LABEL_MAX = 63,

@@ -84,7 +84,8 @@ struct router_settings {
     uint64_t max_message;
     uint64_t router_memory;
     int64_t send_timeout_ns;
-    int64_t started_ns; /* when the supervisor started */
+    int64_t shutdown_timeout_ns; /* or NEVER */
+    int64_t started_ns;          /* when the supervisor started */
     struct incident_counts incidents;
 };
 
@@ -105,6 +106,7 @@ struct listener_spec {
     bool has_own_jobs; /* its service's methods take the place of the store's */
     char
         service[POOL_NAME_SIZE]; /* the pool that holds its socket, which then is not sent; or "" */
+    char site[POOL_NAME_SIZE];   /* the pool that its `web` names, or "" */
     char opaque_method[METHOD_NAME_MAX + 1]; /* "" for RPC */
     uint32_t allow_size;                     /* globs, each ending in NUL; 0 if there is no list */
     uint32_t client_keys_size;               /* CURVE_KEY_BYTES each */
@@ -151,6 +153,7 @@ struct method_spec {
     int64_t kill_on_cancel_ns;
     double rate;
     int64_t batch_wait_ns;
+    uint32_t concurrency;                /* in place of its pool's, or 0 */
     uint32_t batch;                      /* 0 if its handler takes one call */
     uint32_t schema_offset, schema_size; /* among this message's schemas */
     bool streams;
@@ -159,6 +162,7 @@ struct method_spec {
     bool is_command;
     bool timeout_is_set; /* by the method's settings, so that `describe` cannot change it */
     bool idempotent_is_set;
+    bool site;          /* it is for the listeners whose `web` names its pool */
     bool listeners_own; /* its pool serves a listener, and it is for that one's callers alone */
 };
 
@@ -231,10 +235,11 @@ struct blame {
 
 struct retirement {
     uint64_t worker;
-    /* A deferred handler had not let go by close_timeout, which is an incident; `culprit` and the
+    /* A deferred handler had not let go within `limit_ns`, which is an incident; `culprit` and the
      * body are then as for BLAME. Otherwise a handler asked for it. */
     bool forgotten;
     struct blame culprit;
+    int64_t limit_ns;
 };
 
 struct pressure {

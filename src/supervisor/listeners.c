@@ -168,6 +168,8 @@ static void send_listener(const struct listener *listener)
     spec.tcp = listener->socket.tcp;
     spec.has_own_jobs = config->endpoint.kind == ENDPOINT_NATS;
     text_copy(spec.service, sizeof(spec.service), span_of(service_of(config)));
+    if (config->web != NULL)
+        text_copy(spec.site, sizeof(spec.site), span_of(config->web));
     spec.control = config == &listeners.control;
     spec.text_errors = config->text_errors;
     spec.hides_tracebacks = config_listener_has_service(config) && !config->tracebacks;

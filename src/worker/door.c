@@ -215,6 +215,17 @@ static enum mw_code send_packed(struct mw_connection *connection, const struct m
     return outbox_try(RECORD_DOOR_CALL, door_id(connection->number, msgid), parts, COUNT_OF(parts));
 }
 
+/* The request that fails if the message cannot be sent. */
+static int64_t msgid_at_stake(const struct message *call)
+{
+    struct span item;
+    int64_t msgid;
+
+    if (call->kind == MESSAGE_REQUEST)
+        return call->msgid;
+    return message_read_item(call, &msgid, &item) ? msgid : NO_MSGID;
+}
+
 enum mw_code mw_connection_send(struct mw_connection *connection, const struct mw_sender *sender,
                                 const struct message *call)
 {
@@ -223,8 +234,7 @@ enum mw_code mw_connection_send(struct mw_connection *connection, const struct m
     runtime_lock();
     message_pack_call(&packed, call);
 
-    enum mw_code code =
-        send_packed(connection, sender, call->kind == MESSAGE_REQUEST ? call->msgid : NO_MSGID);
+    enum mw_code code = send_packed(connection, sender, msgid_at_stake(call));
     if (packed.size > RECORD_INLINE_MAX)
         buf_release(&packed);
     buf_clear(&packed);

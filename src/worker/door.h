@@ -13,9 +13,9 @@ struct mw_connection;
 
 /* Both run from the loop, never inside one of the functions below, and may call any of them. */
 struct mw_connection_ops {
-    /* An answer, a stream's item, or the notification "event" or "event.missed". Its bytes are
-     * borrowed. An event crosses the ring once for all connections: `shared` is the same for each
-     * of them, so that the service too can convert it once. For any other message it is 0. */
+    /* An answer, a stream's item or ack, or the notification "event" or "event.missed". Its bytes
+     * are borrowed. An event crosses the ring once for all connections: `shared` is the same for
+     * each of them, so that the service too can convert it once. For any other message it is 0. */
     void (*receive)(void *context, const struct message *message, uint64_t shared);
 
     /* The router has gone, or this worker closes; or, with MW_OVERLOADED, an item could not be

@@ -8,6 +8,7 @@
 #include "worker/door_records.h"
 #include "worker/events.h"
 #include "worker/request.h"
+#include "worker/site.h"
 #include "worker/yield.h"
 
 enum {
@@ -41,7 +42,14 @@ static void note(struct record *record)
 {
     switch (record->type) {
     case RECORD_CANCEL:
-        request_cancel(record->id);
+    case RECORD_OVERDUE:
+        request_cancel(record->id, record->type == RECORD_OVERDUE);
+        break;
+    case RECORD_PARTING:
+        site_note_parting();
+        break;
+    case RECORD_CALLER_ITEM:
+        caller_items_receive(record);
         break;
     case RECORD_ADMITTED:
     case RECORD_TURNED_AWAY:
@@ -104,6 +112,7 @@ void inbox_hear_bell(void)
         return;
     inbox_collect();
     runtime.router_gone = true;
+    site_note_parting();
     request_cancel_all();
     calls_fail_all(MW_UNAVAILABLE, "the router is gone");
     door_lose_all(MW_UNAVAILABLE, "the router is gone");

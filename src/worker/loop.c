@@ -13,6 +13,7 @@
 #include "worker/offers.h"
 #include "worker/outbox.h"
 #include "worker/request.h"
+#include "worker/site.h"
 #include "worker/upkeep.h"
 #include "worker/value.h"
 
@@ -194,6 +195,8 @@ static void work(void)
     runtime_lock();
     if (runtime.stage == STAGE_SERVING)
         request_hold(NULL, clock_now_ns());
+    if (runtime.retiring || runtime.stage == STAGE_CLOSING)
+        site_note_parting();
     outbox_flush();
     inbox_collect();
     deliver_batch();

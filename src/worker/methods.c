@@ -73,7 +73,7 @@ void methods_pack(struct buf *out)
     for (const struct entry *entry = entries; entry != NULL; entry = entry->hh.next) {
         const struct mw_method *method = &entry->method;
 
-        pack_map(out, 12);
+        pack_map(out, 14);
         pack_key_text(out, "name", method->name);
         pack_key_text(out, "doc", method->doc);
         pack_key_bool(out, "deferred", method->deferred);
@@ -85,6 +85,8 @@ void methods_pack(struct buf *out)
         pack_key_uint(out, "batch", method->batch);
         pack_key_uint(out, "batch_wait_ns", (uint64_t)(method->batch_wait_us * MICROSECOND));
         pack_key_bool(out, "streams", method->streams);
+        pack_key_bool(out, "site", method->site_);
+        pack_key_uint(out, "concurrency", method->concurrency_);
         pack_text(out, "schema");
         pack_bin(out, (struct span){method->schema_.ptr, method->schema_.size});
     }

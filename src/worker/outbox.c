@@ -37,6 +37,12 @@ static enum channel_result put(enum record_type type, uint64_t id, const struct 
     return result;
 }
 
+/* What leaves its attempt running, and whose loss the router hears of as an empty item. */
+static bool is_piece(enum record_type type)
+{
+    return type == RECORD_ITEM || type == RECORD_EARLY_RESULT;
+}
+
 static bool is_answer(enum record_type type)
 {
     return type == RECORD_RESULT || type == RECORD_ERROR;
@@ -68,7 +74,7 @@ static enum channel_result put_substitute(enum record_type type, uint64_t id)
     apologize(&apology, errno);
     if (is_answer(type))
         return put(RECORD_ERROR, id, apology.parts, COUNT_OF(apology.parts));
-    if (type == RECORD_ITEM)
+    if (is_piece(type))
         return put(RECORD_ITEM, id, NULL, 0);
     if (type == RECORD_CALL)
         calls_fail(id, MW_OVERLOADED, why);
@@ -158,7 +164,7 @@ void outbox_send(enum record_type type, uint64_t id, const struct span *parts, s
 
     if (submit(type, id, parts, part_count, true))
         return;
-    if (type == RECORD_ITEM && submit(RECORD_ITEM, id, NULL, 0, true))
+    if (is_piece(type) && submit(RECORD_ITEM, id, NULL, 0, true))
         return;
     /* To die would pass for a crash in the handler, and its work might then be done again. */
     apologize(&apology, ENOMEM);

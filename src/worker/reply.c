@@ -68,9 +68,14 @@ static unsigned around_outcome(const struct request *request)
            (request->head.job_size > 0 || request_streams(request) || request_is_batch(request));
 }
 
-static size_t answer_max(void)
+static size_t message_max(const struct request *request)
 {
-    return pool_settings.max_message + (pool_settings.service ? MW_SERVICE_WRAPPING_BYTES : 0);
+    return request != NULL && request->method->site_ ? SITE_MESSAGE_MAX : pool_settings.max_message;
+}
+
+static size_t answer_max(const struct request *request)
+{
+    return message_max(request) + (pool_settings.service ? MW_SERVICE_WRAPPING_BYTES : 0);
 }
 
 enum mw_code reply_failure(struct request *request, const struct mw_failure *failure)
@@ -122,7 +127,8 @@ static enum mw_code spell_for_caller(const struct request *request, struct buf *
     if ((request->head.flags & OFFER_TYPED) != 0 || !typed_is_in(*result))
         return MW_OK;
 
-    const struct plain_outcome outcome = plain_spell(plain, *result, enclosing, answer_max());
+    const struct plain_outcome outcome =
+        plain_spell(plain, *result, enclosing, answer_max(request));
     *result = buf_span(plain);
     return outcome.code == MW_OK ? MW_OK : explain(outcome.code, "%s", outcome.why);
 }
@@ -134,7 +140,7 @@ static enum mw_code encode_result(const struct request *request, const msgpack_o
     const bool is_item = request != NULL && request_streams(request);
     const enum mw_code code = value_encode_within(
         result, AROUND_RESULT + around_outcome(request),
-        answer_max() - (is_item ? ITEM_HEAD_MAX : RESULT_ENVELOPE_BYTES), encoded);
+        answer_max(request) - (is_item ? ITEM_HEAD_MAX : RESULT_ENVELOPE_BYTES), encoded);
 
     if (code != MW_OK || request == NULL)
         return code;
@@ -180,7 +186,7 @@ static enum mw_code add_to_list(struct request *request, struct span item)
 
     if (list->size == 0)
         buf_append(list, (char[LIST_HEAD_BYTES]){0}, LIST_HEAD_BYTES);
-    if (list->size + item.size > answer_max() - RESULT_ENVELOPE_BYTES)
+    if (list->size + item.size > answer_max(request) - RESULT_ENVELOPE_BYTES)
         return explain(MW_TOO_LARGE, "makes their list larger than max_message; ask for a stream");
     buf_append(list, item.data, item.size);
     request->list_count++;
@@ -192,7 +198,8 @@ enum mw_code reply_item(struct request *request, const msgpack_object *item)
     const unsigned enclosing = AROUND_ITEM + (request->head.job_size > 0);
     struct buf plain = {0};
     struct span encoded;
-    enum mw_code code = value_encode(item, enclosing, ITEM_HEAD_MAX, &encoded);
+    enum mw_code code =
+        value_encode_within(item, enclosing, message_max(request) - ITEM_HEAD_MAX, &encoded);
 
     if (code == MW_OK)
         code = spell_for_caller(request, &plain, &encoded, enclosing);
@@ -282,15 +289,24 @@ static enum mw_code reply_to_members(struct request *batch, const msgpack_object
     return MW_OK;
 }
 
+static enum mw_code reject_for_lost_item(struct request *request)
+{
+    return reject(request, explain(MW_OVERLOADED, "was not sent, as there was no room for it"),
+                  "an item");
+}
+
 static enum mw_code reply_result(struct request *request, const msgpack_object *result)
 {
+    if (request->answered_early) {
+        send_result(request, span_of("\xc0")); /* nil */
+        return MW_OK;
+    }
     if (is_cut_short(request))
         return reply_failure(request, &cut_short);
     if (request_is_batch(request))
         return reply_to_members(request, result);
     if (request->has_refused)
-        return reject(request, explain(MW_OVERLOADED, "was not sent, as there was no room for it"),
-                      "an item");
+        return reject_for_lost_item(request);
     if (request->yields && !request_streams(request))
         return reply_list(request, result);
     return reply_value(request, result);
@@ -329,6 +345,38 @@ enum mw_code mw_return(struct mw_request *handle, msgpack_object result)
         return MW_DENIED;
 
     enum mw_code code = reply_result(request, &result);
+    runtime_unlock();
+    return code;
+}
+
+static enum mw_code reply_early(struct request *request, const msgpack_object *result)
+{
+    struct buf plain = {0};
+    struct span encoded;
+
+    if (request->answered_early || !request_streams(request))
+        return refuse(MW_DENIED, "only a streamed call can be answered early, and only once");
+    if (request->cancelled)
+        return explain(MW_CANCELLED, "the request was cancelled");
+    if (request->has_refused)
+        return reject_for_lost_item(request);
+
+    const enum mw_code code = encode_result(request, result, &plain, &encoded);
+    if (code == MW_OK)
+        outbox_send(RECORD_EARLY_RESULT, request->attempt, &encoded, 1);
+    request->answered_early = code == MW_OK;
+    buf_release(&plain);
+    return code == MW_OK ? MW_OK : reject(request, code, "the result");
+}
+
+enum mw_code mw_service_answer_early(struct mw_request *handle, msgpack_object result)
+{
+    struct request *request = request_lock_site(handle, __func__, ANY_THREAD);
+
+    if (request == NULL)
+        return MW_DENIED;
+
+    const enum mw_code code = reply_early(request, &result);
     runtime_unlock();
     return code;
 }

@@ -1,5 +1,6 @@
 /* request.c: the table of requests in hand. Runs in a worker. Places in it are used again and
- * never freed, so a request costs no allocation; `concurrency` and `batch` bound their number. */
+ * never freed, so a request costs no allocation; `concurrency`, `batch` and LINGERING_MAX bound
+ * their number. */
 #include "worker/request.h"
 
 #include <assert.h>
@@ -51,6 +52,8 @@ static struct request *take_place(void)
 static void free_place(struct request *request)
 {
     record_release(&(struct record){.storage = request->storage});
+    if (request->caller_items != NULL)
+        caller_items_destroy(&request->caller_items);
     if (request->copy.size > KEPT_COPY_BYTES)
         buf_release(&request->copy);
     if (request->plain.data != NULL)
@@ -111,7 +114,7 @@ static struct request *create(const struct offer *offer, int64_t now_ns)
     request->started_ns = request->timed_ns = now_ns;
     request->in_handler = true;
     request->ended = request->cancelled = request->has_params = request->has_info = false;
-    request->cut_short = false;
+    request->cut_short = request->overdue = request->answered_early = request->lingers = false;
     request->on_cancel = NULL;
     request->yields = offer->method->streams && !offer->method->marks_streams_;
     request->has_sent = request->has_refused = request->uses_on_room = false;
@@ -198,6 +201,8 @@ static void end(struct request *request, int64_t now_ns)
     request->ended = true;
     inbox_withdraw(&request->cancellation);
     inbox_withdraw(&request->room);
+    if (request->lingers)
+        runtime.page->lingering--;
     if (request == blocking)
         blocking = NULL;
     else
@@ -242,6 +247,18 @@ struct request *request_lock(const struct mw_request *handle, const char *functi
                handle != NULL ? "the request has already been answered" : "the request is NULL");
     }
     return request;
+}
+
+struct request *request_lock_site(const struct mw_request *handle, const char *function,
+                                  enum caller_rule rule)
+{
+    struct request *request = request_lock(handle, function, rule);
+
+    if (request == NULL || request->method->site_)
+        return request;
+    runtime_unlock();
+    refuse(MW_DENIED, "%s: the method does not serve a site", function);
+    return NULL;
 }
 
 void request_hold(struct request *request, int64_t now_ns)
@@ -348,13 +365,19 @@ static void post_cancellation(struct request *request)
         inbox_post(&request->cancellation);
 }
 
-void request_cancel(uint64_t attempt)
+void request_cancel(uint64_t attempt, bool overdue)
 {
     struct request *request = request_find_attempt(attempt);
 
-    if (request == NULL || request->cancelled)
+    if (request == NULL)
         return;
+    overdue &= request->method->site_;
+    if (overdue ? request->overdue : request->cancelled || request->answered_early)
+        return;
+    if (request->lingers && !request->cancelled)
+        request_restart_time(request, clock_now_ns());
     request->cancelled = true;
+    request->overdue = overdue;
     post_cancellation(request);
     if (request->on_room != NULL) {
         inbox_withdraw(&request->room);
@@ -371,7 +394,7 @@ bool request_notice_cancel(struct request *request)
 
 static void cut_short(struct request *request)
 {
-    request_cancel(request->attempt);
+    request_cancel(request->attempt, true);
     request->cut_short = true;
 }
 

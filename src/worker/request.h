@@ -5,6 +5,7 @@
 
 #include <uthash.h>
 
+#include "worker/caller_items.h"
 #include "worker/inbox.h"
 
 /* An offer's record, split. */
@@ -50,6 +51,10 @@ struct request {
     mw_room_callback *on_room;
     void *room_context;
     struct delivery room;
+
+    /* A site's. Without `overdue`, to be cancelled means only that its caller has left. */
+    bool overdue, answered_early, lingers;
+    struct caller_items *caller_items; /* or NULL */
 
     /* A batch, and a member of one. Members keep their places for as long as their batch does. */
     struct request **members;
@@ -132,7 +137,18 @@ static inline bool request_streams(const struct request *request)
 void *request_allocate(struct request *request, size_t size);
 bool request_decode(struct request *request, struct span encoded, msgpack_object *value);
 
-void request_cancel(uint64_t attempt);
+/* As request_lock, for a function that only a site's method may use. */
+struct request *request_lock_site(const struct mw_request *handle, const char *function,
+                                  enum caller_rule rule);
+
+/* Whether its timeout stands still for now. */
+static inline bool request_is_untimed(const struct request *request)
+{
+    return request->credit <= 0 || (request->lingers && !request->cancelled);
+}
+
+/* `overdue` is for a site's. */
+void request_cancel(uint64_t attempt, bool overdue);
 
 /* Whether it is cancelled, for its code to hear. Accepts NULL, for one that has ended. */
 bool request_notice_cancel(struct request *request);

@@ -113,7 +113,8 @@ static bool is_over_max_memory(void)
 static void check_memory(bool now)
 {
     /* One that has served nothing would only be replaced by another as large. */
-    if (recycling || pool_settings.max_memory == 0 || runtime.page->served == 0)
+    if (recycling || pool_settings.max_memory == 0 ||
+        runtime.page->served + runtime.page->lingering == 0)
         return;
     if (!now && clock_now_ns() < next_check_ns)
         return;

@@ -31,11 +31,11 @@ int64_t wait_deadline_ns(const struct request *request, int64_t timeout_ms)
     if (request == NULL)
         return timeout_ms > 0 ? own_ns : now_ns + less_margin(pool_settings.timeout_ns);
 
-    /* A stream that has no credit is held, and its time is not running. */
-    const int64_t from_ns = request->credit > 0 ? request->timed_ns : now_ns;
-    const int64_t due_ns = request->credit > 0 ? request_deadline_ns(request)
-                                               : MIN(request->head.caller_deadline_ns,
-                                                     now_ns + request->head.timeout_ns);
+    const bool is_timed = !request_is_untimed(request);
+    const int64_t from_ns = is_timed ? request->timed_ns : now_ns;
+    const int64_t due_ns =
+        is_timed ? request_deadline_ns(request)
+                 : MIN(request->head.caller_deadline_ns, now_ns + request->head.timeout_ns);
 
     return MIN(own_ns, from_ns + less_margin(due_ns - from_ns));
 }

@@ -128,6 +128,8 @@ static void note_item(struct request *request)
 
 static enum mw_code check_room(struct request *request)
 {
+    if (request->answered_early)
+        return refuse(MW_DENIED, "mw_yield: the request has already been answered");
     if (request_notice_cancel(request))
         return explain(MW_CANCELLED, "the request was cancelled");
     request->has_refused = request_streams(request) && request->credit <= 0;
@@ -139,7 +141,9 @@ static enum mw_code yield(struct request *request, const msgpack_object *item)
     struct mw_request *handle = request->handle;
     const bool waits = may_wait(request);
     /* Another thread may have spent the credit. */
-    enum mw_code code = waits && request->credit <= 0 ? await_room(handle) : check_room(request);
+    enum mw_code code = waits && request->credit <= 0 && !request->answered_early
+                            ? await_room(handle)
+                            : check_room(request);
 
     if (code == MW_OK)
         code = reply_item(request, item);

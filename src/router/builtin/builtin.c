@@ -104,6 +104,28 @@ static void serve_ack(const struct call *call)
         answer_bool(call, request != NULL);
 }
 
+/* An item for the handler. One for a request that has just ended is dropped. */
+static void serve_item(const struct call *call)
+{
+    struct span item;
+    uint64_t msgid;
+
+    if (!call->to.notification || !find_number(call, 0, "msgid", &msgid) || msgid > UINT32_MAX ||
+        !argument_find(call, 1, "item", &item)) {
+        admit_refusal(call, MW_BAD_REQUEST,
+                      STREAM_ITEM " is a notification that takes a msgid and an item");
+        return;
+    }
+
+    struct request *request =
+        connection_find_request(call->connection, (int64_t)msgid, call->to.envelope);
+    const enum mw_code code = request != NULL ? items_pass_in(request, item) : MW_OK;
+    if (code != MW_OK)
+        answer_error(request, code,
+                     code == MW_OVERLOADED ? "its worker has too many items unread"
+                                           : "the caller sent an item outside its window");
+}
+
 /* Reads the first argument as a tag or a glob, or refuses the call. */
 static bool take_tag(const struct call *call, const char *name, struct span *tag)
 {
@@ -184,7 +206,7 @@ static const struct builtin builtins[] = {
      true},
     {"event.unsubscribe", AUDIENCE_LISTED, serve_unsubscribe, "End a subscription: [glob].", true},
     {"pool.cancel", AUDIENCE_ANYONE, serve_cancel, "Cancel a request of this connection: [msgid].",
-     true},
+     true, .serves_sites = true},
     {"pool.health", AUDIENCE_ADMIN, serve_health, "Say whether calls would be served, or why not."},
     {"pool.incidents", AUDIENCE_ADMIN, admin_incidents, "List the incidents, or one: [id].",
      .answers_at_length = true},
@@ -205,7 +227,10 @@ static const struct builtin builtins[] = {
      "Describe the pools, their workers and their methods.", .answers_at_length = true},
     {"pool.stop", AUDIENCE_ADMIN, admin_stop, "Drain and stop the server."},
     {STREAM_ACK, AUDIENCE_ANYONE, serve_ack,
-     "Say how many of a stream's items have been read: [msgid, count].", true},
+     "Say how many of a stream's items have been read: [msgid, count].", true,
+     .serves_sites = true},
+    {STREAM_ITEM, AUDIENCE_ANYONE, serve_item,
+     "Send an item to a request's handler: [msgid, item].", true, .serves_sites = true},
 };
 
 const struct builtin *builtin_find(struct span name)
@@ -223,8 +248,11 @@ bool builtin_is_costly(struct span name)
     return builtin != NULL && (builtin->answers_at_length || builtin->serve == serve_fire);
 }
 
-enum audience builtin_audience(const struct builtin *builtin, enum sender sender)
+enum audience builtin_audience(const struct builtin *builtin, const struct access *access,
+                               enum sender sender)
 {
+    if (access->site != NULL ? !builtin->serves_sites : builtin->serve == serve_item)
+        return AUDIENCE_NOBODY;
     if (sender == SENDER_RELAYED && builtin->acts_on_connection)
         return AUDIENCE_NOBODY;
     /* A service must know what its callers may call, even if they may not ask. */
@@ -275,7 +303,7 @@ static void serve_methods(const struct call *call)
     }
     for (size_t i = 0; i < COUNT_OF(builtins); i++) {
         if (access_admits(call->connection->access, span_of(builtins[i].name),
-                          builtin_audience(&builtins[i], asker))) {
+                          builtin_audience(&builtins[i], call->connection->access, asker))) {
             pack_method(&items, builtins[i].name, builtins[i].doc, NULL, false);
             count++;
         }

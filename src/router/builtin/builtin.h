@@ -11,11 +11,13 @@ struct builtin {
     const char *doc;
     bool acts_on_connection;
     bool answers_at_length;
+    bool serves_sites; /* a site's listener reaches no other */
 };
 
 /* builtin.c. NULL if the method is not built in. */
 const struct builtin *builtin_find(struct span name);
-enum audience builtin_audience(const struct builtin *builtin, enum sender sender);
+enum audience builtin_audience(const struct builtin *builtin, const struct access *access,
+                               enum sender sender);
 
 /* Whether a call of this name can cost the router far more than its size. */
 bool builtin_is_costly(struct span name);

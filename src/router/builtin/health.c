@@ -51,8 +51,7 @@ static int64_t busy_since_ns(const struct worker *worker, int64_t held_since_ns)
 {
     const struct request *newest = TAILQ_LAST(&worker->started, request_list);
 
-    if (newest != NULL &&
-        (worker->holding_count > 0 || worker->deferred_count >= worker->pool->spec.concurrency))
+    if (newest != NULL && (worker->holding_count > 0 || !worker_has_free_slot(worker)))
         return newest->attempt.started_ns;
     return held_since_ns != 0 ? held_since_ns : NEVER;
 }

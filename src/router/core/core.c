@@ -11,6 +11,7 @@ void core_init(struct core *core, const struct core_ops *ops, uint64_t first_req
 {
     core->ops = ops;
     core->last_request = first_request;
+    core->settings.shutdown_timeout_ns = NEVER;
     core->offer_timer.fire = recall_stale_offers;
     core->deadlock_timer.fire = deadlock_break;
     TAILQ_INIT(&core->pools);
@@ -87,7 +88,8 @@ int64_t core_next_deadline_ns(const struct core *core)
 {
     int64_t due_ns = timers_next_ns(&core->timers);
 
-    return core->attempt_count > 0 ? MIN(due_ns, core->now_ns + HEARTBEAT_NS) : due_ns;
+    return core->attempt_count > core->lingering_count ? MIN(due_ns, core->now_ns + HEARTBEAT_NS)
+                                                       : due_ns;
 }
 
 static void postpone(int64_t *moment_ns, int64_t by_ns, int64_t now_ns)

@@ -108,6 +108,46 @@ static bool take_item(struct worker *worker, const struct record *record)
     return true;
 }
 
+static struct request *find_site_request(struct worker *worker, const struct record *record)
+{
+    struct request *request = offer_find_started(worker, record->id);
+
+    return request != NULL && request->attempt.site ? request : NULL;
+}
+
+static bool take_early_result(struct worker *worker, const struct record *record)
+{
+    struct request *request = find_site_request(worker, record);
+
+    if (request == NULL || !is_value(record->body, AROUND_ITEM))
+        return false;
+    answer_early(request, record->body);
+    return true;
+}
+
+static bool take_linger(struct worker *worker, const struct record *record)
+{
+    struct request *request = find_site_request(worker, record);
+
+    if (request == NULL || !request->attempt.deferred || request->attempt.lingers)
+        return false;
+    attempt_linger(request);
+    review_deadline(worker_core(worker), request);
+    return true;
+}
+
+static bool take_items_taken(struct worker *worker, const struct record *record)
+{
+    struct request *request = find_site_request(worker, record);
+    struct span rest = record->body;
+    uint64_t count;
+
+    if (request == NULL || !records_take_head(&rest, &count, sizeof(count)))
+        return false;
+    items_note_taken(request, count);
+    return true;
+}
+
 static bool take_waiting(struct worker *worker, const struct record *record)
 {
     struct request *request = offer_find_started(worker, record->id);
@@ -133,7 +173,7 @@ static bool take_taken(struct worker *worker, const struct record *record)
     items_acknowledge(request, count);
     /* With an item on its way, the wait is already over. */
     if (record->type == RECORD_READING &&
-        (request->items == NULL || request->items->unacked_bytes == 0)) {
+        (request->items == NULL || request->items->unacked.bytes == 0)) {
         worker->blocked_on = as_nested(request);
         worker_refresh(worker);
         recall_offers(worker);
@@ -269,7 +309,8 @@ static bool (*const takers[])(struct worker *, const struct record *) = {
     [RECORD_DOOR_CREDIT] = take_relayed, [RECORD_DOOR_CLOSE] = take_relayed,
     [RECORD_ITEM] = take_item,           [RECORD_TAKEN] = take_taken,
     [RECORD_WAITING] = take_waiting,     [RECORD_READING] = take_taken,
-    [RECORD_LISTED] = take_progress,
+    [RECORD_LISTED] = take_progress,     [RECORD_EARLY_RESULT] = take_early_result,
+    [RECORD_LINGER] = take_linger,       [RECORD_ITEMS_TAKEN] = take_items_taken,
 };
 
 static void read_records(struct worker *worker, bool takes_breaks)

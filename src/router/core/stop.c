@@ -193,8 +193,10 @@ static void refuse_unstarted(struct core *core)
 
 void stop_refuse_work(struct core *core, const struct stop_terms *terms)
 {
-    if (!core->stopping)
+    if (!core->stopping) {
         events_fire(core, span_of("mwpool/stopping"), span_of("\x80")); /* an empty map */
+        core->stopped_ns = core->now_ns;
+    }
     core->shutdown_ns = terms->shutdown_ns;
     core->requeue_ns = terms->shutdown_ns == NEVER ? core->now_ns + REQUEUE_AFTER_NS : NEVER;
     refuse_unstarted(core);
@@ -214,8 +216,10 @@ static void abandon_worker(struct worker *worker)
     struct request *request;
 
     records_read(worker);
-    TAILQ_FOREACH (request, &worker->started, entry)
+    TAILQ_FOREACH (request, &worker->started, entry) {
         answer_error(request, MW_WORKER_LOST, "the server stopped before this request ended");
+        answer_call_off(request);
+    }
 }
 
 void stop_abandon_work(struct core *core)

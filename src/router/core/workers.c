@@ -19,7 +19,8 @@ void workers_add(struct core *core, const struct worker_spec *spec)
     worker->spec = *spec;
     worker->pool = routes_pool_named(core, spec->pool);
     worker->born_ns = core->now_ns;
-    worker->leaving_ns = NEVER;
+    worker->leaving_ns = worker->parted_ns = NEVER;
+    worker->guard_timer.fire = expiry_fire_guard;
     worker->deaf_timer.fire = expiry_fire_deaf;
     worker->trim_timer.fire = trim;
     TAILQ_INIT(&worker->offers);
@@ -74,6 +75,7 @@ void workers_destroy(struct worker *worker)
     TAILQ_REMOVE(&pool->workers, worker, pool_entry);
     HASH_DELETE(hh, core->workers, worker);
     timer_stop(&core->timers, &worker->deaf_timer);
+    timer_stop(&core->timers, &worker->guard_timer);
     timer_stop(&core->timers, &worker->trim_timer);
     control_ring_release(worker);
     channel_close(&worker->channel);

@@ -14,8 +14,7 @@ static void deny(const struct call *call, enum audience audience)
     if (call->connection->access->closed)
         admit_refusal(call, MW_UNAVAILABLE, REMOVED_REFUSAL);
     else if (audience == AUDIENCE_NOBODY)
-        admit_refusal(call, MW_DENIED, "%.*s is not served on this kind of listener", size,
-                      call->method.data);
+        admit_refusal(call, MW_DENIED, "%.*s " AUDIENCE_REFUSAL, size, call->method.data);
     else if (audience == AUDIENCE_ADMIN)
         admit_refusal(call, MW_DENIED,
                       "%.*s is served only on the control socket, or where `allow` names it", size,
@@ -53,8 +52,9 @@ void front_take(const struct call *call)
     const bool is_for_job = call->class == CLASS_JOB || call->class == CLASS_RESERVE;
     const struct builtin *builtin =
         method == NULL && !is_for_job ? builtin_find(call->method) : NULL;
-    const enum audience audience = builtin != NULL ? builtin_audience(builtin, call->sender)
-                                                   : methods_audience(connection, method);
+    const enum audience audience = builtin != NULL
+                                       ? builtin_audience(builtin, connection->access, call->sender)
+                                       : methods_audience(connection, method);
 
     if (connection->gone && !call->to.notification)
         admit_refusal(call, MW_CANCELLED, "the caller hung up");

@@ -24,7 +24,7 @@ static bool settle_arguments(struct call *call)
 /* False if the call has been refused. */
 static bool inherit(struct call *call, struct request *parent)
 {
-    if (parent == NULL || request_is_answered(parent)) {
+    if (parent == NULL || request_is_called_off(parent)) {
         admit_refusal(call, MW_CANCELLED, "the request that made this call has ended");
         return false;
     }

@@ -21,6 +21,8 @@ void listener_init(struct listener *listener, const struct listener_spec *spec, 
         .body = copy,
     };
     listener->access.hides_tracebacks = spec->hides_tracebacks;
+    if (spec->site[0] != '\0')
+        listener->access.site = listener->spec.site;
     if (spec->has_own_jobs)
         listener->access.own_service = listener->spec.service;
 }
@@ -123,7 +125,9 @@ void rpc_take_framed(const struct arrival *arrival)
 {
     enum scan_result result = SCAN_DONE;
 
-    if (arrival->bytes.size > arrival->connection->core->settings.max_message)
+    if (arrival->bytes.size > (arrival->listener->access.site != NULL
+                                   ? SITE_MESSAGE_MAX
+                                   : arrival->connection->core->settings.max_message))
         result = SCAN_TOO_LARGE;
     else if (!listener_is_opaque(arrival->listener))
         result = scan_whole(arrival->bytes, 0);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "wire/pack.h"
 
 #define HELD_BYTES_MAX (64 * MIB) /* for all connections */
 
@@ -101,6 +102,17 @@ static void send_missed(struct connection *connection, UNUSED struct span envelo
     send_packed(connection, NO_MSGID, NO_SPAN);
 }
 
+static void send_taken(struct connection *connection, const struct reply_to *to, uint64_t count)
+{
+    struct buf *head = &relayed_of(connection)->door->head;
+
+    pack_array(head, 3);
+    pack_uint(head, MESSAGE_NOTIFICATION);
+    pack_text(head, STREAM_ACK);
+    message_pack_ack_params(head, to->msgid, count);
+    send_packed(connection, NO_MSGID, NO_SPAN);
+}
+
 static void drop_held(struct relayed *relayed)
 {
     if (relayed->held.size > 0)
@@ -123,7 +135,7 @@ static void settle(struct connection *connection)
 }
 
 static const struct connection_ops relayed_ops = {
-    send_answer, send_item, send_event, send_missed, settle, 4 * MIB,
+    send_answer, send_item, send_event, send_missed, settle, 4 * MIB, send_taken,
 };
 
 static struct listener *listener_served_by(const struct service_door *door, const char *pool)

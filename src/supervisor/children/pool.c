@@ -162,7 +162,7 @@ static void shrink(struct generation *generation, int64_t now_ns)
     TAILQ_FOREACH (worker, &generation->workers, sibling) {
         if (worker->life.state == CHILD_SERVING && generation->seats[worker->index] &&
             worker->seen.looked_ns >= worker->seen.used_ns + SHRINK_IDLE_NS &&
-            (idlest == NULL || worker->index > idlest->index))
+            child_page(worker)->lingering == 0 && (idlest == NULL || worker->index > idlest->index))
             idlest = worker;
     }
     if (idlest == NULL)

@@ -85,6 +85,8 @@ void router_send_settings(void)
     settings.max_message = config->max_message;
     settings.router_memory = config->router_memory;
     settings.send_timeout_ns = config->send_timeout_ns;
+    settings.shutdown_timeout_ns =
+        config->has_shutdown_timeout ? config->shutdown_timeout_ns : NEVER;
     settings.started_ns = supervisor.started_ns;
     settings.incidents = supervisor.incident_counts;
     router_send(TO_ROUTER_SETTINGS, LINK_HEAD(settings), (struct span){0});

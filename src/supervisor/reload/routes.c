@@ -11,6 +11,7 @@
 
 #define METHODS_MAX 10000U
 #define SCHEMAS_MAX (8 * MIB) /* of all pools: pool.methods must fit in a message */
+#define DECLARED_CONCURRENCY_MAX 1000000
 #define DECLARED_LIMIT_MAX_NS (SECOND * 60 * 60 * 24 * 365)
 
 struct routes_head routes_head(const struct routes *routes)
@@ -52,6 +53,8 @@ static bool read_method(struct span *rest, struct method_spec *spec, struct span
     spec->kill_on_cancel_ns = member_up_to(map, "kill_on_cancel_ns", DECLARED_LIMIT_MAX_NS);
     spec->max_in_flight = (uint32_t)member_up_to(map, "max_in_flight", UINT32_MAX);
     spec->streams = member_is_true(map, "streams");
+    spec->site = member_is_true(map, "site");
+    spec->concurrency = (uint32_t)member_up_to(map, "concurrency", DECLARED_CONCURRENCY_MAX);
     spec->batch = (uint32_t)member_up_to(map, "batch", BATCH_MAX);
     spec->batch_wait_ns = member_up_to(map, "batch_wait_ns", BATCH_WAIT_MAX_US * MICROSECOND);
 
@@ -125,6 +128,10 @@ static const char *find_fault(const struct method_spec *spec, const struct confi
 {
     if (is_reserved(spec->name) && !pool->service)
         return "names that start with pool., event. or job. are reserved, and so is " STREAM_ACK;
+    if (spec->site && spec->batch > 0)
+        return "it serves a site, so it cannot take a batch";
+    if (spec->site && spec->idempotent)
+        return "it serves a site, whose requests are never run again, so it cannot be idempotent";
     if (spec->batch > 0 && spec->streams)
         return "it streams its answer, so it cannot take a batch";
     if (spec->batch > 0 && spec->is_command)
@@ -198,6 +205,16 @@ static bool check_setting(const struct routes *routes, size_t first, const struc
     return false;
 }
 
+static uint32_t concurrency_of(const struct routes *routes, size_t first,
+                               const struct config_pool *pool)
+{
+    for (size_t i = first; i < routes_head(routes).method_count; i++) {
+        if (methods_of(routes)[i].concurrency > 0)
+            return methods_of(routes)[i].concurrency;
+    }
+    return pool->concurrency;
+}
+
 bool routes_add(struct routes *routes, const struct generation *generation, struct buf *why)
 {
     const struct config_pool *pool = generation->config;
@@ -216,7 +233,7 @@ bool routes_add(struct routes *routes, const struct generation *generation, stru
     text_copy(spec.name, sizeof(spec.name), span_of(pool->name));
     spec.generation = generation->number;
     spec.deployed = generation->deployed;
-    spec.concurrency = pool->concurrency;
+    spec.concurrency = concurrency_of(routes, first, pool);
     spec.queue_limit = pool->queue_limit;
     spec.retries = pool->retries;
     spec.quarantine_after = pool->quarantine_after;
@@ -272,9 +289,13 @@ static int compare_name(const void *name, const void *method)
 
 bool routes_have_method(const struct routes *routes, const char *name)
 {
-    return routes->methods.size > 0 &&
-           bsearch(name, methods_of(routes), routes_head(routes).method_count,
-                   sizeof(struct method_spec), compare_name) != NULL;
+    if (routes->methods.size == 0)
+        return false;
+
+    const struct method_spec *method =
+        bsearch(name, methods_of(routes), routes_head(routes).method_count,
+                sizeof(struct method_spec), compare_name);
+    return method != NULL && !method->site;
 }
 
 void routes_release(struct routes *routes)

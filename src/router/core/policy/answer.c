@@ -50,17 +50,38 @@ static void deliver(struct request *request, const struct wire_error *error, str
     }
 }
 
-/* The request has just been answered. */
-static void let_go(struct core *core, struct request *request)
+static void tell(struct request *request, enum record_type type)
 {
-    if (request->state == REQUEST_DONE) {
-        request_destroy(core, request);
-        return;
-    }
-    request->attempt.told_ns = core->now_ns;
-    control_ring_signal(request->attempt.worker, RECORD_CANCEL, request->attempt.id);
+    struct attempt *attempt = &request->attempt;
+    struct core *core = worker_core(attempt->worker);
+
+    if (request_may_be_quiet(request))
+        attempt->timed_ns = attempt->progress_ns = core->now_ns;
+    if (attempt->told_ns == 0)
+        attempt->told_ns = core->now_ns;
+    control_ring_signal(attempt->worker, type, attempt->id);
     deadline_update(core, request);
-    cancel_children(&request->attempt);
+    if (request_is_called_off(request))
+        cancel_children(attempt);
+}
+
+void answer_call_off(struct request *request)
+{
+    if (!request->attempt.site || request->attempt.is_overdue)
+        return;
+    request->attempt.is_overdue = true;
+    tell(request, RECORD_OVERDUE);
+}
+
+/* The request has just been answered with this code. */
+static void let_go(struct core *core, struct request *request, enum mw_code code)
+{
+    if (request->state == REQUEST_DONE)
+        request_destroy(core, request);
+    else if (!request->attempt.site || code == MW_CANCELLED)
+        tell(request, RECORD_CANCEL);
+    else if (code != MW_OK)
+        answer_call_off(request);
 }
 
 /* Its handler may as well stop, once all the callers that it has yet to answer have gone. */
@@ -69,7 +90,7 @@ static void cancel_if_unwanted(struct batch_request *batch)
     if (batch->present == 0 || batch->unanswered > 0 || request_is_answered(&batch->request))
         return;
     request_move(&batch->request, MOVE_ANSWER);
-    let_go(worker_core(batch->request.attempt.worker), &batch->request);
+    let_go(worker_core(batch->request.attempt.worker), &batch->request, MW_CANCELLED);
 }
 
 static void answer(struct request *request, struct wire_error *error, struct span result)
@@ -91,7 +112,7 @@ static void answer(struct request *request, struct wire_error *error, struct spa
     if (error != NULL)
         error->request = NULL;
     request_leave_connection(request);
-    let_go(core, request);
+    let_go(core, request, error != NULL ? error->code : MW_OK);
     if (batch != NULL)
         cancel_if_unwanted(batch);
 }
@@ -137,7 +158,7 @@ static void answer_batch(struct request *batch, const struct wire_error *error)
         if (!request_is_answered(member))
             answer_request(member, &own, NO_SPAN);
     }
-    let_go(worker_core(batch->attempt.worker), batch);
+    let_go(worker_core(batch->attempt.worker), batch, MW_CANCELLED);
 }
 
 void answer_request(struct request *request, struct wire_error *error, struct span result)
@@ -180,6 +201,18 @@ void answer_error(struct request *request, enum mw_code code, const char *format
         request->class == CLASS_JOB ? request_is_running(request) : asked || request->attempts > 0;
     struct wire_error error = {.code = code, .started = started, .message = span_of(message)};
     answer_request(request, &error, NO_SPAN);
+}
+
+void answer_early(struct request *request, struct span result)
+{
+    struct attempt *attempt = &request->attempt;
+
+    attempt->opened_ns = worker_core(attempt->worker)->now_ns;
+    if (!request_is_answered(request))
+        answer_request(request, NULL, result);
+    else if (!attempt->is_overdue)
+        attempt->told_ns = 0; /* its caller has just left, and the worker will pay that no heed */
+    deadline_update(worker_core(attempt->worker), request);
 }
 
 void answer_keep_result(struct request *request, struct span result)

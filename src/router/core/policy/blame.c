@@ -43,7 +43,8 @@ void blame_and_retire(struct worker *worker, const struct request *culprit)
 {
     struct core *core = worker_core(worker);
     const struct retirement retirement = {worker->spec.worker, culprit != NULL,
-                                          blame_describe(worker, culprit)};
+                                          blame_describe(worker, culprit),
+                                          culprit != NULL ? deadline_let_go_ns(culprit) : 0};
     bool is_news = culprit != NULL ? worker->forgotten_count == 1 : worker->state == WORKER_SERVING;
 
     if (is_news && worker->state != WORKER_DYING)

@@ -20,7 +20,7 @@ static bool reader_can_go_on(const struct nested_request *stream)
     const struct request *reader = stream->parent;
     const struct items *items = stream->request.items;
 
-    if (items == NULL || items->unacked_bytes < ACK_WINDOW_BYTES)
+    if (items == NULL || items->unacked.bytes < ACK_WINDOW_BYTES)
         return true;
     return loop_can_turn(worker_of(stream->request.connection)) &&
            (reader == NULL || reader->class != CLASS_NESTED || !request_is_held(reader) ||
@@ -72,7 +72,7 @@ static bool survey_worker(struct worker *worker)
         reservation->method->gate.can_progress = true;
     TAILQ_FOREACH (request, &worker->offers, entry)
         mark_gates(request);
-    TAILQ_FOREACH (request, &worker->started, entry) {
+    FOR_EACH_ACTIVE (request, worker) {
         if (attempt_can_end(request)) {
             frees_slot = true;
             mark_gates(request);
@@ -80,7 +80,7 @@ static bool survey_worker(struct worker *worker)
     }
     return loop_can_turn(worker) &&
            (frees_slot || (worker->holding_count == 0 && !worker->has_split_batch &&
-                           worker->deferred_count < worker->pool->spec.concurrency));
+                           worker_has_free_slot(worker)));
 }
 
 static void survey_pool(struct pool *pool)

@@ -52,7 +52,11 @@ static bool is_better(const struct worker *a, const struct worker *b, bool defer
         bool a_blocks = a->attempt_count > a->deferred_count;
         bool b_blocks = b->attempt_count > b->deferred_count;
 
-        return a_blocks != b_blocks ? b_blocks : a->deferred_count < b->deferred_count;
+        if (a_blocks != b_blocks)
+            return b_blocks;
+        if (worker_used_slots(a) != worker_used_slots(b))
+            return worker_used_slots(a) < worker_used_slots(b);
+        return a->lingering_count < b->lingering_count;
     }
     if (a->deferred_count != b->deferred_count)
         return a->deferred_count < b->deferred_count;

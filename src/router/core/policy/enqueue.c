@@ -27,6 +27,9 @@ static bool turn_down(struct core *core, struct request *request)
     else if (core->routed && (pool == NULL || pool == &core->unrouted))
         answer_error(request, MW_NOT_FOUND, "there is no method named \"%.*s\"",
                      (int)request->name.size, request->name.data);
+    else if (request->method != NULL && /* a reload can change whom it is for */
+             methods_audience(request->connection, request->method) == AUDIENCE_NOBODY)
+        answer_error(request, MW_DENIED, "%s " AUDIENCE_REFUSAL, request->method->spec.name);
     else if (pool != NULL && pool->health.backing_off && !has_serving_worker(pool))
         answer_error(request, MW_UNAVAILABLE, "pool \"%s\" has no worker and cannot start one: %s",
                      pool->spec.name, pool->health.fault);

@@ -36,8 +36,11 @@ static void fail_for_reader(struct core *core, struct request *request)
 
 static void end_stream(struct core *core, struct request *request)
 {
+    if (request->attempt.site && request->attempt.deferred && request->attempt.expired_ns == 0)
+        request->attempt.expired_ns = core->now_ns;
     answer_error(request, MW_UNAVAILABLE, "the stream was ended, because %s",
                  core->stopping ? "the server is stopping" : "its worker is being replaced");
+    answer_call_off(request);
 }
 
 static void fail_for_caller(struct request *request)
@@ -57,6 +60,15 @@ static int64_t held_ns(const struct core *core, const struct attempt *attempt)
     return since_ns <= 0 ? -1 : core->now_ns - MIN(since_ns, core->now_ns);
 }
 
+/* Whether other code keeps it from hearing that it should let go. That has a limit of its own. */
+static bool is_kept_waiting(const struct core *core, const struct attempt *attempt)
+{
+    const int64_t since_ns = channel_page(attempt->worker->channel)->held_since_ns;
+
+    return since_ns > 0 && since_ns <= core->now_ns - WEDGE_PROOF_NS &&
+           core->now_ns < attempt->told_ns + 2 * attempt->timeout_ns + SECOND;
+}
+
 static void judge_deferred(struct core *core, struct request *request, struct limit limit)
 {
     struct attempt *attempt = &request->attempt;
@@ -74,6 +86,9 @@ static void judge_deferred(struct core *core, struct request *request, struct li
     if (attempt->expired_ns == 0) {
         attempt->expired_ns = core->now_ns;
         fail_past_limit(request, "");
+        answer_call_off(request);
+    } else if (attempt->site && is_kept_waiting(core, attempt)) {
+        attempt->expired_ns = core->now_ns;
     } else {
         attempt->forgotten = true;
         worker->forgotten_count++;
@@ -112,7 +127,9 @@ static void judge_attempt(struct core *core, struct request *request)
     struct attempt *attempt = &request->attempt;
     struct limit limit = deadline_nearest_limit(request);
 
-    if (core->now_ns >= deadline_kill_due_ns(request))
+    if (request_may_be_quiet(request))
+        end_stream(core, request);
+    else if (core->now_ns >= deadline_kill_due_ns(request))
         worker_suspect(attempt->worker, OVERDUE_CANCEL, attempt->id,
                        request->method->spec.kill_on_cancel_ns);
     else if (attempt->deferred || is_kept_by_another(attempt))
@@ -198,6 +215,39 @@ void expiry_fire(struct core *core, struct timer *timer)
         fire_waiting(core, request);
 }
 
+static struct request *find_lingering(struct worker *worker, uint64_t attempt)
+{
+    struct request *request = offer_find_started(worker, attempt);
+
+    return request != NULL && request->attempt.lingers ? request : NULL;
+}
+
+static bool is_suspected_by_guard(const struct core *core, struct worker *worker)
+{
+    const struct request *suspect =
+        worker->suspected ? find_lingering(worker, worker->suspect) : NULL;
+
+    return suspect != NULL && core->now_ns < deadline_attempt_due_ns(suspect);
+}
+
+/* One look in each timeout serves for all that linger: a hold that begins after one look cannot be
+ * overdue before the next. */
+void expiry_fire_guard(struct core *core, struct timer *timer)
+{
+    struct worker *worker = CONTAINER_OF(timer, struct worker, guard_timer);
+
+    if (worker->lingering_count == 0 || worker->state == WORKER_DYING)
+        return;
+
+    const struct request *holder = find_lingering(worker, channel_page(worker->channel)->holder);
+    const int64_t hold_ns = holder != NULL ? MAX(held_ns(core, &holder->attempt), 0) : 0;
+    if (holder != NULL && hold_ns >= worker->guard_ns)
+        worker_suspect(worker, OVERDUE_TIMEOUT, holder->attempt.id, worker->guard_ns);
+    else if (is_suspected_by_guard(core, worker))
+        worker_clear_suspicion(worker);
+    timer_set(&core->timers, timer, next_look_ns(core, core->now_ns - hold_ns + worker->guard_ns));
+}
+
 void expiry_fire_deaf(struct core *core, struct timer *timer)
 {
     struct worker *worker = CONTAINER_OF(timer, struct worker, deaf_timer);
@@ -207,7 +257,8 @@ void expiry_fire_deaf(struct core *core, struct timer *timer)
     if (!worker->stalled)
         return;
     /* An attempt that may be what holds the loop has a limit of its own. */
-    if (!TAILQ_EMPTY(&worker->started))
+    const struct request *newest = TAILQ_LAST(&worker->started, request_list);
+    if (newest != NULL && (!newest->attempt.lingers || channel_page(worker->channel)->holder != 0))
         timer_set(&core->timers, timer, core->now_ns + limit_ns);
     else
         worker_suspect(worker, OVERDUE_DEAF, 0, limit_ns);

@@ -15,6 +15,13 @@ void answer_request(struct request *request, struct wire_error *error, struct sp
 void answer_error(struct request *request, enum mw_code code, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
+/* A site's handler gives its result, and goes on. */
+void answer_early(struct request *request, struct span result);
+
+/* Tells a site's handler that its time is up, whether or not it has been answered. Does nothing for
+ * any other, which its answer tells. */
+void answer_call_off(struct request *request);
+
 /* The handler has run to its end. If it is a cancelled job's, its service gets the result. */
 void answer_keep_result(struct request *request, struct span result);
 
@@ -76,6 +83,7 @@ void blame_and_retire(struct worker *worker, const struct request *culprit);
 /* expiry.c */
 void expiry_fire(struct core *core, struct timer *timer);
 void expiry_fire_deaf(struct core *core, struct timer *timer);
+void expiry_fire_guard(struct core *core, struct timer *timer);
 
 /* deadlock.c */
 void deadlock_look_soon(struct core *core);

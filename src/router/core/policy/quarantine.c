@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "router/core/policy/policy.h"
 #include "wire/pack.h"
+#include "wire/read.h"
+#include "wire/web.h"
 
 enum {
     STRIKES_MAX = 4096,
@@ -23,10 +25,13 @@ struct strike {
 
 static uint64_t fingerprint_of(const struct request *request)
 {
+    /* No two of a site's requests have the same parameters, which hold the client's port. */
+    const struct span known_by =
+        request->method->spec.site ? member_text(request->meta, WEB_META_KEY) : request->params;
     uint64_t hash = UINT64_C(0xcbf29ce484222325) ^ (uintptr_t)request->method; /* FNV-1a */
 
-    for (size_t i = 0; i < request->params.size; i++)
-        hash = (hash ^ (uint8_t)request->params.data[i]) * UINT64_C(0x100000001b3);
+    for (size_t i = 0; i < known_by.size; i++)
+        hash = (hash ^ (uint8_t)known_by.data[i]) * UINT64_C(0x100000001b3);
     return hash;
 }
 

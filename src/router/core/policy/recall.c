@@ -5,9 +5,6 @@
 #define CHECK_SLOW_NS (10 * MILLISECOND)
 #define PATIENCE_NS (2 * MILLISECOND) /* how long an offer may lie before it is moved */
 
-/* A worker that is recycled keeps its streams, but for less than the supervisor would wait. */
-#define STREAMS_LINGER_NS (SECOND * 3600 * 23)
-
 enum {
     FREE_MOVES = 3,
     PATIENCE_DOUBLINGS_MAX = 5,
@@ -86,6 +83,6 @@ void recall_and_drain(struct worker *worker)
         return;
     worker->state = WORKER_DRAINING;
     recall_offers(worker);
-    deadline_end_streams(worker, worker_core(worker)->now_ns + STREAMS_LINGER_NS);
+    deadline_end_streams(worker, worker_core(worker)->now_ns + DRAINING_STREAM_MAX_NS);
     worker_refresh(worker);
 }

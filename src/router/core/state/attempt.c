@@ -33,6 +33,7 @@ void attempt_begin(struct worker *worker, struct request *request, int64_t cost_
         .worker = worker,
         .offer_number = worker->next_offer++,
         .deferred = spec->deferred,
+        .site = spec->site,
         .idempotent = spec->idempotent,
         .timeout_is_set = spec->timeout_is_set,
         .idempotent_is_set = spec->idempotent_is_set,
@@ -50,6 +51,7 @@ void attempt_begin(struct worker *worker, struct request *request, int64_t cost_
     worker->backlog_ns += cost_ns;
     worker->attempt_count++;
     worker->deferred_count += spec->deferred;
+    worker->serves_site |= spec->site;
     worker->has_split_batch |= is_split_batch(request);
     core->attempt_count++;
     gate_enter(core, request);
@@ -98,6 +100,24 @@ void attempt_mark_started(struct request *request, int64_t started_ns)
     worker_set_stalled(worker, false);
 }
 
+void attempt_linger(struct request *request)
+{
+    struct attempt *attempt = &request->attempt;
+    struct worker *worker = attempt->worker;
+    struct core *core = worker_core(worker);
+
+    attempt->lingers = true;
+    if (attempt->opened_ns == 0)
+        attempt->opened_ns = core->now_ns;
+    TAILQ_REMOVE(&worker->started, request, entry);
+    TAILQ_INSERT_HEAD(&worker->started, request, entry);
+    worker->lingering_count++;
+    core->lingering_count++;
+    worker->guard_ns = attempt->timeout_ns;
+    timer_hasten(&core->timers, &worker->guard_timer, attempt->started_ns + worker->guard_ns);
+    worker_refresh(worker);
+}
+
 static void end_member(struct request *member)
 {
     struct batch_request *batch = member->batch;
@@ -126,6 +146,8 @@ static void end_runner(struct request *request)
         HASH_DELETE(attempt_hh, worker->by_attempt, request);
         worker->holding_count -= !attempt->deferred;
         worker->forgotten_count -= attempt->forgotten;
+        worker->lingering_count -= attempt->lingers;
+        core->lingering_count -= attempt->lingers;
     }
     request_move(request, MOVE_RELEASE);
     worker->attempt_count--;

@@ -54,8 +54,9 @@ void connection_answer(struct connection *connection, const struct reply_to *to,
     }
     if (connection->gone || to->notification)
         return;
-    /* So any method can be read as a stream. */
-    if (to->stream && error == NULL && !span_equal(result, ENCODED_NIL)) {
+    /* So any method can be read as a stream. A site's short reply stays one message. */
+    if (to->stream && connection->access->site == NULL && error == NULL &&
+        !span_equal(result, ENCODED_NIL)) {
         connection->ops->item(connection, to, result);
         result = ENCODED_NIL;
     }

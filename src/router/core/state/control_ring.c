@@ -24,7 +24,8 @@ static enum channel_result put_apology(struct worker *worker, uint32_t type, uin
 
     if (type == RECORD_EVENT)
         return channel_put(worker->channel, RING_CONTROL, RECORD_MISSED, 1, NULL, 0);
-    if (type == RECORD_DOOR_MESSAGE && door_id_msgid(id) == NO_MSGID)
+    if (type == RECORD_CALLER_ITEM ||
+        (type == RECORD_DOOR_MESSAGE && door_id_msgid(id) == NO_MSGID))
         return channel_put(worker->channel, RING_CONTROL, type, id, NULL, 0);
     if (type == RECORD_CALL_RESULT || type == RECORD_CALL_ITEM)
         type = RECORD_CALL_ERROR;

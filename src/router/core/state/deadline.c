@@ -6,10 +6,18 @@
  * The wait comes out of the retry's queue_timeout, so the promised bound holds. */
 #define DEATH_WAIT_NS SECOND
 
-/* While its handler is held, its time does not begin to run. */
+/* A site's stuck request keeps a thread from others until its worker is replaced. */
+#define SITE_LET_GO_MAX_NS SECOND
+
+/* A reply that does not say how long it is may be endless, however fast it goes. */
+#define UNMEASURED_REPLY_MAX_NS (3600 * SECOND)
+
+/* While its handler is held, or may be quiet, its time does not begin to run. */
 static int64_t unless_held_ns(const struct request *request, int64_t moment_ns)
 {
-    return request_is_held(request) ? worker_core(request->attempt.worker)->now_ns : moment_ns;
+    return request_is_held(request) || request_may_be_quiet(request)
+               ? worker_core(request->attempt.worker)->now_ns
+               : moment_ns;
 }
 
 static int64_t timeout_due_ns(const struct request *request)
@@ -49,11 +57,39 @@ int64_t deadline_reader_due_ns(const struct request *request)
     return moved_ns + request->connection->core->settings.send_timeout_ns;
 }
 
+/* A site's request has only its own timeout until it opens a reply or lingers, so a reload drops
+ * none. After that nothing else would end it. A download is told from a feed of events by its
+ * length, or else by its pace. */
+static int64_t site_end_ns(const struct request *request)
+{
+    const struct attempt *attempt = &request->attempt;
+    const struct core *core = worker_core(attempt->worker);
+    const struct items *items = request->items;
+
+    if (attempt->worker->parted_ns == NEVER || (items == NULL && !attempt->lingers))
+        return NEVER;
+
+    const int64_t from_ns = MAX(attempt->worker->parted_ns, attempt->opened_ns);
+    if (core->settings.shutdown_timeout_ns != NEVER)
+        return from_ns + MIN(core->settings.shutdown_timeout_ns, DRAINING_STREAM_MAX_NS);
+    if (items == NULL)
+        return from_ns + attempt->timeout_ns;
+
+    const int64_t advanced_ns = request_is_held(request) ? core->now_ns : items->advanced_ns;
+    const int64_t last_ns =
+        core->stopping
+            ? MAX(core->stopped_ns, from_ns) + attempt->timeout_ns
+            : from_ns + (items->has_length ? DRAINING_STREAM_MAX_NS : UNMEASURED_REPLY_MAX_NS);
+    return MIN(MAX(from_ns, advanced_ns) + attempt->timeout_ns, last_ns);
+}
+
 /* A nested stream ends with the request that reads it. */
 int64_t deadline_stream_end_ns(const struct request *request)
 {
     const int64_t leaving_ns = request->attempt.worker->leaving_ns;
 
+    if (request->attempt.site)
+        return site_end_ns(request);
     if (!request->to.stream || leaving_ns == NEVER || request_parent(request) != NULL)
         return NEVER;
     return MAX(leaving_ns, request->attempt.started_ns) + request->attempt.timeout_ns;
@@ -67,9 +103,11 @@ int64_t deadline_kill_due_ns(const struct request *request)
                                                          : NEVER;
 }
 
-static int64_t let_go_due_ns(const struct request *request)
+int64_t deadline_let_go_ns(const struct request *request)
 {
-    return request->attempt.expired_ns + request->attempt.worker->pool->spec.close_timeout_ns;
+    const int64_t close_ns = request->attempt.worker->pool->spec.close_timeout_ns;
+
+    return request->attempt.site ? MIN(close_ns, SITE_LET_GO_MAX_NS) : close_ns;
 }
 
 int64_t deadline_attempt_due_ns(const struct request *request)
@@ -78,11 +116,13 @@ int64_t deadline_attempt_due_ns(const struct request *request)
 
     if (attempt->worker->state == WORKER_DYING || request->batch != NULL)
         return NEVER;
+    if (request_may_be_quiet(request))
+        return deadline_stream_end_ns(request);
     if (attempt->forgotten)
         return deadline_kill_due_ns(request);
-    return MIN(deadline_kill_due_ns(request), attempt->expired_ns != 0
-                                                  ? let_go_due_ns(request)
-                                                  : deadline_nearest_limit(request).due_ns);
+    return MIN(deadline_kill_due_ns(request),
+               attempt->expired_ns != 0 ? attempt->expired_ns + deadline_let_go_ns(request)
+                                        : deadline_nearest_limit(request).due_ns);
 }
 
 /* When the router stops waiting for the handler, or for the verdict on it. */
@@ -94,7 +134,9 @@ static int64_t give_up_due_ns(const struct request *request)
         return request->attempt.aborted_ns +
                MIN(DEATH_WAIT_NS + patience_ns, request->pool->spec.queue_timeout_ns);
 
-    const int64_t due_ns = deadline_nearest_limit(request).due_ns + VERDICT_WAIT_NS + patience_ns;
+    const int64_t due_ns = request_may_be_quiet(request) ? NEVER
+                                                         : deadline_nearest_limit(request).due_ns +
+                                                               VERDICT_WAIT_NS + patience_ns;
     if (!request->to.stream)
         return due_ns;
     return MIN(due_ns, MIN(deadline_reader_due_ns(request), deadline_stream_end_ns(request)));
@@ -124,7 +166,12 @@ void deadline_end_streams(struct worker *worker, int64_t leaving_ns)
     struct request *request;
 
     worker->leaving_ns = MIN(worker->leaving_ns, leaving_ns);
+    if (worker->parted_ns == NEVER) {
+        worker->parted_ns = worker_core(worker)->now_ns;
+        if (worker->serves_site)
+            control_ring_signal(worker, RECORD_PARTING, 0);
+    }
     TAILQ_FOREACH (request, &worker->started, entry)
-        if (request->to.stream)
+        if (request->to.stream || request->attempt.lingers)
             deadline_update(worker_core(worker), request);
 }

@@ -64,6 +64,14 @@ struct method *methods_find(const struct connection *connection, struct span nam
 
 enum audience methods_audience(const struct connection *connection, const struct method *method)
 {
+    const char *site = connection->access->site;
+
+    /* A site's method believes what it is told of addresses and files. */
+    if (method != NULL && (site != NULL || method->spec.site))
+        return site != NULL && method->spec.site && strcmp(site, method->pool->spec.name) == 0
+                   ? AUDIENCE_LISTED
+                   : AUDIENCE_NOBODY;
+
     const bool is_others = connection->access->own_service != NULL && method != NULL &&
                            method->pool->health.service && !method->spec.listeners_own;
 

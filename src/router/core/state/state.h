@@ -16,6 +16,9 @@
  */
 #define JOB_WAIT_NS (250 * MILLISECOND)
 
+/* A worker that is recycled keeps its streams, but for less than the supervisor would wait. */
+#define DRAINING_STREAM_MAX_NS (SECOND * 3600 * 23)
+
 #define as_outside(common) CONTAINER_OF(common, struct outside_request, request)
 #define as_nested(common) CONTAINER_OF(common, struct nested_request, request)
 #define as_job(common) CONTAINER_OF(common, struct job_request, request)
@@ -26,6 +29,13 @@
 #define FOR_EACH_MEMBER(member, of)                                                                \
     for (size_t place_ = 0; place_ < (of)->size; place_++)                                         \
         if (((member) = (of)->members[place_]) != NULL)
+
+/* The worker's started attempts that do not linger, newest first. There may be very many that do.
+ */
+#define FOR_EACH_ACTIVE(request, worker)                                                           \
+    for ((request) = TAILQ_LAST(&(worker)->started, request_list);                                 \
+         (request) != NULL && !(request)->attempt.lingers;                                         \
+         (request) = TAILQ_PREV(request, request_list, entry))
 
 /* Of a connection that a nested call or a job came on, or that carries others. */
 static inline struct worker *worker_of(struct connection *connection)
@@ -69,6 +79,18 @@ static inline struct request *request_runner(const struct request *request)
 static inline bool request_is_held(const struct request *request)
 {
     return request->items != NULL && request->items->credit <= 0;
+}
+
+/* Whether it lingers, and nobody has told it to end. It then has no timeout. */
+static inline bool request_may_be_quiet(const struct request *request)
+{
+    return request->attempt.lingers && request->attempt.told_ns == 0;
+}
+
+/* Whether its handler should have stopped. A site's goes on without its caller. */
+static inline bool request_is_called_off(const struct request *request)
+{
+    return request->attempt.site ? request->attempt.is_overdue : request_is_answered(request);
 }
 
 static inline struct request *request_parent(const struct request *request)
@@ -239,6 +261,10 @@ void events_end_early(struct core *core, struct connection *store);
 /* worker.c */
 struct worker *worker_find(struct core *core, uint64_t id);
 bool worker_serves(const struct worker *worker);
+
+/* The `concurrency` slots that are taken. */
+size_t worker_used_slots(const struct worker *worker);
+bool worker_has_free_slot(const struct worker *worker);
 bool worker_takes_offers(const struct worker *worker);
 
 /* Call after any change to a worker, to bring its pool's view of it up to date. */
@@ -274,11 +300,15 @@ void deadline_update(struct core *core, struct request *request);
 int64_t deadline_reader_due_ns(const struct request *request);
 int64_t deadline_stream_end_ns(const struct request *request);
 
-/* The worker's streams have one timeout from then, unless they had less. */
+/* The worker is to get no more requests. Its streams have one timeout from then, unless they had
+ * less; a site's go by a rule of their own. */
 void deadline_end_streams(struct worker *worker, int64_t leaving_ns);
 
 /* Of a running attempt: its timeout or its stall_timeout. */
 struct limit deadline_nearest_limit(const struct request *request);
+
+/* How long a deferred attempt has to let go, once its time is up. */
+int64_t deadline_let_go_ns(const struct request *request);
 
 /* When kill_on_cancel has passed, when the attempt must be judged, and when the answer is due. */
 int64_t deadline_kill_due_ns(const struct request *request);
@@ -296,6 +326,13 @@ void items_acknowledge(struct request *request, uint64_t count);
 
 /* Lets a held handler go on, if its reader has caught up. */
 void items_review(struct request *request);
+
+/* An item from a site's caller, for a handler that has sent one. Any code but MW_OK means that it
+ * was not passed on, and says who is at fault. */
+enum mw_code items_pass_in(struct request *request, struct span item);
+
+/* The handler has taken so many of those in all. */
+void items_note_taken(struct request *request, uint64_t count);
 void items_end(struct request *request);
 
 /* reservation.c. One for a method with batches opens its party. */
@@ -330,6 +367,7 @@ void batch_dissolve(struct request *batch, struct request_list *members);
 /* attempt.c */
 void attempt_begin(struct worker *worker, struct request *request, int64_t cost_ns);
 void attempt_mark_started(struct request *request, int64_t started_ns);
+void attempt_linger(struct request *request);
 
 /* Frees the worker's slot. One that may have started is ended through answer_end_attempt, and a
  * batch then only after its members. */

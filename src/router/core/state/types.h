@@ -103,6 +103,8 @@ struct connection_ops {
     /* Its last request has been answered, or it has been cancelled along with its carrier. */
     void (*settled)(struct connection *connection);
     size_t congested_bytes; /* past so much of answers unsent, its queued requests do not start */
+    /* The handler has taken so many of its caller's items. Only where a site's callers can be. */
+    void (*taken)(struct connection *connection, const struct reply_to *to, uint64_t count);
 };
 
 /* Whoever takes one turn in the queues. */
@@ -272,15 +274,16 @@ struct worker {
     struct channel *channel; /* NULL while it boots */
     void *watcher;           /* belongs to whoever listens to the bell */
 
-    struct request_list offers; /* not yet seen to start, in order */
-    struct request_list started;
-    struct request *by_attempt; /* a table of `started`, and of their members */
+    struct request_list offers;  /* not yet seen to start, in order */
+    struct request_list started; /* those that linger, and then the others in order */
+    struct request *by_attempt;  /* a table of `started`, and of their members */
     LIST_HEAD(, reservation) reservations;
     bool is_reserved;     /* for a blocking job */
     bool has_split_batch; /* so it starts nothing else, which that might take with it */
     uint32_t next_offer;
     size_t attempt_count;   /* offered and started */
     size_t deferred_count;  /* those, and reservations */
+    size_t lingering_count; /* of those */
     size_t holding_count;   /* started blocking attempts */
     size_t forgotten_count; /* attempts that it will never let go */
     int64_t backlog_ns;     /* the expected cost of its offers */
@@ -289,14 +292,18 @@ struct worker {
     bool crowded; /* its request ring is full */
     bool corrupt;
     bool had_work;
-    bool drained; /* and the supervisor has been told */
+    bool serves_site; /* it has been offered a site's request */
+    bool drained;     /* and the supervisor has been told */
     bool suspected;
     uint64_t suspect; /* the attempt reported overdue, or 0 */
     struct timer deaf_timer;
-    int64_t nudged_ns; /* health.c */
+    struct timer guard_timer; /* for the code of the requests that linger */
+    int64_t guard_ns;         /* their timeout */
+    int64_t nudged_ns;        /* health.c */
     uint64_t progress_at_nudge;
     struct timer trim_timer;
     int64_t leaving_ns;           /* from then its streams have one more timeout; or NEVER */
+    int64_t parted_ns;            /* since when it is to get no more requests, or NEVER */
     struct worker_exit exit_info; /* once it is dying */
 
     struct connection connection; /* for its calls */
@@ -325,11 +332,14 @@ struct attempt {
     uint32_t offer_number;
     uint32_t job_places; /* that it takes at its pool's `jobs` gate */
     bool deferred;
+    bool site;
     bool idempotent;
     bool timeout_is_set; /* as its method's were when it was offered */
     bool idempotent_is_set;
     bool turned_away;
     bool forgotten;
+    bool lingers;
+    bool is_overdue;      /* a site's, whose worker has been told so */
     bool killed;          /* at its caller's request: only its worker's end answers it now */
     enum mw_code verdict; /* once its worker is dying */
     int64_t aborted_ns;   /* since when */
@@ -344,7 +354,15 @@ struct attempt {
     int64_t told_ns;    /* when it was told to let go, or 0 */
     int64_t expired_ns; /* when a deferred one passed its limit with the loop turning, or 0 */
     int64_t cut_ns;     /* when a stop gave up on it, or 0 */
+    int64_t opened_ns;  /* when a site's reply began, or its work after the reply; or 0 */
     struct nested_list children; /* the unanswered calls that it has made */
+};
+
+/* Items that have been sent, and that their reader has yet to acknowledge. */
+struct window {
+    uint64_t acked;
+    size_t bytes;
+    struct buf costs; /* of each, as a uint32_t */
 };
 
 /* A stream, from its first item to its answer. With no credit left its handler is held. */
@@ -353,9 +371,11 @@ struct items {
     int64_t credit;
     int64_t moved_ns; /* when it was held, or its reader last acknowledged */
 
-    uint64_t acked;
-    size_t unacked_bytes;
-    struct buf unacked; /* the cost of each, as a uint32_t */
+    struct window unacked;
+    struct window inbound; /* from a site's caller to its handler */
+
+    bool has_length;     /* it is a site's reply, and says how long it is */
+    int64_t advanced_ns; /* when it was last given credit; or with a length, last sent an item */
 
     uint64_t mark;         /* its connection's sent_bytes, once its last item has gone */
     uint64_t carrier_mark; /* the same for the carrier */
@@ -515,6 +535,7 @@ struct core {
     bool stopping;
     bool quiet;
     bool services_stopping;
+    int64_t stopped_ns;  /* when the stop began */
     int64_t shutdown_ns; /* the end of the operator's shutdown_timeout, or NEVER */
     int64_t requeue_ns;  /* without one: when idempotent jobs are cut short */
     bool finished;       /* the supervisor answers no more */
@@ -545,6 +566,7 @@ struct core {
     uint64_t last_event;
     size_t unanswered;
     size_t attempt_count;
+    size_t lingering_count; /* of those */
     uint64_t accepted;
     uint64_t answered;
     uint64_t discarded;

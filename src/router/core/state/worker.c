@@ -16,13 +16,23 @@ bool worker_serves(const struct worker *worker)
            worker->spec.generation == worker->pool->spec.generation;
 }
 
+size_t worker_used_slots(const struct worker *worker)
+{
+    return worker->deferred_count - MIN(worker->lingering_count, (size_t)LINGERING_MAX);
+}
+
+bool worker_has_free_slot(const struct worker *worker)
+{
+    return worker_used_slots(worker) < worker->pool->spec.concurrency;
+}
+
 bool worker_takes_offers(const struct worker *worker)
 {
     const struct request *oldest = TAILQ_FIRST(&worker->offers);
 
     return worker->is_responsive && worker->holding_count == 0 && !worker->is_reserved &&
            !worker->has_split_batch && !worker->crowded && worker->blocked_on == NULL &&
-           !worker->suspected && worker->deferred_count < worker->pool->spec.concurrency &&
+           !worker->suspected && worker_has_free_slot(worker) &&
            (oldest == NULL || worker->next_offer - oldest->attempt.offer_number < OFFER_SLOTS);
 }
 
