@@ -4,13 +4,15 @@ gives this one a turn when it has something to do.
 Entering and leaving `run_forever` for each turn would cost more than most requests do. So the loop
 counts as running from its first turn until it is paused, for code that must not find one running.
 That leans on private attributes that asyncio has had since 3.7: a loop's `_ready`, `_scheduled`,
-`_run_once`, `_thread_id` and generator hooks; and a handle's `_context`, `_cancelled` and `_run`.
+`_run_once`, `_thread_id`, `_debug`, `_closed`, selector, self-pipe and generator hooks; and a
+handle's `_context`.
 """
 
 from __future__ import annotations
 
 import asyncio
 import collections
+import contextvars
 import inspect
 import selectors
 import sys
@@ -18,13 +20,15 @@ import threading
 import time
 import types
 import weakref
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from . import _native, chains, current, failures, logs, streams
 
 _LONGEST_SLEEP = 86400.0
 _DEADLINE_SLACK = 0.05  # a cancel that comes this near the deadline is taken for a timeout
+# A callback that wakes a task is followed up for so long, before another request may start.
+_FOLLOW_UP = 0.00025
 
 
 class _Selector(selectors.EpollSelector):
@@ -41,35 +45,79 @@ class _Ready(collections.deque[Any]):
     """Every task step and callback leaves this queue just before it runs. So here the status page
     learns who holds the loop, and one that blocks it is the one blamed."""
 
+    after_step: list[Callable[[], None]]
+
     def popleft(self) -> Any:
+        if self.after_step:
+            self.end_step()
         handle = collections.deque.popleft(self)
         _native.hold(handle._context.get(current.owner, 0))
         return handle
 
-
-@types.coroutine
-def _suspend() -> Generator[None, None, None]:
-    yield
+    def end_step(self) -> None:
+        while self.after_step:
+            self.after_step.pop()()
 
 
 class Loop(asyncio.SelectorEventLoop):
+    """Until it is attached, it is an ordinary loop."""
+
+    _ready: _Ready
     _scheduled: list[asyncio.TimerHandle]
     _run_once: Callable[[], None]
+    _make_self_pipe: Callable[[], None]
+    _close_self_pipe: Callable[[], None]
     _asyncgen_firstiter_hook: Callable[[Any], None]
     _asyncgen_finalizer_hook: Callable[[Any], None]
     _thread_id: int | None
-    resumed = False  # the runtime's loop is giving this one its turns
+    _debug: bool
+    _closed: bool
+    _first_step: tuple[Callable[[], object], contextvars.Context] | None
 
     def __init__(self) -> None:
-        self._epoll = _Selector()
-        super().__init__(self._epoll)
-        self._ready = _Ready()
+        self.resumed = False  # the runtime's loop is giving this one its turns
+        self.busy_since = 0.0  # when it last got the thread from there
+        self._launching: object = None  # the coroutine whose task is being made
+        self._selector = _Selector()
+        super().__init__(self._selector)
         self._requests = current.tasks
         self._owners: weakref.WeakKeyDictionary[asyncio.Task[Any], int]
         self._owners = weakref.WeakKeyDictionary()
+
+    def attach(self) -> None:
+        self._ready = _Ready(self._ready)
+        self._ready.after_step = []
         _native.attach_loop(
-            self._epoll.fileno(), self._requests, self.turn, self.start, self.cancel, self.pause
+            self._selector.fileno(), self._requests, self.turn, self.start, self.cancel, self.pause
         )
+
+    def close_descriptors(self) -> None:
+        """Before forks, whose processes would take each other's wake-ups."""
+        self._close_self_pipe()
+        self._selector.close()
+
+    def open_descriptors(self) -> None:
+        self._selector = _Selector()
+        self._make_self_pipe()
+
+    def call_soon(  # type: ignore[override]
+        self, callback: Any, *args: Any, context: Any = None
+    ) -> asyncio.Handle | None:
+        if self._launching is not None:
+            # A finalizer may run while a task is made, and schedule something else.
+            task = getattr(callback, "__self__", None)
+            if isinstance(task, asyncio.Task) and task.get_coro() is self._launching:
+                self._first_step = callback, context
+                return None
+        if self._debug or self._closed:
+            return super().call_soon(callback, *args, context=context)
+        handle = asyncio.Handle(callback, args, self, context)
+        self._ready.append(handle)
+        return handle
+
+    def call_after_step(self, callback: Callable[[], None]) -> None:
+        """Before any other step, callback or request, each of which might block."""
+        self._ready.after_step.append(callback)
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task: asyncio.Task[Any] = super().create_task(coro, **options)
@@ -82,7 +130,7 @@ class Loop(asyncio.SelectorEventLoop):
 
     def pause(self) -> None:
         if self.resumed:
-            self.resumed, self._thread_id, self._epoll.readable = False, None, None
+            self.resumed, self._thread_id, self._selector.readable = False, None, None
             asyncio._set_running_loop(None)
             sys.set_asyncgen_hooks(*self._other_hooks)
 
@@ -91,11 +139,7 @@ class Loop(asyncio.SelectorEventLoop):
         if readable or self._delay() == 0:
             if not self.resumed:
                 self._resume()
-            self._epoll.readable = readable
-            try:
-                self._run_once()
-            finally:
-                _native.hold(0)
+            self._run(readable)
         return self._delay()
 
     def start(self, request: int, result: Any) -> None:
@@ -105,22 +149,37 @@ class Loop(asyncio.SelectorEventLoop):
                 _native.answer(request, result)  # a decorator has answered for the coroutine
                 return
             result = streams.send_all(request, result)
+        if self.launch(request, self._serve(request, result)) is not None:
+            self.follow_up()
+
+    def launch(self, request: int, serving: Coroutine[Any, Any, None]) -> asyncio.Task[None] | None:
+        """Make the request's task, and take its first step. None if that was its last; otherwise
+        it is in `current.tasks`, until it takes itself out."""
         if not self.resumed:
             self._resume()
-        serving = self._serve(request, result)
-        serving.send(None)
-        self._requests[request] = asyncio.Task(serving, loop=self)
-        for _ in range(len(self._ready)):
-            handle = self._ready.popleft()
-            if not handle._cancelled:
-                handle._run()
+        self._launching = serving
+        try:
+            task = asyncio.Task(serving, loop=self)
+        finally:
+            self._launching = None
+        (step, context), self._first_step = self._first_step, None  # type: ignore[misc]
+        context.run(step)
+        if task.done():
+            return None
+        self._requests[request] = task
+        return task
+
+    def follow_up(self) -> None:
+        """Run what a first step has made ready, such as the task to which it left its work."""
+        if self._ready:
+            self._run(False)
 
     def cancel(self, request: int) -> None:
         task, info = self._requests.get(request), _native.info(request)
         if task is None or info is None:
             return
         if time.monotonic() > info[4] - _DEADLINE_SLACK and not streams.is_held(request):
-            where = "\n".join(chains.describe(each) for each in self._tasks_of(request))
+            where = "\n".join(chains.describe(each) for each in self.tasks_of(request))
             logs.write(request, logs.WARNING, f"{info[1]} timed out while awaiting\n{where}")
         task.cancel()
 
@@ -134,7 +193,7 @@ class Loop(asyncio.SelectorEventLoop):
                 lines.append(
                     f"Coroutines of request {info[0]} ({chains.one_line(info[1])}{state}):"
                 )
-                lines += [chains.describe(task) for task in self._tasks_of(request)]
+                lines += [chains.describe(task) for task in self.tasks_of(request)]
         others = [task for task, owner in self._owners.items() if owner not in self._requests]
         if others := [task for task in others if not task.done()]:
             lines += ["Coroutines of no request:", *(chains.describe(task) for task in others)]
@@ -151,9 +210,20 @@ class Loop(asyncio.SelectorEventLoop):
         finally:
             self.close()
 
-    def _tasks_of(self, request: int) -> list[asyncio.Task[Any]]:
+    def tasks_of(self, request: int) -> list[asyncio.Task[Any]]:
         started = [task for task, owner in self._owners.items() if owner == request]
         return [self._requests[request], *(task for task in started if not task.done())]
+
+    def _run(self, readable: bool) -> None:
+        self._selector.readable, self.busy_since = readable, time.monotonic()
+        try:
+            self._run_once()
+            self._selector.readable = False
+            while self._ready and time.monotonic() < self.busy_since + _FOLLOW_UP:
+                self._run_once()
+        finally:
+            self._ready.end_step()
+            _native.hold(0)
 
     def _delay(self) -> int:
         if self._ready:
@@ -173,18 +243,12 @@ class Loop(asyncio.SelectorEventLoop):
 
     async def _serve(self, request: int, awaitable: Awaitable[Any]) -> None:
         try:
-            # `start` runs it up to here: a task that is cancelled before its first step would
-            # otherwise end without entering the `try`, and never answer.
-            await _suspend()
             current.owner.set(request)
-            _native.hold(request)
             result = await awaitable
             if streams.is_stream(result):
                 await streams.send_all(request, result)
                 result = None
         except BaseException as error:
-            if isinstance(awaitable, types.CoroutineType):
-                awaitable.close()  # in case it never began
             if isinstance(error, asyncio.CancelledError) and _native.cancelled(request):
                 failures.ending(request)
                 if _native.info(request):  # or an item that could not be sent has ended it
@@ -194,4 +258,4 @@ class Loop(asyncio.SelectorEventLoop):
         else:
             _native.answer(request, result)
         finally:
-            del self._requests[request]
+            self._requests.pop(request, None)

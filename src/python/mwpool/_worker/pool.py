@@ -26,11 +26,12 @@ class Pool:
     fire = staticmethod(_native.fire)
     retire = staticmethod(_native.retire)
 
-    def open_loop(self) -> None:
+    def open_loop(self, made: Loop | None = None) -> None:
         """The loop is the first of a worker's resources, and so the last to close."""
         from .loop import Loop
 
-        self.loop = Loop()
+        self.loop = made or Loop()
+        self.loop.attach()
         Resource._run = self.loop.run_until_complete
 
     def close_loop(self) -> None:
