@@ -43,9 +43,11 @@ workers_python__native_la_SOURCES = \
 	workers/python/stream.c \
 	workers/python/stuck.c \
 	workers/python/tasks.c \
+	workers/python/web/asgi.c \
 	workers/python/web/environ.c \
 	workers/python/web/reply.c \
 	workers/python/web/response.c \
+	workers/python/web/scope.c \
 	workers/python/web/site.c \
 	workers/python/web/wsgi.c
 workers_python__native_la_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src $(PY_CPPFLAGS)

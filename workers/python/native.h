@@ -9,7 +9,8 @@
 #include "codec.h"
 
 extern PyMethodDef host_functions[], serve_functions[], request_functions[], call_functions[],
-    stream_functions[], event_functions[], task_functions[], stuck_functions[], wsgi_functions[];
+    stream_functions[], event_functions[], task_functions[], stuck_functions[], wsgi_functions[],
+    asgi_functions[];
 
 /* The module `template` of mwpool._worker or mwpool._executor, whose functions the runtime's events
  * call. */
@@ -46,6 +47,10 @@ void tasks_run(void);
 
 /* Before an answer: sends out its code's unfinished lines. Ends a process that the code forked. */
 void request_wrap_up(struct mw_request *request);
+
+/* For a deferred method's handler: calls `serve`, which gives asyncio a task, in the request's own
+ * context. */
+void serve_on_loop(struct mw_request *request, void (*serve)(struct mw_request *request));
 
 /* Answers with `result`, or with an error that says why that cannot be sent. */
 void request_answer(struct mw_request *request, PyObject *result);

@@ -182,7 +182,6 @@ static void serve_coroutine(struct mw_request *request)
 
     PyObject *done =
         PyObject_CallFunction(coroutines.start, "NN", PyLong_FromVoidPtr(request), awaitable);
-    /* Any other exception is a callback's, and the request's task goes on. */
     if (done == NULL && PyErr_ExceptionMatches(PyExc_MemoryError))
         report_failure(request, FAILED_RUNNING, host_take_exception(), NULL);
     else
@@ -206,6 +205,12 @@ static void handle_plain(struct mw_request *request)
 static void handle_coroutine(struct mw_request *request)
 {
     serve_isolated(request, serve_coroutine);
+}
+
+void serve_on_loop(struct mw_request *request, void (*serve)(struct mw_request *request))
+{
+    coroutines.paused = false;
+    serve_isolated(request, serve);
 }
 
 /* A decorator's plain wrapper may run the coroutine on a loop of its own. */

@@ -20,7 +20,7 @@ import threading
 import time
 import types
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Set
 from typing import Any
 
 from . import _native, chains, current, failures, logs, streams
@@ -171,8 +171,11 @@ class Loop(asyncio.SelectorEventLoop):
 
     def follow_up(self) -> None:
         """Run what a first step has made ready, such as the task to which it left its work."""
-        if self._ready:
-            self._run(False)
+        try:
+            if self._ready:
+                self._run(False)
+        except BaseException as error:  # such as a callback's SystemExit; the request goes on
+            failures.uncaught(error)
 
     def cancel(self, request: int) -> None:
         task, info = self._requests.get(request), _native.info(request)
@@ -199,10 +202,10 @@ class Loop(asyncio.SelectorEventLoop):
             lines += ["Coroutines of no request:", *(chains.describe(task) for task in others)]
         return "".join(f"{line}\n" for line in lines)
 
-    def finish(self) -> None:
-        """Cancel the tasks that are left, and close. The supervisor keeps the deadline."""
+    def finish(self, spared: Set[asyncio.Task[Any]] = frozenset()) -> None:
+        """Cancel the other tasks that are left, and close. The supervisor keeps the deadline."""
         try:
-            if tasks := asyncio.all_tasks(self):
+            if tasks := asyncio.all_tasks(self) - spared:
                 for task in tasks:
                     task.cancel()
                 self.run_until_complete(asyncio.wait(tasks))

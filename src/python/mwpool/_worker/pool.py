@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._handler import Request
@@ -21,16 +22,34 @@ Keywords = dict[str, Any]
 
 class Pool:
     loop: Loop | None = None  # in a worker whose code has coroutines
+    _lent_loop: Loop | None = None
     config_setting: Any = None
     cancelled = staticmethod(_native.cancelled)
     fire = staticmethod(_native.fire)
     retire = staticmethod(_native.retire)
 
-    def open_loop(self, made: Loop | None = None) -> None:
+    @contextlib.contextmanager
+    def lending_loop(self, will_fork: bool) -> Iterator[None]:
+        """Around the import of what may be an ASGI application, which can ask for its loop."""
+        import asyncio
+
+        from .loop import Loop
+
+        loop = Loop()
+        asyncio.set_event_loop(loop)
+        yield
+        if loop.is_closed():
+            return
+        self._lent_loop = loop
+        if will_fork:
+            loop.close_descriptors()
+            _native.add_resource("asyncio selector", loop.open_descriptors, lambda: None, False)
+
+    def open_loop(self) -> None:
         """The loop is the first of a worker's resources, and so the last to close."""
         from .loop import Loop
 
-        self.loop = made or Loop()
+        self.loop = self._lent_loop or Loop()
         self.loop.attach()
         Resource._run = self.loop.run_until_complete
 

@@ -92,8 +92,11 @@ def load(may_fork: bool) -> None:
 
 
 def _load_site(target: str, may_fork: bool) -> None:
-    with _importing(may_fork, may_share=False):
-        application = web_loader.load(target)
+    with contextlib.ExitStack() as stack:
+        if _native.setting("interface") != "wsgi":
+            stack.enter_context(_pool.lending_loop(may_fork and _native.setting("preload")))
+        with _importing(may_fork, may_share=False):
+            application = web_loader.load(target)
     failures.serves_site = True
     is_asgi, application = interface.settle(target, application, _native.setting("interface"))
     side = importlib.import_module("mwpool._web.asgi" if is_asgi else "mwpool._web.wsgi")
