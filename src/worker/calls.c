@@ -229,7 +229,8 @@ static enum mw_code send_call(const struct call *model, const struct mw_service_
     struct call_head head = {
         .parent = parent,
         .timeout_ns = user_ms_to_ns(spec->timeout_ms),
-        .flags = (model->blocks ? CALL_BLOCKS : 0) | (spec->typed ? CALL_TYPED : 0) | model->flags,
+        .flags = (model->blocks && runtime_on_main_thread() ? CALL_BLOCKS : 0) |
+                 (spec->typed ? CALL_TYPED : 0) | model->flags,
         .job_size = (uint32_t)job.size,
         .earlier_attempts = spec->earlier_attempts,
         .method_size = (uint32_t)method.size,
@@ -322,7 +323,7 @@ struct mw_answer *mw_service_call(const struct mw_service_call *what)
 {
     struct mw_service_call spec = *what;
 
-    if (!runtime_admits("mw_call", MAY_BLOCK))
+    if (!runtime_admits("mw_call", MAY_CALL))
         return answer_failure(MW_DENIED, false, "%s", mw_last_error());
     runtime_lock();
 

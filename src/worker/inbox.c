@@ -99,6 +99,7 @@ void inbox_collect(void)
     }
     channel_wake(runtime.channel);
     runtime.active = true;
+    runtime_tell_threads();
     if (!runtime_on_main_thread())
         runtime_nudge(); /* it may be waiting for what this thread has just taken */
 }

@@ -110,6 +110,7 @@ void outbox_flush(void)
         waiting_bytes -= sizeof(*record) + record->size;
         owed_count -= record->owed;
         free(record);
+        runtime_tell_threads();
     }
     channel_wake(runtime.channel);
 }

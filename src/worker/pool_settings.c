@@ -73,6 +73,7 @@ bool pool_settings_adopt(struct span encoded)
     pool_settings.pool = xmemdup(pool.ptr, pool.size);
     pool_settings.generation = number("generation");
     pool_settings.service = flag("service");
+    pool_settings.site = mw_setting("web").type == MSGPACK_OBJECT_STR;
     pool_settings.preload = flag("preload");
     pool_settings.strict_fork = flag("strict_fork");
     return true;

@@ -11,6 +11,7 @@ struct pool_settings {
     char *pool;
     uint64_t generation;
     bool service;
+    bool site;    /* it has a `web` */
     bool preload; /* as the settings say, until a worker becomes the template */
     bool strict_fork;
     size_t max_message;

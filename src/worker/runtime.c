@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "channel/child.h"
+#include "worker/pool_settings.h"
 
 #define TELL_PATIENCE_NS (5 * SECOND)
 #define YEAR_MS (INT64_C(365) * 24 * 3600 * 1000)
@@ -20,6 +21,8 @@ static struct status_page no_page;
 static _Thread_local bool is_main_thread;
 static _Thread_local char last_error[512];
 static struct buf boot_error;
+static pthread_cond_t news;
+static bool has_news_listeners;
 
 struct runtime runtime = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -79,6 +82,28 @@ void runtime_clear_nudge(void)
     eventfd_t count;
 
     (void)eventfd_read(runtime.nudge_fd, &count); /* fails only when it is clear already */
+}
+
+/* None of these can fail, but for the deadline. */
+void runtime_await_news(int64_t deadline_ns)
+{
+    if (!has_news_listeners) {
+        pthread_condattr_t attributes;
+
+        (void)pthread_condattr_init(&attributes);
+        (void)pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+        (void)pthread_cond_init(&news, &attributes);
+        (void)pthread_condattr_destroy(&attributes);
+        has_news_listeners = true;
+    }
+    (void)pthread_cond_timedwait(&news, &runtime.lock,
+                                 &(struct timespec){deadline_ns / SECOND, deadline_ns % SECOND});
+}
+
+void runtime_tell_threads(void)
+{
+    if (has_news_listeners)
+        (void)pthread_cond_broadcast(&news); /* it cannot fail */
 }
 
 void runtime_step(const char *format, ...)
@@ -190,9 +215,9 @@ bool runtime_admits(const char *function, enum caller_rule rule)
         where = "in a forked child";
     else if (runtime.stage == STAGE_TEMPLATE)
         where = "in the template, before any worker is forked";
-    else if (rule != ANY_THREAD && !is_main_thread)
+    else if (rule != ANY_THREAD && !is_main_thread && !(rule == MAY_CALL && pool_settings.site))
         where = "from another thread than the worker's main one";
-    else if (rule == MAY_BLOCK && runtime.stage == STAGE_BOOTING)
+    else if ((rule == MAY_BLOCK || rule == MAY_CALL) && runtime.stage == STAGE_BOOTING)
         where = "before the worker is ready, because it blocks";
     else
         return true;

@@ -67,6 +67,11 @@ void runtime_acquire(void);
 void runtime_nudge(void);
 void runtime_clear_nudge(void);
 
+/* Under the lock. A thread other than the main one drops it, and sleeps until it is told that
+ * something has come or gone, or until `deadline_ns`. */
+void runtime_await_news(int64_t deadline_ns);
+void runtime_tell_threads(void);
+
 /* Names the step of booting or closing that begins now, which restarts its deadline. */
 void runtime_step(const char *format, ...) PRINTF_LIKE(1, 2);
 
@@ -91,6 +96,7 @@ enum caller_rule {
     ANY_THREAD,
     MAIN_THREAD,
     MAY_BLOCK, /* the main thread, once the router is there to end the wait */
+    MAY_CALL,  /* the same; but a site's framework chooses the thread, so there it is any */
 };
 
 /* Whether the public `function` may be used here and now. If not, it has been refused, and

@@ -58,7 +58,7 @@ enum mw_code mw_service_stream_start(const struct mw_service_call *what, mw_stre
                                      void *context, struct mw_stream **streamp)
 {
     *streamp = NULL;
-    if (!runtime_admits("mw_stream_start", ready != NULL ? MAIN_THREAD : MAY_BLOCK))
+    if (!runtime_admits("mw_stream_start", ready != NULL ? MAIN_THREAD : MAY_CALL))
         return MW_DENIED;
     if (ready != NULL && runtime.stage == STAGE_CLOSED)
         return refuse(MW_UNAVAILABLE, "mw_stream_start: the worker's loop has stopped for good");
@@ -112,7 +112,8 @@ static void await(struct mw_stream *stream)
     inbox_collect();
     if (has_unread(stream))
         return;
-    outbox_send(RECORD_READING, stream->reader.call, &HEAD_PART(stream->pace.taken), 1);
+    outbox_send(runtime_on_main_thread() ? RECORD_READING : RECORD_TAKEN, stream->reader.call,
+                &HEAD_PART(stream->pace.taken), 1);
 
     const enum mw_code code = wait_for(&(struct wait){
         .is_over = has_unread,
@@ -152,9 +153,14 @@ static struct mw_answer *read_next(struct mw_stream *stream)
     return next.answer;
 }
 
+static enum caller_rule rule_for(const struct mw_stream *stream)
+{
+    return stream->ready != NULL ? MAIN_THREAD : MAY_CALL;
+}
+
 struct mw_answer *mw_stream_next(struct mw_stream *stream)
 {
-    if (!runtime_admits(__func__, MAIN_THREAD))
+    if (!runtime_admits(__func__, rule_for(stream)))
         return answer_failure(MW_DENIED, true, "%s", mw_last_error());
     runtime_lock();
 
@@ -165,7 +171,7 @@ struct mw_answer *mw_stream_next(struct mw_stream *stream)
 
 void mw_stream_close(struct mw_stream *stream)
 {
-    if (stream == NULL || !runtime_admits(__func__, MAIN_THREAD))
+    if (stream == NULL || !runtime_admits(__func__, rule_for(stream)))
         return;
     runtime_lock();
     cancel(stream);

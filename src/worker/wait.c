@@ -1,4 +1,4 @@
-/* wait.c: block a worker's main thread, without re-entering its loop. */
+/* wait.c: block one of a worker's threads, without re-entering its loop. */
 #include "worker/wait.h"
 
 #include <errno.h>
@@ -10,6 +10,11 @@
 #include "worker/pool_settings.h"
 
 #define MARGIN_MAX_NS (50 * MILLISECOND)
+
+/* Only the main thread hears the bell, and it may be waiting for another. So that one also looks.
+ */
+#define THREAD_LOOK_FIRST_NS (100 * MICROSECOND)
+#define THREAD_LOOK_MAX_NS (50 * MILLISECOND)
 
 enum {
     BELL,
@@ -85,7 +90,7 @@ static int sleep_once(const struct wait *wait)
 
 enum mw_code wait_for(const struct wait *wait)
 {
-    for (;;) {
+    for (int64_t look_ns = THREAD_LOOK_FIRST_NS;; look_ns = MIN(2 * look_ns, THREAD_LOOK_MAX_NS)) {
         outbox_flush();
         if (!wait->is_deaf)
             inbox_collect();
@@ -97,6 +102,10 @@ enum mw_code wait_for(const struct wait *wait)
             return explain(MW_UNAVAILABLE, "the router is gone");
         if (clock_now_ns() >= wait->deadline_ns)
             return explain(MW_TIMEOUT, "the wait reached its deadline");
+        if (!runtime_on_main_thread()) {
+            runtime_await_news(MIN(clock_now_ns() + look_ns, wait->deadline_ns));
+            continue;
+        }
 
         int ready = sleep_once(wait);
         if (ready < 0)

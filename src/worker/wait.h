@@ -18,7 +18,7 @@ struct wait {
     bool is_deaf; /* it leaves the control ring unread, so no credit or cancel comes */
 };
 
-/* On the main thread, under the lock, which it drops while it sleeps. */
+/* Under the lock, which it drops while it sleeps. Only the main thread may give descriptors. */
 enum mw_code wait_for(const struct wait *wait);
 
 /* Before an exit, outside the lock: waits for the outbox to empty, within the close_timeout. */

@@ -2,15 +2,9 @@
  * after an item and not before it, so that what it has made is in the ring if it then dies. */
 #include "worker/yield.h"
 
-#include <time.h>
-
 #include "worker/outbox.h"
 #include "worker/reply.h"
 #include "worker/wait.h"
-
-/* Only the main thread hears the bell, and it may be waiting for this one. */
-#define THREAD_LOOK_FIRST_NS (100 * MICROSECOND)
-#define THREAD_LOOK_MAX_NS (50 * MILLISECOND)
 
 #define REPORT_EVERY_NS (10 * MILLISECOND)
 
@@ -62,25 +56,12 @@ static bool is_over(void *handle)
     return request == NULL || request->cancelled || (request->credit > 0 && !outbox_owes());
 }
 
-static void wait_on_thread(struct mw_request *handle)
-{
-    for (int64_t look_ns = THREAD_LOOK_FIRST_NS; !is_over(handle);
-         look_ns = MIN(2 * look_ns, THREAD_LOOK_MAX_NS)) {
-        runtime_unlock();
-        (void)nanosleep(&(struct timespec){.tv_nsec = look_ns},
-                        NULL); /* a signal only shortens it */
-        runtime_lock();
-        outbox_flush();
-        inbox_collect();
-    }
-}
-
 /* The router keeps this wait's deadline, and cancels the request when that passes. */
-static enum mw_code wait_on_loop(struct mw_request *handle)
+static enum mw_code wait_for_reader(struct mw_request *handle)
 {
     const struct request *request = request_find(handle);
 
-    if (request->credit <= 0)
+    if (request->credit <= 0 && runtime_on_main_thread())
         outbox_send(RECORD_WAITING, request->attempt, NULL, 0);
     return wait_for(&(struct wait){.is_over = is_over, .context = handle, .deadline_ns = NEVER});
 }
@@ -90,10 +71,8 @@ static enum mw_code await_room(struct mw_request *handle)
     enum mw_code code = MW_OK;
 
     catch_up(request_find(handle));
-    if (!runtime_on_main_thread())
-        wait_on_thread(handle);
-    else if (!is_over(handle))
-        code = wait_on_loop(handle);
+    if (!is_over(handle))
+        code = wait_for_reader(handle);
     if (request_notice_cancel(request_find(handle)))
         return explain(MW_CANCELLED, "the request was cancelled");
     return code;

@@ -22,7 +22,11 @@ static void on_answer(void *callback, const struct mw_answer *answer)
 
 static PyObject *call_blocking(const struct mw_service_call *what, PyObject *none UNUSED)
 {
+    PyThreadState *thread = host_begin_wait();
     struct mw_answer *answer = mw_service_call(what);
+
+    host_end_wait(thread);
+
     PyObject *outcome = answer_to_tuple(answer);
 
     mw_answer_free(answer);
@@ -115,8 +119,11 @@ static PyObject *open_stream(PyObject *self UNUSED, PyObject *args)
 
 static PyObject *next_item(PyObject *self UNUSED, PyObject *handle)
 {
-    struct mw_answer *answer = mw_stream_next(PyLong_AsVoidPtr(handle));
+    struct mw_stream *stream = PyLong_AsVoidPtr(handle);
+    PyThreadState *thread = host_begin_wait();
+    struct mw_answer *answer = mw_stream_next(stream);
 
+    host_end_wait(thread);
     if (answer == NULL)
         Py_RETURN_NONE;
 
