@@ -64,7 +64,7 @@ static PyObject *add_asgi_method(PyObject *self UNUSED, PyObject *args)
         host_keep(args) == NULL || !scope_init(state))
         return NULL;
     mw_service_on_parting(on_parting);
-    return site_add_method(handle_request, true);
+    return site_add_method(handle_request, true, 0);
 }
 
 /* False with an exception. */

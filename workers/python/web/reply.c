@@ -2,8 +2,6 @@
  * on any thread. */
 #include "site.h"
 
-#pragma weak mw_service_answer_early
-
 /* More than the messages around a piece and its own markers take. */
 #define ENVELOPE_BYTES 128
 

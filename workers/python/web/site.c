@@ -3,7 +3,8 @@
 
 #include <ctype.h>
 
-PyObject *site_add_method(void (*handler)(struct mw_request *request), bool deferred)
+PyObject *site_add_method(void (*handler)(struct mw_request *request), bool deferred,
+                          uint32_t concurrency)
 {
     const msgpack_object_str pool = mw_setting("pool").via.str;
     struct buf name = {0};
@@ -18,6 +19,7 @@ PyObject *site_add_method(void (*handler)(struct mw_request *request), bool defe
         .typed_ = true,
         .marks_streams_ = true,
         .site_ = true,
+        .concurrency_ = concurrency,
     };
     const bool added = mw_add_method(&method, sizeof(method));
 

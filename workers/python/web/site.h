@@ -8,8 +8,10 @@
 
 /* ---- site.c ---- */
 
-/* Declares the pool's one method. None; or NULL, with an exception. */
-PyObject *site_add_method(void (*handler)(struct mw_request *request), bool deferred);
+/* Declares the pool's one method; a `concurrency` of 0 is the pool's. None; or NULL, with an
+ * exception. */
+PyObject *site_add_method(void (*handler)(struct mw_request *request), bool deferred,
+                          uint32_t concurrency);
 
 /* If false, the request has been answered. */
 bool site_read_request(struct mw_request *request, struct web_request *out);

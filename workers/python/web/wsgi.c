@@ -2,8 +2,6 @@
  * Runs in a worker, on its main thread or on those of mwpool._web.threads. */
 #include "wsgi.h"
 
-#pragma weak mw_service_ending
-
 static PyObject *application;
 static PyObject *new_memory_file, *open_file; /* io.BytesIO and io.open */
 static PyObject *close_name;
@@ -211,14 +209,15 @@ static PyObject *serve_wsgi(PyObject *self UNUSED, PyObject *handle)
 static PyObject *add_wsgi(PyObject *self UNUSED, PyObject *args)
 {
     PyObject *constants = NULL;
+    unsigned threads = 0;
 
-    if (!PyArg_ParseTuple(args, "OO!OO|OO", &application, &PyDict_Type, &constants,
-                          &new_memory_file, &open_file, &enqueue, &overdue) ||
+    if (!PyArg_ParseTuple(args, "OO!OO|IOO", &application, &PyDict_Type, &constants,
+                          &new_memory_file, &open_file, &threads, &enqueue, &overdue) ||
         host_keep(args) == NULL || (close_name = PyUnicode_InternFromString("close")) == NULL ||
         !environ_init(constants) || !response_init())
         return NULL;
     host_serve_plainly();
-    return site_add_method(enqueue != NULL ? handle_on_thread : handle_here, enqueue != NULL);
+    return site_add_method(threads > 0 ? handle_on_thread : handle_here, threads > 0, threads);
 }
 
 PyMethodDef wsgi_functions[] = {

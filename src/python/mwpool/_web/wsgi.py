@@ -31,7 +31,7 @@ def declare(application: Callable[..., Any]) -> None:
     else:
         from . import threads
 
-        _native.add_wsgi(application, constants, io.BytesIO, open, *threads.declare(count))
+        _native.add_wsgi(application, constants, io.BytesIO, open, count, *threads.declare(count))
 
 
 class FileWrapper:

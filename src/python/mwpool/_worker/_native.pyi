@@ -81,12 +81,13 @@ def add_task_method(function: Callable[[int, int, int, bytes], tuple[int, bytes]
 def forbid_retry() -> None: ...  # of the task that is running
 def limit_task(timeout_ms: int, /) -> None: ...  # from the start of the one that is running
 
-# web/wsgi.c. Without the last two, requests are served on the main thread.
+# web/wsgi.c. Without the last three, requests are served on the main thread.
 def add_wsgi(
     application: Callable[..., Any],
     constants: dict[str, Any],  # of the environ
     new_memory_file: Callable[..., Any],
     open_file: Callable[..., Any],
+    threads: int = ...,
     enqueue: Callable[[int], None] = ...,
     overdue: Callable[[int], None] = ...,
     /,
