@@ -84,8 +84,9 @@ MW_PUBLIC enum mw_code mw_service_stream_start(const struct mw_service_call *wha
 
 /* ---- Sites. A method with `site_` serves the listeners whose `web` names its pool, and no other
  * caller. wire/web.h says what it is sent, and max_message does not limit that. Its `concurrency_`,
- * unless 0, takes the place of its pool's. In such a pool any thread may make a call that blocks,
- * or read a stream that has no callback. The functions below are for such a method alone. ---- */
+ * unless 0, takes the place of its pool's. In such a pool any thread may use mw_retire,
+ * mw_describe, and the calls, streams and subscriptions that have no callback. The functions below
+ * are for such a method alone. ---- */
 
 /* Gives the caller its result now, while the handler has work left, such as a reply's `close`. The
  * request keeps its slot and its limit until the handler ends it, with an answer that goes nowhere.

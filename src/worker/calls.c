@@ -323,7 +323,7 @@ struct mw_answer *mw_service_call(const struct mw_service_call *what)
 {
     struct mw_service_call spec = *what;
 
-    if (!runtime_admits("mw_call", MAY_CALL))
+    if (!runtime_admits("mw_call", VIEW_MAY_BLOCK))
         return answer_failure(MW_DENIED, false, "%s", mw_last_error());
     runtime_lock();
 

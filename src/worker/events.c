@@ -283,7 +283,7 @@ static enum mw_code add(const char *glob, const struct subscription *model)
 static enum mw_code subscribe(const char *glob, const struct subscription *model,
                               uint64_t *subscription)
 {
-    if (!runtime_admits("mw_subscribe", MAIN_THREAD))
+    if (!runtime_admits("mw_subscribe", model->callback != NULL ? MAIN_THREAD : VIEW_THREAD))
         return MW_DENIED;
     if (!name_is_valid(glob, TAG_MAX))
         return refuse(MW_BAD_REQUEST, "a glob must be 1 to %d bytes of UTF-8", TAG_MAX);
@@ -332,7 +332,7 @@ static void unsubscribe(struct subscription *subscription)
 
 enum mw_code mw_unsubscribe(uint64_t id)
 {
-    if (!runtime_admits(__func__, MAIN_THREAD))
+    if (!runtime_admits(__func__, VIEW_THREAD))
         return MW_DENIED;
     runtime_lock();
 
@@ -344,27 +344,30 @@ enum mw_code mw_unsubscribe(uint64_t id)
     return found ? MW_OK : refuse(MW_NOT_FOUND, "%s: there is no such subscription", __func__);
 }
 
-static bool has_event(void *context)
+/* By its number, since another thread may end it during the wait. */
+static bool has_event(void *id)
 {
-    const struct subscription *subscription = context;
+    const struct subscription *subscription = find(*(const uint64_t *)id);
 
-    return !TAILQ_EMPTY(&subscription->kept) || subscription->refusal != MW_OK;
+    return subscription == NULL || subscription->callback != NULL ||
+           !TAILQ_EMPTY(&subscription->kept) || subscription->refusal != MW_OK;
 }
 
-static enum mw_code next_event(struct mw_request *handle, struct subscription *subscription,
-                               int64_t timeout_ms, struct mw_event **event)
+static enum mw_code next_event(struct mw_request *handle, uint64_t id, int64_t timeout_ms,
+                               struct mw_event **event)
 {
-    if (subscription == NULL || subscription->callback != NULL)
-        return refuse(MW_NOT_FOUND, "mw_next_event needs a subscription that has no callback");
-
     enum mw_code code = wait_for(&(struct wait){
         .is_over = has_event,
-        .context = subscription,
+        .context = &id,
         .deadline_ns = wait_deadline_ns(request_find(handle), timeout_ms),
         .request = handle,
     });
     if (code != MW_OK)
         return code;
+
+    struct subscription *subscription = find(id);
+    if (subscription == NULL || subscription->callback != NULL)
+        return refuse(MW_NOT_FOUND, "mw_next_event needs a subscription that has no callback");
     if (TAILQ_EMPTY(&subscription->kept))
         return explain(subscription->refusal, "the router refused the subscription");
     *event = take(subscription, TAILQ_FIRST(&subscription->kept));
@@ -375,11 +378,11 @@ enum mw_code mw_next_event(struct mw_request *request, uint64_t subscription, in
                            struct mw_event **event)
 {
     *event = NULL;
-    if (!runtime_admits(__func__, MAY_BLOCK))
+    if (!runtime_admits(__func__, VIEW_MAY_BLOCK))
         return MW_DENIED;
     runtime_lock();
 
-    enum mw_code code = next_event(request, find(subscription), timeout_ms, event);
+    enum mw_code code = next_event(request, subscription, timeout_ms, event);
     runtime_unlock();
     return code;
 }

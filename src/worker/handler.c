@@ -204,7 +204,7 @@ enum mw_code mw_describe(struct mw_request *handle, const struct mw_description 
     if (problem != NULL)
         return refuse(MW_BAD_REQUEST, "%s: %s", __func__, problem);
 
-    struct request *request = request_lock(handle, __func__, MAY_BLOCK);
+    struct request *request = request_lock(handle, __func__, VIEW_MAY_BLOCK);
     if (request == NULL)
         return MW_DENIED;
     problem = occasion_problem(request, &copy);
@@ -232,7 +232,7 @@ enum mw_code mw_describe(struct mw_request *handle, const struct mw_description 
 
 enum mw_code mw_retire(void)
 {
-    if (!runtime_admits(__func__, MAIN_THREAD))
+    if (!runtime_admits(__func__, VIEW_THREAD))
         return MW_DENIED;
     runtime_lock();
     if (!runtime.retiring)

@@ -207,6 +207,12 @@ const char *mw_last_error(void)
     return last_error;
 }
 
+static bool allows_other_threads(enum caller_rule rule)
+{
+    return rule == ANY_THREAD ||
+           (pool_settings.site && (rule == VIEW_THREAD || rule == VIEW_MAY_BLOCK));
+}
+
 bool runtime_admits(const char *function, enum caller_rule rule)
 {
     const char *where;
@@ -215,9 +221,9 @@ bool runtime_admits(const char *function, enum caller_rule rule)
         where = "in a forked child";
     else if (runtime.stage == STAGE_TEMPLATE)
         where = "in the template, before any worker is forked";
-    else if (rule != ANY_THREAD && !is_main_thread && !(rule == MAY_CALL && pool_settings.site))
+    else if (!is_main_thread && !allows_other_threads(rule))
         where = "from another thread than the worker's main one";
-    else if ((rule == MAY_BLOCK || rule == MAY_CALL) && runtime.stage == STAGE_BOOTING)
+    else if ((rule == MAY_BLOCK || rule == VIEW_MAY_BLOCK) && runtime.stage == STAGE_BOOTING)
         where = "before the worker is ready, because it blocks";
     else
         return true;

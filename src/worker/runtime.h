@@ -96,7 +96,10 @@ enum caller_rule {
     ANY_THREAD,
     MAIN_THREAD,
     MAY_BLOCK, /* the main thread, once the router is there to end the wait */
-    MAY_CALL,  /* the same; but a site's framework chooses the thread, so there it is any */
+
+    /* As those two; but on a site the framework chooses a view's thread, so there any will do. */
+    VIEW_THREAD,
+    VIEW_MAY_BLOCK,
 };
 
 /* Whether the public `function` may be used here and now. If not, it has been refused, and

@@ -58,7 +58,7 @@ enum mw_code mw_service_stream_start(const struct mw_service_call *what, mw_stre
                                      void *context, struct mw_stream **streamp)
 {
     *streamp = NULL;
-    if (!runtime_admits("mw_stream_start", ready != NULL ? MAIN_THREAD : MAY_CALL))
+    if (!runtime_admits("mw_stream_start", ready != NULL ? MAIN_THREAD : VIEW_MAY_BLOCK))
         return MW_DENIED;
     if (ready != NULL && runtime.stage == STAGE_CLOSED)
         return refuse(MW_UNAVAILABLE, "mw_stream_start: the worker's loop has stopped for good");
@@ -155,7 +155,7 @@ static struct mw_answer *read_next(struct mw_stream *stream)
 
 static enum caller_rule rule_for(const struct mw_stream *stream)
 {
-    return stream->ready != NULL ? MAIN_THREAD : MAY_CALL;
+    return stream->ready != NULL ? MAIN_THREAD : VIEW_MAY_BLOCK;
 }
 
 struct mw_answer *mw_stream_next(struct mw_stream *stream)

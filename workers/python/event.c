@@ -62,7 +62,11 @@ static PyObject *next_event(PyObject *self UNUSED, PyObject *args)
 
     if (!PyArg_ParseTuple(args, "O&KL", request_from_int, &request, &number, &timeout_ms))
         return NULL;
-    enum mw_code code = mw_next_event(request, number, timeout_ms, &event);
+
+    PyThreadState *thread = host_begin_wait();
+    const enum mw_code code = mw_next_event(request, number, timeout_ms, &event);
+    host_end_wait(thread);
+
     PyObject *outcome = code == MW_OK ? event_to_tuple(event) : request_outcome(code);
     mw_event_free(event);
     return outcome;

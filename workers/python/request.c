@@ -231,7 +231,10 @@ static PyObject *describe(PyObject *self UNUSED, PyObject *args)
     description.not_idempotent = idempotent == Py_False;
     description.error_reply = error_reply;
     description.error_reply_size = (size_t)error_reply_size;
-    enum mw_code code = mw_describe(request, &description);
+
+    PyThreadState *thread = host_begin_wait();
+    const enum mw_code code = mw_describe(request, &description);
+    host_end_wait(thread);
     if (code == MW_OK || code == MW_OVERLOADED)
         return PyBool_FromLong(code == MW_OK);
     return request_outcome(code);

@@ -145,11 +145,6 @@ def test_a_body_of_any_shape_arrives_whole(shop, shape, prefix):
     assert not shop.pool.log_lines("WSGIWarning") + shop.pool.log_lines("AssertionError")
 
 
-def test_a_body_is_split_to_fit_a_small_max_message(site):
-    shop = site(VIEWS, max_message="64K")
-    assert shop.get("/shaped/list?200000").body == bytes(200_000)
-
-
 def test_a_short_list_needs_no_chunks_on_the_wire(shop):
     for shape in ("list", "tuple", "closing"):
         assert shop.get(f"/shaped/{shape}?3,4").headers["Content-Length"] == "7"
@@ -200,7 +195,7 @@ def test_a_chunk_does_not_wait_for_the_next(shop, word, view):
 
 
 def test_exc_info_replaces_a_head_that_has_not_gone(shop):
-    reply = shop.get("/validated/second_thoughts")
+    reply = shop.get("/second_thoughts")
     assert (reply.status, reply.headers["X-First"], reply.body) == (418, None, b"sorry")
 
 
@@ -287,7 +282,7 @@ def test_a_mistake_is_a_500_that_only_the_log_explains(shop, kind, words):
 
 def test_a_write_that_is_kept_cannot_reach_a_later_reply(shop):
     assert shop.get("/too_late").body == b""
-    wait_until(lambda: not any(each["running"] for each in shop.workers()), "its end")
+    wait_until(lambda: not any(each["in_flight"] for each in shop.workers()), "its end")
     assert "after its request had ended" in value_of(shop.get("/too_late"))
 
 
@@ -315,6 +310,11 @@ def test_what_a_view_prints_or_logs_is_in_the_log_once_with_its_request(shop, wo
 @pytest.mark.parametrize("query", ["", "on-its-own-thread"])
 def test_a_view_calls_other_pools(shop, query):
     assert value_of(shop.get(f"/calling?{query}")) == [5, [0, 1, 2], {"http": "GET /calling"}]
+
+
+def test_a_view_hears_events_and_sets_its_own_limit(shop):
+    data, seconds_left = value_of(shop.get("/listening"))
+    assert data == 7 and seconds_left > 900
 
 
 def test_a_view_submits_a_job_to_its_own_server(shop):

@@ -232,9 +232,17 @@ def calling(environ, start_response):
     return reply(start_response, found)
 
 
+def listening(environ, start_response):
+    mwpool.describe(timeout=1000)
+    with mwpool.subscribe("shop/*") as events:
+        mwpool.fire("shop/sold", 7)
+        data = events.next().data
+    return reply(start_response, [data, mwpool.request().deadline - time.monotonic()])
+
+
 def submitting(environ, start_response):
     with mwpool.Client(unquote(environ["QUERY_STRING"])) as client:
-        return reply(start_response, client.submit("tasks.add", 4, 5).wait())
+        return reply(start_response, client.submit("tasks.add", 4, 5).result())
 
 
 def waiting(environ, start_response):

@@ -2,9 +2,6 @@
  * on any thread. */
 #include "site.h"
 
-/* More than the messages around a piece and its own markers take. */
-#define ENVELOPE_BYTES 128
-
 enum {
     HEAD_MEMBERS = 4
 };
@@ -45,17 +42,9 @@ bool reply_add_field(struct buf *fields, struct span name, struct span value)
     return !fields->failed;
 }
 
-/* A head that is itself past max_message is left for the runtime to refuse. */
-static size_t room_for_body(const struct web_piece *piece)
-{
-    const size_t beside = ENVELOPE_BYTES + piece->reason.size + piece->fields.size;
-
-    return MIN((size_t)WEB_PIECE_MAX, codec.max_bytes - MIN(beside, codec.max_bytes - 1));
-}
-
 bool reply_fits(const struct web_piece *piece)
 {
-    return piece->body.size <= room_for_body(piece);
+    return piece->body.size <= WEB_PIECE_MAX;
 }
 
 static msgpack_object bytes_of(struct span span)
@@ -82,7 +71,7 @@ enum mw_code reply_send_part(struct mw_request *request, struct web_piece *piece
 
     if (mw_host_is_stray())
         request_wrap_up(request);
-    part.body.size = MIN(part.body.size, room_for_body(piece));
+    part.body.size = MIN(part.body.size, (size_t)WEB_PIECE_MAX);
 
     PyThreadState *thread = host_begin_wait();
     const enum mw_code code = mw_yield(request, value_of(&part, head));
