@@ -28,6 +28,7 @@ struct cli_option {
 struct given_option {
     const char *name;
     const char *value; /* "" for a switch */
+    bool from_variable;
 };
 
 struct invocation {
@@ -48,13 +49,19 @@ struct command {
     const struct cli_option *options;        /* its own, or NULL */
     const struct cli_option *shared_options; /* such as cli_client_options, or NULL */
     enum exit_status (*run)(const struct invocation *invocation);
+    const struct cli_option *const *unlisted; /* lists that its help leaves out, up to a NULL */
+    const char *variable; /* holds further options, which give way to the command line's; or NULL */
+    bool needs_no_server; /* it may never call the one that it could find */
 };
 
-/* --connect, --state-dir, --key, --server-key, --timeout and --json. */
+/* --connect, --state-dir, --site, --key, --server-key, --timeout and --json. */
 extern const struct cli_option cli_client_options[];
 
 /* Parses a command's arguments, of which the first is its name, and runs it or shows its help. */
 enum exit_status cli_run(const struct command *command, int argc, char **argv);
+
+/* The option of that name in the list, or NULL. */
+const struct cli_option *cli_find(const struct cli_option *list, const char *name);
 
 /* The last value given for an option, or NULL. */
 const char *cli_value(const struct invocation *invocation, const char *name);

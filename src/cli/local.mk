@@ -8,6 +8,7 @@ mwpool_SOURCES = src/cli/main.c
 mwpool_SOURCES += src/cli/options.c
 mwpool_SOURCES += src/cli/keygen.c
 mwpool_SOURCES += src/cli/serve.c
+mwpool_SOURCES += src/cli/web.c src/cli/web_settings.c src/cli/gunicorn.c src/cli/locate.c
 mwpool_SOURCES += src/cli/argument.c src/cli/params.c
 mwpool_SOURCES += src/cli/call.c
 mwpool_SOURCES += src/cli/call_stream.c

@@ -16,6 +16,7 @@
 /* clang-format off */
 #define COMMANDS(X) \
     X(serve) \
+    X(web) \
     X(check) \
     X(call) \
     X(map) \

@@ -5,71 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/units.h"
+#include "cli/locate.h"
 #include "cli/relay.h"
 #include "cli/view.h"
 #include "client/handle.h"
-#include "config/config.h"
 #include "config/keys.h"
-#include "supervisor/evidence/store.h"
-#include "supervisor/state_dir.h"
-
-#define SERVICE_STATE_DIR "/var/lib/mwpool"
-#define CONTROL_SOCKET "control.sock"
-
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-
-    return value != NULL && *value != '\0' ? value : NULL;
-}
-
-/* A folder that we may not look into counts, so that the error says so. */
-static bool may_hold(const char *folder, const char *name)
-{
-    char *path = xasprintf("%s/%s", folder, name);
-    bool found = access(path, F_OK) == 0 || errno == EACCES;
-
-    free(path);
-    return found;
-}
-
-/* One that was copied from another machine may have only the incidents. */
-static bool is_state_dir(const char *folder)
-{
-    return may_hold(folder, STATE_DIR_LOCK) || may_hold(folder, STORE_FOLDER);
-}
-
-/* A server that runs comes first, and then one that has run. */
-static bool prefers_service(const char *own_folder)
-{
-    if (may_hold(own_folder, CONTROL_SOCKET))
-        return false;
-    return may_hold(SERVICE_STATE_DIR, CONTROL_SOCKET) ||
-           (!is_state_dir(own_folder) && is_state_dir(SERVICE_STATE_DIR));
-}
-
-/* A flag wins over the environment. The service is never tried in place of a folder that was
- * named: `mwpool stop` would stop the wrong server. */
-static char *find_endpoint(const struct invocation *invocation)
-{
-    if (cli_has(invocation, "connect"))
-        return xstrdup(cli_value(invocation, "connect"));
-    if (cli_has(invocation, "state-dir"))
-        return xasprintf("unix:%s/" CONTROL_SOCKET, cli_value(invocation, "state-dir"));
-    if (variable("MWPOOL_CONNECT") != NULL)
-        return xstrdup(variable("MWPOOL_CONNECT"));
-
-    char *folder = config_default_state_dir();
-    bool named = variable("MWPOOL_STATE_DIR") != NULL || variable("STATE_DIRECTORY") != NULL;
-    bool service = folder == NULL || (!named && prefers_service(folder));
-    char *endpoint = xasprintf("unix:%s/" CONTROL_SOCKET, service ? SERVICE_STATE_DIR : folder);
-    free(folder);
-    return endpoint;
-}
 
 static const char *parse_timeout(const char *text, int64_t *timeout_ns)
 {
@@ -123,16 +66,17 @@ enum exit_status remote_open(struct remote *remote, const struct invocation *inv
 {
     const char *timeout = cli_value(invocation, "timeout");
 
-    *remote = (struct remote){.endpoint = find_endpoint(invocation),
-                              .timeout_ns = default_timeout_ns,
-                              .json = cli_has(invocation, "json")};
+    *remote =
+        (struct remote){.timeout_ns = default_timeout_ns, .json = cli_has(invocation, "json")};
 
     const char *problem = timeout != NULL ? parse_timeout(timeout, &remote->timeout_ns) : NULL;
     if (problem != NULL)
         return cli_misuse(invocation, "--timeout %s: %s", timeout, problem);
 
     struct client_keys keys = {0};
-    enum exit_status status = read_curve_keys(invocation, &keys);
+    enum exit_status status = locate_server(invocation, &remote->endpoint);
+    if (status == STATUS_DONE)
+        status = read_curve_keys(invocation, &keys);
     if (status == STATUS_DONE)
         status = open_client(remote, &keys);
     explicit_bzero(&keys, sizeof(keys));
@@ -153,7 +97,7 @@ char *remote_state_dir(const struct remote *remote)
 
     const char *path = remote->endpoint + strlen("unix:");
     char *folder = xmemdup(path, strlen(path) - strlen("/" CONTROL_SOCKET));
-    if (is_state_dir(folder))
+    if (locate_is_state_dir(folder))
         return folder;
     free(folder);
     return NULL;

@@ -150,4 +150,5 @@ const struct command command_run = {
                "2 the plan failed or did not load; 130 Ctrl-C; 143 TERM.",
     .options = run_options,
     .run = run,
+    .needs_no_server = true,
 };

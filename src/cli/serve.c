@@ -1,4 +1,6 @@
 /* serve.c: `mwpool serve` and `mwpool check` load the settings and hand them to the supervisor. */
+#include "cli/serve.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,11 +8,8 @@
 
 #include "base/alloc.h"
 #include "base/paths.h"
-#include "cli/cli.h"
-#include "config/config.h"
-#include "supervisor/supervisor.h"
 
-static const struct cli_option setting_options[] = {
+const struct cli_option serve_options[] = {
     {"config", "FILE", "read the settings from this YAML file", 'c'},
     {"listen", "ENDPOINT", "listen here too, besides the control socket (repeatable)"},
     {"workers", "N|MIN..MAX", "how many workers (default: the usable CPUs, at least 2)"},
@@ -24,48 +23,44 @@ static const struct cli_option setting_options[] = {
     {0},
 };
 
-typedef enum exit_status config_user_fn(const struct invocation *invocation, struct config *config,
-                                        struct config_source *source);
-
-static bool is_setting_flag(const char *name)
+enum exit_status serve_read_source(struct config_source *source,
+                                   const struct invocation *invocation)
 {
-    for (const struct cli_option *option = setting_options; option->name != NULL; option++) {
-        if (strcmp(option->name, name) == 0)
-            return strcmp(name, "config") != 0;
-    }
-    return false;
-}
-
-/* Loads the settings and gives them to `use`, which takes them over. */
-static enum exit_status with_config(const struct invocation *invocation, config_user_fn *use)
-{
-    if (!paths_init())
-        return cli_fail(STATUS_FAILED, "cannot find this program in /proc: %s", strerror(errno));
-
-    char *folder = getcwd(NULL, 0);
-    if (folder == NULL)
-        return cli_fail(STATUS_FAILED, "cannot find the working directory: %s", strerror(errno));
-
     struct config_flag *flags = xcalloc(invocation->option_count, sizeof(*flags));
-    char *linked_folder = get_current_dir_name(); /* $PWD, if that is the truth */
-    struct config_source source = {cli_value(invocation, "config"), folder, flags, 0,
-                                   linked_folder};
+
+    *source = (struct config_source){.file = cli_value(invocation, "config"), .flags = flags};
     for (size_t i = 0; i < invocation->option_count; i++) {
         const struct given_option *option = &invocation->options[i];
 
-        if (is_setting_flag(option->name))
-            flags[source.flag_count++] = (struct config_flag){option->name, option->value};
+        if (cli_find(serve_options, option->name) != NULL && strcmp(option->name, "config") != 0)
+            flags[source->flag_count++] = (struct config_flag){option->name, option->value};
     }
+    if (!paths_init())
+        return cli_fail(STATUS_FAILED, "cannot find this program in /proc: %s", strerror(errno));
+    source->folder = getcwd(NULL, 0);
+    if (source->folder == NULL)
+        return cli_fail(STATUS_FAILED, "cannot find the working directory: %s", strerror(errno));
+    source->linked_folder = get_current_dir_name(); /* $PWD, if that is the truth */
+    return STATUS_DONE;
+}
 
+void serve_release_source(struct config_source *source)
+{
+    free((void *)source->flags);
+    free((void *)source->folder);
+    free((void *)source->linked_folder);
+}
+
+/* NULL after saying why. */
+static struct config *load(const struct config_source *source)
+{
     struct buf why = {0};
-    struct config *config = config_load(&source, &why);
-    enum exit_status status = config != NULL ? use(invocation, config, &source)
-                                             : cli_fail(STATUS_USAGE, "%s", buf_text(&why));
+    struct config *config = config_load(source, &why);
+
+    if (config == NULL)
+        cli_fail(STATUS_USAGE, "%s", buf_text(&why));
     buf_release(&why);
-    free(flags);
-    free(linked_folder);
-    free(folder);
-    return status;
+    return config;
 }
 
 static struct config *reread(void *context, const struct config *running, struct buf *why)
@@ -76,25 +71,33 @@ static struct config *reread(void *context, const struct config *running, struct
     return config_load(&source, why);
 }
 
-static enum exit_status serve_config(const struct invocation *invocation, struct config *config,
-                                     struct config_source *source)
+enum exit_status serve_run(struct config_source *source, struct supervisor_options options)
 {
+    struct config *config = load(source);
+
+    if (config == NULL)
+        return STATUS_USAGE;
+
     char *path =
         source->file != NULL ? paths_join(config_source_folder(source), source->file) : NULL;
-    struct supervisor_options options = {reread, source, cli_has(invocation, "watch"), path};
-    int status = supervisor_serve(config, &options);
+    options.reread = reread;
+    options.context = source;
+    options.settings_path = path;
 
+    int status = supervisor_serve(config, &options);
     free(path);
     return status == 0 ? STATUS_DONE : STATUS_FAILED;
 }
 
-static enum exit_status check_config(const struct invocation *invocation, struct config *config,
-                                     struct config_source *source UNUSED)
+enum exit_status serve_check(const struct config_source *source, bool boots)
 {
+    struct config *config = load(source);
+
+    if (config == NULL)
+        return STATUS_USAGE;
+
     size_t pools = config->pool_count;
     size_t listeners = config->listener_count;
-    bool boots = !cli_has(invocation, "no-boot");
-
     if (!boots)
         config_destroy(&config);
     else if (supervisor_check(config) != 0)
@@ -106,14 +109,27 @@ static enum exit_status check_config(const struct invocation *invocation, struct
 
 static enum exit_status serve(const struct invocation *invocation)
 {
-    return with_config(invocation, serve_config);
+    struct config_source source;
+    enum exit_status status = serve_read_source(&source, invocation);
+
+    if (status == STATUS_DONE)
+        status =
+            serve_run(&source, (struct supervisor_options){.watch = cli_has(invocation, "watch")});
+    serve_release_source(&source);
+    return status;
 }
 
 static enum exit_status check(const struct invocation *invocation)
 {
     if (invocation->option_count == (size_t)cli_has(invocation, "no-boot"))
         return cli_misuse(invocation, "check needs -c FILE, or flags that describe a pool");
-    return with_config(invocation, check_config);
+
+    struct config_source source;
+    enum exit_status status = serve_read_source(&source, invocation);
+    if (status == STATUS_DONE)
+        status = serve_check(&source, !cli_has(invocation, "no-boot"));
+    serve_release_source(&source);
+    return status;
 }
 
 const struct command command_serve = {
@@ -122,7 +138,7 @@ const struct command command_serve = {
     .details = "Flags describe the pool `default`, and replace what the file says. With no code\n"
                "named, it serves the module `test`. The log goes to standard error.\n"
                "TERM or INT drains and exits; a second one stops at once. HUP reloads.",
-    .options = setting_options,
+    .options = serve_options,
     .shared_options =
         (const struct cli_option[]){{"watch", NULL, "reload when the code or the file changes"},
                                     {0}},
@@ -134,7 +150,7 @@ const struct command command_check = {
     .summary = "check the settings and try to boot the code",
     .details = "Takes the file and the flags of `serve`. Listens on nothing, so it is safe beside\n"
                "a running server. Exits 2 for a bad setting and 1 if the code does not boot.",
-    .options = setting_options,
+    .options = serve_options,
     .shared_options =
         (const struct cli_option[]){{"no-boot", NULL, "check only the settings"}, {0}},
     .run = check,

@@ -10,6 +10,7 @@
 #include "config/document.h"
 #include "config/files.h"
 #include "config/settings.h"
+#include "config/site_folders.h"
 
 static const char *variable(const char *name)
 {
@@ -18,17 +19,26 @@ static const char *variable(const char *name)
     return value != NULL && value[0] != '\0' ? value : NULL;
 }
 
+bool config_state_dir_is_named(void)
+{
+    return variable("MWPOOL_STATE_DIR") != NULL || variable("STATE_DIRECTORY") != NULL;
+}
+
 char *config_default_state_dir(void)
 {
     const char *ours = variable("MWPOOL_STATE_DIR");
     const char *systemd = variable("STATE_DIRECTORY"); /* a list, with colons */
-    const char *xdg = variable("XDG_STATE_HOME");
-    const char *home = variable("HOME");
 
     if (ours != NULL)
         return xstrdup(ours);
-    if (systemd != NULL)
-        return xmemdup(systemd, strcspn(systemd, ":"));
+    return systemd != NULL ? xmemdup(systemd, strcspn(systemd, ":")) : config_usual_state_dir();
+}
+
+char *config_usual_state_dir(void)
+{
+    const char *xdg = variable("XDG_STATE_HOME");
+    const char *home = variable("HOME");
+
     if (xdg != NULL && xdg[0] == '/')
         return paths_join(xdg, "mwpool");
     if (home == NULL) {
@@ -39,18 +49,43 @@ char *config_default_state_dir(void)
     return home != NULL ? paths_join(home, ".local/state/mwpool") : NULL;
 }
 
-static bool complete_state_dir(struct tree *tree, struct config *config, const char *folder)
+/* A server that gains a site must not leave its jobs behind in the usual folder. */
+static bool wants_site_folder(const struct config *config, const struct config_source *source)
+{
+    bool only_sites = true;
+
+    for (size_t i = 0; i < config->pool_count; i++)
+        only_sites &= config->pools[i].web != NULL;
+    return !config_state_dir_is_named() && (source->web != NULL || only_sites);
+}
+
+static char *choose_state_dir(struct config *config, const struct config_source *source)
+{
+    const struct config *running = source->running;
+
+    config->has_site_folder =
+        running != NULL ? running->has_site_folder : wants_site_folder(config, source);
+    if (!config->has_site_folder)
+        return config_default_state_dir();
+    if (running != NULL)
+        return xstrdup(running->state_dir);
+    return site_folders_choose(config, source->web != NULL ? source->web->name : NULL);
+}
+
+static bool complete_state_dir(struct tree *tree, struct config *config,
+                               const struct config_source *source)
 {
     if (config->state_dir != NULL)
         return true;
 
-    char *state_dir = config_default_state_dir();
+    char *state_dir = choose_state_dir(config, source);
     if (state_dir == NULL) {
-        buf_printf(tree->why,
-                   "this user has no home for the state folder; name one with --state-dir");
+        buf_printf(tree->why, "%s for the state folder; name one with --state-dir",
+                   config->has_site_folder ? "neither the home, /tmp nor /dev/shm can be used"
+                                           : "this user has no home");
         return false;
     }
-    config->state_dir = tree_own(tree, paths_join(folder, state_dir));
+    config->state_dir = tree_own(tree, paths_join(source->folder, state_dir));
     free(state_dir);
     return true;
 }
@@ -68,7 +103,8 @@ static bool read_tree(struct tree *tree, const struct config_source *source, str
 {
     if (tree->root == NULL)
         tree->root = node_create(tree, NODE_MAP, origin);
-    return (tree->root->kind != NODE_MAP || flags_apply(tree, source)) &&
+    return (tree->root->kind != NODE_MAP ||
+            (source->web != NULL ? web_flags_apply : flags_apply)(tree, source)) &&
            section_read(tree, &section_server, tree->root, config);
 }
 
@@ -76,11 +112,12 @@ static bool complete(struct tree *tree, const struct config_source *source, stru
 {
     if (source->executor != NULL)
         return executor_complete(tree, config, source->executor);
-    if (!complete_state_dir(tree, config, source->folder))
+    if (!user_complete(tree, &config->user) || !sites_complete(tree, config) ||
+        !complete_state_dir(tree, config, source))
         return false;
-    if (source->running != NULL)
-        running_keep_fixed(tree, config, source->running);
-    if (!sites_complete(tree, config) || !jobs_add_store(tree, config))
+    if (source->running != NULL && !running_keep_fixed(tree, config, source->running))
+        return false;
+    if (!jobs_add_store(tree, config))
         return false;
     gateway_add_services(tree, config);
     bridge_add_services(tree, config);
@@ -175,6 +212,15 @@ const char *config_pool_code(const struct config_pool *pool)
 const char *config_interface_name(const struct config_pool *pool)
 {
     return type_interface.words[pool->interface];
+}
+
+bool config_has_site(const struct config *config)
+{
+    for (size_t i = 0; i < config->pool_count; i++) {
+        if (config->pools[i].web != NULL)
+            return true;
+    }
+    return false;
 }
 
 bool config_is_command(const struct config_pool *pool, const char *method)

@@ -58,6 +58,8 @@ struct config_site {
     struct span trusted;   /* for each network, an IPv6 or mapped address and a byte of prefix */
     char *script_name;     /* empty, or a path with no slash at its end */
     char *access_log;      /* a path, "-" or NULL */
+    char *linked_path;     /* of a socket file: through any release link, as its `path` is not */
+    bool dual_stack;       /* its IPv6 socket takes IPv4 too */
 };
 
 struct config_listener {
@@ -168,6 +170,8 @@ struct config_pool {
     uint32_t quarantine_after;
     int64_t quarantine_for_ns;
     uint32_t max_requests;
+    uint32_t max_requests_jitter;
+    bool has_max_requests_jitter;
     uint64_t max_memory;
     uint64_t kill_memory;
 
@@ -180,6 +184,8 @@ struct config_user {
     char *home;
     uid_t uid;
     gid_t gid;
+    gid_t group; /* as it was set; `gid` is then the same */
+    bool has_group;
 };
 
 struct config_jobs {
@@ -191,6 +197,7 @@ struct config_jobs {
 struct config {
     struct msgpack_zone *memory; /* all that it points to, but the listeners and the services */
     char *state_dir;             /* it may not exist yet; NULL for an executor */
+    bool has_site_folder;        /* `state_dir` was chosen by site_folders.c */
     struct config_user user;
     int64_t shutdown_timeout_ns;
     bool has_shutdown_timeout; /* if not, each request that has started gets its own timeout */
@@ -225,6 +232,26 @@ struct config_flag {
     const char *value;
 };
 
+/* What a flag or a variable of `mwpool web` comes to: a setting of the server, of the site's pool
+ * or of each of its listeners. Each "endpoint" is a listener, and each "env" is NAME=VALUE. */
+struct config_web_flag {
+    const char *origin; /* for messages */
+    const char *setting;
+    const char *value;
+    bool of_listener;
+    bool is_default; /* it gives way to the file, and to other flags */
+};
+
+/* What `mwpool web` adds to the flags of `serve`. */
+struct config_web {
+    const char *application;            /* NULL if the file names it */
+    const char *name;                   /* for its state folder, or NULL */
+    const char *folder, *linked_folder; /* as the source's, but after --chdir */
+    const struct config_web_flag *flags;
+    size_t flag_count;
+    struct strings activated; /* the names of the sockets from systemd, from descriptor 3 on */
+};
+
 /* Where the settings come from. A reload loads the same source again. */
 struct config_source {
     const char *file;   /* or NULL */
@@ -232,6 +259,8 @@ struct config_source {
     const struct config_flag *flags;
     size_t flag_count;
     const char *linked_folder; /* `folder` as the shell names it, with its links; or NULL */
+
+    const struct config_web *web; /* or NULL */
 
     /* For an executor's server: its interpreter, with the flags. */
     const struct strings *executor;
@@ -257,13 +286,18 @@ const struct config_method *config_find_method(const struct config_pool *pool, c
 const char *config_pool_code(const struct config_pool *pool);
 const char *config_interface_name(const struct config_pool *pool);
 
+bool config_has_site(const struct config *config);
 bool config_is_command(const struct config_pool *pool, const char *method);
 bool config_listener_has_gateway(const struct config_listener *listener);
 bool config_listener_has_service(const struct config_listener *listener); /* a gateway or bridge */
 bool config_listener_is_zeromq(const struct config_listener *listener);
 
+/* Whether a variable names the state folder. */
+bool config_state_dir_is_named(void);
+
 /* The state folder where no setting names one: $MWPOOL_STATE_DIR, else $STATE_DIRECTORY, else
  * `mwpool` in the XDG state folder. NULL if the user has no home. The caller frees it. */
 char *config_default_state_dir(void);
+char *config_usual_state_dir(void); /* the last of those */
 
 #endif

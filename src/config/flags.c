@@ -2,7 +2,6 @@
  * then read like the rest. Runs in the supervisor. */
 #include "config/settings.h"
 
-#define FLAG_POOL "default"
 #define JOBS_PREFIX "jobs."
 #define METHODS_PREFIX "methods."
 
@@ -34,27 +33,17 @@ static const struct flag *flag_named(const char *name)
     return NULL;
 }
 
-/* The item at `key`, which is added as an empty map if there is none. */
-static struct node *item_at(struct tree *tree, struct node *map, const char *key,
-                            struct origin origin)
+bool flags_names_code(const struct config_flag *given)
 {
-    struct node *item = node_find(map, key);
+    const struct flag *flag = flag_named(given->name);
 
-    if (item == NULL) {
-        item = node_create(tree, NODE_MAP, origin);
-        node_add(tree, map, node_create_scalar(tree, span_of(key), origin), item);
-    } else if (node_is_null(item)) {
-        node_reset(item, NODE_MAP, item->origin);
-    }
-    return item;
+    return flag != NULL && flag->names_code;
 }
 
 static bool names_code(const struct config_source *source)
 {
     for (size_t i = 0; i < source->flag_count; i++) {
-        const struct flag *flag = flag_named(source->flags[i].name);
-
-        if (flag != NULL && flag->names_code)
+        if (flags_names_code(&source->flags[i]))
             return true;
     }
     return false;
@@ -62,17 +51,17 @@ static bool names_code(const struct config_source *source)
 
 /* The pool that flags describe. NULL, and refused, if a flag would add one by accident. */
 static struct node *flag_pool(struct tree *tree, const struct config_source *source,
-                              struct origin origin)
+                              const char *name, struct origin origin)
 {
     struct node *pools = node_find(tree->root, "pools");
     struct node *pool = NULL;
 
-    if (pools->kind == NODE_MAP && node_find(pools, FLAG_POOL) == NULL && !names_code(source)) {
-        tree_refuse(tree, origin, "flags describe the pool \"" FLAG_POOL "\", and %s has none",
+    if (pools->kind == NODE_MAP && node_find(pools, name) == NULL && !names_code(source)) {
+        tree_refuse(tree, origin, "flags describe the pool \"%s\", and %s has none", name,
                     source->file);
         return NULL;
     }
-    pool = pools->kind == NODE_MAP ? item_at(tree, pools, FLAG_POOL, origin) : pools;
+    pool = pools->kind == NODE_MAP ? node_item_at(tree, pools, name, origin) : pools;
     if (pool->kind == NODE_MAP)
         return pool;
     tree_refuse(tree, pool->origin, "expected a map, as in {NAME: VALUE}");
@@ -132,7 +121,7 @@ static bool assign_stdio(struct tree *tree, struct node *node, const char *value
                            "a pool has one program; for several, give each a pool in a file");
     node_reset(node, NODE_MAP, origin);
     node_add(tree, node, node_create_scalar(tree, span_of("methods"), origin), methods);
-    return assign(tree, item_at(tree, node, "command", origin), SHAPE_PLAIN, value, origin);
+    return assign(tree, node_item_at(tree, node, "command", origin), SHAPE_PLAIN, value, origin);
 }
 
 /* Sets `name` in a map of that section's settings. What is no map is refused when it is read. */
@@ -145,7 +134,7 @@ static bool apply_within(struct tree *tree, struct node *map, const struct secti
         return section_refuse_key(tree, node_create_scalar(tree, span_of(name), origin), section,
                                   NULL);
     return map->kind != NODE_MAP ||
-           assign(tree, item_at(tree, map, name, origin), setting->type->shape, value, origin);
+           assign(tree, node_item_at(tree, map, name, origin), setting->type->shape, value, origin);
 }
 
 /* `path` is METHOD.SETTING, and a method's name may have dots of its own. */
@@ -153,18 +142,18 @@ static bool apply_to_method(struct tree *tree, struct node *pool, const char *pa
                             const char *value, struct origin origin)
 {
     const char *dot = strrchr(path, '.');
-    struct node *map = item_at(tree, pool, "methods", origin);
+    struct node *map = node_item_at(tree, pool, "methods", origin);
 
     if (dot == NULL)
         return tree_refuse(tree, origin, "expected " METHODS_PREFIX "METHOD.SETTING=VALUE");
     if (map->kind == NODE_MAP)
-        map =
-            item_at(tree, map, tree_copy(tree, (struct span){path, (size_t)(dot - path)}), origin);
+        map = node_item_at(tree, map, tree_copy(tree, (struct span){path, (size_t)(dot - path)}),
+                           origin);
     return apply_within(tree, map, &section_method, dot + 1, value, origin);
 }
 
-static bool apply(struct tree *tree, const struct config_source *source,
-                  const struct config_flag *given)
+bool flags_apply_one(struct tree *tree, const struct config_source *source,
+                     const struct config_flag *given, const char *pool_name)
 {
     const struct flag *flag = flag_named(given->name);
     const char *value = given->value;
@@ -173,16 +162,19 @@ static bool apply(struct tree *tree, const struct config_source *source,
         return tree_refuse(tree, (struct origin){given->name}, "there is no such flag");
 
     struct origin origin = {flag->option, 0, config_source_folder(source), source->folder};
+    if (source->web != NULL && flag->names_code) /* code is found from --chdir */
+        origin.folder = source->web->linked_folder;
+
     const struct node *key = flag->setting != NULL
                                  ? node_create_scalar(tree, span_of(flag->setting), origin)
                                  : take_key(tree, &value, origin);
     if (key == NULL)
         return false;
     if (strncmp(key->text, JOBS_PREFIX, strlen(JOBS_PREFIX)) == 0)
-        return apply_within(tree, item_at(tree, tree->root, "jobs", origin), &section_jobs,
+        return apply_within(tree, node_item_at(tree, tree->root, "jobs", origin), &section_jobs,
                             key->text + strlen(JOBS_PREFIX), value, origin);
     if (strncmp(key->text, METHODS_PREFIX, strlen(METHODS_PREFIX)) == 0) {
-        struct node *pool = flag_pool(tree, source, origin);
+        struct node *pool = flag_pool(tree, source, pool_name, origin);
 
         return pool != NULL &&
                apply_to_method(tree, pool, key->text + strlen(METHODS_PREFIX), value, origin);
@@ -197,23 +189,23 @@ static bool apply(struct tree *tree, const struct config_source *source,
     if (flag->setting == NULL && shape != SHAPE_PLAIN && shape != SHAPE_LIST)
         return tree_refuse(tree, origin, "%s is no plain setting; put it in a file", key->text);
 
-    struct node *map = of_server != NULL ? tree->root : flag_pool(tree, source, origin);
+    struct node *map = of_server != NULL ? tree->root : flag_pool(tree, source, pool_name, origin);
     if (map == NULL)
         return false;
 
-    struct node *node = item_at(tree, map, key->text, origin);
+    struct node *node = node_item_at(tree, map, key->text, origin);
     return setting->type == &type_stdio ? assign_stdio(tree, node, value, origin)
                                         : assign(tree, node, shape, value, origin);
 }
 
 bool flags_apply(struct tree *tree, const struct config_source *source)
 {
-    struct node *pools = item_at(tree, tree->root, "pools", tree->root->origin);
+    struct node *pools = node_item_at(tree, tree->root, "pools", tree->root->origin);
 
     if (pools->kind == NODE_MAP && pools->count == 0)
-        item_at(tree, pools, FLAG_POOL, pools->origin);
+        node_item_at(tree, pools, FLAG_POOL, pools->origin);
     for (size_t i = 0; i < source->flag_count; i++) {
-        if (!apply(tree, source, &source->flags[i]))
+        if (!flags_apply_one(tree, source, &source->flags[i], FLAG_POOL))
             return false;
     }
     return true;

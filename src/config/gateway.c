@@ -113,7 +113,10 @@ void gateway_add_services(struct tree *tree, struct config *config)
         if (listener->service_number == 0)
             listener->service_number = ++config->last_gateway;
         pack_settings(tree, &settings, config, listener);
-        services_add(tree, config, "gateway", listener->service_number, &settings)->listener =
-            listener->name;
+
+        struct config_pool *pool =
+            services_add(tree, config, "gateway", listener->service_number, &settings);
+        pool->listener = listener->name;
+        pool->reads_files = listener->site.access_log != NULL; /* it opens that again */
     }
 }

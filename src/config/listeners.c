@@ -102,7 +102,7 @@ static bool check_auth(struct tree *tree, const struct node *map,
     const struct endpoint *endpoint = &listener->endpoint;
     bool curve = listener->auth == AUTH_CURVE;
 
-    if (!listener->has_auth && listener->web == NULL && endpoint->kind != ENDPOINT_SYSTEMD &&
+    if (!listener->has_auth && listener->web == NULL && !endpoint_is_inherited(endpoint) &&
         !endpoint_is_loopback(endpoint))
         return tree_refuse(tree, map->origin,
                            "%s can be reached from other machines, so the file must name its "

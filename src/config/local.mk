@@ -21,9 +21,11 @@ libconfig_la_SOURCES += src/config/running.c
 libconfig_la_SOURCES += src/config/section.c
 libconfig_la_SOURCES += src/config/services.c
 libconfig_la_SOURCES += src/config/settings.c
+libconfig_la_SOURCES += src/config/site_folders.c
 libconfig_la_SOURCES += src/config/sites.c
 libconfig_la_SOURCES += src/config/stdio.c
 libconfig_la_SOURCES += src/config/values.c
+libconfig_la_SOURCES += src/config/web_flags.c
 
 check_PROGRAMS += src/config/reference
 src_config_reference_SOURCES = src/config/reference.c

@@ -101,6 +101,20 @@ struct node *node_find(const struct node *map, const char *key)
     return item;
 }
 
+struct node *node_item_at(struct tree *tree, struct node *map, const char *key,
+                          struct origin origin)
+{
+    struct node *item = node_find(map, key);
+
+    if (item == NULL) {
+        item = node_create(tree, NODE_MAP, origin);
+        node_add(tree, map, node_create_scalar(tree, span_of(key), origin), item);
+    } else if (node_is_null(item)) {
+        node_reset(item, NODE_MAP, item->origin);
+    }
+    return item;
+}
+
 bool node_is_null(const struct node *node)
 {
     return node->kind == NODE_SCALAR && !node->quoted &&

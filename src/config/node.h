@@ -65,6 +65,10 @@ void node_reset(struct node *node, enum node_kind kind, struct origin origin);
 /* NULL if there is no such key, or `map` is NULL or no map. */
 struct node *node_find(const struct node *map, const char *key);
 
+/* The item at `key` of a map, which is added as an empty map if there is none. */
+struct node *node_item_at(struct tree *tree, struct node *map, const char *key,
+                          struct origin origin);
+
 /* Nothing at all, `~` or `null`. */
 bool node_is_null(const struct node *node);
 

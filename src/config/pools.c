@@ -154,6 +154,8 @@ static void complete(struct tree *tree, struct config_pool *pool, const struct n
         strings_add(tree, &pool->modules, "test");
     if (is_python && pool->interpreter == NULL)
         pool->interpreter = tree_own(tree, default_interpreter());
+    if (!pool->has_max_requests_jitter || pool->max_requests == 0)
+        pool->max_requests_jitter = pool->max_requests / 10;
     if (!pool->has_preload)
         pool->preload = !is_python;
     if (pool->directory == NULL)
@@ -178,8 +180,6 @@ static bool complete_web(struct tree *tree, struct config_pool *pool, const stru
         pool->quarantine_after = 0;
     if (node_find(map, "concurrency") == NULL)
         pool->concurrency = WEB_CONCURRENCY;
-    if (pool->threads > 1 && pool->interface != INTERFACE_ASGI)
-        pool->concurrency = pool->threads;
     return true;
 }
 

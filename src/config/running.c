@@ -52,12 +52,31 @@ static bool keep_listeners(struct tree *tree, struct config *config, const struc
     return same;
 }
 
-void running_keep_fixed(struct tree *tree, struct config *config, const struct config *running)
+/* To keep it as it was could leave calls open where a site is meant, or a site with no pool. */
+static bool check_sites(struct tree *tree, const struct config *config,
+                        const struct config *running)
+{
+    for (size_t i = 0; i < config->listener_count; i++) {
+        const struct config_listener *listener = &config->listeners[i];
+        const struct config_listener *open = config_find_listener(running, listener->name);
+
+        if (open != NULL && (open->web == NULL) != (listener->web == NULL))
+            return tree_refuse(tree, (struct origin){listener->where},
+                               "%s cannot %s a site while it is open; remove it by one reload and "
+                               "add it by the next, or restart",
+                               listener->name, listener->web != NULL ? "become" : "cease to be");
+    }
+    return true;
+}
+
+bool running_keep_fixed(struct tree *tree, struct config *config, const struct config *running)
 {
     config->needs_restart.state_dir = !keep_text(tree, &config->state_dir, running->state_dir);
-    config->needs_restart.user = !keep_text(tree, &config->user.name, running->user.name);
+    config->needs_restart.user = !keep_text(tree, &config->user.name, running->user.name) ||
+                                 (config->user.has_group && config->user.gid != running->user.gid);
     keep_text(tree, &config->user.home, running->user.home);
     config->user.uid = running->user.uid;
     config->user.gid = running->user.gid;
     config->needs_restart.listen = !keep_listeners(tree, config, running);
+    return check_sites(tree, config, running);
 }

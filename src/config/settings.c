@@ -11,6 +11,9 @@ static const struct setting server_settings[] = {
      "The folder for the control socket, incidents and jobs. See below for the default."},
     {"user", &type_user, AT(user), NULL,
      "Run as this user, by name or number, once the listeners are bound."},
+    {"user_group", &type_group, AT(user.group), NULL,
+     "Run with this group in place of the user's own, by name or number.",
+     .mark_offset = AT(user.has_group)},
     {"shutdown_timeout", &type_duration, AT(shutdown_timeout_ns), NULL,
      "How long a stop waits for work that has started. Default: each request's own `timeout`, "
      "but 30s for an idempotent job.",
@@ -38,8 +41,11 @@ static const struct setting server_settings[] = {
 static const struct setting listener_settings[] = {
     {"endpoint", &type_endpoint, AT(endpoint), NULL,
      "`unix:PATH`, `tcp://HOST:PORT`, `zmq+ipc://PATH`, `zmq+tcp://HOST:PORT`, "
-     "`http://HOST:PORT`, `nats://HOST:PORT/PREFIX` or `systemd:NAME`."},
-    {"mode", &type_mode, AT(mode), NULL, "The permissions of a socket file, such as `0660`.",
+     "`http://HOST:PORT`, `nats://HOST:PORT/PREFIX`, `systemd:NAME`, or `fd://NUMBER` for an "
+     "inherited socket."},
+    {"mode", &type_mode, AT(mode), NULL,
+     "The permissions of a socket file, such as `0660`. Default for a site: `0777`, or with "
+     "`group` `0770`.",
      .mark_offset = AT(has_mode)},
     {"group", &type_group, AT(group), NULL, "The group of a socket file, by name or number."},
     {"allow", &type_globs, AT(allow), NULL,
@@ -190,6 +196,9 @@ static const struct setting pool_settings[] = {
     {"max_requests", &type_count, AT(max_requests), "0",
      "Recycle a worker after about this many requests.", .least = "1", .most = "1000000000",
      .zero_is_off = true},
+    {"max_requests_jitter", &type_count, AT(max_requests_jitter), NULL,
+     "Each worker adds up to so many to `max_requests`, at random. Default: a tenth of it.",
+     .least = "0", .most = "1000000000", .mark_offset = AT(has_max_requests_jitter)},
     {"max_memory", &type_size, AT(max_memory), "0",
      "Recycle a worker whose private memory, less what loading took, passes this, after its "
      "request.",

@@ -5,6 +5,8 @@
 #include "config/config.h"
 #include "config/node.h"
 
+#define FLAG_POOL "default" /* that the flags of `serve` describe */
+
 struct setting;
 
 /* One setting's value on its way into a struct. */
@@ -113,6 +115,9 @@ struct span reading_file(const struct reading *reading, size_t limit,
 /* Refuses a `name` that no request could carry. */
 bool reading_check_method(const struct reading *reading, const char *name);
 
+/* Once both `user` and `user_group` have been read. */
+bool user_complete(struct tree *tree, struct config_user *user);
+
 /* Adds a copy. */
 void strings_add(struct tree *tree, struct strings *strings, const char *item);
 bool strings_have(const struct strings *strings, const char *item);
@@ -149,10 +154,17 @@ void jobs_make_room(const struct config *config, struct config_pool *pool); /* f
 /* executor.c. In place of the state folder and the services. */
 bool executor_complete(struct tree *tree, struct config *config, const struct strings *python);
 
-/* Lays the flags over the tree, whose root is a map. */
+/* flags.c, and for `mwpool web` web_flags.c. Lays the flags over the tree, whose root is a map. */
 bool flags_apply(struct tree *tree, const struct config_source *source);
+bool web_flags_apply(struct tree *tree, const struct config_source *source);
 
-/* running.c. Takes back the changes that need a restart, and names them. */
-void running_keep_fixed(struct tree *tree, struct config *config, const struct config *running);
+/* One flag of `serve`, for the pool of this name. */
+bool flags_apply_one(struct tree *tree, const struct config_source *source,
+                     const struct config_flag *given, const char *pool);
+bool flags_names_code(const struct config_flag *given);
+
+/* running.c. Takes back the changes that need a restart, and names them. False, and refused, for
+ * one that cannot be taken back. */
+bool running_keep_fixed(struct tree *tree, struct config *config, const struct config *running);
 
 #endif

@@ -2,6 +2,7 @@
  * supervisor. */
 #include <arpa/inet.h>
 
+#include "base/paths.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "build_config.h"
@@ -96,7 +97,7 @@ static bool read_log_file(const struct reading *reading)
 
 const struct value_type type_networks = {"list", SHAPE_LIST, read_networks};
 const struct value_type type_script_name = {"path", SHAPE_PLAIN, read_script_name};
-const struct value_type type_log_file = {"file or `-`", SHAPE_PLAIN, read_log_file};
+const struct value_type type_log_file = {"file or -", SHAPE_PLAIN, read_log_file};
 
 static bool check_no_site(struct tree *tree, const struct node *map)
 {
@@ -124,7 +125,8 @@ static bool check_site(struct tree *tree, const struct node *map,
     return tree_refuse(tree, map->origin,
                        "this build has no HTTP gateway, which needs llhttp and OpenSSL");
 #endif
-    if (kind != ENDPOINT_HTTP && kind != ENDPOINT_UNIX && kind != ENDPOINT_SYSTEMD)
+    if (kind != ENDPOINT_HTTP && kind != ENDPOINT_UNIX &&
+        !endpoint_is_inherited(&listener->endpoint))
         return tree_refuse(tree, map->origin,
                            "a site listens on http://HOST:PORT, unix:PATH, systemd:NAME or fd://N, "
                            "not on %s",
@@ -140,6 +142,17 @@ static bool check_site(struct tree *tree, const struct node *map,
     return true;
 }
 
+static void complete_socket_file(struct tree *tree, const struct node *endpoint,
+                                 struct config_listener *listener)
+{
+    listener->site.linked_path =
+        tree_own(tree, paths_join(endpoint->origin.folder, strchr(endpoint->text, ':') + 1));
+    /* Like a port on loopback, it is for a proxy that runs as another user. */
+    if (!listener->has_mode)
+        listener->mode = listener->group == CONFIG_NO_GROUP ? 0777 : 0770;
+    listener->has_mode = true;
+}
+
 bool sites_check_listener(struct tree *tree, const struct node *map,
                           struct config_listener *listener)
 {
@@ -149,6 +162,8 @@ bool sites_check_listener(struct tree *tree, const struct node *map,
         return check_no_site(tree, map);
     if (node_find(map, "max_spool") == NULL)
         listener->site.max_spool = MAX(listener->site.max_spool, listener->max_body);
+    if (endpoint_is_file(&listener->endpoint))
+        complete_socket_file(tree, node_find(map, "endpoint"), listener);
     return check_site(tree, map, listener);
 }
 
@@ -161,6 +176,19 @@ static const char *inherited_script_name(const struct config_pool *pool)
             name = strchr(pool->env.items[i], '=') + 1;
     }
     return name != NULL ? name : "";
+}
+
+/* Other servers' [::] takes IPv4 too. That would collide with a listener for it on the port. */
+static bool takes_ipv4_too(const struct config *config, const struct config_listener *listener)
+{
+    for (size_t i = 0; i < config->listener_count; i++) {
+        const struct endpoint *other = &config->listeners[i].endpoint;
+
+        if (other != &listener->endpoint && other->port == listener->endpoint.port &&
+            other->port != 0)
+            return false;
+    }
+    return strcmp(listener->endpoint.host, "::") == 0;
 }
 
 static bool join(struct tree *tree, const struct config *config, struct config_listener *listener)
@@ -181,6 +209,7 @@ static bool join(struct tree *tree, const struct config *config, struct config_l
     if (config->max_message < call_size)
         return tree_refuse(tree, origin, "a site needs a max_message of at least %s",
                            text_size(call_size).text);
+    site->dual_stack = takes_ipv4_too(config, listener);
     site->max_websocket_message =
         MIN(site->max_websocket_message, config->max_message - ENVELOPE_BYTES);
     if (site->script_name == NULL)

@@ -3,6 +3,7 @@
 #include <pwd.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/paths.h"
@@ -209,6 +210,14 @@ static bool read_globs(const struct reading *reading)
            (globs->count > 0 || reading_refuse(reading, "an empty list would serve nothing"));
 }
 
+static void take_user(struct tree *tree, struct config_user *user, const struct passwd *entry)
+{
+    user->name = tree_copy(tree, span_of(entry->pw_name));
+    user->home = tree_copy(tree, span_of(entry->pw_dir));
+    user->uid = entry->pw_uid;
+    user->gid = entry->pw_gid;
+}
+
 static bool read_user(const struct reading *reading)
 {
     const struct passwd *entry = getpwnam(reading->node->text);
@@ -218,9 +227,23 @@ static bool read_user(const struct reading *reading)
         entry = getpwuid(number);
     if (entry == NULL)
         return reading_refuse(reading, "there is no such user");
-    *(struct config_user *)reading->field = (struct config_user){
-        tree_copy(reading->tree, span_of(entry->pw_name)),
-        tree_copy(reading->tree, span_of(entry->pw_dir)), entry->pw_uid, entry->pw_gid};
+    take_user(reading->tree, reading->field, entry);
+    return true;
+}
+
+bool user_complete(struct tree *tree, struct config_user *user)
+{
+    if (!user->has_group)
+        return true;
+    if (user->name == NULL) {
+        const struct passwd *entry = getpwuid(geteuid());
+
+        if (entry == NULL)
+            return tree_refuse(tree, node_find(tree->root, "user_group")->origin,
+                               "a group needs a user, and this one has no name");
+        take_user(tree, user, entry);
+    }
+    user->gid = user->group;
     return true;
 }
 

@@ -40,14 +40,15 @@ static bool read_address(int fd, struct endpoint_address *address)
     return getsockname(fd, (struct sockaddr *)&address->storage, &address->size) == 0;
 }
 
-static bool bind_tcp(struct listener_socket *listener, const struct endpoint_address *address)
+static bool bind_tcp(struct listener_socket *listener, const struct endpoint_address *address,
+                     bool dual_stack)
 {
     int fd = listener->fd = make_socket(address);
     bool six = address->storage.ss_family == AF_INET6;
     struct endpoint_address bound;
 
     if (fd < 0 || !fd_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) || !tune_tcp(fd) ||
-        (six && !fd_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) ||
+        (six && !fd_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, !dual_stack)) ||
         bind(fd, sockaddr_of(address), address->size) < 0 || listen(fd, BACKLOG) < 0 ||
         !read_address(fd, &bound)) {
         fd_close(&listener->fd);
@@ -60,10 +61,10 @@ static bool bind_tcp(struct listener_socket *listener, const struct endpoint_add
 }
 
 static const char *open_tcp(struct listener_socket *listener,
-                            const struct endpoint_addresses *addresses)
+                            const struct endpoint_addresses *addresses, bool dual_stack)
 {
     for (size_t i = 0; i < addresses->count; i++) {
-        if (bind_tcp(listener, &addresses->items[i]))
+        if (bind_tcp(listener, &addresses->items[i], dual_stack))
             return NULL;
         /* A port in use must not send us to another address, where no client would look. */
         if (errno != EAFNOSUPPORT && errno != EADDRNOTAVAIL)
@@ -134,7 +135,7 @@ const char *listener_bind(struct listener_socket *listener, const struct config_
         return why.text;
     if (endpoint_is_file(&config->endpoint))
         return open_file(listener, config, &addresses.items[0], user);
-    return open_tcp(listener, &addresses);
+    return open_tcp(listener, &addresses, config->site.dual_stack);
 }
 
 const char *listener_adopt(struct listener_socket *listener, const struct config_listener *config,
@@ -149,7 +150,8 @@ const char *listener_adopt(struct listener_socket *listener, const struct config
     if (address.storage.ss_family != AF_UNIX && !endpoint_address_is_loopback(&address) &&
         !config->has_auth && config->web == NULL)
         return "other machines can reach it, so it must name its `auth`";
-    if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0 || (listener->tcp && !tune_tcp(fd)))
+    if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0 || fcntl(fd, F_SETFD, FD_CLOEXEC) < 0 ||
+        (listener->tcp && !tune_tcp(fd)))
         return strerror(errno);
     return NULL;
 }

@@ -2,10 +2,12 @@
  * the supervisor, which owns their sockets. */
 #include "supervisor/listeners.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/text.h"
@@ -80,6 +82,9 @@ static const char *open_activated(const struct config_listener *config, char **n
     for (int i = 0; i < count; i++) {
         if (names[i] == NULL || strcmp(names[i], config->endpoint.path) != 0)
             continue;
+        if (trouble == NULL && config->web != NULL)
+            return "several sockets have that name, and a site's listener takes one; name each as "
+                   "fd://3, fd://4 and so on, or let 'mwpool web' take them all";
         free(names[i]);
         names[i] = NULL;
         trouble =
@@ -88,6 +93,33 @@ static const char *open_activated(const struct config_listener *config, char **n
             break;
     }
     return trouble;
+}
+
+static const char *open_inherited(const struct config_listener *config, char **names, int count)
+{
+    const int fd = endpoint_descriptor(&config->endpoint);
+    const int index = fd - SD_LISTEN_FDS_START;
+
+    if (index >= 0 && index < count && names[index] != NULL) {
+        free(names[index]);
+        names[index] = NULL;
+    } else if (fcntl(fd, F_GETFD) != 0) { /* all of our own close on exec */
+        return "no such descriptor was inherited, or another listener has it";
+    }
+
+    /* The standard three keep their numbers, so a socket there is used through a copy. */
+    const int own = fd > STDERR_FILENO ? fd : dup(fd);
+    return listener_adopt(&add(config, LISTENER_OPEN)->socket, config, own);
+}
+
+static const char *open_at_start(const struct config *config,
+                                 const struct config_listener *listener, char **names, int count)
+{
+    if (listener->endpoint.kind == ENDPOINT_SYSTEMD)
+        return open_activated(listener, names, count);
+    if (listener->endpoint.kind == ENDPOINT_FD)
+        return open_inherited(listener, names, count);
+    return open_bound(listener, &config->user, LISTENER_OPEN);
 }
 
 bool listeners_open(const struct config *config)
@@ -99,9 +131,7 @@ bool listeners_open(const struct config *config)
     for (size_t i = 0; opened && i < config->listener_count; i++) {
         const struct config_listener *each = &config->listeners[i];
 
-        opened = check(each, each->endpoint.kind == ENDPOINT_SYSTEMD
-                                 ? open_activated(each, names, count)
-                                 : open_bound(each, &config->user, LISTENER_OPEN));
+        opened = check(each, open_at_start(config, each, names, count));
     }
     for (int i = 0; i < count; i++) {
         if (names[i] != NULL)
@@ -139,6 +169,28 @@ void listeners_report(void)
 {
     for (size_t i = 0; i < listeners.count; i++)
         report(&listeners.items[i], "listening");
+}
+
+void listeners_describe_site(struct buf *out, const char *pool)
+{
+    const char *separator = "";
+
+    for (size_t i = 0; i < listeners.count; i++) {
+        const struct listener *listener = &listeners.items[i];
+        const struct config_listener *config = listener->config;
+        struct endpoint address;
+
+        if (config == NULL || config->web == NULL || strcmp(config->web, pool) != 0)
+            continue;
+        if (!endpoint_of_http_socket(listener->socket.fd, &address))
+            address = config->endpoint;
+
+        const struct endpoint_text url = endpoint_format(&address);
+        const bool secure = address.kind == ENDPOINT_HTTP && config->tls_key != NULL;
+        buf_printf(out, "%s%s%s", separator, secure ? "https" : "",
+                   url.text + (secure ? strlen("http") : 0));
+        separator = " and ";
+    }
 }
 
 /* The pool that serves it, or "" if the router does. */
@@ -244,7 +296,7 @@ bool listeners_prepare(const struct config *config, struct buf *why)
         if (find(each->name) != NULL)
             continue;
 
-        const char *trouble = each->endpoint.kind == ENDPOINT_SYSTEMD
+        const char *trouble = endpoint_is_inherited(&each->endpoint)
                                   ? "systemd passes its sockets only at a start, so restart"
                                   : open_bound(each, NULL, LISTENER_ADDED);
         if (trouble != NULL) {

@@ -18,6 +18,9 @@ void listeners_tidy(void);
 /* Logs a line for each. */
 void listeners_report(void);
 
+/* Appends the URLs of those that serve this pool's application. */
+void listeners_describe_site(struct buf *out, const char *pool);
+
 /* The socket of the listener with this name, or -1. It stays ours. */
 int listeners_socket(const char *name);
 

@@ -12,6 +12,7 @@ libsupervisor_la_SOURCES += src/supervisor/listener.c
 libsupervisor_la_SOURCES += src/supervisor/listeners.c
 libsupervisor_la_SOURCES += src/supervisor/watchdog/memory.c
 libsupervisor_la_SOURCES += src/supervisor/notify.c
+libsupervisor_la_SOURCES += src/supervisor/own_files.c
 libsupervisor_la_SOURCES += src/supervisor/owner.c
 libsupervisor_la_SOURCES += src/supervisor/children/pool.c
 libsupervisor_la_SOURCES += src/supervisor/process.c

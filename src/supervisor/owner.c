@@ -86,10 +86,8 @@ bool owner_watch(void)
 
 void owner_add_signals(sigset_t *set)
 {
-    static const int numbers[] = {SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGTTIN, SIGTTOU};
-
-    for (size_t i = 0; owner.pid != 0 && i < COUNT_OF(numbers); i++)
-        sigaddset(set, numbers[i]);
+    if (owner.pid != 0)
+        sigaddset(set, SIGTSTP);
 }
 
 static void interrupt_workers(void)

@@ -26,7 +26,8 @@ static struct rlimit inherited_descriptors;
 
 int process_prepare(void)
 {
-    static const int read_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD, SIGCONT};
+    static const int read_signals[] = {SIGTERM, SIGINT,  SIGQUIT, SIGHUP,  SIGUSR1,
+                                       SIGUSR2, SIGTTIN, SIGTTOU, SIGCHLD, SIGCONT};
     sigset_t set;
 
     if (getrlimit(RLIMIT_NOFILE, &inherited_descriptors) < 0 ||
@@ -52,7 +53,9 @@ int process_prepare(void)
 
 bool process_drop_privileges(const struct config_user *user)
 {
-    if (user->name == NULL || (getuid() == user->uid && geteuid() == user->uid))
+    const bool has_its_group = !user->has_group || getegid() == user->gid;
+
+    if (user->name == NULL || (getuid() == user->uid && geteuid() == user->uid && has_its_group))
         return true;
     if (initgroups(user->name, user->gid) < 0 || setresgid(user->gid, user->gid, user->gid) < 0 ||
         setresuid(user->uid, user->uid, user->uid) < 0) {
@@ -72,10 +75,13 @@ bool process_drop_privileges(const struct config_user *user)
 
 static void reset_signals(void)
 {
+    /* A log rotation's `systemctl kill` sends USR1 to each process of the service. */
+    const bool rotates = config_has_site(supervisor.config);
     sigset_t none;
 
     for (int number = 1; number < NSIG; number++) {
-        bool ours = number == SIGTERM || number == SIGINT || number == SIGHUP;
+        bool ours = number == SIGTERM || number == SIGINT || number == SIGHUP ||
+                    (number == SIGUSR1 && rotates);
 
         signal(number, SIG_IGN); /* discards what came while we were in the supervisor's group */
         if (!ours)

@@ -12,6 +12,7 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "config/site_folders.h"
 
 static struct {
     int fd;
@@ -91,6 +92,13 @@ void state_dir_release(void)
     fd_close(&state_dir.folder_lock_fd);
     fd_close(&state_dir.file_lock_fd);
     fd_close(&state_dir.fd);
+}
+
+void state_dir_link_project(const char *directory)
+{
+    (void)unlinkat(state_dir.fd, SITE_FOLDER_PROJECT, 0);
+    if (symlinkat(directory, state_dir.fd, SITE_FOLDER_PROJECT) != 0)
+        log_warning("cannot link the state folder to %s: %s", directory, strerror(errno));
 }
 
 int state_dir_fd(void)

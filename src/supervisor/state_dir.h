@@ -11,6 +11,9 @@
 bool state_dir_lock(const char *path, const struct config_user *user);
 void state_dir_release(void);
 
+/* Lets the commands tell which site belongs to the directory that they are run in. */
+void state_dir_link_project(const char *directory);
+
 /* The folder that was locked, or -1. Whatever is done in it goes through this: the folder may have
  * been renamed or deleted since, and its name be another server's. */
 int state_dir_fd(void);

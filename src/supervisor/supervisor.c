@@ -1,12 +1,14 @@
 /* supervisor.c: the supervisor's start, loop and end. */
 #include "supervisor/supervisor.h"
 
+#include <argz.h>
 #include <errno.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/title.h"
+#include "config/site_folders.h"
 #include "supervisor/children/exit.h"
 #include "supervisor/children/heir.h"
 #include "supervisor/children/pool.h"
@@ -15,6 +17,7 @@
 #include "supervisor/children/sweep.h"
 #include "supervisor/listeners.h"
 #include "supervisor/notify.h"
+#include "supervisor/own_files.h"
 #include "supervisor/owner.h"
 #include "supervisor/process.h"
 #include "supervisor/reload/file_watch.h"
@@ -37,6 +40,22 @@ static struct {
     bool signalled;
 } own = {.signal_fd = -1, .relay_fd = -1};
 
+/* TTIN and TTOU, as gunicorn has them. */
+static void scale_sites(int step)
+{
+    struct pool *pool;
+
+    TAILQ_FOREACH (pool, &supervisor.pools, entry) {
+        if (supervisor.phase != PHASE_SERVING || pool->serving == NULL ||
+            pool->serving->config->web == NULL)
+            continue;
+
+        const uint32_t count =
+            (uint32_t)CLAMP((int)pool->serving->seat_count + step, 1, CONFIG_WORKERS_MAX);
+        pool_scale(pool, (struct worker_range){count, count});
+    }
+}
+
 static void take_signal(uint32_t number)
 {
     if (number == SIGCHLD) {
@@ -48,6 +67,15 @@ static void take_signal(uint32_t number)
         owner_take_signal((int)number);
     } else if (number == SIGHUP && !supervisor.checking) {
         rollout_reload(0);
+    } else if (number == SIGUSR1) {
+        own_files_reopen_logs();
+    } else if (number == SIGUSR2) {
+        log_warning("SIGUSR2 does nothing; SIGHUP loads new code and drops no request");
+    } else if (number == SIGTTIN || number == SIGTTOU) {
+        scale_sites(number == SIGTTIN ? 1 : -1);
+    } else if (number == SIGQUIT) {
+        stop_begin(supervisor.checking ? 1 : 0);
+        stop_at_once();
     } else if (own.signalled) {
         stop_at_once();
     } else {
@@ -114,8 +142,11 @@ static void on_incident(enum incident_kind kind, struct span summary)
 static bool claim_addresses(const struct config *config)
 {
     if (!state_dir_lock(config->state_dir, &config->user) || !listeners_open(config) ||
-        !process_drop_privileges(&config->user) || !listeners_open_control(config->state_dir))
+        !own_files_open() || !process_drop_privileges(&config->user) ||
+        !listeners_open_control(config->state_dir))
         return false;
+    if (config->has_site_folder)
+        state_dir_link_project(site_folders_pool(config)->directory);
     listeners_report();
     return true;
 }
@@ -170,8 +201,11 @@ static int64_t saving_limit_ns(void)
 static void run(void)
 {
     static const struct incident_hooks hooks = {exit_captured, on_incident, router_reply};
+    const struct span warnings = supervisor.options.warnings;
     const char *state_dir = supervisor.checking ? NULL : supervisor.config->state_dir;
 
+    for (const char *line = NULL; (line = argz_next(warnings.data, warnings.size, line)) != NULL;)
+        log_warning("%s", line);
     heir_start();
     start_watchers(supervisor.loop);
     supervisor.incidents = incidents_create(supervisor.loop, state_dir, state_dir_fd(), &hooks);
@@ -204,6 +238,7 @@ static void release(void)
 {
     file_watch_finish();
     listeners_close();
+    own_files_close();
     state_dir_release(); /* after the control socket has gone, or we might remove the next one */
     log_attach(NULL);
     log_flush(clock_now_ns() + saving_limit_ns());

@@ -15,6 +15,10 @@ struct supervisor_options {
     void *context;
     bool watch;                /* reload when the code or the settings change */
     const char *settings_path; /* in full, for `watch`; or NULL */
+    struct span watched;       /* further paths for `watch`, each with a NUL after it */
+    const char *pid_path;      /* or NULL */
+    const char *log_path;      /* of a file to take the place of standard error, or NULL */
+    struct span warnings;      /* to start the log with, each with a NUL after it */
 };
 
 /* Takes over `config` and serves until told to stop: 0, or 1 if it could not start. */

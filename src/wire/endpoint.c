@@ -16,7 +16,7 @@ static const char *const schemes[] = {
     [ENDPOINT_UNIX] = "unix:",         [ENDPOINT_TCP] = "tcp://",
     [ENDPOINT_ZMQ_IPC] = "zmq+ipc://", [ENDPOINT_ZMQ_TCP] = "zmq+tcp://",
     [ENDPOINT_HTTP] = "http://",       [ENDPOINT_NATS] = "nats://",
-    [ENDPOINT_SYSTEMD] = "systemd:",
+    [ENDPOINT_SYSTEMD] = "systemd:",   [ENDPOINT_FD] = "fd://",
 };
 
 /* Adds to the sentence. False, so that a parser can return it. */
@@ -135,6 +135,16 @@ static bool parse_name(const char *name, const char *what, struct endpoint *endp
     return true;
 }
 
+static bool parse_descriptor(const char *text, struct endpoint *endpoint, struct endpoint_text *why)
+{
+    size_t size = strlen(text);
+
+    if (size == 0 || size > 7 || strspn(text, DIGITS) != size)
+        return refuse(why, "expected the number of an inherited socket, as in fd://3");
+    (void)snprintf(endpoint->path, sizeof(endpoint->path), "%lu", strtoul(text, NULL, 10));
+    return true;
+}
+
 static bool parse_network(const char *text, struct endpoint *endpoint, struct endpoint_text *why)
 {
     struct span authority = {text, strcspn(text, "/")};
@@ -154,7 +164,7 @@ static bool refuse_scheme(const char *text, struct endpoint_text *why)
     if (*text == '/' || *text == '.')
         return refuse(why, "a socket file is written unix:PATH");
     return refuse(why, "expected unix:PATH, tcp://HOST:PORT, zmq+ipc://PATH, zmq+tcp://HOST:PORT, "
-                       "http://HOST:PORT, nats://HOST:PORT/PREFIX or systemd:NAME");
+                       "http://HOST:PORT, nats://HOST:PORT/PREFIX, fd://NUMBER or systemd:NAME");
 }
 
 bool endpoint_parse(const char *text, const char *directory, struct endpoint *endpoint,
@@ -175,6 +185,8 @@ bool endpoint_parse(const char *text, const char *directory, struct endpoint *en
         return parse_path(rest, directory, endpoint, why);
     if (kind == ENDPOINT_SYSTEMD)
         return parse_name(rest, "socket's name", endpoint, why);
+    if (kind == ENDPOINT_FD)
+        return parse_descriptor(rest, endpoint, why);
     return parse_network(rest, endpoint, why);
 }
 
@@ -210,6 +222,40 @@ bool endpoint_is_zmq(const struct endpoint *endpoint)
 bool endpoint_is_file(const struct endpoint *endpoint)
 {
     return endpoint->kind == ENDPOINT_UNIX || endpoint->kind == ENDPOINT_ZMQ_IPC;
+}
+
+bool endpoint_is_inherited(const struct endpoint *endpoint)
+{
+    return endpoint->kind == ENDPOINT_SYSTEMD || endpoint->kind == ENDPOINT_FD;
+}
+
+int endpoint_descriptor(const struct endpoint *endpoint)
+{
+    return (int)strtol(endpoint->path, NULL, 10);
+}
+
+bool endpoint_of_http_socket(int fd, struct endpoint *endpoint)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_un file;
+        struct sockaddr_in6 ipv6; /* its port is where an IPv4 address has one */
+    } address;
+    socklen_t size = sizeof(address);
+
+    memset(&address, 0, sizeof(address));
+    memset(endpoint, 0, sizeof(*endpoint));
+    if (getsockname(fd, &address.any, &size) != 0)
+        return false;
+    if (address.any.sa_family == AF_UNIX) {
+        endpoint->kind = ENDPOINT_UNIX;
+        memcpy(endpoint->path, address.file.sun_path, ENDPOINT_PATH_MAX);
+        return endpoint->path[0] != '\0';
+    }
+    endpoint->kind = ENDPOINT_HTTP;
+    endpoint->port = ntohs(address.ipv6.sin6_port);
+    return getnameinfo(&address.any, size, endpoint->host, sizeof(endpoint->host), NULL, 0,
+                       NI_NUMERICHOST) == 0;
 }
 
 bool endpoint_needs_lookup(const struct endpoint *endpoint)
@@ -282,8 +328,9 @@ bool endpoint_resolve(const struct endpoint *endpoint, struct endpoint_addresses
 {
     memset(addresses, 0, sizeof(*addresses));
     why->text[0] = '\0';
-    if (endpoint->kind == ENDPOINT_SYSTEMD)
-        return refuse(why, "systemd:%s names an activated socket, not an address", endpoint->path);
+    if (endpoint_is_inherited(endpoint))
+        return refuse(why, "%s%s names an activated socket, not an address",
+                      schemes[endpoint->kind], endpoint->path);
     if (endpoint_is_file(endpoint)) {
         struct sockaddr_un file = {.sun_family = AF_UNIX};
 

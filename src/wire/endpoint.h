@@ -22,6 +22,7 @@ enum endpoint_kind {
     ENDPOINT_HTTP,    /* http://HOST:PORT */
     ENDPOINT_NATS,    /* nats://HOST:PORT/PREFIX */
     ENDPOINT_SYSTEMD, /* systemd:NAME */
+    ENDPOINT_FD,      /* fd://NUMBER */
 };
 
 /* Plain data: it may be copied, or sent to another process. */
@@ -29,7 +30,7 @@ struct endpoint {
     enum endpoint_kind kind;
     uint16_t port;                    /* 0 lets the kernel choose */
     char host[ENDPOINT_HOST_MAX + 1]; /* without brackets; `*` is read as 0.0.0.0 */
-    char path[ENDPOINT_PATH_MAX + 1]; /* the socket file, the NATS prefix or the systemd name */
+    char path[ENDPOINT_PATH_MAX + 1]; /* the socket file, NATS prefix, systemd name or number */
 };
 
 /* An endpoint written out, or a sentence that says what is wrong with one and quotes it. */
@@ -59,6 +60,11 @@ struct endpoint_text endpoint_format_zmq(const struct endpoint *endpoint);
 
 bool endpoint_is_zmq(const struct endpoint *endpoint);
 bool endpoint_is_file(const struct endpoint *endpoint);
+bool endpoint_is_inherited(const struct endpoint *endpoint); /* systemd: or fd:// */
+int endpoint_descriptor(const struct endpoint *endpoint);    /* of fd:// */
+
+/* Where an HTTP client finds this socket: http://HOST:PORT or unix:PATH. False if it is neither. */
+bool endpoint_of_http_socket(int fd, struct endpoint *endpoint);
 
 /* Whether only this machine can reach it: a socket file, a loopback address or `localhost`. No
  * name is looked up. An activated socket has no address yet, and so is not. */

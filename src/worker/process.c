@@ -26,8 +26,9 @@
 #define OOM_SCORE_RAISE 500
 #define OOM_SCORE_MAX 1000
 
-/* The first three are the supervisor's to act on; a broken pipe is an error code. */
-static const int quiet_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGPIPE};
+/* The first three are the supervisor's to act on, and so is the last if it has left that ignored. A
+ * broken pipe is an error code. */
+static const int quiet_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1};
 
 static pid_t supervisor;
 static long inherited_oom_score;
@@ -89,7 +90,11 @@ bool process_prepare(void)
     supervisor = pid != NULL ? (pid_t)strtol(pid, NULL, 10) : getppid();
     inherited_oom_score = read_oom_score();
     for (size_t i = 0; i < COUNT_OF(quiet_signals); i++) {
-        if (sigaction(quiet_signals[i], &quiet, NULL) != 0)
+        struct sigaction before;
+
+        if (sigaction(quiet_signals[i], &quiet, &before) != 0 ||
+            (quiet_signals[i] == SIGUSR1 && before.sa_handler != SIG_IGN &&
+             sigaction(SIGUSR1, &before, NULL) != 0))
             return false;
     }
     sigemptyset(&none);

@@ -145,10 +145,10 @@ static void on_message(void *owner, struct link_message *message)
         unserved_take_report(child->generation->pool, message->body);
 }
 
-/* Up to a tenth more, so that workers that start together are not all recycled together. */
-static uint64_t add_jitter(uint32_t max_requests)
+/* With jitter, so that workers that start together are not all recycled together. */
+static uint64_t request_limit(const struct config_pool *pool)
 {
-    return (uint64_t)max_requests + arc4random_uniform(max_requests / 10 + 1);
+    return (uint64_t)pool->max_requests + arc4random_uniform(pool->max_requests_jitter + 1);
 }
 
 static bool send_request(struct child *worker, int link_fd)
@@ -166,7 +166,7 @@ static bool send_request(struct child *worker, int link_fd)
     request.index = worker->index;
     request.spare = worker->spare;
     request.may_preload = may_preload(generation);
-    request.max_requests = add_jitter(generation->config->max_requests);
+    request.max_requests = request_limit(generation->config);
     struct link_message message = {
         .type = TO_TEMPLATE_SPAWN,
         .head = LINK_HEAD(request),

@@ -2,11 +2,13 @@
  * It watches folders, because editors and linkers replace a file rather than write to it. */
 #include "supervisor/reload/file_watch.h"
 
+#include <argz.h>
 #include <errno.h>
 #include <fts.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <sys/inotify.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -135,6 +137,17 @@ static void add_word(const char *directory, const char *word, bool is_program)
     free(path);
 }
 
+/* A folder stands for the Python in and below it. */
+static void add_extra(const char *path)
+{
+    struct stat found;
+
+    if (stat(path, &found) == 0 && S_ISDIR(found.st_mode))
+        add_target(path, NULL, SCRIPTS_PYTHON);
+    else
+        add_file(path);
+}
+
 static void add_pool(const struct config_pool *pool)
 {
     for (size_t i = 0; i < pool->modules.count; i++) {
@@ -147,6 +160,8 @@ static void add_pool(const struct config_pool *pool)
         char *path = is_file ? xmemdup(code, strcspn(code, ":")) : xstrdup(pool->directory);
 
         add_target(is_file ? dirname(path) : path, NULL, SCRIPTS_PYTHON);
+        if (is_file && pool->web != NULL) /* it imports from its directory too */
+            add_target(pool->directory, NULL, SCRIPTS_PYTHON);
         free(path);
     }
     for (size_t i = 0; i < pool->stdio.command.count; i++)
@@ -166,9 +181,13 @@ static void forget_targets(void)
 
 void file_watch_follow(const struct config *config)
 {
+    const struct span extra = supervisor.options.watched;
+
     if (!watch.started)
         return;
     forget_targets();
+    for (const char *path = NULL; (path = argz_next(extra.data, extra.size, path)) != NULL;)
+        add_extra(path);
     if (supervisor.options.settings_path != NULL)
         add_file(supervisor.options.settings_path);
     for (size_t i = 0; i < config->pool_count; i++)

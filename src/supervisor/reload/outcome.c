@@ -3,8 +3,19 @@
 
 #include "base/text.h"
 #include "supervisor/children/router_child.h"
+#include "supervisor/listeners.h"
 #include "supervisor/reload/unserved.h"
 #include "wire/pack.h"
+
+static void announce_site(const struct config_pool *pool, const char *state_dir)
+{
+    struct buf urls = {0};
+
+    listeners_describe_site(&urls, pool->name);
+    log_info("serving %s at %s; watch it with: mwpool top --state-dir %s", pool->web,
+             buf_text(&urls), state_dir);
+    buf_release(&urls);
+}
 
 void outcome_ready(void)
 {
@@ -15,6 +26,10 @@ void outcome_ready(void)
     TAILQ_FOREACH (pool, &supervisor.pools, entry) {
         pools += !pool->service;
         workers += pool->service ? 0 : pool->serving->seat_count;
+    }
+    for (size_t i = 0; i < supervisor.config->pool_count; i++) {
+        if (supervisor.config->pools[i].web != NULL)
+            announce_site(&supervisor.config->pools[i], supervisor.config->state_dir);
     }
     log_info("ready: %u worker%s in %u pool%s, after %s", workers, workers == 1 ? "" : "s", pools,
              pools == 1 ? "" : "s", text_duration(clock_now_ns() - supervisor.started_ns).text);

@@ -1,0 +1,96 @@
+/* own_files.c: keep the pid file and the log's file. Runs in the supervisor. */
+#include "supervisor/own_files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "supervisor/children/generation.h"
+
+static ino_t pid_inode; /* of the file that we wrote, or 0 */
+
+static bool open_log(void)
+{
+    const char *path = supervisor.options.log_path;
+
+    if (path == NULL)
+        return true;
+
+    /* Without O_NONBLOCK, a pipe with no reader would hold the server for ever. */
+    int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666);
+    const bool opened =
+        fd >= 0 && fcntl(fd, F_SETFL, O_APPEND) == 0 && dup2(fd, STDERR_FILENO) >= 0;
+
+    if (opened)
+        log_open_stderr();
+    else
+        log_error("cannot open the log file %s: %s", path, strerror(errno));
+    fd_close(&fd);
+    return opened;
+}
+
+/* By a rename, so that no reader finds it empty and no link at that name is followed. */
+static bool write_pid(void)
+{
+    const char *path = supervisor.options.pid_path;
+
+    if (path == NULL)
+        return true;
+
+    struct stat file;
+    if (lstat(path, &file) == 0 && !S_ISREG(file.st_mode)) {
+        log_error("cannot write the pid file %s: what is there is not a plain file", path);
+        return false;
+    }
+
+    char *draft = xasprintf("%s.XXXXXX", path);
+    int fd = mkostemp(draft, O_CLOEXEC);
+    const bool written = fd >= 0 && dprintf(fd, "%d\n", getpid()) > 0 && fchmod(fd, 0644) == 0 &&
+                         fstat(fd, &file) == 0 && rename(draft, path) == 0;
+    if (written)
+        pid_inode = file.st_ino;
+    else
+        log_error("cannot write the pid file %s: %s", path, strerror(errno));
+    if (!written && fd >= 0)
+        (void)unlink(draft);
+    fd_close(&fd);
+    free(draft);
+    return written;
+}
+
+bool own_files_open(void)
+{
+    return write_pid() && open_log();
+}
+
+void own_files_reopen_logs(void)
+{
+    const struct pool *pool;
+
+    (void)open_log(); /* else the old file serves on */
+    TAILQ_FOREACH (pool, &supervisor.pools, entry) {
+        const struct config_pool *service = pool->serving != NULL ? pool->serving->config : NULL;
+        const struct config_listener *listener =
+            service != NULL && service->listener != NULL
+                ? config_find_listener(supervisor.config, service->listener)
+                : NULL;
+
+        if (listener != NULL && listener->site.access_log != NULL)
+            generation_send_settings(pool->serving, supervisor.config);
+    }
+}
+
+/* After a change of user this may be refused, and the next start replaces the file. */
+void own_files_close(void)
+{
+    struct stat file;
+
+    if (pid_inode != 0 && lstat(supervisor.options.pid_path, &file) == 0 &&
+        file.st_ino == pid_inode)
+        (void)unlink(supervisor.options.pid_path);
+}

@@ -1,0 +1,15 @@
+/* own_files.h: the files by which other programs follow the server: its pid file and its logs. */
+#ifndef MW_SUPERVISOR_OWN_FILES_H
+#define MW_SUPERVISOR_OWN_FILES_H
+
+#include <stdbool.h>
+
+/* Once the state folder is ours, and before privileges go. False after logging why. */
+bool own_files_open(void);
+
+/* After a rotation: opens the log's file again, and has the gateways open their access logs. */
+void own_files_reopen_logs(void);
+
+void own_files_close(void);
+
+#endif
