@@ -1,7 +1,5 @@
 /* asgi.c: carry an ASGI application's requests and pieces between the runtime and mwpool/_web,
  * which has the protocol's rules. Runs in a worker. */
-#include <strings.h>
-
 #include "scope.h"
 #include "site.h"
 
@@ -15,7 +13,7 @@ static PyObject *body_of(const struct web_request *web)
         Py_RETURN_NONE;
     if (file.size > 0)
         return PyUnicode_DecodeFSDefaultAndSize(file.data, (Py_ssize_t)file.size);
-    return PyBytes_FromStringAndSize(web->body.data, (Py_ssize_t)web->body.size);
+    return site_bytes(web->body);
 }
 
 static void serve(struct mw_request *request)
@@ -90,27 +88,7 @@ static PyObject *half_of(PyObject *header, Py_ssize_t index)
                         (PyObject *)Py_TYPE(half));
 }
 
-static bool read_length(struct span value, long long *length)
-{
-    char *end = NULL;
-
-    *length = strtoll(value.data, &end, 10); /* a NUL follows any bytes object */
-    if (end != value.data && *length >= 0 && end[strspn(end, " \t")] == '\0')
-        return true;
-    PyErr_SetString(PyExc_ValueError, "Content-Length must be a number of bytes");
-    return false;
-}
-
-static bool add_field(struct buf *fields, PyObject *name, PyObject *value, long long *length)
-{
-    struct span name_span, value_span;
-
-    return borrow(name, &name_span) && borrow(value, &value_span) &&
-           reply_add_field(fields, name_span, value_span) &&
-           (strcasecmp(name_span.data, "content-length") != 0 || read_length(value_span, length));
-}
-
-static bool add_header(struct buf *fields, PyObject *item, long long *length)
+static bool add_header(struct buf *fields, PyObject *item, int64_t *length)
 {
     PyObject *header = PySequence_Tuple(item);
 
@@ -121,7 +99,9 @@ static bool add_header(struct buf *fields, PyObject *item, long long *length)
 
     PyObject *name = header != NULL ? half_of(header, 0) : NULL;
     PyObject *value = name != NULL ? half_of(header, 1) : NULL;
-    const bool added = value != NULL && add_field(fields, name, value, length);
+    struct span name_span, value_span;
+    const bool added = value != NULL && borrow(name, &name_span) && borrow(value, &value_span) &&
+                       reply_add_field(fields, name_span, value_span, length);
 
     Py_XDECREF(value);
     Py_XDECREF(name);
@@ -134,7 +114,7 @@ static PyObject *asgi_fields(PyObject *self UNUSED, PyObject *headers)
     PyObject *each = PyObject_GetIter(headers);
     PyObject *item = NULL;
     struct buf fields = {0};
-    long long length = -1;
+    int64_t length = -1;
     bool is_good = each != NULL;
 
     while (is_good && (item = PyIter_Next(each)) != NULL) {
@@ -144,8 +124,7 @@ static PyObject *asgi_fields(PyObject *self UNUSED, PyObject *headers)
     Py_XDECREF(each);
 
     PyObject *outcome = PyErr_Occurred() == NULL
-                            ? Py_BuildValue("y#L", fields.size > 0 ? fields.data : "",
-                                            (Py_ssize_t)fields.size, length)
+                            ? site_pair(site_bytes(buf_span(&fields)), PyLong_FromLongLong(length))
                             : NULL;
     buf_release(&fields);
     return outcome;
@@ -225,6 +204,12 @@ static PyObject *asgi_close(PyObject *self UNUSED, PyObject *args)
     Py_RETURN_NONE;
 }
 
+static PyObject *asgi_end(PyObject *self UNUSED, PyObject *handle)
+{
+    (void)reply_end(PyLong_AsVoidPtr(handle), &(struct web_piece){WEB_PIECE_NONE}, false);
+    Py_RETURN_NONE;
+}
+
 static PyObject *asgi_next_item(PyObject *self UNUSED, PyObject *handle)
 {
     const msgpack_object_bin item = mw_service_next_item(PyLong_AsVoidPtr(handle));
@@ -267,6 +252,7 @@ PyMethodDef asgi_functions[] = {
     {"add_asgi_method", add_asgi_method, METH_VARARGS, NULL},
     {"asgi_await_room", asgi_await_room, METH_O, NULL},
     {"asgi_close", asgi_close, METH_VARARGS, NULL},
+    {"asgi_end", asgi_end, METH_O, NULL},
     {"asgi_ending", asgi_ending, METH_O, NULL},
     {"asgi_fields", asgi_fields, METH_O, NULL},
     {"asgi_finish", asgi_finish, METH_VARARGS, NULL},

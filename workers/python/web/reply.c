@@ -1,9 +1,12 @@
 /* reply.c: check a web application's headers, and send the pieces of its reply. Runs in a worker,
  * on any thread. */
+#include <strings.h>
+
 #include "site.h"
 
 enum {
-    HEAD_MEMBERS = 4
+    HEAD_MEMBERS = 4,
+    LENGTH_DIGITS_MAX = 18,
 };
 
 static bool refuse_field(const char *format, struct span name)
@@ -21,8 +24,36 @@ static bool is_blank(char letter)
     return letter == ' ' || letter == '\t';
 }
 
+int64_t reply_number(struct span text)
+{
+    int64_t number = 0;
+
+    if (text.size == 0 || text.size > LENGTH_DIGITS_MAX)
+        return -1;
+    for (size_t i = 0; i < text.size; i++) {
+        if (text.data[i] < '0' || text.data[i] > '9')
+            return -1;
+        number = number * 10 + (text.data[i] - '0');
+    }
+    return number;
+}
+
+static bool note_length(struct span name, struct span value, int64_t *length)
+{
+    static const char wanted[] = "content-length";
+    const int64_t earlier = *length;
+
+    if (name.size != strlen(wanted) || strncasecmp(name.data, wanted, name.size) != 0)
+        return true;
+    *length = reply_number(value);
+    if (*length >= 0 && (earlier < 0 || earlier == *length))
+        return true;
+    PyErr_SetString(PyExc_ValueError, "the header 'Content-Length' must be one number");
+    return false;
+}
+
 /* An error does not quote the value, which may be a secret. */
-bool reply_add_field(struct buf *fields, struct span name, struct span value)
+bool reply_add_field(struct buf *fields, struct span name, struct span value, int64_t *length)
 {
     if (!web_name_is_valid(name))
         return refuse_field("%R cannot be the name of an HTTP header", name);
@@ -39,7 +70,7 @@ bool reply_add_field(struct buf *fields, struct span name, struct span value)
     buf_append(fields, "", 1);
     if (fields->failed)
         PyErr_NoMemory();
-    return !fields->failed;
+    return !fields->failed && note_length(name, value, length);
 }
 
 bool reply_fits(const struct web_piece *piece)

@@ -1,16 +1,13 @@
 /* response.c: PEP 3333's `start_response` and `write`, and how far their reply has got. Runs in a
  * worker, on any thread. */
-#include <errno.h>
-#include <strings.h>
-
 #include "wsgi.h"
+#include <errno.h>
 
 enum {
     STATUS_DIGITS = 3,
     STATUS_MIN = 200,
     STATUS_NO_CONTENT = 204,
     STATUS_NOT_MODIFIED = 304,
-    LENGTH_DIGITS_MAX = 18,
 };
 
 static PyObject *response_type;
@@ -171,21 +168,6 @@ static PyObject *latin1_of(PyObject *text, const char *rule)
     return PyUnicode_AsLatin1String(text);
 }
 
-/* -1 unless it is all digits. */
-static int64_t number_of(struct span text)
-{
-    int64_t number = 0;
-
-    if (text.size == 0 || text.size > LENGTH_DIGITS_MAX)
-        return -1;
-    for (size_t i = 0; i < text.size; i++) {
-        if (text.data[i] < '0' || text.data[i] > '9')
-            return -1;
-        number = number * 10 + (text.data[i] - '0');
-    }
-    return number;
-}
-
 /* 0, with an exception, if it is no status. */
 static unsigned read_status(struct response *response, PyObject *status)
 {
@@ -197,7 +179,8 @@ static unsigned read_status(struct response *response, PyObject *status)
     const struct span line = span_of_bytes(bytes);
     const size_t space = span_find(line, 0, ' ');
     const struct span reason = span_after(line, MIN(space + 1, line.size));
-    const int64_t number = space == STATUS_DIGITS ? number_of((struct span){line.data, space}) : -1;
+    const int64_t number =
+        space == STATUS_DIGITS ? reply_number((struct span){line.data, space}) : -1;
     const bool is_valid = number >= STATUS_MIN && web_value_is_valid(reason);
 
     buf_append(&response->head, reason.data, reason.size);
@@ -214,24 +197,6 @@ static unsigned read_status(struct response *response, PyObject *status)
     return 0;
 }
 
-static bool add_field(struct response *response, struct span name, struct span value)
-{
-    static const char length[] = "content-length";
-    const size_t value_at = response->head.size + name.size + 1;
-
-    if (!reply_add_field(&response->head, name, value))
-        return false;
-    if (name.size != strlen(length) || strncasecmp(name.data, length, name.size) != 0)
-        return true;
-
-    const int64_t earlier = response->bytes_owed;
-    response->bytes_owed = number_of(span_of(response->head.data + value_at));
-    if (response->bytes_owed >= 0 && (earlier < 0 || earlier == response->bytes_owed))
-        return true;
-    PyErr_SetString(PyExc_ValueError, "the header 'Content-Length' must be one number");
-    return false;
-}
-
 static bool read_header(struct response *response, PyObject *header)
 {
     static const char rule[] = "a WSGI header's name and value must each be a str";
@@ -246,8 +211,8 @@ static bool read_header(struct response *response, PyObject *header)
 
     PyObject *name = pair != NULL ? latin1_of(PyTuple_GetItem(pair, 0), rule) : NULL;
     PyObject *value = name != NULL ? latin1_of(PyTuple_GetItem(pair, 1), rule) : NULL;
-    const bool done =
-        value != NULL && add_field(response, span_of_bytes(name), span_of_bytes(value));
+    const bool done = value != NULL && reply_add_field(&response->head, span_of_bytes(name),
+                                                       span_of_bytes(value), &response->bytes_owed);
 
     Py_XDECREF(value);
     Py_XDECREF(name);

@@ -101,24 +101,9 @@ static bool set(PyObject *scope, enum key key, PyObject *value)
     return done;
 }
 
-static PyObject *bytes_of(struct span span)
-{
-    return PyBytes_FromStringAndSize(span.data, (Py_ssize_t)span.size);
-}
-
 static PyObject *text_of(struct span span)
 {
     return PyUnicode_DecodeUTF8(span.data, (Py_ssize_t)span.size, "replace");
-}
-
-/* Takes both references. */
-static PyObject *pair_of(PyObject *first, PyObject *second)
-{
-    PyObject *pair = first != NULL && second != NULL ? PyTuple_Pack(2, first, second) : NULL;
-
-    Py_XDECREF(first);
-    Py_XDECREF(second);
-    return pair;
 }
 
 /* Takes the reference to `item`. */
@@ -135,7 +120,7 @@ static PyObject *headers_of(struct span fields)
     struct span name, value;
 
     while (headers != NULL && web_next_field(&fields, &name, &value))
-        append(&headers, pair_of(bytes_of(name), bytes_of(value)));
+        append(&headers, site_pair(site_bytes(name), site_bytes(value)));
     return headers;
 }
 
@@ -167,13 +152,13 @@ static bool set_addresses(PyObject *scope, const struct web_request *request)
     const struct span server = request->parts[WEB_SERVER];
 
     if (client.size > 0 &&
-        !set(scope, KEY_CLIENT, pair_of(text_of(client), PyLong_FromLong(request->client_port))))
+        !set(scope, KEY_CLIENT, site_pair(text_of(client), PyLong_FromLong(request->client_port))))
         return false;
     return server.size == 0 ||
            set(scope, KEY_SERVER,
-               pair_of(text_of(server), request->server_port > 0
-                                            ? PyLong_FromLong(request->server_port)
-                                            : Py_BuildValue("")));
+               site_pair(text_of(server), request->server_port > 0
+                                              ? PyLong_FromLong(request->server_port)
+                                              : Py_BuildValue("")));
 }
 
 static bool set_path(PyObject *scope, struct span raw)
@@ -181,7 +166,7 @@ static bool set_path(PyObject *scope, struct span raw)
     struct buf scratch = {0};
     const struct span path = site_unescape(&scratch, raw);
     const bool done = set(scope, KEY_PATH, scratch.failed ? PyErr_NoMemory() : text_of(path)) &&
-                      set(scope, KEY_RAW_PATH, bytes_of(raw));
+                      set(scope, KEY_RAW_PATH, site_bytes(raw));
 
     buf_release(&scratch);
     return done;
@@ -213,7 +198,7 @@ static bool set_mounted_path(PyObject *scope, struct span root, struct span raw)
 
 static bool set_target(PyObject *scope, const struct span *parts)
 {
-    if (parts[WEB_QUERY].size > 0 && !set(scope, KEY_QUERY_STRING, bytes_of(parts[WEB_QUERY])))
+    if (parts[WEB_QUERY].size > 0 && !set(scope, KEY_QUERY_STRING, site_bytes(parts[WEB_QUERY])))
         return false;
     return parts[WEB_SCRIPT_NAME].size > 0
                ? set_mounted_path(scope, parts[WEB_SCRIPT_NAME], parts[WEB_PATH])

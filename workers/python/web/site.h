@@ -20,10 +20,29 @@ bool site_read_request(struct mw_request *request, struct web_request *out);
  */
 struct span site_unescape(struct buf *scratch, struct span path);
 
+static inline PyObject *site_bytes(struct span span)
+{
+    return PyBytes_FromStringAndSize(span.data, (Py_ssize_t)span.size);
+}
+
+/* Takes both references, either of which is NULL after an exception. */
+static inline PyObject *site_pair(PyObject *first, PyObject *second)
+{
+    PyObject *pair = first != NULL && second != NULL ? PyTuple_Pack(2, first, second) : NULL;
+
+    Py_XDECREF(first);
+    Py_XDECREF(second);
+    return pair;
+}
+
 /* ---- reply.c. A piece here is a head or some of the body. ---- */
 
-/* Appends a header, less the blanks around its value. False, with an exception. */
-bool reply_add_field(struct buf *fields, struct span name, struct span value);
+/* Appends a header, less the blanks around its value. A Content-Length sets `*length`, which is -1
+ * until then. False, with an exception. */
+bool reply_add_field(struct buf *fields, struct span name, struct span value, int64_t *length);
+
+/* -1 unless it is all digits. */
+int64_t reply_number(struct span text);
 
 /* Whether one message can carry it. */
 bool reply_fits(const struct web_piece *piece);

@@ -73,7 +73,7 @@ class _Site:
             if not exchange.read_from(body):
                 return
         else:
-            exchange = WebSocket(request, None, is_head)
+            exchange = WebSocket(request)
         task = self._loop.launch(request, exchange.run(self._app, scope))
         if task is not None:
             exchange.go_on(task)

@@ -24,6 +24,7 @@ Application = Callable[[Message, Receive, Send], Awaitable[None]]
 
 _CALLER_LEFT, _OVERDUE = 1, 2  # enum mw_ending
 _READ_BYTES = 256 * 1024
+_START, _BODY = "http.response.start", "http.response.body"
 _UNCHECKED = -1
 _NO_HEAD = (0, b"")
 _WITHOUT_BODY = (204, 304)
@@ -37,26 +38,23 @@ in_flight: dict[int, Exchange] = {}
 class Exchange:
     loop: ClassVar[Loop]
 
-    # Most requests change few of these, and so do not pay for setting them.
-    _task: asyncio.Task[None] | None = None  # once its first step is over
-    _file: io.FileIO | None = None  # what is left of a large body
-    _head = _NO_HEAD  # its status and fields, while it is held back
-    _owed = _UNCHECKED  # the bytes that Content-Length has yet to be given
-    _has_started = False
-    _has_last_body = False
-    _is_complete = False  # the last body has been passed on too
-    _is_gone = False  # nothing more reaches the client
-    _is_overdue = False
-    _is_ended = False
-    _lingers = False
-    _listeners = 0  # in `receive`
-    _change: asyncio.Event | None = None
-    _writing: asyncio.Lock | None = None
-
     def __init__(self, request: int, body: bytes | None, is_head: bool) -> None:
         self._request = request
-        self._body = body
         self._is_head = is_head
+        self._task: asyncio.Task[None] | None = None  # once its first step is over
+        self._body = body
+        self._file: io.FileIO | None = None  # what is left of a large body
+        self._head = _NO_HEAD  # its status and fields, while it is held back
+        self._owed = _UNCHECKED  # the bytes that Content-Length has yet to be given
+        self._expected: str | None = _START  # None after the last body
+        self._is_complete = False  # that has been passed on too
+        self._is_gone = False  # nothing more reaches the client
+        self._is_overdue = False
+        self._is_ended = False
+        self._lingers = False
+        self._listeners = 0  # in `receive`
+        self._change: asyncio.Event | None = None
+        self._writing: asyncio.Lock | None = None
 
     def read_from(self, path: str) -> bool:
         """False if the request has been ended: the gateway removes a body whose client has left."""
@@ -74,7 +72,7 @@ class Exchange:
             self._end_raised(error)
         else:
             if self._is_complete:
-                _native.answer(self._request, None)
+                _native.asgi_end(self._request)
             else:
                 self._end_incomplete()
         finally:
@@ -121,26 +119,33 @@ class Exchange:
 
     async def send(self, message: Message) -> None:
         kind = message["type"]
-        if not self._has_started and kind == "http.response.start":
+        if kind != self._expected:
+            self._refuse(kind)
+        elif self._expected is _START:
             self._start(message["status"], message.get("headers", ()))
-        elif self._has_started and not self._has_last_body and kind == "http.response.body":
+        else:
             body = message.get("body", b"")
             is_last = not message.get("more_body", False)
             if type(body) is not bytes:
                 body = as_bytes(body, "A response's body")
-            if self._owed != _UNCHECKED:
+            if self._owed != _UNCHECKED and not (is_last and self._owed == len(body)):
                 self._count(len(body), is_last)
-            self._has_last_body = is_last
+            if is_last:
+                self._expected = None
             if not (is_last and self._writing is None and self._complete(body)):
                 await self._stream(body, is_last)
-        elif not self._is_gone:
-            raise RuntimeError(self._misuse(kind))
 
-    def _misuse(self, kind: object) -> str:
-        if self._has_last_body:
-            return f"Unexpected ASGI message {kind!r} sent, after response already completed."
-        expected = "http.response.body" if self._has_started else "http.response.start"
-        return f"Expected ASGI message {expected!r}, but got {kind!r}."
+    def _refuse(self, kind: object) -> None:
+        if self._is_gone:
+            return
+        if self._expected is not None:
+            raise RuntimeError(f"Expected ASGI message {self._expected!r}, but got {kind!r}.")
+        raise RuntimeError(
+            f"Unexpected ASGI message {kind!r} sent, after response already completed."
+        )
+
+    def _has_started(self) -> bool:
+        return self._expected is not _START
 
     def _read(self, file: io.FileIO) -> Message:
         body = file.read(_READ_BYTES)
@@ -154,7 +159,7 @@ class Exchange:
         if not (isinstance(status, int) and 200 <= status <= 599):
             raise RuntimeError(f"Invalid HTTP status code {status!r} in response.")
         fields, length = _native.asgi_fields(headers)
-        self._head, self._has_started = (status, fields), True
+        self._head, self._expected = (status, fields), _BODY
         if not self._is_head and status not in _WITHOUT_BODY:
             self._owed = length
         if self._task is not None:
@@ -266,7 +271,7 @@ class Exchange:
             _native.raised(self._request, error)
 
     def _end_incomplete(self) -> None:
-        step = "completing" if self._has_started else "starting"
+        step = "completing" if self._has_started() else "starting"
         self._end_wrongly(f"the application returned without {step} its response")
 
     def _end_wrongly(self, why: str) -> None:

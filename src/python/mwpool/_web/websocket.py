@@ -19,10 +19,12 @@ class ClientDisconnected(OSError):
 class WebSocket(Exchange):
     is_parting: ClassVar[bool] = False
 
-    _has_connected = False
-    _is_accepted = False
-    _is_closed_by_app = False
-    _closure: tuple[int, str] | None = None  # what the application is to be told
+    def __init__(self, request: int) -> None:
+        super().__init__(request, None, is_head=False)
+        self._has_connected = False
+        self._is_accepted = False
+        self._is_closed_by_app = False
+        self._closure: tuple[int, str] | None = None  # what the application is to be told
 
     def part(self) -> None:
         if self._is_accepted and not self._is_gone:
@@ -68,9 +70,9 @@ class WebSocket(Exchange):
     async def _shake_hands(self, kind: str, message: Message) -> None:
         if self._is_gone or self._is_ended:
             raise ClientDisconnected
-        if kind == _DENIAL[self._has_started]:
+        if kind == _DENIAL[self._has_started()]:
             await super().send({**message, "type": kind.removeprefix("websocket.")})
-        elif self._has_started:
+        elif self._has_started():
             raise RuntimeError(f"Expected ASGI message {_DENIAL[1]!r}, but got {kind!r}.")
         elif kind == "websocket.accept":
             self._accept(list(message.get("headers") or ()), message.get("subprotocol"))
@@ -120,8 +122,8 @@ class WebSocket(Exchange):
 
     def _end_incomplete(self) -> None:
         if self._is_accepted:
-            _native.answer(self._request, None)  # which the gateway makes 1000
-        elif self._has_started:
+            _native.asgi_end(self._request)  # which the gateway makes 1000
+        elif self._has_started():
             super()._end_incomplete()
         else:
             self._end_wrongly("the application returned without accepting or closing its WebSocket")

@@ -159,7 +159,7 @@ class Loop(asyncio.SelectorEventLoop):
             self._resume()
         self._launching = serving
         try:
-            task = asyncio.Task(serving, loop=self)
+            task = asyncio.Task(serving, loop=self, name="request")
         finally:
             self._launching = None
         (step, context), self._first_step = self._first_step, None  # type: ignore[misc]
