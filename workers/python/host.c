@@ -349,7 +349,7 @@ PyObject *PyInit__native(void)
                            PyModule_AddFunctions(module, stream_functions) != 0 ||
                            PyModule_AddFunctions(module, stuck_functions) != 0 ||
                            PyModule_AddFunctions(module, event_functions) != 0 ||
-                           PyModule_AddFunctions(module, asgi_functions) != 0 ||
+                           PyModule_AddFunctions(module, asgi_functions) != 0 || !exchange_add_type(module) ||
                            PyModule_AddFunctions(module, wsgi_functions) != 0 ||
                            PyModule_AddFunctions(module, task_functions) != 0))
         Py_CLEAR(module);

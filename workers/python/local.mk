@@ -45,6 +45,7 @@ workers_python__native_la_SOURCES = \
 	workers/python/tasks.c \
 	workers/python/web/asgi.c \
 	workers/python/web/environ.c \
+	workers/python/web/exchange.c \
 	workers/python/web/reply.c \
 	workers/python/web/response.c \
 	workers/python/web/scope.c \

@@ -52,6 +52,12 @@ void request_wrap_up(struct mw_request *request);
  * context. */
 void serve_on_loop(struct mw_request *request, void (*serve)(struct mw_request *request));
 
+/* Within `serve`: Loop.launch. */
+PyObject *serve_launch(PyObject *handle, PyObject *coroutine);
+
+/* Adds the class ExchangeBase. False with an exception. */
+bool exchange_add_type(PyObject *module);
+
 /* Answers with `result`, or with an error that says why that cannot be sent. */
 void request_answer(struct mw_request *request, PyObject *result);
 

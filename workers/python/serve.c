@@ -17,7 +17,7 @@ static bool has_served;            /* since the working directory was last put b
 
 /* The worker's mwpool._worker.loop.Loop, if it has one. */
 static struct {
-    PyObject *turn, *start, *cancel, *pause; /* its methods */
+    PyObject *turn, *start, *launch, *cancel, *pause; /* its methods */
     PyObject *tasks;                         /* a dict, of the requests that it has in flight */
     ev_io selector;
     bool readable;
@@ -213,6 +213,11 @@ void serve_on_loop(struct mw_request *request, void (*serve)(struct mw_request *
     serve_isolated(request, serve);
 }
 
+PyObject *serve_launch(PyObject *handle, PyObject *coroutine)
+{
+    return PyObject_CallFunctionObjArgs(coroutines.launch, handle, coroutine, NULL);
+}
+
 /* A decorator's plain wrapper may run the coroutine on a loop of its own. */
 static void handle_wrapped_coroutine(struct mw_request *request)
 {
@@ -275,8 +280,8 @@ static PyObject *attach_loop(PyObject *self UNUSED, PyObject *args)
 {
     int fd = -1;
 
-    if (!PyArg_ParseTuple(args, "iO!OOOO", &fd, &PyDict_Type, &coroutines.tasks, &coroutines.turn,
-                          &coroutines.start, &coroutines.cancel, &coroutines.pause) ||
+    if (!PyArg_ParseTuple(args, "iO!OOOOO", &fd, &PyDict_Type, &coroutines.tasks, &coroutines.turn,
+                          &coroutines.start, &coroutines.launch, &coroutines.cancel, &coroutines.pause) ||
         host_keep(args) == NULL)
         return NULL;
     ev_io_init(&coroutines.selector, on_selector, fd, EV_READ);

@@ -1,8 +1,6 @@
 /* scope.c: make an ASGI scope. Runs in a worker. Each begins as a copy of a usual one, which costs
  * less than to fill a new dict. */
-#include "scope.h"
-
-#include "site.h"
+#include "asgi.h"
 
 enum key {
     KEY_ASGI,

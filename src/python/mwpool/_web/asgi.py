@@ -12,7 +12,7 @@ from .._worker import _native, current
 from .._worker.contexts import Contexts
 from .._worker.loop import Loop
 from . import stuck
-from .exchange import Application, Exchange, Message, in_flight
+from .exchange import Application, Exchange, in_flight
 from .lifespan import Lifespan
 from .websocket import WebSocket
 
@@ -26,7 +26,7 @@ def declare(app: Application) -> None:
     Contexts.caches_module = ""
     _native.add_resource("asyncio loop", site.open_loop, site.close_loop, False)
     _native.add_resource("ASGI lifespan", site.start_up, site.shut_down, False)
-    _native.add_asgi_method(site.state, site.begin, _notice_change, _part)
+    _native.add_asgi(app, site.state, Exchange, WebSocket, Exchange.run, _notice_change, _part)
 
 
 class _Site:
@@ -63,21 +63,6 @@ class _Site:
             limit = _native.setting("close_timeout_ns") / 1e9 * _LEAVING_SHARE
             self._loop.run_until_complete(asyncio.wait(requests, timeout=limit))
         self._lifespan.shut_down()
-
-    def begin(self, request: int, scope: Message, body: bytes | str | None, is_head: bool) -> None:
-        """`body` is a large one's path, or None for a WebSocket."""
-        if type(body) is bytes:
-            exchange = Exchange(request, body, is_head)
-        elif type(body) is str:
-            exchange = Exchange(request, None, is_head)
-            if not exchange.read_from(body):
-                return
-        else:
-            exchange = WebSocket(request)
-        task = self._loop.launch(request, exchange.run(self._app, scope))
-        if task is not None:
-            exchange.go_on(task)
-            self._loop.follow_up()
 
 
 def _set_current(loop: Loop) -> None:

@@ -24,10 +24,6 @@ Application = Callable[[Message, Receive, Send], Awaitable[None]]
 
 _CALLER_LEFT, _OVERDUE = 1, 2  # enum mw_ending
 _READ_BYTES = 256 * 1024
-_START, _BODY = "http.response.start", "http.response.body"
-_UNCHECKED = -1
-_NO_HEAD = (0, b"")
-_WITHOUT_BODY = (204, 304)
 # Django stops a view only when it hears of a disconnect, and a cancel would get ahead of that.
 _NOTICE = 0.02
 
@@ -35,65 +31,53 @@ _NOTICE = 0.02
 in_flight: dict[int, Exchange] = {}
 
 
-class Exchange:
+class Exchange(_native.ExchangeBase):
     loop: ClassVar[Loop]
 
-    def __init__(self, request: int, body: bytes | None, is_head: bool) -> None:
-        self._request = request
-        self._is_head = is_head
-        self._task: asyncio.Task[None] | None = None  # once its first step is over
-        self._body = body
-        self._file: io.FileIO | None = None  # what is left of a large body
-        self._head = _NO_HEAD  # its status and fields, while it is held back
-        self._owed = _UNCHECKED  # the bytes that Content-Length has yet to be given
-        self._expected: str | None = _START  # None after the last body
-        self._is_complete = False  # that has been passed on too
-        self._is_gone = False  # nothing more reaches the client
-        self._is_overdue = False
-        self._is_ended = False
-        self._lingers = False
-        self._listeners = 0  # in `receive`
-        self._change: asyncio.Event | None = None
-        self._writing: asyncio.Lock | None = None
+    # Most requests change none of these, and so do not pay for having them.
+    _task: asyncio.Task[None] | None = None  # once its first step is over
+    _file: io.FileIO | None = None  # what is left of a large body
+    _is_cut = False
+    _is_overdue = False
+    _lingers = False
+    _listeners = 0  # in `receive`
+    _change: asyncio.Event | None = None
+    _writing: asyncio.Lock
 
-    def read_from(self, path: str) -> bool:
+    def read_from(self, path: bytes) -> bool:
         """False if the request has been ended: the gateway removes a body whose client has left."""
         try:
-            self._file = io.FileIO(path)
+            self._file, self._is_watched = io.FileIO(path), True
         except FileNotFoundError:
             self._end_wrongly("the file with the request's body has gone")
         return self._file is not None
 
-    async def run(self, app: Application, scope: Message) -> None:
-        current.owner.set(self._request)
+    async def run(self, request: int, app: Application, scope: Message) -> None:
+        current.owner.set(request)
         try:
             await app(scope, self.receive, self.send)
         except BaseException as error:
+            self._is_ended = True
             self._end_raised(error)
         else:
-            if self._is_complete:
-                _native.asgi_end(self._request)
-            else:
+            if not self._end_if_complete():
+                self._is_ended = True
                 self._end_incomplete()
         finally:
-            self._is_ended = True
-            if self._file is not None:
-                self._file.close()
-            if self._task is not None:
-                del in_flight[self._request], current.tasks[self._request]
-                self._task = None
-                self._wake()
+            if self._is_watched:
+                self._clear_up()
 
     def go_on(self, task: asyncio.Task[None]) -> None:
         """Its first step was not its last."""
         self._task = task
         in_flight[self._request] = self
-        _native.asgi_watch(self._request)
+        self._watch()
         self._end_step()
+        self.loop.follow_up()
 
     def notice_change(self) -> None:
         """There is room, or an item, or the request has been cancelled."""
-        ending = _native.asgi_ending(self._request)
+        ending = self._ending()
         if ending == _OVERDUE and not self._is_overdue:
             self._is_overdue = True
             stuck.overdue(self._request, self.loop.tasks_of, self._let_go)
@@ -118,34 +102,13 @@ class Exchange:
         return {"type": "http.disconnect"}
 
     async def send(self, message: Message) -> None:
-        kind = message["type"]
-        if kind != self._expected:
-            self._refuse(kind)
-        elif self._expected is _START:
-            self._start(message["status"], message.get("headers", ()))
-        else:
-            body = message.get("body", b"")
-            is_last = not message.get("more_body", False)
-            if type(body) is not bytes:
-                body = as_bytes(body, "A response's body")
-            if self._owed != _UNCHECKED and not (is_last and self._owed == len(body)):
-                self._count(len(body), is_last)
-            if is_last:
-                self._expected = None
-            if not (is_last and self._writing is None and self._complete(body)):
-                await self._stream(body, is_last)
-
-    def _refuse(self, kind: object) -> None:
-        if self._is_gone:
+        left = self._take(message)
+        if left is None:
             return
-        if self._expected is not None:
-            raise RuntimeError(f"Expected ASGI message {self._expected!r}, but got {kind!r}.")
-        raise RuntimeError(
-            f"Unexpected ASGI message {kind!r} sent, after response already completed."
-        )
-
-    def _has_started(self) -> bool:
-        return self._expected is not _START
+        if isinstance(left, bytes):
+            await self._stream(left, self._has_last_body)
+        else:
+            self._note_progress()
 
     def _read(self, file: io.FileIO) -> Message:
         body = file.read(_READ_BYTES)
@@ -155,72 +118,48 @@ class Exchange:
             file.close()
         return {"type": "http.request", "body": body, "more_body": has_more}
 
-    def _start(self, status: int, headers: Any) -> None:
-        if not (isinstance(status, int) and 200 <= status <= 599):
-            raise RuntimeError(f"Invalid HTTP status code {status!r} in response.")
-        fields, length = _native.asgi_fields(headers)
-        self._head, self._expected = (status, fields), _BODY
-        if not self._is_head and status not in _WITHOUT_BODY:
-            self._owed = length
-        if self._task is not None:
-            self.loop.call_after_step(self._end_step)
-
-    def _count(self, size: int, is_last: bool) -> None:
-        if size > self._owed or (is_last and size < self._owed):
-            if not self._is_gone:
-                how = "longer" if size > self._owed else "shorter"
-                raise RuntimeError(f"Response content {how} than Content-Length")
-        else:
-            self._owed -= size
-
-    def _complete(self, body: bytes) -> bool:
-        """False if that is too much for one piece."""
-        if not self._is_ended and not _native.asgi_finish(self._request, self._head, body):
-            return False
-        self._head, self._is_complete = _NO_HEAD, True
-        if self._task is not None:
-            self.loop.call_after_step(self._end_step)
-        if self._change is not None:
+    def _note_progress(self) -> None:
+        self.loop.call_after_step(self._end_step)
+        if self._is_complete:
             self._wake()
-        return True
 
     async def _stream(self, body: bytes, is_last: bool) -> None:
-        if self._writing is None:
-            self._writing = asyncio.Lock()
-        async with self._writing:
-            if is_last and self._complete(body):
-                return
-            await self._write(body)
-            if is_last:
-                self._head = _NO_HEAD
-                self._complete(b"")
-        if not is_last:
+        if not self._is_streaming:
+            self._is_streaming, self._writing = True, asyncio.Lock()
+        try:
+            async with self._writing:
+                if self._is_cut and not self._is_gone:
+                    raise RuntimeError("An earlier body was cancelled when it was half sent.")
+                if not (is_last and self._complete(body)):
+                    await self._write(body)
+                    if is_last:
+                        self._complete(b"")
+        except asyncio.CancelledError:
+            self._bytes_owed = -1  # this body was counted
+            raise
+        if is_last:
+            self._note_progress()
+        else:
             await self._share_loop()
 
     async def _write(self, body: bytes) -> None:
         sent = 0
-        try:
-            while (sent < len(body) or self._head is not _NO_HEAD) and await self._has_room():
-                sent = self._send_part(body, sent)
-        except asyncio.CancelledError:
-            self._is_gone |= sent > 0  # what followed half a body would pass for its rest
-            self._owed = _UNCHECKED
-            raise
+        while (sent < len(body) or self._held_status) and await self._has_room():
+            sent = self._put(body, sent)
+            self._is_cut = sent < len(body)
 
-    def _send_part(self, body: bytes, start: int) -> int:
-        head, self._head = self._head, _NO_HEAD
-        end = _native.asgi_send_part(self._request, head, body, start)
-        self._is_gone |= end < 0
-        self._linger()
+    def _put(self, body: bytes, start: int) -> int:
+        end = self._send_part(body, start)
+        self._linger_once()
         return end
 
     async def _has_room(self) -> bool:
         """False once there will never be any."""
         while not (self._is_gone or self._is_ended):
-            has_room = _native.asgi_await_room(self._request)
-            if has_room is not False:
-                return bool(has_room)
-            await self._wait()
+            if self._ask_for_room():
+                return True
+            if not self._is_gone:
+                await self._wait()
         return False
 
     async def _share_loop(self) -> None:
@@ -231,15 +170,15 @@ class Exchange:
     def _end_step(self) -> None:
         if self._is_ended:
             return
-        if self._head is not _NO_HEAD and not self._is_gone:
-            self._send_part(b"", 0)
+        if self._held_status and not self._is_gone:
+            self._put(b"", 0)
         if self._is_complete:
-            self._linger()
+            self._linger_once()
 
-    def _linger(self) -> None:
+    def _linger_once(self) -> None:
         if not self._lingers:
             self._lingers = True
-            _native.asgi_linger(self._request)
+            self._linger()
 
     async def _listen(self) -> None:
         self._listeners += 1
@@ -250,7 +189,7 @@ class Exchange:
 
     async def _wait(self) -> None:
         if self._change is None:
-            self._change = asyncio.Event()
+            self._change, self._is_watched = asyncio.Event(), True
         await self._change.wait()
 
     def _wake(self) -> None:
@@ -264,6 +203,14 @@ class Exchange:
         if self._task is not None:
             self.loop.call_later(_NOTICE if self._listeners else 0, self._task.cancel)
 
+    def _clear_up(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        if self._task is not None:
+            del in_flight[self._request], current.tasks[self._request]
+            self._task = None
+        self._wake()
+
     def _end_raised(self, error: BaseException) -> None:
         if isinstance(error, asyncio.CancelledError) and _native.cancelled(self._request):
             self._end_unheard()
@@ -271,7 +218,7 @@ class Exchange:
             _native.raised(self._request, error)
 
     def _end_incomplete(self) -> None:
-        step = "completing" if self._has_started() else "starting"
+        step = "completing" if self._has_started else "starting"
         self._end_wrongly(f"the application returned without {step} its response")
 
     def _end_wrongly(self, why: str) -> None:
@@ -287,9 +234,3 @@ class Exchange:
         failures.ending(self._request)
         if _native.info(self._request):
             _native.fail(self._request, "cancelled", b"the request was cancelled")
-
-
-def as_bytes(value: Any, what: str) -> bytes:
-    if not isinstance(value, (bytes, bytearray, memoryview)):
-        raise TypeError(f"{what} must be bytes, not {type(value).__name__}")
-    return bytes(value)

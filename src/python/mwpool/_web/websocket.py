@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from .._worker import _native
-from .exchange import Exchange, Message, as_bytes
+from .exchange import Exchange, Message
 
 _ACCEPTED, _FORBIDDEN = 101, 403
 _NORMAL, _VANISHED, _RESTARTING = 1000, 1006, 1012
@@ -19,12 +19,10 @@ class ClientDisconnected(OSError):
 class WebSocket(Exchange):
     is_parting: ClassVar[bool] = False
 
-    def __init__(self, request: int) -> None:
-        super().__init__(request, None, is_head=False)
-        self._has_connected = False
-        self._is_accepted = False
-        self._is_closed_by_app = False
-        self._closure: tuple[int, str] | None = None  # what the application is to be told
+    _has_connected = False
+    _is_accepted = False
+    _is_closed_by_app = False
+    _closure: tuple[int, str] | None = None  # what the application is to be told
 
     def part(self) -> None:
         if self._is_accepted and not self._is_gone:
@@ -35,7 +33,7 @@ class WebSocket(Exchange):
             self._has_connected = True
             return {"type": "websocket.connect"}
         while not self._is_ended:
-            piece = _native.asgi_next_item(self._request)
+            piece = self._next_item()
             if type(piece) is str:
                 return {"type": "websocket.receive", "text": piece}
             if type(piece) is bytes:
@@ -59,7 +57,7 @@ class WebSocket(Exchange):
         if not self._is_accepted:
             await self._shake_hands(kind, message)
         elif kind == "websocket.send":
-            await self._send_message(_content_of(message))
+            await self._pass_on(message.get("bytes"), message.get("text"))
         elif kind == "websocket.close":
             self._close_for_app(message.get("code", _NORMAL), message.get("reason") or "")
         else:
@@ -70,16 +68,17 @@ class WebSocket(Exchange):
     async def _shake_hands(self, kind: str, message: Message) -> None:
         if self._is_gone or self._is_ended:
             raise ClientDisconnected
-        if kind == _DENIAL[self._has_started()]:
+        if kind == _DENIAL[self._has_started]:
             await super().send({**message, "type": kind.removeprefix("websocket.")})
-        elif self._has_started():
+        elif self._has_started:
             raise RuntimeError(f"Expected ASGI message {_DENIAL[1]!r}, but got {kind!r}.")
         elif kind == "websocket.accept":
             self._accept(list(message.get("headers") or ()), message.get("subprotocol"))
         elif kind == "websocket.close":
             self._is_closed_by_app = True
-            self._start(_FORBIDDEN, ())
+            self._hold_head(_FORBIDDEN, ())
             self._complete(b"")
+            self._note_progress()
         else:
             raise RuntimeError(
                 "Expected ASGI message 'websocket.accept', 'websocket.close' or"
@@ -89,14 +88,16 @@ class WebSocket(Exchange):
     def _accept(self, headers: list[Any], subprotocol: str | None) -> None:
         if subprotocol:
             headers.append((b"sec-websocket-protocol", subprotocol.encode("latin-1")))
-        self._head = (_ACCEPTED, _native.asgi_fields(headers)[0])
+        self._hold_head(_ACCEPTED, headers)
         self._is_accepted = True
-        self._send_part(b"", 0)
+        self._put(b"", 0)
         if self.is_parting:
             self.part()
 
-    async def _send_message(self, content: bytes | str) -> None:
-        if not (await self._has_room() and _native.asgi_send_message(self._request, content)):
+    async def _pass_on(self, data: object, text: object) -> None:
+        if isinstance(data, str) or (data is None and not isinstance(text, str)):
+            raise TypeError("A WebSocket's message must have bytes as 'bytes', or a str as 'text'")
+        if not (await self._has_room() and self._send_message(text if data is None else data)):
             raise ClientDisconnected
         await self._share_loop()
 
@@ -109,9 +110,8 @@ class WebSocket(Exchange):
             self._is_closed_by_app = True
 
     def _close(self, code: int, reason: str) -> None:
-        _native.asgi_close(self._request, code, reason)
+        self._send_close(code, reason)
         self._closure = (code, reason)
-        self._is_complete = self._is_gone = True
         self._wake()
 
     def _end_raised(self, error: BaseException) -> None:
@@ -122,17 +122,8 @@ class WebSocket(Exchange):
 
     def _end_incomplete(self) -> None:
         if self._is_accepted:
-            _native.asgi_end(self._request)  # which the gateway makes 1000
-        elif self._has_started():
+            _native.answer(self._request, None)  # which the gateway makes 1000
+        elif self._has_started:
             super()._end_incomplete()
         else:
             self._end_wrongly("the application returned without accepting or closing its WebSocket")
-
-
-def _content_of(message: Message) -> bytes | str:
-    data, text = message.get("bytes"), message.get("text")
-    if data is not None:
-        return data if type(data) is bytes else as_bytes(data, "A WebSocket's binary message")
-    if not isinstance(text, str):
-        raise TypeError(f"A WebSocket's text must be str, not {type(text).__name__}")
-    return text

@@ -48,6 +48,7 @@ def attach_loop(
     tasks: dict[int, Any],  # by request
     turn: Callable[[bool], int],
     start: Callable[[int, Any], None],
+    launch: Callable[[int, Any], Any],
     cancel: Callable[[int], None],
     pause: Callable[[], None],
     /,
@@ -55,27 +56,45 @@ def attach_loop(
 def directory_changed() -> None: ...
 def running() -> int: ...
 
-# web/asgi.c. A head is a status and fields, and its status is 0 if there is none.
-def add_asgi_method(
+# web/asgi.c
+def add_asgi(
+    application: Callable[..., Any],
     state: dict[str, Any],
-    begin: Callable[[int, dict[str, Any], bytes | str | None, bool], None],
+    http_type: type[ExchangeBase],
+    websocket_type: type[ExchangeBase],
+    run: Callable[..., Any],  # takes an exchange, its request, the application and the scope
     notice_change: Callable[[int], None],
     part: Callable[[], None],
     /,
 ) -> None: ...
-def asgi_fields(headers: Any, /) -> tuple[bytes, int]: ...  # and their Content-Length, or -1
-def asgi_finish(request: int, head: tuple[int, bytes], body: bytes, /) -> bool: ...  # if it fits
-def asgi_send_part(  # where the rest of the body begins, or -1 if nobody reads
-    request: int, head: tuple[int, bytes], body: bytes, start: int, /
-) -> int: ...
-def asgi_send_message(request: int, message: bytes | str, /) -> bool: ...
-def asgi_end(request: int, /) -> None: ...  # with no piece
-def asgi_close(request: int, code: int, reason: str, /) -> None: ...
-def asgi_next_item(request: int, /) -> Any: ...  # a piece, or None
-def asgi_await_room(request: int, /) -> bool | None: ...  # None if it has ended
-def asgi_watch(request: int, /) -> None: ...  # for cancels and items
-def asgi_ending(request: int, /) -> int: ...
-def asgi_linger(request: int, /) -> None: ...
+
+# web/exchange.c. The extension makes these, and calls no __init__.
+class ExchangeBase:
+    _request: int
+    _body: bytes | None  # the request's, unless it is in a file
+    _held_status: int  # of a head that has yet to be sent, or 0
+    _bytes_owed: int  # to its Content-Length, or -1
+    _has_started: bool
+    _has_last_body: bool
+    _is_complete: bool  # that has been passed on too
+    _is_ended: bool
+    _is_gone: bool  # nothing more reaches the client
+    _is_streaming: bool  # so the last body must wait its turn
+    _is_watched: bool  # a task waits for it, or it has outlived its first step
+
+    # Returns a body that is left to stream; else True if it is watched.
+    def _take(self, message: Any, /) -> bytes | bool | None: ...
+    def _hold_head(self, status: int, headers: Any, /) -> None: ...
+    def _send_part(self, body: bytes, start: int, /) -> int: ...  # where the rest begins
+    def _complete(self, body: bytes, /) -> bool: ...  # if that fits in one piece
+    def _end_if_complete(self) -> bool: ...
+    def _ask_for_room(self) -> bool: ...  # if False, notice_change follows
+    def _watch(self) -> None: ...  # notice_change follows each cancel, and new items
+    def _ending(self) -> int: ...
+    def _linger(self) -> None: ...
+    def _next_item(self) -> Any: ...  # a piece, or None
+    def _send_message(self, message: Any, /) -> bool: ...
+    def _send_close(self, code: int, reason: str, /) -> None: ...
 
 # tasks.c. The function takes a ticket, a timeout, a shipment's key and a call.
 def add_task_method(function: Callable[[int, int, int, bytes], tuple[int, bytes]], /) -> None: ...
