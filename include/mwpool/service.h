@@ -90,13 +90,14 @@ MW_PUBLIC enum mw_code mw_service_stream_start(const struct mw_service_call *wha
 
 /* Gives the caller its result now, while the handler has work left, such as a reply's `close`. The
  * request keeps its slot and its limit until the handler ends it, with an answer that goes nowhere.
- * Nothing that the caller does from now on cancels it. From any thread. MW_CANCELLED if that comes
- * too late; a result that cannot be sent ends the request, as it does in mw_return. */
+ * Nothing that the caller does from now on cancels it. From any thread. MW_CANCELLED if it is
+ * overdue; a result that cannot be sent ends the request, as it does in mw_return. */
 MW_PUBLIC enum mw_code mw_service_answer_early(struct mw_request *request, msgpack_object result);
 
 /* A deferred request *lingers* from now on: it may be quiet for ever, and takes no `concurrency`
  * slot. Its code is still wedged if it holds the loop for its `timeout`. It has one more `timeout`
- * once its caller has left, and a limit once its worker is parting. From any thread. */
+ * once its caller has left, unless it then answers early, and a limit once its worker is parting.
+ * From any thread. */
 MW_PUBLIC void mw_service_linger(struct mw_request *request);
 
 enum mw_ending {

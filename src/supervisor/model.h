@@ -122,6 +122,7 @@ struct child {
     bool drained;
     bool reports_stuck;        /* it has recorded a timeout of its own */
     bool capturing;            /* stacks are being taken, so it must not close yet */
+    bool told_to_drain;        /* a service's */
     bool has_callers;          /* of a service that is leaving: it has yet to answer its last */
     int64_t settings_sent_ns;  /* of a reload that a service has yet to apply; or 0 */
     char trouble[REASON_SIZE]; /* a service's, in its own words */
@@ -139,6 +140,7 @@ struct generation {
     struct child_limits limits;
     int64_t timeout_ns;
     uint64_t kill_memory;
+    bool serves_site;
     bool has_program; /* its workers keep one warm, for `stdio` */
 
     struct snapshot *snapshot;

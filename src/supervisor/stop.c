@@ -28,9 +28,11 @@ static struct {
     int64_t abandon_ns; /* the latest end of the draining */
     int64_t entered_ns; /* the present phase */
     int64_t log_due_ns;
+    int64_t site_timeout_ns; /* the longest */
     bool abandoned;
     bool quiet;
     bool hurried;
+    bool awaits_clients; /* and has said so */
     bool services_retired;
 } stop;
 
@@ -39,6 +41,38 @@ static void enter(enum phase phase)
     supervisor.phase = phase;
     stop.entered_ns = clock_now_ns();
     alarm_hasten(&supervisor.wake, stop.entered_ns);
+}
+
+/* The pool whose application this service serves, or NULL. */
+static const struct config_pool *site_behind(const struct config_pool *service)
+{
+    const struct config *config = supervisor.config;
+
+    for (size_t i = 0; service->listener != NULL && i < config->listener_count; i++) {
+        const struct config_listener *listener = &config->listeners[i];
+
+        if (listener->web != NULL && strcmp(listener->name, service->listener) == 0)
+            return config_find_pool(config, listener->web);
+    }
+    return NULL;
+}
+
+/* Other doors serve probes and jobs to the last. A site's has nothing left to give a new client. */
+static void drain_sites(void)
+{
+    struct pool *pool;
+    struct child *worker;
+
+    TAILQ_FOREACH (pool, &supervisor.pools, entry) {
+        const struct config_pool *site =
+            pool->serving != NULL ? site_behind(pool->serving->config) : NULL;
+
+        if (site == NULL)
+            continue;
+        stop.site_timeout_ns = MAX(stop.site_timeout_ns, site->timeout_ns);
+        TAILQ_FOREACH (worker, &pool->serving->workers, sibling)
+            generation_drain_service(worker);
+    }
 }
 
 void stop_begin(int exit_status)
@@ -59,6 +93,7 @@ void stop_begin(int exit_status)
     notify_stopping("Stopping", stop.abandon_ns);
     rollout_cancel();
     router_send(TO_ROUTER_STOP, LINK_HEAD(terms), (struct span){0});
+    drain_sites();
 }
 
 void stop_router_awaits(const struct awaited *awaited)
@@ -190,6 +225,31 @@ static void advance_draining(void)
     }
 }
 
+static bool has_site_clients(void)
+{
+    const struct child *child;
+
+    TAILQ_FOREACH (child, &supervisor.children, entry)
+        if (child->has_callers && child->life.state == CHILD_SERVING)
+            return true;
+    return false;
+}
+
+/* A slow client's reply may be in its gateway's spool, long after its worker has answered. */
+static bool await_site_clients(void)
+{
+    const int64_t due_ns = supervisor.config->has_shutdown_timeout
+                               ? stop.abandon_ns
+                               : stop.entered_ns + stop.site_timeout_ns;
+
+    if (!has_site_clients() || supervisor_time_has_come(due_ns))
+        return false;
+    if (!stop.awaits_clients)
+        notify_stopping("Stopping: sending the last replies", due_ns);
+    stop.awaits_clients = true;
+    return true;
+}
+
 static void advance_closing(void)
 {
     const int64_t close_ns = longest_close_ns();
@@ -200,6 +260,8 @@ static void advance_closing(void)
             supervisor_time_has_come(let_go_due_ns(child->limits.close_ns)))
             child_kill(child);
     }
+    if (close_ns == 0 && !stop.services_retired && await_site_clients())
+        return;
     if (close_ns == 0 && !stop.services_retired)
         retire_pools(true);
     else if (close_ns == 0)

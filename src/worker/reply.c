@@ -356,9 +356,9 @@ static enum mw_code reply_early(struct request *request, const msgpack_object *r
 
     if (request->answered_early || !request_streams(request))
         return refuse(MW_DENIED, "only a streamed call can be answered early, and only once");
-    if (request->cancelled)
-        return explain(MW_CANCELLED, "the request was cancelled");
-    if (request->has_refused)
+    if (request->overdue)
+        return explain(MW_CANCELLED, "the request is overdue");
+    if (request->has_refused && !request->cancelled)
         return reject_for_lost_item(request);
 
     const enum mw_code code = encode_result(request, result, &plain, &encoded);

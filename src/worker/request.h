@@ -144,7 +144,8 @@ struct request *request_lock_site(const struct mw_request *handle, const char *f
 /* Whether its timeout stands still for now. */
 static inline bool request_is_untimed(const struct request *request)
 {
-    return request->credit <= 0 || (request->lingers && !request->cancelled);
+    return request->credit <= 0 || (request->lingers && !request->overdue &&
+                                    (!request->cancelled || request->answered_early));
 }
 
 /* `overdue` is for a site's. */

@@ -217,6 +217,7 @@ static struct generation *create_next(struct pool *pool, uint32_t number,
     };
     generation->timeout_ns = config->timeout_ns;
     generation->kill_memory = config->kill_memory;
+    generation->serves_site = config->web != NULL;
     generation->has_program = config->stdio.command.count > 0;
     generation->preloaded = config->preload;
     generation->range = range;
@@ -379,12 +380,11 @@ enum readiness generation_readiness(struct generation *generation)
                                                                : READINESS_READY;
 }
 
-/* With no successor, it turns new callers away, and ends the waits that would hold it. */
-static void drain_service(struct child *worker)
+void generation_drain_service(struct child *worker)
 {
-    if (!worker->routed || worker->link == NULL)
+    if (!worker->routed || worker->link == NULL || worker->told_to_drain)
         return;
-    worker->has_callers = true;
+    worker->told_to_drain = worker->has_callers = true;
     worker->settings_sent_ns = clock_now_ns();
     /* If it cannot be told, the watchdog deals with it. */
     link_send(worker->link, &(struct link_message){.type = TO_SERVICE_DRAIN});
@@ -401,7 +401,7 @@ void generation_retire(struct generation **generationp)
     generation->config = NULL;
     TAILQ_FOREACH (worker, &generation->workers, sibling) {
         if (generation->pool->service && generation->pool->serving == NULL)
-            drain_service(worker);
+            generation_drain_service(worker);
         child_dismiss(worker);
     }
 }

@@ -29,6 +29,9 @@ void generation_hear_template(void *template, struct link_message *message);
 /* Dismisses its workers, and clears the pointer. It goes once they and the template have. */
 void generation_retire(struct generation **generationp);
 
+/* With no successor, it turns new callers away, and ends the waits that would hold it. */
+void generation_drain_service(struct child *worker);
+
 /* Closes and frees what is due. May free the generation. */
 void generation_tidy(struct generation *generation);
 

@@ -27,6 +27,10 @@
 /* The longest that a seat stays empty for a worker that must leave first, in each of its states. */
 #define LEAVING_LIMIT_NS (30 * SECOND)
 
+/* A site's worker may drain for as long as a download takes, and the site must not be down for it.
+ */
+#define SITE_DRAINING_LIMIT_NS SECOND
+
 enum occupancy {
     SEAT_EMPTY,
     SEAT_RECYCLING, /* its worker serves on, but is to be replaced */
@@ -65,8 +69,13 @@ bool seats_await_end_of(const struct child *worker)
 
 static bool is_in_the_way(const struct child *worker)
 {
+    const bool can_overlap = worker->generation->serves_site &&
+                             worker->life.state == CHILD_DRAINING && !worker->drained &&
+                             !worker->leaves_first && !spares_are_impossible(worker->generation);
+    const int64_t limit_ns = can_overlap ? SITE_DRAINING_LIMIT_NS : LEAVING_LIMIT_NS;
+
     return child_is_present(worker) && !may_need_replacement(worker) && must_end_first(worker) &&
-           !supervisor_time_has_come(worker->life.entered_ns + LEAVING_LIMIT_NS);
+           !supervisor_time_has_come(worker->life.entered_ns + limit_ns);
 }
 
 /* An executor never runs more tasks at once than it has seats. */

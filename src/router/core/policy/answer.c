@@ -211,7 +211,7 @@ void answer_early(struct request *request, struct span result)
     if (!request_is_answered(request))
         answer_request(request, NULL, result);
     else if (!attempt->is_overdue)
-        attempt->told_ns = 0; /* its caller has just left, and the worker will pay that no heed */
+        attempt->told_ns = 0; /* its caller has left, but what remains was never for the caller */
     deadline_update(worker_core(attempt->worker), request);
 }
 

@@ -60,12 +60,14 @@ static int64_t held_ns(const struct core *core, const struct attempt *attempt)
     return since_ns <= 0 ? -1 : core->now_ns - MIN(since_ns, core->now_ns);
 }
 
-/* Whether other code keeps it from hearing that it should let go. That has a limit of its own. */
+/* Whether another's code keeps it from hearing that it should let go. That has a limit of its own.
+ */
 static bool is_kept_waiting(const struct core *core, const struct attempt *attempt)
 {
-    const int64_t since_ns = channel_page(attempt->worker->channel)->held_since_ns;
+    const struct status_page *page = channel_page(attempt->worker->channel);
+    const int64_t since_ns = page->held_since_ns;
 
-    return since_ns > 0 && since_ns <= core->now_ns - WEDGE_PROOF_NS &&
+    return page->holder != 0 && since_ns > 0 && since_ns <= core->now_ns - WEDGE_PROOF_NS &&
            core->now_ns < attempt->told_ns + 2 * attempt->timeout_ns + SECOND;
 }
 

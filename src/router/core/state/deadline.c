@@ -6,8 +6,8 @@
  * The wait comes out of the retry's queue_timeout, so the promised bound holds. */
 #define DEATH_WAIT_NS SECOND
 
-/* A site's stuck request keeps a thread from others until its worker is replaced. */
-#define SITE_LET_GO_MAX_NS SECOND
+/* For a site's worker that can serve nobody, as when all its threads are stuck. */
+#define CLOGGED_LET_GO_NS SECOND
 
 /* A reply that does not say how long it is may be endless, however fast it goes. */
 #define UNMEASURED_REPLY_MAX_NS (3600 * SECOND)
@@ -103,11 +103,21 @@ int64_t deadline_kill_due_ns(const struct request *request)
                                                          : NEVER;
 }
 
+static bool is_clogged(const struct worker *worker)
+{
+    const struct request *request;
+
+    FOR_EACH_ACTIVE (request, worker)
+        if (!request->attempt.is_overdue)
+            return false;
+    return TAILQ_EMPTY(&worker->offers) && !worker_has_free_slot(worker);
+}
+
 int64_t deadline_let_go_ns(const struct request *request)
 {
     const int64_t close_ns = request->attempt.worker->pool->spec.close_timeout_ns;
 
-    return request->attempt.site ? MIN(close_ns, SITE_LET_GO_MAX_NS) : close_ns;
+    return is_clogged(request->attempt.worker) ? MIN(close_ns, CLOGGED_LET_GO_NS) : close_ns;
 }
 
 int64_t deadline_attempt_due_ns(const struct request *request)
