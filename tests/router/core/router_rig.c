@@ -150,7 +150,7 @@ void rig_destroy(struct rig *rig)
     for (size_t i = 0; i < RIG_CLIENTS; i++)
         cancel_connection(&rig->clients[i]);
     assert_int_equal(rig->core.accepted, rig->core.answered);
-    assert_int_equal(rig->core.attempt_count + rig->core.unanswered, 0);
+    assert_int_equal(rig->core.attempt_count + rig->core.lingering_count + rig->core.unanswered, 0);
     TAILQ_FOREACH (pool, &rig->core.pools, entry)
         assert_int_equal(pool->waiting + pool->waiting_bytes + pool->responsive, 0);
     for (const struct method *m = rig->core.methods; m != NULL; m = m->hh.next)
@@ -291,6 +291,12 @@ void rig_listen(struct rig *rig, const char *allow, bool has_own_jobs)
     rig->service = rig_spawn(rig, 1);
 }
 
+void rig_listen_for_site(struct rig *rig)
+{
+    service_listen(&rig->services, &(struct listener_spec){.service = "b", .site = "a"}, NO_SPAN);
+    rig->service = rig_spawn(rig, 1);
+}
+
 int rig_relay(struct rig *rig, struct rig_relay relay)
 {
     const struct door_head head = {relay.composed, (uint32_t)strlen(relay.caller)};
@@ -305,12 +311,27 @@ int rig_relay(struct rig *rig, struct rig_relay relay)
     buf_append(&rest, relay.caller, head.caller_size);
     message_pack_call(&rest,
                       &(struct message){MESSAGE_REQUEST, msgid, span_of(relay.method),
-                                        relay.params.size > 0 ? relay.params : buf_span(&params)});
+                                        relay.params.size > 0 ? relay.params : buf_span(&params),
+                                        .stream = relay.stream});
     rig_publish(rig->service, RECORD_DOOR_CALL, door_id(relay.connection, msgid), SPAN_OF(head),
                 buf_span(&rest));
     buf_release(&params);
     buf_release(&rest);
     return msgid;
+}
+
+void rig_relay_item(struct rig *rig, int call, size_t size)
+{
+    const struct door_head head = {.composed = true};
+    char *zeros = xcalloc(1, size + 1);
+    struct buf message = {0};
+
+    message_pack_item_head(&message, call);
+    pack_bin(&message, (struct span){zeros, size});
+    rig_publish(rig->service, RECORD_DOOR_CALL, door_id((uint32_t)rig->calls[call].client, call),
+                SPAN_OF(head), buf_span(&message));
+    buf_release(&message);
+    free(zeros);
 }
 
 void rig_credit(struct rig *rig, uint32_t connection, int64_t bytes)
@@ -334,17 +355,30 @@ void rig_replace_service(struct rig *rig)
     rig->service = rig_spawn(rig, 1);
 }
 
+static void note_relayed_notification(struct rig *rig, struct message *message)
+{
+    uint64_t number = 0;
+    uint32_t count;
+
+    assert_true(read_array(&message->params, &count) && read_uint(&message->params, &number));
+    if (span_is(message->method, STREAM_ITEM)) {
+        assert_int_equal(rig->calls[number].answers, 0);
+        rig->calls[number].items++;
+    } else if (span_is(message->method, STREAM_ACK)) {
+        assert_true(read_uint(&message->params, &rig->calls[number].taken));
+    } else {
+        rig->missed += number;
+    }
+}
+
 static void note_relayed(struct rig *rig, const struct record *record)
 {
     struct message message;
     struct span value, name;
-    uint64_t missed = 0;
-    uint32_t count;
 
     assert_null(message_parse(record->body, &message));
     if (message.kind == MESSAGE_NOTIFICATION) {
-        assert_true(read_array(&message.params, &count) && read_uint(&message.params, &missed));
-        rig->missed += missed;
+        note_relayed_notification(rig, &message);
         return;
     }
     struct rig_call *call = &rig->calls[message.msgid];
@@ -544,6 +578,7 @@ uint32_t rig_next_control(struct rig_worker *worker, uint64_t *id, enum mw_code 
     if (record.type == RECORD_CALL_ERROR)
         assert_true(read_member(record.body, "code", &value) && read_str(&value, &name) &&
                     error_code_named(name, code));
+    record_release(&record);
     return record.type;
 }
 

@@ -19,6 +19,7 @@ struct rig_call {
     int64_t answered_ns;
     int answers;
     int items;
+    uint64_t taken; /* of its own items, as last acknowledged */
     enum mw_code code;
     bool started;
     bool relayed;
@@ -88,6 +89,9 @@ bool rig_kill(struct rig *rig, int call);
 /* Gives pool "b" a listener with this `allow`, which may be NULL, and starts its service. */
 void rig_listen(struct rig *rig, const char *allow, bool has_own_jobs);
 
+/* The same, for a listener that serves the site of pool "a". */
+void rig_listen_for_site(struct rig *rig);
+
 /* What the service does. With no `params`, the call has its number as its one argument. */
 struct rig_relay {
     uint32_t connection;
@@ -95,9 +99,11 @@ struct rig_relay {
     const char *method;
     struct span params;
     bool composed;
+    bool stream;
 };
 
 int rig_relay(struct rig *rig, struct rig_relay relay);
+void rig_relay_item(struct rig *rig, int call, size_t size);
 void rig_credit(struct rig *rig, uint32_t connection, int64_t bytes);
 void rig_hang_up(struct rig *rig, uint32_t connection);
 void rig_replace_service(struct rig *rig);

@@ -1,0 +1,210 @@
+"""Who may reach a site, and how its requests meet busy workers, reloads and stops."""
+
+import contextlib
+import http.client
+import signal
+
+import pytest
+from harness import holds_for, proc, wait_until
+from harness.gateway import Reply, read_to_end
+
+# A view marks that it has begun with the file NAME.began, and waits for the file NAME.
+COMMON = """
+import asyncio, os, time
+
+def hold(name):
+    with open(f"{name}.tmp", "w") as file:
+        file.write(str(os.getpid()))
+    os.rename(f"{name}.tmp", f"{name}.began")
+    while not os.path.exists(name):
+        time.sleep(0.005)
+"""
+
+WSGI = f"""{COMMON}
+import mwpool
+
+class Closing(list):
+    def close(self):
+        hold("close")
+        mwpool.call("test.ping")
+        open("called", "w").close()
+
+def trickle():
+    while not os.path.exists("finish"):
+        yield b"."
+        time.sleep(0.02)
+
+def app(environ, start_response):
+    path = environ["PATH_INFO"]
+    start_response("200 OK", [])
+    if path == "/close":
+        return Closing([b"early"])
+    if path == "/trickle":
+        return trickle()
+    if path == "/large":
+        return [bytes(24 << 20)]
+    if path == "/crash":
+        os.abort()
+    if path.startswith("/hold"):
+        hold(path[1:])
+    return [str(os.getpid()).encode()]
+"""
+
+ASGI = f"""{COMMON}
+async def app(scope, receive, send):
+    if scope["type"] != "http":
+        return
+    path = scope["path"]
+    if path == "/hold":
+        hold("hold")
+    headers = [(b"content-length", b"1000")] if path == "/download" else []
+    await send({{"type": "http.response.start", "status": 200, "headers": headers}})
+
+    async def part(body, more=True):
+        await send({{"type": "http.response.body", "body": body, "more_body": more}})
+
+    if path == "/download":
+        left = 1000
+        while not os.path.exists("finish"):
+            await part(b".")
+            left -= 1
+            await asyncio.sleep(0.05)
+        return await part(b"." * left, False)
+    if path in ("/quiet", "/wedge"):
+        await part(b".")
+        while path == "/wedge" and not os.path.exists("now"):
+            await asyncio.sleep(0.01)
+        if path == "/wedge":
+            hold("never")
+        await asyncio.Event().wait()
+    await part(str(os.getpid()).encode(), False)
+"""
+
+
+def begun(shop, name):
+    """The pid of the worker whose view holds."""
+    wait_until((shop.folder / f"{name}.began").exists, f"{name} to begin")
+    return int((shop.folder / f"{name}.began").read_text())
+
+
+def open_reply(shop, path):
+    """A reply whose head has come."""
+    response = shop.enter_context(http.client.HTTPResponse(shop.send("GET", path)))
+    response.begin()
+    assert response.status == 200
+    return response
+
+
+def test_no_other_caller_reaches_a_sites_method(serve, site):
+    endpoint = serve.endpoint()
+    nesting = {"modules": ["test"], "workers": 1}
+    shop = site(WSGI, listen=[{"endpoint": endpoint}], pools={"jobs": nesting}, max_message="64K")
+    assert shop.fetch("POST", "/", bytes(200_000)).status == 200, "max_message is for calls"
+
+    for client in (shop.pool.connect(), shop.pool.connect(endpoint)):
+        assert client.answer(client.send("web.http", b"", b"")).error["code"] == "denied"
+        names = {method["name"] for method in client.call("pool.methods")}
+        assert "test.ping" in names and not names & {"web.http", "stream.item"}
+    (method,) = shop.pool.pool("web")["methods"]
+    assert (method["name"], method["answered"], method["errors"]) == ("web.http", 1, {})
+
+
+def test_work_after_the_reply_can_call_and_is_counted_once(site):
+    shop = site(WSGI, pools={"jobs": {"modules": ["test"], "workers": 1}})
+    assert shop.get("/close").body == b"early"
+    begun(shop, "close")
+    (shop.folder / "close").touch()
+    wait_until((shop.folder / "called").exists, "the call")
+    wait_until(lambda: shop.workers("idle"), "the slot")
+    (method,) = shop.pool.pool("web")["methods"]
+    assert (method["answered"], method["errors"]) == (1, {})
+
+
+def test_a_wedge_after_the_reply_is_an_incident(site):
+    shop = site(WSGI, timeout="500ms")
+    assert shop.get("/close").body == b"early"
+    (incident,) = shop.pool.wait_incidents()
+    assert (incident["kind"], incident["pid"]) == ("wedged", begun(shop, "close"))
+
+
+def test_quarantine_knows_a_request_by_its_method_and_path(site):
+    shop = site(WSGI, quarantine_after=1)
+    assert [shop.get(path).status for path in ("/crash?a", "/crash?b", "/")] == [502, 503, 200]
+
+
+@pytest.mark.parametrize(("source", "threads"), [(ASGI, 1), (WSGI, 2)], ids=["loop", "threads"])
+def test_no_request_waits_behind_a_busy_worker(site, source, threads):
+    shop = site(source, workers=2, threads=threads)
+    held = shop.send("GET", "/hold")
+    busy = begun(shop, "hold")
+    quick = [shop.send("GET", "/") for _ in range(50)]
+    pids = {int(Reply.read(sock).body) for sock in quick}
+    assert threads > 1 or busy not in pids
+    (shop.folder / "hold").touch()
+    assert Reply.read(held).status == 200
+
+
+def test_a_worker_whose_threads_are_all_stuck_is_replaced_before_close_timeout(site):
+    shop = site(WSGI, threads=2, timeout="300ms", close_timeout="1h")
+    (old,) = shop.worker_pids()
+    stuck = [shop.send("GET", f"/hold{n}") for n in range(2)]
+    assert [Reply.read(sock).status for sock in stuck] == [504, 504]
+    assert int(shop.get("/").body) != old
+    for n in range(2):
+        (shop.folder / f"hold{n}").touch()
+
+
+def test_quiet_replies_take_no_slot_and_their_loop_is_guarded(site):
+    shop = site(ASGI, concurrency=1, timeout="500ms")
+    quiet = [open_reply(shop, path) for path in ["/quiet"] * 20 + ["/wedge"]]
+    (worker,) = shop.worker_pids()
+    holds_for(0.8, lambda: int(shop.get("/").body) == worker)
+    assert shop.pool.pool("web")["methods"][0]["errors"] == {}
+
+    (shop.folder / "now").touch()
+    (incident,) = shop.pool.wait_incidents()
+    assert (incident["kind"], incident["meta"]["http"]) == ("wedged", "GET /wedge")
+    for reply in quiet:
+        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+            reply.read()
+
+
+def test_a_reload_ends_an_endless_reply_and_spares_a_download(site):
+    shop = site(ASGI, timeout="1s")
+    (old,) = shop.worker_pids()
+    endless, download = open_reply(shop, "/quiet"), open_reply(shop, "/download")
+    shop.pool.reload()
+    with contextlib.suppress(http.client.IncompleteRead, ConnectionError):
+        endless.read()
+    assert int(shop.get("/").body) != old
+    holds_for(0.3, lambda: old in shop.worker_pids("draining"))
+    (shop.folder / "finish").touch()
+    assert download.read() == b"." * 1000
+    wait_until(lambda: not proc.alive(old), "the old worker to go")
+    assert shop.pool.incidents() == []
+
+
+def test_shutdown_timeout_ends_an_old_workers_streams_but_drops_no_request(site):
+    shop = site(WSGI, threads=2, shutdown_timeout="100ms", timeout="1h")
+    endless, slow = open_reply(shop, "/trickle"), shop.send("GET", "/hold")
+    old = begun(shop, "hold")
+    shop.pool.reload()
+    with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+        endless.read()
+    (shop.folder / "hold").touch()
+    assert int(Reply.read(slow).body) == old
+    wait_until(lambda: not proc.alive(old), "the old worker to go")
+
+
+def test_a_stop_waits_for_a_client_whose_reply_is_in_the_spool(site):
+    shop = site(WSGI)
+    (worker,) = shop.worker_pids()
+    sock = shop.send("GET", "/large")
+    wait_until(lambda: shop.pool.pool("web")["methods"][0]["answered"] == 1, "the answer")
+    gateway = shop.pid
+    shop.pool.signal(signal.SIGTERM)
+    wait_until(lambda: not proc.alive(worker), "the worker to go")
+    holds_for(0.3, lambda: gateway in shop.pool.worker_pids("mwpool.gateway", "idle"))
+    assert read_to_end(sock).count(b"\0") == 24 << 20
+    sock.close()
+    assert shop.pool.wait_exit() == 0
