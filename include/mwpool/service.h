@@ -111,7 +111,8 @@ enum mw_ending {
 MW_PUBLIC enum mw_ending mw_service_ending(struct mw_request *request);
 
 /* Runs from the loop, once, when this worker is to get no more requests: at a reload, a stop, or
- * its recycling. What would otherwise go on for ever, as a WebSocket does, should now end. */
+ * its recycling. (A stop may still bring those of clients that had been let in.) What would
+ * otherwise go on for ever, as a WebSocket does, should now end. */
 MW_PUBLIC void mw_service_on_parting(void (*parting)(void));
 
 /* The next encoded item from the request's caller, good until the next call or the request's end;

@@ -45,12 +45,13 @@ enum to_router {
     TO_ROUTER_END_STREAMS,   /* worker_ref. Its replacement waits, so they get one more timeout. */
     TO_ROUTER_ABORTED,       /* worker_exit. It is about to be killed. */
     TO_ROUTER_GONE,          /* worker_exit. It has been reaped; the last word on every worker. */
-    TO_ROUTER_FIRE,    /* event_head. Body: tag, encoded data. One of the pool's own events. */
-    TO_ROUTER_REPLY,   /* ask_reply. Body: the encoded result, or the error's message. */
-    TO_ROUTER_PING,    /* answered with PONG */
-    TO_ROUTER_STOP,    /* stop_terms. Start no more of users' work, and report AWAITED and
-                          then QUIET. The services go on. */
-    TO_ROUTER_ABANDON, /* After STOP: answer users' work `worker_lost`, and report QUIET. */
+    TO_ROUTER_FIRE,       /* event_head. Body: tag, encoded data. One of the pool's own events. */
+    TO_ROUTER_REPLY,      /* ask_reply. Body: the encoded result, or the error's message. */
+    TO_ROUTER_PING,       /* answered with PONG */
+    TO_ROUTER_STOP,       /* stop_terms. Start no more of users' work, and report AWAITED and
+                             then QUIET. The services go on. */
+    TO_ROUTER_STOP_SITES, /* After a STOP with `sites_go_on`: their turn has come. */
+    TO_ROUTER_ABANDON,    /* After STOP: answer users' work `worker_lost`, and report QUIET. */
     TO_ROUTER_STOP_SERVICES, /* After STOP: refuse new and queued requests for them too. */
     TO_ROUTER_EXIT,          /* Flush for at most a second, and exit 0. */
 };
@@ -249,6 +250,7 @@ struct pressure {
 
 struct stop_terms {
     int64_t shutdown_ns; /* the end of shutdown_timeout, which the supervisor enforces; or NEVER */
+    bool sites_go_on;    /* their gateways still have clients, whose requests are served */
 };
 
 /* The work that a stop waits for. A nested call is part of the request that made it. */

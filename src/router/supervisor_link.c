@@ -160,6 +160,9 @@ void supervisor_take(void *owner, struct link_message *message)
     case TO_ROUTER_STOP:
         stop_refuse_work(core, head);
         break;
+    case TO_ROUTER_STOP_SITES:
+        stop_refuse_sites(core);
+        break;
     case TO_ROUTER_ABANDON:
         stop_abandon_work(core);
         break;

@@ -28,11 +28,11 @@ static struct {
     int64_t abandon_ns; /* the latest end of the draining */
     int64_t entered_ns; /* the present phase */
     int64_t log_due_ns;
-    int64_t site_timeout_ns; /* the longest */
+    int64_t sites_due_ns; /* until when their clients are waited for */
     bool abandoned;
     bool quiet;
     bool hurried;
-    bool awaits_clients; /* and has said so */
+    bool sites_go_on;
     bool services_retired;
 } stop;
 
@@ -57,9 +57,21 @@ static const struct config_pool *site_behind(const struct config_pool *service)
     return NULL;
 }
 
-/* Other doors serve probes and jobs to the last. A site's has nothing left to give a new client. */
-static void drain_sites(void)
+static bool has_site_clients(void)
 {
+    const struct child *child;
+
+    TAILQ_FOREACH (child, &supervisor.children, entry)
+        if (child->has_callers && child->life.state == CHILD_SERVING)
+            return true;
+    return false;
+}
+
+/* Other doors serve probes and jobs to the last. A site's lets nobody else in, but its clients may
+ * be half way through a request or a reply. Returns the longest timeout of a site, or 0. */
+static int64_t drain_sites(void)
+{
+    int64_t timeout_ns = 0;
     struct pool *pool;
     struct child *worker;
 
@@ -69,10 +81,11 @@ static void drain_sites(void)
 
         if (site == NULL)
             continue;
-        stop.site_timeout_ns = MAX(stop.site_timeout_ns, site->timeout_ns);
+        timeout_ns = MAX(timeout_ns, site->timeout_ns);
         TAILQ_FOREACH (worker, &pool->serving->workers, sibling)
             generation_drain_service(worker);
     }
+    return timeout_ns;
 }
 
 void stop_begin(int exit_status)
@@ -86,14 +99,16 @@ void stop_begin(int exit_status)
         log_info("stopping");
     supervisor.exit_status = exit_status;
     enter(PHASE_DRAINING);
-    if (config->has_shutdown_timeout)
-        stop.abandon_ns = terms.shutdown_ns = stop.entered_ns + config->shutdown_timeout_ns;
-    else
-        stop.abandon_ns = stop.entered_ns + ROUTER_PATIENCE_NS;
-    notify_stopping("Stopping", stop.abandon_ns);
     rollout_cancel();
+    stop.sites_due_ns = stop.entered_ns + drain_sites();
+    stop.sites_go_on = terms.sites_go_on = has_site_clients();
+    if (config->has_shutdown_timeout)
+        stop.abandon_ns = stop.sites_due_ns = terms.shutdown_ns =
+            stop.entered_ns + config->shutdown_timeout_ns;
+    else
+        stop.abandon_ns = stop.sites_due_ns + ROUTER_PATIENCE_NS;
+    notify_stopping("Stopping", stop.abandon_ns);
     router_send(TO_ROUTER_STOP, LINK_HEAD(terms), (struct span){0});
-    drain_sites();
 }
 
 void stop_router_awaits(const struct awaited *awaited)
@@ -105,7 +120,7 @@ void stop_router_awaits(const struct awaited *awaited)
         supervisor.phase != PHASE_DRAINING)
         return;
     if (!supervisor.config->has_shutdown_timeout)
-        stop.abandon_ns = MAX(awaited->due_ns, now_ns) + ROUTER_PATIENCE_NS;
+        stop.abandon_ns = MAX(MAX(awaited->due_ns, stop.sites_due_ns), now_ns) + ROUTER_PATIENCE_NS;
     buf_printf(&status, "Stopping: ");
     awaited_describe(&status, awaited, now_ns);
     notify_stopping(buf_text(&status), stop.abandon_ns);
@@ -211,6 +226,10 @@ void stop_dead(int exit_status)
 
 static void advance_draining(void)
 {
+    if (stop.sites_go_on && (!has_site_clients() || supervisor_time_has_come(stop.sites_due_ns))) {
+        router_send(TO_ROUTER_STOP_SITES, (struct span){0}, (struct span){0});
+        stop.sites_go_on = false;
+    }
     if (stop.quiet || supervisor.router == NULL) {
         retire_pools(false);
     } else if (supervisor_time_has_come(stop.abandon_ns)) {
@@ -225,31 +244,6 @@ static void advance_draining(void)
     }
 }
 
-static bool has_site_clients(void)
-{
-    const struct child *child;
-
-    TAILQ_FOREACH (child, &supervisor.children, entry)
-        if (child->has_callers && child->life.state == CHILD_SERVING)
-            return true;
-    return false;
-}
-
-/* A slow client's reply may be in its gateway's spool, long after its worker has answered. */
-static bool await_site_clients(void)
-{
-    const int64_t due_ns = supervisor.config->has_shutdown_timeout
-                               ? stop.abandon_ns
-                               : stop.entered_ns + stop.site_timeout_ns;
-
-    if (!has_site_clients() || supervisor_time_has_come(due_ns))
-        return false;
-    if (!stop.awaits_clients)
-        notify_stopping("Stopping: sending the last replies", due_ns);
-    stop.awaits_clients = true;
-    return true;
-}
-
 static void advance_closing(void)
 {
     const int64_t close_ns = longest_close_ns();
@@ -260,8 +254,6 @@ static void advance_closing(void)
             supervisor_time_has_come(let_go_due_ns(child->limits.close_ns)))
             child_kill(child);
     }
-    if (close_ns == 0 && !stop.services_retired && await_site_clients())
-        return;
     if (close_ns == 0 && !stop.services_retired)
         retire_pools(true);
     else if (close_ns == 0)

@@ -56,9 +56,10 @@ void loss_gone(struct worker *worker, const struct worker_exit *exit_info);
  * has aborted that. Not while a worker's records are being read. */
 bool kill_request(struct connection *connection, int64_t msgid, struct span envelope);
 
-/* stop.c. Its steps: refuse new work for users' pools; give up on what they have started; refuse
- * new work for the services; answer everything. */
+/* stop.c. Its steps: refuse new work for users' pools, and then for sites; give up on what they
+ * have started; refuse new work for the services; answer everything. */
 void stop_refuse_work(struct core *core, const struct stop_terms *terms);
+void stop_refuse_sites(struct core *core);
 void stop_abandon_work(struct core *core);
 void stop_refuse_services(struct core *core);
 void stop_finish(struct core *core);

@@ -161,7 +161,7 @@ static void review(struct core *core, struct timer *timer)
 
 bool stop_has_fallen_quiet(const struct core *core)
 {
-    if (!core->stopping || core->quiet)
+    if (!core->stopping || core->quiet || core->sites_go_on)
         return false;
     for (const struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
         if (has_awaited_work(core, worker))
@@ -198,16 +198,23 @@ void stop_refuse_work(struct core *core, const struct stop_terms *terms)
         core->stopped_ns = core->now_ns;
     }
     core->shutdown_ns = terms->shutdown_ns;
+    core->sites_go_on = terms->sites_go_on;
     core->requeue_ns = terms->shutdown_ns == NEVER ? core->now_ns + REQUEUE_AFTER_NS : NEVER;
     refuse_unstarted(core);
     core->stop_timer.fire = review;
     timer_set(&core->timers, &core->stop_timer, core->now_ns);
 }
 
+void stop_refuse_sites(struct core *core)
+{
+    core->sites_go_on = false;
+    refuse_unstarted(core);
+}
+
 void stop_refuse_services(struct core *core)
 {
     core->services_stopping = true;
-    refuse_unstarted(core);
+    stop_refuse_sites(core);
 }
 
 /* Each nested call ends with the request at the top of its chain. */
@@ -224,6 +231,7 @@ static void abandon_worker(struct worker *worker)
 
 void stop_abandon_work(struct core *core)
 {
+    stop_refuse_sites(core);
     for (struct worker *worker = core->workers; worker != NULL; worker = worker->hh.next)
         if (!is_service(worker))
             abandon_worker(worker);

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from harness import holds_for, proc, wait_until
-from harness.gateway import Reply, read_to_end
+from harness.gateway import Reply
 
 # A view marks that it has begun with the file NAME.began, and waits for the file NAME.
 COMMON = """
@@ -98,9 +98,9 @@ def open_reply(shop, path):
 def test_no_other_caller_reaches_a_sites_method(serve, site):
     endpoint = serve.endpoint()
     nesting = {"modules": ["test"], "workers": 1}
-    shop = site(WSGI, listen=[{"endpoint": endpoint}], pools={"jobs": nesting}, max_message="64K")
-    assert shop.fetch("POST", "/", bytes(200_000)).status == 200, "max_message is for calls"
+    shop = site(WSGI, listen=[{"endpoint": endpoint}], pools={"jobs": nesting})
 
+    assert shop.get("/").status == 200
     for client in (shop.pool.connect(), shop.pool.connect(endpoint)):
         assert client.answer(client.send("web.http", b"", b"")).error["code"] == "denied"
         names = {method["name"] for method in client.call("pool.methods")}
@@ -196,15 +196,30 @@ def test_shutdown_timeout_ends_an_old_workers_streams_but_drops_no_request(site)
     wait_until(lambda: not proc.alive(old), "the old worker to go")
 
 
-def test_a_stop_waits_for_a_client_whose_reply_is_in_the_spool(site):
-    shop = site(WSGI)
-    (worker,) = shop.worker_pids()
-    sock = shop.send("GET", "/large")
+def test_a_stop_serves_the_clients_that_it_has_let_in(site):
+    shop = site(WSGI, close_timeout="100ms")
+    download = shop.send("GET", "/large")
     wait_until(lambda: shop.pool.pool("web")["methods"][0]["answered"] == 1, "the answer")
-    gateway = shop.pid
+    upload = shop.raw(shop.encode("POST", "/", b"ab")[:-1])
+    running = shop.send("GET", "/hold")
+    begun(shop, "hold")
+    queued = shop.send("GET", "/")
+    wait_until(lambda: shop.pool.pool("web")["queued"] == 1, "the queue")
+
     shop.pool.signal(signal.SIGTERM)
-    wait_until(lambda: not proc.alive(worker), "the worker to go")
-    holds_for(0.3, lambda: gateway in shop.pool.worker_pids("mwpool.gateway", "idle"))
-    assert read_to_end(sock).count(b"\0") == 24 << 20
-    sock.close()
+    wait_until(lambda: shop.pool.status()["state"] == "stopping", "the stop")
+    (shop.folder / "hold").touch()
+    assert [Reply.read(sock).status for sock in (running, queued)] == [200, 200]
+    upload.sendall(b"b")
+    assert Reply.read(upload).status == 200
+    holds_for(0.3, lambda: shop.workers(), "the wait for the download")
+    assert len(Reply.read(download).body) == 24 << 20
+    shop.close()
     assert shop.pool.wait_exit() == 0
+
+
+def test_a_client_that_never_finishes_holds_a_stop_for_one_timeout(site):
+    shop = site(WSGI, timeout="300ms")
+    shop.raw(shop.encode("POST", "/", b"ab")[:-1])
+    assert shop.get("/").status == 200
+    assert shop.pool.stop() == 0

@@ -99,12 +99,13 @@ static inline struct request *request_parent(const struct request *request)
 }
 
 /* Whether a stop keeps it from starting. What has started needs its nested calls, and the services,
- * which go last, keep what others would lose. */
+ * which go last, keep what others would lose. A site serves the clients that it has let in. */
 static inline bool request_meets_stop(const struct core *core, const struct request *request)
 {
     const struct pool *pool = request->method != NULL ? request->method->pool : NULL;
 
     return core->stopping && request_parent(request) == NULL &&
+           !(core->sites_go_on && pool != NULL && request->method->spec.site) &&
            (core->services_stopping || pool == NULL || !pool->health.service);
 }
 

@@ -534,6 +534,7 @@ struct core {
     bool routed; /* the first routes have come */
     bool stopping;
     bool quiet;
+    bool sites_go_on; /* as in struct stop_terms */
     bool services_stopping;
     int64_t stopped_ns;  /* when the stop began */
     int64_t shutdown_ns; /* the end of the operator's shutdown_timeout, or NEVER */
