@@ -20,7 +20,8 @@
 #define LONGEST_STEP_NS (4 * SWEEP_NS)
 
 enum {
-    CLIENTS_MAX = 10000,
+    BRIEF_CLIENTS_MAX = 10000,
+    LASTING_CLIENTS_MAX = 50000, /* together, fewer than DOOR_CONNECTIONS_MAX */
     SPARE_DESCRIPTORS = 64,
     ACCEPTS_PER_PASS = 32,
 };
@@ -30,7 +31,7 @@ TAILQ_HEAD(client_list, client);
 static struct client_list clients = TAILQ_HEAD_INITIALIZER(clients);
 static struct client_list ready = TAILQ_HEAD_INITIALIZER(ready);
 static struct client_list expendable = TAILQ_HEAD_INITIALIZER(expendable);
-static size_t count, count_max, counted_bytes;
+static size_t count, lasting_count, descriptors_max, counted_bytes;
 static int64_t now_ns;
 static bool accepting, accept_failed;
 
@@ -101,11 +102,32 @@ void client_set_expendable(struct client *client, bool is_expendable)
     client->is_expendable = is_expendable;
 }
 
+void client_set_lasting(struct client *client, bool is_lasting)
+{
+    lasting_count += (size_t)is_lasting - (size_t)client->is_lasting;
+    client->is_lasting = is_lasting;
+}
+
+bool clients_have_lasting_room(void)
+{
+    return lasting_count < MIN((size_t)LASTING_CLIENTS_MAX, descriptors_max / 4 * 3);
+}
+
+/* No file is set aside for a lasting client, which can do without. */
+static bool is_full(void)
+{
+    const size_t brief_count = count - lasting_count;
+
+    return brief_count >= BRIEF_CLIENTS_MAX || count >= BRIEF_CLIENTS_MAX + LASTING_CLIENTS_MAX ||
+           lasting_count + (brief_count + 1) * (1 + protocol->files) > descriptors_max;
+}
+
 static void destroy(struct client *client)
 {
     protocol->close(client);
     counted_bytes -= client->counted_bytes;
     client_set_expendable(client, false);
+    client_set_lasting(client, false);
     if (client->is_ready)
         TAILQ_REMOVE(&ready, client, ready_entry);
     TAILQ_REMOVE(&clients, client, entry);
@@ -292,7 +314,7 @@ static void create(int fd, const union socket_address *peer)
 
 static bool has_room(void)
 {
-    return count < count_max || !TAILQ_EMPTY(&expendable);
+    return !is_full() || !TAILQ_EMPTY(&expendable);
 }
 
 static void accept_some(int most)
@@ -308,10 +330,10 @@ static void accept_some(int most)
             return;
         }
         /* Silent clients must not keep out those that have something to ask. */
-        if (count == count_max)
+        while (is_full() && !TAILQ_EMPTY(&expendable))
             destroy(TAILQ_FIRST(&expendable));
         create(fd, &peer);
-        if (count == count_max)
+        if (is_full())
             return; /* so that this one is heard before it can be the next to go */
     }
 }
@@ -374,7 +396,8 @@ static void on_sweep(struct ev_loop *loop UNUSED, ev_timer *watcher UNUSED, int 
 
 static size_t claim_descriptors(void)
 {
-    const rlim_t each = 1 + protocol->files, wanted = each * CLIENTS_MAX + SPARE_DESCRIPTORS;
+    const rlim_t wanted =
+        (rlim_t)(1 + protocol->files) * BRIEF_CLIENTS_MAX + LASTING_CLIENTS_MAX + SPARE_DESCRIPTORS;
     struct rlimit files = {0};
 
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < wanted) {
@@ -383,16 +406,14 @@ static size_t claim_descriptors(void)
         if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
             files = raised;
     }
-    if (files.rlim_cur >= wanted)
-        return CLIENTS_MAX;
-    return (files.rlim_cur - MIN(files.rlim_cur / 2, (rlim_t)SPARE_DESCRIPTORS)) / each;
+    return MIN(files.rlim_cur, wanted) - MIN(files.rlim_cur / 2, (rlim_t)SPARE_DESCRIPTORS);
 }
 
 void clients_open(struct ev_loop *loop, int listener, const struct protocol *spoken)
 {
     main_loop = loop;
     protocol = spoken;
-    count_max = claim_descriptors();
+    descriptors_max = claim_descriptors();
     accepting = true;
     ev_io_init(&acceptor, on_acceptable, listener, EV_READ);
     ev_idle_init(&stay_awake, on_stay_awake);

@@ -26,7 +26,7 @@ struct client {
     ev_io io;
     int64_t stall_ns; /* when it is closed, unless it has read some of its output */
     size_t held_bytes, counted_bytes;
-    bool readable, is_ready, is_expendable;
+    bool readable, is_ready, is_expendable, is_lasting;
     TAILQ_ENTRY(client) entry, ready_entry, expendable_entry;
 };
 
@@ -59,6 +59,11 @@ void client_hold(struct client *client, size_t bytes);
 
 /* Whether so much of that budget is in use that what can go to the disk should. */
 bool clients_memory_is_short(void);
+
+/* Says whether it may stay for as long as it likes, as a WebSocket or a stream does. Those are
+ * counted apart, so that they keep no other client out while the second of these holds. */
+void client_set_lasting(struct client *client, bool lasting);
+bool clients_have_lasting_room(void);
 
 /* Says whether it may be closed to make room for another. The first to be so is the first to go. */
 void client_set_expendable(struct client *client, bool expendable);

@@ -8,6 +8,7 @@
 #include "services/gateway/routes.h"
 #include "services/gateway/settings.h"
 #include "services/gateway/site/site.h"
+#include "services/gateway/site/tunnel.h"
 
 #define TLS_REFUSAL "cannot serve HTTP with this tls_certificate and tls_key: %s"
 
@@ -52,7 +53,9 @@ static void *open_server(void *context UNUSED)
 static void begin_draining(void)
 {
     http_drain();
-    if (!settings.is_site)
+    if (settings.is_site)
+        tunnels_drain();
+    else
         events_end_all();
 }
 

@@ -22,6 +22,9 @@ enum header {
     HEADER_SCRIPT_NAME,
     HEADER_REFERER,
     HEADER_USER_AGENT,
+    HEADER_UPGRADE,
+    HEADER_WEBSOCKET_KEY,
+    HEADER_WEBSOCKET_VERSION,
     HEADER_TIMEOUT,
     HEADER_REQUEST_ID, /* from here on, they go in a call's `meta` */
     HEADER_TRACEPARENT,

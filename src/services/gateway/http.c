@@ -142,6 +142,7 @@ void http_start_reply(struct http *http, const struct http_start *start)
         transport_reset_at_close(&http->client.transport, true);
     }
     settle_connection(http);
+    client_set_lasting(&http->client, is_unframed);
     send_head(http, start);
 }
 
@@ -238,6 +239,7 @@ void http_switch(struct http *http, struct span lines, const struct http_tunnel 
 {
     http->request = REQUEST_SWITCHED;
     http->tunnel = tunnel;
+    client_set_lasting(&http->client, true);
     http->client.wake_ns = NEVER;
     send_head(http, &(struct http_start){HTTP_STATUS_SWITCHING_PROTOCOLS, .lines = lines});
 }
@@ -401,6 +403,7 @@ static void take_head(struct http *http)
     http->content_length = http->parser.content_length;
     http->has_body = (http->parser.flags & (F_CHUNKED | F_CONTENT_LENGTH)) != 0;
     http->is_version_1_1 = http->parser.http_minor > 0;
+    http->offers_upgrade = http->parser.upgrade && http->is_version_1_1;
     http->keeps_alive = llhttp_should_keep_alive(&http->parser);
     if (!check_head(http))
         return;
@@ -559,6 +562,7 @@ static void linger(struct http *http)
 static void finish_reply(struct http *http)
 {
     http->has_served = true;
+    client_set_lasting(&http->client, false);
     if (http->request == REQUEST_WHOLE && http->keeps_alive)
         expect_request(http);
     else if (http->request == REQUEST_WHOLE || http->request == REQUEST_ABANDONED)

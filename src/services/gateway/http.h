@@ -34,7 +34,8 @@ struct http {
     enum reply_state reply;
     bool has_body; /* by its framing; perhaps an empty one */
     bool is_version_1_1;
-    bool keeps_alive; /* the handler may clear it */
+    bool offers_upgrade; /* by both Upgrade and Connection, in a version that has it */
+    bool keeps_alive;    /* the handler may clear it */
 
     /* The rest is for http.c. */
     llhttp_t parser;

@@ -37,10 +37,12 @@ modules_gateway_la_SOURCES = \
 	src/services/gateway/site/request.c \
 	src/services/gateway/site/site.c \
 	src/services/gateway/site/spool.c \
+	src/services/gateway/site/tunnel.c \
 	src/services/gateway/site/upload.c \
 	src/services/gateway/status.c \
 	src/services/gateway/transport.c \
-	src/services/gateway/websocket.c
+	src/services/gateway/websocket.c \
+	src/services/gateway/websocket_handshake.c
 nodist_modules_gateway_la_SOURCES = src/services/gateway/openapi_base.c
 modules_gateway_la_CPPFLAGS = $(SERVICE_CPPFLAGS) $(LLHTTP_CFLAGS)
 modules_gateway_la_LDFLAGS = $(MODULE_LINK_FLAGS)

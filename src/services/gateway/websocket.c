@@ -19,6 +19,13 @@ enum {
     CHARACTER_BYTES_MAX = 4,
 };
 
+static size_t open_count;
+
+size_t websockets_count(void)
+{
+    return open_count;
+}
+
 /* Those that IANA has registered for frames, and the range for libraries and applications. */
 static bool code_is_valid(unsigned code)
 {
@@ -314,11 +321,13 @@ void websocket_receive(struct websocket *socket, struct span *input)
         expect_silence(socket);
     if (!has_more && socket->client->input_ended)
         fail(socket, WEBSOCKET_NO_CLOSE, "");
-    if (socket->state == WEBSOCKET_CLOSED)
-        websocket_release(socket);
-    else if (socket->unparsed == 0)
+    if (socket->unparsed == 0)
         drop_parser(socket);
-    client_hold(socket->client, socket->message.size + (socket->parser != NULL ? PARSER_BYTES : 0));
+}
+
+size_t websocket_held(const struct websocket *socket)
+{
+    return socket->message.size + (socket->parser != NULL ? PARSER_BYTES : 0);
 }
 
 /* ---- Time ---- */
@@ -335,7 +344,8 @@ static void take_deadline(struct websocket *socket)
     socket->due_ns = clients_now_ns() + settings.send_timeout_ns;
 }
 
-/* A peer cannot answer what it has yet to be sent. One that reads nothing is client.c's to close. */
+/* A peer cannot answer what it has yet to be sent. One that reads nothing is client.c's to close.
+ */
 int64_t websocket_tend(struct websocket *socket)
 {
     const int64_t now_ns = clients_now_ns();
@@ -355,6 +365,7 @@ void websocket_open(struct websocket *socket, struct client *client,
                     const struct websocket_ops *ops, size_t message_max)
 {
     *socket = (struct websocket){.client = client, .ops = ops, .message_max = message_max};
+    open_count++;
     transport_limit_unsent(&client->transport);
     expect_silence(socket);
     client_wake(client); /* for what came behind the handshake */
@@ -362,6 +373,7 @@ void websocket_open(struct websocket *socket, struct client *client,
 
 void websocket_release(struct websocket *socket)
 {
+    open_count--;
     drop_parser(socket);
     buf_release(&socket->message);
     buf_release(&socket->control);

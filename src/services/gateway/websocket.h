@@ -54,7 +54,12 @@ struct websocket {
 
 void websocket_open(struct websocket *socket, struct client *client,
                     const struct websocket_ops *ops, size_t message_max);
-void websocket_release(struct websocket *socket);
+void websocket_release(struct websocket *socket); /* once */
+
+size_t websockets_count(void);
+
+/* The memory that its owner should tell client_hold of. */
+size_t websocket_held(const struct websocket *socket);
 
 /* For each of the client's turns: the first before its writes, even with no input, and the second
  * after them. That returns the time, by clients_now_ns, at which it needs another. */

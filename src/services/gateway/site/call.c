@@ -8,6 +8,7 @@
 #include "services/gateway/meta.h"
 #include "services/gateway/site/describe.h"
 #include "services/gateway/site/reply.h"
+#include "services/gateway/site/tunnel.h"
 #include "wire/pack.h"
 #include "wire/read.h"
 #include "worker/door.h"
@@ -16,10 +17,20 @@ static void fail(struct site_request *request, enum mw_code code, bool started)
 {
     const unsigned status = web_status_of(code, started);
 
-    if (status == HTTP_STATUS_SERVICE_UNAVAILABLE)
+    if (request->tunnel != NULL)
+        tunnel_fail(request->tunnel, code);
+    else if (status == HTTP_STATUS_SERVICE_UNAVAILABLE)
         reply_unavailable(request, code, started);
     else
         reply_give_up(request, status);
+}
+
+static void take_piece(struct site_request *request, struct span encoded, bool is_last)
+{
+    if (request->tunnel != NULL)
+        tunnel_take_piece(request->tunnel, encoded, is_last);
+    else
+        reply_take(request, encoded, is_last);
 }
 
 static void take_answer(struct site_request *request, const struct message *answer)
@@ -29,7 +40,7 @@ static void take_answer(struct site_request *request, const struct message *answ
     request->is_calling = false;
     mw_connection_set_unsent(request->connection, 0); /* or the next request would not start */
     if (answer->error.size == 0) {
-        reply_take(request, answer->result, true);
+        take_piece(request, answer->result, true);
         return;
     }
     error_code_named(member_text(answer->error, "code"), &code);
@@ -47,7 +58,9 @@ static void on_receive(void *context, const struct message *message, uint64_t sh
     if (message->kind == MESSAGE_ANSWER)
         take_answer(request, message);
     else if (message_read_item(message, &msgid, &item))
-        reply_take(request, item, false);
+        take_piece(request, item, false);
+    else if (request->tunnel != NULL)
+        tunnel_take_ack(request->tunnel, message);
 }
 
 static void disconnect(struct site_request *request)
@@ -59,9 +72,11 @@ static void disconnect(struct site_request *request)
 static void on_lost(void *context, const struct wire_error *error)
 {
     struct site_request *request = context;
+    const bool was_calling = request->is_calling;
 
     disconnect(request);
-    if (request->is_calling)
+    request->is_calling = false;
+    if (was_calling)
         fail(request, error->code, error->started);
 }
 

@@ -6,6 +6,7 @@
 #include <sys/un.h>
 
 #include "base/alloc.h"
+#include "services/gateway/websocket_handshake.h"
 
 enum {
     STRANGERS_MAX = 8,
@@ -127,7 +128,7 @@ static uint32_t find_flags(const struct site_request *request)
         forwarded_is_secure(&request->from, &http->head, http->client.transport.tls != NULL);
 
     return (is_secure ? WEB_SECURE : 0) | (http->is_version_1_1 ? 0 : WEB_HTTP_1_0) |
-           (http->has_body ? WEB_HAS_BODY : 0);
+           (http->has_body ? WEB_HAS_BODY : 0) | (websocket_is_asked(http) ? WEB_WEBSOCKET : 0);
 }
 
 bool describe_request(struct site_request *request, struct web_request *described)

@@ -6,6 +6,8 @@
 #include <mwpool/worker.h>
 #include <strings.h>
 
+#include "services/gateway/site/tunnel.h"
+#include "services/gateway/websocket_handshake.h"
 #include "wire/web.h"
 #include "worker/door.h"
 
@@ -22,13 +24,15 @@ enum {
 
 /* ---- Endings ---- */
 
-static void send_page(struct site_request *request, unsigned status)
+void reply_refuse(struct site_request *request, unsigned status, const char *why)
 {
     struct http *http = &request->http;
     struct buf page = {0};
 
     if (status >= HTTP_STATUS_BAD_REQUEST)
         buf_printf(&page, "%s\n", status_line(status));
+    if (why != NULL)
+        buf_printf(&page, "%s\n", why);
     request->reply.status = status;
     request->reply.size = http->method != HTTP_HEAD ? page.size : 0;
     http_reply(http, status, "text/plain; charset=utf-8", &page);
@@ -66,7 +70,7 @@ void reply_give_up(struct site_request *request, unsigned status)
     const struct site_reply *reply = &request->reply;
 
     if (reply->status == 0)
-        send_page(request, status);
+        reply_refuse(request, status, NULL);
     else if (reply->ending == ENDING_NONE)
         end(request, reply->size == reply->length ? ENDING_WHOLE : ENDING_CUT);
 }
@@ -138,6 +142,13 @@ static bool is_hop_by_hop(struct span name, unsigned status)
            (is_named(name, "upgrade") && status != HTTP_STATUS_UPGRADE_REQUIRED);
 }
 
+static bool is_gateways_own(struct span name, unsigned status)
+{
+    return is_hop_by_hop(name, status) ||
+           (status == WEB_ACCEPTED &&
+            (is_named(name, "sec-websocket-accept") || is_named(name, "sec-websocket-extensions")));
+}
+
 static void append_line(struct buf *lines, struct span name, struct span value)
 {
     buf_append(lines, name.data, name.size);
@@ -160,7 +171,7 @@ static const char *read_fields(struct http *http, struct span fields, struct htt
         if (is_named(name, "content-length")) {
             if (!read_length(value, &start->length))
                 return "has a Content-Length that is not one number";
-        } else if (!is_hop_by_hop(name, start->status)) {
+        } else if (!is_gateways_own(name, start->status)) {
             start->has_date |= is_named(name, "date");
             append_line(&lines, name, value);
         } else if (is_named(name, "connection") && asks_to_close(value)) {
@@ -194,8 +205,9 @@ static const char *start_reply(struct site_request *request, const struct web_pi
     struct http_start start = {head->number, head->reason, .length = HTTP_LENGTH_UNKNOWN};
     struct site_reply *reply = &request->reply;
     struct http *http = &request->http;
+    const bool accepts = start.status == WEB_ACCEPTED && websocket_is_asked(http);
 
-    if (start.status < HTTP_STATUS_OK || start.status >= STATUS_LIMIT)
+    if (!accepts && (start.status < HTTP_STATUS_OK || start.status >= STATUS_LIMIT))
         return "has a status that is not from 200 to 999";
     if (!web_value_is_valid(start.reason))
         return "has a status with a character that HTTP forbids";
@@ -203,6 +215,10 @@ static const char *start_reply(struct site_request *request, const struct web_pi
     const char *fault = read_fields(http, head->fields, &start);
     if (fault != NULL)
         return fault;
+    if (accepts) {
+        tunnel_open(request, start.lines, is_last);
+        return NULL;
+    }
     choose_length(&start, http->method == HTTP_HEAD, is_last ? &head->body : NULL);
     http_start_reply(http, &start);
     reply->status = start.status;
@@ -247,7 +263,7 @@ static const char *take_piece(struct site_request *request, struct span encoded,
         const char *fault =
             piece.kind == WEB_PIECE_HEAD ? start_reply(request, &piece, is_last) : "has no status";
 
-        if (fault != NULL)
+        if (fault != NULL || request->tunnel != NULL)
             return fault;
     } else if (piece.kind != WEB_PIECE_BYTES && piece.kind != WEB_PIECE_NONE) {
         return "is malformed";
@@ -262,6 +278,8 @@ void reply_take(struct site_request *request, struct span encoded, bool is_last)
 {
     const char *fault = take_piece(request, encoded, is_last);
 
+    if (request->tunnel != NULL)
+        return;
     if (fault != NULL) {
         complain(request, fault,
                  request->reply.status == 0 ? "the client gets 500" : "its connection is cut");

@@ -11,7 +11,10 @@ void reply_take(struct site_request *request, struct span encoded, bool is_last)
  * page that says only this status; otherwise it ends with what there is. */
 void reply_give_up(struct site_request *request, unsigned status);
 
-/* The same, with a 503 that says when to try again. */
+/* Before the application has heard of it: a page that also says what is wrong with the request. */
+void reply_refuse(struct site_request *request, unsigned status, const char *why);
+
+/* As reply_give_up, with a 503 that says when to try again. */
 void reply_unavailable(struct site_request *request, enum mw_code code, bool started);
 
 /* Call in each of the client's turns. */

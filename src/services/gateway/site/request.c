@@ -2,6 +2,7 @@
 #include "services/gateway/site/request.h"
 
 #include "services/gateway/site/access_log.h"
+#include "services/gateway/site/tunnel.h"
 #include "worker/door.h"
 
 enum {
@@ -60,6 +61,7 @@ void request_finish(struct site_request *request)
     access_log_add(&request->http, &request->from.client, reply->status,
                    reply->size - backlog_size(&reply->backlog));
     request_drop_call(request);
+    tunnel_destroy(&request->tunnel);
     backlog_release(&reply->backlog);
     *reply = (struct site_reply){0};
     client_hold(&request->http.client, 0);

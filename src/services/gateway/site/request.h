@@ -38,6 +38,7 @@ struct site_request {
     struct caller caller;
     struct upload upload;
     struct site_reply reply;
+    struct tunnel *tunnel; /* once it is a WebSocket */
 };
 
 static inline struct site_request *site_request_of(struct http *http)

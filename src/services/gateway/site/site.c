@@ -9,6 +9,7 @@
 #include "services/gateway/site/access_log.h"
 #include "services/gateway/site/call.h"
 #include "services/gateway/site/reply.h"
+#include "services/gateway/websocket_handshake.h"
 
 /* Unless `status` is 0. */
 static bool refuse(struct site_request *request, unsigned status)
@@ -33,12 +34,28 @@ static unsigned check_target(const struct http *http)
     return 0;
 }
 
+/* Frames may follow a handshake unasked, and must never be read as the next request. */
+static bool refuse_handshake(struct site_request *request)
+{
+    const char *why;
+
+    if (!websocket_is_asked(&request->http))
+        return false;
+    request->http.keeps_alive = false;
+
+    const unsigned status = websocket_check_handshake(&request->http, &why);
+    if (status == 0)
+        return refuse(request, clients_have_lasting_room() ? 0 : HTTP_STATUS_SERVICE_UNAVAILABLE);
+    reply_refuse(request, status, why);
+    return true;
+}
+
 static void on_head(struct http *http)
 {
     struct site_request *request = site_request_of(http);
 
     request_begin(request);
-    if (!refuse(request, check_target(http)) &&
+    if (!refuse(request, check_target(http)) && !refuse_handshake(request) &&
         !refuse(request, upload_check(http, &request->caller)))
         client_hold(&http->client, http->head.text.size);
 }
