@@ -24,7 +24,7 @@ struct failure {
 
 static int64_t signals_ns[SIGNALS_KEPT]; /* 0 once one has excused a failure */
 static uint64_t signal_count, scribble_losses;
-static int64_t crowded_ns, abandoned_ns;
+static int64_t crowded_ns, abandoned_ns, last_signal_ns;
 static uint64_t abandoned;
 
 void checker_note_load(uint32_t in_flight)
@@ -44,7 +44,12 @@ void checker_note_abandoned(uint32_t count)
 
 void checker_note_signal(void)
 {
-    signals_ns[signal_count++ % SIGNALS_KEPT] = run.now_ns;
+    signals_ns[signal_count++ % SIGNALS_KEPT] = last_signal_ns = run.now_ns;
+}
+
+int64_t checker_last_signal_ns(void)
+{
+    return last_signal_ns;
 }
 
 static const struct witness_hop *hop_of(const struct request *request, unsigned hop)

@@ -9,6 +9,7 @@
 void checker_note_load(uint32_t in_flight);
 void checker_note_abandoned(uint32_t count);
 void checker_note_signal(void); /* a worker is about to be killed or stopped */
+int64_t checker_last_signal_ns(void);
 
 bool checker_has_run(const struct request *request);
 

@@ -47,11 +47,15 @@ struct connection {
     struct transport *transport;
     ev_io watchers[TRANSPORT_FDS];
     struct mw_client *client;
+    struct http_client *http;
 };
 
 extern const struct connection_kind connection_stream, connection_zeromq, connection_library;
 
 /* Each request is a job, so it has no deadline and no reader, and is never cancelled. */
 extern const struct connection_kind connection_jobs;
+
+/* Its target is a site. Requests beyond the first are pipelined. */
+extern const struct connection_kind connection_http;
 
 #endif

@@ -18,6 +18,11 @@ enum {
 static ev_io router_end;
 static uint32_t workers_before; /* that the last router to die took with it */
 
+int faults_any_signal(uint32_t kills_for_each_stop)
+{
+    return rng_below(&run.event_rng, kills_for_each_stop + 1) == 0 ? SIGSTOP : SIGKILL;
+}
+
 static bool inject(int pidfd, int signal_number, const char *killed, const char *stopped)
 {
     const bool sent = descendants_signal(pidfd, signal_number);

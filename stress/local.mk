@@ -34,11 +34,34 @@ mwpool_stress_SOURCES += stress/scenarios/pipes.c
 mwpool_stress_SOURCES += stress/scenarios/reload.c
 mwpool_stress_SOURCES += stress/scenarios/shutdown.c
 mwpool_stress_SOURCES += stress/scenarios/streams.c
+mwpool_stress_SOURCES += stress/scenarios/web.c
 mwpool_stress_SOURCES += stress/server.c
 mwpool_stress_SOURCES += stress/setup.c
+mwpool_stress_SOURCES += stress/site_checker.c
+mwpool_stress_SOURCES += stress/sites.c
 mwpool_stress_SOURCES += stress/stats.c
 mwpool_stress_SOURCES += stress/traffic.c
 mwpool_stress_SOURCES += stress/violations.c
+
+if HAVE_LLHTTP
+mwpool_stress_SOURCES += stress/connection_http.c
+mwpool_stress_CPPFLAGS = $(AM_CPPFLAGS) $(LLHTTP_CFLAGS) $(LLHTTP_SOURCE_FLAGS)
+mwpool_stress_LDADD += $(LLHTTP_LIBS)
+if COMPILE_LLHTTP
+mwpool_stress_LDADD += libllhttp.la
+endif
+endif
+
+EXTRA_DIST += stress/site_app.py
+CLEANFILES += stress/site_app.c
+nodist_mwpool_stress_SOURCES = stress/site_app.c
+stress/site_app.c: $(srcdir)/stress/site_app.py
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && { \
+	    echo 'extern const char site_app[];'; \
+	    echo 'const char site_app[] = {'; \
+	    od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g'; \
+	    echo '0};'; \
+	} >$@.new && mv $@.new $@
 
 module_LTLIBRARIES += modules/stress.la
 modules_stress_la_SOURCES = stress/module.c stress/module_batches.c stress/module_streams.c \

@@ -303,6 +303,21 @@ void call_end_worker(struct mw_request *request, uint8_t ending)
     }
 }
 
+/* ---- For site_app.py, which runs in the same worker, and calls these from any thread ---- */
+
+MW_PUBLIC void stress_site_run(uint64_t serial, bool exposed);
+MW_PUBLIC void stress_site_harm(bool costs_others);
+
+void stress_site_run(uint64_t serial, bool exposed)
+{
+    call_record_run(&(struct call){.serial = serial}, exposed);
+}
+
+void stress_site_harm(bool costs_others)
+{
+    witness_worker(witness, worker_number)->harm |= costs_others ? HARM_FAULT : HARM_CLOSE;
+}
+
 static bool add_faults(const char *path)
 {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);

@@ -17,7 +17,7 @@
 static const struct scenario *const scenarios[] = {
     &scenario_chaos,   &scenario_nested,   &scenario_fork,  &scenario_shutdown,
     &scenario_reload,  &scenario_overload, &scenario_jobs,  &scenario_isolation,
-    &scenario_streams, &scenario_batches,  &scenario_pipes,
+    &scenario_streams, &scenario_batches,  &scenario_pipes, &scenario_web,
 };
 
 static const struct option flags[] = {
@@ -216,6 +216,10 @@ static void settle(struct options *options)
         options->timeout_ns = (options->connect != NULL ? 30 : 3) * SECOND;
     if (options->workers == 0)
         options->workers = 8;
+    if (options->connections == 0 && options->concurrency == 0) {
+        options->connections = options->scenario->connections;
+        options->concurrency = options->scenario->concurrency;
+    }
     if (options->connections == 0)
         options->connections = options->concurrency > 0 ? MIN(8, options->concurrency) : 8;
     if (options->concurrency == 0)

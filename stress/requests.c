@@ -166,6 +166,12 @@ static bool was_cut_off_by_us(const struct request *request)
     return run.witness == NULL || run.stop_ns != NEVER || conn->proven_ns <= run.outage_ns;
 }
 
+void requests_drop(struct request *request)
+{
+    stats.cut_off++;
+    settle(request, REQUEST_DROPPED);
+}
+
 static void cut_off(struct request *request)
 {
     const bool is_orderly_stop = run.stop_ns != NEVER && !run.stop_killed;
@@ -176,23 +182,27 @@ static void cut_off(struct request *request)
         violations_add(VIOLATION_MISSING, request,
                        "it ran, and the server stopped without answering");
     request->conn->heard_ns = NEVER;
-    stats.cut_off++;
-    settle(request, REQUEST_DROPPED);
+    requests_drop(request);
+}
+
+void requests_conclude(struct request *request, const struct mw_answer *error)
+{
+    check_time(request, "answered");
+    request->conn->proven_ns = MAX(request->conn->proven_ns, request->sent_ns);
+    request->conn->heard_ns = MIN(request->conn->heard_ns, run.now_ns);
+    stats_add_answer(request, error);
+    settle(request, REQUEST_ANSWERED);
 }
 
 static void accept_answer(struct request *request, const struct mw_answer *error,
                           struct span result)
 {
-    check_time(request, "answered");
     if (run.witness != NULL && error != NULL)
         checker_check_failure(request, error);
     else if (run.witness != NULL &&
              (request->spec.method->fault != FAULT_NONE || items_take_result(request, result)))
         checker_check_success(request);
-    request->conn->proven_ns = MAX(request->conn->proven_ns, request->sent_ns);
-    request->conn->heard_ns = MIN(request->conn->heard_ns, run.now_ns);
-    stats_add_answer(request, error);
-    settle(request, REQUEST_ANSWERED);
+    requests_conclude(request, error);
 }
 
 static struct request *find(uint32_t msgid)
@@ -207,6 +217,12 @@ void requests_note_progress(struct request *request)
 {
     if (!request->cancelled || request->items.count == 1)
         request->moved_ns = run.now_ns;
+}
+
+void requests_note_piece(struct request *request)
+{
+    check_time(request, "some of its reply came");
+    requests_note_progress(request);
 }
 
 void requests_item(struct connection *conn, uint32_t msgid, struct span item)

@@ -48,6 +48,9 @@ struct request_spec {
     struct plan plan;
     enum reader reader;
     uint32_t cancel_after; /* so many items; 0 for never */
+
+    /* For HTTP, whose body is `argument` times the padding. Its reply has that plan.items times. */
+    bool is_chunked, is_last; /* of its connection */
 };
 
 /* What has come of a request's items. */
@@ -105,11 +108,18 @@ void requests_receive(struct connection *conn, struct span bytes);
 /* Restarts the bound of a stream. */
 void requests_note_progress(struct request *request);
 
+/* The same, for some of an HTTP reply, which must have come in time. */
+void requests_note_piece(struct request *request);
+
 void requests_item(struct connection *conn, uint32_t msgid, struct span item);
 
 /* `error` is NULL after a success. */
 void requests_answer(struct connection *conn, uint32_t msgid, const struct mw_answer *error,
                      struct span result);
+
+/* For a kind of connection that judges outcomes itself: the answer, or that none will come. */
+void requests_conclude(struct request *request, const struct mw_answer *error);
+void requests_drop(struct request *request);
 
 void requests_cancel(struct request *request);
 

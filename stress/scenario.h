@@ -13,9 +13,13 @@ struct scenario {
     const char *name;
     const char *summary;
     bool submits_jobs; /* the seventh connection's requests are jobs; the router must then live */
+    uint32_t connections, concurrency; /* its own defaults for those flags */
 
     /* Changes the server's settings, or those of its pool `default`, each time they are written. */
     void (*configure)(json_t *server, json_t *pool);
+
+    /* Gives a connection another kind and target, before it is first opened. */
+    void (*aim)(struct connection *conn, uint32_t index);
 
     /* Fills in the next request for this connection. Without it, all are mix_ordinary's. */
     void (*choose)(struct request_spec *spec, const struct connection *conn);
@@ -45,5 +49,6 @@ extern const struct scenario scenario_pipes;
 extern const struct scenario scenario_reload;
 extern const struct scenario scenario_shutdown;
 extern const struct scenario scenario_streams;
+extern const struct scenario scenario_web;
 
 #endif

@@ -31,6 +31,18 @@ static uint16_t reserve_port(void)
     return ntohs(address.sin_port);
 }
 
+struct endpoint setup_endpoint(const char *text)
+{
+    struct endpoint endpoint;
+    struct endpoint_text why;
+
+    if (!endpoint_parse(text, setup.folder, &endpoint, &why))
+        run_abort(STATUS_USAGE, "%s", why.text);
+    if (!endpoint_is_file(&endpoint))
+        endpoint.port = reserve_port();
+    return endpoint;
+}
+
 static void name_endpoints(void)
 {
     static const char *const names[LISTENER_COUNT] = {
@@ -40,14 +52,9 @@ static void name_endpoints(void)
         [LISTENER_ZMQ_TCP] = "zmq+tcp://127.0.0.1:0",
         [LISTENER_CONTROL] = "unix:state/control.sock",
     };
-    struct endpoint_text why;
 
-    for (int i = 0; i < LISTENER_COUNT; i++) {
-        if (!endpoint_parse(names[i], setup.folder, &setup.endpoints[i], &why))
-            run_abort(STATUS_USAGE, "%s", why.text);
-        if (!endpoint_is_file(&setup.endpoints[i]))
-            setup.endpoints[i].port = reserve_port();
-    }
+    for (int i = 0; i < LISTENER_COUNT; i++)
+        setup.endpoints[i] = setup_endpoint(names[i]);
 }
 
 /* Memory, not a file on disk, whose write-back would stall the handlers. */

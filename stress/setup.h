@@ -24,6 +24,9 @@ extern struct setup setup;
 /* Also maps run.witness. */
 void setup_create(void);
 
+/* A socket file in the folder, or a port of loopback that is kept for this run. */
+struct endpoint setup_endpoint(const char *text);
+
 /* Writes the next edition. */
 void setup_write_settings(void);
 

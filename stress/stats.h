@@ -8,7 +8,7 @@
 
 struct stats {
     uint64_t sent, succeeded, failed;
-    uint64_t cut_off;      /* by the end of their router */
+    uint64_t cut_off;      /* by the end of their router, gateway or HTTP connection */
     uint64_t disconnected; /* those of them that libmwpool reported so */
     uint64_t abandoned;    /* by a hang-up of our own */
     uint64_t unsent;

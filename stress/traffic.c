@@ -141,6 +141,8 @@ static void make_connections(void)
         if (i == 6 && options->scenario->submits_jobs)
             conn->kind = &connection_jobs;
 #endif
+        if (options->scenario->aim != NULL)
+            options->scenario->aim(conn, i);
     }
 }
 

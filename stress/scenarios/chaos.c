@@ -56,11 +56,6 @@ static void choose(struct request_spec *spec, const struct connection *conn)
         mix_ordinary(spec);
 }
 
-static int any_signal(uint32_t kills_for_each_stop)
-{
-    return rng_below(&run.event_rng, kills_for_each_stop + 1) == 0 ? SIGSTOP : SIGKILL;
-}
-
 /* Each signal waits until the pool has served since the last, or it would be a crash loop. */
 static void signal_router_or_template(void)
 {
@@ -74,7 +69,7 @@ static void signal_router_or_template(void)
         has_injected = schedule[next].inject(schedule[next].signal_number);
         next += has_injected;
     } else if (run.now_ns >= template_due_ns) {
-        has_injected = faults_signal_template(any_signal(3));
+        has_injected = faults_signal_template(faults_any_signal(3));
     }
     if (has_injected) {
         injected_ns = run.now_ns;

@@ -65,6 +65,21 @@ def test_streams_that_wait_for_each_other_are_told_before_they_time_out(folder, 
     scenario(folder, "pipes", "--requests", 1500, "--workers", 4, "--concurrency", 16)
 
 
+def test_every_http_request_gets_one_reply(folder, serve):
+    figures = scenario(folder, "web", "--requests", 4000, "--workers", 6, "--timeout", "2s")
+    assert {"KILL worker", "KILL router"} <= set(figures["faults"])
+    assert any(name.startswith("web.") for name in figures["faults"])
+    assert figures["streams"]["count"] > 0
+
+
+@pytest.mark.slow
+def test_every_http_request_gets_one_reply_under_every_fault(folder, serve):
+    figures = scenario(folder, "web", "--duration", "40s")
+    views = {f"web.{verb}" for verb in ("crash", "hang", "stream_crash", "stream_hang", "await")}
+    signals = {f"{how} {whom}" for how in ("KILL", "STOP") for whom in ("worker", "router")}
+    assert set(figures["faults"]) >= views | signals | {"KILL gateway", "reload"}
+
+
 def test_the_promise_holds_when_handlers_fork(folder, serve):
     scenario(folder, "fork", "--requests", 10_000)
 

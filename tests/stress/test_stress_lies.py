@@ -15,10 +15,10 @@ STREAMS = ("--scenario", "streams", "--requests", 10_000)
 BATCHES = ("--scenario", "batches", "--requests", 20_000)
 
 
-def stand_in(folder, lie):
+def stand_in(folder, lie, script="liar.py"):
     """The arguments and the environment that put the liar in the server's place."""
     program = folder / "liar"
-    liar = shlex.join([sys.executable, str(ROOT / "tests/harness/liar.py")])
+    liar = shlex.join([sys.executable, str(ROOT / "tests/harness" / script)])
     program.write_text(f'#!/bin/sh\nexec {liar} "$@"\n')
     program.chmod(0o755)
     env = {"LIE": lie, "REAL_SERVER": MWPOOL, "VICTIM_FILE": folder / "victim"}
@@ -194,3 +194,39 @@ def test_a_hog_left_alone_or_a_replaced_worker_is_caught(folder, serve, edit, wo
     load = ("--scenario", "isolation", "--duration", timeout, "--timeout", timeout, *SMALL)
     found = stress_figures(folder, *altered(folder, edit), *load, status=1)["violations"]
     assert any(words in each["detail"] for each in found), found
+
+
+def web_figures(folder, lie, *args, status):
+    common, env = stand_in(folder, lie, "web_liar.py")
+    return stress_figures(
+        folder, *common, "--scenario", "web", "--concurrency", 1, *args, status=status, env=env
+    )
+
+
+@pytest.mark.slow
+def test_an_honest_stand_in_for_a_site_passes(folder, serve):
+    assert web_figures(folder, "none", "--requests", 300, status=0)["requests"]["sent"] == 300
+
+
+@pytest.mark.parametrize(
+    "lie, kind",
+    [
+        ("swap", "wrong_answer"),
+        ("cut", "unexplained_failure"),
+        slow("alter", "wrong_answer"),
+        slow("shorten", "wrong_answer"),
+        slow("garble", "wrong_answer"),
+        slow("fail", "wrong_answer"),
+        slow("repeat", "repeated_answer"),
+        slow("blame_the_worker", "unexplained_failure"),
+        slow("invite_a_retry", "false_not_started"),
+        slow("hang_up", "missing_answer"),
+        slow("drop", "missing_answer"),
+        slow("delay", "late_answer"),
+        slow("run_twice", "second_run"),
+    ],
+)
+def test_a_lie_about_an_http_request_is_caught(folder, serve, lie, kind):
+    timeout = "500ms" if lie in ("drop", "delay") else "3s"
+    figures = web_figures(folder, lie, "--requests", 300, "--timeout", timeout, status=1)
+    assert kind in {each["kind"] for each in figures["violations"]}
