@@ -343,15 +343,16 @@ PyObject *PyInit__native(void)
 
     PyObject *module = kept != NULL ? PyModule_Create(&definition) : NULL;
     codec_set_hooks(Py_None, Py_None);
-    if (module != NULL && (PyModule_AddFunctions(module, serve_functions) != 0 ||
-                           PyModule_AddFunctions(module, request_functions) != 0 ||
-                           PyModule_AddFunctions(module, call_functions) != 0 ||
-                           PyModule_AddFunctions(module, stream_functions) != 0 ||
-                           PyModule_AddFunctions(module, stuck_functions) != 0 ||
-                           PyModule_AddFunctions(module, event_functions) != 0 ||
-                           PyModule_AddFunctions(module, asgi_functions) != 0 || !exchange_add_type(module) ||
-                           PyModule_AddFunctions(module, wsgi_functions) != 0 ||
-                           PyModule_AddFunctions(module, task_functions) != 0))
+    if (module != NULL &&
+        (PyModule_AddFunctions(module, serve_functions) != 0 ||
+         PyModule_AddFunctions(module, request_functions) != 0 ||
+         PyModule_AddFunctions(module, call_functions) != 0 ||
+         PyModule_AddFunctions(module, stream_functions) != 0 ||
+         PyModule_AddFunctions(module, stuck_functions) != 0 ||
+         PyModule_AddFunctions(module, event_functions) != 0 ||
+         PyModule_AddFunctions(module, asgi_functions) != 0 || !exchange_add_type(module) ||
+         PyModule_AddFunctions(module, wsgi_functions) != 0 ||
+         PyModule_AddFunctions(module, task_functions) != 0))
         Py_CLEAR(module);
     return module;
 }

@@ -18,7 +18,7 @@ static bool has_served;            /* since the working directory was last put b
 /* The worker's mwpool._worker.loop.Loop, if it has one. */
 static struct {
     PyObject *turn, *start, *launch, *cancel, *pause; /* its methods */
-    PyObject *tasks;                         /* a dict, of the requests that it has in flight */
+    PyObject *tasks; /* a dict, of the requests that it has in flight */
     ev_io selector;
     bool readable;
     bool paused; /* it has been told to, and has not been used since */
@@ -281,7 +281,8 @@ static PyObject *attach_loop(PyObject *self UNUSED, PyObject *args)
     int fd = -1;
 
     if (!PyArg_ParseTuple(args, "iO!OOOOO", &fd, &PyDict_Type, &coroutines.tasks, &coroutines.turn,
-                          &coroutines.start, &coroutines.launch, &coroutines.cancel, &coroutines.pause) ||
+                          &coroutines.start, &coroutines.launch, &coroutines.cancel,
+                          &coroutines.pause) ||
         host_keep(args) == NULL)
         return NULL;
     ev_io_init(&coroutines.selector, on_selector, fd, EV_READ);

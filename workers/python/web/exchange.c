@@ -306,7 +306,8 @@ static PyObject *send_message(PyObject *self, PyObject *content)
 
     const struct span span = span_in(bytes);
     const enum mw_code code =
-        mw_yield(exchange_of(self)->request, is_text ? mw_string(span.data, span.size) : mw_bytes(span.data, span.size));
+        mw_yield(exchange_of(self)->request,
+                 is_text ? mw_string(span.data, span.size) : mw_bytes(span.data, span.size));
     Py_DECREF(bytes);
     return PyBool_FromLong(code == MW_OK);
 }
@@ -397,13 +398,16 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-#define MEMBER(name, kind) {"_" #name, kind, offsetof(struct exchange, name), 0, NULL}
+#define MEMBER(name, kind)                                                                         \
+    {                                                                                              \
+        "_" #name, kind, offsetof(struct exchange, name), 0, NULL                                  \
+    }
 
 static PyMemberDef members[] = {
-    MEMBER(request, T_ULONG),     MEMBER(body, T_OBJECT),      MEMBER(held_status, T_UINT),
+    MEMBER(request, T_ULONG),       MEMBER(body, T_OBJECT),      MEMBER(held_status, T_UINT),
     MEMBER(bytes_owed, T_LONGLONG), MEMBER(has_started, T_BOOL), MEMBER(has_last_body, T_BOOL),
-    MEMBER(is_complete, T_BOOL),  MEMBER(is_ended, T_BOOL),    MEMBER(is_gone, T_BOOL),
-    MEMBER(is_streaming, T_BOOL), MEMBER(is_watched, T_BOOL),  {NULL, 0, 0, 0, NULL},
+    MEMBER(is_complete, T_BOOL),    MEMBER(is_ended, T_BOOL),    MEMBER(is_gone, T_BOOL),
+    MEMBER(is_streaming, T_BOOL),   MEMBER(is_watched, T_BOOL),  {NULL, 0, 0, 0, NULL},
 };
 
 bool exchange_add_type(PyObject *module)

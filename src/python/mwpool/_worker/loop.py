@@ -88,7 +88,13 @@ class Loop(asyncio.SelectorEventLoop):
         self._ready = _Ready(self._ready)
         self._ready.after_step = []
         _native.attach_loop(
-            self._selector.fileno(), self._requests, self.turn, self.start, self.launch, self.cancel, self.pause
+            self._selector.fileno(),
+            self._requests,
+            self.turn,
+            self.start,
+            self.launch,
+            self.cancel,
+            self.pause,
         )
 
     def close_descriptors(self) -> None:
