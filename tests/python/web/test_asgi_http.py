@@ -71,6 +71,14 @@ async def together(scope, receive, send):
     await asyncio.gather(*(send(body(bytes([each]) * 700_000, True)) for each in b"abc"))
     await send(body())
 
+async def halved(scope, receive, send):
+    await send(START)
+    sending = asyncio.create_task(send(body(bytes(3_000_000), True)))
+    await asyncio.sleep(0)
+    sending.cancel()
+    await asyncio.wait([sending])
+    await send(body())
+
 async def slow_head(scope, receive, send):
     await asyncio.sleep(0.001)
     asyncio.get_running_loop().call_soon(block_until, "head-seen")
@@ -348,6 +356,12 @@ def test_a_failure_before_anything_is_sent_is_a_500(shop, misuse, complaint):
 def test_a_failure_after_the_head_cuts_the_reply(shop, misuse):
     with pytest.raises((http.client.IncompleteRead, ConnectionError)):
         shop.get(f"/misuse?{misuse}")
+
+
+def test_half_a_body_never_passes_for_a_whole_reply(shop):
+    with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+        shop.get("/halved")
+    shop.pool.wait_log("GET /halved", "half sent")
 
 
 def test_a_failure_after_the_reply_is_only_logged_with_its_traceback(shop):

@@ -46,6 +46,12 @@ async def app(scope, receive, send):
         while not os.path.exists("go-on"):
             await asyncio.sleep(0.005)
         note("background")
+    if scope["path"] == "/endless":
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.01)
+            note("cancelled")
 """
 
 WITHOUT = """
@@ -94,6 +100,14 @@ def test_a_reload_shuts_down_only_after_background_work(site):
     reloading.answer(reload).unwrap()
     wait_until(lambda: len(notes(shop)[old]) == 3, "the old worker to shut down")
     assert notes(shop)[old] == ["startup", "background", "shutdown"]
+
+
+def test_work_that_outlasts_a_stop_is_cancelled_before_the_shutdown(site):
+    shop = site(SOURCE, shutdown_timeout="200ms")
+    worker = look(shop, "/endless")[0]
+    shop.pool.stop()
+    assert notes(shop) == {worker: ["startup", "cancelled", "shutdown"]}
+    assert not shop.pool.log_lines("destroyed")
 
 
 def test_a_failed_startup_fails_the_boot_with_its_cause(site, serve):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import sys
 from typing import Any
 
@@ -40,15 +39,9 @@ class _Site:
         self._loop: Loop = self._pool.loop
         Exchange.loop = self._loop
         _set_current(self._loop)
-        # anyio keeps its threads for as long as the task that run_until_complete was given, which
-        # it knows by this callback. With none, each `def` view would start a thread.
-        self._root = asyncio.Task(asyncio.Event().wait(), loop=self._loop)
-        self._root.add_done_callback(asyncio.base_events._run_until_complete_cb)  # type: ignore[attr-defined]
+        self._root = asyncio.Task(_stand_as_root(), loop=self._loop)
 
     def close_loop(self) -> None:
-        self._root.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            self._loop.run_until_complete(self._root)
         self._loop.finish(stuck.abandoned_tasks())
 
     def start_up(self) -> None:
@@ -56,18 +49,28 @@ class _Site:
         self._lifespan.start_up()
 
     def shut_down(self) -> None:
-        requests = set(current.tasks.values()) - stuck.abandoned_tasks()
-        if requests:
-            for task in requests:
-                task.cancel()
+        """Any request that is left has been told that it is overdue."""
+        if requests := set(current.tasks.values()):
             limit = _native.setting("close_timeout_ns") / 1e9 * _LEAVING_SHARE
             self._loop.run_until_complete(asyncio.wait(requests, timeout=limit))
         self._lifespan.shut_down()
 
 
+async def _stand_as_root() -> None:
+    """anyio keeps its threads for as long as the task that run_until_complete was given, which it
+    knows by a callback. With no such task, each `def` view would start a thread."""
+    task: Any = asyncio.current_task()
+    stops_loop = vars(asyncio.base_events)["_run_until_complete_cb"]
+    task.add_done_callback(stops_loop)
+    try:
+        await asyncio.Event().wait()
+    finally:
+        task.remove_done_callback(stops_loop)
+
+
 def _set_current(loop: Loop) -> None:
     """Many applications install uvloop's policy, under which another loop has no subprocesses."""
-    if "uvloop" in sys.modules and sys.version_info < (3, 12):
+    if "uvloop" in sys.modules and sys.version_info < (3, 14):
         asyncio.set_event_loop_policy(None)
     asyncio.set_event_loop(loop)
 

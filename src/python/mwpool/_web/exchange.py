@@ -80,7 +80,7 @@ class Exchange(_native.ExchangeBase):
         ending = self._ending()
         if ending == _OVERDUE and not self._is_overdue:
             self._is_overdue = True
-            stuck.overdue(self._request, self.loop.tasks_of, self._let_go)
+            stuck.overdue(self._request, self.loop.tasks_of, self._let_go, self._may_idle())
         elif not self._is_overdue:
             self._is_gone |= ending == _CALLER_LEFT
             self._wake()
@@ -110,6 +110,10 @@ class Exchange(_native.ExchangeBase):
         else:
             self._note_progress()
 
+    def _may_idle(self) -> bool:
+        """Whether it is no fault of its code to be waiting for something when its time is up."""
+        return False
+
     def _read(self, file: io.FileIO) -> Message:
         body = file.read(_READ_BYTES)
         has_more = len(body) == _READ_BYTES
@@ -119,7 +123,8 @@ class Exchange(_native.ExchangeBase):
         return {"type": "http.request", "body": body, "more_body": has_more}
 
     def _note_progress(self) -> None:
-        self.loop.call_after_step(self._end_step)
+        if self._task is not None:
+            self.loop.call_after_step(self._end_step)
         if self._is_complete:
             self._wake()
 

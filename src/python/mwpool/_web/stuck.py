@@ -53,11 +53,16 @@ class _Overdue:
     """An ASGI request that has passed its limit, and has not ended."""
 
     def __init__(
-        self, request: int, tasks_of: Callable[[int], list[Task]], let_go: Callable[[], None]
+        self,
+        request: int,
+        tasks_of: Callable[[int], list[Task]],
+        let_go: Callable[[], None],
+        may_idle: bool,
     ) -> None:
         self.request = request
         self.tasks_of = tasks_of
         self.let_go: Callable[[], None] | None = let_go
+        self.may_idle = may_idle
         self.is_recorded = False
         self.cancelled: set[Task] = set()
 
@@ -76,7 +81,7 @@ class _Overdue:
 
     def _record(self, working: list[offloads.Offload], waiting: list[offloads.Offload]) -> None:
         """The likeliest comes first: a middleware's task only waits for the view's, a newer one."""
-        if _deserves_incident(self.request, bool(working)):
+        if (working or not self.may_idle) and _deserves_incident(self.request, bool(working)):
             tasks = self.tasks_of(self.request)[::-1][:_TASKS_MAX]
             stacks = [thread.describe() for thread in working]
             stacks += [chains.describe(task) for task in tasks]
@@ -99,14 +104,15 @@ _is_look_due = False
 
 
 def overdue(
-    request: int, tasks_of: Callable[[int], list[Task]], let_go: Callable[[], None]
+    request: int, tasks_of: Callable[[int], list[Task]], let_go: Callable[[], None], may_idle: bool
 ) -> None:
     """`tasks_of` gives a request's tasks, oldest first. `let_go` cancels it, and is called once no
-    thread works for it: that would not stop the thread, but only close what the thread uses."""
+    thread works for it: that would not stop the thread, but only close what the thread uses.
+    One that `may_idle` has an incident only for such a thread."""
     global _is_look_due
     if request in _awaiting:
         return
-    _awaiting[request] = _Overdue(request, tasks_of, let_go)
+    _awaiting[request] = _Overdue(request, tasks_of, let_go, may_idle)
     if not _is_look_due:  # one look serves all that time out together
         _is_look_due = True
         _look_after(0)

@@ -32,6 +32,7 @@ class WebSocket(Exchange):
         if not self._has_connected:
             self._has_connected = True
             return {"type": "websocket.connect"}
+        await self._share_loop()
         while not self._is_ended:
             piece = self._next_item()
             if type(piece) is str:
@@ -64,6 +65,10 @@ class WebSocket(Exchange):
             raise RuntimeError(
                 f"Expected ASGI message 'websocket.send' or 'websocket.close', but got {kind!r}."
             )
+
+    def _may_idle(self) -> bool:
+        """One that only sends learns that its client has left when it next has something to say."""
+        return self._is_accepted
 
     async def _shake_hands(self, kind: str, message: Message) -> None:
         if self._is_gone or self._is_ended:

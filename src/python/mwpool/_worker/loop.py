@@ -32,13 +32,15 @@ _FOLLOW_UP = 0.00025
 
 
 class _Selector(selectors.EpollSelector):
-    # In a turn: whether the runtime, which watches our descriptor, has seen anything on it.
+    # For the next call alone: whether the runtime, which watches our descriptor, has seen anything
+    # on it. Code that runs the loop from inside a step, by nest_asyncio, has to poll for itself.
     readable: bool | None = None
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if self.readable is None:
+        readable, self.readable = self.readable, None
+        if readable is None:
             return super().select(timeout)
-        return super().select(0) if self.readable else []
+        return super().select(0) if readable else []
 
 
 class _Ready(collections.deque[Any]):
@@ -136,7 +138,7 @@ class Loop(asyncio.SelectorEventLoop):
 
     def pause(self) -> None:
         if self.resumed:
-            self.resumed, self._thread_id, self._selector.readable = False, None, None
+            self.resumed, self._thread_id = False, None
             asyncio._set_running_loop(None)
             sys.set_asyncgen_hooks(*self._other_hooks)
 
@@ -227,8 +229,8 @@ class Loop(asyncio.SelectorEventLoop):
         self._selector.readable, self.busy_since = readable, time.monotonic()
         try:
             self._run_once()
-            self._selector.readable = False
             while self._ready and time.monotonic() < self.busy_since + _FOLLOW_UP:
+                self._selector.readable = False
                 self._run_once()
         finally:
             self._ready.end_step()
