@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import random
 import time
 from collections.abc import Sequence
@@ -89,4 +90,8 @@ async def play_together(everyone: Sequence[Callers]) -> None:
     for callers in everyone:
         await asyncio.wait_for(callers.connect(), PATIENCE)
     start, step = time.monotonic(), 1 / len(everyone)
-    await asyncio.gather(*(each.play(start + step * turn) for turn, each in enumerate(everyone)))
+    gc.disable()  # its pauses would count as the servers'
+    try:
+        await asyncio.gather(*(each.play(start + step * n) for n, each in enumerate(everyone)))
+    finally:
+        gc.enable()
