@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import re
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -108,6 +109,7 @@ def test_a_stuck_view_gets_504_and_its_incident_has_the_line(serve, name):
     incident = site.server.wait_incidents()[0]
     report = site.server.cli("incidents", incident["id"]).stdout
     assert "GET /hang" in report
-    assert "time.sleep(600)" in report
+    path, number = re.search(r'File "(.*)", line (\d+) in hang$', report, re.MULTILINE).groups()
+    assert (site.folder / path).read_text().splitlines()[int(number) - 1].strip() == "time.sleep(600)"
     assert "hush" not in report + site.server.log
     site.json("/whoami")

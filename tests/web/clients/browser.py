@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 
 from selenium import webdriver
 from selenium.webdriver.common.by import By
@@ -55,12 +56,11 @@ def admin(browser, url, name, manual):
     find(browser, "#id_manual").send_keys(manual)
     find(browser, "[name=_save]").click()
     message = find(browser, ".messagelist .success").text
-    complaints = [entry["message"] for entry in browser.get_log("browser")]
     return {
         "user": user,
         "message": message,
         "styled": find(browser, "#header").value_of_css_property("display") == "flex",
-        "complaints": [text for text in complaints if "favicon.ico" not in text],
+        "complaints": [entry["message"] for entry in browser.get_log("browser")],
     }
 
 
@@ -88,4 +88,7 @@ def main(scene, *arguments):
         print(json.dumps(globals()[scene](browser, *arguments)))
 
 
-main(*sys.argv[1:])
+# Chromium leaves files behind, a socket among them.
+with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    os.environ.update(TMPDIR=scratch, XDG_CONFIG_HOME=scratch, XDG_CACHE_HOME=scratch)
+    main(*sys.argv[1:])

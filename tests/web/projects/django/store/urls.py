@@ -1,4 +1,5 @@
 from django.contrib.staticfiles.urls import staticfiles_urlpatterns
+from django.http import HttpResponse
 from django.urls import path
 
 from . import views
@@ -8,5 +9,6 @@ NAMES = ("whoami", "upload", "raw", "download", "stream", "fail", "hang", "produ
 urlpatterns = [
     *(path(name, getattr(views, name)) for name in NAMES),
     path("whoami/<word>", views.whoami),
+    path("favicon.ico", lambda request: HttpResponse(status=204)),
     *staticfiles_urlpatterns(),
 ]
