@@ -22,6 +22,8 @@
 #define NEXT_REQUEST_GRACE_NS (250 * MILLISECOND)
 #define BEGUN_REQUEST_GRACE_NS SECOND
 
+#define LONG_FRAMING "a chunk's extensions, or the trailers, are longer than a head may be"
+
 uint64_t http_replies[STATUS_LIMIT];
 
 static const struct http_handler *handler;
@@ -303,6 +305,7 @@ static bool check_line_ends(struct http *http, const char *end)
 
     if (start == end)
         return true;
+    http->framing_bytes += (size_t)(end - start);
     if (http->last_byte == '\n' && isblank((unsigned char)*start))
         return false;
     for (const char *at = start; (at = memchr(at, '\n', (size_t)(end - at))) != NULL; at++)
@@ -319,6 +322,11 @@ static int on_body(llhttp_t *parser, const char *data, size_t size)
 
     if (!check_line_ends(http, data))
         return -1;
+    if (http->framing_bytes > settings.max_head) {
+        llhttp_set_error_reason(parser, LONG_FRAMING);
+        return HPE_USER;
+    }
+    http->framing_bytes = 0;
     http->unchecked = data + size;
     http->last_byte = '\0';
     /* What it has earned cannot be saved up for a longer silence than send_timeout. */
@@ -412,6 +420,7 @@ static void take_head(struct http *http)
     http->awaits_continue =
         http->is_version_1_1 && expected != NULL && strcasecmp(expected, "100-continue") == 0;
     http->request = REQUEST_BODY;
+    http->framing_bytes = 0;
     http->read_deadline_ns = clients_now_ns() + settings.send_timeout_ns;
     handler->head(http);
     if (http->awaits_continue && http->reply == REPLY_NONE)
@@ -471,6 +480,8 @@ static bool parse(struct http *http, struct span *input)
         refuse(http, 400, "each line must end with CR and LF, and none may be folded");
     else if (!paused && in_head && http->head_bytes >= settings.max_head)
         refuse_long_head(http);
+    else if (!in_head && http->framing_bytes > settings.max_head)
+        refuse(http, 400, LONG_FRAMING);
     else if (paused && in_head)
         take_head(http);
     else if (paused && http->request == REQUEST_BODY)

@@ -40,6 +40,7 @@ struct http {
     /* The rest is for http.c. */
     llhttp_t parser;
     size_t head_bytes;
+    size_t framing_bytes;  /* since the last byte of the body: a chunk's extensions, or trailers */
     const char *unchecked; /* the first byte of this piece whose line ends are yet to be checked */
     char last_byte;        /* of the piece before */
     bool has_target, awaits_continue, has_served, has_probed;
