@@ -105,6 +105,14 @@ bool web_read_piece(struct span encoded, struct web_piece *piece)
     return true;
 }
 
+uint16_t web_piece_status(struct span encoded)
+{
+    struct web_piece piece;
+    const bool is_head = web_read_piece(encoded, &piece) && piece.kind == WEB_PIECE_HEAD;
+
+    return is_head ? (uint16_t)piece.number : 0;
+}
+
 bool web_next_field(struct span *fields, struct span *name, struct span *value)
 {
     const size_t name_end = span_find(*fields, 0, '\0');

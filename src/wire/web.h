@@ -78,6 +78,9 @@ bool web_read_request(struct span params, struct web_request *request);
 void web_pack_piece(struct buf *out, const struct web_piece *piece);
 bool web_read_piece(struct span encoded, struct web_piece *piece);
 
+/* 0 unless the encoded value is a head. */
+uint16_t web_piece_status(struct span encoded);
+
 /* Takes the first header off `fields`. False at their end. */
 bool web_next_field(struct span *fields, struct span *name, struct span *value);
 

@@ -26,7 +26,7 @@ static void answer_at_once(const struct call *call, struct wire_error *error, st
         error->closing = call->to.closing;
     }
     if (core->settings.access_log && call->class != CLASS_RESERVE)
-        access_log_write(call, error, request, 0);
+        access_log_write(call, error, request, 0, 0);
     connection_answer(call->connection, &call->to, error, result);
     if (error != NULL)
         error->request = NULL;

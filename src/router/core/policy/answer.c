@@ -4,6 +4,7 @@
 
 #include "router/core/policy/policy.h"
 #include "wire/typed.h"
+#include "wire/web.h"
 
 static void cancel_children(struct attempt *attempt)
 {
@@ -21,7 +22,7 @@ static enum mw_code counted_code(const struct wire_error *error)
 }
 
 static void account(struct core *core, const struct request *request,
-                    const struct wire_error *error)
+                    const struct wire_error *error, struct span result)
 {
     int64_t took_ns = core->now_ns - request->arrived_ns;
 
@@ -33,7 +34,9 @@ static void account(struct core *core, const struct request *request,
         const struct call call = {
             .connection = request->connection, .method = request->name, .meta = request->meta};
 
-        access_log_write(&call, error, request->id, took_ns);
+        access_log_write(&call, error, request->id, took_ns,
+                         request->http_status != 0 ? request->http_status
+                                                   : web_piece_status(result));
     }
 }
 
@@ -107,7 +110,7 @@ static void answer(struct request *request, struct wire_error *error, struct spa
         error->request = id.text;
         error->attempts = request->attempts;
     }
-    account(core, request, error);
+    account(core, request, error, result);
     deliver(request, error, result);
     if (error != NULL)
         error->request = NULL;

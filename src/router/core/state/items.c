@@ -38,6 +38,7 @@ static struct items *begin(struct request *request, struct span first)
     request->items->credit = ITEM_CREDIT;
     if (request->attempt.site) {
         request->items->has_length = declares_length(first);
+        request->http_status = web_piece_status(first);
         if (request->attempt.opened_ns == 0)
             request->attempt.opened_ns = core->now_ns;
         timer_hasten(&core->timers, &request->timer, deadline_stream_end_ns(request));

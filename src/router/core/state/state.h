@@ -135,8 +135,9 @@ struct request_id {
 };
 
 struct request_id request_id_text(uint64_t id);
+/* `http_status` counts only for a site's call, and is 0 if its application has given none. */
 void access_log_write(const struct call *call, const struct wire_error *error, uint64_t request,
-                      int64_t took_ns);
+                      int64_t took_ns, unsigned http_status);
 
 /* queue.c */
 void queue_init(struct queue *queue);

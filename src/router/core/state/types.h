@@ -419,6 +419,7 @@ struct request {
     uint16_t moves;
     uint16_t batch_limit; /* it may be to blame, so it goes in no larger batch than this; or 0 */
     uint16_t place;       /* in its batch */
+    uint16_t http_status; /* of a site's reply, once it has come */
     uint32_t attempts;    /* that started */
     uint32_t retries;
 
