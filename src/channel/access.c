@@ -9,9 +9,11 @@ bool access_admits(const struct access *access, struct span method, enum audienc
 {
     const struct span allow = access->allow;
     const bool admin = audience == AUDIENCE_ADMIN;
+    /* A site's clients had no warning, and its gateway takes one last request from each. */
+    const bool is_shut = access->closed && access->site == NULL;
     char name[METHOD_NAME_MAX + 1];
 
-    if (audience == AUDIENCE_NOBODY || (access->closed && audience != AUDIENCE_ANYONE))
+    if (audience == AUDIENCE_NOBODY || (is_shut && audience != AUDIENCE_ANYONE))
         return false;
     if (audience == AUDIENCE_ANYONE || access->everything)
         return true;
