@@ -41,6 +41,7 @@ UNIT_TESTS += tests/wire/test_message
 UNIT_TESTS += tests/wire/test_json
 UNIT_TESTS += tests/wire/test_plain
 UNIT_TESTS += tests/wire/test_endpoint
+UNIT_TESTS += tests/wire/test_web
 UNIT_TESTS += tests/base/test_text
 UNIT_TESTS += tests/base/test_file
 UNIT_TESTS += tests/base/test_link

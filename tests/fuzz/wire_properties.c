@@ -11,6 +11,7 @@
 #include "wire/read.h"
 #include "wire/scan.h"
 #include "wire/typed.h"
+#include "wire/web.h"
 
 /* msgpack-c allocates what a count claims, so it sees only what fits in this. */
 #define LIMIT (64 * KIB)
@@ -157,6 +158,50 @@ static const char *check_plain(struct span value)
     return broken;
 }
 
+static bool is_within(struct span part, struct span whole)
+{
+    return part.size == 0 ||
+           (part.data >= whole.data && part.data + part.size <= whole.data + whole.size);
+}
+
+static const char *check_fields(struct span fields)
+{
+    struct span rest = fields, name, value;
+
+    while (web_next_field(&rest, &name, &value)) {
+        REQUIRE(is_within(name, fields) && is_within(value, fields));
+        for (const char *end = "\r\n"; *end != '\0'; end++) {
+            REQUIRE(!web_name_is_valid(name) || span_find(name, 0, *end) == name.size);
+            REQUIRE(!web_value_is_valid(value) || span_find(value, 0, *end) == value.size);
+        }
+    }
+    return NULL;
+}
+
+/* The gateway reads these from a worker, which it does not trust. */
+static const char *check_web(struct span input)
+{
+    struct web_request request;
+    struct web_piece piece, back;
+    struct buf packed = {0};
+
+    if (web_read_request(input, &request))
+        for (int i = 0; i < WEB_PART_COUNT; i++)
+            REQUIRE(is_within(request.parts[i], input));
+    if (!web_read_piece(input, &piece))
+        return NULL;
+    REQUIRE(is_within(piece.reason, input) && is_within(piece.fields, input) &&
+            is_within(piece.body, input));
+    web_pack_piece(&packed, &piece);
+
+    const bool is_same = web_read_piece(buf_span(&packed), &back) && back.kind == piece.kind &&
+                         back.number == piece.number && span_equal(back.reason, piece.reason) &&
+                         span_equal(back.fields, piece.fields) && span_equal(back.body, piece.body);
+    buf_release(&packed);
+    REQUIRE(is_same);
+    return check_fields(piece.fields);
+}
+
 const char *wire_broken_property(struct span input)
 {
     struct scanner at_once = {0};
@@ -176,6 +221,8 @@ const char *wire_broken_property(struct span input)
     (void)message_peek_msgid(input);
 
     const char *broken = compare_with_library(input, result, at_once.offset);
+    if (broken == NULL)
+        broken = check_web(input);
     if (broken != NULL || result != SCAN_DONE)
         return broken;
     broken = check_message(value);
