@@ -21,6 +21,7 @@ from harness.plans import Planner  # noqa: E402
 from harness.probe import Probe  # noqa: E402
 from harness.scripts import Scripts  # noqa: E402
 from harness.web import Site  # noqa: E402
+from harness.web_command import WebCommand  # noqa: E402
 
 LOG_TAIL = 20_000
 
@@ -117,6 +118,12 @@ def site(serve):
     """Starts servers with a web application, and closes the test's connections to them."""
     with contextlib.ExitStack() as stack:
         yield lambda *args, **settings: stack.enter_context(Site(serve, *args, **settings))
+
+
+@pytest.fixture
+def web_command(serve):
+    """Starts `mwpool web`, and runs other commands as the same user would."""
+    return WebCommand(serve)
 
 
 @pytest.fixture

@@ -51,6 +51,7 @@ struct command {
     enum exit_status (*run)(const struct invocation *invocation);
     const struct cli_option *const *unlisted; /* lists that its help leaves out, up to a NULL */
     const char *variable; /* holds further options, which give way to the command line's; or NULL */
+    bool reads_state_dir; /* it can do without a running server */
     bool needs_no_server; /* it may never call the one that it could find */
 };
 

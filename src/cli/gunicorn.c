@@ -10,6 +10,7 @@
 #include "base/text.h"
 
 #define USUAL_FILE "gunicorn.conf.py"
+#define NO_FILE "/dev/null" /* named so that the usual one is not read */
 
 #define LOGGING                                                                                    \
     "configure `logging` in the application; --set log_format=json is for the server's lines"
@@ -131,14 +132,27 @@ const char *gunicorn_interface(const char *worker_class)
     return NULL;
 }
 
-bool gunicorn_owns_config(const char *name)
+static bool is_gunicorns(const char *name)
 {
     const char *slash = strrchr(name, '/');
 
     if (text_glob("*.yaml", name) || text_glob("*.yml", name) || text_glob("*.json", name))
         return false;
-    return text_glob("*.py", name) || text_glob("python:*", name) || text_glob("file:*", name) ||
-           strstr(slash != NULL ? slash : name, "gunicorn") != NULL;
+    return strcmp(name, NO_FILE) == 0 || text_glob("*.py", name) || text_glob("python:*", name) ||
+           text_glob("file:*", name) || strstr(slash != NULL ? slash : name, "gunicorn") != NULL;
+}
+
+const char *gunicorn_last_config(const struct invocation *invocation, bool gunicorns)
+{
+    const char *last = NULL;
+
+    for (size_t i = 0; i < invocation->option_count; i++) {
+        const struct given_option *option = &invocation->options[i];
+
+        if (strcmp(option->name, "config") == 0 && is_gunicorns(option->value) == gunicorns)
+            last = option->value;
+    }
+    return last;
 }
 
 static void screen_option(const struct given_option *option, struct buf *faults)
@@ -159,10 +173,10 @@ static void screen_option(const struct given_option *option, struct buf *faults)
 /* The file that gunicorn would read, or NULL. It reads the usual one only if none is named. */
 static char *find_config(const struct invocation *invocation, const char *directory)
 {
-    const char *named = cli_value(invocation, "config");
+    const char *named = gunicorn_last_config(invocation, true);
 
-    if (named != NULL && gunicorn_owns_config(named))
-        return xstrdup(named);
+    if (named != NULL)
+        return strcmp(named, NO_FILE) != 0 ? xstrdup(named) : NULL;
     if (access(USUAL_FILE, F_OK) == 0)
         return xstrdup("./" USUAL_FILE);
 

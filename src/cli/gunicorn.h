@@ -14,8 +14,8 @@ extern const struct cli_option gunicorn_idle[], gunicorn_refused[];
 /* "wsgi" or "asgi" for a worker class that has a counterpart here, else NULL. */
 const char *gunicorn_interface(const char *worker_class);
 
-/* Whether -c names a file of gunicorn's rather than of ours. */
-bool gunicorn_owns_config(const char *name);
+/* The last -c that names a file of gunicorn's, or else the last that names one of ours; or NULL. */
+const char *gunicorn_last_config(const struct invocation *invocation, bool gunicorns);
 
 /* Refuses all that cannot be honoured, or if the user has said so appends a line for each to
  * `warnings`, with a NUL after it. `directory` is the application's. */

@@ -226,5 +226,6 @@ const struct command command_incidents = {
                "server is stopped, they are read from its state folder.",
     .max_operands = 1,
     .shared_options = cli_client_options,
+    .reads_state_dir = true,
     .run = incidents,
 };

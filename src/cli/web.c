@@ -67,7 +67,7 @@ static enum exit_status find_folders(struct config_web *web, const struct config
 }
 
 /* Takes from `serve` the flags that mean something else here. */
-static void leave_to_web(struct config_source *source)
+static void leave_to_web(struct config_source *source, const struct invocation *invocation)
 {
     struct config_flag *flags = (struct config_flag *)source->flags;
     size_t kept = 0;
@@ -77,8 +77,7 @@ static void leave_to_web(struct config_source *source)
             flags[kept++] = flags[i];
     }
     source->flag_count = kept;
-    if (source->file != NULL && gunicorn_owns_config(source->file))
-        source->file = NULL;
+    source->file = gunicorn_last_config(invocation, false);
 }
 
 static enum exit_status find_application(struct config_web *web, const struct config_source *source,
@@ -162,7 +161,7 @@ static enum exit_status web(const struct invocation *invocation)
 
     site.activated.count = (size_t)MAX(activated, 0);
     source.web = &site;
-    leave_to_web(&source);
+    leave_to_web(&source, invocation);
     if (status == STATUS_DONE)
         status = find_folders(&site, &source, cli_value(invocation, "chdir"));
     if (status == STATUS_DONE)

@@ -3,7 +3,6 @@
 #include "cli/web_settings.h"
 
 #include <argz.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -65,7 +64,7 @@ PRINTF_LIKE(2, 3) static const char *set(const struct given *given, const char *
     return NULL;
 }
 
-/* A default for another setting of the pool, which follows from this flag. */
+/* A default for another setting, which follows from this flag. */
 static void imply(const struct given *given, const char *setting, const char *value)
 {
     add_flag(given->web,
@@ -118,6 +117,8 @@ static const char *as_timeout(const struct given *given)
     set(given, "%s", text);
     if (span_ns == 0 || span_ns > USUAL_BOOT_TIMEOUT_NS)
         imply(given, "boot_timeout", text);
+    if (span_ns == 0) /* or one request could hold a stop for ever */
+        imply(given, "shutdown_timeout", "30s");
     return NULL;
 }
 

@@ -7,7 +7,6 @@
 #include "base/units.h"
 #include "build_config.h"
 #include "config/settings.h"
-#include "wire/web.h"
 
 #define CALL_BODY_DEFAULT (8 * MIB)
 #define SITE_BODY_DEFAULT (2048 * (uint64_t)MIB)
@@ -17,7 +16,6 @@
 enum {
     IPV6_BITS = 128,
     IPV4_BITS = 32,
-    ENVELOPE_BYTES = 16 * 1024, /* of a request's call, beside its head and its body */
 };
 
 /* ADDRESS, ADDRESS/BITS or `*`. */
@@ -196,7 +194,6 @@ static bool join(struct tree *tree, const struct config *config, struct config_l
     const struct config_pool *pool = config_find_pool(config, listener->web);
     const struct origin origin = {listener->where};
     struct config_site *site = &listener->site;
-    const uint64_t call_size = site->max_head + WEB_BODY_INLINE_MAX + ENVELOPE_BYTES;
 
     if (pool == NULL)
         return tree_refuse(tree, origin,
@@ -206,12 +203,7 @@ static bool join(struct tree *tree, const struct config *config, struct config_l
     if (pool->web == NULL)
         return tree_refuse(tree, origin, "web: the pool %s names no application with its own `web`",
                            pool->name);
-    if (config->max_message < call_size)
-        return tree_refuse(tree, origin, "a site needs a max_message of at least %s",
-                           text_size(call_size).text);
     site->dual_stack = takes_ipv4_too(config, listener);
-    site->max_websocket_message =
-        MIN(site->max_websocket_message, config->max_message - ENVELOPE_BYTES);
     if (site->script_name == NULL)
         site->script_name = as_script_name(tree, inherited_script_name(pool));
     return site->script_name != NULL ||

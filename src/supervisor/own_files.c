@@ -63,8 +63,28 @@ static bool write_pid(void)
     return written;
 }
 
+/* Its folder is often root's. Whatever fails here is reported when the log is opened. */
+static void give_log_away(const char *path, const struct config_user *user)
+{
+    struct stat file;
+
+    if (path == NULL || path[0] != '/' || user->name == NULL || geteuid() != 0)
+        return;
+
+    int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666);
+    if (fd >= 0 && fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && file.st_nlink == 1 &&
+        fchown(fd, user->uid, user->gid) != 0)
+        log_warning("cannot give %s to %s: %s", path, user->name, strerror(errno));
+    fd_close(&fd);
+}
+
 bool own_files_open(void)
 {
+    const struct config *config = supervisor.config;
+
+    give_log_away(supervisor.options.log_path, &config->user);
+    for (size_t i = 0; i < config->listener_count; i++)
+        give_log_away(config->listeners[i].site.access_log, &config->user);
     return write_pid() && open_log();
 }
 

@@ -42,7 +42,7 @@ static bool make_folder(const char *path, const struct config_user *user)
 }
 
 /* A record lock, because no child inherits it and the kernel names its holder. */
-static bool take_lock(int fd, const char *path)
+static bool take_lock(int fd, const char *path, bool is_site_folder)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
 
@@ -52,8 +52,10 @@ static bool take_lock(int fd, const char *path)
         log_error("cannot lock the state folder %s: %s", path, strerror(errno));
     else if (fcntl(fd, F_GETLK, &lock) == 0 && lock.l_pid > 0)
         log_error("the state folder %s is in use by another server, pid %d; stop that, or give "
-                  "this one its own --state-dir",
-                  path, lock.l_pid);
+                  "this one its own %s",
+                  path, lock.l_pid,
+                  is_site_folder ? "--bind, since that is the same site at the same address"
+                                 : "--state-dir");
     else
         log_error("the state folder %s is in use by another server", path);
     return false;
@@ -70,9 +72,11 @@ static bool lock_folder(const char *path)
     return false;
 }
 
-bool state_dir_lock(const char *path, const struct config_user *user)
+bool state_dir_lock(const struct config *config)
 {
-    if (!make_folder(path, user)) {
+    const char *path = config->state_dir;
+
+    if (!make_folder(path, &config->user)) {
         log_error("cannot make the state folder %s: %s", path, strerror(errno));
         return false;
     }
@@ -84,7 +88,7 @@ bool state_dir_lock(const char *path, const struct config_user *user)
         log_error("cannot use the state folder %s: %s", path, strerror(errno));
         return false;
     }
-    return take_lock(state_dir.file_lock_fd, path) && lock_folder(path);
+    return take_lock(state_dir.file_lock_fd, path, config->has_site_folder) && lock_folder(path);
 }
 
 void state_dir_release(void)

@@ -6,9 +6,8 @@
 
 #define STATE_DIR_LOCK "lock" /* a file there, which stays when the server has gone */
 
-/* Makes the folder if need be, for `user` if there is one, and locks it. False after logging why.
- */
-bool state_dir_lock(const char *path, const struct config_user *user);
+/* Makes the folder if need be, for the `user` if any, and locks it. False after logging why. */
+bool state_dir_lock(const struct config *config);
 void state_dir_release(void);
 
 /* Lets the commands tell which site belongs to the directory that they are run in. */

@@ -56,6 +56,14 @@ static void scale_sites(int step)
     }
 }
 
+/* Unlike a stop at once, this lets idle workers close, and so run their exit hooks. */
+static void waive_draining(void)
+{
+    log_info("SIGQUIT sets shutdown_timeout to 0");
+    supervisor.config->has_shutdown_timeout = true;
+    supervisor.config->shutdown_timeout_ns = 0;
+}
+
 static void take_signal(uint32_t number)
 {
     if (number == SIGCHLD) {
@@ -73,13 +81,12 @@ static void take_signal(uint32_t number)
         log_warning("SIGUSR2 does nothing; SIGHUP loads new code and drops no request");
     } else if (number == SIGTTIN || number == SIGTTOU) {
         scale_sites(number == SIGTTIN ? 1 : -1);
-    } else if (number == SIGQUIT) {
-        stop_begin(supervisor.checking ? 1 : 0);
-        stop_at_once();
     } else if (own.signalled) {
         stop_at_once();
     } else {
         own.signalled = true;
+        if (number == SIGQUIT)
+            waive_draining();
         stop_begin(supervisor.checking ? 1 : 0);
     }
 }
@@ -141,9 +148,8 @@ static void on_incident(enum incident_kind kind, struct span summary)
 /* The control socket is made after the change of user, so that it proves the folder usable. */
 static bool claim_addresses(const struct config *config)
 {
-    if (!state_dir_lock(config->state_dir, &config->user) || !listeners_open(config) ||
-        !own_files_open() || !process_drop_privileges(&config->user) ||
-        !listeners_open_control(config->state_dir))
+    if (!state_dir_lock(config) || !listeners_open(config) || !own_files_open() ||
+        !process_drop_privileges(&config->user) || !listeners_open_control(config->state_dir))
         return false;
     if (config->has_site_folder)
         state_dir_link_project(site_folders_pool(config)->directory);

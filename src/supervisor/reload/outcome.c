@@ -9,11 +9,12 @@
 
 static void announce_site(const struct config_pool *pool, const char *state_dir)
 {
+    const char *quote = strchr(state_dir, ' ') != NULL ? "'" : "";
     struct buf urls = {0};
 
     listeners_describe_site(&urls, pool->name);
-    log_info("serving %s at %s; watch it with: mwpool top --state-dir %s", pool->web,
-             buf_text(&urls), state_dir);
+    log_info("serving %s at %s; watch it with: mwpool top --state-dir %s%s%s", pool->web,
+             buf_text(&urls), quote, state_dir, quote);
     buf_release(&urls);
 }
 
