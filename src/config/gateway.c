@@ -113,10 +113,7 @@ void gateway_add_services(struct tree *tree, struct config *config)
         if (listener->service_number == 0)
             listener->service_number = ++config->last_gateway;
         pack_settings(tree, &settings, config, listener);
-
-        struct config_pool *pool =
-            services_add(tree, config, "gateway", listener->service_number, &settings);
-        pool->listener = listener->name;
-        pool->reads_files = listener->site.access_log != NULL; /* it opens that again */
+        services_add(tree, config, "gateway", listener->service_number, &settings)->listener =
+            listener->name;
     }
 }

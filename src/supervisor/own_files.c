@@ -10,11 +10,13 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "supervisor/children/generation.h"
+#include "supervisor/model.h"
+
+#define LOG_MODE 0640
 
 static ino_t pid_inode; /* of the file that we wrote, or 0 */
 
-static bool open_log(void)
+bool own_files_open_log(void)
 {
     const char *path = supervisor.options.log_path;
 
@@ -22,7 +24,8 @@ static bool open_log(void)
         return true;
 
     /* Without O_NONBLOCK, a pipe with no reader would hold the server for ever. */
-    int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666);
+    int fd =
+        open(path, O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, LOG_MODE);
     const bool opened =
         fd >= 0 && fcntl(fd, F_SETFL, O_APPEND) == 0 && dup2(fd, STDERR_FILENO) >= 0;
 
@@ -71,7 +74,8 @@ static void give_log_away(const char *path, const struct config_user *user)
     if (path == NULL || path[0] != '/' || user->name == NULL || geteuid() != 0)
         return;
 
-    int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666);
+    int fd =
+        open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, LOG_MODE);
     if (fd >= 0 && fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && file.st_nlink == 1 &&
         fchown(fd, user->uid, user->gid) != 0)
         log_warning("cannot give %s to %s: %s", path, user->name, strerror(errno));
@@ -85,24 +89,7 @@ bool own_files_open(void)
     give_log_away(supervisor.options.log_path, &config->user);
     for (size_t i = 0; i < config->listener_count; i++)
         give_log_away(config->listeners[i].site.access_log, &config->user);
-    return write_pid() && open_log();
-}
-
-void own_files_reopen_logs(void)
-{
-    const struct pool *pool;
-
-    (void)open_log(); /* else the old file serves on */
-    TAILQ_FOREACH (pool, &supervisor.pools, entry) {
-        const struct config_pool *service = pool->serving != NULL ? pool->serving->config : NULL;
-        const struct config_listener *listener =
-            service != NULL && service->listener != NULL
-                ? config_find_listener(supervisor.config, service->listener)
-                : NULL;
-
-        if (listener != NULL && listener->site.access_log != NULL)
-            generation_send_settings(pool->serving, supervisor.config);
-    }
+    return write_pid() && own_files_open_log();
 }
 
 /* After a change of user this may be refused, and the next start replaces the file. */

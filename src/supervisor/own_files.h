@@ -7,8 +7,8 @@
 /* Once the state folder is ours, and before privileges go. False after logging why. */
 bool own_files_open(void);
 
-/* After a rotation: opens the log's file again, and has the gateways open their access logs. */
-void own_files_reopen_logs(void);
+/* Again, after a rotation. If that fails it is logged, and the old file serves on. */
+bool own_files_open_log(void);
 
 void own_files_close(void);
 

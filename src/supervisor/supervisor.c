@@ -76,7 +76,7 @@ static void take_signal(uint32_t number)
     } else if (number == SIGHUP && !supervisor.checking) {
         rollout_reload(0);
     } else if (number == SIGUSR1) {
-        own_files_reopen_logs();
+        (void)own_files_open_log(); /* a gateway follows its access log by itself */
     } else if (number == SIGUSR2) {
         log_warning("SIGUSR2 does nothing; SIGHUP loads new code and drops no request");
     } else if (number == SIGTTIN || number == SIGTTOU) {

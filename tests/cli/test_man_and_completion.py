@@ -98,6 +98,7 @@ def test_values_are_offered_by_their_kind(complete, folder):
     assert complete("mwpool", "serve", "--state-dir", "s") == {"sub"}
     assert complete("mwpool", "serve", "--python", "s") == {"sub", "s.py"}
     assert complete("mwpool", "serve", "--module", "") == {"sub", "s.so", "test", "fault"}
+    assert complete("mwpool", "web", "-w", "2", "s") == {"sub", "s.py"}
     assert complete("mwpool", "serve", "--workers", "") == set()
     assert complete("mwpool", "quarantine", "") == {"clear"}
     assert complete("mwpool", "call", "") == set()  # there is no server

@@ -276,13 +276,16 @@ void generation_reload_service(struct pool *pool, const struct config *settings,
     boot(next, settings, serving->snapshot);
 }
 
-void generation_send_settings(struct generation *generation, const struct config *settings)
+void generation_inherit(struct generation *generation, struct generation *from,
+                        const struct config *settings)
 {
     struct buf encoded = {0};
     struct child *worker;
 
     pack_settings(&encoded, generation, settings, generation->config);
+    TAILQ_CONCAT(&generation->workers, &from->workers, sibling);
     TAILQ_FOREACH (worker, &generation->workers, sibling) {
+        worker->generation = generation;
         worker->settings_sent_ns = clock_now_ns();
         /* If it cannot be told, the watchdog deals with it. */
         if (worker->link != NULL && !encoded.failed)
@@ -290,17 +293,6 @@ void generation_send_settings(struct generation *generation, const struct config
                                                            .body = buf_span(&encoded)});
     }
     buf_release(&encoded);
-}
-
-void generation_inherit(struct generation *generation, struct generation *from,
-                        const struct config *settings)
-{
-    struct child *worker;
-
-    TAILQ_CONCAT(&generation->workers, &from->workers, sibling);
-    TAILQ_FOREACH (worker, &generation->workers, sibling)
-        worker->generation = generation;
-    generation_send_settings(generation, settings);
 }
 
 void generation_adopt_template(struct child *worker)

@@ -60,7 +60,4 @@ enum readiness {
 /* Whether a pool's next generation may take over. */
 enum readiness generation_readiness(struct generation *generation);
 
-/* To a service's running worker, which applies them as it does at a reload. */
-void generation_send_settings(struct generation *generation, const struct config *settings);
-
 #endif
