@@ -24,7 +24,7 @@
 #define HTTP2 "a site speaks HTTP/1.1; put a proxy in front for HTTP/2"
 #define STRICT "malformed requests are always refused; have the client or a proxy mend them"
 #define UNDERSCORES                                                                                \
-    "headers with underscores are always dropped; mount the site with --env SCRIPT_NAME=/PATH"
+    "spell headers with dashes; of those with underscores, only a proxy's SCRIPT_NAME counts"
 #define DIRTY "run slow work in a pool beside the site, with --python MODULE or -c mwpool.yaml"
 #define CONTROL "the control socket is in the state folder, which --state-dir names"
 #define BIND "use --bind HOST:PORT or --bind unix:PATH"

@@ -177,7 +177,8 @@ static enum exit_status prefer_site(const struct invocation *invocation, char **
     const char *name = cli_value(invocation, "site");
     struct choice sites = best_sites(name);
     const size_t count = argz_count(sites.folders.data, sites.folders.size);
-    const bool wins = name != NULL || sites.rank > RANK_STOPPED || (invocation->command->reads_state_dir && !locate_is_state_dir(*folder));
+    const bool wins = name != NULL || sites.rank > RANK_STOPPED ||
+                      (invocation->command->reads_state_dir && !locate_is_state_dir(*folder));
     enum exit_status status = STATUS_DONE;
 
     if (count == 0 && name != NULL) {

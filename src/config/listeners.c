@@ -25,8 +25,8 @@ static bool read_endpoint(const struct reading *reading)
         return tree_refuse(reading->tree, node->origin, "%s", why.text);
 #ifndef HAVE_LLHTTP
     if (endpoint->kind == ENDPOINT_HTTP)
-        return reading_refuse(reading,
-                              "this build has no HTTP gateway, which needs llhttp, wslay and OpenSSL");
+        return reading_refuse(
+            reading, "this build has no HTTP gateway, which needs llhttp, wslay and OpenSSL");
 #endif
     return true;
 }

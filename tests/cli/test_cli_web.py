@@ -111,7 +111,9 @@ def test_activated_sockets_replace_the_bind_but_for_those_of_other_listeners(web
 
 def test_a_sites_activated_socket_is_named_in_a_file(web, folder):
     listen = [{"endpoint": "systemd:shop", "web": "site"}]
-    (folder / "a.yaml").write_text(json.dumps({"listen": listen, "pools": {"site": {"web": "app"}}}))
+    (folder / "a.yaml").write_text(
+        json.dumps({"listen": listen, "pools": {"site": {"web": "app"}}})
+    )
     with (
         socket.create_server(("127.0.0.1", 0)) as first,
         socket.create_server(("127.0.0.1", 0)) as second,
@@ -219,7 +221,9 @@ def test_a_reload_cannot_turn_a_site_into_a_listener_for_calls(site):
 
 def test_check_boots_the_application(web, folder):
     assert "the code boots" in web.run("web", "app", "--check-config").stdout
-    (folder / "a.yaml").write_text("{listen: {endpoint: 'unix:a', web: a}, pools: {a: {web: 'app:no'}}}")
+    (folder / "a.yaml").write_text(
+        "{listen: {endpoint: 'unix:a', web: a}, pools: {a: {web: 'app:no'}}}"
+    )
     done = web.run("check", "-c", "a.yaml")
     assert done.returncode == 1
     assert "nothing called no" in done.stderr
@@ -243,7 +247,12 @@ def test_usr1_reopens_the_logs_and_ends_no_process(web, folder):
     worker = ask(server.port, "os.getpid()")
     access.rename(folder / "access.old")
     errors.rename(folder / "error.old")
-    for pid in (server.pid, int(worker), server.router_pid(), *server.worker_pids("mwpool.gateway")):
+    for pid in (
+        server.pid,
+        int(worker),
+        server.router_pid(),
+        *server.worker_pids("mwpool.gateway"),
+    ):
         os.kill(pid, signal.SIGUSR1)
     server.signal(signal.SIGUSR2)
     wait_until(lambda: ask(server.port) and access.exists() and access.read_text(), "a new log")
@@ -266,7 +275,9 @@ def test_ttin_and_ttou_scale_and_hup_reloads(web):
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGQUIT"])
 def test_only_quit_does_not_wait_for_a_view(web, folder, name):
-    write_code(folder, MIRROR + "__import__('atexit').register(open, f'end{os.getpid()}', 'w')", "app.py")
+    write_code(
+        folder, MIRROR + "__import__('atexit').register(open, f'end{os.getpid()}', 'w')", "app.py"
+    )
     server = web.on_port("app", "-w", 2, "-t", 600)
     hold = "any(time.sleep(0.005) for _ in iter(lambda: os.path.exists('go'), True))"
     with ThreadPoolExecutor() as threads:
