@@ -231,7 +231,8 @@ def test_head_ends_an_endless_body_and_claims_no_length(shop, word):
     client = shop.client()
     client.request("HEAD", f"/endless?{word}")
     response = client.getresponse()
-    assert (response.status, response.headers["Content-Length"], response.read()) == (200, None, b"")
+    assert (response.status, response.read()) == (200, b"")
+    assert "Content-Length" not in response.headers
     wait_mark(shop, word, "closed")
     client.request("HEAD", "/shaped/list?3,4")
     assert client.getresponse().headers["Content-Length"] == "7"
@@ -321,6 +322,21 @@ def test_a_view_submits_a_job_to_its_own_server(shop):
     assert value_of(shop.get(f"/submitting?{quote(shop.pool.control)}")) == 9
 
 
+def test_requests_leave_no_objects_behind(shop):
+    sock = shop.connect()
+    paths = ["/a%20b?c", "/second_thoughts", f"/head?{quote(json.dumps(['200 OK', [['a']]]))}"]
+    paths += [f"/shaped/{shape}?3,4" for shape in ("list", "generator", "closing", "write")]
+
+    def objects_after(rounds):
+        for path in paths * rounds:
+            sock.sendall(shop.encode("POST", path, b"body", {"Cookie": "a=1", "cookie": "b=2"}))
+            Reply.read(sock)
+        return value_of(shop.get("/objects"))
+
+    before = objects_after(20)
+    assert objects_after(150) - before < 100
+
+
 def test_sys_exit_is_a_500_and_the_worker_is_replaced(shop):
     (pid,) = shop.worker_pids()
     assert shop.get("/mistake?exit").status == 500
@@ -348,6 +364,20 @@ def test_threads_serve_so_many_at_once_and_a_stop_awaits_them_all(site):
     (shop.folder / "left.go").touch()
     assert shop.pool.wait_exit() == 0
     assert (shop.folder / "left.done").exists() and not shop.pool.complaints()
+
+
+def test_a_slow_reader_holds_back_only_its_own_thread(site):
+    shop = site(VIEWS, {"max_spool": "1M", "max_body": "1M"}, threads=2)
+    counts = [None]
+
+    def has_stalled():
+        counts.append(value_of(shop.get("/count")))
+        return len(set(counts[-5:])) == 1
+
+    with begin(shop, "/counted?1000") as response:
+        wait_until(has_stalled)
+        assert counts[-1] < 500
+        assert len(response.read()) == 1000 * 65536
 
 
 def test_a_request_stuck_in_a_thread_costs_its_worker_after_the_others(site):

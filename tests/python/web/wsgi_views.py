@@ -1,6 +1,7 @@
 """The WSGI application of these tests. The first part of a path names the view."""
 
 import contextvars
+import gc
 import hashlib
 import io
 import itertools
@@ -140,6 +141,21 @@ def endless_write(environ, start_response):
             write(BLOCK)
     finally:
         mark(environ, "closed")
+
+
+def counted(environ, start_response):
+    start_response("200 OK", TEXT)
+    for counted.blocks in range(1, int(environ["QUERY_STRING"]) + 1):
+        yield BLOCK
+
+
+def count(environ, start_response):
+    return reply(start_response, counted.blocks)
+
+
+def objects(environ, start_response):
+    gc.collect()
+    return reply(start_response, sys.getallocatedblocks())
 
 
 def file(environ, start_response):
