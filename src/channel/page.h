@@ -16,6 +16,13 @@
 
 #define EVIDENCE_BYTES (1024 * KIB) /* untouched, and so free, until there is something to say */
 
+/* Only a gateway touches these. */
+struct gateway_figures {
+    _Atomic uint64_t connections;
+    _Atomic uint64_t websockets;
+    _Atomic uint64_t replies[600]; /* by status */
+};
+
 struct status_page {
     uint64_t layout;
 
@@ -37,6 +44,8 @@ struct status_page {
     _Atomic uint32_t aborted;
 
     char step[128]; /* while booting or closing, such as: closing resource "db" */
+
+    struct gateway_figures gateway;
 };
 
 /* Says that `attempt` (or nobody, if 0) holds the loop from now on. */

@@ -177,6 +177,8 @@ struct pool_health {
     bool has_orphans;        /* workers of a lost router, which may still be running its requests */
     char fault[REASON_SIZE]; /* why it backs off, or "" */
     char trouble[REASON_SIZE]; /* what a service says that it cannot do now, or "" */
+    char site[POOL_NAME_SIZE]; /* of a site's gateway: the pool that its listener names; or "" */
+    char site_listener[256];
     uint32_t spare_count;
     pid_t spares[POOL_SPARES_MAX]; /* those of the serving generation that have loaded */
 };

@@ -8,12 +8,18 @@
 #include "cli/view.h"
 #include "supervisor/evidence/store.h"
 #include "wire/pack.h"
+#include "wire/web.h"
 
 static struct phrase member_milliseconds(struct span map, const char *key)
 {
     uint64_t count = MIN(member_uint(map, key), (uint64_t)(NEVER / MILLISECOND));
 
     return count == 0 ? (struct phrase){""} : text_duration((int64_t)count * MILLISECOND);
+}
+
+static struct span http_of(struct span incident)
+{
+    return web_request_name(member_text(incident, "method"), member_value(incident, "meta"));
 }
 
 static void view_list(struct buf *out, struct span result)
@@ -32,7 +38,7 @@ static void view_list(struct buf *out, struct span result)
         table_text(&table, member_text(incident, "diagnosis"));
         table_text(&table, member_text(incident, "pool"));
         table_printf(&table, "%" PRIu64, member_uint(incident, "pid"));
-        table_work(&table, incident);
+        table_work(&table, incident, http_of(incident));
         table_text(&table, span_of(member_milliseconds(incident, "duration_ms").text));
         table_text(&table, place.size > 0 ? place : member_text(incident, "account"));
     }
@@ -114,6 +120,7 @@ static void view_report(struct buf *out, struct span result)
     add_text(out, ": ", member_text(incident, "role"));
     buf_printf(out, " %" PRIu64, member_uint(incident, "pid"));
     add_text(out, " ", member_text(incident, "account"));
+    add_text(out, ", in ", http_of(incident));
     buf_printf(out, "\n");
     add_line(out, "Time", member_text(incident, "time"));
     add_line(out, "Kind", member_text(incident, "kind"));

@@ -27,6 +27,17 @@ static void add_size(struct table *table, struct span map, const char *key)
     table_printf(table, "%s", bytes > 0 ? text_size(bytes).text : "");
 }
 
+static void add_active(struct table *table, struct span worker)
+{
+    const uint64_t lingering = member_uint(worker, "lingering");
+
+    if (lingering == 0)
+        add_count(table, worker, "in_flight");
+    else
+        table_printf(table, "%" PRIu64 " + %" PRIu64 " open", member_uint(worker, "in_flight"),
+                     lingering);
+}
+
 /* A spare has only the first three. */
 static void add_spare(struct table *table, struct span spare)
 {
@@ -52,12 +63,12 @@ static void view_workers(struct buf *out, struct span workers, struct span spare
         table_text(&table, member_text(worker, "state"));
         add_duration(&table, worker, "age");
         add_count(&table, worker, "served");
-        add_count(&table, worker, "in_flight");
+        add_active(&table, worker);
         add_size(&table, memory, "private");
         add_size(&table, memory, "allocated");
         add_size(&table, memory, "resident");
         add_duration(&table, worker, "busy_for");
-        table_work(&table, worker);
+        table_work(&table, worker, member_text(worker, "http"));
     }
     while (read_value(&spares, &worker))
         add_spare(&table, worker);
@@ -135,6 +146,29 @@ static void view_remark(struct buf *out, const char *heading, struct span text)
     view_lines(out, text);
 }
 
+static void view_site(struct buf *out, struct span site)
+{
+    struct span replies = member_value(site, "replies");
+    struct span status;
+    uint32_t pairs = 0;
+    uint64_t count = 0;
+
+    if (!read_map(&replies, &pairs))
+        return;
+    buf_printf(out, "Site ");
+    text_escape(out, member_text(site, "pool"));
+    buf_printf(out, " on ");
+    text_escape(out, member_text(site, "listener"));
+    buf_printf(out, ": connections %" PRIu64 ", WebSockets %" PRIu64 ", replies",
+               member_uint(site, "connections"), member_uint(site, "websockets"));
+    while (read_str(&replies, &status) && read_uint(&replies, &count)) {
+        buf_printf(out, " ");
+        text_escape(out, status);
+        buf_printf(out, "=%" PRIu64, count);
+    }
+    buf_printf(out, "\n");
+}
+
 static void view_pool(struct buf *out, struct span pool)
 {
     uint64_t low = member_uint(pool, "min_workers");
@@ -151,6 +185,7 @@ static void view_pool(struct buf *out, struct span pool)
     if (member_uint(pool, "queued_bytes") >= KIB)
         buf_printf(out, " (%s)", text_size(member_uint(pool, "queued_bytes")).text);
     buf_printf(out, "\n");
+    view_site(out, member_value(pool, "site"));
     view_remark(out, "Fault", member_text(pool, "fault"));
     view_remark(out, "Trouble", member_text(pool, "trouble"));
     view_workers(out, items_of(member_value(pool, "workers")),

@@ -106,9 +106,9 @@ void table_finish(struct table *table, struct buf *out, int indent)
     buf_release(&table->cells);
 }
 
-void table_work(struct table *table, struct span row)
+void table_work(struct table *table, struct span row, struct span http)
 {
-    struct span method = member_text(row, "method");
+    struct span method = http.size > 0 ? http : member_text(row, "method");
     struct span label = member_text(row, "label");
 
     if (label.size == 0)

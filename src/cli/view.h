@@ -42,7 +42,8 @@ struct table {
 
 void table_text(struct table *table, struct span text); /* "-" if it is empty */
 void table_printf(struct table *table, const char *format, ...) PRINTF_LIKE(2, 3);
-void table_work(struct table *table, struct span row); /* the map's method, and its label */
+/* `http`, if that names a site's request; else the map's method. Then its label. */
+void table_work(struct table *table, struct span row, struct span http);
 
 /* Appends the table, unless it has no rows, and releases it. */
 void table_finish(struct table *table, struct buf *out, int indent);

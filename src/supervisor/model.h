@@ -121,6 +121,7 @@ struct child {
     bool routed;    /* and has its channel, and has not yet sent its BLAME */
     bool drained;
     bool reports_stuck;        /* it has recorded a timeout of its own */
+    int64_t held_up_ns;        /* the stamp at which its loop stood when a request was given up */
     bool capturing;            /* stacks are being taken, so it must not close yet */
     bool told_to_drain;        /* a service's */
     bool has_callers;          /* of a service that is leaving: it has yet to answer its last */

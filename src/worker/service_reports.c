@@ -65,6 +65,11 @@ void mw_service_set_trouble(const char *name, const char *trouble)
     is_untold = is_untold && !tell();
 }
 
+struct gateway_figures *mw_service_figures(void)
+{
+    return &runtime.page->gateway;
+}
+
 void mw_service_report_jobs(msgpack_object_bin waiting)
 {
     /* If it is lost, the next one makes up for it. */

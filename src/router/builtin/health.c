@@ -113,10 +113,12 @@ const char *health_trouble(const struct core *core, struct pool *pool)
     return pool->health.trouble[0] != '\0' ? pool->health.trouble : health_obstacle(core, pool);
 }
 
-/* A service that cannot serve costs only its own methods, or its own listener. */
+/* A service that cannot serve costs only its own methods, or its own listener. But a site is
+ * what its server is for. */
 static const char *obstacle_to_calls(const struct core *core, struct pool *pool)
 {
-    return pool->health.service ? NULL : health_obstacle(core, pool);
+    return pool->health.service && pool->health.site[0] == '\0' ? NULL
+                                                                : health_obstacle(core, pool);
 }
 
 static const char *cause_of_waiting(const struct core *core, struct pool *pool)

@@ -1,8 +1,22 @@
 /* status.c: the result of pool.status. */
+#include <stdio.h>
 #include <unistd.h>
 
 #include "router/builtin/builtin.h"
 #include "wire/pack.h"
+#include "wire/web.h"
+
+static const struct status_page *page_of(const struct worker *worker)
+{
+    static const struct status_page blank;
+
+    return worker != NULL && worker->channel != NULL ? channel_page(worker->channel) : &blank;
+}
+
+static size_t active_count(const struct worker *worker)
+{
+    return worker->attempt_count - worker->lingering_count;
+}
 
 static const char *state_name(const struct worker *worker)
 {
@@ -13,41 +27,61 @@ static const char *state_name(const struct worker *worker)
         [WORKER_DYING] = "dying",
     };
 
-    if (worker->state == WORKER_SERVING && (worker->attempt_count > 0 || worker->stalled))
+    if (worker->state == WORKER_SERVING && (active_count(worker) > 0 || worker->stalled))
         return "busy";
     return names[worker->state];
 }
 
-/* The attempt that holds the loop, or else the oldest. */
+/* The attempt that holds the loop, or else the oldest that does not linger. */
 static const struct request *foremost_attempt(struct worker *worker)
 {
     const struct request *request;
+    const struct request *oldest = NULL;
+    const struct request *blocking = NULL;
 
     offer_harvest(worker);
-    TAILQ_FOREACH (request, &worker->started, entry)
-        if (!request->attempt.deferred)
-            return request;
-    request = TAILQ_FIRST(&worker->started);
-    return request != NULL ? request : TAILQ_FIRST(&worker->offers);
+    FOR_EACH_ACTIVE (request, worker) {
+        oldest = request;
+        blocking = request->attempt.deferred ? blocking : request;
+    }
+    if (blocking != NULL)
+        return blocking;
+    request = offer_find_started(worker, page_of(worker)->holder);
+    if (request != NULL && request->attempt.site)
+        return request;
+    return oldest != NULL ? oldest : TAILQ_FIRST(&worker->offers);
+}
+
+static void pack_http(const struct request *request, struct buf *out)
+{
+    const struct span name = request != NULL && request->attempt.site
+                                 ? member_text(request->meta, WEB_META_KEY)
+                                 : NO_SPAN;
+
+    pack_text(out, "http");
+    if (name.size > 0)
+        pack_str(out, name);
+    else
+        pack_nil(out);
 }
 
 static void pack_worker(const struct core *core, struct worker *worker, struct buf *out)
 {
-    static const struct status_page blank;
-    const struct status_page *page =
-        worker->channel != NULL ? channel_page(worker->channel) : &blank;
+    const struct status_page *page = page_of(worker);
     const struct request *request = foremost_attempt(worker);
     bool runs = request != NULL && request_is_running(request);
 
-    pack_map(out, 12);
+    pack_map(out, 14);
     pack_key_uint(out, "pid", (uint64_t)worker->spec.pid);
     pack_key_uint(out, "index", worker->spec.index);
     pack_key_uint(out, "generation", worker->spec.generation);
     pack_key_text(out, "state", state_name(worker));
     pack_key_text(out, "method", runs ? request->method->spec.name : NULL);
     pack_key_text(out, "label", runs ? gate_label_name(request) : NULL);
+    pack_http(runs ? request : NULL, out);
     pack_key_uint(out, "served", page->served);
-    pack_key_uint(out, "in_flight", worker->attempt_count);
+    pack_key_uint(out, "in_flight", active_count(worker));
+    pack_key_uint(out, "lingering", worker->lingering_count);
     pack_key_uint(out, "events_dropped", page->events_dropped);
     pack_key_double(out, "age", clock_seconds(core->now_ns - worker->born_ns));
     pack_key_double(out, "busy_for",
@@ -204,14 +238,60 @@ static void pack_spares(const struct pool *pool, struct buf *out)
     }
 }
 
+/* 200 is always there, so that a rate can be taken from the start. */
+static void pack_replies(const struct gateway_figures *figures, struct buf *out)
+{
+    uint64_t replies[COUNT_OF(figures->replies)];
+    size_t count = 0;
+
+    for (size_t i = 0; i < COUNT_OF(replies); i++) {
+        replies[i] = figures->replies[i];
+        count += replies[i] > 0 || i == 200;
+    }
+    pack_text(out, "replies");
+    pack_map(out, count);
+    for (size_t i = 0; i < COUNT_OF(replies); i++) {
+        char status[sizeof("599")];
+
+        if (replies[i] > 0 || i == 200) {
+            (void)snprintf(status, sizeof(status), "%zu", i);
+            pack_key_uint(out, status, replies[i]);
+        }
+    }
+}
+
+static void pack_site(const struct pool *pool, struct buf *out)
+{
+    const struct worker *gateway;
+
+    pack_text(out, "site");
+    if (pool->health.site[0] == '\0' || !pool->routed) {
+        pack_nil(out);
+        return;
+    }
+    TAILQ_FOREACH (gateway, &pool->workers, pool_entry) {
+        if (gateway->state == WORKER_SERVING || gateway->state == WORKER_DRAINING)
+            break;
+    }
+
+    const struct gateway_figures *figures = &page_of(gateway)->gateway;
+    pack_map(out, 5);
+    pack_key_text(out, "pool", pool->health.site);
+    pack_key_text(out, "listener", pool->health.site_listener);
+    pack_key_uint(out, "connections", figures->connections);
+    pack_key_uint(out, "websockets", figures->websockets);
+    pack_replies(figures, out);
+}
+
 static void pack_pool(const struct core *core, struct pool *pool, bool histograms, struct buf *out)
 {
-    pack_map(out, 14);
+    pack_map(out, 15);
     pack_key_text(out, "name", pool->spec.name);
     pack_key_bool(out, "service", pool->health.service);
     pack_key_uint(out, "generation", pool->spec.generation);
     bool ready = pack_workers(core, pool, out);
     pack_spares(pool, out);
+    pack_site(pool, out);
     pack_key_bool(out, "ready", ready);
     pack_key_text(out, "obstacle", health_obstacle(core, pool));
     pack_key_text(out, "trouble", health_trouble(core, pool));

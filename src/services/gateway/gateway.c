@@ -5,6 +5,7 @@
 #include <mwpool/service.h>
 
 #include "services/gateway/events.h"
+#include "services/gateway/figures.h"
 #include "services/gateway/routes.h"
 #include "services/gateway/settings.h"
 #include "services/gateway/site/site.h"
@@ -43,6 +44,7 @@ static void *open_server(void *context UNUSED)
 {
     if (mw_service_listener() < 0)
         return &settings;
+    figures_open(mw_loop());
     if (settings.is_site)
         site_open(mw_loop());
     http_open(mw_loop(), mw_service_listener(), settings.is_site ? &site_handler : &routes_handler);

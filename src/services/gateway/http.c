@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "base/text.h"
+#include "services/gateway/figures.h"
 #include "services/gateway/settings.h"
 
 #define DISCARDED_BYTES_MAX MIB /* of a refused body; a larger one costs the connection */
@@ -23,8 +24,6 @@
 #define BEGUN_REQUEST_GRACE_NS SECOND
 
 #define LONG_FRAMING "a chunk's extensions, or the trailers, are longer than a head may be"
-
-uint64_t http_replies[STATUS_LIMIT];
 
 static const struct http_handler *handler;
 static bool draining;
@@ -127,7 +126,7 @@ static void send_head(struct http *http, const struct http_start *start)
     buf_release(&http->reply_headers);
     http->reply = REPLY_STREAMING;
     http->alarm_ns = NEVER;
-    http_replies[start->status]++;
+    figures_count_reply(start->status);
     client_wake(&http->client);
 }
 

@@ -83,9 +83,6 @@ struct http_handler {
     void (*release)(struct http *http); /* at the close */
 };
 
-/* How many replies have had each status. */
-extern uint64_t http_replies[STATUS_LIMIT];
-
 void http_open(struct ev_loop *loop, int listener, const struct http_handler *server);
 
 /* From now on nobody is accepted, and each reply is its connection's last. It is idle once no

@@ -16,6 +16,7 @@ modules_gateway_la_SOURCES = \
 	src/services/gateway/exchange.c \
 	src/services/gateway/feed.c \
 	src/services/gateway/forwarded.c \
+	src/services/gateway/figures.c \
 	src/services/gateway/gateway.c \
 	src/services/gateway/head.c \
 	src/services/gateway/http.c \

@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+#include "services/gateway/figures.h"
+
 #define MEDIA_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
 enum {
@@ -29,6 +31,7 @@ enum scope {
     OF_SERVER,
     OF_POOL,
     OF_METHOD,
+    OF_SITE,
 };
 
 static void write_value(struct buf *out, msgpack_object value)
@@ -195,15 +198,20 @@ static void write_event_count(const struct page *page, msgpack_object status)
 
 static void write_replies(const struct page *page, msgpack_object status UNUSED)
 {
-    for (int code = 0; code < STATUS_LIMIT; code++)
-        if (http_replies[code] > 0 || code == HTTP_STATUS_OK)
+    for (unsigned code = 0; code < STATUS_LIMIT; code++)
+        if (figures_replies(code) > 0 || code == HTTP_STATUS_OK)
             write_labelled(page, (struct label){"status", mw_int(code)}, "",
-                           mw_int((int64_t)http_replies[code]));
+                           mw_int((int64_t)figures_replies(code)));
 }
 
 static void write_connections(const struct page *page, msgpack_object status UNUSED)
 {
     write_sample(page, "", mw_int((int64_t)clients_count()));
+}
+
+static void write_site_replies(const struct page *page, msgpack_object site)
+{
+    write_each(page, "status", mw_member(site, "replies"));
 }
 
 static const struct family {
@@ -247,6 +255,12 @@ static const struct family {
      "Clients connected to this gateway."},
     {"mwpool_http_responses_total", "counter", OF_SERVER, write_replies, NULL,
      "This gateway's replies, by status."},
+    {"mwpool_site_responses_total", "counter", OF_SITE, write_site_replies, NULL,
+     "A site's replies on one listener, by status."},
+    {"mwpool_site_connections", "gauge", OF_SITE, write_member, "connections",
+     "Clients connected to a site's listener."},
+    {"mwpool_site_websockets", "gauge", OF_SITE, write_member, "websockets",
+     "Open WebSockets among them."},
     {NULL},
 };
 
@@ -257,6 +271,16 @@ static struct page begin_family(struct buf *out, const struct family *family)
     return (struct page){out, family->name, family->key};
 }
 
+/* Under the name of the pool that serves it, since its gateway's is only a number. */
+static void write_site(const struct page *page, const struct family *family, msgpack_object site)
+{
+    struct page of_pool = with(page, "pool", mw_member(site, "pool"));
+    struct page of_listener = with(&of_pool, "listener", mw_member(site, "listener"));
+
+    if (site.type == MSGPACK_OBJECT_MAP)
+        family->write(&of_listener, site);
+}
+
 static void write_pool(const struct page *page, const struct family *family, msgpack_object pool)
 {
     struct page of_pool = with(page, "pool", mw_member(pool, "name"));
@@ -264,6 +288,8 @@ static void write_pool(const struct page *page, const struct family *family, msg
 
     if (family->scope == OF_POOL)
         family->write(&of_pool, pool);
+    if (family->scope == OF_SITE)
+        write_site(page, family, mw_member(pool, "site"));
     for (size_t i = 0; family->scope == OF_METHOD && i < methods.size; i++) {
         struct page of_method = with(&of_pool, "method", mw_member(methods.ptr[i], "name"));
 

@@ -257,6 +257,19 @@ static const char *trouble_of(const struct generation *generation)
     return "";
 }
 
+/* The gateway of a listener that has been removed is no longer the site's. */
+static void name_site(const struct generation *generation, struct pool_health *health)
+{
+    const char *name = generation->config != NULL ? generation->config->listener : NULL;
+    const struct config_listener *listener =
+        name != NULL ? config_find_listener(supervisor.config, name) : NULL;
+
+    if (listener == NULL || listener->web == NULL)
+        return;
+    text_copy(health->site, sizeof(health->site), span_of(listener->web));
+    text_copy(health->site_listener, sizeof(health->site_listener), span_of(name));
+}
+
 void pool_health(const struct pool *pool, struct pool_health *health)
 {
     const struct generation *generation = pool->serving != NULL ? pool->serving : pool->next;
@@ -271,5 +284,6 @@ void pool_health(const struct pool *pool, struct pool_health *health)
     if (health->backing_off)
         text_copy(health->fault, sizeof(health->fault), span_of(pool->fault));
     text_copy(health->trouble, sizeof(health->trouble), span_of(trouble_of(generation)));
+    name_site(generation, health);
     spares_report(generation, health);
 }

@@ -124,7 +124,13 @@ static void take_retirement(struct child *worker, const struct retirement *retir
     child_event(worker, ON_DRAIN);
     seats_fill(worker->generation->pool);
     if (retirement->forgotten)
-        stuck_take_forgotten(worker, &retirement->culprit, meta);
+        stuck_take_forgotten(worker, retirement, meta);
+}
+
+static void take_drained(struct child *worker)
+{
+    worker->drained = true;
+    stuck_take_drained(worker);
 }
 
 static void take_cut_short(struct child *worker)
@@ -159,7 +165,7 @@ static void take_worker_report(const struct link_message *message)
     else if (message->type == FROM_ROUTER_RETIRE && retirement != NULL)
         take_retirement(worker, retirement, message->body);
     else if (message->type == FROM_ROUTER_DRAINED)
-        worker->drained = true;
+        take_drained(worker);
     else if (message->type == FROM_ROUTER_CUT_SHORT)
         take_cut_short(worker);
 }

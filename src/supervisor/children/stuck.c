@@ -31,52 +31,54 @@ void stuck_take_report(struct child *worker, const struct link_message *message)
     buf_release(&account);
 }
 
-static bool is_held_for_long(const struct child *worker)
+static void record_live(struct child *worker, const struct retirement *retirement, struct span meta)
 {
-    const int64_t since_ns = child_page(worker)->held_since_ns;
+    struct buf account = {0};
 
-    return since_ns > 0 && since_ns < clock_now_ns() - worker->limits.close_ns / 2;
-}
+    buf_printf(&account, "kept a request that had already been answered for it past %s",
+               retirement->limit_ns == worker->limits.close_ns
+                   ? "close_timeout"
+                   : text_duration(retirement->limit_ns).text);
 
-/* A thread that keeps Python's lock, as a regular expression does, stops the loop between requests.
- * Such a worker could neither finish the others nor close. */
-static void abort_for_thread(struct child *worker, const struct blame *culprit, struct span meta)
-{
-    const struct exit_cause cause = {
-        .exit_kind = EXIT_KIND_WEDGED,
-        .kind = INCIDENT_WEDGED,
-        .account = "had its loop held up until close_timeout after a request's timeout",
-        .limit_ns = worker->limits.close_ns,
-    };
-
-    exit_abort(worker, &cause);
-    incident_blame(supervisor.incidents, worker->exit_info.incident, culprit, meta);
-}
-
-static void record_live(struct child *worker, const struct blame *culprit, struct span meta)
-{
     const struct exit_cause cause = {
         .kind = INCIDENT_WEDGED,
-        .account = "kept a request that had already been answered for it past close_timeout",
-        .limit_ns = worker->limits.close_ns,
+        .account = buf_text(&account),
+        .limit_ns = retirement->limit_ns,
         .diagnosis = {.kind = DIAGNOSIS_BLOCKED},
     };
     const struct incident_id id = exit_take_live_stack(worker, &cause);
 
-    incident_blame(supervisor.incidents, id.text, culprit, meta);
+    incident_blame(supervisor.incidents, id.text, &retirement->culprit, meta);
+    buf_release(&account);
 }
 
-void stuck_take_forgotten(struct child *worker, const struct blame *culprit, struct span meta)
+/* A site's worker records its own timeouts, as soon as its loop turns. */
+void stuck_take_forgotten(struct child *worker, const struct retirement *retirement,
+                          struct span meta)
 {
-    const struct span name = web_request_name(span_of(culprit->method), meta);
-    const bool is_held = name.size > 0 && is_held_for_long(worker);
+    const struct span name = web_request_name(span_of(retirement->culprit.method), meta);
+    const int64_t since_ns = child_page(worker)->held_since_ns;
 
-    /* A request that holds the loop has a limit of its own, and gets an incident there. */
-    if (is_held && child_page(worker)->holder == 0)
-        abort_for_thread(worker, culprit, meta);
-    else if (is_held || (name.size > 0 && worker->reports_stuck))
-        log_warning("%s is being replaced: %.*s has run on for close_timeout after its timeout",
-                    child_name(worker).text, (int)name.size, name.data);
+    if (name.size > 0 && since_ns > 0 && since_ns < clock_now_ns() - retirement->limit_ns / 2)
+        worker->held_up_ns = since_ns;
+    if (worker->held_up_ns != 0 || (name.size > 0 && worker->reports_stuck))
+        log_warning("%s is being replaced: %.*s still runs, %s after its timeout",
+                    child_name(worker).text, (int)name.size, name.data,
+                    text_duration(retirement->limit_ns).text);
     else if (!worker->capturing)
-        record_live(worker, culprit, meta);
+        record_live(worker, retirement, meta);
+}
+
+/* A thread that keeps Python's lock, as a regular expression does, stops the loop although no
+ * request holds that. Such a worker could not close. */
+void stuck_take_drained(struct child *worker)
+{
+    if (worker->held_up_ns == 0 || worker->held_up_ns != child_page(worker)->held_since_ns)
+        return;
+    exit_abort(worker, &(struct exit_cause){
+                           .exit_kind = EXIT_KIND_WEDGED,
+                           .kind = INCIDENT_WEDGED,
+                           .account = "had its loop held up past a request's timeout",
+                           .duration_ns = clock_now_ns() - worker->held_up_ns,
+                       });
 }

@@ -8,7 +8,9 @@
 /* FROM_WORKER_STUCK. The worker carries on. */
 void stuck_take_report(struct child *worker, const struct link_message *message);
 
-/* A deferred request has not ended by close_timeout, and its worker has begun to drain. */
-void stuck_take_forgotten(struct child *worker, const struct blame *culprit, struct span meta);
+/* A deferred request has not let go in time, and its worker has begun to drain; and has done so. */
+void stuck_take_forgotten(struct child *worker, const struct retirement *retirement,
+                          struct span meta);
+void stuck_take_drained(struct child *worker);
 
 #endif
