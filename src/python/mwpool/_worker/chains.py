@@ -7,14 +7,33 @@ from collections.abc import Iterable, Iterator
 from types import AsyncGeneratorType, FrameType
 from typing import TYPE_CHECKING, Any
 
+from . import _native
 from .failures import is_ours
 
 if TYPE_CHECKING:
     import asyncio
 
 _FRAMES_MAX = 64
+_REQUESTS_MAX = 200  # more would not fit in the notes
 # The attributes for its frame and for what it awaits, of each kind of suspended code.
 _LINKS = (("cr_frame", "cr_await"), ("gi_frame", "gi_yieldfrom"), ("ag_frame", "ag_await"))
+
+
+def report(by_request: dict[int, list[asyncio.Task[Any]]], others: list[asyncio.Task[Any]]) -> str:
+    """`by_request` has the oldest first. Of too many, those go: they are likely to be WebSockets."""
+    kept = sorted(by_request, key=_native.cancelled)[-_REQUESTS_MAX:]
+    lines = []
+    for request in sorted(kept, key=_native.cancelled, reverse=True):
+        if info := _native.info(request):
+            name = one_line(info[5].get("http", info[1]) if info[1].endswith(".http") else info[1])
+            state = ", cancelled" if _native.cancelled(request) else ""
+            lines.append(f"Coroutines of request {info[0]} ({name}{state}):")
+            lines += map(describe, by_request[request])
+    if len(kept) < len(by_request):
+        lines.insert(0, f"({len(by_request) - len(kept)} older requests are left out)")
+    if others:
+        lines += ["Coroutines of no request:", *map(describe, others[:_REQUESTS_MAX])]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def describe(task: asyncio.Task[Any]) -> str:

@@ -196,19 +196,12 @@ class Loop(asyncio.SelectorEventLoop):
 
     def report(self) -> str:
         """Where each request's coroutines are waiting, the cancelled requests first."""
-        lines = []
-        for request in sorted(self._requests, key=_native.cancelled, reverse=True):
-            info = _native.info(request)
-            if info is not None:
-                state = ", cancelled" if _native.cancelled(request) else ""
-                lines.append(
-                    f"Coroutines of request {info[0]} ({chains.one_line(info[1])}{state}):"
-                )
-                lines += [chains.describe(task) for task in self.tasks_of(request)]
-        others = [task for task, owner in self._owners.items() if owner not in self._requests]
-        if others := [task for task in others if not task.done()]:
-            lines += ["Coroutines of no request:", *(chains.describe(task) for task in others)]
-        return "".join(f"{line}\n" for line in lines)
+        by_request = {request: [task] for request, task in self._requests.items()}
+        others: list[asyncio.Task[Any]] = []
+        for task, owner in self._owners.items():
+            if not task.done():
+                by_request.get(owner, others).append(task)
+        return chains.report(by_request, others)
 
     def finish(self, spared: Set[asyncio.Task[Any]] = frozenset()) -> None:
         """Cancel the other tasks that are left, and close. The supervisor keeps the deadline."""

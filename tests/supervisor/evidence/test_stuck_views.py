@@ -1,0 +1,229 @@
+"""However a view is stuck, its client gets 504, and one incident names the request and the line."""
+
+import pytest
+from harness.gateway import Reply
+from harness.stuck import LIMITS, check_incident, check_replaced, incidents_of, start, status_of
+from harness.waiting import wait_until
+from harness.web import shared_site
+
+VIEWS = """
+import asyncio, atexit, ctypes, os, pathlib, re, socket, time
+from concurrent.futures import ThreadPoolExecutor
+
+HERE = pathlib.Path(__file__).parent
+atexit.register(lambda: (HERE / f"exited-{os.getpid()}").touch())
+
+def block():
+    ours, theirs = socket.socketpair()
+    ours.makefile().readline()  # block
+
+def crash():
+    ctypes.string_at(0)  # crash
+
+def crash_unlocked():
+    ctypes.CDLL(None).strlen(None)  # unlocked
+
+def match():
+    re.match("(a+)+$", "a" * 80 + "!")  # match
+
+def gated():
+    while not (HERE / "gate").exists(): time.sleep(0.01)  # gated
+
+def quick():
+    pass
+"""
+
+WSGI = f"""{VIEWS}
+class Body(list):
+    def close(self):
+        self.work()
+
+def app(environ, start_response):
+    _, when, name = environ["PATH_INFO"].split("/")
+    body = Body([b"done"])
+    now, body.work = (quick, globals()[name]) if when == "after" else (globals()[name], quick)
+    now()
+    start_response("200 OK", [("Content-Length", "4")])
+    return body
+"""
+
+ASGI = f"""{VIEWS}
+executor = ThreadPoolExecutor(4)
+
+async def wait():
+    await asyncio.Event().wait()  # wait
+
+async def deaf():
+    while True:
+        try:
+            await asyncio.sleep(1000)  # deaf
+        except asyncio.CancelledError:
+            pass
+
+async def child():
+    await asyncio.create_task(wait())
+
+async def app(scope, receive, send):
+    if scope["type"] == "lifespan":
+        await receive()
+        await send({{"type": "lifespan.startup.complete"}})
+        await receive()
+        executor.shutdown()
+        (HERE / f"shut-down-{{os.getpid()}}").touch()
+        return await send({{"type": "lifespan.shutdown.complete"}})
+    _, how, name = scope["path"].split("/")
+    view = globals()[name]
+    if how == "loop":
+        view()
+    elif how == "await":
+        await view()
+    elif how == "thread":
+        await asyncio.to_thread(view)
+    elif how == "executor":
+        await asyncio.get_running_loop().run_in_executor(executor, view)
+    await send({{"type": "http.response.start", "status": 200}})
+    await send({{"type": "http.response.body", "body": b"done"}})
+    if how == "after":
+        await asyncio.to_thread(view)
+    elif how == "after-on-loop":
+        view()
+"""
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def plain():
+    with shared_site(WSGI, **LIMITS) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def threaded():
+    with shared_site(WSGI, threads=3, **LIMITS) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def asgi():
+    with shared_site(ASGI, **LIMITS) as site:
+        yield site
+
+
+@pytest.mark.parametrize(
+    ("server", "path", "status", "kind", "line"),
+    [
+        ("plain", "/in/block", 504, "wedged", "block"),
+        ("plain", "/in/crash", 502, "crashed", "crash"),
+        ("plain", "/after/block", 200, "wedged", "block"),
+        ("threaded", "/in/crash", 502, "crashed", "crash"),
+        ("asgi", "/loop/block", 504, "wedged", "block"),
+        ("asgi", "/loop/crash", 502, "crashed", "crash"),
+        ("asgi", "/thread/crash_unlocked", 502, "crashed", "unlocked"),
+        pytest.param("threaded", "/in/match", 504, "wedged", "match", marks=slow),
+        pytest.param("asgi", "/thread/crash", 502, "crashed", "crash", marks=slow),
+        pytest.param("asgi", "/thread/match", 504, "wedged", "match", marks=slow),
+        pytest.param("asgi", "/after-on-loop/block", 200, "wedged", "block", marks=slow),
+    ],
+)
+def test_a_view_that_ends_its_worker_is_named(request, server, path, status, kind, line):
+    site = request.getfixturevalue(server)
+    assert status_of(site, path) == status
+    check_replaced(site, check_incident(site, path, kind, line))
+
+
+@pytest.mark.parametrize(
+    ("server", "path", "status", "line"),
+    [
+        ("threaded", "/in/block", 504, "block"),
+        ("asgi", "/thread/block", 504, "block"),
+        pytest.param("threaded", "/after/block", 200, "block", marks=slow),
+        pytest.param("asgi", "/executor/block", 504, "block", marks=slow),
+        pytest.param("asgi", "/after/block", 200, "block", marks=slow),
+        pytest.param("asgi", "/await/deaf", 504, "deaf", marks=slow),
+    ],
+)
+def test_a_view_that_never_ends_has_its_worker_close_in_order(request, server, path, status, line):
+    site = request.getfixturevalue(server)
+    assert status_of(site, path) == status
+    incident = check_incident(site, path, "timeout", line)
+    check_replaced(site, incident)
+    assert site.pool.log_lines("is being replaced", f"POST {path}")
+    assert (site.folder / f"exited-{incident['pid']}").exists()
+    assert server != "asgi" or (site.folder / f"shut-down-{incident['pid']}").exists()
+
+
+def test_a_stuck_await_is_recorded_and_costs_no_worker(asgi):
+    before = asgi.worker_pids()
+    socks = [start(asgi, f"/await/{name}") for name in ("wait", "child")]
+    assert [Reply.read(sock).status for sock in socks] == [504, 504]
+    check_incident(asgi, "/await/child", "timeout", "wait")
+    incident = check_incident(asgi, "/await/wait", "timeout", "wait")
+    wait_until(lambda: asgi.workers("idle"))
+    assert asgi.worker_pids() == before
+
+    place = incident["place"]
+    rows = asgi.pool.cli("incidents").stdout.splitlines()
+    assert any("POST /await/wait" in row and place in row for row in rows)
+    report = asgi.pool.cli("incidents", incident["id"]).stdout
+    assert "in POST /await/wait" in report.splitlines()[0]
+
+
+def test_a_flood_of_timeouts_makes_few_incidents(site):
+    shop = site(ASGI, **LIMITS)
+    before = shop.worker_pids()
+    socks = [start(shop, "/await/wait") for _ in range(60)]
+    assert {Reply.read(sock).status for sock in socks} == {504}
+    wait_until(lambda: shop.workers("idle"))
+    shop.pool.wait_log("too many to record")
+    assert 10 <= len(shop.pool.wait_incidents(10)) < 20
+    assert shop.worker_pids() == before
+
+
+@pytest.mark.parametrize(
+    ("source", "path", "settings"),
+    [(ASGI, "/thread/gated", {}), pytest.param(WSGI, "/in/gated", {"threads": 2}, marks=slow)],
+    ids=["asgi", "wsgi"],
+)
+def test_a_thread_that_ends_in_time_costs_no_worker(site, source, path, settings):
+    shop = site(source, timeout="500ms", close_timeout="60s", **settings)
+    before = shop.worker_pids()
+    assert status_of(shop, path) == 504
+    check_incident(shop, path, "timeout", "gated")
+    assert status_of(shop, path.replace("gated", "quick")) == 200
+    wait_until(lambda: [each["http"] for each in shop.workers("busy")] == [f"POST {path}"])
+    (shop.folder / "gate").touch()
+    wait_until(lambda: shop.workers("idle"))
+    assert shop.worker_pids() == before
+
+
+@slow
+def test_the_other_requests_of_a_stuck_threads_worker_end_first(site):
+    shop = site(ASGI, timeout="4s", close_timeout="1s")
+    (pid,) = shop.worker_pids()
+    stuck = start(shop, "/thread/block")
+    assert Reply.read(stuck).status == 504
+    other = start(shop, "/thread/gated")
+    wait_until(lambda: any(each["in_flight"] == 2 for each in shop.workers("draining")))
+    assert pid in shop.worker_pids()
+    (shop.folder / "gate").touch()
+    assert Reply.read(other).body == b"done"
+    check_replaced(shop, check_incident(shop, "/thread/block", "timeout", "block"))
+
+
+@slow
+def test_a_view_is_recorded_though_its_client_has_left(site):
+    shop = site(ASGI, **LIMITS)
+    with start(shop, "/thread/block"):
+        wait_until(lambda: shop.workers("busy") or incidents_of(shop, "/thread/block"))
+    check_replaced(shop, check_incident(shop, "/thread/block", "timeout", "block"))
+
+
+@slow
+def test_a_stop_does_not_wait_for_a_stuck_thread(site):
+    shop = site(ASGI, **LIMITS)
+    (pid,) = shop.worker_pids()
+    assert status_of(shop, "/thread/block") == 504
+    assert shop.pool.stop() == 0
+    assert (shop.folder / f"shut-down-{pid}").exists()
+    assert len(shop.pool.log_lines("incident=")) == 1
