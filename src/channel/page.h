@@ -20,7 +20,7 @@
 struct gateway_figures {
     _Atomic uint64_t connections;
     _Atomic uint64_t websockets;
-    _Atomic uint64_t replies[600]; /* by status */
+    _Atomic uint64_t replies[1000]; /* by status */
 };
 
 struct status_page {

@@ -251,7 +251,7 @@ static void pack_replies(const struct gateway_figures *figures, struct buf *out)
     pack_text(out, "replies");
     pack_map(out, count);
     for (size_t i = 0; i < COUNT_OF(replies); i++) {
-        char status[sizeof("599")];
+        char status[sizeof("999")];
 
         if (replies[i] > 0 || i == 200) {
             (void)snprintf(status, sizeof(status), "%zu", i);

@@ -1,0 +1,130 @@
+"""Views of FastAPI and Django that are stuck, in the threads and tasks that those give them."""
+
+import pytest
+from harness.projects import MARKS
+from harness.python import virtual_environment
+from harness.stuck import check_incident, check_replaced, start, status_of
+from harness.waiting import wait_until
+
+pytestmark = MARKS
+
+COMMON = """
+import asyncio, ctypes, os, pathlib, socket
+
+def block():
+    ours, theirs = socket.socketpair()
+    ours.makefile().readline()  # block
+
+def crash():
+    ctypes.CDLL(None).strlen(None)  # crash
+
+async def wait():
+    await asyncio.Event().wait()  # wait
+"""
+
+FASTAPI = f"""{COMMON}
+import contextlib
+from fastapi import BackgroundTasks, Depends, FastAPI
+
+@contextlib.asynccontextmanager
+async def lifespan(app):
+    yield
+    pathlib.Path(__file__).with_name(f"shut-down-{{os.getpid()}}").touch()
+
+app = FastAPI(lifespan=lifespan)
+
+@app.middleware("http")
+async def passing(request, call_next):
+    return await call_next(request)
+
+def session():
+    yield
+
+app.post("/block", dependencies=[Depends(session)])(block)
+app.post("/crash")(crash)
+app.post("/wait", dependencies=[Depends(session)])(wait)
+
+@app.post("/dependency", dependencies=[Depends(block)])
+async def dependent():
+    pass
+
+@app.post("/background")
+def background(tasks: BackgroundTasks):
+    tasks.add_task(block)
+
+@app.post("/quick")
+def quick():
+    pass
+"""
+
+DJANGO = f"""{COMMON}
+from django.conf import settings
+from django.core.asgi import get_asgi_application
+from django.http import HttpResponse
+from django.urls import path
+
+def passing(get_response):
+    return lambda request: get_response(request)
+
+async def waiting(request):
+    await wait()
+
+settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], MIDDLEWARE=MIDDLEWARE)
+urlpatterns = [
+    path("block", lambda request: block()),
+    path("crash", lambda request: crash()),
+    path("wait", waiting),
+    path("quick", lambda request: HttpResponse()),
+]
+app = get_asgi_application()
+"""
+
+SOURCES = {
+    "fastapi": FASTAPI,
+    "django": DJANGO.replace("=MIDDLEWARE", "=[]"),
+    # One that is not async puts even an async view's request into a thread.
+    "django-middleware": DJANGO.replace("=MIDDLEWARE", "=['app.passing']"),
+}
+
+
+@pytest.fixture(params=SOURCES)
+def shop(request, site):
+    python = f"{virtual_environment('web')}/bin/python"
+    started = site(SOURCES[request.param], interpreter=python, timeout="3s", close_timeout="3s")
+    assert status_of(started, "/quick") == 200  # leaves an idle thread, which must not be blamed
+    return started
+
+
+def test_a_sync_view_costs_its_worker_and_one_incident(shop):
+    assert status_of(shop, "/block") == 504
+    check_replaced(shop, check_incident(shop, "/block", "timeout", "block"))
+
+
+def test_a_sync_view_is_recorded_though_its_client_has_left(shop):
+    wait_until(lambda: shop.workers("idle"))
+    with start(shop, "/block"):
+        wait_until(lambda: "in block" in shop.pool.call("pool.stack", *shop.worker_pids()))
+    assert status_of(shop, "/quick") == 200
+    check_replaced(shop, check_incident(shop, "/block", "timeout", "block"))
+
+
+def test_an_async_view_costs_no_worker(shop):
+    before = shop.worker_pids()
+    assert status_of(shop, "/wait") == 504
+    check_incident(shop, "/wait", "timeout", "wait")
+    wait_until(lambda: shop.workers("idle"))
+    assert shop.worker_pids() == before
+
+
+def test_a_crash_in_a_sync_view_names_its_request(shop):
+    assert status_of(shop, "/crash") == 502
+    check_replaced(shop, check_incident(shop, "/crash", "crashed", "crash"))
+
+
+@pytest.mark.parametrize("shop", ["fastapi"], indirect=True)
+@pytest.mark.parametrize(("path", "status"), [("/dependency", 504), ("/background", 200)])
+def test_the_work_around_a_view_is_found_too_and_the_lifespan_ends(shop, path, status):
+    assert status_of(shop, path) == status
+    incident = check_incident(shop, path, "timeout", "block")
+    check_replaced(shop, incident)
+    assert (shop.folder / f"shut-down-{incident['pid']}").exists()
