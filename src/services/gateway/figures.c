@@ -26,6 +26,7 @@ uint64_t figures_replies(unsigned status)
 static void publish(struct ev_loop *loop UNUSED, ev_prepare *watcher UNUSED, int events UNUSED)
 {
     atomic_store_explicit(&figures->connections, clients_count(), memory_order_relaxed);
+    atomic_store_explicit(&figures->websockets, websockets_count(), memory_order_relaxed);
 }
 
 void figures_open(struct ev_loop *loop)
