@@ -2,16 +2,19 @@
 
 All three have the same few views, so that one test can be put to each of them."""
 
+import errno
 import json
 import os
 import random
 import shutil
+import socket
 import subprocess
 import urllib.error
 import urllib.request
 import zlib
 
 import pytest
+import seccomp
 
 from harness.build import MWPOOL, ROOT, environment
 from harness.python import virtual_environment
@@ -90,6 +93,16 @@ def _install_store(folder):
         run(folder, "python", "manage.py", *words.split())
 
 
+def _without_udp():
+    """Whatever its flags say, Chromium aims a UDP socket at a public host, to test for a route."""
+    rules = seccomp.SyscallFilter(seccomp.ALLOW)
+    datagrams = seccomp.Arg(1, seccomp.MASKED_EQ, 0xF, socket.SOCK_DGRAM)
+    for family in (socket.AF_INET, socket.AF_INET6):
+        domain = seccomp.Arg(0, seccomp.EQ, family)
+        rules.add_rule(seccomp.ERRNO(errno.EACCES), "socket", domain, datagrams)
+    return {"preexec_fn": rules.load}
+
+
 class Visitor:
     """urllib with cookies, and the other clients, at one address."""
 
@@ -124,7 +137,8 @@ class Visitor:
 
     def client(self, script, *arguments):
         """What one of tests/web/clients has printed."""
-        return json.loads(run(self.folder, "python", HERE / "clients" / script, *arguments))
+        command = ("python", HERE / "clients" / script, *arguments)
+        return json.loads(run(self.folder, *command, **_without_udp()))
 
     def browse(self, scene, *arguments):
         return self.client("browser.py", scene, self.url, *arguments)
