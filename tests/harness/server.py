@@ -3,9 +3,12 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
+import tempfile
+from pathlib import Path
 
 from harness import proc
 from harness.build import MWPOOL, SANITIZER_REPORT, environment
@@ -316,6 +319,20 @@ class Launcher:
         for sock in self._reservations:
             sock.close()
         return faults
+
+
+@contextlib.contextmanager
+def shared_launcher():
+    """What the fixture `serve` is, for a fixture whose scope is the module."""
+    launcher = Launcher(Path(tempfile.mkdtemp(prefix="mw", dir="/tmp")))
+    try:
+        yield launcher
+    finally:
+        faults = launcher.finish()
+        for server in launcher.servers:
+            print(server.log)
+        shutil.rmtree(launcher.folder, ignore_errors=True)
+    assert not faults, "; ".join(faults)
 
 
 def _config_from(settings):

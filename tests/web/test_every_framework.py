@@ -1,14 +1,11 @@
 """What must hold for Django, Flask and FastAPI alike, however each is deployed."""
 
 import json
-import shutil
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
-from harness import Launcher
 from harness.projects import CONTENT, DEPLOYMENTS, DESCRIPTION, MARKS, Deployment
+from harness.server import shared_launcher
 
 pytestmark = MARKS
 
@@ -20,15 +17,8 @@ BINARY = {"Content-Type": "application/octet-stream"}
     params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in DEPLOYMENTS],
 )
 def shared_site(request):
-    launcher = Launcher(Path(tempfile.mkdtemp(prefix="mw", dir="/tmp")))
-    try:
+    with shared_launcher() as launcher:
         yield Deployment(launcher, request.param)
-    finally:
-        faults = launcher.finish()
-        for server in launcher.servers:
-            print(server.log)
-        shutil.rmtree(launcher.folder)
-    assert not faults, "; ".join(faults)
 
 
 @pytest.fixture

@@ -110,6 +110,8 @@ def test_a_stuck_view_gets_504_and_its_incident_has_the_line(serve, name):
     report = site.server.cli("incidents", incident["id"]).stdout
     assert "GET /hang" in report
     path, number = re.search(r'File "(.*)", line (\d+) in hang$', report, re.MULTILINE).groups()
-    assert (site.folder / path).read_text().splitlines()[int(number) - 1].strip() == "time.sleep(600)"
+    assert (site.folder / path).read_text().splitlines()[
+        int(number) - 1
+    ].strip() == "time.sleep(600)"
     assert "hush" not in report + site.server.log
     site.json("/whoami")
