@@ -209,6 +209,15 @@ const char *config_pool_code(const struct config_pool *pool)
     return pool->web != NULL ? pool->web : pool->python;
 }
 
+size_t config_source_size(const char *code)
+{
+    if (code[0] != '/')
+        return strcspn(code, ":");
+
+    const char *end = strstr(code, ".py:");
+    return end != NULL ? (size_t)(end - code) + strlen(".py") : strlen(code);
+}
+
 const char *config_interface_name(const struct config_pool *pool)
 {
     return type_interface.words[pool->interface];

@@ -284,6 +284,11 @@ const struct config_method *config_find_method(const struct config_pool *pool, c
 
 /* The Python that it loads, whether by `python` or by `web`; or NULL. */
 const char *config_pool_code(const struct config_pool *pool);
+
+/* The size of the module or the file with which such code starts. A folder's name may have a colon,
+ * and a factory's arguments anything. */
+size_t config_source_size(const char *code);
+
 const char *config_interface_name(const struct config_pool *pool);
 
 bool config_has_site(const struct config *config);

@@ -77,7 +77,7 @@ static bool read_python(const struct reading *reading)
 static bool read_web(const struct reading *reading)
 {
     const char *text = reading->node->text;
-    const char *name = strchrnul(text, ':');
+    const char *name = text + config_source_size(text);
     struct reading code = *reading;
 
     if (name == text || strcmp(name, ":") == 0)

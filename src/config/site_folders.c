@@ -104,8 +104,9 @@ static uint32_t digest_of(const char *text)
 /* A file's folder is left out, since each release of a deploy has another. */
 static char *application_of(const struct config_pool *pool)
 {
-    char *source = xmemdup(pool->web, strcspn(pool->web, ":"));
-    char *application = xasprintf("%s%s", basename(source), pool->web + strcspn(pool->web, ":"));
+    const size_t size = config_source_size(pool->web);
+    char *source = xmemdup(pool->web, size);
+    char *application = xasprintf("%s%s", basename(source), pool->web + size);
 
     free(source);
     return application;

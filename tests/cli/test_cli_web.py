@@ -162,6 +162,16 @@ def test_a_deployments_command_line(web, folder):
     assert not (folder / "src/pid").exists()
 
 
+def test_a_file_in_a_folder_with_a_colon_and_a_factory_with_a_path(web, folder):
+    (release := folder / "10:30").mkdir()
+    factory = "def make(path):\n    os.environ['GIVEN'] = path\n    return app\n"
+    write_code(release, MIRROR + factory, "shop.py")
+    server = web.on_port("shop.py:make('a/b.py:c')", cwd=release)
+    assert ask(server.port, "os.environ['GIVEN']") == "a/b.py:c"
+    assert server.state_dir.name.startswith("shop.py-")
+
+
+@pytest.mark.slow
 def test_max_requests_without_jitter_is_exact(web):
     server = web.on_port("app", "--max-requests", 40, "--max-requests-jitter", 0)
     wait_until(lambda: ask(server.port) and server.log_lines("past max_requests"), "a recycling")
@@ -193,7 +203,10 @@ def test_a_site_beside_the_pools_of_flags_and_of_a_file(web, serve, folder):
     (folder / "a.yaml").write_text(json.dumps(settings))
     flags = ["--python", "tasks", "-e", "A=1", "--set", "max_head=1K", "--set", "spares=0"]
     server = web.on_port("app", "-c", "a.yaml", *flags)
-    assert server.call("tasks.variable") == "1"
+    call = "__import__('mwpool').call"
+    assert ask(server.port, f"{call}('tasks.variable')") == "1"
+    job = ask(server.port, f"{call}('job.submit', method='tasks.variable')")
+    assert server.call("job.wait", job)["result"] == "1"
     assert server.call("test.echo", 7) == 7
     assert ask(server.port, path="/metrics") == "hello"
     assert ask(server.port, headers={"Cookie": "x" * 2000}) == 431
@@ -282,8 +295,8 @@ def test_only_quit_does_not_wait_for_a_view(web, folder, name):
     hold = "any(time.sleep(0.005) for _ in iter(lambda: os.path.exists('go'), True))"
     with ThreadPoolExecutor() as threads:
         reply = threads.submit(ask, server.port, hold)
-        server.wait_busy("web.http", pool="web")
-        (idle,) = server.worker_pids("web", "idle")
+        busy = server.wait_busy("web.http", pool="web")
+        (idle,) = server.worker_pids("web") - set(busy)
         server.signal(getattr(signal, name))
         if name != "SIGQUIT":
             server.wait_log("stopping")
@@ -309,6 +322,7 @@ def test_reload_sees_a_lazy_import_and_survives_a_syntax_error(web, folder):
     wait_until(lambda: ask(server.port, "'mended' in globals()") == "True", "the mended code")
 
 
+@pytest.mark.slow
 def test_reload_watches_the_python_path_and_extra_files(web, folder):
     for name in ("site", "lib"):
         (folder / name).mkdir()

@@ -35,6 +35,18 @@ static char *resolve_folder_of(const char *path)
     return resolved;
 }
 
+static char *resolve_code(const char *code)
+{
+    const size_t size = config_source_size(code);
+    char *source = xmemdup(code, size);
+    char *real = resolve_folder_of(source);
+    char *resolved = xasprintf("%s%s", real, code + size);
+
+    free(real);
+    free(source);
+    return resolved;
+}
+
 /* The server's own modules are left to the disk, like the template that they must match. */
 static struct snapshot_module keep_module(const char *name)
 {
@@ -82,7 +94,7 @@ struct snapshot *snapshot_take(const struct config_pool *pool)
         snapshot->words[i] = keep_word(snapshot->directory, pool->stdio.command.items[i], i == 0);
     if (config_pool_code(pool) == NULL)
         return snapshot;
-    snapshot->python = resolve_folder_of(config_pool_code(pool));
+    snapshot->python = resolve_code(config_pool_code(pool));
     snapshot->interpreter = resolve_folder_of(pool->interpreter);
     snapshot->source_fd = memfd_create("mwpool-source", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (snapshot->source_fd < 0)

@@ -157,7 +157,7 @@ static void add_pool(const struct config_pool *pool)
     const char *code = config_pool_code(pool);
     if (code != NULL) {
         bool is_file = code[0] == '/';
-        char *path = is_file ? xmemdup(code, strcspn(code, ":")) : xstrdup(pool->directory);
+        char *path = is_file ? xmemdup(code, config_source_size(code)) : xstrdup(pool->directory);
 
         add_target(is_file ? dirname(path) : path, NULL, SCRIPTS_PYTHON);
         if (is_file && pool->web != NULL) /* it imports from its directory too */
