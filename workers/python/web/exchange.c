@@ -1,5 +1,6 @@
 /* exchange.c: the class ExchangeBase, which takes an ASGI application's reply, message by message.
  * Runs in a worker. It does all that needs no waiting; the rest is in mwpool/_web/exchange.py. */
+#include <Python.h>
 #include <stddef.h>
 #include <structmember.h>
 

@@ -27,8 +27,9 @@ from . import _native, chains, current, failures, logs, streams
 
 _LONGEST_SLEEP = 86400.0
 _DEADLINE_SLACK = 0.05  # a cancel that comes this near the deadline is taken for a timeout
-# A callback that wakes a task is followed up for so long, before another request may start.
+# What a callback makes ready runs before another request may start, within both of these limits.
 _FOLLOW_UP = 0.00025
+_FOLLOW_UP_ROUNDS = 8
 
 
 class _Selector(selectors.EpollSelector):
@@ -222,7 +223,9 @@ class Loop(asyncio.SelectorEventLoop):
         self._selector.readable, self.busy_since = readable, time.monotonic()
         try:
             self._run_once()
-            while self._ready and time.monotonic() < self.busy_since + _FOLLOW_UP:
+            for _ in range(_FOLLOW_UP_ROUNDS):
+                if not self._ready or time.monotonic() > self.busy_since + _FOLLOW_UP:
+                    break
                 self._selector.readable = False
                 self._run_once()
         finally:
