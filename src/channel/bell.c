@@ -57,6 +57,18 @@ void channel_wake(struct channel *channel)
     }
 }
 
+void channel_wake_lazily(struct channel *channel)
+{
+    fence();
+    if (!channel->peer->looks_soon)
+        channel_wake(channel);
+}
+
+void channel_promise_look(struct channel *channel, bool promises)
+{
+    atomic_store_explicit(&channel->me->looks_soon, promises, memory_order_relaxed);
+}
+
 static bool has_reason_to_rise(struct channel *channel, unsigned rings)
 {
     bool rise = false;

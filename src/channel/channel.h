@@ -100,6 +100,14 @@ bool channel_has_input(const struct channel *channel, enum ring_id ring);
 /* Rings the bell if the other side sleeps and has reason to wake; else no system call. */
 void channel_wake(struct channel *channel);
 
+/* The same, for records that can wait a millisecond: no system call either if the other side has
+ * promised to look. A later channel_wake still rings for them. */
+void channel_wake_lazily(struct channel *channel);
+
+/* Makes that promise, or ends it. It is kept by a channel_sleep after each millisecond of it, and
+ * after its end. */
+void channel_promise_look(struct channel *channel, bool promises);
+
 /* Asks for the bell, before a poll on it. False, and the caller must not sleep, if one of `rings`
  * (a mask of 1 << ring_id) has input or there is new room after a CHANNEL_AGAIN. */
 bool channel_sleep(struct channel *channel, unsigned rings);

@@ -25,6 +25,7 @@ struct shared_cursors {
 struct shared_side {
     _Alignas(CACHE_LINE) _Atomic uint32_t asleep;
     _Atomic uint32_t wants_room;
+    _Atomic uint32_t looks_soon;
 };
 
 struct shared_offer {

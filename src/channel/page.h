@@ -12,7 +12,7 @@
 
 /* Raise this with any change to the shared memory, the records or the link messages. A child that
  * finds another number refuses to boot, which is what happens to a binary upgraded on disk. */
-#define CHANNEL_LAYOUT UINT64_C(0x6d77706f6f6c0008)
+#define CHANNEL_LAYOUT UINT64_C(0x6d77706f6f6c0009)
 
 #define EVIDENCE_BYTES (1024 * KIB) /* untouched, and so free, until there is something to say */
 

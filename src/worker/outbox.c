@@ -143,6 +143,17 @@ static bool keep(enum record_type type, uint64_t id, const struct span *parts, s
     return true;
 }
 
+/* To wake the router for each of many would cost both a system call a request, and on a busy
+ * machine a change of process too. The loop wakes it before it polls. A door's loop never waits for
+ * long; a result may have a slow handler after it, and so needs the router's promise. */
+static void wake_for(enum record_type type)
+{
+    if ((type == RECORD_RESULT || type == RECORD_EARLY_RESULT) && runtime_on_main_thread())
+        channel_wake_lazily(runtime.channel);
+    else if (type != RECORD_DOOR_CALL)
+        channel_wake(runtime.channel);
+}
+
 static bool submit(enum record_type type, uint64_t id, const struct span *parts, size_t part_count,
                    bool owed)
 {
@@ -151,10 +162,7 @@ static bool submit(enum record_type type, uint64_t id, const struct span *parts,
     bool taken = (STAILQ_EMPTY(&waiting) && dispose(type, id, parts, part_count)) ||
                  keep(type, id, parts, part_count, owed);
 
-    /* A door has many callers in one pass of its loop. To wake the router for each would cost both
-     * a system call a request; the loop wakes it before it polls. */
-    if (type != RECORD_DOOR_CALL)
-        channel_wake(runtime.channel);
+    wake_for(type);
     runtime.active = true;
     return taken;
 }

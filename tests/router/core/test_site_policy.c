@@ -146,6 +146,26 @@ static void an_early_answer_keeps_its_slot_and_its_limit(void **state)
     assert_true(worker->retiring && worker->drained);
 }
 
+static void a_result_that_does_not_ring_is_found_within_a_millisecond(void **state)
+{
+    struct rig *rig = *state;
+    struct rig_worker *worker = open_site(rig);
+    const struct span result = span_of("\xc3");
+
+    for (int64_t after_ns = 0; after_ns < 3 * MILLISECOND; after_ns += MILLISECOND / 2) {
+        const struct visit view = visit(rig, worker);
+
+        rig_advance(rig, after_ns);
+        channel_put(worker->channel, RING_OUT, RECORD_EARLY_RESULT, view.attempt, &result, 1);
+        channel_wake_lazily(worker->channel);
+        rig_settle(rig);
+        assert_true(after_ns > 0 || rig->calls[view.call].answers == 0);
+        rig_advance(rig, MILLISECOND);
+        rig_assert_answer(rig, view.call, MW_OK, true);
+        rig_finish(worker, view.attempt, 1);
+    }
+}
+
 static void a_view_whose_caller_has_left_can_still_call(void **state)
 {
     struct rig *rig = *state;
@@ -377,6 +397,7 @@ int main(void)
         RIGGED(a_site_and_all_else_are_kept_apart),
         RIGGED(a_waiting_call_is_refused_if_its_method_becomes_a_sites),
         RIGGED(an_early_answer_keeps_its_slot_and_its_limit),
+        RIGGED(a_result_that_does_not_ring_is_found_within_a_millisecond),
         RIGGED(a_view_whose_caller_has_left_can_still_call),
         RIGGED(lingering_requests_take_no_slot_and_no_timer),
         RIGGED(a_lingering_request_that_holds_the_loop_is_wedged),

@@ -68,6 +68,10 @@ void recall_stale_offers(struct core *core, struct timer *timer)
         int64_t wait_ns = check_worker(core, worker);
 
         next = TAILQ_NEXT(worker, offering_entry);
+        if (worker->serves_site) {
+            channel_promise_look(worker->channel, wait_ns == OFFER_CHECK_NS);
+            worker_activate(worker);
+        }
         if (wait_ns != NEVER) {
             timer_hasten(&core->timers, timer, core->now_ns + wait_ns);
         } else {

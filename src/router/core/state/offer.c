@@ -195,6 +195,8 @@ enum channel_result offer_make(struct worker *worker, struct request *request, i
         TAILQ_INSERT_TAIL(&core->offering, worker, offering_entry);
     }
     timer_hasten(&core->timers, &core->offer_timer, core->now_ns + OFFER_CHECK_NS);
+    if (request->attempt.site)
+        channel_promise_look(worker->channel, true); /* on that timer */
     return CHANNEL_OK;
 }
 
