@@ -16,7 +16,7 @@ static const struct setting server_settings[] = {
      .mark_offset = AT(user.has_group)},
     {"shutdown_timeout", &type_duration, AT(shutdown_timeout_ns), NULL,
      "How long a stop waits for work that has started. Default: each request's own `timeout`, "
-     "but 30s for an idempotent job.",
+     "but 30s for an idempotent job. It also limits a site's open replies at a reload.",
      .least = "0", .most = "365d", .mark_offset = AT(has_shutdown_timeout)},
     {"max_message", &type_size, AT(max_message), "64M", "The largest request or answer.",
      .least = "256", .most = "1G"},

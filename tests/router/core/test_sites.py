@@ -196,8 +196,35 @@ def test_shutdown_timeout_ends_an_old_workers_streams_but_drops_no_request(site)
     wait_until(lambda: not proc.alive(old), "the old worker to go")
 
 
+def test_a_stream_does_not_keep_the_seat_of_a_worker_that_has_state(site, folder):
+    (folder / "counter").write_text("0")
+    shop = site(f"open('counter').read()\n{ASGI}", timeout="1h")
+    (old,) = shop.worker_pids()
+    (folder / "counter").write_text("11")
+    endless = open_reply(shop, "/quiet")
+    shop.pool.reload()
+    assert int(shop.get("/").body) != old
+    assert old in shop.worker_pids("draining")
+    endless.close()
+
+
+@pytest.mark.slow
+def test_a_pool_does_not_shrink_by_a_worker_that_has_an_open_reply(site):
+    shop = site(ASGI, workers="1..2")
+    held = shop.send("GET", "/hold")
+    first = begun(shop, "hold")
+    shop.pool.call("pool.scale", "web", 2, 2)
+    shop.pool.wait_ready()
+    open_reply(shop, "/quiet")
+    (second,) = shop.worker_pids() - {first}
+    (shop.folder / "hold").touch()
+    assert Reply.read(held).status == 200
+    shop.pool.call("pool.scale", "web", 1, 2)
+    wait_until(lambda: shop.worker_pids() == {second}, "the idle worker to go", timeout=40)
+
+
 def test_a_stop_serves_the_clients_that_it_has_let_in(site):
-    shop = site(WSGI, close_timeout="100ms")
+    shop = site(WSGI)
     download = shop.send("GET", "/large")
     wait_until(lambda: shop.pool.pool("web")["methods"][0]["answered"] == 1, "the answer")
     upload = shop.raw(shop.encode("POST", "/", b"ab")[:-1])
