@@ -1,6 +1,7 @@
 """How long a site keeps a connection: its limits, a reload and a stop (RFC 9112, 9.3 and 9.5)."""
 
 import contextlib
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -104,4 +105,19 @@ def test_a_stop_waits_for_a_view_and_for_a_slow_download(site, tmp_path):
     assert Reply.read(running).body == b"a"
     holds_for(0.4, lambda: shop.pool.process.poll() is None)
     assert Reply.read(download).body == pattern(16 * MIB)
+    assert shop.pool.wait_exit() == 0
+
+
+def test_a_stop_serves_requests_that_were_sent_but_not_yet_read(site):
+    shop = site(SOURCE)
+    pid, kept = shop.pid, served(shop)
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        kept.sendall(shop.encode("GET", "/healthz"))
+        unaccepted = [shop.send("GET", "/healthz") for _ in range(100)]
+        shop.pool.signal(signal.SIGTERM)
+        shop.pool.wait_log("stopping")
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert all(Reply.read(sock).result for sock in (kept, *unaccepted))
     assert shop.pool.wait_exit() == 0
