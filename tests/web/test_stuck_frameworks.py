@@ -50,7 +50,10 @@ async def dependent():
 
 @app.post("/background")
 def background(tasks: BackgroundTasks):
-    tasks.add_task(block)
+    async def blocking():
+        await asyncio.sleep(0.5)
+        block()
+    tasks.add_task(blocking)
 
 @app.post("/quick")
 def quick():
@@ -122,9 +125,14 @@ def test_a_crash_in_a_sync_view_names_its_request(shop):
 
 
 @pytest.mark.parametrize("shop", ["fastapi"], indirect=True)
-@pytest.mark.parametrize(("path", "status"), [("/dependency", 504), ("/background", 200)])
-def test_the_work_around_a_view_is_found_too_and_the_lifespan_ends(shop, path, status):
-    assert status_of(shop, path) == status
-    incident = check_incident(shop, path, "timeout", "block")
+def test_a_dependency_is_found_too_and_the_lifespan_ends(shop):
+    assert status_of(shop, "/dependency") == 504
+    incident = check_incident(shop, "/dependency", "timeout", "block")
     check_replaced(shop, incident)
     assert (shop.folder / f"shut-down-{incident['pid']}").exists()
+
+
+@pytest.mark.parametrize("shop", ["fastapi"], indirect=True)
+def test_a_background_task_that_blocks_the_loop_is_named(shop):
+    assert status_of(shop, "/background") == 200
+    check_replaced(shop, check_incident(shop, "/background", "wedged", "block"))

@@ -60,6 +60,14 @@ async def deaf():
         except asyncio.CancelledError:
             pass
 
+async def hop():
+    while True:
+        await asyncio.to_thread(time.sleep, 0.02)  # hop
+
+async def hop_into_a_hole():
+    await asyncio.to_thread(gated)
+    await asyncio.to_thread(block)
+
 async def child():
     await asyncio.create_task(wait())
 
@@ -139,7 +147,6 @@ def test_a_view_that_ends_its_worker_is_named(request, server, path, status, kin
         ("asgi", "/thread/block", 504, "block"),
         pytest.param("threaded", "/after/block", 200, "block", marks=slow),
         pytest.param("asgi", "/executor/block", 504, "block", marks=slow),
-        pytest.param("asgi", "/after/block", 200, "block", marks=slow),
         pytest.param("asgi", "/await/deaf", 504, "deaf", marks=slow),
     ],
 )
@@ -227,3 +234,42 @@ def test_a_stop_does_not_wait_for_a_stuck_thread(site):
     assert shop.pool.stop() == 0
     assert (shop.folder / f"shut-down-{pid}").exists()
     assert len(shop.pool.log_lines("incident=")) == 1
+
+
+@slow
+def test_a_view_that_goes_from_thread_to_thread_is_cancelled(site):
+    shop = site(ASGI, timeout="500ms", close_timeout="60s")
+    before = shop.worker_pids()
+    assert status_of(shop, "/await/hop") == 504
+    check_incident(shop, "/await/hop", "timeout", "hop")
+    wait_until(lambda: shop.workers("idle"))
+    assert shop.worker_pids() == before
+
+
+@slow
+def test_a_thread_that_outlives_its_cancelled_request_still_costs_the_worker(site):
+    shop = site(ASGI, timeout="500ms", close_timeout="4s")
+    assert status_of(shop, "/await/hop_into_a_hole") == 504
+    incident = check_incident(shop, "/await/hop_into_a_hole", "timeout", "gated")
+    (shop.folder / "gate").touch()
+    check_replaced(shop, incident)
+
+
+@slow
+def test_a_background_thread_that_never_ends_is_recorded_at_a_reload(site):
+    shop = site(ASGI, **LIMITS)
+    assert status_of(shop, "/after/block") == 200
+    shop.pool.reload()
+    incident = check_incident(shop, "/after/block", "timeout", "block")
+    check_replaced(shop, incident)
+    assert (shop.folder / f"shut-down-{incident['pid']}").exists()
+
+
+@slow
+@pytest.mark.parametrize(("name", "kind"), [("match", "wedged"), ("crash", "crashed")])
+def test_of_several_threads_the_one_at_fault_is_named(site, name, kind):
+    shop = site(WSGI, threads=3, timeout="3s", close_timeout="1s")
+    start(shop, "/in/block")
+    wait_until(lambda: "in block" in shop.pool.call("pool.stack", *shop.worker_pids()))
+    start(shop, f"/in/{name}")
+    check_replaced(shop, check_incident(shop, f"/in/{name}", kind, name))

@@ -27,6 +27,7 @@ class Offload:
 
     def __init__(self, ident: int, innermost: FrameType | None) -> None:
         self.ident = ident
+        self.context: contextvars.Context | None = None  # each piece of work has its own
         self.frames: list[FrameType] = []  # outermost first
         while innermost is not None:
             self.frames.append(innermost)
@@ -45,11 +46,12 @@ class Offload:
         name = next((each.name for each in threading.enumerate() if each.ident == self.ident), "")
         return chains.describe_stack(f'Thread "{name}" (most recent call first):', self.frames)
 
-    def request(self) -> int:
+    def find_request(self) -> int:
         for frame in self.frames[:_OUTER_FRAMES]:
             for value in list(frame.f_locals.values()):
                 for context in _contexts_in_use(value):
                     if request := context.get(current.owner, 0):
+                        self.context = context
                         return request
         return 0
 
@@ -59,7 +61,7 @@ def by_request() -> dict[int, list[Offload]]:
     for ident, frame in sys._current_frames().items():
         if ident != threading.get_ident():
             thread = Offload(ident, frame)
-            found.setdefault(thread.request(), []).append(thread)
+            found.setdefault(thread.find_request(), []).append(thread)
     return found
 
 

@@ -6,7 +6,9 @@ Nothing here runs for a request that ends in time.
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
+import functools
 import sys
 import threading
 import time
@@ -14,6 +16,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _handler
+from .._errors import Error
 from .._worker import _native, chains, current, exits, logs
 from . import offloads
 
@@ -27,7 +30,6 @@ _INCIDENT_GAP = 6.0
 _TASKS_MAX = 16
 _LOOK_GAP = 0.05
 _LOOK_SPACING = 10  # times its own cost, which grows with the number of threads
-_DEADLINE_SLACK = 0.05
 
 
 class _Allowance:
@@ -50,7 +52,7 @@ _allowances = {False: _Allowance(), True: _Allowance()}
 
 
 class _Overdue:
-    """An ASGI request that has passed its limit, and has not ended."""
+    """An ASGI request that has been told to let go, while it or a thread of its own goes on."""
 
     def __init__(
         self,
@@ -63,25 +65,44 @@ class _Overdue:
         self.tasks_of = tasks_of
         self.let_go: Callable[[], None] | None = let_go
         self.may_idle = may_idle
+        self.has_timed_out = _has_timed_out(request)
+        self.since = time.monotonic()
         self.is_recorded = False
+        self.first_work: list[object] | None = None
         self.cancelled: set[Task] = set()
 
-    def look(self, threads: list[offloads.Offload]) -> None:
+    def look(self, threads: list[offloads.Offload]) -> bool:
+        """Returns whether anything is left of it."""
+        if _native.info(self.request) is None:
+            if threads and self._has_lasted(1):
+                _retire()
+            return bool(threads)
         working = [thread for thread in threads if not thread.waits_for_loop]
-        if not self.is_recorded:
+        waiting = [thread for thread in threads if thread.waits_for_loop]
+        is_stuck = self.has_timed_out and (working or not self.may_idle)
+        if not self.is_recorded and (is_stuck or self._has_lasted(0.5)):
             self.is_recorded = True
-            self._record(working, [thread for thread in threads if thread.waits_for_loop])
-        if working or self.let_go is None:
-            return
-        if threads:
-            self._cancel_newest()
-        else:
-            let_go, self.let_go = self.let_go, None
-            let_go()
+            self._record(working, waiting)
+        if self.let_go is not None and not self._is_on_first_work(working):
+            if waiting:
+                self._cancel_newest()
+            else:
+                let_go, self.let_go = self.let_go, None
+                let_go()
+        return True
+
+    def _has_lasted(self, share: float) -> bool:
+        return time.monotonic() > self.since + _seconds("close_timeout_ns") * share
+
+    def _is_on_first_work(self, working: list[offloads.Offload]) -> bool:
+        """One that goes from thread to thread would otherwise never be cancelled."""
+        if self.first_work is None:
+            self.first_work = [thread.context for thread in working]
+        return any(thread.context is work for thread in working for work in self.first_work)
 
     def _record(self, working: list[offloads.Offload], waiting: list[offloads.Offload]) -> None:
         """The likeliest comes first: a middleware's task only waits for the view's, a newer one."""
-        if (working or not self.may_idle) and _deserves_incident(self.request, bool(working)):
+        if _may_record(self.request, bool(working)):
             tasks = self.tasks_of(self.request)[::-1][:_TASKS_MAX]
             stacks = [thread.describe() for thread in working]
             stacks += [chains.describe(task) for task in tasks]
@@ -106,9 +127,9 @@ _is_look_due = False
 def overdue(
     request: int, tasks_of: Callable[[int], list[Task]], let_go: Callable[[], None], may_idle: bool
 ) -> None:
-    """`tasks_of` gives a request's tasks, oldest first. `let_go` cancels it, and is called once no
-    thread works for it: that would not stop the thread, but only close what the thread uses.
-    One that `may_idle` has an incident only for such a thread."""
+    """`tasks_of` gives a request's tasks, oldest first. `let_go` cancels it, and is called once its
+    threads' present work has ended: sooner, it would only close what they use. One that `may_idle`
+    has an incident only for such a thread, or if it does not let go."""
     global _is_look_due
     if request in _awaiting:
         return
@@ -120,36 +141,48 @@ def overdue(
 
 def overdue_in_thread(request: int, ident: int) -> None:
     """For a request that the thread with this ident will end, if its view returns."""
-    _forget_ended(_in_threads)
+    for ended in [each for each in _in_threads if _native.info(each) is None]:
+        del _in_threads[ended]
     _in_threads[request] = ident
     frame = sys._current_frames().get(ident)
-    if frame is not None and _deserves_incident(request, True):
+    if frame is not None and _has_timed_out(request) and _may_record(request, True):
         _report(request, True, [offloads.Offload(ident, frame).describe()])
 
 
 def abandoned_tasks() -> set[Task]:
     """Those that a closing worker must neither cancel nor wait for."""
-    _forget_ended(_awaiting)
-    return {task for each in _awaiting.values() for task in each.tasks_of(each.request)}
+    live = [each for each in _awaiting.values() if _native.info(each.request)]
+    return {task for each in live for task in each.tasks_of(each.request)}
 
 
 def _abandoned_threads() -> set[int]:
-    _forget_ended(_in_threads)
-    found = offloads.by_request() if _awaiting else {}
-    idents = {thread.ident for request in _awaiting for thread in found.get(request, ())}
-    return idents | set(_in_threads.values())
+    idents = {ident for request, ident in _in_threads.items() if _native.info(request)}
+    return idents | _idents_in(offloads.by_request() if _awaiting else {})
 
 
-def _forget_ended(requests: dict[int, Any]) -> None:
-    for request in [each for each in requests if _native.info(each) is None]:
-        del requests[request]
+def _idents_in(found: dict[int, list[offloads.Offload]]) -> set[int]:
+    return {thread.ident for request in _awaiting for thread in found.get(request, ())}
 
 
-def _deserves_incident(request: int, in_thread: bool) -> bool:
-    """A worker that closes, or has lost its router, also tells its requests to let go."""
+def _seconds(setting: str) -> float:
+    return float(_native.setting(setting)) / 1e9
+
+
+def _has_timed_out(request: int) -> bool:
+    """A reload or a stop also ends requests. Our clock for one may start after the router's."""
     info = _native.info(request)
-    if info is None or time.monotonic() < info[4] - _DEADLINE_SLACK:
-        return False
+    return info is not None and time.monotonic() > info[4] - _seconds("timeout_ns") / 2
+
+
+@functools.cache
+def _retire() -> None:
+    """The router sees nothing wrong, since the request has ended."""
+    logs.write(0, logs.WARNING, "a thread still works for a request that timed out")
+    with contextlib.suppress(Error):  # it is closing already
+        _native.retire()
+
+
+def _may_record(request: int, in_thread: bool) -> bool:
     if _allowances[in_thread].take():
         return True
     logs.write(request, logs.WARNING, "a request timed out, among too many to record each")
@@ -171,18 +204,16 @@ def _look_after(delay: float) -> None:
 def _look() -> None:
     global _is_look_due
     _is_look_due = False
-    _forget_ended(_awaiting)
-    if not _awaiting:
-        _excuse(set())
-        return
     began = time.thread_time()
     try:
         found = offloads.by_request()
         for request, each in list(_awaiting.items()):
-            each.look(found.get(request, []))
-        _excuse({thread.ident for request in _awaiting for thread in found.get(request, ())})
+            if not each.look(found.get(request, [])):
+                del _awaiting[request]
+        _excuse(_idents_in(found))
     finally:
-        _look_after(max(_LOOK_GAP, (time.thread_time() - began) * _LOOK_SPACING))
+        if _awaiting:
+            _look_after(max(_LOOK_GAP, (time.thread_time() - began) * _LOOK_SPACING))
 
 
 def _excuse(idents: set[int]) -> None:

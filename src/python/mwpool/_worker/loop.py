@@ -211,7 +211,8 @@ class Loop(asyncio.SelectorEventLoop):
                 for task in tasks:
                     task.cancel()
                 self.run_until_complete(asyncio.wait(tasks))
-            self.run_until_complete(self.shutdown_asyncgens())
+            if not spared:  # or some of the generators are still in use
+                self.run_until_complete(self.shutdown_asyncgens())
         finally:
             self.close()
 
