@@ -292,11 +292,12 @@ def test_only_quit_does_not_wait_for_a_view(web, folder, name):
         folder, MIRROR + "__import__('atexit').register(open, f'end{os.getpid()}', 'w')", "app.py"
     )
     server = web.on_port("app", "-w", 2, "-t", 600)
-    hold = "any(time.sleep(0.005) for _ in iter(lambda: os.path.exists('go'), True))"
+    hold = "os.mkdir(f'busy{os.getpid()}') or any(time.sleep(0.005)"
+    hold += " for _ in iter(lambda: os.path.exists('go'), True))"
     with ThreadPoolExecutor() as threads:
         reply = threads.submit(ask, server.port, hold)
-        busy = server.wait_busy("web.http", pool="web")
-        (idle,) = server.worker_pids("web") - set(busy)
+        wait_until(lambda: list(folder.glob("busy*")), "the view to start")
+        (idle,) = (pid for pid in server.worker_pids("web") if not (folder / f"busy{pid}").exists())
         server.signal(getattr(signal, name))
         if name != "SIGQUIT":
             server.wait_log("stopping")
