@@ -9,15 +9,12 @@ The fixture `site` is in tests/conftest.py. For one server in a whole module, se
 
 import contextlib
 import http.client
-import shutil
 import socket
 import sys
-import tempfile
-from pathlib import Path
 
 from harness.gateway import Gateway, Reply, read_to_end
 from harness.python import write_code
-from harness.server import SERVER_SETTINGS, Launcher
+from harness.server import SERVER_SETTINGS, shared_launcher
 from harness.waiting import PATIENCE
 
 POOL = "web"
@@ -95,14 +92,5 @@ class Site(Gateway):
 @contextlib.contextmanager
 def shared_site(source, listener=None, **settings):
     """A Site with a folder and a launcher of its own, for a fixture whose scope is the module."""
-    folder = Path(tempfile.mkdtemp(prefix="mw", dir="/tmp"))
-    launcher = Launcher(folder)
-    try:
-        with Site(launcher, source, listener, **settings) as site:
-            yield site
-    finally:
-        faults = launcher.finish()
-        for server in launcher.servers:
-            print(server.log)
-        shutil.rmtree(folder, ignore_errors=True)
-    assert not faults, "; ".join(faults)
+    with shared_launcher() as launcher, Site(launcher, source, listener, **settings) as site:
+        yield site
