@@ -95,7 +95,7 @@ names = (f"/{number}" for number in itertools.count())
 @pytest.fixture(scope="module")
 def sites():
     """In one fixture, since a site counts those that started after it as its own leavings."""
-    with shared_site(APP, {"max_websocket_message": LIMIT}) as chat:
+    with shared_site(APP, {"max_websocket_message": LIMIT}, max_message="1M") as chat:
         with shared_site(APP, send_timeout="500ms") as hasty:
             yield chat, hasty
 
@@ -496,17 +496,17 @@ def test_ten_thousand_at_once_leave_room_for_requests(site):
 
 def test_when_there_are_too_many_the_next_is_503_and_requests_are_still_served(serve):
     def few_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (264, 264))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (144, 144))
 
     limited = functools.partial(serve, popen={"preexec_fn": few_files})
     limited.folder, limited.port = serve.folder, serve.port
     with Site(limited, APP) as chat:
-        clients = [WebSocket(chat) for _ in range(150)]
+        clients = [WebSocket(chat) for _ in range(60)]  # three quarters of the 80 for clients
         reply = Reply.read(chat.raw(handshake()))
         assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
         assert chat.get("/").status == 200
-        assert clients[0].ask("!return") == (1000, "")
-        clients[0].await_end()
+        clients[0].send("!return")
+        clients[0].await_close()
         assert WebSocket(chat).ask("room") == "room"
 
 

@@ -16,8 +16,6 @@
 #include "wire/web.h"
 #include "worker/door.h"
 
-#define WRAPPING_BYTES 64 /* around a message, in its notification */
-
 struct tunnel {
     struct websocket socket;
     struct site_request *request;
@@ -181,7 +179,6 @@ void tunnel_open(struct site_request *request, struct span lines, bool is_last)
 {
     static const struct websocket_ops ops = {on_message, on_end};
     static const struct http_tunnel turns = {on_receive, on_sent};
-    const size_t carried_max = settings.max_message - WRAPPING_BYTES;
 
     request->tunnel = xcalloc(1, sizeof(*request->tunnel));
     request->tunnel->request = request;
@@ -189,7 +186,7 @@ void tunnel_open(struct site_request *request, struct span lines, bool is_last)
     websocket_add_acceptance(&request->http);
     http_switch(&request->http, lines, &turns);
     websocket_open(&request->tunnel->socket, &request->http.client, &ops,
-                   MIN(settings.site.max_websocket_message, carried_max));
+                   settings.site.max_websocket_message);
     if (is_last)
         websocket_close(&request->tunnel->socket, WEBSOCKET_NORMAL, span_of(""));
 }
