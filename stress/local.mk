@@ -1,6 +1,7 @@
 # mwpool-stress, the module that its pools load, and the benchmarks.
 bin_PROGRAMS += mwpool-stress
 mwpool_stress_LDADD = libconfig.la libclient.la libwire.la libbase.la $(JANSSON_LIBS)
+mwpool_stress_CPPFLAGS = $(AM_CPPFLAGS) $(LLHTTP_CFLAGS) $(LLHTTP_SOURCE_FLAGS)
 mwpool_stress_LDFLAGS = $(PROGRAM_LINK_FLAGS)
 mwpool_stress_SOURCES =
 mwpool_stress_SOURCES += stress/acks.c
@@ -45,7 +46,6 @@ mwpool_stress_SOURCES += stress/violations.c
 
 if HAVE_LLHTTP
 mwpool_stress_SOURCES += stress/connection_http.c
-mwpool_stress_CPPFLAGS = $(AM_CPPFLAGS) $(LLHTTP_CFLAGS) $(LLHTTP_SOURCE_FLAGS)
 mwpool_stress_LDADD += $(LLHTTP_LIBS)
 if COMPILE_LLHTTP
 mwpool_stress_LDADD += libllhttp.la
