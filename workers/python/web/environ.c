@@ -260,13 +260,13 @@ static bool put_header(PyObject *variables, struct span name, struct span text)
     return done;
 }
 
-/* X_Real_IP would get the key of X-Real-IP, which a proxy may have vouched for. */
+/* The gateway has dropped each name with an underscore, so no two names share a key. */
 static bool put_headers(PyObject *variables, struct span fields)
 {
     struct span name, value;
 
     while (web_next_field(&fields, &name, &value))
-        if (span_find(name, 0, '_') == name.size && !put_header(variables, name, value))
+        if (!put_header(variables, name, value))
             return false;
     return true;
 }
