@@ -35,6 +35,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.method }} fail"
+      - alert: MwpoolSiteErrors
+        # To the router, an application's own 500 is a call that succeeded.
+        expr: >
+          sum without (status, listener) (rate(mwpool_site_responses_total{status=~"5.."}[5m]))
+          / sum without (status, listener) (rate(mwpool_site_responses_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the replies of {{ $labels.pool }} are errors"
       - alert: MwpoolSlowQueue
         expr: >
           histogram_quantile(0.9, sum without (method) (rate(mwpool_queue_wait_seconds_bucket[5m]))) > 5

@@ -12,6 +12,8 @@ tests:
       - {series: 'mwpool_queue_wait_seconds_bucket{instance="sick", le="5"}', values: 0+50x20}
       - {series: 'mwpool_queue_wait_seconds_bucket{instance="sick", le="10"}', values: 0+100x20}
       - {series: 'mwpool_queue_wait_seconds_bucket{instance="sick", le="+Inf"}', values: 0+100x20}
+      - {series: 'mwpool_site_responses_total{instance="sick", status="200"}', values: 0+90x20}
+      - {series: 'mwpool_site_responses_total{instance="sick", status="500"}', values: 0+10x20}
       - {series: 'mwpool_jobs{instance="sick", state="failed"}', values: 0+1x20}
       - {series: 'mwpool_unserved_jobs{instance="sick"}', values: 9x20}
 
@@ -25,6 +27,9 @@ tests:
       - {series: 'mwpool_queue_wait_seconds_bucket{instance="sound", le="5"}', values: 0+99x20}
       - {series: 'mwpool_queue_wait_seconds_bucket{instance="sound", le="10"}', values: 0+100x20}
       - {series: 'mwpool_queue_wait_seconds_bucket{instance="sound", le="+Inf"}', values: 0+100x20}
+      - {series: 'mwpool_site_responses_total{instance="sound", status="200"}', values: 0+90x20}
+      - {series: 'mwpool_site_responses_total{instance="sound", status="404"}', values: 0+50x20}
+      - {series: 'mwpool_site_responses_total{instance="sound", status="504"}', values: 0+1x20}
       - {series: 'mwpool_jobs{instance="sound", state="failed"}', values: 7x20}
       - {series: 'mwpool_unserved_jobs{instance="sound"}', values: _x18 9 9 9}
     promql_expr_test:
@@ -36,6 +41,7 @@ tests:
           - {labels: '{alertname="MwpoolServiceTrouble", instance="sick"}', value: 1}
           - {labels: '{alertname="MwpoolIncident", instance="sick"}', value: 1}
           - {labels: '{alertname="MwpoolRequestsFail", instance="sick"}', value: 1}
+          - {labels: '{alertname="MwpoolSiteErrors", instance="sick"}', value: 1}
           - {labels: '{alertname="MwpoolSlowQueue", instance="sick"}', value: 1}
           - {labels: '{alertname="MwpoolJobsFail", instance="sick"}', value: 1}
           - {labels: '{alertname="MwpoolJobsUnserved", instance="sick"}', value: 1}

@@ -52,8 +52,8 @@ def test_prometheus_scrapes_with_a_token_and_alerts_on_a_crash(serve, folder, ga
         assert query('mwpool_requests_total{method="test.work",code="ok"}') == [1]
         median = 'histogram_quantile(0.5, mwpool_request_seconds_bucket{method="test.work"})'
         assert query(median)[0] > 0.25
-        of_jobs = {"mwpool_jobs", "mwpool_unserved_jobs"}
-        for name in set(re.findall(r"mwpool_\w+", RULES.read_text())) - of_jobs:
+        absent = {"mwpool_jobs", "mwpool_unserved_jobs", "mwpool_site_responses_total"}
+        for name in set(re.findall(r"mwpool_\w+", RULES.read_text())) - absent:
             assert query(name), f"the rules name {name}, which is not served"
         http.pool.connect().error("fault.crash")
         firing = 'ALERTS{alertname="MwpoolIncident",kind="crashed",alertstate="firing"}'
