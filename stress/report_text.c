@@ -61,7 +61,7 @@ static void write_requests(struct buf *out, json_t *root)
     put_item(out, report_number(requests, "sent"), "sent");
     put_item(out, report_number(requests, "succeeded"), "succeeded");
     put_item(out, report_number(requests, "failed"), "failed");
-    put_item(out, report_number(requests, "cut_off"), "cut off by a fault");
+    put_item(out, report_number(requests, "cut_off"), "cut off");
     put_item(out, report_number(requests, "abandoned"), "abandoned by their client");
     put_item(out, report_number(requests, "unsent"), "due but never sent");
 }
