@@ -183,6 +183,7 @@ def test_a_flood_of_timeouts_makes_few_incidents(site):
     assert {Reply.read(sock).status for sock in socks} == {504}
     wait_until(lambda: shop.workers("idle"))
     shop.pool.wait_log("too many to record")
+    assert len(shop.pool.log_lines("too many to record")) < 30
     assert 10 <= len(shop.pool.wait_incidents(10)) < 20
     assert shop.worker_pids() == before
 

@@ -102,7 +102,7 @@ class _Overdue:
 
     def _record(self, working: list[offloads.Offload], waiting: list[offloads.Offload]) -> None:
         """The likeliest comes first: a middleware's task only waits for the view's, a newer one."""
-        if _may_record(self.request, bool(working)):
+        if _may_record(bool(working)):
             tasks = self.tasks_of(self.request)[::-1][:_TASKS_MAX]
             stacks = [thread.describe() for thread in working]
             stacks += [chains.describe(task) for task in tasks]
@@ -145,7 +145,7 @@ def overdue_in_thread(request: int, ident: int) -> None:
         del _in_threads[ended]
     _in_threads[request] = ident
     frame = sys._current_frames().get(ident)
-    if frame is not None and _has_timed_out(request) and _may_record(request, True):
+    if frame is not None and _has_timed_out(request) and _may_record(True):
         _report(request, True, [offloads.Offload(ident, frame).describe()])
 
 
@@ -182,10 +182,11 @@ def _retire() -> None:
         _native.retire()
 
 
-def _may_record(request: int, in_thread: bool) -> bool:
+def _may_record(in_thread: bool) -> bool:
     if _allowances[in_thread].take():
         return True
-    logs.write(request, logs.WARNING, "a request timed out, among too many to record each")
+    # With no request's id the lines are all alike, and the log counts them in place of keeping them.
+    logs.write(0, logs.WARNING, "a request timed out, among too many to record each")
     return False
 
 
