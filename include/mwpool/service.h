@@ -25,7 +25,7 @@ MW_PUBLIC void mw_service_on_reload(void (*changed)(void));
  * not logged, and the server stays ready. To repeat it costs nothing. For the main thread. */
 MW_PUBLIC void mw_service_set_trouble(const char *part, const char *trouble);
 
-/* A gateway's counts, in memory that the router reads; see channel/page.h. */
+/* A gateway's counts, in memory that the router reads; see wire/gateway_figures.h. */
 MW_PUBLIC struct gateway_figures *mw_service_figures(void);
 
 /* With `marks_streams_`, a method's `streams` only lists it as one. A request then streams once

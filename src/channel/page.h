@@ -9,19 +9,13 @@
 #include <stdint.h>
 
 #include "base/util.h"
+#include "wire/gateway_figures.h"
 
 /* Raise this with any change to the shared memory, the records or the link messages. A child that
  * finds another number refuses to boot, which is what happens to a binary upgraded on disk. */
 #define CHANNEL_LAYOUT UINT64_C(0x6d77706f6f6c0009)
 
 #define EVIDENCE_BYTES (1024 * KIB) /* untouched, and so free, until there is something to say */
-
-/* Only a gateway touches these. */
-struct gateway_figures {
-    _Atomic uint64_t connections;
-    _Atomic uint64_t websockets;
-    _Atomic uint64_t replies[1000]; /* by status */
-};
 
 struct status_page {
     uint64_t layout;
@@ -45,7 +39,7 @@ struct status_page {
 
     char step[128]; /* while booting or closing, such as: closing resource "db" */
 
-    struct gateway_figures gateway;
+    struct gateway_figures gateway; /* untouched by any other child */
 };
 
 /* Says that `attempt` (or nobody, if 0) holds the loop from now on. */

@@ -1,4 +1,4 @@
-"""What the tests of stuck views share. Each view that hangs has a comment of its name on that line."""
+"""What the tests of stuck views share. A comment marks each line that hangs."""
 
 import json
 

@@ -5,9 +5,9 @@
 #include <ev.h>
 #include <mwpool/service.h>
 
-#include "channel/page.h"
 #include "services/gateway/http.h"
 #include "services/gateway/websocket.h"
+#include "wire/gateway_figures.h"
 
 static struct gateway_figures *figures;
 static ev_prepare before_sleep;

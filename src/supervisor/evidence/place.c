@@ -9,6 +9,9 @@
 /* Frames outside this one only start the worker. */
 #define OUTERMOST_FILE "/mwpool/_worker/template.py"
 
+/* This stands before the frames of a thread that is in a finalizer. */
+#define COLLECTING "\n  Garbage-collecting"
+
 /* A line of Python's faulthandler:   File "PATH", line 7 in NAME */
 struct python_frame {
     char path[512];
@@ -45,9 +48,12 @@ static bool is_installed(const char *path)
 
 bool place_in_stack(struct buf *place, const char *stack)
 {
+    const char *first = strchr(stack, '\n');
     struct python_frame frame;
 
-    for (const char *at = strchr(stack, '\n');
+    if (first != NULL && strncmp(first, COLLECTING, strlen(COLLECTING)) == 0)
+        first += strlen(COLLECTING);
+    for (const char *at = first;
          parse_frame(at, &frame) && strstr(frame.path, OUTERMOST_FILE) == NULL;
          at = strchr(at + 1, '\n')) {
         const bool installed = is_installed(frame.path);

@@ -7,7 +7,7 @@ from harness.waiting import wait_until
 from harness.web import shared_site
 
 VIEWS = """
-import asyncio, atexit, ctypes, os, pathlib, re, socket, time
+import asyncio, atexit, ctypes, gc, os, pathlib, re, socket, time
 from concurrent.futures import ThreadPoolExecutor
 
 HERE = pathlib.Path(__file__).parent
@@ -25,6 +25,15 @@ def crash_unlocked():
 
 def match():
     re.match("(a+)+$", "a" * 80 + "!")  # match
+
+def collect():
+    class Cycle:
+        def __del__(self):
+            block()
+    cycle = Cycle()
+    cycle.next = cycle
+    del cycle
+    gc.collect()
 
 def gated():
     while not (HERE / "gate").exists(): time.sleep(0.01)  # gated
@@ -128,6 +137,7 @@ def asgi():
         ("asgi", "/loop/block", 504, "wedged", "block"),
         ("asgi", "/loop/crash", 502, "crashed", "crash"),
         ("asgi", "/thread/crash_unlocked", 502, "crashed", "unlocked"),
+        pytest.param("plain", "/in/collect", 504, "wedged", "block", marks=slow),
         pytest.param("threaded", "/in/match", 504, "wedged", "match", marks=slow),
         pytest.param("asgi", "/thread/crash", 502, "crashed", "crash", marks=slow),
         pytest.param("asgi", "/thread/match", 504, "wedged", "match", marks=slow),

@@ -185,7 +185,7 @@ def _retire() -> None:
 def _may_record(in_thread: bool) -> bool:
     if _allowances[in_thread].take():
         return True
-    # With no request's id the lines are all alike, and the log counts them in place of keeping them.
+    # With no request's id the lines are all alike, so the log keeps few and counts the rest.
     logs.write(0, logs.WARNING, "a request timed out, among too many to record each")
     return False
 

@@ -20,7 +20,7 @@ _LINKS = (("cr_frame", "cr_await"), ("gi_frame", "gi_yieldfrom"), ("ag_frame", "
 
 
 def report(by_request: dict[int, list[asyncio.Task[Any]]], others: list[asyncio.Task[Any]]) -> str:
-    """`by_request` has the oldest first. Of too many, those go: they are likely to be WebSockets."""
+    """`by_request` has the oldest first. Of too many, those go: they are likely WebSockets."""
     kept = sorted(by_request, key=_native.cancelled)[-_REQUESTS_MAX:]
     lines = []
     for request in sorted(kept, key=_native.cancelled, reverse=True):
