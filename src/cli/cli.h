@@ -39,6 +39,13 @@ struct invocation {
     int operand_count;
 };
 
+/* How sure a command must be of a server that nobody has named. */
+enum cli_effect {
+    EFFECT_CALLS,   /* it never turns to a site of another directory */
+    EFFECT_LOOKS,   /* it may, since it changes nothing */
+    EFFECT_MANAGES, /* nor does it choose between the usual server and this directory's site */
+};
+
 struct command {
     const char *name;
     const char *operands; /* as the help shows them, or NULL */
@@ -51,6 +58,7 @@ struct command {
     enum exit_status (*run)(const struct invocation *invocation);
     const struct cli_option *const *unlisted; /* lists that its help leaves out, up to a NULL */
     const char *variable; /* holds further options, which give way to the command line's; or NULL */
+    enum cli_effect effect;
     bool reads_state_dir; /* it can do without a running server */
     bool needs_no_server; /* it may never call the one that it could find */
 };

@@ -282,4 +282,5 @@ const struct command command_events = {
             {0}},
     .shared_options = cli_client_options,
     .run = events,
+    .effect = EFFECT_LOOKS,
 };

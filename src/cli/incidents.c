@@ -235,4 +235,5 @@ const struct command command_incidents = {
     .shared_options = cli_client_options,
     .reads_state_dir = true,
     .run = incidents,
+    .effect = EFFECT_LOOKS,
 };

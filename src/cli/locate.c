@@ -20,8 +20,8 @@
 #define SERVICE_STATE_DIR "/var/lib/mwpool"
 
 /* How likely it is that a site is the one that is meant; the last is the most. A site is *here* if
- * its application is in the working directory. Such a one, though stopped, is never passed over for
- * another project's, which `mwpool stop` would then stop. */
+ * the working directory holds its application, or is where it was started. Such a one, though
+ * stopped, is never passed over for another project's. */
 enum rank {
     RANK_NONE,
     RANK_STOPPED,
@@ -92,9 +92,9 @@ static enum rank rank_of_lock(const char *folder)
     return rank;
 }
 
-static bool is_here(const char *folder)
+static bool leads_here(const char *folder, const char *link)
 {
-    char *path = paths_join(folder, SITE_FOLDER_PROJECT);
+    char *path = paths_join(folder, link);
     struct stat project, here;
     const bool same = stat(path, &project) == 0 && stat(".", &here) == 0 &&
                       project.st_dev == here.st_dev && project.st_ino == here.st_ino;
@@ -129,7 +129,8 @@ static enum rank rank_of(const char *folder, const char *name)
     const enum rank rank =
         name == NULL || answers_to(folder, name) ? rank_of_lock(folder) : RANK_NONE;
 
-    if (rank == RANK_NONE || name != NULL || !is_here(folder))
+    if (rank == RANK_NONE || name != NULL ||
+        !(leads_here(folder, SITE_FOLDER_PROJECT) || leads_here(folder, SITE_FOLDER_START)))
         return rank;
     return rank == RANK_RUNNING ? RANK_RUNNING_HERE : RANK_STOPPED_HERE;
 }
@@ -154,41 +155,73 @@ static struct choice best_sites(const char *name)
     return best;
 }
 
-static enum exit_status ask_which(const struct choice *sites)
+static void offer(const char *flag, const char *value)
 {
-    const bool run = sites->rank == RANK_RUNNING || sites->rank == RANK_RUNNING_HERE;
-    const struct buf *folders = &sites->folders;
+    struct buf text = {0};
 
-    cli_fail(STATUS_USAGE, "%s; name one:",
-             run ? "several sites run here" : "no server runs, and several sites have");
-    for (const char *each = NULL; (each = argz_next(folders->data, folders->size, each)) != NULL;) {
-        struct buf name = {0};
-
-        text_escape(&name, span_of(strrchr(each, '/') + 1));
-        fprintf(stderr, "  --site %s\n", buf_text(&name));
-        buf_release(&name);
-    }
-    return run ? STATUS_USAGE : STATUS_NO_SERVER;
+    text_escape(&text, span_of(value));
+    fprintf(stderr, "  --%s %s\n", flag, buf_text(&text));
+    buf_release(&text);
 }
 
-/* Puts a site's folder in place of the usual one, if a site is more likely to be meant. */
+static enum exit_status ask_which(const struct choice *sites, enum exit_status status,
+                                  const char *why)
+{
+    const struct buf *folders = &sites->folders;
+
+    cli_fail(status, "%s; name one:", why);
+    for (const char *each = NULL; (each = argz_next(folders->data, folders->size, each)) != NULL;)
+        offer("site", strrchr(each, '/') + 1);
+    return status;
+}
+
+static enum exit_status take_only(const struct choice *sites, char **folder)
+{
+    if (argz_count(sites->folders.data, sites->folders.size) == 1) {
+        free(*folder);
+        *folder = xstrdup(sites->folders.data);
+        return STATUS_DONE;
+    }
+    if (sites->rank == RANK_RUNNING || sites->rank == RANK_RUNNING_HERE)
+        return ask_which(sites, STATUS_USAGE, "several sites run");
+    return ask_which(sites, STATUS_NO_SERVER, "no server runs, and several sites have");
+}
+
+/* With no name to go by. `folder` is the usual one. */
+static enum exit_status guess(const struct command *command, const struct choice *sites,
+                              char **folder)
+{
+    if (rank_of_lock(*folder) == RANK_RUNNING) {
+        if (command->effect != EFFECT_MANAGES || sites->rank != RANK_RUNNING_HERE)
+            return STATUS_DONE;
+        ask_which(sites, STATUS_USAGE, "this directory's site runs, and so does another server");
+        offer("state-dir", *folder);
+        return STATUS_USAGE;
+    }
+    if (command->needs_no_server && (sites->rank != RANK_RUNNING_HERE ||
+                                     argz_count(sites->folders.data, sites->folders.size) > 1))
+        return STATUS_DONE;
+    if (sites->rank == RANK_RUNNING && command->effect != EFFECT_LOOKS)
+        return ask_which(sites, STATUS_NO_SERVER, "no server runs but other directories' sites");
+    if (sites->rank > RANK_STOPPED ||
+        (sites->rank == RANK_STOPPED && command->reads_state_dir && !locate_is_state_dir(*folder)))
+        return take_only(sites, folder);
+    return STATUS_DONE;
+}
+
+/* Puts a site's folder in place of the usual one, if a site is what is meant. */
 static enum exit_status prefer_site(const struct invocation *invocation, char **folder)
 {
     const char *name = cli_value(invocation, "site");
     struct choice sites = best_sites(name);
-    const size_t count = argz_count(sites.folders.data, sites.folders.size);
-    const bool wins = name != NULL || sites.rank > RANK_STOPPED ||
-                      (invocation->command->reads_state_dir && !locate_is_state_dir(*folder));
-    enum exit_status status = STATUS_DONE;
+    enum exit_status status;
 
-    if (count == 0 && name != NULL) {
+    if (name == NULL)
+        status = guess(invocation->command, &sites, folder);
+    else if (sites.rank == RANK_NONE)
         status = cli_fail(STATUS_NO_SERVER, "no server: this user has run no site \"%s\"", name);
-    } else if (wins && count == 1) {
-        free(*folder);
-        *folder = xstrdup(sites.folders.data);
-    } else if (wins && count > 1 && !invocation->command->needs_no_server) {
-        status = ask_which(&sites);
-    }
+    else
+        status = take_only(&sites, folder);
     buf_release(&sites.folders);
     return status;
 }
@@ -211,8 +244,7 @@ enum exit_status locate_server(const struct invocation *invocation, char **endpo
     }
 
     char *folder = named != NULL ? xstrdup(named) : usual_folder();
-    const bool is_settled =
-        named != NULL || config_state_dir_is_named() || rank_of_lock(folder) == RANK_RUNNING;
+    const bool is_settled = named != NULL || config_state_dir_is_named();
     const enum exit_status status =
         names_site || !is_settled ? prefer_site(invocation, &folder) : STATUS_DONE;
     *endpoint = xasprintf("unix:%s/" CONTROL_SOCKET, folder);

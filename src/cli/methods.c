@@ -25,4 +25,5 @@ const struct command command_methods = {
     .summary = "list the methods, with their pools",
     .shared_options = cli_client_options,
     .run = methods,
+    .effect = EFFECT_LOOKS,
 };

@@ -50,4 +50,5 @@ const struct command command_quarantine = {
     .max_operands = 1,
     .shared_options = cli_client_options,
     .run = quarantine,
+    .effect = EFFECT_MANAGES,
 };

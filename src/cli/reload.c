@@ -36,4 +36,5 @@ const struct command command_reload = {
         "and the exit status is 1.",
     .shared_options = cli_client_options,
     .run = reload,
+    .effect = EFFECT_MANAGES,
 };

@@ -48,4 +48,5 @@ const struct command command_scale = {
     .max_operands = 2,
     .shared_options = cli_client_options,
     .run = scale,
+    .effect = EFFECT_MANAGES,
 };

@@ -84,4 +84,5 @@ const struct command command_stack = {
     .max_operands = 1,
     .shared_options = cli_client_options,
     .run = stack,
+    .effect = EFFECT_LOOKS,
 };

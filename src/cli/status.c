@@ -259,4 +259,5 @@ const struct command command_status = {
     .summary = "show the pools, their workers and their methods",
     .shared_options = cli_client_options,
     .run = show_status,
+    .effect = EFFECT_LOOKS,
 };

@@ -150,4 +150,5 @@ const struct command command_stop = {
                "This says what is awaited, and without --timeout waits for as long as that takes.",
     .shared_options = cli_client_options,
     .run = stop,
+    .effect = EFFECT_MANAGES,
 };

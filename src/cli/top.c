@@ -197,4 +197,5 @@ const struct command command_top = {
         (const struct cli_option[]){{"interval", "DURATION", "between updates (default: 1s)"}, {0}},
     .shared_options = cli_client_options,
     .run = run_top,
+    .effect = EFFECT_LOOKS,
 };

@@ -87,6 +87,10 @@ static bool complete_state_dir(struct tree *tree, struct config *config,
     }
     config->state_dir = tree_own(tree, paths_join(source->folder, state_dir));
     free(state_dir);
+    if (config->has_site_folder && source->running == NULL) {
+        config->site_project = tree_copy(tree, span_of(site_folders_project(config, source->web)));
+        config->site_start = tree_copy(tree, span_of(config_source_folder(source)));
+    }
     return true;
 }
 

@@ -136,9 +136,18 @@ static uint32_t digest_address(const struct config_listener *listener,
                                                               : digest;
 }
 
+static const struct config_pool *first_site(const struct config *config)
+{
+    const struct config_pool *pool = config->pools;
+
+    while (pool->web == NULL)
+        pool++;
+    return pool;
+}
+
 static char *folder_name(const struct config *config, const char *name)
 {
-    const struct config_pool *pool = site_folders_pool(config);
+    const struct config_pool *pool = first_site(config);
     char *application = application_of(pool);
     const char *label = name != NULL ? name : application;
     const uid_t user = config->user.name != NULL ? config->user.uid : geteuid();
@@ -209,11 +218,9 @@ void site_folders_list(struct buf *paths)
     }
 }
 
-const struct config_pool *site_folders_pool(const struct config *config)
+const char *site_folders_project(const struct config *config, const struct config_web *web)
 {
-    const struct config_pool *pool = config->pools;
+    const char *directory = first_site(config)->directory;
 
-    while (pool->web == NULL)
-        pool++;
-    return pool;
+    return web != NULL && strcmp(directory, web->folder) == 0 ? web->linked_folder : directory;
 }

@@ -6,6 +6,7 @@
 #include "config/config.h"
 
 #define SITE_FOLDER_PROJECT "project" /* there: a link to the application's directory */
+#define SITE_FOLDER_START "start"     /* and one to where the server was started */
 
 /* The same for the same application, addresses and user. `name` may be NULL. NULL if no base can
  * be used. The caller frees it. */
@@ -14,7 +15,7 @@ char *site_folders_choose(const struct config *config, const char *name);
 /* Appends the path of each folder in each base that this user could have used, with a NUL. */
 void site_folders_list(struct buf *paths);
 
-/* The first pool with `web`, of which there must be one. */
-const struct config_pool *site_folders_pool(const struct config *config);
+/* The application's directory, through any release link, so that it holds after a deploy. */
+const char *site_folders_project(const struct config *config, const struct config_web *web);
 
 #endif

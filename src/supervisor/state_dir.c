@@ -98,11 +98,17 @@ void state_dir_release(void)
     fd_close(&state_dir.fd);
 }
 
-void state_dir_link_project(const char *directory)
+static void make_link(const char *name, const char *directory)
 {
-    (void)unlinkat(state_dir.fd, SITE_FOLDER_PROJECT, 0);
-    if (symlinkat(directory, state_dir.fd, SITE_FOLDER_PROJECT) != 0)
+    (void)unlinkat(state_dir.fd, name, 0);
+    if (symlinkat(directory, state_dir.fd, name) != 0)
         log_warning("cannot link the state folder to %s: %s", directory, strerror(errno));
+}
+
+void state_dir_link_site(const struct config *config)
+{
+    make_link(SITE_FOLDER_PROJECT, config->site_project);
+    make_link(SITE_FOLDER_START, config->site_start);
 }
 
 int state_dir_fd(void)

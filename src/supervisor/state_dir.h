@@ -11,7 +11,7 @@ bool state_dir_lock(const struct config *config);
 void state_dir_release(void);
 
 /* Lets the commands tell which site belongs to the directory that they are run in. */
-void state_dir_link_project(const char *directory);
+void state_dir_link_site(const struct config *config);
 
 /* The folder that was locked, or -1. Whatever is done in it goes through this: the folder may have
  * been renamed or deleted since, and its name be another server's. */

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/title.h"
-#include "config/site_folders.h"
 #include "supervisor/children/exit.h"
 #include "supervisor/children/heir.h"
 #include "supervisor/children/pool.h"
@@ -152,7 +151,7 @@ static bool claim_addresses(const struct config *config)
         !process_drop_privileges(&config->user) || !listeners_open_control(config->state_dir))
         return false;
     if (config->has_site_folder)
-        state_dir_link_project(site_folders_pool(config)->directory);
+        state_dir_link_site(config);
     listeners_report();
     return true;
 }

@@ -63,6 +63,10 @@ def test_the_working_directory_chooses_among_projects(web, folder):
     assert web.run("stop", cwd=folder / "shop").returncode == 0
     assert web.run("stop", cwd=folder / "shop").returncode == 3  # and not the other project's
     assert pid_found(web) == blog.pid
+    for words in (["stop"], ["reload"], ["scale", "web", "2"], ["call", "pool.status"]):
+        elsewhere = web.run(*words)
+        assert elsewhere.returncode == 3
+        assert f"--site {blog.state_dir.name}\n" in elsewhere.stderr
     assert web.run("status", env={"MWPOOL_STATE_DIR": folder / "named"}).returncode == 3
 
 
@@ -75,6 +79,7 @@ def test_a_deploy_that_switches_a_link_keeps_the_folder(web, serve, folder):
     current.symlink_to(new)
     assert web.run("reload", cwd=new).returncode == 0
     assert ask(port, "os.getcwd()") == str(new)
+    assert web.run("call", "pool.status").returncode == 0  # from where it was started
     assert not server.complaints()
     assert server.stop() == 0
     assert web("app", *bind, cwd=new).state_dir == server.state_dir
@@ -92,6 +97,11 @@ def test_a_server_with_other_pools_keeps_the_usual_folder_and_is_found_first(web
     assert mixed.state_dir == folder / "home/mwpool"
     assert pid_found(web) == mixed.pid
     assert pid_found(web, "--site", "app") == only_site.pid
+    unclear = web.run("stop")
+    assert unclear.returncode == 2
+    assert f"--site {only_site.state_dir.name}\n  --state-dir {mixed.state_dir}\n" in unclear.stderr
+    assert web.run("stop", cwd=folder / "home").returncode == 0
+    assert pid_found(web) == only_site.pid
 
 
 @pytest.mark.parametrize("home", ["app.py", "long" * 20])
