@@ -323,6 +323,21 @@ def test_reload_sees_a_lazy_import_and_survives_a_syntax_error(web, folder):
     wait_until(lambda: ask(server.port, "'mended' in globals()") == "True", "the mended code")
 
 
+def test_reload_waits_for_code_that_fails_at_the_start(web, serve, folder):
+    (folder / "app.py").write_text("def broken(:")
+    port = serve.port()
+    server = web.launch("app", "--reload", "-b", f"127.0.0.1:{port}")
+    server.wait_log("the site will start when")
+    (folder / "app.py").write_text("import missing")
+    server.wait_log("cannot start", "missing")
+    write_code(folder, MIRROR, "app.py")
+    server.wait_log("ready:")
+    assert ask(port) == "hello"
+    assert web.run("reload").returncode == 0
+    assert web.run("stop").returncode == 0
+    assert server.wait_exit() == 0
+
+
 @pytest.mark.slow
 def test_reload_watches_the_python_path_and_extra_files(web, folder):
     for name in ("site", "lib"):

@@ -97,6 +97,11 @@ static void fail_all(const char *why)
     give_up();
     if (supervisor.phase == PHASE_BOOTING) {
         outcome_failure("cannot start", why);
+        if (supervisor.options.watch && config_has_site(supervisor.config)) {
+            log_warning("the site will start when its code has been changed");
+            answer(&rollout.waiting, MW_UNAVAILABLE, span_of(why));
+            return;
+        }
         stop_begin(1);
         if (owner_pid() != 0) /* or it would wait for the other workers' boots */
             stop_at_once();
@@ -196,10 +201,12 @@ static void finish_boot(void)
 
 static void finish_commit(struct config *old)
 {
+    const bool was_reload = old != rollout.config; /* at the boot too, if that had failed */
+
     rollout.config = NULL;
-    if (supervisor.phase == PHASE_BOOTING) {
+    if (supervisor.phase == PHASE_BOOTING)
         finish_boot();
-    } else {
+    if (was_reload) {
         config_destroy(&old);
         rollout.applying = true;
     }
