@@ -117,3 +117,33 @@ def test_flask_logs_each_line_once_at_its_level(site, python):
     assert len(blog.pool.wait_log("ZeroDivisionError")) == 1
     (line,) = blog.pool.log_lines("one line")
     assert " warning " in line
+
+
+DATABASES = """
+import sqlalchemy
+from django.conf import settings
+from django.db import connections
+
+settings.configure(DATABASES={
+    name: {"ENGINE": "django.db.backends.sqlite3", "NAME": path}
+    for name, path in (("default", "django.db"), ("memory", ":memory:"))})
+engines = [sqlalchemy.create_engine(url) for url in ("sqlite:///alchemy.db", "sqlite://")]
+
+def run(statement):
+    results = [connections[name].cursor().execute(statement).fetchall() for name in connections]
+    for engine in engines:
+        with engine.begin() as connection:
+            results.append(connection.connection.cursor().execute(statement).fetchall())
+    return results
+
+run("create temp table of_the_import (n)")
+
+def app(environ, start_response):
+    start_response("200 OK", [])
+    return [str([len(rows) for rows in run("select * from sqlite_temp_master")]).encode()]
+"""
+
+
+def test_preload_hands_on_no_connection_but_to_a_database_in_memory(site, python):
+    shop = site(DATABASES, interpreter=python, preload=True)
+    assert shop.get("/").body == b"[0, 1, 0, 1]"

@@ -14,7 +14,7 @@ from .. import _handler
 from .._app import App
 from .._errors import Error
 from .._resource import Resource
-from .._web import interface
+from .._web import databases, interface
 from .._web import loader as web_loader
 from . import (
     _native,
@@ -97,6 +97,8 @@ def _load_site(target: str, may_fork: bool) -> None:
             stack.enter_context(_pool.lending_loop(may_fork and _native.setting("preload")))
         with _importing(may_fork, may_share=False):
             application = web_loader.load(target)
+    if may_fork and _native.setting("preload"):
+        databases.close_idle()
     failures.serves_site = True
     is_asgi, application = interface.settle(target, application, _native.setting("interface"))
     side = importlib.import_module("mwpool._web.asgi" if is_asgi else "mwpool._web.wsgi")
