@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "base/units.h"
 
 #define USUAL_FILE "gunicorn.conf.py"
 #define NO_FILE "/dev/null" /* named so that the usual one is not read */
@@ -155,6 +156,25 @@ const char *gunicorn_last_config(const struct invocation *invocation, bool gunic
     return last;
 }
 
+/* Whoever sets less than gunicorn's default wants a guard that these flags cannot give here. */
+static bool lowers_head_limit(const struct given_option *option)
+{
+    static const struct {
+        const char *name;
+        uint32_t usual;
+    } limits[] = {{"limit-request-line", 4094},
+                  {"limit-request-fields", 100},
+                  {"limit-request-field_size", 8190}};
+    uint32_t count = 0;
+
+    for (size_t i = 0; i < COUNT_OF(limits); i++) {
+        if (strcmp(limits[i].name, option->name) == 0)
+            return units_parse_count(option->value, &count) == NULL && count != 0 &&
+                   count < limits[i].usual;
+    }
+    return false;
+}
+
 static void screen_option(const struct given_option *option, struct buf *faults)
 {
     const struct cli_option *refused = cli_find(gunicorn_refused, option->name);
@@ -163,6 +183,11 @@ static void screen_option(const struct given_option *option, struct buf *faults)
     if (refused != NULL)
         buf_printf(faults, "--%s%s is not supported: %s%c", option->name, place, refused->help,
                    '\0');
+    else if (lowers_head_limit(option))
+        buf_printf(faults,
+                   "--%s %s%s is not supported: one limit covers a request's whole head; lower it "
+                   "as in --set max_head=8K%c",
+                   option->name, option->value, place, '\0');
     else if (strcmp(option->name, "worker-class") == 0 && gunicorn_interface(option->value) == NULL)
         buf_printf(faults,
                    "the worker class %s%s is not supported: use --threads N for many slow WSGI "

@@ -83,6 +83,8 @@ def test_each_refusal_names_its_flag_and_gives_advice(web):
     [
         ("-k gevent", {}, "the worker class gevent is not supported: use --threads"),
         ("--worker-class=eventlet", {}, "the worker class eventlet is not supported"),
+        ("--limit-request-fields 50", {}, "lower it as in --set max_head"),
+        ("--limit-request-line 1024", {}, "--limit-request-line 1024 is not supported"),
         ("--proxy-protocol v2", {}, "--proxy-protocol is not supported"),
         ("-c deploy/settings.py", {}, "deploy/settings.py is gunicorn's, and is not read"),
         ("-c python:shop.conf", {}, "python:shop.conf is gunicorn's"),
