@@ -4,7 +4,8 @@
 TEST_MODULE_LINK_FLAGS = $(MODULE_LINK_FLAGS) -rpath /nowhere
 
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/tests/*.py $(srcdir)/tests/*/*.py \
-	$(srcdir)/tests/*/*/*.py $(srcdir)/tests/environments/*.txt $(srcdir)/tests/fixtures/*))
+	$(srcdir)/tests/*/*/*.py $(srcdir)/tests/web/projects/*/*.py \
+	$(srcdir)/tests/web/projects/*/*/*.py $(srcdir)/tests/environments/*.txt $(srcdir)/tests/fixtures/*))
 
 check_LTLIBRARIES += tests/modules/probe.la
 tests_modules_probe_la_SOURCES = tests/modules/probe.c
