@@ -111,6 +111,21 @@ def test_what_fits_neither_is_refused(application):
         settle("shop:make", application, "auto")
 
 
+@pytest.mark.parametrize(
+    ("application", "setting", "complaint"),
+    [
+        (asgi, "wsgi", "is not for WSGI"),
+        (Asgi2, "wsgi", "is not for WSGI"),
+        (Wsgi(), "asgi", "is not for ASGI"),
+        (create_app, "asgi", "takes neither"),
+    ],
+)
+def test_a_setting_under_which_each_request_would_fail_is_refused(application, setting, complaint):
+    with pytest.raises(LoadError, match=complaint):
+        settle("app", application, setting)
+
+
 def test_the_setting_has_the_last_word():
-    assert settle("app", asgi, "wsgi") == (False, asgi)
+    wrapper = AnyArguments(asgi)
+    assert settle("app", wrapper, "wsgi") == (False, wrapper)
     assert settle("app", max, "asgi") == (True, max)

@@ -19,18 +19,33 @@ _LAYERS_MAX = 32
 def settle(target: str, application: Any, setting: str) -> tuple[bool, Any]:
     """Whether it is for ASGI, and what to call: then always in the way of ASGI 3."""
     kind = _kind_of(application)
-    if setting == _WSGI:
-        return False, application
-    if kind == _ASGI_2:
+    if kind == _ASGI_2 and setting != _WSGI:
         return True, _as_asgi_3(application)
-    if setting == _ASGI or kind == _ASGI:
-        return True, application
-    if kind != _WSGI:
+    if setting in (_WSGI, _ASGI) and _may_take(application, 3 if setting == _ASGI else 2):
+        return setting == _ASGI, application
+    if kind in (None, _FACTORY):
         raise LoadError(
             f"{target} takes neither WSGI's (environ, start_response) nor ASGI's (scope, receive,"
             " send); if it makes the application, put () after its name"
         )
-    return False, application
+    if setting in (_WSGI, _ASGI):
+        raise LoadError(
+            f"{target} is not for {setting.upper()}, which -k or `interface` asks for; leave that"
+            " out, or name another application"
+        )
+    return kind == _ASGI, application
+
+
+def _may_take(application: Any, count: int) -> bool:
+    signature = _signature_of(_function_of(application))
+    return signature is None or _takes(signature, count)
+
+
+def _signature_of(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # it is written in C
+        return None
 
 
 def _as_asgi_3(application: Any) -> Any:
@@ -55,9 +70,8 @@ def _kind_of(application: Any) -> str | None:
 
 def _possible_kinds(application: Any) -> list[str]:
     function = _function_of(application)
-    try:
-        signature = inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):  # it is written in C
+    signature = _signature_of(function)
+    if signature is None:
         return [_WSGI, _ASGI]
     kinds = [kind for count, kind in _BY_ARGUMENT_COUNT.items() if _takes(signature, count)]
     if inspect.iscoroutinefunction(function):
