@@ -28,6 +28,7 @@ FILES = {
         def broken(): return len(1)
         tasks = mwpool.App()
         """,
+    "lacking.py": "import not_installed",
     "factory.py": "def create_app(): pass",
     "shop/__init__.py": "",
     "shop/colorsys.py": "raise SystemExit('it hid the standard module')",
@@ -73,6 +74,7 @@ def test_the_application_is_found(shop, target, text):
     [
         ("missing.wsgi", "there is no module missing in"),
         ("shop", "shop has nothing called application or app; did you mean shop.wsgi?"),
+        ("lacking", "No module named 'not_installed'"),
         ("factory", "did you mean 'factory:create_app()'?"),
         ("app:holder.outer", "app:holder has nothing called outer"),
         ("app:holder", "app:holder is of type SimpleNamespace, not a WSGI or an ASGI application"),
@@ -87,6 +89,7 @@ def test_the_application_is_found(shop, target, text):
 def test_a_target_that_cannot_be_loaded_says_why(shop, target, words):
     done = reload_with(shop, target)
     assert done.returncode != 0 and words in done.stderr
+    assert "importlib" not in done.stderr
     assert shop.get("/").status == 200
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import os
 import sys
@@ -51,7 +52,8 @@ class Stopped(Error):
 
 
 def is_ours(filename: str) -> bool:
-    return snapshot.is_runtime(filename) or filename.startswith("<frozen importlib")
+    is_import = filename == importlib.__file__ or filename.startswith("<frozen importlib")
+    return is_import or snapshot.is_runtime(filename)
 
 
 def message_of(error: BaseException) -> str:
