@@ -198,7 +198,8 @@ struct config {
     struct msgpack_zone *memory; /* all that it points to, but the listeners and the services */
     char *state_dir;             /* it may not exist yet; NULL for an executor */
     bool has_site_folder;        /* `state_dir` was chosen by site_folders.c */
-    char *site_project, *site_start; /* then what its links lead to */
+    char *site_project;          /* then, at the start, what SITE_FOLDER_PROJECT leads to */
+    char *site_start;            /* and SITE_FOLDER_START */
     struct config_user user;
     int64_t shutdown_timeout_ns;
     bool has_shutdown_timeout; /* if not, each request that has started gets its own timeout */

@@ -49,7 +49,7 @@ serve() { "$@" & server=$!; trap "kill $server" EXIT; }
 await() { for _ in $(seq 600); do "$@" && return; sleep 0.1; done; return 1; }
 finish() { trap - EXIT; kill $server; wait $server; }
 """
-# A call, a job and an executor, with the environment `venv` not activated.
+# A call, a job, sites and an executor, with the environment `venv` not activated.
 TRY_IT = """
 serve venv/bin/mwpool serve --python tasks.py --workers 1
 await venv/bin/mwpool call tasks.greet you
@@ -57,6 +57,9 @@ test "$(readlink /proc/$server/exe)" = "$(venv/bin/mwpool --prefix)/bin/mwpool"
 test "$(venv/bin/python -m mwpool call --raw tasks.prefix)" = "$PWD/venv"
 test "$(venv/bin/mwpool job wait "$(venv/bin/mwpool job submit tasks.greet you)")" = '"hello you"'
 finish
+echo 'async def app(scope, receive, send): pass' >shop.py
+venv/bin/mwpool web shop --check-config
+venv/bin/mwpool web wsgiref.simple_server:demo_app --check-config
 venv/bin/python program.py
 """
 
