@@ -117,9 +117,11 @@ ssize_t transport_write(struct transport *transport, struct span bytes)
 }
 
 /* If it fails, the kernel only holds more. */
-void transport_limit_unsent(const struct transport *transport)
+void transport_limit_unsent(struct transport *transport)
 {
-    (void)fd_set_option(transport->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES_MAX);
+    if (!transport->limits_unsent)
+        (void)fd_set_option(transport->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES_MAX);
+    transport->limits_unsent = true;
 }
 
 /* It cannot fail on an open socket. */

@@ -11,6 +11,7 @@ struct transport {
     int fd;
     SSL *tls;              /* NULL in the clear */
     bool read_needs_write; /* TLS has something to send before the last read can go on */
+    bool limits_unsent;
 };
 
 /* For a PEM chain and its key. NULL if they cannot be used, with the cause in `why`. */
@@ -25,8 +26,9 @@ ssize_t transport_read(struct transport *transport, char *data, size_t capacity)
 ssize_t transport_write(struct transport *transport, struct span bytes);
 
 /* Keeps what the kernel takes, beyond what is in flight, small. The socket then becomes writable at
- * each of a slow reader's steps, rather than once in some megabytes. */
-void transport_limit_unsent(const struct transport *transport);
+ * each of a slow reader's steps, rather than once in some megabytes. Call it early: what the
+ * kernel already has must all go before the next step shows. */
+void transport_limit_unsent(struct transport *transport);
 
 /* From now on its close is a reset, also if the gateway dies; or it is an orderly one again. */
 void transport_reset_at_close(const struct transport *transport, bool resets);

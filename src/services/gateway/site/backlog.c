@@ -39,7 +39,6 @@ void backlog_add(struct backlog *backlog, struct http *http, const struct caller
             http_write(http, bytes);
             return;
         }
-        transport_limit_unsent(&http->client.transport);
         client_wake(&http->client);
     }
     if (backlog->overflow.size > 0 || backlog->overflow.failed || !spool(backlog, caller, bytes))

@@ -12,6 +12,7 @@
 #include "worker/door.h"
 
 #define KEPT_BYTES_MAX (64 * KIB)
+#define SHORT_REPLY_BYTES (64 * KIB) /* that the kernel may hold, unseen by send_timeout */
 
 /* Once all of a body is there, as it is at once for HEAD, the application may go on for so long.
  * It is usually about to end; but the connection's next request waits for it. */
@@ -246,6 +247,8 @@ static void add_body(struct site_request *request, struct span bytes, bool is_la
         complain(request, "is longer than its Content-Length", "the rest is left out");
     reply->size += size;
     reply->surplus += bytes.size - size;
+    if (reply->size > SHORT_REPLY_BYTES)
+        transport_limit_unsent(&request->http.client.transport);
     backlog_add(&reply->backlog, &request->http, &request->caller, (struct span){bytes.data, size});
     if (size > 0 && reply->size == reply->length && !is_last)
         http_set_alarm(&request->http, SURPLUS_NS);
