@@ -1,6 +1,8 @@
 /* output.c: queue a peer's own bytes and shared blocks, in one order. */
 #include "base/output.h"
 
+#define TRIFLING_BYTES (16 * KIB)
+
 /* Its bytes are in a block, or else its own. */
 struct piece {
     struct span unsent;
@@ -95,6 +97,19 @@ void output_consume(struct output *output, size_t size)
             buf_release(&output->pieces);
     }
     buf_consume(&output->tail, size);
+}
+
+void output_trim(struct output *output)
+{
+    struct buf *tail = &output->tail, smaller = {0};
+
+    if (tail->failed || tail->consumed + tail->room <= 2 * tail->size + TRIFLING_BYTES)
+        return;
+    buf_append(&smaller, tail->data, tail->size);
+    if (smaller.failed)
+        return;
+    buf_release(tail);
+    *tail = smaller;
 }
 
 void output_release(struct output *output)

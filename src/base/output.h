@@ -39,6 +39,9 @@ void output_share(struct output *output, struct block *block);
 size_t output_peek(const struct output *output, struct iovec *parts, size_t capacity);
 void output_consume(struct output *output, size_t size);
 
+/* Gives back the memory of what has been sent, if that is most of it. The rest may move. */
+void output_trim(struct output *output);
+
 void output_release(struct output *output);
 
 #endif

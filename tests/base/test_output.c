@@ -74,11 +74,24 @@ static void a_block_is_counted_once_and_goes_with_its_last_holder(UNUSED void **
     assert_int_equal(blocks_size(), 0);
 }
 
+static void a_trim_frees_what_has_been_sent_and_keeps_the_rest(UNUSED void **state)
+{
+    struct output output = {.tail = filled('a', MIB)};
+
+    output_append(&output, span_of("rest"));
+    output_consume(&output, MIB);
+    output_trim(&output);
+    assert_true(span_is(buf_span(&output.tail), "rest"));
+    assert_true(output.tail.consumed + output.tail.room < KIB);
+    output_release(&output);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_order_is_kept_wherever_writes_end),
         cmocka_unit_test(a_block_is_counted_once_and_goes_with_its_last_holder),
+        cmocka_unit_test(a_trim_frees_what_has_been_sent_and_keeps_the_rest),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

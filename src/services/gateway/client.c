@@ -251,6 +251,7 @@ static bool write_output(struct client *client)
     } else if (written > 0 || client->stall_ns == NEVER) {
         client->stall_ns = now_ns + settings.send_timeout_ns;
     }
+    output_trim(output); /* or a slow reader would hold far more than it is counted for */
     recount(client);
     return now_ns < client->stall_ns;
 }
