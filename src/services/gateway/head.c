@@ -114,6 +114,16 @@ static const char *index_url(struct head *head, char *url)
     return size > 0 ? NULL : "the target has no host";
 }
 
+/* Only the characters of RFC 3986's host and port. Applications put a path after it to make a URL,
+ * in which a `?`, a `#` or a backslash would move that path. */
+static bool is_host(const char *text)
+{
+    for (; *text != '\0'; text++)
+        if (!isalnum((unsigned char)*text) && strchr(".:-_~[]%!$&'()*+,;=", *text) == NULL)
+            return false;
+    return true;
+}
+
 const char *head_index(struct head *head, bool needs_host)
 {
     char *target = head->text.data;
@@ -131,7 +141,7 @@ const char *head_index(struct head *head, bool needs_host)
         *mark = '\0';
     if (target[0] != '/' && strcmp(target, "*") != 0)
         fault = index_url(head, target);
-    if (head->headers[HEADER_HOST] != NULL && strpbrk(head->headers[HEADER_HOST], " \t/@") != NULL)
+    if (head->headers[HEADER_HOST] != NULL && !is_host(head->headers[HEADER_HOST]))
         return "the host is not a name or an address";
     return fault;
 }

@@ -441,9 +441,10 @@ static void take_end(struct http *http)
  */
 static size_t bypass_non_ascii(struct http *http, struct span *input, size_t size)
 {
+    const bool is_in_target = http->head.text.size > 0 && http->last_byte != ' ';
     size_t plain = 0;
 
-    for (; size > 0 && http->head.text.size > 0 && !isascii(input->data[0]); size--) {
+    for (; size > 0 && is_in_target && !isascii(input->data[0]); size--) {
         buf_append(&http->head.text, input->data, 1);
         *input = span_after(*input, 1);
         http->head_bytes++;
