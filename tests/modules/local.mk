@@ -43,3 +43,8 @@ check_LTLIBRARIES += tests/modules/flow.la
 tests_modules_flow_la_SOURCES = tests/modules/flow.c
 tests_modules_flow_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
 tests_modules_flow_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)
+
+check_LTLIBRARIES += tests/modules/forger.la
+tests_modules_forger_la_SOURCES = tests/modules/forger.c
+tests_modules_forger_la_CPPFLAGS = $(PUBLIC_CPPFLAGS)
+tests_modules_forger_la_LDFLAGS = $(TEST_MODULE_LINK_FLAGS)

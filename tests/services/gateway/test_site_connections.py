@@ -5,8 +5,9 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from harness import holds_for, wait_until
-from harness.gateway import Reply, is_closed
+from harness.gateway import Reply, is_closed, read_to_end
 from harness.scripted_site import SOURCE, pattern, script
 
 MIB = 1 << 20
@@ -90,6 +91,28 @@ def test_a_removed_listener_answers_what_its_clients_have_sent(site, tmp_path):
     (tmp_path / "go").touch()
     replies = [Reply.read(sock) for sock in (running, begun)]
     assert [(each.status, each.headers["Connection"]) for each in replies] == [(200, "close")] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["router", "gateway"])
+def test_after_a_death_no_client_waits_or_takes_a_part_for_the_whole(site, tmp_path, victim):
+    shop = site(SOURCE, threads=2)
+    shop.pool.router_may_restart = True
+    hold = ["await", tmp_path / "go"]
+    silent = shop.send("GET", "/", headers=script(["touch", tmp_path / "began"], hold))
+    begun = shop.raw(shop.encode("GET", "/", headers=script("a", hold)).replace(b"1.1", b"1.0", 1))
+    wait_until((tmp_path / "began").exists)
+    assert begun.recv(1)
+    os.kill(shop.pool.router_pid() if victim == "router" else shop.pid, signal.SIGKILL)
+    with pytest.raises(ConnectionResetError):
+        read_to_end(begun)
+    if victim == "router":
+        reply = Reply.read(silent)
+        assert (reply.status, reply.headers["Retry-After"]) == (503, None)
+    else:
+        assert read_to_end(silent) == b""
+    (tmp_path / "go").touch()
+    wait_until(lambda: shop.get("/healthz").status == 200)
 
 
 def test_a_stop_waits_for_a_view_and_for_a_slow_download(site, tmp_path):
