@@ -38,6 +38,7 @@ modules_gateway_la_SOURCES = \
 	src/services/gateway/site/request.c \
 	src/services/gateway/site/site.c \
 	src/services/gateway/site/spool.c \
+	src/services/gateway/site/spool_folder.c \
 	src/services/gateway/site/tunnel.c \
 	src/services/gateway/site/upload.c \
 	src/services/gateway/status.c \

@@ -3,17 +3,20 @@
 import http.client
 import os
 import resource
+import shutil
 import signal
 import socket
 import stat
 import zlib
+from pathlib import Path
 
 import pytest
 from harness import PATIENCE, holds_for, proc, wait_until
 from harness.gateway import Reply
 from harness.memory import assert_peak_below
 from harness.scripted_site import CHUNKED, SOURCE, pattern, script
-from harness.web import shared_site
+from harness.system import require_mount_namespace
+from harness.web import Site, shared_site
 
 MIB = 1 << 20
 
@@ -44,7 +47,7 @@ def spooled(shop):
 def open_files(shop):
     pid = shop.pid
     names = (os.path.realpath(f"/proc/{pid}/fd/{fd}") for fd in proc.descriptors(pid))
-    return [name for name in names if "/spool" in name]
+    return [name for name in names if "/body-" in name]
 
 
 def begin_upload(shop, size):
@@ -122,6 +125,17 @@ def test_a_slow_reader_holds_no_worker(shop, tmp_path):
     assert Reply.read(sock).body == pattern(8 * MIB)
 
 
+@pytest.mark.slow
+def test_a_slow_reader_that_never_stops_is_not_cut(site):
+    """The kernel could take megabytes, and then nothing more for longer than send_timeout."""
+    shop = site(SOURCE, send_timeout="1500ms")
+    with http.client.HTTPResponse(download(shop, 12 * MIB)) as response:
+        response.begin()
+        taken = []
+        holds_for(3, lambda: taken.append(response.read(32768)) or taken[-1])
+        assert b"".join(taken) + response.read() == pattern(12 * MIB)
+
+
 def test_what_was_spooled_before_a_failure_is_sent_and_then_the_cut_shows(shop):
     sock = download(shop, 8 * MIB, ["raise"])
     wait_until(lambda: open_files(shop))
@@ -165,6 +179,54 @@ def test_a_new_gateway_removes_what_the_last_one_left_and_the_folder_may_vanish(
     assert shop.get("/healthz").result
     path.parent.rmdir()
     assert shop.request("POST", "/", pattern(MIB)).result["size"] == MIB
+
+
+def test_a_new_gateway_sweeps_every_spool_but_those_in_use(site):
+    shop = site(SOURCE)
+    sock = begin_upload(shop, MIB)
+    left = shop.pool.state_dir / "spool-7/body-0"
+    left.parent.mkdir()
+    left.touch()
+    endpoints = (shop.url, f"unix:{shop.folder}/a")
+    assert shop.pool.reload(listen=[{"endpoint": each, "web": "web"} for each in endpoints]) == []
+    wait_until(lambda: not left.exists() and (shop.pool.state_dir / "spool-2").exists())
+    sock.sendall(b"x")
+    assert Reply.read(sock).result["size"] == MIB
+
+
+@pytest.mark.slow
+def test_a_small_disk_keeps_its_reserve_and_a_full_one_stops_only_large_bodies(serve, folder):
+    require_mount_namespace()
+    state = folder / "state"
+    state.mkdir()
+
+    def on_a_small_disk(**settings):
+        mount = 'mount -t tmpfs -o size=6M none "$0" && exec "$@"'
+        prefix = ["unshare", "--mount", "sh", "-c", mount, state]
+        pool = serve(prefix=prefix, state_dir=state, **settings | {"wait": False})
+        pool.state_dir = Path(f"/proc/{pool.pid}/root{state}")
+        pool.control = f"unix:{pool.state_dir}/control.sock"
+        pool.wait_ready()
+        return pool
+
+    on_a_small_disk.folder, on_a_small_disk.port = serve.folder, serve.port
+    with Site(on_a_small_disk, SOURCE, {"access_log": str(state / "access.log")}) as shop:
+        disk = shop.pool.state_dir
+        assert shop.request("POST", "/", headers={"Content-Length": 6 * MIB}).status == 507
+        assert shop.request("POST", "/", in_chunks(pattern(6 * MIB), MIB), CHUNKED).status == 507
+        sock = download(shop, 16 * MIB)
+        wait_until(lambda: open_files(shop) and shutil.disk_usage(disk).free < MIB)
+        holds_for(0.2, lambda: shutil.disk_usage(disk).free > MIB // 2)
+        assert Reply.read(sock).body == pattern(16 * MIB)
+
+        with pytest.raises(OSError, match="No space"):
+            (disk / "filler").write_bytes(bytes(6 * MIB))
+        assert shop.request("POST", "/", pattern(MIB)).status == 507
+        assert shop.get("/" + "a" * 5000, script(4 * MIB)).body == pattern(4 * MIB)
+        shop.pool.wait_log("cannot write the access log")
+        (disk / "filler").unlink()
+        assert shop.request("POST", "/", pattern(MIB)).result["size"] == MIB
+        assert not bodies(shop)
 
 
 @pytest.mark.slow

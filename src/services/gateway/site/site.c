@@ -9,6 +9,7 @@
 #include "services/gateway/site/access_log.h"
 #include "services/gateway/site/call.h"
 #include "services/gateway/site/reply.h"
+#include "services/gateway/site/spool_folder.h"
 #include "services/gateway/websocket_handshake.h"
 
 /* Unless `status` is 0. */
@@ -132,7 +133,8 @@ bool site_check(void)
 
 void site_open(struct ev_loop *loop)
 {
-    spool_sweep();
+    spool_folders_sweep();
+    spool_folder_claim();
     access_log_open(loop);
 }
 

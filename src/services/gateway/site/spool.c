@@ -2,7 +2,6 @@
  * its spool folder, and the count of what each caller has there. */
 #include "services/gateway/site/spool.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -19,8 +18,8 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "services/gateway/site/spool_folder.h"
 
-#define NAME_PREFIX "body-"
 #define DISK_RESERVE_BYTES (256 * MIB) /* or a tenth of a small disk */
 #define STEP_BYTES (4 * MIB)           /* between looks at the disk, and between holes */
 #define SLOW_TO_FREE_BYTES (16 * MIB)
@@ -103,55 +102,31 @@ static enum spool_outcome fail(const char *verb, int error)
 }
 
 /* The job store and the log may share it. If it cannot be asked, the write will say why. */
-static bool disk_has_room(uint64_t size)
+static uint64_t disk_room(void)
 {
     struct statvfs disk;
 
     if (statvfs(settings.site.spool_dir, &disk) != 0 || disk.f_blocks == 0)
-        return true;
+        return UINT64_MAX;
 
     const uint64_t reserve = MIN((uint64_t)disk.f_blocks * disk.f_frsize / 10, DISK_RESERVE_BYTES);
-    return (uint64_t)disk.f_bavail * disk.f_frsize >= reserve + size;
+    const uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    return available - MIN(reserve, available);
 }
 
 static bool disk_takes(size_t size)
 {
-    static size_t allowance;
+    static uint64_t allowance;
 
-    if (allowance < size && disk_has_room(size))
-        allowance = MAX(size, STEP_BYTES);
+    if (allowance < size) {
+        const uint64_t room = disk_room();
+
+        allowance = MIN(room, MAX(size, STEP_BYTES));
+    }
     if (allowance < size)
         return false;
     allowance -= size;
     return true;
-}
-
-/* With those above it. If that fails, so does the next file, which says why. */
-static void make_folder(void)
-{
-    char *path = xasprintf("%s/", settings.site.spool_dir);
-
-    for (char *slash = path; (slash = strchr(slash + 1, '/')) != NULL; *slash = '/') {
-        *slash = '\0';
-        (void)mkdir(path, S_IRWXU);
-    }
-    free(path);
-}
-
-void spool_sweep(void)
-{
-    make_folder();
-
-    DIR *folder = opendir(settings.site.spool_dir);
-    if (folder == NULL) {
-        (void)fail("keep", errno);
-        return;
-    }
-    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;)
-        if (strncmp(entry->d_name, NAME_PREFIX, strlen(NAME_PREFIX)) == 0 &&
-            unlinkat(dirfd(folder), entry->d_name, 0) != 0)
-            (void)fail("remove", errno);
-    closedir(folder);
 }
 
 /* ---- Files ---- */
@@ -176,11 +151,11 @@ static enum spool_outcome create(struct spool_file *file, const struct caller *c
     if (getrandom(bits, sizeof(bits), 0) != (ssize_t)sizeof(bits))
         return fail("name", errno);
 
-    char *path = xasprintf("%s/" NAME_PREFIX "%016" PRIx64 "%016" PRIx64, settings.site.spool_dir,
-                           bits[0], bits[1]);
+    char *path = xasprintf("%s/" SPOOL_FILE_PREFIX "%016" PRIx64 "%016" PRIx64,
+                           settings.site.spool_dir, bits[0], bits[1]);
     file->fd = open_new(path);
     if (file->fd < 0 && errno == ENOENT) { /* a cleaner of old files has been here */
-        make_folder();
+        spool_folder_claim();
         file->fd = open_new(path);
     }
     if (file->fd < 0) {
@@ -202,7 +177,7 @@ enum spool_outcome spool_check_room(const struct caller *caller, uint64_t size)
 
     if (!is_within_budget(share != NULL ? share->bytes : 0, size, share == NULL))
         return SPOOL_OVER_BUDGET;
-    return disk_has_room(size) ? SPOOL_OK : fail("keep", ENOSPC);
+    return disk_room() >= size ? SPOOL_OK : fail("keep", ENOSPC);
 }
 
 enum spool_outcome spool_write(struct spool_file *file, const struct caller *caller,

@@ -24,9 +24,6 @@ struct spool_file {
     uint64_t freed_size; /* at its start */
 };
 
-/* Removes what an earlier gateway has left. */
-void spool_sweep(void);
-
 /* Whether a body of this size could be written now. Nothing is set aside. */
 enum spool_outcome spool_check_room(const struct caller *caller, uint64_t size);
 
