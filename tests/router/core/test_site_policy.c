@@ -391,6 +391,53 @@ static void many_callers_items_do_not_cost_a_busy_worker_its_life(void **state)
     assert_false(worker->overdue);
 }
 
+static void a_false_record_costs_only_its_worker(void **state)
+{
+    static const struct {
+        enum record_type type;
+        const char *body;
+        uint64_t id_offset;
+    } lies[] = {
+        {RECORD_EARLY_RESULT, ""},
+        {RECORD_EARLY_RESULT, "\x92\x01"},
+        {RECORD_EARLY_RESULT, "\xc0", 99},
+        {RECORD_LINGER, ""}, /* for a second time */
+        {RECORD_LINGER, "", 99},
+        {RECORD_ITEMS_TAKEN, "short"},
+        {RECORD_ITEMS_TAKEN, "12345678", 99},
+    };
+    struct rig *rig = *state;
+    struct rig_worker *worker = open_site(rig);
+
+    for (size_t i = 0; i < COUNT_OF(lies); i++, worker = rig_spawn(rig, 0)) {
+        struct visit about = linger(rig, worker);
+
+        about.attempt += lies[i].id_offset;
+        say(rig, worker, lies[i].type, about, span_of(lies[i].body));
+        assert_true(worker->overdue && worker->suspicion.kind == OVERDUE_CORRUPT);
+        assert_int_equal(rig->calls[about.call].answers, 0);
+    }
+}
+
+static void a_worker_that_says_too_much_gets_no_second_answer_through(void **state)
+{
+    struct rig *rig = *state;
+    struct rig_worker *worker = open_site(rig);
+    const struct visit socket = linger(rig, worker);
+    const uint64_t all = UINT64_MAX;
+
+    say(rig, worker, RECORD_ITEMS_TAKEN, socket, SPAN_OF(all));
+    send_head(rig, worker, socket, NO_SPAN);
+    send_items(rig, socket, 3, 10);
+    for (int i = 0; i < 2; i++) {
+        say(rig, worker, RECORD_ITEMS_TAKEN, socket, SPAN_OF(all));
+        say(rig, worker, RECORD_EARLY_RESULT, socket, span_of("\xc0"));
+        send_head(rig, worker, socket, NO_SPAN);
+    }
+    assert_int_equal(rig->calls[socket.call].items, 1);
+    assert_int_equal(rig->calls[socket.call].answers, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -410,6 +457,8 @@ int main(void)
         RIGGED(a_stop_gives_what_lingers_one_timeout),
         RIGGED(a_callers_items_are_bounded_by_its_window),
         RIGGED(many_callers_items_do_not_cost_a_busy_worker_its_life),
+        RIGGED(a_false_record_costs_only_its_worker),
+        RIGGED(a_worker_that_says_too_much_gets_no_second_answer_through),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
