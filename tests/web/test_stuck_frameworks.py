@@ -1,10 +1,12 @@
 """Views of FastAPI and Django that are stuck, in the threads and tasks that those give them."""
 
 import pytest
+from harness.gateway import Reply
 from harness.projects import MARKS
 from harness.python import virtual_environment
 from harness.stuck import check_incident, check_replaced, start, status_of
 from harness.waiting import wait_until
+from harness.websocket import WebSocket, handshake
 
 pytestmark = MARKS
 
@@ -55,6 +57,10 @@ def background(tasks: BackgroundTasks):
         block()
     tasks.add_task(blocking)
 
+@app.post("/clog")
+def clog(tasks: BackgroundTasks):
+    tasks.add_task(block)
+
 @app.post("/quick")
 def quick():
     pass
@@ -80,6 +86,19 @@ urlpatterns = [
     path("quick", lambda request: HttpResponse()),
 ]
 app = get_asgi_application()
+"""
+
+CHANNELS = f"""{COMMON}
+from channels.generic.websocket import WebsocketConsumer
+from django.conf import settings
+
+class Consumer(WebsocketConsumer):
+    def receive(self, text_data):
+        self.send("blocking")
+        block()
+
+settings.configure()
+app = Consumer.as_asgi()
 """
 
 SOURCES = {
@@ -136,3 +155,22 @@ def test_a_dependency_is_found_too_and_the_lifespan_ends(shop):
 def test_a_background_task_that_blocks_the_loop_is_named(shop):
     assert status_of(shop, "/background") == 200
     check_replaced(shop, check_incident(shop, "/background", "wedged", "block"))
+
+
+@pytest.mark.parametrize("shop", ["fastapi"], indirect=True)
+def test_background_tasks_that_take_every_thread_cost_the_worker(shop):
+    wait_until(lambda: status_of(shop, "/clog") == 504)
+    shop.pool.wait_log("every one of AnyIO's threads is stuck")
+    shop.pool.wait_log("in POST /clog, at", f"(app.py:{shop.line_of('# block')})")
+    assert status_of(shop, "/quick") == 200
+
+
+def test_a_consumer_that_keeps_the_one_thread_of_channels_costs_the_worker(site):
+    python = f"{virtual_environment('web')}/bin/python"
+    shop = site(CHANNELS, interpreter=python, timeout="3s", close_timeout="2s")
+    socket = WebSocket(shop)
+    assert socket.ask("now") == "blocking"
+    assert Reply.read(shop.raw(handshake())).status == 504
+    assert socket.receive() == (1012, "")
+    shop.pool.wait_log("in GET /, at", f"(app.py:{shop.line_of('# block')})")
+    WebSocket(shop)

@@ -1,6 +1,9 @@
 """However a view is stuck, its client gets 504, and one incident names the request and the line."""
 
+import re
+
 import pytest
+from harness.build import ROOT
 from harness.gateway import Reply
 from harness.stuck import LIMITS, check_incident, check_replaced, incidents_of, start, status_of
 from harness.waiting import wait_until
@@ -77,6 +80,12 @@ async def hop_into_a_hole():
     await asyncio.to_thread(gated)
     await asyncio.to_thread(block)
 
+def nap():
+    time.sleep(0.1)
+
+async def narrow():
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+
 async def child():
     await asyncio.create_task(wait())
 
@@ -104,6 +113,22 @@ async def app(scope, receive, send):
         await asyncio.to_thread(view)
     elif how == "after-on-loop":
         view()
+"""
+
+LIAR = """
+import contextlib, struct
+
+def lie():
+    # Its link is the first socket to the supervisor but for 4, which is the log.
+    def is_link(fd):
+        with contextlib.suppress(OSError), socket.socket(fileno=os.dup(fd)) as sock:
+            peer = struct.unpack("3i", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            return sock.type == socket.SOCK_SEQPACKET and peer[0] == os.getppid()
+    link = next(fd for fd in range(3, 100) if fd != 4 and is_link(fd))
+    stack = b'\\x1b[2J\\xff\\0\\n  File "' + b"x" * 9000 + b'", line 1 in f\\n'
+    for head in (b"", b"short", b"\\xff" * HEAD_SIZE, b"\\x7f" * HEAD_SIZE):
+        frame = struct.pack("4I", STUCK, len(head), 0, 0) + head + bytes(-len(head) % 16)
+        os.write(link, frame + stack)
 """
 
 slow = pytest.mark.slow
@@ -284,3 +309,35 @@ def test_of_several_threads_the_one_at_fault_is_named(site, name, kind):
     wait_until(lambda: "in block" in shop.pool.call("pool.stack", *shop.worker_pids()))
     start(shop, f"/in/{name}")
     check_replaced(shop, check_incident(shop, f"/in/{name}", kind, name))
+
+
+@slow
+def test_background_threads_that_leave_none_for_views_cost_the_worker(site):
+    shop = site(ASGI, **LIMITS)
+    assert [status_of(shop, path) for path in ("/await/narrow", "/after/block")] == [200, 200]
+    assert status_of(shop, "/thread/quick") == 504
+    shop.pool.wait_log("every one of asyncio's threads is stuck")
+    check_incident(shop, "/after/block", "timeout", "block")
+    assert status_of(shop, "/thread/quick") == 200
+
+
+@slow
+def test_a_long_queue_of_background_work_costs_no_worker(site):
+    shop = site(ASGI, **LIMITS)
+    before = shop.worker_pids()
+    for path in ["/await/narrow"] + ["/after/nap"] * 40:
+        assert status_of(shop, path) == 200
+    assert status_of(shop, "/thread/quick") == 504
+    wait_until(lambda: status_of(shop, "/thread/quick") == 200)
+    assert shop.worker_pids() == before
+
+
+def test_a_malformed_report_is_dropped_or_made_harmless(site):
+    listed = (ROOT / "src/channel/child.h").read_text().partition("enum from_child")[2]
+    number = re.findall(r"^    (FROM_\w+)", listed, re.MULTILINE).index("FROM_WORKER_STUCK") + 1
+    shop = site(f"{WSGI}{LIAR}\nSTUCK, HEAD_SIZE = {number}, 3376  # sizeof(struct stuck_request)")
+    assert status_of(shop, "/in/lie") == status_of(shop, "/in/quick") == 200
+    for incident in shop.pool.wait_incidents(2):
+        assert (incident["meta"], incident["place"]) == ({}, None)
+        assert "\x1b" not in incident["stack"] + shop.pool.log
+    assert len(shop.pool.incidents()) == 2

@@ -42,7 +42,7 @@ class _Site:
         self._root = asyncio.Task(_stand_as_root(), loop=self._loop)
 
     def close_loop(self) -> None:
-        self._loop.finish(stuck.abandoned_tasks())
+        self._loop.finish(stuck.abandoned_requests())
 
     def start_up(self) -> None:
         self._lifespan = Lifespan(self._loop, self._app, self.state)

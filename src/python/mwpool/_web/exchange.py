@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 from .._worker import _native, current, failures, logs
 from .._worker.loop import Loop
 from .._worker.streams import SLICE
-from . import stuck
+from . import clogs, stuck
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -81,6 +81,7 @@ class Exchange(_native.ExchangeBase):
         if ending == _OVERDUE and not self._is_overdue:
             self._is_overdue = True
             stuck.overdue(self._request, self.loop.tasks_of, self._let_go, self._may_idle())
+            clogs.check_pools(self.loop)
         elif not self._is_overdue:
             self._is_gone |= ending == _CALLER_LEFT
             self._wake()

@@ -75,7 +75,7 @@ class _Overdue:
         """Returns whether anything is left of it."""
         if _native.info(self.request) is None:
             if threads and self._has_lasted(1):
-                _retire()
+                retire("a thread still works for a request that timed out")
             return bool(threads)
         working = [thread for thread in threads if not thread.waits_for_loop]
         waiting = [thread for thread in threads if thread.waits_for_loop]
@@ -149,10 +149,9 @@ def overdue_in_thread(request: int, ident: int) -> None:
         _report(request, True, [offloads.Offload(ident, frame).describe()])
 
 
-def abandoned_tasks() -> set[Task]:
-    """Those that a closing worker must neither cancel nor wait for."""
-    live = [each for each in _awaiting.values() if _native.info(each.request)]
-    return {task for each in live for task in each.tasks_of(each.request)}
+def abandoned_requests() -> list[int]:
+    """Those whose tasks a closing worker must neither cancel nor wait for."""
+    return [request for request in _awaiting if _native.info(request)]
 
 
 def _abandoned_threads() -> set[int]:
@@ -175,9 +174,9 @@ def _has_timed_out(request: int) -> bool:
 
 
 @functools.cache
-def _retire() -> None:
-    """The router sees nothing wrong, since the request has ended."""
-    logs.write(0, logs.WARNING, "a thread still works for a request that timed out")
+def retire(why: str) -> None:
+    """For a stuck thread that the router cannot see, since no overdue request waits for it."""
+    logs.write(0, logs.WARNING, f"this worker is being replaced: {why}")
     with contextlib.suppress(Error):  # it is closing already
         _native.retire()
 

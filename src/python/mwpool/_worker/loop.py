@@ -20,7 +20,7 @@ import threading
 import time
 import types
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Set
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any
 
 from . import _native, chains, current, failures, logs, streams
@@ -197,16 +197,12 @@ class Loop(asyncio.SelectorEventLoop):
 
     def report(self) -> str:
         """Where each request's coroutines are waiting, the cancelled requests first."""
-        by_request = {request: [task] for request, task in self._requests.items()}
-        others: list[asyncio.Task[Any]] = []
-        for task, owner in self._owners.items():
-            if not task.done():
-                by_request.get(owner, others).append(task)
-        return chains.report(by_request, others)
+        return chains.report(*self._sort_tasks(self._requests))
 
-    def finish(self, spared: Set[asyncio.Task[Any]] = frozenset()) -> None:
+    def finish(self, spared_requests: Iterable[int] = ()) -> None:
         """Cancel the other tasks that are left, and close. The supervisor keeps the deadline."""
         try:
+            spared = set().union(*self._sort_tasks(spared_requests)[0].values())
             if tasks := asyncio.all_tasks(self) - spared:
                 for task in tasks:
                     task.cancel()
@@ -217,8 +213,18 @@ class Loop(asyncio.SelectorEventLoop):
             self.close()
 
     def tasks_of(self, request: int) -> list[asyncio.Task[Any]]:
-        started = [task for task, owner in self._owners.items() if owner == request]
-        return [self._requests[request], *(task for task in started if not task.done())]
+        return self._sort_tasks([request])[0][request]
+
+    def _sort_tasks(
+        self, requests: Iterable[int]
+    ) -> tuple[dict[int, list[asyncio.Task[Any]]], list[asyncio.Task[Any]]]:
+        """Each request's own task and then those that it has started; and all that others have."""
+        by_request = {request: [self._requests[request]] for request in requests}
+        others: list[asyncio.Task[Any]] = []
+        for task, owner in self._owners.items():
+            if not task.done():
+                by_request.get(owner, others).append(task)
+        return by_request, others
 
     def _run(self, readable: bool) -> None:
         self._selector.readable, self.busy_since = readable, time.monotonic()
