@@ -11,7 +11,7 @@
 /* What only a listener that serves a web application has. */
 struct site_settings {
     char *method;
-    char *spool_dir;
+    char *spool_dir;   /* less the suffix that spool_folder.c adds */
     char *script_name; /* may be empty */
     char *access_log;  /* a path, "-" for standard output, or NULL */
     uint64_t max_spool;

@@ -177,21 +177,37 @@ def test_a_new_gateway_removes_what_the_last_one_left_and_the_folder_may_vanish(
     os.kill(shop.pid, signal.SIGKILL)
     wait_until(lambda: not path.exists())
     assert shop.get("/healthz").result
-    path.parent.rmdir()
+    (folder,) = shop.pool.state_dir.glob("spool*")
+    folder.rmdir()
     assert shop.request("POST", "/", pattern(MIB)).result["size"] == MIB
 
 
 def test_a_new_gateway_sweeps_every_spool_but_those_in_use(site):
     shop = site(SOURCE)
     sock = begin_upload(shop, MIB)
-    left = shop.pool.state_dir / "spool-7/body-0"
+    left = shop.pool.state_dir / "spool-7.1/body-0"
     left.parent.mkdir()
     left.touch()
     endpoints = (shop.url, f"unix:{shop.folder}/a")
     assert shop.pool.reload(listen=[{"endpoint": each, "web": "web"} for each in endpoints]) == []
-    wait_until(lambda: not left.exists() and (shop.pool.state_dir / "spool-2").exists())
+    wait_until(lambda: not left.parent.exists() and list(shop.pool.state_dir.glob("spool-2.*")))
     sock.sendall(b"x")
     assert Reply.read(sock).result["size"] == MIB
+    assert shop.pool.stop() == 0
+    assert not list(shop.pool.state_dir.glob("spool*")) and not shop.pool.log_lines("left open")
+
+
+@pytest.mark.slow
+def test_what_a_gateway_leaves_after_its_successor_has_started_is_removed(site):
+    shop = site(SOURCE)
+    shop.pool.router_may_restart = True
+    begin_upload(shop, MIB)
+    old, (path,) = shop.pid, bodies(shop)
+    os.kill(shop.pool.router_pid(), signal.SIGKILL)
+    wait_until(lambda: len(list(shop.pool.state_dir.glob("spool*"))) == 2)
+    assert path.exists()
+    os.kill(old, signal.SIGKILL)
+    wait_until(lambda: not path.parent.exists())
 
 
 @pytest.mark.slow

@@ -133,8 +133,7 @@ bool site_check(void)
 
 void site_open(struct ev_loop *loop)
 {
-    spool_folders_sweep();
-    spool_folder_claim();
+    spool_folder_open(loop);
     access_log_open(loop);
 }
 
@@ -146,4 +145,5 @@ void site_reload(void)
 void site_close(void)
 {
     access_log_close();
+    spool_folder_close();
 }

@@ -95,7 +95,7 @@ static bool is_within_budget(uint64_t held, uint64_t size, bool is_only_body)
 static enum spool_outcome fail(const char *verb, int error)
 {
     mw_log(NULL, MW_LOG_ERROR, "cannot %s a large body or reply in %s: %s", verb,
-           settings.site.spool_dir, strerror(error));
+           spool_folder_path(), strerror(error));
     if (error == EMFILE || error == ENFILE)
         return SPOOL_OVER_BUDGET;
     return error == ENOSPC || error == EDQUOT || error == EFBIG ? SPOOL_DISK_FULL : SPOOL_BROKEN;
@@ -106,7 +106,7 @@ static uint64_t disk_room(void)
 {
     struct statvfs disk;
 
-    if (statvfs(settings.site.spool_dir, &disk) != 0 || disk.f_blocks == 0)
+    if (statvfs(spool_folder_path(), &disk) != 0 || disk.f_blocks == 0)
         return UINT64_MAX;
 
     const uint64_t reserve = MIN((uint64_t)disk.f_blocks * disk.f_frsize / 10, DISK_RESERVE_BYTES);
@@ -151,11 +151,11 @@ static enum spool_outcome create(struct spool_file *file, const struct caller *c
     if (getrandom(bits, sizeof(bits), 0) != (ssize_t)sizeof(bits))
         return fail("name", errno);
 
-    char *path = xasprintf("%s/" SPOOL_FILE_PREFIX "%016" PRIx64 "%016" PRIx64,
-                           settings.site.spool_dir, bits[0], bits[1]);
+    char *path = xasprintf("%s/" SPOOL_FILE_PREFIX "%016" PRIx64 "%016" PRIx64, spool_folder_path(),
+                           bits[0], bits[1]);
     file->fd = open_new(path);
     if (file->fd < 0 && errno == ENOENT) { /* a cleaner of old files has been here */
-        spool_folder_claim();
+        spool_folder_make();
         file->fd = open_new(path);
     }
     if (file->fd < 0) {
