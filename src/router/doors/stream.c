@@ -15,6 +15,7 @@
 
 enum {
     PARTS_PER_WRITE = 256,
+    TRIES_PER_SEND_TIMEOUT = 8,
 };
 
 static struct stream *stream_of(struct connection *connection)
@@ -104,12 +105,22 @@ static int64_t patience_ends_ns(const struct stream *stream)
     return stream->in.size > 0 ? stream->read_ns + timeout_ns : NEVER;
 }
 
+/* A socket polls as writable only once much of its buffer is free, which can be megabytes. So only
+ * a write shows that a slow client is reading. */
+static int64_t next_look_ns(const struct stream *stream)
+{
+    const struct core *core = stream->connection.core;
+    const int64_t try_ns = core->now_ns + core->settings.send_timeout_ns / TRIES_PER_SEND_TIMEOUT;
+
+    return MIN(patience_ends_ns(stream), output_size(&stream->out) > 0 ? try_ns : NEVER);
+}
+
 static void lose_patience(struct core *core, struct timer *timer)
 {
     struct stream *stream = CONTAINER_OF(timer, struct stream, timer);
 
     if (core->now_ns < patience_ends_ns(stream)) {
-        timer_set(&core->timers, timer, patience_ends_ns(stream));
+        stream_mark_dirty(stream); /* its flush sets the timer again */
     } else if (output_size(&stream->out) > 0) {
         log_warning("%s: closing a connection that has read nothing for %s (send_timeout)",
                     stream->listener->spec.endpoint,
@@ -228,7 +239,7 @@ static void update_interest(struct stream *stream)
     struct streams *streams = stream->streams;
     bool reads = stream->state == STREAM_OPEN ? !stream->connection.congested && !stream->unparsed
                                               : stream->state != STREAM_HALF_CLOSED;
-    int64_t due_ns = patience_ends_ns(stream);
+    int64_t due_ns = next_look_ns(stream);
 
     watch(streams->loop, &stream->reader, reads);
     watch(streams->loop, &stream->writer, output_size(&stream->out) > 0 || stream->unparsed);

@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import socket
 import time
 
 import pytest
@@ -71,6 +72,21 @@ def test_a_slow_but_steady_reader_is_not_closed(serve, probe):
         client.poll()
         time.sleep(0.1)
     assert len(client.answer(msgid).unwrap()) == 8 * MIB
+
+
+def test_nor_is_one_over_tcp_that_frees_too_little_for_the_socket_to_be_writable(serve, probe):
+    endpoint = serve.endpoint("tcp")
+    client = serve(listen=[endpoint], modules=probe.modules, send_timeout="1s").connect(endpoint)
+    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
+    client.send("probe.bytes", 16 * MIB)
+    received = 0
+    for _ in range(40):
+        received += len(client.socket.recv(32 << 10))
+        time.sleep(0.05)
+    while received < 16 * MIB:
+        data = client.socket.recv(MIB)
+        assert data
+        received += len(data)
 
 
 @pytest.mark.parametrize("kind", ["unix", "tcp"])
