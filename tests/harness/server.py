@@ -234,6 +234,9 @@ class Server:
         return self.process.returncode
 
 
+_launchers = set()  # that have not finished; a module's fixtures may end in any order
+
+
 class Launcher:
     """The `serve` fixture: starts servers in one short folder, which is their directory too."""
 
@@ -242,6 +245,7 @@ class Launcher:
         self.servers = []
         self._reservations = []
         self._elders = set(proc.children(os.getpid()))
+        _launchers.add(self)
 
     def __call__(
         self, *flags, config=None, wait=True, env=None, prefix=(), state_dir=None, **settings
@@ -293,7 +297,7 @@ class Launcher:
 
     def survivors(self):
         """Live processes that servers have left to us. Dead ones are reaped on the way."""
-        supervisors = {server.pid for server in self.servers}
+        supervisors = {server.pid for each in (self, *_launchers) for server in each.servers}
         found = []
         for pid in set(proc.children(os.getpid())) - self._elders - supervisors:
             if proc.session(pid) == os.getsid(0):
@@ -318,6 +322,7 @@ class Launcher:
             faults += [f"socket file {path} was left" for path in sockets]
         for sock in self._reservations:
             sock.close()
+        _launchers.discard(self)
         return faults
 
 
