@@ -228,5 +228,6 @@ def test_an_honest_stand_in_for_a_site_passes(folder, serve):
 )
 def test_a_lie_about_an_http_request_is_caught(folder, serve, lie, kind):
     timeout = "500ms" if lie in ("drop", "delay") else "3s"
-    figures = web_figures(folder, lie, "--requests", 300, "--timeout", timeout, status=1)
+    # A fault may excuse some of the lies. The first that is caught ends the run.
+    figures = web_figures(folder, lie, "--requests", 1500, "--timeout", timeout, status=1)
     assert kind in {each["kind"] for each in figures["violations"]}
