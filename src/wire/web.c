@@ -4,6 +4,10 @@
 #include "wire/pack.h"
 #include "wire/read.h"
 
+enum {
+    NUMBER_DIGITS_MAX = 18,
+};
+
 /* The parts follow it. Both ends are one build on one machine. */
 struct packed_head {
     uint64_t body_size;
@@ -124,6 +128,20 @@ bool web_next_field(struct span *fields, struct span *name, struct span *value)
     *value = (struct span){fields->data + name_end + 1, value_end - name_end - 1};
     *fields = span_after(*fields, value_end + 1);
     return true;
+}
+
+int64_t web_number(struct span text)
+{
+    int64_t number = 0;
+
+    if (text.size == 0 || text.size > NUMBER_DIGITS_MAX)
+        return -1;
+    for (size_t i = 0; i < text.size; i++) {
+        if (text.data[i] < '0' || text.data[i] > '9')
+            return -1;
+        number = number * 10 + (text.data[i] - '0');
+    }
+    return number;
 }
 
 static bool is_token_letter(char letter)

@@ -16,6 +16,7 @@
 
 #include <mwpool/error.h>
 #include <stdint.h>
+#include <strings.h>
 
 #include "base/buf.h"
 #include "wire/read.h"
@@ -83,6 +84,15 @@ uint16_t web_piece_status(struct span encoded);
 
 /* Takes the first header off `fields`. False at their end. */
 bool web_next_field(struct span *fields, struct span *name, struct span *value);
+
+/* In any letter case, as HTTP compares names and tokens. */
+static inline bool web_word_is(struct span word, const char *text)
+{
+    return word.size == strlen(text) && strncasecmp(word.data, text, word.size) == 0;
+}
+
+/* The value of up to 18 digits, such as a Content-Length; -1 for any other text. */
+int64_t web_number(struct span text);
 
 /* What RFC 9110 allows, so that neither can end a line. A reason has a value's rule. */
 bool web_name_is_valid(struct span name);

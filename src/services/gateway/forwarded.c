@@ -3,9 +3,8 @@
  * before that is the client's own invention. */
 #include "services/gateway/forwarded.h"
 
-#include <strings.h>
-
 #include "services/gateway/settings.h"
+#include "wire/web.h"
 
 /* To trust every peer is not to take every client for a proxy: it could then name any address. */
 static bool is_listed_proxy(const struct address *address)
@@ -54,7 +53,7 @@ static bool names_tls(struct span word)
     static const char *const words[] = {"https", "wss", "\"https\"", "ssl", "on"};
 
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (word.size == strlen(words[i]) && strncasecmp(word.data, words[i], word.size) == 0)
+        if (web_word_is(word, words[i]))
             return true;
     return false;
 }

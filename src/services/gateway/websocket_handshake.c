@@ -4,7 +4,8 @@
 
 #include <openssl/evp.h>
 #include <openssl/sha.h>
-#include <strings.h>
+
+#include "wire/web.h"
 
 #define VERSION "13"
 #define KEY_SUFFIX "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
@@ -24,8 +25,7 @@ bool websocket_is_asked(const struct http *http)
     if (!http->offers_upgrade || offers == NULL)
         return false;
     for (struct span list = span_of(offers); head_next_item(&list, ',', &offer);)
-        if (offer.size == strlen("websocket") &&
-            strncasecmp(offer.data, "websocket", offer.size) == 0)
+        if (web_word_is(offer, "websocket"))
             return true;
     return false;
 }

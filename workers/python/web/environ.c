@@ -169,11 +169,7 @@ static bool put_addresses(PyObject *variables, const struct web_request *request
 /* A proxy may have taken the prefix off already. */
 static struct span without_prefix(struct span path, struct span prefix)
 {
-    const bool has = prefix.size > 0 && path.size >= prefix.size &&
-                     memcmp(path.data, prefix.data, prefix.size) == 0 &&
-                     (path.size == prefix.size || path.data[prefix.size] == '/');
-
-    return has ? span_after(path, prefix.size) : path;
+    return prefix.size > 0 && site_is_within(path, prefix) ? span_after(path, prefix.size) : path;
 }
 
 static PyObject *uri_of(struct span path, struct span query)

@@ -1,12 +1,9 @@
 /* reply.c: check a web application's headers, and send the pieces of its reply. Runs in a worker,
  * on any thread. */
-#include <strings.h>
-
 #include "site.h"
 
 enum {
     HEAD_MEMBERS = 4,
-    LENGTH_DIGITS_MAX = 18,
 };
 
 static bool refuse_field(const char *format, struct span name)
@@ -24,28 +21,13 @@ static bool is_blank(char letter)
     return letter == ' ' || letter == '\t';
 }
 
-int64_t reply_number(struct span text)
-{
-    int64_t number = 0;
-
-    if (text.size == 0 || text.size > LENGTH_DIGITS_MAX)
-        return -1;
-    for (size_t i = 0; i < text.size; i++) {
-        if (text.data[i] < '0' || text.data[i] > '9')
-            return -1;
-        number = number * 10 + (text.data[i] - '0');
-    }
-    return number;
-}
-
 static bool note_length(struct span name, struct span value, int64_t *length)
 {
-    static const char wanted[] = "content-length";
     const int64_t earlier = *length;
 
-    if (name.size != strlen(wanted) || strncasecmp(name.data, wanted, name.size) != 0)
+    if (!web_word_is(name, "content-length"))
         return true;
-    *length = reply_number(value);
+    *length = web_number(value);
     if (*length >= 0 && (earlier < 0 || earlier == *length))
         return true;
     PyErr_SetString(PyExc_ValueError, "the header 'Content-Length' must be one number");

@@ -180,7 +180,7 @@ static unsigned read_status(struct response *response, PyObject *status)
     const size_t space = span_find(line, 0, ' ');
     const struct span reason = span_after(line, MIN(space + 1, line.size));
     const int64_t number =
-        space == STATUS_DIGITS ? reply_number((struct span){line.data, space}) : -1;
+        space == STATUS_DIGITS ? web_number((struct span){line.data, space}) : -1;
     const bool is_valid = number >= STATUS_MIN && web_value_is_valid(reason);
 
     buf_append(&response->head, reason.data, reason.size);

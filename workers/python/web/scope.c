@@ -170,19 +170,13 @@ static bool set_path(PyObject *scope, struct span raw)
     return done;
 }
 
-static bool is_within(struct span path, struct span root)
-{
-    return path.size >= root.size && memcmp(path.data, root.data, root.size) == 0 &&
-           (path.size == root.size || path.data[root.size] == '/');
-}
-
 /* ASGI's path includes its root, which a proxy may have taken off. */
 static bool set_mounted_path(PyObject *scope, struct span root, struct span raw)
 {
     struct buf whole = {0};
     struct buf scratch = {0};
 
-    if (!is_within(site_unescape(&scratch, raw), root))
+    if (!site_is_within(site_unescape(&scratch, raw), root))
         buf_append(&whole, root.data, root.size);
     buf_append(&whole, raw.data, raw.size);
 

@@ -63,3 +63,9 @@ struct span site_unescape(struct buf *scratch, struct span path)
     }
     return buf_span(scratch);
 }
+
+bool site_is_within(struct span path, struct span root)
+{
+    return path.size >= root.size && memcmp(path.data, root.data, root.size) == 0 &&
+           (path.size == root.size || path.data[root.size] == '/');
+}

@@ -20,6 +20,9 @@ bool site_read_request(struct mw_request *request, struct web_request *out);
  */
 struct span site_unescape(struct buf *scratch, struct span path);
 
+/* Whether the path is `root`, or lies below it. */
+bool site_is_within(struct span path, struct span root);
+
 static inline PyObject *site_bytes(struct span span)
 {
     return PyBytes_FromStringAndSize(span.data, (Py_ssize_t)span.size);
@@ -40,9 +43,6 @@ static inline PyObject *site_pair(PyObject *first, PyObject *second)
 /* Appends a header, less the blanks around its value. A Content-Length sets `*length`, which is -1
  * until then. False, with an exception. */
 bool reply_add_field(struct buf *fields, struct span name, struct span value, int64_t *length);
-
-/* -1 unless it is all digits. */
-int64_t reply_number(struct span text);
 
 /* Whether one message can carry it. */
 bool reply_fits(const struct web_piece *piece);

@@ -1,7 +1,6 @@
 /* items.c: pass a stream's items on, and pace its handler. An item never waits here: it goes to its
  * connection at once. A reader that is behind is felt as credit that the handler does not get. */
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/alloc.h"
 #include "router/core/state/state.h"
@@ -23,8 +22,7 @@ static bool declares_length(struct span item)
     if (!web_read_piece(item, &piece) || piece.kind != WEB_PIECE_HEAD)
         return false;
     while (web_next_field(&piece.fields, &name, &value))
-        if (name.size == strlen("content-length") &&
-            strncasecmp(name.data, "content-length", name.size) == 0)
+        if (web_word_is(name, "content-length"))
             return true;
     return false;
 }

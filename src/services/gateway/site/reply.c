@@ -2,9 +2,7 @@
  * the reply, and believes nothing that a worker sends. */
 #include "services/gateway/site/reply.h"
 
-#include <ctype.h>
 #include <mwpool/worker.h>
-#include <strings.h>
 
 #include "services/gateway/site/tunnel.h"
 #include "services/gateway/websocket_handshake.h"
@@ -18,10 +16,6 @@
  * It is usually about to end; but the connection's next request waits for it. */
 #define SURPLUS_NS SECOND
 #define SURPLUS_BYTES_MAX MIB
-
-enum {
-    LENGTH_DIGITS_MAX = 18,
-};
 
 /* ---- Endings ---- */
 
@@ -103,33 +97,23 @@ void reply_continue(struct site_request *request)
 
 /* ---- The head ---- */
 
-static bool is_named(struct span name, const char *text)
-{
-    return name.size == strlen(text) && strncasecmp(name.data, text, name.size) == 0;
-}
-
 /* False unless it is a number, and the same as any before it. */
 static bool read_length(struct span value, uint64_t *length)
 {
     struct span digits;
-    uint64_t number = 0;
+    const int64_t number = head_next_item(&value, '\0', &digits) ? web_number(digits) : -1;
 
-    if (!head_next_item(&value, '\0', &digits) || digits.size > LENGTH_DIGITS_MAX)
+    if (number < 0)
         return false;
-    for (size_t i = 0; i < digits.size; i++) {
-        if (!isdigit((unsigned char)digits.data[i]))
-            return false;
-        number = number * 10 + (unsigned)(digits.data[i] - '0');
-    }
     if (*length == HTTP_LENGTH_UNKNOWN)
-        *length = number;
-    return *length == number;
+        *length = (uint64_t)number;
+    return *length == (uint64_t)number;
 }
 
 static bool asks_to_close(struct span value)
 {
     for (struct span item; head_next_item(&value, ',', &item);)
-        if (is_named(item, "close"))
+        if (web_word_is(item, "close"))
             return true;
     return false;
 }
@@ -137,17 +121,17 @@ static bool asks_to_close(struct span value)
 /* Those are about the connection, which is the gateway's. A 426 must name what it demands. */
 static bool is_hop_by_hop(struct span name, unsigned status)
 {
-    return is_named(name, "connection") || is_named(name, "keep-alive") ||
-           is_named(name, "proxy-connection") || is_named(name, "te") ||
-           is_named(name, "trailer") || is_named(name, "transfer-encoding") ||
-           (is_named(name, "upgrade") && status != HTTP_STATUS_UPGRADE_REQUIRED);
+    return web_word_is(name, "connection") || web_word_is(name, "keep-alive") ||
+           web_word_is(name, "proxy-connection") || web_word_is(name, "te") ||
+           web_word_is(name, "trailer") || web_word_is(name, "transfer-encoding") ||
+           (web_word_is(name, "upgrade") && status != HTTP_STATUS_UPGRADE_REQUIRED);
 }
 
 static bool is_gateways_own(struct span name, unsigned status)
 {
     return is_hop_by_hop(name, status) ||
-           (status == WEB_ACCEPTED &&
-            (is_named(name, "sec-websocket-accept") || is_named(name, "sec-websocket-extensions")));
+           (status == WEB_ACCEPTED && (web_word_is(name, "sec-websocket-accept") ||
+                                       web_word_is(name, "sec-websocket-extensions")));
 }
 
 static void append_line(struct buf *lines, struct span name, struct span value)
@@ -169,13 +153,13 @@ static const char *read_fields(struct http *http, struct span fields, struct htt
     for (struct span name, value; web_next_field(&fields, &name, &value);) {
         if (!web_name_is_valid(name) || !web_value_is_valid(value))
             return "has a header with a character that HTTP forbids";
-        if (is_named(name, "content-length")) {
+        if (web_word_is(name, "content-length")) {
             if (!read_length(value, &start->length))
                 return "has a Content-Length that is not one number";
         } else if (!is_gateways_own(name, start->status)) {
-            start->has_date |= is_named(name, "date");
+            start->has_date |= web_word_is(name, "date");
             append_line(&lines, name, value);
-        } else if (is_named(name, "connection") && asks_to_close(value)) {
+        } else if (web_word_is(name, "connection") && asks_to_close(value)) {
             http->keeps_alive = false;
         }
     }
